@@ -1,0 +1,1 @@
+"""What users write: an app and its jobs."""

@@ -1,0 +1,39 @@
+"""The errors that we raise. Each message names the cause and the fix, and is fit to show without a traceback."""
+
+from collections.abc import Iterable
+
+
+class PerennialError(Exception):
+    """The base of all our errors."""
+
+
+class UsageError(PerennialError, ValueError):
+    """An app, an option or a setting is wrong."""
+
+
+class BadArguments(PerennialError, TypeError, ValueError):
+    """A message's arguments do not fit its handler, or are past a limit."""
+
+
+class BrokerUnavailable(PerennialError, ConnectionError):
+    """The broker is down, blocked or silent. A message that was being sent may still arrive."""
+
+    confirmed = 0  # how many of the messages of a send_many, from the first on, are known to have arrived
+
+
+class BrokerRefused(BrokerUnavailable):
+    """The broker answers, but refuses our login, our certificate or something that we declare."""
+
+
+class StoreUnavailable(PerennialError, ConnectionError):
+    """The store cannot be reached or used."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows a complaint about an unknown name."""
+    import difflib
+
+    names = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(word.strip().casefold(), names, n=1):
+        return f"Did you mean {names[close[0]]!r}?"
+    return f"Choose from: {', '.join(sorted(names.values()))}." if 0 < len(names) <= 20 else ""

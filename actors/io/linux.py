@@ -1,0 +1,51 @@
+"""The calls that only Linux has. Elsewhere they do nothing, and `LACKING` says what that costs."""
+
+import ctypes
+import fcntl
+import os
+import signal
+import struct
+import sys
+import time
+
+AVAILABLE = sys.platform == "linux"
+LACKING = (
+    "This is not Linux, so use it for development only: the kernel cannot kill a run that has outlived its lease,"
+    " or the children of a process that was killed"
+)
+_CLOCK = time.CLOCK_BOOTTIME if AVAILABLE else time.CLOCK_MONOTONIC
+
+
+def uptime() -> float:
+    """Seconds on a clock that all processes share, that never steps, and that counts a suspend."""
+    return time.clock_gettime(_CLOCK)
+
+
+def kill_on_hangup(descriptor: int, group: int) -> None:
+    """Have the kernel kill a process group when the far end of this socket closes. Nothing may be written to it."""
+    if AVAILABLE:
+        fcntl.fcntl(descriptor, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+class KillTimer:
+    """Kills this process at a given uptime. Unlike a thread, it acts under a held GIL and before a thaw."""
+
+    def __init__(self) -> None:
+        self._timer = ctypes.c_void_p()
+        if AVAILABLE:
+            self._library = ctypes.CDLL("librt.so.1", use_errno=True)
+            by_signal = struct.pack("Pii64x", 0, signal.SIGKILL, 0)  # struct sigevent
+            self._check(self._library.timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)))
+
+    def set(self, at: float) -> None:
+        """Zero disarms it."""
+        if AVAILABLE:
+            once = struct.pack("4l", 0, 0, int(at), int(at % 1 * 1e9))  # struct itimerspec
+            self._check(self._library.timer_settime(self._timer, 1, once, None))  # 1 is TIMER_ABSTIME
+
+    @staticmethod
+    def _check(result: int) -> None:
+        if result:
+            raise OSError(ctypes.get_errno(), f"cannot set a kernel timer: {os.strerror(ctypes.get_errno())}")

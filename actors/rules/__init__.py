@@ -1,0 +1,1 @@
+"""Pure rules and formats: no I/O, and time is passed in."""

@@ -1,0 +1,1 @@
+"""What the supervisor does to the world: processes, files, the broker, systemd."""

@@ -1,0 +1,1 @@
+"""What people read: the live view, tables and log lines."""

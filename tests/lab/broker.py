@@ -1,0 +1,122 @@
+"""A real RabbitMQ node, and the things that can happen to one."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pika
+
+from supervisor.private.node import Node
+from supervisor.private.programs import find_programs
+from tests.lab.waiting import until
+
+
+def programs():
+    return find_programs(os.environ.get("TEST_RABBITMQ_SERVER"))
+
+
+@contextlib.contextmanager
+def channel_to(url):
+    connection = pika.Connection(pika.URLParameters(url))
+    try:
+        yield connection.channel()
+    finally:
+        if connection.is_open:
+            connection.close()
+
+
+class Broker:
+    """Entering starts it. `config` is rabbitmq.conf text, `advanced` is a whole advanced.config."""
+
+    def __init__(self, folder, config="", advanced="", **cluster):
+        self.node = Node(Path(folder), programs(), config=config, advanced=advanced, **cluster)
+        self.folder = self.node.folder
+        self.name = self.node.name
+        self.url = self.node.url
+        self.port = self.node.port.number
+        self.version = None  # known from the first start on
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.node.close()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.node.close()
+
+    @property
+    def running(self):
+        return self.node.server is not None and self.node.server.status is None
+
+    @property
+    def pid(self):
+        return self.node.server.pid
+
+    def launch(self):
+        """Start it, if it is not running, without waiting."""
+        if not self.running:
+            self.node.start()
+
+    def start(self):
+        """Start it, if it is not running, and wait until it accepts logins."""
+        self.launch()
+        self.version = until(self._greeting, 120, f"the broker in {self.folder} to boot")
+        with self.channel():
+            pass
+
+    def stop(self):
+        self.thaw()
+        self.node.stop()
+
+    def kill(self):
+        self.node.kill()
+
+    def wipe(self):
+        """Kill it and erase its data. The next start has the same port and login."""
+        self.kill()
+        self.node.erase()
+
+    def freeze(self):
+        self.node.server.send(signal.SIGSTOP)
+
+    def thaw(self):
+        if self.running:
+            self.node.server.send(signal.SIGCONT)
+
+    def ctl(self, *args):
+        """Run rabbitmqctl and return what it printed."""
+        argv = [self.node.programs.ctl, "--quiet", *map(str, args)]
+        # Any free port: the tool's own range has room for only eleven at once.
+        env = self.node.environment | {"RABBITMQ_CTL_DIST_PORT_MIN": "0", "RABBITMQ_CTL_DIST_PORT_MAX": "0"}
+        done = subprocess.run(
+            argv, env=env, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        )
+        if done.returncode:
+            raise RuntimeError(f"rabbitmqctl {args[0]} failed: {done.stderr}{done.stdout}")
+        return done.stdout
+
+    def alarm(self, on):
+        """Raise or clear the memory alarm, which blocks every connection that publishes."""
+        self.ctl("set_vm_memory_high_watermark", "0.000001" if on else "0.4")
+        until(lambda: ("memory" in self.ctl("eval", "rabbit_alarm:get_alarms().")) == on, 60, "the alarm to change")
+
+    def channel(self):
+        """A context manager that gives a pika channel on a connection of its own."""
+        return channel_to(self.url)
+
+    def _greeting(self):
+        """The version in the server's first frame. Unlike a failed pika connection, this logs nothing."""
+        if not self.running:
+            raise RuntimeError(f"the broker in {self.folder} died: {self.node.cause_of_death()}")
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as probe:
+            probe.sendall(b"AMQP\0\0\x09\x01")
+            if found := re.search(rb"\x07versionS.{4}(\d+)\.(\d+)\.(\d+)", probe.recv(4096), re.DOTALL):
+                return tuple(map(int, found.groups()))
+        return None

@@ -1,0 +1,109 @@
+"""A real PostgreSQL server on loopback."""
+
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psycopg
+
+from supervisor.private.child import Child
+from supervisor.private.ports import LOOPBACK, Port
+from tests.lab.waiting import until
+
+
+def _programs():
+    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    if initdb := packaged[-1] if packaged else shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    raise RuntimeError("PostgreSQL is not installed. Run scripts/test, or: apt install postgresql")
+
+
+def _as_ordinary_user(folder):
+    """The start of a command line. PostgreSQL refuses to be root, and root's temporary folders are closed to others."""
+    if os.geteuid():
+        return []
+    nobody = pwd.getpwnam("nobody")
+    os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    # In a mount namespace of its own, the folder appears at a path that anyone can reach.
+    enter = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /mnt && cd /mnt && exec "$@"', folder]
+    return [*enter, "setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+
+
+class Postgres:
+    """Entering starts it. The port and the login stay the same over restarts."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder).absolute()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._bin = _programs()
+        self._prefix = _as_ordinary_user(self.folder)
+        self._options = {"cwd": self.folder, "env": {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}}
+        self._password = secrets.token_hex(16)
+        self._numbers = itertools.count(1)
+        self._server = None
+        self._claim = Port()
+        self.port = self._claim.number
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self._server:
+            self._server.stop(10, signal.SIGQUIT)
+        self._claim.release()
+
+    def start(self):
+        """Start it, if it is not running, and wait until it accepts logins."""
+        if not (self.folder / "data").exists():
+            self._create()
+        if not self._server or self._server.status is not None:
+            argv = [self._bin / "postgres", "-D", "data", "-h", LOOPBACK, "-p", str(self.port), "-k", "", "-F"]
+            # Memory in files of the folder, so that a killed server leaves none in /dev/shm.
+            argv += ["-c", "dynamic_shared_memory_type=mmap"]
+            self._server = Child([*self._prefix, *argv], self.folder / "server.log", **self._options)
+        until(self._accepts_logins, 60, f"PostgreSQL in {self.folder} to start")
+
+    def stop(self):
+        """Stop it at once, closing the connections of its clients."""
+        self._server.stop(20, signal.SIGINT)
+
+    def database(self):
+        """The URL of a new, empty database."""
+        name = f"lab{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://lab:{self._password}@{LOOPBACK}:{self.port}/{database}"
+
+    def _create(self):
+        argv = [self._bin / "initdb", "-D", "data", "-U", "lab", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
+        password = self.folder / "password"
+        password.touch(0o600)
+        password.write_text(self._password)
+        os.chown(password, self.folder.stat().st_uid, -1)
+        done = subprocess.run(
+            [*self._prefix, *argv, "--pwfile=password"], capture_output=True, text=True, **self._options
+        )
+        if done.returncode:
+            raise RuntimeError(f"initdb failed: {done.stderr}")
+
+    def _accepts_logins(self):
+        if self._server.status is not None:
+            raise RuntimeError(f"PostgreSQL died: {(self.folder / 'server.log').read_text()}")
+        try:
+            psycopg.connect(self._url("postgres"), connect_timeout=5).close()
+        except psycopg.OperationalError:
+            return False
+        return True

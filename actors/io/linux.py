@@ -7,6 +7,7 @@ import signal
 import struct
 import sys
 import time
+from pathlib import Path
 
 AVAILABLE = sys.platform == "linux"
 LACKING = (
@@ -27,6 +28,20 @@ def kill_on_hangup(descriptor: int, group: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_SETOWN, -group)
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() if AVAILABLE else ""
+
+
+def shared_memory() -> int:
+    """The descriptor of an empty file that another process can map. On Linux it needs no disk."""
+    if AVAILABLE:
+        return os.memfd_create("slate")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class KillTimer:

@@ -1,0 +1,379 @@
+"""One connection to the broker. This is the only file that imports pika."""
+
+import contextlib
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import pika
+from pika import exceptions
+
+from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.rules.addresses import Address
+from actors.rules.messages import Message, new_id
+from actors.rules.topology import Binding, Declaration, Exchange, Queue, Route
+
+Receipt = Literal["confirmed", "returned", "lost"]
+Confirm = Callable[[Receipt], None]
+Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
+Outgoing = tuple[Route, Message]
+
+BLOCKED = "the broker is blocked by a memory or disk alarm"
+_PATIENCE = 10.0
+
+# pika logs a traceback for each failed connect. We report the cause ourselves, once.
+if logging.getLogger("pika").level == logging.NOTSET:
+    logging.getLogger("pika").setLevel(logging.CRITICAL)
+
+
+class Link:
+    """Once anything goes wrong, `problem` says what, and the link is to be replaced. No publish ever blocks."""
+
+    def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
+        self.address, self.blocked = address, False
+        self._on_change = on_change
+        self._problem: str | None = None
+        self._lock, self._declaring = threading.Lock(), threading.Lock()
+        self._declared: set[Declaration] = set()
+        self._ready: set[tuple[str, str]] = set()
+        self._published = 0
+        self._unconfirmed: dict[int, tuple[Route, Confirm]] = {}
+        self._returned: set[int] = set()
+        self._counting: Any = None
+        self._closed_by_us = False
+        with self._translated():
+            self._connection = pika.Connection(
+                _parameters(address, name, timeout),
+                on_close_callback=lambda _, reason: self._closed(reason),
+                timeout=timeout + 0.2,
+                work_queue_maxsize=0,  # prefetch bounds it, and a full queue would stop the heartbeat
+            )
+        try:
+            with self._translated():
+                self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
+                self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
+                self._plain, self._confirming = self._connection.channel(timeout), self._connection.channel(timeout)
+                self._plain.add_on_return_callback(lambda _, method, *__: self.fail(f"{method.routing_key} has gone"))
+                self._confirming.add_on_return_callback(self._on_return)
+                self._confirming.confirm_delivery(self._on_confirm, timeout)
+                self._watch(self._plain)
+                self._watch(self._confirming)
+        except BrokerUnavailable:
+            self._connection.abort(0)
+            raise
+
+    @property
+    def problem(self) -> str | None:
+        # The broker does not notice that a blocked connection has closed, so replacing one only piles them up.
+        return None if self.blocked and self._connection.is_open else self._problem
+
+    def fail(self, problem: str) -> None:
+        self._problem = self._problem or problem
+        self._on_change()
+
+    def _block(self, blocked: bool) -> None:
+        self.blocked = blocked
+        self._on_change()
+
+    def _closed(self, reason: BaseException) -> None:
+        self._closed_by_us |= isinstance(reason, exceptions.ConnectionClosedByClient)
+        self.fail(_describe(reason))
+        with self._lock:
+            unconfirmed, self._unconfirmed = self._unconfirmed, {}
+        for _, confirm in unconfirmed.values():
+            confirm("lost")
+
+    def _watch(self, channel: Any) -> None:
+        """pika has no public way to hear why the broker closed a channel, and only that names `consumer_timeout`."""
+
+        def closed(_: object, reason: BaseException) -> None:
+            if isinstance(reason, exceptions.ChannelClosedByBroker):
+                self.fail(_describe(reason))
+
+        def register() -> None:
+            if channel.is_open:
+                channel._channel.add_on_close_callback(closed)
+            else:
+                self.fail("the broker closed a channel")
+
+        self._connection.add_callback_threadsafe(register)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokerUnavailable:
+            raise
+        except Exception as error:  # pika's failures share no base class
+            self.fail(BLOCKED if self.blocked else _describe(error))
+            raise _as_ours(error, self.address, self.blocked) from None
+
+    def prepare(self, route: Route, timeout: float = _PATIENCE) -> None:
+        """Declares what a route needs, once for each link."""
+        if (route.exchange, route.key) in self._ready:
+            return
+        if self.blocked or not self._declaring.acquire(timeout=timeout):
+            raise BrokerUnavailable(BLOCKED if self.blocked else f"the broker at {self.address} does not answer")
+        try:
+            with self._translated():
+                for need in route.needs:
+                    if need not in self._declared:
+                        self._declare(need, timeout)
+                        self._declared.add(need)
+            self._ready.add((route.exchange, route.key))
+        finally:
+            self._declaring.release()
+
+    def _declare(self, need: Declaration, timeout: float) -> None:
+        match need:
+            case Exchange(name, kind, arguments):
+                self._plain.exchange_declare(name, kind, durable=True, arguments=dict(arguments), timeout=timeout)
+            case Queue(name, arguments):
+                self._plain.queue_declare(name, durable=True, arguments=dict(arguments), timeout=timeout)
+            case Binding(queue, exchange, key):
+                self._plain.queue_bind(queue, exchange, key, timeout=timeout)
+
+    def cast(self, route: Route, message: Message) -> None:
+        """Publishes with no confirm. If a mandatory message is returned, the link fails."""
+        self.prepare(route)
+        if not self.blocked:
+            self._soon(self._plain, [(route, message)])
+
+    def publish(self, batch: Sequence[Outgoing], confirm: Confirm) -> None:
+        """Publishes, and calls `confirm` for each message, on another thread."""
+        for route, _ in batch:
+            self.prepare(route)
+        with self._lock:
+            self._soon(self._confirming, batch)
+            for route, _ in batch:
+                self._published += 1
+                self._unconfirmed[self._published] = route, confirm
+
+    def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
+        """Publishes on pika's own thread, the only one that it never holds up behind a full socket."""
+
+        def publish() -> None:
+            try:
+                for route, message in batch:
+                    channel.basic_publish(
+                        route.exchange, route.key, message.body, _properties(message), route.mandatory
+                    )
+            except Exception as error:
+                self.fail(_describe(error))
+
+        with self._translated():
+            self._connection.add_callback_threadsafe(publish)
+
+    @property
+    def unconfirmed(self) -> int:
+        return len(self._unconfirmed)
+
+    def _on_return(self, _: object, method: Any, *__: object) -> None:
+        # A return does not say which publish it answers, so all that are under way on its route count as returned.
+        with self._lock:
+            self._returned.update(
+                number
+                for number, (route, _) in self._unconfirmed.items()
+                if route.key == method.routing_key and route.exchange == method.exchange
+            )
+
+    def _on_confirm(self, frame: Any) -> None:
+        method, settled = frame.method, list[tuple[Confirm, Receipt]]()
+        receipt: Receipt = "confirmed" if isinstance(method, pika.spec.Basic.Ack) else "lost"
+        with self._lock:
+            first = next(iter(self._unconfirmed), method.delivery_tag) if method.multiple else method.delivery_tag
+            for number in range(first, method.delivery_tag + 1):
+                if entry := self._unconfirmed.pop(number, None):
+                    settled.append((entry[1], "returned" if number in self._returned else receipt))
+                    self._returned.discard(number)
+        for confirm, result in settled:
+            confirm(result)
+
+    def subscribe(self, route: Route, prefetch: int, deliver: Deliver, timeout: float | None = None) -> "Subscription":
+        """Consumes the queue that a route leads to. `timeout` is how long a message may stay unacknowledged."""
+        self.prepare(route)
+        with self._translated():
+            subscription = Subscription(self, self._connection.channel(), route.key, deliver, timeout)
+        if prefetch:
+            subscription.widen(prefetch)
+        return subscription
+
+    def listen(self, route: Route, deliver: Callable[[Message], None]) -> None:
+        """Hears an exchange through a queue that goes with this link, and that drops its oldest when it is full."""
+        self.prepare(route)
+        queue = f"{route.exchange}.listener.{new_id()[:12]}"
+        with self._translated():
+            channel = self._connection.channel()
+            self._watch(channel)
+            channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
+            channel.queue_bind(queue, route.exchange, route.key)
+            channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
+            channel.basic_consume(queue, lambda _, __, props, body: deliver(_message(props, body)), auto_ack=True)
+
+    def count(self, queue: str) -> tuple[int, int] | None:
+        """A queue's waiting messages and its consumers, or None if there is no such queue."""
+        with self._translated():
+            if not (self._counting and self._counting.is_open):
+                self._counting = self._connection.channel()
+            try:
+                found = self._counting.queue_declare(queue, passive=True).method
+            except exceptions.ChannelClosedByBroker as error:
+                if error.reply_code != 404:
+                    raise
+                return None
+        return found.message_count, found.consumer_count
+
+    def delete(self, queue: str) -> None:
+        with self._translated():
+            self._plain.queue_delete(queue)
+
+    def goodbye(self) -> bool:
+        """Closes once all that was published or acknowledged has gone out. Says whether the broker answered."""
+        written = threading.Event()
+        with contextlib.suppress(Exception):
+            self._connection.add_callback_threadsafe(written.set)  # by then our publishes are in line before the close
+            written.wait(1)
+        self._connection.abort(0)
+        return self._closed_by_us
+
+    def close(self) -> None:
+        self.fail("the connection was closed")
+        self._connection.abort(0)
+        self._closed(ConnectionError())
+        self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
+
+    @property
+    def _socket(self) -> Any:
+        return getattr(self._connection._connection._transport, "_sock", None)
+
+    def disown(self) -> None:
+        """Lets go of the socket without a word to the broker, as a forked child must."""
+        if self._socket is not None:
+            self._socket.close()
+
+
+class Subscription:
+    """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
+
+    def __init__(self, link: Link, channel: Any, queue: str, deliver: Deliver, timeout: float | None) -> None:
+        self.link, self._channel, self._queue, self._deliver = link, channel, queue, deliver
+        self._arguments = {"x-consumer-timeout": int(min(timeout * 1000, 2**32 - 1))} if timeout else None
+        self._consumers: list[tuple[str, int]] = []
+        link._watch(channel)
+        channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
+
+    @property
+    def prefetch(self) -> int:
+        return sum(prefetch for _, prefetch in self._consumers)
+
+    def widen(self, prefetch: int) -> None:
+        """A quorum queue fixes a consumer's prefetch for good, so more prefetch is one more consumer."""
+        with self.link._translated():
+            more = prefetch - self.prefetch
+            self._channel.basic_qos(prefetch_count=more)
+            self._consumers.append(
+                (self._channel.basic_consume(self._queue, self._receive, arguments=self._arguments), more)
+            )
+
+    def narrow(self, prefetch: int) -> None:
+        """What has been delivered can still be acknowledged."""
+        with self.link._translated():
+            while self.prefetch > prefetch and not self.link.blocked:
+                self._channel.basic_cancel(self._consumers.pop()[0])
+
+    def _receive(self, _: object, method: Any, properties: Any, body: bytes) -> None:
+        try:
+            self._deliver(_message(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
+        except Exception as error:  # pika would swallow it, and the message would be held for ever
+            self.link.fail(_describe(error))
+
+    def ack(self, tag: int, multiple: bool = False) -> None:
+        with contextlib.suppress(Exception):  # on a closed link, the broker has taken the message back
+            self._channel.basic_ack(tag, multiple)
+
+    def close(self) -> None:
+        self._channel.abort(timeout=0)
+
+    def hang_up(self) -> None:
+        """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
+        with contextlib.suppress(Exception):
+            if not self.link.blocked:
+                self._channel.basic_qos(prefetch_count=1, timeout=2)  # its answer follows our acknowledgements
+            self.link._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _properties(message: Message) -> pika.BasicProperties:
+    headers: Any = message.headers
+    return pika.BasicProperties(
+        delivery_mode=2, type=message.type, message_id=message.id, timestamp=message.timestamp, headers=headers
+    )
+
+
+def _message(properties: Any, body: bytes) -> Message:
+    return Message(body, properties.type, properties.message_id, properties.timestamp, properties.headers)
+
+
+def _parameters(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
+    parameters = pika.ConnectionParameters(
+        address.host,
+        address.port,
+        address.vhost,
+        pika.PlainCredentials(address.user, address.password),
+        heartbeat=address.heartbeat,
+        socket_timeout=timeout,
+        stack_timeout=timeout,
+        client_properties={"connection_name": name},
+    )
+    if (tls := address.tls) is not None:
+        try:
+            context = ssl.create_default_context(cafile=tls.get("cacertfile"))
+            if "certfile" in tls:
+                context.load_cert_chain(tls["certfile"], tls.get("keyfile"), password="")
+        except OSError as error:
+            files = ", ".join(value for option, value in tls.items() if option.endswith("file"))
+            raise BrokerRefused(f"cannot load {files} as unencrypted PEM files: {error.strerror}") from None
+        parameters.ssl_options = pika.SSLOptions(context, tls.get("server_name_indication", address.host))
+    return parameters
+
+
+def _root(error: BaseException) -> BaseException:
+    """pika wraps the cause of a failed connect in layers that have no text."""
+    inner = [*getattr(error, "exceptions", ()), getattr(error, "exception", None), *error.args]
+    return next((_root(each) for each in inner if isinstance(each, BaseException)), error)
+
+
+def _describe(error: BaseException) -> str:
+    error = _root(error)
+    if isinstance(error, exceptions.AMQPHeartbeatTimeout):
+        return "the connection went silent"
+    if isinstance(error, exceptions.StreamLostError):
+        return "the connection was lost"
+    if isinstance(error, TimeoutError) or "Timeout" in type(error).__name__:
+        return "no answer in time"
+    return str(getattr(error, "reply_text", None) or getattr(error, "strerror", None) or error) or type(error).__name__
+
+
+def _as_ours(error: BaseException, address: Address, blocked: bool) -> BrokerUnavailable:
+    root, text = _root(error), _describe(error)
+    if "ACCESS_REFUSED - Login" in text or isinstance(root, exceptions.AuthenticationError):
+        return BrokerRefused(f"the broker at {address} refused the login of {address.user!r}. Check the URL's password")
+    if "NOT_ALLOWED" in text and "is down" not in text:
+        return BrokerRefused(
+            f"the broker at {address} does not let {address.user!r} into the vhost {address.vhost!r}."
+            " Check that it exists, and the user's permissions"
+        )
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return BrokerRefused(
+            f"the certificate of the broker at {address} is not trusted: {root.verify_message}."
+            " For a private CA, add ?cacertfile=PATH to the URL"
+        )
+    if "ALERT" in text and "CERTIFICATE" in text:
+        return BrokerRefused(
+            f"the broker at {address} wants a client certificate. Add certfile= and keyfile= to the URL"
+        )
+    if isinstance(root, exceptions.ChannelClosedByBroker) and root.reply_code in (403, 406):
+        return BrokerRefused(f"the broker at {address} refused: {text}")
+    return BrokerUnavailable(BLOCKED if blocked else f"the broker at {address} is unavailable: {text}")

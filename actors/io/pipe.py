@@ -1,0 +1,76 @@
+"""Typed messages between two of our processes: lines of JSON over a socket, never pickles."""
+
+import socket
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Pipe(Generic[T]):
+    """Neither end blocks, so a frozen process cannot hold up the other."""
+
+    def __init__(self, connection: socket.socket, incoming: Any) -> None:
+        connection.setblocking(False)
+        self.socket, self.closed = connection, False
+        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(incoming)
+        self._read, self.unsent = bytearray(), bytearray()
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def send(self, message: object) -> None:
+        self.unsent += msgspec.json.encode(message) + b"\n"
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self.unsent:
+                del self.unsent[: self.socket.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.unsent.clear()
+
+    def receive(self) -> list[T]:
+        try:
+            while len(self._read) < 2**20 or b"\n" not in self._read:
+                if not (data := self.socket.recv(65536)):
+                    raise ConnectionResetError
+                self._read += data
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.closed = True
+        *lines, self._read = self._read.split(b"\n")
+        return [self._decoder.decode(line) for line in lines]
+
+
+class Bell:
+    """Wakes a `select` from another thread or from a signal."""
+
+    def __init__(self) -> None:
+        self._reader, self.writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self.writer.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._reader.fileno()
+
+    def close(self) -> None:
+        self._reader.close()
+        self.writer.close()
+
+    def ring(self) -> None:
+        try:  # noqa: SIM105
+            self.writer.send(b"\0")
+        except BlockingIOError:
+            pass  # it is ringing already
+
+    def signals(self) -> list[int]:
+        """Silences it, and gives the signals that `signal.set_wakeup_fd` has written."""
+        try:
+            return [number for number in self._reader.recv(4096) if number]
+        except BlockingIOError:
+            return []

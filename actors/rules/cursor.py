@@ -1,0 +1,99 @@
+"""The rules of a spare line's two passes over the user's rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from actors.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of your table: its place in the order, when it was written, and the handler's arguments."""
+
+    position: Any
+    created: datetime
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Cursor:
+    position: Any  # every row up to here that the first pass saw is done, or recorded as failed
+    trail: Any  # no row up to here can still appear
+    horizon: float = 0  # rows written before this time are behind the trail
+
+
+@dataclass(frozen=True)
+class Step:
+    """What to make of one batch: handle `rows`, then store `cursor`."""
+
+    rows: Sequence[Row]
+    cursor: Cursor
+    more: bool  # read on at once
+
+
+def check(rows: object, after: Any, source: str) -> list[Row]:
+    if not isinstance(rows, list):
+        raise UsageError(f"{source} returned {type(rows).__name__}. Return a list of Row.")
+    for row in rows:
+        if not isinstance(row, Row):
+            raise UsageError(f"{source} returned a {type(row).__name__} among its rows. Return a list of Row.")
+        if not isinstance(row.created, datetime) or row.created.utcoffset() is None:
+            raise UsageError(
+                f"{source}: row {row.position!r:.60} has created={row.created!r:.80}, which is not an aware datetime."
+                " Give it its zone, as in created.replace(tzinfo=UTC)."
+            )
+        try:
+            in_order = row.position > after
+        except TypeError:
+            raise UsageError(
+                f"{source}: the position {row.position!r:.60} is not of the same type as {after!r:.60}."
+                " Give start= the type of the positions."
+            ) from None
+        if not in_order:
+            raise UsageError(
+                f"{source}: row {row.position!r:.60} follows {after!r:.60}. Return only rows after the given position,"
+                " in its order, each with a position of its own."
+            )
+        after = row.position
+    return rows
+
+
+def first_pass(cursor: Cursor, rows: Sequence[Row], limit: int, now: float, lag: float, window: float) -> Step:
+    """`rows` follow the cursor's position, and were asked for at `now`."""
+    whole = _without_last(rows, limit)
+    taken = whole[: _count_older(whole, now - lag)]
+    if cursor.trail == cursor.position:
+        cursor = _trail_over(cursor, taken, now - window)
+        if not rows and now - window > cursor.horizon + 3600:
+            cursor = replace(cursor, horizon=now - window)
+    if taken:
+        cursor = replace(cursor, position=taken[-1].position)
+    return Step(taken, cursor, more=len(rows) >= limit and len(taken) == len(whole))
+
+
+def second_pass(cursor: Cursor, after: Any, rows: Sequence[Row], limit: int, now: float, window: float) -> Step:
+    """`rows` follow `after`, which lies between the trail and the position."""
+    whole = _without_last(rows, limit)
+    taken = [row for row in whole if row.position <= cursor.position]
+    if cursor.trail == after:
+        cursor = _trail_over(cursor, taken, now - window)
+    return Step(taken, cursor, more=len(rows) >= limit and len(taken) == len(whole))
+
+
+def _without_last(rows: Sequence[Row], limit: int) -> Sequence[Row]:
+    """A full batch's last row is read again with the next, so that a twin of its position cannot hide behind it."""
+    return rows[:-1] if len(rows) >= limit and len(rows) > 1 else rows
+
+
+def _count_older(rows: Sequence[Row], time: float) -> int:
+    return next((index for index, row in enumerate(rows) if row.created.timestamp() > time), len(rows))
+
+
+def _trail_over(cursor: Cursor, rows: Sequence[Row], time: float) -> Cursor:
+    """A row before one this old would have been uncommitted for the whole window."""
+    if count := _count_older(rows, time):
+        last = rows[count - 1]
+        return replace(cursor, trail=last.position, horizon=max(cursor.horizon, last.created.timestamp()))
+    return cursor

@@ -1,0 +1,64 @@
+"""The rules for keys: what a key is, when a claim may be taken from its holder, and how long keys are kept."""
+
+import hashlib
+from collections import OrderedDict
+from typing import Literal, NamedTuple
+
+import msgspec
+
+LEASE = 60.0  # a run whose claim cannot be renewed for this long is killed
+LINE_LEASE = 10.0  # of a spare line as a whole; its keys keep two holders harmless
+RENEWAL = 2.5
+MARGIN = 0.5
+_MOST_WATCHED = 50_000
+_ENCODER = msgspec.json.Encoder(order="sorted")
+
+
+class Claim(NamedTuple):
+    """A key's row in the store."""
+
+    state: Literal["free", "running", "done"]
+    owner: str
+    beat: int  # random, and new at each renewal
+    failed: float  # when it last became a dead letter, or 0
+
+
+def text_of(key: object) -> str:
+    """Equal keys give equal text, whether they come as 7, 7.0 or "7"; a long one is shortened to its hash."""
+    text = _ENCODER.encode(_plain(key))
+    return text.decode() if len(text) <= 200 else f"sha256:{hashlib.sha256(text).hexdigest()}"
+
+
+def _plain(key: object) -> object:
+    from datetime import UTC, datetime
+    from decimal import Decimal
+
+    if isinstance(key, list | tuple):
+        return [_plain(part) for part in key]
+    if isinstance(key, datetime) and key.tzinfo:
+        return key.astimezone(UTC)
+    if isinstance(key, int | float | Decimal) and not isinstance(key, bool):
+        text = f"{Decimal(str(+key if isinstance(key, int) else key)):f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    return key
+
+
+class Watch:
+    """Tells when a claim has gone unrenewed for its lease. It compares no clocks: it only times what it sees."""
+
+    def __init__(self, lease: float) -> None:
+        self._lease = lease
+        self._seen = OrderedDict[object, tuple[Claim, float]]()
+
+    def has_lapsed(self, key: object, claim: Claim, asked: float, answered: float) -> bool:
+        """`claim` was read at some uptime between `asked` and `answered`."""
+        if key not in self._seen or self._seen[key][0] != claim:
+            self._seen[key] = claim, answered
+            if len(self._seen) > _MOST_WATCHED:
+                self._seen.popitem(last=False)
+        return asked > self._seen[key][1] + self._lease + MARGIN
+
+
+def prune_before(now: float, keep: float, horizons: list[float]) -> float:
+    """Keys that ended before this may go: no spare line can still come to their rows."""
+    return min([now - keep, *(horizon - 86400 for horizon in horizons)])

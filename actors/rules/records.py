@@ -1,0 +1,118 @@
+"""A loop's record, the operator's orders, and the two messages of a loop's queue."""
+
+from enum import IntEnum
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from actors.rules.formats import Count, Time, Unreadable, decode
+from actors.rules.messages import Message, digest
+from actors.rules.verdicts import Fate, Verdict
+
+FORMAT = "perennial.loop.1"
+Span = Annotated[float, msgspec.Meta(ge=-1e10, le=1e10)]
+
+
+class Over(IntEnum):
+    NO = 0
+    BY_VERDICT = 1  # its runner is dead; the next active actor draws the conclusion
+    YES = 2
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """The slot that began a streak of failures, until its dead letter is safe."""
+
+    slot: Time
+    id: str
+    attempts: Count
+    error: str
+    traceback: str
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    epoch: Count = 0  # the stamp of the last `reset`
+    slot: Time = 0
+    run: Count = 0
+    over: Over = Over.YES
+    runner: str = ""
+
+    written: Time = 0
+    offset: Span = 0  # these times less the writer's wall clock: what clock steps have added up to
+    lease: Time = 0
+    attempt: Count = 0  # of the run, or of the one that `again` waits for
+    again: Time = 0  # when the same work runs again
+    extra: Time = 0  # if that work is a trigger and not the slot, when it was begun
+    ended: Time = 0
+    succeeded: Time = 0
+    outcome: str = ""
+    fate: Fate | None = None
+    error: str = ""
+    streak: Count = 0  # slots that failed in a row
+    letter: Failure | None = None
+    triggered: Count = 0  # the stamp of the last trigger that was obeyed
+    stopped: Count | None = None  # the switch's stamp when the handler raised Stop
+
+    @property
+    def rank(self) -> tuple[Any, ...]:
+        return self.epoch, self.slot, self.run, self.over, self.runner, self.written
+
+    def run_id(self, job: str) -> str:
+        return f"{job}@{self.extra:.3f}-trigger" if self.extra else f"{job}@{self.slot:.3f}"
+
+    def token(self, job: str) -> int:
+        return digest(job, self.slot, self.run)
+
+    def after(self, job: str, verdict: Verdict) -> "Record":
+        """The record, given that an actor is dead."""
+        if self.over or self.runner != verdict.id or not verdict.dead:
+            return self
+        fate = verdict.fates.get(self.token(job), "interrupted")
+        written = min(1e11, max(self.written, verdict.at + self.offset))
+        return replace(self, over=Over.BY_VERDICT, fate=fate, error=verdict.cause, written=written)
+
+
+class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What operators have asked of a job. Stamps are milliseconds, made greater than any known one."""
+
+    switch: Count = 0  # of the last pause or resume
+    paused: bool = False
+    trigger: Count = 0
+    reset: Count = 0
+
+    def then(self, order: Literal["pause", "resume", "trigger", "reset"], now: float) -> "Orders":
+        stamp = max(int(now * 1000), self.switch + 1, self.trigger + 1, self.reset + 1)
+        if order in ("pause", "resume"):
+            return replace(self, switch=stamp, paused=order == "pause")
+        return replace(self, **{order: stamp})
+
+    def merge(self, other: "Orders") -> "Orders":
+        switch, paused = max((self.switch, self.paused), (other.switch, other.paused))
+        return Orders(switch, paused, max(self.trigger, other.trigger), max(self.reset, other.reset))
+
+
+class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
+    record: Record
+    by: str
+    counter: Count
+    uptime: float
+    at: Time
+    settled: bool = False
+    leaving: bool = False
+
+
+class Timer(msgspec.Struct, frozen=True, tag="timer"):
+    due: Time
+
+
+_DECODER: "msgspec.json.Decoder[Copy | Timer]" = msgspec.json.Decoder(Copy | Timer)
+
+
+def pack(content: Copy | Timer) -> Message:
+    return Message(msgspec.json.encode(content), FORMAT)
+
+
+def unpack(message: Message) -> Copy | Timer:
+    if message.type != FORMAT:
+        raise Unreadable(f"its format is {message.type!r}, and a loop's queue takes only {FORMAT!r}")
+    return decode(_DECODER, message.body)

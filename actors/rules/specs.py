@@ -1,0 +1,35 @@
+"""What a supervisor knows of an app without running its code, and what it asks of an actor."""
+
+import msgspec
+
+from actors.rules.heartbeats import Kind
+
+
+class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    schedule: str  # for people
+    crew: str  # jobs with the same crew share actors: a group, or the job alone
+    queue: str | None
+    least: int = 1
+    most: int = 1
+    concurrency: int = 1
+    memory: int | None
+    timeout: float | None
+    attempts: int
+    keyed: bool = False
+
+
+class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    broker: str | None
+    store: str | None
+    jobs: list[JobSpec]
+
+
+class Assignment(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    host: str
+    crew: str
+    jobs: list[str]
+    lanes: int  # how many runs may be under way at once

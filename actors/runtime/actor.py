@@ -1,0 +1,129 @@
+"""An actor process, from its start hooks to its exit."""
+
+import faulthandler
+import logging
+import os
+import random
+import signal
+import socket
+import sys
+from typing import Any, NoReturn
+
+from actors.declare.app import App
+from actors.declare.context import STOPPING
+from actors.declare.jobs import Job, Loop, Queued, SpareLine, Task
+from actors.io.line import line_to
+from actors.io.pipe import Pipe
+from actors.io.slate import Slate
+from actors.io.store import Store
+from actors.rules.heartbeats import Briefing, Event
+from actors.rules.specs import Assignment
+from actors.rules.verdicts import Verdicts
+from actors.runtime.calling import describe
+from actors.runtime.claims import Claims
+from actors.runtime.desk import Desk
+from actors.runtime.fence import Fence
+from actors.runtime.lanes import Lanes
+from actors.runtime.loops import LoopSource, Turns
+from actors.runtime.pump import Actor, Pump, Source
+from actors.runtime.reporter import LogForwarder, Reporter
+from actors.runtime.spare import SpareSource
+from actors.runtime.storekeeper import Storekeeper
+from actors.runtime.tasks import TaskSource
+from actors.runtime.threads import spawn
+
+
+def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate_descriptor: int) -> NoReturn:
+    random.seed()
+    faulthandler.enable()
+    line = line_to(app.settings)
+    line.name = f"{app.name} {assignment.crew} on {assignment.host}, pid {os.getpid()}"
+    slate, reporter = Slate(slate_descriptor, assignment.lanes), Reporter(Pipe(connection, Briefing), assignment.crew)
+    actor = Actor(app, assignment, Desk(assignment.lanes), slate, Fence(slate), reporter, Verdicts(), Pump(line))
+    _listen(actor)
+    LogForwarder(reporter).install()
+
+    jobs = [app.jobs[name] for name in assignment.jobs]
+    handlers = jobs + [job.handler for job in jobs if isinstance(job, SpareLine)]
+    lanes = Lanes(app, actor.desk, slate, reporter, all_async=all(job.is_async for job in handlers))
+    try:
+        lanes.call_start_hooks()
+    except BaseException as error:
+        summary, trace = describe(error)
+        reporter.say(Event("crashed", assignment.crew, f"on_start raised {summary}", logging.ERROR, traceback=trace))
+        _exit(actor, 1)
+    reporter.ready = True
+    reporter.hurry()
+
+    actor.pump.sources = _sources(actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per])
+    spawn("connector", actor.pump.keep_connected, lambda problem: _report_trouble(reporter, problem))
+    spawn("pump", actor.pump.run, actor.desk.close)
+    lanes.run()
+    if (link := actor.pump.link) and not link.blocked:
+        actor.pump.hang_up()
+        if link.goodbye():
+            slate.forget_returned()  # their acknowledgements have arrived
+    _exit(actor, 0)
+
+
+def _sources(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Source]:
+    claims, turns, sources = None, Turns(), list[Source]()
+    if keyed:
+        store = Store(actor.app.settings.store(), actor.app.name)
+        claims = Claims(store, actor.assignment.id, actor.verdicts, actor.fence)
+        spawn("storekeeper", Storekeeper(actor, claims, keyed).run)
+    for job in jobs:
+        if isinstance(job, Loop):
+            sources.append(LoopSource(actor, job, turns))
+        elif isinstance(job, Queued):
+            sources.append(TaskSource(actor, job, claims))
+        elif isinstance(job, SpareLine) and claims:
+            sources.append(SpareSource(actor, job, claims))
+    return sources
+
+
+def _listen(actor: Actor) -> None:
+    """Hears the supervisor and signals on a thread, since the main one may be deep in a handler."""
+    reporter = actor.reporter
+
+    def apply(briefing: Briefing) -> None:
+        for verdict in briefing.verdicts:
+            actor.verdicts.add(verdict)
+        actor.pump.brief(briefing)
+
+    def on_briefing(briefing: Briefing) -> None:
+        if briefing.retire:
+            STOPPING.set()
+        actor.pump.post(None, lambda: apply(briefing))
+
+    def on_signal() -> None:
+        if reporter.leaving:
+            os.killpg(0, signal.SIGKILL)
+        reporter.leaving = True
+        reporter.hurry()
+        on_briefing(Briefing(retire=True))
+
+    def in_forked_child() -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.set_wakeup_fd(reporter.bell.writer.fileno(), warn_on_full_buffer=False)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=in_forked_child)
+    spawn("heartbeat", reporter.run, on_briefing, on_signal)
+
+
+def _report_trouble(reporter: Reporter, problem: str) -> None:
+    reporter.say(Event("reconnecting", reporter.crew, problem, logging.WARNING))
+
+
+def _exit(actor: Actor, status: int) -> NoReturn:
+    """Threads that a handler left running do not keep the actor."""
+    try:
+        actor.reporter.say_goodbye()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)

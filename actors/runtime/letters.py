@@ -1,0 +1,44 @@
+"""Making a task's dead letter, and publishing what must be safe in the broker before a message is let go."""
+
+import itertools
+import zlib
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from actors.errors import BrokerUnavailable
+from actors.io.link import Link, Outgoing, Receipt
+from actors.rules.messages import DeadLetter, Envelope, short_id
+from actors.rules.retry import Outcome
+
+
+def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: float) -> DeadLetter:
+    """Its id is the same if a crash has it made twice, so that readers can tell."""
+    return DeadLetter(
+        id=short_id(job, envelope.id, zlib.crc32(envelope.body)),
+        job=job,
+        kind="task",
+        message_id=envelope.id,
+        error=outcome.text,
+        traceback=outcome.traceback,
+        attempts=envelope.attempt,
+        sent=datetime.fromtimestamp(envelope.sent, UTC),
+        died=datetime.fromtimestamp(now, UTC),
+        host=host,
+        body=envelope.body,
+    )
+
+
+def publish_all(link: Link, messages: Sequence[Outgoing], then: Callable[[], object]) -> None:
+    """Calls `then` once all are confirmed. Otherwise it fails the link, so that the broker delivers the work again."""
+    confirmed = itertools.count(1)
+
+    def confirm(receipt: Receipt) -> None:
+        if receipt != "confirmed":
+            link.fail(f"the broker did not take a message for {messages[0][0].key}")
+        elif next(confirmed) == len(messages):
+            then()
+
+    try:
+        link.publish(messages, confirm)
+    except BrokerUnavailable as error:
+        link.fail(str(error))

@@ -1,0 +1,221 @@
+"""Connects a loop's state machine to the broker, the desk and the fence. It decides nothing."""
+
+import logging
+import math
+import random
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from actors.declare.context import Run
+from actors.declare.jobs import Loop
+from actors.errors import BrokerUnavailable
+from actors.io.link import Link, Subscription
+from actors.io.linux import uptime
+from actors.rules import heartbeats, records
+from actors.rules import loop_machine as protocol
+from actors.rules.formats import Unreadable
+from actors.rules.heartbeats import Briefing, Event, Pulse
+from actors.rules.loop_clock import Now
+from actors.rules.messages import DeadLetter, Message, new_id, short_id
+from actors.rules.records import Copy, Failure
+from actors.rules.retry import Outcome
+from actors.runtime.desk import Work
+from actors.runtime.letters import publish_all
+from actors.runtime.pump import Actor, Source
+
+_PREFETCH = 1000
+
+
+def _now() -> Now:
+    return Now(time.time(), uptime())
+
+
+class Turns:
+    """The loops of a group share one lane. The one that has been due longest gets it next."""
+
+    def __init__(self) -> None:
+        self._holder: LoopSource | None = None
+        self._waiting: dict[LoopSource, float] = {}
+        self._next: LoopSource | None = None
+
+    def is_free_for(self, source: "LoopSource") -> bool:
+        return self._holder in (None, source) and self._next in (None, source)
+
+    def update(self, source: "LoopSource", holds: bool, ready: float | None) -> "LoopSource | None":
+        """Gives the loop whose turn has just come."""
+        self._waiting.pop(source, None)
+        if ready is not None:
+            self._waiting[source] = ready
+        if holds:
+            self._holder, self._next = source, None
+        elif source in (self._holder, self._next):
+            self._holder, self._next = None, min(self._waiting, key=self._waiting.__getitem__, default=None)
+            return self._next
+        return None
+
+
+class _Slot(Work):
+    def __init__(self, source: "LoopSource", start: protocol.Start) -> None:
+        loop, record = source.loop, start.record
+        self._source, self.tray, self.timeout, self.retry = source, source.tray, loop.timeout, loop.retry
+        self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
+        self.token = self.receipt = record.token(loop.name)
+        self.start = start.start
+
+    def call(self) -> object:
+        return self._source.loop.function()
+
+    def finish(self, outcome: Outcome) -> None:
+        source = self._source
+        source.duration = self.duration
+        source.actor.pump.post(source, lambda: source.machine.finished(outcome, _now()))
+
+
+class LoopSource(Source):
+    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: Turns) -> None:
+        super().__init__(actor, loop.name, 1)
+        self.loop, self._turns = loop, turns
+        self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.verdicts, random.random)
+        self.duration: float | None = None
+        self._link: Link | None = None
+        self._subscription: Subscription | None = None
+        self._shown: object = None
+
+    def brief(self, briefing: Briefing) -> bool:
+        changed = super().brief(briefing)
+        self.machine.orders = self.orders
+        if self.leaving:
+            self.machine.leave()
+        if self.name in briefing.heard:
+            self.machine.hear_active(_now())
+        if self.name in briefing.records:
+            self.machine.learn(briefing.records[self.name], _now())
+        return changed or self.name in briefing.records or bool(briefing.verdicts)
+
+    def attach(self, link: Link) -> None:
+        self._link = link
+
+    def detach(self, problem: str) -> None:
+        self._link = self._subscription = None
+        self.machine.unsubscribed(_now())
+
+    def _subscribe(self, link: Link) -> None:
+        def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
+            self.actor.pump.post(self, lambda: self._receive(subscription, message, tag, redelivered))
+
+        subscription = self._subscription = link.subscribe(self.loop.route, _PREFETCH, deliver)
+        self.machine.subscribed(_now())
+
+    def _receive(self, subscription: Subscription, message: Message, tag: int, redelivered: bool) -> None:
+        if subscription is not self._subscription:
+            return
+        try:
+            content = records.unpack(message)
+        except Unreadable as error:
+            self._set_aside(subscription, message, tag, error)
+            return
+        if isinstance(content, Copy):
+            self.machine.on_copy(content, tag, redelivered, _now())
+        else:
+            self.machine.on_timer(content, tag, _now())
+
+    def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
+        text = f"a foreign message in {self.loop.route.key}: {error}"
+        letter = self._letter(Failure(time.time(), new_id(), 0, text, ""), message.body)
+        self.actor.reporter.say(
+            Event("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
+        )
+        publish_all(subscription.link, self.actor.app.burial(letter), lambda: subscription.ack(tag))
+
+    def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
+        return DeadLetter(
+            id=short_id(self.name, failure.id),
+            job=self.name,
+            kind="loop",
+            message_id=failure.id,
+            error=failure.error,
+            traceback=failure.traceback,
+            attempts=failure.attempts,
+            sent=datetime.fromtimestamp(failure.slot, UTC),
+            died=datetime.now(UTC),
+            host=self.actor.assignment.host,
+            body=body,
+        )
+
+    def step(self) -> float:
+        machine = self.machine
+        if self._link and not (self._subscription or self.held or self.leaving):
+            self._subscribe(self._link)
+        actions = machine.step(_now(), lane_free=self._turns.is_free_for(self))
+        self.actor.fence.set(self, machine.fence)
+        if successor := self._turns.update(self, machine.needs_lane, machine.ready):
+            self.actor.pump.post(successor)
+        for action in actions:
+            try:
+                self._perform(action)
+            except BrokerUnavailable as error:  # the actions that follow may need no broker
+                if self._link:
+                    self._link.fail(str(error))
+        self._show(beat=any(isinstance(action, protocol.Publish) for action in actions))
+        return math.inf if machine.left else machine.wake
+
+    def _perform(self, action: protocol.Action) -> None:
+        actor, subscription = self.actor, self._subscription
+        match action:
+            case protocol.Start():
+                actor.desk.put(_Slot(self, action))
+            case protocol.Concluded(record, outcome, then):
+                run = Run(self.name, record.run_id(self.name), record.attempt)
+                actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
+                self.duration = None
+            case protocol.Dropped(slots):
+                actor.reporter.count(self.name, "dropped", slots)
+                text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
+                actor.reporter.say(Event("missed", self.name, text))
+            case protocol.Interrupted(cause):
+                actor.reporter.say(Event("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING))
+            case _ if subscription is None:
+                pass
+            case protocol.Publish(copy):
+                subscription.link.cast(self.loop.route, records.pack(copy))
+            case protocol.Ack(tag):
+                subscription.ack(tag)
+            case protocol.SetTimer(timer, rung):
+                subscription.link.cast(actor.app.topology.timer(rung, self.loop.route), records.pack(timer))
+            case protocol.Bury(failure):
+                messages = actor.app.burial(self._letter(failure))
+                publish_all(
+                    subscription.link, messages, lambda: actor.pump.post(self, lambda: self.machine.buried(failure))
+                )
+            case "reconnect":
+                if not subscription.link.blocked:
+                    subscription.link.fail(f"nothing has come from {self.loop.route.key} for too long")
+            case "resubscribe" | "unsubscribe":
+                self._subscription = None
+                subscription.close()
+                actor.pump.post(self)
+
+    def _show(self, *, beat: bool) -> None:
+        machine, assignment = self.machine, self.actor.assignment
+        shown = (machine.state, machine.record, machine.awaited is None, machine.active)
+        if shown == self._shown and not beat:
+            return
+        pulse = Pulse(
+            job=self.name,
+            actor=assignment.id,
+            host=assignment.host,
+            state=machine.state,
+            active=machine.active,
+            record=machine.record,
+            awaited=machine.awaited,
+            next_run=machine.next_run(_now()),
+        )
+        self._shown = shown
+        self.actor.reporter.pulse(pulse)
+        if self._link and (machine.active or machine.running):
+            self._link.cast(self.actor.app.topology.heartbeats, heartbeats.pack(pulse))
+
+    @property
+    def finished(self) -> bool:
+        return self.machine.left

@@ -1,0 +1,148 @@
+"""The command line: reads it, runs a command, and turns errors into one message and an exit status."""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+from typing import Any, NoReturn
+
+from actors.errors import PerennialError, UsageError, did_you_mean
+
+_SETTINGS = {"broker": "AMQP_URL", "state_dir": "STATE_DIRECTORY", "store": "STORE_URL"}
+_DEFAULTS = {
+    "json": False,
+    "only": None,
+    "grace": "30s",
+    "reload": False,
+    "metrics": None,
+    "log": None,
+    "log_level": "info",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        if choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            message = f"{choice[1]!r} is not a choice here. {did_you_mean(choice[1], re.findall(r'[a-z]+', choice[2]))}"
+        raise UsageError(f"{message.rstrip()}{'' if message.rstrip()[-1] in '.?' else '.'} See --help.")
+
+    def options(self) -> set[str]:
+        found = {option for action in self._actions for option in action.option_strings}
+        for action in self._actions:
+            if isinstance(action.choices, dict):
+                found.update(*(parser.options() for parser in action.choices.values()))
+        return found
+
+
+def _parser() -> _Parser:
+    # These may stand before or after the command, so neither place may fill in a default.
+    common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    common.add_argument(
+        "--broker", metavar="URL", help="AMQP URLs, with commas between (AMQP_URL; default: a private node)"
+    )
+    common.add_argument("--state-dir", metavar="FOLDER", help="the state folder (STATE_DIRECTORY)")
+    common.add_argument("--store", metavar="URL", help="a postgresql:// URL or a SQLite file, for keys (STORE_URL)")
+    common.add_argument("--json", action="store_true", help="print JSON")
+    running = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    running.add_argument("--only", metavar="JOB,…", action="append", help="run only these jobs")
+    running.add_argument(
+        "--grace", metavar="DURATION", help="how long runs may take to finish at a stop (default: 30s)"
+    )
+    running.add_argument(
+        "--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback unless HOST is given"
+    )
+    running.add_argument("--log", type=str.lower, choices=["plain", "json"], help="log lines, even on a terminal")
+    running.add_argument(
+        "--log-level", type=str.lower, choices=["debug", "info", "warning", "error"], help="default: info"
+    )
+
+    parser = _Parser(
+        prog="python -m supervisor",
+        usage="%(prog)s APP [COMMAND] [OPTIONS]",
+        description="With no command, runs the app: a live view on a terminal, log lines otherwise.",
+        parents=[common, running],
+    )
+    parser.add_argument("app", metavar="APP", help="a file or a dotted module; add :NAME if it has several apps")
+    parser.add_argument("--reload", action="store_true", help="load the new code at each save, for development")
+    parser.set_defaults(run="serve.serve")
+    commands = parser.add_subparsers(metavar="COMMAND", prog="python -m supervisor APP")
+
+    def command(name: str, run: str, text: str, among: Any = commands, *more: _Parser) -> Any:
+        added = among.add_parser(name, help=text, description=text, parents=[common, *more])
+        added.set_defaults(run=run, command=name)
+        return added
+
+    command("check", "offline.check", "load the app and list its jobs")
+    command("status", "status.status", "show every job on every host").add_argument(
+        "--watch", action="store_true", help="keep it up to date"
+    )
+    send = command("send", "send.send", "send a task or publish an event")
+    send.add_argument("job", metavar="JOB", help="a task's or an event's name")
+    send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
+    dead = command("dead", "", "list, show, replay or drop dead letters").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    command("list", "dead.list_letters", "list dead letters", dead).add_argument("--job", help="only this job's")
+    command("show", "dead.show", "show one dead letter", dead).add_argument("id", metavar="ID")
+    for name, text in (("replay", "run dead letters again, with all their attempts"), ("drop", "delete dead letters")):
+        which = command(name, f"dead.{name}", text, dead)
+        which.add_argument("ids", metavar="ID", nargs="*")
+        which.add_argument("--job", help="all of this job's")
+        which.add_argument("--all", action="store_true", help="all of them")
+    for name, what, text in (
+        ("pause", "JOB", "stop starting a job's runs, on all hosts"),
+        ("resume", "JOB", "undo a pause, or a loop's Stop"),
+        ("trigger", "LOOP", "run a loop now, without moving its schedule"),
+        ("reset", "LOOP", "forget a loop's record"),
+    ):
+        command(name, "orders.order", text).add_argument("job", metavar=what)
+    upcoming = command("next", "offline.next_slots", "list a loop's next slots")
+    upcoming.add_argument("job", metavar="LOOP")
+    upcoming.add_argument("--after", metavar="TIME", help="ISO 8601; in the loop's zone unless it has an offset")
+    upcoming.add_argument("--count", metavar="N", type=int, default=5)
+    cursor = command("cursor", "cursor.cursor", "show or move a spare line's cursor")
+    cursor.add_argument("job", metavar="SPARE_LINE")
+    cursor.add_argument("position", metavar="POSITION", nargs="?", help="go on with the rows after this")
+    command("tail", "tail.tail", "follow the lifecycle feed")
+    command("clear", "status.clear", "delete the queues that renamed or removed jobs have left").add_argument(
+        "--yes", action="store_true", help="do it; without this, say what would be lost"
+    )
+    unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
+    unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")
+    unit.add_argument("--env-file", metavar="FILE", help="where AMQP_URL is (default: /etc/perennial/APP.env)")
+    return parser
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    for word in words:
+        if word.startswith("--") and (option := word.partition("=")[0]) not in {"--", *parser.options()}:
+            parser.error(f"There is no option {option}. {did_you_mean(option, parser.options())}")
+    return parser.parse_args(words, argparse.Namespace(**_DEFAULTS))
+
+
+def main(words: list[str]) -> int:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        arguments = _parse(words)
+        for name, variable in _SETTINGS.items():
+            if name in arguments:
+                os.environ[variable] = getattr(arguments, name)  # so that actors, and what they start, see it too
+        module, _, function = arguments.run.partition(".")
+        status: int = getattr(importlib.import_module(f"supervisor.commands.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except PerennialError as error:
+        from supervisor.view.text import safe, without_passwords
+
+        print(f"error: {safe(without_passwords(str(error)))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 1
+    return status

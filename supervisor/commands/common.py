@@ -1,0 +1,48 @@
+"""What commands share: loading the app, finding a job, reaching the broker and printing."""
+
+import contextlib
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from actors import App
+from actors.errors import UsageError
+from actors.io.line import line_to
+from actors.io.link import Link
+from actors.rules.specs import AppSpec, JobSpec
+from supervisor.effects import loading
+from supervisor.main.config import find_job
+from supervisor.view.text import safe
+
+
+def load(arguments: Namespace) -> tuple[App, AppSpec]:
+    with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
+        return loading.load(arguments.app)
+
+
+def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = ()) -> JobSpec:
+    job = find_job(name, app, besides)
+    if job.kind not in kinds:
+        raise UsageError(f"{job.name} is a {job.kind}, and this command takes a {' or '.join(kinds)}.")
+    return job
+
+
+def connect(app: App) -> Link:
+    return line_to(app.settings).link()
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def note(text: str) -> None:
+    print(safe(text), file=sys.stderr)
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(titles), *([safe(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,45 @@
+"""`cursor`: shows or moves a spare line's place in the user's table."""
+
+from argparse import Namespace
+from typing import Any
+
+import msgspec
+
+from actors import SpareLine
+from actors.errors import UsageError
+from actors.io.store import Store, StoredCursor
+from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.view.text import safe
+
+
+def cursor(arguments: Namespace) -> int:
+    app, spec = load(arguments)
+    line = app.jobs[job_of_kind(arguments.job, spec, "spare line").name]
+    assert isinstance(line, SpareLine)
+    store, start = Store(app.settings.store(), app.name), line.write_position(line.start)
+    before = now = store.cursor(line.name) or StoredCursor(start, start, 0, 0)
+    if arguments.position is not None:
+        position = line.write_position(_position(line, arguments.position.strip()))
+        while not store.move_cursor(line.name, now := StoredCursor(position, position, 0, before.revision)):
+            before = store.cursor(line.name) or before
+    if arguments.json:
+        print_json({"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)})
+    elif arguments.position is None:
+        print(safe(f"{line.name} has read up to {now.position}. Its second pass looks again after {now.trail}."))
+    else:
+        print(safe(f"{line.name} has moved from {before.position} to {now.position}. Kept keys do not run again."))
+    return 0
+
+
+def _position(line: SpareLine[Any, Any], text: str) -> object:
+    """As JSON, or as text without its quotes."""
+    for spelling in (text, msgspec.json.encode(text).decode()):
+        try:
+            position = line.read_position(spelling)
+            position < line.start  # noqa: B015 (a time with no zone cannot be compared with one that has)
+        except (UsageError, TypeError):
+            continue
+        return position
+    raise UsageError(
+        f"{text!r:.60} is not a position of {line.name}. Write it like its start: {line.write_position(line.start)}"
+    )

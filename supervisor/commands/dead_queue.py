@@ -1,0 +1,92 @@
+"""Reads the dead letters' queue. A letter leaves it only when it is acknowledged, so an interruption loses none."""
+
+import queue
+import sys
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Self
+
+from actors import App
+from actors.errors import BrokerUnavailable
+from actors.io.link import BLOCKED
+from actors.rules.formats import Unreadable
+from actors.rules.messages import MARKER, DeadLetter, Message, new_id, short_id
+from supervisor.commands.common import connect, note
+
+MOST_HELD = 65_000  # AMQP counts prefetch in 16 bits
+
+
+class DeadQueue:
+    """The queue serves one reader at a time. A marker, published behind the letters, says when all have been seen."""
+
+    def __init__(self, app: App) -> None:
+        self._link, self._route = connect(app), app.topology.dead
+        self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
+        self._held = 0
+        self.complete = False
+
+    def __enter__(self) -> Self:
+        self._subscription = self._link.subscribe(
+            self._route, MOST_HELD + 500, lambda message, tag, *_: self._arrivals.put((message, tag))
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._subscription.hang_up()
+
+    def remove(self, tag: int) -> None:
+        self._check()
+        self._subscription.ack(tag)
+        self._held -= 1
+
+    def _check(self) -> None:
+        if self._link.blocked or self._link.problem:
+            raise BrokerUnavailable(f"{self._link.problem or BLOCKED}. No letter was lost")
+
+    def __iter__(self) -> Iterator[tuple[DeadLetter, int]]:
+        marker, seen, shown = self._mark(), 0, time.monotonic()
+        while self._held < MOST_HELD:
+            if time.monotonic() > shown + 2:
+                shown = time.monotonic()
+                note(f"{seen:,} read so far…" if seen else "waiting for another `dead` command to finish…")
+                sys.stderr.flush()
+            try:
+                message, tag = self._arrivals.get(timeout=0.5)
+            except queue.Empty:
+                marker = self._mark()  # the reader before us may have taken the last one
+                continue
+            if message.type != MARKER:
+                self._held, seen = self._held + 1, seen + 1
+                yield _letter(message), tag
+                continue
+            self._subscription.ack(tag)
+            if message.id == marker:
+                self.complete = True
+                return
+        note(f"Only the oldest {MOST_HELD:,} were looked at. Replay or drop some to reach the rest.")
+
+    def _mark(self) -> str:
+        self._check()
+        self._link.cast(self._route, Message(b"", MARKER, marker := new_id()))
+        return marker
+
+
+def _letter(message: Message) -> DeadLetter:
+    try:
+        return DeadLetter.unpack(message)
+    except Unreadable as error:
+        never = datetime.fromtimestamp(0, UTC)
+        id, text = short_id(message.id, message.body), f"not a dead letter of this release: {error}"
+        return DeadLetter(
+            id=id,
+            job="",
+            kind="task",
+            message_id=id,
+            error=text,
+            attempts=0,
+            sent=never,
+            died=never,
+            host="",
+            body=message.body,
+        )

@@ -1,0 +1,76 @@
+"""`check` and `next`, which need no broker."""
+
+import itertools
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import UTC, datetime, tzinfo
+
+from actors import Loop
+from actors.errors import UsageError
+from actors.rules.durations import show
+from actors.rules.schedules import Cron, Schedule
+from supervisor.commands.common import job_of_kind, load, note, print_json, print_table
+from supervisor.main.config import check_settings
+
+_MOST_SLOTS = 10_000
+
+
+def check(arguments: Namespace) -> int:
+    _, app = load(arguments)
+    check_settings(app, app.jobs)
+    if arguments.json:
+        print_json({"app": app.name, "jobs": app.jobs})
+        return 0
+    rows = [
+        (
+            job.name,
+            job.kind,
+            job.schedule,
+            job.attempts,
+            show(job.timeout) if job.timeout else "none",
+            job.crew if job.crew != job.name else job.least if job.least == job.most else f"{job.least}-{job.most}",
+        )
+        for job in app.jobs
+    ]
+    print_table(("job", "kind", "runs", "attempts", "timeout", "actors"), rows)
+    return 0
+
+
+def next_slots(arguments: Namespace) -> int:
+    app, spec = load(arguments)
+    loop = app.jobs[job_of_kind(arguments.job, spec, "loop").name]
+    assert isinstance(loop, Loop)
+    if not 1 <= arguments.count <= _MOST_SLOTS:
+        raise UsageError(f"--count must be from 1 to {_MOST_SLOTS:,}.")
+    schedule = loop.rules.schedule
+    zone = schedule.slots.tz if isinstance(schedule.slots, Cron) else UTC
+    after = time.time() if arguments.after is None else _time(arguments.after, zone)
+    if not schedule.follows_calendar:
+        note(f"{loop.name} counts from its last run, so these assume one at the given time. See `status`.")
+    slots = list(itertools.islice(_slots(schedule, after), arguments.count))
+    if arguments.json:
+        print_json([datetime.fromtimestamp(slot, zone).isoformat() for slot in slots])
+        return 0
+    for slot in slots:
+        local, jitter = datetime.fromtimestamp(slot, zone), schedule.start(slot) - slot
+        in_utc = f"  = {local.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if zone is not UTC else ""
+        print(f"{local:%a %Y-%m-%d %H:%M:%S} {zone}{in_utc}{f'  starts {show(jitter)} later' if jitter else ''}")
+    return 0
+
+
+def _slots(schedule: Schedule, after: float) -> Iterator[float]:
+    while (after := schedule.slots.after(after, after)) < 1e11:
+        yield after
+
+
+def _time(text: str, zone: tzinfo) -> float:
+    try:
+        moment = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z").replace(" +", "+"))
+        if 1970 < moment.year < 5000:
+            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    except ValueError:
+        pass
+    raise UsageError(
+        f"--after {text!r:.60} is not a time since 1971. Write it as 2026-03-29T02:30 or 2026-03-29T01:30Z."
+    )

@@ -1,0 +1,83 @@
+"""`pause`, `resume`, `trigger` and `reset`: they reach every host, and wait to say what happened."""
+
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Literal
+
+from actors import App
+from actors.errors import BrokerUnavailable, PerennialError
+from actors.rules.heartbeats import Report
+from actors.rules.loop_plan import is_stopped
+from actors.rules.records import Orders, Record
+from actors.rules.specs import JobSpec
+from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.commands.fleet import Fleet
+from supervisor.main.config import find_job
+from supervisor.view.text import plural, safe
+
+Order = Literal["pause", "resume", "trigger", "reset"]
+_PATIENCE = 8.0
+_NOTHING = "so nothing was changed and nothing will take effect later"
+
+
+def order(arguments: Namespace) -> int:
+    app, spec = load(arguments)
+    what: Order = arguments.command
+    job = find_job(arguments.job, spec) if what in ("pause", "resume") else job_of_kind(arguments.job, spec, "loop")
+    done, text = give(app, job, what)
+    print_json({"job": job.name, "order": what, "done": done, "text": text}) if arguments.json else print(safe(text))
+    return 0
+
+
+def give(app: App, job: JobSpec, what: Order) -> tuple[bool, str]:
+    """Says whether the order has taken effect yet, and what happened. Either way, the supervisors have it."""
+    try:
+        fleet = Fleet(app)
+        reports = fleet.ask()
+    except BrokerUnavailable as error:
+        raise PerennialError(f"{error}. No supervisor was reached, {_NOTHING}.") from None
+    if not reports:
+        raise PerennialError(f"No supervisor of {app.name} answered, {_NOTHING}. Start one, and try again.")
+    orders = Orders()
+    for report in reports:
+        orders = orders.merge(report.orders.get(job.name, Orders()))
+    orders, deadline = orders.then(what, time.time()), time.monotonic() + _PATIENCE
+    while True:
+        if not (reports := fleet.ask({job.name: orders})):
+            raise PerennialError(f"The supervisors stopped answering. Check with `status` whether the {what} arrived.")
+        done, final, text = _progress(job, what, orders, reports)
+        if done or final or time.monotonic() > deadline:
+            silent = {peer.id for report in reports for peer in report.peers} - {report.id for report in reports}
+            return done, text + (
+                f" {plural(len(silent), 'silent host')} will hear of it on returning." if silent else ""
+            )
+        time.sleep(0.05)
+
+
+def _progress(job: JobSpec, what: Order, orders: Orders, reports: Sequence[Report]) -> tuple[bool, bool, str]:
+    """Whether it is done, whether it must wait for a run of unknown length, and what to say."""
+    states = [status.state for report in reports for status in report.jobs if status.name == job.name]
+    record = max((report.records.get(job.name, Record()) for report in reports), key=lambda record: record.rank)
+    hosts, running = plural(len(reports), "host"), bool({"running", "pausing"} & set(states))
+    later = f"The {what} of {job.name} is recorded on {hosts}, and takes effect"
+    if what == "pause":
+        if "pausing" in states or (running and job.kind == "loop"):
+            return True, True, f"{job.name} is paused on {hosts}. A run that is under way will finish."
+        done = not {"idle", "waiting", "retrying", "running"} & set(states)
+        return done, False, f"{job.name} is paused on {hosts}." if done else f"{later} when its actors respond."
+    if what == "resume":
+        done = not ({"paused", "pausing", "stopped"} & set(states) or is_stopped(record, orders))
+        return done, False, f"{job.name} is resumed on {hosts}." if done else f"{later} when its actors respond."
+    if what == "trigger" and record.triggered >= orders.trigger:
+        result = (
+            f"failed: {record.error}"
+            if record.error
+            else "succeeded"
+            if record.outcome == "succeeded"
+            else "has started"
+        )
+        return True, True, f"{job.name} was triggered, and {result}."
+    if what == "reset" and record.epoch >= orders.reset:
+        return True, True, f"{job.name} has forgotten its record, and starts as a new loop."
+    return False, False, f"{later} when {'the run that is under way ends' if running else 'an actor is active for it'}."

@@ -1,0 +1,68 @@
+"""`send`: a task or an event from the command line, or many from JSON Lines."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+from actors import Event, Task
+from actors.declare.app import EVENT_NAMES
+from actors.declare.jobs import Sender
+from actors.errors import BadArguments, BrokerUnavailable, PerennialError, UsageError
+from actors.rules import arguments as json_arguments
+from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.view.text import plural
+
+
+def send(arguments: Namespace) -> int:
+    app, spec = load(arguments)
+    name = arguments.job.strip()
+    events = {event.casefold(): event for event in EVENT_NAMES} | {event: event for event in EVENT_NAMES}
+    event = None if name in app.jobs else events.get(name) or events.get(name.casefold())
+    check: Callable[[bytes], object]
+    deliver: Callable[[list[bytes]], list[str]]
+    if event:
+        check, deliver = json_arguments.parse, partial(app.publish_encoded, Event(event))
+    else:
+        task = app.jobs[job_of_kind(name, spec, "task", "subscriber", besides=EVENT_NAMES).name]
+        assert isinstance(task, Task)
+        check, deliver = task.signature.decode, Sender(task).send_encoded
+    bodies = _read(arguments.arguments, check)
+    try:
+        ids = deliver(list(bodies.values()))
+    except BrokerUnavailable as error:
+        sent = (
+            f"Lines up to {list(bodies)[error.confirmed - 1]} were sent" if error.confirmed else "Nothing was confirmed"
+        )
+        raise PerennialError(f"{error}. {sent}; of the rest, some may still arrive.") from None
+    if arguments.json:
+        print_json({"sent": len(ids), "ids": ids})
+    else:
+        print(f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0])
+    return 0
+
+
+def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:
+    """By line number. All are checked first, so that a mended file can be sent whole without doubles."""
+    lines = iter(lambda: sys.stdin.buffer.readline(json_arguments.LARGEST + 3), b"")
+    bodies = {}
+    for number, line in enumerate(lines if source == "-" else [source.encode(errors="surrogateescape")], 1):
+        try:
+            json_arguments.check_limits(line.rstrip(b"\r\n"))
+            body = line.decode("utf-8-sig").strip().encode()
+            if body or source != "-":
+                check(body)
+                bodies[number] = body
+        except (BadArguments, UnicodeError) as error:
+            cause = (
+                "it is not UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeError) else str(error).rstrip(".")
+            )
+            where = (
+                f"Line {number}: {cause}"
+                if source == "-"
+                else cause[0].upper() + cause[1:]
+                if cause.startswith("the ")
+                else cause
+            )
+            raise UsageError(f"{where}{'' if where.endswith('?') else '.'} Nothing was sent.") from None
+    return bodies

@@ -1,0 +1,50 @@
+"""No command: run the app."""
+
+import os
+import re
+import sys
+from argparse import Namespace
+
+from setproctitle import setproctitle
+
+from actors.errors import UsageError
+from actors.io.settings import Settings, state_folder
+from actors.rules.durations import seconds
+from supervisor.main.config import Config, working_folder
+from supervisor.main.run import run
+from supervisor.view import logs
+
+
+def configure(arguments: Namespace) -> Config:
+    only = arguments.only and [name for names in arguments.only for name in names.split(",") if name.strip()]
+    if only == []:
+        raise UsageError("--only names no job. Give names with commas between.")
+    terminal = sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    return Config(
+        target=arguments.app,
+        folder=working_folder(),
+        grace=seconds(arguments.grace, "--grace", least=0),
+        only=only,
+        reload=arguments.reload,
+        metrics=None if arguments.metrics is None else _address(arguments.metrics),
+        live_view=terminal and not (arguments.log or arguments.json),
+    )
+
+
+def _address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[?([\w.:-]*?)\]?:)?([0-9]{1,5})", text.strip())
+    if not found or not 0 < int(found[2]) < 65536:
+        raise UsageError(f"--metrics {text!r:.60} is not a port. Give PORT or HOST:PORT, such as 9187 or 0.0.0.0:9187.")
+    return found[1] or "127.0.0.1", int(found[2])
+
+
+def serve(arguments: Namespace) -> int:
+    config = configure(arguments)
+    # A handler may change folder, and a deploy may switch the one that we are in.
+    os.environ["STATE_DIRECTORY"] = str(state_folder())
+    if "STORE_URL" in os.environ:
+        os.environ["STORE_URL"] = Settings().store()
+    os.environ["SPT_NOENV"] = "1"  # or the title would overwrite the environment
+    setproctitle(f"perennial supervisor {config.target}")  # which also takes a password in --broker out of `ps`
+    logs.set_up(json=arguments.log == "json" or arguments.json, level=arguments.log_level)
+    return run(config)

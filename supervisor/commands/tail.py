@@ -1,0 +1,58 @@
+"""`tail`: follows the lifecycle feed of every host."""
+
+import contextlib
+import queue
+import time
+from argparse import Namespace
+from datetime import datetime
+
+import msgspec
+
+from actors.errors import BrokerUnavailable
+from actors.rules.formats import Time, Unreadable, decode
+from actors.rules.heartbeats import Event
+from actors.rules.messages import Message
+from supervisor.commands.common import connect, load, note
+from supervisor.view.logs import sentence
+from supervisor.view.text import safe
+
+
+class _Item(msgspec.Struct):
+    event: str
+    job: str
+    host: str
+    at: Time
+    text: str
+    id: str
+    attempt: int
+    duration: Time | None
+
+
+_ITEMS = msgspec.json.Decoder(_Item)
+
+
+def tail(arguments: Namespace) -> int:
+    app, _ = load(arguments)
+    link, messages = connect(app), queue.SimpleQueue[Message]()
+    while True:
+        with contextlib.suppress(BrokerUnavailable):
+            link = connect(app)
+            link.listen(
+                app.topology.feed("#"), lambda message: messages.put(message) if messages.qsize() < 100_000 else None
+            )
+            note(f"following {app.name} at {link.address}")
+            while not link.problem:
+                with contextlib.suppress(queue.Empty, Unreadable):
+                    body = messages.get(timeout=0.5).body
+                    item = decode(_ITEMS, body)
+                    print(msgspec.json.format(body, indent=-1).decode() if arguments.json else _line(item), flush=True)
+            note(f"{link.problem}; events are missed until the broker is back")
+        time.sleep(1)
+
+
+def _line(item: _Item) -> str:
+    when = datetime.fromtimestamp(item.at).astimezone().isoformat(timespec="milliseconds")
+    run = f" id={item.id} attempt={item.attempt}" if item.id else ""
+    return safe(
+        f"{when} {item.host} [{item.job}] {sentence(Event(item.event, text=item.text, duration=item.duration))}{run}"
+    )

@@ -1,0 +1,146 @@
+"""The supervisor's side of one actor: its pipe, its slate, what psutil says of it, and its verdict."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Callable
+
+import psutil
+
+from actors.io import linux
+from actors.io.linux import uptime
+from actors.io.pipe import Pipe
+from actors.io.slate import Slate
+from actors.rules.formats import LONGEST_TRACEBACK, clip
+from actors.rules.heartbeats import Beat, Briefing, Pulse
+from actors.rules.specs import Assignment, JobSpec
+from actors.rules.verdicts import Fate, Verdict
+from supervisor.effects.children import Lifeline, Output, Poller
+from supervisor.effects.template import Template
+from supervisor.rules import liveness
+from supervisor.rules.liveness import Kill, Signs
+
+
+class ActorProcess:
+    def __init__(
+        self,
+        assignment: Assignment,
+        jobs: list[JobSpec],
+        template: Template,
+        poller: Poller,
+        on_beat: Callable[["ActorProcess", Beat | None], None],
+        on_line: Callable[[str], None],
+    ) -> None:
+        self.id, self.jobs, self.pid = assignment.id, jobs, 0
+        self.pulses: dict[str, Pulse] = {}
+        self.held: dict[str, str] | None = None
+        self.ready_since: float | None = None
+        self.retiring = self.has_run = False
+        self.deadline: float | None = None  # by which a retiring actor must have gone
+        self.killed: Kill | None = None
+        self.last_words = ""
+        self.status: int | None = None
+        self.cpu, self.memory = 0.0, 0
+        self._template, self._poller, self._on_beat = template, poller, on_beat
+        self._process: psutil.Process | None = None
+        self._heard = self._progressed = self._sampled = uptime()
+        self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
+        self._lifeline, self._output = Lifeline(), Output(poller, on_line)
+        ours, theirs = socket.socketpair()
+        memory = linux.shared_memory()
+        self.slate, self._pipe = Slate(memory, assignment.lanes), Pipe[Beat](ours, Beat)
+        self._pipe.send(assignment)
+        self.exited = not template.fork(
+            self.id, [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory]
+        )
+        theirs.close()
+        self._lifeline.theirs.close()
+        os.close(self._output.writer)
+        os.close(memory)
+        poller.watch(self._pipe, self._read)
+
+    def forked(self, pid: int) -> None:
+        self.pid = pid
+        self._lifeline.attach(pid)
+        with contextlib.suppress(psutil.Error):
+            self._process = psutil.Process(pid)
+
+    def _read(self) -> None:
+        for beat in self._pipe.receive():
+            self._heard, self._has_spoken = uptime(), True
+            if beat.ready and self.ready_since is None:
+                self.ready_since = self._heard
+            self.pulses.update((pulse.job, pulse) for pulse in beat.pulses)
+            self.has_run |= bool(beat.tallies)
+            self._on_beat(self, beat)
+        if self._pipe.closed:
+            self._poller.forget(self._pipe)
+            self._on_beat(self, None)
+
+    @property
+    def dead(self) -> bool:
+        """Its template says so or, if that has died too, its pipe has closed."""
+        return self.exited or (self._pipe.closed and not self._template.alive)
+
+    def brief(self, briefing: Briefing) -> None:
+        self._pipe.send(briefing)
+
+    def retire(self, grace: float | None) -> None:
+        if not self.retiring:
+            self.retiring = True
+            self.brief(Briefing(retire=True))
+        if grace is not None and self.deadline is None:
+            self.deadline = uptime() + grace
+
+    def kill(self, kill: Kill) -> None:
+        if not self.killed:
+            self.killed = kill
+            self._lifeline.kill()
+
+    def ready_for(self, now: float) -> float:
+        return 0 if self.ready_since is None else now - self.ready_since
+
+    def excuse(self, now: float) -> None:
+        """The supervisor itself was frozen, so the silence proves nothing."""
+        self._heard = self._progressed = now
+
+    def signs(self, now: float, *, closely: bool) -> Signs:
+        self._pipe.flush()
+        silent_for = now - self._heard
+        if self._process and now - self._sampled >= (0.2 if closely or silent_for > liveness.SILENT else 2):
+            with contextlib.suppress(psutil.Error), self._process.oneshot():
+                cpu_time = sum(self._process.cpu_times()[:2])
+                self.memory = self._process.memory_info().rss
+                self._suspended = self._process.status() == psutil.STATUS_STOPPED
+                self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
+                if cpu_time > self._cpu_time:
+                    self._progressed = now
+                self._cpu_time, self._sampled = cpu_time, now
+        return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
+
+    def bury(self) -> Verdict:
+        """Once it is dead: kills what it has left, and says what became of its runs."""
+        self._lifeline.kill()
+        if not self._pipe.closed:
+            self._read()
+        self._output.close()
+        running, fenced = self.slate.running(), 0 < self.slate.fence() <= uptime()
+        fates: dict[int, Fate] = liveness.fates(running, self.killed, fenced=fenced, loops=self.jobs[0].kind == "loop")
+        fates.update(dict.fromkeys(self.slate.lately_returned(), "returned"))
+        cause = self.last_words or liveness.cause_of(self.status, self.killed, fenced)
+        tail = list(self._output.tail)
+        if self.status in (2, os.EX_SOFTWARE) and tail and not running:
+            cause = f"{cause}: {tail[-1]}"
+        crash = [index for index, line in enumerate(tail) if line.startswith("Fatal Python error")]
+        self._poller.forget(self._pipe)
+        self._pipe.socket.close()
+        self.slate.close()
+        return Verdict(
+            id=self.id,
+            at=time.time(),
+            cause=clip(cause, 500),
+            traceback=clip("\n".join(tail[crash[-1] :]), LONGEST_TRACEBACK) if crash else "",
+            fates=fates,
+            ids={run.token: run.id.decode(errors="replace") for run in running},
+        )

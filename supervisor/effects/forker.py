@@ -1,0 +1,175 @@
+"""The template process: imports one version of the app, reports its jobs, and forks its actors."""
+
+import contextlib
+import fcntl
+import gc
+import io
+import os
+import select
+import signal
+import socket
+import stat
+import sys
+import threading
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+import multiprocess
+from setproctitle import setproctitle
+
+from actors import App
+from actors.errors import UsageError
+from actors.io import linux
+from actors.io.pipe import Bell, Pipe
+from actors.rules.specs import Assignment
+from actors.runtime.actor import run_actor
+from supervisor.effects import loading
+from supervisor.rules.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
+
+
+def main(arguments: list[str]) -> None:
+    """With `unloaded`, the app is known and each actor imports it for itself."""
+    target, control_number, lifeline_number, roster_number, *unloaded = arguments
+    descriptors = [int(control_number), int(lifeline_number), int(roster_number)]
+    _tie_life_to(descriptors[1])
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # it goes when its supervisor does
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
+    app = None
+    if unloaded:
+        target, name = unloaded
+    else:
+        before = _open_descriptors()
+        try:
+            app, spec = loading.load(target)
+        except UsageError as error:
+            _tell(control, Failed(str(error), getattr(error, "files", [])))
+            _exit(2)
+        hazard, name = _fork_hazard(before), app.name
+        _tell(control, Loaded(spec, loading.source_files(), hazard))
+        if hazard:
+            _start_afresh(target, name, descriptors)
+        _preload(app)
+    setproctitle(f"perennial {name} (template)")
+    gc.collect()
+    gc.freeze()  # or the collector would write to every page that the actors share
+    _serve(control, descriptors[1], app, target, name)
+
+
+def _tie_life_to(lifeline: int) -> None:
+    linux.kill_on_hangup(lifeline, os.getpid())
+    if select.select([lifeline], [], [], 0)[0]:
+        os._exit(1)  # the supervisor went before the kernel was watching
+
+
+def _open_descriptors() -> set[int]:
+    """Leaves out log files, which are safe to share since every write appends."""
+    found = set()
+    for path in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            mode = os.fstat(descriptor := int(path.name)).st_mode
+            if not (stat.S_ISCHR(mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND):
+                found.add(descriptor)
+    return found
+
+
+def _fork_hazard(before: set[int]) -> str:
+    if threading.active_count() > 1:
+        return "starts a thread"
+    gc.collect()
+    return "leaves a connection or file open" if _open_descriptors() - before else ""
+
+
+def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
+    """Becomes a template that has not imported the app, and that keeps to this version's folder."""
+    place, variable = loading.split_target(target)
+    if loading.is_file(place):
+        place = str(Path(place).expanduser().resolve())
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, True)
+    sys.stdout.flush()
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"{place}:{variable}" if variable else place, name])
+
+
+def _preload(app: App) -> None:
+    """What actors import only when they need it is shared if it is imported here."""
+    if any(job.is_async for job in app.jobs.values()):
+        import asyncio  # noqa: F401
+    if any(job.spec().keyed for job in app.jobs.values()):
+        with contextlib.suppress(UsageError, ImportError):
+            __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
+    "".encode("idna")  # every connect needs this codec
+
+
+def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
+    bell, children = Bell(), dict[str, Any]()
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(bell.writer.fileno(), warn_on_full_buffer=False)
+
+    def become_actor(descriptors: list[int]) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        control.socket.close()
+        bell.close()
+        os.close(lifeline)
+        _become_actor(app, target, name, *descriptors)
+
+    while True:
+        readable = select.select([control.fileno(), bell.fileno()], [], [])[0]
+        if bell.fileno() in readable:
+            bell.signals()
+            for id, child in list(children.items()):
+                if child.exitcode is not None:
+                    _tell(control, Exited(id, child.exitcode))
+                    children.pop(id).close()
+        if control.fileno() in readable:
+            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 4)
+            if not request:
+                _exit(0)
+            child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
+            child.start()
+            child._popen.close()  # its sentinels, which every later actor would inherit
+            children[request.decode()] = child
+            for descriptor in descriptors:
+                os.close(descriptor)
+            _tell(control, Forked(request.decode(), child.pid))
+
+
+def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, slate: int) -> None:
+    os.setsid()
+    _tie_life_to(lifeline)
+    for descriptor in (pipe, lifeline, slate):
+        os.set_inheritable(descriptor, False)
+    held = socket.socket(fileno=lifeline)
+    os.register_at_fork(after_in_child=held.close)  # so that its closing means that this very process is dead
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    connection = socket.socket(fileno=pipe)
+    with connection.makefile("rb", buffering=0) as first:
+        assignment = msgspec.json.decode(first.readline(), type=Assignment)
+    setproctitle(f"perennial {name}: {assignment.crew}")
+    try:
+        app = app or loading.load(target)[0]
+    except UsageError as error:
+        print(error)
+        _exit(2)
+    run_actor(app, assignment, connection, slate)
+
+
+def _tell(control: Pipe[None], message: object) -> None:
+    control.send(message)
+    while control.unsent:
+        select.select([], [control], [])
+        control.flush()
+
+
+def _exit(status: int) -> NoReturn:
+    sys.stdout.flush()
+    os._exit(status)

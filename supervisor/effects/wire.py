@@ -1,0 +1,168 @@
+"""The supervisor's own connection to the broker, kept on threads so that the main loop never waits for it."""
+
+import contextlib
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
+from actors.io.line import Line
+from actors.io.link import BLOCKED, Link, Receipt, Subscription
+from actors.io.linux import uptime
+from actors.rules import heartbeats
+from actors.rules.formats import Unreadable
+from actors.rules.heartbeats import Ask, Event, Heartbeat
+from actors.rules.messages import Message
+from actors.rules.topology import Route, Topology
+from actors.runtime.letters import publish_all
+from supervisor.rules.peers import SILENT
+
+FEED_FORMAT = "perennial.event.1"
+_MOST_WAITING = 20_000
+_COUNTED_AT_ONCE = 50
+
+
+def has_listeners(link: Link, topology: Topology) -> bool:
+    """Whether it is worth waiting for other supervisors. Ask before listening."""
+    receipts = queue.SimpleQueue[Receipt]()
+    link.publish([(topology.heartbeats._replace(mandatory=True), heartbeats.pack(Ask("")))], receipts.put)
+    try:
+        return receipts.get(timeout=1) != "returned"
+    except queue.Empty:
+        return True
+
+
+class Wire:
+    def __init__(self, line: Line, topology: Topology, me: str, host: str, post: Callable[[Heartbeat | Event], None]):
+        self.link: Link | None = None
+        self.trouble: Exception | None = None  # of the last attempt to connect
+        self.company: bool | None = None  # whether others were listening when we first connected
+        self.counts: dict[str, int] = {}
+        self.to_count: list[str] = []
+        self.followed_at = -SILENT  # when a run's event last reached a listener
+        self._line, self._topology, self._me, self._host, self._post = line, topology, me, host, post
+        self._outbox = queue.SimpleQueue[Callable[[Link], object] | None]()
+        self._heard = self._complained = 0.0
+        self._closing = False
+        line.on_change = lambda: self._outbox.put(None)
+        for work in (self._run, self._count):
+            threading.Thread(target=work, name="wire", daemon=True).start()
+
+    @property
+    def problem(self) -> str:
+        link = self.link
+        return (BLOCKED if link.blocked else "") if link else str(self.trouble or "connecting")
+
+    def cast(self, route: Route, message: Message) -> None:
+        self._soon(lambda link: link.cast(route, message))
+
+    def tell(self, heartbeat: Heartbeat) -> None:
+        self.cast(self._topology.heartbeats, heartbeats.pack(heartbeat))
+
+    def feed(self, event: Event) -> None:
+        def confirm(receipt: Receipt) -> None:
+            if receipt == "confirmed" and event.event in ("started", "succeeded"):
+                self.followed_at = uptime()
+
+        def publish(link: Link) -> None:
+            if not link.blocked and link.unconfirmed < _MOST_WAITING:
+                fields = {
+                    name: getattr(event, name) for name in ("event", "job", "id", "attempt", "duration", "text", "at")
+                }
+                body = msgspec.json.encode(fields | {"app": self._topology.app, "host": self._host})
+                link.publish([(self._topology.feed(f"{event.event}.{event.job}"), Message(body, FEED_FORMAT))], confirm)
+
+        self._soon(publish)
+
+    def _soon(self, action: Callable[[Link], object]) -> None:
+        if self.link and self._outbox.qsize() < _MOST_WAITING:
+            self._outbox.put(action)
+
+    def _run(self) -> None:
+        while not self._closing:
+            link = None
+            try:
+                self._set_up(link := self._line.link())
+                self.link, self.trouble = link, None
+                self._serve(link)
+            except (BrokerUnavailable, UsageError) as error:
+                self.link, self.trouble = None, error
+                if link:
+                    link.fail(str(error))
+                time.sleep(2 if isinstance(error, BrokerRefused | UsageError) else 0.25)
+
+    def _set_up(self, link: Link) -> None:
+        topology, greeting = self._topology, heartbeats.pack(Ask(self._me))
+        if self.company is None:
+            self.company = has_listeners(link, topology)
+        link.listen(topology.heartbeats, self._hear)
+        self._heard = uptime()
+        link.cast(topology.heartbeats, greeting)
+
+    def _serve(self, link: Link) -> None:
+        self._post(Ask(""))  # so that we report at once
+        link.prepare(self._topology.feed())
+        self._watch_strays(link)
+        while not link.problem:
+            with contextlib.suppress(queue.Empty):
+                if action := self._outbox.get(timeout=1):
+                    action(link)
+            if link.blocked:
+                self._heard = uptime()
+            elif uptime() > self._heard + SILENT:  # our own reports come back to us
+                link.fail("our heartbeats no longer come back")
+        raise BrokerUnavailable(f"the broker at {link.address} is unavailable: {link.problem}")
+
+    def _hear(self, message: Message) -> None:
+        self._heard = uptime()
+        try:
+            self._post(heartbeats.unpack(message))
+        except Unreadable as error:
+            if uptime() > self._complained + 60 or not self._complained:
+                self._complained = uptime()
+                text = f"ignored a foreign message in {self._topology.heartbeats.exchange}: {error}"
+                self._post(Event("set aside", text=text, level=logging.WARNING))
+
+    def _watch_strays(self, link: Link) -> None:
+        def deliver(message: Message, tag: int, _: bool, key: str) -> None:
+            self._outbox.put(lambda _: self._recover(subscription, message, tag, key))
+
+        subscription = link.subscribe(self._topology.unrouted, 200, deliver)
+
+    def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
+        """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
+        topology = self._topology
+        if subscription.link.problem:
+            return
+        if key.startswith(topology.loop("").key):
+            subscription.ack(tag)  # its loop has armed another, or is reseeded
+            return
+        headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
+        outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
+        publish_all(subscription.link, [outgoing], lambda: subscription.ack(tag))
+
+    def _count(self) -> None:
+        waiting: list[str] = []
+        while not self._closing:
+            time.sleep(1)
+            waiting = waiting or list(self.to_count)
+            batch, waiting = waiting[:_COUNTED_AT_ONCE], waiting[_COUNTED_AT_ONCE:]
+            with contextlib.suppress(BrokerUnavailable):
+                for name in batch:
+                    if (link := self.link) and not link.blocked:
+                        self.counts[name] = (link.count(name) or (0, 0))[0]
+            if not self.link:
+                self.counts = {}
+
+    def close(self) -> None:
+        """Gives what is waiting to be sent a moment to go."""
+        self._closing = True
+        if (link := self.link) and not link.blocked:
+            sent = threading.Event()
+            self._outbox.put(lambda _: sent.set())
+            sent.wait(1)
+            link.goodbye()

@@ -1,0 +1,1 @@
+"""The main loop, which compares what runs with what should."""

@@ -1,0 +1,129 @@
+"""Runs a supervisor as a process: its start, its signals, systemd, the live view and the metrics."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import resource
+import signal
+
+from actors.errors import UsageError
+from actors.io import linux
+from actors.io.linux import uptime
+from actors.io.pipe import Bell
+from actors.io.settings import state_folder
+from actors.rules.durations import show
+from actors.rules.heartbeats import Event
+from supervisor.effects.children import Poller
+from supervisor.effects.roster import Roster
+from supervisor.effects.systemd import Notifier
+from supervisor.effects.template import Template
+from supervisor.main.config import Config, find_job
+from supervisor.view.logs import log
+
+_ONE_SIGNAL = 0.05  # `timeout` and `sudo` can deliver one signal twice
+
+
+class Signals:
+    """Handlers only ring the bell. The main loop reads which signals came."""
+
+    def __init__(self, poller: Poller) -> None:
+        self.bell, self.stops, self.reload, self._last = Bell(), 0, False, 0.0
+        signal.set_wakeup_fd(self.bell.writer.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        poller.watch(self.bell, self._read)
+
+    def _read(self) -> None:
+        for number in self.bell.signals():
+            if number == signal.SIGHUP:
+                self.reload = True
+            elif uptime() > self._last + _ONE_SIGNAL:
+                self.stop()
+
+    def stop(self) -> None:
+        self.stops, self._last = self.stops + 1, uptime()
+
+
+def run(config: Config) -> int:
+    with contextlib.suppress(ValueError, OSError):  # each actor takes a few descriptors
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65536, hard)), hard))
+    id, poller = os.urandom(8).hex(), Poller()
+    signals = Signals(poller)
+    try:
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        roster = Roster(state_folder() / "actors", id)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write in the state folder {state_folder()}: {error.strerror}. Name another with --state-dir."
+        ) from None
+    with contextlib.ExitStack() as stack:
+        template = Template(
+            config.target, config.folder, roster.descriptor, poller, lambda line: log(Event("print", text=line))
+        )
+        stack.callback(template.close)
+        try:
+            from supervisor.main.supervisor import Supervisor  # imported while the template imports the app
+
+            while not (template.loaded or template.failed or signals.stops):
+                poller.wait(1)
+            if template.failed:
+                raise UsageError(template.failed.error)
+            if not template.loaded:
+                return 0
+            if config.only is not None:
+                config = dataclasses.replace(
+                    config, only=[find_job(name, template.loaded.app).name for name in config.only]
+                )
+            metrics = None
+            if config.metrics:
+                from supervisor.effects.metrics import Metrics
+
+                metrics = Metrics(*config.metrics)
+            supervisor = Supervisor(config, id, template, poller, signals.bell, roster)
+        except UsageError:
+            roster.close()
+            raise
+        stack.callback(supervisor.close)
+        view = None
+        if config.live_view:
+            from supervisor.view.live import LiveView
+
+            view = stack.enter_context(LiveView(poller.watch, poller.forget, supervisor.order, signals.stop))
+        count = len(supervisor.releases.live.jobs)
+        supervisor.say(
+            Event("starting", text=f"{supervisor.app}, with {count} job{'s' * (count > 1)}, as pid {os.getpid()}")
+        )
+        if not linux.AVAILABLE:
+            supervisor.say(Event("starting", text=linux.LACKING, level=logging.WARNING))
+
+        notifier, stops, phase, shown = Notifier(), 0, "", 0.0
+        while not supervisor.has_stopped:
+            tick = supervisor.turn()
+            if signals.reload:
+                signals.reload, supervisor.releases.wanted = False, True
+            if stops != signals.stops:
+                stops = signals.stops
+                text = (
+                    "at once"
+                    if stops > 1
+                    else f"runs have {show(config.grace)} to finish; signal again to stop at once"
+                )
+                supervisor.say(Event("stopping", text=text))
+                supervisor.stop(at_once=stops > 1)
+            now = "STOPPING" if stops else "RELOADING" if supervisor.releases.trial else "READY"
+            if now != phase and (stops or supervisor.has_started):
+                notifier.send(**{(phase := now): 1})
+            due = tick and uptime() >= shown + 0.9
+            if due and (notifier.wanted or metrics):
+                snapshot = supervisor.snapshot()
+                notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
+                if metrics:
+                    metrics.snapshot = snapshot
+            if due:
+                shown = uptime()
+            if view and view.due:
+                view.draw(supervisor.snapshot())
+    log(Event("stopped", text=supervisor.app))
+    return 0

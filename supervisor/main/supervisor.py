@@ -1,0 +1,312 @@
+"""One supervisor: each turn of its loop takes in what has happened, then compares what runs with what should."""
+
+import logging
+import os
+import socket
+import time
+from collections import deque
+from typing import Literal
+
+from actors.errors import BrokerRefused
+from actors.io.line import Line
+from actors.io.linux import uptime
+from actors.io.pipe import Bell
+from actors.io.settings import Settings, state_folder
+from actors.rules.heartbeats import STARTING, Ask, Beat, Event, Heartbeat, JobStatus, Report
+from actors.rules.messages import short_id
+from actors.rules.records import Orders
+from actors.rules.specs import Assignment
+from actors.rules.topology import Topology
+from actors.rules.verdicts import Verdict
+from supervisor.effects.actor_process import ActorProcess
+from supervisor.effects.children import Poller
+from supervisor.effects.ledger import Ledger
+from supervisor.effects.roster import Roster
+from supervisor.effects.template import Template
+from supervisor.effects.watcher import Watcher
+from supervisor.effects.wire import Wire
+from supervisor.main.board import Board
+from supervisor.main.config import Config
+from supervisor.main.crew import Crew
+from supervisor.main.exchange import Exchange
+from supervisor.main.releases import Release, Releases
+from supervisor.private import PrivateBroker
+from supervisor.rules.liveness import Kill
+from supervisor.rules.peers import REPORT_EVERY, SILENT
+from supervisor.rules.snapshot import Snapshot
+from supervisor.rules.template_messages import ID_SIZE, Exited, Forked
+from supervisor.view.logs import log
+
+TICK = 0.2
+_FED = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "reseeded", "restarted"}
+_FORKS_AHEAD = 16
+
+
+class Supervisor:
+    def __init__(self, config: Config, id: str, template: Template, poller: Poller, bell: Bell, roster: Roster) -> None:
+        self._config, self._id, self._poller, self._bell, self._roster = config, id, poller, bell, roster
+        self.host = socket.gethostname()
+        self._inbox = deque[Heartbeat | Event]()
+        self._actors: dict[str, ActorProcess] = {}
+        self._unsettled = True  # something has happened that should not wait for the next tick
+        self._ticked = self._reported = self._complained = uptime()
+        self._broker_state, self._ever_connected = "connecting", False
+        self._held: set[str] = set()
+        self.board = Board()
+
+        first = self._adopt(template)
+        first.form_crews(config.only, self)
+        self.app, settings = first.app.name, Settings(first.app.broker, first.app.store)
+        self._topology = Topology(self.app)
+        self._seat = short_id(self.host, str(state_folder()), config.only)
+        self._ledger = Ledger(state_folder(), self.app, self._post)
+        self._private = PrivateBroker(state_folder()) if settings.broker is None else None
+        line = Line(settings)
+        line.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
+        self.wire = Wire(line, self._topology, id, self.host, self._post)
+        self._exchange = Exchange(id, self._topology, self._ledger, self.wire, self.board, self.say)
+        self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
+        self._bury_orphans()
+
+    # What happens
+
+    def _post(self, item: Heartbeat | Event) -> None:
+        """From other threads."""
+        self._inbox.append(item)
+        if len(self._inbox) <= 1 or not len(self._inbox) % 100:
+            self._bell.ring()
+
+    def say(self, event: Event) -> None:
+        event.at = event.at or time.time()
+        log(event)
+        self.board.note(event)
+        if event.event in _FED:
+            self.wire.feed(event)
+
+    def _load(self) -> Release:
+        def on_line(line: str) -> None:
+            self.say(Event("print", text=line))
+
+        config = self._config
+        return self._adopt(Template(config.target, config.folder, self._roster.descriptor, self._poller, on_line))
+
+    def _adopt(self, template: Template) -> Release:
+        def on_news(news: Forked | Exited | None) -> None:
+            self._unsettled = True
+            if isinstance(news, Forked) and news.id in self._actors:
+                self._actors[news.id].forked(news.pid)
+            elif isinstance(news, Exited) and news.id in self._actors:
+                self._actors[news.id].exited, self._actors[news.id].status = True, news.status
+
+        template.on_news = on_news
+        return Release(template, uptime())
+
+    def _start_actor(self, release: Release, crew: Crew) -> bool:
+        if sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD:
+            return False
+        names = [job.name for job in crew.jobs]
+        assignment = Assignment(
+            id=os.urandom(ID_SIZE // 2).hex(), host=self.host, crew=crew.name, jobs=names, lanes=crew.lanes
+        )
+
+        def on_line(line: str) -> None:
+            self.say(Event("print", crew.name, line))
+
+        actor = ActorProcess(assignment, crew.jobs, release.template, self._poller, self._on_beat, on_line)
+        crew.actors.append(actor)
+        self._actors[actor.id] = actor
+        self._exchange.enlist(actor)
+        self._roster.write(self._actors)
+        return True
+
+    def _on_beat(self, actor: ActorProcess, beat: Beat | None) -> None:
+        self._unsettled |= beat is None or bool(self.releases.trial or actor.held)
+        if beat is None:
+            return
+        if beat.leaving and actor.deadline is None:
+            self.say(
+                Event("retiring", actor.jobs[0].crew, f"actor {actor.pid} was signalled, and leaves after its runs")
+            )
+            actor.retire(self._config.grace)
+            self._unsettled = True
+        self._exchange.note_store(beat.store)
+        for pulse in beat.pulses:
+            self._exchange.note_pulse(pulse, own=True)
+        for verdict in beat.verdicts:
+            self._exchange.note_verdict(verdict, own=True)
+        for job, tally in beat.tallies.items():
+            self.board.add(job, tally, uptime())
+        for event in beat.events:
+            if event.event == "crashed":
+                actor.last_words = event.text
+            if event.event != "reconnecting" or not self.wire.problem:  # an outage is reported once, not by each actor
+                self.say(event)
+
+    def actor_ended(self, actor: ActorProcess, verdict: Verdict, *, unasked: bool) -> None:
+        del self._actors[actor.id]
+        self._exchange.discharge(actor)
+        self._exchange.note_verdict(verdict, own=True)
+        self._roster.write(self._actors)
+        for job in actor.jobs:
+            self.board.entries[job.name].restarts += unasked
+
+    def _bury_orphans(self) -> None:
+        for id in self._roster.orphans():
+            self._exchange.note_verdict(Verdict(id=id, at=time.time(), cause="its supervisor was killed"), own=True)
+
+    # What operators ask
+
+    def order(self, job: str, what: Literal["pause", "resume", "trigger"]) -> None:
+        orders = self._ledger.orders.get(job, Orders()).then(what, time.time())
+        self._exchange.note_orders(job, orders)
+        self.wire.tell(Ask("", {job: orders}))
+
+    def stop(self, *, at_once: bool) -> None:
+        self.releases.stop(self._config.grace)
+        if at_once:
+            for actor in self._actors.values():
+                actor.kill(Kill("shutdown", "stopped at once"))
+        self._unsettled = True
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the broker has let us in, or is down and being waited for."""
+        return self._broker_state != "connecting"
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.releases.stopping and not self._actors
+
+    # The loop
+
+    def turn(self) -> bool:
+        """Says whether a tick has passed."""
+        soon = self._exchange.asks or (self._held and not self._ever_connected and not self.wire.trouble)
+        self._poller.wait(0 if self._unsettled else min(0.02 if soon else TICK, self._ticked + TICK - uptime()))
+        while self._inbox:
+            item = self._inbox.popleft()
+            self.say(item) if isinstance(item, Event) else self._exchange.hear(item)
+        now = uptime()
+        if tick := now >= self._ticked + TICK:
+            self._tick(now)
+        if tick or self._unsettled or (self._held and not self._ever_connected):
+            self._unsettled = False
+            self._follow_broker(now)
+            self.releases.reconcile(now, self.wire.counts, self._start_actor)
+            self._hold_jobs(now)
+        if now >= self._reported + (0.05 if self._exchange.asks else REPORT_EVERY) and not self.wire.problem:
+            self._report(now)
+        self._exchange.flush()
+        return tick
+
+    def _tick(self, now: float) -> None:
+        if now > self._ticked + 2:
+            for actor in self._actors.values():
+                actor.excuse(now)
+        else:
+            self._exchange.reseed(now)
+        if int(now) != int(self._ticked):
+            self._bury_orphans()
+        self._ticked = now
+        for release in self.releases.all():
+            for crew in release.crews.values():
+                crew.watch(now)
+        self.releases.watch_files()
+        live = self.releases.live
+        self._ledger.note_queues(job.queue for job in live.app.jobs if job.queue)
+        self.wire.to_count = [
+            self._topology.dead.key,
+            *(job.queue for job in live.jobs if job.queue and job.kind != "loop"),
+        ]
+        if self._private and not self.releases.stopping and (news := self._private.tend()):
+            self.say(Event("broker", text=news))
+
+    def _follow_broker(self, now: float) -> None:
+        link, problem = self.wire.link, self.wire.problem
+        if isinstance(self.wire.trouble, BrokerRefused) and not (self._ever_connected or self._private):
+            raise self.wire.trouble
+        kind = "connecting" if problem == "connecting" else "up" if not problem else "blocked" if link else "down"
+        if kind == self._broker_state and (not problem or now < self._complained + 60):
+            return
+        if not problem and link:
+            self._ever_connected = True
+            self.say(Event("broker", text=f"connected to {link.address}"))
+        elif self._private and not self._ever_connected:
+            self.say(Event("broker", text="waiting for the private node to start"))
+        elif kind != "connecting":
+            self.say(Event("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
+        self._broker_state, self._complained = kind, now
+
+    def _hold_jobs(self, now: float) -> None:
+        live, trial = self.releases.live, self.releases.trial
+        reasons = self._exchange.reasons_to_hold(live.jobs, now)
+        for actor in live.actors():
+            self._exchange.hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
+        for actor in trial.actors() if trial else ():
+            self._exchange.hold(actor, dict.fromkeys((job.name for job in actor.jobs), STARTING))
+        for reason in set(reasons.values()) - self._held - {STARTING}:
+            self.say(Event("store", text=f"keyed jobs wait: {reason}", level=logging.ERROR))
+        self._held = set(reasons.values())
+
+    # What it shows
+
+    def _statuses(self, now: float) -> list[JobStatus]:
+        live, found = self.releases.live, dict[str, JobStatus]()
+        for name, crew in live.crews.items():
+            old = [
+                actor for release in self.releases.old if name in release.crews for actor in release.crews[name].actors
+            ]
+            for status in self.board.statuses(crew, old, now, self._ledger.records, self.wire.counts):
+                found[status.name] = status
+        return [found[job.name] for job in live.jobs]
+
+    def _report(self, now: float, *, leaving: bool = False) -> None:
+        asks, self._exchange.asks, self._reported = self._exchange.asks, [], now
+        queues = [job.queue for job in self.releases.live.app.jobs if job.queue]
+        report = Report(
+            id=self._id,
+            seat=self._seat,
+            host=self.host,
+            pid=os.getpid(),
+            leaving=leaving,
+            store=self._exchange.store,
+            orders=self._ledger.orders,
+            answers=asks,
+        )
+        if asks or leaving:
+            report.jobs, report.records = self._statuses(now), self._ledger.records
+            report.queues, report.former = queues, sorted(self._ledger.queues.difference(queues))
+            report.peers = self._exchange.peers.known(now, self._seat)
+            report.problem = self.releases.error and f"the last reload failed: {self.releases.error}"
+        self.wire.tell(report)
+
+    def snapshot(self) -> Snapshot:
+        now, releases, link = uptime(), self.releases, self.wire.link
+        jobs, entries = self._statuses(now), self.board.entries
+        notice = "stopping" if releases.stopping else "reloading" if releases.trial else ""
+        starting = self._private and not self._ever_connected
+        return Snapshot(
+            app=self.app,
+            broker=f"{'private, ' if self._private else ''}{link.address}" if link else "",
+            broker_problem="the private broker is starting" if starting else self.wire.problem,
+            hosts=1 + sum(peer.silent_for <= SILENT for peer in self._exchange.peers.known(now, self._seat)),
+            dead_letters=self.wire.counts.get(self._topology.dead.key),
+            notice=notice or (releases.error and f"reload failed: {releases.error}"),
+            jobs=jobs,
+            tallies={job.name: entries[job.name].tally for job in jobs},
+            recent={job.name: entries[job.name].recent for job in jobs},
+            tracebacks={job.name: entries[job.name].traceback for job in jobs},
+        )
+
+    def close(self) -> None:
+        self.stop(at_once=True)
+        self._exchange.flush()
+        self._report(uptime(), leaving=True)
+        self._ledger.flush()
+        self.wire.close()
+        for release in self.releases.all():
+            release.template.close()
+        if not self._actors:
+            self._roster.close()
+        if self._private:
+            self._private.leave()

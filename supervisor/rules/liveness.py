@@ -1,0 +1,78 @@
+"""When an actor must be killed, and whose fault its death was."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from actors.io.slate import Running
+from actors.rules.durations import show
+from actors.rules.verdicts import Fate
+
+SILENT = 2.5  # heartbeats come every second
+FROZEN = 10.0
+STUCK = 120.0  # for an actor that is silent with no run to explain it
+MEMORY_HEADROOM = 1.5
+
+
+class Kill(NamedTuple):
+    reason: Literal["timeout", "frozen", "memory", "shutdown"]
+    cause: str
+    token: int = 0  # of the guilty run, if that is known
+
+
+@dataclass(frozen=True)
+class Signs:
+    silent_for: float
+    idle_for: float  # since it last used any processor time
+    suspended: bool
+    has_spoken: bool
+
+
+def frozen(signs: Signs, running: bool) -> Kill | None:
+    """A handler that holds the GIL silences the heartbeat too, but goes on using the processor."""
+    if signs.suspended and signs.silent_for > SILENT:
+        return Kill("frozen", f"suspended, with no heartbeat for {show(signs.silent_for)}")
+    asleep = signs.has_spoken and min(signs.silent_for, signs.idle_for) > FROZEN
+    if asleep or (signs.silent_for > STUCK and not running):
+        return Kill("frozen", f"frozen, with no heartbeat for {show(signs.silent_for)}")
+    return None
+
+
+def timed_out(running: Sequence[Running], now: float) -> Kill | None:
+    for run in running:
+        if 0 < run.deadline < now:
+            return Kill("timeout", f"timed out after {show(run.timeout)}", run.token)
+    return None
+
+
+def outgrown(size: int, limit: int) -> Kill | None:
+    if size <= limit * MEMORY_HEADROOM:
+        return None
+    return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
+
+
+def cause_of(status: int | None, kill: Kill | None, fenced: bool) -> str:
+    if kill:
+        return kill.cause
+    if fenced:
+        return "killed because it could not renew its lease"
+    if status is None:
+        return "the process ended"
+    if status >= 0:
+        return f"the process exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    return f"the process was killed by {name}"
+
+
+def fates(running: Sequence[Running], kill: Kill | None, *, fenced: bool, loops: bool) -> dict[int, Fate]:
+    """Of the runs that were under way. One that is not named spends no attempt."""
+    if kill and kill.reason == "shutdown":
+        return {}
+    if kill and kill.token:
+        return {run.token: "died" for run in running if run.token == kill.token}
+    if fenced and not kill:
+        return {run.token: "lost" for run in running if loops}
+    if len(running) > 1:
+        return {run.token: "suspect" for run in running}
+    return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}

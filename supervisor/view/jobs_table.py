@@ -1,0 +1,120 @@
+"""The table of jobs, for the live view and for `status`. It shows more columns as the terminal gets wider."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from actors.rules.durations import show
+from actors.rules.heartbeats import JobStatus
+from supervisor.view.text import count, safe, size
+
+Recent = Sequence[tuple[str, float]]
+
+_STATE_STYLES = {
+    **dict.fromkeys(("running",), "bold green"),
+    **dict.fromkeys(("waiting", "idle"), "green"),
+    **dict.fromkeys(("standby", "paused", "pausing", "stopped"), "cyan"),
+    **dict.fromkeys(("crashing", "failing", "no actor"), "bold red"),
+}
+_RESULTS = {
+    "succeeded": ("ok", "green"),
+    "retried": ("fail", "yellow"),
+    "dead": ("dead", "red"),
+    "snoozed": ("zzz", "cyan"),
+    "stopped": ("stop", "cyan"),
+    "skipped": ("skip", "cyan"),
+    "interrupted": ("cut", "yellow"),
+}
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def plot(recent: Recent, width: int) -> Text:
+    """A bar for each recent run, as tall as it was long. A failure is an x, so that it shows without colour."""
+    runs, text = list(recent)[-width:], Text()
+    longest = max((duration for _, duration in runs), default=0) or 1
+    for outcome, duration in runs:
+        bar = "x" if outcome in ("retried", "dead") else _BARS[round(duration / longest * (len(_BARS) - 1))]
+        text.append(bar, _RESULTS.get(outcome, ("", ""))[1])
+    return text
+
+
+def _next(job: JobStatus) -> Text:
+    if job.behind:
+        return Text(f"-{show(job.behind)}", "yellow")
+    if job.backlog is not None:
+        return Text(f"{count(job.backlog)} msg", "" if job.backlog else "dim")
+    if job.next_run is None:
+        return Text("")
+    if job.next_run < -0.5:
+        return Text(f"-{show(math.ceil(-job.next_run))}", "bold red")
+    return Text(show(math.ceil(job.next_run)) if job.next_run > 0 else "now")
+
+
+def _last(job: JobStatus) -> Text:
+    word, style = _RESULTS.get(job.last, ("", ""))
+    return Text.assemble(
+        (f"{word:<4}", style), f"{show(max(0.001, job.duration)) if job.duration is not None else '':>6}"
+    )
+
+
+def _number(field: str, style: str = "") -> Callable[[JobStatus], Text]:
+    return lambda job: Text(count(getattr(job, field)), style if getattr(job, field) else "dim")
+
+
+class Column(NamedTuple):
+    title: str
+    width: int  # negative to align left
+    cell: Callable[[JobStatus], Text]
+    from_width: int = 0
+
+
+_COLUMNS = [
+    Column("state", -10, lambda job: Text(safe(job.state), _STATE_STYLES.get(job.state, "yellow"))),
+    Column("next", 8, _next),
+    Column("last", -10, _last),
+    Column("runs", 4, _number("runs")),
+    Column("rate", 6, lambda job: Text(f"{job.rate:.1f}/s" if job.rate < 10 else f"{count(job.rate)}/s"), 100),
+    Column("fail", 4, _number("failures", "yellow")),
+    Column("retry", 5, _number("retries", "yellow"), 120),
+    Column("dead", 4, _number("dead", "red"), 100),
+    Column("dup", 4, _number("duplicates"), 120),
+    Column("rstrt", 5, _number("restarts", "red")),
+    Column("rseed", 5, _number("reseeds", "bold magenta")),
+    Column("cpu", 4, lambda job: Text(f"{job.cpu:.0f}%", "" if job.cpu >= 0.5 else "dim")),
+    Column("mem", 4, lambda job: Text(size(job.memory) if job.memory else "")),
+]
+
+
+def _fit(text: Text, width: int) -> Text:
+    text.truncate(abs(width), overflow="ellipsis")
+    text.align("left" if width < 0 else "right", abs(width))
+    return text
+
+
+def table(
+    jobs: Sequence[JobStatus], width: int, selected: str = "", recent: Mapping[str, Recent] | None = None
+) -> list[Text]:
+    columns = [column for column in _COLUMNS if width >= column.from_width]
+    if recent is not None and width >= 110:
+        columns.append(Column("recent", -10, lambda job: plot(recent[job.name], 10)))
+    room = width - sum(abs(column.width) + 1 for column in columns)
+    name_width = max(8, min(room, max((cell_len(job.name) for job in jobs), default=0) + 1))
+    titles = [_fit(Text("job"), -name_width), *(_fit(Text(column.title), column.width) for column in columns)]
+    lines = [Text(" ", "bold").join(titles)]
+    for job in jobs:
+        name = _fit(Text(safe(job.name), "reverse" if job.name == selected else ""), -name_width)
+        lines.append(Text(" ").join([name, *(_fit(column.cell(job), column.width) for column in columns)]))
+    return lines
+
+
+def details(job: JobStatus) -> str:
+    """What the table has no room for."""
+    figures = {"retries": job.retries, "dead": job.dead, "duplicates": job.duplicates, "rescued": job.rescued}
+    parts = [job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
+    parts += [
+        f"{number:,} {word}" for word, number in (figures | {"slots dropped": job.dropped_slots}).items() if number
+    ]
+    return safe(", ".join(filter(None, parts)))

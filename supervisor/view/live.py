@@ -1,0 +1,118 @@
+"""The live view: takes over the terminal, reads keys, and leaves the terminal as it found it."""
+
+import contextlib
+import logging
+import os
+import re
+import termios
+import time
+import tty
+from collections import deque
+from collections.abc import Callable
+from typing import Literal, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+
+from actors.rules.heartbeats import Event, JobStatus
+from supervisor.rules.snapshot import Snapshot
+from supervisor.view import screen
+from supervisor.view.logs import LOGGER, log
+
+_KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
+_MOVES = {"[A": -1, "k": -1, "[B": 1, "j": 1, "[5~": -10, "[6~": 10, "[H": -(10**6), "[F": 10**6}
+_ORDERS: dict[str, Literal["pause", "resume", "trigger"]] = {"p": "pause", "r": "resume", "t": "trigger"}
+
+
+class LiveView(logging.Handler):
+    def __init__(
+        self,
+        watch: Callable[[int, Callable[[], None]], None],
+        forget: Callable[[int], None],
+        order: Callable[[str, Literal["pause", "resume", "trigger"]], None],
+        stop: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._watch, self._forget, self._order, self._stop = watch, forget, order, stop
+        self._console = Console()
+        self._live = Live(
+            console=self._console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        )
+        self._events = deque[Event](maxlen=200)
+        self._jobs: list[JobStatus] = []
+        self._selected, self._shows_error = "", False
+        self._next_drawing, self._gone = 0.0, False
+        self._undo = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        self._undo.callback(setattr, LOGGER, "handlers", LOGGER.handlers)
+        LOGGER.handlers = [self]
+        with contextlib.suppress(OSError):
+            if os.tcgetpgrp(0) == os.getpgrp():  # a background job that touched the terminal would be suspended
+                self._read_keys()
+        self._undo.enter_context(self._live)
+        return self
+
+    def _read_keys(self) -> None:
+        self._undo.callback(termios.tcsetattr, 0, termios.TCSAFLUSH, termios.tcgetattr(0))
+        tty.setcbreak(0)
+        modes = termios.tcgetattr(0)
+        modes[tty.IFLAG] &= ~termios.IXON  # Ctrl-S and Ctrl-Z would freeze the supervisor
+        modes[tty.CC][termios.VSUSP] = os.fpathconf(0, "PC_VDISABLE")
+        termios.tcsetattr(0, termios.TCSANOW, modes)
+        self._watch(0, self._on_keys)
+        self._undo.callback(self._forget, 0)
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError, termios.error):
+            self._undo.close()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        event: Event = record.__dict__["event"]
+        if event.event != "succeeded":  # the table shows these, and they would push all else off the screen
+            self._events.append(event)
+
+    def _on_keys(self) -> None:
+        typed = b""
+        with contextlib.suppress(OSError):
+            typed = os.read(0, 1024)
+        if not typed:
+            self._lose_terminal()
+        for sequence, letter in _KEY.findall(typed.decode(errors="ignore")):
+            self._press(f"[{sequence}" if sequence else letter.lower())
+        self._next_drawing = 0
+
+    def _press(self, key: str) -> None:
+        if not self._jobs:
+            return
+        index = next(index for index, job in enumerate(self._jobs) if job.name == self._selected)
+        if key in _MOVES:
+            self._selected = self._jobs[min(max(0, index + _MOVES[key]), len(self._jobs) - 1)].name
+        elif key == "t" and self._jobs[index].kind != "loop":
+            log(Event("refused", self._selected, "only a loop can be triggered", logging.WARNING))
+        elif key in _ORDERS:
+            self._order(self._selected, _ORDERS[key])
+        elif key in ("e", "\n", "\x1b"):
+            self._shows_error = key != "\x1b" and not self._shows_error
+
+    def _lose_terminal(self) -> None:
+        self._forget(0)
+        if not self._gone:
+            self._gone = True
+            self._stop()
+
+    @property
+    def due(self) -> bool:
+        return not self._gone and time.monotonic() >= self._next_drawing
+
+    def draw(self, snapshot: Snapshot) -> None:
+        width, height = self._console.size
+        self._jobs = screen.ordered(snapshot.jobs, height)
+        selected = next((job for job in self._jobs if job.name == self._selected), self._jobs[0])
+        self._selected, self._next_drawing = selected.name, time.monotonic() + 0.35
+        try:
+            self._live.update(
+                Group(*screen.render(snapshot, self._events, selected, self._shows_error, width, height)), refresh=True
+            )
+        except OSError:
+            self._lose_terminal()

@@ -1,0 +1,91 @@
+"""Lays out the live view for a terminal of a given size."""
+
+import logging
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from actors.rules.heartbeats import Event, JobStatus
+from supervisor.rules.snapshot import Snapshot
+from supervisor.view import jobs_table
+from supervisor.view.logs import sentence
+from supervisor.view.text import plural, safe
+
+_KEYS = "↑↓ select  p pause  r resume  t trigger  e last error  Ctrl-C stop"
+_LEAST_EVENTS = 6
+
+
+def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
+    """When they do not all fit, those in trouble come first."""
+    return list(jobs) if len(jobs) <= _room(height) else sorted(jobs, key=lambda job: not (job.problem or job.streak))
+
+
+def _room(height: int) -> int:
+    return max(1, height - _LEAST_EVENTS - 6)
+
+
+def render(
+    snapshot: Snapshot, events: Sequence[Event], selected: JobStatus, error: bool, width: int, height: int
+) -> list[Text]:
+    jobs, room = ordered(snapshot.jobs, height), _room(height)
+    first = min(max(0, [job.name for job in jobs].index(selected.name) - room // 2), max(0, len(jobs) - room))
+    lines = [_header(snapshot)]
+    if snapshot.notice:
+        lines.append(Text(safe(snapshot.notice), "bold yellow"))
+    if not error:
+        lines += jobs_table.table(jobs[first : first + room], width, selected.name, snapshot.recent)
+        if len(jobs) > room:
+            states = ", ".join(
+                f"{number} {state}" for state, number in Counter(job.state for job in jobs).most_common()
+            )
+            lines.append(Text(f"{first + 1}-{first + room} of {len(jobs)} jobs: {states}", "dim"))
+    about = Text(safe(selected.problem), "red") if selected.problem else Text(jobs_table.details(selected))
+    lines.append(
+        Text.assemble(
+            (safe(selected.name), "bold"), " ", jobs_table.plot(snapshot.recent[selected.name], 12), " ", about
+        )
+    )
+    lines.append(Text(f"── {'last error' if error else 'events'} ".ljust(width, "─"), "dim"))
+    left = max(0, height - len(lines) - 1)
+    body = _error(selected, snapshot.tracebacks[selected.name], width, left) if error else _events(events, width, left)
+    lines += [*body, *[Text("")] * (left - len(body)), Text(_KEYS, "dim")]
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines[:height]
+
+
+def _header(snapshot: Snapshot) -> Text:
+    broker = (
+        (safe(snapshot.broker_problem), "bold red")
+        if snapshot.broker_problem
+        else (f"broker up ({snapshot.broker})", "green")
+    )
+    dead = (plural(snapshot.dead_letters, "dead letter"), "red") if snapshot.dead_letters else ""
+    return Text.assemble((safe(snapshot.app), "bold"), "  ", broker, f"  {plural(snapshot.hosts, 'host')}  ", dead)
+
+
+def _events(events: Sequence[Event], width: int, room: int) -> list[Text]:
+    lines: list[Text] = []
+    for event in list(events)[-room:]:
+        style = "red" if event.level >= logging.ERROR else "yellow" if event.level >= logging.WARNING else ""
+        start = f"{time.strftime('%H:%M:%S', time.localtime(event.at))} "
+        job = f"{safe(event.job)} " if event.job else ""
+        rows = textwrap.wrap(sentence(event)[: 3 * width], width, initial_indent=start + job, subsequent_indent=" " * 9)
+        for index, row in enumerate(rows[: 3 if style else 1]):
+            line = Text(row, "bold magenta" if event.event == "reseeded" else style)
+            if not index:
+                line.stylize("dim", 0, len(start))
+                line.stylize("bold", len(start), len(start + job))
+            lines.append(line)
+    return lines[-room:] if room else []
+
+
+def _error(job: JobStatus, traceback: str, width: int, room: int) -> list[Text]:
+    def wrapped(text: str) -> list[str]:
+        return [row for line in text.splitlines() for row in textwrap.wrap(safe(line), width)]
+
+    head = [Text(row, "red") for row in wrapped(job.error or job.problem)][:4] or [Text("It has not failed.")]
+    return (head + [Text(row) for row in wrapped(traceback)[-max(1, room - len(head)) :]])[:room]

@@ -297,11 +297,14 @@ class Subscription:
     def close(self) -> None:
         self._channel.abort(timeout=0)
 
+    def sync(self) -> None:
+        """Returns once the broker's end of the channel has seen our acknowledgements."""
+        with self.link._translated():
+            self._channel.basic_qos(prefetch_count=1)
+
     def hang_up(self) -> None:
         """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
         with contextlib.suppress(Exception):
-            if not self.link.blocked:
-                self._channel.basic_qos(prefetch_count=1, timeout=2)  # its answer follows our acknowledgements
             self.link._socket.shutdown(socket.SHUT_RDWR)
 
 

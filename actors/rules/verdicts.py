@@ -11,7 +11,7 @@ from actors.rules.formats import Time
 # interrupted: a bystander, or a shutdown. overdue: the broker took the message back during the run.
 Fate = Literal["returned", "died", "suspect", "lost", "interrupted", "overdue"]
 MOST_KEPT = 1000
-MOST_RUNS_KEPT = 20_000
+MOST_RUNS_KEPT = 50_000
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="verdict"):

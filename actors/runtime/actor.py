@@ -19,9 +19,10 @@ from actors.io.store import Store
 from actors.rules.heartbeats import Briefing, Event
 from actors.rules.specs import Assignment
 from actors.rules.verdicts import Verdicts
-from actors.runtime.calling import describe
+from actors.runtime.calling import call_start_hooks, describe
 from actors.runtime.claims import Claims
 from actors.runtime.desk import Desk
+from actors.runtime.event_loop import EventLoop
 from actors.runtime.fence import Fence
 from actors.runtime.lanes import Lanes
 from actors.runtime.loops import LoopSource, Turns
@@ -45,9 +46,11 @@ def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate
 
     jobs = [app.jobs[name] for name in assignment.jobs]
     handlers = jobs + [job.handler for job in jobs if isinstance(job, SpareLine)]
-    lanes = Lanes(app, actor.desk, slate, reporter, all_async=all(job.is_async for job in handlers))
+    event_loop = EventLoop(on_this_thread=all(job.is_async for job in handlers))
     try:
-        lanes.call_start_hooks()
+        if event_loop.on_this_thread:
+            event_loop.get()  # a plain start hook may ask for it
+        call_start_hooks(app, event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
         reporter.say(Event("crashed", assignment.crew, f"on_start raised {summary}", logging.ERROR, traceback=trace))
@@ -58,7 +61,7 @@ def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate
     actor.pump.sources = _sources(actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per])
     spawn("connector", actor.pump.keep_connected, lambda problem: _report_trouble(reporter, problem))
     spawn("pump", actor.pump.run, actor.desk.close)
-    lanes.run()
+    Lanes(app, actor.desk, slate, reporter, event_loop).run()
     if (link := actor.pump.link) and not link.blocked:
         actor.pump.hang_up()
         if link.goodbye():

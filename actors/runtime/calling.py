@@ -17,6 +17,12 @@ from actors.runtime.desk import Work
 _OUR_FOLDER = str(Path(__file__).parent)
 
 
+def call_start_hooks(app: App, wait_for: Callable[[Awaitable[Any]], object]) -> None:
+    for hook in app.start_hooks:
+        if inspect.isawaitable(result := hook()):
+            wait_for(result)
+
+
 def call(app: App, work: Work, wait_for: Callable[[Awaitable[Any]], object]) -> Outcome:
     """`wait_for` runs a coroutine to its end, should the handler give one."""
     RUN.set(work.run)

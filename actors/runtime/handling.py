@@ -1,6 +1,5 @@
 """One attempt at a message: decode it, claim its key, run it, and settle what follows. Both lines use it."""
 
-import logging
 import random
 import time
 from typing import Any
@@ -20,6 +19,7 @@ from actors.runtime.letters import letter_for
 class Attempt(Work):
     """Its subclasses say where waits and dead letters go."""
 
+    host: str
     skips_failed_keys = False
     claimed = False
 
@@ -57,14 +57,14 @@ class Attempt(Work):
 
     def finish(self, outcome: Outcome) -> None:
         envelope, run = self.envelope, self.run
-        then = sequel(outcome, envelope.attempt, self.retry, random.random())
+        then = sequel(outcome, envelope.attempt, self.retry, self.draw())
         letter = letter_for(run.name, envelope, outcome, self.host, self.now()) if then.kind == "dead" else None
         if self.claims and self.claimed and run.key:
             if letter:
                 self.claims.give_up(run.name, run.key, letter, self.failed_since())
                 letter = None  # the store has it
             self.claims.let_go(run.name, run.key, completed=then.kind in ("succeeded", "stopped"))
-        self.report(outcome, then, logging.DEBUG)
+        self.report(outcome, then)
         if then.wait is not None:
             self.wait(redelivery.next_round(envelope, then, self.now()))
         else:
@@ -77,11 +77,10 @@ class Attempt(Work):
     def now(self) -> float:
         return time.time()
 
-    @property
-    def host(self) -> str:
-        raise NotImplementedError
+    def draw(self) -> float:
+        return random.random()
 
-    def report(self, outcome: Outcome, then: Sequel, level: int) -> None:
+    def report(self, outcome: Outcome, then: Sequel) -> None:
         raise NotImplementedError
 
     def wait(self, envelope: Envelope) -> None:

@@ -1,13 +1,10 @@
 """The actor's task loop: takes work from the desk and runs it, on threads or on one event loop."""
 
 import contextvars
-import inspect
 import os
-import threading
 import time
-from collections.abc import Awaitable, Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from actors.declare.app import App
 from actors.io.linux import uptime
@@ -15,63 +12,22 @@ from actors.io.slate import Slate
 from actors.rules.retry import SUCCEEDED, Outcome
 from actors.runtime.calling import call, call_async
 from actors.runtime.desk import Desk, Work
+from actors.runtime.event_loop import EventLoop
 from actors.runtime.reporter import Reporter
 from actors.runtime.threads import die, spawn
-
-if TYPE_CHECKING:
-    import asyncio
 
 _TIME_TO_CANCEL = 1.0  # an async handler is cancelled at its timeout, and killed only if that does not end it
 
 
 class Lanes:
-    def __init__(self, app: App, desk: Desk, slate: Slate, reporter: Reporter, *, all_async: bool) -> None:
-        self._app, self._desk, self._slate, self._reporter, self._all_async = app, desk, slate, reporter, all_async
-        self._pid = os.getpid()
-        self._starting_loop = threading.Lock()
-
-    @cached_property
-    def _loop(self) -> "asyncio.AbstractEventLoop":
-        """The actor's one event loop. It has the main thread, unless a plain handler needs that."""
-        import asyncio
-
-        loop = asyncio.new_event_loop()
-        if self._all_async:
-            asyncio.set_event_loop(loop)
-        else:
-            spawn("event loop", loop.run_forever)
-        return loop
-
-    def _wait_for(self, awaitable: Awaitable[Any]) -> None:
-        import asyncio
-
-        async def guarded() -> BaseException | None:
-            try:
-                await awaitable
-            except BaseException as error:  # SystemExit would end the event loop
-                return error
-            return None
-
-        with self._starting_loop:
-            loop = self._loop
-        if self._all_async:
-            error = loop.run_until_complete(guarded())
-        else:
-            error = asyncio.run_coroutine_threadsafe(guarded(), loop).result()
-        if error:
-            raise error
-
-    def call_start_hooks(self) -> None:
-        if self._all_async:
-            _ = self._loop
-        for hook in self._app.start_hooks:
-            if inspect.isawaitable(result := hook()):
-                self._wait_for(result)
+    def __init__(self, app: App, desk: Desk, slate: Slate, reporter: Reporter, event_loop: EventLoop) -> None:
+        self._app, self._desk, self._slate, self._reporter = app, desk, slate, reporter
+        self._pid, self._event_loop = os.getpid(), event_loop
 
     def run(self) -> None:
         """Returns when the desk has closed."""
         self._context = contextvars.copy_context()  # each run starts from what `on_start` left
-        if self._all_async:
+        if self._event_loop.on_this_thread:
             self._run_event_loop()
             return
         for lane in range(1, self._desk.lanes):
@@ -83,7 +39,7 @@ class Lanes:
         while work := self._desk.take(work, main=lane == 0):
             if (outcome := work.begin()) is None:
                 started = self._begin(lane, work, 0)
-                outcome = self._context.copy().run(call, self._app, work, self._wait_for)
+                outcome = self._context.copy().run(call, self._app, work, self._event_loop.wait_for)
                 self._end(lane, work, outcome, started)
             work.finish(outcome)
 
@@ -91,7 +47,7 @@ class Lanes:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
-        loop, free, tasks = self._loop, list(range(self._desk.lanes)), set[asyncio.Task[None]]()
+        loop, free, tasks = self._event_loop.get(), list(range(self._desk.lanes)), set[asyncio.Task[None]]()
         helper = ThreadPoolExecutor(1)  # the store has one connection, and the default executor is the user's
 
         async def off_loop(function: Callable[..., Any], *args: object) -> Any:

@@ -1,13 +1,16 @@
-"""Making a task's dead letter, and publishing what must be safe in the broker before a message is let go."""
+"""Making dead letters, and publishing what must be safe in the broker before a message is let go."""
 
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from actors.errors import BrokerUnavailable
 from actors.io.link import Link, Outgoing, Receipt
 from actors.rules.messages import DeadLetter, Envelope, short_id
+from actors.rules.records import Failure
 from actors.rules.retry import Outcome
 
 
@@ -26,6 +29,11 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
         host=host,
         body=envelope.body,
     )
+
+
+def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: bytes = b"") -> DeadLetter:
+    slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
+    return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
 
 
 def publish_all(link: Link, messages: Sequence[Outgoing], then: Callable[[], object]) -> None:

@@ -4,7 +4,6 @@ import logging
 import math
 import random
 import time
-from datetime import UTC, datetime
 from typing import Any
 
 from actors.declare.context import Run
@@ -17,11 +16,11 @@ from actors.rules import loop_machine as protocol
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Briefing, Event, Pulse
 from actors.rules.loop_clock import Now
-from actors.rules.messages import DeadLetter, Message, new_id, short_id
+from actors.rules.messages import DeadLetter, Message, new_id
 from actors.rules.records import Copy, Failure
 from actors.rules.retry import Outcome
 from actors.runtime.desk import Work
-from actors.runtime.letters import publish_all
+from actors.runtime.letters import letter_for_loop, publish_all
 from actors.runtime.pump import Actor, Source
 
 _PREFETCH = 1000
@@ -129,19 +128,7 @@ class LoopSource(Source):
         publish_all(subscription.link, self.actor.app.burial(letter), lambda: subscription.ack(tag))
 
     def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
-        return DeadLetter(
-            id=short_id(self.name, failure.id),
-            job=self.name,
-            kind="loop",
-            message_id=failure.id,
-            error=failure.error,
-            traceback=failure.traceback,
-            attempts=failure.attempts,
-            sent=datetime.fromtimestamp(failure.slot, UTC),
-            died=datetime.now(UTC),
-            host=self.actor.assignment.host,
-            body=body,
-        )
+        return letter_for_loop(self.name, failure, self.actor.assignment.host, time.time(), body)
 
     def step(self) -> float:
         machine = self.machine

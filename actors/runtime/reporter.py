@@ -53,7 +53,9 @@ class Reporter:
             self._allowance -= 1
             self.say(Event("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt), urgent=self.followed)
 
-    def concluded(self, job: str, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int) -> None:
+    def concluded(
+        self, job: str, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int = logging.DEBUG
+    ) -> None:
         """`level` is that of a run that went well."""
         kind = then.kind
         if kind == "postponed":

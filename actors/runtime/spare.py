@@ -103,8 +103,8 @@ class SpareSource(Source):
             if not self._outstanding:
                 self._changed.notify()
 
-    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int) -> None:
-        self.actor.reporter.concluded(self.name, run, outcome, then, duration, level)
+    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None:
+        self.actor.reporter.concluded(self.name, run, outcome, then, duration)
 
     def _show(self) -> None:
         active, problem = self._claims.holds(self.name, LINE), self._claims.problem or self.held or ""

@@ -1,7 +1,6 @@
 """A spare line's turn: its due retries, then its two passes over the user's rows."""
 
 import inspect
-import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -35,7 +34,7 @@ class Bench(Protocol):
         """Says whether all of it was run to its end."""
 
     def done(self, work: Work) -> None: ...
-    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int) -> None: ...
+    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None: ...
 
 
 class SourceFailed(Exception):
@@ -87,10 +86,7 @@ class _Rescue(Attempt):
             envelope, outcome = redelivery.judge(envelope, token, verdict)
         super().__init__(line.handler, passes.bench.tray, passes.claims, envelope, outcome)
         self._passes, self._key, self._stored = passes, key, stored
-
-    @property
-    def host(self) -> str:
-        return self._passes.bench.host
+        self.host = passes.bench.host
 
     def now(self) -> float:
         return self._passes.bench.now()
@@ -98,8 +94,8 @@ class _Rescue(Attempt):
     def failed_since(self) -> float:
         return 0
 
-    def report(self, outcome: Outcome, then: Sequel, level: int) -> None:
-        self._passes.bench.report(self.run, outcome, then, self.duration, logging.DEBUG)
+    def report(self, outcome: Outcome, then: Sequel) -> None:
+        self._passes.bench.report(self.run, outcome, then, self.duration)
 
     def wait(self, envelope: Envelope) -> None:
         claims = self._passes.claims
@@ -195,7 +191,7 @@ class Passes:
         for row in rows:
             try:
                 body = handler.signature.encode((), row.arguments)
-                key = handler.key_of(row.arguments)
+                key = handler.key_of(handler.signature.decode(body))
             except (BadArguments, TypeError, ValueError) as error:
                 raise UsageError(f"{self.line.name}: row {row.position!r:.60}: {error}") from None
             assert key is not None

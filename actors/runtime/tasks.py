@@ -34,14 +34,11 @@ class _Delivery(Attempt):
     def __init__(self, source: "TaskSource", intake: Intake, tag: int, envelope: Envelope, outcome: Outcome | None):
         super().__init__(source.job, source.tray, source.claims, envelope, outcome)
         self._source, self.intake, self.tag = source, intake, tag
+        self.host = source.actor.assignment.host
 
-    @property
-    def host(self) -> str:
-        return self._source.actor.assignment.host
-
-    def report(self, outcome: Outcome, then: Sequel, level: int) -> None:
+    def report(self, outcome: Outcome, then: Sequel) -> None:
         source, intake = self._source, self.intake
-        source.actor.reporter.concluded(source.name, self.run, outcome, then, self.duration, level)
+        source.actor.reporter.concluded(source.name, self.run, outcome, then, self.duration)
         source.progress += 1
         intake.runs += 1
         intake.seconds += self.duration or 0

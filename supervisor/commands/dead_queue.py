@@ -1,7 +1,6 @@
 """Reads the dead letters' queue. A letter leaves it only when it is acknowledged, so an interruption loses none."""
 
 import queue
-import sys
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -24,7 +23,7 @@ class DeadQueue:
         self._link, self._route = connect(app), app.topology.dead
         self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
         self._held = 0
-        self.complete = False
+        self.complete = self._removed = False
 
     def __enter__(self) -> Self:
         self._subscription = self._link.subscribe(
@@ -33,38 +32,56 @@ class DeadQueue:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._subscription.hang_up()
+        try:
+            if self._removed and self._held < MOST_HELD:
+                # The broker holds acknowledgements back while its queue is busy, and forgets them if we go.
+                # A marker's round trip shows that the queue has caught up.
+                self._subscription.sync()
+                for _ in self._until_marker():
+                    pass
+            self._check()
+            self._subscription.sync()
+        finally:
+            self._subscription.hang_up()
 
     def remove(self, tag: int) -> None:
         self._check()
         self._subscription.ack(tag)
-        self._held -= 1
+        self._held, self._removed = self._held - 1, True
 
     def _check(self) -> None:
         if self._link.blocked or self._link.problem:
             raise BrokerUnavailable(f"{self._link.problem or BLOCKED}. No letter was lost")
 
     def __iter__(self) -> Iterator[tuple[DeadLetter, int]]:
+        for message, tag in self._until_marker():
+            yield _letter(message), tag
+        self.complete = self._held < MOST_HELD
+        if not self.complete:
+            note(f"Only the oldest {MOST_HELD:,} were looked at. Replay or drop some to reach the rest.")
+
+    def _until_marker(self) -> Iterator[tuple[Message, int]]:
         marker, seen, shown = self._mark(), 0, time.monotonic()
+        patience, mark_again = 0.2, shown + 0.2
         while self._held < MOST_HELD:
-            if time.monotonic() > shown + 2:
-                shown = time.monotonic()
+            now = time.monotonic()
+            if now > shown + 2:
+                shown = now
                 note(f"{seen:,} read so far…" if seen else "waiting for another `dead` command to finish…")
-                sys.stderr.flush()
+            if now > mark_again and self._arrivals.empty():  # the reader before us may have taken the last one
+                patience = min(5, patience * 1.5)
+                marker, mark_again = self._mark(), now + patience
             try:
-                message, tag = self._arrivals.get(timeout=0.5)
+                message, tag = self._arrivals.get(timeout=0.1)
             except queue.Empty:
-                marker = self._mark()  # the reader before us may have taken the last one
                 continue
             if message.type != MARKER:
-                self._held, seen = self._held + 1, seen + 1
-                yield _letter(message), tag
+                self._held, seen, mark_again = self._held + 1, seen + 1, now + patience
+                yield message, tag
                 continue
             self._subscription.ack(tag)
             if message.id == marker:
-                self.complete = True
                 return
-        note(f"Only the oldest {MOST_HELD:,} were looked at. Replay or drop some to reach the rest.")
 
     def _mark(self) -> str:
         self._check()

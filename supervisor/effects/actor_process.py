@@ -46,6 +46,7 @@ class ActorProcess:
         self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
+        self._cpu_at_progress = 0.0
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
         memory = linux.shared_memory()
@@ -114,8 +115,8 @@ class ActorProcess:
                 self.memory = self._process.memory_info().rss
                 self._suspended = self._process.status() == psutil.STATUS_STOPPED
                 self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
-                if cpu_time > self._cpu_time:
-                    self._progressed = now
+                if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
+                    self._progressed, self._cpu_at_progress = now, cpu_time
                 self._cpu_time, self._sampled = cpu_time, now
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 

@@ -11,6 +11,7 @@ from actors.rules.verdicts import Fate
 
 SILENT = 2.5  # heartbeats come every second
 FROZEN = 10.0
+PROGRESS = 0.3  # seconds of processor time; threads that only wait for the GIL use a little too
 STUCK = 120.0  # for an actor that is silent with no run to explain it
 MEMORY_HEADROOM = 1.5
 
@@ -24,7 +25,7 @@ class Kill(NamedTuple):
 @dataclass(frozen=True)
 class Signs:
     silent_for: float
-    idle_for: float  # since it last used any processor time
+    idle_for: float  # since it last made progress
     suspended: bool
     has_spoken: bool
 

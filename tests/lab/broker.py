@@ -120,3 +120,46 @@ class Broker:
             if found := re.search(rb"\x07versionS.{4}(\d+)\.(\d+)\.(\d+)", probe.recv(4096), re.DOTALL):
                 return tuple(map(int, found.groups()))
         return None
+
+
+def depth(broker, queue):
+    """The messages that wait in a queue, or None if there is no such queue."""
+    with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
+        return channel.queue_declare(queue, passive=True).method.message_count
+
+
+def purge(broker, queues):
+    """Gives how many messages were lost."""
+    lost = 0
+    for queue in queues:
+        with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
+            lost += channel.queue_purge(queue).method.message_count
+    return lost
+
+
+def delete(broker, *queues):
+    with broker.channel() as channel:
+        for queue in queues:
+            channel.queue_delete(queue)
+
+
+def publish(broker, exchange, key, *bodies, **properties):
+    with broker.channel() as channel:
+        for body in bodies:
+            channel.basic_publish(exchange, key, body, pika.BasicProperties(delivery_mode=2, **properties))
+        channel.basic_qos(prefetch_count=1)  # its answer follows the publishes
+
+
+def duplicate(broker, rungs, times=3):
+    """Puts each waiting timer back several times over. Gives how many there were."""
+    found = 0
+    for rung in rungs:
+        with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
+            for _ in range(min(50, channel.queue_declare(rung, passive=True).method.message_count)):
+                method, properties, body = channel.basic_get(rung)
+                if method:
+                    found += 1
+                    for _ in range(times):
+                        channel.basic_publish(rung, method.routing_key, body, properties)
+                    channel.basic_ack(method.delivery_tag)
+    return found

@@ -1,0 +1,98 @@
+"""Each pytest worker has one real broker and one real PostgreSQL. Each test has an app name and a folder of its own."""
+
+import json
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from actors.rules.topology import Topology
+from tests.lab.broker import Broker
+from tests.lab.postgres import Postgres
+from tests.lab.relay import Relay
+from tests.lab.site import Site
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(shared_broker):
+    """A test may stop, wipe or freeze it."""
+    shared_broker.thaw()
+    shared_broker.start()
+    return shared_broker
+
+
+@pytest.fixture
+def alarm(broker):
+    yield broker.alarm
+    broker.alarm(False)
+
+
+@pytest.fixture
+def relay(broker):
+    with Relay(broker.port) as relay:
+        yield relay
+
+
+def _show_logs(site):
+    for host in site.hosts:
+        print(f"--- {host.name}, pid {host.pid}\n{host.log[-2500:]}")
+
+
+@pytest.fixture
+def desk(tmp_path):
+    """A site with no broker."""
+    with Site(tmp_path, None) as site:
+        yield site
+        _show_logs(site)
+
+
+@pytest.fixture
+def site(desk, broker):
+    desk.env["AMQP_URL"] = broker.url
+    yield desk
+    desk.__exit__()
+    if broker.running:  # each quorum queue that is left slows the broker's next start
+        topology = Topology(desk.name)
+        queues = {*topology.rungs(), topology.dead.key, topology.unrouted.key}
+        for state in desk.folder.glob("state*/apps/*.json"):
+            queues.update(json.loads(state.read_text()).get("queues", ()))
+        broker.thaw()
+        with broker.channel() as channel:
+            for queue in queues:
+                channel.queue_delete(queue)
+
+
+@pytest.fixture(scope="session")
+def shared_postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as postgres:
+        yield postgres
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    shared_postgres.start()
+    return shared_postgres
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    return (
+        str(tmp_path / "store.sqlite3") if request.param == "sqlite" else request.getfixturevalue("postgres").database()
+    )
+
+
+@pytest.fixture
+def keyed(site, store_url):
+    """A site with a store of each kind."""
+    site.env["STORE_URL"] = store_url
+    return site

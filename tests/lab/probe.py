@@ -1,0 +1,65 @@
+"""What the apps under test import to write down what they did, apart from anything that the product counts."""
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+
+from actors import UsageError, current
+
+
+def now():
+    """On a clock that all processes share, and that a test never moves."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+def mark(what, **fields):
+    entry = {"what": what, "t": now(), "wall": time.time(), "pid": os.getpid(), "host": os.environ.get("PROBE_HOST")}
+    with contextlib.suppress(UsageError):
+        run = current()
+        entry |= {"job": run.name, "id": run.id, "attempt": run.attempt, "due": run.due and run.due.timestamp()}
+    descriptor = os.open(os.environ["PROBE_FILE"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.write(descriptor, json.dumps(entry | fields, default=repr).encode() + b"\n")
+    os.close(descriptor)
+
+
+def work(seconds=0.0, midway=None, **fields):
+    """A run that leaves a trace as it goes, so that one which is killed shows how long it lived."""
+    run, end = os.urandom(6).hex(), now() + seconds
+    mark("start", run=run, **fields)
+    if midway:
+        midway()
+    while (left := end - now()) > 0:
+        time.sleep(min(left, 0.1))
+        if left > 0.1:
+            mark("tick", run=run)
+    mark("end", run=run, **fields)
+
+
+def gate(name):
+    """Waits until the test opens it."""
+    while not is_open(name):
+        time.sleep(0.02)
+
+
+def is_open(name):
+    return Path(os.environ["PROBE_FILE"]).with_name(f"gate-{name}").exists()
+
+
+class Marks:
+    """Reads the file as it grows."""
+
+    def __init__(self, path):
+        self.path, self._offset, self._entries = Path(path), 0, []
+        self.path.touch()
+
+    def __call__(self, what=None, **fields):
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            whole = file.read().rpartition(b"\n")[0]
+        if whole:
+            self._offset += len(whole) + 1
+            self._entries += map(json.loads, whole.splitlines())
+        wanted = fields | ({"what": what} if what else {})
+        return [entry for entry in self._entries if wanted.items() <= entry.items()]

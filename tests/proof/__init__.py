@@ -1,0 +1,1 @@
+"""Evidence for the promises: a history checker, a simulation and a chaos run."""

@@ -1,0 +1,175 @@
+"""Checks the promises against what handlers, producers and the fault driver wrote down. It imports none of the product.
+
+python -m tests.proof.history FILE checks a file of JSON Lines. docs/promises.md describes the entries.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+_CLOCK_GRAIN = 0.002
+_RECORDING = 1.0  # a run that ends this close to a fault may be too late to be recorded
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+@dataclass
+class Run:
+    job: str
+    id: str
+    host: str
+    start: float
+    last: float
+    wall: float
+    due: float | None
+    key: object
+    ended: bool = False
+
+    @property
+    def slot(self):
+        return float(self.id.rpartition("@")[2])
+
+    def __str__(self):
+        return f"{self.id} on {self.host} from {self.start:.3f} to {self.last:.3f}"
+
+
+@dataclass
+class Findings:
+    violations: list = field(default_factory=list)
+    runs: list = field(default_factory=list)
+    longest_gap: dict = field(default_factory=dict)  # by loop, from the end of one run to the start of the next
+    excused: int = 0  # runs that were repeated because they ended during a fault
+
+    def add(self, kind, detail):
+        self.violations.append(Violation(kind, detail))
+
+    @property
+    def kinds(self):
+        return {violation.kind for violation in self.violations}
+
+
+def check(entries):
+    by_kind = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: entry["t"]):
+        by_kind[entry["what"]].append(entry)
+    findings = Findings(runs=_runs(by_kind))
+    by_job = defaultdict(list)
+    for run in findings.runs:
+        by_job[run.job].append(run)
+    for loop in by_kind["loop"]:
+        runs = [run for run in by_job[loop["job"]] if not run.id.endswith("-trigger")]
+        _check_overlaps(by_job[loop["job"]], "overlap", findings)
+        _check_chain(loop, runs, findings)
+        _check_slots(runs, by_kind, findings)
+        _check_alive(loop, runs, by_kind["calm"], findings)
+    _check_keys(findings.runs, by_kind["fault"], findings)
+    _check_messages(by_job, by_kind, findings)
+    return findings
+
+
+def _runs(by_kind):
+    runs = {
+        e["run"]: Run(e["job"], e["id"], e["host"], e["t"], e["t"], e["wall"], e.get("due"), e.get("key"))
+        for e in by_kind["start"]
+    }
+    for entry in by_kind["tick"] + by_kind["end"]:
+        run = runs[entry["run"]]
+        run.last, run.ended = max(run.last, entry["t"]), run.ended or entry["what"] == "end"
+    return list(runs.values())
+
+
+def _check_overlaps(runs, kind, findings):
+    latest = None
+    for run in runs:
+        if latest and run.start < latest.last:
+            findings.add(kind, f"{run} began during {latest}")
+        latest = run if not latest or run.last > latest.last else latest
+
+
+def _check_chain(loop, runs, findings):
+    for run in runs:
+        if run.wall < run.due - _CLOCK_GRAIN:
+            findings.add("early start", f"{run} began {run.due - run.wall:.3f} s before its slot")
+    for before, after in pairwise(runs):
+        step = after.slot - before.slot
+        if step < 0:
+            findings.add("fork", f"{after} came after the later slot {before}")
+        elif "every" in loop and abs(step - round(step / loop["every"]) * loop["every"]) > _CLOCK_GRAIN:
+            findings.add("fork", f"{after} is not on the grid of {before}")
+        elif "between" in loop and 0 < step < loop["between"] - _CLOCK_GRAIN:
+            findings.add("fork", f"{after} follows {before} too soon")
+        findings.longest_gap[loop["job"]] = max(findings.longest_gap.get(loop["job"], 0), after.start - before.last)
+
+
+def _during_a_fault(run, faults):
+    return any(
+        fault["t"] - _RECORDING <= run.last <= fault["until"] and fault.get("target") in (None, run.host)
+        for fault in faults
+    )
+
+
+def _check_slots(runs, by_kind, findings):
+    stored = {entry["id"]: entry["t"] for entry in reversed(by_kind["stored"])}
+    ended = {}
+    for run in runs:
+        if earlier := ended.get(run.id):
+            if stored.get(run.id, run.start) < run.start or not _during_a_fault(earlier, by_kind["fault"]):
+                findings.add("done slot run again", f"{run} repeats {earlier}")
+            else:
+                findings.excused += 1
+        if run.ended:
+            ended[run.id] = run
+    for before, after in pairwise(runs):
+        if after.slot > before.slot and before.id not in ended:
+            findings.add("interrupted slot not rerun", f"{before} never ended, and {after} followed")
+
+
+def _check_alive(loop, runs, calms, findings):
+    """A `calm` entry ends a time without faults, long enough for every loop to have come round."""
+    for calm in calms:
+        if not any(calm["since"] <= run.start <= calm["t"] for run in runs):
+            findings.add("lost loop", f"{loop['job']} did not run from {calm['since']:.1f} to {calm['t']:.1f}")
+
+
+def _check_keys(runs, faults, findings):
+    by_key = defaultdict(list)
+    for run in runs:
+        if run.key is not None:
+            by_key[run.job, run.key].append(run)
+    for same in by_key.values():
+        _check_overlaps(same, "key run twice at once", findings)
+        for before, after in pairwise(same):
+            if before.ended and _during_a_fault(before, [fault for fault in faults if fault.get("kills")]):
+                findings.excused += 1
+            elif before.ended:
+                findings.add("repeated key", f"key {after.key}: {after} repeats {before}")
+
+
+def _check_messages(by_job, by_kind, findings):
+    """A `loss` entry says that the broker's disk was lost, which releases it from what it held then."""
+    done = {(run.job, name) for runs in by_job.values() for run in runs if run.ended for name in (run.id, run.key)}
+    done |= {(letter["job"], name) for letter in by_kind["dead"] for name in (letter["id"], letter.get("key"))}
+    last_loss = max((loss["t"] for loss in by_kind["loss"]), default=float("-inf"))
+    for sent in by_kind["sent"]:
+        if (sent["job"], sent.get("key", sent["id"])) not in done and sent.get("began", sent["t"]) > last_loss:
+            findings.add("lost task", f"{sent['job']} {sent['id']}, confirmed at {sent['t']:.3f}")
+    for row in by_kind["row"]:
+        if (row["job"], row["key"]) not in done:
+            findings.add("missed row", f"{row['job']} key {row['key']}, committed at {row['t']:.3f}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_file():
+        sys.exit("Give the path of one history file.")
+    result = check(map(json.loads, Path(sys.argv[1]).read_bytes().splitlines()))
+    for violation in result.violations:
+        print(*violation, sep=": ")
+    print(f"{len(result.runs):,} runs, {len(result.violations):,} broken promises, {result.excused:,} excused repeats")
+    sys.exit(bool(result.violations))

@@ -1,0 +1,110 @@
+"""Each mistake gets one clear message on standard error, a non-zero exit, and no traceback."""
+
+import pytest
+
+LOOP = "@app.loop(every='1s')\ndef job(): ...\n"
+KEYED = "@app.task(once_per='id')\ndef job(id: int): ...\n"
+
+
+def refused(done, status, *phrases):
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, 1), done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    for phrase in phrases:
+        assert phrase in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "phrases"),
+    [
+        ("x = 1\n1 / 0\n", ["jobs.py:7: ZeroDivisionError"]),
+        ("def broken(:\n", ["jobs.py:6: SyntaxError"]),
+        ("import nowhere\n", ["jobs.py:6: ModuleNotFoundError", "nowhere"]),
+        ("sys.exit(3)\n", ["jobs.py:6: SystemExit"]),
+        ("del app\n", ["has no App"]),
+        ("", ["has no job"]),
+        (LOOP * 2, ["jobs.py:8", "Two jobs are named 'job'", "jobs.py:6"]),
+        ("@app.loop(evry='1s')\ndef job(): ...\n", ["jobs.py:6", "Did you mean 'every'?"]),
+        ("@app.loop(every='5 parsecs')\ndef job(): ...\n", ["jobs.py:6", "every='5 parsecs' is not a duration"]),
+        ("@app.task\ndef job(x: 'Missing'): ...\n", ["annotations of job", "Missing"]),
+    ],
+)
+def test_a_bad_app_is_refused_by_check_and_by_the_supervisor(desk, source, phrases):
+    desk.write(source)
+    refused(desk.run("check"), 2, *phrases)
+    refused(desk.run(), 2, *phrases)
+
+
+def test_an_import_that_crashes_the_process_is_reported(desk):
+    desk.write("ctypes.string_at(0)")
+    refused(desk.run(), 2, "Importing the app ended its process")
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "phrases"),
+    [
+        (["--brokr=amqp://u:secret@h"], {}, ["Did you mean '--broker'?"]),
+        (["amqp://u:secret@h"], {}, ["is not a choice"]),
+        (["stats"], {}, ["Did you mean 'status'?"]),
+        (["--broker", ""], {}, ["is empty"]),
+        ([], {"AMQP_URL": " "}, ["is empty"]),
+        (["status"], {"AMQP_URL": "localhost"}, ["must start with amqp://"]),
+        ([], {"AMQP_URL": "amqp://u:secret/x@h"}, ["%2F"]),
+        (["--state-dir", "/proc/none"], {}, ["state folder /proc/none", "--state-dir"]),
+        (["--only", "jbo"], {}, ["Did you mean 'job'?"]),
+        (["--grace", "soon"], {}, ["--grace='soon' is not a duration"]),
+        (["--metrics", "http"], {}, ["is not a port"]),
+        (["pause", "jb"], {}, ["Did you mean 'job'?"]),
+        (["send", "job"], {}, ["job is a loop"]),
+        (["dead", "drop"], {}, ["--all"]),
+        (["next", "job", "--after", "01/02/2026"], {}, ["2026-03-29T02:30"]),
+    ],
+)
+def test_a_bad_command_line_or_setting_is_refused_and_shows_no_password(desk, words, env, phrases):
+    desk.write(LOOP)
+    done = desk.run(*words, **env)
+    refused(done, 2, *phrases)
+    assert "secret" not in done.stdout + done.stderr
+    assert not (desk.folder / "state" / "broker").exists()
+
+
+def test_a_missing_file_or_module_is_named(desk):
+    desk.write(LOOP)
+    refused(desk.run(file="job.py"), 2, "There is no file job.py", "Did you mean 'jobs.py'?")
+    refused(desk.run("check", file="shop.tasks"), 2, "There is no module 'shop.tasks'")
+    desk.write(LOOP, file="logging.py")
+    (desk.folder / "app").mkdir()
+    (desk.folder / "logging.py").rename(desk.folder / "app" / "logging.py")
+    refused(desk.run("check", file="app/logging.py"), 2, "Rename the file")
+
+
+def test_a_refused_login_or_vhost_ends_the_start(site, broker):
+    site.write(LOOP)
+    done = site.run(AMQP_URL=f"amqp://someone:secret@127.0.0.1:{broker.port}")
+    refused(done, 1, "refused the login of 'someone'")
+    assert "secret" not in done.stdout + done.stderr
+    refused(site.run(AMQP_URL=f"{broker.url.rpartition('/')[0]}/nowhere"), 1, "vhost 'nowhere'")
+
+
+def test_keyed_jobs_on_a_named_broker_must_name_their_store(desk):
+    desk.write(KEYED)
+    refused(desk.run(AMQP_URL="amqp://127.0.0.1:1"), 2, "STORE_URL")
+    done = desk.run("check", "--store", "mysql://u:secret@h/db")
+    refused(done, 2, "postgresql://")
+    assert "secret" not in done.stderr
+
+
+def test_a_state_file_from_a_later_release_is_left_alone(desk):
+    desk.write(LOOP)
+    state = desk.folder / "state" / "apps" / f"{desk.name}.json"
+    state.parent.mkdir(parents=True)
+    state.write_text('{"version": 2}')
+    refused(desk.run(), 2, "has format 2")
+    assert state.read_text() == '{"version": 2}'
+
+
+def test_jobs_may_be_spread_over_modules_and_named_in_several_ways(desk):
+    desk.write("print('loading'); from . import more", file="shop/tasks.py")
+    (desk.folder / "shop" / "__init__.py").touch()
+    (desk.folder / "shop" / "more.py").write_bytes(b"\xef\xbb\xbffrom shop.tasks import app\r\n" + LOOP.encode())
+    for target in ("shop.tasks", "shop/tasks.py", " ./shop/tasks.py ", "shop.tasks:app"):
+        assert [job["name"] for job in desk.json("check", file=target)["jobs"]] == ["job"]

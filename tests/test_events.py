@@ -1,0 +1,66 @@
+"""Events reach each subscriber of each service once."""
+
+from collections import Counter
+
+from tests.lab.waiting import until
+
+
+def test_two_instances_of_two_services_each_handle_1000_events_once(site):
+    source = f"""
+        registered = Event("{site.name}.registered")
+
+        @app.on(registered)
+        def handle(user_id: int):
+            time.sleep(0.001)
+            mark("ran", user=user_id, service=app.name)
+    """
+    site.write(source)
+    site.write(source, "marketing.py", f"{site.name}-marketing")
+    for host, file in (("a", "jobs.py"), ("b", "jobs.py"), ("c", "marketing.py"), ("d", "marketing.py")):
+        site.start(host=host, file=file)
+    site.healthy(hosts=2)
+    site.healthy(hosts=2, file="marketing.py")
+    site.python("for user in range(1000): app.publish(registered, user_id=user, added_later=True)")
+    runs = site.wait_for("ran", 2000)
+    assert set(Counter((run["service"], run["user"]) for run in runs).values()) == {1}
+    assert {run["host"] for run in runs} == set("abcd")
+
+
+def test_a_retry_or_a_replay_reaches_only_the_subscriber_that_failed_even_if_it_was_down(site):
+    site.write("""
+        happened = Event(app.name + ".happened")
+
+        @app.on(happened)
+        def steady():
+            mark("ran")
+
+        @app.on(happened, retry=RetryPolicy(attempts=2, first=0))
+        def shaky():
+            mark("ran")
+            assert is_open("fixed")
+    """)
+    site.ok("send", f"{site.name}.happened")
+    site.start()
+    site.letters(1)
+    site.open("fixed")
+    site.ok("dead", "replay", "--all")
+    assert [run["attempt"] for run in site.wait_for("ran", 3, job="shaky")] == [1, 2, 1]
+    assert len(site.marks("ran", job="steady")) == 1
+
+
+def test_a_subscriber_that_changes_its_event_no_longer_gets_the_old_one(site):
+    source = """
+        old, new = Event(app.name + ".old"), Event(app.name + ".new")
+
+        @app.on({})
+        def handle(which: str):
+            mark("ran", which=which)
+    """
+    site.write(source.format("old"))
+    host = site.start()
+    site.healthy()
+    site.write(source.format("new"))
+    host.reload()
+    until(lambda: site.json("status")["leftovers"])
+    site.python("app.publish(old, which='old'); app.publish(new, which='new')")
+    assert [run["which"] for run in site.wait_for("ran")] == ["new"]

@@ -1,0 +1,152 @@
+"""`once_per=`, on SQLite and on PostgreSQL."""
+
+import os
+import signal
+
+import pytest
+
+from actors.errors import StoreUnavailable
+from actors.io.database import Database
+from actors.io.store import Store
+from tests.lab.waiting import until
+from tests.proof import history
+
+
+def test_a_key_never_runs_twice_even_when_a_days_messages_are_resent(keyed):
+    keyed.write("""
+        @app.task(once_per="user", processes=2, concurrency=3)
+        def welcome(user: int, copy: int):
+            work(0.005, key=user)
+    """)
+    for host in "ab":
+        keyed.start(host=host)
+    keyed.healthy(hosts=2)
+    resend = "welcome.send_many({'user': user, 'copy': copy} for user in range(100) for copy in range(3))"
+    keyed.python(resend)
+    keyed.wait_for("end", 100)
+    keyed.python(resend)
+    until(lambda: keyed.job("welcome")["duplicates"] == 500)
+    assert len(keyed.marks("start")) == 100
+    assert history.check(keyed.marks()).violations == []
+
+
+def test_a_duplicate_is_kept_until_the_run_in_progress_has_succeeded(keyed):
+    keyed.write("""
+        @app.task(once_per=lambda email: email.lower(), concurrency=2)
+        async def welcome(email: str):
+            mark("start", email=email)
+            while not is_open("go"):
+                await asyncio.sleep(0.02)
+            if email.isupper():
+                raise Reject("shouting")
+            mark("end", email=email)
+    """)
+    keyed.start()
+    keyed.python("welcome.send('A@B')")
+    keyed.wait_for("start")
+    keyed.python("welcome.send('a@b'); welcome.send('c@d')")
+    keyed.wait_for("start", email="c@d")
+    assert not keyed.marks("start", email="a@b")
+    keyed.open("go")
+    keyed.wait_for("end", email="a@b")
+    assert [letter["error"] for letter in keyed.letters(1)] == ["Reject: shouting"]
+
+
+@pytest.mark.parametrize("victim", ["actor", "supervisor"])
+def test_a_claim_whose_process_died_is_released(keyed, victim):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("start")
+            gate("go")
+            mark("end")
+    """)
+    host = keyed.start()
+    keyed.python("welcome.send(1)")
+    (run,) = keyed.wait_for("start")
+    os.kill(run["pid"] if victim == "actor" else host.pid, signal.SIGKILL)
+    keyed.start()
+    keyed.wait_for("start", 2)
+    keyed.open("go")
+    assert keyed.wait_for("end")[0]["attempt"] == (2 if victim == "actor" else 1)
+
+
+def test_a_replayed_letter_that_fails_again_is_a_letter_again(keyed):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("ran")
+            raise Reject("no")
+    """)
+    keyed.start()
+    keyed.python("welcome.send(1)")
+    for round in (2, 3):
+        keyed.letters(1)
+        keyed.ok("dead", "replay", "--all")
+        keyed.wait_for("ran", round)
+    assert len(keyed.letters(1)) == 1
+
+
+def test_keys_are_pruned_after_their_time(keyed, store_url):
+    keyed.write("""
+        @app.task(once_per="user", keep_keys="1s")
+        def welcome(user: int):
+            mark("ran")
+    """)
+    keyed.start()
+    keyed.python("welcome.send(1)")
+    keyed.wait_for("ran")
+    store = Store(store_url, keyed.name)
+    until(lambda: not store.look("welcome", ["1"]) and not store.look("welcome", ['"1"']))
+    keyed.python("welcome.send(1)")
+    assert len(keyed.wait_for("ran", 2)) == 2
+
+
+def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, postgres):
+    site.env["STORE_URL"] = postgres.database()
+    site.write("""
+        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
+        def welcome(user: int):
+            mark("start")
+            gate("go")
+            mark("end", user=user)
+
+        @app.task
+        def plain():
+            mark("plain")
+    """)
+    host = site.start()
+    site.python("welcome.send(1)")
+    site.wait_for("start")
+    postgres.stop()
+    site.open("go")
+    site.python("welcome.send(2); welcome.send(1); plain.send()")
+    site.wait_for("plain")
+    host.says("keyed work waits")
+    until(lambda: "the store at postgresql://" in str(site.json("status")["problems"]))
+    postgres.start()
+    until(lambda: site.job("welcome")["duplicates"] == 1)
+    assert sorted((end["user"], end["attempt"]) for end in site.wait_for("end", 2)) == [(1, 1), (2, 1)]
+
+
+def test_a_host_with_another_store_starts_no_keyed_jobs_and_says_why(site):
+    site.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("ran")
+    """)
+    site.start("--store", "a.sqlite3")
+    site.healthy()
+    site.start("--store", "b.sqlite3", host="b").says("uses another store for this app")
+    site.python("welcome.send_many({'user': user} for user in range(20))")
+    assert {run["host"] for run in site.wait_for("ran", 20)} == {"a"}
+    assert "another store" in site.json("status")["problems"][0]
+
+
+def test_a_store_of_a_later_format_is_refused_and_left_alone(store_url):
+    Store(store_url, "app").identity()
+    database = Database(store_url, lambda: None)
+    database.execute("update perennial_store set version = 2")
+    with pytest.raises(StoreUnavailable, match="has format 2"):
+        Store(store_url, "app").identity()
+    assert database.execute("select version from perennial_store") == [(2,)]

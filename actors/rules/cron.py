@@ -52,7 +52,7 @@ def clean(line: object) -> str:
         if text not in _SHORTHANDS:
             raise UsageError(f"cron={line!r:.60} is not a schedule. {did_you_mean(text[:60], _SHORTHANDS)}")
         return _SHORTHANDS[text]
-    text = _LONG_NAMES.sub(lambda name: name[0][:3], re.sub(r" ?, ?", ",", text).replace("\N{EN DASH}", "-"))
+    text = _LONG_NAMES.sub(lambda name: name[0][:3], re.sub(r" ?([,-]) ?", r"\1", text.replace("\N{EN DASH}", "-")))
     fields = ["*" if field == "?" else field for field in text.split()]
     if len(fields) not in (5, 6) or len(text) > 1000:
         raise UsageError(
@@ -60,9 +60,9 @@ def clean(line: object) -> str:
             " minute, hour, day-of-month, month, day-of-week."
         )
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
+    _check_fields(fields, line)
     if len(fields) == 6 and fields[0] == "0":
         del fields[0]  # cronsim applies cron's rules for daylight saving to five fields only
-    _check_fields(fields, line)
     if next(times(" ".join(fields), UTC, 946_684_800), None) is None:
         raise UsageError(f"cron={line!r:.60} never comes: no such day falls in that month. Use L for its last day.")
     return " ".join(fields)
@@ -73,7 +73,7 @@ def _check_fields(fields: list[str], line: object) -> None:
     for index, (name, field) in enumerate(zip(names, fields, strict=True)):
         alone = ["*"] * index + [field] + ["*"] * (len(fields) - index - 1)
         if next(times(" ".join(alone), UTC, 946_684_800), None) is None:
-            seconds_first = " With six fields, the first is the second." if len(fields) == 6 else ""
+            seconds_first = " Of six fields the first is the second; give no command." if len(fields) == 6 else ""
             raise UsageError(
                 f"cron={line!r:.60} has a bad {name} field, {field!r:.30}. It takes {_FIELDS[name]}.{seconds_first}"
             )

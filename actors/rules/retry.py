@@ -40,7 +40,9 @@ class RetryPolicy:
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.on):
             raise UsageError(f"on={on!r} must be an exception class, or several.")
         self._stop = tenacity.stop_after_attempt(attempts)
-        self._wait = tenacity.wait_exponential(multiplier=self.first, exp_base=self.factor, max=self.longest)
+        self._wait = tenacity.wait_exponential(
+            multiplier=self.first, exp_base=self.factor, max=self.first and self.longest
+        )
 
     def wait_after(self, attempt: int, draw: float = 0) -> float | None:
         """Seconds until the next attempt, or None after the last. `draw` is a random number from 0 to 1."""

@@ -23,7 +23,7 @@ class DeadQueue:
         self._link, self._route = connect(app), app.topology.dead
         self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
         self._held = 0
-        self.complete = self._removed = False
+        self.complete = self._removed = self._our_turn = False
 
     def __enter__(self) -> Self:
         self._subscription = self._link.subscribe(
@@ -62,21 +62,21 @@ class DeadQueue:
 
     def _until_marker(self) -> Iterator[tuple[Message, int]]:
         marker, seen, shown = self._mark(), 0, time.monotonic()
-        patience, mark_again = 0.2, shown + 0.2
         while self._held < MOST_HELD:
-            now = time.monotonic()
-            if now > shown + 2:
-                shown = now
+            if time.monotonic() > shown + 2:
+                shown = time.monotonic()
                 note(f"{seen:,} read so far…" if seen else "waiting for another `dead` command to finish…")
-            if now > mark_again and self._arrivals.empty():  # the reader before us may have taken the last one
-                patience = min(5, patience * 1.5)
-                marker, mark_again = self._mark(), now + patience
             try:
-                message, tag = self._arrivals.get(timeout=0.1)
+                message, tag = self._arrivals.get(timeout=0.5)
             except queue.Empty:
+                self._check()
+                marker = marker if self._our_turn else self._mark()
                 continue
+            if not self._our_turn and message.id != marker:
+                marker = self._mark()  # the reader before us may have taken the last one
+            self._our_turn = True
             if message.type != MARKER:
-                self._held, seen, mark_again = self._held + 1, seen + 1, now + patience
+                self._held, seen = self._held + 1, seen + 1
                 yield message, tag
                 continue
             self._subscription.ack(tag)

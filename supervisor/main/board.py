@@ -57,8 +57,8 @@ class Board:
         for job in crew.jobs:
             status = self._counts(job, now)
             status.backlog = backlogs.get(job.queue or "")
-            status.cpu = round(sum(actor.cpu for actor in actors) / len(crew.jobs), 1)
-            status.memory = sum(actor.memory for actor in actors) // len(crew.jobs)
+            status.cpu = round(sum(actor.cpu for actor in actors), 1)
+            status.memory = sum(actor.memory for actor in actors)
             self._add_state(
                 status, crew, [actor.pulses[job.name] for actor in crew.serving if job.name in actor.pulses]
             )

@@ -20,7 +20,18 @@ from supervisor.view import screen
 from supervisor.view.logs import LOGGER, log
 
 _KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
-_MOVES = {"[A": -1, "k": -1, "[B": 1, "j": 1, "[5~": -10, "[6~": 10, "[H": -(10**6), "[F": 10**6}
+_MOVES = {
+    "[A": -1,
+    "k": -1,
+    "[B": 1,
+    "j": 1,
+    "[5~": -10,
+    "[6~": 10,
+    "[H": -(10**6),
+    "[1~": -(10**6),
+    "[F": 10**6,
+    "[4~": 10**6,
+}
 _ORDERS: dict[str, Literal["pause", "resume", "trigger"]] = {"p": "pause", "r": "resume", "t": "trigger"}
 
 

@@ -105,6 +105,7 @@ def send_all(processes, number):
 class Site:
     def __init__(self, folder, broker_url):
         self.folder, self.name = Path(folder), f"app{os.urandom(4).hex()}"
+        self.python_path = sys.executable
         self.marks, self.hosts = Marks(self.folder / "marks.jsonl"), []
         self.env = {name: value for name, value in os.environ.items() if name not in _SETTINGS} | {
             "PYTHONPATH": str(ROOT),
@@ -135,23 +136,23 @@ class Site:
         """A host's name stands for its state folder."""
         env = self.env | {"PROBE_HOST": host, "STATE_DIRECTORY": str(self.folder / f"state-{host}")} | env
         log = self.folder / f"{host}-{len(self.hosts)}.log"
-        command = [sys.executable, "-m", "supervisor", file, *options]
+        command = [self.python_path, "-m", "supervisor", file, *options]
         self.hosts.append(Host(host, command, log, cwd or self.folder, env))
         return self.hosts[-1]
 
     def host(self, name):
         return next(host for host in reversed(self.hosts) if host.name == name)
 
-    def _run(self, words, input, env):
+    def _run(self, words, input, env, cwd=None):
         env = {name: value for name, value in (self.env | env).items() if value is not None}
         done = subprocess.run(
-            [sys.executable, *words], cwd=self.folder, env=env, input=input, capture_output=True, timeout=120
+            [self.python_path, *words], cwd=cwd or self.folder, env=env, input=input, capture_output=True, timeout=120
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         return done
 
-    def run(self, *words, file="jobs.py", input=b"", **env):
-        return self._run(["-m", "supervisor", file, *words], input, env)
+    def run(self, *words, file="jobs.py", input=b"", cwd=None, **env):
+        return self._run(["-m", "supervisor", file, *words], input, env, cwd)
 
     def ok(self, *words, **options):
         done = self.run(*words, **options)

@@ -1,0 +1,47 @@
+# Prometheus alert rules for supervisors that run with --metrics. Check them with: promtool check rules alerts.yml
+groups:
+  - name: perennial
+    rules:
+      - alert: PerennialSupervisorGone
+        expr: max by (app) (max_over_time(perennial_broker_up[1h])) unless max by (app) (perennial_broker_up)
+        for: 2m
+        annotations:
+          summary: "No supervisor of {{ $labels.app }} is reporting"
+      - alert: PerennialBrokerDown
+        expr: perennial_broker_up == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the broker of {{ $labels.app }}"
+      - alert: PerennialJobHasNoActor
+        expr: sum by (app, name) (perennial_actors) == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.name }} has no live actor on any host"
+      - alert: PerennialLoopOverdue
+        expr: max by (app, name) (perennial_next_run_seconds) < -60
+        for: 1m
+        annotations:
+          summary: "{{ $labels.name }} is overdue"
+      - alert: PerennialLoopFailing
+        expr: max by (app, name) (perennial_failed_slots) >= 2
+        annotations:
+          summary: "{{ $labels.name }} has failed {{ $value }} slots in a row"
+      - alert: PerennialActorsDying
+        expr: sum by (app, name) (increase(perennial_restarts_total[10m])) > 5
+        annotations:
+          summary: "The actors of {{ $labels.name }} keep dying"
+      - alert: PerennialBacklogGrowing
+        expr: max by (app, name) (perennial_backlog > 1000 and deriv(perennial_backlog[10m]) > 0)
+        for: 10m
+        annotations:
+          summary: "{{ $value }} messages wait for {{ $labels.name }}"
+      - alert: PerennialSpareLineBehind
+        expr: max by (app, name) (perennial_spare_line_behind_seconds) > 600
+        for: 10m
+        annotations:
+          summary: "{{ $labels.name }} is more than ten minutes behind"
+      - alert: PerennialDeadLetters
+        expr: max by (app) (perennial_dead_letters) > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.app }} has {{ $value }} dead letters"

@@ -1,0 +1,117 @@
+"""The small rules: acknowledgements, backoff, blame, scaling, reseeding and redelivery."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors.io.slate import Running
+from actors.rules import keys, prefetch, redelivery, topology
+from actors.rules.heartbeats import JobStatus, Pulse, Report
+from actors.rules.messages import MOST_REDELIVERIES, Envelope
+from actors.rules.records import Orders
+from supervisor.rules import health, liveness
+from supervisor.rules.liveness import Kill
+from supervisor.rules.reseeding import Reseeder
+from supervisor.rules.restarts import Backoff
+from supervisor.rules.scaling import Scaler
+
+
+@given(st.permutations(range(1, 20)), st.sets(st.integers(1, 19)))
+def test_batched_acknowledgements_cover_exactly_what_has_finished(order, flushes):
+    acks, outstanding, unfinished = prefetch.Acks(), set(order), set(order)
+    for tag in sorted(order):
+        acks.received(tag)
+    for tag in order:
+        acks.finished.append(tag)
+        unfinished.remove(tag)
+        if tag in flushes:
+            for acked, multiple in acks.take():
+                outstanding.remove(acked)  # the broker closes the channel on a tag that it does not know
+                outstanding -= set(range(acked)) if multiple else set()
+            assert outstanding == unfinished
+
+
+def test_prefetch_is_deep_for_quick_small_tasks_only():
+    assert prefetch.wanted(1, runs=100, seconds=0.001, size=1000) == prefetch.MOST
+    assert prefetch.wanted(4, runs=100, seconds=100, size=1000) == 4
+    assert prefetch.wanted(1, runs=100, seconds=0.001, size=100 * 2**23) == 2
+
+
+@given(st.floats(0, 3.2e8))
+def test_a_timer_is_never_early_and_is_held_only_briefly(wait):
+    hops = 0
+    while rung := topology.rung_for(wait):
+        wait, hops = wait - topology.rung_length(rung), hops + 1
+    assert 0 <= wait < 0.081
+    assert hops < 110
+
+
+def test_restarts_back_off_to_a_bound_and_start_afresh_after_a_steady_actor():
+    backoff = Backoff()
+    waits = [backoff.died(0, 0, "no", of_a_run=False) for _ in range(2000)]
+    assert (waits[:4], waits[-1], backoff.crash_loop) == ([0, 0.25, 0.5, 1], 30, True)
+    assert (backoff.died(0, 60, "no", of_a_run=False), backoff.crash_loop) == (0, False)
+
+
+def test_only_the_guilty_run_is_blamed():
+    one, two = (Running(token, 0, 1, 1, 0, b"") for token in (1, 2))
+
+    def fates(running, kill=None, fenced=False):
+        return liveness.fates(running, kill, fenced=fenced, loops=False)
+
+    assert fates([one]) == {1: "died"}
+    assert fates([one, two]) == {1: "suspect", 2: "suspect"}
+    assert fates([one, two], Kill("timeout", "", 2)) == {2: "died"}
+    assert fates([one], Kill("shutdown", "")) == fates([one], fenced=True) == {}
+
+
+def test_a_message_that_keeps_vanishing_with_no_verdict_ends_as_a_dead_letter():
+    envelope, outcomes = Envelope(b"{}", "id", 0), []
+    for _ in range(MOST_REDELIVERIES):
+        envelope, outcome = redelivery.judge(redelivery.to_await_verdict(envelope, 1, 0), 1, None)
+        outcomes.append(outcome and outcome.kind)
+    assert (outcomes, envelope.attempt) == ([None] * (MOST_REDELIVERIES - 1) + ["rejected"], 1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 8))))
+def test_scaling_stays_within_bounds_and_never_shrinks_under_a_backlog(samples):
+    scaler, before = Scaler(2, 8, 1), 2
+    for second, (backlog, running) in enumerate(samples):
+        wanted = scaler.decide(second * 4, backlog, running)
+        assert 2 <= wanted <= 8
+        assert wanted >= before or not (backlog or running >= before)
+        before = wanted
+
+
+def test_a_loop_is_reseeded_a_second_past_its_time_and_first_by_its_own_supervisor():
+    own, other = Reseeder(), Reseeder()
+    for reseeder in (own, other):
+        reseeder.hear(
+            Pulse("job", "actor", "host", "waiting", active=True, awaited=77, next_run=5), 0, own=reseeder is own
+        )
+    assert [now / 2 for now in range(60) if own.lost(now / 2)] == [6, 8, 10]
+    assert [now / 2 for now in range(60) if other.lost(now / 2)] == [7.5, 9.5]
+
+
+@given(
+    st.lists(
+        st.builds(Orders, st.integers(0, 3), st.booleans(), st.integers(0, 3), st.integers(0, 3)),
+        min_size=3,
+        max_size=3,
+    )
+)
+def test_orders_merge_the_same_in_any_order_and_a_new_one_wins_despite_a_slow_clock(three):
+    a, b, c = three
+    assert a.merge(b).merge(c) == c.merge(b.merge(a)).merge(a)
+    assert a.merge(a.then("pause", 0)).paused
+    assert not a.merge(a.then("resume", 0)).paused
+
+
+def test_keys_outlast_what_a_spare_line_can_still_read():
+    assert keys.prune_before(now=1e6, keep=10, horizons=[]) == 1e6 - 10
+    assert keys.prune_before(now=1e6, keep=10, horizons=[5e5, 9e5]) < 5e5
+
+
+def test_an_overdue_loop_is_unhealthy():
+    job = JobStatus(name="job", kind="loop", state="waiting", actors=1, active=True, next_run=-7)
+    status = health.combine("shop", [], [Report(id="", seat="", host="h", pid=1, jobs=[job])])
+    assert status.problems == ["job: it is overdue by 7s"]

@@ -1,0 +1,101 @@
+"""`actors.testing`, as users would use it."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from actors import App, BadArguments, Event, PerennialError, Reject, Row, Snooze, current
+from actors.testing import Sandbox
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+@pytest.fixture
+def app():
+    return App("shop", broker="amqp://127.0.0.1:1")
+
+
+def test_it_shows_what_was_sent_and_runs_it_when_its_time_comes(app):
+    ran = []
+
+    @app.task
+    async def remind(at: datetime):
+        await asyncio.sleep(0)
+        ran.append((at, current().attempt))
+
+    with Sandbox(app, now=NOON) as sandbox:
+        remind.later("10m").send(NOON)
+        with pytest.raises(BadArguments):
+            remind.send("soon")
+        assert [(sent.name, sent.arguments, sent.due) for sent in sandbox.sent] == [
+            ("remind", {"at": NOON}, NOON + timedelta(minutes=10))
+        ]
+        sandbox.advance("599s")
+        assert ran == []
+        sandbox.advance("1s")
+    assert ran == [(NOON, 1)]
+
+
+def test_retries_follow_the_policy_and_end_in_a_letter_that_the_hook_hears_of(app):
+    told = []
+    app.on_dead(name="alert")(told.append)
+
+    @app.task
+    def failing():
+        raise ValueError("no")
+
+    with Sandbox(app, now=NOON) as sandbox:
+        failing.send()
+        sandbox.advance("1h")
+    assert [(run.at - NOON).total_seconds() for run in sandbox.runs if run.job == "failing"] == [0, 1, 3, 7, 15]
+    assert told == sandbox.dead
+    assert [(letter.error, letter.attempts) for letter in sandbox.dead] == [("ValueError: no", 5)]
+
+
+def test_events_cross_apps_and_keys_and_the_spare_line_follow_the_real_rules(app):
+    marketing, registered, welcomed, coupons = App("marketing"), Event("registered"), [], []
+
+    @app.on(registered, once_per="user")
+    def welcome(user: int):
+        if user == 3:
+            raise Reject("no")
+        welcomed.append(user)
+
+    @marketing.on(registered)
+    def coupon(user: int):
+        coupons.append(user)
+
+    @app.spare_line(welcome, start=0)
+    def users(after, limit):
+        return [Row(user, NOON, {"user": user}) for user in (1, 2, 3) if user > after]
+
+    with Sandbox(app, marketing, now=NOON) as sandbox:
+        sandbox.start(users)
+        app.publish(registered, user=1)
+        app.publish(registered, user=1)
+        sandbox.advance("29s")
+        assert (welcomed, coupons) == ([1], [1, 1])
+        sandbox.advance("2h")
+    assert (welcomed, len(sandbox.dead)) == ([1, 2], 1)
+
+
+def test_a_started_loop_keeps_its_calendar(app):
+    dues = []
+    nightly = app.loop(cron="0 3 * * *", tz="Europe/Berlin", name="nightly")(lambda: dues.append(current().due))
+    with Sandbox(app, now=NOON) as sandbox:
+        sandbox.start(nightly)
+        sandbox.advance("2d")
+    assert dues == [datetime(2026, 1, day, 2, tzinfo=UTC) for day in (2, 3)]
+
+
+def test_a_job_that_never_lets_time_pass_is_an_error_not_a_hang(app, monkeypatch):
+    monkeypatch.setattr("actors.testing.MOST_STEPS", 100)
+
+    @app.task
+    def restless():
+        raise Snooze(0)
+
+    with Sandbox(app) as sandbox, pytest.raises(PerennialError, match="100 steps"):
+        restless.send()
+        sandbox.drain()

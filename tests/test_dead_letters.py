@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
@@ -43,7 +44,7 @@ def test_a_letter_says_what_happened_within_bounds(site, letters):
         socket.gethostname(),
         '{"number":0}',
     )
-    assert letter["sent"] <= letter["died"]
+    assert datetime.fromisoformat(letter["sent"]) <= datetime.fromisoformat(letter["died"])
     assert "jobs.py" in letter["traceback"]
     assert len(letter["traceback"]) <= 4000
     assert "Reject: xxx" in site.ok("dead", "show", listed["id"])

@@ -291,6 +291,6 @@ def test_everything_is_durable_and_quorum_with_readable_names(site, broker):
         line.split("\t")[0].removeprefix(site.name): line.split("\t") for line in listed if line.startswith(site.name)
     }
     kept = {name for name, fields in ours.items() if fields[1:3] == ["true", "quorum"]}
-    assert kept == {".loop.hourly", ".timer.55m", ".unrouted"}
+    assert kept == {".loop.hourly", ".timer.55m", ".unrouted", ".dead"}
     assert all(fields[3] == "true" for name, fields in ours.items() if name not in kept)
     assert not any("x-queue-mode" in fields[4] or "x-expires" in fields[4] for fields in ours.values())

@@ -240,7 +240,7 @@ class Sender(Generic[P]):
 
         def messages() -> Iterator[tuple[Route, Message]]:
             for body, id in zip(bodies, ids, strict=True):
-                yield route, Envelope(body, id, int(now), due=due).pack()
+                yield route, Envelope(body, id, int(now), due=due, wait=due and due - now).pack()
 
         app.outlet.send(messages())
         return ids

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -16,6 +16,7 @@ TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its v
 LETTER = "perennial.letter.1"
 MARKER = "perennial.marker.1"
 MOST_REDELIVERIES = 50
+_SHORTEST_CAP = 5.0
 
 
 class Message(msgspec.Struct):
@@ -45,6 +46,7 @@ class Envelope(msgspec.Struct):
     sent: int
     attempt: int = 1
     due: float = 0
+    wait: float = 0  # the whole wait for `due`, by the clock that set it
     redeliveries: int = 0  # how often its holder vanished during this attempt
     token: int = 0  # set once it has been redelivered: what verdicts know it by
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
@@ -56,6 +58,7 @@ class Envelope(msgspec.Struct):
         headers = {
             "attempt": self.attempt if self.attempt > 1 else 0,
             "due": math.ceil(self.due * 1000),
+            "wait": math.ceil(self.wait * 1000),
             "redeliveries": self.redeliveries,
             "token": self.token,
             "alone": self.alone,
@@ -78,9 +81,14 @@ class Envelope(msgspec.Struct):
             except msgspec.ValidationError as error:
                 raise Unreadable(f"a header is wrong: {clip(str(error), 200)}") from None
             envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
+            envelope.wait = headers.wait / 1000
             envelope.redeliveries, envelope.token = headers.redeliveries, headers.token
             envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
         return envelope
+
+    def hop(self, now: float) -> float:
+        """How far to send it on. A clock that is far behind must not park it for longer than it was ever to wait."""
+        return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
 
     def token_for(self, job: str) -> int:
         """Names this attempt. A stranger's message is known by its bytes, since its id may be of our making."""
@@ -90,8 +98,9 @@ class Envelope(msgspec.Struct):
 class _Headers(msgspec.Struct):
     attempt: Count = 1
     due: Count = 0
+    wait: Count = 0
     redeliveries: Count = 0
-    token: int = 0
+    token: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] = 0
     alone: bool = False
     replayed: bool = False
     letter: str | None = None

@@ -15,7 +15,10 @@ def is_settled(token: int, verdict: Verdict | None) -> bool:
 
 
 def to_await_verdict(envelope: Envelope, token: int, now: float) -> Envelope:
-    return replace(envelope, token=token, redeliveries=envelope.redeliveries + 1, due=now + WAIT)
+    due = max(envelope.due, now + WAIT)
+    return replace(
+        envelope, token=token, redeliveries=envelope.redeliveries + 1, due=due, wait=max(envelope.wait, WAIT)
+    )
 
 
 def judge(envelope: Envelope, token: int, verdict: Verdict | None) -> tuple[Envelope, Outcome | None]:
@@ -42,5 +45,7 @@ def next_round(envelope: Envelope, then: Sequel, now: float) -> Envelope:
     """The message that waits for a retry or a snooze. One that is only postponed keeps its claim to a verdict."""
     assert then.wait is not None
     if then.kind == "postponed":
-        return replace(envelope, due=now + then.wait)
-    return replace(envelope, attempt=then.attempt, due=now + then.wait, token=0, redeliveries=0)
+        return replace(envelope, due=now + then.wait, wait=max(then.wait, 0.001))
+    return replace(
+        envelope, attempt=then.attempt, due=now + then.wait, wait=max(then.wait, 0.001), token=0, redeliveries=0
+    )

@@ -32,11 +32,12 @@ class Claims:
         fence: Fenced,
         now: Callable[[], float] = time.time,
         uptime: Callable[[], float] = uptime,
+        sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self.store, self.problem = store, ""
         self.nudge = threading.Event()  # for whoever renews the claims and sends the letters
         self._me, self._verdicts, self._fence, self._now, self._uptime = me, verdicts, fence, now, uptime
-        self._lock = threading.Lock()
+        self._sleep, self._lock = sleep, threading.Lock()
         self._held: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
         self._keys, self._lines = Watch(keys.LEASE), Watch(keys.LINE_LEASE)
 
@@ -133,7 +134,7 @@ class Claims:
                 write()
             except StoreUnavailable as error:
                 self._note(error)
-                time.sleep(0.5)
+                self._sleep(0.5)
             else:
                 return
 

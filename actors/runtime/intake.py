@@ -1,6 +1,7 @@
 """One subscription to a task's queue: its prefetch, and its acknowledgements in batches."""
 
 import threading
+import time
 
 from actors.io.link import Deliver, Link
 from actors.io.linux import uptime
@@ -43,9 +44,13 @@ class Intake:
             for tag, multiple in self._acks.take():
                 self.subscription.ack(tag, multiple)
 
-    def forward(self, tag: int, envelope: Envelope, wait: float) -> None:
+    def forward(self, tag: int, envelope: Envelope) -> None:
         """Sends a message round through a timer, or to the back of its queue, and lets go once that is safe."""
-        publish_all(self.link, [(self._topology.after(wait, self._route), envelope.pack())], lambda: self.ack(tag))
+        publish_all(
+            self.link,
+            [(self._topology.after(envelope.hop(time.time()), self._route), envelope.pack())],
+            lambda: self.ack(tag),
+        )
 
     def take_more(self) -> None:
         """Starts taking messages, and takes more ahead once the job has shown itself quick."""

@@ -47,7 +47,7 @@ class _Delivery(Attempt):
             source.actor.pump.post(source, lambda: source.testify({self.token: "returned"}))
 
     def wait(self, envelope: Envelope) -> None:
-        self.intake.forward(self.tag, envelope, envelope.due - time.time())
+        self.intake.forward(self.tag, envelope)
 
     def end(self, letter: DeadLetter | None) -> None:
         intake = self.intake
@@ -119,12 +119,12 @@ class TaskSource(Source):
         if redelivered and envelope.token and not verdict:  # it was on its way to a verdict, and never ran
             token, verdict = envelope.token, self.actor.verdicts.of_run(envelope.token)
         if redelivered and not redelivery.is_settled(token, verdict) and not delivery.settled:
-            envelope = redelivery.to_await_verdict(envelope, token, max(now, envelope.due - redelivery.WAIT))
+            envelope = redelivery.to_await_verdict(envelope, token, now)
         elif token and not verdict and any(getattr(work, "token", 0) == token for work in list(self.tray.running)):
             envelope.due = now + redelivery.WAIT  # we are still running it, from before the link failed
         if rung_for(envelope.due - now):
             intake.runs += 1  # passing a timer on is quick work too
-            intake.forward(delivery.tag, envelope, envelope.due - now)
+            intake.forward(delivery.tag, envelope)
             return
         if token and not delivery.settled:
             delivery = _Delivery(self, intake, delivery.tag, *redelivery.judge(envelope, token, verdict))
@@ -168,7 +168,7 @@ class TaskSource(Source):
             if delivery.settled and not delivery.envelope.token:
                 self.actor.desk.put(delivery)  # unreadable: publishing it again would mend its headers
             else:
-                delivery.intake.forward(delivery.tag, delivery.envelope, 0)
+                delivery.intake.forward(delivery.tag, delivery.envelope)
 
     def _show(self, problem: str) -> None:
         if self.intake and self.intake.link.blocked:

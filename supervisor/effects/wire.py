@@ -106,6 +106,7 @@ class Wire:
     def _serve(self, link: Link) -> None:
         self._post(Ask(""))  # so that we report at once
         link.prepare(self._topology.feed())
+        link.prepare(self._topology.dead)
         self._watch_strays(link)
         while not link.problem:
             with contextlib.suppress(queue.Empty):

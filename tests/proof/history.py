@@ -134,7 +134,7 @@ def _check_slots(runs, by_kind, findings):
 def _check_alive(loop, runs, calms, findings):
     """A `calm` entry ends a time without faults, long enough for every loop to have come round."""
     for calm in calms:
-        if not any(calm["since"] <= run.start <= calm["t"] for run in runs):
+        if not any(calm["since"] <= run.last and run.start <= calm["t"] for run in runs):
             findings.add("lost loop", f"{loop['job']} did not run from {calm['since']:.1f} to {calm['t']:.1f}")
 
 

@@ -31,7 +31,15 @@ RECORD = {
 }  # fmt: skip
 COPY = {"type": "copy", "record": RECORD, "by": "ab", "counter": 3, "uptime": 12.5, "at": 1800000001.0, "settled": True}
 STATE = {"version": 1, "records": {"job": RECORD}, "orders": {"job": {"switch": 5, "paused": True}}, "queues": ["q"]}
-HEADERS = {"attempt": 3, "due": 1800000000500, "redeliveries": 1, "token": -5, "alone": True, "replayed": True}
+HEADERS = {
+    "attempt": 3,
+    "due": 1800000000500,
+    "wait": 4000,
+    "redeliveries": 1,
+    "token": -5,
+    "alone": True,
+    "replayed": True,
+}
 DESCRIPTION = {
     "id": "0a", "job": "job", "kind": "task", "message_id": "m", "error": "no", "traceback": "t", "attempts": 5,
     "sent": "2027-01-15T08:00:00Z", "died": "2027-01-15T08:00:15Z", "host": "h", "body": "",

@@ -115,3 +115,8 @@ def test_an_overdue_loop_is_unhealthy():
     job = JobStatus(name="job", kind="loop", state="waiting", actors=1, active=True, next_run=-7)
     status = health.combine("shop", [], [Report(id="", seat="", host="h", pid=1, jobs=[job])])
     assert status.problems == ["job: it is overdue by 7s"]
+
+
+def test_a_host_whose_clock_is_an_hour_behind_does_not_park_a_short_wait_for_an_hour():
+    retry = Envelope(b"{}", "id", 0, due=10_002, wait=2)
+    assert (retry.hop(now=10_001), retry.hop(now=10_001 - 3600)) == (1, 5)

@@ -1,0 +1,1 @@
+"""Gives the same work to Perennial and its peers. Run it with scripts/benchmark."""

@@ -1,0 +1,30 @@
+import probe
+from probe import OPTIONS
+
+from actors import App
+
+app = App(probe.QUEUE, broker=probe.URL)
+options = {"name": "job", "processes": OPTIONS.get("workers", 1)}
+
+if OPTIONS.get("waits"):
+    import asyncio
+
+    @app.task(concurrency=1000, **options)
+    async def job(order: float | str):
+        await asyncio.sleep(0.01)
+        probe.handle(order)
+else:
+
+    @app.task(**options)
+    def job(order: float | str):
+        probe.handle(order)
+
+
+if "period" in OPTIONS:
+    app.loop(every=OPTIONS["period"], name="tick")(lambda: probe.perform("tick"))
+
+if __name__ == "__main__":
+    if OPTIONS.get("many"):
+        probe.main(lambda orders: job.send_many({"order": order} for order in orders))
+    else:
+        probe.main(lambda orders: [job.send(order) for order in orders])

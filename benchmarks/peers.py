@@ -1,0 +1,123 @@
+"""Speed and size, beside the peers. Each section yields (measure, case, value) for one round."""
+
+import contextlib
+import statistics
+import time
+
+from benchmarks.stack import Case, Stack, cpu_seconds, pss_mib
+
+_QUIET = "--without-gossip --without-mingle --without-heartbeat"
+_CELERY_DEEP = {"settings": {"worker_prefetch_multiplier": 100}}
+_TASKIQ_QUIET = "--log-level WARNING --no-parse"
+OURS = Case("Perennial")
+PIKA = Case("pika, quorum", {"type": "quorum"})
+DEFAULTS = [Case("Celery"), Case("Dramatiq"), Case("taskiq")]
+
+
+def _rate_of_draining(broker, case, count):
+    with Stack(broker, case) as stack:
+        stack.fill(count)
+        stack.start_worker()
+        stack.wait(lambda: stack.done)
+        first, began = stack.done, time.monotonic()
+        while stack.done < count * 0.99 and time.monotonic() < began + 4:
+            time.sleep(0.02)
+        return (stack.done - first) / (time.monotonic() - began)
+
+
+def drain(broker):
+    tuned = [
+        Case("Celery, tuned", _CELERY_DEEP, f"-P solo {_QUIET}"),
+        Case("Dramatiq, tuned", {}, "-t 1", {"dramatiq_queue_prefetch": "1000"}),
+        Case("taskiq, tuned", {"type": "classic", "prefetch": 1000}, _TASKIQ_QUIET),
+    ]
+    for case in (OURS, PIKA, Case("pika, classic", {"type": "classic"}), *DEFAULTS, *tuned):
+        yield "no-op tasks a second", case, _rate_of_draining(broker, case, 50_000 if case.is_peer else 100_000)
+
+
+def waiting(broker):
+    waits = {"waits": True}
+    for case in (
+        Case("Perennial", waits),
+        Case("Celery, tuned", waits | _CELERY_DEEP, f"-P threads -c 100 {_QUIET}"),
+        Case("Dramatiq, tuned", waits, "-t 100", {"dramatiq_queue_prefetch": "1000"}),
+        Case("taskiq", waits),
+        Case("taskiq, tuned", waits | {"type": "classic", "prefetch": 1000}, f"{_TASKIQ_QUIET} --max-async-tasks 1000"),
+    ):
+        yield "10 ms waits a second", case, _rate_of_draining(broker, case, 50_000)
+
+
+def sending(broker):
+    peers = [
+        Case("Celery", {"settings": {"broker_transport_options": {"confirm_publish": True}}}),
+        Case("Dramatiq", {"confirm": True}),
+        Case("taskiq"),
+        Case("taskiq, tuned", {"type": "classic"}),
+    ]
+    for case in (OURS, PIKA, *peers):
+        with Stack(broker, case) as stack:
+            yield "confirmed sends a second", case, (rate := 3000 / float(stack.send(3000, 0)))
+        if case.is_peer:
+            yield "confirmed send_many a second", case, rate
+    with Stack(broker, OURS, many=True) as stack:
+        yield "confirmed send_many a second", OURS, 50_000 / float(stack.send(50_000, 0))
+
+
+def _percentiles(name, case, seconds):
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+    yield f"{name}, p50 ms", case, cuts[49] * 1000
+    yield f"{name}, p99 ms", case, cuts[98] * 1000
+
+
+def latency(broker):
+    for case in (OURS, PIKA, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET)):
+        with Stack(broker, case) as stack:
+            stack.start_worker()
+            stack.send(0, 0)
+            stack.wait(lambda stack=stack: stack.done)
+            stack.settle()
+            stack.send(500, 100)
+            stack.wait(lambda stack=stack: len(stack.notes("latency")) >= 500)
+            yield from _percentiles("enqueue to start", case, [note[0] for note in stack.notes("latency")])
+
+
+def lateness(broker):
+    """Against a grid laid through the least late run. Dramatiq's scheduler has no period under a minute."""
+    with contextlib.ExitStack() as scope:
+        stacks = [scope.enter_context(Stack(broker, case, period=1)) for case in (OURS, DEFAULTS[0], DEFAULTS[2])]
+        for stack in stacks:
+            stack.start_worker()
+            stack.settle()
+            stack.start_scheduler()
+        for stack in stacks:
+            stack.wait(lambda stack=stack: stack.notes("tick-began"))
+        time.sleep(64)
+        for stack in stacks:
+            starts = [note[0] for note in stack.notes("tick-began")[-60:]]
+            offsets = [start - starts[0] - index for index, start in enumerate(starts)]
+            yield from _percentiles("lateness of a 1 s loop", stack.case, [each - min(offsets) for each in offsets])
+            yield "drift, ms a minute", stack.case, abs(statistics.linear_regression(range(60), offsets).slope) * 60_000
+
+
+def footprint(broker):
+    for case in (OURS, *DEFAULTS):
+        with Stack(broker, case) as stack:
+            stack.send(0, 0)
+            began = time.monotonic()
+            stack.start_worker()
+            while not stack.done:
+                time.sleep(0.002)
+            yield "command to first task, s", case, time.monotonic() - began
+        with Stack(broker, case, workers=8, period=3600) as stack:
+            stack.start_worker()
+            stack.start_scheduler()
+            stack.send(100, 0)
+            time.sleep(4)
+            stack.settle()
+            yield "PSS with 8 workers and a schedule, MiB", case, pss_mib(stack.processes())
+            before = cpu_seconds(stack.processes())
+            time.sleep(10)
+            yield "idle CPU of the same, %", case, (cpu_seconds(stack.processes()) - before) * 10
+
+
+SECTIONS = [drain, waiting, sending, latency, lateness, footprint]

@@ -1,0 +1,294 @@
+"""Three actors run keyed work from both lines with the product's claims, passes and SQL, in simulated time.
+
+Each of their threads is a real one, but only one runs at a time, and each statement is a place to switch or to die.
+"""
+
+import itertools
+import random
+import threading
+from collections import deque
+from datetime import UTC, datetime
+
+from actors import App, Reject, RetryPolicy, Row, current
+from actors.errors import StoreUnavailable
+from actors.io.store import Store
+from actors.rules import keys
+from actors.rules.messages import Envelope
+from actors.rules.retry import SUCCEEDED
+from actors.rules.verdicts import Verdict, Verdicts
+from actors.runtime.calling import call
+from actors.runtime.claims import LINE, Claims
+from actors.runtime.desk import Tray
+from actors.runtime.handling import Attempt
+from actors.runtime.spare_passes import Passes
+from tests.proof import history
+from tests.proof.stories import EPOCH, Fault, World
+
+LENGTH = 200
+_KINDS = ("kill actor", "kill host", "freeze", "lose store", "store down", "resend")
+
+
+class Killed(BaseException):
+    pass
+
+
+class Thread:
+    """Runs only when the world says so."""
+
+    def __init__(self, actor, function):
+        self._actor, self._turn, self._back, self.error = actor, threading.Semaphore(0), threading.Semaphore(0), None
+        self.ended = False
+        threading.Thread(target=self._run, args=(function,), daemon=True).start()
+        actor.world.after(0, self.resume)
+
+    def _run(self, function):
+        self._turn.acquire()
+        try:
+            function()
+        except Killed:
+            pass
+        except BaseException as error:
+            self.error = error
+        self.ended = True
+        self._back.release()
+
+    def resume(self):
+        actor = self._actor
+        if actor.alive and actor.thaws > actor.world.now:
+            actor.world.after(actor.thaws - actor.world.now, self.resume)
+        elif not self.ended:
+            actor.world.running = actor, self
+            self._turn.release()
+            self._back.acquire()
+            if self.error:
+                raise self.error
+
+    def sleep(self, seconds):
+        if self._actor.alive:
+            self._actor.world.after(seconds, self.resume)
+            self._back.release()
+            self._turn.acquire()
+        if not self._actor.alive:
+            raise Killed
+
+
+class Remote:
+    """The store as one actor reaches it: slowly, and sometimes with no answer though the statement took effect."""
+
+    def __init__(self, actor):
+        self._actor, self._world = actor, actor.world
+
+    def __getattr__(self, name):
+        def statement(*args, **options):
+            self._travel()
+            result = getattr(self._world.store, name)(*args, **options)
+            self._travel()
+            return result
+
+        return statement
+
+    def _travel(self):
+        self._world.sleep(self._world.chance.choice((0.001, 0.002, 0.05)))
+        if self._world.now < self._world.store_returns[self._actor.number]:
+            raise StoreUnavailable("down")
+
+
+class Delivery(Attempt):
+    host = ""
+
+    def __init__(self, actor, envelope):
+        super().__init__(actor.world.handler, actor.tray, actor.claims, envelope, None)
+        self._world = actor.world
+
+    def now(self):
+        return self._world.wall()
+
+    def draw(self):
+        return 0
+
+    def report(self, *_):
+        pass
+
+    def wait(self, envelope):
+        self._world.after(envelope.due - self.now(), self._world.queue.append, envelope)
+
+    def end(self, letter):
+        assert letter is None
+
+
+class Actor:
+    host, tray = "", Tray("", 0, 1)
+
+    def __init__(self, world, number):
+        self.world, self.number, self.id = world, number, f"actor{next(world.names)}"
+        self.alive, self.thaws, self.holding, self.returned, self._leases = True, 0, None, [], {}
+        self.claims = Claims(Remote(self), self.id, world.verdicts, self, world.wall, self.uptime, world.sleep)
+        self._passes = Passes(world.line, self.claims, world.verdicts, self)
+        self.threads = [Thread(self, function) for function in (self._main_line, self._spare_line, self._keep_store)]
+
+    def now(self):
+        return self.world.wall()
+
+    def uptime(self):
+        return self.world.now
+
+    def set(self, lease, ends):
+        self._leases[lease] = ends
+        if ends:
+            self.world.after(ends - self.world.now, lambda: self._leases[lease] == ends and self.meet_fence())
+
+    def meet_fence(self):
+        self.world.mark("fault", until=self.world.now, kills=True)
+        self.die(known=True)
+
+    def die(self, *, known):
+        if self.alive:
+            world, self.alive = self.world, False
+            if self.holding:
+                world.after(1, world.queue.append, self.holding)
+            if known:
+                world.verdicts.add(Verdict(id=self.id, at=0, fates=dict.fromkeys(self.returned[-20:], "returned")))
+            world.after(0.5, lambda: world.actors.__setitem__(self.number, Actor(world, self.number)))
+
+    def perform(self, work):
+        for each in work:
+            if not (outcome := each.begin()):
+                outcome = call(self.world.app, each, None)
+                self.world.sleep(0)
+                if outcome is SUCCEEDED and each.receipt:
+                    self.returned.append(each.receipt)
+            each.finish(outcome)
+        return True
+
+    def done(self, work):
+        pass
+
+    def report(self, *_):
+        pass
+
+    def _main_line(self):
+        while True:
+            self.world.sleep(0.01 if self.world.queue else 2)
+            if self.world.queue:
+                self.holding = self.world.queue.popleft()
+                self.perform([Delivery(self, self.holding)])
+                self.holding = None
+
+    def _spare_line(self):
+        while True:
+            wait = 3
+            try:
+                if self.claims.holds("rows", LINE) or not self.claims.claim("rows", LINE):
+                    wait = self._passes.turn()
+            except StoreUnavailable:
+                pass
+            self.world.sleep(wait)
+
+    def _keep_store(self):
+        while True:
+            self.world.sleep(keys.RENEWAL)
+            try:
+                self.claims.renew()
+            except StoreUnavailable:
+                continue
+
+
+class KeyWorld(World):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.app, self.store, self.verdicts, self.names = (
+            App("app"),
+            Store(":memory:", "app"),
+            Verdicts(),
+            itertools.count(),
+        )
+        self.table, self.queue, self.sent, self.store_returns = {}, deque(), [], [0, 0, 0]
+        self.handler = self.app.task(self._handle, name="handle", once_per="user", retry=RetryPolicy(attempts=50))
+        self.line = self.app.spare_line(self.handler, name="rows", start=0, every=3, batch=4, lag=2, trail=60)(
+            self._read
+        )
+        self.actors = [Actor(self, number) for number in range(3)]
+        for user in range(1, 41):
+            self.after(user * LENGTH / 40, self._register, user)
+
+    def wall(self):
+        return EPOCH + self.now
+
+    def sleep(self, seconds):
+        self.running[1].sleep(seconds)
+
+    def _register(self, user):
+        row = Row(user, datetime.fromtimestamp(self.wall(), UTC), {"user": user})
+        self.after(self.chance.choice((0, 0, 0, 0, 1, 20)), self._commit, row)
+
+    def _commit(self, row):
+        self.table[row.position] = row
+        self.mark("row", job="handle", key=row.position)
+        for _ in range(self.chance.choice((0, 0, 1, 2))):
+            self.sent.append(Envelope(b'{"user": %d}' % row.position, f"id{next(self.names)}", int(self.wall())))
+            self.after(self.chance.choice((0, 2, 3)), self.queue.append, self.sent[-1])
+
+    def _read(self, after, limit):
+        return [self.table[user] for user in sorted(self.table) if user > after][:limit]
+
+    def _handle(self, user: int):
+        if user % 10 == 3:
+            raise Reject("never")
+        run = f"run{next(self.names)}"
+        self.mark("start", run=run, job="handle", id=current().id, host=self.running[0].id, wall=self.wall(), key=user)
+        for _ in range(70 if user == 20 else self.chance.choice((0, 1, 1, 4))):
+            self.sleep(1)
+            self.mark("tick", run=run)
+        if self.chance.random() < 0.2:
+            raise ValueError("not this time")
+        self.mark("end", run=run, key=user)
+
+    def inflict(self, fault):
+        actor = self.actors[fault.host]
+        match fault.kind:
+            case "kill actor" | "kill host":
+                actor.die(known=fault.kind == "kill actor")
+            case "freeze":
+                actor.thaws = self.now + fault.lasts
+            case "lose store" | "store down":
+                for number in range(3) if fault.kind == "store down" else [fault.host]:
+                    self.store_returns[number] = max(self.store_returns[number], self.now + fault.lasts)
+            case "resend":
+                self.queue.extend(self.sent[-10:])
+        if fault.kind == "kill host" or (fault.lasts > keys.LEASE / 2 and fault.kind != "resend"):
+            # A run that ended and could not store its key before its claim lapsed: the one window for a repeat.
+            self.history.append(
+                {
+                    "what": "fault",
+                    "t": self.now - keys.LEASE * (fault.kind == "kill host"),
+                    "until": self.now + fault.lasts,
+                    "kills": True,
+                }
+            )
+
+
+def tell(seed):
+    chance = random.Random(seed)
+    times = sorted(chance.uniform(0, LENGTH) for _ in range(12))
+    return [Fault(at, chance.choice(_KINDS), chance.randrange(3), chance.choice((0.1, 2, 15, 90))) for at in times]
+
+
+def live(seed, story):
+    world = KeyWorld(seed)
+    for fault in story:
+        world.after(fault.at, world.inflict, fault)
+    world.run_for(LENGTH + 600)
+    for actor in world.actors:
+        actor.alive = False
+        for thread in actor.threads:
+            thread.resume()
+    letters = world.store.take_letters(world.wall())
+    for letter in letters:
+        world.mark("dead", job="handle", id=letter.message_id, key=world.handler.signature.decode(letter.body)["user"])
+    findings = history.check(world.history)
+    if len({letter.body.replace(b" ", b"") for letter in letters}) < len(letters) and not any(
+        f.kind == "resend" for f in story
+    ):
+        findings.add("two letters", "a failing row left more than one dead letter")
+    world.store.close()
+    return findings.violations, world

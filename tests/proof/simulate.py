@@ -1,0 +1,76 @@
+"""Runs seeded stories through the simulations. python -m tests.proof.simulate --help"""
+
+import argparse
+import contextlib
+import itertools
+import sys
+from typing import NamedTuple
+
+from tests.proof import key_world, loop_world, mutations
+from tests.proof.stories import shrink
+
+WORLDS = {"loops": (loop_world, mutations.LOOPS), "keys": (key_world, mutations.KEYS)}
+
+
+class Result(NamedTuple):
+    stories: int
+    steps: int
+    faults: int
+    seed: int
+    violations: list
+
+
+def search(world, steps, first_seed=0):
+    """Stops at the first broken promise."""
+    done = faults = 0
+    for seed in itertools.count(first_seed):
+        violations, lived = world.live(seed, story := world.tell(seed))
+        done, faults = done + lived.steps, faults + len(story)
+        if violations or done >= steps:
+            break
+    return Result(seed - first_seed + 1, done, faults, seed, violations)
+
+
+def shortest_story(world, result):
+    kind = result.violations[0].kind
+    return shrink(
+        world.tell(result.seed), lambda story: any(each.kind == kind for each in world.live(result.seed, story)[0])
+    )
+
+
+@contextlib.contextmanager
+def without(patches):
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
+        yield
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("worlds", nargs="*", metavar="loops|keys", default=list(WORLDS))
+    parser.add_argument("--steps", type=int, default=2_000_000, help="for each world")
+    parser.add_argument("--seed", type=int, default=0, help="of the first story")
+    parser.add_argument("--mutate", action="store_true", help="take out each rule in turn, and show what breaks")
+    arguments, failed = parser.parse_args(), False
+    if unknown := set(arguments.worlds) - set(WORLDS):
+        parser.error(f"there is no world {unknown.pop()!r}")
+    for name in arguments.worlds:
+        world, rules = WORLDS[name]
+        for rule, patches in rules.items() if arguments.mutate else [(name, [])]:
+            with without(patches):
+                result = search(world, arguments.steps, arguments.seed)
+                found = ", ".join(sorted({each.kind for each in result.violations})) or "no broken promise"
+                print(
+                    f"{rule}: {result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps: {found}",
+                    flush=True,
+                )
+                if result.violations and not arguments.mutate:
+                    story = shortest_story(world, result)
+                    print(f"seed {result.seed}", *story, *world.live(result.seed, story)[0][:3], sep="\n  ")
+            failed |= bool(result.violations) != arguments.mutate
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,4 +1,4 @@
-"""Perennial alone: how it scales, and how soon it recovers. Each section yields (measure, case, value) for one round."""
+"""Perennial alone: how it scales and recovers. Each section yields (measure, case, value) for one round."""
 
 import contextlib
 import os

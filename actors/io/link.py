@@ -23,6 +23,7 @@ Outgoing = tuple[Route, Message]
 
 BLOCKED = "the broker is blocked by a memory or disk alarm"
 _PATIENCE = 10.0
+_SMALL = 32 * 1024
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -108,8 +109,11 @@ class Link:
         except BrokerUnavailable:
             raise
         except Exception as error:  # pika's failures share no base class
-            self.fail(BLOCKED if self.blocked else _describe(error))
-            raise _as_ours(error, self.address, self.blocked) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> BrokerUnavailable:
+        self.fail(BLOCKED if self.blocked else _describe(error))
+        return _as_ours(error, self.address, self.blocked)
 
     def prepare(self, route: Route, timeout: float = _PATIENCE) -> None:
         """Declares what a route needs, once for each link."""
@@ -147,7 +151,10 @@ class Link:
         for route, _ in batch:
             self.prepare(route)
         with self._lock:
-            self._soon(self._confirming, batch)
+            if len(batch) == 1 and not self._unconfirmed and len(batch[0][1].body) < _SMALL:
+                self._now(self._confirming, batch)  # nothing waits in the socket, so pika cannot hold us up
+            else:
+                self._soon(self._confirming, batch)
             for route, _ in batch:
                 self._published += 1
                 self._unconfirmed[self._published] = route, confirm
@@ -156,16 +163,18 @@ class Link:
         """Publishes on pika's own thread, the only one that it never holds up behind a full socket."""
 
         def publish() -> None:
-            try:
-                for route, message in batch:
-                    channel.basic_publish(
-                        route.exchange, route.key, message.body, _properties(message), route.mandatory
-                    )
-            except Exception as error:
-                self.fail(_describe(error))
+            with contextlib.suppress(BrokerUnavailable):
+                self._now(channel, batch)
 
         with self._translated():
             self._connection.add_callback_threadsafe(publish)
+
+    def _now(self, channel: Any, batch: Sequence[Outgoing]) -> None:
+        try:
+            for route, message in batch:
+                channel.basic_publish(route.exchange, route.key, message.body, _properties(message), route.mandatory)
+        except Exception as error:
+            raise self._failure(error) from None
 
     @property
     def unconfirmed(self) -> int:

@@ -64,13 +64,13 @@ class Signature:
 
     def __init__(self, job: str, function: Callable[..., object], *, ignore_extra: bool) -> None:
         self._job, self._function, self._ignore_extra = job, function, ignore_extra
-        self._signature = inspect.signature(function)
-        parameters = self._signature.parameters.values()
+        parameters = inspect.signature(function).parameters.values()
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise UsageError(f"{job} takes {parameter} by position only. Arguments travel by name: give each one.")
         self.takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         self.parameters = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
+        self._by_position = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
         self._optional = [name for name, p in self.parameters.items() if p.default is not p.empty]
 
     @cached_property
@@ -119,11 +119,8 @@ class Signature:
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
         """Refuses what the handler would not get back as it was given."""
         named = dict(zip(self.parameters, args, strict=False))
-        if args:
-            try:
-                self._signature.bind_partial(*args, **kwargs)
-            except TypeError as error:
-                raise BadArguments(f"the arguments do not fit {self._job}: {error}") from None
+        if len(args) > self._by_position or not named.keys().isdisjoint(kwargs):
+            raise BadArguments(f"{self._job} was given too many arguments by position, or one of them twice.")
         named.update(kwargs)
         body = encode(named)
         self.check_same(named, self.decode(body))

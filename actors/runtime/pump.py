@@ -164,7 +164,7 @@ class Pump:
             heapq.heappush(self._alarms, (wake, next(self._order), source))
 
     def _receive(self) -> None:
-        wait = 0 if self._unattached or self._due else min(1, self._alarms[0][0] - uptime()) if self._alarms else 1
+        wait = 0 if self._unattached or self._due else self._alarms[0][0] - uptime() if self._alarms else 60
         try:
             items = [self._inbox.get(timeout=max(0, wait))]
         except queue.Empty:

@@ -1,6 +1,7 @@
 """The handlers' bodies, the same under every framework, and the sender that times a framework's own send."""
 
 import ctypes
+import functools
 import itertools
 import json
 import mmap
@@ -11,9 +12,13 @@ from pathlib import Path
 
 OPTIONS = json.loads(os.environ["BENCHMARK"])
 URL, QUEUE = OPTIONS["url"], OPTIONS["queue"]
-with Path("done").open("r+b") as _file:
-    _done = memoryview(mmap.mmap(_file.fileno(), 8)).cast("q")
 _counter = itertools.count(1)
+
+
+@functools.cache
+def _done():
+    with Path("done").open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
 
 
 def note(file, *values):
@@ -27,7 +32,7 @@ def handle(order):
         if isinstance(order, str):
             return perform(order)
         note("latency", time.time() - order)
-    _done[0] = next(_counter)
+    _done()[0] = next(_counter)
     return None
 
 

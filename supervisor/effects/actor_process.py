@@ -109,7 +109,7 @@ class ActorProcess:
     def signs(self, now: float, *, closely: bool) -> Signs:
         self._pipe.flush()
         silent_for = now - self._heard
-        if self._process and now - self._sampled >= (0.2 if closely or silent_for > liveness.SILENT else 2):
+        if self._process and now - self._sampled >= (0.2 if closely or silent_for > liveness.SILENT else 2.5):
             with contextlib.suppress(psutil.Error), self._process.oneshot():
                 cpu_time = sum(self._process.cpu_times()[:2])
                 self.memory = self._process.memory_info().rss

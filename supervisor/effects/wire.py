@@ -110,7 +110,7 @@ class Wire:
         self._watch_strays(link)
         while not link.problem:
             with contextlib.suppress(queue.Empty):
-                if action := self._outbox.get(timeout=1):
+                if action := self._outbox.get(timeout=5):
                     action(link)
             if link.blocked:
                 self._heard = uptime()

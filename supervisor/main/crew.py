@@ -29,6 +29,7 @@ class Crew:
         self.backoff = Backoff()
         self.lanes = max(job.concurrency for job in jobs)
         self._scaler = Scaler(max(job.least for job in jobs), max(job.most for job in jobs), self.lanes)
+        self._times_out_soon = any(job.timeout and job.timeout < 60 for job in jobs)
         self._memory = min((job.memory for job in jobs if job.memory), default=None)
 
     @property
@@ -94,6 +95,11 @@ class Crew:
 
     def take_over_scale(self, old: "Crew") -> None:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)
+
+    @property
+    def is_calm(self) -> bool:
+        steady = len(self.serving) == len(self.actors) >= self._scaler.least == self._scaler.most
+        return steady and not self._memory and not self._times_out_soon
 
     @property
     def ready(self) -> bool:

@@ -1,6 +1,7 @@
 """What the supervisor makes of heartbeats, from its own actors and from the broker, and what it passes on."""
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -132,6 +133,9 @@ class Exchange:
         if identity and (not self.store or self.store[1] != identity):
             self.store, self._store_at = (time.time(), identity), uptime()
             self.asks.append("")
+
+    def next_reseed(self) -> float:
+        return math.inf if self._wire.problem else self._reseeder.next
 
     def reseed(self, now: float) -> None:
         if self._wire.problem:

@@ -81,6 +81,11 @@ class Releases:
                 if release.template.alive:
                     crew.staff(now, backlogs, lambda crew, release=release: start(release, crew))  # type: ignore[misc]
 
+    @property
+    def are_calm(self) -> bool:
+        """Whether a look once a second is enough."""
+        return not (self.trial or self.old or self.stopping) and all(crew.is_calm for crew in self.live.crews.values())
+
     def watch_files(self) -> None:
         self.wanted |= bool(self._watcher and self._watcher.has_changed())
 

@@ -100,7 +100,7 @@ def run(config: Config) -> int:
 
         notifier, stops, phase, shown = Notifier(), 0, "", 0.0
         while not supervisor.has_stopped:
-            tick = supervisor.turn()
+            tick = supervisor.turn(0.2 if view else 1)
             if signals.reload:
                 signals.reload, supervisor.releases.wanted = False, True
             if stops != signals.stops:

@@ -37,7 +37,7 @@ from supervisor.rules.snapshot import Snapshot
 from supervisor.rules.template_messages import ID_SIZE, Exited, Forked
 from supervisor.view.logs import log
 
-TICK = 0.2
+TICK, CALM_TICK = 0.1, 1.0
 _FED = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "reseeded", "restarted"}
 _FORKS_AHEAD = 16
 
@@ -52,6 +52,7 @@ class Supervisor:
         self._ticked = self._reported = self._complained = uptime()
         self._broker_state, self._ever_connected = "connecting", False
         self._held: set[str] = set()
+        self._pace = TICK
         self.board = Board()
 
         first = self._adopt(template)
@@ -179,32 +180,37 @@ class Supervisor:
 
     # The loop
 
-    def turn(self) -> bool:
+    def turn(self, longest_wait: float) -> bool:
         """Says whether a tick has passed."""
-        soon = self._exchange.asks or (self._held and not self._ever_connected and not self.wire.trouble)
-        self._poller.wait(0 if self._unsettled else min(0.02 if soon else TICK, self._ticked + TICK - uptime()))
+        starting = self._held and not self._ever_connected and not self.wire.trouble
+        next_tick = min(
+            self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._exchange.next_reseed())
+        )
+        wait = 0 if self._unsettled else 0.01 if (self._exchange.asks and not self.wire.problem) or starting else 1
+        self._poller.wait(min(wait, next_tick - uptime()))
         while self._inbox:
             item = self._inbox.popleft()
             self.say(item) if isinstance(item, Event) else self._exchange.hear(item)
         now = uptime()
-        if tick := now >= self._ticked + TICK:
+        if tick := now >= next_tick:
             self._tick(now)
         if tick or self._unsettled or (self._held and not self._ever_connected):
             self._unsettled = False
             self._follow_broker(now)
             self.releases.reconcile(now, self.wire.counts, self._start_actor)
             self._hold_jobs(now)
+            calm = not (self._held or self.wire.problem or self._config.reload) and self.releases.are_calm
+            self._pace = CALM_TICK if calm else TICK
         if now >= self._reported + (0.05 if self._exchange.asks else REPORT_EVERY) and not self.wire.problem:
             self._report(now)
         self._exchange.flush()
         return tick
 
     def _tick(self, now: float) -> None:
-        if now > self._ticked + 2:
+        if now > self._ticked + CALM_TICK + 1:
             for actor in self._actors.values():
                 actor.excuse(now)
-        else:
-            self._exchange.reseed(now)
+        self._exchange.reseed(now)
         if int(now) != int(self._ticked):
             self._bury_orphans()
         self._ticked = now

@@ -1,5 +1,6 @@
 """Which loops have lost their timer (rule 9)."""
 
+import math
 from dataclasses import dataclass
 
 from actors.rules.heartbeats import Pulse
@@ -23,6 +24,7 @@ class _Wait:
 class Reseeder:
     def __init__(self) -> None:
         self._waits: dict[str, _Wait] = {}
+        self.next = math.inf  # no loop is lost before this
 
     def hear(self, pulse: Pulse, now: float, *, own: bool) -> None:
         known = self._waits.get(pulse.job)
@@ -35,6 +37,7 @@ class Reseeder:
         if known and known.timer == pulse.awaited and pulse.next_run < 0:
             not_before = max(not_before, min(known.not_before, now + _AGAIN))
         self._waits[pulse.job] = _Wait(pulse.actor, pulse.awaited, due, now, not_before)
+        self.next = min(self.next, not_before)
 
     def lost(self, now: float) -> list[tuple[str, float, float]]:
         """Each loop to reseed now, the due time that its timer must carry, and how overdue it is."""
@@ -43,6 +46,7 @@ class Reseeder:
             if wait.not_before <= now < wait.heard + _STALE:
                 wait.not_before = now + _AGAIN
                 found.append((job, wait.timer, now - wait.due))
+        self.next = min((wait.not_before for wait in self._waits.values() if wait.not_before > now), default=math.inf)
         return found
 
     def forget(self, actor: str) -> None:

@@ -201,7 +201,7 @@ def recovery(broker):
         broker.start()
         began = now()
         yield "from a wiped broker's return to the next run, s", OURS, next_start()["t"] - began
-        host = hosts[site.wait_for("end", since=now())[0]["host"]]
+        host = hosts[site.wait_for("end", 2, since=now())[-1]["host"]]
         time.sleep(0.3)
         host.freeze()
         began = now()

@@ -1,6 +1,7 @@
 """`once_per=`, on SQLite and on PostgreSQL."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -150,3 +151,15 @@ def test_a_store_of_a_later_format_is_refused_and_left_alone(store_url):
     with pytest.raises(StoreUnavailable, match="has format 2"):
         Store(store_url, "app").identity()
     assert database.execute("select version from perennial_store") == [(2,)]
+
+
+def test_postgresql_finds_a_key_by_its_primary_index_before_it_has_statistics(postgres):
+    Store(url := postgres.database(), "app").identity()
+    database = Database(url, lambda: None)
+    database.execute(
+        "insert into perennial_keys select 'app', 'job', i, 'done', '', 0, 0, 0 from generate_series(1, 50000) i"
+    )
+    plan = database.execute(
+        "explain select 1 from perennial_keys where app = 'app' and job = 'job' and key in ('7', '8')"
+    )
+    assert re.search(r"Index Cond: \(\(key = ANY", str(plan))

@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -43,6 +44,7 @@ class Link:
         self._published = 0
         self._unconfirmed: dict[int, tuple[Route, Confirm]] = {}
         self._returned: set[int] = set()
+        self._oldest: tuple[int | None, float] = (None, 0)
         self._counting: Any = None
         self._closed_by_us = False
         with self._translated():
@@ -70,6 +72,15 @@ class Link:
     def problem(self) -> str | None:
         # The broker does not notice that a blocked connection has closed, so replacing one only piles them up.
         return None if self.blocked and self._connection.is_open else self._problem
+
+    def check_confirms(self) -> None:
+        """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
+        with self._lock:
+            oldest = None if self.blocked else next(iter(self._unconfirmed), None)
+        if oldest is None or oldest != self._oldest[0]:
+            self._oldest = oldest, time.monotonic()
+        elif time.monotonic() > self._oldest[1] + _PATIENCE:
+            self.fail("a publish was never confirmed")
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem

@@ -10,19 +10,21 @@ from actors.rules.keys import Claim
 from actors.rules.messages import DeadLetter, Envelope, new_id
 
 VERSION = 1
+# With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
+# primary index and the other indexes are partial.
 _TABLES = """
 create table perennial_store (version integer not null, id text not null);
 create table perennial_keys (
     app text, job text, key text, state text not null, owner text not null, beat bigint not null,
-    failed double precision not null, changed double precision not null, primary key (app, job, key));
-create index perennial_keys_by_age on perennial_keys (app, job, changed);
+    failed double precision not null, changed double precision not null, primary key (key, job, app));
+create index perennial_keys_by_age on perennial_keys (app, job, changed) where state <> 'running';
 create table perennial_cursors (
     app text, line text, position text not null, trail text not null, horizon double precision not null,
     revision bigint not null, primary key (app, line));
 create table perennial_retries (
     app text, line text, key text, body BYTES not null, attempt integer not null, alone integer not null,
-    sent bigint not null, due double precision not null, primary key (app, line, key));
-create index perennial_retries_by_due on perennial_retries (app, line, due);
+    sent bigint not null, due double precision not null, primary key (key, line, app));
+create index perennial_retries_by_due on perennial_retries (app, line, due) where due >= 0;
 create table perennial_letters (
     app text, id text, letter text not null, body BYTES not null, taken double precision not null,
     primary key (app, id))
@@ -72,7 +74,7 @@ class Store:
     def claim(self, job: str, key: str, owner: str, now: float, *, lapsed: Claim | None = None) -> Claim | None:
         """Takes a key that is free, or still under the `lapsed` claim. Gives the row if it was taken."""
         rows = self._db.execute(
-            "insert into perennial_keys values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (app, job, key) do update"
+            "insert into perennial_keys values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (key, job, app) do update"
             " set state = 'running', owner = excluded.owner, beat = excluded.beat, changed = excluded.changed"
             " where perennial_keys.state = 'free' or perennial_keys.state = 'running' and perennial_keys.beat = ?"
             " returning state, owner, beat, failed",
@@ -113,7 +115,7 @@ class Store:
         now = letter.died.timestamp()
         with self._db.transaction():
             first = self._db.execute(
-                "insert into perennial_keys values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (app, job, key) do update"
+                "insert into perennial_keys values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (key, job, app) do update"
                 " set failed = excluded.failed, changed = excluded.changed"
                 " where perennial_keys.failed <= ? returning key",
                 *(self._app, job, key, now, now, sent),
@@ -175,7 +177,7 @@ class Store:
 
     def put_retry(self, line: str, key: str, envelope: Envelope) -> None:
         self._db.execute(
-            "insert into perennial_retries values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (app, line, key) do update"
+            "insert into perennial_retries values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
             " set attempt = excluded.attempt, alone = excluded.alone, due = excluded.due",
             *(self._app, line, key, envelope.body, envelope.attempt, int(envelope.alone), envelope.sent, envelope.due),
         )
@@ -194,7 +196,7 @@ class Store:
         """By key, the soonest first. Their ids are for the caller to fill in."""
         rows = self._db.execute(
             "select key, body, attempt, alone, sent, due from perennial_retries where app = ? and line = ?"
-            " order by due limit ?",
+            " and due >= 0 order by due limit ?",
             *(self._app, line, most),
         )
         return {

@@ -18,6 +18,7 @@ from actors.rules.verdicts import Verdicts
 
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
 MARGIN = 0.3  # for the kernel to kill a runner and its children
+ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
 FAREWELL = 1.0  # how long a leaving actor waits for its last echo
 
 State = Literal["connecting", "standby", "settling", "leased", "waiting", "retrying", "running", "paused", "stopped"]
@@ -104,6 +105,7 @@ class LoopMachine:
         self._farewell: tuple[int, float] | None = None
         self._next_beat = self._heard = uptime
         self._last_beat = -math.inf
+        self._echo_due = math.inf
 
     # What happens to it
 
@@ -136,6 +138,7 @@ class LoopMachine:
         if copy.by == self.me:
             if standing.echo(copy, now.uptime):
                 self._echoed = copy.record
+                self._echo_due = math.inf if copy.counter == self._counter else now.uptime + ECHO_PATIENCE
                 if self.running and self.record.runner == self.me:
                     self.fence = standing.proof + self.running.lease
         elif redelivered:
@@ -321,10 +324,17 @@ class LoopMachine:
         if not standing.settled and (standing.since is not None or self.running):
             self._beat_at(self._last_beat + SETTLE / 3)
             self._beat_at(standing.settles)
-        if now.uptime > self._heard + max(10, 4 * self._beat):
-            self._heard = now.uptime
+        if self._is_silent(now):
+            self._heard, self._echo_due = now.uptime, math.inf
             self._actions.append("reconnect")
-        self.wake = min(self.wake, self._next_beat)
+        self.wake = min(self.wake, self._next_beat, self._echo_due)
+
+    def _is_silent(self, now: Now) -> bool:
+        if now.uptime > self._echo_due + 1:
+            self._echo_due = (
+                now.uptime + ECHO_PATIENCE
+            )  # we overslept, as under a held GIL, and may not have read it yet
+        return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._beat)
 
     def _beat_at(self, uptime: float) -> None:
         if uptime > self._last_beat:
@@ -333,6 +343,8 @@ class LoopMachine:
     def _publish(self, now: Now, *, leaving: bool = False) -> None:
         self._counter += 1
         self._sent, self._last_beat, self._next_beat = self.record, now.uptime, now.uptime + self._beat
+        if self._held:  # we are the active consumer, so it must come back
+            self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
         settled = self._standing is not None and self._may_act(self._standing, now)
         self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
 

@@ -36,13 +36,13 @@ def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: byt
     return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
 
 
-def publish_all(link: Link, messages: Sequence[Outgoing], then: Callable[[], object]) -> None:
+def publish_all(link: Link, messages: Sequence[Outgoing], then: Callable[[], object] = lambda: None) -> None:
     """Calls `then` once all are confirmed. Otherwise it fails the link, so that the broker delivers the work again."""
     confirmed = itertools.count(1)
 
     def confirm(receipt: Receipt) -> None:
         if receipt != "confirmed":
-            link.fail(f"the broker did not take a message for {messages[0][0].key}")
+            link.fail(f"the broker did not take a message for {messages[0][0].key} through {messages[0][0].exchange}")
         elif next(confirmed) == len(messages):
             then()
 

@@ -4,12 +4,13 @@ import logging
 import math
 import random
 import time
+from functools import partial
 from typing import Any
 
 from actors.declare.context import Run
 from actors.declare.jobs import Loop
 from actors.errors import BrokerUnavailable
-from actors.io.link import Link, Subscription
+from actors.io.link import Link, Receipt, Subscription
 from actors.io.linux import uptime
 from actors.rules import heartbeats, records
 from actors.rules import loop_machine as protocol
@@ -28,6 +29,11 @@ _PREFETCH = 1000
 
 def _now() -> Now:
     return Now(time.time(), uptime())
+
+
+def _fail_if_returned(link: Link, rung: str, receipt: Receipt) -> None:
+    if receipt == "returned":
+        link.fail(f"{rung} has gone")
 
 
 class Turns:
@@ -169,7 +175,9 @@ class LoopSource(Source):
             case protocol.Ack(tag):
                 subscription.ack(tag)
             case protocol.SetTimer(timer, rung):
-                subscription.link.cast(actor.app.topology.timer(rung, self.loop.route), records.pack(timer))
+                # A timer that the broker refuses is reseeded. One that it returns means that the rung has gone.
+                link, route = subscription.link, actor.app.topology.timer(rung, self.loop.route)
+                link.publish([(route, records.pack(timer))], partial(_fail_if_returned, link, route.exchange))
             case protocol.Bury(failure):
                 messages = actor.app.burial(self._letter(failure))
                 publish_all(

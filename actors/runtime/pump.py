@@ -110,9 +110,11 @@ class Pump:
             self.post(None, lambda link=link: self._use(link))  # type: ignore[misc]
             born = uptime()
             while not link.problem:
-                self._changed.wait()
-                self._changed.clear()
-                self.post(None)
+                if self._changed.wait(3):
+                    self._changed.clear()
+                    for source in self.sources:
+                        self.post(source)
+                link.check_confirms()
             if self._hung_up:
                 return
             self.post(None)

@@ -57,11 +57,12 @@ class Wire:
         link = self.link
         return (BLOCKED if link.blocked else "") if link else str(self.trouble or "connecting")
 
-    def cast(self, route: Route, message: Message) -> None:
-        self._soon(lambda link: link.cast(route, message))
+    def publish(self, route: Route, message: Message) -> None:
+        self._soon(lambda link: publish_all(link, [(route, message)]))
 
     def tell(self, heartbeat: Heartbeat) -> None:
-        self.cast(self._topology.heartbeats, heartbeats.pack(heartbeat))
+        message = heartbeats.pack(heartbeat)
+        self._soon(lambda link: link.cast(self._topology.heartbeats, message))
 
     def feed(self, event: Event) -> None:
         def confirm(receipt: Receipt) -> None:
@@ -112,6 +113,7 @@ class Wire:
             with contextlib.suppress(queue.Empty):
                 if action := self._outbox.get(timeout=5):
                     action(link)
+            link.check_confirms()
             if link.blocked:
                 self._heard = uptime()
             elif uptime() > self._heard + SILENT:  # our own reports come back to us

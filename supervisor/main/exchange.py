@@ -141,7 +141,7 @@ class Exchange:
         if self._wire.problem:
             return
         for loop, due, overdue in self._reseeder.lost(now):
-            self._wire.cast(self._topology.loop(loop), records.pack(Timer(due)))
+            self._wire.publish(self._topology.loop(loop), records.pack(Timer(due)))
             self._board.entries[loop].reseeds += 1
             self._say(
                 Event(

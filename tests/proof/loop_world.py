@@ -21,7 +21,18 @@ _CLIENT_NOTICES, _BROKER_NOTICES = 10, 15
 _RUN_LENGTHS = ((0, 1), (0, 0, 1, 1, 1, 1, 1, 3, 3, 60), (1, 1, 12), (1, 60))  # in ticks of half a second
 _HOST_OUT = ("half close", "kill host", "freeze", "cut", "cut up", "cut down", "erase host")
 _DATA_LOSS = ("wipe", "delete queue", "purge")
-_OTHERS = ("kill actor", "reload", "reset links", "crash", "alarm", "lose timers", "replay", "step clocks", "erase all")
+_OTHERS = (
+    "stick publishes",
+    "kill actor",
+    "reload",
+    "reset links",
+    "crash",
+    "alarm",
+    "lose timers",
+    "replay",
+    "step clocks",
+    "erase all",
+)
 
 
 class Client:
@@ -139,6 +150,8 @@ class Actor(Client):
                 )
                 self.work(run, self.world.chance.choice(self.world.run_lengths))
             case _ if not consumer:
+                pass
+            case protocol.Publish() if connection.stuck:
                 pass
             case protocol.Publish(copy):
                 connection.up(broker.publish, copy, lambda: connection.down(self.cancelled))
@@ -335,6 +348,8 @@ class LoopWorld(World):
                     host.block([host.up, host.down], fault.lasts)
                 for connection in [each for each in broker.connections if each.host is host]:
                     connection.drop()
+            case "stick publishes" if actors and actors[0].connection:
+                actors[0].connection.stuck = True
             case "crash" | "wipe":
                 broker.crash(fault.lasts, wipe=fault.kind == "wipe")
             case "alarm":
@@ -356,8 +371,9 @@ class LoopWorld(World):
 def tell(seed):
     """A story of overlapping faults, short of losing the broker's data and most hosts' copies together."""
     chance, story, at = random.Random(seed), [], 10 + random.Random(~seed).random()
-    if seed % 20 == 19:
-        return [Fault(at + 60 * turn, "kill actor", turn % 3, 0) for turn in range(6)]
+    if seed % 5 == 4:  # one kind of fault over and over, in calm weather
+        kind = chance.choice(("kill actor", "half close", "freeze", "lose timers"))
+        return [Fault(at + 70.3 * turn, kind, turn % 3, 0 if kind == "kill actor" else 30) for turn in range(9)]
     length = chance.choice((11, 30, LENGTH))
     while at < length:
         kind = chance.choice(_HOST_OUT + _DATA_LOSS + _OTHERS)

@@ -35,7 +35,7 @@ class Connection:
     def __init__(self, broker, host, on_close):
         self.broker, self.host, self.on_close = broker, host, on_close
         self.at_broker = self.at_client = True
-        self.listener = None
+        self.listener, self.stuck = None, False
         self._arrivals = {"up": 0, "down": 0}
         broker.connections.append(self)
 

@@ -69,6 +69,7 @@ LOOPS = {
     "11: the kernel timer": [_patch(loop_world.Actor, meet_fence=_nothing)],
     "12: a known death ends the lease": [_patch(loop_machine.Verdicts, of_actor=_nothing)],
     "13: reconnecting": [_patch(loop_world.Actor, cancelled=_nothing)],
+    "13: a missing echo is silence": [_patch(loop_machine, ECHO_PATIENCE=math.inf)],
     "clock steps are taken out": [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)],
 }
 KEYS = {

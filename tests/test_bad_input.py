@@ -108,3 +108,12 @@ def test_jobs_may_be_spread_over_modules_and_named_in_several_ways(desk):
     (desk.folder / "shop" / "more.py").write_bytes(b"\xef\xbb\xbffrom shop.tasks import app\r\n" + LOOP.encode())
     for target in ("shop.tasks", "shop/tasks.py", " ./shop/tasks.py ", "shop.tasks:app"):
         assert [job["name"] for job in desk.json("check", file=target)["jobs"]] == ["job"]
+
+
+@pytest.mark.parametrize("password", ["se?cret", "se cret", "se/cret", "se@cret", "se%cret", "se#cret"])
+def test_a_stores_password_is_never_shown(desk, password):
+    desk.write(f"{KEYED}app.spare_line(job, start=0, name='rows')(lambda after, limit: [])")
+    done = desk.run("cursor", "rows", "--store", f"postgresql://user:top{password}@127.0.0.1:1/db")
+    assert "store" in done.stderr
+    assert "cret" not in done.stderr
+    assert "top" not in done.stderr

@@ -294,3 +294,20 @@ def test_everything_is_durable_and_quorum_with_readable_names(site, broker):
     assert kept == {".loop.hourly", ".timer.55m", ".unrouted", ".dead"}
     assert all(fields[3] == "true" for name, fields in ours.items() if name not in kept)
     assert not any("x-queue-mode" in fields[4] or "x-expires" in fields[4] for fields in ours.values())
+
+
+def test_when_the_wall_clock_steps_an_interval_keeps_its_cadence_and_no_cron_slot_repeats(site):
+    site.write("""
+        time.time = lambda real=time.time: real() + 3600 * (is_open("forward") - 2 * is_open("back"))
+        app.loop(every="300ms", name="interval", missed="all")(lambda: mark("ran"))
+        app.loop(cron="* * * * * *", name="calendar")(lambda: mark("ran"))
+    """)
+    site.start()
+    for step in ("forward", "back", "none"):
+        site.wait_for("ran", 6, job="interval", since=now())
+        site.open(step)
+    slots = [float(run["id"].partition("@")[2]) for run in site.marks("ran", job="interval")]
+    assert {round(after - before, 3) for before, after in pairwise(slots)} == {0.3}
+    assert slots[-1] - slots[0] < 600
+    dues = [run["due"] for run in site.marks("ran", job="calendar")]
+    assert dues == sorted(set(dues))

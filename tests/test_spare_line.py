@@ -208,3 +208,16 @@ def test_the_sign_up_example_survives_a_broker_outage(site, broker):
         "Welcome,": 2,
         "coupon": 2,
     }
+
+
+def test_a_spare_line_can_be_paused(site):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(APP)
+    register(site, [1], age=60)
+    site.start()
+    site.wait_for("welcome")
+    assert site.json("pause", "users")["done"]
+    register(site, [2], age=60)
+    assert (site.job("users")["state"], cursor(site)) == ("paused", 1)
+    site.ok("resume", "users")
+    assert welcomed(site, 2) == [1, 2]

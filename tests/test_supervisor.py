@@ -106,6 +106,14 @@ def test_a_dead_template_is_replaced_and_the_run_goes_on(site, busy):
     until(lambda: len(host.actors("job")) == 1)
 
 
+def test_a_frozen_template_is_replaced_when_an_actor_needs_it(site, busy):
+    host = busy()
+    host.titled("(template)")[0].suspend()
+    host.actors("job")[0].kill()
+    site.open("go")
+    assert site.wait_for("end")[0]["attempt"] == 2
+
+
 def test_a_crash_loop_is_shown_with_its_cause_and_never_given_up(site):
     site.write("""
         @app.on_start
@@ -148,7 +156,8 @@ def test_an_actor_that_holds_the_gil_is_busy_if_it_computes_and_frozen_if_it_sle
     assert site.job("computing")["state"] == "running"
 
 
-def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker):
+@pytest.mark.parametrize("reminders", [1, pytest.param(3, marks=pytest.mark.slow)])  # they are a minute apart
+def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker, reminders):
     site.write("""
         @app.loop(every="1h")
         def job():
@@ -156,7 +165,9 @@ def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker):
     """)
     broker.kill()
     host = site.start()
-    host.says(f"the broker at 127.0.0.1:{broker.port} is unavailable: Connection refused; waiting for it")
+    host.says(
+        f"the broker at 127.0.0.1:{broker.port} is unavailable: Connection refused; waiting for it", reminders, 150
+    )
     broker.start()
     site.wait_for("ran")
 
@@ -240,7 +251,8 @@ def usage(process):
     return process.num_threads(), process.num_fds(), process.memory_info().rss
 
 
-def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(site, broker, relay):
+@pytest.mark.parametrize("drops", [20, pytest.param(200, marks=pytest.mark.slow)])
+def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(site, broker, relay, drops):
     site.write("""
         @app.task(retry=RetryPolicy(attempts=100, first=0))
         def failing():
@@ -260,7 +272,7 @@ def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(si
     strain(3, 20, 20)
     processes = [psutil.Process(host.pid), *host.actors("failing")]
     before = list(map(usage, processes))
-    strain(20, 100, 120)
+    strain(drops, 100, 120)
     for process, (threads, descriptors, memory) in zip(processes, before, strict=True):
         assert process.num_threads() <= threads + 1
         assert process.num_fds() <= descriptors + 2

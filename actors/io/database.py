@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from actors.errors import StoreUnavailable, UsageError
 
@@ -27,8 +26,14 @@ def check(location: str) -> None:
         if not importlib.util.find_spec("psycopg"):
             raise UsageError("A PostgreSQL store needs psycopg. Install this package with its extra: [postgres].")
         authority, _, rest = location.removeprefix("postgresql://").partition("/")
-        if "@" in rest.partition("?")[0] or authority.count("@") > 1 or re.search(r"%(?![0-9a-fA-F]{2})", location):
-            raise UsageError("The store's URL is ambiguous. In a password, write / as %2F, @ as %40 and % as %25.")
+        if (
+            "@" in rest.partition("?")[0]
+            or authority.count("@") > 1
+            or re.search(r"\s|%(?![0-9a-fA-F]{2})|%00", location)
+        ):
+            raise UsageError(
+                "The store's URL is unclear. In a password, write / as %2F, @ as %40, % as %25, a space as %20."
+            )
     elif Path(location).is_dir() or not os.access(Path(location).parent, os.W_OK):
         raise UsageError(f"The store {location} cannot be written. Name a file in a folder that exists and is yours.")
 
@@ -37,8 +42,8 @@ def label(location: str) -> str:
     """The location without its login."""
     if not is_postgres(location):
         return location
-    parts = urlsplit(f"//{location.removeprefix('postgresql://').partition('?')[0].rpartition('@')[2]}")
-    return f"postgresql://{parts.netloc}{parts.path}"
+    authority, slash, rest = location.removeprefix("postgresql://").partition("/")
+    return f"postgresql://{authority.rpartition('@')[2]}{slash}{rest}".partition("?")[0]
 
 
 class Database:

@@ -40,7 +40,7 @@ class Link:
         self._problem: str | None = None
         self._lock, self._declaring = threading.Lock(), threading.Lock()
         self._declared: set[Declaration] = set()
-        self._ready: set[tuple[str, str]] = set()
+        self._ready: set[Route] = set()
         self._published = 0
         self._unconfirmed: dict[int, tuple[Route, Confirm]] = {}
         self._returned: set[int] = set()
@@ -59,7 +59,6 @@ class Link:
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
                 self._plain, self._confirming = self._connection.channel(timeout), self._connection.channel(timeout)
-                self._plain.add_on_return_callback(lambda _, method, *__: self.fail(f"{method.routing_key} has gone"))
                 self._confirming.add_on_return_callback(self._on_return)
                 self._confirming.confirm_delivery(self._on_confirm, timeout)
                 self._watch(self._plain)
@@ -128,7 +127,7 @@ class Link:
 
     def prepare(self, route: Route, timeout: float = _PATIENCE) -> None:
         """Declares what a route needs, once for each link."""
-        if (route.exchange, route.key) in self._ready:
+        if route in self._ready:
             return
         if self.blocked or not self._declaring.acquire(timeout=timeout):
             raise BrokerUnavailable(BLOCKED if self.blocked else f"the broker at {self.address} does not answer")
@@ -138,7 +137,7 @@ class Link:
                     if need not in self._declared:
                         self._declare(need, timeout)
                         self._declared.add(need)
-            self._ready.add((route.exchange, route.key))
+            self._ready.add(route)
         finally:
             self._declaring.release()
 
@@ -152,7 +151,7 @@ class Link:
                 self._plain.queue_bind(queue, exchange, key, timeout=timeout)
 
     def cast(self, route: Route, message: Message) -> None:
-        """Publishes with no confirm. If a mandatory message is returned, the link fails."""
+        """Publishes with no confirm."""
         self.prepare(route)
         if not self.blocked:
             self._soon(self._plain, [(route, message)])
@@ -250,12 +249,16 @@ class Link:
         with self._translated():
             self._plain.queue_delete(queue)
 
-    def goodbye(self) -> bool:
-        """Closes once all that was published or acknowledged has gone out. Says whether the broker answered."""
+    def _flush(self) -> None:
+        """Returns once what we have published is in line ahead of whatever we do next."""
         written = threading.Event()
         with contextlib.suppress(Exception):
-            self._connection.add_callback_threadsafe(written.set)  # by then our publishes are in line before the close
+            self._connection.add_callback_threadsafe(written.set)
             written.wait(1)
+
+    def goodbye(self) -> bool:
+        """Closes once all that was published or acknowledged has gone out. Says whether the broker answered."""
+        self._flush()
         self._connection.abort(0)
         return self._closed_by_us
 
@@ -284,6 +287,7 @@ class Subscription:
         self._consumers: list[tuple[str, int]] = []
         link._watch(channel)
         channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
+        channel.add_on_return_callback(lambda *_: link.fail(f"{queue} has gone"))
 
     @property
     def prefetch(self) -> int:
@@ -310,11 +314,17 @@ class Subscription:
         except Exception as error:  # pika would swallow it, and the message would be held for ever
             self.link.fail(_describe(error))
 
+    def cast(self, route: Route, message: Message) -> None:
+        """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
+        if not self.link.blocked:
+            self.link._soon(self._channel, [(route, message)])
+
     def ack(self, tag: int, multiple: bool = False) -> None:
         with contextlib.suppress(Exception):  # on a closed link, the broker has taken the message back
             self._channel.basic_ack(tag, multiple)
 
     def close(self) -> None:
+        self.link._flush()
         self._channel.abort(timeout=0)
 
     def sync(self) -> None:

@@ -171,7 +171,7 @@ class LoopSource(Source):
             case _ if subscription is None:
                 pass
             case protocol.Publish(copy):
-                subscription.link.cast(self.loop.route, records.pack(copy))
+                subscription.cast(self.loop.route, records.pack(copy))
             case protocol.Ack(tag):
                 subscription.ack(tag)
             case protocol.SetTimer(timer, rung):

@@ -5,6 +5,7 @@ import itertools
 import math
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -99,16 +100,16 @@ class Pump:
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
         """A thread of its own, since connecting can take seconds."""
-        told = ""
+        told, pause = "", 0.0
         while True:
             self._changed.clear()
             try:
                 link = self.line.link()
             except (BrokerUnavailable, UsageError) as error:
-                threading.Event().wait(0.25 if type(error) is BrokerUnavailable else 2)
+                time.sleep(pause := min(1, pause + 0.1) if type(error) is BrokerUnavailable else 2)
                 continue
             self.post(None, lambda link=link: self._use(link))  # type: ignore[misc]
-            born = uptime()
+            born, pause = uptime(), 0
             while not link.problem:
                 if self._changed.wait(3):
                     self._changed.clear()
@@ -122,7 +123,7 @@ class Pump:
             if not brief or link.problem != told:
                 on_trouble(told := link.problem)
             if brief:
-                threading.Event().wait(0.5)  # what failed at once may well fail again
+                time.sleep(0.5)  # what failed at once may well fail again
 
     def hang_up(self) -> None:
         self._hung_up = True

@@ -9,6 +9,7 @@ from actors import SpareLine
 from actors.errors import UsageError
 from actors.io.store import Store, StoredCursor
 from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.main.config import check_settings
 from supervisor.view.text import safe
 
 
@@ -16,6 +17,7 @@ def cursor(arguments: Namespace) -> int:
     app, spec = load(arguments)
     line = app.jobs[job_of_kind(arguments.job, spec, "spare line").name]
     assert isinstance(line, SpareLine)
+    check_settings(spec, [line.spec()])
     store, start = Store(app.settings.store(), app.name), line.write_position(line.start)
     before = now = store.cursor(line.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:

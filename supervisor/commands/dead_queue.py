@@ -85,7 +85,7 @@ class DeadQueue:
 
     def _mark(self) -> str:
         self._check()
-        self._link.cast(self._route, Message(b"", MARKER, marker := new_id()))
+        self._subscription.cast(self._route, Message(b"", MARKER, marker := new_id()))
         return marker
 
 

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable
 
+import msgspec
 import psutil
 
 from actors.io import linux
@@ -68,7 +69,11 @@ class ActorProcess:
             self._process = psutil.Process(pid)
 
     def _read(self) -> None:
-        for beat in self._pipe.receive():
+        try:
+            beats = self._pipe.receive()
+        except msgspec.DecodeError:
+            beats = []  # a forged record has taken a figure out of range; the other jobs must go on
+        for beat in beats:
             self._heard, self._has_spoken = uptime(), True
             if beat.ready and self.ready_since is None:
                 self.ready_since = self._heard
@@ -76,6 +81,7 @@ class ActorProcess:
             self.has_run |= bool(beat.tallies)
             self._on_beat(self, beat)
         if self._pipe.closed:
+            self._heard = uptime()
             self._poller.forget(self._pipe)
             self._on_beat(self, None)
 
@@ -105,6 +111,11 @@ class ActorProcess:
     def excuse(self, now: float) -> None:
         """The supervisor itself was frozen, so the silence proves nothing."""
         self._heard = self._progressed = now
+
+    def check_template(self, now: float) -> None:
+        """A template that neither forks nor reports a death is frozen. Ending it brings a new one."""
+        if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
+            self._template.close()
 
     def signs(self, now: float, *, closely: bool) -> Signs:
         self._pipe.flush()

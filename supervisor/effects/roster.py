@@ -33,10 +33,11 @@ class Roster:
         self.descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(self.descriptor, fcntl.LOCK_EX)
         draft.rename(self._path)
-        self._place = _place(self.descriptor)
+        self._place, self._actors = _place(self.descriptor), list[str]()
 
     def write(self, actors: Iterable[str]) -> None:
-        text = msgspec.json.encode(_List(1, self._place, list(actors)))
+        self._actors = list(actors)
+        text = msgspec.json.encode(_List(1, self._place, self._actors))
         with contextlib.suppress(OSError):  # without the list, a successor waits out a lease
             os.pwrite(self.descriptor, text, 0)
             os.ftruncate(self.descriptor, len(text))
@@ -54,5 +55,6 @@ class Roster:
         return found
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+        if not self._actors:
+            with contextlib.suppress(OSError):
+                self._path.unlink()

@@ -9,7 +9,12 @@ class Notifier:
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self.wanted = bool(address)
+        self.wanted, self._phase = bool(address), ""
+
+    def enter(self, phase: str) -> None:
+        if phase != self._phase:
+            self._phase = phase
+            self.send(**{phase: 1})
 
     def send(self, **fields: object) -> None:
         if self.wanted:

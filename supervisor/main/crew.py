@@ -59,6 +59,7 @@ class Crew:
     def watch(self, now: float) -> None:
         for actor in self.actors:
             running, signs = actor.slate.running(), actor.signs(now, closely=bool(self._memory))
+            actor.check_template(now)
             self.backoff.lives(actor.ready_for(now))
             kill = liveness.timed_out(running, now) or liveness.frozen(signs, bool(running))
             if actor.deadline is not None and now >= actor.deadline:

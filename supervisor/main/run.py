@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+from typing import TYPE_CHECKING
 
 from actors.errors import UsageError
 from actors.io import linux
@@ -20,6 +21,12 @@ from supervisor.effects.systemd import Notifier
 from supervisor.effects.template import Template
 from supervisor.main.config import Config, find_job
 from supervisor.view.logs import log
+from supervisor.view.text import plural
+
+if TYPE_CHECKING:
+    from supervisor.effects.metrics import Metrics
+    from supervisor.main.supervisor import Supervisor
+    from supervisor.view.live import LiveView
 
 _ONE_SIGNAL = 0.05  # `timeout` and `sudo` can deliver one signal twice
 
@@ -49,8 +56,32 @@ def run(config: Config) -> int:
     with contextlib.suppress(ValueError, OSError):  # each actor takes a few descriptors
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65536, hard)), hard))
-    id, poller = os.urandom(8).hex(), Poller()
+    poller = Poller()
     signals = Signals(poller)
+    with contextlib.ExitStack() as stack:
+        if not (supervisor := _start(config, poller, signals, stack)):
+            return 0
+        metrics = view = None
+        if config.metrics:
+            from supervisor.effects.metrics import Metrics
+
+            metrics = Metrics(*config.metrics)
+        if config.live_view:
+            from supervisor.view.live import LiveView
+
+            view = stack.enter_context(LiveView(poller.watch, poller.forget, supervisor.order, signals.stop))
+        jobs = plural(len(supervisor.releases.live.jobs), "job")
+        supervisor.say(Event("starting", text=f"{supervisor.app}, with {jobs}, as pid {os.getpid()}"))
+        if not linux.AVAILABLE:
+            supervisor.say(Event("starting", text=linux.LACKING, level=logging.WARNING))
+        _serve(supervisor, config, signals, metrics, view)
+    log(Event("stopped", text=supervisor.app))
+    return 0
+
+
+def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.ExitStack) -> "Supervisor | None":
+    """Loads the app in a template process. Gives None if a signal comes first."""
+    id = os.urandom(8).hex()
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         roster = Roster(state_folder() / "actors", id)
@@ -58,72 +89,47 @@ def run(config: Config) -> int:
         raise UsageError(
             f"Cannot write in the state folder {state_folder()}: {error.strerror}. Name another with --state-dir."
         ) from None
-    with contextlib.ExitStack() as stack:
-        template = Template(
-            config.target, config.folder, roster.descriptor, poller, lambda line: log(Event("print", text=line))
-        )
-        stack.callback(template.close)
-        try:
-            from supervisor.main.supervisor import Supervisor  # imported while the template imports the app
+    stack.callback(roster.close)
+    template = Template(
+        config.target, config.folder, roster.descriptor, poller, lambda line: log(Event("print", text=line))
+    )
+    stack.callback(template.close)
 
-            while not (template.loaded or template.failed or signals.stops):
-                poller.wait(1)
-            if template.failed:
-                raise UsageError(template.failed.error)
-            if not template.loaded:
-                return 0
-            if config.only is not None:
-                config = dataclasses.replace(
-                    config, only=[find_job(name, template.loaded.app).name for name in config.only]
-                )
-            metrics = None
-            if config.metrics:
-                from supervisor.effects.metrics import Metrics
+    from supervisor.main.supervisor import Supervisor  # imported while the template imports the app
 
-                metrics = Metrics(*config.metrics)
-            supervisor = Supervisor(config, id, template, poller, signals.bell, roster)
-        except UsageError:
-            roster.close()
-            raise
-        stack.callback(supervisor.close)
-        view = None
-        if config.live_view:
-            from supervisor.view.live import LiveView
+    while not (template.loaded or template.failed or signals.stops):
+        poller.wait(1)
+    if template.failed:
+        raise UsageError(template.failed.error)
+    if not template.loaded:
+        return None
+    if config.only is not None:
+        config = dataclasses.replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
+    supervisor = Supervisor(config, id, template, poller, signals.bell, roster)
+    stack.callback(supervisor.close)
+    return supervisor
 
-            view = stack.enter_context(LiveView(poller.watch, poller.forget, supervisor.order, signals.stop))
-        count = len(supervisor.releases.live.jobs)
-        supervisor.say(
-            Event("starting", text=f"{supervisor.app}, with {count} job{'s' * (count > 1)}, as pid {os.getpid()}")
-        )
-        if not linux.AVAILABLE:
-            supervisor.say(Event("starting", text=linux.LACKING, level=logging.WARNING))
 
-        notifier, stops, phase, shown = Notifier(), 0, "", 0.0
-        while not supervisor.has_stopped:
-            tick = supervisor.turn(0.2 if view else 1)
-            if signals.reload:
-                signals.reload, supervisor.releases.wanted = False, True
-            if stops != signals.stops:
-                stops = signals.stops
-                text = (
-                    "at once"
-                    if stops > 1
-                    else f"runs have {show(config.grace)} to finish; signal again to stop at once"
-                )
-                supervisor.say(Event("stopping", text=text))
-                supervisor.stop(at_once=stops > 1)
-            now = "STOPPING" if stops else "RELOADING" if supervisor.releases.trial else "READY"
-            if now != phase and (stops or supervisor.has_started):
-                notifier.send(**{(phase := now): 1})
-            due = tick and uptime() >= shown + 0.9
-            if due and (notifier.wanted or metrics):
-                snapshot = supervisor.snapshot()
-                notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
-                if metrics:
-                    metrics.snapshot = snapshot
-            if due:
-                shown = uptime()
-            if view and view.due:
-                view.draw(supervisor.snapshot())
-    log(Event("stopped", text=supervisor.app))
-    return 0
+def _serve(
+    supervisor: "Supervisor", config: Config, signals: Signals, metrics: "Metrics | None", view: "LiveView | None"
+) -> None:
+    notifier, stops, shown = Notifier(), 0, 0.0
+    while not supervisor.has_stopped:
+        supervisor.turn(0.2 if view else 1)
+        if signals.reload:
+            signals.reload = False
+            supervisor.reload()
+        if stops != signals.stops:
+            stops = signals.stops
+            gently = f"runs have {show(config.grace)} to finish; signal again to stop at once"
+            supervisor.say(Event("stopping", text="at once" if stops > 1 else gently))
+            supervisor.stop(at_once=stops > 1)
+        if stops or supervisor.broker.has_answered:
+            notifier.enter("STOPPING" if stops else "RELOADING" if supervisor.releases.trial else "READY")
+        if (notifier.wanted or metrics) and uptime() >= shown + 0.9:
+            snapshot, shown = supervisor.snapshot(), uptime()
+            notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
+            if metrics:
+                metrics.snapshot = snapshot
+        if view and view.due:
+            view.draw(supervisor.snapshot())

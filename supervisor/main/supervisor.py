@@ -7,7 +7,6 @@ import time
 from collections import deque
 from typing import Literal
 
-from actors.errors import BrokerRefused
 from actors.io.line import Line
 from actors.io.linux import uptime
 from actors.io.pipe import Bell
@@ -26,6 +25,7 @@ from supervisor.effects.template import Template
 from supervisor.effects.watcher import Watcher
 from supervisor.effects.wire import Wire
 from supervisor.main.board import Board
+from supervisor.main.broker_watch import BrokerWatch
 from supervisor.main.config import Config
 from supervisor.main.crew import Crew
 from supervisor.main.exchange import Exchange
@@ -49,8 +49,7 @@ class Supervisor:
         self._inbox = deque[Heartbeat | Event]()
         self._actors: dict[str, ActorProcess] = {}
         self._unsettled = True  # something has happened that should not wait for the next tick
-        self._ticked = self._reported = self._complained = uptime()
-        self._broker_state, self._ever_connected = "connecting", False
+        self._ticked = self._reported = uptime()
         self._held: set[str] = set()
         self._pace = TICK
         self.board = Board()
@@ -61,10 +60,11 @@ class Supervisor:
         self._topology = Topology(self.app)
         self._seat = short_id(self.host, str(state_folder()), config.only)
         self._ledger = Ledger(state_folder(), self.app, self._post)
-        self._private = PrivateBroker(state_folder()) if settings.broker is None else None
+        private = PrivateBroker(state_folder()) if settings.broker is None else None
         line = Line(settings)
         line.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.wire = Wire(line, self._topology, id, self.host, self._post)
+        self.broker = BrokerWatch(self.wire, private, self.say)
         self._exchange = Exchange(id, self._topology, self._ledger, self.wire, self.board, self.say)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
         self._bury_orphans()
@@ -162,6 +162,9 @@ class Supervisor:
         self._exchange.note_orders(job, orders)
         self.wire.tell(Ask("", {job: orders}))
 
+    def reload(self) -> None:
+        self.releases.wanted = self._unsettled = True
+
     def stop(self, *, at_once: bool) -> None:
         self.releases.stop(self._config.grace)
         if at_once:
@@ -170,19 +173,13 @@ class Supervisor:
         self._unsettled = True
 
     @property
-    def has_started(self) -> bool:
-        """Whether the broker has let us in, or is down and being waited for."""
-        return self._broker_state != "connecting"
-
-    @property
     def has_stopped(self) -> bool:
         return self.releases.stopping and not self._actors
 
     # The loop
 
-    def turn(self, longest_wait: float) -> bool:
-        """Says whether a tick has passed."""
-        starting = self._held and not self._ever_connected and not self.wire.trouble
+    def turn(self, longest_wait: float) -> None:
+        starting = self._held and not self.broker.ever_connected and not self.wire.trouble
         next_tick = min(
             self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._exchange.next_reseed())
         )
@@ -194,9 +191,9 @@ class Supervisor:
         now = uptime()
         if tick := now >= next_tick:
             self._tick(now)
-        if tick or self._unsettled or (self._held and not self._ever_connected):
+        if tick or self._unsettled or (self._held and not self.broker.ever_connected):
             self._unsettled = False
-            self._follow_broker(now)
+            self.broker.follow(now)
             self.releases.reconcile(now, self.wire.counts, self._start_actor)
             self._hold_jobs(now)
             calm = not (self._held or self.wire.problem or self._config.reload) and self.releases.are_calm
@@ -204,7 +201,6 @@ class Supervisor:
         if now >= self._reported + (0.05 if self._exchange.asks else REPORT_EVERY) and not self.wire.problem:
             self._report(now)
         self._exchange.flush()
-        return tick
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:
@@ -224,24 +220,8 @@ class Supervisor:
             self._topology.dead.key,
             *(job.queue for job in live.jobs if job.queue and job.kind != "loop"),
         ]
-        if self._private and not self.releases.stopping and (news := self._private.tend()):
-            self.say(Event("broker", text=news))
-
-    def _follow_broker(self, now: float) -> None:
-        link, problem = self.wire.link, self.wire.problem
-        if isinstance(self.wire.trouble, BrokerRefused) and not (self._ever_connected or self._private):
-            raise self.wire.trouble
-        kind = "connecting" if problem == "connecting" else "up" if not problem else "blocked" if link else "down"
-        if kind == self._broker_state and (not problem or now < self._complained + 60):
-            return
-        if not problem and link:
-            self._ever_connected = True
-            self.say(Event("broker", text=f"connected to {link.address}"))
-        elif self._private and not self._ever_connected:
-            self.say(Event("broker", text="waiting for the private node to start"))
-        elif kind != "connecting":
-            self.say(Event("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
-        self._broker_state, self._complained = kind, now
+        if not self.releases.stopping:
+            self.broker.tend()
 
     def _hold_jobs(self, now: float) -> None:
         live, trial = self.releases.live, self.releases.trial
@@ -287,14 +267,13 @@ class Supervisor:
         self.wire.tell(report)
 
     def snapshot(self) -> Snapshot:
-        now, releases, link = uptime(), self.releases, self.wire.link
+        now, releases = uptime(), self.releases
         jobs, entries = self._statuses(now), self.board.entries
         notice = "stopping" if releases.stopping else "reloading" if releases.trial else ""
-        starting = self._private and not self._ever_connected
         return Snapshot(
             app=self.app,
-            broker=f"{'private, ' if self._private else ''}{link.address}" if link else "",
-            broker_problem="the private broker is starting" if starting else self.wire.problem,
+            broker=self.broker.label,
+            broker_problem=self.broker.problem,
             hosts=1 + sum(peer.silent_for <= SILENT for peer in self._exchange.peers.known(now, self._seat)),
             dead_letters=self.wire.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
@@ -312,7 +291,5 @@ class Supervisor:
         self.wire.close()
         for release in self.releases.all():
             release.template.close()
-        if not self._actors:
-            self._roster.close()
-        if self._private:
-            self._private.leave()
+        if self.broker.private:
+            self.broker.private.leave()

@@ -18,7 +18,7 @@ from tests.proof.stories import EPOCH, Fault, World
 
 LEASE, PERIOD, LENGTH = 18, 2, 400
 _CLIENT_NOTICES, _BROKER_NOTICES = 10, 15
-_RUN_LENGTHS = ((0, 1), (0, 0, 1, 1, 1, 1, 1, 3, 3, 60), (1, 1, 12), (1, 60))  # in ticks of half a second
+_RUN_LENGTHS = ((0, 1), (0, 0, 1, 1, 1, 1, 1, 3, 3, 60), (1, 1, 12), (0, 0, 0, 60))  # in ticks of half a second
 _HOST_OUT = ("half close", "kill host", "freeze", "cut", "cut up", "cut down", "erase host")
 _DATA_LOSS = ("wipe", "delete queue", "purge")
 _OTHERS = (
@@ -371,9 +371,11 @@ class LoopWorld(World):
 def tell(seed):
     """A story of overlapping faults, short of losing the broker's data and most hosts' copies together."""
     chance, story, at = random.Random(seed), [], 10 + random.Random(~seed).random()
-    if seed % 5 == 4:  # one kind of fault over and over, in calm weather
-        kind = chance.choice(("kill actor", "half close", "freeze", "lose timers"))
-        return [Fault(at + 70.3 * turn, kind, turn % 3, 0 if kind == "kill actor" else 30) for turn in range(9)]
+    if seed % 3 == 2:  # one kind of fault over and over, in calm weather
+        kind, lasts = chance.choice(
+            (("kill actor", 0), ("cut up", 30), ("freeze", 30), ("lose timers", 0), ("crash", 1))
+        )
+        return [Fault(at + 70.3 * turn, kind, turn % 3, lasts) for turn in range(9)]
     length = chance.choice((11, 30, LENGTH))
     while at < length:
         kind = chance.choice(_HOST_OUT + _DATA_LOSS + _OTHERS)

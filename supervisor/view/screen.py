@@ -5,6 +5,7 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from rich.text import Text
 
@@ -72,9 +73,12 @@ def _events(events: Sequence[Event], width: int, room: int) -> list[Text]:
     for event in list(events)[-room:]:
         style = "red" if event.level >= logging.ERROR else "yellow" if event.level >= logging.WARNING else ""
         start = f"{time.strftime('%H:%M:%S', time.localtime(event.at))} "
-        job = f"{safe(event.job)} " if event.job else ""
-        rows = textwrap.wrap(sentence(event)[: 3 * width], width, initial_indent=start + job, subsequent_indent=" " * 9)
-        for index, row in enumerate(rows[: 3 if style else 1]):
+        job = f"{safe(event.job)[: width // 3]} " if event.job else ""
+        indents: dict[str, Any] = {"initial_indent": start + job, "subsequent_indent": " " * len(start)}
+        rows = textwrap.wrap(
+            sentence(event)[: 4 * width], max(width, 30), max_lines=3 if style else 2, placeholder=" …", **indents
+        )
+        for index, row in enumerate(rows):
             line = Text(row, "bold magenta" if event.event == "reseeded" else style)
             if not index:
                 line.stylize("dim", 0, len(start))

@@ -38,7 +38,8 @@ def test_the_django_page_makes_a_working_service(site, postgres):
     (site.folder / "settings.py").write_text(
         "import os, psycopg\n"
         "url = psycopg.conninfo.conninfo_to_dict(os.environ['STORE_URL'])\n"
-        "DATABASES = {'default': {'ENGINE': 'django.db.backends.postgresql', 'NAME': url.pop('dbname'), 'OPTIONS': url}}\n"
+        "engine = 'django.db.backends.postgresql'\n"
+        "DATABASES = {'default': {'ENGINE': engine, 'NAME': url.pop('dbname'), 'OPTIONS': url}}\n"
         "INSTALLED_APPS = ['django.contrib.contenttypes', 'django.contrib.auth', 'accounts']\n"
     )
     site.env["STORE_URL"] = postgres.database()

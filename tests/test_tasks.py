@@ -284,9 +284,7 @@ def test_the_send_command_takes_json_lines_and_sends_nothing_if_one_is_bad(site)
     site.write(ECHO)
     done = site.run("send", "echo", "-", input=b'{"number": 1}\n\n{"number": x}\n')
     assert (done.returncode, "Line 3:" in done.stderr, "Nothing was sent" in done.stderr) == (2, True, True)
-    assert (
-        site.ok("send", "Echo", "-", input=b'\xef\xbb\xbf{"number": 2}\r\n \r\n{"number": 3}') == "Sent 2 messages.\n"
-    )
+    assert site.ok("send", "Echo", "-", input=b'\xef\xbb\xbf{"number": 2}\r\n \r{"number": 3}') == "Sent 2 messages.\n"
     site.start()
     assert numbers(site, 2) == [2, 3]
 

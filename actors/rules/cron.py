@@ -1,5 +1,6 @@
 """Cron lines and time zones as people write them, and the times that they name."""
 
+import functools
 import re
 import zoneinfo
 from collections.abc import Iterator
@@ -30,13 +31,18 @@ _FIELDS = {
 }
 
 
+@functools.cache
+def _zones() -> set[str]:
+    return zoneinfo.available_timezones() - {"localtime"}  # which would differ from host to host
+
+
 def zone(name: object) -> tzinfo:
     if isinstance(name, tzinfo):
         return name
     wanted = re.sub(r"\s+", "_", re.sub(r"\s*/\s*", "/", str(name).strip())).casefold()
     if wanted == "utc":
         return UTC
-    known = zoneinfo.available_timezones() - {"localtime"}  # which would differ from host to host
+    known = _zones()
     for candidate in known:
         if candidate.casefold() == wanted:
             return zoneinfo.ZoneInfo(candidate)

@@ -44,11 +44,12 @@ def send(arguments: Namespace) -> int:
 
 def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:
     """By line number. All are checked first, so that a mended file can be sent whole without doubles."""
-    lines = iter(lambda: sys.stdin.buffer.readline(json_arguments.LARGEST + 3), b"")
+    chunks = iter(lambda: sys.stdin.buffer.readline(json_arguments.LARGEST + 3), b"")
+    lines = (line for chunk in chunks for line in chunk.splitlines())
     bodies = {}
     for number, line in enumerate(lines if source == "-" else [source.encode(errors="surrogateescape")], 1):
         try:
-            json_arguments.check_limits(line.rstrip(b"\r\n"))
+            json_arguments.check_limits(line)
             body = line.decode("utf-8-sig").strip().encode()
             if body or source != "-":
                 check(body)

@@ -211,11 +211,11 @@ class Supervisor:
             self._bury_orphans()
         self._ticked = now
         for release in self.releases.all():
+            self._ledger.note_queues(job.queue for job in release.jobs if job.queue)
             for crew in release.crews.values():
                 crew.watch(now)
         self.releases.watch_files()
         live = self.releases.live
-        self._ledger.note_queues(job.queue for job in live.app.jobs if job.queue)
         self.wire.to_count = [
             self._topology.dead.key,
             *(job.queue for job in live.jobs if job.queue and job.kind != "loop"),

@@ -30,6 +30,13 @@ def _running(broker, copies=1, **options):
         yield stacks
 
 
+def _let_run(stacks, seconds):
+    for _ in range(seconds):
+        time.sleep(1)
+        for stack in stacks:
+            stack.revive()
+
+
 def _times(stack, name, since=0.0):
     return [note[0] for note in stack.notes(name) if note[0] >= since]
 
@@ -40,16 +47,16 @@ def _period(stack):
 
 def two_schedulers(broker):
     with _running(broker, copies=2, period=2) as stacks:
-        time.sleep(10)
+        _let_run(stacks, 10)
         began = time.time()
-        time.sleep(60)
+        _let_run(stacks, 60)
         for stack in stacks:
             yield stack.case, f"{len(_times(stack, 'tick-began', began)) / (60 / _period(stack)):.1f} runs a slot"
 
 
 def a_job_longer_than_its_period(broker):
     with _running(broker, period=2, tick_takes=70) as stacks:
-        time.sleep(130)
+        _let_run(stacks, 130)
         for stack in stacks:
             overlaps = any(after - before < 69 for before, after in pairwise(sorted(_times(stack, "tick-began"))))
             yield stack.case, "overlaps" if overlaps else "no overlap"
@@ -62,7 +69,7 @@ def _harm_a_run(broker, number, patience):
             stack.send("slow")
             os.kill(int(stack.wait(lambda stack=stack: stack.notes("slow-began"))[0][1]), number)
             harmed[stack] = time.time()
-        time.sleep(patience)
+        _let_run(stacks, patience)
         for stack, at in harmed.items():
             again = _times(stack, "slow-began", at)
             yield stack.case, f"runs again after {again[0] - at:.1f} s" if again else f"not run again in {patience} s"
@@ -80,9 +87,9 @@ def a_task_that_segfaults(broker):
     with _running(broker) as stacks:
         for stack in stacks:
             stack.send("segfault")
-        time.sleep(30)
+        _let_run(stacks, 30)
         began = time.time()
-        time.sleep(15)
+        _let_run(stacks, 15)
         for stack in stacks:
             going = "and still going after 30 s" if _times(stack, "segfault-began", began) else "then no more"
             yield stack.case, f"{len(_times(stack, 'segfault-began'))} tries, {going}"
@@ -90,11 +97,11 @@ def a_task_that_segfaults(broker):
 
 def a_wiped_broker(broker):
     with _running(broker, period=2) as stacks:
-        time.sleep(8)
+        _let_run(stacks, 8)
         broker.wipe()
         broker.start()
         began = time.time()
-        time.sleep(70)
+        _let_run(stacks, 70)
         for stack in stacks:
             again = _times(stack, "tick-began", began)
             yield stack.case, f"next run after {again[0] - began:.1f} s" if again else "no run in 70 s"

@@ -81,9 +81,18 @@ class Stack:
 
     def _spawn(self, template, flags=""):
         words = shlex.split(f"{template.format(name=uuid.uuid4().hex, workers=self._options['workers'])} {flags}")
+        self._launch([sys.executable, *words])
+
+    def _launch(self, command):
         with (self.folder / "log").open("ab") as log:
             options = {"stdout": log, "stderr": log, "start_new_session": True}
-            self._roots.append(subprocess.Popen([sys.executable, *words], cwd=self.folder, env=self._env, **options))
+            self._roots.append(subprocess.Popen(command, cwd=self.folder, env=self._env, **options))
+
+    def revive(self):
+        """Starts again what has exited, as systemd would."""
+        for root in [root for root in self._roots if root.poll() is not None]:
+            self._roots.remove(root)
+            self._launch(root.args)
 
     def start_worker(self):
         self._spawn(_WORKERS[self.case.framework], self.case.flags)

@@ -165,7 +165,7 @@ def test_the_feed_reaches_a_control_queue_and_tail(site, broker):
                 for wanted in ("[task] retried", "[task] dead", "[task] restarted", "[beat] reseeded"):
                     until(lambda wanted=wanted: wanted in (site.folder / "tail").read_text(), what=wanted)
             finally:
-                tail.send_signal(signal.SIGINT)
+                tail.terminate()
         event = json.loads(channel.basic_get(queue)[2])
     assert (event["event"], event["job"], event["id"], event["attempt"], event["app"]) == (
         "dead",

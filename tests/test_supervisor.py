@@ -279,6 +279,22 @@ def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(si
         assert process.memory_info().rss < memory + 8 * 2**20
 
 
+def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collector(site, broker):
+    site.write("")
+    script = """
+        import gc, psutil, contextlib
+        from actors.io.line import line_to
+        gc.disable()
+        for _ in range(10):
+            with contextlib.suppress(ConnectionError):
+                line_to(app.settings).link()
+                line_to(app.settings).close()
+            print(psutil.Process().num_fds())
+    """
+    for url in (broker.url, "amqp://127.0.0.1:1"):
+        assert len(set(site.python(script, AMQP_URL=url).split())) == 1
+
+
 def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(desk):
     desk.write("""
         @app.task(once_per="number")

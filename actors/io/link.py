@@ -47,13 +47,19 @@ class Link:
         self._oldest: tuple[int | None, float] = (None, 0)
         self._counting: Any = None
         self._closed_by_us = False
-        with self._translated():
-            self._connection = pika.Connection(
-                _parameters(address, name, timeout),
-                on_close_callback=lambda _, reason: self._closed(reason),
-                timeout=timeout + 0.2,
-                work_queue_maxsize=0,  # prefetch bounds it, and a full queue would stop the heartbeat
-            )
+        refused: list[Any] = []
+        try:
+            with self._translated():
+                self._connection = pika.Connection(
+                    _parameters(address, name, timeout),
+                    on_open_error_callback=lambda inner, _: refused.append(inner),
+                    on_close_callback=lambda _, reason: self._closed(reason),
+                    timeout=timeout + 0.2,
+                    work_queue_maxsize=0,  # prefetch bounds it, and a full queue would stop the heartbeat
+                )
+        finally:
+            for inner in refused:
+                _close_poller(inner)
         try:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
@@ -64,7 +70,7 @@ class Link:
                 self._watch(self._plain)
                 self._watch(self._confirming)
         except BrokerUnavailable:
-            self._connection.abort(0)
+            self.close()
             raise
 
     @property
@@ -211,11 +217,11 @@ class Link:
         for confirm, result in settled:
             confirm(result)
 
-    def subscribe(self, route: Route, prefetch: int, deliver: Deliver, timeout: float | None = None) -> "Subscription":
-        """Consumes the queue that a route leads to. `timeout` is how long a message may stay unacknowledged."""
+    def subscribe(self, route: Route, prefetch: int, deliver: Deliver) -> "Subscription":
+        """Consumes the queue that a route leads to."""
         self.prepare(route)
         with self._translated():
-            subscription = Subscription(self, self._connection.channel(), route.key, deliver, timeout)
+            subscription = Subscription(self, self._connection.channel(), route.key, deliver)
         if prefetch:
             subscription.widen(prefetch)
         return subscription
@@ -267,6 +273,8 @@ class Link:
         self._connection.abort(0)
         self._closed(ConnectionError())
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
+        self._connection._ioloop_thread.join(0.5)
+        _close_poller(self._connection._connection)
 
     @property
     def _socket(self) -> Any:
@@ -281,9 +289,8 @@ class Link:
 class Subscription:
     """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
 
-    def __init__(self, link: Link, channel: Any, queue: str, deliver: Deliver, timeout: float | None) -> None:
+    def __init__(self, link: Link, channel: Any, queue: str, deliver: Deliver) -> None:
         self.link, self._channel, self._queue, self._deliver = link, channel, queue, deliver
-        self._arguments = {"x-consumer-timeout": int(min(timeout * 1000, 2**32 - 1))} if timeout else None
         self._consumers: list[tuple[str, int]] = []
         link._watch(channel)
         channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
@@ -298,9 +305,13 @@ class Subscription:
         with self.link._translated():
             more = prefetch - self.prefetch
             self._channel.basic_qos(prefetch_count=more)
-            self._consumers.append(
-                (self._channel.basic_consume(self._queue, self._receive, arguments=self._arguments), more)
-            )
+            try:
+                self._consumers.append((self._channel.basic_consume(self._queue, self._receive), more))
+            except TimeoutError:
+                raise ConnectionError(
+                    f"the queue {self._queue} does not answer. Bring back most of the cluster's nodes or, if the"
+                    " broker's log says that the queue could not be restarted, delete it, and it is made again"
+                ) from None
 
     def narrow(self, prefetch: int) -> None:
         """What has been delivered can still be acknowledged."""
@@ -336,6 +347,12 @@ class Subscription:
         """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
         with contextlib.suppress(Exception):
             self.link._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _close_poller(inner: Any) -> None:
+    """pika leaves three descriptors of each ended connection to the garbage collector."""
+    with contextlib.suppress(AssertionError):  # it is still polling
+        inner.ioloop.close()
 
 
 def _properties(message: Message) -> pika.BasicProperties:

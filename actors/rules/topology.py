@@ -12,7 +12,8 @@ _RUNGS = {
 _TTL_LATENESS = 0.03  # a timer aims to be back this long before its time, and the actor holds it for the rest
 
 # RabbitMQ 4 drops a message after 20 requeues, and the -1 that lifts the limit there means "one" on 3.10.
-_QUORUM = (("x-queue-type", "quorum"), ("x-delivery-limit", 1_000_000_000))
+# From 3.12 a queue can also lift the broker's limit on the length of a run, which `timeout=` makes needless.
+_QUORUM = (("x-queue-type", "quorum"), ("x-delivery-limit", 1_000_000_000), ("x-consumer-timeout", 2**32 - 1))
 _ONE_READER = (("x-single-active-consumer", True),)
 
 Arguments = tuple[tuple[str, str | int], ...]

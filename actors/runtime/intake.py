@@ -22,8 +22,8 @@ class Intake:
         self._acked = self._calm_until = 0.0
         self.runs, self.seconds, self.size = 0, 0.0, 0  # since the prefetch was last reviewed
 
-    def open(self, deliver: Deliver, timeout: float | None) -> None:
-        self.subscription = self.link.subscribe(self._route, 0, deliver, timeout)
+    def open(self, deliver: Deliver) -> None:
+        self.subscription = self.link.subscribe(self._route, 0, deliver)
 
     def received(self, tag: int) -> None:
         with self._lock:

@@ -26,7 +26,7 @@ from actors.runtime.pump import Actor, Source
 _TICK = 0.05
 _OVERDUE = (
     "the broker took the message back because its run outlasted the broker's consumer_timeout. Raise consumer_timeout"
-    " in rabbitmq.conf, or use RabbitMQ 3.12 or later, where timeout= is enough. The run itself may have finished"
+    " in rabbitmq.conf, or use RabbitMQ 3.12 or later, where we lift it. The run itself may have finished"
 )
 
 
@@ -70,7 +70,7 @@ class TaskSource(Source):
 
     def attach(self, link: Link) -> None:
         intake = Intake(link, self.actor.app.topology, self.job.route, self.job.concurrency)
-        intake.open(partial(self._deliver, intake), self.job.timeout + 600 if self.job.timeout else math.inf)
+        intake.open(partial(self._deliver, intake))
         self.intake = intake
 
     def detach(self, problem: str) -> None:

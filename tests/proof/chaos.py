@@ -77,6 +77,8 @@ class Chaos:
         spoils = machine and kind not in Faults.KEEP_COPIES
         if kind in Faults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
             return False
+        if kind in ("kill_broker", "partition") and self._records_lost_until + _RECOVERY > now():
+            return False  # RabbitMQ can lose hold of a queue for good if it dies while it is making it
         if spoils and self._records_lost_until > now() and doubtful - {machine}:
             return False
         if not self._lock(kind, machine).acquire(blocking=False):
@@ -166,6 +168,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
         stack.callback(producer.wait)
         stack.callback(producer.kill)
         threading.Thread(target=chaos.sample_usage, args=(stop,), daemon=True).start()
+        until(lambda: len(site.marks("row")) > 30)  # by now the queues have been made
         chaos.torment(seconds, pace)
         stop.set()
         site.open("enough")

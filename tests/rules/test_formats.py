@@ -72,7 +72,10 @@ def test_version_1_of_the_store_opens_whole(tmp_path):
 
 def test_version_1_of_the_queues_keeps_its_names_and_arguments():
     """The broker refuses to declare a queue again with other arguments."""
-    topology, quorum = Topology("shop"), {"x-queue-type": "quorum", "x-delivery-limit": 10**9}
+    topology, quorum = (
+        Topology("shop"),
+        {"x-queue-type": "quorum", "x-delivery-limit": 10**9, "x-consumer-timeout": 2**32 - 1},
+    )
     single = quorum | {"x-single-active-consumer": True}
     routes = (topology.loop("a"), topology.task("b", "e"), topology.timer("4s", topology.task("c")), topology.dead)
     assert {need.name: dict(need.arguments) for route in routes for need in route.needs if isinstance(need, Queue)} == {

@@ -4,6 +4,7 @@ import argparse
 import importlib.metadata
 import os
 import platform
+import signal
 import sys
 import tempfile
 from collections import defaultdict
@@ -27,6 +28,7 @@ chosen = [name for word in arguments.sections or [*GROUPS, "faults"] for name in
 if unknown := set(chosen) - {*SECTIONS, "faults"}:
     parser.error(f"there is no section {unknown.pop()!r}")
 
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the workers are ended too
 results, behaviours = defaultdict(lambda: defaultdict(list)), {}
 with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, Broker(folder) as broker:
     for round in range(1, arguments.rounds + 1):
@@ -40,7 +42,7 @@ with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, Broker(folder) 
 
 versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("pika", "celery", "dramatiq", "taskiq"))
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()},", end=" ")
-print(f"RabbitMQ {'.'.join(map(str, broker.version))}, {versions}; {arguments.rounds} rounds\n")
+print(f"RabbitMQ {'.'.join(map(str, broker.version))}, {versions}; {arguments.rounds} round(s), and each fault once\n")
 if results:
     print(report.table(results), end="\n\n")
     arguments.chart.write_text(report.chart(results))

@@ -190,6 +190,7 @@ def main():
     )
     parser.add_argument("--cluster", action="store_true", help="three nodes, with partitions")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the supervisors are ended too
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"working in {folder}", file=sys.stderr)
     pace = 0 if arguments.soak else arguments.pace

@@ -85,3 +85,12 @@ def test_a_short_chaos_run_breaks_no_promise(tmp_path):
     assert findings.violations == []
     assert any(entry["what"] == "fault" for entry in entries)
     assert "</svg>" in chaos_report.picture(findings, entries)
+
+
+@pytest.mark.parametrize(("stepped", "kinds"), [(0.99, set()), (0.5, {"early start"})])
+def test_only_a_clock_step_at_the_very_start_of_a_run_excuses_an_early_one(stepped, kinds):
+    step = {"what": "fault", "kind": "step_clock", "target": "a", "t": stepped, "ended": 9, "until": 9}
+    assert (
+        history.check([{"what": "loop", "t": 0, "job": "loop"}, step, *run("x", "loop@21", 1, 1, due=21)]).kinds
+        == kinds
+    )

@@ -28,7 +28,7 @@ for user in itertools.count(1):
     began = now()
     with contextlib.suppress(BrokerUnavailable):
         sender = task.later(chance.uniform(0, 3)) if user % 4 == 0 else task
-        for id in sender.send_many([{}] * 12):
+        for id in sender.send_many([{}] * 48):
             mark("sent", job="task", id=id, began=began)
     if user % 20:
         commit(user, time.time())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _CLOCK_GRAIN = 0.002
+_STEPPING = 0.1
 _RECORDING = 1.0  # a run that ends this close to a fault may be too late to be recorded
 
 
@@ -66,6 +67,7 @@ def check(entries):
     for loop in by_kind["loop"]:
         runs = [run for run in by_job[loop["job"]] if not run.id.endswith("-trigger")]
         _check_overlaps(by_job[loop["job"]], "overlap", findings)
+        _check_early(runs, by_kind["fault"], findings)
         _check_chain(loop, runs, findings)
         _check_slots(runs, by_kind, findings)
         _check_alive(loop, runs, by_kind["calm"], findings)
@@ -93,10 +95,17 @@ def _check_overlaps(runs, kind, findings):
         latest = run if not latest or run.last > latest.last else latest
 
 
-def _check_chain(loop, runs, findings):
+def _check_early(runs, faults, findings):
+    """A clock that is stepped between the decision to start and the handler's first line says nothing of either."""
+    steps = [(f["target"], at) for f in faults if f.get("kind") == "step_clock" for at in (f["t"], f["ended"])]
     for run in runs:
-        if run.wall < run.due - _CLOCK_GRAIN:
+        if run.wall < run.due - _CLOCK_GRAIN and not any(
+            host == run.host and abs(run.start - at) < _STEPPING for host, at in steps
+        ):
             findings.add("early start", f"{run} began {run.due - run.wall:.3f} s before its slot")
+
+
+def _check_chain(loop, runs, findings):
     for before, after in pairwise(runs):
         step = after.slot - before.slot
         if step < 0:

@@ -14,18 +14,20 @@ from benchmarks import alone, faults, peers, report
 from tests.lab.broker import Broker
 
 SECTIONS = {section.__name__: section for section in peers.SECTIONS + alone.SECTIONS}
+FAULTS = {fault.__name__: fault for fault in faults.FAULTS}
 GROUPS = {
     "peers": [section.__name__ for section in peers.SECTIONS],
     "alone": [section.__name__ for section in alone.SECTIONS],
+    "faults": list(FAULTS),
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join([*GROUPS, 'faults', *SECTIONS])}")
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join([*GROUPS, *SECTIONS, *FAULTS])}")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--chart", type=Path, default=Path(".cache/benchmark.svg"))
 arguments = parser.parse_args()
-chosen = [name for word in arguments.sections or [*GROUPS, "faults"] for name in GROUPS.get(word, [word])]
-if unknown := set(chosen) - {*SECTIONS, "faults"}:
+chosen = [name for word in arguments.sections or GROUPS for name in GROUPS.get(word, [word])]
+if unknown := set(chosen) - {*SECTIONS, *FAULTS}:
     parser.error(f"there is no section {unknown.pop()!r}")
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the workers are ended too
@@ -36,7 +38,7 @@ with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, Broker(folder) 
             for measure, case, value in SECTIONS[name](broker):
                 print(f"round {round}: {measure}: {case.name}: {value:.5g}", file=sys.stderr, flush=True)
                 results[measure][case.name].append(value)
-    for fault in faults.FAULTS if "faults" in chosen else ():
+    for fault in (FAULTS[name] for name in chosen if name in FAULTS):
         behaviours[name := fault.__name__.replace("_", " ")] = {case.name: text for case, text in fault(broker)}
         print(f"{name}: {behaviours[name]}", file=sys.stderr, flush=True)
 

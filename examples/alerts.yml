@@ -12,6 +12,11 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} cannot use the broker of {{ $labels.app }}"
+      - alert: PerennialTimersStuck
+        expr: max by (app) (perennial_stalled_timer_queues) > 0
+        for: 7m
+        annotations:
+          summary: "The broker is holding back the retries and delayed tasks of {{ $labels.app }}"
       - alert: PerennialJobHasNoActor
         expr: sum by (app, name) (perennial_actors) == 0
         for: 2m

@@ -161,7 +161,7 @@ def test_the_feed_reaches_a_control_queue_and_tail(site, broker):
                 until(lambda: (site.folder / "tail").read_text().count("[witness] succeeded") >= 500)
                 site.letters(1)
                 host.actors("task")[0].kill()
-                until(lambda: faults.purge(broker, [f"{site.name}.timer.50ms"]))
+                faults.lose_a_timer(broker, [f"{site.name}.timer.50ms"])
                 for wanted in ("[task] retried", "[task] dead", "[task] restarted", "[beat] reseeded"):
                     until(lambda wanted=wanted: wanted in (site.folder / "tail").read_text(), what=wanted)
             finally:

@@ -56,7 +56,8 @@ def fleet(site, broker):
 
 
 def test_a_purged_timer_is_reseeded(fleet):
-    until(lambda: faults.purge(fleet.broker, [*fleet.topology.rungs()[:3], fleet.topology.loop("beat").key]))
+    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
+    faults.purge(fleet.broker, [fleet.topology.loop("beat").key])
     fleet.goes_on_as_one_chain()
     assert fleet.said("[beat] reseeded") >= 1
     assert fleet.site.job("beat")["reseeds"] >= 1
@@ -65,7 +66,7 @@ def test_a_purged_timer_is_reseeded(fleet):
 def test_another_host_reseeds_for_a_supervisor_that_is_frozen(fleet):
     host = fleet.site.host(fleet.run_in_progress()["host"])
     host.signal(signal.SIGSTOP)
-    until(lambda: faults.purge(fleet.broker, fleet.topology.rungs()[:3]))
+    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
     fleet.goes_on_as_one_chain()
     host.signal(signal.SIGCONT)
     fleet.goes_on_as_one_chain()

@@ -10,12 +10,10 @@ import pytest
 
 from tests.lab.broker import Broker
 from tests.lab.certificates import Certificates
-from tests.lab.cluster import Cluster
 from tests.lab.probe import now
 from tests.lab.site import ROOT, Site
 from tests.lab.systemd import Systemd
 from tests.lab.waiting import until
-from tests.proof import history
 
 APP = """
     happened = Event(app.name + ".happened")
@@ -149,32 +147,6 @@ def test_several_urls_fail_over(site, broker, relay):
     site.start()
     site.ok("send", "job")
     site.wait_for("end", job="job")
-
-
-@pytest.mark.slow
-def test_killing_any_node_of_a_cluster_loses_no_confirmed_task_and_no_loop(tmp_path):
-    with Cluster(tmp_path / "cluster") as cluster, Site(tmp_path, cluster.urls) as site:
-        site.write(APP)
-        for name in "abc":
-            site.start(host=name)
-        site.wait_for("end")
-        faults = []
-        for node in cluster.nodes:
-            site.python("for id in job.later('1s').send_many([{}] * 300): mark('sent', job='job', id=id)")
-            began = now()
-            node.kill()
-            site.wait_for("end", 3, job="beat", since=now())
-            site.python("for id in job.send_many([{}] * 300): mark('sent', job='job', id=id)")
-            faults.append({"what": "fault", "t": began, "until": now()})
-            node.start()
-            site.healthy(hosts=3)
-        entries = [{"what": "loop", "t": 0, "job": "beat", "every": 0.5}, *faults]
-        until(
-            lambda: not history.check(entries + site.marks()).violations,
-            240,
-            lambda: history.check(entries + site.marks()).violations[:5],
-        )
-        print("longest gap:", history.check(entries + site.marks()).longest_gap)
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

@@ -1,6 +1,7 @@
 """One connection to the broker. This is the only file that imports pika."""
 
 import contextlib
+import itertools
 import logging
 import socket
 import ssl
@@ -81,11 +82,11 @@ class Link:
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
         with self._lock:
-            oldest = None if self.blocked else next(iter(self._unconfirmed), None)
-        if oldest is None or oldest != self._oldest[0]:
+            oldest, (route, _) = next(iter(self._unconfirmed.items()), (None, (None, None)))
+        if self.blocked or route is None or oldest != self._oldest[0]:
             self._oldest = oldest, time.monotonic()
         elif time.monotonic() > self._oldest[1] + _PATIENCE:
-            self.fail("a publish was never confirmed")
+            self.fail(_unanswering(route.queue))
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
@@ -175,6 +176,21 @@ class Link:
                 self._published += 1
                 self._unconfirmed[self._published] = route, confirm
 
+    def publish_or_fail(self, batch: Sequence[Outgoing], then: Callable[[], object] = lambda: None) -> None:
+        """Calls `then` once all are confirmed. Otherwise the link fails, so that the broker delivers the work again."""
+        confirmed = itertools.count(1)
+
+        def confirm(receipt: Receipt) -> None:
+            if receipt != "confirmed":
+                self.fail(f"the broker did not take a message for {batch[0][0].key} through {batch[0][0].exchange}")
+            elif next(confirmed) == len(batch):
+                then()
+
+        try:
+            self.publish(batch, confirm)
+        except BrokerUnavailable as error:
+            self.fail(str(error))
+
     def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
         """Publishes on pika's own thread, the only one that it never holds up behind a full socket."""
 
@@ -221,20 +237,21 @@ class Link:
         """Consumes the queue that a route leads to."""
         self.prepare(route)
         with self._translated():
-            subscription = Subscription(self, self._connection.channel(), route.key, deliver)
+            subscription = Subscription(self, self._connection.channel(), route.queue, deliver)
         if prefetch:
             subscription.widen(prefetch)
         return subscription
 
-    def listen(self, route: Route, deliver: Callable[[Message], None]) -> None:
-        """Hears an exchange through a queue that goes with this link, and that drops its oldest when it is full."""
-        self.prepare(route)
-        queue = f"{route.exchange}.listener.{new_id()[:12]}"
+    def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
+        """Hears exchanges through a queue that goes with this link, and that drops its oldest when it is full."""
+        queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         with self._translated():
             channel = self._connection.channel()
             self._watch(channel)
             channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
-            channel.queue_bind(queue, route.exchange, route.key)
+            for route in routes:
+                self.prepare(route)
+                channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
             channel.basic_consume(queue, lambda _, __, props, body: deliver(_message(props, body)), auto_ack=True)
 
@@ -308,10 +325,7 @@ class Subscription:
             try:
                 self._consumers.append((self._channel.basic_consume(self._queue, self._receive), more))
             except TimeoutError:
-                raise ConnectionError(
-                    f"the queue {self._queue} does not answer. Bring back most of the cluster's nodes or, if the"
-                    " broker's log says that the queue could not be restarted, delete it, and it is made again"
-                ) from None
+                raise ConnectionError(_unanswering(self._queue)) from None
 
     def narrow(self, prefetch: int) -> None:
         """What has been delivered can still be acknowledged."""
@@ -347,6 +361,13 @@ class Subscription:
         """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
         with contextlib.suppress(Exception):
             self.link._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _unanswering(queue: str) -> str:
+    return (
+        f"{queue} does not answer. Bring back all of the broker's nodes. If it is silent even then, the broker was"
+        " killed as it made that queue: delete it, and it is made again"
+    )
 
 
 def _close_poller(inner: Any) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from actors.rules.formats import Count, Time, Unreadable, decode
+from actors.rules.formats import Time, Unreadable, decode
 from actors.rules.messages import Message
 from actors.rules.records import Orders, Record, Span
 from actors.rules.verdicts import Verdict
@@ -152,7 +152,7 @@ class Report(msgspec.Struct, kw_only=True, tag="report"):
     records: dict[str, Record] = {}
     peers: list[Peer] = []
     answers: list[str] = []
-    dead_letters: Count | None = None
+    stalled: list[str] = []  # timer queues
     problem: str = ""
 
 

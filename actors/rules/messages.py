@@ -15,6 +15,7 @@ from actors.rules.formats import Count, Unreadable, clip, decode
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
 LETTER = "perennial.letter.1"
 MARKER = "perennial.marker.1"
+PROBE = "perennial.probe.1"
 MOST_REDELIVERIES = 50
 _SHORTEST_CAP = 5.0
 

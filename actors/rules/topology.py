@@ -5,7 +5,7 @@ from typing import NamedTuple
 EVENTS = "perennial.events"
 
 # Each rung is a little under a round period, so that common waits take few hops.
-_RUNGS = {
+RUNGS = {
     "50ms": 0.05, "200ms": 0.2, "900ms": 0.9, "4s": 4, "14s": 14, "55s": 55, "4m": 240, "14m": 840, "55m": 3300,
     "4h": 14_400, "20h": 72_000, "4d": 345_600, "16d": 1_382_400, "64d": 5_529_600,
 }  # fmt: skip
@@ -47,14 +47,16 @@ class Route(NamedTuple):
     needs: tuple[Declaration, ...]
     mandatory: bool = True
 
+    @property
+    def queue(self) -> str:
+        """The one that a message enters first."""
+        bindings = (need for need in self.needs if isinstance(need, Binding) and need.exchange == self.exchange)
+        return next((binding.queue for binding in bindings), self.exchange)
+
 
 def rung_for(wait: float) -> str | None:
     """The largest rung that fits in a wait, or None if the rest is to be held."""
-    return next((name for name in reversed(_RUNGS) if _RUNGS[name] <= wait - _TTL_LATENESS), None)
-
-
-def rung_length(rung: str) -> float:
-    return _RUNGS[rung]
+    return next((name for name in reversed(RUNGS) if RUNGS[name] <= wait - _TTL_LATENESS), None)
 
 
 class Topology:
@@ -93,9 +95,9 @@ class Topology:
 
     def timer(self, rung: str, target: Route) -> Route:
         """Through a rung to a job's queue, or to the catch-all if that queue has gone by then."""
-        name = f"{self.app}.timer.{rung}"
+        name = self.rung(rung)
         waiting = (
-            ("x-message-ttl", round(_RUNGS[rung] * 1000)),
+            ("x-message-ttl", round(RUNGS[rung] * 1000)),
             ("x-dead-letter-exchange", self._due.name),
             ("x-dead-letter-strategy", "at-least-once"),
             ("x-overflow", "reject-publish"),
@@ -108,8 +110,15 @@ class Topology:
         rung = rung_for(wait)
         return self.timer(rung, target) if rung else target
 
+    def rung(self, rung: str) -> str:
+        return f"{self.app}.timer.{rung}"
+
     def rungs(self) -> list[str]:
-        return [f"{self.app}.timer.{rung}" for rung in _RUNGS]
+        return [self.rung(rung) for rung in RUNGS]
+
+    def probes(self, supervisor: str) -> Route:
+        """Back to a supervisor. No job's name has a comma, and the catch-all drops what was meant for a loop."""
+        return Route(self._due.name, f"{self.app}.loop.,{supervisor}", (self._due,))
 
     def event(self, name: str, subscribers: list[str]) -> Route:
         needs = [need for job in subscribers for need in self.task(job, name).needs]

@@ -9,7 +9,6 @@ from actors.rules import prefetch
 from actors.rules.messages import Envelope
 from actors.rules.prefetch import Acks
 from actors.rules.topology import Route, Topology
-from actors.runtime.letters import publish_all
 
 _ACK_DELAY = 0.005
 _CALM = 2.0  # after a job has turned out slow, before its prefetch may grow again
@@ -46,8 +45,7 @@ class Intake:
 
     def forward(self, tag: int, envelope: Envelope) -> None:
         """Sends a message round through a timer, or to the back of its queue, and lets go once that is safe."""
-        publish_all(
-            self.link,
+        self.link.publish_or_fail(
             [(self._topology.after(envelope.hop(time.time()), self._route), envelope.pack())],
             lambda: self.ack(tag),
         )

@@ -1,14 +1,10 @@
-"""Making dead letters, and publishing what must be safe in the broker before a message is let go."""
+"""Makes dead letters."""
 
-import itertools
 import zlib
-from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from actors.errors import BrokerUnavailable
-from actors.io.link import Link, Outgoing, Receipt
 from actors.rules.messages import DeadLetter, Envelope, short_id
 from actors.rules.records import Failure
 from actors.rules.retry import Outcome
@@ -34,19 +30,3 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
 def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: bytes = b"") -> DeadLetter:
     slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
     return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
-
-
-def publish_all(link: Link, messages: Sequence[Outgoing], then: Callable[[], object] = lambda: None) -> None:
-    """Calls `then` once all are confirmed. Otherwise it fails the link, so that the broker delivers the work again."""
-    confirmed = itertools.count(1)
-
-    def confirm(receipt: Receipt) -> None:
-        if receipt != "confirmed":
-            link.fail(f"the broker did not take a message for {messages[0][0].key} through {messages[0][0].exchange}")
-        elif next(confirmed) == len(messages):
-            then()
-
-    try:
-        link.publish(messages, confirm)
-    except BrokerUnavailable as error:
-        link.fail(str(error))

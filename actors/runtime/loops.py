@@ -21,7 +21,7 @@ from actors.rules.messages import DeadLetter, Message, new_id
 from actors.rules.records import Copy, Failure
 from actors.rules.retry import Outcome
 from actors.runtime.desk import Work
-from actors.runtime.letters import letter_for_loop, publish_all
+from actors.runtime.letters import letter_for_loop
 from actors.runtime.pump import Actor, Source
 
 _PREFETCH = 1000
@@ -131,7 +131,7 @@ class LoopSource(Source):
         self.actor.reporter.say(
             Event("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
         )
-        publish_all(subscription.link, self.actor.app.burial(letter), lambda: subscription.ack(tag))
+        subscription.link.publish_or_fail(self.actor.app.burial(letter), lambda: subscription.ack(tag))
 
     def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
         return letter_for_loop(self.name, failure, self.actor.assignment.host, time.time(), body)
@@ -179,10 +179,8 @@ class LoopSource(Source):
                 link, route = subscription.link, actor.app.topology.timer(rung, self.loop.route)
                 link.publish([(route, records.pack(timer))], partial(_fail_if_returned, link, route.exchange))
             case protocol.Bury(failure):
-                messages = actor.app.burial(self._letter(failure))
-                publish_all(
-                    subscription.link, messages, lambda: actor.pump.post(self, lambda: self.machine.buried(failure))
-                )
+                buried = partial(actor.pump.post, self, partial(self.machine.buried, failure))
+                subscription.link.publish_or_fail(actor.app.burial(self._letter(failure)), buried)
             case "reconnect":
                 if not subscription.link.blocked:
                     subscription.link.fail(f"nothing has come from {self.loop.route.key} for too long")

@@ -10,7 +10,6 @@ from actors.io.linux import uptime
 from actors.rules import keys
 from actors.rules.heartbeats import Event
 from actors.runtime.claims import Claims
-from actors.runtime.letters import publish_all
 from actors.runtime.pump import Actor
 
 _PRUNED_AT_ONCE = 2000
@@ -56,7 +55,7 @@ class Storekeeper:
             return False
         letters = self._store.take_letters(time.time())
         for letter in letters:
-            publish_all(link, self._actor.app.burial(letter), lambda id=letter.id: self._has_arrived(id))  # type: ignore[misc]
+            link.publish_or_fail(self._actor.app.burial(letter), lambda id=letter.id: self._has_arrived(id))  # type: ignore[misc]
         return bool(letters)
 
     def _has_arrived(self, letter: str) -> None:

@@ -20,7 +20,6 @@ from actors.rules.verdicts import Fate, Verdict
 from actors.runtime.claims import Claims
 from actors.runtime.handling import Attempt
 from actors.runtime.intake import Intake
-from actors.runtime.letters import publish_all
 from actors.runtime.pump import Actor, Source
 
 _TICK = 0.05
@@ -52,7 +51,7 @@ class _Delivery(Attempt):
     def end(self, letter: DeadLetter | None) -> None:
         intake = self.intake
         if letter:
-            publish_all(intake.link, self._source.actor.app.burial(letter), lambda: intake.ack(self.tag))
+            intake.link.publish_or_fail(self._source.actor.app.burial(letter), lambda: intake.ack(self.tag))
         else:
             intake.ack(self.tag, now=not self.tray.waiting)
 

@@ -25,7 +25,7 @@ class Fleet:
         self._reports = queue.SimpleQueue[Report]()
         self._deserted = not has_listeners(self.link, app.topology)
         self._absent: set[str] = set()
-        self.link.listen(self._route, self._hear)
+        self.link.listen(self._hear, self._route)
 
     def _hear(self, message: Message) -> None:
         with contextlib.suppress(Unreadable):

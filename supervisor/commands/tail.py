@@ -38,7 +38,7 @@ def tail(arguments: Namespace) -> int:
         with contextlib.suppress(BrokerUnavailable):
             link = connect(app)
             link.listen(
-                app.topology.feed("#"), lambda message: messages.put(message) if messages.qsize() < 100_000 else None
+                lambda message: messages.put(message) if messages.qsize() < 100_000 else None, app.topology.feed("#")
             )
             note(f"following {app.name} at {link.address}")
             while not link.problem:

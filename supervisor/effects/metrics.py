@@ -62,6 +62,7 @@ class Metrics(Collector):
         yield self._histogram(snapshot, "lateness", "perennial_lateness_seconds", "How late a loop's runs started")
         for name, text, value in (
             ("broker_up", "Whether the broker is reachable and not blocked", not snapshot.broker_problem),
+            ("stalled_timer_queues", "Timer queues that give nothing back", len(snapshot.stalled)),
             ("dead_letters", "Dead letters that wait for someone", snapshot.dead_letters),
         ):
             gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=["app"])

@@ -11,14 +11,14 @@ import msgspec
 
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.io.line import Line
-from actors.io.link import BLOCKED, Link, Receipt, Subscription
+from actors.io.link import BLOCKED, Link, Receipt
 from actors.io.linux import uptime
 from actors.rules import heartbeats
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Ask, Event, Heartbeat
-from actors.rules.messages import Message
+from actors.rules.messages import PROBE, Message
 from actors.rules.topology import Route, Topology
-from actors.runtime.letters import publish_all
+from supervisor.effects.ladder import Ladder
 from supervisor.rules.peers import SILENT
 
 FEED_FORMAT = "perennial.event.1"
@@ -37,6 +37,8 @@ def has_listeners(link: Link, topology: Topology) -> bool:
 
 
 class Wire:
+    _ladder: Ladder  # of the link
+
     def __init__(self, line: Line, topology: Topology, me: str, host: str, post: Callable[[Heartbeat | Event], None]):
         self.link: Link | None = None
         self.trouble: Exception | None = None  # of the last attempt to connect
@@ -57,8 +59,13 @@ class Wire:
         link = self.link
         return (BLOCKED if link.blocked else "") if link else str(self.trouble or "connecting")
 
+    @property
+    def stalled(self) -> list[str]:
+        """The timer queues that give nothing back."""
+        return [] if self.problem else self._ladder.stalled
+
     def publish(self, route: Route, message: Message) -> None:
-        self._soon(lambda link: publish_all(link, [(route, message)]))
+        self._soon(lambda link: link.publish_or_fail([(route, message)]))
 
     def tell(self, heartbeat: Heartbeat) -> None:
         message = heartbeats.pack(heartbeat)
@@ -100,7 +107,8 @@ class Wire:
         topology, greeting = self._topology, heartbeats.pack(Ask(self._me))
         if self.company is None:
             self.company = has_listeners(link, topology)
-        link.listen(topology.heartbeats, self._hear)
+        self._ladder = Ladder(link, topology, self._me)
+        link.listen(self._hear, topology.heartbeats, self._ladder.way_back)
         self._heard = uptime()
         link.cast(topology.heartbeats, greeting)
 
@@ -108,7 +116,7 @@ class Wire:
         self._post(Ask(""))  # so that we report at once
         link.prepare(self._topology.feed())
         link.prepare(self._topology.dead)
-        self._watch_strays(link)
+        self._ladder.watch_strays(lambda recover: self._outbox.put(lambda _: recover()))
         while not link.problem:
             with contextlib.suppress(queue.Empty):
                 if action := self._outbox.get(timeout=5):
@@ -121,6 +129,9 @@ class Wire:
         raise BrokerUnavailable(f"the broker at {link.address} is unavailable: {link.problem}")
 
     def _hear(self, message: Message) -> None:
+        if message.type == PROBE:
+            self._ladder.hear(message)
+            return
         self._heard = uptime()
         try:
             self._post(heartbeats.unpack(message))
@@ -130,24 +141,6 @@ class Wire:
                 text = f"ignored a foreign message in {self._topology.heartbeats.exchange}: {error}"
                 self._post(Event("set aside", text=text, level=logging.WARNING))
 
-    def _watch_strays(self, link: Link) -> None:
-        def deliver(message: Message, tag: int, _: bool, key: str) -> None:
-            self._outbox.put(lambda _: self._recover(subscription, message, tag, key))
-
-        subscription = link.subscribe(self._topology.unrouted, 200, deliver)
-
-    def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
-        """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
-        topology = self._topology
-        if subscription.link.problem:
-            return
-        if key.startswith(topology.loop("").key):
-            subscription.ack(tag)  # its loop has armed another, or is reseeded
-            return
-        headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
-        outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
-        publish_all(subscription.link, [outgoing], lambda: subscription.ack(tag))
-
     def _count(self) -> None:
         waiting: list[str] = []
         while not self._closing:
@@ -155,6 +148,8 @@ class Wire:
             waiting = waiting or list(self.to_count)
             batch, waiting = waiting[:_COUNTED_AT_ONCE], waiting[_COUNTED_AT_ONCE:]
             with contextlib.suppress(BrokerUnavailable):
+                if self.link:
+                    self._ladder.tend()
                 for name in batch:
                     if (link := self.link) and not link.blocked:
                         self.counts[name] = (link.count(name) or (0, 0))[0]

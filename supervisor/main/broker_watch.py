@@ -7,6 +7,7 @@ from actors.errors import BrokerRefused
 from actors.rules.heartbeats import Event
 from supervisor.effects.wire import Wire
 from supervisor.private import PrivateBroker
+from supervisor.rules import stalls
 
 _REMINDER = 60.0
 
@@ -16,6 +17,7 @@ class BrokerWatch:
         self.private, self._wire, self._say = private, wire, say
         self.ever_connected = False
         self._state, self._said = "connecting", 0.0
+        self._stalled: list[str] = []
 
     @property
     def has_answered(self) -> bool:
@@ -39,6 +41,8 @@ class BrokerWatch:
         link, trouble, problem = self._wire.link, self._wire.trouble, self._wire.problem
         if isinstance(trouble, BrokerRefused) and not (self.ever_connected or self.private):
             raise trouble
+        if not problem:
+            self._follow_timers(self._wire.stalled)
         state = "up" if not problem else "blocked" if link else "down" if trouble else "connecting"
         if state == "connecting" or (state == self._state and (not problem or now < self._said + _REMINDER)):
             return
@@ -50,3 +54,10 @@ class BrokerWatch:
         else:
             self._say(Event("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
         self._state, self._said = state, now
+
+    def _follow_timers(self, stalled: list[str]) -> None:
+        if set(stalled) - set(self._stalled):
+            self._say(Event("broker", text=stalls.describe(stalled), level=logging.ERROR))
+        elif self._stalled and not stalled:
+            self._say(Event("broker", text="timers are no longer known to be stuck"))
+        self._stalled = stalled

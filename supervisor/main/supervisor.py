@@ -258,6 +258,7 @@ class Supervisor:
             store=self._exchange.store,
             orders=self._ledger.orders,
             answers=asks,
+            stalled=self.wire.stalled,
         )
         if asks or leaving:
             report.jobs, report.records = self._statuses(now), self._ledger.records
@@ -277,6 +278,7 @@ class Supervisor:
             hosts=1 + sum(peer.silent_for <= SILENT for peer in self._exchange.peers.known(now, self._seat)),
             dead_letters=self.wire.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
+            stalled=self.wire.stalled,
             jobs=jobs,
             tallies={job.name: entries[job.name].tally for job in jobs},
             recent={job.name: entries[job.name].recent for job in jobs},

@@ -8,6 +8,7 @@ import msgspec
 from actors.rules.durations import show
 from actors.rules.heartbeats import JobStatus, Report
 from actors.rules.specs import JobSpec
+from supervisor.rules import stalls
 
 OVERDUE = 5.0
 FAILED_SLOTS = 2
@@ -58,6 +59,8 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[Report], troub
         problems = [trouble or "no supervisor is running"]
     else:
         problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
+        if stalled := sorted({queue for report in reports for queue in report.stalled}):
+            problems.append(stalls.describe(stalled))
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from actors.rules.heartbeats import JobStatus, Tally
+from supervisor.rules import stalls
 
 
 @dataclass(frozen=True)
@@ -14,13 +15,14 @@ class Snapshot:
     hosts: int
     dead_letters: int | None
     notice: str  # about a reload or a stop
+    stalled: list[str]  # timer queues
     jobs: Sequence[JobStatus]
     tallies: Mapping[str, Tally]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations
     tracebacks: Mapping[str, str]
 
     def summary(self) -> str:
-        troubled = [f"{job.name}: {job.problem}" for job in self.jobs if job.problem]
+        troubled = [stalls.describe(self.stalled), *(f"{job.name}: {job.problem}" for job in self.jobs if job.problem)]
         running = sum(job.state == "running" for job in self.jobs)
-        parts = [f"{len(self.jobs)} jobs, {running} running", self.notice, self.broker_problem, *troubled[:2]]
+        parts = [f"{len(self.jobs)} jobs, {running} running", self.notice, self.broker_problem, *troubled[:3]]
         return "; ".join(filter(None, parts))

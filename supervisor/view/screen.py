@@ -10,6 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from actors.rules.heartbeats import Event, JobStatus
+from supervisor.rules import stalls
 from supervisor.rules.snapshot import Snapshot
 from supervisor.view import jobs_table
 from supervisor.view.logs import sentence
@@ -36,6 +37,8 @@ def render(
     lines = [_header(snapshot)]
     if snapshot.notice:
         lines.append(Text(safe(snapshot.notice), "bold yellow"))
+    if snapshot.stalled:
+        lines.append(Text(stalls.describe(snapshot.stalled), "bold red"))
     if not error:
         lines += jobs_table.table(jobs[first : first + room], width, selected.name, snapshot.recent)
         if len(jobs) > room:

@@ -137,6 +137,17 @@ def purge(broker, queues):
     return lost
 
 
+def lose_a_timer(broker, rungs):
+    """Takes one loop's timer out of the broker, as soon as there is one."""
+
+    def take(rung):
+        with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
+            method, properties, _ = channel.basic_get(rung, auto_ack=True)
+            return method and properties.type == "perennial.loop.1"
+
+    until(lambda: any(map(take, rungs)), what="a timer")
+
+
 def delete(broker, *queues):
     with broker.channel() as channel:
         for queue in queues:

@@ -66,6 +66,12 @@ class Cluster:
             self._apart = None
             self._until_whole()
 
+    def lead(self, queue, node):
+        """Asks for a node to lead a queue, and says whether it does."""
+        name = f"'%2F_{queue}'"
+        asked = f"catch ra:transfer_leadership({{{name}, node()}}, {{{name}, node()}})."
+        return "already_leader" in node.ctl("eval", asked)
+
     def _for_each_peer(self, *steps):
         peers = ",".join(f"'{node.name}'" for node in self.nodes if node is not self._apart)
         self._apart.ctl("eval", ", ".join(f"[{step} || Peer <- [{peers}]]" for step in steps) + ".")

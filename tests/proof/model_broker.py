@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from actors.rules.topology import rung_length
+from actors.rules.topology import RUNGS
 
 
 class Gate:
@@ -107,7 +107,7 @@ class Broker:
 
     def set_timer(self, timer, rung):
         self.timers[name := next(self._names)] = timer, rung
-        self.world.after(rung_length(rung) + self.world.chance.uniform(0, 0.03), self._expire, name)
+        self.world.after(RUNGS[rung] + self.world.chance.uniform(0, 0.03), self._expire, name)
 
     def _expire(self, name):
         if self.outages:

@@ -40,7 +40,7 @@ def test_prefetch_is_deep_for_quick_small_tasks_only():
 def test_a_timer_is_never_early_and_is_held_only_briefly(wait):
     hops = 0
     while rung := topology.rung_for(wait):
-        wait, hops = wait - topology.rung_length(rung), hops + 1
+        wait, hops = wait - topology.RUNGS[rung], hops + 1
     assert 0 <= wait < 0.081
     assert hops < 110
 

@@ -1,0 +1,61 @@
+"""Looks after the timer queues for one link: declares them, probes them, and recovers timers that lost their way."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from actors.io.link import Link, Subscription
+from actors.io.linux import uptime
+from actors.rules.messages import PROBE, Message
+from actors.rules.topology import RUNGS, Topology
+from supervisor.rules.stalls import PROBE_EVERY, PROBED, Stalls
+
+
+class Ladder:
+    def __init__(self, link: Link, topology: Topology, supervisor: str) -> None:
+        self._link, self._topology = link, topology
+        self.way_back = topology.probes(supervisor)
+        self._stalls, self._next_probes = Stalls(uptime()), 0.0
+        self._channels: dict[str, Subscription] = {}
+
+    def tend(self) -> None:
+        link, now = self._link, uptime()
+        if link.blocked:
+            self._stalls = Stalls(now)
+        elif now >= self._next_probes:
+            self._next_probes = now + PROBE_EVERY
+            # All now, and not on first use: on 3.10, one that is made while a cluster's node is down can stall.
+            for rung in RUNGS:
+                link.prepare(self._topology.timer(rung, self.way_back))
+            for rung in PROBED:
+                route = self._topology.timer(rung, self.way_back)
+                if rung not in self._channels:  # one each, since a queue that does not answer holds its channel up
+                    self._channels[rung] = link.subscribe(route, 0, lambda *_: None)
+                self._channels[rung].cast(route, Message(rung.encode(), PROBE))
+
+    def hear(self, probe: Message) -> None:
+        self._stalls.hear(probe.body.decode(errors="replace"), uptime())
+
+    @property
+    def stalled(self) -> list[str]:
+        return [self._topology.rung(rung) for rung in self._stalls.stalled(uptime())]
+
+    def watch_strays(self, soon: Callable[[Callable[[], None]], None]) -> None:
+        """`soon` calls a function on a thread that may wait for the broker."""
+
+        def deliver(message: Message, tag: int, _: bool, key: str) -> None:
+            soon(lambda: self._recover(subscription, message, tag, key))
+
+        subscription = self._link.subscribe(self._topology.unrouted, 200, deliver)
+
+    def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
+        """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
+        topology = self._topology
+        if self._link.problem:
+            return
+        if key.startswith(topology.loop("").key):
+            subscription.ack(tag)  # its loop has armed another or is reseeded, or it is a probe
+            return
+        headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
+        outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
+        self._link.publish_or_fail([outgoing], lambda: subscription.ack(tag))

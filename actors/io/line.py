@@ -10,8 +10,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from actors.errors import BrokerRefused, BrokerUnavailable
-from actors.io.link import BLOCKED, Link, Outgoing, Receipt
+from actors.io.link import Link, Outgoing
+from actors.io.link_failures import BLOCKED
 from actors.io.settings import Settings
+from actors.rules.confirms import Receipt
 
 SEND_TIMEOUT = 4.0  # closing a silent link can add most of a second
 COOL_OFF = 2.0
@@ -112,9 +114,7 @@ class _Batch:
                 raise BrokerUnavailable(BLOCKED)
             try:
                 self._receipts = _Receipts(len(self._messages))
-                for route, _ in self._messages:
-                    link.prepare(route, max(0.1, deadline - time.monotonic()))
-                return link.publish(self._messages, self._receipts.add)
+                return link.publish(self._messages, self._receipts.add, max(0.1, deadline - time.monotonic()))
             except BrokerUnavailable as error:
                 if isinstance(error, BrokerRefused) or time.monotonic() + 0.2 > deadline:
                     raise

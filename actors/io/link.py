@@ -1,4 +1,8 @@
-"""One connection to the broker. This is the only file that imports pika."""
+"""One connection to the broker. This is the only file that imports pika.
+
+Publishes, confirms and deliveries are handled on pika's I/O thread, through the plain channel inside its thread-safe
+one, which would add a thread and a hand-over to each. So no callback given to a link may wait for anything.
+"""
 
 import contextlib
 import itertools
@@ -8,24 +12,22 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pika
 from pika import exceptions
 
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.io.link_failures import BLOCKED, as_ours, describe, unanswering
 from actors.rules.addresses import Address
+from actors.rules.confirms import Confirm, Confirms, Receipt
 from actors.rules.messages import Message, new_id
 from actors.rules.topology import Binding, Declaration, Exchange, Queue, Route
 
-Receipt = Literal["confirmed", "returned", "lost"]
-Confirm = Callable[[Receipt], None]
 Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 Outgoing = tuple[Route, Message]
 
-BLOCKED = "the broker is blocked by a memory or disk alarm"
 _PATIENCE = 10.0
-_SMALL = 32 * 1024
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -42,10 +44,7 @@ class Link:
         self._lock, self._declaring = threading.Lock(), threading.Lock()
         self._declared: set[Declaration] = set()
         self._ready: set[Route] = set()
-        self._published = 0
-        self._unconfirmed: dict[int, tuple[Route, Confirm]] = {}
-        self._returned: set[int] = set()
-        self._oldest: tuple[int | None, float] = (None, 0)
+        self._confirms = Confirms()
         self._counting: Any = None
         self._closed_by_us = False
         refused: list[Any] = []
@@ -56,7 +55,7 @@ class Link:
                     on_open_error_callback=lambda inner, _: refused.append(inner),
                     on_close_callback=lambda _, reason: self._closed(reason),
                     timeout=timeout + 0.2,
-                    work_queue_maxsize=0,  # prefetch bounds it, and a full queue would stop the heartbeat
+                    work_queue_maxsize=0,  # a full queue would stop the heartbeat
                 )
         finally:
             for inner in refused:
@@ -66,8 +65,9 @@ class Link:
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
                 self._plain, self._confirming = self._connection.channel(timeout), self._connection.channel(timeout)
-                self._confirming.add_on_return_callback(self._on_return)
-                self._confirming.confirm_delivery(self._on_confirm, timeout)
+                inner = self._confirming._channel
+                self._connection.add_callback_threadsafe(lambda: inner.add_on_return_callback(self._on_return))
+                _call(self._confirming, timeout, inner.confirm_delivery, self._on_confirm)
                 self._watch(self._plain)
                 self._watch(self._confirming)
         except BrokerUnavailable:
@@ -82,11 +82,9 @@ class Link:
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
         with self._lock:
-            oldest, (route, _) = next(iter(self._unconfirmed.items()), (None, (None, None)))
-        if self.blocked or route is None or oldest != self._oldest[0]:
-            self._oldest = oldest, time.monotonic()
-        elif time.monotonic() > self._oldest[1] + _PATIENCE:
-            self.fail(_unanswering(route.queue))
+            route = self._confirms.stuck(time.monotonic(), _PATIENCE, excused=self.blocked)
+        if route:
+            self.fail(unanswering(route.queue))
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
@@ -98,18 +96,18 @@ class Link:
 
     def _closed(self, reason: BaseException) -> None:
         self._closed_by_us |= isinstance(reason, exceptions.ConnectionClosedByClient)
-        self.fail(_describe(reason))
+        self.fail(describe(reason))
         with self._lock:
-            unconfirmed, self._unconfirmed = self._unconfirmed, {}
-        for _, confirm in unconfirmed.values():
-            confirm("lost")
+            settled = self._confirms.abandon()
+        for confirm, receipt in settled:
+            confirm(receipt)
 
     def _watch(self, channel: Any) -> None:
         """pika has no public way to hear why the broker closed a channel, and only that names `consumer_timeout`."""
 
         def closed(_: object, reason: BaseException) -> None:
             if isinstance(reason, exceptions.ChannelClosedByBroker):
-                self.fail(_describe(reason))
+                self.fail(describe(reason))
 
         def register() -> None:
             if channel.is_open:
@@ -129,8 +127,8 @@ class Link:
             raise self._failure(error) from None
 
     def _failure(self, error: Exception) -> BrokerUnavailable:
-        self.fail(BLOCKED if self.blocked else _describe(error))
-        return _as_ours(error, self.address, self.blocked)
+        self.fail(BLOCKED if self.blocked else describe(error))
+        return BrokerUnavailable(BLOCKED) if self.blocked else as_ours(error, self.address)
 
     def prepare(self, route: Route, timeout: float = _PATIENCE) -> None:
         """Declares what a route needs, once for each link."""
@@ -163,18 +161,16 @@ class Link:
         if not self.blocked:
             self._soon(self._plain, [(route, message)])
 
-    def publish(self, batch: Sequence[Outgoing], confirm: Confirm) -> None:
-        """Publishes, and calls `confirm` for each message, on another thread."""
+    def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = _PATIENCE) -> None:
+        """Publishes, and calls `confirm` for each message. `timeout` is for what has to be declared first."""
+        prepared = None
         for route, _ in batch:
-            self.prepare(route)
+            if route is not prepared:
+                self.prepare(prepared := route, timeout)
         with self._lock:
-            if len(batch) == 1 and not self._unconfirmed and len(batch[0][1].body) < _SMALL:
-                self._now(self._confirming, batch)  # nothing waits in the socket, so pika cannot hold us up
-            else:
-                self._soon(self._confirming, batch)
+            self._soon(self._confirming, batch)
             for route, _ in batch:
-                self._published += 1
-                self._unconfirmed[self._published] = route, confirm
+                self._confirms.published(route, confirm)
 
     def publish_or_fail(self, batch: Sequence[Outgoing], then: Callable[[], object] = lambda: None) -> None:
         """Calls `then` once all are confirmed. Otherwise the link fails, so that the broker delivers the work again."""
@@ -192,44 +188,32 @@ class Link:
             self.fail(str(error))
 
     def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
-        """Publishes on pika's own thread, the only one that it never holds up behind a full socket."""
-
         def publish() -> None:
-            with contextlib.suppress(BrokerUnavailable):
-                self._now(channel, batch)
+            send = channel._channel.basic_publish
+            try:
+                for route, message in batch:
+                    send(route.exchange, route.key, message.body, _properties(message), route.mandatory)
+            except Exception as error:
+                self.fail(describe(error))
 
-        with self._translated():
-            self._connection.add_callback_threadsafe(publish)
-
-    def _now(self, channel: Any, batch: Sequence[Outgoing]) -> None:
         try:
-            for route, message in batch:
-                channel.basic_publish(route.exchange, route.key, message.body, _properties(message), route.mandatory)
+            self._connection.add_callback_threadsafe(publish)
         except Exception as error:
             raise self._failure(error) from None
 
     @property
     def unconfirmed(self) -> int:
-        return len(self._unconfirmed)
+        return len(self._confirms)
 
     def _on_return(self, _: object, method: Any, *__: object) -> None:
-        # A return does not say which publish it answers, so all that are under way on its route count as returned.
         with self._lock:
-            self._returned.update(
-                number
-                for number, (route, _) in self._unconfirmed.items()
-                if route.key == method.routing_key and route.exchange == method.exchange
-            )
+            self._confirms.returned(method.exchange, method.routing_key)
 
     def _on_confirm(self, frame: Any) -> None:
-        method, settled = frame.method, list[tuple[Confirm, Receipt]]()
+        method = frame.method
         receipt: Receipt = "confirmed" if isinstance(method, pika.spec.Basic.Ack) else "lost"
         with self._lock:
-            first = next(iter(self._unconfirmed), method.delivery_tag) if method.multiple else method.delivery_tag
-            for number in range(first, method.delivery_tag + 1):
-                if entry := self._unconfirmed.pop(number, None):
-                    settled.append((entry[1], "returned" if number in self._returned else receipt))
-                    self._returned.discard(number)
+            settled = self._confirms.answered(method.delivery_tag, method.multiple, receipt)
         for confirm, result in settled:
             confirm(result)
 
@@ -253,7 +237,7 @@ class Link:
                 self.prepare(route)
                 channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            channel.basic_consume(queue, lambda _, __, props, body: deliver(_message(props, body)), auto_ack=True)
+            _consume(channel, queue, lambda _, __, properties, body: deliver(_message(properties, body)), auto_ack=True)
 
     def count(self, queue: str) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""
@@ -272,16 +256,8 @@ class Link:
         with self._translated():
             self._plain.queue_delete(queue)
 
-    def _flush(self) -> None:
-        """Returns once what we have published is in line ahead of whatever we do next."""
-        written = threading.Event()
-        with contextlib.suppress(Exception):
-            self._connection.add_callback_threadsafe(written.set)
-            written.wait(1)
-
     def goodbye(self) -> bool:
         """Closes once all that was published or acknowledged has gone out. Says whether the broker answered."""
-        self._flush()
         self._connection.abort(0)
         return self._closed_by_us
 
@@ -310,6 +286,7 @@ class Subscription:
         self.link, self._channel, self._queue, self._deliver = link, channel, queue, deliver
         self._consumers: list[tuple[str, int]] = []
         link._watch(channel)
+        _keep_deep_messages(channel._channel)
         channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
         channel.add_on_return_callback(lambda *_: link.fail(f"{queue} has gone"))
 
@@ -323,9 +300,9 @@ class Subscription:
             more = prefetch - self.prefetch
             self._channel.basic_qos(prefetch_count=more)
             try:
-                self._consumers.append((self._channel.basic_consume(self._queue, self._receive), more))
+                self._consumers.append((_consume(self._channel, self._queue, self._receive), more))
             except TimeoutError:
-                raise ConnectionError(_unanswering(self._queue)) from None
+                raise ConnectionError(unanswering(self._queue)) from None
 
     def narrow(self, prefetch: int) -> None:
         """What has been delivered can still be acknowledged."""
@@ -336,8 +313,8 @@ class Subscription:
     def _receive(self, _: object, method: Any, properties: Any, body: bytes) -> None:
         try:
             self._deliver(_message(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
-        except Exception as error:  # pika would swallow it, and the message would be held for ever
-            self.link.fail(_describe(error))
+        except Exception as error:  # pika would report only a lost connection
+            self.link.fail(describe(error))
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
@@ -349,7 +326,6 @@ class Subscription:
             self._channel.basic_ack(tag, multiple)
 
     def close(self) -> None:
-        self.link._flush()
         self._channel.abort(timeout=0)
 
     def sync(self) -> None:
@@ -363,11 +339,25 @@ class Subscription:
             self.link._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _unanswering(queue: str) -> str:
-    return (
-        f"{queue} does not answer. Bring back all of the broker's nodes. If it is silent even then, the broker was"
-        " killed as it made that queue: delete it, and it is made again"
-    )
+def _call(channel: Any, timeout: float, method: Any, *arguments: object, **options: object) -> Any:
+    """Calls a method of a plain channel on the I/O thread, and waits for the broker's answer."""
+    return channel._blocking_rpc(method.__name__, lambda done: method(*arguments, **options, callback=done), timeout)
+
+
+def _consume(channel: Any, queue: str, receive: Callable[..., None], *, auto_ack: bool = False) -> str:
+    answer = _call(channel, _PATIENCE, channel._channel.basic_consume, queue, receive, auto_ack=auto_ack)
+    return str(answer.method.consumer_tag)
+
+
+def _keep_deep_messages(inner: Any) -> None:
+    """pika throws a message away if its headers nest more than 32 deep. We take it without its properties."""
+    on_deliver = inner._on_deliver
+
+    def deliver(method: object, header: Any, body: bytes) -> None:
+        header.decode_error = None
+        on_deliver(method, header, body)
+
+    inner._on_deliver = deliver
 
 
 def _close_poller(inner: Any) -> None:
@@ -408,43 +398,3 @@ def _parameters(address: Address, name: str, timeout: float) -> pika.ConnectionP
             raise BrokerRefused(f"cannot load {files} as unencrypted PEM files: {error.strerror}") from None
         parameters.ssl_options = pika.SSLOptions(context, tls.get("server_name_indication", address.host))
     return parameters
-
-
-def _root(error: BaseException) -> BaseException:
-    """pika wraps the cause of a failed connect in layers that have no text."""
-    inner = [*getattr(error, "exceptions", ()), getattr(error, "exception", None), *error.args]
-    return next((_root(each) for each in inner if isinstance(each, BaseException)), error)
-
-
-def _describe(error: BaseException) -> str:
-    error = _root(error)
-    if isinstance(error, exceptions.AMQPHeartbeatTimeout):
-        return "the connection went silent"
-    if isinstance(error, exceptions.StreamLostError):
-        return "the connection was lost"
-    if isinstance(error, TimeoutError) or "Timeout" in type(error).__name__:
-        return "no answer in time"
-    return str(getattr(error, "reply_text", None) or getattr(error, "strerror", None) or error) or type(error).__name__
-
-
-def _as_ours(error: BaseException, address: Address, blocked: bool) -> BrokerUnavailable:
-    root, text = _root(error), _describe(error)
-    if "ACCESS_REFUSED - Login" in text or isinstance(root, exceptions.AuthenticationError):
-        return BrokerRefused(f"the broker at {address} refused the login of {address.user!r}. Check the URL's password")
-    if "NOT_ALLOWED" in text and "is down" not in text:
-        return BrokerRefused(
-            f"the broker at {address} does not let {address.user!r} into the vhost {address.vhost!r}."
-            " Check that it exists, and the user's permissions"
-        )
-    if isinstance(root, ssl.SSLCertVerificationError):
-        return BrokerRefused(
-            f"the certificate of the broker at {address} is not trusted: {root.verify_message}."
-            " For a private CA, add ?cacertfile=PATH to the URL"
-        )
-    if "ALERT" in text and "CERTIFICATE" in text:
-        return BrokerRefused(
-            f"the broker at {address} wants a client certificate. Add certfile= and keyfile= to the URL"
-        )
-    if isinstance(root, exceptions.ChannelClosedByBroker) and root.reply_code in (403, 406):
-        return BrokerRefused(f"the broker at {address} refused: {text}")
-    return BrokerUnavailable(BLOCKED if blocked else f"the broker at {address} is unavailable: {text}")

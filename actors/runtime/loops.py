@@ -10,10 +10,11 @@ from typing import Any
 from actors.declare.context import Run
 from actors.declare.jobs import Loop
 from actors.errors import BrokerUnavailable
-from actors.io.link import Link, Receipt, Subscription
+from actors.io.link import Link, Subscription
 from actors.io.linux import uptime
 from actors.rules import heartbeats, records
 from actors.rules import loop_machine as protocol
+from actors.rules.confirms import Receipt
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Briefing, Event, Pulse
 from actors.rules.loop_clock import Now

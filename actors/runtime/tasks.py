@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from actors.declare.jobs import Queued
-from actors.io.link import BLOCKED, Link
+from actors.io.link import Link
+from actors.io.link_failures import BLOCKED
 from actors.io.linux import uptime
 from actors.rules import redelivery
 from actors.rules.formats import Unreadable

@@ -8,7 +8,7 @@ from typing import Self
 
 from actors import App
 from actors.errors import BrokerUnavailable
-from actors.io.link import BLOCKED
+from actors.io.link_failures import BLOCKED
 from actors.rules.formats import Unreadable
 from actors.rules.messages import MARKER, DeadLetter, Message, new_id, short_id
 from supervisor.commands.common import connect, note

@@ -6,7 +6,7 @@ import time
 
 from actors import App
 from actors.errors import BrokerUnavailable
-from actors.io.link import BLOCKED
+from actors.io.link_failures import BLOCKED
 from actors.rules import heartbeats
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Ask, Report

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import gc
-import io
 import os
 import select
 import signal
@@ -24,26 +23,26 @@ from actors.io import linux
 from actors.io.pipe import Bell, Pipe
 from actors.rules.specs import Assignment
 from actors.runtime.actor import run_actor
-from supervisor.effects import loading
+from supervisor.effects import launch, loading
 from supervisor.rules.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
 
 
 def main(arguments: list[str]) -> None:
-    """With `unloaded`, the app is known and each actor imports it for itself."""
-    target, control_number, lifeline_number, roster_number, *unloaded = arguments
-    descriptors = [int(control_number), int(lifeline_number), int(roster_number)]
+    """Given the app's name as well, it leaves each actor to import the app for itself."""
+    target, *numbers = arguments[:4]
+    descriptors, known_as = list(map(int, numbers)), arguments[4:]
     _tie_life_to(descriptors[1])
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # it goes when its supervisor does
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    for stream in (sys.stdout, sys.stderr):
-        assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    for descriptor, name in (1, "stdout"), (2, "stderr"):  # anew, since a forked template's were the supervisor's
+        stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
     app = None
-    if unloaded:
-        target, name = unloaded
+    if known_as:
+        name = known_as[0]
     else:
         before = _open_descriptors()
         try:
@@ -94,7 +93,7 @@ def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
     sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], f"{place}:{variable}" if variable else place, name])
+    os.execv(sys.executable, [*launch.command(f"{place}:{variable}" if variable else place, descriptors), name])
 
 
 def _preload(app: App) -> None:

@@ -2,26 +2,21 @@
 
 import os
 import socket
-import subprocess
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 
 from actors.errors import UsageError
 from actors.io.pipe import Pipe
 from supervisor.effects.children import Lifeline, Output, Poller
+from supervisor.effects.launch import Start
 from supervisor.rules.template_messages import PROTOCOL, Exited, Failed, Forked, Loaded, News
 
-# The last entry of the path serves a checkout that is not installed. Nothing goes in front of the standard library.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from supervisor.effects.forker import main; main(sys.argv[2:])"
 _OTHER_RELEASE = "the new code comes with another release of Perennial, which needs a restart"
-_FOR_THE_SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
 
 class Template:
-    def __init__(self, target: str, folder: Path, roster: int, poller: Poller, on_line: Callable[[str], None]) -> None:
+    def __init__(self, start: Start, target: str, roster: int, poller: Poller, on_line: Callable[[str], None]) -> None:
         self.loaded: Loaded | None = None
         self.failed: Failed | None = None
         self.on_news: Callable[[Forked | Exited | None], None] = lambda _: None
@@ -29,23 +24,13 @@ class Template:
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
         passed = [theirs.fileno(), self._lifeline.theirs.fileno(), roster]
-        environment = {name: value for name, value in os.environ.items() if name not in _FOR_THE_SUPERVISOR}
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), target, *map(str, passed)],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output.writer,
-                stderr=self._output.writer,
-                pass_fds=passed,
-                start_new_session=True,
-            )
+            self._process = start(target, passed, self._output.writer)
         except OSError as error:
             ours.close()
             self._lifeline.kill()
             self._output.close()
-            raise UsageError(f"Cannot start Python in {folder}: {error.strerror}.") from None
+            raise UsageError(f"Cannot start {error.filename or 'a process'}: {error.strerror}.") from None
         finally:
             theirs.close()
             self._lifeline.theirs.close()
@@ -72,9 +57,7 @@ class Template:
             self.close()
             if not (self.loaded or self.failed):
                 last = f": {self._output.tail[-1]}" if self._output.tail else ""
-                self.failed = Failed(
-                    f"Importing the app ended its process (status {self._process.returncode}){last}", []
-                )
+                self.failed = Failed(f"Importing the app ended its process (status {self._status}){last}", [])
         self.on_news(None)
 
     def fork(self, id: str, descriptors: list[int]) -> bool:
@@ -89,6 +72,6 @@ class Template:
             self.alive = False
             self._poller.forget(self._control)
             self._lifeline.kill()
-            self._process.wait()
+            self._status = self._process.wait()
             self._control.socket.close()
             self._output.close()

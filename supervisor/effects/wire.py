@@ -11,9 +11,11 @@ import msgspec
 
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.io.line import Line
-from actors.io.link import BLOCKED, Link, Receipt
+from actors.io.link import Link
+from actors.io.link_failures import BLOCKED
 from actors.io.linux import uptime
 from actors.rules import heartbeats
+from actors.rules.confirms import Receipt
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Ask, Event, Heartbeat
 from actors.rules.messages import PROBE, Message

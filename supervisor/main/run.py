@@ -15,6 +15,7 @@ from actors.io.pipe import Bell
 from actors.io.settings import state_folder
 from actors.rules.durations import show
 from actors.rules.heartbeats import Event
+from supervisor.effects import launch
 from supervisor.effects.children import Poller
 from supervisor.effects.roster import Roster
 from supervisor.effects.systemd import Notifier
@@ -91,7 +92,7 @@ def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.E
         ) from None
     stack.callback(roster.close)
     template = Template(
-        config.target, config.folder, roster.descriptor, poller, lambda line: log(Event("print", text=line))
+        launch.by_fork, config.target, roster.descriptor, poller, lambda line: log(Event("print", text=line))
     )
     stack.callback(template.close)
 

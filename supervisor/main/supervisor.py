@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections import deque
+from functools import partial
 from typing import Literal
 
 from actors.io.line import Line
@@ -17,6 +18,7 @@ from actors.rules.records import Orders
 from actors.rules.specs import Assignment
 from actors.rules.topology import Topology
 from actors.rules.verdicts import Verdict
+from supervisor.effects import launch
 from supervisor.effects.actor_process import ActorProcess
 from supervisor.effects.children import Poller
 from supervisor.effects.ledger import Ledger
@@ -88,8 +90,8 @@ class Supervisor:
         def on_line(line: str) -> None:
             self.say(Event("print", text=line))
 
-        config = self._config
-        return self._adopt(Template(config.target, config.folder, self._roster.descriptor, self._poller, on_line))
+        start = partial(launch.afresh, self._config.folder)
+        return self._adopt(Template(start, self._config.target, self._roster.descriptor, self._poller, on_line))
 
     def _adopt(self, template: Template) -> Release:
         def on_news(news: Forked | Exited | None) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from msgspec import Struct
+
 from actors.declare import options as check
 from actors.declare.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.declare.options import HookOptions, LoopOptions, SpareLineOptions, TaskOptions
@@ -43,8 +45,7 @@ class Outlet(Protocol):
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
 
 
-@dataclass(frozen=True)
-class _ToBroker:
+class _ToBroker(Struct, frozen=True):
     settings: Settings
 
     def now(self) -> float:

@@ -1,9 +1,12 @@
 """The rules of a spare line's two passes over the user's rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.errors import UsageError
 
@@ -17,15 +20,13 @@ class Row:
     arguments: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(Struct, frozen=True):
     position: Any  # every row up to here that the first pass saw is done, or recorded as failed
     trail: Any  # no row up to here can still appear
     horizon: float = 0  # rows written before this time are behind the trail
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """What to make of one batch: handle `rows`, then store `cursor`."""
 
     rows: Sequence[Row]

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.rules import loop_plan
@@ -24,48 +24,40 @@ FAREWELL = 1.0  # how long a leaving actor waits for its last echo
 State = Literal["connecting", "standby", "settling", "leased", "waiting", "retrying", "running", "paused", "stopped"]
 
 
-@dataclass(frozen=True)
-class Publish:
+class Publish(Struct, frozen=True):
     copy: Copy
 
 
-@dataclass(frozen=True)
-class Ack:
+class Ack(Struct, frozen=True):
     tag: int
 
 
-@dataclass(frozen=True)
-class SetTimer:
+class SetTimer(Struct, frozen=True):
     timer: Timer
     rung: str
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     record: Record
     due: float  # by this host's wall clock
     start: float  # the same: it differs by jitter or a retry's wait
 
 
-@dataclass(frozen=True)
-class Bury:
+class Bury(Struct, frozen=True):
     failure: Failure
 
 
-@dataclass(frozen=True)
-class Concluded:
+class Concluded(Struct, frozen=True):
     record: Record  # as it was during the run
     outcome: Outcome
     sequel: Sequel
 
 
-@dataclass(frozen=True)
-class Dropped:
+class Dropped(Struct, frozen=True):
     slots: int
 
 
-@dataclass(frozen=True)
-class Interrupted:
+class Interrupted(Struct, frozen=True):
     cause: str
 
 

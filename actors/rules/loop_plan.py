@@ -1,8 +1,8 @@
 """What a loop's record says is next, and what each kind of ending makes of the record."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.rules.records import Failure, Orders, Over, Record
@@ -10,8 +10,7 @@ from actors.rules.retry import Outcome, RetryPolicy, Sequel, sequel
 from actors.rules.schedules import Schedule
 
 
-@dataclass(frozen=True)
-class LoopRules:
+class LoopRules(Struct, frozen=True):
     name: str
     schedule: Schedule
     retry: RetryPolicy

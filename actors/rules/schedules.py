@@ -4,9 +4,10 @@ import hashlib
 import itertools
 import math
 from collections import deque
-from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from actors.rules import cron
 from actors.rules.durations import show
@@ -16,8 +17,7 @@ MOST_CAUGHT_UP = 1000
 MOST_COUNTED = 10_000  # missed cron slots are counted one by one
 
 
-@dataclass(frozen=True)
-class Every:
+class Every(Struct, frozen=True):
     period: float
 
     def after(self, slot: float, ended: float) -> float:
@@ -32,8 +32,7 @@ class Every:
         return f"every {show(self.period)}"
 
 
-@dataclass(frozen=True)
-class Between:
+class Between(Struct, frozen=True):
     gap: float
 
     def after(self, slot: float, ended: float) -> float:
@@ -46,8 +45,7 @@ class Between:
         return f"between {show(self.gap)}"
 
 
-@dataclass(frozen=True)
-class Cron:
+class Cron(Struct, frozen=True):
     line: str
     tz: tzinfo
 
@@ -76,8 +74,7 @@ class Choice(NamedTuple):
     runs: bool  # if not, the slot is one of the dropped
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     slots: Every | Between | Cron
     missed: Missed = "once"
     jitter: float = 0

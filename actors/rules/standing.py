@@ -1,7 +1,8 @@
 """Whether an actor may act for a loop: the echoes, the settling time and the quick handover."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actors.rules.records import Copy
 
@@ -10,8 +11,7 @@ BEAT = 5.0
 _HANDOVER_AGE = 30.0  # an older copy may come from a broker that was put back from a snapshot
 
 
-@dataclass
-class Standing:
+class Standing(Struct):
     """What one subscription has proved. All times are uptimes."""
 
     seen: int  # the counter of our last echo; what we sent before this subscription proves nothing

@@ -8,7 +8,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actors.declare.app import App
 from actors.errors import BrokerUnavailable, UsageError
@@ -25,8 +26,7 @@ from actors.runtime.fence import Fence
 from actors.runtime.reporter import Reporter
 
 
-@dataclass
-class Actor:
+class Actor(Struct):
     """What the parts of one actor share."""
 
     app: App

@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from actors.rules.heartbeats import Event, JobStatus, Pulse, Tally
 from actors.rules.records import Record
@@ -14,8 +15,7 @@ _RATE_WINDOW = 5.0
 _NOT_SUBSCRIBED = ("connecting", "held")
 
 
-@dataclass
-class Entry:
+class Entry(Struct):
     tally: Tally = field(default_factory=Tally)
     restarts: int = 0
     reseeds: int = 0

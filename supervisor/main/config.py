@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from actors.errors import UsageError, did_you_mean
 from actors.io import database
@@ -11,8 +12,7 @@ from actors.io.settings import Settings
 from actors.rules.specs import AppSpec, JobSpec
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Struct, frozen=True):
     target: str
     folder: Path
     grace: float

@@ -1,12 +1,13 @@
 """Runs a supervisor as a process: its start, its signals, systemd, the live view and the metrics."""
 
 import contextlib
-import dataclasses
 import logging
 import os
 import resource
 import signal
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from actors.errors import UsageError
 from actors.io import linux
@@ -105,7 +106,7 @@ def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.E
     if not template.loaded:
         return None
     if config.only is not None:
-        config = dataclasses.replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
+        config = replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
     supervisor = Supervisor(config, id, template, poller, signals.bell, roster)
     stack.callback(supervisor.close)
     return supervisor

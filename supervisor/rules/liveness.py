@@ -2,8 +2,9 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from actors.io.slate import Running
 from actors.rules.durations import show
@@ -22,8 +23,7 @@ class Kill(NamedTuple):
     token: int = 0  # of the guilty run, if that is known
 
 
-@dataclass(frozen=True)
-class Signs:
+class Signs(Struct, frozen=True):
     silent_for: float
     idle_for: float  # since it last made progress
     suspended: bool

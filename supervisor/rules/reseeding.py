@@ -1,7 +1,8 @@
 """Which loops have lost their timer (rule 9)."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actors.rules.heartbeats import Pulse
 from actors.rules.standing import BEAT
@@ -12,8 +13,7 @@ _AGAIN = 2.0
 _STALE = 2 * BEAT + 1
 
 
-@dataclass
-class _Wait:
+class _Wait(Struct):
     actor: str
     timer: float
     due: float

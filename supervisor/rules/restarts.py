@@ -1,14 +1,13 @@
 """How soon a dead actor is replaced."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 STEADY = 5.0  # an actor that has been ready for this long has started well
 LONGEST_WAIT = 30.0
 _AFTER_A_BAD_RUN = 0.1
 
 
-@dataclass
-class Backoff:
+class Backoff(Struct):
     streak: int = 0  # deaths in a row, each soon after the start
     not_before: float = 0
     cause: str = ""

@@ -1,14 +1,14 @@
 """How many actors a job should have."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _UP_AFTER = 1.0
 _DOWN_AFTER = 10.0
 
 
-@dataclass
-class Scaler:
+class Scaler(Struct):
     least: int
     most: int
     lanes: int

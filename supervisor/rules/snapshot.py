@@ -1,14 +1,14 @@
 """One supervisor at one moment: what the live view and the metrics show."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actors.rules.heartbeats import JobStatus, Tally
 from supervisor.rules import stalls
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     app: str
     broker: str
     broker_problem: str

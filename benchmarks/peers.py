@@ -100,7 +100,9 @@ def lateness(broker):
 
 
 def footprint(broker):
-    for case in (OURS, *DEFAULTS):
+    """The floor is bare pika with our libraries imported, our AMQP heartbeat, and a wake-up each second."""
+    floor = Case("pika, as a floor", {"type": "quorum", "imports": ["multiprocess", "msgspec", "psutil", "tenacity"]})
+    for case in (OURS, floor, *DEFAULTS):
         with Stack(broker, case) as stack:
             stack.send(0, 0)
             began = time.monotonic()

@@ -15,6 +15,9 @@ LACKING = (
     " or the children of a process that was killed"
 )
 _CLOCK = time.CLOCK_BOOTTIME if AVAILABLE else time.CLOCK_MONOTONIC
+if AVAILABLE:
+    _library = ctypes.CDLL("librt.so.1", use_errno=True)
+    _timer_create, _timer_settime = _library.timer_create, _library.timer_settime
 
 
 def uptime() -> float:
@@ -50,15 +53,14 @@ class KillTimer:
     def __init__(self) -> None:
         self._timer = ctypes.c_void_p()
         if AVAILABLE:
-            self._library = ctypes.CDLL("librt.so.1", use_errno=True)
             by_signal = struct.pack("Pii64x", 0, signal.SIGKILL, 0)  # struct sigevent
-            self._check(self._library.timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)))
+            self._check(_timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)))
 
     def set(self, at: float) -> None:
         """Zero disarms it."""
         if AVAILABLE:
             once = struct.pack("4l", 0, 0, int(at), int(at % 1 * 1e9))  # struct itimerspec
-            self._check(self._library.timer_settime(self._timer, 1, once, None))  # 1 is TIMER_ABSTIME
+            self._check(_timer_settime(self._timer, 1, once, None))  # 1 is TIMER_ABSTIME
 
     @staticmethod
     def _check(result: int) -> None:

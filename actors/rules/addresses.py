@@ -8,6 +8,7 @@ from actors.errors import UsageError, did_you_mean
 
 HEARTBEAT = 5
 _FORM = "amqp://USER:PASSWORD@HOST:5672/VHOST"
+_BETWEEN_URLS = re.compile(r"[,;\s]++(?=[a-zA-Z]+://)")
 _TLS_OPTIONS = ("cacertfile", "certfile", "keyfile", "server_name_indication")
 
 
@@ -34,7 +35,7 @@ def unwrap(setting: str) -> str:
 
 def parse(setting: str, source: str) -> list[Address]:
     """One URL, or several with commas between. `source` says where the setting came from."""
-    urls = re.split(r"[,;\s]++(?=[a-zA-Z]+://)", unwrap(setting)[:10_000].rstrip(",;"))
+    urls = _BETWEEN_URLS.split(unwrap(setting)[:10_000].rstrip(",;"))
     try:
         return [_parse(url) for url in urls]
     except UsageError as error:
@@ -56,11 +57,11 @@ def _parse(url: str) -> Address:
         raise UsageError(f"has a bad host or port. The form is {_FORM}. {escape}") from None
     if "@" in parts.path + parts.query or "#" in url:
         raise UsageError(f"has a character out of place. {escape}")
-    if not parts.hostname or re.search(r"[\s,]", parts.hostname):
+    if not parts.hostname or any(each.isspace() or each == "," for each in parts.hostname):
         raise UsageError(f"must name one host, as in {_FORM}. For a cluster, give whole URLs with commas between.")
     options = {name.lower(): value for name, value in parse_qsl(parts.query, keep_blank_values=True)}
     heartbeat = options.pop("heartbeat", str(HEARTBEAT))
-    if not re.fullmatch("[0-9]{1,3}", heartbeat) or not int(heartbeat):
+    if not (heartbeat.isdecimal() and len(heartbeat) <= 3 and int(heartbeat)):
         raise UsageError("has a bad heartbeat. Give whole seconds from 1 to 999: without it a dead link goes unseen.")
     for name in options:
         if name not in _TLS_OPTIONS:

@@ -40,6 +40,7 @@ class _Delivery(Attempt):
         source, intake = self._source, self.intake
         source.actor.reporter.concluded(source.name, self.run, outcome, then, self.duration)
         source.progress += 1
+        source.keep_ticking()
         intake.runs += 1
         intake.seconds += self.duration or 0
         intake.size += len(self.envelope.body)
@@ -106,6 +107,10 @@ class TaskSource(Source):
             self.actor.pump.post(self, lambda: self._sort(delivery, redelivered))
             return
         self.actor.desk.put(delivery)
+        if intake.takes_ahead:  # otherwise the pump would only compete with the handler's start
+            self.keep_ticking()
+
+    def keep_ticking(self) -> None:
         if not self._ticking:
             self._ticking = True
             self.actor.pump.post(self)

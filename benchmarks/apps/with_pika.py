@@ -1,12 +1,19 @@
 import json
+import os
 import queue
 import sys
-import threading
+import time
 
 import pika
 import probe
 
-connection = pika.Connection(pika.URLParameters(probe.URL))
+for name in probe.OPTIONS.get("imports", ()):
+    __import__(name)
+if sys.argv[1] == "--work":
+    for _ in range(probe.OPTIONS["workers"] - 1):
+        if not os.fork():
+            break
+connection = pika.Connection(pika.URLParameters(f"{probe.URL}?heartbeat=5"))
 channel = connection.channel()
 channel.queue_declare(probe.QUEUE, durable=True, arguments={"x-queue-type": probe.OPTIONS["type"]})
 
@@ -25,7 +32,8 @@ def send_all(orders):
 if sys.argv[1] == "--work":
     channel.basic_qos(prefetch_count=100)
     channel.basic_consume(probe.QUEUE, deliver)
-    threading.Event().wait()
+    while True:
+        time.sleep(1)
 confirms = queue.SimpleQueue()
 channel.confirm_delivery(confirms.put)
 probe.main(send_all)

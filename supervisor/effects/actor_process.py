@@ -47,7 +47,7 @@ class ActorProcess:
         self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
-        self._cpu_at_progress = 0.0
+        self._cpu_at_progress, self._stirred = 0.0, True  # an actor that does nothing is looked at less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
         memory = linux.shared_memory()
@@ -78,7 +78,8 @@ class ActorProcess:
             if beat.ready and self.ready_since is None:
                 self.ready_since = self._heard
             self.pulses.update((pulse.job, pulse) for pulse in beat.pulses)
-            self.has_run |= bool(beat.tallies)
+            if beat.tallies:
+                self.has_run = self._stirred = True
             self._on_beat(self, beat)
         if self._pipe.closed:
             self._heard = uptime()
@@ -117,10 +118,12 @@ class ActorProcess:
         if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
             self._template.close()
 
-    def signs(self, now: float, *, closely: bool) -> Signs:
+    def signs(self, now: float, *, running: bool, closely: bool) -> Signs:
         self._pipe.flush()
         silent_for = now - self._heard
-        if self._process and now - self._sampled >= (0.2 if closely or silent_for > liveness.SILENT else 2.5):
+        self._stirred |= running
+        pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._stirred else 15
+        if self._process and now - self._sampled >= pause:
             with contextlib.suppress(psutil.Error), self._process.oneshot():
                 cpu_time = sum(self._process.cpu_times()[:2])
                 self.memory = self._process.memory_info().rss
@@ -128,7 +131,7 @@ class ActorProcess:
                 self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
                 if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
                     self._progressed, self._cpu_at_progress = now, cpu_time
-                self._cpu_time, self._sampled = cpu_time, now
+                self._cpu_time, self._sampled, self._stirred = cpu_time, now, self.cpu >= 0.5
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
     def bury(self) -> Verdict:

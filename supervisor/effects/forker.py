@@ -21,6 +21,7 @@ from actors import App
 from actors.errors import UsageError
 from actors.io import linux
 from actors.io.pipe import Bell, Pipe
+from actors.rules.heartbeats import Briefing
 from actors.rules.specs import Assignment
 from actors.runtime.actor import run_actor
 from supervisor.effects import launch, loading
@@ -57,7 +58,7 @@ def main(arguments: list[str]) -> None:
         _preload(app)
     setproctitle(f"perennial {name} (template)")
     gc.collect()
-    gc.freeze()  # or the collector would write to every page that the actors share
+    launch.keep_memory_shared()
     _serve(control, descriptors[1], app, target, name)
 
 
@@ -97,13 +98,14 @@ def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
 
 
 def _preload(app: App) -> None:
-    """What actors import only when they need it is shared if it is imported here."""
+    """What each actor would import or work out for itself is shared if that is done here."""
     if any(job.is_async for job in app.jobs.values()):
         import asyncio  # noqa: F401
     if any(job.spec().keyed for job in app.jobs.values()):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
     "".encode("idna")  # every connect needs this codec
+    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(Briefing)  # the classes keep what this works out
 
 
 def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:

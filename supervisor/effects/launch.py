@@ -52,10 +52,19 @@ class _Forked(NamedTuple):
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
+def keep_memory_shared() -> None:
+    """Before a fork. The collector, and each eviction from Python's cache of methods, write to pages all over."""
+    gc.freeze()
+    if sys.version_info >= (3, 13):
+        sys._clear_internal_caches()
+    else:
+        sys._clear_type_cache()
+
+
 def by_fork(target: str, descriptors: list[int], output: int) -> Process:
     """Only before the supervisor has a thread. What both need is then imported once, and shares its memory."""
     importlib.import_module("actors.io.line")
-    gc.freeze()
+    keep_memory_shared()
     if pid := os.fork():
         return _Forked(pid)
     try:

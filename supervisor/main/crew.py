@@ -58,7 +58,8 @@ class Crew:
 
     def watch(self, now: float) -> None:
         for actor in self.actors:
-            running, signs = actor.slate.running(), actor.signs(now, closely=bool(self._memory))
+            running = actor.slate.running()
+            signs = actor.signs(now, running=bool(running), closely=bool(self._memory))
             actor.check_template(now)
             self.backoff.lives(actor.ready_for(now))
             kill = liveness.timed_out(running, now) or liveness.frozen(signs, bool(running))
@@ -80,7 +81,7 @@ class Crew:
     def staff(self, now: float, backlogs: Mapping[str, int], start: Callable[["Crew"], bool]) -> None:
         serving = self.serving
         wanted, before = self._scaler.least, self._scaler.wanted
-        if self._scaler.most > wanted:
+        if self.scales:
             taking = {job for actor in serving for job, pulse in actor.pulses.items() if pulse.state == "idle"}
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
             wanted = self._scaler.decide(now, backlog, sum(len(actor.slate.running()) for actor in serving))
@@ -98,9 +99,13 @@ class Crew:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)
 
     @property
+    def scales(self) -> bool:
+        return self._scaler.most > self._scaler.least
+
+    @property
     def is_calm(self) -> bool:
-        steady = len(self.serving) == len(self.actors) >= self._scaler.least == self._scaler.most
-        return steady and not self._memory and not self._times_out_soon
+        steady = len(self.serving) == len(self.actors) >= self._scaler.least
+        return steady and not (self.scales or self._memory or self._times_out_soon)
 
     @property
     def ready(self) -> bool:

@@ -217,13 +217,15 @@ class Supervisor:
             for crew in release.crews.values():
                 crew.watch(now)
         self.releases.watch_files()
-        live = self.releases.live
-        self.wire.to_count = [
-            self._topology.dead.key,
-            *(job.queue for job in live.jobs if job.queue and job.kind != "loop"),
-        ]
+        self.wire.to_count = self._queues_to_count()
         if not self.releases.stopping:
             self.broker.tend()
+
+    def _queues_to_count(self) -> list[str]:
+        """Only those whose backlog is shown here or scales a job. `status` counts for itself."""
+        shown = bool(self._config.live_view or self._config.metrics)
+        jobs = (job for crew in self.releases.live.crews.values() if shown or crew.scales for job in crew.jobs)
+        return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
     def _hold_jobs(self, now: float) -> None:
         live, trial = self.releases.live, self.releases.trial

@@ -108,7 +108,7 @@ def _parser() -> _Parser:
     cursor.add_argument("job", metavar="SPARE_LINE")
     cursor.add_argument("position", metavar="POSITION", nargs="?", help="go on with the rows after this")
     command("tail", "tail.tail", "follow the lifecycle feed")
-    command("clear", "status.clear", "delete the queues that renamed or removed jobs have left").add_argument(
+    command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
         "--yes", action="store_true", help="do it; without this, say what would be lost"
     )
     unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)

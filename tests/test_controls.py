@@ -220,7 +220,7 @@ def test_the_example_alert_rules_are_valid():
     done = subprocess.run(
         ["promtool", "check", "rules", ROOT / "examples" / "alerts.yml"], capture_output=True, text=True
     )
-    assert "SUCCESS: 9 rules" in done.stdout
+    assert "SUCCESS: 10 rules" in done.stdout
 
 
 def test_next_needs_no_broker_and_always_shows_the_zone(desk):

@@ -195,3 +195,42 @@ def test_a_host_with_old_code_loses_no_message_meant_for_new_code(site):
     old.stop()
     site.ok("dead", "replay", "--all")
     assert {run["job"] for run in site.wait_for("ran", 2)} == {"job", "brand_new"}
+
+
+def test_a_relative_store_stays_where_it_was_when_the_symlink_is_switched(site):
+    source = """
+        app = App(app.name, store="keys.sqlite3")
+
+        @app.task(once_per="number")
+        def job(number: int):
+            mark("ran", number=number)
+    """
+    for folder in "one", "two":
+        site.write(source, f"{folder}/jobs.py")
+    (current := site.folder / "current").symlink_to("one")
+    host = site.start(cwd=current, PWD=str(current))
+    site.ok("send", "job", '{"number": 1}', file="one/jobs.py")
+    site.wait_for("ran")
+    current.unlink()
+    current.symlink_to("two")
+    host.reload()
+    until(lambda: len(host.actors("job")) == 1)
+    site.ok("send", "job", "-", input=b'{"number": 1}\n{"number": 2}', file="one/jobs.py")
+    site.wait_for("ran", number=2)
+    assert [run["number"] for run in site.marks("ran")] == [1, 2]
+
+
+def test_the_first_code_and_reloaded_code_start_from_the_same_bare_process(site, broker):
+    site.write("""
+        held, told = len(os.listdir("/dev/fd")), os.getenv("NOTIFY_SOCKET")
+        mark("loaded", argv=sys.argv + sys.orig_argv, held=held, stdin=sys.stdin.read(), told=told)
+        app.task(name="job")(lambda: None)
+    """)
+    host = site.start("--broker", broker.url, NOTIFY_SOCKET=str(site.folder / "nobody"))
+    host.says("connected")
+    host.reload()
+    first, second = site.marks("loaded")
+    assert first["held"] == second["held"]
+    for loaded in first, second:
+        assert (loaded["stdin"], loaded["told"]) == ("", None)
+        assert "amqp://" not in str(loaded["argv"])

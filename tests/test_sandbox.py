@@ -90,7 +90,7 @@ def test_a_started_loop_keeps_its_calendar(app):
 
 
 def test_a_job_that_never_lets_time_pass_is_an_error_not_a_hang(app, monkeypatch):
-    monkeypatch.setattr("actors.testing.MOST_STEPS", 100)
+    monkeypatch.setattr("actors.testing.world.MOST_STEPS", 100)
 
     @app.task
     def restless():

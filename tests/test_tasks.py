@@ -310,6 +310,10 @@ def test_timers_for_a_queue_that_is_gone_are_kept_and_hold_up_no_others(site, br
     assert numbers(site, 1000) == list(range(1000))
 
 
+def test_a_private_node_puts_no_limit_on_the_length_of_a_run(broker):
+    assert broker.ctl("eval", "application:get_env(rabbit, consumer_timeout).").strip() == "{ok,undefined}"
+
+
 def test_a_run_that_outlasts_the_brokers_consumer_timeout_is_never_rerun_endlessly(tmp_path):
     config = "[{rabbit, [{consumer_timeout, 7000}, {channel_tick_interval, 500}]}]."
     with Broker(tmp_path / "broker", advanced=config) as broker, Site(tmp_path, broker.url) as site:
@@ -356,3 +360,15 @@ def test_10000_tasks_all_run_while_actors_a_supervisor_and_the_broker_are_killed
             os.kill(run["pid"], signal.SIGKILL)
     until(lambda: len(Counter(run["number"] for run in site.marks("ran"))) == 10_000, 90)
     assert site.json("dead", "list") == []
+
+
+def test_a_strangers_message_runs_however_deep_its_headers_nest(site, broker, monkeypatch):
+    site.write(ECHO)
+    site.start()
+    site.healthy()
+    headers = {}
+    for _ in range(40):
+        headers = {"inner": headers}
+    monkeypatch.setattr("pika.data._MAX_FIELD_NESTING_DEPTH", 100)  # or it would refuse to send them
+    faults.publish(broker, f"{site.name}.jobs", f"{site.name}.task.echo", b'{"number": 1}', headers=headers)
+    assert numbers(site, 1) == [1]

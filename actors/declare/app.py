@@ -1,6 +1,7 @@
 """An app: a service's jobs and hooks, and the way that its messages leave."""
 
 import contextlib
+import functools
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -73,6 +74,7 @@ class App:
         self.start_hooks: list[Callable[[], object]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
+        self._event_route = functools.lru_cache(1000)(self.topology.event)
         self._dead_hooks: list[DeadHook[Any, Any]] = []
 
     def __repr__(self) -> str:
@@ -174,7 +176,7 @@ class App:
         return body
 
     def publish_encoded(self, event: Event, bodies: list[bytes]) -> list[str]:
-        route = self.topology.event(event.name, [job.name for job in self.subscribers(event.name)])
+        route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
         envelopes = [Envelope(body, new_id(), int(self.outlet.now())) for body in bodies]
         self.outlet.send((route, envelope.pack()) for envelope in envelopes)
         return [envelope.id for envelope in envelopes]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 import msgspec
 
 from actors.declare import options as check
-from actors.errors import BadArguments, UsageError, did_you_mean
+from actors.declare.once_per import key_function
+from actors.errors import BadArguments, UsageError
 from actors.rules import arguments, keys
 from actors.rules.durations import LONGEST, Duration, seconds, show
 from actors.rules.heartbeats import Kind
@@ -129,38 +130,9 @@ class Task(Queued[P, R]):
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
         if options.get("once_per") is not None:
-            self.once_per = self._key_function(options["once_per"])
+            self.once_per = key_function(options["once_per"], self.signature, self.name)
         elif "keep_keys" in options:
             raise UsageError("keep_keys= goes with once_per=. Add that, or remove this.")
-
-    def _key_function(self, once_per: Any) -> Callable[[Mapping[str, Any]], object]:
-        parameters = self.signature.parameters
-        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-        if callable(once_per):
-            wanted = inspect.signature(once_per).parameters.values()
-            if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
-                return lambda given: once_per(**defaults | dict(given))
-            names = [p.name for p in wanted if p.name in parameters or p.default is p.empty]
-        elif isinstance(once_per, str):
-            names = once_per.replace(",", " ").split()
-        else:
-            names = list(once_per) if isinstance(once_per, list | tuple) else []
-        if not names and not callable(once_per):
-            raise UsageError(f"once_per={once_per!r:.60} must be an argument's name, a list of names, or a function.")
-        for name in names:
-            if name not in parameters and not self.signature.takes_any:
-                raise UsageError(
-                    f"once_per= uses {name!r}, which is not an argument of {self.name}."
-                    f" {did_you_mean(str(name), parameters)}"
-                )
-
-        def key(given: Mapping[str, Any]) -> object:
-            values = {name: given[name] if name in given else defaults[name] for name in names}
-            if callable(once_per):
-                return once_per(**values)
-            return values[names[0]] if len(names) == 1 else [values[name] for name in sorted(names)]
-
-        return key
 
     def key_of(self, given: Mapping[str, Any]) -> str | None:
         if self.once_per is None:

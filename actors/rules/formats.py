@@ -10,6 +10,7 @@ Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # seconds since 1970, shor
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 LONGEST_ERROR = 500
 LONGEST_TRACEBACK = 4000
+LONGEST_LINE = 8000
 
 
 class Unreadable(ValueError):

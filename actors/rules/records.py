@@ -11,6 +11,7 @@ from actors.rules.messages import Message, digest
 from actors.rules.verdicts import Fate, Verdict
 
 FORMAT = "perennial.loop.1"
+Order = Literal["pause", "resume", "trigger", "reset"]
 Span = Annotated[float, msgspec.Meta(ge=-1e10, le=1e10)]
 
 
@@ -80,7 +81,7 @@ class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
     trigger: Count = 0
     reset: Count = 0
 
-    def then(self, order: Literal["pause", "resume", "trigger", "reset"], now: float) -> "Orders":
+    def then(self, order: Order, now: float) -> "Orders":
         stamp = max(int(now * 1000), self.switch + 1, self.trigger + 1, self.reset + 1)
         if order in ("pause", "resume"):
             return replace(self, switch=stamp, paused=order == "pause")

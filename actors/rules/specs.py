@@ -32,4 +32,5 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     host: str
     crew: str
     jobs: list[str]
+    store: str  # as the supervisor found it, since a deploy or a handler may change the actor's folder
     lanes: int  # how many runs may be under way at once

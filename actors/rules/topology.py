@@ -120,7 +120,7 @@ class Topology:
         """Back to a supervisor. No job's name has a comma, and the catch-all drops what was meant for a loop."""
         return Route(self._due.name, f"{self.app}.loop.,{supervisor}", (self._due,))
 
-    def event(self, name: str, subscribers: list[str]) -> Route:
+    def event(self, name: str, subscribers: tuple[str, ...]) -> Route:
         needs = [need for job in subscribers for need in self.task(job, name).needs]
         return Route(EVENTS, name, (Exchange(EVENTS, "topic"), *needs), mandatory=bool(subscribers))
 

@@ -1,6 +1,7 @@
 """What a supervisor knows of an actor's last runs, so that only the guilty one spends an attempt."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -50,5 +51,5 @@ class Verdicts:
     def of_run(self, token: int) -> Verdict | None:
         return self._by_token.get(token)
 
-    def since(self, time: float) -> list[Verdict]:
-        return [verdict for verdict in self._verdicts.values() if verdict.at >= time]
+    def __iter__(self) -> Iterator[Verdict]:
+        return iter(self._verdicts.values())

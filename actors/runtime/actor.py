@@ -18,6 +18,7 @@ from actors.io.slate import Slate
 from actors.io.store import Store
 from actors.rules.heartbeats import Briefing, Event
 from actors.rules.specs import Assignment
+from actors.rules.turns import Turns
 from actors.rules.verdicts import Verdicts
 from actors.runtime.calling import call_start_hooks, describe
 from actors.runtime.claims import Claims
@@ -25,9 +26,10 @@ from actors.runtime.desk import Desk
 from actors.runtime.event_loop import EventLoop
 from actors.runtime.fence import Fence
 from actors.runtime.lanes import Lanes
-from actors.runtime.loops import LoopSource, Turns
+from actors.runtime.log_forwarder import LogForwarder
+from actors.runtime.loops import LoopSource
 from actors.runtime.pump import Actor, Pump, Source
-from actors.runtime.reporter import LogForwarder, Reporter
+from actors.runtime.reporter import Reporter
 from actors.runtime.spare import SpareSource
 from actors.runtime.storekeeper import Storekeeper
 from actors.runtime.tasks import TaskSource
@@ -70,9 +72,9 @@ def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate
 
 
 def _sources(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Source]:
-    claims, turns, sources = None, Turns(), list[Source]()
+    claims, turns, sources = None, Turns[LoopSource](), list[Source]()
     if keyed:
-        store = Store(actor.app.settings.store(), actor.app.name)
+        store = Store(actor.assignment.store, actor.app.name)
         claims = Claims(store, actor.assignment.id, actor.verdicts, actor.fence)
         spawn("storekeeper", Storekeeper(actor, claims, keyed).run)
     for job in jobs:

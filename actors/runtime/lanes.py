@@ -59,7 +59,10 @@ class Lanes:
                     started = self._begin(lane, work, _TIME_TO_CANCEL)
                     outcome = await call_async(self._app, work)
                     self._end(lane, work, outcome, started)
-                await off_loop(work.finish, outcome) if work.blocks else work.finish(outcome)
+                if work.blocks:
+                    await off_loop(work.finish, outcome)
+                else:
+                    work.finish(outcome)
             except BaseException:
                 die()
             free.append(lane)

@@ -21,6 +21,7 @@ from actors.rules.loop_clock import Now
 from actors.rules.messages import DeadLetter, Message, new_id
 from actors.rules.records import Copy, Failure
 from actors.rules.retry import Outcome
+from actors.rules.turns import Turns
 from actors.runtime.desk import Work
 from actors.runtime.letters import letter_for_loop
 from actors.runtime.pump import Actor, Source
@@ -35,30 +36,6 @@ def _now() -> Now:
 def _fail_if_returned(link: Link, rung: str, receipt: Receipt) -> None:
     if receipt == "returned":
         link.fail(f"{rung} has gone")
-
-
-class Turns:
-    """The loops of a group share one lane. The one that has been due longest gets it next."""
-
-    def __init__(self) -> None:
-        self._holder: LoopSource | None = None
-        self._waiting: dict[LoopSource, float] = {}
-        self._next: LoopSource | None = None
-
-    def is_free_for(self, source: "LoopSource") -> bool:
-        return self._holder in (None, source) and self._next in (None, source)
-
-    def update(self, source: "LoopSource", holds: bool, ready: float | None) -> "LoopSource | None":
-        """Gives the loop whose turn has just come."""
-        self._waiting.pop(source, None)
-        if ready is not None:
-            self._waiting[source] = ready
-        if holds:
-            self._holder, self._next = source, None
-        elif source in (self._holder, self._next):
-            self._holder, self._next = None, min(self._waiting, key=self._waiting.__getitem__, default=None)
-            return self._next
-        return None
 
 
 class _Slot(Work):
@@ -79,7 +56,7 @@ class _Slot(Work):
 
 
 class LoopSource(Source):
-    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: Turns) -> None:
+    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: Turns["LoopSource"]) -> None:
         super().__init__(actor, loop.name, 1)
         self.loop, self._turns = loop, turns
         self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.verdicts, random.random)

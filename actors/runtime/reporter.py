@@ -4,25 +4,22 @@ import logging
 import os
 import select
 import signal
-import sys
 import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 
-from actors.declare.context import RUN, Run
+from actors.declare.context import Run
 from actors.io.linux import uptime
 from actors.io.pipe import Bell, Pipe
 from actors.rules.durations import show
-from actors.rules.formats import LONGEST_TRACEBACK, clip
 from actors.rules.heartbeats import BUCKETS, Beat, Briefing, Event, Pulse, Tally
 from actors.rules.retry import Outcome, Sequel
 from actors.rules.verdicts import Verdict
 
 _BATCHING = 0.02
 _MOST_EVENTS = 10_000  # that wait for a supervisor which does not read
-_LONGEST_LINE = 8000
 # Runs that go well are all counted, but are events only at these rates, so that quick tasks stay quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
 _LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING}
@@ -113,7 +110,7 @@ class Reporter:
         """The thread that keeps the pipe. It needs only the GIL, so it tells a busy actor from a frozen one."""
         last = 0.0
         while True:
-            wait = last + (_BATCHING if self._rung or self._allowance < 2 else 1) - uptime()
+            wait = last + self._pause - uptime()
             select.select(
                 [self._pipe.fileno(), self.bell.fileno()], [], [], min(0.1 if self._pipe.unsent else 1, max(0, wait))
             )
@@ -125,10 +122,14 @@ class Reporter:
                 on_briefing(briefing)
             if self._pipe.closed:
                 os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
-            if (now := uptime()) >= last + (_BATCHING if self._rung or self._allowance < 2 else 1):
+            if (now := uptime()) >= last + self._pause:
                 earned = (now - last) * (_FOLLOWED_RATE if self.followed else _RATE)
                 self._allowance, last = min(_BURST, self._allowance + earned), now
                 self.flush()
+
+    @property
+    def _pause(self) -> float:
+        return _BATCHING if self._rung or self._allowance < 2 else 1
 
     def flush(self) -> None:
         with self._sending:
@@ -153,35 +154,3 @@ class Reporter:
             while self._pipe.unsent and select.select([], [self._pipe], [], max(0, deadline - uptime()))[1]:
                 with self._sending:
                     self._pipe.flush()
-
-
-class LogForwarder(logging.Handler):
-    """Sends the handlers' log records to the supervisor, with the job, id and attempt."""
-
-    def __init__(self, reporter: Reporter) -> None:
-        super().__init__()
-        self._reporter, self._pid = reporter, os.getpid()
-
-    def install(self) -> None:
-        """Takes the place of the root logger's console handlers, whose lines would come twice."""
-        root = logging.getLogger()
-        if not root.handlers and root.level == logging.WARNING:
-            root.setLevel(logging.INFO)
-        for handler in list(root.handlers):
-            if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
-                root.removeHandler(handler)
-        root.addHandler(self)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if os.getpid() != self._pid:  # a handler's forked child has no heartbeats
-                print(self.format(record), file=sys.stderr)
-                return
-            event = Event("log", self._reporter.crew, clip(record.getMessage(), _LONGEST_LINE), record.levelno)
-            if record.exc_info:
-                event.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
-            if run := RUN.get():
-                event.job, event.id, event.attempt = run.name, run.id, run.attempt
-            self._reporter.say(event)
-        except Exception:
-            self.handleError(record)

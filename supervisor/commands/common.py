@@ -37,6 +37,13 @@ def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
+def answer(arguments: Namespace, as_json: object, as_text: str) -> None:
+    if arguments.json:
+        print_json(as_json)
+    else:
+        print(safe(as_text))
+
+
 def note(text: str) -> None:
     print(safe(text), file=sys.stderr)
 

@@ -8,9 +8,8 @@ import msgspec
 from actors import SpareLine
 from actors.errors import UsageError
 from actors.io.store import Store, StoredCursor
-from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.main.config import check_settings
-from supervisor.view.text import safe
 
 
 def cursor(arguments: Namespace) -> int:
@@ -24,12 +23,10 @@ def cursor(arguments: Namespace) -> int:
         position = line.write_position(_position(line, arguments.position.strip()))
         while not store.move_cursor(line.name, now := StoredCursor(position, position, 0, before.revision)):
             before = store.cursor(line.name) or before
-    if arguments.json:
-        print_json({"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)})
-    elif arguments.position is None:
-        print(safe(f"{line.name} has read up to {now.position}. Its second pass looks again after {now.trail}."))
+        text = f"{line.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
     else:
-        print(safe(f"{line.name} has moved from {before.position} to {now.position}. Kept keys do not run again."))
+        text = f"{line.name} has read up to {now.position}. Its second pass looks again after {now.trail}."
+    answer(arguments, {"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)}, text)
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import signal
 import time
 from argparse import Namespace
@@ -16,7 +17,7 @@ from actors.errors import PerennialError, UsageError, did_you_mean
 from actors.rules.messages import Envelope
 from actors.rules.specs import AppSpec
 from supervisor.commands import orders
-from supervisor.commands.common import load, note, print_json, print_table
+from supervisor.commands.common import answer, load, note, print_json, print_table
 from supervisor.commands.dead_queue import DeadQueue
 from supervisor.main.config import find_job
 from supervisor.view.text import plural, safe
@@ -134,11 +135,12 @@ def _take_out(
                 with _uninterrupted():
                     done |= handle(list({letter.id: letter for letter, _ in batch if letter.id not in done}.values()))
                     for letter, tag in batch:
-                        queue.remove(tag) if letter.id in done else kept.update([letter.job])
+                        if letter.id in done:
+                            queue.remove(tag)
+                        else:
+                            kept[letter.job] += 1
     finally:
-        print_json({verb: len(done)}) if arguments.json else print(
-            f"{verb.capitalize()} {plural(len(done), 'dead letter')}."
-        )
+        answer(arguments, {verb: len(done)}, f"{verb.capitalize()} {plural(len(done), 'dead letter')}.")
     choice.check()
     for job, number in kept.items():
         note(f"Kept {plural(number, 'letter')} of {job!r}: no job of this app can run them. Drop them instead.")
@@ -146,7 +148,7 @@ def _take_out(
 
 
 def _batches(items: Iterator[tuple[DeadLetter, int]]) -> Iterator[list[tuple[DeadLetter, int]]]:
-    while batch := [item for _, item in zip(range(_BATCH), items, strict=False)]:
+    while batch := list(itertools.islice(items, _BATCH)):
         yield batch
 
 

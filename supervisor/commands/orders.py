@@ -3,20 +3,18 @@
 import time
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import Literal
 
 from actors import App
 from actors.errors import BrokerUnavailable, PerennialError
 from actors.rules.heartbeats import Report
 from actors.rules.loop_plan import is_stopped
-from actors.rules.records import Orders, Record
+from actors.rules.records import Order, Orders, Record
 from actors.rules.specs import JobSpec
-from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
 from supervisor.main.config import find_job
-from supervisor.view.text import plural, safe
+from supervisor.view.text import plural
 
-Order = Literal["pause", "resume", "trigger", "reset"]
 _PATIENCE = 8.0
 _NOTHING = "so nothing was changed and nothing will take effect later"
 
@@ -26,7 +24,7 @@ def order(arguments: Namespace) -> int:
     what: Order = arguments.command
     job = find_job(arguments.job, spec) if what in ("pause", "resume") else job_of_kind(arguments.job, spec, "loop")
     done, text = give(app, job, what)
-    print_json({"job": job.name, "order": what, "done": done, "text": text}) if arguments.json else print(safe(text))
+    answer(arguments, {"job": job.name, "order": what, "done": done, "text": text}, text)
     return 0
 
 
@@ -70,13 +68,9 @@ def _progress(job: JobSpec, what: Order, orders: Orders, reports: Sequence[Repor
         done = not ({"paused", "pausing", "stopped"} & set(states) or is_stopped(record, orders))
         return done, False, f"{job.name} is resumed on {hosts}." if done else f"{later} when its actors respond."
     if what == "trigger" and record.triggered >= orders.trigger:
-        result = (
-            f"failed: {record.error}"
-            if record.error
-            else "succeeded"
-            if record.outcome == "succeeded"
-            else "has started"
-        )
+        result = "succeeded" if record.outcome == "succeeded" else "has started"
+        if record.error:
+            result = f"failed: {record.error}"
         return True, True, f"{job.name} was triggered, and {result}."
     if what == "reset" and record.epoch >= orders.reset:
         return True, True, f"{job.name} has forgotten its record, and starts as a new loop."

@@ -10,7 +10,7 @@ from actors.declare.app import EVENT_NAMES
 from actors.declare.jobs import Sender
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, UsageError
 from actors.rules import arguments as json_arguments
-from supervisor.commands.common import job_of_kind, load, print_json
+from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.view.text import plural
 
 
@@ -35,10 +35,8 @@ def send(arguments: Namespace) -> int:
             f"Lines up to {list(bodies)[error.confirmed - 1]} were sent" if error.confirmed else "Nothing was confirmed"
         )
         raise PerennialError(f"{error}. {sent}; of the rest, some may still arrive.") from None
-    if arguments.json:
-        print_json({"sent": len(ids), "ids": ids})
-    else:
-        print(f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0])
+    text = f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0]
+    answer(arguments, {"sent": len(ids), "ids": ids}, text)
     return 0
 
 
@@ -55,15 +53,12 @@ def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:
                 check(body)
                 bodies[number] = body
         except (BadArguments, UnicodeError) as error:
-            cause = (
-                "it is not UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeError) else str(error).rstrip(".")
-            )
-            where = (
-                f"Line {number}: {cause}"
-                if source == "-"
-                else cause[0].upper() + cause[1:]
-                if cause.startswith("the ")
-                else cause
-            )
-            raise UsageError(f"{where}{'' if where.endswith('?') else '.'} Nothing was sent.") from None
+            raise UsageError(_complaint(error, f"Line {number}: " if source == "-" else "")) from None
     return bodies
+
+
+def _complaint(error: Exception, where: str) -> str:
+    cause = "the input is not UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeError) else str(error)
+    if not where and cause.startswith("the "):  # otherwise it begins with a job's name
+        cause = f"T{cause[1:]}"
+    return f"{where}{cause}{'' if cause.endswith(('.', '?')) else '.'} Nothing was sent."

@@ -9,26 +9,13 @@ from datetime import datetime
 import msgspec
 
 from actors.errors import BrokerUnavailable
-from actors.rules.formats import Time, Unreadable, decode
+from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Event
 from actors.rules.messages import Message
 from supervisor.commands.common import connect, load, note
+from supervisor.rules import feed
 from supervisor.view.logs import sentence
 from supervisor.view.text import safe
-
-
-class _Item(msgspec.Struct):
-    event: str
-    job: str
-    host: str
-    at: Time
-    text: str
-    id: str
-    attempt: int
-    duration: Time | None
-
-
-_ITEMS = msgspec.json.Decoder(_Item)
 
 
 def tail(arguments: Namespace) -> int:
@@ -43,14 +30,13 @@ def tail(arguments: Namespace) -> int:
             note(f"following {app.name} at {link.address}")
             while not link.problem:
                 with contextlib.suppress(queue.Empty, Unreadable):
-                    body = messages.get(timeout=0.5).body
-                    item = decode(_ITEMS, body)
-                    print(msgspec.json.format(body, indent=-1).decode() if arguments.json else _line(item), flush=True)
+                    item = feed.unpack(messages.get(timeout=0.5))
+                    print(msgspec.json.encode(item).decode() if arguments.json else _line(item), flush=True)
             note(f"{link.problem}; events are missed until the broker is back")
         time.sleep(1)
 
 
-def _line(item: _Item) -> str:
+def _line(item: feed.Item) -> str:
     when = datetime.fromtimestamp(item.at).astimezone().isoformat(timespec="milliseconds")
     run = f" id={item.id} attempt={item.attempt}" if item.id else ""
     return safe(

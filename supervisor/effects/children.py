@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from actors.io import linux
-
-LONGEST_LINE = 8000
+from actors.rules.formats import LONGEST_LINE
 
 
 class Poller:

@@ -7,8 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import msgspec
-
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.io.line import Line
 from actors.io.link import Link
@@ -21,9 +19,9 @@ from actors.rules.heartbeats import Ask, Event, Heartbeat
 from actors.rules.messages import PROBE, Message
 from actors.rules.topology import Route, Topology
 from supervisor.effects.ladder import Ladder
+from supervisor.rules import feed
 from supervisor.rules.peers import SILENT
 
-FEED_FORMAT = "perennial.event.1"
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
 
@@ -80,11 +78,8 @@ class Wire:
 
         def publish(link: Link) -> None:
             if not link.blocked and link.unconfirmed < _MOST_WAITING:
-                fields = {
-                    name: getattr(event, name) for name in ("event", "job", "id", "attempt", "duration", "text", "at")
-                }
-                body = msgspec.json.encode(fields | {"app": self._topology.app, "host": self._host})
-                link.publish([(self._topology.feed(f"{event.event}.{event.job}"), Message(body, FEED_FORMAT))], confirm)
+                route = self._topology.feed(f"{event.event}.{event.job}")
+                link.publish([(route, feed.pack(event, self._topology.app, self._host))], confirm)
 
         self._soon(publish)
 

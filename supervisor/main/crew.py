@@ -28,6 +28,7 @@ class Crew:
         self.actors: list[ActorProcess] = []
         self.backoff = Backoff()
         self.lanes = max(job.concurrency for job in jobs)
+        self.keyed = any(job.keyed for job in jobs)
         self._scaler = Scaler(max(job.least for job in jobs), max(job.most for job in jobs), self.lanes)
         self._times_out_soon = any(job.timeout and job.timeout < 60 for job in jobs)
         self._memory = min((job.memory for job in jobs if job.memory), default=None)

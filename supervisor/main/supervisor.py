@@ -6,7 +6,6 @@ import socket
 import time
 from collections import deque
 from functools import partial
-from typing import Literal
 
 from actors.io.line import Line
 from actors.io.linux import uptime
@@ -14,7 +13,7 @@ from actors.io.pipe import Bell
 from actors.io.settings import Settings, state_folder
 from actors.rules.heartbeats import STARTING, Ask, Beat, Event, Heartbeat, JobStatus, Report
 from actors.rules.messages import short_id
-from actors.rules.records import Orders
+from actors.rules.records import Order, Orders
 from actors.rules.specs import Assignment
 from actors.rules.topology import Topology
 from actors.rules.verdicts import Verdict
@@ -30,9 +29,10 @@ from supervisor.main.board import Board
 from supervisor.main.broker_watch import BrokerWatch
 from supervisor.main.config import Config
 from supervisor.main.crew import Crew
-from supervisor.main.exchange import Exchange
+from supervisor.main.hub import Hub
 from supervisor.main.releases import Release, Releases
 from supervisor.private import PrivateBroker
+from supervisor.rules.feed import FED
 from supervisor.rules.liveness import Kill
 from supervisor.rules.peers import REPORT_EVERY, SILENT
 from supervisor.rules.snapshot import Snapshot
@@ -40,7 +40,6 @@ from supervisor.rules.template_messages import ID_SIZE, Exited, Forked
 from supervisor.view.logs import log
 
 TICK, CALM_TICK = 0.1, 1.0
-_FED = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "reseeded", "restarted"}
 _FORKS_AHEAD = 16
 
 
@@ -67,7 +66,7 @@ class Supervisor:
         line.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.wire = Wire(line, self._topology, id, self.host, self._post)
         self.broker = BrokerWatch(self.wire, private, self.say)
-        self._exchange = Exchange(id, self._topology, self._ledger, self.wire, self.board, self.say)
+        self._hub = Hub(id, self._topology, self._ledger, self.wire, self.board, self.say)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
         self._bury_orphans()
 
@@ -83,7 +82,7 @@ class Supervisor:
         event.at = event.at or time.time()
         log(event)
         self.board.note(event)
-        if event.event in _FED:
+        if event.event in FED:
             self.wire.feed(event)
 
     def _load(self) -> Release:
@@ -107,9 +106,13 @@ class Supervisor:
     def _start_actor(self, release: Release, crew: Crew) -> bool:
         if sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD:
             return False
-        names = [job.name for job in crew.jobs]
         assignment = Assignment(
-            id=os.urandom(ID_SIZE // 2).hex(), host=self.host, crew=crew.name, jobs=names, lanes=crew.lanes
+            id=os.urandom(ID_SIZE // 2).hex(),
+            host=self.host,
+            crew=crew.name,
+            jobs=[job.name for job in crew.jobs],
+            store=Settings(release.app.broker, release.app.store).store() if crew.keyed else "",
+            lanes=crew.lanes,
         )
 
         def on_line(line: str) -> None:
@@ -118,7 +121,7 @@ class Supervisor:
         actor = ActorProcess(assignment, crew.jobs, release.template, self._poller, self._on_beat, on_line)
         crew.actors.append(actor)
         self._actors[actor.id] = actor
-        self._exchange.enlist(actor)
+        self._hub.enlist(actor)
         self._roster.write(self._actors)
         return True
 
@@ -132,11 +135,11 @@ class Supervisor:
             )
             actor.retire(self._config.grace)
             self._unsettled = True
-        self._exchange.note_store(beat.store)
+        self._hub.note_store(beat.store)
         for pulse in beat.pulses:
-            self._exchange.note_pulse(pulse, own=True)
+            self._hub.note_pulse(pulse, own=True)
         for verdict in beat.verdicts:
-            self._exchange.note_verdict(verdict, own=True)
+            self._hub.note_verdict(verdict, own=True)
         for job, tally in beat.tallies.items():
             self.board.add(job, tally, uptime())
         for event in beat.events:
@@ -147,21 +150,21 @@ class Supervisor:
 
     def actor_ended(self, actor: ActorProcess, verdict: Verdict, *, unasked: bool) -> None:
         del self._actors[actor.id]
-        self._exchange.discharge(actor)
-        self._exchange.note_verdict(verdict, own=True)
+        self._hub.discharge(actor)
+        self._hub.note_verdict(verdict, own=True)
         self._roster.write(self._actors)
         for job in actor.jobs:
             self.board.entries[job.name].restarts += unasked
 
     def _bury_orphans(self) -> None:
         for id in self._roster.orphans():
-            self._exchange.note_verdict(Verdict(id=id, at=time.time(), cause="its supervisor was killed"), own=True)
+            self._hub.note_verdict(Verdict(id=id, at=time.time(), cause="its supervisor was killed"), own=True)
 
     # What operators ask
 
-    def order(self, job: str, what: Literal["pause", "resume", "trigger"]) -> None:
+    def order(self, job: str, what: Order) -> None:
         orders = self._ledger.orders.get(job, Orders()).then(what, time.time())
-        self._exchange.note_orders(job, orders)
+        self._hub.note_orders(job, orders)
         self.wire.tell(Ask("", {job: orders}))
 
     def reload(self) -> None:
@@ -182,14 +185,15 @@ class Supervisor:
 
     def turn(self, longest_wait: float) -> None:
         starting = self._held and not self.broker.ever_connected and not self.wire.trouble
-        next_tick = min(
-            self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._exchange.next_reseed())
-        )
-        wait = 0 if self._unsettled else 0.01 if (self._exchange.asks and not self.wire.problem) or starting else 1
+        next_tick = min(self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._hub.next_reseed()))
+        wait = 0 if self._unsettled else 0.01 if (self._hub.asks and not self.wire.problem) or starting else 1
         self._poller.wait(min(wait, next_tick - uptime()))
         while self._inbox:
             item = self._inbox.popleft()
-            self.say(item) if isinstance(item, Event) else self._exchange.hear(item)
+            if isinstance(item, Event):
+                self.say(item)
+            else:
+                self._hub.hear(item)
         now = uptime()
         if tick := now >= next_tick:
             self._tick(now)
@@ -200,15 +204,15 @@ class Supervisor:
             self._hold_jobs(now)
             calm = not (self._held or self.wire.problem or self._config.reload) and self.releases.are_calm
             self._pace = CALM_TICK if calm else TICK
-        if now >= self._reported + (0.05 if self._exchange.asks else REPORT_EVERY) and not self.wire.problem:
+        if now >= self._reported + (0.05 if self._hub.asks else REPORT_EVERY) and not self.wire.problem:
             self._report(now)
-        self._exchange.flush()
+        self._hub.flush()
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:
             for actor in self._actors.values():
                 actor.excuse(now)
-        self._exchange.reseed(now)
+        self._hub.reseed(now)
         if int(now) != int(self._ticked):
             self._bury_orphans()
         self._ticked = now
@@ -229,11 +233,11 @@ class Supervisor:
 
     def _hold_jobs(self, now: float) -> None:
         live, trial = self.releases.live, self.releases.trial
-        reasons = self._exchange.reasons_to_hold(live.jobs, now)
+        reasons = self._hub.reasons_to_hold(live.jobs, now)
         for actor in live.actors():
-            self._exchange.hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
+            self._hub.hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
         for actor in trial.actors() if trial else ():
-            self._exchange.hold(actor, dict.fromkeys((job.name for job in actor.jobs), STARTING))
+            self._hub.hold(actor, dict.fromkeys((job.name for job in actor.jobs), STARTING))
         for reason in set(reasons.values()) - self._held - {STARTING}:
             self.say(Event("store", text=f"keyed jobs wait: {reason}", level=logging.ERROR))
         self._held = set(reasons.values())
@@ -251,7 +255,7 @@ class Supervisor:
         return [found[job.name] for job in live.jobs]
 
     def _report(self, now: float, *, leaving: bool = False) -> None:
-        asks, self._exchange.asks, self._reported = self._exchange.asks, [], now
+        asks, self._hub.asks, self._reported = self._hub.asks, [], now
         queues = [job.queue for job in self.releases.live.app.jobs if job.queue]
         report = Report(
             id=self._id,
@@ -259,7 +263,7 @@ class Supervisor:
             host=self.host,
             pid=os.getpid(),
             leaving=leaving,
-            store=self._exchange.store,
+            store=self._hub.store,
             orders=self._ledger.orders,
             answers=asks,
             stalled=self.wire.stalled,
@@ -267,7 +271,7 @@ class Supervisor:
         if asks or leaving:
             report.jobs, report.records = self._statuses(now), self._ledger.records
             report.queues, report.former = queues, sorted(self._ledger.queues.difference(queues))
-            report.peers = self._exchange.peers.known(now, self._seat)
+            report.peers = self._hub.peers.known(now, self._seat)
             report.problem = self.releases.error and f"the last reload failed: {self.releases.error}"
         self.wire.tell(report)
 
@@ -279,7 +283,7 @@ class Supervisor:
             app=self.app,
             broker=self.broker.label,
             broker_problem=self.broker.problem,
-            hosts=1 + sum(peer.silent_for <= SILENT for peer in self._exchange.peers.known(now, self._seat)),
+            hosts=1 + sum(peer.silent_for <= SILENT for peer in self._hub.peers.known(now, self._seat)),
             dead_letters=self.wire.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
             stalled=self.wire.stalled,
@@ -291,7 +295,7 @@ class Supervisor:
 
     def close(self) -> None:
         self.stop(at_once=True)
-        self._exchange.flush()
+        self._hub.flush()
         self._report(uptime(), leaving=True)
         self._ledger.flush()
         self.wire.close()

@@ -18,6 +18,7 @@ INETRC = '{host, {127,0,0,1}, ["localhost"]}.\n{lookup, [file]}.\n'
 # In Erlang's own format, which saves the boot from translating a rabbitmq.conf.
 BASE_CONFIG = """[{rabbit, [
   {load_definitions, "login.json"},
+  {consumer_timeout, undefined},
   {log, [{file, [{level, info}, {size, 5000000}, {count, 1}]}]}
 ]}]."""
 

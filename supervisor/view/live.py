@@ -9,12 +9,13 @@ import time
 import tty
 from collections import deque
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
 
 from actors.rules.heartbeats import Event, JobStatus
+from actors.rules.records import Order
 from supervisor.rules.snapshot import Snapshot
 from supervisor.view import screen
 from supervisor.view.logs import LOGGER, log
@@ -32,7 +33,7 @@ _MOVES = {
     "[F": 10**6,
     "[4~": 10**6,
 }
-_ORDERS: dict[str, Literal["pause", "resume", "trigger"]] = {"p": "pause", "r": "resume", "t": "trigger"}
+_ORDERS: dict[str, Order] = {"p": "pause", "r": "resume", "t": "trigger"}
 
 
 class LiveView(logging.Handler):
@@ -40,7 +41,7 @@ class LiveView(logging.Handler):
         self,
         watch: Callable[[int, Callable[[], None]], None],
         forget: Callable[[int], None],
-        order: Callable[[str, Literal["pause", "resume", "trigger"]], None],
+        order: Callable[[str, Order], None],
         stop: Callable[[], None],
     ) -> None:
         super().__init__()

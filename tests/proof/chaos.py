@@ -78,7 +78,7 @@ class Chaos:
         if kind in Faults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
             return False
         if kind in ("kill_broker", "partition") and self._records_lost_until + _RECOVERY > now():
-            return False  # RabbitMQ can lose hold of a queue for good if it dies while it is making it
+            return False  # RabbitMQ leaves a queue without a leader if it dies while it is making it
         if spoils and self._records_lost_until > now() and doubtful - {machine}:
             return False
         if not self._lock(kind, machine).acquire(blocking=False):

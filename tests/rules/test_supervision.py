@@ -13,6 +13,7 @@ from supervisor.rules.liveness import Kill
 from supervisor.rules.reseeding import Reseeder
 from supervisor.rules.restarts import Backoff
 from supervisor.rules.scaling import Scaler
+from supervisor.rules.stalls import PROBE_EVERY, PROBED, Stalls
 
 
 @given(st.permutations(range(1, 20)), st.sets(st.integers(1, 19)))
@@ -120,3 +121,12 @@ def test_an_overdue_loop_is_unhealthy():
 def test_a_host_whose_clock_is_an_hour_behind_does_not_park_a_short_wait_for_an_hour():
     retry = Envelope(b"{}", "id", 0, due=10_002, wait=2)
     assert (retry.hop(now=10_001), retry.hop(now=10_001 - 3600)) == (1, 5)
+
+
+def test_a_timer_queue_is_stalled_only_after_a_silence_that_no_purge_explains():
+    stalls = Stalls(0)
+    for rung in "50ms", "200ms", "900ms":
+        stalls.hear(rung, 30)
+    assert stalls.stalled(35) == ["4s"]
+    assert "55s" not in stalls.stalled(55 + PROBE_EVERY)
+    assert stalls.stalled(100) == PROBED

@@ -24,21 +24,15 @@ from supervisor.rules.reseeding import Reseeder
 _WAIT_FOR_PEERS = 1.0
 
 
-class Exchange:
+class Hub:
     def __init__(
         self, me: str, topology: Topology, ledger: Ledger, wire: Wire, board: Board, say: Callable[[Event], None]
     ) -> None:
         self.peers = Peers()
         self.asks: list[str] = []  # that the next report answers
         self.store: tuple[float, str] | None = None
-        self._me, self._topology, self._ledger, self._wire, self._board, self._say = (
-            me,
-            topology,
-            ledger,
-            wire,
-            board,
-            say,
-        )
+        self._me, self._topology, self._ledger = me, topology, ledger
+        self._wire, self._board, self._say = wire, board, say
         self._reseeder, self._verdicts = Reseeder(), Verdicts()
         self._untold: list[Verdict] = []
         self._actors: dict[str, ActorProcess] = {}
@@ -56,7 +50,7 @@ class Exchange:
         self._briefings[actor.id] = Briefing(
             records={name: ledger.records[name] for name in names if name in ledger.records},
             orders={name: ledger.orders[name] for name in names if name in ledger.orders},
-            verdicts=self._verdicts.since(0),
+            verdicts=list(self._verdicts),
             followed=self._followed,
         )
 

@@ -1,27 +1,25 @@
-"""Runs an app's jobs in a test, with no broker and no process, under the real retry and key rules."""
+"""Stands in for the broker, the store and an actor, in simulated time."""
 
 import contextvars
 import heapq
 import itertools
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 from actors.declare.app import App
 from actors.declare.context import Run
 from actors.declare.jobs import Loop, Queued, SpareLine, Task
-from actors.errors import PerennialError, UsageError
+from actors.errors import PerennialError
 from actors.io.store import Store
 from actors.rules import arguments, loop_plan
-from actors.rules.durations import Duration, seconds
 from actors.rules.messages import LETTER, DeadLetter, Envelope, Message
 from actors.rules.records import Orders, Record
 from actors.rules.retry import Outcome, Sequel
 from actors.rules.topology import EVENTS, Route
 from actors.rules.verdicts import Verdicts
-from actors.runtime.calling import call, call_start_hooks
+from actors.runtime.calling import call
 from actors.runtime.claims import Claims
 from actors.runtime.desk import Tray, Work
 from actors.runtime.event_loop import EventLoop
@@ -29,9 +27,8 @@ from actors.runtime.handling import Attempt
 from actors.runtime.letters import letter_for_loop
 from actors.runtime.spare_passes import Passes
 
-__all__ = ["Ran", "Sandbox", "Sent"]
-
 MOST_STEPS = 100_000
+_HOST = "sandbox"
 _TRAY = Tray("", 0, 1)
 
 
@@ -55,75 +52,19 @@ class Ran:
     at: datetime
 
 
-class Sandbox:
-    """While it is entered, the apps' sends come here. Nothing runs until `drain` or `advance`."""
-
-    def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True) -> None:
-        if not apps or not all(isinstance(app, App) for app in apps):
-            raise UsageError("Sandbox takes one app or more, as in Sandbox(app).")
-        if now is not None and now.utcoffset() is None:
-            raise UsageError(f"now={now} has no time zone. Give an aware datetime.")
-        self.sent: list[Sent] = []
-        self.runs: list[Ran] = []
-        self.dead: list[DeadLetter] = []
-        self._apps, self._on_start = apps, on_start
-        self._world = _World(self, apps, now.timestamp() if now else round(time.time(), 3))
-
-    def __enter__(self) -> Self:
-        self._outlets = [app.outlet for app in self._apps]
-        for app in self._apps:
-            app.outlet = self._world
-        try:
-            for app in self._apps if self._on_start else ():
-                call_start_hooks(app, self._world.event_loop.wait_for)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for app, outlet in zip(self._apps, self._outlets, strict=True):
-            app.outlet = outlet
-        self._world.close()
-
-    @property
-    def now(self) -> datetime:
-        """The sandbox's clock. The `time` and `datetime` modules are left alone."""
-        return datetime.fromtimestamp(self._world.time, UTC)
-
-    def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
-        """Loops and spare lines run only once they are started."""
-        if not isinstance(job, Loop | SpareLine) or job.app not in self._apps:
-            raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps.")
-        self._world.start(job)
-
-    def drain(self) -> None:
-        """Runs all that is due now, and all that this sends in turn."""
-        self.advance(0)
-
-    def advance(self, duration: Duration) -> None:
-        """Moves the clock, and runs each thing as its time comes."""
-        self._world.run_until(self._world.time + seconds(duration, "duration", least=0))
-
-
-class _World:
-    """Stands in for the broker, the store and an actor."""
-
-    host, tray = "sandbox", _TRAY
-
-    def __init__(self, sandbox: Sandbox, apps: Sequence[App], now: float) -> None:
-        self.time, self.event_loop, self._sandbox, self._apps = now, EventLoop(on_this_thread=False), sandbox, apps
+class World:
+    def __init__(self, apps: Sequence[App], now: float) -> None:
+        self.time, self.event_loop, self._apps = now, EventLoop(on_this_thread=False), apps
+        self.sent, self.runs, self.dead = list[Sent](), list[Ran](), list[DeadLetter]()
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
         self.claims = {
-            app: Claims(Store(":memory:", app.name), "sandbox", Verdicts(), self, self.now, self.now) for app in apps
+            app: Claims(Store(":memory:", app.name), _HOST, Verdicts(), self, self.now, self.now) for app in apps
         }
 
     def now(self) -> float:
         return self.time
-
-    uptime = now
 
     def set(self, lease: object, ends: float | None) -> None:
         """Nothing is killed here."""
@@ -150,16 +91,16 @@ class _World:
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         for route, message in messages:
             if message.type == LETTER:
-                self._sandbox.dead.append(DeadLetter.unpack(message))
+                self.dead.append(DeadLetter.unpack(message))
                 continue
             envelope = Envelope.unpack(message, self.time)
             due = datetime.fromtimestamp(envelope.due, UTC) if envelope.due else None
             jobs: list[Queued[Any, Any]]
             if route.exchange == EVENTS:
                 jobs = [job for app in self._apps for job in app.subscribers(route.key)]
-                self._sandbox.sent.append(Sent(route.key, arguments.parse(envelope.body), envelope.id, due))
+                self.sent.append(Sent(route.key, arguments.parse(envelope.body), envelope.id, due))
             elif isinstance(job := (jobs := [self._queues[route.key]])[0], Task):
-                self._sandbox.sent.append(Sent(job.name, job.signature.decode(envelope.body), envelope.id, due))
+                self.sent.append(Sent(job.name, job.signature.decode(envelope.body), envelope.id, due))
             for job in jobs:
                 self.deliver(job, envelope)
 
@@ -173,8 +114,10 @@ class _World:
             store.forget_letters([letter.id])
             self.send(app.burial(letter))
 
-    def report(self, run: Run, outcome: Outcome, then: Sequel, *_: object) -> None:
-        self._sandbox.runs.append(Ran(run.name, run.id, run.attempt, then.kind, outcome.text, self._sandbox.now))
+    def report(self, run: Run, outcome: Outcome, then: Sequel) -> None:
+        self.runs.append(
+            Ran(run.name, run.id, run.attempt, then.kind, outcome.text, datetime.fromtimestamp(self.time, UTC))
+        )
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
         if isinstance(job, SpareLine):
@@ -192,9 +135,12 @@ class _World:
 
 
 class _Bench:
-    def __init__(self, world: _World, app: App) -> None:
+    """Where a spare line's rows are run."""
+
+    host, tray = _HOST, _TRAY
+
+    def __init__(self, world: World, app: App) -> None:
         self._world, self._app = world, app
-        self.host, self.tray = world.host, world.tray
 
     def now(self) -> float:
         return self._world.time
@@ -214,9 +160,9 @@ class _Bench:
 
 
 class _Delivery(Attempt):
-    host = _World.host
+    host = _HOST
 
-    def __init__(self, world: _World, job: Queued[Any, Any], envelope: Envelope) -> None:
+    def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
         super().__init__(job, _TRAY, world.claims[job.app], envelope, None)
         self._world = world
 
@@ -238,7 +184,7 @@ class _Delivery(Attempt):
 
 
 class _Slot(Work):
-    def __init__(self, world: _World, loop: Loop[Any, Any], record: Record) -> None:
+    def __init__(self, world: World, loop: Loop[Any, Any], record: Record) -> None:
         self._world, self._loop, self._record = world, loop, record
         self.timeout, self.retry = loop.timeout, loop.retry
         self.run = Run(loop.name, record.run_id(loop.name), record.attempt, record.slot)
@@ -251,5 +197,5 @@ class _Slot(Work):
         record, then = loop_plan.conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
         world.report(self.run, outcome, then)
         if record.letter and record.letter != self._record.letter:
-            world.send(loop.app.burial(letter_for_loop(loop.name, record.letter, world.host, world.time)))
+            world.send(loop.app.burial(letter_for_loop(loop.name, record.letter, _HOST, world.time)))
         world.plan(loop, record)

@@ -1,0 +1,61 @@
+"""What a test holds: the clock, and what was sent and run."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from actors.declare.app import App
+from actors.declare.jobs import Loop, SpareLine
+from actors.errors import UsageError
+from actors.rules.durations import Duration, seconds
+from actors.runtime.calling import call_start_hooks
+from actors.testing.world import World
+
+
+class Sandbox:
+    """While it is entered, the apps' sends come here. Nothing runs until `drain` or `advance`."""
+
+    def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True) -> None:
+        if not apps or not all(isinstance(app, App) for app in apps):
+            raise UsageError("Sandbox takes one app or more, as in Sandbox(app).")
+        if now is not None and now.utcoffset() is None:
+            raise UsageError(f"now={now} has no time zone. Give an aware datetime.")
+        self._apps, self._on_start = apps, on_start
+        self._world = World(apps, now.timestamp() if now else round(time.time(), 3))
+        self.sent, self.runs, self.dead = self._world.sent, self._world.runs, self._world.dead
+
+    def __enter__(self) -> Self:
+        self._outlets = [app.outlet for app in self._apps]
+        for app in self._apps:
+            app.outlet = self._world
+        try:
+            for app in self._apps if self._on_start else ():
+                call_start_hooks(app, self._world.event_loop.wait_for)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for app, outlet in zip(self._apps, self._outlets, strict=True):
+            app.outlet = outlet
+        self._world.close()
+
+    @property
+    def now(self) -> datetime:
+        """The sandbox's clock. The `time` and `datetime` modules are left alone."""
+        return datetime.fromtimestamp(self._world.time, UTC)
+
+    def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
+        """Loops and spare lines run only once they are started."""
+        if not isinstance(job, Loop | SpareLine) or job.app not in self._apps:
+            raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps.")
+        self._world.start(job)
+
+    def drain(self) -> None:
+        """Runs all that is due now, and all that this sends in turn."""
+        self.advance(0)
+
+    def advance(self, duration: Duration) -> None:
+        """Moves the clock, and runs each thing as its time comes."""
+        self._world.run_until(self._world.time + seconds(duration, "duration", least=0))

@@ -1,0 +1,41 @@
+"""`clear`: the queues that earlier versions of the app have left in the broker."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from actors.errors import PerennialError
+from actors.io.link import Link
+from actors.rules.heartbeats import Report
+from actors.rules.specs import AppSpec
+from supervisor.commands.common import load, note, print_json
+from supervisor.commands.fleet import Fleet
+from supervisor.rules.health import Leftover
+from supervisor.view.text import plural, safe
+
+
+def find_leftovers(link: Link, app: AppSpec, reports: Sequence[Report]) -> list[Leftover]:
+    used = {job.queue for job in app.jobs}.union(*(report.queues for report in reports))
+    former = sorted({queue for report in reports for queue in report.former} - used)
+    return [Leftover(queue, found[0]) for queue in former if (found := link.count(queue)) and not found[1]]
+
+
+def clear(arguments: Namespace) -> int:
+    app, spec = load(arguments)
+    fleet = Fleet(app)
+    if not (reports := fleet.ask()):
+        raise PerennialError("No supervisor answered, and only they know which queues the app has had. Start one.")
+    leftovers = find_leftovers(fleet.link, spec, reports)
+    for leftover in leftovers:
+        if arguments.yes:
+            fleet.link.delete(leftover.queue)
+        if not arguments.json:
+            loop = leftover.queue.startswith(app.topology.loop("").key)
+            content = "only its loop's record and timers" if loop else plural(leftover.messages, "waiting message")
+            print(safe(f"{'Deleted' if arguments.yes else 'Would delete'} {leftover.queue}, with {content}."))
+    if arguments.json:
+        print_json({"deleted": arguments.yes, "leftovers": leftovers})
+    elif not leftovers:
+        print("Nothing is left over.")
+    elif not arguments.yes:
+        note("Nothing was deleted. Add --yes to go ahead.")
+    return 0

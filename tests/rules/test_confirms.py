@@ -1,0 +1,42 @@
+"""Matching the broker's answers to publishes."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors.rules.confirms import Confirms
+from actors.rules.topology import Topology
+
+ONE, OTHER = (Topology("shop").task(name) for name in ("one", "other"))
+
+
+@given(st.lists(st.tuples(st.integers(1, 20), st.booleans())))
+def test_each_publish_is_answered_once_and_confirmed_only_if_the_broker_said_so(answers):
+    confirms, settled = Confirms(), []
+    for number in range(1, 21):
+        confirms.published(ONE, number)
+    for tag, multiple in answers:
+        settled += confirms.answered(tag, multiple, "confirmed")
+    settled += confirms.abandon()
+    said = {number for tag, multiple in answers for number in range(1 if multiple else tag, tag + 1)}
+    assert sorted(settled) == [(number, "confirmed" if number in said else "lost") for number in range(1, 21)]
+    assert not confirms
+
+
+def test_a_return_spoils_only_what_is_under_way_on_its_route():
+    confirms = Confirms()
+    confirms.published(ONE, "before")
+    confirms.published(OTHER, "beside")
+    confirms.returned(ONE.exchange, ONE.key)
+    confirms.published(ONE, "after")
+    assert dict(confirms.answered(3, True, "confirmed")) == {
+        "before": "returned",
+        "beside": "confirmed",
+        "after": "confirmed",
+    }
+
+
+def test_a_publish_is_stuck_once_it_has_been_the_oldest_for_too_long_with_no_excuse():
+    confirms = Confirms()
+    confirms.published(ONE, None)
+    looks = [(0, False), (9, False), (20, True), (21, False), (30, False), (32, False)]
+    assert [confirms.stuck(now, 10, excused=excused) for now, excused in looks] == [None] * 5 + [ONE]

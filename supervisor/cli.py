@@ -1,10 +1,11 @@
 """The command line: reads it, runs a command, and turns errors into one message and an exit status."""
 
 import argparse
-import importlib
+import importlib.util
 import os
 import re
 import sys
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 from actors.errors import PerennialError, UsageError, did_you_mean
@@ -19,15 +20,23 @@ _DEFAULTS = {
     "log": None,
     "log_level": "info",
 }
+_SIGNALS = {
+    **dict.fromkeys(("reload", "restart"), "To load new code, send the supervisor SIGHUP, as `systemctl reload` does."),
+    "stop": "To stop a supervisor, send it SIGTERM. To stop a job, use `pause`.",
+    **dict.fromkeys(("run", "start", "worker"), "To run the app, give no command."),
+}
 
 
 class _Parser(argparse.ArgumentParser):
+    commands: Collection[str]
+
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
         if choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
-            message = f"{choice[1]!r} is not a choice here. {did_you_mean(choice[1], re.findall(r'[a-z]+', choice[2]))}"
+            hint = _SIGNALS.get(choice[1].lower()) or did_you_mean(choice[1], re.findall("[a-z]+", choice[2]))
+            message = f"{choice[1]!r} is not a choice here. {hint}"
         raise UsageError(f"{message.rstrip()}{'' if message.rstrip()[-1] in '.?' else '.'} See --help.")
 
     def options(self) -> set[str]:
@@ -64,12 +73,14 @@ def _parser() -> _Parser:
         prog="python -m supervisor",
         usage="%(prog)s APP [COMMAND] [OPTIONS]",
         description="With no command, runs the app: a live view on a terminal, log lines otherwise.",
+        epilog="SIGHUP loads new code, and SIGTERM stops gently. --version, alone, prints the release.",
         parents=[common, running],
     )
     parser.add_argument("app", metavar="APP", help="a file or a dotted module; add :NAME if it has several apps")
     parser.add_argument("--reload", action="store_true", help="load the new code at each save, for development")
     parser.set_defaults(run="serve.serve")
     commands = parser.add_subparsers(metavar="COMMAND", prog="python -m supervisor APP")
+    parser.commands = commands.choices
 
     def command(name: str, run: str, text: str, among: Any = commands, *more: _Parser) -> Any:
         added = among.add_parser(name, help=text, description=text, parents=[common, *more])
@@ -118,7 +129,17 @@ def _parser() -> _Parser:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _parser()
+    parser, words = _parser(), list(words)
+    if words == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"Perennial {version('perennial-mq')}")
+        sys.exit(0)
+    if words and words[0] in parser.commands and not importlib.util.find_spec(words[0]):
+        parser.error(f"The app comes before the command, as in: python -m supervisor tasks.py {words[0]}")
+    if words[1:] and words[1].lower() in parser.commands and not words[0].startswith("-"):
+        last = 3 if words[1].lower() == "dead" else 2
+        words[1:last] = [word if word.startswith("-") else word.lower() for word in words[1:last]]
     for word in words:
         if word.startswith("--") and (option := word.partition("=")[0]) not in {"--", *parser.options()}:
             parser.error(f"There is no option {option}. {did_you_mean(option, parser.options())}")

@@ -44,6 +44,7 @@ def test_an_import_that_crashes_the_process_is_reported(desk):
     [
         (["--brokr=amqp://u:secret@h"], {}, ["Did you mean '--broker'?"]),
         (["amqp://u:secret@h"], {}, ["is not a choice"]),
+        (["reload"], {}, ["SIGHUP"]),
         (["stats"], {}, ["Did you mean 'status'?"]),
         (["--broker", ""], {}, ["is empty"]),
         ([], {"AMQP_URL": " "}, ["is empty"]),
@@ -75,6 +76,26 @@ def test_a_missing_file_or_module_is_named(desk):
     (desk.folder / "app").mkdir()
     (desk.folder / "logging.py").rename(desk.folder / "app" / "logging.py")
     refused(desk.run("check", file="app/logging.py"), 2, "Rename the file")
+
+
+def test_commands_take_any_letter_case_and_say_that_the_app_comes_first(desk):
+    desk.write(LOOP)
+    assert desk.ok("CHECK") == desk.ok("check")
+    assert desk.json("Next", "job", "--after", "2027-03-27 9:00")[0] == "2027-03-27T09:00:01+00:00"
+    refused(desk.run("jobs.py", file="check"), 2, "The app comes before the command")
+    assert desk.ok(file="--version").startswith("Perennial 0.")
+
+
+def test_a_command_on_code_that_does_not_load_says_how_to_reach_the_old(desk):
+    desk.write("def broken(:")
+    refused(desk.run("status"), 2, "SyntaxError", "older code")
+
+
+def test_a_unit_expands_the_home_folder_and_says_where_settings_go(desk):
+    desk.write(LOOP)
+    done = desk.run("unit", "--env-file", "~/shop.env", "--store", "keys.db", HOME="/home/shop")
+    assert "EnvironmentFile=/home/shop/shop.env" in done.stdout
+    assert "Put AMQP_URL and STORE_URL in /home/shop/shop.env" in done.stderr
 
 
 def test_a_refused_login_or_vhost_ends_the_start(site, broker):

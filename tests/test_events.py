@@ -64,3 +64,11 @@ def test_a_subscriber_that_changes_its_event_no_longer_gets_the_old_one(site):
     until(lambda: site.json("status")["leftovers"])
     site.python("app.publish(old, which='old'); app.publish(new, which='new')")
     assert [run["which"] for run in site.wait_for("ran")] == ["new"]
+
+
+def test_the_send_command_says_when_an_event_does_not_fit_a_subscriber(site):
+    site.write("app.on(Event(app.name + '.joined'), name='welcome')(lambda user_id: None)")
+    done = site.run("send", f"{site.name}.joined", '{"userid": 1}')
+    assert done.returncode == 0
+    assert "dead letter of welcome" in done.stderr
+    assert not site.run("send", f"{site.name}.joined", '{"user_id": 1}').stderr

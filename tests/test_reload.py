@@ -98,6 +98,24 @@ def test_reload_on_save_goes_on_past_a_broken_save(site):
     (site.folder / "version.py").write_text("VERSION = 2")
     host.says("reloaded")
     assert version_now(site) == 2
+    (site.folder / "version.py").write_text("from unwritten import VERSION")
+    host.says("No module named 'unwritten'")
+    (site.folder / "unwritten.py").write_text("VERSION = 3")
+    host.says("reloaded", 2)
+    assert version_now(site) == 3
+
+
+def test_a_reload_that_fails_while_its_actors_are_still_being_forked_harms_nothing(site):
+    many = f"{APP}\n    for number in range(12): app.task(name=f'other{{number}}')(lambda: None)"
+    release(site, 1, many)
+    host = site.start()
+    assert version_now(site) == 1
+    slow_forks = "os.register_at_fork(before=lambda: time.sleep(0.1)); app.on_start(lambda: 1 / 0)"
+    release(site, 2, f"{many}\n    {slow_forks}")
+    host.signal(signal.SIGHUP)
+    host.says("the old code goes on")
+    until(lambda: len(host.titled("(template)")) == 1)
+    assert version_now(site) == 1
 
 
 def test_a_renamed_loop_stops_and_what_it_left_can_be_cleared(site):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from actors import App, BadArguments, Event, PerennialError, Reject, Row, Snooze, current
+from actors import App, BadArguments, Event, PerennialError, Reject, Row, Snooze, UsageError, current
 from actors.testing import Sandbox
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -87,6 +87,11 @@ def test_a_started_loop_keeps_its_calendar(app):
         sandbox.start(nightly)
         sandbox.advance("2d")
     assert dues == [datetime(2026, 1, day, 2, tzinfo=UTC) for day in (2, 3)]
+
+
+def test_the_clock_starts_only_from_an_aware_datetime():
+    with pytest.raises(UsageError, match="must be a datetime with a time zone"):
+        Sandbox(App("shop"), now="2027-01-01T00:00Z")
 
 
 def test_a_job_that_never_lets_time_pass_is_an_error_not_a_hang(app, monkeypatch):

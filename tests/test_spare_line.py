@@ -185,6 +185,9 @@ def test_a_command_moves_the_cursor(keyed):
     assert welcomed(keyed, 2) == [5, 6]
     keyed.ok("cursor", "users", "2")
     assert welcomed(keyed, 4) == [3, 4, 5, 6]
+    elsewhere = keyed.run("cursor", "users", "1", "--store", "another.sqlite3")
+    assert (elsewhere.returncode, elsewhere.stdout) == (2, "")
+    assert "does not use the store" in elsewhere.stderr
 
 
 def test_the_sign_up_example_survives_a_broker_outage(site, broker):

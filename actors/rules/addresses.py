@@ -60,7 +60,7 @@ def _parse(url: str) -> Address:
     if not parts.hostname or any(each.isspace() or each == "," for each in parts.hostname):
         raise UsageError(f"must name one host, as in {_FORM}. For a cluster, give whole URLs with commas between.")
     options = {name.lower(): value for name, value in parse_qsl(parts.query, keep_blank_values=True)}
-    heartbeat = options.pop("heartbeat", str(HEARTBEAT))
+    heartbeat = options.pop("heartbeat", str(HEARTBEAT)).removesuffix("s")
     if not (heartbeat.isdecimal() and len(heartbeat) <= 3 and int(heartbeat)):
         raise UsageError("has a bad heartbeat. Give whole seconds from 1 to 999: without it a dead link goes unseen.")
     for name in options:

@@ -131,7 +131,7 @@ class Signature:
             if value != given[name]:
                 raise BadArguments(
                     f"{self._job} would get {name}={value!r:.80} in place of {given[name]!r:.80}."
-                    f" Annotate {name} with the value's own type, or send plain data."
+                    f" Send it as a {type(value).__name__}, or annotate {name} with the type that you send."
                 )
 
 

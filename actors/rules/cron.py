@@ -21,13 +21,14 @@ _LONG_NAMES = re.compile(
     r"\b(january|february|march|april|june|july|august|september|sept|october|november|december"
     r"|monday|tuesday|tues|wednesday|thursday|thurs|friday|saturday|sunday)\b"
 )
-_FIELDS = {
-    "second": "0-59",
-    "minute": "0-59",
-    "hour": "0-23",
-    "day-of-month": "1-31, or L for the last",
-    "month": "1-12, or jan-dec",
-    "day-of-week": "0-7, or mon-sun; 0 and 7 are Sunday",
+_WINTER_ONLY = {"est": "America/New_York", "mst": "America/Denver"}
+_FIELDS = {  # how many values each has, and which
+    "second": (60, "0-59"),
+    "minute": (60, "0-59"),
+    "hour": (24, "0-23"),
+    "day-of-month": (31, "1-31, or L for the last"),
+    "month": (12, "1-12, or jan-dec"),
+    "day-of-week": (7, "0-7, or mon-sun; 0 and 7 are Sunday. For a range over the weekend, write fri-sun,mon"),
 }
 
 
@@ -40,31 +41,40 @@ def zone(name: object) -> tzinfo:
     if isinstance(name, tzinfo):
         return name
     wanted = re.sub(r"\s+", "_", re.sub(r"\s*/\s*", "/", str(name).strip())).casefold()
-    if wanted == "utc":
+    if wanted in ("utc", "z"):
         return UTC
-    known = _zones()
-    for candidate in known:
+    if wanted in _WINTER_ONLY:
+        raise UsageError(
+            f"tz={name!r} would keep winter time all year. Give a place, such as {_WINTER_ONLY[wanted]!r}."
+        )
+    for candidate in _zones():
         if candidate.casefold() == wanted:
             return zoneinfo.ZoneInfo(candidate)
-    by_city = sorted(candidate for candidate in known if candidate.casefold().endswith(f"/{wanted}"))
-    hint = f"Did you mean {by_city[0]!r}?" if by_city else did_you_mean(wanted[:60], known)
+    # Only places are suggested: abbreviations that look alike are hours apart, and Etc/GMT+2 is two hours west.
+    places = sorted(candidate for candidate in _zones() if "/" in candidate and not candidate.startswith("Etc/"))
+    by_city = [place for place in places if place.casefold().endswith(f"/{wanted}")]
+    hint = f"Did you mean {by_city[0]!r}?" if by_city else "/" in wanted and did_you_mean(wanted[:60], places)
     raise UsageError(f"tz={name!r:.60} is not a time zone. {hint or 'Give a name such as Europe/Berlin, or UTC.'}")
 
 
 def clean(line: object) -> str:
     """The line as cronsim takes it."""
     text = " ".join(str(line).lower().split())
+    if f"@{text}" in _SHORTHANDS:
+        text = f"@{text}"
     if text.startswith("@"):
         if text not in _SHORTHANDS:
             raise UsageError(f"cron={line!r:.60} is not a schedule. {did_you_mean(text[:60], _SHORTHANDS)}")
         return _SHORTHANDS[text]
     text = _LONG_NAMES.sub(lambda name: name[0][:3], re.sub(r" ?([,-]) ?", r"\1", text.replace("\N{EN DASH}", "-")))
-    fields = ["*" if field == "?" else field for field in text.split()]
+    fields = text.split()
     if len(fields) not in (5, 6) or len(text) > 1000:
         raise UsageError(
             f"cron={line!r:.60} has {len(fields)} fields. Give five, and no command:"
             " minute, hour, day-of-month, month, day-of-week."
         )
+    for day in -3, -1:  # anywhere else, a `?` shows that the line is in another dialect, with the year last
+        fields[day] = "*" if fields[day] == "?" else fields[day]
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
     _check_fields(fields, line)
     if len(fields) == 6 and fields[0] == "0":
@@ -77,11 +87,14 @@ def clean(line: object) -> str:
 def _check_fields(fields: list[str], line: object) -> None:
     names = list(_FIELDS)[-len(fields) :]
     for index, (name, field) in enumerate(zip(names, fields, strict=True)):
-        alone = ["*"] * index + [field] + ["*"] * (len(fields) - index - 1)
+        alone, (size, values) = ["*"] * index + [field] + ["*"] * (len(fields) - index - 1), _FIELDS[name]
         if next(times(" ".join(alone), UTC, 946_684_800), None) is None:
-            seconds_first = " Of six fields the first is the second; give no command." if len(fields) == 6 else ""
+            six = " Of six fields the first is the second; give no year and no command." if len(fields) == 6 else ""
+            raise UsageError(f"cron={line!r:.60} has a bad {name} field, {field!r:.30}. It takes {values}.{six}")
+        if any(int(step) > size for step in re.findall(r"/([0-9]+)", field)):
             raise UsageError(
-                f"cron={line!r:.60} has a bad {name} field, {field!r:.30}. It takes {_FIELDS[name]}.{seconds_first}"
+                f"cron={line!r:.60} has a step that is longer than its {name} field, so it would start over too soon."
+                " For such a period, use every=, as in every='90m'."
             )
 
 

@@ -89,12 +89,14 @@ def outcome_of(error: BaseException, policy: RetryPolicy) -> Outcome:
 def describe(error: BaseException) -> tuple[str, str]:
     """One line, and a bounded traceback that begins in the user's code."""
     try:
-        text = str(error)
+        text = " ".join(line.strip() for line in str(error).splitlines())
     except Exception:
         text = "(it cannot be printed)"
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40))
+    if len(trace) > LONGEST_TRACEBACK:  # or the cut would fall where the last traceback begins, in the user's code
+        trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40, chain=False))
     summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return clip(summary, LONGEST_ERROR), clip(trace.rstrip(), LONGEST_TRACEBACK)

@@ -18,8 +18,8 @@ class Sandbox:
     def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True) -> None:
         if not apps or not all(isinstance(app, App) for app in apps):
             raise UsageError("Sandbox takes one app or more, as in Sandbox(app).")
-        if now is not None and now.utcoffset() is None:
-            raise UsageError(f"now={now} has no time zone. Give an aware datetime.")
+        if now is not None and not (isinstance(now, datetime) and now.utcoffset() is not None):
+            raise UsageError(f"now={now!r:.60} must be a datetime with a time zone, such as datetime.now(UTC).")
         self._apps, self._on_start = apps, on_start
         self._world = World(apps, now.timestamp() if now else round(time.time(), 3))
         self.sent, self.runs, self.dead = self._world.sent, self._world.runs, self._world.dead
@@ -49,7 +49,7 @@ class Sandbox:
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
         """Loops and spare lines run only once they are started."""
         if not isinstance(job, Loop | SpareLine) or job.app not in self._apps:
-            raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps.")
+            raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps. Give the function itself.")
         self._world.start(job)
 
     def drain(self) -> None:

@@ -19,7 +19,12 @@ from supervisor.view.text import safe
 
 def load(arguments: Namespace) -> tuple[App, AppSpec]:
     with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
-        return loading.load(arguments.app)
+        try:
+            return loading.load(arguments.app)
+        except loading.BadApp as error:
+            if arguments.run.partition(".")[0] in ("offline", "unit"):
+                raise
+            raise UsageError(f"{error} (To reach supervisors that run older code, name that code as APP.)") from None
 
 
 def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = ()) -> JobSpec:

@@ -1,14 +1,17 @@
 """`cursor`: shows or moves a spare line's place in the user's table."""
 
+import contextlib
 from argparse import Namespace
 from typing import Any
 
 import msgspec
 
-from actors import SpareLine
-from actors.errors import UsageError
+from actors import App, SpareLine
+from actors.errors import BrokerUnavailable, UsageError
+from actors.io.database import label
 from actors.io.store import Store, StoredCursor
 from supervisor.commands.common import answer, job_of_kind, load
+from supervisor.commands.fleet import Fleet
 from supervisor.main.config import check_settings
 
 
@@ -18,6 +21,8 @@ def cursor(arguments: Namespace) -> int:
     assert isinstance(line, SpareLine)
     check_settings(spec, [line.spec()])
     store, start = Store(app.settings.store(), app.name), line.write_position(line.start)
+    where = label(app.settings.store())
+    _check_that_hosts_share(app, store, where)
     before = now = store.cursor(line.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:
         position = line.write_position(_position(line, arguments.position.strip()))
@@ -26,8 +31,21 @@ def cursor(arguments: Namespace) -> int:
         text = f"{line.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
     else:
         text = f"{line.name} has read up to {now.position}. Its second pass looks again after {now.trail}."
-    answer(arguments, {"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)}, text)
+    answer(
+        arguments,
+        {"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)},
+        f"{text} (In {where}.)",
+    )
     return 0
+
+
+def _check_that_hosts_share(app: App, store: Store, where: str) -> None:
+    with contextlib.suppress(BrokerUnavailable):  # a spare line needs no broker, and so neither does this command
+        for report in Fleet(app).ask():
+            if report.store and report.store[1] != store.identity():
+                raise UsageError(
+                    f"The supervisor on {report.host} does not use the store {where}. Give its --store or STORE_URL."
+                )
 
 
 def _position(line: SpareLine[Any, Any], text: str) -> object:

@@ -143,7 +143,8 @@ def _take_out(
         answer(arguments, {verb: len(done)}, f"{verb.capitalize()} {plural(len(done), 'dead letter')}.")
     choice.check()
     for job, number in kept.items():
-        note(f"Kept {plural(number, 'letter')} of {job!r}: no job of this app can run them. Drop them instead.")
+        kept_of = f"{plural(number, 'letter')} of {job!r}"
+        note(f"Kept {kept_of}: no job of this app can run them. Bring it back, or drop them.")
     return 1 if kept or not queue.complete else 0
 
 

@@ -1,6 +1,7 @@
 """`check` and `next`, which need no broker."""
 
 import itertools
+import re
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -66,11 +67,12 @@ def _slots(schedule: Schedule, after: float) -> Iterator[float]:
 
 def _time(text: str, zone: tzinfo) -> float:
     try:
-        moment = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z").replace(" +", "+"))
+        padded = re.sub(r"(?<=[T ])(?=[0-9]:)", "0", text.strip().upper())
+        moment = datetime.fromisoformat(padded.replace(" UTC", "Z").replace(" +", "+"))
         if 1970 < moment.year < 5000:
             return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
     except ValueError:
         pass
     raise UsageError(
-        f"--after {text!r:.60} is not a time since 1971. Write it as 2026-03-29T02:30 or 2026-03-29T01:30Z."
+        f"--after {text!r:.60} is not a time from 1971 to 4999, written as 2026-03-29T02:30 or 2026-03-29T01:30Z."
     )

@@ -10,7 +10,7 @@ from actors.declare.app import EVENT_NAMES
 from actors.declare.jobs import Sender
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, UsageError
 from actors.rules import arguments as json_arguments
-from supervisor.commands.common import answer, job_of_kind, load
+from supervisor.commands.common import answer, job_of_kind, load, note
 from supervisor.view.text import plural
 
 
@@ -28,6 +28,12 @@ def send(arguments: Namespace) -> int:
         assert isinstance(task, Task)
         check, deliver = task.signature.decode, Sender(task).send_encoded
     bodies = _read(arguments.arguments, check)
+    for subscriber in app.subscribers(event or ""):
+        try:
+            for body in bodies.values():
+                subscriber.signature.decode(body)
+        except BadArguments as error:
+            note(f"This makes a dead letter of {subscriber.name}, though other subscribers may take it: {error}")
     try:
         ids = deliver(list(bodies.values()))
     except BrokerUnavailable as error:

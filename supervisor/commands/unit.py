@@ -9,7 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from actors.errors import UsageError
-from supervisor.commands.common import load
+from supervisor.commands.common import load, note
 from supervisor.commands.serve import configure
 from supervisor.effects import loading
 from supervisor.main.config import find_job
@@ -87,7 +87,7 @@ def unit(arguments: Namespace) -> int:
     user = arguments.user or (getpass.getuser() if os.geteuid() else re.sub(r"^(?=[0-9-]|root$)", "app", name)[:31])
     if not re.fullmatch(r"[\w.][\w.-]*", user, re.ASCII):
         raise UsageError(f"--user {user!r:.60} is not a user's name.")
-    env_file = str(config.folder / (arguments.env_file or f"/etc/perennial/{name}.env"))
+    env_file = str(config.folder / Path(arguments.env_file or f"/etc/perennial/{name}.env").expanduser())
     temporary = any(path.startswith(("/tmp/", "/var/tmp/")) for path in (*command, f"{config.folder}/"))
     text = _UNIT.format(
         name=name,
@@ -102,6 +102,10 @@ def unit(arguments: Namespace) -> int:
         stop_timeout=math.ceil(config.grace) + 15,
         private_tmp="no" if temporary else "yes",  # which would hide the app itself
     )
+    if {"broker", "store", "state_dir"} & set(vars(arguments)):
+        note(
+            f"A unit holds no broker or store, and has its own state folder. Put AMQP_URL and STORE_URL in {env_file}."
+        )
     print(text, end="")
     return 0
 

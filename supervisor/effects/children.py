@@ -78,6 +78,8 @@ class Lifeline:
         self._group: int | None = None
 
     def attach(self, pid: int) -> None:
+        if self._ours.fileno() < 0:
+            return  # it was cut before the child's pid was known, and the child goes when it sees that
         self._group = pid
         with contextlib.suppress(ProcessLookupError):
             linux.kill_on_hangup(self._ours.fileno(), pid)

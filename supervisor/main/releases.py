@@ -91,7 +91,7 @@ class Releases:
 
     def _watch(self, release: Release) -> None:
         if self._watcher and (news := release.template.loaded or release.template.failed):
-            self._watcher.add(news.files)
+            self._watcher.add(news.files, failed=not release.template.loaded)
 
     def _begin(self, now: float) -> None:
         why = "loading the new code" if self.wanted else "the template process died, so the code is loaded again"

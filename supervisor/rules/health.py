@@ -54,7 +54,10 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[Report], troub
         for job in report.jobs:
             by_job.setdefault(job.name, []).append((report, job))
     named = {spec.name: spec for spec in specs}
-    jobs = [_merge(entries) if entries else _absent(named[name]) for name, entries in by_job.items()]
+    jobs = [
+        _merge(entries) if entries else _absent(named[name], "unknown" if trouble else "no actor")
+        for name, entries in by_job.items()
+    ]
     if trouble or not reports:
         problems = [trouble or "no supervisor is running"]
     else:
@@ -64,8 +67,8 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[Report], troub
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
 
 
-def _absent(spec: JobSpec) -> FleetJob:
-    return FleetJob(name=spec.name, kind=spec.kind, state="no actor", schedule=spec.schedule)
+def _absent(spec: JobSpec, state: str) -> FleetJob:
+    return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
 
 
 def _merge(entries: list[tuple[Report, JobStatus]]) -> FleetJob:

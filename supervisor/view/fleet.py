@@ -25,7 +25,7 @@ def render(status: Status, width: int) -> list[Text]:
         lines.append(Text(f"{safe(host.host)}, pid {host.pid}: {plural(len(host.jobs), 'job')}{runs}"))
         if host.problem:
             lines.append(Text(f"  {safe(host.problem)}", "yellow"))
-    lines += [Text(f"{safe(job.name)}: {jobs_table.details(job)}") for job in status.jobs if job.kind == "spare line"]
+    lines += [Text(f"{safe(job.name)} has rescued {plural(job.rescued, 'row')}") for job in status.jobs if job.rescued]
     if status.dead_letters:
         lines.append(Text(f"{plural(status.dead_letters, 'dead letter')}: see `dead list`", "yellow"))
     for leftover in status.leftovers:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 import time
 from datetime import UTC, datetime
@@ -11,10 +10,10 @@ import msgspec
 
 from actors.rules.durations import show
 from actors.rules.heartbeats import Event
+from supervisor.view import tracebacks
 from supervisor.view.text import safe
 
 LOGGER = logging.getLogger("perennial")
-_FRAME = re.compile(r'File "(?:[^"\n]*/)?([^"/\n]+)", line (\d+)')
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
 
 
@@ -30,8 +29,7 @@ def sentence(event: Event) -> str:
     if event.event in ("log", "print"):
         return safe(event.text)
     took = f" in {show(event.duration)}" if event.duration is not None and event.event == "succeeded" else ""
-    frames = _FRAME.findall(event.traceback)
-    place = f" ({':'.join(frames[-1])})" if frames else ""
+    place = f" ({found})" if (found := tracebacks.place(event.traceback)) else ""
     return safe(f"{event.event}{took}{': ' if event.text else ''}{event.text}{place}")
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from actors.rules.heartbeats import Event, JobStatus
 from supervisor.rules import stalls
 from supervisor.rules.snapshot import Snapshot
-from supervisor.view import jobs_table
+from supervisor.view import jobs_table, tracebacks
 from supervisor.view.logs import sentence
 from supervisor.view.text import plural, safe
 
@@ -55,7 +55,11 @@ def render(
     lines.append(Text(f"── {'last error' if error else 'events'} ".ljust(width, "─"), "dim"))
     left = max(0, height - len(lines) - 1)
     body = _error(selected, snapshot.tracebacks[selected.name], width, left) if error else _events(events, width, left)
-    lines += [*body, *[Text("")] * (left - len(body)), Text(_KEYS, "dim")]
+    lines += [
+        *body,
+        *[Text("")] * (left - len(body)),
+        Text(_KEYS.replace("e last error", "e back") if error else _KEYS, "dim"),
+    ]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
@@ -95,4 +99,9 @@ def _error(job: JobStatus, traceback: str, width: int, room: int) -> list[Text]:
         return [row for line in text.splitlines() for row in textwrap.wrap(safe(line), width)]
 
     head = [Text(row, "red") for row in wrapped(job.error or job.problem)][:4] or [Text("It has not failed.")]
-    return (head + [Text(row) for row in wrapped(traceback)[-max(1, room - len(head)) :]])[:room]
+    left = max(2, room - len(head))
+    if len(rows := wrapped(traceback)) > left:
+        rows = wrapped(tracebacks.without_libraries(traceback))
+    if len(rows) > left:
+        rows = ["…", *rows[1 - left :]]
+    return (head + [Text(row) for row in rows])[:room]

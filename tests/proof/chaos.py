@@ -173,7 +173,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
         stop.set()
         site.open("enough")
         assert producer.wait(60) == 0
-        findings = chaos.settle(300)
+        findings = chaos.settle(420)  # a broker that lost a node may hold timers back for 360 s
         for host in site.hosts:
             if host.process.poll() not in (None, 0, -signal.SIGKILL) or "status 70" in host.log:
                 findings.add("crash in the product", f"see the log of {host.name}, pid {host.pid}")

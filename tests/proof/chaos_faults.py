@@ -52,7 +52,7 @@ class Faults:
         "kill_template": 2, "freeze_template": 2, "reload": 5, "reset_links": 6, "cut_links": 3, "silence_links": 2,
         "silence_one_way": 3, "erase_state": 2, "fill_state": 2, "step_clock": 2,
     }  # fmt: skip
-    OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 2, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
+    OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 6, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
     OTHERS = {"replay": 5, "purge_timers": 1, "store_outage": 1}  # noqa: RUF012
     LOSE_RECORDS = ("wipe_broker", "purge_loop", "delete_loop")
     LOSE_TASKS = ("wipe_broker", "purge_timers")

@@ -41,6 +41,8 @@ def slots(line, tz, after):
         ("  0\t9 ? January Sat - SUN\r\n", " utc ", "2026-01-01", ["2026-01-03 09:00", "2026-01-04 09:00"]),
         ("0 9, 17 * * Monday", "america/new york", "2026-01-01", ["2026-01-05 14:00", "2026-01-05 22:00"]),
         (" @Daily", "UTC", "2026-01-01", ["2026-01-02"]),
+        ("daily", "Z", "2026-01-01", ["2026-01-02"]),
+        ("*/60 3 * * fri-sun,mon", "UTC", "2026-01-04 12:00", ["2026-01-05 03:00", "2026-01-09 03:00"]),
     ],
 )
 def test_slots_fall_where_a_crontab_puts_them(line, tz, after, expected):
@@ -150,3 +152,25 @@ def test_catching_up_is_bounded_and_counts_what_it_drops(kind, missed, into):
 def test_jitter_is_the_same_on_every_host_and_within_its_bound(slot):
     here, there = (schedule({"every": "1h", "jitter": "1m"}, "shop report") for _ in range(2))
     assert slot <= here.start(slot) == there.start(slot) <= slot + 60
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"), [("*/90 * * * *", "every="), ("0 */36 * * *", "every="), ("0 3 * * ? *", "no year")]
+)
+def test_a_line_that_would_run_more_often_than_it_seems_to_is_refused(line, fix):
+    with pytest.raises(UsageError, match=fix):
+        cron.clean(line)
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        *((name, "Give a name such as") for name in ("GMT+2", "UTC+2", "CEST", "PST", "+02:00")),
+        ("EST", "America/New_York"),
+        ("berlin", "Did you mean 'Europe/Berlin'"),
+        ("Europe/Berln", "Did you mean 'Europe/Berlin'"),
+    ],
+)
+def test_a_wrong_zone_is_never_pointed_to_another_offset(name, hint):
+    with pytest.raises(UsageError, match=hint):
+        cron.zone(name)

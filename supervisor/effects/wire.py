@@ -51,7 +51,7 @@ class Wire:
         self._heard = self._complained = 0.0
         self._closing = False
         line.on_change = lambda: self._outbox.put(None)
-        for work in (self._run, self._count):
+        for work in (self._run, self._patrol):
             threading.Thread(target=work, name="wire", daemon=True).start()
 
     @property
@@ -138,7 +138,8 @@ class Wire:
                 text = f"ignored a foreign message in {self._topology.heartbeats.exchange}: {error}"
                 self._post(Event("set aside", text=text, level=logging.WARNING))
 
-    def _count(self) -> None:
+    def _patrol(self) -> None:
+        """What waits for the broker's answers, and so must not hold up the outbox."""
         waiting: list[str] = []
         while not self._closing:
             time.sleep(1)

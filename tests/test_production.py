@@ -182,6 +182,14 @@ def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site)
     until(lambda: not any(process.is_running() and process.status() != "zombie" for process in family))
 
 
+def test_it_runs_on_a_python_that_was_built_without_memfd_create(site):
+    (site.folder / "sitecustomize.py").write_text("import os\nvars(os).pop('memfd_create', None)\n")
+    site.write(APP)
+    host = site.start(PYTHONPATH=f"{ROOT}{os.pathsep}{site.folder}")
+    site.wait_for("end")
+    assert host.stop() == 0
+
+
 def test_importing_tasks_is_cheap(desk):
     desk.write(APP)
     loaded = set(desk.python("print(*sys.modules)").split())

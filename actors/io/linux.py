@@ -40,7 +40,8 @@ def boot_id() -> str:
 def shared_memory() -> int:
     """The descriptor of an empty file that another process can map. On Linux it needs no disk."""
     if AVAILABLE:
-        return os.memfd_create("slate")
+        # Not os.memfd_create, which a Python built for an old C library lacks, as conda's does. 1 is MFD_CLOEXEC.
+        return _checked(_library.memfd_create(b"slate", 1), "make shared memory")
     import tempfile
 
     with tempfile.TemporaryFile() as file:
@@ -54,15 +55,16 @@ class KillTimer:
         self._timer = ctypes.c_void_p()
         if AVAILABLE:
             by_signal = struct.pack("Pii64x", 0, signal.SIGKILL, 0)  # struct sigevent
-            self._check(_timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)))
+            _checked(_timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)), "make a kernel timer")
 
     def set(self, at: float) -> None:
         """Zero disarms it."""
         if AVAILABLE:
             once = struct.pack("4l", 0, 0, int(at), int(at % 1 * 1e9))  # struct itimerspec
-            self._check(_timer_settime(self._timer, 1, once, None))  # 1 is TIMER_ABSTIME
+            _checked(_timer_settime(self._timer, 1, once, None), "set a kernel timer")  # 1 is TIMER_ABSTIME
 
-    @staticmethod
-    def _check(result: int) -> None:
-        if result:
-            raise OSError(ctypes.get_errno(), f"cannot set a kernel timer: {os.strerror(ctypes.get_errno())}")
+
+def _checked(result: int, action: str) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"cannot {action}: {os.strerror(ctypes.get_errno())}")
+    return result

@@ -20,8 +20,8 @@ def parse():
 def test_the_place_is_the_innermost_line_that_is_not_a_librarys():
     _, traceback = failure(parse)
     assert tracebacks.place(traceback) == f"test_tracebacks.py:{parse.__code__.co_firstlineno + 1}"
-    short = tracebacks.without_libraries(traceback).splitlines()
-    assert [line.strip() for line in short[-3:-1]] == ['json.loads("{")', "… frames of libraries"]
+    short = [line.strip() for line in tracebacks.without_libraries(traceback).splitlines() if line.strip(" ~^")]
+    assert short[-3:-1] == ['json.loads("{")', "… frames of libraries"]
     assert "JSONDecodeError" in short[-1]
 
 

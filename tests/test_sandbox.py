@@ -1,6 +1,7 @@
 """`actors.testing`, as users would use it."""
 
 import asyncio
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -104,3 +105,31 @@ def test_a_job_that_never_lets_time_pass_is_an_error_not_a_hang(app, monkeypatch
     with Sandbox(app) as sandbox, pytest.raises(PerennialError, match="100 steps"):
         restless.send()
         sandbox.drain()
+
+
+def test_annotations_may_name_what_is_defined_further_down(desk):
+    source = """
+from dataclasses import dataclass
+from actors import App
+from actors.testing import Sandbox
+
+app = App("shop")
+
+def key(order: Order): return order.id
+
+@app.task(once_per=key)
+def charge(order: Order): print(order)
+
+@app.on_dead
+def alert(letter: Letter): ...
+
+from actors import DeadLetter as Letter
+
+@dataclass
+class Order:
+    id: int
+"""
+    lazy = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
+    (desk.folder / "jobs.py").write_text(lazy + source)
+    twice = "with Sandbox(app) as sandbox: charge.send(Order(7)); charge.send(Order(7)); sandbox.drain()"
+    assert desk.python(twice) == "Order(id=7)\n"

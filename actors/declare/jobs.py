@@ -60,7 +60,7 @@ class Job(Generic[P, R]):
 
     def _require_call(self, *args: object, form: str) -> None:
         try:
-            inspect.signature(self.function, follow_wrapped=False).bind(*args)
+            arguments.signature_of(self.function, follow_wrapped=False).bind(*args)
         except TypeError:
             raise UsageError(f"The {self.kind} {self.name} must take {form}.") from None
 

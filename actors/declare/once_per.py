@@ -1,18 +1,17 @@
 """Turns `once_per=` into a function from a message's arguments to its key."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from actors.errors import UsageError, did_you_mean
-from actors.rules.arguments import Signature
+from actors.rules.arguments import Signature, signature_of
 
 
 def key_function(once_per: Any, signature: Signature, job: str) -> Callable[[Mapping[str, Any]], object]:
     parameters = signature.parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     if callable(once_per):
-        wanted = inspect.signature(once_per).parameters.values()
+        wanted = signature_of(once_per).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
             return lambda given: once_per(**defaults | dict(given))
         names = [p.name for p in wanted if p.name in parameters or p.default is p.empty]

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -59,12 +60,21 @@ def _levels(value: object) -> typing.Iterator[list[object]]:
 _CONTAINERS: tuple[type[typing.Iterable[object]], ...] = (list, tuple, type({}.values()))
 
 
+def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Works while annotations still name what is not defined, which Python allows without quotes from 3.14."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
 class Signature:
     """The arguments that one handler takes."""
 
     def __init__(self, job: str, function: Callable[..., object], *, ignore_extra: bool) -> None:
         self._job, self._function, self._ignore_extra = job, function, ignore_extra
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise UsageError(f"{job} takes {parameter} by position only. Arguments travel by name: give each one.")

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from actors.rules.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
@@ -141,3 +142,15 @@ def test_replaying_a_loops_letter_triggers_the_loop(site):
     site.ok("dead", "replay", "--all")
     assert site.wait_for("ran")[0]["id"].endswith("-trigger")
     assert site.json("dead", "list") == []
+
+
+def test_a_command_waits_for_a_queue_that_another_process_is_still_making(site, broker, relay):
+    site.write(APP)
+    _, (name, arguments), _ = Topology(site.name).dead.needs
+    with broker.channel() as channel, ThreadPoolExecutor() as pool:
+        with faults.suspended(broker, "[ra_server_sup_sup]"):
+            pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
+            until(lambda: faults.depth(broker, name) is not None)
+            listing = pool.submit(site.json, "dead", "list", AMQP_URL=relay.url(broker.url))
+            until(lambda: relay.accepted > 1 or listing.done())
+        assert listing.result() == []

@@ -1,9 +1,7 @@
 """The broker's side of the timers: made ahead, and watched."""
 
-import contextlib
-
 from actors.rules.topology import Topology
-from tests.lab.broker import depth
+from tests.lab.broker import depth, suspended
 from tests.lab.waiting import until
 
 APP = """
@@ -11,16 +9,6 @@ APP = """
     def job():
         work()
 """
-
-
-@contextlib.contextmanager
-def suspended(broker, processes):
-    """`processes` is an Erlang expression for a list of them."""
-    broker.ctl("eval", f"persistent_term:put(held, {processes}), [sys:suspend(P) || P <- persistent_term:get(held)].")
-    try:
-        yield
-    finally:
-        broker.ctl("eval", "[sys:resume(P) || P <- persistent_term:get(held)].")
 
 
 def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, broker):

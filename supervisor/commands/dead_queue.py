@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Self
 
+import tenacity
+
 from actors import App
-from actors.errors import BrokerUnavailable
+from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.io.link_failures import BLOCKED
 from actors.rules.formats import Unreadable
 from actors.rules.messages import MARKER, DeadLetter, Message, new_id, short_id
@@ -20,14 +22,23 @@ class DeadQueue:
     """The queue serves one reader at a time. A marker, published behind the letters, says when all have been seen."""
 
     def __init__(self, app: App) -> None:
-        self._link, self._route = connect(app), app.topology.dead
-        self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
+        connect(app)  # a broker that is down is reported at once, and not waited for
+        self._app, self._route = app, app.topology.dead
         self._held = 0
         self.complete = self._removed = self._our_turn = False
 
+    # While another process is still making the queue, RabbitMQ lets us declare it, and hangs up when we consume.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(BrokerUnavailable) & tenacity.retry_if_not_exception_type(BrokerRefused),
+        stop=tenacity.stop_after_delay(10),
+        wait=tenacity.wait_fixed(0.25),
+        reraise=True,
+    )
     def __enter__(self) -> Self:
+        self._link = connect(self._app)
+        arrivals = self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
         self._subscription = self._link.subscribe(
-            self._route, MOST_HELD + 500, lambda message, tag, *_: self._arrivals.put((message, tag))
+            self._route, MOST_HELD + 500, lambda message, tag, *_: arrivals.put((message, tag))
         )
         return self
 

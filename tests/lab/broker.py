@@ -122,6 +122,16 @@ class Broker:
         return None
 
 
+@contextlib.contextmanager
+def suspended(broker, processes):
+    """`processes` is an Erlang expression for a list of them."""
+    broker.ctl("eval", f"persistent_term:put(held, {processes}), [sys:suspend(P) || P <- persistent_term:get(held)].")
+    try:
+        yield
+    finally:
+        broker.ctl("eval", "[sys:resume(P) || P <- persistent_term:get(held)].")
+
+
 def depth(broker, queue):
     """The messages that wait in a queue, or None if there is no such queue."""
     with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):

@@ -17,12 +17,13 @@ from supervisor.main.config import find_job
 from supervisor.view.text import safe
 
 
-def load(arguments: Namespace) -> tuple[App, AppSpec]:
+def load(arguments: Namespace, *, offline: bool = False) -> tuple[App, AppSpec]:
+    """An `offline` command is about this very code, so older code is no way round an app that does not load."""
     with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
         try:
             return loading.load(arguments.app)
         except loading.BadApp as error:
-            if arguments.run.partition(".")[0] in ("offline", "unit"):
+            if offline:
                 raise
             raise UsageError(f"{error} (To reach supervisors that run older code, name that code as APP.)") from None
 

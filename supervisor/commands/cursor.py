@@ -20,8 +20,8 @@ def cursor(arguments: Namespace) -> int:
     line = app.jobs[job_of_kind(arguments.job, spec, "spare line").name]
     assert isinstance(line, SpareLine)
     check_settings(spec, [line.spec()])
-    store, start = Store(app.settings.store(), app.name), line.write_position(line.start)
-    where = label(app.settings.store())
+    location = app.settings.store()
+    store, where, start = Store(location, app.name), label(location), line.write_position(line.start)
     _check_that_hosts_share(app, store, where)
     before = now = store.cursor(line.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:

@@ -18,7 +18,7 @@ _MOST_SLOTS = 10_000
 
 
 def check(arguments: Namespace) -> int:
-    _, app = load(arguments)
+    _, app = load(arguments, offline=True)
     check_settings(app, app.jobs)
     if arguments.json:
         print_json({"app": app.name, "jobs": app.jobs})
@@ -39,7 +39,7 @@ def check(arguments: Namespace) -> int:
 
 
 def next_slots(arguments: Namespace) -> int:
-    app, spec = load(arguments)
+    app, spec = load(arguments, offline=True)
     loop = app.jobs[job_of_kind(arguments.job, spec, "loop").name]
     assert isinstance(loop, Loop)
     if not 1 <= arguments.count <= _MOST_SLOTS:

@@ -67,7 +67,7 @@ WantedBy=multi-user.target
 
 
 def unit(arguments: Namespace) -> int:
-    _, app = load(arguments)
+    _, app = load(arguments, offline=True)
     config = configure(arguments)
     place, variable = loading.split_target(config.target)
     if loading.is_file(place):

@@ -15,6 +15,7 @@ class Ladder:
     def __init__(self, link: Link, topology: Topology, supervisor: str) -> None:
         self._link, self._topology = link, topology
         self.way_back = topology.probes(supervisor)
+        self._routes = {rung: topology.timer(rung, self.way_back) for rung in RUNGS}
         self._stalls, self._next_probes = Stalls(uptime()), 0.0
         self._channels: dict[str, Subscription] = {}
 
@@ -25,10 +26,10 @@ class Ladder:
         elif now >= self._next_probes:
             self._next_probes = now + PROBE_EVERY
             # All now, and not on first use: on 3.10, one that is made while a cluster's node is down can stall.
-            for rung in RUNGS:
-                link.prepare(self._topology.timer(rung, self.way_back))
+            for route in self._routes.values():
+                link.prepare(route)
             for rung in PROBED:
-                route = self._topology.timer(rung, self.way_back)
+                route = self._routes[rung]
                 if rung not in self._channels:  # one each, since a queue that does not answer holds its channel up
                     self._channels[rung] = link.subscribe(route, 0, lambda *_: None)
                 self._channels[rung].cast(route, Message(rung.encode(), PROBE))

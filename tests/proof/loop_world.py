@@ -73,7 +73,7 @@ class Actor(Client):
         super().__init__(supervisor.host)
         self.supervisor, self.id = supervisor, f"actor{next(self.world.names)}"
         self.verdicts, self.consumer, self.wake = Verdicts(), None, None
-        for verdict in list(supervisor.verdicts):
+        for verdict in supervisor.verdicts:
             self.verdicts.add(verdict)
         self.machine = protocol.LoopMachine(self.id, self.world.rules, self.verdicts, self.world.chance.random)
         self.machine.learn(self.host.disk, self.now())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from actors.rules.topology import Topology
-from tests.lab.broker import Broker
+from tests.lab.broker import Broker, delete
 from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay
 from tests.lab.site import Site
@@ -67,9 +67,7 @@ def site(desk, broker):
         for state in desk.folder.glob("state*/apps/*.json"):
             queues.update(json.loads(state.read_text()).get("queues", ()))
         broker.thaw()
-        with broker.channel() as channel:
-            for queue in queues:
-                channel.queue_delete(queue)
+        delete(broker, *queues)
 
 
 @pytest.fixture(scope="session")

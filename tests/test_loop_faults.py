@@ -75,6 +75,7 @@ def test_another_host_reseeds_for_a_supervisor_that_is_frozen(fleet):
 
 
 def test_deleted_queues_are_declared_again(fleet):
+    until(lambda: faults.finished_timer_queues(fleet.broker) >= set(fleet.topology.rungs()))
     fleet.run_in_progress()
     faults.delete(fleet.broker, fleet.topology.loop("beat").key, *fleet.topology.rungs())
     fleet.goes_on_as_one_chain()

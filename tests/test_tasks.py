@@ -311,7 +311,7 @@ def test_timers_for_a_queue_that_is_gone_are_kept_and_hold_up_no_others(site, br
 
 
 def test_a_private_node_puts_no_limit_on_the_length_of_a_run(broker):
-    assert broker.ctl("eval", "application:get_env(rabbit, consumer_timeout).").strip() == "{ok,undefined}"
+    assert broker.eval("application:get_env(rabbit, consumer_timeout)") == "{ok, undefined}"
 
 
 def test_a_run_that_outlasts_the_brokers_consumer_timeout_is_never_rerun_endlessly(tmp_path):

@@ -102,10 +102,21 @@ class Broker:
             raise RuntimeError(f"rabbitmqctl {args[0]} failed: {done.stderr}{done.stdout}")
         return done.stdout
 
+    def eval(self, expression):
+        """The printed value of an Erlang expression in the node, hundreds of times as fast as rabbitmqctl gives it."""
+        address = f"127.0.0.1:{self.node.environment['RABBITMQ_DIST_PORT']}"
+        argv = ["erl_call", "-R", "-address", address, "-e"]  # it finds the cookie in the node's HOME
+        done = subprocess.run(
+            argv, env=self.node.environment, input=f"{expression}.\n", capture_output=True, text=True, timeout=120
+        )
+        if not (value := re.fullmatch(r"\{ok, (.*)\}", done.stdout.strip(), re.DOTALL)):
+            raise RuntimeError(f"{expression} failed: {done.stderr}{done.stdout}")
+        return value[1]
+
     def alarm(self, on):
         """Raise or clear the memory alarm, which blocks every connection that publishes."""
         self.ctl("set_vm_memory_high_watermark", "0.000001" if on else "0.4")
-        until(lambda: ("memory" in self.ctl("eval", "rabbit_alarm:get_alarms().")) == on, 60, "the alarm to change")
+        until(lambda: ("memory" in self.eval("rabbit_alarm:get_alarms()")) == on, 60, "the alarm to change")
 
     def channel(self):
         """A context manager that gives a pika channel on a connection of its own."""
@@ -125,11 +136,11 @@ class Broker:
 @contextlib.contextmanager
 def suspended(broker, processes):
     """`processes` is an Erlang expression for a list of them."""
-    broker.ctl("eval", f"persistent_term:put(held, {processes}), [sys:suspend(P) || P <- persistent_term:get(held)].")
+    broker.eval(f"persistent_term:put(held, {processes}), [sys:suspend(P) || P <- persistent_term:get(held)]")
     try:
         yield
     finally:
-        broker.ctl("eval", "[sys:resume(P) || P <- persistent_term:get(held)].")
+        broker.eval("[sys:resume(P) || P <- persistent_term:get(held)]")
 
 
 def depth(broker, queue):
@@ -158,10 +169,21 @@ def lose_a_timer(broker, rungs):
     until(lambda: any(map(take, rungs)), what="a timer")
 
 
+def finished_timer_queues(broker):
+    """Those whose dead-letter worker has started, which is the last step in making one."""
+    names = broker.eval("""
+        [binary_to_list(Name) || {_, Worker, _, _} <- supervisor:which_children(rabbit_fifo_dlx_sup),
+                                 {resource, _, queue, Name} <- tuple_to_list(catch sys:get_state(Worker))]""")
+    return set(re.findall(r'"(.+?)"', names))
+
+
 def delete(broker, *queues):
+    """Leaves a timer queue that is still being made: deleting it would end the whole node's dead-lettering."""
+    finished = finished_timer_queues(broker)
     with broker.channel() as channel:
         for queue in queues:
-            channel.queue_delete(queue)
+            if queue in finished or ".timer." not in queue:
+                channel.queue_delete(queue)
 
 
 def publish(broker, exchange, key, *bodies, **properties):

@@ -69,12 +69,12 @@ class Cluster:
     def lead(self, queue, node):
         """Asks for a node to lead a queue, and says whether it does."""
         name = f"'%2F_{queue}'"
-        asked = f"catch ra:transfer_leadership({{{name}, node()}}, {{{name}, node()}})."
-        return "already_leader" in node.ctl("eval", asked)
+        asked = f"catch ra:transfer_leadership({{{name}, node()}}, {{{name}, node()}})"
+        return "already_leader" in node.eval(asked)
 
     def _for_each_peer(self, *steps):
         peers = ",".join(f"'{node.name}'" for node in self.nodes if node is not self._apart)
-        self._apart.ctl("eval", ", ".join(f"[{step} || Peer <- [{peers}]]" for step in steps) + ".")
+        self._apart.eval(", ".join(f"[{step} || Peer <- [{peers}]]" for step in steps))
 
     def _until_whole(self):
         for node in self.nodes:
@@ -82,4 +82,4 @@ class Cluster:
 
     @staticmethod
     def _members_seen_by(node):
-        return int(node.ctl("eval", "length(rabbit_nodes:all_running())."))
+        return int(node.eval("length(rabbit_nodes:all_running())"))

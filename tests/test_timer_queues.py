@@ -1,7 +1,9 @@
 """The broker's side of the timers: made ahead, and watched."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from actors.rules.topology import Topology
-from tests.lab.broker import depth, suspended
+from tests.lab.broker import delete, depth, finished_timer_queues, suspended
 from tests.lab.waiting import until
 
 APP = """
@@ -14,7 +16,7 @@ APP = """
 def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, broker):
     site.write(APP)
     host = site.start()
-    until(lambda: all(depth(broker, rung) is not None for rung in Topology(site.name).rungs()))
+    until(lambda: finished_timer_queues(broker) >= set(Topology(site.name).rungs()))
     site.healthy()
     with suspended(broker, "[P || {_, P, _, _} <- supervisor:which_children(rabbit_fifo_dlx_sup)]"):
         site.python("job.later('1s').send()")
@@ -26,6 +28,43 @@ def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, b
     site.wait_for("end")
     host.says("no longer known to be stuck")
     assert site.healthy()["dead_letters"] == 0
+
+
+def test_a_timer_comes_back_from_a_queue_whose_ttl_was_never_set_and_then_keeps(site, broker):
+    """RabbitMQ 3.10 leaves a queue so when its making is cut short."""
+    topology = Topology(site.name)
+    site.write(APP)
+    site.python("job.later('0.15s').send()")
+    until(lambda: depth(broker, topology.task("job").key) == 1)
+    queue = f"{{'%2F_{topology.rung('50ms')}', node()}}"
+    broker.eval(f"ok = rabbit_fifo_client:update_machine_state({queue}, #{{dead_letter_handler => at_least_once}})")
+    site.python("job.later('0.15s').send()")
+    until(lambda: depth(broker, topology.task("job").key) == 2)
+    with broker.channel() as channel:
+        assert [channel.basic_get(topology.task("job").key)[1].expiration for _ in range(2)] == [None, None]
+    site.start()
+    site.wait_for("end", 2)
+
+
+def test_the_longest_queue_takes_a_timer(site, broker):
+    site.write(APP)
+    site.python("job.later('100d').send()")
+    assert depth(broker, Topology(site.name).rung("64d")) == 1
+
+
+def test_the_labs_cleanup_cannot_break_the_broker_by_deleting_a_timer_queue_as_it_is_made(site, broker):
+    name, arguments = Topology(site.name).timer("50ms", Topology(site.name).dead).needs[-2]
+    dead_lettering = broker.eval("whereis(rabbit_fifo_dlx_sup)")
+    with broker.channel() as channel, ThreadPoolExecutor() as pool:
+        with suspended(broker, "[ra_server_sup_sup]"):
+            making = pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
+            until(lambda: depth(broker, name) is not None)
+            delete(broker, name)
+        making.result()
+    until(lambda: name in finished_timer_queues(broker))
+    delete(broker, name)
+    assert depth(broker, name) is None
+    assert broker.eval("whereis(rabbit_fifo_dlx_sup)") == dead_lettering
 
 
 def test_a_queue_that_does_not_answer_is_named_with_the_fix(site, broker):

@@ -192,7 +192,7 @@ class Link:
             send = channel._channel.basic_publish
             try:
                 for route, message in batch:
-                    send(route.exchange, route.key, message.body, _properties(message), route.mandatory)
+                    send(route.exchange, route.key, message.body, _properties(route, message), route.mandatory)
             except Exception as error:
                 self.fail(describe(error))
 
@@ -366,10 +366,15 @@ def _close_poller(inner: Any) -> None:
         inner.ioloop.close()
 
 
-def _properties(message: Message) -> pika.BasicProperties:
+def _properties(route: Route, message: Message) -> pika.BasicProperties:
     headers: Any = message.headers
     return pika.BasicProperties(
-        delivery_mode=2, type=message.type, message_id=message.id, timestamp=message.timestamp, headers=headers
+        delivery_mode=2,
+        expiration=route.expiration,
+        type=message.type,
+        message_id=message.id,
+        timestamp=message.timestamp,
+        headers=headers,
     )
 
 

@@ -46,6 +46,7 @@ class Route(NamedTuple):
     key: str
     needs: tuple[Declaration, ...]
     mandatory: bool = True
+    expiration: str | None = None  # of each message, in milliseconds
 
     @property
     def queue(self) -> str:
@@ -95,15 +96,16 @@ class Topology:
 
     def timer(self, rung: str, target: Route) -> Route:
         """Through a rung to a job's queue, or to the catch-all if that queue has gone by then."""
-        name = self.rung(rung)
+        name, ttl = self.rung(rung), round(RUNGS[rung] * 1000)
         waiting = (
-            ("x-message-ttl", round(RUNGS[rung] * 1000)),
+            ("x-message-ttl", ttl),
             ("x-dead-letter-exchange", self._due.name),
             ("x-dead-letter-strategy", "at-least-once"),
             ("x-overflow", "reject-publish"),
         )
         ladder = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
-        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *ladder))
+        # RabbitMQ 3.10 sets a queue's TTL only after it has made the queue, and never if that step is cut short.
+        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *ladder), expiration=str(ttl))
 
     def after(self, wait: float, target: Route) -> Route:
         """The first hop of a wait."""

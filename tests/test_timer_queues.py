@@ -20,7 +20,7 @@ def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, b
     site.healthy()
     with suspended(broker, "[P || {_, P, _, _} <- supervisor:which_children(rabbit_fifo_dlx_sup)]"):
         site.python("job.later('1s').send()")
-        host.says("timers are stuck", timeout=60)
+        host.says(f"timers are stuck in {site.name}.timer.50ms", timeout=60)
         status = site.json("status")
         assert not status["healthy"]
         assert f"{site.name}.timer.50ms" in status["problems"][0]

@@ -146,11 +146,8 @@ def test_replaying_a_loops_letter_triggers_the_loop(site):
 
 def test_a_command_waits_for_a_queue_that_another_process_is_still_making(site, broker, relay):
     site.write(APP)
-    _, (name, arguments), _ = Topology(site.name).dead.needs
-    with broker.channel() as channel, ThreadPoolExecutor() as pool:
-        with faults.suspended(broker, "[ra_server_sup_sup]"):
-            pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
-            until(lambda: faults.depth(broker, name) is not None)
+    with ThreadPoolExecutor() as pool:
+        with faults.half_made(broker, Topology(site.name).dead):
             listing = pool.submit(site.json, "dead", "list", AMQP_URL=relay.url(broker.url))
             until(lambda: relay.accepted > 1 or listing.done())
         assert listing.result() == []

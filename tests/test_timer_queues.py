@@ -1,9 +1,7 @@
 """The broker's side of the timers: made ahead, and watched."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from actors.rules.topology import Topology
-from tests.lab.broker import delete, depth, finished_timer_queues, suspended
+from tests.lab.broker import delete, depth, finished_timer_queues, half_made, suspended
 from tests.lab.waiting import until
 
 APP = """
@@ -53,14 +51,12 @@ def test_the_longest_queue_takes_a_timer(site, broker):
 
 
 def test_the_labs_cleanup_cannot_break_the_broker_by_deleting_a_timer_queue_as_it_is_made(site, broker):
-    name, arguments = Topology(site.name).timer("50ms", Topology(site.name).dead).needs[-2]
+    topology = Topology(site.name)
+    name = topology.rung("50ms")
     dead_lettering = broker.eval("whereis(rabbit_fifo_dlx_sup)")
-    with broker.channel() as channel, ThreadPoolExecutor() as pool:
-        with suspended(broker, "[ra_server_sup_sup]"):
-            making = pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
-            until(lambda: depth(broker, name) is not None)
-            delete(broker, name)
-        making.result()
+    with half_made(broker, topology.timer("50ms", topology.dead)) as making:
+        delete(broker, name)
+    making.result()
     until(lambda: name in finished_timer_queues(broker))
     delete(broker, name)
     assert depth(broker, name) is None

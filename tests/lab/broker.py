@@ -6,10 +6,12 @@ import re
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pika
 
+from actors.rules.topology import Queue
 from supervisor.private.node import Node
 from supervisor.private.programs import find_programs
 from tests.lab.waiting import until
@@ -141,6 +143,16 @@ def suspended(broker, processes):
         yield
     finally:
         broker.eval("[sys:resume(P) || P <- persistent_term:get(held)]")
+
+
+@contextlib.contextmanager
+def half_made(broker, route):
+    """Holds the queue that a route leads to in the middle of being made. Gives the future of its declaration."""
+    name, arguments = next(need for need in route.needs if isinstance(need, Queue) and need.name == route.queue)
+    with broker.channel() as channel, ThreadPoolExecutor() as pool, suspended(broker, "[ra_server_sup_sup]"):
+        making = pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
+        until(lambda: depth(broker, name) is not None)
+        yield making
 
 
 def depth(broker, queue):

@@ -7,7 +7,6 @@ one, which would add a thread and a hand-over to each. So no callback given to a
 import contextlib
 import itertools
 import logging
-import socket
 import ssl
 import threading
 import time
@@ -19,15 +18,13 @@ from pika import exceptions
 
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.io.link_failures import BLOCKED, as_ours, describe, unanswering
+from actors.io.subscription import PATIENCE, Deliver, Subscription, call, consume, message_of
 from actors.rules.addresses import Address
 from actors.rules.confirms import Confirm, Confirms, Receipt
 from actors.rules.messages import Message, new_id
 from actors.rules.topology import Binding, Declaration, Exchange, Queue, Route
 
-Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 Outgoing = tuple[Route, Message]
-
-_PATIENCE = 10.0
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -67,7 +64,7 @@ class Link:
                 self._plain, self._confirming = self._connection.channel(timeout), self._connection.channel(timeout)
                 inner = self._confirming._channel
                 self._connection.add_callback_threadsafe(lambda: inner.add_on_return_callback(self._on_return))
-                _call(self._confirming, timeout, inner.confirm_delivery, self._on_confirm)
+                call(self._confirming, timeout, inner.confirm_delivery, self._on_confirm)
                 self._watch(self._plain)
                 self._watch(self._confirming)
         except BrokerUnavailable:
@@ -82,7 +79,7 @@ class Link:
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
         with self._lock:
-            route = self._confirms.stuck(time.monotonic(), _PATIENCE, excused=self.blocked)
+            route = self._confirms.stuck(time.monotonic(), PATIENCE, excused=self.blocked)
         if route:
             self.fail(unanswering(route.queue))
 
@@ -130,7 +127,7 @@ class Link:
         self.fail(BLOCKED if self.blocked else describe(error))
         return BrokerUnavailable(BLOCKED) if self.blocked else as_ours(error, self.address)
 
-    def prepare(self, route: Route, timeout: float = _PATIENCE) -> None:
+    def prepare(self, route: Route, timeout: float = PATIENCE) -> None:
         """Declares what a route needs, once for each link."""
         if route in self._ready:
             return
@@ -161,7 +158,7 @@ class Link:
         if not self.blocked:
             self._soon(self._plain, [(route, message)])
 
-    def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = _PATIENCE) -> None:
+    def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
         """Publishes, and calls `confirm` for each message. `timeout` is for what has to be declared first."""
         prepared = None
         for route, _ in batch:
@@ -217,7 +214,7 @@ class Link:
         for confirm, result in settled:
             confirm(result)
 
-    def subscribe(self, route: Route, prefetch: int, deliver: Deliver) -> "Subscription":
+    def subscribe(self, route: Route, prefetch: int, deliver: Deliver) -> Subscription:
         """Consumes the queue that a route leads to."""
         self.prepare(route)
         with self._translated():
@@ -237,7 +234,9 @@ class Link:
                 self.prepare(route)
                 channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            _consume(channel, queue, lambda _, __, properties, body: deliver(_message(properties, body)), auto_ack=True)
+            consume(
+                channel, queue, lambda _, __, properties, body: deliver(message_of(properties, body)), auto_ack=True
+            )
 
     def count(self, queue: str) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""
@@ -279,87 +278,6 @@ class Link:
             self._socket.close()
 
 
-class Subscription:
-    """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
-
-    def __init__(self, link: Link, channel: Any, queue: str, deliver: Deliver) -> None:
-        self.link, self._channel, self._queue, self._deliver = link, channel, queue, deliver
-        self._consumers: list[tuple[str, int]] = []
-        link._watch(channel)
-        _keep_deep_messages(channel._channel)
-        channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
-        channel.add_on_return_callback(lambda *_: link.fail(f"{queue} has gone"))
-
-    @property
-    def prefetch(self) -> int:
-        return sum(prefetch for _, prefetch in self._consumers)
-
-    def widen(self, prefetch: int) -> None:
-        """A quorum queue fixes a consumer's prefetch for good, so more prefetch is one more consumer."""
-        with self.link._translated():
-            more = prefetch - self.prefetch
-            self._channel.basic_qos(prefetch_count=more)
-            try:
-                self._consumers.append((_consume(self._channel, self._queue, self._receive), more))
-            except TimeoutError:
-                raise ConnectionError(unanswering(self._queue)) from None
-
-    def narrow(self, prefetch: int) -> None:
-        """What has been delivered can still be acknowledged."""
-        with self.link._translated():
-            while self.prefetch > prefetch and not self.link.blocked:
-                self._channel.basic_cancel(self._consumers.pop()[0])
-
-    def _receive(self, _: object, method: Any, properties: Any, body: bytes) -> None:
-        try:
-            self._deliver(_message(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
-        except Exception as error:  # pika would report only a lost connection
-            self.link.fail(describe(error))
-
-    def cast(self, route: Route, message: Message) -> None:
-        """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
-        if not self.link.blocked:
-            self.link._soon(self._channel, [(route, message)])
-
-    def ack(self, tag: int, multiple: bool = False) -> None:
-        with contextlib.suppress(Exception):  # on a closed link, the broker has taken the message back
-            self._channel.basic_ack(tag, multiple)
-
-    def close(self) -> None:
-        self._channel.abort(timeout=0)
-
-    def sync(self) -> None:
-        """Returns once the broker's end of the channel has seen our acknowledgements."""
-        with self.link._translated():
-            self._channel.basic_qos(prefetch_count=1)
-
-    def hang_up(self) -> None:
-        """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
-        with contextlib.suppress(Exception):
-            self.link._socket.shutdown(socket.SHUT_RDWR)
-
-
-def _call(channel: Any, timeout: float, method: Any, *arguments: object, **options: object) -> Any:
-    """Calls a method of a plain channel on the I/O thread, and waits for the broker's answer."""
-    return channel._blocking_rpc(method.__name__, lambda done: method(*arguments, **options, callback=done), timeout)
-
-
-def _consume(channel: Any, queue: str, receive: Callable[..., None], *, auto_ack: bool = False) -> str:
-    answer = _call(channel, _PATIENCE, channel._channel.basic_consume, queue, receive, auto_ack=auto_ack)
-    return str(answer.method.consumer_tag)
-
-
-def _keep_deep_messages(inner: Any) -> None:
-    """pika throws a message away if its headers nest more than 32 deep. We take it without its properties."""
-    on_deliver = inner._on_deliver
-
-    def deliver(method: object, header: Any, body: bytes) -> None:
-        header.decode_error = None
-        on_deliver(method, header, body)
-
-    inner._on_deliver = deliver
-
-
 def _close_poller(inner: Any) -> None:
     """pika leaves three descriptors of each ended connection to the garbage collector."""
     with contextlib.suppress(AssertionError):  # it is still polling
@@ -376,10 +294,6 @@ def _properties(route: Route, message: Message) -> pika.BasicProperties:
         timestamp=message.timestamp,
         headers=headers,
     )
-
-
-def _message(properties: Any, body: bytes) -> Message:
-    return Message(body, properties.type, properties.message_id, properties.timestamp, properties.headers)
 
 
 def _parameters(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:

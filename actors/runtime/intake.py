@@ -3,8 +3,9 @@
 import threading
 import time
 
-from actors.io.link import Deliver, Link
+from actors.io.link import Link
 from actors.io.linux import uptime
+from actors.io.subscription import Deliver
 from actors.rules import prefetch
 from actors.rules.messages import Envelope
 from actors.rules.prefetch import Acks

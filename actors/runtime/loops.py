@@ -10,8 +10,9 @@ from typing import Any
 from actors.declare.context import Run
 from actors.declare.jobs import Loop
 from actors.errors import BrokerUnavailable
-from actors.io.link import Link, Subscription
+from actors.io.link import Link
 from actors.io.linux import uptime
+from actors.io.subscription import Subscription
 from actors.rules import heartbeats, records
 from actors.rules import loop_machine as protocol
 from actors.rules.confirms import Receipt

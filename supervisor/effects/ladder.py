@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import msgspec
 
-from actors.io.link import Link, Subscription
+from actors.io.link import Link
 from actors.io.linux import uptime
+from actors.io.subscription import Subscription
 from actors.rules.messages import PROBE, Message
 from actors.rules.topology import RUNGS, Topology
 from supervisor.rules.stalls import PROBE_EVERY, PROBED, Stalls

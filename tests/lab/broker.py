@@ -1,6 +1,7 @@
 """A real RabbitMQ node, and the things that can happen to one."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -8,6 +9,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import pika
 
@@ -15,6 +17,8 @@ from actors.rules.topology import Queue
 from supervisor.private.node import Node
 from supervisor.private.programs import find_programs
 from tests.lab.waiting import until
+
+_OF_A_LOOP = "perennial.loop.1"
 
 
 def programs():
@@ -170,13 +174,41 @@ def purge(broker, queues):
     return lost
 
 
+def limit(broker, queue, most):
+    """Sets a policy by which a queue that holds that many messages refuses more."""
+    rules = f'[{{<<"max-length">>, {most}}}, {{<<"overflow">>, <<"reject-publish">>}}]'
+    pattern = "^" + queue.replace(".", "[.]") + "$"
+    done = broker.eval(
+        f'rabbit_policy:set(<<"/">>, <<"{queue}">>, <<"{pattern}">>, {rules}, 0, <<"queues">>, <<"lab">>)'
+    )
+    if done != "ok":
+        raise RuntimeError(f"the policy for {queue} was refused: {done}")
+
+
+def take_letters(broker, queue):
+    """Empties a dead-letter queue. Gives the description and body of each message, twins included."""
+    if not (count := depth(broker, queue)):
+        return []
+    arrived, letters = SimpleQueue(), []
+    with broker.channel() as channel:
+        channel.basic_qos(prefetch_count=500)
+        channel.basic_consume(queue, lambda _, *delivery: arrived.put(delivery))
+        for _ in range(count):
+            method, properties, body = arrived.get(timeout=60)
+            letters.append((json.loads(properties.headers["letter"]), body))
+            channel.basic_ack(method.delivery_tag)
+        # A letter that came back for want of its acknowledgement would pass for a twin.
+        channel.queue_declare(queue, passive=True)
+    return letters
+
+
 def lose_a_timer(broker, rungs):
     """Takes one loop's timer out of the broker, as soon as there is one."""
 
     def take(rung):
         with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
             method, properties, _ = channel.basic_get(rung, auto_ack=True)
-            return method and properties.type == "perennial.loop.1"
+            return method and properties.type == _OF_A_LOOP
 
     until(lambda: any(map(take, rungs)), what="a timer")
 
@@ -206,13 +238,13 @@ def publish(broker, exchange, key, *bodies, **properties):
 
 
 def duplicate(broker, rungs, times=3):
-    """Puts each waiting timer back several times over. Gives how many there were."""
+    """Puts each waiting timer of a loop back several times over, and gives how many. Tasks go back as they were."""
     found = 0
     for rung in rungs:
         with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
-            for _ in range(min(50, channel.queue_declare(rung, passive=True).method.message_count)):
+            for _ in range(min(200, channel.queue_declare(rung, passive=True).method.message_count)):
                 method, properties, body = channel.basic_get(rung)
-                if method:
+                if method and properties.type == _OF_A_LOOP:
                     found += 1
                     for _ in range(times):
                         channel.basic_publish(rung, method.routing_key, body, properties)

@@ -77,6 +77,14 @@ class Postgres:
         """Stop it at once, closing the connections of its clients."""
         self._server.stop(20, signal.SIGINT)
 
+    def read_only(self, on):
+        """Have it refuse writes, on open connections too, as after a failover to a replica. Or end that."""
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"ALTER SYSTEM SET default_transaction_read_only = {on}")
+            connection.execute("SELECT pg_reload_conf()")
+            wanted = ("on" if on else "off",)
+            until(lambda: connection.execute("SHOW default_transaction_read_only").fetchone() == wanted)
+
     def database(self):
         """The URL of a new, empty database."""
         name = f"lab{next(self._numbers)}"

@@ -1,17 +1,29 @@
 """What the apps under test import to write down what they did, apart from anything that the product counts."""
 
 import contextlib
+import contextvars
+import ctypes
+import functools
 import json
 import os
+import threading
 import time
 from pathlib import Path
 
 from actors import UsageError, current
 
+_RUN = contextvars.ContextVar("run")
+
 
 def now():
     """On a clock that all processes share, and that a test never moves."""
     return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+@functools.cache
+def _born(pid):
+    """Tells apart processes that have had the same pid."""
+    return round(now(), 3)
 
 
 def mark(what, **fields):
@@ -27,14 +39,44 @@ def mark(what, **fields):
 def work(seconds=0.0, midway=None, **fields):
     """A run that leaves a trace as it goes, so that one which is killed shows how long it lived."""
     run, end = os.urandom(6).hex(), now() + seconds
-    mark("start", run=run, **fields)
-    if midway:
-        midway()
-    while (left := end - now()) > 0:
-        time.sleep(min(left, 0.1))
-        if left > 0.1:
-            mark("tick", run=run)
-    mark("end", run=run, **fields)
+    _RUN.set(run)
+    mark("start", run=run, **{"thread": threading.get_native_id(), "born": _born(os.getpid())} | fields)
+    try:
+        if midway:
+            midway()
+        while (left := end - now()) > 0:
+            time.sleep(min(left, 0.1))
+            if left > 0.1:
+                mark("tick", run=run)
+        mark("end", run=run, **fields)
+    except BaseException:
+        mark("raised", run=run)
+        raise
+
+
+def fail(how):
+    """Fails the run of `work` by its own doing, and says so first. Give it as `midway`."""
+    mark("fail", run=_RUN.get(), how={"exit": "crash", "segfault": "crash", "hang for good": "hang"}.get(how, how))
+    match how:
+        case "raise":
+            raise RuntimeError("on purpose")
+        case "exit":
+            os._exit(3)
+        case "segfault":
+            ctypes.string_at(0)
+        case "hang":
+            _hang()
+        case "hang for good":
+            while True:
+                with contextlib.suppress(BaseException):
+                    _hang()
+    raise ValueError(f"there is no way to fail called {how!r}")
+
+
+def _hang():
+    while True:
+        time.sleep(0.1)
+        mark("tick", run=_RUN.get())
 
 
 def gate(name):

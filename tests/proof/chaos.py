@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.lab import broker as queues
 from tests.lab.broker import Broker
 from tests.lab.cluster import Cluster
 from tests.lab.postgres import Postgres
@@ -25,15 +27,21 @@ from tests.lab.probe import now
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
 from tests.proof import chaos_report, history
-from tests.proof.chaos_app import LOOPS, users_database
-from tests.proof.chaos_faults import APP, Faults, Machine
+from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, task, users_database, wide
+from tests.proof.chaos_faults import TOPOLOGY, Faults, Machine
+from tests.proof.chaos_producer import LOADS
 
 _RECOVERY = 8  # for a link to be found dead and made again, and for a host's copies to catch up
 _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the rest, none may go missing
+_OPENING, _SPELL, _SPELLS_EVERY = 12, 35, 120  # seconds; see `_choices`
+_LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
+_SAMPLED = (task, quick1, quick8, wide)
+_OUTSTANDING = {"lost task", "missed row", "lost loop"}
 
 
 class Chaos:
-    def __init__(self, site, machines, faults, seed):
+    def __init__(self, site, machines, brokers, faults, seed):
+        self._brokers = brokers
         self.site, self.machines, self._faults, self._chance = site, machines, faults, random.Random(seed)
         self.done, self._locks = Counter(), {}
         self._copy_doubtful_until = dict.fromkeys(machines, 0.0)
@@ -44,20 +52,19 @@ class Chaos:
             file.write(json.dumps({"what": what, "t": now(), **fields}) + "\n")
 
     def torment(self, seconds, pace):
-        weights, start, shown = Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OTHERS, now(), now()
-        with ThreadPoolExecutor(16) as pool:
-            pending = []
+        start, shown = now(), now()
+        with ThreadPoolExecutor(32) as pool:
+            # Even the shortest run has each kind of a job's trouble.
+            pending = [self._begin(pool, kind, None) for kind in Faults.OF_A_JOB if pace and self._may(kind, None)]
             while (elapsed := now() - start) < seconds:
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
-                (kind,) = self._chance.choices(list(weights), list(weights.values()))
-                machine = self._chance.choice(self.machines) if kind in Faults.OF_A_HOST else None
-                chance = random.Random(self._chance.random())
-                if (
-                    pace
-                    and not (kind in Faults.LOSE_TASKS and elapsed > seconds * _LOSSY_PART)
-                    and self._may(kind, machine)
-                ):
-                    pending.append(pool.submit(self._inflict, kind, machine, chance))
+                weights, machines = self._choices(elapsed)
+                for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
+                    machine = self._chance.choice(machines) if kind in Faults.OF_A_HOST else None
+                    too_late = kind in Faults.LOSE_TASKS and elapsed > _OPENING + (seconds - _OPENING) * _LOSSY_PART
+                    if pace and not too_late and self._may(kind, machine):
+                        pending.append(self._begin(pool, kind, machine))
+                        break
                 if now() > shown + 10:
                     shown = now()
                     print(
@@ -66,9 +73,26 @@ class Chaos:
             for each in pending:
                 each.result()
 
+    def _choices(self, elapsed):
+        """The kinds of fault to draw from, and the hosts.
+
+        Amid all kinds at once, any stall has an excuse. So in the opening, and in a spell now and then, the only
+        trouble is that of single jobs, or of one host.
+        """
+        spell, into = divmod(int(elapsed) + _SPELL, _SPELLS_EVERY)
+        if elapsed < _OPENING or (into < _SPELL and spell % 2 == 0):
+            return Faults.OF_A_JOB | {"store_read_only": 1}, []
+        if into < _SPELL:
+            return Faults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
+        return Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OF_A_JOB | Faults.OTHERS, self.machines
+
+    def _begin(self, pool, kind, machine):
+        return pool.submit(self._inflict, kind, machine, random.Random(self._chance.random()))
+
     def _lock(self, kind, machine):
         brief = kind in ("kill_actor", "freeze_actor", "reload", "kill_template", "freeze_template")
-        subject = (kind, machine) if brief else machine or ("broker" if kind in Faults.OF_THE_BROKER else kind)
+        shared = "broker" if kind in Faults.OF_THE_BROKER else "store" if kind in Faults.OF_THE_STORE else kind
+        subject = (kind, machine) if brief else machine or shared
         return self._locks.setdefault(subject, threading.Lock())
 
     def _may(self, kind, machine):
@@ -97,18 +121,11 @@ class Chaos:
     def _inflict(self, kind, machine, chance):
         began, seconds = now(), chance.choice((0.3, 1, 1, 2, 4, 7, 12))
         try:
-            if getattr(self._faults, kind)(machine, chance, seconds) is not False:
+            if (more := getattr(self._faults, kind)(machine, chance, seconds)) is not False:
                 self.done[kind] += 1
-                target = machine and machine.name
-                self.mark(
-                    "fault",
-                    t=began,
-                    kind=kind,
-                    target=target,
-                    ended=now(),
-                    until=now() + _RECOVERY,
-                    kills=kind in Faults.KILL_UNSEEN,
-                )
+                entry = {"kind": kind, "target": machine and machine.name, "kills": kind in Faults.KILL_UNSEEN}
+                entry |= {"t": began, "ended": now(), "until": now() + _RECOVERY}
+                self.mark("fault", **entry | (more if isinstance(more, dict) else {}))
             if kind in Faults.LOSE_TASKS:
                 self.mark("loss")
         finally:
@@ -123,20 +140,32 @@ class Chaos:
                 threads, descriptors = sum(p.num_threads() for p in processes), sum(p.num_fds() for p in processes)
                 self.mark("usage", processes=len(processes), memory=memory, threads=threads, descriptors=descriptors)
 
+    def sample_backlogs(self, stop):
+        for node in itertools.cycle(self._brokers):
+            if stop.wait(1):
+                return
+            # The node may be down or the queue missing, and pika's errors share no base.
+            with contextlib.suppress(Exception), node.channel() as channel:
+                for job in _SAMPLED:
+                    began, depth = now(), channel.queue_declare(job.route.key, passive=True).method.message_count
+                    self.mark("backlog", job=job.name, depth=depth, began=began)
+
     def settle(self, patience):
         """Waits until nothing is outstanding, since only time tells a late task from a lost one."""
-        deadline, calm_since, buried = now() + patience, now(), set()
+        calm_since, node = now(), self._brokers[0]
         while True:
-            time.sleep(3)
-            listing = self.site.run("dead", "list", "--json", file=APP).stdout
-            for letter in json.loads(listing or "[]"):
-                if letter["id"] not in buried and letter["job"] in ("task", "welcome"):
-                    buried.add(letter["id"])
-                    body = json.loads(self.site.json("dead", "show", letter["id"], file=APP)["body"])
-                    self.mark("dead", job=letter["job"], id=letter["message_id"], key=body.get("user"))
+            time.sleep(2)
+            drained = not any(queues.depth(node, job.route.key) for job in TASKS)
+            for letter, body in queues.take_letters(node, TOPOLOGY.dead.key):
+                key = json.loads(body)["user"] if letter["job"] == "welcome" else None
+                self.mark("dead", job=letter["job"], id=letter["message_id"], key=key)
             calm = {"what": "calm", "t": now(), "since": calm_since}
             findings = history.check([*self.site.marks(), calm])
-            if now() > deadline or not findings.kinds & {"lost task", "missed row", "lost loop"}:
+            settled = drained and not findings.kinds & _OUTSTANDING
+            failed = findings.kinds - _OUTSTANDING and now() > calm_since + 30
+            if failed and not settled:
+                print("the run has failed, so we wait no more: what is called lost may be late", file=sys.stderr)
+            if settled or failed or now() > calm_since + patience:
                 self.mark(**calm)
                 return findings
 
@@ -154,25 +183,31 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
         with users_database(site.marks.path) as db:
             db.executescript("pragma journal_mode = wal; create table users (id integer primary key, created real)")
         machines = [Machine(site, name, brokers, skew) for name, skew in zip("abc", (-0.2, 0, 0.3), strict=True)]
-        chaos, stop = Chaos(site, machines, Faults(brokers, nodes, postgres), seed), threading.Event()
+        faults = Faults(site, machines, brokers, nodes, postgres)
+        chaos, stop = Chaos(site, machines, brokers, faults, seed), threading.Event()
+        stack.callback(stop.set)
         for machine in machines:
             for relay in machine.relays:
                 stack.enter_context(relay)
             machine.start()
         for name, schedule in LOOPS.items():
-            chaos.mark("loop", job=name, **schedule)
+            chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, **schedule)
             until(lambda name=name: site.marks("start", job=name), 90)
-        producer = subprocess.Popen(
-            [sys.executable, "-m", "tests.proof.chaos_producer", str(seed)], cwd=folder, env=site.env
-        )
-        stack.callback(producer.wait)
-        stack.callback(producer.kill)
-        threading.Thread(target=chaos.sample_usage, args=(stop,), daemon=True).start()
+        for job in TASKS:
+            chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))
+        producers = []
+        for load in LOADS:
+            command = [sys.executable, "-m", "tests.proof.chaos_producer", load, str(seed)]
+            producers.append(producer := subprocess.Popen(command, cwd=folder, env=site.env))
+            stack.callback(producer.wait)
+            stack.callback(producer.kill)
+        for sample in chaos.sample_usage, chaos.sample_backlogs:
+            threading.Thread(target=sample, args=(stop,), daemon=True).start()
         until(lambda: len(site.marks("row")) > 30)  # by now the queues have been made
         chaos.torment(seconds, pace)
         stop.set()
         site.open("enough")
-        assert producer.wait(60) == 0
+        assert not any(producer.wait(60) for producer in producers)
         findings = chaos.settle(420)  # a broker that lost a node may hold timers back for 360 s
         for host in site.hosts:
             if host.process.poll() not in (None, 0, -signal.SIGKILL) or "status 70" in host.log:

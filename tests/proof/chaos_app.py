@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import logging
 import os
 import random
 import sqlite3
@@ -9,8 +10,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from actors import App, Event, RetryPolicy, Row
-from tests.lab.probe import work
+import psutil
+
+from actors import App, BrokerUnavailable, Event, RetryPolicy, Row
+from tests.lab.probe import fail, is_open, mark, now, work
 
 LOOPS = {
     "fast": {"every": 0.1},
@@ -23,18 +26,25 @@ _SECONDS = {"fast": 0.02, "second": 0.4, "polite": 0.1, "long": 4, "calendar": 0
 _LEAKED = []
 
 app = App("chaos")
-registered = Event("chaos.registered")
+registered, noticed = Event("chaos.registered"), Event("chaos.noticed")
 patient = RetryPolicy(attempts=1000, first="100ms", longest="1s")
+thrice = RetryPolicy(attempts=3, first="100ms")
 
 
 def misbehave():
-    match random.choices(
-        ["not", "segfault", "hang", "leak", "fork", "hold the GIL", "raise"], [3000, 1, 1, 2, 6, 2, 30]
-    )[0]:
-        case "segfault":
-            ctypes.string_at(0)
-        case "hang":
-            time.sleep(3600)
+    odds = {
+        "not": 3000,
+        "segfault": 1,
+        "hang": 1,
+        "hang for good": 0.3,
+        "leak": 2,
+        "fork": 6,
+        "hold the GIL": 2,
+        "raise": 30,
+    }
+    match how := random.choices(list(odds), list(odds.values()))[0]:
+        case "segfault" | "hang" | "hang for good" | "raise":
+            fail(how)
         case "leak":
             _LEAKED.append(b"x" * 60_000_000)
         case "fork" if not os.fork():
@@ -42,8 +52,6 @@ def misbehave():
             os._exit(0)
         case "hold the GIL":
             ctypes.PyDLL(None).usleep(1_500_000)
-        case "raise":
-            raise RuntimeError("by chance")
 
 
 mischief = None if os.environ.get("CHAOS_WELL_BEHAVED") else misbehave
@@ -54,7 +62,7 @@ for name, schedule in LOOPS.items():
     )
 
 
-@app.task(timeout="3s", memory="200MB", concurrency=3, retry=RetryPolicy(attempts=3, first="100ms"))
+@app.task(timeout="3s", memory="200MB", concurrency=3, retry=thrice)
 def task():
     work(0.005, mischief)
 
@@ -62,6 +70,75 @@ def task():
 @app.on(registered, once_per="user", timeout="3s", memory="200MB", concurrency=2, retry=RetryPolicy(first="100ms"))
 def welcome(user: int):
     work(0.02, mischief, key=user)
+
+
+def _quick(fails: str = ""):
+    work(0, lambda: fails and fail(fails))
+
+
+quick1 = app.task(_quick, name="quick1", retry=thrice)
+quick8 = app.task(_quick, name="quick8", retry=thrice, concurrency=8)
+
+
+# It has no retries, since a timer that finds its queue full holds up the broker's other timers.
+@app.on(noticed, retry=RetryPolicy(attempts=1))
+def narrow():
+    """The driver limits the length of its queue, and slows it down to fill it."""
+    work(1 if is_open("slow") else 0)
+
+
+@app.on(noticed, retry=thrice)
+def wide():
+    work()
+
+
+@app.task(concurrency=4, retry=thrice)
+def sender(sends: bool = False):
+    """Some of its runs send to the queue that may be full, while others are under way."""
+    work(0.3, lambda: sends and send([narrow], lambda: [narrow.send()]))
+
+
+@app.task(retry=thrice)
+def heavy(seconds: float = 0):
+    # The whole loop runs in C, so no other thread gets the GIL until it is over.
+    work(0, lambda: any(map((time.monotonic() + seconds).__lt__, iter(time.monotonic, None))))
+
+
+@app.task(retry=thrice)
+def noisy(lines: int = 0):
+    def flood():
+        for line in range(lines):
+            (print if line % 10 else logging.warning)(f"line {line} of a flood {'.' * 80}")
+
+    work(0, flood)
+
+
+@app.task(retry=thrice)
+def fragile():
+    work()
+
+
+@app.on_start
+def crash_if_fragile():
+    if is_open("crash") and " ".join(psutil.Process().cmdline()).strip().endswith(": fragile"):
+        os._exit(3)
+
+
+TASKS = [task, welcome, quick1, quick8, narrow, wide, sender, heavy, noisy, fragile]
+
+
+def send(jobs, sending, count=1, **fields):
+    """Calls `sending`, which gives the ids, and writes down for each job what was or may have been sent."""
+    began = now()
+    try:
+        ids = sending()
+    except BrokerUnavailable:
+        for job in jobs:
+            mark("unsure", job=job.name, count=count, began=began)
+    else:
+        for job in jobs:
+            for id in ids:
+                mark("sent", job=job.name, id=id, began=began, **fields)
 
 
 def users_database(beside=None):

@@ -9,13 +9,15 @@ import time
 
 from actors.rules.topology import Topology
 from tests.lab import broker as queues
+from tests.lab.probe import now
 from tests.lab.relay import Relay
 from tests.lab.site import ROOT, send_all
-from tests.proof.chaos_app import LOOPS
+from tests.proof.chaos_app import LOOPS, TASKS, narrow
 
 TOPOLOGY = Topology("chaos")
 APP = str(ROOT / "tests" / "proof" / "chaos_app.py")
-_CREWS = [*LOOPS, "task", "welcome", "users"]
+_CREWS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
+_LONGEST_BACKOFF = 30
 
 
 class Machine:
@@ -44,16 +46,21 @@ class Machine:
 
 
 class Faults:
-    """A fault is a method that does its harm and undoes it. It returns False if it found nothing to harm."""
+    """A fault is a method that does its harm and undoes it.
+
+    It returns False if it found nothing to harm, and may return more fields for its entry, such as the job that it hit.
+    """
 
     OF_A_HOST = {  # noqa: RUF012
         "kill_actor": 12, "freeze_actor": 5, "kill_supervisor": 3, "freeze_supervisor": 3, "freeze_host": 3,
         "restart": 2,
         "kill_template": 2, "freeze_template": 2, "reload": 5, "reset_links": 6, "cut_links": 3, "silence_links": 2,
-        "silence_one_way": 3, "erase_state": 2, "fill_state": 2, "step_clock": 2,
+        "silence_one_way": 3, "erase_state": 1, "erase_host": 1, "fill_state": 2, "step_clock": 2,
     }  # fmt: skip
     OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 6, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
-    OTHERS = {"replay": 5, "purge_timers": 1, "store_outage": 1}  # noqa: RUF012
+    OTHERS = {"replay": 5, "purge_timers": 1, "store_outage": 1, "store_read_only": 1}  # noqa: RUF012
+    OF_A_JOB = {"backlog1": 2, "backlog8": 2, "full_queue": 3, "crash_loop": 2, "flood": 2, "hold_gil": 1}  # noqa: RUF012
+    OF_THE_STORE = ("store_outage", "store_read_only")
     LOSE_RECORDS = ("wipe_broker", "purge_loop", "delete_loop")
     LOSE_TASKS = ("wipe_broker", "purge_timers")
     KEEP_COPIES = (
@@ -65,13 +72,11 @@ class Faults:
         "fill_state",
         "step_clock",
     )
-    KILL_UNSEEN = ("kill_supervisor", "erase_state", "freeze_supervisor", "freeze_host", "store_outage")
+    KILL_UNSEEN = ("kill_supervisor", "erase_state", "erase_host", "freeze_supervisor", "freeze_host", "store_outage")
 
-    def __init__(self, nodes, cluster, postgres):
+    def __init__(self, site, machines, nodes, cluster, postgres):
+        self._site, self._machines = site, machines
         self._nodes, self._cluster, self._postgres = nodes, cluster, postgres
-
-    def _actors(self, machine, chance):
-        return machine.host.actors(chance.choice(_CREWS))
 
     def _suspend(self, processes, seconds):
         send_all(processes, signal.SIGSTOP)
@@ -80,11 +85,11 @@ class Faults:
         return bool(processes)
 
     def kill_actor(self, machine, chance, seconds):
-        send_all(actors := self._actors(machine, chance), signal.SIGKILL)
-        return bool(actors)
+        send_all(actors := machine.host.actors(job := chance.choice(_CREWS)), signal.SIGKILL)
+        return bool(actors) and {"job": job}
 
     def freeze_actor(self, machine, chance, seconds):
-        return self._suspend(self._actors(machine, chance), seconds)
+        return self._suspend(machine.host.actors(job := chance.choice(_CREWS)), seconds) and {"job": job}
 
     def kill_template(self, machine, chance, seconds):
         send_all(templates := machine.host.titled("(template)"), signal.SIGKILL)
@@ -113,11 +118,12 @@ class Faults:
         return machine.start()
 
     def erase_state(self, machine, chance, seconds):
-        if stopped := chance.random() < 0.5:
-            machine.host.kill()
         shutil.rmtree(machine.state, ignore_errors=True)
-        if stopped:
-            machine.start()
+
+    def erase_host(self, machine, chance, seconds):
+        machine.host.kill()
+        shutil.rmtree(machine.state, ignore_errors=True)
+        machine.start()
 
     def fill_state(self, machine, chance, seconds):
         """Each write of the state file goes to /dev/full, and so fails as on a full disk."""
@@ -180,28 +186,31 @@ class Faults:
         time.sleep(seconds)
         return self._cluster.heal()
 
-    def _on_a_node(self, chance, harm):
+    def _on_a_node(self, chance, harm, **fields):
         try:
             harm(chance.choice(self._nodes))
         except Exception:  # the node is down or blocked by another fault, and pika's errors share no base
             return False
-        return None
+        return fields
 
     def purge_loop(self, _, chance, seconds):
-        return self._on_a_node(chance, lambda node: queues.purge(node, [TOPOLOGY.loop(chance.choice(list(LOOPS))).key]))
+        job = chance.choice(list(LOOPS))
+        return self._on_a_node(chance, lambda node: queues.purge(node, [TOPOLOGY.loop(job).key]), job=job)
 
     def delete_loop(self, _, chance, seconds):
-        return self._on_a_node(chance, lambda node: queues.delete(node, TOPOLOGY.loop(chance.choice(list(LOOPS))).key))
+        job = chance.choice(list(LOOPS))
+        return self._on_a_node(chance, lambda node: queues.delete(node, TOPOLOGY.loop(job).key), job=job)
 
     def purge_timers(self, _, chance, seconds):
         return self._on_a_node(chance, lambda node: queues.purge(node, TOPOLOGY.rungs()[:4]))
 
     def replay(self, _, chance, seconds):
-        """Sends timers, and the copies of a loop's record that pass by, once more after a while."""
+        """Sends loops' timers, and the copies of a loop's record that pass by, once more after a while."""
+        job = chance.choice(list(LOOPS))
 
         def harm(node):
             queues.duplicate(node, TOPOLOGY.rungs()[1:4], times=2)
-            key, overheard = TOPOLOGY.loop(chance.choice(list(LOOPS))).key, []
+            key, overheard = TOPOLOGY.loop(job).key, []
             with node.channel() as channel:
                 tap = channel.queue_declare("", exclusive=True).method.queue
                 channel.queue_bind(tap, "chaos.jobs", key)
@@ -212,9 +221,50 @@ class Faults:
                 for body, properties in overheard[:20]:
                     channel.basic_publish("", key, body, properties)
 
-        return self._on_a_node(chance, harm)
+        return self._on_a_node(chance, harm, job=job)
 
     def store_outage(self, _, chance, seconds):
         self._postgres.stop()
         time.sleep(seconds)
         self._postgres.start()
+
+    def store_read_only(self, _, chance, seconds):
+        self._postgres.read_only(True)
+        time.sleep(seconds)
+        self._postgres.read_only(False)
+
+    def _send(self, job, call, seconds):
+        self._site.python(call, module="tests.proof.chaos_producer")
+        time.sleep(seconds)
+        return {"job": job}
+
+    def backlog1(self, _, chance, seconds):
+        return self._send("quick1", f"send_backlog('quick1', {chance.random()})", 8)
+
+    def backlog8(self, _, chance, seconds):
+        return self._send("quick8", f"send_backlog('quick8', {chance.random()})", 8)
+
+    def flood(self, _, chance, seconds):
+        return self._send("noisy", "send_many('noisy', [{'lines': 10_000}] * 3)", seconds)
+
+    def hold_gil(self, _, chance, seconds):
+        """Long enough for the broker to drop the silent connection, and for another host to ask about the run."""
+        return self._send("heavy", "send_many('heavy', [{'seconds': 14}])", 14)
+
+    def full_queue(self, _, chance, seconds):
+        # The policy is set each time, since a wiped broker has lost it.
+        if self._on_a_node(chance, lambda node: queues.limit(node, narrow.route.key, 3)) is False:
+            return False
+        self._site.open("slow")
+        time.sleep(2 + seconds)
+        self._site.close("slow")
+        return {"job": "narrow"}
+
+    def crash_loop(self, _, chance, seconds):
+        """One job's actors die as they start, on every host."""
+        self._site.open("crash")
+        for machine in self._machines:
+            send_all(machine.host.actors("fragile"), signal.SIGKILL)
+        time.sleep(2 + seconds)
+        self._site.close("crash")
+        return {"job": "fragile", "until": now() + _LONGEST_BACKOFF}

@@ -13,11 +13,10 @@ def _of(entries, what):
 
 def print_table(findings, entries):
     faults, runs = Counter(fault["kind"] for fault in _of(entries, "fault")), Counter(run.job for run in findings.runs)
-    print(f"\n{'job':<10}{'runs':>9}{'longest gap':>14}")
+    print(f"\n{'job':<10}{'runs':>9}{'watched for stalls':>21}{'longest gap':>14}")
     for job, count in sorted(runs.items()):
-        print(
-            f"{job:<10}{count:>9,}" + (f"{findings.longest_gap[job]:>12.1f} s" if job in findings.longest_gap else "")
-        )
+        gap = f"{findings.longest_gap[job]:>12.1f} s" if job in findings.longest_gap else ""
+        print(f"{job:<10}{count:>9,}{findings.watched.get(job, 0):>19.0f} s{gap}")
     print(f"\n{faults.total():,} faults:", ", ".join(f"{count} {kind}" for kind, count in faults.most_common()))
     last_loss = max((loss["t"] for loss in _of(entries, "loss")), default=0)
     sent = _of(entries, "sent")
@@ -32,10 +31,14 @@ def print_table(findings, entries):
                 f"{name}{' (MiB of PSS)' if unit > 1 else ''}, by fifths of the run:",
                 *(f"{each:.0f}" for each in medians),
             )
-    print(f"{runs.total():,} runs, {findings.excused} repeated because they ended during a fault")
-    print(f"{len(findings.violations)} broken promises")
-    for violation in findings.violations[:30]:
-        print(" ", *violation)
+    print(f"{runs.total():,} runs, {findings.excused.total():,} excused repeats")
+    for window, count in findings.excused.most_common():
+        print(f"  {count:,} {window}")
+    print(f"{len(findings.violations):,} broken promises")
+    for kind, count in Counter(violation.kind for violation in findings.violations).most_common():
+        print(f"  {count:,} {kind}")
+        for detail in [violation.detail for violation in findings.violations if violation.kind == kind][:5]:
+            print(f"    {detail}")
 
 
 def picture(findings, entries):

@@ -5,11 +5,17 @@ python -m tests.proof.history FILE checks a file of JSON Lines. docs/promises.md
 
 import json
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+
+from tests.proof.history_backlogs import check_backlog
+from tests.proof.history_runs import read_messages, read_runs
+from tests.proof.history_stalls import check_stalls
+from tests.proof.history_tasks import check_message
+from tests.proof.history_windows import Windows
 
 _CLOCK_GRAIN = 0.002
 _STEPPING = 0.1
@@ -22,31 +28,12 @@ class Violation(NamedTuple):
 
 
 @dataclass
-class Run:
-    job: str
-    id: str
-    host: str
-    start: float
-    last: float
-    wall: float
-    due: float | None
-    key: object
-    ended: bool = False
-
-    @property
-    def slot(self):
-        return float(self.id.rpartition("@")[2])
-
-    def __str__(self):
-        return f"{self.id} on {self.host} from {self.start:.3f} to {self.last:.3f}"
-
-
-@dataclass
 class Findings:
     violations: list = field(default_factory=list)
     runs: list = field(default_factory=list)
     longest_gap: dict = field(default_factory=dict)  # by loop, from the end of one run to the start of the next
-    excused: int = 0  # runs that were repeated because they ended during a fault
+    excused: Counter = field(default_factory=Counter)  # repeats that the manual allows, by the name of their window
+    watched: dict = field(default_factory=dict)  # by job, the seconds in which a stall would have counted
 
     def add(self, kind, detail):
         self.violations.append(Violation(kind, detail))
@@ -60,7 +47,8 @@ def check(entries):
     by_kind = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry["t"]):
         by_kind[entry["what"]].append(entry)
-    findings = Findings(runs=_runs(by_kind))
+    by_kind["fault"] = [_with_defaults(fault) for fault in by_kind["fault"]]
+    findings = Findings(runs=read_runs(by_kind))
     by_job = defaultdict(list)
     for run in findings.runs:
         by_job[run.job].append(run)
@@ -73,18 +61,26 @@ def check(entries):
         _check_alive(loop, runs, by_kind["calm"], findings)
     _check_keys(findings.runs, by_kind["fault"], findings)
     _check_messages(by_job, by_kind, findings)
+    _check_tasks(by_job, by_kind, findings)
+    check_stalls(by_job, by_kind, findings)
     return findings
 
 
-def _runs(by_kind):
-    runs = {
-        e["run"]: Run(e["job"], e["id"], e["host"], e["t"], e["t"], e["wall"], e.get("due"), e.get("key"))
-        for e in by_kind["start"]
-    }
-    for entry in by_kind["tick"] + by_kind["end"]:
-        run = runs[entry["run"]]
-        run.last, run.ended = max(run.last, entry["t"]), run.ended or entry["what"] == "end"
-    return list(runs.values())
+def _with_defaults(fault):
+    """A fault is undone at `ended`, and the product has had time to get over it by `until`."""
+    ended = fault.get("ended", fault.get("until", fault["t"]))
+    return {"kind": None, "target": None, "job": None, "ended": ended, "until": ended} | fault
+
+
+def _check_tasks(by_job, by_kind, findings):
+    """Only for jobs that a `task` entry declares. Keyed work is judged by its keys instead."""
+    windows = Windows(by_kind["fault"], findings.runs)
+    for task in {task["job"]: task for task in by_kind["task"]}.values():
+        if not task.get("keyed"):
+            messages = read_messages(task["job"], by_job[task["job"]], by_kind)
+            for message in messages:
+                check_message(message, task["attempts"], windows, findings)
+            check_backlog(task["job"], messages, by_kind, windows, findings)
 
 
 def _check_overlaps(runs, kind, findings):
@@ -132,7 +128,7 @@ def _check_slots(runs, by_kind, findings):
             if stored.get(run.id, run.start) < run.start or not _during_a_fault(earlier, by_kind["fault"]):
                 findings.add("done slot run again", f"{run} repeats {earlier}")
             else:
-                findings.excused += 1
+                findings.excused["slot not recorded"] += 1
         if run.ended:
             ended[run.id] = run
     for before, after in pairwise(runs):
@@ -147,7 +143,20 @@ def _check_alive(loop, runs, calms, findings):
             findings.add("lost loop", f"{loop['job']} did not run from {calm['since']:.1f} to {calm['t']:.1f}")
 
 
+def _unseen_kills(faults):
+    """While the store refuses writes no key is stored, so a kill in that time reaches back to its start."""
+    kills = [fault for fault in faults if fault.get("kills")]
+    refusals = [fault for fault in faults if fault["kind"] == "store_read_only"]
+    return kills + [
+        kill | {"t": refusal["t"]}
+        for kill in kills
+        for refusal in refusals
+        if refusal["t"] < kill["t"] <= refusal["ended"] + _RECORDING
+    ]
+
+
 def _check_keys(runs, faults, findings):
+    kills = _unseen_kills(faults)
     by_key = defaultdict(list)
     for run in runs:
         if run.key is not None:
@@ -155,8 +164,8 @@ def _check_keys(runs, faults, findings):
     for same in by_key.values():
         _check_overlaps(same, "key run twice at once", findings)
         for before, after in pairwise(same):
-            if before.ended and _during_a_fault(before, [fault for fault in faults if fault.get("kills")]):
-                findings.excused += 1
+            if before.ended and _during_a_fault(before, kills):
+                findings.excused["key not stored"] += 1
             elif before.ended:
                 findings.add("repeated key", f"key {after.key}: {after} repeats {before}")
 
@@ -180,5 +189,7 @@ if __name__ == "__main__":
     result = check(map(json.loads, Path(sys.argv[1]).read_bytes().splitlines()))
     for violation in result.violations:
         print(*violation, sep=": ")
-    print(f"{len(result.runs):,} runs, {len(result.violations):,} broken promises, {result.excused:,} excused repeats")
+    for window, count in result.excused.most_common():
+        print(f"excused, {window}: {count:,}")
+    print(f"{len(result.runs):,} runs, {len(result.violations):,} broken promises")
     sys.exit(bool(result.violations))

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from actors.rules.topology import RUNGS
+from actors.rules.topology import RUNGS, Queue, Topology
 
 
 class Gate:
@@ -77,6 +77,8 @@ class Broker:
         self.ready = deque()  # of (content, redelivered); None while the queue does not exist
         self.timers, self.seen = {}, deque(maxlen=300)
         self._names = itertools.count()
+        queue = next(need for need in Topology("app").loop("loop").needs if isinstance(need, Queue))
+        self._has_one_reader = dict(queue.arguments).get("x-single-active-consumer")
 
     def subscribe(self, consumer):
         self.ready = deque() if self.ready is None else self.ready
@@ -97,7 +99,7 @@ class Broker:
         return self._dispatch()
 
     def active_consumer(self):
-        return self.consumers[0]
+        return self.consumers[0] if self._has_one_reader else self.world.chance.choice(self.consumers)
 
     def _dispatch(self):
         while self.ready and self.consumers and not self.outages:

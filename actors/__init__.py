@@ -3,7 +3,7 @@
 from actors.declare.app import App, Event
 from actors.declare.context import Reject, Run, Snooze, Stop, current
 from actors.declare.jobs import Loop, SpareLine, Task
-from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, PerennialError, UsageError
+from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, PerennialError, QueueFull, UsageError
 from actors.rules.cursor import Row
 from actors.rules.messages import DeadLetter
 from actors.rules.retry import RetryPolicy
@@ -17,6 +17,7 @@ __all__ = [
     "Event",
     "Loop",
     "PerennialError",
+    "QueueFull",
     "Reject",
     "RetryPolicy",
     "Row",

@@ -22,7 +22,11 @@ class BrokerUnavailable(PerennialError, ConnectionError):
 
 
 class BrokerRefused(BrokerUnavailable):
-    """The broker answers, but refuses our login, our certificate or something that we declare."""
+    """The broker answers, but refuses our login, our certificate, or something that we declare or publish."""
+
+
+class QueueFull(BrokerUnavailable):
+    """A queue refused a message, most likely because it is at its limit. Sends to other queues go on."""
 
 
 class StoreUnavailable(PerennialError, ConnectionError):

@@ -1,14 +1,17 @@
 """`once_per=`, on SQLite and on PostgreSQL."""
 
+import contextlib
 import os
 import re
 import signal
 
+import psycopg
 import pytest
 
 from actors.errors import StoreUnavailable
 from actors.io.database import Database
 from actors.io.store import Store
+from tests.lab import broker as faults
 from tests.lab.waiting import until
 from tests.proof import history
 
@@ -163,3 +166,113 @@ def test_postgresql_finds_a_key_by_its_primary_index_before_it_has_statistics(po
         "explain select 1 from perennial_keys where app = 'app' and job = 'job' and key in ('7', '8')"
     )
     assert re.search(r"Index Cond: \(\(key = ANY", str(plan))
+
+
+@pytest.mark.parametrize(
+    ("lease", "gil", "options"), [(6, 10, "?heartbeat=1"), pytest.param(60, 70, "", marks=pytest.mark.slow)]
+)
+def test_a_run_that_holds_the_gil_for_its_whole_lease_spends_its_attempts_and_names_the_cause(
+    site, broker, lease, gil, options
+):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(f"""
+        import actors.rules.keys
+        actors.rules.keys.LEASE = {lease}
+
+        @app.task(once_per="user", processes=2, retry=RetryPolicy(attempts=2, first="100ms"))
+        def welcome(user: int):
+            mark("start")
+            any(map((time.monotonic() + {gil}).__lt__, iter(time.monotonic, None)))  # one C call, which computes
+    """)
+    site.python("welcome.send(1)")
+    site.start(AMQP_URL=broker.url + options)
+    assert [run["attempt"] for run in site.wait_for("start", 2, gil + 40)] == [1, 2]
+    until(lambda: faults.depth(broker, f"{site.name}.dead"), gil + 40)
+    assert [(letter["attempts"], "GIL" in letter["error"]) for letter in site.letters(1)] == [(2, True)]
+    assert len(site.marks("start")) == 2
+
+
+@contextlib.contextmanager
+def read_only(url):
+    """The whole server, with the sessions that are already open, as after a failover to a standby."""
+    with psycopg.connect(url, autocommit=True) as admin:
+
+        def alter(change, expected):
+            admin.execute(f"alter system {change}")
+            admin.execute("select pg_reload_conf()")
+            until(lambda: admin.execute("show default_transaction_read_only").fetchone() == (expected,))
+
+        try:
+            alter("set default_transaction_read_only = on", "on")
+            yield
+        finally:
+            alter("reset default_transaction_read_only", "off")
+
+
+def test_a_read_only_store_is_reported_in_its_own_words_and_work_goes_on_afterwards(site, postgres):
+    site.env["STORE_URL"] = url = postgres.database()
+    site.write("""
+        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
+        def welcome(user: int):
+            mark("ran", user=user)
+    """)
+    host = site.start()
+    site.python("welcome.send(0)")
+    until(lambda: site.job("welcome")["runs"] == 1)
+    with read_only(url):
+        site.python("welcome.send_many({'user': user} for user in range(1, 10))")
+        host.says("in a read-only transaction", timeout=20)
+        until(lambda: "in a read-only transaction" in str(site.json("status")["problems"]))
+        assert len(site.marks("ran")) == 1
+        assert "the store is back" not in host.log
+    assert sorted((run["user"], run["attempt"]) for run in site.wait_for("ran", 10)) == [(n, 1) for n in range(10)]
+    assert site.healthy()["dead_letters"] == 0
+
+
+def deliveries(broker):
+    """How many messages the node has handed to consumers since it started."""
+    counters = "maps:values(rabbit_global_counters:overview())"
+    return int(broker.eval(f"lists:sum([maps:get(messages_delivered_total, Each, 0) || Each <- {counters}])"))
+
+
+@pytest.mark.parametrize(("copies", "span"), [(500, 3), pytest.param(3000, 40, marks=pytest.mark.slow)])
+def test_duplicates_of_a_running_key_wait_without_going_round_the_broker_and_hold_up_no_other_key(
+    site, broker, copies, span
+):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write("""
+        @app.task(once_per="user", concurrency=2)
+        def welcome(user: int):
+            mark("ran", user=user)
+            if user == 1:
+                gate("go")
+    """)
+    site.python(f"welcome.send_many([{{'user': 1}}] * {1 + copies}); welcome.send(2)")
+    site.start()
+    site.wait_for("ran", user=2)
+    before = deliveries(broker)
+    site.python(f"welcome.later({span}).send(3)")
+    site.wait_for("ran", user=3, timeout=span + 40)
+    assert deliveries(broker) - before < copies / 2  # heartbeats and timers are deliveries too
+    site.open("go")
+    until(lambda: site.job("welcome")["duplicates"] == copies)
+    assert sorted(run["user"] for run in site.marks("ran")) == [1, 2, 3]
+
+
+def test_a_key_sent_again_within_the_second_of_its_final_failure_gets_its_own_letter(keyed):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int, again: bool):
+            if not again:
+                time.sleep(1.01 - time.time() % 1)  # so that most of a second is left for the next send
+            raise Reject(f"again={again}")
+
+        @app.on_dead
+        def send_again(letter):
+            if "False" in letter.error:
+                welcome.send(1, again=True)
+    """)
+    keyed.python("welcome.send(1, again=False)")
+    keyed.start().says("[welcome] dead", 2)
+    until(lambda: len(keyed.json("dead", "list")) == 2, 15, "a second letter")
+    assert [letter["error"] for letter in keyed.letters(2)] == ["Reject: again=False", "Reject: again=True"]

@@ -3,10 +3,11 @@
 import asyncio
 import sys
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
-from actors import App, BadArguments, Event, PerennialError, Reject, Row, Snooze, UsageError, current
+from actors import App, BadArguments, Event, PerennialError, Reject, RetryPolicy, Row, Snooze, UsageError, current
 from actors.testing import Sandbox
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -133,3 +134,89 @@ class Order:
     (desk.folder / "jobs.py").write_text(lazy + source)
     twice = "with Sandbox(app) as sandbox: charge.send(Order(7)); charge.send(Order(7)); sandbox.drain()"
     assert desk.python(twice) == "Order(id=7)\n"
+
+
+def test_a_snooze_gives_a_task_all_its_attempts_again(app):
+    attempts = []
+
+    @app.task
+    def track():
+        attempts.append(current().attempt)
+        if len(attempts) % 100 == 50:
+            raise ConnectionError
+        if len(attempts) <= 505:
+            raise Snooze("1m")
+
+    with Sandbox(app) as sandbox:
+        track.send()
+        sandbox.advance("1d")
+    assert (sandbox.dead, sandbox.runs[-1].outcome) == ([], "succeeded")
+    assert attempts[49:52] == [1, 2, 1]
+
+
+def test_a_snooze_gives_a_loops_slot_all_its_attempts_again(app):
+    attempts, endings = [], [ValueError(), Snooze("1m"), ValueError(), Snooze("1m")]
+
+    @app.loop(every="1d", retry=RetryPolicy(attempts=2))
+    def poll():
+        attempts.append(current().attempt)
+        if endings:
+            raise endings.pop(0)
+
+    with Sandbox(app) as sandbox:
+        sandbox.start(poll)
+        sandbox.advance("1h")
+    assert (attempts, sandbox.dead) == ([1, 2, 1, 2, 1], [])
+
+
+@pytest.mark.parametrize(("first", "waits"), [("10s", [10, 20, 40, 80, 100]), ("500ms", [0.5, 1, 2, 4, 5])])
+def test_waits_grow_to_ten_times_the_first_unless_the_longest_is_given(app, first, waits):
+    @app.task(retry=RetryPolicy(attempts=6, first=first))
+    def failing():
+        raise ValueError
+
+    with Sandbox(app, now=NOON) as sandbox:
+        failing.send()
+        sandbox.advance("1h")
+    assert [(after.at - before.at).total_seconds() for before, after in pairwise(sandbox.runs)] == waits
+
+
+def test_two_errors_in_a_task_group_are_retried_as_one_would_be(app):
+    async def fetch():
+        raise ConnectionError
+
+    @app.task(retry=RetryPolicy(on=ConnectionError))
+    async def fetch_both():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fetch())
+            group.create_task(fetch())
+
+    with Sandbox(app) as sandbox:
+        fetch_both.send()
+        sandbox.advance("1h")
+    assert [letter.attempts for letter in sandbox.dead] == [5]
+
+
+def group(*errors):
+    return BaseExceptionGroup("several", errors)
+
+
+@pytest.mark.parametrize(
+    ("error", "on", "attempts"),
+    [
+        pytest.param(group(KeyError(), ConnectionError()), ConnectionError, 5, id="one is named"),
+        pytest.param(group(KeyError(), group(KeyError(), ConnectionError())), OSError, 5, id="a nested one is named"),
+        pytest.param(group(KeyError(), ValueError()), ConnectionError, 1, id="none is named"),
+        pytest.param(group(ConnectionError(), Reject("no")), ConnectionError, 1, id="one is a Reject"),
+        pytest.param(group(KeyError(), group(KeyError(), Reject("no"))), BaseException, 1, id="a nested one is"),
+    ],
+)
+def test_an_exception_group_is_retried_if_on_names_any_of_its_errors_and_none_is_a_reject(app, error, on, attempts):
+    @app.task(retry=RetryPolicy(on=on))
+    def failing():
+        raise error
+
+    with Sandbox(app) as sandbox:
+        failing.send()
+        sandbox.advance("1h")
+    assert [letter.attempts for letter in sandbox.dead] == [attempts]

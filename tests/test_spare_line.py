@@ -224,3 +224,40 @@ def test_a_spare_line_can_be_paused(site):
     assert (site.job("users")["state"], cursor(site)) == ("paused", 1)
     site.ok("resume", "users")
     assert welcomed(site, 2) == [1, 2]
+
+
+def test_pausing_a_handler_stops_its_spare_line_too_until_it_is_resumed(site):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(f"""{APP}
+    @app.task(once_per="user_id")
+    def witness(user_id: int):
+        mark("seen", user=user_id)
+
+    app.spare_line(witness, start=0, every="200ms", lag="1s", name="same_users")(users.function)
+    """)
+    register(site, [1], age=60)
+    site.start()
+    until(lambda: cursor(site) == 1)
+    assert site.json("pause", "welcome")["done"]
+    site.python("app.publish(registered, user_id=100)")
+    register(site, [2], age=60)
+    register(site, [3])  # once the other line has waited out its lag, this one has had several turns
+    site.wait_for("seen", user=3)
+    assert (welcomed(site, 1), cursor(site)) == ([1], 1)
+    site.ok("resume", "welcome")
+    assert welcomed(site, 4) == [1, 2, 3, 100]
+
+
+def test_a_function_that_kills_its_actor_is_a_crash_loop_with_backoff(site):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(f"""{APP}
+    def spoil(rows):
+        mark("read")
+        os._exit(3)
+    """)
+    register(site, [1], age=60)
+    site.start()
+    until(lambda: site.job("users")["state"] == "crashing", 20, "the state `crashing`")
+    assert "exited with status 3" in str(site.json("status")["problems"])
+    reads = site.wait_for("read", 5)
+    assert reads[4]["t"] - reads[3]["t"] >= 1

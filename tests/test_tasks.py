@@ -314,7 +314,7 @@ def test_a_private_node_puts_no_limit_on_the_length_of_a_run(broker):
     assert broker.eval("application:get_env(rabbit, consumer_timeout)") == "{ok, undefined}"
 
 
-def test_a_run_that_outlasts_the_brokers_consumer_timeout_is_never_rerun_endlessly(tmp_path):
+def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once(tmp_path):
     config = "[{rabbit, [{consumer_timeout, 7000}, {channel_tick_interval, 500}]}]."
     with Broker(tmp_path / "broker", advanced=config) as broker, Site(tmp_path, broker.url) as site:
         site.write("""
@@ -329,10 +329,8 @@ def test_a_run_that_outlasts_the_brokers_consumer_timeout_is_never_rerun_endless
         host = site.start()
         site.ok("send", "task")
         site.wait_for("end", 2)
-        if broker.version < (3, 12):
-            assert "consumer_timeout" in site.letters(1)[0]["error"]
-        else:
-            assert site.json("dead", "list") == []
+        until(lambda: not (job := site.job("task"))["set_aside"] and not job["backlog"])
+        assert site.json("dead", "list") == []
         host.says("[loop] succeeded")
         assert host.stop() == 0
         assert len(site.marks("start")) == 2

@@ -16,7 +16,7 @@ from actors.declare.options import HookOptions, LoopOptions, SpareLineOptions, T
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.io.settings import Settings
 from actors.rules import arguments
-from actors.rules.messages import DeadLetter, Envelope, Message, new_id
+from actors.rules.messages import Envelope, Message, new_id
 from actors.rules.specs import AppSpec
 from actors.rules.topology import Route, Topology
 
@@ -75,7 +75,7 @@ class App:
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
         self._event_route = functools.lru_cache(1000)(self.topology.event)
-        self._dead_hooks: list[DeadHook[Any, Any]] = []
+        self.dead_hooks: list[str] = []
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
@@ -122,7 +122,8 @@ class App:
         check.refuse_unknown(options, HookOptions, "on_dead")
         if function is None:
             return lambda function: self.on_dead(function, **options)
-        self._dead_hooks.append(hook := self._add(DeadHook(self, function, options)))
+        hook = self._add(DeadHook(self, function, options))
+        self.dead_hooks.append(hook.name)
         return hook
 
     def on_start(self, function: Hook) -> Hook:
@@ -183,11 +184,6 @@ class App:
 
     def subscribers(self, event: str) -> list[Task[Any, Any]]:
         return self._subscribers.get(event, [])
-
-    def burial(self, letter: DeadLetter) -> list[tuple[Route, Message]]:
-        """The messages that store a dead letter and tell the hooks of it."""
-        notice = Envelope(letter.body, new_id(), int(letter.died.timestamp()), letter=letter.describe()).pack()
-        return [(self.topology.dead, letter.pack()), *((hook.route, notice) for hook in self._dead_hooks)]
 
     def spec(self) -> AppSpec:
         """Checks what can be checked only once every module is loaded."""

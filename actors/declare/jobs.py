@@ -265,4 +265,6 @@ class SpareLine(Job[P, R]):
             ) from None
 
     def spec(self) -> JobSpec:
-        return self._spec(f"every {show(self.every)}, for {self.handler.name}", None, keyed=True)
+        return self._spec(
+            f"every {show(self.every)}, for {self.handler.name}", None, keyed=True, handler=self.handler.name
+        )

@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import os
+import queue
 import random
 import socket
 import threading
@@ -10,17 +11,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.io.batch import SEND_TIMEOUT, Batch
 from actors.io.link import Link, Outgoing
-from actors.io.link_failures import BLOCKED
+from actors.io.rpc import take
 from actors.io.settings import Settings
-from actors.rules.confirms import Receipt
 
-SEND_TIMEOUT = 4.0  # closing a silent link can add most of a second
 COOL_OFF = 2.0
 _BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
 class Line:
+    """A handler that times out gets an exception at any point of a send, so a send takes no lock that others need."""
+
     def __init__(self, settings: Settings) -> None:
         self.name = f"perennial producer on {socket.gethostname()}, pid {os.getpid()}"
         self.on_change: Callable[[], None] = lambda: None
@@ -34,8 +36,19 @@ class Line:
         """The working link, or a new one."""
         if (link := self._link) and not link.problem:
             return link
-        deadline = time.monotonic() + timeout
-        if not self._connecting.acquire(timeout=max(0, timeout)):
+        deadline, outcome = time.monotonic() + timeout, queue.SimpleQueue[Link | Exception]()
+
+        def replace() -> None:
+            try:
+                outcome.put(self._replace_link(deadline))
+            except Exception as error:
+                outcome.put(error)
+
+        threading.Thread(target=replace, name="connect", daemon=True).start()  # where nothing interrupts it
+        return take(outcome)
+
+    def _replace_link(self, deadline: float) -> Link:
+        if not self._connecting.acquire(timeout=max(0, deadline - time.monotonic())):
             raise BrokerUnavailable("the broker does not answer")
         try:
             if not self._link or self._link.problem:
@@ -65,19 +78,29 @@ class Line:
         """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""
         if (failure := self._failure) and time.monotonic() < failure[0]:
             raise type(failure[1])(*failure[1].args)
-        ahead: list[_Batch] = []
+        ahead: list[Batch] = []
         confirmed = 0
         try:
             for batch in _batches(messages):
-                ahead.append(_Batch(self, batch))
+                ahead.append(Batch(self, batch))
+                ahead[-1].publish()
                 if len(ahead) > _BATCHES_AHEAD:
-                    confirmed += ahead.pop(0).wait()
+                    ahead[0].wait()
+                    confirmed += ahead.pop(0).size
             for waiting in ahead:
-                confirmed += waiting.wait()
+                waiting.wait()
         except BrokerUnavailable as error:
-            self._failure = time.monotonic() + COOL_OFF, type(error)(*error.args)
+            for waiting in ahead:
+                confirmed += (arrived := waiting.confirmed)
+                if arrived < waiting.size:
+                    break
             error.confirmed = confirmed
             raise
+
+    def cool_off(self, error: BrokerUnavailable) -> BrokerUnavailable:
+        """For trouble with the whole connection: has sends raise this error at once, for a while."""
+        self._failure = time.monotonic() + COOL_OFF, type(error)(*error.args)
+        return error
 
     def close(self) -> None:
         if link := self._link:
@@ -96,59 +119,6 @@ def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         if not batch:
             return
         yield batch
-
-
-class _Batch:
-    """Messages that are under way. They are published again, with the same ids, if their link fails."""
-
-    def __init__(self, line: Line, messages: list[Outgoing]) -> None:
-        self._line, self._messages = line, messages
-        self._began = time.monotonic()
-        self._publish(self._began + SEND_TIMEOUT)
-        self._spent = time.monotonic() - self._began
-
-    def _publish(self, deadline: float) -> None:
-        while True:
-            link = self._link = self._line.link(deadline - time.monotonic())
-            if link.blocked:
-                raise BrokerUnavailable(BLOCKED)
-            try:
-                self._receipts = _Receipts(len(self._messages))
-                return link.publish(self._messages, self._receipts.add, max(0.1, deadline - time.monotonic()))
-            except BrokerUnavailable as error:
-                if isinstance(error, BrokerRefused) or time.monotonic() + 0.2 > deadline:
-                    raise
-                time.sleep(0.05)
-
-    def wait(self) -> int:
-        deadline = time.monotonic() + SEND_TIMEOUT - self._spent
-        while True:
-            link, receipts = self._link, self._receipts
-            complete = receipts.complete.acquire(timeout=0.05)
-            if complete and not receipts.failed:
-                return len(self._messages)
-            if link.blocked:
-                raise BrokerUnavailable(BLOCKED)
-            if complete:
-                link.fail("it did not take a message")  # a new link declares everything again
-                time.sleep(0.05)
-            if time.monotonic() + 0.2 > deadline:
-                link.fail("no confirm came in time")
-                raise BrokerUnavailable(f"the broker at {link.address} is unavailable: {link.problem}")
-            if link.problem:
-                self._publish(deadline)
-
-
-class _Receipts:
-    def __init__(self, count: int) -> None:
-        self.failed, self._left = False, itertools.count(count - 1, -1)
-        self.complete = threading.Lock()
-        self.complete.acquire()
-
-    def add(self, receipt: Receipt) -> None:
-        self.failed |= receipt != "confirmed"
-        if not next(self._left):
-            self.complete.release()
 
 
 _lines: dict[str | None, Line] = {}

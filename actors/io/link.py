@@ -8,23 +8,24 @@ import contextlib
 import itertools
 import logging
 import ssl
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pika
 from pika import exceptions
 
 from actors.errors import BrokerRefused, BrokerUnavailable
-from actors.io.link_failures import BLOCKED, as_ours, describe, unanswering
-from actors.io.subscription import PATIENCE, Deliver, Subscription, call, consume, message_of
+from actors.io.declarations import Declarations
+from actors.io.link_failures import BLOCKED, as_ours, describe
+from actors.io.publisher import Outgoing, Publisher
+from actors.io.rpc import Rpc
+from actors.io.subscription import PATIENCE, Subscription, consume, message_of
 from actors.rules.addresses import Address
-from actors.rules.confirms import Confirm, Confirms, Receipt
+from actors.rules.confirms import Confirm
 from actors.rules.messages import Message, new_id
-from actors.rules.topology import Binding, Declaration, Exchange, Queue, Route
+from actors.rules.topology import Route
 
-Outgoing = tuple[Route, Message]
+__all__ = ["Link", "Outgoing"]
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -32,18 +33,16 @@ if logging.getLogger("pika").level == logging.NOTSET:
 
 
 class Link:
-    """Once anything goes wrong, `problem` says what, and the link is to be replaced. No publish ever blocks."""
+    """Once anything goes wrong, `problem` says what, and the link is to be replaced.
+
+    Publishing with confirms is the exception. Handlers do that on their actor's link, and replacing the link would
+    take away the messages of all the actor's runs. So its trouble goes to the caller alone.
+    """
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
-        self.address, self.blocked = address, False
+        self.address, self.blocked, self.has_consumers = address, False, False
         self._on_change = on_change
         self._problem: str | None = None
-        self._lock, self._declaring = threading.Lock(), threading.Lock()
-        self._declared: set[Declaration] = set()
-        self._ready: set[Route] = set()
-        self._confirms = Confirms()
-        self._counting: Any = None
-        self._closed_by_us = False
         refused: list[Any] = []
         try:
             with self._translated():
@@ -57,16 +56,16 @@ class Link:
         finally:
             for inner in refused:
                 _close_poller(inner)
+        self._rpc = Rpc(self._connection._connection, self._schedule)
+        self.declarations = Declarations(self._rpc)
+        self._publisher = Publisher(self._connection._connection, self._schedule, _write, self.declarations)
         try:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
-                self._plain, self._confirming = self._connection.channel(timeout), self._connection.channel(timeout)
-                inner = self._confirming._channel
-                self._connection.add_callback_threadsafe(lambda: inner.add_on_return_callback(self._on_return))
-                call(self._confirming, timeout, inner.confirm_delivery, self._on_confirm)
-                self._watch(self._plain)
-                self._watch(self._confirming)
+                self._schedule(self._publisher.open)
+                self._casting = self._connection.channel(timeout)
+                self._watch(self._casting)
         except BrokerUnavailable:
             self.close()
             raise
@@ -78,10 +77,13 @@ class Link:
 
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
-        with self._lock:
-            route = self._confirms.stuck(time.monotonic(), PATIENCE, excused=self.blocked)
-        if route:
-            self.fail(unanswering(route.queue))
+        with contextlib.suppress(BrokerUnavailable):
+            self._schedule(lambda: self._publisher.check(PATIENCE, excused=self.blocked))
+
+    def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
+        """For a caller that has waited in vain for a confirm. All that is open on that channel is "lost"."""
+        with contextlib.suppress(BrokerUnavailable):
+            self._schedule(lambda: self._publisher.replace_if_older(if_older_than, problem))
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
@@ -92,12 +94,23 @@ class Link:
         self._on_change()
 
     def _closed(self, reason: BaseException) -> None:
-        self._closed_by_us |= isinstance(reason, exceptions.ConnectionClosedByClient)
         self.fail(describe(reason))
-        with self._lock:
-            settled = self._confirms.abandon()
-        for confirm, receipt in settled:
-            confirm(receipt)
+        if publisher := getattr(self, "_publisher", None):  # the connection can end before we have made one
+            publisher.close()
+
+    def _schedule(self, function: Callable[[], None]) -> None:
+        """Has pika's I/O thread call a function. If that raised there, the thread would end without a word."""
+
+        def guarded() -> None:
+            try:
+                function()
+            except Exception as error:
+                self.fail(describe(error))
+
+        try:
+            self._connection.add_callback_threadsafe(guarded)
+        except Exception as error:
+            raise self._failure(error) from None
 
     def _watch(self, channel: Any) -> None:
         """pika has no public way to hear why the broker closed a channel, and only that names `consumer_timeout`."""
@@ -115,117 +128,76 @@ class Link:
         self._connection.add_callback_threadsafe(register)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated(self, *, fatal: bool = True) -> Iterator[None]:
+        """Turns pika's errors into ours. Unless `fatal` is false, an error also fails the link."""
         try:
             yield
         except BrokerUnavailable:
             raise
         except Exception as error:  # pika's failures share no base class
-            raise self._failure(error) from None
+            raise self._failure(error, fatal=fatal) from None
 
-    def _failure(self, error: Exception) -> BrokerUnavailable:
-        self.fail(BLOCKED if self.blocked else describe(error))
+    def _failure(self, error: Exception, *, fatal: bool = True) -> BrokerUnavailable:
+        if fatal or not self._connection.is_open:
+            self.fail(BLOCKED if self.blocked else describe(error))
         return BrokerUnavailable(BLOCKED) if self.blocked else as_ours(error, self.address)
 
-    def prepare(self, route: Route, timeout: float = PATIENCE) -> None:
-        """Declares what a route needs, once for each link."""
-        if route in self._ready:
+    def prepare(self, route: Route, timeout: float = PATIENCE, *, fatal: bool = True) -> None:
+        """Declares what a route needs, unless this link has done so."""
+        if self.declarations.cover(route):
             return
-        if self.blocked or not self._declaring.acquire(timeout=timeout):
-            raise BrokerUnavailable(BLOCKED if self.blocked else f"the broker at {self.address} does not answer")
-        try:
-            with self._translated():
-                for need in route.needs:
-                    if need not in self._declared:
-                        self._declare(need, timeout)
-                        self._declared.add(need)
-            self._ready.add(route)
-        finally:
-            self._declaring.release()
-
-    def _declare(self, need: Declaration, timeout: float) -> None:
-        match need:
-            case Exchange(name, kind, arguments):
-                self._plain.exchange_declare(name, kind, durable=True, arguments=dict(arguments), timeout=timeout)
-            case Queue(name, arguments):
-                self._plain.queue_declare(name, durable=True, arguments=dict(arguments), timeout=timeout)
-            case Binding(queue, exchange, key):
-                self._plain.queue_bind(queue, exchange, key, timeout=timeout)
+        if self.blocked:
+            raise BrokerUnavailable(BLOCKED)
+        with self._translated(fatal=fatal):
+            self.declarations.declare(route, timeout)
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes with no confirm."""
-        self.prepare(route)
         if not self.blocked:
-            self._soon(self._plain, [(route, message)])
+            self.prepare(route)
+            self._soon(self._casting, [(route, message)])
+
+    def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
+        self._schedule(lambda: _write(channel._channel, batch))
 
     def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
-        """Publishes, and calls `confirm` for each message. `timeout` is for what has to be declared first."""
+        """Publishes, and calls `confirm` once for each message, in any order. If it raises, nothing was published.
+
+        It waits only for what has to be declared first, and `timeout` is for that.
+        """
+        self.publish_each(batch, itertools.repeat(confirm), timeout)
+
+    def publish_each(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm], timeout: float = PATIENCE) -> None:
+        """Like `publish`, with a `Confirm` of its own for each message."""
         prepared = None
         for route, _ in batch:
             if route is not prepared:
-                self.prepare(prepared := route, timeout)
-        with self._lock:
-            self._soon(self._confirming, batch)
-            for route, _ in batch:
-                self._confirms.published(route, confirm)
-
-    def publish_or_fail(self, batch: Sequence[Outgoing], then: Callable[[], object] = lambda: None) -> None:
-        """Calls `then` once all are confirmed. Otherwise the link fails, so that the broker delivers the work again."""
-        confirmed = itertools.count(1)
-
-        def confirm(receipt: Receipt) -> None:
-            if receipt != "confirmed":
-                self.fail(f"the broker did not take a message for {batch[0][0].key} through {batch[0][0].exchange}")
-            elif next(confirmed) == len(batch):
-                then()
-
+                self.prepare(prepared := route, timeout, fatal=False)
         try:
-            self.publish(batch, confirm)
-        except BrokerUnavailable as error:
-            self.fail(str(error))
-
-    def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
-        def publish() -> None:
-            send = channel._channel.basic_publish
-            try:
-                for route, message in batch:
-                    send(route.exchange, route.key, message.body, _properties(route, message), route.mandatory)
-            except Exception as error:
-                self.fail(describe(error))
-
-        try:
-            self._connection.add_callback_threadsafe(publish)
-        except Exception as error:
+            self._publisher.publish(batch, confirms)
+        except ConnectionError as error:
             raise self._failure(error) from None
 
     @property
     def unconfirmed(self) -> int:
-        return len(self._confirms)
+        return self._publisher.unconfirmed
 
-    def _on_return(self, _: object, method: Any, *__: object) -> None:
-        with self._lock:
-            self._confirms.returned(method.exchange, method.routing_key)
+    @property
+    def publishing_error(self) -> Exception | None:
+        """Why the publishing channel was last replaced, which made its open publishes "lost"."""
+        return self._publisher.last_error
 
-    def _on_confirm(self, frame: Any) -> None:
-        method = frame.method
-        receipt: Receipt = "confirmed" if isinstance(method, pika.spec.Basic.Ack) else "lost"
-        with self._lock:
-            settled = self._confirms.answered(method.delivery_tag, method.multiple, receipt)
-        for confirm, result in settled:
-            confirm(result)
-
-    def subscribe(self, route: Route, prefetch: int, deliver: Deliver) -> Subscription:
-        """Consumes the queue that a route leads to."""
+    def subscribe(self, route: Route) -> Subscription:
+        """A channel on which to consume the queue that a route leads to."""
+        self.has_consumers = True
         self.prepare(route)
         with self._translated():
-            subscription = Subscription(self, self._connection.channel(), route.queue, deliver)
-        if prefetch:
-            subscription.widen(prefetch)
-        return subscription
+            return Subscription(self, self._connection.channel(), route.queue)
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
         """Hears exchanges through a queue that goes with this link, and that drops its oldest when it is full."""
         queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
+        self.has_consumers = True
         with self._translated():
             channel = self._connection.channel()
             self._watch(channel)
@@ -238,13 +210,15 @@ class Link:
                 channel, queue, lambda _, __, properties, body: deliver(message_of(properties, body)), auto_ack=True
             )
 
-    def count(self, queue: str) -> tuple[int, int] | None:
+    def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""
-        with self._translated():
-            if not (self._counting and self._counting.is_open):
-                self._counting = self._connection.channel()
+        with self._translated(fatal=fatal):
             try:
-                found = self._counting.queue_declare(queue, passive=True).method
+                found = self._rpc.call(
+                    ("count", queue),
+                    lambda channel, done: channel.queue_declare(queue, passive=True, callback=done),
+                    timeout,
+                ).method
             except exceptions.ChannelClosedByBroker as error:
                 if error.reply_code != 404:
                     raise
@@ -253,19 +227,28 @@ class Link:
 
     def delete(self, queue: str) -> None:
         with self._translated():
-            self._plain.queue_delete(queue)
+            self._rpc.call(
+                ("delete", queue), lambda channel, done: channel.queue_delete(queue, callback=done), PATIENCE
+            )
 
-    def goodbye(self) -> bool:
-        """Closes once all that was published or acknowledged has gone out. Says whether the broker answered."""
+    def answers(self, timeout: float) -> bool:
+        """Whether the broker answers a request that involves no queue."""
+        try:
+            self._rpc.call("ping", lambda channel, done: channel.basic_qos(callback=done), timeout)
+        except Exception:
+            return False
+        return True
+
+    def goodbye(self) -> None:
+        """Closes once all that was published or acknowledged has gone out."""
         self._connection.abort(0)
-        return self._closed_by_us
 
     def close(self) -> None:
         self.fail("the connection was closed")
         self._connection.abort(0)
-        self._closed(ConnectionError())
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
         self._connection._ioloop_thread.join(0.5)
+        self._publisher.close()
         _close_poller(self._connection._connection)
 
     @property
@@ -282,6 +265,12 @@ def _close_poller(inner: Any) -> None:
     """pika leaves three descriptors of each ended connection to the garbage collector."""
     with contextlib.suppress(AssertionError):  # it is still polling
         inner.ioloop.close()
+
+
+def _write(channel: Any, batch: Sequence[Outgoing]) -> None:
+    send = channel.basic_publish
+    for route, message in batch:
+        send(route.exchange, route.key, message.body, _properties(route, message), route.mandatory)
 
 
 def _properties(route: Route, message: Message) -> pika.BasicProperties:

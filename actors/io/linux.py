@@ -37,15 +37,18 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() if AVAILABLE else ""
 
 
-def shared_memory() -> int:
-    """The descriptor of an empty file that another process can map. On Linux it needs no disk."""
+def shared_memory(size: int) -> int:
+    """The descriptor of a file of zeros that another process can map. On Linux it needs no disk."""
     if AVAILABLE:
         # Not os.memfd_create, which a Python built for an old C library lacks, as conda's does. 1 is MFD_CLOEXEC.
-        return _checked(_library.memfd_create(b"slate", 1), "make shared memory")
-    import tempfile
+        descriptor = _checked(_library.memfd_create(b"perennial", 1), "make shared memory")
+    else:
+        import tempfile
 
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
 
 
 class KillTimer:

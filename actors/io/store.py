@@ -66,6 +66,14 @@ class Store:
         self._db.execute("select 1")
         return self._id
 
+    def try_writing(self) -> None:
+        """To a row of its own, since no job has an empty name."""
+        self._db.execute(
+            "insert into perennial_keys values (?, '', '', 'free', '', ?, 0, 0)"
+            " on conflict (key, job, app) do update set beat = excluded.beat",
+            *(self._app, _beat()),
+        )
+
     def close(self) -> None:
         self._db.close()
 

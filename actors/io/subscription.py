@@ -20,48 +20,52 @@ PATIENCE = 10.0
 class Subscription:
     """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
 
-    def __init__(self, link: "Link", channel: Any, queue: str, deliver: Deliver) -> None:
-        self.link, self._channel, self._queue, self._deliver = link, channel, queue, deliver
-        self._consumers: list[tuple[str, int]] = []
+    def __init__(self, link: "Link", channel: Any, queue: str) -> None:
+        self.link, self._channel, self._queue = link, channel, queue
         link._watch(channel)
         _keep_deep_messages(channel._channel)
         channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
         channel.add_on_return_callback(lambda *_: link.fail(f"{queue} has gone"))
 
-    @property
-    def prefetch(self) -> int:
-        return sum(prefetch for _, prefetch in self._consumers)
+    def consume(self, prefetch: int, deliver: Deliver) -> str:
+        """Adds a consumer, and gives its name."""
 
-    def widen(self, prefetch: int) -> None:
-        """A quorum queue fixes a consumer's prefetch for good, so more prefetch is one more consumer."""
-        with self.link._translated():
-            more = prefetch - self.prefetch
-            self._channel.basic_qos(prefetch_count=more)
+        def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
             try:
-                self._consumers.append((consume(self._channel, self._queue, self._receive), more))
+                deliver(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
+            except Exception as error:  # pika would report only a lost connection
+                self.link.fail(describe(error))
+
+        with self.link._translated():
+            self._channel.basic_qos(prefetch_count=prefetch)
+            try:
+                return consume(self._channel, self._queue, receive)
             except TimeoutError:
                 raise ConnectionError(unanswering(self._queue)) from None
 
-    def narrow(self, prefetch: int) -> None:
-        """What has been delivered can still be acknowledged."""
+    def cancel(self, consumer: str) -> None:
+        """What it has delivered can still be acknowledged."""
         with self.link._translated():
-            while self.prefetch > prefetch and not self.link.blocked:
-                self._channel.basic_cancel(self._consumers.pop()[0])
-
-    def _receive(self, _: object, method: Any, properties: Any, body: bytes) -> None:
-        try:
-            self._deliver(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
-        except Exception as error:  # pika would report only a lost connection
-            self.link.fail(describe(error))
+            self._channel.basic_cancel(consumer)
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
         if not self.link.blocked:
             self.link._soon(self._channel, [(route, message)])
 
-    def ack(self, tag: int, multiple: bool = False) -> None:
-        with contextlib.suppress(Exception):  # on a closed link, the broker has taken the message back
-            self._channel.basic_ack(tag, multiple)
+    def ack(self, *tags: int, through: int = 0) -> None:
+        """`through` stands for that tag and all before it."""
+        with contextlib.suppress(Exception):  # on a closed link, the broker has taken the messages back
+            if through:
+                self._channel.basic_ack(through, multiple=True)
+            for tag in tags:
+                self._channel.basic_ack(tag)
+
+    def give_back(self, tags: list[int]) -> None:
+        """To the head of the queue."""
+        with contextlib.suppress(Exception):
+            for tag in tags:
+                self._channel.basic_nack(tag)
 
     def close(self) -> None:
         self._channel.abort(timeout=0)

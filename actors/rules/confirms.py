@@ -5,33 +5,37 @@ from typing import Literal
 
 from actors.rules.topology import Route
 
-Receipt = Literal["confirmed", "returned", "lost"]
+# "returned": no queue was bound to take it. "refused": a queue said no, with a nack, though others may have taken it.
+# "lost": no answer will come, so it may have arrived or not.
+Receipt = Literal["confirmed", "returned", "refused", "lost"]
 Confirm = Callable[[Receipt], None]
 
 
 class Confirms:
     def __init__(self) -> None:
         self._published = 0
-        self._open: dict[int, tuple[Route, Confirm]] = {}
-        self._returned: set[int] = set()
+        self._open: dict[int, tuple[Route, str | None, Confirm]] = {}
+        self._returns: dict[tuple[str, str, str | None], int] = {}  # the last publish before each return, oldest first
         self._oldest: tuple[int, float] = (0, 0)
 
-    def published(self, route: Route, confirm: Confirm) -> None:
+    def published(self, route: Route, id: str | None, confirm: Confirm) -> None:
         self._published += 1
-        self._open[self._published] = route, confirm
+        self._open[self._published] = route, id, confirm
 
-    def returned(self, exchange: str, key: str) -> None:
-        """A return does not say which publish it answers, so all that are under way on its route count as returned."""
-        self._returned.update(
-            n for n, (route, _) in self._open.items() if (route.exchange, route.key) == (exchange, key)
-        )
+    def returned(self, exchange: str, key: str, id: str | None) -> None:
+        """A return has no number, so it counts for each open publish with its route and its message id, or no id."""
+        self._returns.pop((exchange, key, id), None)
+        self._returns[exchange, key, id] = self._published
 
     def answered(self, tag: int, multiple: bool, receipt: Receipt) -> list[tuple[Confirm, Receipt]]:
-        settled = list[tuple[Confirm, Receipt]]()
+        settled, returns = list[tuple[Confirm, Receipt]](), self._returns
         for number in range(next(iter(self._open), tag) if multiple else tag, tag + 1):
             if entry := self._open.pop(number, None):
-                settled.append((entry[1], "returned" if number in self._returned else receipt))
-                self._returned.discard(number)
+                route, id, confirm = entry
+                came_back = returns and number <= returns.get((route.exchange, route.key, id), 0)
+                settled.append((confirm, "returned" if came_back else receipt))
+        while returns and returns[first := next(iter(returns))] < next(iter(self._open), self._published + 1):
+            del returns[first]  # all that it could count for are answered
         return settled
 
     def abandon(self) -> list[tuple[Confirm, Receipt]]:

@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # seconds since 1970, short of where datetime ends
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # eight bytes that name a run
 LONGEST_ERROR = 500
 LONGEST_TRACEBACK = 4000
 LONGEST_LINE = 8000

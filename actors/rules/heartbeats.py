@@ -5,7 +5,9 @@ from typing import Literal
 import msgspec
 
 from actors.rules.formats import Time, Unreadable, decode
+from actors.rules.letters import Posting
 from actors.rules.messages import Message
+from actors.rules.queries import Answer, Ending, Query
 from actors.rules.records import Orders, Record, Span
 from actors.rules.verdicts import Verdict
 
@@ -72,6 +74,7 @@ class Pulse(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     awaited: Time | None = None  # the due time of the timer that is out
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
     behind: Span | None = None  # of a spare line
+    set_aside: int = 0
 
 
 class Beat(msgspec.Struct, tag="beat", omit_defaults=True):
@@ -83,7 +86,10 @@ class Beat(msgspec.Struct, tag="beat", omit_defaults=True):
     pulses: list[Pulse] = []
     tallies: dict[str, Tally] = {}
     events: list[Event] = []
-    verdicts: list[Verdict] = []
+    endings: dict[int, Ending] = {}  # by token
+    finished: list[int] = []
+    letters: list[Posting] = []
+    queries: list[Query] = []
 
 
 class Briefing(msgspec.Struct, tag="briefing", omit_defaults=True):
@@ -95,6 +101,9 @@ class Briefing(msgspec.Struct, tag="briefing", omit_defaults=True):
     verdicts: list[Verdict] = []
     held: dict[str, str] | None = None  # jobs that may not start, and why
     followed: bool | None = None  # whether anyone listens to the feed
+    answers: list[Answer] = []
+    letters: dict[int, bool] = {}  # by number: stored, or refused because another holder has asked about its message
+    timed_out: list[int] = []  # the tokens of runs to interrupt
     retire: bool = False
 
 
@@ -124,6 +133,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     restarts: int = 0
     reseeds: int = 0
     backlog: int | None = None
+    set_aside: int = 0  # messages that its actors hold while those wait for a key, another run or the broker
     rate: float = 0
     behind: Span | None = None
     cpu: float = 0

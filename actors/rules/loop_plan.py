@@ -70,7 +70,8 @@ def conclude(
     if then.kind != "dead":
         return replace(record, streak=0, succeeded=max(0, now - record.offset)), then
     if not record.streak:
-        letter = Failure(record.slot, record.run_id(rules.name), record.attempt, outcome.text, outcome.traceback)
+        at = max(0, now - record.offset)
+        letter = Failure(record.slot, record.run_id(rules.name), record.attempt, outcome.text, outcome.traceback, at)
         record = replace(record, letter=letter)
     return replace(record, streak=record.streak + 1), then
 

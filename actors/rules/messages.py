@@ -6,17 +6,16 @@ import os
 import zlib
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
-from actors.rules.formats import Count, Unreadable, clip, decode
+from actors.rules.formats import Count, Token, Unreadable, clip, decode
 
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
 LETTER = "perennial.letter.1"
 MARKER = "perennial.marker.1"
 PROBE = "perennial.probe.1"
-MOST_REDELIVERIES = 50
 _SHORTEST_CAP = 5.0
 
 
@@ -28,6 +27,12 @@ class Message(msgspec.Struct):
     id: str | None = None
     timestamp: int | None = None
     headers: Mapping[str, Any] | None = None
+
+    @property
+    def earlier_deliveries(self) -> int:
+        """Of one that the broker delivers again."""
+        count = (self.headers or {}).get("x-delivery-count")
+        return max(1, count) if isinstance(count, int) else 1
 
 
 def new_id() -> str:
@@ -48,8 +53,9 @@ class Envelope(msgspec.Struct):
     attempt: int = 1
     due: float = 0
     wait: float = 0  # the whole wait for `due`, by the clock that set it
-    redeliveries: int = 0  # how often its holder vanished during this attempt
-    token: int = 0  # set once it has been redelivered: what verdicts know it by
+    round: int = 0  # new at each retry, snooze and replay
+    leg: int = 0  # new each time that a timer is sent on
+    twin: bool = False  # the broker may hold this very message twice
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
     replayed: bool = False
     letter: str | None = None  # when it tells an `on_dead` hook of a dead letter
@@ -58,10 +64,11 @@ class Envelope(msgspec.Struct):
     def pack(self) -> Message:
         headers = {
             "attempt": self.attempt if self.attempt > 1 else 0,
-            "due": math.ceil(self.due * 1000),
+            "due": self._due_ms,
             "wait": math.ceil(self.wait * 1000),
-            "redeliveries": self.redeliveries,
-            "token": self.token,
+            "round": self.round,
+            "token": self.leg,
+            "twin": self.twin,
             "alone": self.alone,
             "replayed": self.replayed,
             "letter": self.letter,
@@ -83,7 +90,7 @@ class Envelope(msgspec.Struct):
                 raise Unreadable(f"a header is wrong: {clip(str(error), 200)}") from None
             envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
             envelope.wait = headers.wait / 1000
-            envelope.redeliveries, envelope.token = headers.redeliveries, headers.token
+            envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
             envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
         return envelope
 
@@ -91,17 +98,25 @@ class Envelope(msgspec.Struct):
         """How far to send it on. A clock that is far behind must not park it for longer than it was ever to wait."""
         return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
 
+    @property
+    def _due_ms(self) -> int:
+        return math.ceil(round(self.due * 1000, 2))  # or each hop's rounding could add a millisecond
+
     def token_for(self, job: str) -> int:
-        """Names this attempt. A stranger's message is known by its bytes, since its id may be of our making."""
-        return digest(job, self.ours and self.id, zlib.crc32(self.body), self.attempt)
+        """Names this run. Another producer's message is known by its bytes, since its id may be of our making."""
+        checksum = zlib.crc32(self.body)
+        if self.due or self.replayed:
+            return digest(job, self.id, checksum, self.attempt, self.round or self._due_ms)
+        return digest(job, self.ours and self.id, checksum, self.attempt)
 
 
 class _Headers(msgspec.Struct):
     attempt: Count = 1
     due: Count = 0
     wait: Count = 0
-    redeliveries: Count = 0
-    token: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] = 0
+    round: Token = 0
+    token: Token = 0
+    twin: bool = False
     alone: bool = False
     replayed: bool = False
     letter: str | None = None

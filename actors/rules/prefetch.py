@@ -1,40 +1,102 @@
-"""How many messages a job takes ahead, and how its acknowledgements are batched."""
+"""How many messages a job takes from its queue.
 
-from collections import deque
+A quorum queue fixes a consumer's prefetch for good. So the window is changed by adding and cancelling consumers, and
+what a cancelled one has delivered stays with us. What it had on the way comes again, so we cancel only when we must.
+"""
+
+import itertools
+from collections import Counter
+
+from msgspec import Struct
 
 MOST = 2000
-PATIENCE = 0.5  # messages that have waited this long in a busy actor go back to the broker
 _WORK_AHEAD = 0.1
 _BYTES_AHEAD = 16 * 2**20
+_MANY_CONSUMERS = 16
+_CALM = 2.0  # after a job has turned out slow, before its window may grow again
+
+
+class Consume(Struct, frozen=True):
+    consumer: int
+    prefetch: int
+
+
+class Cancel(Struct, frozen=True):
+    consumer: int
 
 
 def wanted(lanes: int, runs: int, seconds: float, size: int) -> int:
-    """The prefetch for a job whose last `runs` took `seconds` and `size` bytes in all."""
-    if runs < 3 * lanes:
-        return lanes
+    """The window for a job whose last `runs` took `seconds` and `size` bytes in all."""
     by_time = lanes * (1 + _WORK_AHEAD * runs / max(seconds, 1e-9))
     return int(max(lanes, min(by_time, _BYTES_AHEAD * runs / max(size, 1), max(MOST, 2 * lanes))))
 
 
-class Acks:
-    """Turns finished deliveries into few acknowledgements. A channel numbers its deliveries 1, 2, 3."""
+class Window:
+    """Of one subscription. A message that is set aside leaves room for another."""
 
-    def __init__(self) -> None:
-        self._open: dict[int, None] = {}  # in order of arrival
-        self.finished = deque[int]()
+    def __init__(self, lanes: int) -> None:
+        self._lanes = self._size = lanes
+        self._prefetch: dict[int, int] = {}  # by consumer
+        self._numbers = itertools.count(1)
+        self.in_hand, self.aside = Counter[int](), Counter[int]()  # by consumer; no message is in both
+        self._runs, self._seconds, self._bytes = 0, 0.0, 0  # since the size was last reviewed
+        self._all_runs, self._calm_until = 0, 0.0
 
-    def received(self, tag: int) -> None:
-        self._open[tag] = None
+    def count_run(self, seconds: float, size: int) -> None:
+        self._runs += 1
+        self._seconds += seconds
+        self._bytes += size
 
-    def take(self) -> list[tuple[int, bool]]:
-        """Each tag to acknowledge, and whether it stands for all before it."""
-        tags = sorted(self.finished.popleft() for _ in range(len(self.finished)))
-        for tag in tags:
-            del self._open[tag]
-        oldest = next(iter(self._open), None)
-        singles = [] if oldest is None else [(tag, False) for tag in tags if tag > oldest]
-        together = len(tags) - len(singles)
-        return ([(tags[together - 1], True)] if together else []) + singles
+    def close(self, now: float) -> list[Consume | Cancel]:
+        """Takes no more messages, and begins small again."""
+        self._size, self._calm_until = self._lanes, now + _CALM
+        self._runs, self._seconds, self._bytes = 0, 0.0, 0
+        return self._cancel(*self._prefetch)
 
-    def __len__(self) -> int:
-        return len(self._open)
+    def adjust(self, now: float) -> list[Consume | Cancel]:
+        actions = self._resize(now) if self._has_seen_enough() else []
+        if len(self._prefetch) > _MANY_CONSUMERS and not any(self.in_hand.values()) and not any(self.aside.values()):
+            actions += self._cancel(*self._prefetch)  # one consumer will do again
+        # A consumer that brought only messages to set aside is replaced by a larger one, to get past them quickly.
+        used_up = {each: prefetch for each, prefetch in self._prefetch.items() if self.aside[each] >= prefetch}
+        actions += self._cancel(*used_up)
+        if (room := self._room()) < self._lanes or room <= self._size / 2:
+            actions.append(self._consume(max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))))
+        return actions
+
+    def _most_at_once(self) -> int:
+        """One message that has to wait must not make a slow job take two."""
+        return min(MOST, self.aside.total())
+
+    def _has_seen_enough(self) -> bool:
+        """One run that had to wait for the GIL must not make a quick job look slow."""
+        if self._runs < 3 * self._lanes:
+            return False
+        return self._runs >= self._size or self._seconds >= 2 * _WORK_AHEAD * self._lanes or self._bytes >= _BYTES_AHEAD
+
+    def _resize(self, now: float) -> list[Consume | Cancel]:
+        # It grows with the work done, so that an actor which keeps dying hands few messages back each time.
+        self._all_runs += self._runs
+        size = min(wanted(self._lanes, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
+        self._runs, self._seconds, self._bytes = 0, 0.0, 0
+        if size * 8 <= self._size:
+            return self.close(now)
+        if size >= 2 * self._size and now >= self._calm_until:
+            self._size = size
+        return []
+
+    def _room(self) -> int:
+        """How many messages we can have in hand with these consumers."""
+        left_over = sum(count for consumer, count in self.in_hand.items() if consumer not in self._prefetch)
+        if not left_over and len(self.in_hand) > len(self._prefetch):
+            self.in_hand, self.aside = +self.in_hand, +self.aside  # forgets the consumers that have nothing left
+        return left_over + sum(prefetch - self.aside[consumer] for consumer, prefetch in self._prefetch.items())
+
+    def _consume(self, prefetch: int) -> Consume:
+        self._prefetch[consumer := next(self._numbers)] = prefetch
+        return Consume(consumer, prefetch)
+
+    def _cancel(self, *consumers: int) -> list[Consume | Cancel]:
+        for consumer in consumers:
+            del self._prefetch[consumer]
+        return [Cancel(consumer) for consumer in consumers]

@@ -21,7 +21,7 @@ class Over(IntEnum):
     YES = 2
 
 
-class Failure(msgspec.Struct, frozen=True):
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     """The slot that began a streak of failures, until its dead letter is safe."""
 
     slot: Time
@@ -29,6 +29,7 @@ class Failure(msgspec.Struct, frozen=True):
     attempts: Count
     error: str
     traceback: str
+    at: Time = 0  # so that whoever posts its letter posts the same one
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -7,7 +7,8 @@ import msgspec
 import tenacity
 
 from actors.errors import UsageError, did_you_mean
-from actors.rules.durations import Duration, seconds, show
+from actors.rules.durations import LONGEST, Duration, seconds, show
+from actors.rules.formats import Time
 
 MOST_ATTEMPTS = 1_000_000
 
@@ -33,7 +34,7 @@ class RetryPolicy:
             raise UsageError(f"factor={factor!r} must be a number from 1 (equal waits) to 1,000.")
         self.attempts, self.factor = attempts, float(factor)
         self.first = seconds(first, "first", least=0)
-        self.longest = max(10.0, self.first) if longest is None else seconds(longest, "longest", least=0)
+        self.longest = min(10 * self.first, LONGEST) if longest is None else seconds(longest, "longest", least=0)
         if self.longest < self.first:
             raise UsageError(f"longest={longest!r} is shorter than first={first!r}. Raise it, or lower first=.")
         self.on = tuple(on) if isinstance(on, Iterable) else (on,)
@@ -64,7 +65,7 @@ class Outcome(msgspec.Struct, frozen=True):
     kind: Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed"]
     text: str = ""
     traceback: str = ""
-    wait: float = 0
+    wait: Time = 0
 
 
 SUCCEEDED = Outcome("succeeded")
@@ -85,7 +86,9 @@ def sequel(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) -> 
             return Sequel("dead") if wait is None else Sequel("retried", wait, attempt + 1)
         case "rejected":
             return Sequel("dead")
-        case "snoozed" | "postponed":
-            return Sequel(outcome.kind, outcome.wait, attempt)
+        case "snoozed":  # the handler has worked, so only failures from here on count
+            return Sequel("snoozed", outcome.wait, 1)
+        case "postponed":
+            return Sequel("postponed", outcome.wait, attempt)
         case _:
             return Sequel(outcome.kind)

@@ -18,6 +18,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float | None
     attempts: int
     keyed: bool = False
+    handler: str | None = None  # of a spare line
 
 
 class AppSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -76,6 +76,7 @@ class Topology:
             (self._jobs, Queue(dead, _QUORUM + _ONE_READER), Binding(dead, self._jobs.name, dead)),
         )
         self.heartbeats = Route(f"{app}.heartbeats", "", (Exchange(f"{app}.heartbeats", "fanout"),), mandatory=False)
+        self.queries = Route(f"{app}.queries", "", (Exchange(f"{app}.queries", "fanout"),), mandatory=False)
 
     def loop(self, job: str) -> Route:
         return self._job(f"{self.app}.loop.{job}", _QUORUM + _ONE_READER)

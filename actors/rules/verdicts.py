@@ -6,10 +6,13 @@ from typing import Literal
 
 import msgspec
 
-from actors.rules.formats import Time
+from actors.rules.formats import Time, Token
+from actors.rules.messages import new_id
+from actors.rules.queries import Ending
+from actors.rules.retry import Outcome
 
 # returned: the handler finished. died: its fault. suspect: one of several that ran at once. lost: frozen or cut off.
-# interrupted: a bystander, or a shutdown. overdue: the broker took the message back during the run.
+# interrupted: a bystander, or a shutdown. overdue: part of the format, and treated as interrupted.
 Fate = Literal["returned", "died", "suspect", "lost", "interrupted", "overdue"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
@@ -23,6 +26,15 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     traceback: str = ""
     fates: dict[int, Fate] = {}  # by token; a run that is not named was interrupted
     ids: dict[int, str] = {}  # the id that a guilty run had
+    keys: dict[int, str] = {}  # and its key, if it had got that far
+    finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
+
+    def ending(self, token: int) -> Ending | None:
+        """Of a run that is to blame."""
+        if self.fates.get(token) not in ("died", "lost"):
+            return None
+        outcome = Outcome("failed", self.cause, self.traceback)
+        return Ending(outcome, self.at, self.ids.get(token) or new_id(), self.keys.get(token), died=True)
 
 
 class Verdicts:

@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import mmap
 import os
 import random
 import signal
@@ -14,9 +15,10 @@ from actors.declare.context import STOPPING
 from actors.declare.jobs import Job, Loop, Queued, SpareLine, Task
 from actors.io.line import line_to
 from actors.io.pipe import Pipe
-from actors.io.slate import Slate
 from actors.io.store import Store
 from actors.rules.heartbeats import Briefing, Event
+from actors.rules.query_table import QueryTable
+from actors.rules.run_table import RunTable
 from actors.rules.specs import Assignment
 from actors.rules.turns import Turns
 from actors.rules.verdicts import Verdicts
@@ -26,6 +28,7 @@ from actors.runtime.desk import Desk
 from actors.runtime.event_loop import EventLoop
 from actors.runtime.fence import Fence
 from actors.runtime.lanes import Lanes
+from actors.runtime.letters import Letters
 from actors.runtime.log_forwarder import LogForwarder
 from actors.runtime.loops import LoopSource
 from actors.runtime.pump import Actor, Pump, Source
@@ -36,14 +39,19 @@ from actors.runtime.tasks import TaskSource
 from actors.runtime.threads import spawn
 
 
-def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate_descriptor: int) -> NoReturn:
+def run_actor(
+    app: App, assignment: Assignment, connection: socket.socket, runs_memory: int, queries_memory: int
+) -> NoReturn:
     random.seed()
     faulthandler.enable()
     line = line_to(app.settings)
     line.name = f"{app.name} {assignment.crew} on {assignment.host}, pid {os.getpid()}"
-    slate, reporter = Slate(slate_descriptor, assignment.lanes), Reporter(Pipe(connection, Briefing), assignment.crew)
-    actor = Actor(app, assignment, Desk(assignment.lanes), slate, Fence(slate), reporter, Verdicts(), Pump(line))
-    _listen(actor)
+    reporter, desk = Reporter(Pipe(connection, Briefing), assignment.crew), Desk(assignment.lanes)
+    runs = RunTable(_map(runs_memory), assignment.lanes)
+    letters = Letters(reporter, app.dead_hooks)
+    actor = Actor(app, assignment, desk, runs, Fence(runs), reporter, letters, Verdicts(), Pump(line))
+    lanes = Lanes(app, desk, runs, QueryTable(_map(queries_memory)), reporter)
+    _listen(actor, lanes)
     LogForwarder(reporter).install()
 
     jobs = [app.jobs[name] for name in assignment.jobs]
@@ -63,12 +71,17 @@ def run_actor(app: App, assignment: Assignment, connection: socket.socket, slate
     actor.pump.sources = _sources(actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per])
     spawn("connector", actor.pump.keep_connected, lambda problem: _report_trouble(reporter, problem))
     spawn("pump", actor.pump.run, actor.desk.close)
-    Lanes(app, actor.desk, slate, reporter, event_loop).run()
+    lanes.run(event_loop)
     if (link := actor.pump.link) and not link.blocked:
         actor.pump.hang_up()
-        if link.goodbye():
-            slate.forget_returned()  # their acknowledgements have arrived
+        link.goodbye()
     _exit(actor, 0)
+
+
+def _map(descriptor: int) -> mmap.mmap:
+    memory = mmap.mmap(descriptor, 0)
+    os.close(descriptor)
+    return memory
 
 
 def _sources(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Source]:
@@ -87,18 +100,21 @@ def _sources(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]
     return sources
 
 
-def _listen(actor: Actor) -> None:
+def _listen(actor: Actor, lanes: Lanes) -> None:
     """Hears the supervisor and signals on a thread, since the main one may be deep in a handler."""
     reporter = actor.reporter
 
     def apply(briefing: Briefing) -> None:
         for verdict in briefing.verdicts:
             actor.verdicts.add(verdict)
+        actor.letters.hear(briefing.letters)
         actor.pump.brief(briefing)
 
     def on_briefing(briefing: Briefing) -> None:
         if briefing.retire:
             STOPPING.set()
+        for token in briefing.timed_out:
+            lanes.interrupt(token)
         actor.pump.post(None, lambda: apply(briefing))
 
     def on_signal() -> None:
@@ -127,7 +143,7 @@ def _report_trouble(reporter: Reporter, problem: str) -> None:
 def _exit(actor: Actor, status: int) -> NoReturn:
     """Threads that a handler left running do not keep the actor."""
     try:
-        actor.reporter.say_goodbye()
+        actor.reporter.flush_and_wait()
         sys.stdout.flush()
         sys.stderr.flush()
     finally:

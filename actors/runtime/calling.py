@@ -3,18 +3,21 @@
 import contextlib
 import inspect
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from actors.declare.app import App
 from actors.declare.context import RUN, Reject, Snooze, Stop
+from actors.errors import BadArguments
 from actors.rules.durations import show
-from actors.rules.formats import LONGEST_ERROR, LONGEST_TRACEBACK, clip
-from actors.rules.retry import SUCCEEDED, Outcome, RetryPolicy
+from actors.rules.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
+from actors.rules.retry import SUCCEEDED, Outcome
+from actors.runtime.alarm import Interrupt
 from actors.runtime.desk import Work
 
 _OUR_FOLDER = str(Path(__file__).parent)
+_NOTHING = contextlib.nullcontext()
 
 
 def call_start_hooks(app: App, wait_for: Callable[[Awaitable[Any]], object]) -> None:
@@ -23,15 +26,34 @@ def call_start_hooks(app: App, wait_for: Callable[[Awaitable[Any]], object]) -> 
             wait_for(result)
 
 
-def call(app: App, work: Work, wait_for: Callable[[Awaitable[Any]], object]) -> Outcome:
+def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHING) -> Outcome | None:
+    """Gives an outcome if the handler cannot be called."""
+    try:
+        with alarm:
+            work.prepare()
+    except Interrupt as error:
+        return outcome_of(error, work)
+    except BaseException as error:  # a dataclass's own checks can raise anything
+        cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error)[0]
+        return Outcome("rejected", clip(cause, LONGEST_ERROR))
+    return None
+
+
+def call(
+    app: App,
+    work: Work,
+    wait_for: Callable[[Awaitable[Any]], object],
+    alarm: contextlib.AbstractContextManager[None] = _NOTHING,
+) -> Outcome:
     """`wait_for` runs a coroutine to its end, should the handler give one."""
     RUN.set(work.run)
     try:
-        with _around(app):
+        with alarm, _around(app):
             if (result := work.call()) is not None and inspect.isawaitable(result):
+                alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
                 wait_for(_in_time(result, work.timeout))
     except BaseException as error:
-        return outcome_of(error, work.retry)
+        return outcome_of(error, work)
     return SUCCEEDED
 
 
@@ -42,7 +64,7 @@ async def call_async(app: App, work: Work) -> Outcome:
             if inspect.isawaitable(result := work.call()):
                 await _in_time(result, work.timeout)
     except BaseException as error:
-        return outcome_of(error, work.retry)
+        return outcome_of(error, work)
     return SUCCEEDED
 
 
@@ -62,9 +84,6 @@ async def _in_time(awaitable: Awaitable[Any], timeout: float | None) -> None:
         raise
 
 
-_NOTHING = contextlib.nullcontext()
-
-
 def _around(app: App) -> contextlib.AbstractContextManager[object]:
     if not app.around_hooks:
         return _NOTHING
@@ -74,16 +93,28 @@ def _around(app: App) -> contextlib.AbstractContextManager[object]:
         return stack.pop_all()
 
 
-def outcome_of(error: BaseException, policy: RetryPolicy) -> Outcome:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:  # as a TaskGroup wraps it
-        error = error.exceptions[0]
-    if isinstance(error, Snooze):
-        return Outcome("snoozed", wait=error.seconds)
+def outcome_of(error: BaseException, work: Work) -> Outcome:
+    causes = list(_leaves(error))
+    if len(causes) == 1:  # as a TaskGroup wraps it
+        error = causes[0]
+    if all(isinstance(cause, Snooze) for cause in causes):
+        return Outcome("snoozed", wait=max(cause.seconds for cause in causes if isinstance(cause, Snooze)))
     summary, trace = describe(error)
-    if isinstance(error, Stop):
-        return Outcome("stopped", summary.partition(": ")[2])
-    retried = isinstance(error, (TimedOut, *policy.on)) and not isinstance(error, Reject)
-    return Outcome("failed" if retried else "rejected", summary, trace)
+    if isinstance(error, Interrupt):
+        return Outcome("failed", f"timed out after {show(work.timeout or 0)}", trace)
+    if all(isinstance(cause, Stop) for cause in causes):
+        return Outcome("stopped", describe(causes[0])[0].partition(": ")[2])
+    retried = any(isinstance(each, (TimedOut, Interrupt, *work.retry.on)) for each in (error, *causes))
+    rejected = any(isinstance(cause, Reject) for cause in causes)
+    return Outcome("failed" if retried and not rejected else "rejected", summary, trace)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
 
 
 def describe(error: BaseException) -> tuple[str, str]:

@@ -39,6 +39,7 @@ class Claims:
         self._me, self._verdicts, self._fence, self._now, self._uptime = me, verdicts, fence, now, uptime
         self._sleep, self._lock = sleep, threading.Lock()
         self._held: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
+        self._has_failed = False
         self._keys, self._lines = Watch(keys.LEASE), Watch(keys.LINE_LEASE)
 
     def claim(self, job: str, key: str, *, skip_failed: bool = False) -> Outcome | None:
@@ -50,8 +51,8 @@ class Claims:
         asked = self._uptime()
         try:
             refusal = self._take(job, key, asked, skip_failed)
-        except StoreUnavailable as error:
-            self._note(error)
+        except StoreUnavailable:
+            self.note_failure()
             refusal = POSTPONED
         with self._lock:
             if refusal:
@@ -132,12 +133,17 @@ class Claims:
         while True:
             try:
                 write()
-            except StoreUnavailable as error:
-                self._note(error)
+            except StoreUnavailable:
+                self.note_failure()
                 self._sleep(0.5)
             else:
                 return
 
-    def _note(self, error: StoreUnavailable) -> None:
-        self.problem = str(error)
+    def note_failure(self) -> None:
+        """Has the storekeeper look into it."""
+        self._has_failed = True
         self.nudge.set()
+
+    def take_failure(self) -> bool:
+        failed, self._has_failed = self._has_failed, False
+        return failed

@@ -2,35 +2,47 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from actors.declare.context import Run
 from actors.rules.retry import Outcome, RetryPolicy
+from actors.rules.run_table import RunTable, Stage
 
 
 class Work:
-    """One run, from whichever source. `begin` and `finish` are called on the lane that runs it."""
+    """One run, from whichever source. A lane calls its methods in the order in which they stand here."""
 
     alone = False  # nothing else may run meanwhile
     on_main_thread = False
-    blocks = False  # `begin` and `finish` do I/O, so an event loop must not call them
+    blocks = False  # it has a `begin`, and that and `finish` do I/O, so an event loop must not call them
     counted = True
-    receipt = 0  # what the slate remembers once the handler has returned
+    query: int | None = None  # if it may start only while nobody else has asked about its message
+    settled: Outcome | None = None  # known beforehand, so there is nothing to call
     start: float | None = None  # when it was due, by the wall clock
     duration: float | None = None  # None if the handler was not called
 
     tray: "Tray"
     run: Run
     token: int
+    stage: Stage
     timeout: float | None
     retry: RetryPolicy
 
+    def contested(self) -> None:
+        """In place of all the rest, if it may not start."""
+
+    def prepare(self) -> None:
+        """The user's code that comes before the handler. If it raises, the work is rejected."""
+
     def begin(self) -> Outcome | None:
-        """Prepares the call, or gives the outcome in its place."""
+        """Takes what the run must hold, or gives the outcome in its place."""
         return None
 
     def call(self) -> object:
         raise NotImplementedError
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        """Leaves word of the outcome where it outlasts the actor."""
 
     def finish(self, outcome: Outcome) -> None:
         raise NotImplementedError
@@ -56,11 +68,11 @@ class Desk:
         self._running = 0
         self._alone = False
 
-    def put(self, work: Work) -> None:
+    def put(self, tray: Tray, work: Sequence[Work]) -> None:
         with self._lock:
-            if not work.tray.waiting:
-                self._turns.append(work.tray)
-            work.tray.waiting.append(work)
+            if work and not tray.waiting:
+                self._turns.append(tray)
+            tray.waiting.extend(work)
             if self._running < self.lanes:
                 self._call_a_lane()
 

@@ -3,12 +3,12 @@
 import threading
 
 from actors.io.linux import KillTimer
-from actors.io.slate import Slate
+from actors.rules.run_table import RunTable
 
 
 class Fence:
-    def __init__(self, slate: Slate) -> None:
-        self._slate, self._timer = slate, KillTimer()
+    def __init__(self, runs: RunTable) -> None:
+        self._runs, self._timer = runs, KillTimer()
         self._lock = threading.Lock()
         self._leases: dict[object, float] = {}
 
@@ -22,5 +22,5 @@ class Fence:
             else:
                 self._leases[lease] = ends
             first = min(self._leases.values(), default=0)
-            self._slate.set_fence(first)
+            self._runs.set_fence(first)
             self._timer.set(first)

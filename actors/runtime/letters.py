@@ -1,32 +1,26 @@
-"""Makes dead letters."""
+"""Hands an actor's dead letters to its supervisor, which stores them."""
 
-import zlib
-from datetime import UTC, datetime
+import itertools
+from collections.abc import Callable
 
-from msgspec.structs import replace
-
-from actors.rules.messages import DeadLetter, Envelope, short_id
-from actors.rules.records import Failure
-from actors.rules.retry import Outcome
+from actors.rules.letters import Posting
+from actors.rules.messages import DeadLetter
+from actors.runtime.reporter import Reporter
 
 
-def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: float) -> DeadLetter:
-    """Its id is the same if a crash has it made twice, so that readers can tell."""
-    return DeadLetter(
-        id=short_id(job, envelope.id, zlib.crc32(envelope.body)),
-        job=job,
-        kind="task",
-        message_id=envelope.id,
-        error=outcome.text,
-        traceback=outcome.traceback,
-        attempts=envelope.attempt,
-        sent=datetime.fromtimestamp(envelope.sent, UTC),
-        died=datetime.fromtimestamp(now, UTC),
-        host=host,
-        body=envelope.body,
-    )
+class Letters:
+    """Used on the pump's thread."""
 
+    def __init__(self, reporter: Reporter, hooks: list[str]) -> None:
+        self._reporter, self._hooks = reporter, hooks
+        self._numbers = itertools.count()
+        self._waiting: dict[int, Callable[[bool], object]] = {}
 
-def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: bytes = b"") -> DeadLetter:
-    slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
-    return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
+    def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
+        """`then` is told whether it is stored. Only a letter with its message's token can be turned down."""
+        self._waiting[number := next(self._numbers)] = then
+        self._reporter.post(Posting(number, letter, self._hooks, token, query))
+
+    def hear(self, letters: dict[int, bool]) -> None:
+        for number, stored in letters.items():
+            self._waiting.pop(number)(stored)

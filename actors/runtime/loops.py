@@ -18,13 +18,14 @@ from actors.rules import loop_machine as protocol
 from actors.rules.confirms import Receipt
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Briefing, Event, Pulse
+from actors.rules.letters import letter_for_loop
 from actors.rules.loop_clock import Now
 from actors.rules.messages import DeadLetter, Message, new_id
 from actors.rules.records import Copy, Failure
-from actors.rules.retry import Outcome
+from actors.rules.retry import SUCCEEDED, Outcome
+from actors.rules.run_table import RunTable, Stage
 from actors.rules.turns import Turns
 from actors.runtime.desk import Work
-from actors.runtime.letters import letter_for_loop
 from actors.runtime.pump import Actor, Source
 
 _PREFETCH = 1000
@@ -44,11 +45,15 @@ class _Slot(Work):
         loop, record = source.loop, start.record
         self._source, self.tray, self.timeout, self.retry = source, source.tray, loop.timeout, loop.retry
         self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
-        self.token = self.receipt = record.token(loop.name)
+        self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
 
     def call(self) -> object:
         return self._source.loop.function()
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        if outcome is SUCCEEDED:
+            runs.returned.add(self.token)
 
     def finish(self, outcome: Outcome) -> None:
         source = self._source
@@ -88,7 +93,8 @@ class LoopSource(Source):
         def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
             self.actor.pump.post(self, lambda: self._receive(subscription, message, tag, redelivered))
 
-        subscription = self._subscription = link.subscribe(self.loop.route, _PREFETCH, deliver)
+        subscription = self._subscription = link.subscribe(self.loop.route)
+        subscription.consume(_PREFETCH, deliver)
         self.machine.subscribed(_now())
 
     def _receive(self, subscription: Subscription, message: Message, tag: int, redelivered: bool) -> None:
@@ -110,10 +116,10 @@ class LoopSource(Source):
         self.actor.reporter.say(
             Event("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
         )
-        subscription.link.publish_or_fail(self.actor.app.burial(letter), lambda: subscription.ack(tag))
+        self.actor.letters.post(letter, lambda _: subscription.ack(tag))
 
     def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
-        return letter_for_loop(self.name, failure, self.actor.assignment.host, time.time(), body)
+        return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
 
     def step(self) -> float:
         machine = self.machine
@@ -136,7 +142,7 @@ class LoopSource(Source):
         actor, subscription = self.actor, self._subscription
         match action:
             case protocol.Start():
-                actor.desk.put(_Slot(self, action))
+                actor.desk.put(self.tray, [_Slot(self, action)])
             case protocol.Concluded(record, outcome, then):
                 run = Run(self.name, record.run_id(self.name), record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
@@ -159,7 +165,7 @@ class LoopSource(Source):
                 link.publish([(route, records.pack(timer))], partial(_fail_if_returned, link, route.exchange))
             case protocol.Bury(failure):
                 buried = partial(actor.pump.post, self, partial(self.machine.buried, failure))
-                subscription.link.publish_or_fail(actor.app.burial(self._letter(failure)), buried)
+                actor.letters.post(self._letter(failure), lambda _: buried())
             case "reconnect":
                 if not subscription.link.blocked:
                     subscription.link.fail(f"nothing has come from {self.loop.route.key} for too long")

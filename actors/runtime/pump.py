@@ -16,13 +16,14 @@ from actors.errors import BrokerUnavailable, UsageError
 from actors.io.line import Line
 from actors.io.link import Link
 from actors.io.linux import uptime
-from actors.io.slate import Slate
 from actors.rules.heartbeats import STARTING, Briefing
 from actors.rules.records import Orders
+from actors.rules.run_table import RunTable
 from actors.rules.specs import Assignment
 from actors.rules.verdicts import Verdicts
 from actors.runtime.desk import Desk, Tray
 from actors.runtime.fence import Fence
+from actors.runtime.letters import Letters
 from actors.runtime.reporter import Reporter
 
 
@@ -32,9 +33,10 @@ class Actor(Struct):
     app: App
     assignment: Assignment
     desk: Desk
-    slate: Slate
+    runs: RunTable
     fence: Fence
     reporter: Reporter
+    letters: Letters
     verdicts: Verdicts
     pump: "Pump"
 

@@ -15,8 +15,9 @@ from actors.io.linux import uptime
 from actors.io.pipe import Bell, Pipe
 from actors.rules.durations import show
 from actors.rules.heartbeats import BUCKETS, Beat, Briefing, Event, Pulse, Tally
+from actors.rules.letters import Posting
+from actors.rules.queries import Ending, Query
 from actors.rules.retry import Outcome, Sequel
-from actors.rules.verdicts import Verdict
 
 _BATCHING = 0.02
 _MOST_EVENTS = 10_000  # that wait for a supervisor which does not read
@@ -29,7 +30,7 @@ class Reporter:
     def __init__(self, pipe: Pipe[Briefing], crew: str) -> None:
         self.crew, self.bell = crew, Bell()
         self.ready = self.leaving = self.followed = False
-        self.store = ""
+        self._store = ""
         self._pipe = pipe
         self._lock, self._sending = threading.RLock(), threading.Lock()
         self._rung = False
@@ -37,8 +38,7 @@ class Reporter:
         self._unsaid = 0
         self._pulses: dict[str, Pulse] = {}
         self._tallies = defaultdict[str, Tally](Tally)
-        self._events: list[Event] = []
-        self._verdicts: list[Verdict] = []
+        self._beat = Beat()
 
     def started(self, job: str, run: Run, late: float | None) -> None:
         if late is not None:
@@ -84,8 +84,8 @@ class Reporter:
     def say(self, event: Event, *, urgent: bool = True) -> None:
         event.at = time.time()
         with self._lock:
-            if len(self._events) < _MOST_EVENTS:
-                self._events.append(event)
+            if len(self._beat.events) < _MOST_EVENTS:
+                self._beat.events.append(event)
             else:
                 self._unsaid += 1
         if urgent:
@@ -96,10 +96,36 @@ class Reporter:
             self._pulses[pulse.job] = pulse
         self.hurry()
 
-    def verdict(self, verdict: Verdict) -> None:
+    def use_store(self, identity: str) -> None:
+        if identity != self._store:
+            self._store = identity
+            self.hurry()
+
+    def finished(self, tokens: list[int]) -> None:
         with self._lock:
-            self._verdicts.append(verdict)
+            self._beat.finished += tokens
         self.hurry()
+
+    def ending(self, token: int, ending: Ending) -> None:
+        """Returns once it is in the pipe, where it outlasts this actor."""
+        with self._lock:
+            self._beat.endings[token] = ending
+        self.flush_and_wait()
+
+    def ask(self, query: Query) -> None:
+        with self._lock:
+            self._beat.queries.append(query)
+        self._send_now()
+
+    def post(self, posting: Posting) -> None:
+        with self._lock:
+            self._beat.letters.append(posting)
+        self._send_now()
+
+    def _send_now(self) -> None:
+        self.flush()
+        if self._pipe.unsent:
+            self.hurry()
 
     def hurry(self) -> None:
         if not self._rung:
@@ -111,8 +137,9 @@ class Reporter:
         last = 0.0
         while True:
             wait = last + self._pause - uptime()
+            writing = [self._pipe.fileno()] if self._pipe.unsent else []
             select.select(
-                [self._pipe.fileno(), self.bell.fileno()], [], [], min(0.1 if self._pipe.unsent else 1, max(0, wait))
+                [self._pipe.fileno(), self.bell.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
             )
             for number in self.bell.signals():
                 if number in (signal.SIGTERM, signal.SIGINT):
@@ -126,6 +153,8 @@ class Reporter:
                 earned = (now - last) * (_FOLLOWED_RATE if self.followed else _RATE)
                 self._allowance, last = min(_BURST, self._allowance + earned), now
                 self.flush()
+            elif writing:
+                self.flush()
 
     @property
     def _pause(self) -> float:
@@ -137,20 +166,23 @@ class Reporter:
             if self._pipe.unsent:
                 return
             with self._lock:
-                self._rung = False
+                beat, self._beat, self._rung = self._beat, Beat(), False
                 if self._unsaid:
                     text = f"{self._unsaid:,} lines came too fast to be logged"
-                    self._events.append(Event("log", self.crew, text, logging.WARNING, at=time.time()))
-                pulses, tallies = list(self._pulses.values()), dict(self._tallies)
-                beat = Beat(self.ready, self.leaving, self.store, pulses, tallies, self._events, self._verdicts)
-                self._pulses, self._tallies, self._events, self._verdicts = {}, defaultdict(Tally), [], []
-                self._unsaid = 0
+                    beat.events.append(Event("log", self.crew, text, logging.WARNING, at=time.time()))
+                beat.ready, beat.leaving, beat.store = self.ready, self.leaving, self._store
+                beat.pulses, beat.tallies = list(self._pulses.values()), dict(self._tallies)
+                self._pulses, self._tallies, self._unsaid = {}, defaultdict(Tally), 0
             self._pipe.send(beat)
 
-    def say_goodbye(self) -> None:
+    def flush_and_wait(self) -> None:
+        """For a second at most, since the supervisor may be frozen."""
         deadline = uptime() + 1
         for _ in range(2):  # what was stuck, then what is new
+            was_stuck = bool(self._pipe.unsent)
             self.flush()
             while self._pipe.unsent and select.select([], [self._pipe], [], max(0, deadline - uptime()))[1]:
                 with self._sending:
                     self._pipe.flush()
+            if not was_stuck:
+                break

@@ -12,7 +12,8 @@ from actors.declare.jobs import SpareLine
 from actors.errors import StoreUnavailable, UsageError
 from actors.io.linux import uptime
 from actors.rules.formats import LONGEST_ERROR, clip
-from actors.rules.heartbeats import STARTING, Event, Pulse
+from actors.rules.heartbeats import STARTING, Briefing, Event, Pulse
+from actors.rules.records import Orders
 from actors.rules.retry import Outcome, Sequel
 from actors.runtime.claims import LINE, Claims
 from actors.runtime.desk import Work
@@ -33,7 +34,17 @@ class SpareSource(Source):
         self._left = False
         self._error, self._failed_at = "", 0.0
         self._shown: Pulse | None = None
+        self._handler, self._handlers_orders = line.handler.name, Orders()
         spawn(line.name, self._run)
+
+    def brief(self, briefing: Briefing) -> bool:
+        if self._handler in briefing.orders:
+            self._handlers_orders = self._handlers_orders.merge(briefing.orders[self._handler])
+        return super().brief(briefing) or self._handler in briefing.orders
+
+    @property
+    def _paused(self) -> bool:
+        return self.orders.paused or self._handlers_orders.paused
 
     def step(self) -> float:
         with self._changed:
@@ -46,7 +57,7 @@ class SpareSource(Source):
 
     @property
     def _may_run(self) -> bool:
-        return not (self.leaving or self.held or self.orders.paused or self._claims.problem)
+        return not (self.leaving or self.held or self._paused or self._claims.problem)
 
     def _run(self) -> None:
         claims = self._claims
@@ -72,7 +83,7 @@ class SpareSource(Source):
         try:
             wait = self._passes.turn()
         except StoreUnavailable:
-            self._claims.nudge.set()
+            self._claims.note_failure()
             return 0.5
         except (SourceFailed, UsageError) as error:
             text = clip(f"{error} (the cursor stays)", LONGEST_ERROR)
@@ -89,8 +100,7 @@ class SpareSource(Source):
         self._show()
         with self._changed:
             self._outstanding.update(work)
-            for each in work:
-                self.actor.desk.put(each)
+            self.actor.desk.put(self.tray, work)
             self._changed.wait_for(lambda: not self._outstanding or not self._may_run)
             withdrawn = self.actor.desk.withdraw(self.tray)
             self._outstanding.difference_update(withdrawn)
@@ -108,7 +118,7 @@ class SpareSource(Source):
 
     def _show(self) -> None:
         active, problem = self._claims.holds(self.name, LINE), self._claims.problem or self.held or ""
-        state = "paused" if self.orders.paused else "held" if problem else "idle" if active else "standby"
+        state = "paused" if self._paused else "held" if problem else "idle" if active else "standby"
         if problem == STARTING:
             state, problem = "connecting", ""
         elif state == "idle" and self._error:

@@ -5,15 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from actors.declare.context import Run
 from actors.declare.jobs import SpareLine
 from actors.errors import BadArguments, UsageError
 from actors.io.store import StoredCursor
 from actors.rules import cursor as passes
-from actors.rules import redelivery
 from actors.rules.cursor import Cursor, Row
 from actors.rules.messages import DeadLetter, Envelope, digest, new_id, short_id
 from actors.rules.retry import SUCCEEDED, Outcome, Sequel
+from actors.rules.run_table import Stage
 from actors.rules.verdicts import Verdicts
 from actors.runtime.claims import Claims
 from actors.runtime.desk import Tray, Work
@@ -44,16 +46,18 @@ class SourceFailed(Exception):
 
 
 class _Reading(Work):
-    """A call of the user's function, where `on_start` made its connections."""
+    """A call of the user's function, where `on_start` made its connections, and of the key function for each row."""
 
-    on_main_thread, counted = True, False
+    on_main_thread, counted, stage = True, False, Stage.READING
 
     def __init__(self, line: SpareLine[Any, Any], bench: Bench, after: object) -> None:
         self._line, self._bench, self._after = line, bench, after
         self.tray, self.timeout, self.retry = bench.tray, line.timeout, line.retry
         self.run = Run(line.name, new_id(), 1)
         self.token = digest(self.run.id)
-        self.rows: object = None
+        self.rows: list[Row] = []
+        self.messages: dict[int, tuple[str, bytes] | UsageError] = {}  # each row's key and body, by its identity
+        self.error: UsageError | None = None
         self.outcome = SUCCEEDED
 
     def call(self) -> object:
@@ -67,7 +71,21 @@ class _Reading(Work):
         return None
 
     def _keep(self, rows: Any) -> None:
-        self.rows = list(rows) if isinstance(rows, tuple) or hasattr(rows, "__next__") else rows
+        rows = list(rows) if isinstance(rows, tuple) or hasattr(rows, "__next__") else rows
+        try:
+            self.rows = passes.check(rows, self._after, self._line.name)
+        except UsageError as error:
+            self.error = error
+        self.messages = {id(row): self._message(row) for row in self.rows}
+
+    def _message(self, row: Row) -> tuple[str, bytes] | UsageError:
+        """A bad row is an error only once its turn comes."""
+        handler = self._line.handler
+        try:
+            body = handler.signature.encode((), row.arguments)
+            return handler.key_of(handler.signature.decode(body)) or "", body
+        except (BadArguments, TypeError, ValueError) as error:
+            return UsageError(f"{self._line.name}: row {row.position!r:.60}: {error}")
 
     def finish(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -80,11 +98,12 @@ class _Rescue(Attempt):
     skips_failed_keys = True
 
     def __init__(self, passes: "Passes", key: str, envelope: Envelope, stored: bool) -> None:
-        line, outcome = passes.line, None
-        envelope.id = short_id(line.handler.name, key)
-        if verdict := passes.verdicts.of_run(token := envelope.token_for(line.handler.name)):
-            envelope, outcome = redelivery.judge(envelope, token, verdict)
-        super().__init__(line.handler, passes.bench.tray, passes.claims, envelope, outcome)
+        handler, ending = passes.line.handler, None
+        envelope.id = short_id(handler.name, key)
+        if verdict := passes.verdicts.of_run(token := envelope.token_for(handler.name)):
+            ending = (ending := verdict.ending(token)) and replace(ending, key=key)
+            envelope.alone |= verdict.fates[token] != "returned"
+        super().__init__(handler, passes.bench.tray, passes.claims, envelope, token, ending)
         self._passes, self._key, self._stored = passes, key, stored
         self.host = passes.bench.host
 
@@ -94,20 +113,16 @@ class _Rescue(Attempt):
     def failed_since(self) -> float:
         return 0
 
-    def report(self, outcome: Outcome, then: Sequel) -> None:
-        self._passes.bench.report(self.run, outcome, then, self.duration)
-
-    def wait(self, envelope: Envelope) -> None:
-        claims = self._passes.claims
-        claims.insist(lambda: claims.store.put_retry(self._passes.line.name, self._key, envelope))
-        self._passes.bench.done(self)
-
-    def end(self, letter: DeadLetter | None) -> None:
+    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
         claims, name = self._passes.claims, self._passes.line.name
-        if letter:  # a stored row that today's code cannot decode has claimed no key
-            claims.insist(lambda: claims.store.give_up(self.job.name, self._key, letter, math.inf))
-        if self._stored:
-            claims.insist(lambda: claims.store.forget_retry(name, self._key))
+        self._passes.bench.report(self.run, outcome, then, self.duration)
+        if isinstance(next, Envelope):
+            claims.insist(lambda: claims.store.put_retry(name, self._key, next))
+        else:
+            if next:  # a stored row that today's code cannot decode has claimed no key
+                claims.insist(lambda: claims.store.give_up(self.job.name, self._key, next, math.inf))
+            if self._stored:
+                claims.insist(lambda: claims.store.forget_retry(name, self._key))
         self._passes.bench.done(self)
 
 
@@ -154,11 +169,11 @@ class Passes:
 
     def _first_pass(self, cursor: Cursor) -> Cursor:
         line, now = self.line, self.bench.now()
-        if (rows := self._read(cursor.position)) is None:
+        if not (reading := self._read(cursor.position)):
             return cursor
-        step = passes.first_pass(cursor, rows, line.batch, now, line.lag, line.trail)
+        step = passes.first_pass(cursor, reading.rows, line.batch, now, line.lag, line.trail)
         self.behind = max(0, now - step.rows[0].created.timestamp() - line.lag) if step.rows else 0
-        if not self._handle(step.rows):
+        if not self._handle(step.rows, reading):
             return cursor
         self.read_at = self.bench.uptime()
         if not step.more:
@@ -169,32 +184,31 @@ class Passes:
         line, now, began = self.line, self.bench.now(), self.bench.uptime()
         swept, self._swept = self._swept, None
         after = swept[0] if swept and cursor.trail <= swept[0] <= cursor.position else cursor.trail
-        if cursor.trail != cursor.position and (rows := self._read(after)) is not None:
-            step = passes.second_pass(cursor, after, rows, line.batch, now, line.trail)
-            if self._handle(step.rows):
+        if cursor.trail != cursor.position and (reading := self._read(after)):
+            step = passes.second_pass(cursor, after, reading.rows, line.batch, now, line.trail)
+            if self._handle(step.rows, reading):
                 cursor, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
         rest = (self.bench.uptime() - began) * (1 / _SWEEP_SHARE - 1)
         self._next_sweep = self.bench.uptime() + (min(rest, line.every) if self._swept else line.every)
         return cursor
 
-    def _read(self, after: object) -> list[Row] | None:
+    def _read(self, after: object) -> _Reading | None:
         reading = _Reading(self.line, self.bench, after)
         if not self.bench.perform([reading]):
             return None
         if reading.outcome is not SUCCEEDED:
             raise SourceFailed(reading.outcome)
-        return passes.check(reading.rows, after, self.line.name)
+        if reading.error:
+            raise reading.error
+        return reading
 
-    def _handle(self, rows: Sequence[Row]) -> bool:
+    def _handle(self, rows: Sequence[Row], reading: _Reading) -> bool:
         """Says whether every row is now done, or recorded as failed or as waiting for a retry."""
         handler, envelopes = self.line.handler, dict[str, Envelope]()
         for row in rows:
-            try:
-                body = handler.signature.encode((), row.arguments)
-                key = handler.key_of(handler.signature.decode(body))
-            except (BadArguments, TypeError, ValueError) as error:
-                raise UsageError(f"{self.line.name}: row {row.position!r:.60}: {error}") from None
-            assert key is not None
+            if isinstance(message := reading.messages[id(row)], UsageError):
+                raise message
+            key, body = message
             envelopes.setdefault(key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.bench.now())))))
         if not envelopes:
             return True

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections import deque
+from functools import partial
 from typing import Any
 
 from actors.declare.jobs import SpareLine, Task
@@ -16,50 +18,59 @@ _PRUNED_AT_ONCE = 2000
 
 
 class Storekeeper:
+    """It alone sets `claims.problem`, so every change of that is logged and reaches the jobs."""
+
     def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
         self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks
         self._next_pruning = 0.0
-        self._posted: list[str] = []
+        self._stored = deque[str]()
 
     def run(self) -> None:
-        claims, reporter, told = self._claims, self._actor.reporter, None
+        claims = self._claims
         while True:
             claims.nudge.clear()
-            seen = claims.problem
+            more = False
             try:
-                reporter.store = self._store.identity()
+                self._actor.reporter.use_store(self._store.identity())
+                if claims.take_failure() or claims.problem:
+                    self._store.try_writing()  # one that is read-only or full still answers
                 claims.renew()
                 more = self._forward_letters() | self._prune()
-                claims.problem = ""
+                self._set_problem("")
             except StoreUnavailable as error:
-                claims.problem, more = str(error), False
-            if told != claims.problem or seen:
-                if bool(told) != bool(claims.problem):
-                    text = f"{claims.problem}; keyed work waits" if claims.problem else "the store is back"
-                    reporter.say(Event("store", reporter.crew, text, logging.ERROR if claims.problem else logging.INFO))
-                told = claims.problem
-                reporter.hurry()
-                for source in self._actor.pump.sources:
-                    self._actor.pump.post(source)
+                self._set_problem(str(error))
             if claims.problem:
                 time.sleep(0.5)
             else:
                 claims.nudge.wait(0.05 if more else keys.RENEWAL)
 
+    def _set_problem(self, problem: str) -> None:
+        claims, reporter = self._claims, self._actor.reporter
+        if bool(problem) != bool(claims.problem):
+            text = f"{problem}; keyed work waits" if problem else "the store is back"
+            reporter.say(Event("store", reporter.crew, text, logging.ERROR if problem else logging.INFO))
+        if problem != claims.problem:
+            claims.problem = problem
+            for source in self._actor.pump.sources:
+                self._actor.pump.post(source)
+
     def _forward_letters(self) -> bool:
-        if posted := self._posted[:]:
-            self._store.forget_letters(posted)
-            del self._posted[: len(posted)]
+        if stored := list(self._stored):
+            self._store.forget_letters(stored)
+            for _ in stored:
+                self._stored.popleft()
         link = self._actor.pump.link
         if not link or link.blocked:
             return False
         letters = self._store.take_letters(time.time())
         for letter in letters:
-            link.publish_or_fail(self._actor.app.burial(letter), lambda id=letter.id: self._has_arrived(id))  # type: ignore[misc]
+            self._actor.pump.post(
+                None, partial(self._actor.letters.post, letter, partial(self._has_arrived, letter.id))
+            )
         return bool(letters)
 
-    def _has_arrived(self, letter: str) -> None:
-        self._posted.append(letter)
+    def _has_arrived(self, letter: str, _: bool) -> None:
+        self._stored.append(letter)
         self._claims.nudge.set()
 
     def _prune(self) -> bool:

@@ -14,17 +14,17 @@ from actors.declare.jobs import Loop, Queued, SpareLine, Task
 from actors.errors import PerennialError
 from actors.io.store import Store
 from actors.rules import arguments, loop_plan
+from actors.rules.letters import letter_for_loop, messages_for
 from actors.rules.messages import LETTER, DeadLetter, Envelope, Message
 from actors.rules.records import Orders, Record
 from actors.rules.retry import Outcome, Sequel
 from actors.rules.topology import EVENTS, Route
 from actors.rules.verdicts import Verdicts
-from actors.runtime.calling import call
+from actors.runtime.calling import call, prepare
 from actors.runtime.claims import Claims
 from actors.runtime.desk import Tray, Work
 from actors.runtime.event_loop import EventLoop
 from actors.runtime.handling import Attempt
-from actors.runtime.letters import letter_for_loop
 from actors.runtime.spare_passes import Passes
 
 MOST_STEPS = 100_000
@@ -108,11 +108,15 @@ class World:
         self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
     def execute(self, app: App, work: Work) -> None:
-        work.finish(work.begin() or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
+        outcome = prepare(work) or work.begin()
+        work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
         store = self.claims[app].store
         for letter in store.take_letters(self.time):
             store.forget_letters([letter.id])
-            self.send(app.burial(letter))
+            self.store_letter(app, letter)
+
+    def store_letter(self, app: App, letter: DeadLetter) -> None:
+        self.send(messages_for(letter, app.topology, app.dead_hooks))
 
     def report(self, run: Run, outcome: Outcome, then: Sequel) -> None:
         self.runs.append(
@@ -163,7 +167,7 @@ class _Delivery(Attempt):
     host = _HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
-        super().__init__(job, _TRAY, world.claims[job.app], envelope, None)
+        super().__init__(job, _TRAY, world.claims[job.app], envelope, envelope.token_for(job.name))
         self._world = world
 
     def now(self) -> float:
@@ -172,15 +176,12 @@ class _Delivery(Attempt):
     def draw(self) -> float:
         return 0
 
-    def report(self, outcome: Outcome, then: Sequel) -> None:
+    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
         self._world.report(self.run, outcome, then)
-
-    def wait(self, envelope: Envelope) -> None:
-        self._world.deliver(self.job, envelope)
-
-    def end(self, letter: DeadLetter | None) -> None:
-        if letter:
-            self._world.send(self.job.app.burial(letter))
+        if isinstance(next, Envelope):
+            self._world.deliver(self.job, next)
+        elif next:
+            self._world.store_letter(self.job.app, next)
 
 
 class _Slot(Work):
@@ -197,5 +198,5 @@ class _Slot(Work):
         record, then = loop_plan.conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
         world.report(self.run, outcome, then)
         if record.letter and record.letter != self._record.letter:
-            world.send(loop.app.burial(letter_for_loop(loop.name, record.letter, _HOST, world.time)))
+            world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, _HOST, world.time))
         world.plan(loop, record)

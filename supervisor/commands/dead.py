@@ -14,7 +14,7 @@ import msgspec
 
 from actors import App, DeadLetter, Task
 from actors.errors import PerennialError, UsageError, did_you_mean
-from actors.rules.messages import Envelope
+from actors.rules.messages import Envelope, digest, new_id
 from actors.rules.specs import AppSpec
 from supervisor.commands import orders
 from supervisor.commands.common import answer, load, note, print_json, print_table
@@ -108,9 +108,10 @@ class _Replayer:
         for letter in letters:
             job = self._app.jobs.get(letter.job)
             if isinstance(job, Task) and letter.kind == "task":
-                messages.append(
-                    (job.route, Envelope(letter.body, letter.message_id, int(time.time()), replayed=True).pack())
+                again = Envelope(
+                    letter.body, letter.message_id, int(time.time()), round=digest(new_id()), replayed=True
                 )
+                messages.append((job.route, again.pack()))
             elif not (job and job.kind == letter.kind == "loop" and letter.attempts):
                 continue
             elif job.name not in self._triggered:

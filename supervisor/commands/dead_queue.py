@@ -37,9 +37,8 @@ class DeadQueue:
     def __enter__(self) -> Self:
         self._link = connect(self._app)
         arrivals = self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
-        self._subscription = self._link.subscribe(
-            self._route, MOST_HELD + 500, lambda message, tag, *_: arrivals.put((message, tag))
-        )
+        self._subscription = self._link.subscribe(self._route)
+        self._subscription.consume(MOST_HELD + 500, lambda message, tag, *_: arrivals.put((message, tag)))
         return self
 
     def __exit__(self, *_: object) -> None:

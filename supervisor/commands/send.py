@@ -8,7 +8,7 @@ from functools import partial
 from actors import Event, Task
 from actors.declare.app import EVENT_NAMES
 from actors.declare.jobs import Sender
-from actors.errors import BadArguments, BrokerUnavailable, PerennialError, UsageError
+from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
 from actors.rules import arguments as json_arguments
 from supervisor.commands.common import answer, job_of_kind, load, note
 from supervisor.view.text import plural
@@ -37,10 +37,13 @@ def send(arguments: Namespace) -> int:
     try:
         ids = deliver(list(bodies.values()))
     except BrokerUnavailable as error:
+        if isinstance(error, QueueFull) and len(bodies) == 1:
+            raise PerennialError(f"{error}.") from None
         sent = (
             f"Lines up to {list(bodies)[error.confirmed - 1]} were sent" if error.confirmed else "Nothing was confirmed"
         )
-        raise PerennialError(f"{error}. {sent}; of the rest, some may still arrive.") from None
+        fate = "may have arrived" if isinstance(error, QueueFull) else "may still arrive"
+        raise PerennialError(f"{error}. {sent}; of the rest, some {fate}.") from None
     text = f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0]
     answer(arguments, {"sent": len(ids), "ids": ids}, text)
     return 0

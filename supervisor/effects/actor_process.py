@@ -1,6 +1,7 @@
-"""The supervisor's side of one actor: its pipe, its slate, what psutil says of it, and its verdict."""
+"""The supervisor's side of one actor: its pipe, its run table, what psutil says of it, and its verdict."""
 
 import contextlib
+import mmap
 import os
 import socket
 import time
@@ -12,15 +13,16 @@ import psutil
 from actors.io import linux
 from actors.io.linux import uptime
 from actors.io.pipe import Pipe
-from actors.io.slate import Slate
 from actors.rules.formats import LONGEST_TRACEBACK, clip
 from actors.rules.heartbeats import Beat, Briefing, Pulse
+from actors.rules.run_table import Running, RunTable, Stage
 from actors.rules.specs import Assignment, JobSpec
 from actors.rules.verdicts import Fate, Verdict
 from supervisor.effects.children import Lifeline, Output, Poller
 from supervisor.effects.template import Template
 from supervisor.rules import liveness
 from supervisor.rules.liveness import Kill, Signs
+from supervisor.rules.timeouts import Timeouts
 
 
 class ActorProcess:
@@ -30,6 +32,8 @@ class ActorProcess:
         jobs: list[JobSpec],
         template: Template,
         poller: Poller,
+        queries_memory: int,
+        grace: float,
         on_beat: Callable[["ActorProcess", Beat | None], None],
         on_line: Callable[[str], None],
     ) -> None:
@@ -50,17 +54,18 @@ class ActorProcess:
         self._cpu_at_progress, self._stirred = 0.0, True  # an actor that does nothing is looked at less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
-        memory = linux.shared_memory()
-        self.slate, self._pipe = Slate(memory, assignment.lanes), Pipe[Beat](ours, Beat)
+        memory = linux.shared_memory(RunTable.size(assignment.lanes))
+        self.runs, self._pipe = RunTable(mmap.mmap(memory, 0), assignment.lanes), Pipe[Beat](ours, Beat)
+        self.timeouts, self._held_the_gil = Timeouts(grace), False
         self._pipe.send(assignment)
         self.exited = not template.fork(
-            self.id, [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory]
+            self.id, [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory, queries_memory]
         )
         theirs.close()
         self._lifeline.theirs.close()
         os.close(self._output.writer)
         os.close(memory)
-        poller.watch(self._pipe, self._read)
+        poller.watch(self._pipe, self.read)
 
     def forked(self, pid: int) -> None:
         self.pid = pid
@@ -68,7 +73,9 @@ class ActorProcess:
         with contextlib.suppress(psutil.Error):
             self._process = psutil.Process(pid)
 
-    def _read(self) -> None:
+    def read(self) -> None:
+        if self._pipe.closed:
+            return
         try:
             beats = self._pipe.receive()
         except msgspec.DecodeError:
@@ -132,30 +139,46 @@ class ActorProcess:
                 if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
                     self._progressed, self._cpu_at_progress = now, cpu_time
                 self._cpu_time, self._sampled, self._stirred = cpu_time, now, self.cpu >= 0.5
+        self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
-    def bury(self) -> Verdict:
-        """Once it is dead: kills what it has left, and says what became of its runs."""
+    def in_users_code(self) -> list[Running]:
+        return [run for run in self.runs.running() if run.stage != Stage.OURS]
+
+    def has_children(self) -> bool:
+        """Whether any other process is in its group, even one whose parent has gone."""
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):
+                if pid != self.pid and os.getpgid(pid) == self.pid:
+                    return True
+        return False
+
+    def bury(self) -> tuple[Verdict, list[Running]]:
+        """Once it is dead: kills what it has left, and gives its verdict and the runs that died with it."""
         self._lifeline.kill()
-        if not self._pipe.closed:
-            self._read()
+        self.read()
         self._output.close()
-        running, fenced = self.slate.running(), 0 < self.slate.fence() <= uptime()
-        fates: dict[int, Fate] = liveness.fates(running, self.killed, fenced=fenced, loops=self.jobs[0].kind == "loop")
-        fates.update(dict.fromkeys(self.slate.lately_returned(), "returned"))
-        cause = self.last_words or liveness.cause_of(self.status, self.killed, fenced)
+        finished, returned = self.runs.finished.tokens(), self.runs.returned.tokens()
+        running = self.in_users_code()
+        fenced, gil = 0 < self.runs.fence() <= uptime(), self._held_the_gil
+        loops = self.jobs[0].kind == "loop"
+        fates: dict[int, Fate] = liveness.fates(running, self.killed, cut_off=fenced and not gil, loops=loops)
+        fates.update(dict.fromkeys(returned, "returned"))
+        cause = self.last_words or liveness.cause_of(self.status, self.killed, fenced=fenced, held_the_gil=gil)
         tail = list(self._output.tail)
         if self.status in (2, os.EX_SOFTWARE) and tail and not running:
             cause = f"{cause}: {tail[-1]}"
         crash = [index for index, line in enumerate(tail) if line.startswith("Fatal Python error")]
         self._poller.forget(self._pipe)
         self._pipe.socket.close()
-        self.slate.close()
-        return Verdict(
+        verdict = Verdict(
             id=self.id,
             at=time.time(),
             cause=clip(cause, 500),
             traceback=clip("\n".join(tail[crash[-1] :]), LONGEST_TRACEBACK) if crash else "",
             fates=fates,
             ids={run.token: run.id.decode(errors="replace") for run in running},
+            keys={run.token: run.key.decode(errors="replace") for run in running if run.key},
+            finished=list(finished),
         )
+        return verdict, running

@@ -130,7 +130,7 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
                     _tell(control, Exited(id, child.exitcode))
                     children.pop(id).close()
         if control.fileno() in readable:
-            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 4)
+            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 5)
             if not request:
                 _exit(0)
             child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
@@ -142,10 +142,10 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
             _tell(control, Forked(request.decode(), child.pid))
 
 
-def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, slate: int) -> None:
+def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, *memory: int) -> None:
     os.setsid()
     _tie_life_to(lifeline)
-    for descriptor in (pipe, lifeline, slate):
+    for descriptor in (pipe, lifeline, *memory):
         os.set_inheritable(descriptor, False)
     held = socket.socket(fileno=lifeline)
     os.register_at_fork(after_in_child=held.close)  # so that its closing means that this very process is dead
@@ -161,7 +161,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     except UsageError as error:
         print(error)
         _exit(2)
-    run_actor(app, assignment, connection, slate)
+    run_actor(app, assignment, connection, *memory)
 
 
 def _tell(control: Pipe[None], message: object) -> None:

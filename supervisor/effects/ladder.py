@@ -1,5 +1,6 @@
 """Looks after the timer queues for one link: declares them, probes them, and recovers timers that lost their way."""
 
+from collections import deque
 from collections.abc import Callable
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from actors.io.link import Link
 from actors.io.linux import uptime
 from actors.io.subscription import Subscription
+from actors.rules.confirms import Receipt
 from actors.rules.messages import PROBE, Message
 from actors.rules.topology import RUNGS, Topology
 from supervisor.rules.stalls import PROBE_EVERY, PROBED, Stalls
@@ -19,9 +21,12 @@ class Ladder:
         self._routes = {rung: topology.timer(rung, self.way_back) for rung in RUNGS}
         self._stalls, self._next_probes = Stalls(uptime()), 0.0
         self._channels: dict[str, Subscription] = {}
+        self._unsent = deque[Callable[[], None]]()  # each gives back a stray that the broker did not take
 
     def tend(self) -> None:
         link, now = self._link, uptime()
+        while self._unsent:
+            self._unsent.popleft()()
         if link.blocked:
             self._stalls = Stalls(now)
         elif now >= self._next_probes:
@@ -32,7 +37,7 @@ class Ladder:
             for rung in PROBED:
                 route = self._routes[rung]
                 if rung not in self._channels:  # one each, since a queue that does not answer holds its channel up
-                    self._channels[rung] = link.subscribe(route, 0, lambda *_: None)
+                    self._channels[rung] = link.subscribe(route)
                 self._channels[rung].cast(route, Message(rung.encode(), PROBE))
 
     def hear(self, probe: Message) -> None:
@@ -48,7 +53,8 @@ class Ladder:
         def deliver(message: Message, tag: int, _: bool, key: str) -> None:
             soon(lambda: self._recover(subscription, message, tag, key))
 
-        subscription = self._link.subscribe(self._topology.unrouted, 200, deliver)
+        subscription = self._link.subscribe(self._topology.unrouted)
+        subscription.consume(200, deliver)
 
     def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
         """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
@@ -60,4 +66,11 @@ class Ladder:
             return
         headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
         outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
-        self._link.publish_or_fail([outgoing], lambda: subscription.ack(tag))
+
+        def confirm(receipt: Receipt) -> None:
+            if receipt == "confirmed":
+                subscription.ack(tag)
+            else:
+                self._unsent.append(lambda: subscription.give_back([tag]))
+
+        self._link.publish([outgoing], confirm)

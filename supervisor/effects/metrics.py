@@ -21,6 +21,7 @@ _COUNTERS = {
 _GAUGES = {
     "actors": ("actors", "Live, subscribed actors"),
     "backlog": ("backlog", "Messages that wait in the job's queue"),
+    "set_aside": ("set_aside", "Messages that its actors hold while those wait for a key, another run or the broker"),
     "last_success_timestamp_seconds": ("last_success", "When the job last succeeded"),
     "failed_slots": ("streak", "Slots of a loop that have failed in a row"),
     "next_run_seconds": ("next_run", "Until a loop's next run; negative when it is overdue"),

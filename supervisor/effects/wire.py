@@ -12,15 +12,18 @@ from actors.io.line import Line
 from actors.io.link import Link
 from actors.io.link_failures import BLOCKED
 from actors.io.linux import uptime
-from actors.rules import heartbeats
-from actors.rules.confirms import Receipt
+from actors.rules import heartbeats, queries
+from actors.rules.confirms import Confirm, Receipt
 from actors.rules.formats import Unreadable
 from actors.rules.heartbeats import Ask, Event, Heartbeat
 from actors.rules.messages import PROBE, Message
+from actors.rules.queries import Done, Query, Reply
 from actors.rules.topology import Route, Topology
 from supervisor.effects.ladder import Ladder
 from supervisor.rules import feed
 from supervisor.rules.peers import SILENT
+
+Heard = Heartbeat | Query | Reply | Done | Event
 
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
@@ -39,7 +42,7 @@ def has_listeners(link: Link, topology: Topology) -> bool:
 class Wire:
     _ladder: Ladder  # of the link
 
-    def __init__(self, line: Line, topology: Topology, me: str, host: str, post: Callable[[Heartbeat | Event], None]):
+    def __init__(self, line: Line, topology: Topology, me: str, host: str, post: Callable[[Heard], None]):
         self.link: Link | None = None
         self.trouble: Exception | None = None  # of the last attempt to connect
         self.company: bool | None = None  # whether others were listening when we first connected
@@ -64,12 +67,23 @@ class Wire:
         """The timer queues that give nothing back."""
         return [] if self.problem else self._ladder.stalled
 
-    def publish(self, route: Route, message: Message) -> None:
-        self._soon(lambda link: link.publish_or_fail([(route, message)]))
+    def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
+        """`confirm` is called once, on any thread."""
+
+        def publish(link: Link) -> None:
+            try:
+                link.publish([(route, message)], confirm)
+            except BrokerUnavailable:
+                confirm("lost")
+
+        if self.problem or not self._soon(publish):
+            confirm("lost")
+
+    def cast(self, route: Route, message: Message) -> None:
+        self._soon(lambda link: link.cast(route, message))
 
     def tell(self, heartbeat: Heartbeat) -> None:
-        message = heartbeats.pack(heartbeat)
-        self._soon(lambda link: link.cast(self._topology.heartbeats, message))
+        self.cast(self._topology.heartbeats, heartbeats.pack(heartbeat))
 
     def feed(self, event: Event) -> None:
         def confirm(receipt: Receipt) -> None:
@@ -83,9 +97,10 @@ class Wire:
 
         self._soon(publish)
 
-    def _soon(self, action: Callable[[Link], object]) -> None:
-        if self.link and self._outbox.qsize() < _MOST_WAITING:
+    def _soon(self, action: Callable[[Link], object]) -> bool:
+        if taken := bool(self.link) and self._outbox.qsize() < _MOST_WAITING:
             self._outbox.put(action)
+        return taken
 
     def _run(self) -> None:
         while not self._closing:
@@ -105,7 +120,7 @@ class Wire:
         if self.company is None:
             self.company = has_listeners(link, topology)
         self._ladder = Ladder(link, topology, self._me)
-        link.listen(self._hear, topology.heartbeats, self._ladder.way_back)
+        link.listen(self._hear, topology.heartbeats, topology.queries, self._ladder.way_back)
         self._heard = uptime()
         link.cast(topology.heartbeats, greeting)
 
@@ -131,7 +146,7 @@ class Wire:
             return
         self._heard = uptime()
         try:
-            self._post(heartbeats.unpack(message))
+            self._post((queries if message.type == queries.FORMAT else heartbeats).unpack(message))
         except Unreadable as error:
             if uptime() > self._complained + 60 or not self._complained:
                 self._complained = uptime()

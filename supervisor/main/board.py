@@ -52,7 +52,7 @@ class Board:
     ) -> list[JobStatus]:
         """`old` are this crew's actors from earlier code, which may still be finishing runs."""
         actors = [*old, *crew.actors]
-        running = {actor.jobs[run.job].name for actor in actors for run in actor.slate.running()}
+        running = {actor.jobs[run.job].name for actor in actors for run in actor.runs.running()}
         found = []
         for job in crew.jobs:
             status = self._counts(job, now)
@@ -99,11 +99,14 @@ class Board:
     @staticmethod
     def _add_state(status: JobStatus, crew: Crew, pulses: list[Pulse]) -> None:
         status.actors = sum(pulse.state not in _NOT_SUBSCRIBED for pulse in pulses)
+        status.set_aside = sum(pulse.set_aside for pulse in pulses)
         if crew.backoff.crash_loop:
             status.state, status.problem = "crashing", f"crash loop: {crew.backoff.cause}"
             status.error = status.error or crew.backoff.cause
         elif pulses:
-            pulse = max(pulses, key=lambda pulse: (pulse.active, pulse.state != "paused", pulse.state == "idle"))
+            pulse = max(
+                pulses, key=lambda pulse: (pulse.active, pulse.state != "paused", pulse.state == "idle", pulse.problem)
+            )
             status.state, status.problem, status.active, status.behind = (
                 pulse.state,
                 pulse.problem,

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from actors.rules.durations import show
-from actors.rules.heartbeats import Event
+from actors.rules.heartbeats import Briefing, Event
+from actors.rules.run_table import Running, Stage
 from actors.rules.specs import JobSpec
 from actors.rules.verdicts import Verdict
 from supervisor.effects.actor_process import ActorProcess
 from supervisor.rules import liveness
-from supervisor.rules.liveness import Kill
+from supervisor.rules.liveness import Kill, Signs
 from supervisor.rules.restarts import Backoff
 from supervisor.rules.scaling import Scaler
 
@@ -40,14 +41,16 @@ class Crew:
     def reap(self, now: float, *, replaced: bool) -> None:
         for actor in [actor for actor in self.actors if actor.dead]:
             self.actors.remove(actor)
-            verdict = actor.bury()
+            verdict, running = actor.bury()
             asked = (actor.retiring and actor.status in (0, None)) or (
                 actor.killed and actor.killed.reason == "shutdown"
             )
             self._host.actor_ended(actor, verdict, unasked=not asked)
+            for run in running:
+                self._host.say(_killed(actor, run, verdict))
             if asked:
                 continue
-            of_a_run = any(fate != "returned" for fate in verdict.fates.values())
+            of_a_run = any(run.token in verdict.fates and run.stage != Stage.READING for run in running)
             wait = self.backoff.died(now, actor.ready_for(now), verdict.cause, of_a_run=of_a_run)
             text = f"actor {actor.pid} died: {verdict.cause}"
             if self.backoff.crash_loop:
@@ -59,11 +62,11 @@ class Crew:
 
     def watch(self, now: float) -> None:
         for actor in self.actors:
-            running = actor.slate.running()
+            running = actor.in_users_code()
             signs = actor.signs(now, running=bool(running), closely=bool(self._memory))
             actor.check_template(now)
             self.backoff.lives(actor.ready_for(now))
-            kill = liveness.timed_out(running, now) or liveness.frozen(signs, bool(running))
+            kill = self._enforce_timeouts(actor, running, signs, now) or liveness.frozen(signs, bool(running))
             if actor.deadline is not None and now >= actor.deadline:
                 kill = Kill("shutdown", "killed at the end of the grace period")
                 if not actor.killed:
@@ -79,17 +82,31 @@ class Crew:
             if kill:
                 actor.kill(kill)
 
+    def _enforce_timeouts(self, actor: ActorProcess, running: list[Running], signs: Signs, now: float) -> Kill | None:
+        measures = actor.timeouts.step(running, now, silent=signs.silent_for > liveness.SILENT)
+        if measures.interrupt:
+            actor.brief(Briefing(timed_out=measures.interrupt))
+        if actor.retiring:
+            return measures.kill
+        if measures.retire:
+            text = f"a run in actor {actor.pid} is hung past its timeout; it is killed once the other runs have ended"
+            self._host.say(Event("retiring", self.name, text, logging.WARNING))
+            actor.retire(None)
+        elif measures.interrupt and actor.has_children():
+            actor.retire(None)  # what the run has started must not outlive it, and goes with the actor
+        return measures.kill
+
     def staff(self, now: float, backlogs: Mapping[str, int], start: Callable[["Crew"], bool]) -> None:
         serving = self.serving
         wanted, before = self._scaler.least, self._scaler.wanted
         if self.scales:
             taking = {job for actor in serving for job, pulse in actor.pulses.items() if pulse.state == "idle"}
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
-            wanted = self._scaler.decide(now, backlog, sum(len(actor.slate.running()) for actor in serving))
+            wanted = self._scaler.decide(now, backlog, sum(len(actor.runs.running()) for actor in serving))
             if before and wanted != before:
                 self._host.say(Event("scaled", self.name, f"from {before} to {wanted} actors"))
         if len(serving) > wanted:
-            if idle := [actor for actor in serving if not actor.slate.running()]:
+            if idle := [actor for actor in serving if not actor.runs.running()]:
                 idle[-1].retire(None)
         elif now >= self.backoff.not_before:
             for _ in range(wanted - len(serving)):
@@ -112,3 +129,9 @@ class Crew:
     def ready(self) -> bool:
         serving = self.serving
         return len(serving) >= self._scaler.least and all(actor.ready_since is not None for actor in serving)
+
+
+def _killed(actor: ActorProcess, run: Running, verdict: Verdict) -> Event:
+    text = verdict.cause if verdict.ending(run.token) else f"with actor {actor.pid} ({verdict.cause}); it runs again"
+    id = run.id.decode(errors="replace")
+    return Event("killed", actor.jobs[run.job].name, text, logging.WARNING, id, run.attempt)

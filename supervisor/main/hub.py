@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from actors.io.linux import uptime
 from actors.rules import records
 from actors.rules.durations import show
@@ -18,21 +20,39 @@ from supervisor.effects.actor_process import ActorProcess
 from supervisor.effects.ledger import Ledger
 from supervisor.effects.wire import Wire
 from supervisor.main.board import Board
+from supervisor.main.queries import QueryService
 from supervisor.rules.peers import Peers
 from supervisor.rules.reseeding import Reseeder
 
 _WAIT_FOR_PEERS = 1.0
 
 
+def _names_heard_by(actor: ActorProcess) -> set[str]:
+    """A spare line obeys its handler's orders too."""
+    return {name for job in actor.jobs for name in (job.name, job.handler) if name}
+
+
+def _needs_verdicts(actor: ActorProcess) -> bool:
+    """To take a lease or a claim over from a dead holder."""
+    return any(job.kind == "loop" or job.keyed for job in actor.jobs)
+
+
 class Hub:
     def __init__(
-        self, me: str, topology: Topology, ledger: Ledger, wire: Wire, board: Board, say: Callable[[Event], None]
+        self,
+        me: str,
+        topology: Topology,
+        ledger: Ledger,
+        wire: Wire,
+        board: Board,
+        queries: QueryService,
+        say: Callable[[Event], None],
     ) -> None:
         self.peers = Peers()
         self.asks: list[str] = []  # that the next report answers
         self.store: tuple[float, str] | None = None
         self._me, self._topology, self._ledger = me, topology, ledger
-        self._wire, self._board, self._say = wire, board, say
+        self._wire, self._board, self._queries, self._say = wire, board, queries, say
         self._reseeder, self._verdicts = Reseeder(), Verdicts()
         self._untold: list[Verdict] = []
         self._actors: dict[str, ActorProcess] = {}
@@ -44,21 +64,22 @@ class Hub:
 
     def enlist(self, actor: ActorProcess) -> None:
         self._actors[actor.id] = actor
-        names, ledger = [job.name for job in actor.jobs], self._ledger
+        names, ledger = _names_heard_by(actor), self._ledger
         for name in names:
             self._by_job[name].append(actor)
         self._briefings[actor.id] = Briefing(
             records={name: ledger.records[name] for name in names if name in ledger.records},
             orders={name: ledger.orders[name] for name in names if name in ledger.orders},
-            verdicts=list(self._verdicts),
+            verdicts=list(self._verdicts) if _needs_verdicts(actor) else [],
             followed=self._followed,
         )
 
     def discharge(self, actor: ActorProcess) -> None:
         del self._actors[actor.id]
         self._briefings.pop(actor.id, None)
-        for job in actor.jobs:
-            self._by_job[job.name].remove(actor)
+        self._queries.inquiries.drop(actor.id)
+        for name in _names_heard_by(actor):
+            self._by_job[name].remove(actor)
 
     def hear(self, heartbeat: Heartbeat) -> None:
         match heartbeat:
@@ -72,6 +93,10 @@ class Hub:
                     self.asks.append(heartbeat.id)
             case Report() if heartbeat.id != self._me:
                 self.peers.hear(heartbeat, uptime())
+                if heartbeat.leaving:
+                    self._queries.inquiries.forget(heartbeat.id)
+                else:
+                    self._queries.inquiries.hear_of(heartbeat.id, uptime())
                 self._note_all_orders(heartbeat.orders)
                 self._ledger.note_queues(heartbeat.queues + heartbeat.former)
                 for loop, record in heartbeat.records.items():
@@ -112,16 +137,18 @@ class Hub:
                 self._say(Event("paused" if after.paused else "resumed", job, "by an operator"))
 
     def note_verdict(self, verdict: Verdict, *, own: bool) -> None:
+        whole, verdict = verdict, replace(verdict, finished=[])  # actors ask about messages, and need no list of them
         if not self._verdicts.add(verdict):
             return
+        self._queries.log.note_exit(whole)
         if own:
-            self._untold = [*self._untold[-200:], verdict]
+            self._untold = [*self._untold[-200:], whole]
         if verdict.dead:
             self._reseeder.forget(verdict.id)
             for loop, record in list(self._ledger.records.items()):
                 self._note_record(loop, record.after(loop, verdict), "")
-        for actor in self._actors:
-            self._briefings[actor].verdicts.append(verdict)
+        for actor in filter(_needs_verdicts, self._actors.values()):
+            self._briefings[actor.id].verdicts.append(verdict)
 
     def note_store(self, identity: str) -> None:
         if identity and (not self.store or self.store[1] != identity):

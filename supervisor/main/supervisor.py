@@ -5,14 +5,16 @@ import os
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 from actors.io.line import Line
 from actors.io.linux import uptime
 from actors.io.pipe import Bell
 from actors.io.settings import Settings, state_folder
-from actors.rules.heartbeats import STARTING, Ask, Beat, Event, Heartbeat, JobStatus, Report
+from actors.rules.heartbeats import STARTING, Ask, Beat, Event, JobStatus, Report
 from actors.rules.messages import short_id
+from actors.rules.queries import Done, Query, Reply
 from actors.rules.records import Order, Orders
 from actors.rules.specs import Assignment
 from actors.rules.topology import Topology
@@ -24,12 +26,13 @@ from supervisor.effects.ledger import Ledger
 from supervisor.effects.roster import Roster
 from supervisor.effects.template import Template
 from supervisor.effects.watcher import Watcher
-from supervisor.effects.wire import Wire
+from supervisor.effects.wire import Heard, Wire
 from supervisor.main.board import Board
 from supervisor.main.broker_watch import BrokerWatch
 from supervisor.main.config import Config
 from supervisor.main.crew import Crew
 from supervisor.main.hub import Hub
+from supervisor.main.queries import QueryService
 from supervisor.main.releases import Release, Releases
 from supervisor.private import PrivateBroker
 from supervisor.rules.feed import FED
@@ -47,7 +50,7 @@ class Supervisor:
     def __init__(self, config: Config, id: str, template: Template, poller: Poller, bell: Bell, roster: Roster) -> None:
         self._config, self._id, self._poller, self._bell, self._roster = config, id, poller, bell, roster
         self.host = socket.gethostname()
-        self._inbox = deque[Heartbeat | Event]()
+        self._inbox = deque[Heard | Callable[[], None]]()
         self._actors: dict[str, ActorProcess] = {}
         self._unsettled = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
@@ -66,13 +69,14 @@ class Supervisor:
         line.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.wire = Wire(line, self._topology, id, self.host, self._post)
         self.broker = BrokerWatch(self.wire, private, self.say)
-        self._hub = Hub(id, self._topology, self._ledger, self.wire, self.board, self.say)
+        self._queries = QueryService(id, self._topology, self.wire, self._actors, self._post, self.say)
+        self._hub = Hub(id, self._topology, self._ledger, self.wire, self.board, self._queries, self.say)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
         self._bury_orphans()
 
     # What happens
 
-    def _post(self, item: Heartbeat | Event) -> None:
+    def _post(self, item: Heard | Callable[[], None]) -> None:
         """From other threads."""
         self._inbox.append(item)
         if len(self._inbox) <= 1 or not len(self._inbox) % 100:
@@ -118,7 +122,16 @@ class Supervisor:
         def on_line(line: str) -> None:
             self.say(Event("print", crew.name, line))
 
-        actor = ActorProcess(assignment, crew.jobs, release.template, self._poller, self._on_beat, on_line)
+        actor = ActorProcess(
+            assignment,
+            crew.jobs,
+            release.template,
+            self._poller,
+            self._queries.memory,
+            self._config.grace,
+            self._on_beat,
+            on_line,
+        )
         crew.actors.append(actor)
         self._actors[actor.id] = actor
         self._hub.enlist(actor)
@@ -138,8 +151,7 @@ class Supervisor:
         self._hub.note_store(beat.store)
         for pulse in beat.pulses:
             self._hub.note_pulse(pulse, own=True)
-        for verdict in beat.verdicts:
-            self._hub.note_verdict(verdict, own=True)
+        self._queries.on_beat(actor, beat)
         for job, tally in beat.tallies.items():
             self.board.add(job, tally, uptime())
         for event in beat.events:
@@ -179,7 +191,8 @@ class Supervisor:
 
     @property
     def has_stopped(self) -> bool:
-        return self.releases.stopping and not self._actors
+        storing_letters = self._queries.postings.in_flight and not self.wire.problem
+        return self.releases.stopping and not (self._actors or storing_letters)
 
     # The loop
 
@@ -187,11 +200,15 @@ class Supervisor:
         starting = self._held and not self.broker.ever_connected and not self.wire.trouble
         next_tick = min(self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._hub.next_reseed()))
         wait = 0 if self._unsettled else 0.01 if (self._hub.asks and not self.wire.problem) or starting else 1
-        self._poller.wait(min(wait, next_tick - uptime()))
+        self._poller.wait(min(wait, min(next_tick, self._queries.wake) - uptime()))
         while self._inbox:
             item = self._inbox.popleft()
             if isinstance(item, Event):
                 self.say(item)
+            elif isinstance(item, Query | Reply | Done):
+                self._queries.hear(item)
+            elif callable(item):
+                item()
             else:
                 self._hub.hear(item)
         now = uptime()
@@ -207,6 +224,7 @@ class Supervisor:
         if now >= self._reported + (0.05 if self._hub.asks else REPORT_EVERY) and not self.wire.problem:
             self._report(now)
         self._hub.flush()
+        self._queries.step()
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:
@@ -296,6 +314,7 @@ class Supervisor:
     def close(self) -> None:
         self.stop(at_once=True)
         self._hub.flush()
+        self._queries.close()
         self._report(uptime(), leaving=True)
         self._ledger.flush()
         self.wire.close()

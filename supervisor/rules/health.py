@@ -14,7 +14,7 @@ OVERDUE = 5.0
 FAILED_SLOTS = 2
 _SUMMED = (
     "actors", "runs", "failures", "retries", "dead", "duplicates", "dropped_slots", "rescued", "restarts", "reseeds",
-    "rate", "cpu", "memory",
+    "set_aside", "rate", "cpu", "memory",
 )  # fmt: skip
 
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from actors.io.slate import Running
 from actors.rules.durations import show
+from actors.rules.run_table import Running
 from actors.rules.verdicts import Fate
 
 SILENT = 2.5  # heartbeats come every second
@@ -20,7 +20,7 @@ MEMORY_HEADROOM = 1.5
 class Kill(NamedTuple):
     reason: Literal["timeout", "frozen", "memory", "shutdown"]
     cause: str
-    token: int = 0  # of the guilty run, if that is known
+    guilty: tuple[int, ...] = ()  # the runs' tokens, if that is known
 
 
 class Signs(Struct, frozen=True):
@@ -40,22 +40,19 @@ def frozen(signs: Signs, running: bool) -> Kill | None:
     return None
 
 
-def timed_out(running: Sequence[Running], now: float) -> Kill | None:
-    for run in running:
-        if 0 < run.deadline < now:
-            return Kill("timeout", f"timed out after {show(run.timeout)}", run.token)
-    return None
-
-
 def outgrown(size: int, limit: int) -> Kill | None:
     if size <= limit * MEMORY_HEADROOM:
         return None
     return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
 
 
-def cause_of(status: int | None, kill: Kill | None, fenced: bool) -> str:
+def cause_of(status: int | None, kill: Kill | None, *, fenced: bool, held_the_gil: bool) -> str:
     if kill:
         return kill.cause
+    if fenced and held_the_gil:
+        return (
+            "killed because one call held the GIL for a whole lease, which could then not be renewed. Split that call"
+        )
     if fenced:
         return "killed because it could not renew its lease"
     if status is None:
@@ -66,13 +63,13 @@ def cause_of(status: int | None, kill: Kill | None, fenced: bool) -> str:
     return f"the process was killed by {name}"
 
 
-def fates(running: Sequence[Running], kill: Kill | None, *, fenced: bool, loops: bool) -> dict[int, Fate]:
-    """Of the runs that were under way. One that is not named spends no attempt."""
+def fates(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Fate]:
+    """Of the runs that were in the user's code. One that is `cut_off` lost its lease through no fault of its own."""
     if kill and kill.reason == "shutdown":
         return {}
-    if kill and kill.token:
-        return {run.token: "died" for run in running if run.token == kill.token}
-    if fenced and not kill:
+    if kill and kill.guilty:
+        return {run.token: "died" if run.token in kill.guilty else "interrupted" for run in running}
+    if cut_off and not kill:
         return {run.token: "lost" for run in running if loops}
     if len(running) > 1:
         return {run.token: "suspect" for run in running}

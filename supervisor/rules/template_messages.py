@@ -5,7 +5,7 @@ import msgspec
 from actors.rules.specs import AppSpec
 
 ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
-PROTOCOL = 2  # of all that crosses the pipes, since a reload can bring another release of this package
+PROTOCOL = 3  # of all that crosses the pipes, since a reload can bring another release of this package
 
 
 class Loaded(msgspec.Struct, tag=True):

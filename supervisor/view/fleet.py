@@ -26,6 +26,10 @@ def render(status: Status, width: int) -> list[Text]:
         if host.problem:
             lines.append(Text(f"  {safe(host.problem)}", "yellow"))
     lines += [Text(f"{safe(job.name)} has rescued {plural(job.rescued, 'row')}") for job in status.jobs if job.rescued]
+    for job in status.jobs:
+        if job.set_aside:
+            waiting = f"{plural(job.set_aside, 'message')} set aside, to wait for a key, another run or the broker"
+            lines.append(Text(f"{safe(job.name)} has {waiting}"))
     if status.dead_letters:
         lines.append(Text(f"{plural(status.dead_letters, 'dead letter')}: see `dead list`", "yellow"))
     for leftover in status.leftovers:

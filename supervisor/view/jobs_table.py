@@ -115,6 +115,8 @@ def details(job: JobStatus) -> str:
     figures = {"retries": job.retries, "dead": job.dead, "duplicates": job.duplicates, "rescued": job.rescued}
     parts = [job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
     parts += [
-        f"{number:,} {word}" for word, number in (figures | {"slots dropped": job.dropped_slots}).items() if number
+        f"{number:,} {word}"
+        for word, number in (figures | {"slots dropped": job.dropped_slots, "set aside": job.set_aside}).items()
+        if number
     ]
     return safe(", ".join(filter(None, parts)))

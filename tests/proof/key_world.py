@@ -14,9 +14,9 @@ from actors.errors import StoreUnavailable
 from actors.io.store import Store
 from actors.rules import keys
 from actors.rules.messages import Envelope
-from actors.rules.retry import SUCCEEDED
+from actors.rules.run_table import RunTable
 from actors.rules.verdicts import Verdict, Verdicts
-from actors.runtime.calling import call
+from actors.runtime.calling import call, prepare
 from actors.runtime.claims import LINE, Claims
 from actors.runtime.desk import Tray
 from actors.runtime.handling import Attempt
@@ -97,7 +97,7 @@ class Delivery(Attempt):
     host = ""
 
     def __init__(self, actor, envelope):
-        super().__init__(actor.world.handler, actor.tray, actor.claims, envelope, None)
+        super().__init__(actor.world.handler, actor.tray, actor.claims, envelope, envelope.token_for("handle"))
         self._world = actor.world
 
     def now(self):
@@ -106,14 +106,9 @@ class Delivery(Attempt):
     def draw(self):
         return 0
 
-    def report(self, *_):
-        pass
-
-    def wait(self, envelope):
-        self._world.after(envelope.due - self.now(), self._world.queue.append, envelope)
-
-    def end(self, letter):
-        assert letter is None
+    def end(self, outcome, then, next):
+        if next:
+            self._world.after(next.due - self.now(), self._world.queue.append, next)
 
 
 class Actor:
@@ -121,7 +116,8 @@ class Actor:
 
     def __init__(self, world, number):
         self.world, self.number, self.id = world, number, f"actor{next(world.names)}"
-        self.alive, self.thaws, self.holding, self.returned, self._leases = True, 0, None, [], {}
+        self.alive, self.thaws, self.holding, self._leases = True, 0, None, {}
+        self.runs = RunTable(bytearray(RunTable.size(1)), 1)
         self.claims = Claims(Remote(self), self.id, world.verdicts, self, world.wall, self.uptime, world.sleep)
         self._passes = Passes(world.line, self.claims, world.verdicts, self)
         self.threads = [Thread(self, function) for function in (self._main_line, self._spare_line, self._keep_store)]
@@ -147,16 +143,17 @@ class Actor:
             if self.holding:
                 world.after(1, world.queue.append, self.holding)
             if known:
-                world.verdicts.add(Verdict(id=self.id, at=0, fates=dict.fromkeys(self.returned[-20:], "returned")))
+                world.verdicts.add(
+                    Verdict(id=self.id, at=0, fates=dict.fromkeys(self.runs.returned.tokens(), "returned"))
+                )
             world.after(0.5, lambda: world.actors.__setitem__(self.number, Actor(world, self.number)))
 
     def perform(self, work):
         for each in work:
-            if not (outcome := each.begin()):
+            if not (outcome := prepare(each) or each.begin() or each.settled):
                 outcome = call(self.world.app, each, None)
                 self.world.sleep(0)
-                if outcome is SUCCEEDED and each.receipt:
-                    self.returned.append(each.receipt)
+            each.note(outcome, self.runs)
             each.finish(outcome)
         return True
 

@@ -1,16 +1,24 @@
-"""Each rule, taken out of the product or the model. The simulation must then find a broken promise."""
+"""Each rule, taken out of the product. The simulation must then find a broken promise."""
 
 import math
 from unittest import mock
 
-from actors.rules import cursor, loop_machine, standing
+from msgspec.structs import replace
+
+from actors.rules import cursor, loop_machine, standing, task_machine, topology
 from actors.rules.loop_clock import LoopClock
 from actors.rules.loop_machine import Ack, LoopMachine
+from actors.rules.query_table import QueryTable
+from actors.rules.run_table import Ring
+from actors.rules.task_machine import TaskMachine
 from actors.runtime.claims import Claims
 from actors.runtime.spare_passes import Passes
+from actors.runtime.tasks import _Attempt
+from supervisor.rules import liveness
+from supervisor.rules.inquiries import Inquiries
+from supervisor.rules.postings import Postings
 from supervisor.rules.reseeding import Reseeder
-from tests.proof import key_world, loop_world
-from tests.proof.model_broker import Broker
+from tests.proof import loop_world
 
 _publish, _claim = LoopMachine._publish, Claims.claim
 
@@ -41,6 +49,31 @@ def _complete_on_claim(self, job, key, **options):
     return refusal
 
 
+_publish_copy, _judge, _unsubscribed = TaskMachine._publish, TaskMachine._judge, TaskMachine.unsubscribed
+
+
+def _ack_at_once(self, delivery, now):
+    _publish_copy(self, delivery, now)
+    self.confirmed(delivery, "confirmed", now)
+
+
+def _forget_on_unsubscribing(self):
+    self._lately_finished.clear()
+    _unsubscribed(self)
+
+
+def _note_only_success(self, outcome, runs):
+    if outcome.kind == "succeeded":
+        runs.finished.add(self.token)
+
+
+def _ignoring(field):
+    def judge(self, delivery, answer, now):
+        _judge(self, delivery, replace(answer, findings=replace(answer.findings, **{field: set()})), now)
+
+    return judge
+
+
 def _nothing(*_, **__):
     return None
 
@@ -50,34 +83,54 @@ def _patch(target, **replacements):
 
 
 LOOPS = {
-    "1: a single active consumer": [
-        _patch(Broker, active_consumer=lambda self: self.world.chance.choice(self.consumers))
-    ],
+    "1: a single active consumer": [_patch(topology, _ONE_READER=())],
     "2: the greatest record wins": [_patch(LoopMachine, learn=_take_the_latest)],
     "3: the beat": [_patch(LoopMachine, _publish=_beat_only_on_change)],
     "4: the newest copy is held": [_patch(LoopMachine, _hold=_hold_nothing)],
     "5: only an echo is proof": [_patch(LoopMachine, _publish=_assume_the_echo)],
-    "6: every host keeps a copy": [
-        _patch(loop_world.Actor, mirror=_nothing),
-        _patch(loop_world.Supervisor, answer=_nothing),
-    ],
     "7: the settling time": [_patch(standing, SETTLE=0)],
     "8: no run before its echo": [_patch(LoopMachine, _is_stored=lambda *_: True)],
     "9: reseeding": [_patch(Reseeder, lost=lambda *_: [])],
     "10: a successor waits out the lease": [_patch(LoopMachine, _lease_is_over=lambda *_: True)],
     "10: it gives way to a live runner": [_patch(LoopMachine, _is_live_runner=lambda *_: False)],
-    "11: the kernel timer": [_patch(loop_world.Actor, meet_fence=_nothing)],
+    "11: the kernel timer": [mock.patch.object(LoopMachine, "fence", property(_nothing, _nothing), create=True)],
     "12: a known death ends the lease": [_patch(loop_machine.Verdicts, of_actor=_nothing)],
-    "13: reconnecting": [_patch(loop_world.Actor, cancelled=_nothing)],
     "13: a missing echo is silence": [_patch(loop_machine, ECHO_PATIENCE=math.inf)],
     "clock steps are taken out": [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)],
+}
+# The product keeps these two rules in code that does I/O, which the simulation replaces with its own. So these patch
+# the model. They show that the promises need the rule, not that the product has it: tests on a real broker show that.
+LOOPS_IN_THE_MODEL = {
+    "6: every host keeps a copy (in the model)": [
+        _patch(loop_world.Actor, mirror=_nothing),
+        _patch(loop_world.Supervisor, answer=_nothing),
+    ],
+    "13: reconnecting (in the model)": [_patch(loop_world.Actor, cancelled=_nothing)],
 }
 KEYS = {
     "a live claim is respected": [_patch(Claims, _is_abandoned=lambda *_: True)],
     "a dead claim lapses": [_patch(Claims, _is_abandoned=lambda *_: False)],
     "claims are renewed": [_patch(Claims, renew=_nothing)],
-    "the kernel timer": [_patch(key_world.Actor, meet_fence=_nothing)],
+    "the kernel timer": [_patch(Claims, _extend=_nothing)],
     "a key is completed only after its run": [_patch(Claims, claim=_complete_on_claim)],
     "the second pass": [_patch(cursor, second_pass=lambda at, *_: cursor.Step([], at, False))],
     "a failed row waits in the store": [_patch(Passes, _retry=lambda _: math.inf)],
+}
+TASKS = {
+    "1: no ack before the confirm": [_patch(TaskMachine, _publish=_ack_at_once)],
+    "2: the run table keeps what has finished": [_patch(Ring, add=_nothing)],
+    "2: a lost connection's last acks are remembered": [_patch(TaskMachine, unsubscribed=_forget_on_unsubscribing)],
+    "2: a failure is told before the next run": [_patch(_Attempt, note=_note_only_success)],
+    "3: a redelivered message is asked about": [_patch(TaskMachine, _is_in_doubt=lambda *_: False)],
+    "3: every supervisor replies": [_patch(Inquiries, _is_complete=lambda *_: True)],
+    "4: a live run is waited for": [_patch(TaskMachine, _judge=_ignoring("running"))],
+    "4: a suspect runs alone": [_patch(TaskMachine, _judge=_ignoring("alone"))],
+    "4: only a run that was alone is blamed": [
+        _patch(liveness, fates=lambda running, *_, **__: {run.token: "died" for run in running})
+    ],
+    "5: no start after another's query": [_patch(QueryTable, allows=lambda *_: True)],
+    "6: a copy that may be the second says so": [_patch(TaskMachine, _may_have_been_copied=lambda *_: False)],
+    "7: what waits makes room": [_patch(task_machine, MOST_ASIDE=0)],
+    "7: what waits behind a slow run goes back": [_patch(TaskMachine, _is_slow=lambda *_: False)],
+    "8: a letter on its way counts as running": [_patch(Postings, tokens=lambda _: set())],
 }

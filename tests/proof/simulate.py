@@ -6,10 +6,14 @@ import itertools
 import sys
 from typing import NamedTuple
 
-from tests.proof import key_world, loop_world, mutations
+from tests.proof import key_world, loop_world, mutations, task_world
 from tests.proof.stories import shrink
 
-WORLDS = {"loops": (loop_world, mutations.LOOPS), "keys": (key_world, mutations.KEYS)}
+WORLDS = {
+    "loops": (loop_world, mutations.LOOPS | mutations.LOOPS_IN_THE_MODEL),
+    "tasks": (task_world, mutations.TASKS),
+    "keys": (key_world, mutations.KEYS),
+}
 
 
 class Result(NamedTuple):
@@ -48,7 +52,7 @@ def without(patches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("worlds", nargs="*", metavar="loops|keys", default=list(WORLDS))
+    parser.add_argument("worlds", nargs="*", metavar="loops|tasks|keys", default=list(WORLDS))
     parser.add_argument("--steps", type=int, default=2_000_000, help="for each world")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
     parser.add_argument("--mutate", action="store_true", help="take out each rule in turn, and show what breaks")

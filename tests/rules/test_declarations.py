@@ -63,7 +63,7 @@ def test_the_default_policy_waits_1_2_4_and_8_seconds_and_up_to_a_tenth_more():
     assert RetryPolicy().wait_after(4, draw=1) == pytest.approx(8.8)
 
 
-@pytest.mark.parametrize(("first", "longest"), [("1s", 10), ("1m", 60), (0, 0)])
+@pytest.mark.parametrize(("first", "longest"), [("1s", 10), ("1m", 600), (0, 0)])
 def test_attempt_5000_waits_the_longest_and_does_not_overflow(first, longest):
     assert RetryPolicy(attempts=10_000, first=first).wait_after(5000) == longest
 

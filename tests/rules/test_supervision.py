@@ -1,34 +1,21 @@
-"""The small rules: acknowledgements, backoff, blame, scaling, reseeding and redelivery."""
+"""The small rules: prefetch, backoff, blame, timeouts, scaling and reseeding."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.io.slate import Running
-from actors.rules import keys, prefetch, redelivery, topology
+from actors.rules import keys, prefetch, topology
 from actors.rules.heartbeats import JobStatus, Pulse, Report
-from actors.rules.messages import MOST_REDELIVERIES, Envelope
+from actors.rules.messages import Envelope
 from actors.rules.records import Orders
+from actors.rules.run_table import Running, Stage
 from supervisor.rules import health, liveness
 from supervisor.rules.liveness import Kill
 from supervisor.rules.reseeding import Reseeder
 from supervisor.rules.restarts import Backoff
 from supervisor.rules.scaling import Scaler
 from supervisor.rules.stalls import PROBE_EVERY, PROBED, Stalls
-
-
-@given(st.permutations(range(1, 20)), st.sets(st.integers(1, 19)))
-def test_batched_acknowledgements_cover_exactly_what_has_finished(order, flushes):
-    acks, outstanding, unfinished = prefetch.Acks(), set(order), set(order)
-    for tag in sorted(order):
-        acks.received(tag)
-    for tag in order:
-        acks.finished.append(tag)
-        unfinished.remove(tag)
-        if tag in flushes:
-            for acked, multiple in acks.take():
-                outstanding.remove(acked)  # the broker closes the channel on a tag that it does not know
-                outstanding -= set(range(acked)) if multiple else set()
-            assert outstanding == unfinished
+from supervisor.rules.timeouts import Timeouts
 
 
 def test_prefetch_is_deep_for_quick_small_tasks_only():
@@ -53,24 +40,35 @@ def test_restarts_back_off_to_a_bound_and_start_afresh_after_a_steady_actor():
     assert (backoff.died(0, 60, "no", of_a_run=False), backoff.crash_loop) == (0, False)
 
 
-def test_only_the_guilty_run_is_blamed():
-    one, two = (Running(token, 0, 1, 1, 0, b"") for token in (1, 2))
+def running(token, stage=Stage.PLAIN, timeout=1):
+    return Running(token, stage, 0, timeout, 0, 1, b"", b"")
 
-    def fates(running, kill=None, fenced=False):
-        return liveness.fates(running, kill, fenced=fenced, loops=False)
+
+def test_only_the_guilty_run_is_blamed():
+    one, two = running(1), running(2)
+
+    def fates(running, kill=None, cut_off=False):
+        return liveness.fates(running, kill, cut_off=cut_off, loops=False)
 
     assert fates([one]) == {1: "died"}
     assert fates([one, two]) == {1: "suspect", 2: "suspect"}
-    assert fates([one, two], Kill("timeout", "", 2)) == {2: "died"}
-    assert fates([one], Kill("shutdown", "")) == fates([one], fenced=True) == {}
+    assert fates([one, two], Kill("timeout", "", (2,))) == {1: "interrupted", 2: "died"}
+    assert fates([one], Kill("shutdown", "")) == fates([one], cut_off=True) == {}
 
 
-def test_a_message_that_keeps_vanishing_with_no_verdict_ends_as_a_dead_letter():
-    envelope, outcomes = Envelope(b"{}", "id", 0), []
-    for _ in range(MOST_REDELIVERIES):
-        envelope, outcome = redelivery.judge(redelivery.to_await_verdict(envelope, 1, 0), 1, None)
-        outcomes.append(outcome and outcome.kind)
-    assert (outcomes, envelope.attempt) == ([None] * (MOST_REDELIVERIES - 1) + ["rejected"], 1)
+def test_a_late_run_is_interrupted_once_and_killed_when_its_neighbours_have_had_their_time():
+    timeouts, runs = Timeouts(grace=30), [running(1), running(2, timeout=0)]
+    measures = {now: timeouts.step(runs, now, silent=False) for now in (0.9, 1.1, 2, 2.2, 32, 32.2)}
+    assert [now for now, each in measures.items() if each.interrupt == [1]] == [1.1]
+    assert [now for now, each in measures.items() if each.retire] == [2.2, 32]
+    assert [(now, each.kill.guilty) for now, each in measures.items() if each.kill] == [(32.2, (1,))]
+
+
+@pytest.mark.parametrize(("stage", "silent"), [(Stage.ASYNC, False), (Stage.PLAIN, True)])
+def test_runs_that_one_of_them_may_have_held_up_are_not_blamed_for_being_late(stage, silent):
+    timeouts, runs = Timeouts(grace=30), [running(1, stage), running(2, stage)]
+    timeouts.step(runs, 2, silent=silent)
+    assert timeouts.step(runs, 3, silent=silent).kill.guilty == ()
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 8))))

@@ -1,0 +1,97 @@
+"""Requests that the broker answers, such as declarations, made so that one that goes wrong harms no other.
+
+A refusal closes a channel, and a request with no answer holds up all behind it, so each has a channel to itself.
+pika's own blocking calls are not used, since an exception raised into a waiting thread can leave their locks held.
+"""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Request = Callable[[Any, Callable[[object], None]], object]  # takes a plain channel, and the callback for its answer
+Schedule = Callable[[Callable[[], None]], None]  # has pika's I/O thread call a function
+
+# An exception that is raised into a thread, as at a handler's timeout, arrives only between two waits.
+SHORT_WAIT = 0.05
+
+
+def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], bool] = lambda: True) -> T:
+    """Waits for what another thread puts, and raises it if it is an error."""
+    while True:
+        try:
+            outcome = outcomes.get(timeout=SHORT_WAIT)
+        except queue.Empty:
+            if keep_waiting():
+                continue
+            raise TimeoutError from None
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+
+class Rpc:
+    """`call` is for any thread but pika's I/O thread, which runs all the rest."""
+
+    def __init__(self, connection: Any, schedule: Schedule) -> None:
+        self._connection, self._schedule = connection, schedule
+        self._waiters: dict[Hashable, list[queue.SimpleQueue[Any]]] = {}
+        self._idle: Any = None
+
+    def call(self, key: Hashable, request: Request, timeout: float) -> Any:
+        """Gives the broker's answer, or raises pika's error. Calls with one key at one time share one request."""
+        waiter, deadline = queue.SimpleQueue[Any](), time.monotonic() + timeout
+        self._schedule(lambda: self._start(key, request, waiter))
+        try:
+            return take(waiter, lambda: time.monotonic() < deadline and not self._connection.is_closed)
+        except TimeoutError:
+            self._schedule(lambda: self._stop_sharing(key, waiter))
+            raise
+
+    def _stop_sharing(self, key: Hashable, waiter: queue.SimpleQueue[Any]) -> None:
+        if waiter in self._waiters.get(key, ()):
+            del self._waiters[key]
+
+    def _start(self, key: Hashable, request: Request, waiter: queue.SimpleQueue[Any]) -> None:
+        waiters = self._waiters.setdefault(key, [])
+        waiters.append(waiter)
+        if len(waiters) > 1:
+            return
+
+        def finish(outcome: object) -> None:
+            self._stop_sharing(key, waiter)
+            for each in waiters:
+                each.put(outcome)
+
+        def closed(_: object, reason: Exception) -> None:
+            finish(reason)
+
+        def answered(frame: object) -> None:
+            channel.remove_on_close_callback(closed)
+            self._put_back(channel)
+            finish(frame)
+
+        def send(_: object = None) -> None:
+            try:
+                request(channel, answered)
+            except Exception as error:
+                finish(error)
+
+        channel, self._idle = self._idle, None
+        try:
+            if channel is not None and channel.is_open:
+                send()
+            else:
+                channel = self._connection.channel(on_open_callback=send)
+            channel.add_on_close_callback(closed)
+        except Exception as error:
+            finish(error)
+
+    def _put_back(self, channel: Any) -> None:
+        if self._idle is None:
+            self._idle = channel
+        else:
+            with contextlib.suppress(Exception):  # it is closing already
+                channel.close()

@@ -1,0 +1,108 @@
+"""Memory that an actor writes and its supervisor reads: which runs are under way, and which have just finished.
+
+Writing costs no system call, and it can be read while the actor is stuck or after it has died.
+"""
+
+import itertools
+import mmap
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+Memory = mmap.mmap | bytearray
+
+_WORD = 8
+# The token, the stage, when the timeout began to count, the timeout, the job, the attempt, the id and the key.
+_ROW = struct.Struct("qqddqq256p256p")
+_DETAILS, _DETAILS_AT = struct.Struct("qddqq256pB"), _WORD
+_KEY, _KEY_AT = struct.Struct("256p"), _ROW.size - 256
+
+
+class Stage(IntEnum):
+    OURS = 0  # our own code runs, so the run can neither time out nor be blamed for a death
+    PLAIN = 1
+    ASYNC = 2
+    READING = 3  # a spare line's function, which has no attempts to spend
+
+
+class Running(NamedTuple):
+    token: int
+    stage: int
+    started: float
+    timeout: float  # 0 for none
+    job: int  # its place among the actor's jobs
+    attempt: int
+    id: bytes
+    key: bytes
+
+
+def finished_kept(lanes: int) -> int:
+    """More messages than an actor can have finished without the broker knowing."""
+    return 4096 + 2 * lanes
+
+
+class Ring:
+    """The latest tokens that were added, by any thread."""
+
+    def __init__(self, words: memoryview) -> None:
+        self._words = words
+        self._count, self._size = itertools.count(), len(words)
+
+    def add(self, token: int) -> None:
+        self._words[next(self._count) % self._size] = token
+
+    def tokens(self) -> set[int]:
+        return set(self._words.tolist()) - {0}
+
+
+class Row:
+    """The run of one worker, and written by that worker alone."""
+
+    def __init__(self, memory: Memory, words: memoryview, offset: int) -> None:
+        self._memory, self._words, self._offset, self._token = memory, words, offset, offset // _WORD
+
+    def enter(self, token: int, stage: int, started: float, timeout: float, job: int, attempt: int, id: str) -> None:
+        place = self._offset + _DETAILS_AT
+        _DETAILS.pack_into(self._memory, place, stage, started, timeout, job, attempt, id.encode(), 0)
+        self._words[self._token] = token  # last, so that a reader never sees half a run
+
+    def pause(self) -> None:
+        self._words[self._token + 1] = Stage.OURS
+
+    def resume(self, stage: int, started: float, key: str) -> None:
+        _KEY.pack_into(self._memory, self._offset + _KEY_AT, key.encode())
+        self._words[self._token + 2] = struct.unpack("q", struct.pack("d", started))[0]
+        self._words[self._token + 1] = stage
+
+    def leave(self) -> None:
+        self._words[self._token] = 0
+
+
+class RunTable:
+    def __init__(self, memory: Memory, lanes: int) -> None:
+        """`memory` has `RunTable.size(lanes)` bytes."""
+        self._memory, self._words = memory, memoryview(memory).cast("q")
+        middle, self._rows_at = self._layout(lanes)
+        self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
+        self.returned = Ring(self._words[middle : self._rows_at // _WORD])  # loops' runs and keys, not yet stored
+
+    @staticmethod
+    def _layout(lanes: int) -> tuple[int, int]:
+        middle = 1 + finished_kept(lanes)
+        return middle, (middle + 64 + 2 * lanes) * _WORD
+
+    @classmethod
+    def size(cls, lanes: int) -> int:
+        return cls._layout(lanes)[1] + lanes * _ROW.size
+
+    def row(self, lane: int) -> Row:
+        return Row(self._memory, self._words, self._rows_at + lane * _ROW.size)
+
+    def running(self) -> list[Running]:
+        return [Running(*row) for row in _ROW.iter_unpack(self._memory[self._rows_at :]) if row[0]]
+
+    def set_fence(self, uptime: float) -> None:
+        struct.pack_into("d", self._memory, 0, uptime)
+
+    def fence(self) -> float:
+        return float(struct.unpack_from("d", self._memory)[0])

@@ -1,0 +1,56 @@
+"""Raises an exception in a plain handler that has timed out, so that it can clean up before it would be killed."""
+
+import ctypes
+import signal
+import threading
+
+_SIGNAL = signal.SIGURG  # few programs use it, and it does nothing to a child that gets it
+
+
+class Interrupt(BaseException):
+    """Not an `Exception`, so that a handler's own retry loop does not swallow it."""
+
+
+class Alarm:
+    """Of one worker thread. It can ring only inside its `with`, and only once."""
+
+    def __init__(self) -> None:
+        self.token = 0  # of the run that the worker has
+        self._lock = threading.Lock()
+        self._thread, self._on_main_thread = 0, False
+        self._armed = self._rung = False
+
+    def attach(self) -> None:
+        """On the worker's own thread. Only the main one can take a signal, which also ends a blocking call."""
+        self._thread, self._on_main_thread = (
+            threading.get_ident(),
+            threading.current_thread() is threading.main_thread(),
+        )
+        if self._on_main_thread:
+            signal.signal(_SIGNAL, self._on_signal)
+
+    def __enter__(self) -> None:
+        self._rung, self._armed = False, True
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._armed = False
+        if self._rung and not self._on_main_thread:
+            self._raise(None)  # takes it back, if it has not been raised yet
+
+    def ring(self, token: int) -> None:
+        with self._lock:
+            if self._armed and not self._rung and token == self.token:
+                self._rung = True
+                if self._on_main_thread:
+                    signal.pthread_kill(self._thread, _SIGNAL)
+                else:
+                    self._raise(ctypes.py_object(Interrupt))
+
+    def _raise(self, exception: object) -> None:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), exception)
+
+    def _on_signal(self, *_: object) -> None:
+        if self._armed and self._rung:
+            self._armed = False
+            raise Interrupt

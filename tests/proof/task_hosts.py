@@ -1,0 +1,292 @@
+"""The actors and supervisors of the simulation of tasks.
+
+An actor has the product's task machine, its source, desk, attempts and tables. A supervisor has the product's rules
+for queries, letters and blame. Threads, pipes and connections are the model's.
+"""
+
+import itertools
+import math
+from collections import deque
+from functools import partial
+from types import SimpleNamespace
+
+from actors.rules import query_table
+from actors.rules.heartbeats import Briefing
+from actors.rules.queries import Done, Findings, Query, Reply
+from actors.rules.query_table import QueryTable
+from actors.rules.run_table import RunTable, Stage
+from actors.rules.verdicts import Verdict
+from actors.runtime.calling import prepare
+from actors.runtime.desk import Desk
+from actors.runtime.letters import Letters
+from actors.runtime.tasks import TaskSource
+from supervisor.rules import liveness
+from supervisor.rules.inquiries import Inquiries
+from supervisor.rules.postings import Postings
+from supervisor.rules.run_log import RunLog
+from tests.proof.loop_world import Client
+from tests.proof.model_broker import Gate
+from tests.proof.model_queue import Channel
+
+
+class Link:
+    """Stands in for a link and for its subscription."""
+
+    blocked, problem = False, None
+
+    def __init__(self, connection):
+        self.link, self._connection, self._broker = self, connection, connection.broker
+        self._channel, self._names, self._unanswered = Channel(connection), itertools.count(), {}
+
+    def subscribe(self, route):
+        self._connection.up(self._broker.consumers.append, self._channel)
+        return self
+
+    def consume(self, prefetch, deliver):
+        self._connection.up(self._broker.consume, self._channel, name := next(self._names), prefetch, deliver)
+        return name
+
+    def cancel(self, name):
+        self._connection.up(self._channel.consumers.pop, name)
+
+    def ack(self, *tags, through=0):
+        self._connection.up(self._broker.ack, self._channel, tags, through)
+
+    def give_back(self, tags):
+        self._connection.up(self._broker.give_back, self._channel, tags)
+
+    def publish(self, batch, confirm):
+        def answer(receipt):
+            if self._connection.at_broker:
+                self._connection.down(lambda: self._unanswered.pop(number)(receipt))
+
+        self._unanswered[number := next(self._names)] = confirm
+        self._connection.up(self._broker.publish, *batch[0], answer)
+
+    def close(self):
+        for confirm in self._unanswered.values():
+            confirm("lost")
+
+
+class Reporter:
+    """What is in the pipe reaches the supervisor even if the actor dies. `finished` waits for the next heartbeat."""
+
+    def __init__(self, actor):
+        self._actor, self._supervisor, self.pipe = actor, actor.supervisor, deque()
+
+    def _send(self, action, *args):
+        self.pipe.append(partial(action, *args))
+        self._supervisor.later(0.002, self._supervisor.read, self._actor)
+
+    def ending(self, token, ending):
+        self._send(self._supervisor.log.note_own, [], {token: ending})
+
+    def finished(self, tokens):
+        self._actor.later(0.02, self._send, self._supervisor.log.note_own, tokens, {})
+
+    def ask(self, query):
+        self._send(self._supervisor.inquiries.ask, self._actor.id, query)
+
+    def post(self, posting):
+        self._send(self._supervisor.postings.add, self._actor.id, posting)
+
+    def concluded(self, *_):
+        pass
+
+    def pulse(self, _):
+        pass
+
+
+class Actor(Client):
+    def __init__(self, supervisor):
+        host, world = supervisor.host, supervisor.world
+        # Its threads can be stopped apart from its host's, as by a held GIL.
+        super().__init__(SimpleNamespace(world=world, up=host.up, down=host.down, cpu=Gate()))
+        self.supervisor, self.id, self.app, self.pump = supervisor, f"actor{next(world.names)}", world.app, self
+        self.assignment = SimpleNamespace(id=self.id, host=host.name, jobs=["task"])
+        self.desk, self.runs = Desk(world.lanes), RunTable(bytearray(RunTable.size(world.lanes)), world.lanes)
+        self.reporter = Reporter(self)
+        self.letters = Letters(self.reporter, [])
+        self.source, self._link, self._wake = TaskSource(self, world.task, None), None, math.inf
+        self._free = list(range(world.lanes))
+        self.brief(Briefing(held={}, orders={"task": world.orders}))
+        self._fill()
+
+    def connected(self):
+        self._link = Link(self.connection)
+        self.source.attach(self._link)
+        self.post()
+
+    def disconnected(self):
+        self._link.close()
+        self.source.detach("")
+        self.post()
+
+    def brief(self, briefing):
+        self.letters.hear(briefing.letters)
+        self.source.brief(briefing)
+        self.post()
+
+    def post(self, *_):
+        """The pump's thread gets its turn a little later, so that a worker may kill the actor first."""
+        self.later(self.world.chance.choice((0.0005, 0.005)), self._step)
+
+    def _step(self):
+        if (wake := self.source.step()) < self._wake:
+            self._wake = wake
+            self.later(wake - self.world.now + 1e-6, self._woken, wake)
+        if self.source.finished:
+            self.supervisor.bury(self)
+
+    def _woken(self, wake):
+        if wake == self._wake:
+            self._wake = math.inf
+            self._step()
+
+    def _fill(self, finished=None):
+        for work in self.desk.take_all(finished, lambda: self.later(0, self._fill)):
+            self.later(0, self._enter, self._free.pop(), work)
+
+    def _enter(self, lane, work):
+        row = self.runs.row(lane)
+        row.enter(work.token, work.stage, self.world.now, 0, 0, work.run.attempt, work.run.id)
+        if not self.supervisor.table.allows(work.token, work.query):
+            work.contested()
+            self._leave(lane, work)
+        elif outcome := prepare(work) or work.settled:
+            self._end(lane, work, outcome)
+        else:
+            self.world.handle(self, lane, work, partial(self._end, lane, work))
+
+    def _end(self, lane, work, outcome, seconds=None):
+        work.duration = seconds
+        work.note(outcome, self.runs)
+        work.finish(outcome)
+        self._leave(lane, work)
+
+    def _leave(self, lane, work):
+        self.runs.row(lane).leave()
+        self._free.append(lane)
+        self._fill(work)
+
+
+class Supervisor(Client):
+    def __init__(self, host):
+        super().__init__(host)
+        self.id, self.actors, self._untold, self._link = f"supervisor{next(self.world.names)}", [], [], None
+        self.table, self.log = QueryTable(bytearray(query_table.SIZE)), RunLog()
+        self.inquiries = Inquiries(self.id, self.table, self._look, self.world.now)
+        self.postings = Postings(self.world.app.topology, self.table, self.log)
+        self._wake = math.inf
+        self.later(0.3, self.spawn)  # once it has heard of the others
+        self._report()
+
+    def spawn(self):
+        self.actors.append(Actor(self))
+
+    def bury(self, actor):
+        if not actor.alive:
+            return
+        if actor.connection and self.world.chance.random() < 0.5:
+            actor.connection.drop()  # with all that it had not yet sent
+        actor.host.cpu = Gate()
+        actor.end()
+        self.later(0.02, self._reap, actor)
+
+    def _reap(self, actor):
+        self.read(actor)
+        self.actors.remove(actor)
+        self.inquiries.drop(actor.id)
+        running = [run for run in actor.runs.running() if run.stage != Stage.OURS]
+        verdict = Verdict(
+            id=actor.id,
+            at=self.world.wall(),
+            fates=liveness.fates(running, None, cut_off=False, loops=False),
+            ids={run.token: run.id.decode() for run in running},
+            finished=list(actor.runs.finished.tokens()),
+        )
+        self.log.note_exit(verdict)
+        self._untold.append(verdict)
+        if not actor.source.leaving:
+            self.later(0.1, self.spawn)
+        self._step()
+
+    def read(self, actor, *, then_step=True):
+        while actor.reporter.pipe:
+            actor.reporter.pipe.popleft()()
+        if then_step:
+            self._step()
+
+    def _look(self, query):
+        tokens, found = set(query.tokens), Findings()
+        for actor in self.actors:
+            found.running |= tokens.intersection(run.token for run in actor.runs.running())
+            found.finished |= tokens & actor.runs.finished.tokens()
+            self.read(actor, then_step=False)
+        found.running |= tokens & self.postings.tokens()
+        found.add(self.log.findings(tokens))
+        return found
+
+    def connected(self):
+        self._link, self.connection.listener = Link(self.connection), self._hear
+        self.inquiries.connected(self.world.now)
+        self._cast(("greeting", self.id))
+
+    def disconnected(self):
+        self._link.close()
+        self.inquiries.disconnected()
+
+    def _cast(self, content):
+        if self.connection:
+            self.connection.up(self.broker.broadcast, content)
+
+    def _report(self):
+        self._cast(("report", self.id))
+        self.later(5, self._report)
+
+    def _hear(self, content):
+        match content:
+            case Query() | Reply():
+                self.inquiries.hear(content, self.world.now)
+            case Done():
+                self.log.note(content)
+            case Verdict():
+                self.log.note_exit(content)
+            case (kind, peer) if peer != self.id:
+                self.inquiries.hear_of(peer, self.world.now)
+                if kind == "greeting":
+                    self._cast(("report", self.id))
+        self._step()
+
+    def _step(self):
+        now = self.world.now
+        while self.connection and self._untold:
+            self._cast(self._untold.pop(0))
+        outgoing, answers = self.inquiries.step(now)
+        sends, to_tell = self.postings.step(now)
+        for content in [*outgoing, *self.log.take_untold(now)]:
+            self._cast(content)
+        for send in sends:
+            confirm = partial(self.later, 0, self._confirmed, send)
+            self._link.publish([(send.route, send.message)], confirm) if self.connection else confirm("lost")
+        for id, answer in answers:
+            self.tell(id, Briefing(answers=[answer]))
+        for id, number, is_stored in to_tell:
+            self.tell(id, Briefing(letters={number: is_stored}))
+        if (wake := min(self.inquiries.wake, self.postings.wake, self.log.wake)) < self._wake:
+            self._wake = wake
+            self.later(wake - now + 1e-6, self._woken, wake)
+
+    def _woken(self, wake):
+        if wake == self._wake:
+            self._wake = math.inf
+            self._step()
+
+    def _confirmed(self, send, receipt):
+        self.postings.confirmed(send, receipt, self.world.now)
+        self._step()
+
+    def tell(self, id, briefing):
+        for actor in self.actors:
+            if id in (actor.id, None):
+                actor.later(0.002, actor.brief, briefing)

@@ -1,12 +1,12 @@
 """Loops, tasks and events on RabbitMQ. This is the whole public interface, but for `actors.testing`."""
 
-from actors.declare.app import App, Event
-from actors.declare.context import Reject, Run, Snooze, Stop, current
-from actors.declare.jobs import Loop, SpareLine, Task
+from actors.app import App, Event
+from actors.broker.messages import DeadLetter
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, PerennialError, QueueFull, UsageError
-from actors.rules.cursor import Row
-from actors.rules.messages import DeadLetter
-from actors.rules.retry import RetryPolicy
+from actors.jobs import Loop, SpareLine, Task
+from actors.retry import RetryPolicy
+from actors.run import Reject, Run, Snooze, Stop, current
+from actors.spare_line.cursor import Row
 
 __all__ = [
     "App",

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from actors.io.database import Database
-from actors.io.store import Store
-from actors.rules.topology import Topology
+from actors.broker.topology import Topology
+from actors.store.database import Database
+from actors.store.store import Store
 from benchmarks.peers import OURS
 from benchmarks.stack import Case, Stack, cpu_seconds, family, pss_mib
 from tests.lab import broker as queues

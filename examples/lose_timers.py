@@ -4,8 +4,8 @@ import sys
 
 import pika
 
-from actors.io.settings import Settings
-from actors.rules.topology import Topology
+from actors.broker.topology import Topology
+from actors.settings import Settings
 
 try:
     broker = Settings().addresses()[0]

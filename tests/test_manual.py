@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import actors
-from actors.declare import options
+from actors import options
 from supervisor import cli
 from tests.lab.site import ROOT
 

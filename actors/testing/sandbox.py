@@ -4,11 +4,11 @@ import time
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from actors.declare.app import App
-from actors.declare.jobs import Loop, SpareLine
+from actors.app import App
+from actors.durations import Duration, seconds
 from actors.errors import UsageError
-from actors.rules.durations import Duration, seconds
-from actors.runtime.calling import call_start_hooks
+from actors.jobs import Loop, SpareLine
+from actors.process.calling import call_start_hooks
 from actors.testing.world import World
 
 

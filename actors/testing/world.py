@@ -8,24 +8,26 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from actors.declare.app import App
-from actors.declare.context import Run
-from actors.declare.jobs import Loop, Queued, SpareLine, Task
+from actors import arguments
+from actors.app import App
+from actors.broker.letters import letter_for_loop, messages_for
+from actors.broker.messages import LETTER, DeadLetter, Envelope, Message
+from actors.broker.topology import EVENTS, Route
 from actors.errors import PerennialError
-from actors.io.store import Store
-from actors.rules import arguments, loop_plan
-from actors.rules.letters import letter_for_loop, messages_for
-from actors.rules.messages import LETTER, DeadLetter, Envelope, Message
-from actors.rules.records import Orders, Record
-from actors.rules.retry import Outcome, Sequel
-from actors.rules.topology import EVENTS, Route
-from actors.rules.verdicts import Verdicts
-from actors.runtime.calling import call, prepare
-from actors.runtime.claims import Claims
-from actors.runtime.desk import Tray, Work
-from actors.runtime.event_loop import EventLoop
-from actors.runtime.handling import Attempt
-from actors.runtime.spare_passes import Passes
+from actors.jobs import Loop, Queued, SpareLine, Task
+from actors.loops import plan as loop_plan
+from actors.loops.record import Record
+from actors.process.calling import call, prepare
+from actors.process.threads import EventLoop
+from actors.process.work_queue import Tray, Work
+from actors.protocol.exit_reports import Verdicts
+from actors.protocol.orders import Orders
+from actors.retry import Outcome, Sequel
+from actors.run import Run
+from actors.spare_line.passes import Passes
+from actors.store.claims import Claims
+from actors.store.store import Store
+from actors.tasks.attempt import Attempt
 
 MOST_STEPS = 100_000
 _HOST = "sandbox"

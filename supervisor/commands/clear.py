@@ -3,13 +3,13 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
+from actors.broker.connection import Link
 from actors.errors import PerennialError
-from actors.io.link import Link
-from actors.rules.heartbeats import Report
-from actors.rules.specs import AppSpec
+from actors.protocol.fleet_messages import Report
+from actors.protocol.specs import AppSpec
 from supervisor.commands.common import load, note, print_json
 from supervisor.commands.fleet import Fleet
-from supervisor.rules.health import Leftover
+from supervisor.fleet.health import Leftover
 from supervisor.view.text import plural, safe
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from actors import App
+from actors.broker.connection import Link
+from actors.broker.connector import line_to
 from actors.errors import UsageError
-from actors.io.line import line_to
-from actors.io.link import Link
-from actors.rules.specs import AppSpec, JobSpec
-from supervisor.effects import loading
-from supervisor.main.config import find_job
+from actors.protocol.specs import AppSpec, JobSpec
+from supervisor.config import find_job
+from supervisor.processes import loading
 from supervisor.view.text import safe
 
 

@@ -8,11 +8,11 @@ import msgspec
 
 from actors import App, SpareLine
 from actors.errors import BrokerUnavailable, UsageError
-from actors.io.database import label
-from actors.io.store import Store, StoredCursor
+from actors.store.database import label
+from actors.store.store import Store, StoredCursor
 from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
-from supervisor.main.config import check_settings
+from supervisor.config import check_settings
 
 
 def cursor(arguments: Namespace) -> int:

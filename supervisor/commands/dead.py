@@ -13,13 +13,13 @@ from typing import Any
 import msgspec
 
 from actors import App, DeadLetter, Task
+from actors.broker.messages import Envelope, digest, new_id
 from actors.errors import PerennialError, UsageError, did_you_mean
-from actors.rules.messages import Envelope, digest, new_id
-from actors.rules.specs import AppSpec
+from actors.protocol.specs import AppSpec
 from supervisor.commands import orders
 from supervisor.commands.common import answer, load, note, print_json, print_table
 from supervisor.commands.dead_queue import DeadQueue
-from supervisor.main.config import find_job
+from supervisor.config import find_job
 from supervisor.view.text import plural, safe
 
 _BATCH = 500

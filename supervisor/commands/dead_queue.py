@@ -9,10 +9,10 @@ from typing import Self
 import tenacity
 
 from actors import App
+from actors.broker.failures import BLOCKED
+from actors.broker.messages import MARKER, DeadLetter, Message, new_id, short_id
 from actors.errors import BrokerRefused, BrokerUnavailable
-from actors.io.link_failures import BLOCKED
-from actors.rules.formats import Unreadable
-from actors.rules.messages import MARKER, DeadLetter, Message, new_id, short_id
+from actors.formats import Unreadable
 from supervisor.commands.common import connect, note
 
 MOST_HELD = 65_000  # AMQP counts prefetch in 16 bits

@@ -5,16 +5,16 @@ import queue
 import time
 
 from actors import App
+from actors.broker.failures import BLOCKED
+from actors.broker.messages import Message, new_id
 from actors.errors import BrokerUnavailable
-from actors.io.link_failures import BLOCKED
-from actors.rules import heartbeats
-from actors.rules.formats import Unreadable
-from actors.rules.heartbeats import Ask, Report
-from actors.rules.messages import Message, new_id
-from actors.rules.records import Orders
+from actors.formats import Unreadable
+from actors.protocol import fleet_messages as heartbeats
+from actors.protocol.fleet_messages import Ask, Report
+from actors.protocol.orders import Orders
 from supervisor.commands.common import connect
-from supervisor.effects.wire import has_listeners
-from supervisor.rules.peers import SILENT
+from supervisor.fleet.connection import has_listeners
+from supervisor.fleet.peers import SILENT
 
 _PATIENCE = 3.0
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 
 from actors import Loop
+from actors.durations import show
 from actors.errors import UsageError
-from actors.rules.durations import show
-from actors.rules.schedules import Cron, Schedule
+from actors.loops.schedules import Cron, Schedule
 from supervisor.commands.common import job_of_kind, load, note, print_json, print_table
-from supervisor.main.config import check_settings
+from supervisor.config import check_settings
 
 _MOST_SLOTS = 10_000
 

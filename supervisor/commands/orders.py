@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from actors import App
 from actors.errors import BrokerUnavailable, PerennialError
-from actors.rules.heartbeats import Report
-from actors.rules.loop_plan import is_stopped
-from actors.rules.records import Order, Orders, Record
-from actors.rules.specs import JobSpec
+from actors.loops.plan import is_stopped
+from actors.loops.record import Record
+from actors.protocol.fleet_messages import Report
+from actors.protocol.orders import Order, Orders
+from actors.protocol.specs import JobSpec
 from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
-from supervisor.main.config import find_job
+from supervisor.config import find_job
 from supervisor.view.text import plural
 
 _PATIENCE = 8.0

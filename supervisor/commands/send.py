@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from actors import Event, Task
-from actors.declare.app import EVENT_NAMES
-from actors.declare.jobs import Sender
+from actors import arguments as json_arguments
+from actors.app import EVENT_NAMES
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
-from actors.rules import arguments as json_arguments
+from actors.jobs import Sender
 from supervisor.commands.common import answer, job_of_kind, load, note
 from supervisor.view.text import plural
 

@@ -7,11 +7,11 @@ from argparse import Namespace
 
 from setproctitle import setproctitle
 
+from actors.durations import seconds
 from actors.errors import UsageError
-from actors.io.settings import Settings, state_folder
-from actors.rules.durations import seconds
-from supervisor.main.config import Config, working_folder
-from supervisor.main.run import run
+from actors.settings import Settings, state_folder
+from supervisor.config import Config, working_folder
+from supervisor.main import run
 from supervisor.view import logs
 
 

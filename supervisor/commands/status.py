@@ -9,13 +9,13 @@ from rich.live import Live
 
 from actors import App
 from actors.errors import BrokerUnavailable
-from actors.rules.specs import AppSpec
+from actors.protocol.specs import AppSpec
 from supervisor.commands.clear import find_leftovers
 from supervisor.commands.common import load, print_json
 from supervisor.commands.fleet import Fleet
-from supervisor.rules import health
-from supervisor.rules.health import Status
-from supervisor.view.fleet import render
+from supervisor.fleet import health
+from supervisor.fleet.health import Status
+from supervisor.view.status import render
 
 
 class _Survey:

@@ -8,12 +8,12 @@ from datetime import datetime
 
 import msgspec
 
+from actors.broker.messages import Message
 from actors.errors import BrokerUnavailable
-from actors.rules.formats import Unreadable
-from actors.rules.heartbeats import Event
-from actors.rules.messages import Message
+from actors.formats import Unreadable
+from actors.protocol.actor_messages import Event
 from supervisor.commands.common import connect, load, note
-from supervisor.rules import feed
+from supervisor.fleet import feed
 from supervisor.view.logs import sentence
 from supervisor.view.text import safe
 

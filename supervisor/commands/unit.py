@@ -11,8 +11,8 @@ from pathlib import Path
 from actors.errors import UsageError
 from supervisor.commands.common import load, note
 from supervisor.commands.serve import configure
-from supervisor.effects import loading
-from supervisor.main.config import find_job
+from supervisor.config import find_job
+from supervisor.processes import loading
 
 _UNIT = """\
 # Save as /etc/systemd/system/perennial-{name}.service. It needs the user {user}, and a file that only root can

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from actors.rules.durations import show
-from actors.rules.heartbeats import JobStatus
+from actors.durations import show
+from actors.protocol.fleet_messages import JobStatus
 from supervisor.view.text import count, safe, size
 
 Recent = Sequence[tuple[str, float]]

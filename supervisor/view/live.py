@@ -14,11 +14,12 @@ from typing import Self
 from rich.console import Console, Group
 from rich.live import Live
 
-from actors.rules.heartbeats import Event, JobStatus
-from actors.rules.records import Order
-from supervisor.rules.snapshot import Snapshot
+from actors.protocol.actor_messages import Event
+from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.orders import Order
 from supervisor.view import screen
 from supervisor.view.logs import LOGGER, log
+from supervisor.view.snapshot import Snapshot
 
 _KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
 _MOVES = {

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from actors.rules.durations import show
-from actors.rules.heartbeats import Event
-from supervisor.view import tracebacks
-from supervisor.view.text import safe
+from actors.durations import show
+from actors.protocol.actor_messages import Event
+from supervisor.view.text import place_of, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
@@ -29,7 +28,7 @@ def sentence(event: Event) -> str:
     if event.event in ("log", "print"):
         return safe(event.text)
     took = f" in {show(event.duration)}" if event.duration is not None and event.event == "succeeded" else ""
-    place = f" ({found})" if (found := tracebacks.place(event.traceback)) else ""
+    place = f" ({found})" if (found := place_of(event.traceback)) else ""
     return safe(f"{event.event}{took}{': ' if event.text else ''}{event.text}{place}")
 
 

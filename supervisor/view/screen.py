@@ -9,12 +9,13 @@ from typing import Any
 
 from rich.text import Text
 
-from actors.rules.heartbeats import Event, JobStatus
-from supervisor.rules import stalls
-from supervisor.rules.snapshot import Snapshot
-from supervisor.view import jobs_table, tracebacks
+from actors.protocol.actor_messages import Event
+from actors.protocol.fleet_messages import JobStatus
+from supervisor.fleet import stalls
+from supervisor.view import jobs_table
 from supervisor.view.logs import sentence
-from supervisor.view.text import plural, safe
+from supervisor.view.snapshot import Snapshot
+from supervisor.view.text import plural, safe, without_libraries
 
 _KEYS = "↑↓ select  p pause  r resume  t trigger  e last error  Ctrl-C stop"
 _LEAST_EVENTS = 6
@@ -101,7 +102,7 @@ def _error(job: JobStatus, traceback: str, width: int, room: int) -> list[Text]:
     head = [Text(row, "red") for row in wrapped(job.error or job.problem)][:4] or [Text("It has not failed.")]
     left = max(2, room - len(head))
     if len(rows := wrapped(traceback)) > left:
-        rows = wrapped(tracebacks.without_libraries(traceback))
+        rows = wrapped(without_libraries(traceback))
     if len(rows) > left:
         rows = ["…", *rows[1 - left :]]
     return (head + [Text(row) for row in rows])[:room]

@@ -13,9 +13,9 @@ from queue import SimpleQueue
 
 import pika
 
-from actors.rules.topology import Queue
-from supervisor.private.node import Node
-from supervisor.private.programs import find_programs
+from actors.broker.topology import Queue
+from supervisor.private_broker.node import Node
+from supervisor.private_broker.programs import find_programs
 from tests.lab.waiting import until
 
 _OF_A_LOOP = "perennial.loop.1"

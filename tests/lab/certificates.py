@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from supervisor.private.ports import LOOPBACK, Port
+from supervisor.private_broker.ports import LOOPBACK, Port
 
 
 class Certificates:

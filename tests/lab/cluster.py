@@ -4,9 +4,9 @@ import contextlib
 import secrets
 from pathlib import Path
 
-from supervisor.private.epmd import start_epmd
-from supervisor.private.files import write_private
-from supervisor.private.ports import Port
+from supervisor.private_broker.files import write_private
+from supervisor.private_broker.node import start_epmd
+from supervisor.private_broker.ports import Port
 from tests.lab.broker import Broker, programs
 from tests.lab.waiting import until
 

@@ -6,7 +6,7 @@ import struct
 import threading
 from urllib.parse import urlsplit
 
-from supervisor.private.ports import LOOPBACK, Port
+from supervisor.private_broker.ports import LOOPBACK, Port
 
 DIRECTIONS = {"both": {"up", "down"}, "up": {"up"}, "down": {"down"}}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from actors.io import linux
+from actors.process import linux
 from tests.lab.probe import Marks
 from tests.lab.waiting import until
 

@@ -10,17 +10,17 @@ from collections import deque
 from datetime import UTC, datetime
 
 from actors import App, Reject, RetryPolicy, Row, current
+from actors.broker.messages import Envelope
 from actors.errors import StoreUnavailable
-from actors.io.store import Store
-from actors.rules import keys
-from actors.rules.messages import Envelope
-from actors.rules.run_table import RunTable
-from actors.rules.verdicts import Verdict, Verdicts
-from actors.runtime.calling import call, prepare
-from actors.runtime.claims import LINE, Claims
-from actors.runtime.desk import Tray
-from actors.runtime.handling import Attempt
-from actors.runtime.spare_passes import Passes
+from actors.process.calling import call, prepare
+from actors.process.work_queue import Tray
+from actors.protocol.exit_reports import Verdict, Verdicts
+from actors.protocol.run_table import RunTable
+from actors.spare_line.passes import Passes
+from actors.store import keys
+from actors.store.claims import LINE, Claims
+from actors.store.store import Store
+from actors.tasks.attempt import Attempt
 from tests.proof import history
 from tests.proof.stories import EPOCH, Fault, World
 

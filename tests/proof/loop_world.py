@@ -3,15 +3,15 @@
 import itertools
 import random
 
-from actors.rules import loop_machine as protocol
-from actors.rules.heartbeats import Pulse
-from actors.rules.loop_clock import Now
-from actors.rules.loop_plan import LoopRules
-from actors.rules.records import Copy, Record, Timer
-from actors.rules.retry import SUCCEEDED, RetryPolicy
-from actors.rules.schedules import Between, Every, Schedule
-from actors.rules.verdicts import Verdict, Verdicts
-from supervisor.rules.reseeding import Reseeder
+from actors.durations import Now
+from actors.loops import machine as protocol
+from actors.loops.plan import LoopRules
+from actors.loops.record import Copy, Record, Timer
+from actors.loops.schedules import Between, Every, Schedule
+from actors.protocol.actor_messages import Pulse
+from actors.protocol.exit_reports import Verdict, Verdicts
+from actors.retry import SUCCEEDED, RetryPolicy
+from supervisor.fleet.reseeding import Reseeder
 from tests.proof import history
 from tests.proof.model_broker import Broker, Connection, Consumer, Gate
 from tests.proof.stories import EPOCH, Fault, World

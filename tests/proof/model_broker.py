@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from actors.rules.topology import RUNGS, Queue, Topology
+from actors.broker.topology import RUNGS, Queue, Topology
 
 
 class Gate:

@@ -5,7 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from actors.rules.messages import LETTER, DeadLetter
+from actors.broker.messages import LETTER, DeadLetter
 from tests.proof.model_broker import Gate
 
 

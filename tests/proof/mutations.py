@@ -5,19 +5,23 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from actors.rules import cursor, loop_machine, standing, task_machine, topology
-from actors.rules.loop_clock import LoopClock
-from actors.rules.loop_machine import Ack, LoopMachine
-from actors.rules.query_table import QueryTable
-from actors.rules.run_table import Ring
-from actors.rules.task_machine import TaskMachine
-from actors.runtime.claims import Claims
-from actors.runtime.spare_passes import Passes
-from actors.runtime.tasks import _Attempt
-from supervisor.rules import liveness
-from supervisor.rules.inquiries import Inquiries
-from supervisor.rules.postings import Postings
-from supervisor.rules.reseeding import Reseeder
+from actors.broker import topology
+from actors.loops import leadership as standing
+from actors.loops import machine as loop_machine
+from actors.loops.clock import LoopClock
+from actors.loops.machine import Ack, LoopMachine
+from actors.protocol.query_table import QueryTable
+from actors.protocol.run_table import Ring
+from actors.spare_line import cursor
+from actors.spare_line.passes import Passes
+from actors.store.claims import Claims
+from actors.tasks import machine as task_machine
+from actors.tasks.consumer import _Attempt
+from actors.tasks.machine import TaskMachine
+from supervisor.fleet.inquiries import Inquiries
+from supervisor.fleet.postings import Postings
+from supervisor.fleet.reseeding import Reseeder
+from supervisor.processes import liveness
 from tests.proof import loop_world
 
 _publish, _claim = LoopMachine._publish, Claims.claim

@@ -10,20 +10,20 @@ from collections import deque
 from functools import partial
 from types import SimpleNamespace
 
-from actors.rules import query_table
-from actors.rules.heartbeats import Briefing
-from actors.rules.queries import Done, Findings, Query, Reply
-from actors.rules.query_table import QueryTable
-from actors.rules.run_table import RunTable, Stage
-from actors.rules.verdicts import Verdict
-from actors.runtime.calling import prepare
-from actors.runtime.desk import Desk
-from actors.runtime.letters import Letters
-from actors.runtime.tasks import TaskSource
-from supervisor.rules import liveness
-from supervisor.rules.inquiries import Inquiries
-from supervisor.rules.postings import Postings
-from supervisor.rules.run_log import RunLog
+from actors.process.calling import prepare
+from actors.process.reporter import Letters
+from actors.process.work_queue import Desk
+from actors.protocol import query_table
+from actors.protocol.actor_messages import Briefing
+from actors.protocol.exit_reports import Verdict
+from actors.protocol.queries import Done, Findings, Query, Reply
+from actors.protocol.query_table import QueryTable
+from actors.protocol.run_table import RunTable, Stage
+from actors.tasks.consumer import TaskSource
+from supervisor.fleet.inquiries import Inquiries
+from supervisor.fleet.postings import Postings
+from supervisor.fleet.run_log import RunLog
+from supervisor.processes import liveness
 from tests.proof.loop_world import Client
 from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Channel

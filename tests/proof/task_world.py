@@ -7,14 +7,15 @@ from types import SimpleNamespace
 from unittest import mock
 
 from actors import App, RetryPolicy
-from actors.rules import prefetch, run_table
-from actors.rules.heartbeats import Briefing
-from actors.rules.loop_clock import Now
-from actors.rules.messages import Envelope
-from actors.rules.records import Orders
-from actors.rules.retry import SUCCEEDED, Outcome
-from actors.runtime import tasks
-from actors.runtime.handling import Attempt
+from actors.broker.messages import Envelope
+from actors.durations import Now
+from actors.protocol import run_table
+from actors.protocol.actor_messages import Briefing
+from actors.protocol.orders import Orders
+from actors.retry import SUCCEEDED, Outcome
+from actors.tasks import consumer as tasks
+from actors.tasks import prefetch
+from actors.tasks.attempt import Attempt
 from tests.proof import history, loop_world
 from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Queue

@@ -1,0 +1,202 @@
+"""An app: a service's jobs and hooks, and the way that its messages leave."""
+
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from msgspec import Struct
+
+from actors import arguments
+from actors import options as check
+from actors.broker.messages import Envelope, Message, new_id
+from actors.broker.topology import Route, Topology
+from actors.errors import BadArguments, UsageError, did_you_mean
+from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
+from actors.options import HookOptions, LoopOptions, SpareLineOptions, TaskOptions
+from actors.protocol.specs import AppSpec
+from actors.settings import Settings
+
+P = ParamSpec("P")
+R = TypeVar("R")
+J = TypeVar("J", bound=Job[Any, Any])
+Hook = TypeVar("Hook", bound=Callable[[], object])
+
+EVENT_NAMES: set[str] = set()  # that this process has declared, for the `send` command
+MOST_JOBS = 5000
+MOST_IN_A_GROUP = 1000  # each takes a channel, and a connection has 2,047
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that has happened. Services that use the same name mean the same event."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", check.word(self.name, "an event", 100))
+        EVENT_NAMES.add(self.name)
+
+
+class Outlet(Protocol):
+    def now(self) -> float: ...
+    def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
+
+
+class _ToBroker(Struct, frozen=True):
+    settings: Settings
+
+    def now(self) -> float:
+        return time.time()
+
+    def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
+        from actors.broker.connector import line_to  # pika is imported at the first send
+
+        line_to(self.settings).send(messages)
+
+
+class App:
+    """A service. Every supervisor of this name, on any host, shares its work."""
+
+    def __init__(self, name: str, *, broker: str | None = None, store: object = None, **unknown: None) -> None:
+        for option in unknown:
+            raise UsageError(f"App has no option {option!r}. {did_you_mean(option, ['broker', 'store'])}")
+        if not isinstance(broker, str | None):
+            raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
+        self.name = check.word(name, "an app", 50)
+        self.settings = Settings(broker, None if store is None else str(store))
+        self.topology = Topology(self.name)
+        self.outlet: Outlet = _ToBroker(self.settings)
+        self.jobs: dict[str, Job[Any, Any]] = {}
+        self.start_hooks: list[Callable[[], object]] = []
+        self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
+        self._subscribers: dict[str, list[Task[Any, Any]]] = {}
+        self._event_route = functools.lru_cache(1000)(self.topology.event)
+        self.dead_hooks: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"App({self.name!r})"
+
+    def loop(self, *wrong: None, **options: Unpack[LoopOptions]) -> Callable[[Callable[P, R]], Loop[P, R]]:
+        check.refuse_unknown(options, LoopOptions, "A loop")
+        if wrong:
+            raise UsageError("A loop needs every=, between= or cron=, as in @app.loop(every='30s').")
+        return lambda function: self._add(Loop(self, function, options))
+
+    @overload
+    def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+    def task(self, function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        check.refuse_unknown(options, TaskOptions, "A task")
+        if function is None:
+            return lambda function: self.task(function, **options)
+        return self._add(Task(self, function, options))
+
+    def on(self, event: Event, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]:
+        check.refuse_unknown(options, TaskOptions, "A subscriber")
+        name = _name_of(event)
+
+        def subscribe(function: Callable[P, R]) -> Task[P, R]:
+            subscriber = self._add(Task(self, function, options, name))
+            self._subscribers.setdefault(name, []).append(subscriber)
+            return subscriber
+
+        return subscribe
+
+    def spare_line(
+        self, handler: Task[Any, Any], /, **options: Unpack[SpareLineOptions]
+    ) -> Callable[[Callable[P, R]], SpareLine[P, R]]:
+        check.refuse_unknown(options, SpareLineOptions, "A spare line, which follows its handler's retry policy,")
+        return lambda function: self._add(SpareLine(self, function, options, handler))
+
+    @overload
+    def on_dead(self, function: Callable[P, R], /, **options: Unpack[HookOptions]) -> DeadHook[P, R]: ...
+    @overload
+    def on_dead(self, /, **options: Unpack[HookOptions]) -> Callable[[Callable[P, R]], DeadHook[P, R]]: ...
+    def on_dead(self, function: Any = None, /, **options: Unpack[HookOptions]) -> Any:
+        """Is told of each dead letter, as a job of its own."""
+        check.refuse_unknown(options, HookOptions, "on_dead")
+        if function is None:
+            return lambda function: self.on_dead(function, **options)
+        hook = self._add(DeadHook(self, function, options))
+        self.dead_hooks.append(hook.name)
+        return hook
+
+    def on_start(self, function: Hook) -> Hook:
+        """Is called once in each actor, before its first run."""
+        if not callable(function) or inspect.isgeneratorfunction(function):
+            raise UsageError("@app.on_start takes a function with no `yield`. To wrap each run, use @app.around.")
+        self.start_hooks.append(function)
+        return function
+
+    def around(self, function: Callable[[], Iterator[object]]) -> Callable[[], Iterator[object]]:
+        """Wraps every run, which takes place at the function's one `yield`."""
+        if not inspect.isgeneratorfunction(generator := inspect.unwrap(function)):
+            raise UsageError("@app.around takes a plain `def` with one `yield`. It wraps async handlers too.")
+        already: Any = function
+        self.around_hooks.append(contextlib.contextmanager(function) if generator is function else already)
+        return function
+
+    def _add(self, job: J) -> J:
+        if twin := self.jobs.get(job.name):
+            code = getattr(inspect.unwrap(twin.function), "__code__", None)
+            place = f" The first is at {code.co_filename}:{code.co_firstlineno}." if code else ""
+            raise UsageError(f"Two jobs are named {job.name!r}.{place} Rename one, or give it name=.")
+        fellows = [other for other in self.jobs.values() if other.group == job.group] if job.group else []
+        if fellows and isinstance(fellows[0], Loop) != isinstance(job, Loop):
+            raise UsageError(
+                f"{job.name} and {fellows[0].name} are both in the group {job.group!r}, and loops share a group only"
+                " with loops. Give one of them another."
+            )
+        if len(self.jobs) >= MOST_JOBS or len(fellows) >= MOST_IN_A_GROUP:
+            raise UsageError(f"An app has at most {MOST_JOBS:,} jobs, and a group {MOST_IN_A_GROUP:,}. Split it.")
+        self.jobs[job.name] = job
+        return job
+
+    def publish(self, event: Event, /, **fields: Any) -> str:
+        """Sends an event to each subscriber in every service. Returns its id once the broker has confirmed it."""
+        return self.publish_encoded(event, [self._encode(event, fields)])[0]
+
+    async def publish_async(self, event: Event, /, **fields: Any) -> str:
+        import asyncio
+
+        return (await asyncio.to_thread(self.publish_encoded, event, [self._encode(event, fields)]))[0]
+
+    def _encode(self, event: Event, fields: dict[str, Any]) -> bytes:
+        body = arguments.encode(fields)
+        for subscriber in self.subscribers(_name_of(event)):
+            try:
+                decoded = subscriber.signature.decode(body)
+            except BadArguments:
+                continue  # it becomes this subscriber's dead letter, and the others still get the event
+            subscriber.signature.check_same(fields, decoded)
+        return body
+
+    def publish_encoded(self, event: Event, bodies: list[bytes]) -> list[str]:
+        route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
+        envelopes = [Envelope(body, new_id(), int(self.outlet.now())) for body in bodies]
+        self.outlet.send((route, envelope.pack()) for envelope in envelopes)
+        return [envelope.id for envelope in envelopes]
+
+    def subscribers(self, event: str) -> list[Task[Any, Any]]:
+        return self._subscribers.get(event, [])
+
+    def spec(self) -> AppSpec:
+        """Checks what can be checked only once every module is loaded."""
+        if not self.jobs:
+            raise UsageError(f"{self!r} has no job. Add one, such as @app.loop(every='30s'), or import its modules.")
+        for job in self.jobs.values():
+            if isinstance(job, Task):
+                _ = job.signature.decoder
+        jobs = [job.spec() for job in self.jobs.values()]
+        return AppSpec(name=self.name, broker=self.settings.app_broker, store=self.settings.app_store, jobs=jobs)
+
+
+def _name_of(event: object) -> str:
+    if not isinstance(event, Event):
+        raise UsageError(f"{event!r:.60} is not an event. Make one with Event('user.registered').")
+    return event.name

@@ -1,0 +1,127 @@
+"""Publishing with confirms, on a channel that is replaced when it closes or sticks, while its connection goes on."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from actors.broker.confirms import Confirm, Confirms, Receipt
+from actors.broker.declarations import Declarations
+from actors.broker.failures import unanswering
+from actors.broker.messages import Message
+from actors.broker.rpc import Schedule
+from actors.broker.topology import Route
+
+Outgoing = tuple[Route, Message]
+Write = Callable[[Any, Sequence[Outgoing]], None]  # publishes on a plain channel
+
+
+class Publisher:
+    """`publish` and `unconfirmed` are for any thread. The rest runs on pika's I/O thread, which owns the numbering.
+
+    A caller hands a batch over in one step, so an exception raised into it cannot put our numbers and the broker's
+    out of step.
+    """
+
+    def __init__(self, connection: Any, schedule: Schedule, write: Write, declarations: Declarations) -> None:
+        self.last_error: Exception | None = None  # why the last channel was given up
+        self._connection, self._schedule, self._write, self._declarations = connection, schedule, write, declarations
+        self._inbox: dict[object, tuple[Sequence[Outgoing], Iterable[Confirm]]] = {}
+        self._closed = False
+        self._channel: Any = None
+        self._opened_at, self._ready = 0.0, False
+        self._confirms = Confirms()
+        self._unwritten: list[Outgoing] = []  # numbered, and waiting for the channel to open
+
+    def publish(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
+        """Either raises, with nothing published, or sees that each message's `Confirm` is called once."""
+        self._inbox[key := object()] = batch, confirms
+        with contextlib.suppress(Exception):  # the connection has ended, so `close` has been called or will be
+            self._schedule(self._flush)
+        if self._closed and self._inbox.pop(key, None) is not None:
+            raise ConnectionError("the connection was closed")
+
+    @property
+    def unconfirmed(self) -> int:
+        return sum(len(batch) for batch, _ in self._inbox.copy().values()) + len(self._confirms)
+
+    def open(self) -> None:
+        def opened(channel: Any) -> None:
+            channel.add_on_return_callback(partial(self._on_return, confirms))
+            channel.confirm_delivery(partial(_on_confirm, confirms), lambda _: self._on_ready(channel))
+
+        confirms = self._confirms  # a late answer on an old channel must not count for the next one's numbers
+        self._channel, self._opened_at = self._connection.channel(on_open_callback=opened), time.monotonic()
+        self._channel.add_on_close_callback(self._on_close)
+
+    def _flush(self) -> None:
+        if self._closed or not self._connection.is_open:
+            return
+        for key, (batch, confirms) in self._inbox.copy().items():
+            for (route, message), confirm in zip(batch, confirms, strict=False):
+                self._confirms.published(route, message.id, confirm)
+            self._unwritten += batch
+            self._inbox.pop(key, None)
+        try:
+            if self._ready:
+                unwritten, self._unwritten = self._unwritten, []
+                self._write(self._channel, unwritten)
+            elif self._unwritten and self._channel is None:
+                self.open()
+        except Exception as error:  # what was numbered and not written would shift all later confirms
+            self._give_up(error)
+
+    def _on_ready(self, channel: Any) -> None:
+        if channel is self._channel:
+            self._ready = True
+            self._flush()
+
+    def _on_return(self, confirms: Confirms, _: object, method: Any, properties: Any, __: bytes) -> None:
+        self._declarations.returned(method.exchange)
+        confirms.returned(method.exchange, method.routing_key, properties.message_id)
+
+    def _on_close(self, channel: Any, reason: Exception) -> None:
+        # When the whole connection ends, the link first notes why, and then calls `close`.
+        if channel is self._channel and self._connection.is_open:
+            if getattr(reason, "reply_code", None) == 404:  # an exchange has been deleted
+                self._declarations.forget()
+            self._give_up(reason)
+
+    def check(self, patience: float, *, excused: bool) -> None:
+        """Gives up the channel if a publish has been waiting at every check for longer than `patience`."""
+        self._flush()  # a caller may have been interrupted before it could ask for this
+        if route := self._confirms.stuck(time.monotonic(), patience, excused=excused):
+            self._give_up(ConnectionError(unanswering(route.queue)))
+
+    def replace_if_older(self, age: float, problem: str) -> None:
+        """When many sends time out one after another, the first one's new channel is not what held up the rest."""
+        if self._confirms and time.monotonic() > self._opened_at + age:
+            self._give_up(ConnectionError(problem))
+
+    def _give_up(self, error: Exception) -> None:
+        channel, confirms = self._channel, self._confirms
+        self._channel, self._ready, self._confirms, self._unwritten = None, False, Confirms(), []
+        self.last_error = error
+        with contextlib.suppress(Exception):  # there is none, or it is closed already
+            channel.close()
+        _tell(confirms.abandon())
+
+    def close(self) -> None:
+        """The connection has ended. If its I/O thread ended without saying so, another thread calls this."""
+        self._closed, self._unwritten = True, []
+        _tell(self._confirms.abandon())
+        for key in self._inbox.copy():
+            batch, confirms = self._inbox.pop(key, ((), ()))
+            _tell((confirm, "lost") for _, confirm in zip(batch, confirms, strict=False))
+
+
+def _on_confirm(confirms: Confirms, frame: Any) -> None:
+    method = frame.method
+    receipt: Receipt = "confirmed" if method.NAME == "Basic.Ack" else "refused"
+    _tell(confirms.answered(method.delivery_tag, method.multiple, receipt))
+
+
+def _tell(settled: Iterable[tuple[Confirm, Receipt]]) -> None:
+    for confirm, receipt in settled:
+        confirm(receipt)

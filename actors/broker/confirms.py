@@ -1,0 +1,52 @@
+"""Matches the broker's confirms and returns to the publishes of one channel, which numbers them 1, 2, 3."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from actors.broker.topology import Route
+
+# "returned": no queue was bound to take it. "refused": a queue said no, with a nack, though others may have taken it.
+# "lost": no answer will come, so it may have arrived or not.
+Receipt = Literal["confirmed", "returned", "refused", "lost"]
+Confirm = Callable[[Receipt], None]
+
+
+class Confirms:
+    def __init__(self) -> None:
+        self._published = 0
+        self._open: dict[int, tuple[Route, str | None, Confirm]] = {}
+        self._returns: dict[tuple[str, str, str | None], int] = {}  # the last publish before each return, oldest first
+        self._oldest: tuple[int, float] = (0, 0)
+
+    def published(self, route: Route, id: str | None, confirm: Confirm) -> None:
+        self._published += 1
+        self._open[self._published] = route, id, confirm
+
+    def returned(self, exchange: str, key: str, id: str | None) -> None:
+        """A return has no number, so it counts for each open publish with its route and its message id, or no id."""
+        self._returns.pop((exchange, key, id), None)
+        self._returns[exchange, key, id] = self._published
+
+    def answered(self, tag: int, multiple: bool, receipt: Receipt) -> list[tuple[Confirm, Receipt]]:
+        settled, returns = list[tuple[Confirm, Receipt]](), self._returns
+        for number in range(next(iter(self._open), tag) if multiple else tag, tag + 1):
+            if entry := self._open.pop(number, None):
+                route, id, confirm = entry
+                came_back = returns and number <= returns.get((route.exchange, route.key, id), 0)
+                settled.append((confirm, "returned" if came_back else receipt))
+        while returns and returns[first := next(iter(returns))] < next(iter(self._open), self._published + 1):
+            del returns[first]  # all that it could count for are answered
+        return settled
+
+    def abandon(self) -> list[tuple[Confirm, Receipt]]:
+        return self.answered(self._published, True, "lost")
+
+    def stuck(self, now: float, patience: float, *, excused: bool) -> Route | None:
+        """The route of a publish that has been the oldest at every call for longer than `patience`."""
+        oldest = 0 if excused else next(iter(self._open), 0)
+        if oldest != self._oldest[0]:
+            self._oldest = oldest, now
+        return self._open[oldest][0] if oldest and now > self._oldest[1] + patience else None
+
+    def __len__(self) -> int:
+        return len(self._open)

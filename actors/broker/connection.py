@@ -1,0 +1,308 @@
+"""One connection to the broker. This is the only file that imports pika.
+
+Publishes, confirms and deliveries are handled on pika's I/O thread, through the plain channel inside its thread-safe
+one, which would add a thread and a hand-over to each. So no callback given to a link may wait for anything.
+"""
+
+import contextlib
+import itertools
+import logging
+import ssl
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import pika
+from pika import exceptions
+
+from actors.broker.addresses import Address
+from actors.broker.confirm_channel import Outgoing, Publisher
+from actors.broker.confirms import Confirm
+from actors.broker.declarations import Declarations
+from actors.broker.failures import BLOCKED, as_ours, describe
+from actors.broker.messages import Message, new_id
+from actors.broker.rpc import Rpc
+from actors.broker.subscription import PATIENCE, Subscription, consume, message_of
+from actors.broker.topology import Route
+from actors.errors import BrokerRefused, BrokerUnavailable
+
+__all__ = ["Link", "Outgoing"]
+
+# pika logs a traceback for each failed connect. We report the cause ourselves, once.
+if logging.getLogger("pika").level == logging.NOTSET:
+    logging.getLogger("pika").setLevel(logging.CRITICAL)
+
+
+class Link:
+    """Once anything goes wrong, `problem` says what, and the link is to be replaced.
+
+    Publishing with confirms is the exception. Handlers do that on their actor's link, and replacing the link would
+    take away the messages of all the actor's runs. So its trouble goes to the caller alone.
+    """
+
+    def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
+        self.address, self.blocked, self.has_consumers = address, False, False
+        self._on_change = on_change
+        self._problem: str | None = None
+        refused: list[Any] = []
+        try:
+            with self._translated():
+                self._connection = pika.Connection(
+                    _parameters(address, name, timeout),
+                    on_open_error_callback=lambda inner, _: refused.append(inner),
+                    on_close_callback=lambda _, reason: self._closed(reason),
+                    timeout=timeout + 0.2,
+                    work_queue_maxsize=0,  # a full queue would stop the heartbeat
+                )
+        finally:
+            for inner in refused:
+                _close_poller(inner)
+        self._rpc = Rpc(self._connection._connection, self._schedule)
+        self.declarations = Declarations(self._rpc)
+        self._publisher = Publisher(self._connection._connection, self._schedule, _write, self.declarations)
+        try:
+            with self._translated():
+                self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
+                self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
+                self._schedule(self._publisher.open)
+                self._casting = self._connection.channel(timeout)
+                self._watch(self._casting)
+        except BrokerUnavailable:
+            self.close()
+            raise
+
+    @property
+    def problem(self) -> str | None:
+        # The broker does not notice that a blocked connection has closed, so replacing one only piles them up.
+        return None if self.blocked and self._connection.is_open else self._problem
+
+    def check_confirms(self) -> None:
+        """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
+        with contextlib.suppress(BrokerUnavailable):
+            self._schedule(lambda: self._publisher.check(PATIENCE, excused=self.blocked))
+
+    def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
+        """For a caller that has waited in vain for a confirm. All that is open on that channel is "lost"."""
+        with contextlib.suppress(BrokerUnavailable):
+            self._schedule(lambda: self._publisher.replace_if_older(if_older_than, problem))
+
+    def fail(self, problem: str) -> None:
+        self._problem = self._problem or problem
+        self._on_change()
+
+    def _block(self, blocked: bool) -> None:
+        self.blocked = blocked
+        self._on_change()
+
+    def _closed(self, reason: BaseException) -> None:
+        self.fail(describe(reason))
+        if publisher := getattr(self, "_publisher", None):  # the connection can end before we have made one
+            publisher.close()
+
+    def _schedule(self, function: Callable[[], None]) -> None:
+        """Has pika's I/O thread call a function. If that raised there, the thread would end without a word."""
+
+        def guarded() -> None:
+            try:
+                function()
+            except Exception as error:
+                self.fail(describe(error))
+
+        try:
+            self._connection.add_callback_threadsafe(guarded)
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _watch(self, channel: Any) -> None:
+        """pika has no public way to hear why the broker closed a channel, and only that names `consumer_timeout`."""
+
+        def closed(_: object, reason: BaseException) -> None:
+            if isinstance(reason, exceptions.ChannelClosedByBroker):
+                self.fail(describe(reason))
+
+        def register() -> None:
+            if channel.is_open:
+                channel._channel.add_on_close_callback(closed)
+            else:
+                self.fail("the broker closed a channel")
+
+        self._connection.add_callback_threadsafe(register)
+
+    @contextlib.contextmanager
+    def _translated(self, *, fatal: bool = True) -> Iterator[None]:
+        """Turns pika's errors into ours. Unless `fatal` is false, an error also fails the link."""
+        try:
+            yield
+        except BrokerUnavailable:
+            raise
+        except Exception as error:  # pika's failures share no base class
+            raise self._failure(error, fatal=fatal) from None
+
+    def _failure(self, error: Exception, *, fatal: bool = True) -> BrokerUnavailable:
+        if fatal or not self._connection.is_open:
+            self.fail(BLOCKED if self.blocked else describe(error))
+        return BrokerUnavailable(BLOCKED) if self.blocked else as_ours(error, self.address)
+
+    def prepare(self, route: Route, timeout: float = PATIENCE, *, fatal: bool = True) -> None:
+        """Declares what a route needs, unless this link has done so."""
+        if self.declarations.cover(route):
+            return
+        if self.blocked:
+            raise BrokerUnavailable(BLOCKED)
+        with self._translated(fatal=fatal):
+            self.declarations.declare(route, timeout)
+
+    def cast(self, route: Route, message: Message) -> None:
+        """Publishes with no confirm."""
+        if not self.blocked:
+            self.prepare(route)
+            self._soon(self._casting, [(route, message)])
+
+    def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
+        self._schedule(lambda: _write(channel._channel, batch))
+
+    def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
+        """Publishes, and calls `confirm` once for each message, in any order. If it raises, nothing was published.
+
+        It waits only for what has to be declared first, and `timeout` is for that.
+        """
+        self.publish_each(batch, itertools.repeat(confirm), timeout)
+
+    def publish_each(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm], timeout: float = PATIENCE) -> None:
+        """Like `publish`, with a `Confirm` of its own for each message."""
+        prepared = None
+        for route, _ in batch:
+            if route is not prepared:
+                self.prepare(prepared := route, timeout, fatal=False)
+        try:
+            self._publisher.publish(batch, confirms)
+        except ConnectionError as error:
+            raise self._failure(error) from None
+
+    @property
+    def unconfirmed(self) -> int:
+        return self._publisher.unconfirmed
+
+    @property
+    def publishing_error(self) -> Exception | None:
+        """Why the publishing channel was last replaced, which made its open publishes "lost"."""
+        return self._publisher.last_error
+
+    def subscribe(self, route: Route) -> Subscription:
+        """A channel on which to consume the queue that a route leads to."""
+        self.has_consumers = True
+        self.prepare(route)
+        with self._translated():
+            return Subscription(self, self._connection.channel(), route.queue)
+
+    def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
+        """Hears exchanges through a queue that goes with this link, and that drops its oldest when it is full."""
+        queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
+        self.has_consumers = True
+        with self._translated():
+            channel = self._connection.channel()
+            self._watch(channel)
+            channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
+            for route in routes:
+                self.prepare(route)
+                channel.queue_bind(queue, route.exchange, route.key)
+            channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
+            consume(
+                channel, queue, lambda _, __, properties, body: deliver(message_of(properties, body)), auto_ack=True
+            )
+
+    def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:
+        """A queue's waiting messages and its consumers, or None if there is no such queue."""
+        with self._translated(fatal=fatal):
+            try:
+                found = self._rpc.call(
+                    ("count", queue),
+                    lambda channel, done: channel.queue_declare(queue, passive=True, callback=done),
+                    timeout,
+                ).method
+            except exceptions.ChannelClosedByBroker as error:
+                if error.reply_code != 404:
+                    raise
+                return None
+        return found.message_count, found.consumer_count
+
+    def delete(self, queue: str) -> None:
+        with self._translated():
+            self._rpc.call(
+                ("delete", queue), lambda channel, done: channel.queue_delete(queue, callback=done), PATIENCE
+            )
+
+    def answers(self, timeout: float) -> bool:
+        """Whether the broker answers a request that involves no queue."""
+        try:
+            self._rpc.call("ping", lambda channel, done: channel.basic_qos(callback=done), timeout)
+        except Exception:
+            return False
+        return True
+
+    def goodbye(self) -> None:
+        """Closes once all that was published or acknowledged has gone out."""
+        self._connection.abort(0)
+
+    def close(self) -> None:
+        self.fail("the connection was closed")
+        self._connection.abort(0)
+        self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
+        self._connection._ioloop_thread.join(0.5)
+        self._publisher.close()
+        _close_poller(self._connection._connection)
+
+    @property
+    def _socket(self) -> Any:
+        return getattr(self._connection._connection._transport, "_sock", None)
+
+    def disown(self) -> None:
+        """Lets go of the socket without a word to the broker, as a forked child must."""
+        if self._socket is not None:
+            self._socket.close()
+
+
+def _close_poller(inner: Any) -> None:
+    """pika leaves three descriptors of each ended connection to the garbage collector."""
+    with contextlib.suppress(AssertionError):  # it is still polling
+        inner.ioloop.close()
+
+
+def _write(channel: Any, batch: Sequence[Outgoing]) -> None:
+    send = channel.basic_publish
+    for route, message in batch:
+        send(route.exchange, route.key, message.body, _properties(route, message), route.mandatory)
+
+
+def _properties(route: Route, message: Message) -> pika.BasicProperties:
+    headers: Any = message.headers
+    return pika.BasicProperties(
+        delivery_mode=2,
+        expiration=route.expiration,
+        type=message.type,
+        message_id=message.id,
+        timestamp=message.timestamp,
+        headers=headers,
+    )
+
+
+def _parameters(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
+    parameters = pika.ConnectionParameters(
+        address.host,
+        address.port,
+        address.vhost,
+        pika.PlainCredentials(address.user, address.password),
+        heartbeat=address.heartbeat,
+        socket_timeout=timeout,
+        stack_timeout=timeout,
+        client_properties={"connection_name": name},
+    )
+    if (tls := address.tls) is not None:
+        try:
+            context = ssl.create_default_context(cafile=tls.get("cacertfile"))
+            if "certfile" in tls:
+                context.load_cert_chain(tls["certfile"], tls.get("keyfile"), password="")
+        except OSError as error:
+            files = ", ".join(value for option, value in tls.items() if option.endswith("file"))
+            raise BrokerRefused(f"cannot load {files} as unencrypted PEM files: {error.strerror}") from None
+        parameters.ssl_options = pika.SSLOptions(context, tls.get("server_name_indication", address.host))
+    return parameters

@@ -1,0 +1,82 @@
+"""Puts what pika raises, and what the broker refuses, into words that name the cause and the fix."""
+
+import ssl
+from collections.abc import Mapping
+
+from actors.broker.addresses import Address
+from actors.broker.messages import Message
+from actors.broker.topology import Route
+from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+
+BLOCKED = "the broker is blocked by a memory or disk alarm"
+_BY_NAME = {"AMQPHeartbeatTimeout": "the connection went silent", "StreamLostError": "the connection was lost"}
+_FULL = "most likely it is full (max-length with reject-publish). Let its job catch up, or raise its limit"
+_MOST_NAMED = 5
+
+
+def unanswering(queue: str) -> str:
+    return (
+        f"{queue} does not answer. Bring back all of the broker's nodes. If it is silent even then, the broker was"
+        " killed as it made that queue: delete it, and it is made again"
+    )
+
+
+def task_refused(queue: str) -> QueueFull:
+    return QueueFull(f"the queue {queue} refused a message: {_FULL}")
+
+
+def event_refused(event: str, depths: Mapping[str, int | None]) -> QueueFull:
+    """A nack names no queue. `depths` has this app's subscriber queues, with None where the broker did not say."""
+    suspects = sorted((queue for queue in depths if depths[queue] != 0), key=lambda queue: -(depths[queue] or 0))
+    named = [f"{queue} ({depths[queue]:,} waiting)" if depths[queue] else queue for queue in suspects[:_MOST_NAMED]]
+    if len(suspects) > _MOST_NAMED:
+        named.append(f"one of {len(suspects) - _MOST_NAMED} shorter ones")
+    which = f"It may be {', '.join(named)}, or another app's" if named else "It seems to be another app's"
+    return QueueFull(
+        f"a subscriber's queue refused the event {event}: {_FULL}. {which}."
+        " The other subscribers have the event, so it was not published again"
+    )
+
+
+def forbids(error: Exception, route: Route, message: Message) -> bool:
+    """Whether the broker closed a channel because of this very message, as it would do again."""
+    code, text = getattr(error, "reply_code", None), describe(error)
+    if code == 403:
+        return f"exchange '{route.exchange}'" in text and ("topic '" not in text or f"topic '{route.key}'" in text)
+    return code == 406 and f"message size {len(message.body)} " in text
+
+
+def _root(error: BaseException) -> BaseException:
+    """pika wraps the cause of a failed connect in layers that have no text."""
+    inner = [*getattr(error, "exceptions", ()), getattr(error, "exception", None), *error.args]
+    return next((_root(each) for each in inner if isinstance(each, BaseException)), error)
+
+
+def describe(error: BaseException) -> str:
+    name = type(error := _root(error)).__name__
+    if name in _BY_NAME or "Timeout" in name:
+        return _BY_NAME.get(name, "no answer in time")
+    return str(getattr(error, "reply_text", None) or getattr(error, "strerror", None) or error) or name
+
+
+def as_ours(error: BaseException, address: Address) -> BrokerUnavailable:
+    root, text = _root(error), describe(error)
+    if "ACCESS_REFUSED - Login" in text or type(root).__name__ == "AuthenticationError":
+        return BrokerRefused(f"the broker at {address} refused the login of {address.user!r}. Check the URL's password")
+    if "NOT_ALLOWED" in text and "is down" not in text:
+        return BrokerRefused(
+            f"the broker at {address} does not let {address.user!r} into the vhost {address.vhost!r}."
+            " Check that it exists, and the user's permissions"
+        )
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return BrokerRefused(
+            f"the certificate of the broker at {address} is not trusted: {root.verify_message}."
+            " For a private CA, add ?cacertfile=PATH to the URL"
+        )
+    if "ALERT" in text and "CERTIFICATE" in text:
+        return BrokerRefused(
+            f"the broker at {address} wants a client certificate. Add certfile= and keyfile= to the URL"
+        )
+    if getattr(root, "reply_code", None) in (403, 406):
+        return BrokerRefused(f"the broker at {address} refused: {text}")
+    return BrokerUnavailable(f"the broker at {address} is unavailable: {text}")

@@ -1,0 +1,52 @@
+"""Makes dead letters, and the messages that store one."""
+
+import zlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actors.broker.messages import DeadLetter, Envelope, Message, short_id
+from actors.broker.topology import Route, Topology
+from actors.loops.record import Failure
+from actors.retry import Outcome
+
+
+class Posting(Struct, frozen=True):
+    """Asks a supervisor to store a letter. It outlives the actor, so no death leaves a letter half sent."""
+
+    number: int  # by which the actor is told
+    letter: DeadLetter
+    hooks: list[str]  # the `on_dead` jobs
+    token: int = 0  # of the message, if it has one that is its own
+    query: int = 0  # under which the actor holds that message
+
+
+def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: float) -> DeadLetter:
+    """Its id is the same if it is ever made twice, so that readers can tell."""
+    return DeadLetter(
+        id=short_id(job, envelope.id, zlib.crc32(envelope.body)),
+        job=job,
+        kind="task",
+        message_id=envelope.id,
+        error=outcome.text,
+        traceback=outcome.traceback,
+        attempts=envelope.attempt,
+        sent=datetime.fromtimestamp(envelope.sent, UTC),
+        died=datetime.fromtimestamp(now, UTC),
+        host=host,
+        body=envelope.body,
+    )
+
+
+def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: bytes = b"") -> DeadLetter:
+    slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
+    return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
+
+
+def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:
+    """The letter itself, and a notice for each hook."""
+    died = letter.died.timestamp()
+    notice = Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe()).pack()
+    return [(topology.dead, letter.pack()), *((topology.task(hook), notice) for hook in hooks)]

@@ -1,0 +1,164 @@
+"""The formats of tasks, events and dead letters in the broker."""
+
+import hashlib
+import math
+import os
+import zlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from actors.formats import Count, Token, Unreadable, clip, decode
+
+TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
+LETTER = "perennial.letter.1"
+MARKER = "perennial.marker.1"
+PROBE = "perennial.probe.1"
+_SHORTEST_CAP = 5.0
+
+
+class Message(msgspec.Struct):
+    """What we use of an AMQP message."""
+
+    body: bytes
+    type: str | None = None
+    id: str | None = None
+    timestamp: int | None = None
+    headers: Mapping[str, Any] | None = None
+
+    @property
+    def earlier_deliveries(self) -> int:
+        """Of one that the broker delivers again."""
+        count = (self.headers or {}).get("x-delivery-count")
+        return max(1, count) if isinstance(count, int) else 1
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def digest(*parts: object) -> int:
+    """Eight bytes that stand for the parts, the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True) or 1
+
+
+class Envelope(msgspec.Struct):
+    """A task or event on its way: the arguments' bytes, and how far it has come."""
+
+    body: bytes
+    id: str
+    sent: int
+    attempt: int = 1
+    due: float = 0
+    wait: float = 0  # the whole wait for `due`, by the clock that set it
+    round: int = 0  # new at each retry, snooze and replay
+    leg: int = 0  # new each time that a timer is sent on
+    twin: bool = False  # the broker may hold this very message twice
+    alone: bool = False  # it may have killed an actor, so nothing runs beside it
+    replayed: bool = False
+    letter: str | None = None  # when it tells an `on_dead` hook of a dead letter
+    ours: bool = True  # only then do equal ids mean one message
+
+    def pack(self) -> Message:
+        headers = {
+            "attempt": self.attempt if self.attempt > 1 else 0,
+            "due": self._due_ms,
+            "wait": math.ceil(self.wait * 1000),
+            "round": self.round,
+            "token": self.leg,
+            "twin": self.twin,
+            "alone": self.alone,
+            "replayed": self.replayed,
+            "letter": self.letter,
+        }
+        return Message(self.body, TASK, self.id, self.sent, {k: v for k, v in headers.items() if v} or None)
+
+    @staticmethod
+    def unpack(message: Message, now: float) -> "Envelope":
+        sent = min(message.timestamp or int(now), int(now))
+        if message.type != TASK or type(message.id) is not str:
+            if isinstance(message.type, str) and message.type.startswith("perennial.") and message.type != TASK:
+                raise Unreadable(f"its format is {message.type!r}, and this release reads {TASK!r}")
+            return Envelope(message.body, message.id if isinstance(message.id, str) else new_id(), sent, ours=False)
+        envelope = Envelope(message.body, message.id, sent)
+        if message.headers:
+            try:
+                headers = msgspec.convert(message.headers, _Headers)
+            except msgspec.ValidationError as error:
+                raise Unreadable(f"a header is wrong: {clip(str(error), 200)}") from None
+            envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
+            envelope.wait = headers.wait / 1000
+            envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
+            envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
+        return envelope
+
+    def hop(self, now: float) -> float:
+        """How far to send it on. A clock that is far behind must not park it for longer than it was ever to wait."""
+        return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
+
+    @property
+    def _due_ms(self) -> int:
+        return math.ceil(round(self.due * 1000, 2))  # or each hop's rounding could add a millisecond
+
+    def token_for(self, job: str) -> int:
+        """Names this run. Another producer's message is known by its bytes, since its id may be of our making."""
+        checksum = zlib.crc32(self.body)
+        if self.due or self.replayed:
+            return digest(job, self.id, checksum, self.attempt, self.round or self._due_ms)
+        return digest(job, self.ours and self.id, checksum, self.attempt)
+
+
+class _Headers(msgspec.Struct):
+    attempt: Count = 1
+    due: Count = 0
+    wait: Count = 0
+    round: Token = 0
+    token: Token = 0
+    twin: bool = False
+    alone: bool = False
+    replayed: bool = False
+    letter: str | None = None
+
+
+class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
+    """Work that failed for good. `body` holds the message's original bytes."""
+
+    id: str
+    job: str
+    kind: Literal["loop", "task"]
+    message_id: str
+    error: str
+    traceback: str = ""
+    attempts: Count
+    sent: datetime
+    died: datetime
+    host: str
+    body: bytes = b""
+
+    def describe(self) -> str:
+        """All but the body, as JSON."""
+        return msgspec.json.encode(msgspec.structs.replace(self, body=b"")).decode()
+
+    def pack(self) -> Message:
+        return Message(self.body, LETTER, self.id, int(self.died.timestamp()), {"letter": self.describe()})
+
+    @staticmethod
+    def read(description: object, body: bytes) -> "DeadLetter":
+        if not isinstance(description, str):
+            raise Unreadable("it has no `letter` header")
+        return msgspec.structs.replace(decode(_LETTERS, description), body=body)
+
+    @staticmethod
+    def unpack(message: Message) -> "DeadLetter":
+        if message.type != LETTER:
+            raise Unreadable(f"its format is {message.type!r}, and this release reads {LETTER!r}")
+        return DeadLetter.read((message.headers or {}).get("letter"), message.body)
+
+
+_LETTERS = msgspec.json.Decoder(DeadLetter)
+
+
+def short_id(*parts: object) -> str:
+    return f"{digest(*parts) % 2**64:016x}"

@@ -1,1 +1,0 @@
-"""What users write: an app and its jobs."""

@@ -1,0 +1,71 @@
+"""Time: durations as users write them and as we show them, and a moment by both of our clocks."""
+
+import re
+from datetime import timedelta
+from typing import NamedTuple
+
+from actors.errors import UsageError
+
+Duration = float | timedelta | str
+
+LONGEST = 10 * 366 * 86400.0
+_UNITS = {
+    name: size
+    for size, names in {
+        0.001: "ms msec msecs millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w wk week weeks",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"(?:[0-9]++(?:\.[0-9]++)?|\.[0-9]++)"
+_PART = re.compile(rf"({_NUMBER})\s*+([a-z]++)(?:\s|,|and)*+")
+
+
+def seconds(value: object, what: str, *, least: float = 0.001) -> float:
+    """A duration in seconds, to the millisecond. `what` names the option in errors."""
+    if isinstance(value, timedelta):
+        found: float | None = value.total_seconds()
+    elif isinstance(value, str):
+        found = _parse(value.strip().lower())
+    else:
+        found = value if isinstance(value, int | float) and not isinstance(value, bool) else None
+    if found is None:
+        raise UsageError(
+            f"{what}={value!r:.60} is not a duration. Give seconds, a timedelta, or text such as '250ms', '30s' or"
+            " '1h30m' (units: ms, s, m, h, d, w)."
+        )
+    if not least <= found <= LONGEST:
+        raise UsageError(f"{what}={value!r:.60} is out of range. Give a duration from {show(least)} to ten years.")
+    return round(float(found), 3)
+
+
+def _parse(text: str) -> float | None:
+    if re.fullmatch(rf"-?{_NUMBER}", text):
+        return float(text)
+    total, position = 0.0, 0
+    while (part := _PART.match(text, position)) and part[2] in _UNITS:
+        total, position = total + float(part[1]) * _UNITS[part[2]], part.end()
+    return total if text and position == len(text) else None
+
+
+def show(duration: float) -> str:
+    """Short text such as `250ms`, `1.5s` or `1h30m`: the two largest units."""
+    if round(duration, 3) < 1:
+        return f"{duration * 1000:.0f}ms" if duration else "0s"
+    if round(duration, 1) < 60:
+        return f"{round(duration, 1):g}s"
+    left, parts = round(duration), list[str]()
+    for unit in "dhms":
+        count, left = divmod(left, int(_UNITS[unit]))
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+class Now(NamedTuple):
+    wall: float
+    uptime: float

@@ -1,0 +1,37 @@
+"""What our stored and sent formats have in common: JSON, a version, and bounds on what is read."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # seconds since 1970, short of where datetime ends
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # eight bytes that name a run
+LONGEST_ERROR = 500
+LONGEST_TRACEBACK = 4000
+LONGEST_LINE = 8000
+
+
+class Unreadable(ValueError):
+    """The bytes are not in the format, or are in a version of it that this release does not know."""
+
+
+def decode(decoder: "msgspec.json.Decoder[T]", data: bytes | str) -> T:
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Unreadable(clip(str(error), LONGEST_ERROR)) from None
+    except RecursionError:
+        raise Unreadable("it is nested too deeply") from None
+
+
+def clip(text: str, most: int) -> str:
+    """Text that can be encoded and stored, shortened in the middle, since errors say most at their ends."""
+    if len(text) > most:
+        text = f"{text[: most // 2 - 2]} … {text[-(most // 2 - 1) :]}"
+    return text.encode(errors="replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+Span = Annotated[float, msgspec.Meta(ge=-1e10, le=1e10)]

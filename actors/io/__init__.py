@@ -1,1 +1,0 @@
-"""The broker, the store and the kernel."""

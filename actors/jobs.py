@@ -1,0 +1,270 @@
+"""The kinds of job. Each stays callable as the plain function that it was made from."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+import msgspec
+
+from actors import arguments
+from actors import options as check
+from actors.broker.messages import Envelope, Message, new_id
+from actors.broker.topology import Route
+from actors.durations import LONGEST, Duration, seconds, show
+from actors.errors import BadArguments, UsageError
+from actors.loops.plan import LoopRules
+from actors.options import key_function
+from actors.protocol.specs import JobSpec, Kind
+from actors.retry import RetryPolicy
+from actors.store import keys
+
+if TYPE_CHECKING:
+    from actors.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_CONCURRENCY = 2000
+
+
+class Job(Generic[P, R]):
+    kind: Kind
+    function: Callable[P, R]
+    concurrency = 1
+
+    def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any]) -> None:
+        if isinstance(function, Job):
+            function = function.function
+        if not callable(function):
+            raise UsageError(f"{function!r:.60} is not a function. Give a job's options by name, such as name=.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"{function.__name__} has a `yield`, so calling it would run nothing. Remove it.")
+        functools.update_wrapper(self, function, updated=())
+        self.app, self.function = app, function
+        self.name = check.name(options.get("name", getattr(function, "__name__", None)), "name")
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.retry = check.retry(options["retry"]) if "retry" in options else RetryPolicy()
+        timeout = options.get("timeout", "25m")
+        self.timeout = None if timeout is None else seconds(timeout, "timeout")
+        self.memory = check.memory(options.get("memory"))
+        self.group = None if options.get("group") is None else check.name(options["group"], "group")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    def _require_call(self, *args: object, form: str) -> None:
+        try:
+            arguments.signature_of(self.function, follow_wrapped=False).bind(*args)
+        except TypeError:
+            raise UsageError(f"The {self.kind} {self.name} must take {form}.") from None
+
+    def spec(self) -> JobSpec:
+        raise NotImplementedError
+
+    def _spec(self, schedule: str, route: Route | None, **more: Any) -> JobSpec:
+        return JobSpec(
+            name=self.name,
+            kind=self.kind,
+            schedule=schedule,
+            crew=f"group {self.group}" if self.group else self.name,
+            queue=route.key if route else None,
+            concurrency=self.concurrency,
+            memory=self.memory,
+            timeout=self.timeout,
+            attempts=self.retry.attempts,
+            **more,
+        )
+
+
+class Loop(Job[P, R]):
+    kind = "loop"
+
+    def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any]) -> None:
+        super().__init__(app, function, options)
+        self._require_call(form="no arguments. For a loop with a payload, use a task that raises Snooze")
+        lease = seconds(options.get("lease", 60), "lease", least=2)
+        self.rules = LoopRules(self.name, check.schedule(options, f"{app.name} {self.name}"), self.retry, lease)
+        self.route = app.topology.loop(self.name)
+
+    def spec(self) -> JobSpec:
+        return self._spec(str(self.rules.schedule), self.route)
+
+
+class Queued(Job[P, R]):
+    """A job that works through a queue of messages."""
+
+    event = ""
+    processes = (1, 1)
+    once_per: Callable[[Mapping[str, Any]], object] | None = None
+
+    @functools.cached_property
+    def route(self) -> Route:
+        return self.app.topology.task(self.name, self.event)
+
+
+class DeadHook(Queued[P, R]):
+    kind = "dead hook"
+
+    def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any]) -> None:
+        super().__init__(app, function, options)
+        self._require_call(None, form="one argument, the dead letter")
+
+    def spec(self) -> JobSpec:
+        return self._spec("on dead letters", self.route)
+
+
+class Task(Queued[P, R]):
+    """A task, or a subscriber: a task that an event sends."""
+
+    def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any], event: str = "") -> None:
+        super().__init__(app, function, options)
+        self.kind, self.event = "subscriber" if event else "task", event
+        self.signature = arguments.Signature(self.name, self.function, ignore_extra=bool(event))
+        self.processes = check.processes(options.get("processes", 1))
+        self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
+        self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
+        if options.get("once_per") is not None:
+            self.once_per = key_function(options["once_per"], self.signature, self.name)
+        elif "keep_keys" in options:
+            raise UsageError("keep_keys= goes with once_per=. Add that, or remove this.")
+
+    def key_of(self, given: Mapping[str, Any]) -> str | None:
+        if self.once_per is None:
+            return None
+        try:
+            if (key := self.once_per(given)) is None:
+                raise ValueError("it is None, which would make all such messages one")
+            return keys.text_of(key)
+        except Exception as error:
+            raise BadArguments(f"once_per= gives no key for {self.name}: {type(error).__name__}: {error}") from None
+
+    def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Returns the message's id once the broker has confirmed it."""
+        return Sender(self).send(*args, **kwargs)
+
+    async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        return await Sender(self).send_async(*args, **kwargs)
+
+    def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Sends one message for each mapping of arguments. All are checked before any is sent."""
+        return Sender(self).send_many(each)
+
+    async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        return await Sender(self).send_many_async(each)
+
+    def later(self, when: Duration | datetime) -> "Sender[P]":
+        """`when` is a duration from the send, or an aware datetime."""
+        if not isinstance(when, datetime):
+            return Sender(self, wait=seconds(when, "later", least=0))
+        if when.utcoffset() is None:
+            raise UsageError(f"later({when}) has no time zone. Give an aware datetime, such as datetime.now(UTC).")
+        if when.timestamp() > time.time() + LONGEST:
+            raise UsageError(f"later({when}) is more than ten years away. Give an earlier time.")
+        return Sender(self, at=when.timestamp())
+
+    def spec(self) -> JobSpec:
+        least, most = self.processes
+        schedule = f"on {self.event}" if self.event else "when sent"
+        return self._spec(schedule, self.route, least=least, most=most, keyed=self.once_per is not None)
+
+
+class Sender(Generic[P]):
+    """Sends a task, now or later."""
+
+    def __init__(self, task: Task[P, Any], *, wait: float = 0, at: float = 0) -> None:
+        self._task, self._wait, self._at = task, wait, at
+
+    def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        return self.send_encoded([self._task.signature.encode(args, kwargs)])[0]
+
+    async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        import asyncio
+
+        return (await asyncio.to_thread(self.send_encoded, [self._task.signature.encode(args, kwargs)]))[0]
+
+    def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        bodies = []
+        for index, given in enumerate(each):
+            try:
+                if not isinstance(given, Mapping):
+                    raise BadArguments(f"{given!r:.60} is not a mapping of arguments by name.")
+                bodies.append(self._task.signature.encode((), given))
+            except BadArguments as error:
+                raise BadArguments(f"Nothing was sent, because of item {index}: {error}") from None
+        return self.send_encoded(bodies)
+
+    async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        import asyncio
+
+        return await asyncio.to_thread(self.send_many, each)
+
+    def send_encoded(self, bodies: list[bytes]) -> list[str]:
+        app, ids = self._task.app, [new_id() for _ in bodies]
+        now = app.outlet.now()
+        due = now + self._wait if self._wait else self._at if self._at > now else 0
+        route = app.topology.after(due - now, self._task.route) if due else self._task.route
+
+        def messages() -> Iterator[tuple[Route, Message]]:
+            for body, id in zip(bodies, ids, strict=True):
+                yield route, Envelope(body, id, int(now), due=due, wait=due and due - now).pack()
+
+        app.outlet.send(messages())
+        return ids
+
+
+class SpareLine(Job[P, R]):
+    """Its function reads rows. `handler` runs for each."""
+
+    kind = "spare line"
+
+    def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any], handler: object) -> None:
+        super().__init__(app, function, options)
+        self._require_call(None, None, form="two arguments: the position to read after, and the most rows to return")
+        if not isinstance(handler, Task) or handler.app is not app:
+            raise UsageError(f"The handler of the spare line {self.name} must be a task or subscriber of this app.")
+        if handler.once_per is None:
+            raise UsageError(f"{handler.name} needs once_per= to have a spare line, or both lines would run each row.")
+        if options.get("start") is None:
+            raise UsageError(
+                f"The spare line {self.name} needs start=, the position after which it begins: 0 for every row there"
+                " has ever been, or today's last position for new rows only."
+            )
+        self.handler: Task[Any, Any] = handler
+        self.retry, self.start = handler.retry, options["start"]
+        self._position: Any = tuple[*map(type, self.start)] if isinstance(self.start, tuple) else type(self.start)  # type: ignore[misc]
+        self.write_position(self.start)
+        self.every = seconds(options.get("every", "5s"), "every", least=check.SHORTEST_PERIOD)
+        self.batch = check.whole(options.get("batch", 100), "batch", 10_000)
+        self.lag = seconds(options.get("lag", "30s"), "lag", least=0)
+        self.trail = seconds(options.get("trail", max(3600, 2 * self.lag)), "trail", least=self.lag)
+        self.concurrency = check.whole(options.get("concurrency", handler.concurrency), "concurrency", MOST_CONCURRENCY)
+        self.memory = self.memory or handler.memory
+
+    def write_position(self, position: object) -> str:
+        try:
+            text = msgspec.json.encode(position).decode()
+            if self.read_position(text) == position:
+                return text
+        except TypeError:
+            pass
+        raise UsageError(f"{self.name} cannot store the position {position!r:.60}. Use numbers, text, times or tuples.")
+
+    def read_position(self, text: str) -> Any:
+        try:
+            return msgspec.json.decode(text, type=self._position)
+        except msgspec.DecodeError as error:
+            raise UsageError(
+                f"The position {text:.60} does not have the type of start={self.start!r:.60} in {self.name}: {error}."
+                " Change start=, or move the cursor."
+            ) from None
+
+    def spec(self) -> JobSpec:
+        return self._spec(
+            f"every {show(self.every)}, for {self.handler.name}", None, keyed=True, handler=self.handler.name
+        )

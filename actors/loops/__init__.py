@@ -1,0 +1,1 @@
+"""Periodic loops: their state machine, their record and their schedules."""

@@ -1,0 +1,200 @@
+"""Connects a loop's state machine to the broker, the desk and the fence. It decides nothing."""
+
+import logging
+import math
+import random
+import time
+from functools import partial
+from typing import Any
+
+from actors.broker.confirms import Receipt
+from actors.broker.connection import Link
+from actors.broker.letters import letter_for_loop
+from actors.broker.messages import DeadLetter, Message, new_id
+from actors.broker.subscription import Subscription
+from actors.durations import Now
+from actors.errors import BrokerUnavailable
+from actors.formats import Unreadable
+from actors.jobs import Loop
+from actors.loops import machine as protocol
+from actors.loops import record as records
+from actors.loops.leadership import Turns
+from actors.loops.record import Copy, Failure
+from actors.process.consumer import Actor, Source
+from actors.process.linux import uptime
+from actors.process.work_queue import Work
+from actors.protocol import fleet_messages as heartbeats
+from actors.protocol.actor_messages import Briefing, Event, Pulse
+from actors.protocol.run_table import RunTable, Stage
+from actors.retry import SUCCEEDED, Outcome
+from actors.run import Run
+
+_PREFETCH = 1000
+
+
+def _now() -> Now:
+    return Now(time.time(), uptime())
+
+
+def _fail_if_returned(link: Link, rung: str, receipt: Receipt) -> None:
+    if receipt == "returned":
+        link.fail(f"{rung} has gone")
+
+
+class _Slot(Work):
+    def __init__(self, source: "LoopSource", start: protocol.Start) -> None:
+        loop, record = source.loop, start.record
+        self._source, self.tray, self.timeout, self.retry = source, source.tray, loop.timeout, loop.retry
+        self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
+        self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
+        self.start = start.start
+
+    def call(self) -> object:
+        return self._source.loop.function()
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        if outcome is SUCCEEDED:
+            runs.returned.add(self.token)
+
+    def finish(self, outcome: Outcome) -> None:
+        source = self._source
+        source.duration = self.duration
+        source.actor.pump.post(source, lambda: source.machine.finished(outcome, _now()))
+
+
+class LoopSource(Source):
+    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: Turns["LoopSource"]) -> None:
+        super().__init__(actor, loop.name, 1)
+        self.loop, self._turns = loop, turns
+        self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.verdicts, random.random)
+        self.duration: float | None = None
+        self._link: Link | None = None
+        self._subscription: Subscription | None = None
+        self._shown: object = None
+
+    def brief(self, briefing: Briefing) -> bool:
+        changed = super().brief(briefing)
+        self.machine.orders = self.orders
+        if self.leaving:
+            self.machine.leave()
+        if self.name in briefing.heard:
+            self.machine.hear_active(_now())
+        if self.name in briefing.records:
+            self.machine.learn(briefing.records[self.name], _now())
+        return changed or self.name in briefing.records or bool(briefing.verdicts)
+
+    def attach(self, link: Link) -> None:
+        self._link = link
+
+    def detach(self, problem: str) -> None:
+        self._link = self._subscription = None
+        self.machine.unsubscribed(_now())
+
+    def _subscribe(self, link: Link) -> None:
+        def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
+            self.actor.pump.post(self, lambda: self._receive(subscription, message, tag, redelivered))
+
+        subscription = self._subscription = link.subscribe(self.loop.route)
+        subscription.consume(_PREFETCH, deliver)
+        self.machine.subscribed(_now())
+
+    def _receive(self, subscription: Subscription, message: Message, tag: int, redelivered: bool) -> None:
+        if subscription is not self._subscription:
+            return
+        try:
+            content = records.unpack(message)
+        except Unreadable as error:
+            self._set_aside(subscription, message, tag, error)
+            return
+        if isinstance(content, Copy):
+            self.machine.on_copy(content, tag, redelivered, _now())
+        else:
+            self.machine.on_timer(content, tag, _now())
+
+    def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
+        text = f"a foreign message in {self.loop.route.key}: {error}"
+        letter = self._letter(Failure(time.time(), new_id(), 0, text, ""), message.body)
+        self.actor.reporter.say(
+            Event("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
+        )
+        self.actor.letters.post(letter, lambda _: subscription.ack(tag))
+
+    def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
+        return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
+
+    def step(self) -> float:
+        machine = self.machine
+        if self._link and not (self._subscription or self.held or self.leaving):
+            self._subscribe(self._link)
+        actions = machine.step(_now(), lane_free=self._turns.is_free_for(self))
+        self.actor.fence.set(self, machine.fence)
+        if successor := self._turns.update(self, machine.needs_lane, machine.ready):
+            self.actor.pump.post(successor)
+        for action in actions:
+            try:
+                self._perform(action)
+            except BrokerUnavailable as error:  # the actions that follow may need no broker
+                if self._link:
+                    self._link.fail(str(error))
+        self._show(beat=any(isinstance(action, protocol.Publish) for action in actions))
+        return math.inf if machine.left else machine.wake
+
+    def _perform(self, action: protocol.Action) -> None:
+        actor, subscription = self.actor, self._subscription
+        match action:
+            case protocol.Start():
+                actor.desk.put(self.tray, [_Slot(self, action)])
+            case protocol.Concluded(record, outcome, then):
+                run = Run(self.name, record.run_id(self.name), record.attempt)
+                actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
+                self.duration = None
+            case protocol.Dropped(slots):
+                actor.reporter.count(self.name, "dropped", slots)
+                text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
+                actor.reporter.say(Event("missed", self.name, text))
+            case protocol.Interrupted(cause):
+                actor.reporter.say(Event("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING))
+            case _ if subscription is None:
+                pass
+            case protocol.Publish(copy):
+                subscription.cast(self.loop.route, records.pack(copy))
+            case protocol.Ack(tag):
+                subscription.ack(tag)
+            case protocol.SetTimer(timer, rung):
+                # A timer that the broker refuses is reseeded. One that it returns means that the rung has gone.
+                link, route = subscription.link, actor.app.topology.timer(rung, self.loop.route)
+                link.publish([(route, records.pack(timer))], partial(_fail_if_returned, link, route.exchange))
+            case protocol.Bury(failure):
+                buried = partial(actor.pump.post, self, partial(self.machine.buried, failure))
+                actor.letters.post(self._letter(failure), lambda _: buried())
+            case "reconnect":
+                if not subscription.link.blocked:
+                    subscription.link.fail(f"nothing has come from {self.loop.route.key} for too long")
+            case "resubscribe" | "unsubscribe":
+                self._subscription = None
+                subscription.close()
+                actor.pump.post(self)
+
+    def _show(self, *, beat: bool) -> None:
+        machine, assignment = self.machine, self.actor.assignment
+        shown = (machine.state, machine.record, machine.awaited is None, machine.active)
+        if shown == self._shown and not beat:
+            return
+        pulse = Pulse(
+            job=self.name,
+            actor=assignment.id,
+            host=assignment.host,
+            state=machine.state,
+            active=machine.active,
+            record=machine.record,
+            awaited=machine.awaited,
+            next_run=machine.next_run(_now()),
+        )
+        self._shown = shown
+        self.actor.reporter.pulse(pulse)
+        if self._link and (machine.active or machine.running):
+            self._link.cast(self.actor.app.topology.heartbeats, heartbeats.pack(pulse))
+
+    @property
+    def finished(self) -> bool:
+        return self.machine.left

@@ -1,0 +1,71 @@
+"""When an actor may run a loop: whether it leads among the hosts, and whose turn it is within a group."""
+
+import math
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from actors.loops.record import Copy
+
+SETTLE = 3.0
+BEAT = 5.0
+_HANDOVER_AGE = 30.0  # an older copy may come from a broker that was put back from a snapshot
+
+
+class Standing(Struct):
+    """What one subscription has proved. All times are uptimes."""
+
+    seen: int  # the counter of our last echo; what we sent before this subscription proves nothing
+    since: float | None = None  # when the unbroken echoes began
+    proof: float = -math.inf  # when the last echo was sent
+    settles: float = math.inf
+    predecessor: Copy | None = None
+
+    def echo(self, copy: Copy, now: float) -> bool:
+        """Notes one of our own copies, and says whether it is news."""
+        if copy.counter <= self.seen:
+            return False
+        if self.since is not None and copy.counter != self.seen + 1:
+            self.since, self.settles, self.predecessor = None, math.inf, None  # another actor got the ones between
+        if self.since is None:
+            self.since, self.settles = now, min(self.settles, now + SETTLE)
+        self.seen, self.proof = copy.counter, copy.uptime
+        return True
+
+    def inherit(self, copy: Copy, wall: float) -> None:
+        """Notes the copy that the last active actor held. If that one had settled, the queue has lost nothing."""
+        if copy.settled and abs(wall - copy.at) < _HANDOVER_AGE:
+            self.predecessor = copy
+
+    def hand_over(self, now: float) -> None:
+        """The predecessor has gone, so one echo that is sent from now on is enough."""
+        self.settles, self.predecessor = min(self.settles, now), None
+
+    @property
+    def settled(self) -> bool:
+        return self.since is not None and self.proof >= self.settles
+
+
+L = TypeVar("L")
+
+
+class Turns(Generic[L]):
+    def __init__(self) -> None:
+        self._holder: L | None = None
+        self._waiting: dict[L, float] = {}
+        self._next: L | None = None
+
+    def is_free_for(self, loop: L) -> bool:
+        return self._holder in (None, loop) and self._next in (None, loop)
+
+    def update(self, loop: L, holds: bool, ready: float | None) -> L | None:
+        """Gives the loop whose turn has just come."""
+        self._waiting.pop(loop, None)
+        if ready is not None:
+            self._waiting[loop] = ready
+        if holds:
+            self._holder, self._next = loop, None
+        elif loop in (self._holder, self._next):
+            self._holder, self._next = None, min(self._waiting, key=self._waiting.__getitem__, default=None)
+            return self._next
+        return None

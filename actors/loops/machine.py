@@ -1,0 +1,392 @@
+"""The loop protocol for one actor and one loop: events in, actions out. The rules are numbered in docs/promises.md."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actors.broker.topology import rung_for
+from actors.durations import Now
+from actors.loops import plan as loop_plan
+from actors.loops.clock import LoopClock
+from actors.loops.leadership import BEAT, SETTLE, Standing
+from actors.loops.plan import LoopRules, Plan
+from actors.loops.record import Copy, Failure, Over, Record, Timer
+from actors.protocol.exit_reports import Verdicts
+from actors.protocol.orders import Orders
+from actors.retry import SUCCEEDED, Outcome, Sequel
+
+LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
+MARGIN = 0.3  # for the kernel to kill a runner and its children
+ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
+FAREWELL = 1.0  # how long a leaving actor waits for its last echo
+
+State = Literal["connecting", "standby", "settling", "leased", "waiting", "retrying", "running", "paused", "stopped"]
+
+
+class Publish(Struct, frozen=True):
+    copy: Copy
+
+
+class Ack(Struct, frozen=True):
+    tag: int
+
+
+class SetTimer(Struct, frozen=True):
+    timer: Timer
+    rung: str
+
+
+class Start(Struct, frozen=True):
+    record: Record
+    due: float  # by this host's wall clock
+    start: float  # the same: it differs by jitter or a retry's wait
+
+
+class Bury(Struct, frozen=True):
+    failure: Failure
+
+
+class Concluded(Struct, frozen=True):
+    record: Record  # as it was during the run
+    outcome: Outcome
+    sequel: Sequel
+
+
+class Dropped(Struct, frozen=True):
+    slots: int
+
+
+class Interrupted(Struct, frozen=True):
+    cause: str
+
+
+Action = (
+    Publish | Ack | SetTimer | Start | Bury | Concluded | Dropped | Interrupted
+    | Literal["resubscribe", "reconnect", "unsubscribe"]
+)  # fmt: skip
+
+
+class LoopMachine:
+    def __init__(self, me: str, rules: LoopRules, verdicts: Verdicts, draw: Callable[[], float]) -> None:
+        self.me, self.rules, self._verdicts, self._draw = me, rules, verdicts, draw
+        self.record, self.orders = Record(), Orders()
+        self.running: Record | None = None
+        self.fence: float | None = None  # the uptime at which a run must be killed (rule 11)
+        self.wake = math.inf  # the uptime by which `step` wants to be called again
+        self.ready: float | None = None  # when the run that waits for the actor's one lane was due
+        self.left = False
+        self._clock = LoopClock(steady=not rules.schedule.follows_calendar)
+        self._beat = min(BEAT, rules.lease / 6)
+        self._actions: list[Action] = []
+        self._counter = 0
+        self._changed = 0.0
+        self._leaving = False
+        self._intent: Plan | None = None
+        self._buried = ""
+        self._standing: Standing | None = None
+        self._reset_subscription(0)
+
+    def _reset_subscription(self, uptime: float) -> None:
+        self._held: tuple[object, bool, int] | None = None
+        self._sent: Record | None = None
+        self._echoed: Record | None = None
+        self._armed: float | None = None
+        self._woken = False
+        self._burying = ""
+        self._farewell: tuple[int, float] | None = None
+        self._next_beat = self._heard = uptime
+        self._last_beat = -math.inf
+        self._echo_due = math.inf
+
+    # What happens to it
+
+    def subscribed(self, now: Now) -> None:
+        self._standing = Standing(seen=self._counter)
+        self._reset_subscription(now.uptime)
+
+    def unsubscribed(self, now: Now) -> None:
+        self._abandon(now)
+        self._standing = self._armed = None
+        self._actions = [action for action in self._actions if not isinstance(action, Ack | Publish | SetTimer | str)]
+
+    def learn(self, record: Record, now: Now) -> None:
+        """Rule 2. Also what the supervisor heard from the active actor, or found on disk (rule 6)."""
+        if record.rank > self.record.rank:
+            self.record, self._changed = record, now.uptime
+            self._clock.adopt(record, now)
+
+    def hear_active(self, now: Now) -> None:
+        self._heard = now.uptime
+
+    def on_copy(self, copy: Copy, tag: int, redelivered: bool, now: Now) -> None:
+        if (standing := self._standing) is None:
+            return
+        if self._held is None:
+            self._next_beat = now.uptime  # we have just become active
+        self._heard = now.uptime
+        self.learn(copy.record, now)
+        self._hold(copy, tag)
+        if copy.by == self.me:
+            if standing.echo(copy, now.uptime):
+                self._echoed = copy.record
+                self._echo_due = math.inf if copy.counter == self._counter else now.uptime + ECHO_PATIENCE
+                if self.running and self.record.runner == self.me:
+                    self.fence = standing.proof + self.running.lease
+        elif redelivered:
+            standing.inherit(copy, now.wall)
+        elif self._is_live_runner(copy) and not self.running:
+            self.unsubscribed(now)
+            self._actions.append("resubscribe")  # rule 10: give way
+
+    def _is_live_runner(self, copy: Copy) -> bool:
+        return copy.record == self.record and not self.record.over and copy.by == self.record.runner
+
+    def _hold(self, copy: Copy, tag: int) -> None:
+        """Rule 4. Among equals our own copy stays, since it tells a successor whether we had settled."""
+        this = (copy.record.rank, copy.by == self.me, tag)
+        if self._held:
+            self._actions.append(Ack(min(self._held, this)[2]))
+        self._held = max(self._held or this, this)
+
+    def on_timer(self, timer: Timer, tag: int, now: Now) -> None:
+        if self._standing:
+            self._heard = now.uptime
+            self._actions.append(Ack(tag))
+            if self._is_awaited(timer):
+                self._hop(timer.due, now)
+
+    def _is_awaited(self, timer: Timer) -> bool:
+        """Rule 8."""
+        return timer.due == self._armed and not self._woken
+
+    def finished(self, outcome: Outcome, now: Now) -> None:
+        assert self.running
+        record, self.running, self.fence = self.running, None, None
+        self._conclude(record, outcome, self._clock.read(now), now, run=record.run)
+
+    def buried(self, failure: Failure) -> None:
+        self._buried = failure.id
+
+    def leave(self) -> None:
+        self._leaving = True
+
+    # What it does
+
+    def step(self, now: Now, *, lane_free: bool) -> list[Action]:
+        self._clock.read(now)
+        self.wake, self.ready = math.inf, None
+        self._apply_verdicts(now)
+        if self._leaving and not self.running:
+            self._leave(now)
+        elif standing := self._standing:
+            if self._may_act(standing, now):
+                self._act(standing, now, lane_free)
+            elif not standing.settled:
+                self._abandon(now)
+            self._keep_beating(standing, now)
+        actions, self._actions = self._actions, []
+        return actions
+
+    def _apply_verdicts(self, now: Now) -> None:
+        """Rule 12, and the handover without settling."""
+        if not self.record.over and (verdict := self._verdicts.of_actor(self.record.runner)):
+            self.learn(self.record.after(self.rules.name, verdict), now)
+        last = self._standing and self._standing.predecessor
+        if self._standing and last and (last.leaving or self._verdicts.of_actor(last.by)):
+            self._standing.hand_over(now.uptime)
+            self._next_beat = now.uptime
+
+    def _may_act(self, standing: Standing, now: Now) -> bool:
+        """Rule 7."""
+        return standing.settled and now.uptime <= standing.proof + 2 * self._beat
+
+    def _act(self, standing: Standing, now: Now, lane_free: bool) -> None:
+        if self.running:
+            return
+        if self._intent and self._intent.record == self.record:
+            self._start_once_echoed(self._intent, standing, now)
+            return
+        self._intent = None
+        if not self.record.over and not self._lease_is_over(standing):
+            return
+        self._tidy_record(now)
+        time = self._clock.read(now)
+        plan = loop_plan.plan(self.rules, self.record, self.orders, time)
+        if plan is None:
+            self._armed = None
+        elif not self._has_come(plan, time, now):
+            return
+        elif plan.runs:
+            self._announce(plan, now, lane_free)
+        else:
+            self._actions.append(Dropped(plan.dropped))
+            self._write(replace(plan.record, outcome="skipped"), now)
+            self.wake = now.uptime
+
+    def _lease_is_over(self, standing: Standing) -> bool:
+        """Rule 10."""
+        assert standing.since is not None
+        end = max(standing.since, self._changed) + self.record.lease + MARGIN
+        if standing.proof < end:
+            self._beat_at(end)
+        return standing.proof >= end
+
+    def _tidy_record(self, now: Now) -> None:
+        """Brings the record to where the next run can be planned from it."""
+        record = self.record
+        if record.fate in ("returned", "died"):
+            outcome = SUCCEEDED if record.fate == "returned" else Outcome("failed", record.error)
+            self._conclude(record, outcome, record.written, now, run=record.run + 1)
+        elif record.over != Over.YES:
+            if record.runner != self.me:
+                self._actions.append(Interrupted(record.error if record.over else "its runner's lease ran out"))
+            self._write(loop_plan.rerun(record, spend=record.fate != "interrupted"), now)
+        if self.orders.reset > self.record.epoch:
+            self._clock.offset = 0
+            self._write(Record(epoch=self.orders.reset), now)
+        if not self.record.slot and self.rules.schedule.follows_calendar:
+            self._write(loop_plan.anchor(self.record, self.orders, self._clock.read(now)), now)
+        if letter := self.record.letter:
+            if letter.id == self._buried:
+                self._write(replace(self.record, letter=None), now)
+            elif letter.id != self._burying:
+                self._burying = letter.id
+                self._actions.append(Bury(letter))
+
+    def _has_come(self, plan: Plan, time: float, now: Now) -> bool:
+        """Arms a timer for the plan, and says whether it is back and the time is near."""
+        if plan.timer != self._armed:
+            self._armed, self._woken = plan.timer, False
+            self._hop(plan.timer, now)
+        if self._woken and plan.runs and plan.start - time > LEAD:
+            self.wake = now.uptime + plan.start - time - LEAD
+            return False
+        return self._woken
+
+    def _hop(self, due: float, now: Now) -> None:
+        if rung := rung_for(due - self._clock.read(now)):
+            self._actions.append(SetTimer(Timer(due), rung))
+        else:
+            self._woken = True
+
+    def _announce(self, plan: Plan, now: Now, lane_free: bool) -> None:
+        if not lane_free:
+            self.ready = plan.start - self._clock.offset
+            return
+        if plan.dropped:
+            self._actions.append(Dropped(plan.dropped))
+        self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)
+        self._intent, self._armed = plan._replace(record=self.record), None
+
+    def _start_once_echoed(self, plan: Plan, standing: Standing, now: Now) -> None:
+        """Rule 8: only an echo proves that a successor would know of this run."""
+        early = plan.start - self._clock.read(now)
+        if early > 0:
+            self.wake = now.uptime + early
+        elif self._is_stored(plan.record):
+            self._intent, self.running, self.fence = None, plan.record, standing.proof + plan.record.lease
+            due, offset = plan.record.extra or plan.record.slot, self._clock.offset
+            self._actions.append(Start(plan.record, due - offset, plan.start - offset))
+
+    def _is_stored(self, record: Record) -> bool:
+        return self._echoed == record
+
+    def _abandon(self, now: Now) -> None:
+        """Takes back a run that was announced and not begun."""
+        if self._intent and self._intent.record == self.record:
+            self._write(replace(loop_plan.rerun(self.record, spend=False), again=self._intent.start), now)
+        self._intent = None
+
+    def _conclude(self, record: Record, outcome: Outcome, ended: float, now: Now, *, run: int) -> None:
+        after, then = loop_plan.conclude(self.rules, record, self.orders, outcome, ended, self._draw())
+        self._actions.append(Concluded(record, outcome, then))
+        self._write(after, now, run=run)
+
+    def _write(self, record: Record, now: Now, *, run: int | None = None) -> None:
+        run = self.record.run + 1 if run is None else run
+        record = replace(record, run=run, runner=self.me, written=self._clock.read(now), offset=self._clock.offset)
+        if record.rank > self.record.rank:
+            self.record, self._changed, self._next_beat = record, now.uptime, now.uptime
+
+    def _keep_beating(self, standing: Standing, now: Now) -> None:
+        """Rules 3 and 13."""
+        if now.uptime >= self._next_beat or (standing.since is not None and self._sent != self.record):
+            self._publish(now)
+        if not standing.settled and (standing.since is not None or self.running):
+            self._beat_at(self._last_beat + SETTLE / 3)
+            self._beat_at(standing.settles)
+        if self._is_silent(now):
+            self._heard, self._echo_due = now.uptime, math.inf
+            self._actions.append("reconnect")
+        self.wake = min(self.wake, self._next_beat, self._echo_due)
+
+    def _is_silent(self, now: Now) -> bool:
+        if now.uptime > self._echo_due + 1:
+            self._echo_due = (
+                now.uptime + ECHO_PATIENCE
+            )  # we overslept, as under a held GIL, and may not have read it yet
+        return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._beat)
+
+    def _beat_at(self, uptime: float) -> None:
+        if uptime > self._last_beat:
+            self._next_beat = min(self._next_beat, uptime)
+
+    def _publish(self, now: Now, *, leaving: bool = False) -> None:
+        self._counter += 1
+        self._sent, self._last_beat, self._next_beat = self.record, now.uptime, now.uptime + self._beat
+        if self._held:  # we are the active consumer, so it must come back
+            self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
+        settled = self._standing is not None and self._may_act(self._standing, now)
+        self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
+
+    def _leave(self, now: Now) -> None:
+        self._abandon(now)
+        self._armed = None
+        if standing := self._standing:
+            if self._farewell is None:
+                self._publish(now, leaving=True)
+                self._farewell = (self._counter, now.uptime + FAREWELL)
+            counter, deadline = self._farewell
+            if standing.since is not None and standing.seen < counter and now.uptime < deadline:
+                self.wake = deadline
+                return
+            self._actions.append("unsubscribe")
+        self._standing, self.left = None, True
+
+    # What it shows
+
+    @property
+    def needs_lane(self) -> bool:
+        return bool(self.running or self._intent)
+
+    @property
+    def active(self) -> bool:
+        return self._standing is not None and self._standing.since is not None
+
+    @property
+    def awaited(self) -> float | None:
+        """The due time of the timer that is out in the broker."""
+        return None if self._woken else self._armed
+
+    def next_run(self, now: Now) -> float | None:
+        """Seconds until the next run, if one is planned."""
+        return None if self._armed is None else self._armed - self._clock.read(now)
+
+    @property
+    def state(self) -> State:
+        if self.needs_lane:
+            return "running"
+        if self._standing is None:
+            return "connecting"
+        if not self._standing.settled:
+            return "settling" if self.active else "standby"
+        if not self.record.over:
+            return "leased"
+        if loop_plan.is_stopped(self.record, self.orders):
+            return "stopped"
+        if self.orders.paused:
+            return "paused"
+        return "retrying" if self.record.again and self.record.outcome == "retried" else "waiting"

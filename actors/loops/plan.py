@@ -1,0 +1,83 @@
+"""What a loop's record says is next, and what each kind of ending makes of the record."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actors.loops.record import Failure, Over, Record
+from actors.loops.schedules import Schedule
+from actors.protocol.orders import Orders
+from actors.retry import Outcome, RetryPolicy, Sequel, sequel
+
+
+class LoopRules(Struct, frozen=True):
+    name: str
+    schedule: Schedule
+    retry: RetryPolicy
+    lease: float
+
+
+class Plan(NamedTuple):
+    timer: float  # stays the same while the loop waits, however many slots go by
+    start: float
+    record: Record  # with the slot, the attempt and the trigger of the coming run
+    dropped: int = 0
+    runs: bool = True
+
+
+def is_stopped(record: Record, orders: Orders) -> bool:
+    return record.stopped is not None and (orders.paused or orders.switch <= record.stopped)
+
+
+def plan(rules: LoopRules, record: Record, orders: Orders, now: float) -> Plan | None:
+    """The next run of a loop whose last run is over, or None while it is paused or stopped."""
+    if record.slot and orders.trigger > record.triggered:
+        # With a retry or a snooze in hand, a trigger brings that forward.
+        work = record if record.again else replace(record, extra=round(now, 3), attempt=1)
+        return Plan(now, now, replace(work, triggered=orders.trigger))
+    if orders.paused or is_stopped(record, orders):
+        return None
+    record = replace(record, stopped=None)
+    if record.again:
+        return Plan(record.again, record.again, record)
+    if not record.slot:
+        slot = round(now, 3)
+        return Plan(slot, slot, replace(record, slot=slot, attempt=1, triggered=orders.trigger))
+    schedule = rules.schedule
+    slot, dropped, runs = schedule.slots.after(record.slot, record.ended), 0, True
+    timer = schedule.start(slot)
+    if now >= timer:
+        slot, dropped, runs = schedule.choose(slot, now)
+    return Plan(timer, schedule.start(slot), replace(record, slot=slot, attempt=1, extra=0), dropped, runs)
+
+
+def anchor(record: Record, orders: Orders, now: float) -> Record:
+    """The first record of a calendar loop, from which its first slot is counted."""
+    forgotten = orders.trigger < (now - 60) * 1000  # obeyed under a record that has been lost since
+    return replace(record, slot=round(now, 3), triggered=orders.trigger if forgotten else 0)
+
+
+def conclude(
+    rules: LoopRules, record: Record, orders: Orders, outcome: Outcome, now: float, draw: float
+) -> tuple[Record, Sequel]:
+    then = sequel(outcome, record.attempt, rules.retry, draw)
+    record = replace(record, over=Over.YES, fate=None, outcome=then.kind, error=outcome.text)
+    if then.wait is not None:
+        return replace(record, again=round(now + then.wait, 3), attempt=then.attempt), then
+    record = replace(record, again=0, ended=record.ended if record.extra else now)
+    if then.kind == "stopped":
+        return replace(record, stopped=orders.switch, streak=0), then
+    if then.kind != "dead":
+        return replace(record, streak=0, succeeded=max(0, now - record.offset)), then
+    if not record.streak:
+        at = max(0, now - record.offset)
+        letter = Failure(record.slot, record.run_id(rules.name), record.attempt, outcome.text, outcome.traceback, at)
+        record = replace(record, letter=letter)
+    return replace(record, streak=record.streak + 1), then
+
+
+def rerun(record: Record, *, spend: bool) -> Record:
+    """An interrupted slot runs again, even if that was its last attempt."""
+    again = record.extra or record.slot
+    return replace(record, over=Over.YES, fate=None, outcome="interrupted", again=again, attempt=record.attempt + spend)

@@ -1,0 +1,99 @@
+"""A loop's record, and the two messages of a loop's queue."""
+
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from actors.broker.messages import Message, digest
+from actors.formats import Count, Span, Time, Unreadable, decode
+from actors.protocol.exit_reports import Fate, Verdict
+
+FORMAT = "perennial.loop.1"
+
+
+class Over(IntEnum):
+    NO = 0
+    BY_VERDICT = 1  # its runner is dead; the next active actor draws the conclusion
+    YES = 2
+
+
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The slot that began a streak of failures, until its dead letter is safe."""
+
+    slot: Time
+    id: str
+    attempts: Count
+    error: str
+    traceback: str
+    at: Time = 0  # so that whoever posts its letter posts the same one
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    epoch: Count = 0  # the stamp of the last `reset`
+    slot: Time = 0
+    run: Count = 0
+    over: Over = Over.YES
+    runner: str = ""
+
+    written: Time = 0
+    offset: Span = 0  # these times less the writer's wall clock: what clock steps have added up to
+    lease: Time = 0
+    attempt: Count = 0  # of the run, or of the one that `again` waits for
+    again: Time = 0  # when the same work runs again
+    extra: Time = 0  # if that work is a trigger and not the slot, when it was begun
+    ended: Time = 0
+    succeeded: Time = 0
+    outcome: str = ""
+    fate: Fate | None = None
+    error: str = ""
+    streak: Count = 0  # slots that failed in a row
+    letter: Failure | None = None
+    triggered: Count = 0  # the stamp of the last trigger that was obeyed
+    stopped: Count | None = None  # the switch's stamp when the handler raised Stop
+
+    @property
+    def rank(self) -> tuple[Any, ...]:
+        return self.epoch, self.slot, self.run, self.over, self.runner, self.written
+
+    def run_id(self, job: str) -> str:
+        return f"{job}@{self.extra:.3f}-trigger" if self.extra else f"{job}@{self.slot:.3f}"
+
+    def token(self, job: str) -> int:
+        return digest(job, self.slot, self.run)
+
+    def after(self, job: str, verdict: Verdict) -> "Record":
+        """The record, given that an actor is dead."""
+        if self.over or self.runner != verdict.id or not verdict.dead:
+            return self
+        fate = verdict.fates.get(self.token(job), "interrupted")
+        written = min(1e11, max(self.written, verdict.at + self.offset))
+        return replace(self, over=Over.BY_VERDICT, fate=fate, error=verdict.cause, written=written)
+
+
+class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
+    record: Record
+    by: str
+    counter: Count
+    uptime: float
+    at: Time
+    settled: bool = False
+    leaving: bool = False
+
+
+class Timer(msgspec.Struct, frozen=True, tag="timer"):
+    due: Time
+
+
+_DECODER: "msgspec.json.Decoder[Copy | Timer]" = msgspec.json.Decoder(Copy | Timer)
+
+
+def pack(content: Copy | Timer) -> Message:
+    return Message(msgspec.json.encode(content), FORMAT)
+
+
+def unpack(message: Message) -> Copy | Timer:
+    if message.type != FORMAT:
+        raise Unreadable(f"its format is {message.type!r}, and a loop's queue takes only {FORMAT!r}")
+    return decode(_DECODER, message.body)

@@ -1,0 +1,104 @@
+"""When a loop's slots fall, and which of them runs after some were missed."""
+
+import hashlib
+import itertools
+import math
+from collections import deque
+from datetime import tzinfo
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from actors.durations import show
+from actors.loops import cron
+
+Missed = Literal["once", "skip", "all"]
+MOST_CAUGHT_UP = 1000
+MOST_COUNTED = 10_000  # missed cron slots are counted one by one
+
+
+class Every(Struct, frozen=True):
+    period: float
+
+    def after(self, slot: float, ended: float) -> float:
+        return round(slot + self.period, 3)
+
+    def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
+        """Of the slots from `first` to `until`, the oldest of the last `keep`, and how many came before it."""
+        dropped = max(0, math.floor((until - first) / self.period) + 1 - keep)
+        return round(first + dropped * self.period, 3), dropped
+
+    def __str__(self) -> str:
+        return f"every {show(self.period)}"
+
+
+class Between(Struct, frozen=True):
+    gap: float
+
+    def after(self, slot: float, ended: float) -> float:
+        return round(max(slot, ended) + self.gap, 3)
+
+    def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
+        return first, 0
+
+    def __str__(self) -> str:
+        return f"between {show(self.gap)}"
+
+
+class Cron(Struct, frozen=True):
+    line: str
+    tz: tzinfo
+
+    def after(self, slot: float, ended: float) -> float:
+        return next(cron.times(self.line, self.tz, slot))
+
+    def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
+        # Look back ever further, so that the cost does not depend on how long ago `first` was.
+        reach, kept = 1.0, deque[float]()
+        while len(kept) < keep and until - reach / 8 >= first - 1:
+            kept = deque(self._between(max(first - 1, until - reach), until), maxlen=keep)
+            reach *= 8
+        slot = kept[0] if kept else first
+        return slot, sum(1 for _ in itertools.islice(self._between(first - 1, slot - 1), MOST_COUNTED))
+
+    def _between(self, after: float, until: float) -> "itertools.takewhile[float]":
+        return itertools.takewhile(lambda slot: slot <= until, cron.times(self.line, self.tz, after))
+
+    def __str__(self) -> str:
+        return f"cron {self.line} {self.tz}"
+
+
+class Choice(NamedTuple):
+    slot: float
+    dropped: int
+    runs: bool  # if not, the slot is one of the dropped
+
+
+class Schedule(Struct, frozen=True):
+    slots: Every | Between | Cron
+    missed: Missed = "once"
+    jitter: float = 0
+    seed: str = ""  # the app and the loop
+
+    @property
+    def follows_calendar(self) -> bool:
+        return isinstance(self.slots, Cron)
+
+    def start(self, slot: float) -> float:
+        """When a slot's run starts. Its jitter is the same on every host."""
+        if not self.jitter:
+            return slot
+        digest = hashlib.blake2b(f"{self.seed} {slot:.3f}".encode(), digest_size=4).digest()
+        return round(slot + self.jitter * int.from_bytes(digest) / 2**32, 3)
+
+    def choose(self, first: float, now: float) -> Choice:
+        """The slot to take at `now`, when `first` is the oldest that has not been taken."""
+        until = now - (self.start(first) - first)
+        slot, dropped = self.slots.latest(first, until, MOST_CAUGHT_UP if self.missed == "all" else 1)
+        if self.missed == "skip" and now - self.start(slot) > min(60, (self.slots.after(slot, slot) - slot) / 10):
+            return Choice(slot, dropped + 1, runs=False)
+        return Choice(slot, dropped, runs=True)
+
+    def __str__(self) -> str:
+        missed = f", missed {self.missed}" if self.missed != "once" else ""
+        return f"{self.slots}{missed}" + (f", jitter {show(self.jitter)}" if self.jitter else "")

@@ -1,0 +1,163 @@
+"""The options that jobs take, and the checks that turn what users wrote into values."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
+from typing import Any, TypedDict, get_args
+
+from actors.arguments import Signature, signature_of
+from actors.durations import Duration, seconds
+from actors.errors import UsageError, did_you_mean
+from actors.loops import cron
+from actors.loops.schedules import Between, Cron, Every, Missed, Schedule
+from actors.retry import RetryPolicy
+
+SHORTEST_PERIOD = 0.01
+
+
+class JobOptions(TypedDict, total=False):
+    name: str
+    timeout: Duration | None
+    memory: int | str | None
+    group: str | None
+
+
+class LoopOptions(JobOptions, total=False):
+    every: Duration
+    between: Duration
+    cron: str
+    tz: str | tzinfo
+    missed: Missed
+    jitter: Duration
+    lease: Duration
+    retry: RetryPolicy
+
+
+class HookOptions(JobOptions, total=False):
+    retry: RetryPolicy
+
+
+class TaskOptions(HookOptions, total=False):
+    processes: int | tuple[int, int]
+    concurrency: int
+    once_per: str | Sequence[str] | Callable[..., object] | None
+    keep_keys: Duration
+
+
+class SpareLineOptions(JobOptions, total=False):
+    start: Any
+    every: Duration
+    batch: int
+    lag: Duration
+    trail: Duration
+    concurrency: int
+
+
+def refuse_unknown(options: Mapping[str, object], known: type, what: str) -> None:
+    names = known.__annotations__
+    for option in options:
+        if option not in names:
+            raise UsageError(f"{what} has no option {option!r}. {did_you_mean(option, names)}")
+
+
+def name(value: object, what: str) -> str:
+    """A job's or a group's name, which must fit in a queue's name and in `--only`."""
+    if (
+        not isinstance(value, str)
+        or not value.isprintable()
+        or "," in value
+        or not 0 < len(value.strip().encode()) <= 100
+    ):
+        raise UsageError(
+            f"{what}={value!r:.60} cannot be a name. Give up to 100 bytes of printable text, with no comma."
+        )
+    return value.strip()
+
+
+def word(value: object, what: str, most: int) -> str:
+    """An app's or an event's name."""
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w.:/-]*", value.strip()) or len(value.encode()) > most:
+        raise UsageError(f"{value!r:.60} cannot be the name of {what}. Use up to {most} letters, digits and _ . : / -")
+    if value.strip().partition(".")[0] == "amq":
+        raise UsageError(f"{value!r} cannot be the name of {what}: RabbitMQ keeps 'amq' for itself.")
+    return value.strip()
+
+
+def whole(value: object, what: str, most: int) -> int:
+    if type(value) is not int or not 1 <= value <= most:
+        raise UsageError(f"{what}={value!r:.60} must be a whole number from 1 to {most:,}.")
+    return value
+
+
+def processes(value: object) -> tuple[int, int]:
+    pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    least, most = (whole(number, "processes", 256) for number in pair)
+    if least > most:
+        raise UsageError(f"processes={value!r} is the wrong way round. Give (least, most).")
+    return least, most
+
+
+def memory(value: object) -> int | None:
+    if value is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
+    if size < 2**20:
+        raise UsageError(f"memory={value!r:.60} is not a size of 1 MB or more. Give bytes, or text such as '512MB'.")
+    return size
+
+
+def retry(value: object) -> RetryPolicy:
+    if not isinstance(value, RetryPolicy):
+        raise UsageError(f"retry={value!r:.60} must be a RetryPolicy, such as RetryPolicy(attempts=1) for no retry.")
+    return value
+
+
+def schedule(options: Mapping[str, Any], seed: str) -> Schedule:
+    kinds = [kind for kind in ("every", "between", "cron") if kind in options]
+    if len(kinds) != 1:
+        raise UsageError("A loop takes exactly one of every=, between= and cron=, as in @app.loop(every='30s').")
+    for option, fits in {"tz": ["cron"], "missed": ["every", "cron"], "jitter": ["every", "cron"]}.items():
+        if option in options and kinds[0] not in fits:
+            raise UsageError(f"{option}= goes with {'= or '.join(fits)}=, not with {kinds[0]}=. Remove it.")
+    missed: Any = str(options.get("missed", "once")).strip().lower()
+    if missed not in get_args(Missed):
+        raise UsageError(f"missed={options['missed']!r:.60} is not a choice. {did_you_mean(missed, get_args(Missed))}")
+    jitter = seconds(options.get("jitter", 0), "jitter", least=0)
+    if kinds == ["cron"]:
+        return Schedule(Cron(cron.clean(options["cron"]), cron.zone(options.get("tz", "UTC"))), missed, jitter, seed)
+    period = seconds(options[kinds[0]], kinds[0], least=SHORTEST_PERIOD)
+    if jitter > period:
+        raise UsageError(
+            f"jitter={options['jitter']!r} is longer than the period, so slots would be missed. Shorten it."
+        )
+    return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed)
+
+
+def key_function(once_per: Any, signature: Signature, job: str) -> Callable[[Mapping[str, Any]], object]:
+    parameters = signature.parameters
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    if callable(once_per):
+        wanted = signature_of(once_per).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
+            return lambda given: once_per(**defaults | dict(given))
+        names = [p.name for p in wanted if p.name in parameters or p.default is p.empty]
+    elif isinstance(once_per, str):
+        names = once_per.replace(",", " ").split()
+    else:
+        names = list(once_per) if isinstance(once_per, list | tuple) else []
+    if not names and not callable(once_per):
+        raise UsageError(f"once_per={once_per!r:.60} must be an argument's name, a list of names, or a function.")
+    for name in names:
+        if name not in parameters and not signature.takes_any:
+            raise UsageError(
+                f"once_per= uses {name!r}, which is not an argument of {job}. {did_you_mean(str(name), parameters)}"
+            )
+
+    def key(given: Mapping[str, Any]) -> object:
+        values = {name: given[name] if name in given else defaults[name] for name in names}
+        if callable(once_per):
+            return once_per(**values)
+        return values[names[0]] if len(names) == 1 else [values[name] for name in sorted(names)]
+
+    return key

@@ -1,0 +1,1 @@
+"""The inside of an actor process: its threads, and how they call a handler."""

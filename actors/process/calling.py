@@ -1,0 +1,134 @@
+"""Calls a handler inside the app's `around` hooks, and names how it ended. Every kind of job runs through here."""
+
+import contextlib
+import inspect
+import os
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from actors.app import App
+from actors.durations import show
+from actors.errors import BadArguments
+from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
+from actors.process.alarm import Interrupt
+from actors.process.work_queue import Work
+from actors.retry import SUCCEEDED, Outcome
+from actors.run import RUN, Reject, Snooze, Stop
+
+_OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_NOTHING = contextlib.nullcontext()
+
+
+def call_start_hooks(app: App, wait_for: Callable[[Awaitable[Any]], object]) -> None:
+    for hook in app.start_hooks:
+        if inspect.isawaitable(result := hook()):
+            wait_for(result)
+
+
+def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHING) -> Outcome | None:
+    """Gives an outcome if the handler cannot be called."""
+    try:
+        with alarm:
+            work.prepare()
+    except Interrupt as error:
+        return outcome_of(error, work)
+    except BaseException as error:  # a dataclass's own checks can raise anything
+        cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error)[0]
+        return Outcome("rejected", clip(cause, LONGEST_ERROR))
+    return None
+
+
+def call(
+    app: App,
+    work: Work,
+    wait_for: Callable[[Awaitable[Any]], object],
+    alarm: contextlib.AbstractContextManager[None] = _NOTHING,
+) -> Outcome:
+    """`wait_for` runs a coroutine to its end, should the handler give one."""
+    RUN.set(work.run)
+    try:
+        with alarm, _around(app):
+            if (result := work.call()) is not None and inspect.isawaitable(result):
+                alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
+                wait_for(_in_time(result, work.timeout))
+    except BaseException as error:
+        return outcome_of(error, work)
+    return SUCCEEDED
+
+
+async def call_async(app: App, work: Work) -> Outcome:
+    RUN.set(work.run)
+    try:
+        with _around(app):
+            if inspect.isawaitable(result := work.call()):
+                await _in_time(result, work.timeout)
+    except BaseException as error:
+        return outcome_of(error, work)
+    return SUCCEEDED
+
+
+class TimedOut(TimeoutError):
+    """Counts as an attempt whatever the policy's `on=` says, as it does when the process has to be killed."""
+
+
+async def _in_time(awaitable: Awaitable[Any], timeout: float | None) -> None:
+    import asyncio
+
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            await awaitable
+    except TimeoutError as error:
+        if timeout is not None and limit.expired():
+            raise TimedOut(f"timed out after {show(timeout)}") from error
+        raise
+
+
+def _around(app: App) -> contextlib.AbstractContextManager[object]:
+    if not app.around_hooks:
+        return _NOTHING
+    with contextlib.ExitStack() as stack:
+        for hook in app.around_hooks:
+            stack.enter_context(hook())
+        return stack.pop_all()
+
+
+def outcome_of(error: BaseException, work: Work) -> Outcome:
+    causes = list(_leaves(error))
+    if len(causes) == 1:  # as a TaskGroup wraps it
+        error = causes[0]
+    if all(isinstance(cause, Snooze) for cause in causes):
+        return Outcome("snoozed", wait=max(cause.seconds for cause in causes if isinstance(cause, Snooze)))
+    summary, trace = describe(error)
+    if isinstance(error, Interrupt):
+        return Outcome("failed", f"timed out after {show(work.timeout or 0)}", trace)
+    if all(isinstance(cause, Stop) for cause in causes):
+        return Outcome("stopped", describe(causes[0])[0].partition(": ")[2])
+    retried = any(isinstance(each, (TimedOut, Interrupt, *work.retry.on)) for each in (error, *causes))
+    rejected = any(isinstance(cause, Reject) for cause in causes)
+    return Outcome("failed" if retried and not rejected else "rejected", summary, trace)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """One line, and a bounded traceback that begins in the user's code."""
+    try:
+        text = " ".join(line.strip() for line in str(error).splitlines())
+    except Exception:
+        text = "(it cannot be printed)"
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        frames = frames.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40))
+    if len(trace) > LONGEST_TRACEBACK:  # or the cut would fall where the last traceback begins, in the user's code
+        trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40, chain=False))
+    summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return clip(summary, LONGEST_ERROR), clip(trace.rstrip(), LONGEST_TRACEBACK)

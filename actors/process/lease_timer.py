@@ -1,0 +1,26 @@
+"""Kills this actor when a run outlives the lease that it runs under, so that its successor never overlaps it."""
+
+import threading
+
+from actors.process.linux import KillTimer
+from actors.protocol.run_table import RunTable
+
+
+class Fence:
+    def __init__(self, runs: RunTable) -> None:
+        self._runs, self._timer = runs, KillTimer()
+        self._lock = threading.Lock()
+        self._leases: dict[object, float] = {}
+
+    def set(self, lease: object, ends: float | None) -> None:
+        """`ends` is an uptime, or None once nothing runs under the lease."""
+        with self._lock:
+            if self._leases.get(lease) == ends:
+                return
+            if ends is None:
+                del self._leases[lease]
+            else:
+                self._leases[lease] = ends
+            first = min(self._leases.values(), default=0)
+            self._runs.set_fence(first)
+            self._timer.set(first)

@@ -1,0 +1,40 @@
+"""Sends the handlers' log records to the supervisor, with the job, id and attempt."""
+
+import logging
+import os
+import sys
+
+from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
+from actors.process.reporter import Reporter
+from actors.protocol.actor_messages import Event
+from actors.run import RUN
+
+
+class LogForwarder(logging.Handler):
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__()
+        self._reporter, self._pid = reporter, os.getpid()
+
+    def install(self) -> None:
+        """Takes the place of the root logger's console handlers, whose lines would come twice."""
+        root = logging.getLogger()
+        if not root.handlers and root.level == logging.WARNING:
+            root.setLevel(logging.INFO)
+        for handler in list(root.handlers):
+            if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
+                root.removeHandler(handler)
+        root.addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if os.getpid() != self._pid:  # a handler's forked child has no heartbeats
+                print(self.format(record), file=sys.stderr)
+                return
+            event = Event("log", self._reporter.crew, clip(record.getMessage(), LONGEST_LINE), record.levelno)
+            if record.exc_info:
+                event.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
+            if run := RUN.get():
+                event.job, event.id, event.attempt = run.name, run.id, run.attempt
+            self._reporter.say(event)
+        except Exception:
+            self.handleError(record)

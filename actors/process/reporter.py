@@ -1,0 +1,209 @@
+"""Gathers what an actor has to tell its supervisor, and sends it as heartbeats over the pipe."""
+
+import itertools
+import logging
+import os
+import select
+import signal
+import threading
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+
+from actors.broker.letters import Posting
+from actors.broker.messages import DeadLetter
+from actors.durations import show
+from actors.process.linux import uptime
+from actors.protocol.actor_messages import Beat, Briefing, Event, Pulse
+from actors.protocol.counters import BUCKETS, Tally
+from actors.protocol.pipe import Bell, Pipe
+from actors.protocol.queries import Ending, Query
+from actors.retry import Outcome, Sequel
+from actors.run import Run
+
+_BATCHING = 0.02
+_MOST_EVENTS = 10_000  # that wait for a supervisor which does not read
+# Runs that go well are all counted, but are events only at these rates, so that quick tasks stay quick.
+_BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
+_LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING}
+
+
+class Reporter:
+    def __init__(self, pipe: Pipe[Briefing], crew: str) -> None:
+        self.crew, self.bell = crew, Bell()
+        self.ready = self.leaving = self.followed = False
+        self._store = ""
+        self._pipe = pipe
+        self._lock, self._sending = threading.RLock(), threading.Lock()
+        self._rung = False
+        self._allowance = float(_BURST)
+        self._unsaid = 0
+        self._pulses: dict[str, Pulse] = {}
+        self._tallies = defaultdict[str, Tally](Tally)
+        self._beat = Beat()
+
+    def started(self, job: str, run: Run, late: float | None) -> None:
+        if late is not None:
+            with self._lock:
+                lateness = self._tallies[job].lateness
+                lateness.counts[bisect_left(BUCKETS, late)] += 1
+                lateness.total += max(0, late)
+        if self._allowance >= 2:
+            self._allowance -= 1
+            self.say(Event("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt), urgent=self.followed)
+
+    def concluded(
+        self, job: str, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int = logging.DEBUG
+    ) -> None:
+        """`level` is that of a run that went well."""
+        kind = then.kind
+        if kind == "postponed":
+            return
+        with self._lock:
+            tally = self._tallies[job]
+            tally.counts[kind] = tally.counts.get(kind, 0) + 1
+            if kind != "duplicate":
+                tally.last, tally.duration = kind, duration
+            if duration is not None:
+                tally.durations.counts[bisect_left(BUCKETS, duration)] += 1
+                tally.durations.total += duration
+            if kind == "succeeded":
+                tally.success = time.time()
+        if kind not in _LEVELS and level < logging.INFO:
+            if self._allowance < 1:
+                return
+            self._allowance -= 1
+        text = outcome.text
+        if then.wait is not None:
+            text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
+        self.say(Event(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback))
+
+    def count(self, job: str, what: str, count: int = 1) -> None:
+        with self._lock:
+            counts = self._tallies[job].counts
+            counts[what] = counts.get(what, 0) + count
+
+    def say(self, event: Event, *, urgent: bool = True) -> None:
+        event.at = time.time()
+        with self._lock:
+            if len(self._beat.events) < _MOST_EVENTS:
+                self._beat.events.append(event)
+            else:
+                self._unsaid += 1
+        if urgent:
+            self.hurry()
+
+    def pulse(self, pulse: Pulse) -> None:
+        with self._lock:
+            self._pulses[pulse.job] = pulse
+        self.hurry()
+
+    def use_store(self, identity: str) -> None:
+        if identity != self._store:
+            self._store = identity
+            self.hurry()
+
+    def finished(self, tokens: list[int]) -> None:
+        with self._lock:
+            self._beat.finished += tokens
+        self.hurry()
+
+    def ending(self, token: int, ending: Ending) -> None:
+        """Returns once it is in the pipe, where it outlasts this actor."""
+        with self._lock:
+            self._beat.endings[token] = ending
+        self.flush_and_wait()
+
+    def ask(self, query: Query) -> None:
+        with self._lock:
+            self._beat.queries.append(query)
+        self._send_now()
+
+    def post(self, posting: Posting) -> None:
+        with self._lock:
+            self._beat.letters.append(posting)
+        self._send_now()
+
+    def _send_now(self) -> None:
+        self.flush()
+        if self._pipe.unsent:
+            self.hurry()
+
+    def hurry(self) -> None:
+        if not self._rung:
+            self._rung = True
+            self.bell.ring()
+
+    def run(self, on_briefing: Callable[[Briefing], None], on_signal: Callable[[], None]) -> None:
+        """The thread that keeps the pipe. It needs only the GIL, so it tells a busy actor from a frozen one."""
+        last = 0.0
+        while True:
+            wait = last + self._pause - uptime()
+            writing = [self._pipe.fileno()] if self._pipe.unsent else []
+            select.select(
+                [self._pipe.fileno(), self.bell.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
+            )
+            for number in self.bell.signals():
+                if number in (signal.SIGTERM, signal.SIGINT):
+                    on_signal()
+            for briefing in self._pipe.receive():
+                self.followed = self.followed if briefing.followed is None else briefing.followed
+                on_briefing(briefing)
+            if self._pipe.closed:
+                os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
+            if (now := uptime()) >= last + self._pause:
+                earned = (now - last) * (_FOLLOWED_RATE if self.followed else _RATE)
+                self._allowance, last = min(_BURST, self._allowance + earned), now
+                self.flush()
+            elif writing:
+                self.flush()
+
+    @property
+    def _pause(self) -> float:
+        return _BATCHING if self._rung or self._allowance < 2 else 1
+
+    def flush(self) -> None:
+        with self._sending:
+            self._pipe.flush()
+            if self._pipe.unsent:
+                return
+            with self._lock:
+                beat, self._beat, self._rung = self._beat, Beat(), False
+                if self._unsaid:
+                    text = f"{self._unsaid:,} lines came too fast to be logged"
+                    beat.events.append(Event("log", self.crew, text, logging.WARNING, at=time.time()))
+                beat.ready, beat.leaving, beat.store = self.ready, self.leaving, self._store
+                beat.pulses, beat.tallies = list(self._pulses.values()), dict(self._tallies)
+                self._pulses, self._tallies, self._unsaid = {}, defaultdict(Tally), 0
+            self._pipe.send(beat)
+
+    def flush_and_wait(self) -> None:
+        """For a second at most, since the supervisor may be frozen."""
+        deadline = uptime() + 1
+        for _ in range(2):  # what was stuck, then what is new
+            was_stuck = bool(self._pipe.unsent)
+            self.flush()
+            while self._pipe.unsent and select.select([], [self._pipe], [], max(0, deadline - uptime()))[1]:
+                with self._sending:
+                    self._pipe.flush()
+            if not was_stuck:
+                break
+
+
+class Letters:
+    """Used on the pump's thread."""
+
+    def __init__(self, reporter: Reporter, hooks: list[str]) -> None:
+        self._reporter, self._hooks = reporter, hooks
+        self._numbers = itertools.count()
+        self._waiting: dict[int, Callable[[bool], object]] = {}
+
+    def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
+        """`then` is told whether it is stored. Only a letter with its message's token can be turned down."""
+        self._waiting[number := next(self._numbers)] = then
+        self._reporter.post(Posting(number, letter, self._hooks, token, query))
+
+    def hear(self, letters: dict[int, bool]) -> None:
+        for number, stored in letters.items():
+            self._waiting.pop(number)(stored)

@@ -1,0 +1,74 @@
+"""An actor's own threads and its event loop. If one fails, the actor ends and is replaced."""
+
+import os
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+
+def spawn(name: str, function: Callable[..., object], *args: object) -> None:
+    def run() -> None:
+        try:
+            function(*args)
+        except BaseException:
+            die()
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def die() -> NoReturn:
+    try:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(os.EX_SOFTWARE)
+
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class EventLoop:
+    def __init__(self, *, on_this_thread: bool) -> None:
+        """It gets a thread of its own when plain handlers need this one."""
+        self.on_this_thread = on_this_thread
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting = threading.Lock()
+
+    def get(self) -> "asyncio.AbstractEventLoop":
+        import asyncio
+
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                if self.on_this_thread:
+                    asyncio.set_event_loop(self._loop)
+                else:
+                    spawn("event loop", self._serve, self._loop)
+            return self._loop
+
+    @staticmethod
+    def _serve(loop: "asyncio.AbstractEventLoop") -> None:
+        loop.run_forever()
+        loop.close()
+
+    def wait_for(self, awaitable: Awaitable[Any]) -> None:
+        import asyncio
+
+        async def guarded() -> BaseException | None:
+            try:
+                await awaitable
+            except BaseException as error:  # SystemExit would end the event loop
+                return error
+            return None
+
+        if self.on_this_thread:
+            error = self.get().run_until_complete(guarded())
+        else:
+            error = asyncio.run_coroutine_threadsafe(guarded(), self.get()).result()
+        if error:
+            raise error
+
+    def stop(self) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)

@@ -1,0 +1,147 @@
+"""Where work waits inside an actor until a lane is free. Jobs take turns."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from actors.protocol.run_table import RunTable, Stage
+from actors.retry import Outcome, RetryPolicy
+from actors.run import Run
+
+
+class Work:
+    """One run, from whichever source. A lane calls its methods in the order in which they stand here."""
+
+    alone = False  # nothing else may run meanwhile
+    on_main_thread = False
+    blocks = False  # it has a `begin`, and that and `finish` do I/O, so an event loop must not call them
+    counted = True
+    query: int | None = None  # if it may start only while nobody else has asked about its message
+    settled: Outcome | None = None  # known beforehand, so there is nothing to call
+    start: float | None = None  # when it was due, by the wall clock
+    duration: float | None = None  # None if the handler was not called
+
+    tray: "Tray"
+    run: Run
+    token: int
+    stage: Stage
+    timeout: float | None
+    retry: RetryPolicy
+
+    def contested(self) -> None:
+        """In place of all the rest, if it may not start."""
+
+    def prepare(self) -> None:
+        """The user's code that comes before the handler. If it raises, the work is rejected."""
+
+    def begin(self) -> Outcome | None:
+        """Takes what the run must hold, or gives the outcome in its place."""
+        return None
+
+    def call(self) -> object:
+        raise NotImplementedError
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        """Leaves word of the outcome where it outlasts the actor."""
+
+    def finish(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+
+class Tray:
+    """One job's waiting work."""
+
+    def __init__(self, job: str, index: int, limit: int) -> None:
+        self.job, self.index, self.limit = job, index, limit
+        self.waiting = deque[Work]()
+        self.running: set[Work] = set()
+
+
+class Desk:
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.closed = lanes, False
+        self.wake: Callable[[], object] | None = None  # of an event loop that waits for work
+        self._lock = threading.Lock()
+        self._main, self._others = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._main_waits = False
+        self._turns = deque[Tray]()  # those with waiting work
+        self._running = 0
+        self._alone = False
+
+    def put(self, tray: Tray, work: Sequence[Work]) -> None:
+        with self._lock:
+            if work and not tray.waiting:
+                self._turns.append(tray)
+            tray.waiting.extend(work)
+            if self._running < self.lanes:
+                self._call_a_lane()
+
+    def withdraw(self, tray: Tray) -> list[Work]:
+        with self._lock:
+            if withdrawn := list(tray.waiting):
+                self._turns.remove(tray)
+                tray.waiting.clear()
+            return withdrawn
+
+    def take(self, finished: Work | None, *, main: bool) -> Work | None:
+        """Waits for a thread's next work. None means that the desk has closed."""
+        with self._lock:
+            if finished:
+                self._put_down(finished)
+            while not (work := self._next(main)):
+                if self.closed:
+                    return None
+                if main:
+                    self._main_waits = True
+                    self._main.wait()
+                else:
+                    if self._main_waits and any(tray.waiting[0].on_main_thread for tray in self._turns):
+                        self._call_a_lane()
+                    self._others.wait()
+            if self._turns and self._running < self.lanes:
+                self._call_a_lane()
+            return work
+
+    def take_all(self, finished: Work | None, wake: Callable[[], object]) -> list[Work]:
+        """All that may start now, for an event loop. `wake` is called once when there may be more."""
+        with self._lock:
+            if finished:
+                self._put_down(finished)
+            self.wake = wake
+            return list(iter(lambda: self._next(True), None))
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._others.notify_all()
+            self._call_a_lane()
+
+    def _call_a_lane(self) -> None:
+        if wake := self.wake:
+            self.wake = None
+            wake()
+        elif self._main_waits:
+            self._main_waits = False
+            self._main.notify()
+        else:
+            self._others.notify()
+
+    def _next(self, main: bool) -> Work | None:
+        if self._alone or self._running >= self.lanes:
+            return None
+        for tray in self._turns:
+            work = tray.waiting[0]
+            if work.alone and self._running:
+                return None  # let the others end first
+            if len(tray.running) < tray.limit and (main or not work.on_main_thread):
+                self._turns.remove(tray)
+                tray.running.add(tray.waiting.popleft())
+                if tray.waiting:
+                    self._turns.append(tray)
+                self._running, self._alone = self._running + 1, work.alone
+                return work
+        return None
+
+    def _put_down(self, work: Work) -> None:
+        work.tray.running.discard(work)
+        self._running, self._alone = self._running - 1, False

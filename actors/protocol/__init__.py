@@ -1,0 +1,1 @@
+"""What actors and supervisors say to each other."""

@@ -1,0 +1,73 @@
+"""What an actor and its supervisor tell each other over their pipe."""
+
+import msgspec
+
+from actors.broker.letters import Posting
+from actors.formats import Span, Time
+from actors.loops.record import Record
+from actors.protocol.counters import Tally
+from actors.protocol.exit_reports import Verdict
+from actors.protocol.orders import Orders
+from actors.protocol.queries import Answer, Ending, Query
+
+STARTING = "starting"  # the one reason to hold a job that is not a problem
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    """One line of the log, and perhaps of the lifecycle feed."""
+
+    event: str
+    job: str = ""
+    text: str = ""
+    level: int = 20
+    id: str = ""
+    attempt: int = 0
+    duration: float | None = None
+    traceback: str = ""
+    at: float = 0
+
+
+class Pulse(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
+    """How one job is doing in one actor. The active actor of a loop sends it to every supervisor."""
+
+    job: str
+    actor: str
+    host: str
+    state: str
+    problem: str = ""
+    active: bool = False
+    record: Record | None = None
+    awaited: Time | None = None  # the due time of the timer that is out
+    next_run: Span | None = None  # seconds from now, so that no clocks are compared
+    behind: Span | None = None  # of a spare line
+    set_aside: int = 0
+
+
+class Beat(msgspec.Struct, tag="beat", omit_defaults=True):
+    """From an actor to its supervisor, at each change and every second."""
+
+    ready: bool = False
+    leaving: bool = False
+    store: str = ""
+    pulses: list[Pulse] = []
+    tallies: dict[str, Tally] = {}
+    events: list[Event] = []
+    endings: dict[int, Ending] = {}  # by token
+    finished: list[int] = []
+    letters: list[Posting] = []
+    queries: list[Query] = []
+
+
+class Briefing(msgspec.Struct, tag="briefing", omit_defaults=True):
+    """From a supervisor to its actor: what has changed."""
+
+    records: dict[str, Record] = {}
+    heard: list[str] = []  # loops whose active actor has just been heard from
+    orders: dict[str, Orders] = {}
+    verdicts: list[Verdict] = []
+    held: dict[str, str] | None = None  # jobs that may not start, and why
+    followed: bool | None = None  # whether anyone listens to the feed
+    answers: list[Answer] = []
+    letters: dict[int, bool] = {}  # by number: stored, or refused because another holder has asked about its message
+    timed_out: list[int] = []  # the tokens of runs to interrupt
+    retire: bool = False

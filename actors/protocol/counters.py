@@ -1,0 +1,34 @@
+"""What a job has done, in counts and histograms."""
+
+import msgspec
+
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)
+
+
+class Histogram(msgspec.Struct):
+    counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    total: float = 0
+
+    def add(self, other: "Histogram") -> None:
+        self.counts = [mine + theirs for mine, theirs in zip(self.counts, other.counts, strict=True)]
+        self.total += other.total
+
+
+class Tally(msgspec.Struct):
+    """What a job has done."""
+
+    counts: dict[str, int] = {}
+    durations: Histogram = msgspec.field(default_factory=Histogram)
+    lateness: Histogram = msgspec.field(default_factory=Histogram)
+    last: str = ""
+    duration: float | None = None
+    success: float | None = None
+
+    def add(self, later: "Tally") -> None:
+        for name, count in later.counts.items():
+            self.counts[name] = self.counts.get(name, 0) + count
+        self.durations.add(later.durations)
+        self.lateness.add(later.lateness)
+        if later.last:
+            self.last, self.duration = later.last, later.duration
+        self.success = later.success or self.success

@@ -1,0 +1,93 @@
+"""What supervisors and commands tell each other through the heartbeat exchange."""
+
+import msgspec
+
+from actors.broker.messages import Message
+from actors.formats import Span, Time, Unreadable, decode
+from actors.loops.record import Record
+from actors.protocol.actor_messages import Pulse
+from actors.protocol.exit_reports import Verdict
+from actors.protocol.orders import Orders
+from actors.protocol.specs import Kind
+
+FORMAT = "perennial.heartbeat.1"
+
+
+class JobStatus(msgspec.Struct, kw_only=True):
+    """One job on one host."""
+
+    name: str
+    kind: Kind
+    state: str
+    schedule: str = ""
+    problem: str = ""
+    actors: int = 0  # live and subscribed
+    active: bool = False  # this host runs the loop or the spare line
+    next_run: Span | None = None
+    last: str = ""
+    duration: Time | None = None
+    last_success: Time | None = None
+    error: str = ""
+    streak: int = 0
+    runs: int = 0
+    failures: int = 0
+    retries: int = 0
+    dead: int = 0
+    duplicates: int = 0
+    dropped_slots: int = 0
+    rescued: int = 0
+    restarts: int = 0
+    reseeds: int = 0
+    backlog: int | None = None
+    set_aside: int = 0  # messages that its actors hold while those wait for a key, another run or the broker
+    rate: float = 0
+    behind: Span | None = None
+    cpu: float = 0
+    memory: int = 0
+
+
+class Peer(msgspec.Struct, frozen=True):
+    id: str
+    host: str
+    silent_for: Time
+
+
+class Report(msgspec.Struct, kw_only=True, tag="report"):
+    """From a supervisor to the others, and to commands."""
+
+    id: str
+    seat: str  # the same when this supervisor is started again
+    host: str
+    pid: int
+    leaving: bool = False
+    store: tuple[Time, str] | None = None  # since when it has used which store
+    jobs: list[JobStatus] = []
+    queues: list[str] = []  # of its version of the app, whatever `--only` says
+    former: list[str] = []  # that earlier versions had
+    orders: dict[str, Orders] = {}
+    records: dict[str, Record] = {}
+    peers: list[Peer] = []
+    answers: list[str] = []
+    stalled: list[str] = []  # timer queues
+    problem: str = ""
+
+
+class Ask(msgspec.Struct, tag="ask"):
+    """Asks every supervisor to take note of the orders, and to report."""
+
+    id: str
+    orders: dict[str, Orders] = {}
+
+
+Heartbeat = Pulse | Report | Ask | Verdict
+_DECODER: "msgspec.json.Decoder[Heartbeat]" = msgspec.json.Decoder(Heartbeat)
+
+
+def pack(heartbeat: Heartbeat) -> Message:
+    return Message(msgspec.json.encode(heartbeat), FORMAT)
+
+
+def unpack(message: Message) -> Heartbeat:
+    if message.type != FORMAT:
+        raise Unreadable(f"its format is {message.type!r}, and this release reads {FORMAT!r}")
+    return decode(_DECODER, message.body)

@@ -1,0 +1,29 @@
+"""What operators ask of a job: pause, resume, trigger and reset."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from actors.formats import Count
+
+Order = Literal["pause", "resume", "trigger", "reset"]
+
+
+class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What operators have asked of a job. Stamps are milliseconds, made greater than any known one."""
+
+    switch: Count = 0  # of the last pause or resume
+    paused: bool = False
+    trigger: Count = 0
+    reset: Count = 0
+
+    def then(self, order: Order, now: float) -> "Orders":
+        stamp = max(int(now * 1000), self.switch + 1, self.trigger + 1, self.reset + 1)
+        if order in ("pause", "resume"):
+            return replace(self, switch=stamp, paused=order == "pause")
+        return replace(self, **{order: stamp})
+
+    def merge(self, other: "Orders") -> "Orders":
+        switch, paused = max((self.switch, self.paused), (other.switch, other.paused))
+        return Orders(switch, paused, max(self.trigger, other.trigger), max(self.reset, other.reset))

@@ -1,0 +1,39 @@
+"""What a supervisor knows of an app without running its code, and what it asks of an actor."""
+
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["loop", "task", "subscriber", "spare line", "dead hook"]
+
+
+class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    schedule: str  # for people
+    crew: str  # jobs with the same crew share actors: a group, or the job alone
+    queue: str | None
+    least: int = 1
+    most: int = 1
+    concurrency: int = 1
+    memory: int | None
+    timeout: float | None
+    attempts: int
+    keyed: bool = False
+    handler: str | None = None  # of a spare line
+
+
+class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    broker: str | None
+    store: str | None
+    jobs: list[JobSpec]
+
+
+class Assignment(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    host: str
+    crew: str
+    jobs: list[str]
+    store: str  # as the supervisor found it, since a deploy or a handler may change the actor's folder
+    lanes: int  # how many runs may be under way at once

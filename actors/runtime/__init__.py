@@ -1,1 +1,0 @@
-"""What runs inside an actor process."""

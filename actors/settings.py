@@ -1,0 +1,67 @@
+"""Where the broker, the state folder and the store are. The supervisor's flags arrive here as environment variables."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from actors.broker import addresses
+from actors.broker.addresses import Address
+from actors.errors import BrokerUnavailable, UsageError
+
+
+def state_folder() -> Path:
+    if (named := os.environ.get("STATE_DIRECTORY")) is None:
+        return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "perennial"
+    if not (named := addresses.unwrap(named)):
+        raise UsageError(
+            "The state folder in --state-dir or STATE_DIRECTORY is empty. Name one, or remove the setting."
+        )
+    return Path(named).expanduser().absolute()
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """What `App(...)` was given. The environment beats it."""
+
+    app_broker: str | None = None
+    app_store: str | None = None
+
+    @property
+    def broker(self) -> str | None:
+        """None means the private broker."""
+        return os.environ.get("AMQP_URL", self.app_broker)
+
+    def addresses(self) -> list[Address]:
+        if (setting := self.broker) is not None:
+            return addresses.parse(setting, "--broker or AMQP_URL" if "AMQP_URL" in os.environ else "App(broker=)")
+        path = state_folder() / "broker" / "url"
+        try:
+            return addresses.parse(path.read_text(errors="replace"), str(path))
+        except (OSError, UsageError):
+            raise BrokerUnavailable(
+                f"no broker is named, and no private one runs in {state_folder()}. Start a supervisor, or set AMQP_URL"
+            ) from None
+
+    @property
+    def names_a_store(self) -> bool:
+        return os.environ.get("STORE_URL", self.app_store) is not None
+
+    def store(self) -> str:
+        """A PostgreSQL URL, or the path of a SQLite file."""
+        if (setting := os.environ.get("STORE_URL", self.app_store)) is None:
+            if self.broker is None:
+                return str(state_folder() / "store.sqlite3")
+            raise UsageError(
+                "Jobs with once_per= need a store that every host shares, or each host would run a key once. Name it"
+                " with --store, STORE_URL or App(store=): a postgresql:// URL, or a SQLite file if there is one host."
+            )
+        setting = addresses.unwrap(setting)
+        scheme, is_url, rest = setting.partition("://")
+        if is_url and scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
+            return f"postgresql://{rest}"
+        if is_url or setting in ("", ":memory:") or "=" in setting or ("@" in setting and ":" in setting):
+            raise UsageError(
+                "The store must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, or the plain path of a"
+                " SQLite file. Check --store, STORE_URL and App(store=)."
+            )
+        return str(Path(setting).expanduser().absolute())

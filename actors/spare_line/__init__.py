@@ -1,0 +1,1 @@
+"""The spare line, which finds work in the user's own table."""

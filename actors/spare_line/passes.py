@@ -1,0 +1,221 @@
+"""A spare line's turn: its due retries, then its two passes over the user's rows."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from actors.broker.messages import DeadLetter, Envelope, digest, new_id, short_id
+from actors.errors import BadArguments, UsageError
+from actors.jobs import SpareLine
+from actors.process.work_queue import Tray, Work
+from actors.protocol.exit_reports import Verdicts
+from actors.protocol.run_table import Stage
+from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.run import Run
+from actors.spare_line import cursor as passes
+from actors.spare_line.cursor import Cursor, Row
+from actors.store.claims import Claims
+from actors.store.store import StoredCursor
+from actors.tasks.attempt import Attempt
+
+_SWEEP_SHARE = 0.1  # of the time, at most, goes to the second pass
+
+
+class Bench(Protocol):
+    """Where a spare line's work is run: an actor's desk, or a test."""
+
+    host: str
+    tray: Tray
+
+    def now(self) -> float: ...
+    def uptime(self) -> float: ...
+    def perform(self, work: Sequence[Work]) -> bool:
+        """Says whether all of it was run to its end."""
+
+    def done(self, work: Work) -> None: ...
+    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None: ...
+
+
+class SourceFailed(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.text)
+        self.traceback = outcome.traceback
+
+
+class _Reading(Work):
+    """A call of the user's function, where `on_start` made its connections, and of the key function for each row."""
+
+    on_main_thread, counted, stage = True, False, Stage.READING
+
+    def __init__(self, line: SpareLine[Any, Any], bench: Bench, after: object) -> None:
+        self._line, self._bench, self._after = line, bench, after
+        self.tray, self.timeout, self.retry = bench.tray, line.timeout, line.retry
+        self.run = Run(line.name, new_id(), 1)
+        self.token = digest(self.run.id)
+        self.rows: list[Row] = []
+        self.messages: dict[int, tuple[str, bytes] | UsageError] = {}  # each row's key and body, by its identity
+        self.error: UsageError | None = None
+        self.outcome = SUCCEEDED
+
+    def call(self) -> object:
+        async def keep(rows: Any) -> None:
+            self._keep(await rows)
+
+        rows = self._line.function(self._after, self._line.batch)
+        if inspect.isawaitable(rows):
+            return keep(rows)
+        self._keep(rows)
+        return None
+
+    def _keep(self, rows: Any) -> None:
+        rows = list(rows) if isinstance(rows, tuple) or hasattr(rows, "__next__") else rows
+        try:
+            self.rows = passes.check(rows, self._after, self._line.name)
+        except UsageError as error:
+            self.error = error
+        self.messages = {id(row): self._message(row) for row in self.rows}
+
+    def _message(self, row: Row) -> tuple[str, bytes] | UsageError:
+        """A bad row is an error only once its turn comes."""
+        handler = self._line.handler
+        try:
+            body = handler.signature.encode((), row.arguments)
+            return handler.key_of(handler.signature.decode(body)) or "", body
+        except (BadArguments, TypeError, ValueError) as error:
+            return UsageError(f"{self._line.name}: row {row.position!r:.60}: {error}")
+
+    def finish(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self._bench.done(self)
+
+
+class _Rescue(Attempt):
+    """A row's run. Its retries wait in the store."""
+
+    skips_failed_keys = True
+
+    def __init__(self, passes: "Passes", key: str, envelope: Envelope, stored: bool) -> None:
+        handler, ending = passes.line.handler, None
+        envelope.id = short_id(handler.name, key)
+        if verdict := passes.verdicts.of_run(token := envelope.token_for(handler.name)):
+            ending = (ending := verdict.ending(token)) and replace(ending, key=key)
+            envelope.alone |= verdict.fates[token] != "returned"
+        super().__init__(handler, passes.bench.tray, passes.claims, envelope, token, ending)
+        self._passes, self._key, self._stored = passes, key, stored
+        self.host = passes.bench.host
+
+    def now(self) -> float:
+        return self._passes.bench.now()
+
+    def failed_since(self) -> float:
+        return 0
+
+    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+        claims, name = self._passes.claims, self._passes.line.name
+        self._passes.bench.report(self.run, outcome, then, self.duration)
+        if isinstance(next, Envelope):
+            claims.insist(lambda: claims.store.put_retry(name, self._key, next))
+        else:
+            if next:  # a stored row that today's code cannot decode has claimed no key
+                claims.insist(lambda: claims.store.give_up(self.job.name, self._key, next, math.inf))
+            if self._stored:
+                claims.insist(lambda: claims.store.forget_retry(name, self._key))
+        self._passes.bench.done(self)
+
+
+class Passes:
+    def __init__(self, line: SpareLine[Any, Any], claims: Claims, verdicts: Verdicts, bench: Bench) -> None:
+        self.line, self.claims, self.verdicts, self.bench = line, claims, verdicts, bench
+        self.behind = 0.0
+        self.read_at = 0.0  # the uptime of the last first pass that went well
+        self._store = claims.store
+        self._next_read = self._next_sweep = 0.0
+        self._swept: tuple[Any] | None = None  # how far the second pass has come
+
+    def turn(self) -> float:
+        """Gives the seconds until there is more to do."""
+        bench, line = self.bench, self.line
+        retry_in = self._retry()
+        for when, one_pass in ((self._next_read, self._first_pass), (self._next_sweep, self._second_pass)):
+            if bench.uptime() >= when:
+                retry_in = 0
+                try:
+                    self._with_cursor(one_pass)
+                except (SourceFailed, UsageError):
+                    self._next_read = self._next_sweep = bench.uptime() + line.every
+                    raise
+        return max(0, min(retry_in, self._next_read - bench.uptime(), self._next_sweep - bench.uptime()))
+
+    def _retry(self) -> float:
+        now, waiting = self.bench.now(), self._store.next_retries(self.line.name, self.line.batch)
+        if due := [_Rescue(self, key, envelope, True) for key, envelope in waiting.items() if envelope.due <= now]:
+            self.bench.perform(due)
+        return min((envelope.due - now for envelope in waiting.values()), default=math.inf)
+
+    def _with_cursor(self, one_pass: Callable[[Cursor], Cursor]) -> None:
+        line, write = self.line, self.line.write_position
+        if stored := self._store.cursor(line.name):
+            before = Cursor(line.read_position(stored.position), line.read_position(stored.trail), stored.horizon)
+        else:
+            before = Cursor(line.start, line.start)
+        if (after := one_pass(before)) != before or not stored:
+            moved = StoredCursor(
+                write(after.position), write(after.trail), after.horizon, stored.revision if stored else 0
+            )
+            self._store.move_cursor(line.name, moved)
+
+    def _first_pass(self, cursor: Cursor) -> Cursor:
+        line, now = self.line, self.bench.now()
+        if not (reading := self._read(cursor.position)):
+            return cursor
+        step = passes.first_pass(cursor, reading.rows, line.batch, now, line.lag, line.trail)
+        self.behind = max(0, now - step.rows[0].created.timestamp() - line.lag) if step.rows else 0
+        if not self._handle(step.rows, reading):
+            return cursor
+        self.read_at = self.bench.uptime()
+        if not step.more:
+            self.behind, self._next_read = 0, self.bench.uptime() + line.every
+        return step.cursor
+
+    def _second_pass(self, cursor: Cursor) -> Cursor:
+        line, now, began = self.line, self.bench.now(), self.bench.uptime()
+        swept, self._swept = self._swept, None
+        after = swept[0] if swept and cursor.trail <= swept[0] <= cursor.position else cursor.trail
+        if cursor.trail != cursor.position and (reading := self._read(after)):
+            step = passes.second_pass(cursor, after, reading.rows, line.batch, now, line.trail)
+            if self._handle(step.rows, reading):
+                cursor, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
+        rest = (self.bench.uptime() - began) * (1 / _SWEEP_SHARE - 1)
+        self._next_sweep = self.bench.uptime() + (min(rest, line.every) if self._swept else line.every)
+        return cursor
+
+    def _read(self, after: object) -> _Reading | None:
+        reading = _Reading(self.line, self.bench, after)
+        if not self.bench.perform([reading]):
+            return None
+        if reading.outcome is not SUCCEEDED:
+            raise SourceFailed(reading.outcome)
+        if reading.error:
+            raise reading.error
+        return reading
+
+    def _handle(self, rows: Sequence[Row], reading: _Reading) -> bool:
+        """Says whether every row is now done, or recorded as failed or as waiting for a retry."""
+        handler, envelopes = self.line.handler, dict[str, Envelope]()
+        for row in rows:
+            if isinstance(message := reading.messages[id(row)], UsageError):
+                raise message
+            key, body = message
+            envelopes.setdefault(key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.bench.now())))))
+        if not envelopes:
+            return True
+        known = self._store.look(handler.name, list(envelopes))
+        settled = {key for key, claim in known.items() if claim.state == "done" or claim.failed}
+        if unsettled := [key for key in envelopes if key not in settled]:
+            settled |= self._store.retrying(self.line.name, unsettled)
+        return self.bench.perform(
+            [_Rescue(self, key, envelopes[key], False) for key in unsettled if key not in settled]
+        )

@@ -1,0 +1,149 @@
+"""The keys that one actor holds in the store: claiming them, renewing them and letting them go."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Protocol
+
+from actors.broker.messages import DeadLetter, digest
+from actors.errors import StoreUnavailable
+from actors.process.linux import uptime
+from actors.protocol.exit_reports import Verdicts
+from actors.retry import Outcome
+from actors.store import keys
+from actors.store.keys import Claim, Watch
+from actors.store.store import Store
+
+POSTPONED = Outcome("postponed", wait=1)
+LINE = ""  # the key under which a spare line holds its own lease
+
+
+class Fenced(Protocol):
+    def set(self, lease: object, ends: float | None) -> None: ...
+
+
+class Claims:
+    def __init__(
+        self,
+        store: Store,
+        me: str,
+        verdicts: Verdicts,
+        fence: Fenced,
+        now: Callable[[], float] = time.time,
+        uptime: Callable[[], float] = uptime,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self.store, self.problem = store, ""
+        self.nudge = threading.Event()  # for whoever renews the claims and sends the letters
+        self._me, self._verdicts, self._fence, self._now, self._uptime = me, verdicts, fence, now, uptime
+        self._sleep, self._lock = sleep, threading.Lock()
+        self._held: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
+        self._has_failed = False
+        self._keys, self._lines = Watch(keys.LEASE), Watch(keys.LINE_LEASE)
+
+    def claim(self, job: str, key: str, *, skip_failed: bool = False) -> Outcome | None:
+        """None if the key is ours now, or else the outcome of the run that wanted it."""
+        with self._lock:
+            if (job, key) in self._held:
+                return POSTPONED
+            self._held[job, key] = False
+        asked = self._uptime()
+        try:
+            refusal = self._take(job, key, asked, skip_failed)
+        except StoreUnavailable:
+            self.note_failure()
+            refusal = POSTPONED
+        with self._lock:
+            if refusal:
+                del self._held[job, key]
+            else:
+                self._held[job, key] = True
+                self._extend(job, key, asked)
+        return refusal
+
+    def _take(self, job: str, key: str, asked: float, skip_failed: bool) -> Outcome | None:
+        if not (ours := self.store.claim(job, key, self._me, self._now())):
+            if not (theirs := self.store.look(job, [key]).get(key)):
+                return POSTPONED
+            if theirs.state == "done":
+                return Outcome("duplicate", f"key {key} is complete")
+            if (verdict := self._verdicts.of_actor(theirs.owner)) and digest(job, key) in verdict.fates:
+                self.store.complete(job, key, self._now())  # the handler returned just before its actor died
+                return Outcome("duplicate", f"key {key} is complete")
+            if not self._is_abandoned(job, key, theirs, asked):
+                return POSTPONED
+            if not (ours := self.store.claim(job, key, self._me, self._now(), lapsed=theirs)):
+                return POSTPONED
+        if skip_failed and ours.failed:
+            self.store.release(job, key, self._me)
+            return Outcome("duplicate", f"key {key} is among the dead letters")
+        return None
+
+    def _is_abandoned(self, job: str, key: str, claim: Claim, asked: float) -> bool:
+        if claim.owner == self._me or self._verdicts.of_actor(claim.owner):
+            return True
+        with self._lock:
+            return (self._lines if key == LINE else self._keys).has_lapsed((job, key), claim, asked, self._uptime())
+
+    def _extend(self, job: str, key: str, asked: float) -> None:
+        if key != LINE:
+            self._fence.set((job, key), asked + keys.LEASE)
+
+    def holds(self, job: str, key: str) -> bool:
+        return self._held.get((job, key), False)
+
+    def renew(self) -> None:
+        by_job = defaultdict[str, list[str]](list)
+        with self._lock:
+            for (job, key), taken in self._held.items():
+                if taken:
+                    by_job[job].append(key)
+        for job, wanted in by_job.items():
+            asked = self._uptime()
+            renewed = self.store.renew(job, wanted, self._me)
+            with self._lock:
+                for key in wanted:
+                    if key in renewed and self.holds(job, key):
+                        self._extend(job, key, asked)
+                    elif key == LINE and self.holds(job, key):
+                        del self._held[job, key]
+
+    def give_up(self, job: str, key: str, letter: DeadLetter, since: float) -> None:
+        self._stop_fencing(job, key)
+        self.insist(lambda: self.store.give_up(job, key, letter, since))
+        self.nudge.set()
+
+    def let_go(self, job: str, key: str, *, completed: bool) -> None:
+        self._stop_fencing(job, key)
+        if completed:
+            self.insist(lambda: self.store.complete(job, key, self._now()))
+        else:
+            self.insist(lambda: self.store.release(job, key, self._me))
+        with self._lock:
+            del self._held[job, key]
+
+    def _stop_fencing(self, job: str, key: str) -> None:
+        with self._lock:
+            self._held[job, key] = False
+            self._fence.set((job, key), None)
+
+    def insist(self, write: Callable[[], object]) -> None:
+        """What a run has achieved is written however long the store is away."""
+        while True:
+            try:
+                write()
+            except StoreUnavailable:
+                self.note_failure()
+                self._sleep(0.5)
+            else:
+                return
+
+    def note_failure(self) -> None:
+        """Has the storekeeper look into it."""
+        self._has_failed = True
+        self.nudge.set()
+
+    def take_failure(self) -> bool:
+        failed, self._has_failed = self._has_failed, False
+        return failed

@@ -1,0 +1,87 @@
+"""The thread that looks after the store for one actor: it renews claims, forwards dead letters and prunes old keys."""
+
+import logging
+import time
+from collections import deque
+from functools import partial
+from typing import Any
+
+from actors.errors import StoreUnavailable
+from actors.jobs import SpareLine, Task
+from actors.process.consumer import Actor
+from actors.process.linux import uptime
+from actors.protocol.actor_messages import Event
+from actors.store import keys
+from actors.store.claims import Claims
+
+_PRUNED_AT_ONCE = 2000
+
+
+class Storekeeper:
+    """It alone sets `claims.problem`, so every change of that is logged and reaches the jobs."""
+
+    def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
+        self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks
+        self._next_pruning = 0.0
+        self._stored = deque[str]()
+
+    def run(self) -> None:
+        claims = self._claims
+        while True:
+            claims.nudge.clear()
+            more = False
+            try:
+                self._actor.reporter.use_store(self._store.identity())
+                if claims.take_failure() or claims.problem:
+                    self._store.try_writing()  # one that is read-only or full still answers
+                claims.renew()
+                more = self._forward_letters() | self._prune()
+                self._set_problem("")
+            except StoreUnavailable as error:
+                self._set_problem(str(error))
+            if claims.problem:
+                time.sleep(0.5)
+            else:
+                claims.nudge.wait(0.05 if more else keys.RENEWAL)
+
+    def _set_problem(self, problem: str) -> None:
+        claims, reporter = self._claims, self._actor.reporter
+        if bool(problem) != bool(claims.problem):
+            text = f"{problem}; keyed work waits" if problem else "the store is back"
+            reporter.say(Event("store", reporter.crew, text, logging.ERROR if problem else logging.INFO))
+        if problem != claims.problem:
+            claims.problem = problem
+            for source in self._actor.pump.sources:
+                self._actor.pump.post(source)
+
+    def _forward_letters(self) -> bool:
+        if stored := list(self._stored):
+            self._store.forget_letters(stored)
+            for _ in stored:
+                self._stored.popleft()
+        link = self._actor.pump.link
+        if not link or link.blocked:
+            return False
+        letters = self._store.take_letters(time.time())
+        for letter in letters:
+            self._actor.pump.post(
+                None, partial(self._actor.letters.post, letter, partial(self._has_arrived, letter.id))
+            )
+        return bool(letters)
+
+    def _has_arrived(self, letter: str, _: bool) -> None:
+        self._stored.append(letter)
+        self._claims.nudge.set()
+
+    def _prune(self) -> bool:
+        if uptime() < self._next_pruning:
+            return False
+        more = False
+        for task in self._tasks:
+            lines = [job for job in task.app.jobs.values() if isinstance(job, SpareLine) and job.handler is task]
+            horizons = [cursor.horizon if (cursor := self._store.cursor(line.name)) else 0 for line in lines]
+            before = keys.prune_before(time.time(), task.keep_keys, horizons)
+            more |= self._store.prune(task.name, before, _PRUNED_AT_ONCE) == _PRUNED_AT_ONCE
+        if not more:
+            self._next_pruning = uptime() + min(60, *(task.keep_keys for task in self._tasks))
+        return more

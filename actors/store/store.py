@@ -1,0 +1,213 @@
+"""The store: keys, the spare lines' cursors and retries, and dead letters on their way to the broker."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from actors.broker.messages import DeadLetter, Envelope, new_id
+from actors.errors import StoreUnavailable
+from actors.store.database import Database, is_postgres, label, marks
+from actors.store.keys import Claim
+
+VERSION = 1
+# With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
+# primary index and the other indexes are partial.
+_TABLES = """
+create table perennial_store (version integer not null, id text not null);
+create table perennial_keys (
+    app text, job text, key text, state text not null, owner text not null, beat bigint not null,
+    failed double precision not null, changed double precision not null, primary key (key, job, app));
+create index perennial_keys_by_age on perennial_keys (app, job, changed) where state <> 'running';
+create table perennial_cursors (
+    app text, line text, position text not null, trail text not null, horizon double precision not null,
+    revision bigint not null, primary key (app, line));
+create table perennial_retries (
+    app text, line text, key text, body BYTES not null, attempt integer not null, alone integer not null,
+    sent bigint not null, due double precision not null, primary key (key, line, app));
+create index perennial_retries_by_due on perennial_retries (app, line, due) where due >= 0;
+create table perennial_letters (
+    app text, id text, letter text not null, body BYTES not null, taken double precision not null,
+    primary key (app, id))
+"""
+_KEY = "app = ? and job = ? and key = ?"
+
+
+class StoredCursor(NamedTuple):
+    position: str  # JSON
+    trail: str
+    horizon: float
+    revision: int
+
+
+def _beat() -> int:
+    return int.from_bytes(os.urandom(7))
+
+
+class Store:
+    def __init__(self, location: str, app: str) -> None:
+        self._app, self._id = app, ""
+        self._db = Database(location, self._prepare)
+
+    def _prepare(self) -> None:
+        db = self._db
+        with db.transaction(exclusive=True):
+            if not db.has_table("perennial_store"):
+                for statement in _TABLES.replace("BYTES", "bytea" if is_postgres(db.location) else "blob").split(";"):
+                    db.execute(statement)
+                db.execute("insert into perennial_store values (?, ?)", VERSION, new_id())
+            version, self._id = db.execute("select version, id from perennial_store")[0]
+        if version != VERSION:
+            raise StoreUnavailable(
+                f"the store at {label(db.location)} has format {version}, and this release reads {VERSION}. Upgrade"
+            )
+
+    def identity(self) -> str:
+        """The same for every host that reaches this store, by whatever name."""
+        self._db.execute("select 1")
+        return self._id
+
+    def try_writing(self) -> None:
+        """To a row of its own, since no job has an empty name."""
+        self._db.execute(
+            "insert into perennial_keys values (?, '', '', 'free', '', ?, 0, 0)"
+            " on conflict (key, job, app) do update set beat = excluded.beat",
+            *(self._app, _beat()),
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    # Keys
+
+    def claim(self, job: str, key: str, owner: str, now: float, *, lapsed: Claim | None = None) -> Claim | None:
+        """Takes a key that is free, or still under the `lapsed` claim. Gives the row if it was taken."""
+        rows = self._db.execute(
+            "insert into perennial_keys values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (key, job, app) do update"
+            " set state = 'running', owner = excluded.owner, beat = excluded.beat, changed = excluded.changed"
+            " where perennial_keys.state = 'free' or perennial_keys.state = 'running' and perennial_keys.beat = ?"
+            " returning state, owner, beat, failed",
+            *(self._app, job, key, owner, _beat(), now, lapsed.beat if lapsed else -1),
+        )
+        return Claim(*rows[0]) if rows else None
+
+    def look(self, job: str, keys: Sequence[str]) -> dict[str, Claim]:
+        rows = self._db.execute(
+            "select key, state, owner, beat, failed from perennial_keys"
+            f" where app = ? and job = ? and key in ({marks(keys)})",
+            *(self._app, job, *keys),
+        )
+        return {key: Claim(*claim) for key, *claim in rows}
+
+    def renew(self, job: str, keys: Sequence[str], owner: str) -> set[str]:
+        """Gives those that the owner still holds."""
+        rows = self._db.execute(
+            "update perennial_keys set beat = ? where app = ? and job = ? and owner = ? and state = 'running'"
+            f" and key in ({marks(keys)}) returning key",
+            *(_beat(), self._app, job, owner, *keys),
+        )
+        return {key for (key,) in rows}
+
+    def complete(self, job: str, key: str, now: float) -> None:
+        self._db.execute(
+            f"update perennial_keys set state = 'done', changed = ? where {_KEY}", now, self._app, job, key
+        )
+
+    def release(self, job: str, key: str, owner: str) -> None:
+        self._db.execute(
+            f"update perennial_keys set state = 'free' where {_KEY} and owner = ? and state = 'running'",
+            *(self._app, job, key, owner),
+        )
+
+    def give_up(self, job: str, key: str, letter: DeadLetter, sent: float) -> bool:
+        """Records a key as failed, with its letter. Work sent before the key last failed leaves no second one."""
+        now = letter.died.timestamp()
+        with self._db.transaction():
+            first = self._db.execute(
+                "insert into perennial_keys values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (key, job, app) do update"
+                " set failed = excluded.failed, changed = excluded.changed"
+                " where perennial_keys.failed <= ? returning key",
+                *(self._app, job, key, now, now, sent),
+            )
+            if first:
+                self._db.execute(
+                    "insert into perennial_letters values (?, ?, ?, ?, 0)"
+                    " on conflict (app, id) do update set letter = excluded.letter, taken = 0",
+                    *(self._app, letter.id, letter.describe(), letter.body),
+                )
+        return bool(first)
+
+    def prune(self, job: str, before: float, most: int) -> int:
+        rows = self._db.execute(
+            "delete from perennial_keys where app = ? and job = ? and changed < ? and key in (select key from"
+            " perennial_keys where app = ? and job = ? and changed < ? and state <> 'running' limit ?) returning key",
+            *(self._app, job, before, self._app, job, before, most),
+        )
+        return len(rows)
+
+    # Dead letters
+
+    def take_letters(self, now: float) -> list[DeadLetter]:
+        """Letters for the broker that nobody else is sending."""
+        untaken = "app = ? and abs(taken - ?) > 15"
+        if not self._db.execute(f"select 1 from perennial_letters where {untaken} limit 1", self._app, now):
+            return []
+        rows = self._db.execute(
+            f"update perennial_letters set taken = ? where {untaken} and id in"
+            f" (select id from perennial_letters where {untaken} limit 100) returning letter, body",
+            *(now, self._app, now, self._app, now),
+        )
+        return [DeadLetter.read(letter, bytes(body)) for letter, body in rows]
+
+    def forget_letters(self, ids: Sequence[str]) -> None:
+        self._db.execute(
+            f"delete from perennial_letters where app = ? and taken > 0 and id in ({marks(ids)})", self._app, *ids
+        )
+
+    # Spare lines
+
+    def cursor(self, line: str) -> StoredCursor | None:
+        rows = self._db.execute(
+            "select position, trail, horizon, revision from perennial_cursors where app = ? and line = ?",
+            self._app,
+            line,
+        )
+        return StoredCursor(*rows[0]) if rows else None
+
+    def move_cursor(self, line: str, cursor: StoredCursor) -> bool:
+        """Stores it, unless someone else has moved the cursor since `cursor.revision` was read."""
+        rows = self._db.execute(
+            "insert into perennial_cursors values (?, ?, ?, ?, ?, 1) on conflict (app, line) do update set"
+            " position = excluded.position, trail = excluded.trail, horizon = excluded.horizon,"
+            " revision = perennial_cursors.revision + 1 where perennial_cursors.revision = ? returning line",
+            *(self._app, line, *cursor),
+        )
+        return bool(rows)
+
+    def put_retry(self, line: str, key: str, envelope: Envelope) -> None:
+        self._db.execute(
+            "insert into perennial_retries values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
+            " set attempt = excluded.attempt, alone = excluded.alone, due = excluded.due",
+            *(self._app, line, key, envelope.body, envelope.attempt, int(envelope.alone), envelope.sent, envelope.due),
+        )
+
+    def forget_retry(self, line: str, key: str) -> None:
+        self._db.execute("delete from perennial_retries where app = ? and line = ? and key = ?", self._app, line, key)
+
+    def retrying(self, line: str, keys: Sequence[str]) -> set[str]:
+        rows = self._db.execute(
+            f"select key from perennial_retries where app = ? and line = ? and key in ({marks(keys)})",
+            *(self._app, line, *keys),
+        )
+        return {key for (key,) in rows}
+
+    def next_retries(self, line: str, most: int) -> dict[str, Envelope]:
+        """By key, the soonest first. Their ids are for the caller to fill in."""
+        rows = self._db.execute(
+            "select key, body, attempt, alone, sent, due from perennial_retries where app = ? and line = ?"
+            " and due >= 0 order by due limit ?",
+            *(self._app, line, most),
+        )
+        return {
+            key: Envelope(bytes(body), "", sent, attempt, due, alone=bool(alone))
+            for key, body, attempt, alone, sent, due in rows
+        }

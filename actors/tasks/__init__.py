@@ -1,0 +1,1 @@
+"""Tasks and subscribers: their state machine, and one attempt at a message."""

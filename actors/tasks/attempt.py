@@ -1,0 +1,106 @@
+"""One attempt at a message: decode it, claim its key, run it, and settle what follows. Both lines use it."""
+
+import math
+import time
+from typing import Any
+
+from actors.broker.messages import DeadLetter, Envelope, digest
+from actors.jobs import Queued, Task
+from actors.process.work_queue import Tray, Work
+from actors.protocol.queries import Ending
+from actors.protocol.run_table import RunTable, Stage
+from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.run import Run
+from actors.store.claims import Claims
+from actors.tasks.next_step import draw_for, next_step
+
+_SUCCESS = Sequel("succeeded")
+
+
+class Attempt(Work):
+    """Its subclasses say where copies and dead letters go."""
+
+    host: str
+    skips_failed_keys = False
+    claims: Claims | None = None
+    claimed = False
+
+    def __init__(
+        self,
+        job: Queued[Any, Any],
+        tray: Tray,
+        claims: Claims | None,
+        envelope: Envelope,
+        token: int,
+        ending: Ending | None = None,
+    ) -> None:
+        """With an `ending` it has run already, and none of the user's code is called."""
+        self.job, self.tray, self.envelope, self.token, self.ending = job, tray, envelope, token, ending
+        self.timeout, self.retry = job.timeout, job.retry
+        if job.once_per:
+            self.claims, self.blocks = claims, True
+        if ending:
+            self.run = Run(job.name, ending.id, envelope.attempt, key=ending.key)
+            self.settled, self.stage = ending.outcome, Stage.OURS
+        else:
+            self.run = Run(job.name, envelope.id, envelope.attempt)
+            self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
+
+    def prepare(self) -> None:
+        job = self.job
+        if self.ending:
+            return
+        if isinstance(job, Task):
+            self._arguments = job.signature.decode(self.envelope.body)
+            if job.once_per:
+                self.run.key = job.key_of(self._arguments)
+        else:
+            self._letter = DeadLetter.read(self.envelope.letter, self.envelope.body)
+
+    def begin(self) -> Outcome | None:
+        if not (self.claims and self.run.key):
+            return None
+        refusal = self.claims.claim(self.job.name, self.run.key, skip_failed=self.skips_failed_keys)
+        self.claimed = refusal is None
+        return refusal
+
+    def call(self) -> object:
+        return self.job.function(**self._arguments) if isinstance(self.job, Task) else self.job.function(self._letter)
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        if self.claimed and outcome.kind in ("succeeded", "stopped"):
+            runs.returned.add(digest(self.job.name, self.run.key))
+
+    def ending_for(self, outcome: Outcome) -> Ending:
+        """The same each time that it is asked."""
+        if not self.ending or self.ending.outcome is not outcome:
+            self.ending = Ending(outcome, self.now(), self.run.id, self.run.key, logged=True)
+        return self.ending
+
+    def finish(self, outcome: Outcome) -> None:
+        run, then, next = self.run, _SUCCESS, None
+        if outcome is not SUCCEEDED:
+            then, next = next_step(
+                run.name, self.envelope, self.ending_for(outcome), self.retry, self.host, self.draw()
+            )
+        if self.claims and self.claimed and run.key:
+            if isinstance(next, DeadLetter):
+                self.claims.give_up(run.name, run.key, next, self.failed_since())
+                next = None  # the store has it
+            self.claims.let_go(run.name, run.key, completed=then.kind in ("succeeded", "stopped"))
+        if isinstance(next, DeadLetter) and not isinstance(self.job, Task):
+            next = None  # a hook's own failure makes no letter
+        self.end(outcome, then, next)
+
+    def failed_since(self) -> float:
+        """A dead letter that its key got after this time stands for this message too. `sent` is in whole seconds."""
+        return math.inf if self.envelope.replayed else self.envelope.sent + 1
+
+    def now(self) -> float:
+        return time.time()
+
+    def draw(self) -> float:
+        return draw_for(self.token)
+
+    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+        raise NotImplementedError

@@ -1,0 +1,196 @@
+"""Connects a task's state machine to the broker, the desk and the supervisor. It decides nothing."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from actors.broker.confirms import Receipt
+from actors.broker.connection import Link
+from actors.broker.failures import BLOCKED
+from actors.broker.messages import DeadLetter, Envelope, Message
+from actors.broker.subscription import Subscription
+from actors.durations import Now
+from actors.errors import BrokerUnavailable
+from actors.jobs import Queued
+from actors.process.consumer import Actor, Source
+from actors.process.linux import uptime
+from actors.protocol.actor_messages import STARTING, Briefing, Pulse
+from actors.protocol.queries import Query
+from actors.protocol.run_table import RunTable
+from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.store.claims import Claims
+from actors.tasks import machine as protocol
+from actors.tasks.attempt import Attempt
+from actors.tasks.machine import Delivery, TaskMachine
+from actors.tasks.prefetch import Cancel, Consume
+
+_BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
+
+
+def _now() -> Now:
+    return Now(time.time(), uptime())
+
+
+class _Attempt(Attempt):
+    """Runs on a worker, and tells the machine through its source."""
+
+    def __init__(self, source: "TaskSource", delivery: Delivery) -> None:
+        super().__init__(source.job, source.tray, source.claims, delivery.envelope, delivery.token, delivery.ending)
+        self._source, self.delivery, self.host = source, delivery, source.host
+        self.query = delivery.query if delivery.envelope.ours else None  # others' messages cannot be told apart
+
+    def contested(self) -> None:
+        self._source.tell(self._source.machine.contested, self.delivery)
+
+    def note(self, outcome: Outcome, runs: RunTable) -> None:
+        """Before the worker's next run, which may kill the actor."""
+        if outcome is SUCCEEDED and not self.claimed:
+            runs.finished.add(self.token)
+            return
+        super().note(outcome, runs)
+        if self.envelope.ours and not self.settled and outcome.kind in ("failed", "rejected", "snoozed"):
+            self._source.actor.reporter.ending(self.token, self.ending_for(outcome))
+
+    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+        source, machine, given = self._source, self._source.machine, self.delivery.ending
+        if then.kind == "postponed":
+            source.tell(machine.postponed, self.delivery, self.run.key)
+            return
+        if next is None and (self.claimed or outcome is not SUCCEEDED):
+            source.actor.runs.finished.add(self.token)
+        if not (given and given.logged):
+            source.actor.reporter.concluded(source.name, self.run, outcome, then, self.duration)
+        source.tell(machine.ended, self.delivery, next, self.duration or 0, urgent=not self.tray.waiting)
+
+
+class TaskSource(Source):
+    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
+        super().__init__(actor, job.name, job.concurrency)
+        self.job, self.claims, self.host = job, claims if job.once_per else None, actor.assignment.host
+        self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
+        self._subscription: Subscription | None = None
+        self._consumers: dict[int, str] = {}
+        self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
+        self._posted, self._stepped = False, 0.0
+        self._shown: Pulse | None = None
+
+    def tell(self, event: Callable[..., None], *details: object, urgent: bool = True) -> None:
+        """From any thread: has the pump's call one of the machine's methods, with the time as its last argument."""
+        self._events.append((event, details))
+        if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
+            self._posted = True
+            self.actor.pump.post(self)
+
+    def brief(self, briefing: Briefing) -> bool:
+        answers = [answer for answer in briefing.answers if answer.job == self.name]
+        for answer in answers:
+            self.machine.answered(answer, _now())
+        return super().brief(briefing) or bool(answers)
+
+    def attach(self, link: Link) -> None:
+        self._subscription = link.subscribe(self.job.route)
+        self.machine.subscribed()
+
+    def detach(self, problem: str) -> None:
+        self._subscription, self._consumers = None, {}
+        self.machine.unsubscribed()
+
+    def _delivered(self, on: Subscription, consumer: int, message: Message, tag: int, again: bool, now: Now) -> None:
+        if on is self._subscription:
+            self.machine.delivered(message, tag, consumer, again, now)
+
+    def step(self) -> float:
+        machine, events, subscription = self.machine, self._events, self._subscription
+        self._posted = False
+        count, now = len(events), _now()
+        self._stepped = now.uptime
+        for _ in range(count):
+            event, details = events.popleft()
+            event(*details, now)
+        problem = (self.claims and self.claims.problem) or self.held or ""
+        machine.accepting = not (self.leaving or self.orders.paused or problem)
+        machine.blocked = bool(subscription and subscription.link.blocked)
+        for action in machine.step(now):
+            try:
+                self._perform(action)
+            except BrokerUnavailable as error:  # the actions that follow may need no broker
+                if subscription:
+                    subscription.link.fail(str(error))
+        self._show(problem)
+        return machine.wake
+
+    def _perform(self, action: protocol.Action) -> None:
+        actor, subscription = self.actor, self._subscription
+        match action:
+            case protocol.Start(deliveries):
+                actor.desk.put(self.tray, [_Attempt(self, delivery) for delivery in deliveries])
+            case "withdraw":
+                if withdrawn := actor.desk.withdraw(self.tray):
+                    self.tell(self.machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
+            case protocol.Finished(token):
+                actor.runs.finished.add(token)
+            case protocol.Remember(tokens):
+                actor.reporter.finished(tokens)
+            case Query():
+                actor.reporter.ask(action)
+            case protocol.PostLetter(delivery, letter):
+                token = delivery.token if delivery.envelope.ours else 0
+                actor.letters.post(letter, partial(self._letter_posted, delivery), token, delivery.query)
+            case _ if subscription is None:
+                pass
+            case protocol.Ack(through, singly):
+                subscription.ack(*singly, through=through)
+            case protocol.GiveBack(tags):
+                subscription.give_back(tags)
+            case protocol.Publish(delivery, copy, wait):
+                self._publish(subscription.link, delivery, copy, wait)
+            case Consume(consumer, prefetch):
+
+                def deliver(message: Message, tag: int, again: bool, _: str) -> None:
+                    self.tell(self._delivered, subscription, consumer, message, tag, again)
+
+                if not subscription.link.problem:
+                    self._consumers[consumer] = subscription.consume(prefetch, deliver)
+            case Cancel(consumer) if consumer in self._consumers:
+                subscription.cancel(self._consumers.pop(consumer))
+
+    def _publish(self, link: Link, delivery: Delivery, copy: Envelope, wait: float) -> None:
+        def confirm(receipt: Receipt) -> None:
+            self.tell(self.machine.confirmed, delivery, receipt)
+
+        try:
+            link.publish([(self.actor.app.topology.after(wait, self.job.route), copy.pack())], confirm)
+        except BrokerUnavailable:
+            confirm("lost")
+
+    def _letter_posted(self, delivery: Delivery, stored: bool) -> None:
+        if stored:
+            self.tell(self.machine.confirmed, delivery, "confirmed")
+        else:
+            self.tell(self.machine.contested, delivery)
+
+    def _show(self, problem: str) -> None:
+        machine = self.machine
+        if machine.blocked:
+            problem = BLOCKED
+        state = "paused" if self.orders.paused else "idle"
+        if problem == STARTING or not (problem or machine.is_subscribed):
+            state, problem = "connecting", ""
+        elif problem:
+            state = "held"
+        elif machine.refused:
+            problem = (
+                f"the broker refuses its retries. If {self.job.route.queue} or a timer queue is full, raise its limit"
+            )
+        shown = self._shown
+        if not shown or (state, problem, machine.set_aside) != (shown.state, shown.problem, shown.set_aside):
+            self._shown = Pulse(
+                self.name, self.actor.assignment.id, self.host, state, problem, set_aside=machine.set_aside
+            )
+            self.actor.reporter.pulse(self._shown)
+
+    @property
+    def finished(self) -> bool:
+        return self.leaving and not self.machine.accepting and self.machine.is_idle

@@ -1,0 +1,456 @@
+"""The task protocol for one actor and one queue: events in, actions out. The rules are numbered in docs/promises.md."""
+
+import heapq
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actors.broker.confirms import Receipt
+from actors.broker.messages import DeadLetter, Envelope, Message, digest, new_id
+from actors.broker.topology import rung_for
+from actors.durations import Now
+from actors.formats import Unreadable
+from actors.protocol.queries import Answer, Ending, Query
+from actors.protocol.run_table import finished_kept
+from actors.retry import Outcome
+from actors.tasks.prefetch import Cancel, Consume, Window
+
+MOST_DELIVERIES = 50  # of a message that may be what brings its hosts down
+MOST_ASIDE, MOST_BYTES_ASIDE = 50_000, 64 * 2**20
+_ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
+_SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
+_AGAIN = 1.0  # between looks at a busy key or another actor's run, and between tries of a refused copy
+_PATIENCE = 5.0  # of an actor that is leaving, for a confirm
+_UNANSWERED = 10.0  # then our supervisor is frozen or cut off, and another host may do better
+_TICK = 0.1
+
+
+class Delivery(Struct, eq=False):
+    """A message in our hands. A worker reads it only between `Start` and `ended`, when the machine leaves it alone."""
+
+    tag: int
+    consumer: int
+    envelope: Envelope
+    token: int
+    count: int = 0  # of earlier deliveries, by the broker
+    query: int = 0  # whose answer let it go on
+    ending: Ending | None = None  # if it has run already, or cannot run
+    copy: Envelope | None = None  # that takes its place, once the broker has confirmed it
+    key: str | None = None  # that it waits for
+    is_early: bool = False  # a timer that only passes through
+    setbacks: int = 0
+
+
+class Start(Struct, frozen=True):
+    deliveries: list[Delivery]
+
+
+class Ack(Struct, frozen=True):
+    through: int  # this tag and all before it, or 0
+    singly: list[int]
+
+
+class GiveBack(Struct, frozen=True):
+    tags: list[int]
+
+
+class Publish(Struct, frozen=True):
+    delivery: Delivery
+    copy: Envelope
+    wait: float
+
+
+class PostLetter(Struct, frozen=True):
+    delivery: Delivery
+    letter: DeadLetter
+
+
+class Finished(Struct, frozen=True):
+    """For the run table: its copy is confirmed."""
+
+    token: int
+
+
+class Remember(Struct, frozen=True):
+    """For the supervisor: finished messages that may come again after the run table has forgotten them."""
+
+    tokens: list[int]
+
+
+Action = (
+    Start | Ack | GiveBack | Publish | PostLetter | Finished | Remember | Query | Consume | Cancel | Literal["withdraw"]
+)
+
+
+class TaskMachine:
+    def __init__(self, me: str, job: str, lanes: int) -> None:
+        self.job, self._me, self._lanes = job, me, lanes
+        self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
+        self.blocked = False  # the broker reads nothing from us
+        self.refused = False  # the broker has refused the latest copy
+        self.wake = math.inf  # the uptime by which `step` wants to be called again
+        self._actions: list[Action] = []
+        self._numbers = itertools.count()
+        self._started: set[Delivery] = set()  # waiting for a worker, or running
+        self._lately_finished = deque[int](maxlen=finished_kept(lanes))
+        self._to_remember: list[int] = []
+        self._blamed = deque[Ending](maxlen=1000)
+        self._rejected_at = -math.inf
+        self._review_at, self._review_waiting, self._progress = 0.0, 0, 0
+        self._reset(subscribed=False)
+
+    def _reset(self, *, subscribed: bool) -> None:
+        self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._lanes)
+        self._held: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
+        self._ready: list[Delivery] = []
+        self._to_ask: list[Delivery] = []
+        self._to_ack: list[int] = []
+        self._asked: dict[int, tuple[float, list[Delivery]]] = {}
+        self._sending: dict[Delivery, float] = {}
+        self._by_key: dict[str, deque[Delivery]] = {}
+        self._alarms: list[tuple[float, int, Callable[[Delivery, Now], None], Delivery]] = []
+        self._parked: dict[Delivery, float] = {}  # since when it has waited for something other than a worker
+        self._aside: set[Delivery] = set()
+        self._bytes_aside = 0
+
+    # What happens to it
+
+    def subscribed(self) -> None:
+        self._reset(subscribed=True)
+
+    def unsubscribed(self) -> None:
+        """The broker takes back all that we held, and may not have seen our last acks (rule 2)."""
+        self._to_remember += self._lately_finished
+        self._lately_finished.clear()
+        self._actions = [*(each for each in self._actions if isinstance(each, Finished)), "withdraw"]
+        self._reset(subscribed=False)
+
+    def delivered(self, message: Message, tag: int, consumer: int, redelivered: bool, now: Now) -> None:
+        ending = None
+        try:
+            envelope = Envelope.unpack(message, now.wall)
+        except Unreadable as error:
+            envelope = Envelope(message.body, new_id(), int(now.wall), ours=False)
+            ending = Ending(Outcome("rejected", f"the message cannot be read: {error}"), now.wall, envelope.id)
+        delivery = self._held[tag] = Delivery(tag, consumer, envelope, envelope.token_for(self.job), ending=ending)
+        self._window.in_hand[consumer] += 1
+        if redelivered:
+            delivery.count = message.earlier_deliveries
+        if envelope.due > now.wall:
+            self._park(delivery, now)
+            self._wait(delivery, now)
+        elif self._is_in_doubt(delivery):
+            self._ask(delivery, now)
+        else:
+            self._ready.append(delivery)
+
+    def _is_in_doubt(self, delivery: Delivery) -> bool:
+        """Rules 3 and 6."""
+        return bool(delivery.count or delivery.envelope.twin) and not delivery.ending
+
+    def _wait(self, delivery: Delivery, now: Now) -> None:
+        """A timer that is early goes round again, or is held for its last moments."""
+        if not rung_for(left := delivery.envelope.due - now.wall):
+            self._after(left, self._ask if self._is_in_doubt(delivery) else self._make_ready, delivery, now)
+            return
+        delivery.token = digest(delivery.token, delivery.envelope.leg)  # names this leg of its journey, not its run
+        delivery.copy, delivery.is_early = replace(delivery.envelope, leg=delivery.token), True
+        self._window.count_run(0, len(delivery.envelope.body))  # passing a timer on is quick work too
+        if delivery.count:
+            self._ask(delivery, now)
+        else:
+            self._publish(delivery, now)
+
+    def answered(self, answer: Answer, now: Now) -> None:
+        for delivery in self._asked.pop(answer.query, (0, []))[1]:
+            delivery.query = answer.query
+            self._judge(delivery, answer, now)
+
+    def _judge(self, delivery: Delivery, answer: Answer, now: Now) -> None:
+        """Rule 4. Other producers may reuse an id, so one of their messages is never taken for one that finished."""
+        found, token, ours = answer.findings, delivery.token, delivery.envelope.ours
+        if ours and token in found.finished:
+            self._window.count_run(0, len(delivery.envelope.body))
+            self._finish(delivery, now)
+        elif delivery.is_early:
+            self._publish(delivery, now)
+        elif token in found.running:
+            self._ask_again(delivery, _AGAIN, now)
+        else:
+            if token in found.alone:
+                delivery.envelope = replace(delivery.envelope, alone=True)
+            delivery.ending = delivery.ending or self._ending_of(delivery, answer, now)
+            self._make_ready(delivery, now)
+
+    def _ending_of(self, delivery: Delivery, answer: Answer, now: Now) -> Ending | None:
+        ending, envelope = answer.findings.ended.get(delivery.token), delivery.envelope
+        if ending and envelope.ours:
+            return ending
+        if ending and ending not in self._blamed:  # one death is the fault of one message, however many look alike
+            self._blamed.append(ending)
+            return ending
+        if answer.host_lost and delivery.count >= MOST_DELIVERIES // 5:
+            delivery.envelope = replace(envelope, alone=True)  # so that the guilty one comes to the head of the queue
+            # Those that waited behind it were delivered just as often, so only the first is rejected.
+            if delivery.count >= MOST_DELIVERIES and now.uptime > self._rejected_at + 60:
+                self._rejected_at = now.uptime
+                cause = f"it was delivered {delivery.count} times and its host went without a word; it may be the cause"
+                return Ending(Outcome("rejected", cause), now.wall, envelope.id)
+        return None
+
+    def contested(self, delivery: Delivery, now: Now) -> None:
+        """Rule 5: another holder has asked about it since we did. The waits grow, so that one of us gets a turn."""
+        self._started.discard(delivery)
+        self._sending.pop(delivery, None)
+        if self._holds(delivery):
+            self._ask_again(delivery, 3600, now)
+
+    def postponed(self, delivery: Delivery, key: str, now: Now) -> None:
+        """Its key is busy. Of all the messages that wait for one key, only the first keeps trying."""
+        self._started.discard(delivery)
+        self._progress += 1
+        if not self._holds(delivery):
+            return
+        self._set_aside(delivery)
+        waiting = self._by_key.setdefault(key, deque())
+        if delivery.key != key:
+            self._leave_key(delivery, now)
+            delivery.key = key
+            waiting.append(delivery)
+        if waiting[0] is delivery:
+            self._after(_AGAIN, self._make_ready, delivery, now)
+
+    def ended(self, delivery: Delivery, next: Envelope | DeadLetter | None, seconds: float, now: Now) -> None:
+        """`next` is what must be safe in the broker before the ack (rule 1)."""
+        self._started.discard(delivery)
+        self._progress += 1
+        if not self._holds(delivery):
+            if next is None:
+                self._to_remember.append(delivery.token)
+            return
+        if not delivery.ending:  # or a new actor would take the next crash in before this one's copy is confirmed
+            self._window.count_run(seconds, len(delivery.envelope.body))
+        if next is None:
+            self._finish(delivery, now)
+            return
+        self._leave_key(delivery, now)
+        self._park(delivery, now)
+        if isinstance(next, DeadLetter):
+            self._sending[delivery] = now.uptime
+            self._actions.append(PostLetter(delivery, next))
+        else:
+            delivery.copy = next
+            self._publish(delivery, now)
+
+    def confirmed(self, delivery: Delivery, receipt: Receipt, now: Now) -> None:
+        """The broker's answer to a copy, or the supervisor's word that a letter is stored."""
+        if receipt == "confirmed":
+            self._actions.append(Finished(delivery.token))
+        if not self._holds(delivery):
+            return
+        self._sending.pop(delivery, None)
+        self.refused = receipt == "refused"
+        if receipt == "confirmed":
+            self._finish(delivery, now)
+        else:
+            delivery.setbacks += 1
+            self._after(_AGAIN, self._publish, delivery, now)
+
+    def withdrawn(self, deliveries: Iterable[Delivery], now: Now) -> None:
+        """Those that no worker had taken when the machine said "withdraw"."""
+        deliveries = list(deliveries)
+        self._started.difference_update(deliveries)
+        self._give_back(deliveries, now)
+
+    # What it does
+
+    def step(self, now: Now) -> list[Action]:
+        while self._alarms and self._alarms[0][0] <= now.uptime:
+            _, _, action, delivery = heapq.heappop(self._alarms)
+            if self._holds(delivery):
+                action(delivery, now)
+        self._ack()
+        if self.accepting:
+            self._start()
+            self._send_query(now)
+            self._make_room(now)
+        else:
+            self._stand_down(now)
+        if self._to_remember:
+            self._actions.append(Remember(self._to_remember))
+            self._to_remember = []
+        # A worker tells of quick runs in batches, so there may be endings to collect while it is deep in a slow one.
+        busy = len(self._started) > 1 or self._parked or self._asked or self._sending
+        self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
+        actions, self._actions = self._actions, []
+        return actions
+
+    def _start(self) -> None:
+        if ready := self._ready:
+            self._ready = []
+            self._started.update(ready)
+            self._actions.append(Start(ready))
+
+    def _send_query(self, now: Now) -> None:
+        for query, (asked, deliveries) in list(self._asked.items()):
+            if now.uptime > asked + _UNANSWERED:
+                del self._asked[query]
+                self._give_back(deliveries, now)
+        if not self._to_ask:
+            return
+        deliveries, tokens = list[Delivery](), set[int]()
+        for delivery in self._to_ask:
+            if delivery.token in tokens and delivery.envelope.ours:  # one answer must not let both twins start
+                self._ask_again(delivery, 3600, now)
+            else:
+                deliveries.append(delivery)
+                tokens.add(delivery.token)
+        self._to_ask, query = [], digest(self._me, self.job, next(self._numbers))
+        self._asked[query] = now.uptime, deliveries
+        self._actions.append(Query(query, self.job, list(tokens)))
+
+    def _make_room(self, now: Now) -> None:
+        """Rule 7."""
+        for delivery, since in list(self._parked.items()):
+            if self._aside or now.uptime >= since + _ASIDE_AFTER:
+                self._set_aside(delivery)
+        if self.blocked or not self.is_subscribed:
+            return
+        if self._is_slow(now):
+            self._actions += [*self._window.close(now.uptime), "withdraw"]
+        else:
+            self._actions += self._window.adjust(now.uptime)
+
+    def _is_slow(self, now: Now) -> bool:
+        """Whether what was taken ahead is getting nowhere, and would do better with an idle actor."""
+        waiting = len(self._started) - self._lanes
+        if waiting > 0 and now.uptime < self._review_at and self._review_waiting > 0:
+            return False
+        slow = waiting > 0 and self._progress < self._review_waiting / 2
+        self._review_at, self._review_waiting, self._progress = now.uptime + _SLOW_AFTER, 0 if slow else waiting, 0
+        return slow
+
+    def _stand_down(self, now: Now) -> None:
+        """Runs that are under way finish, and all else goes back to the head of the queue."""
+        if not self.blocked:
+            self._actions += self._window.close(-math.inf)
+        self._ready, self._to_ask, self._asked = [], [], {}
+        self._sending = {each: since for each, since in self._sending.items() if now.uptime < since + _PATIENCE}
+        self._give_back([each for each in self._held.values() if not self._is_under_way(each)], now)
+        if self._started:
+            self._actions.append("withdraw")
+
+    def _is_under_way(self, delivery: Delivery) -> bool:
+        return delivery in self._started or delivery in self._sending
+
+    def _ack(self) -> None:
+        """A channel numbers its deliveries 1, 2, 3, and one ack can stand for all up to its tag."""
+        if tags := self._to_ack:
+            oldest, self._to_ack = next(iter(self._held), math.inf), []
+            through = max((tag for tag in tags if tag < oldest), default=0)
+            self._actions.append(Ack(through, [tag for tag in tags if tag > oldest]))
+
+    # The steps of one message
+
+    def _make_ready(self, delivery: Delivery, now: Now) -> None:
+        self._unpark(delivery)
+        self._ready.append(delivery)
+
+    def _ask(self, delivery: Delivery, now: Now) -> None:
+        self._park(delivery, now)
+        self._to_ask.append(delivery)
+
+    def _ask_again(self, delivery: Delivery, longest: float, now: Now) -> None:
+        delivery.setbacks += 1
+        self._park(delivery, now)
+        spread = 1 + digest(self._me, delivery.tag, delivery.setbacks) % 100 / 100
+        self._after(min(longest, 0.025 * 2.0 ** min(delivery.setbacks, 20) * spread), self._ask, delivery, now)
+
+    def _publish(self, delivery: Delivery, now: Now) -> None:
+        assert delivery.copy
+        copy = delivery.copy
+        if self._may_have_been_copied(delivery):
+            copy = replace(copy, twin=True)
+        self._sending[delivery] = now.uptime
+        self._actions.append(Publish(delivery, copy, copy.hop(now.wall)))
+
+    def _may_have_been_copied(self, delivery: Delivery) -> bool:
+        """Rule 6: by an earlier holder, or by a try of ours that got no answer."""
+        return bool(delivery.query or delivery.setbacks)
+
+    def _finish(self, delivery: Delivery, now: Now) -> None:
+        self._to_ack.append(delivery.tag)
+        self._lately_finished.append(delivery.token)
+        envelope = delivery.envelope
+        if (envelope.twin or envelope.due or delivery.copy) and not delivery.is_early:  # it may have a twin, or failed
+            self._to_remember.append(delivery.token)
+        self._let_go(delivery, now)
+
+    def _give_back(self, deliveries: list[Delivery], now: Now) -> None:
+        if held := [delivery for delivery in deliveries if self._holds(delivery)]:
+            for delivery in held:
+                self._let_go(delivery, now)
+            self._actions.append(GiveBack([delivery.tag for delivery in held]))
+
+    def _let_go(self, delivery: Delivery, now: Now) -> None:
+        del self._held[delivery.tag]
+        if self._parked or self._aside or delivery.key:
+            self._unpark(delivery)
+            self._leave_key(delivery, now)
+        self._window.in_hand[delivery.consumer] -= 1
+
+    def _leave_key(self, delivery: Delivery, now: Now) -> None:
+        """It is the turn of the next message that waits for its key."""
+        if (key := delivery.key) is None:
+            return
+        delivery.key, waiting = None, self._by_key[key]
+        was_first = waiting[0] is delivery
+        waiting.remove(delivery)
+        if not waiting:
+            del self._by_key[key]
+        elif was_first:
+            self._after(0, self._make_ready, waiting[0], now)
+
+    def _after(self, wait: float, action: Callable[[Delivery, Now], None], delivery: Delivery, now: Now) -> None:
+        heapq.heappush(self._alarms, (now.uptime + wait, next(self._numbers), action, delivery))
+
+    def _park(self, delivery: Delivery, now: Now) -> None:
+        if delivery not in self._aside:
+            self._parked.setdefault(delivery, now.uptime)
+
+    def _set_aside(self, delivery: Delivery) -> None:
+        """Past the limits it keeps its room, so the job takes no more until some have gone."""
+        self._parked.pop(delivery, None)
+        if delivery not in self._aside and len(self._aside) < MOST_ASIDE and self._bytes_aside < MOST_BYTES_ASIDE:
+            self._aside.add(delivery)
+            self._count_aside(delivery, 1)
+
+    def _unpark(self, delivery: Delivery) -> None:
+        self._parked.pop(delivery, None)
+        if delivery in self._aside:
+            self._aside.remove(delivery)
+            self._count_aside(delivery, -1)
+
+    def _count_aside(self, delivery: Delivery, change: int) -> None:
+        self._bytes_aside += change * len(delivery.envelope.body)
+        self._window.aside[delivery.consumer] += change
+        self._window.in_hand[delivery.consumer] -= change
+
+    def _holds(self, delivery: Delivery) -> bool:
+        return self._held.get(delivery.tag) is delivery
+
+    # What it shows
+
+    @property
+    def set_aside(self) -> int:
+        return len(self._aside)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing runs, and nothing is left that the broker can be told."""
+        return not self._started and (self.blocked or not self._held)

@@ -1,0 +1,38 @@
+"""What becomes of a message once its run has ended: nothing more, a copy that runs later, or a dead letter."""
+
+from msgspec.structs import replace
+
+from actors.broker.letters import letter_for
+from actors.broker.messages import DeadLetter, Envelope, digest, new_id
+from actors.protocol.queries import Ending
+from actors.retry import RetryPolicy, Sequel, sequel
+
+
+def next_step(
+    job: str, envelope: Envelope, ending: Ending, policy: RetryPolicy, host: str, draw: float
+) -> tuple[Sequel, Envelope | DeadLetter | None]:
+    """Any holder of the message comes to the same copy, so that a second one is known as the first one's twin."""
+    attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
+    then = sequel(ending.outcome, attempt, policy, draw)
+    if then.kind == "dead":
+        return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
+    if then.wait is None:
+        return then, None
+    # Other producers may reuse an id, so two of their messages that look alike must not become twins.
+    round = digest(envelope.token_for(job) if envelope.ours else new_id())
+    return then, replace(
+        envelope,
+        id=ending.id,
+        attempt=then.attempt,
+        due=ending.at + then.wait,
+        wait=max(then.wait, 0.001),
+        round=round,
+        leg=0,
+        twin=False,
+        alone=envelope.alone or ending.died,
+    )
+
+
+def draw_for(token: int) -> float:
+    """The random part of a retry's wait, which every holder of the message must draw alike."""
+    return token % 1000 / 1000

@@ -1,0 +1,50 @@
+"""What a supervisor was started with."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from actors.errors import UsageError, did_you_mean
+from actors.protocol.specs import AppSpec, JobSpec
+from actors.settings import Settings
+from actors.store import database
+
+
+class Config(Struct, frozen=True):
+    target: str
+    folder: Path
+    grace: float
+    only: list[str] | None
+    reload: bool
+    metrics: tuple[str, int] | None
+    live_view: bool
+
+
+def working_folder() -> Path:
+    """The current folder as the user named it, so that a `current` symlink in it is followed anew at each reload."""
+    named = Path(os.environ.get("PWD", "."))
+    return named if named.is_absolute() and named.is_dir() and named.samefile(".") else Path.cwd()
+
+
+def find_job(name: str, app: AppSpec, besides: Iterable[str] = ()) -> JobSpec:
+    """By its name, or by another spelling that fits one job only. `besides` are other names to suggest."""
+
+    def plain(text: str) -> str:
+        return text.strip().casefold().replace("-", "_")
+
+    for same in (str.strip, plain):
+        if len(found := [job for job in app.jobs if same(job.name) == same(name)]) == 1:
+            return found[0]
+    hint = did_you_mean(name, [*(job.name for job in app.jobs), *besides])
+    raise UsageError(f"{app.name} has no job {name!r:.60}. {hint}")
+
+
+def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
+    """Refuses settings that can never work, without connecting."""
+    settings = Settings(app.broker, app.store)
+    if settings.broker is not None:
+        settings.addresses()
+    if any(job.keyed for job in jobs) and (settings.broker is not None or settings.names_a_store):
+        database.check(settings.store())

@@ -1,1 +1,0 @@
-"""What the supervisor does to the world: processes, files, the broker, systemd."""

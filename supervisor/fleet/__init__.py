@@ -1,0 +1,1 @@
+"""This host among the others: what they tell each other through the broker, and what is kept of it."""

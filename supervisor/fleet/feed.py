@@ -1,0 +1,34 @@
+"""The format of the lifecycle feed."""
+
+import msgspec
+
+from actors.broker.messages import Message
+from actors.formats import Time, decode
+from actors.protocol.actor_messages import Event
+
+FORMAT = "perennial.event.1"
+FED = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "reseeded", "restarted"}
+
+
+class Item(msgspec.Struct):
+    event: str
+    job: str
+    id: str
+    attempt: int
+    duration: Time | None
+    text: str
+    at: Time
+    app: str
+    host: str
+
+
+def pack(event: Event, app: str, host: str) -> Message:
+    item = Item(event.event, event.job, event.id, event.attempt, event.duration, event.text, event.at, app, host)
+    return Message(msgspec.json.encode(item), FORMAT)
+
+
+_ITEMS = msgspec.json.Decoder(Item)
+
+
+def unpack(message: Message) -> Item:
+    return decode(_ITEMS, message.body)

@@ -1,0 +1,103 @@
+"""The whole fleet's status, from each supervisor's report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from actors.durations import show
+from actors.protocol.fleet_messages import JobStatus, Report
+from actors.protocol.specs import JobSpec
+from supervisor.fleet import stalls
+
+OVERDUE = 5.0
+FAILED_SLOTS = 2
+_SUMMED = (
+    "actors", "runs", "failures", "retries", "dead", "duplicates", "dropped_slots", "rescued", "restarts", "reseeds",
+    "set_aside", "rate", "cpu", "memory",
+)  # fmt: skip
+
+
+class FleetJob(JobStatus, kw_only=True):
+    """Counts are summed over the hosts, each since its supervisor started."""
+
+    runner: str | None = None  # the host that runs the loop or the spare line
+    hosts: list[str] = msgspec.field(default_factory=list)
+
+
+class Host(msgspec.Struct):
+    host: str
+    pid: int | None
+    silent_for: float | None
+    problem: str = ""
+    jobs: list[JobStatus] = []
+
+
+class Leftover(msgspec.Struct):
+    queue: str
+    messages: int
+
+
+class Status(msgspec.Struct, kw_only=True):
+    app: str
+    healthy: bool
+    problems: list[str]
+    jobs: list[FleetJob]
+    hosts: list[Host]
+    dead_letters: int | None = None
+    leftovers: list[Leftover] = []
+
+
+def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[Report], trouble: str = "") -> Status:
+    by_job: dict[str, list[tuple[Report, JobStatus]]] = {spec.name: [] for spec in specs}
+    for report in reports:
+        for job in report.jobs:
+            by_job.setdefault(job.name, []).append((report, job))
+    named = {spec.name: spec for spec in specs}
+    jobs = [
+        _merge(entries) if entries else _absent(named[name], "unknown" if trouble else "no actor")
+        for name, entries in by_job.items()
+    ]
+    if trouble or not reports:
+        problems = [trouble or "no supervisor is running"]
+    else:
+        problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
+        if stalled := sorted({queue for report in reports for queue in report.stalled}):
+            problems.append(stalls.describe(stalled))
+    return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
+
+
+def _absent(spec: JobSpec, state: str) -> FleetJob:
+    return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
+
+
+def _merge(entries: list[tuple[Report, JobStatus]]) -> FleetJob:
+    report, lead = max(entries, key=lambda e: (e[1].active, e[1].state == "running", e[1].actors, not e[1].problem))
+    fields: dict[str, Any] = msgspec.structs.asdict(lead) | {
+        name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
+    }
+    fields["last_success"] = max((job.last_success for _, job in entries if job.last_success), default=None)
+    fields["problem"] = lead.problem or next((f"on {r.host}: {j.problem}" for r, j in entries if j.problem), "")
+    return FleetJob(**fields, runner=report.host if lead.active else None, hosts=[r.host for r, _ in entries])
+
+
+def _problem(job: FleetJob) -> str:
+    if job.problem:
+        return job.problem
+    if not job.actors:
+        return "it has no live, subscribed actor"
+    if job.kind == "loop" and job.state == "standby":
+        return "no actor is active for it; a silent host may still hold its queue"
+    if job.state in ("waiting", "retrying") and job.next_run is not None and job.next_run < -OVERDUE:
+        return f"it is overdue by {show(-job.next_run)}"
+    if job.streak >= FAILED_SLOTS and job.state not in ("paused", "stopped"):
+        return f"its last {job.streak} slots have failed: {job.error}"
+    return ""
+
+
+def _hosts(reports: Sequence[Report]) -> list[Host]:
+    answered = {report.id for report in reports}
+    silent = {peer.id: peer for report in reports for peer in report.peers if peer.id not in answered}
+    return [Host(report.host, report.pid, None, report.problem, report.jobs) for report in reports] + [
+        Host(peer.host, None, round(peer.silent_for, 1)) for peer in silent.values()
+    ]

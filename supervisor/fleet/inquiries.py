@@ -1,0 +1,107 @@
+"""A supervisor's part in queries: it passes its actors' on, replies to other hosts', and gathers the replies."""
+
+import math
+from collections.abc import Callable
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from actors.protocol.queries import Answer, Findings, Query, Reply
+from actors.protocol.query_table import QueryTable
+from supervisor.fleet.peers import SILENT
+
+ROUND = 0.5  # a query is published again this often
+PATIENCE = 5.0  # for a supervisor that does not reply
+_ROLL_CALL = 1.0  # after we connect, for the other supervisors to make themselves known
+_HOST_LOST_FOR = 60.0
+
+
+class _Open(Struct):
+    actor: str
+    query: Query
+    replies: dict[str, Findings] = field(default_factory=dict)
+    next_round: float = 0
+    echoes: int = 0  # rounds that have come back to us, and so have reached every supervisor that can be reached
+
+
+class Inquiries:
+    def __init__(self, me: str, table: QueryTable, look: Callable[[Query], Findings], now: float) -> None:
+        """`look` gives what this host knows."""
+        self._me, self._table, self._look = me, table, look
+        self._open: dict[int, _Open] = {}
+        self._to_reply: list[Query] = []
+        self._peers: dict[str, float] = {}  # when each was last heard
+        self._connected_at = math.inf
+        self._host_lost_at = now  # this very host may just have gone down
+
+    def connected(self, now: float) -> None:
+        self._connected_at = now
+
+    def disconnected(self) -> None:
+        self._connected_at = math.inf
+
+    def hear_of(self, peer: str, now: float) -> None:
+        self._peers[peer] = now
+
+    def forget(self, peer: str) -> None:
+        """It has said goodbye."""
+        self._peers.pop(peer, None)
+
+    def ask(self, actor: str, query: Query) -> None:
+        self._note(query)
+        self._open[query.id] = _Open(actor, replace(query, by=self._me))
+
+    def hear(self, content: Query | Reply, now: float) -> None:
+        if content.by != self._me:
+            self.hear_of(content.by, now)
+        if isinstance(content, Reply):
+            if inquiry := self._open.get(content.query):
+                inquiry.replies[content.by] = content.findings
+        elif content.by != self._me:
+            self._note(content)
+            self._to_reply.append(content)
+        elif inquiry := self._open.get(content.id):
+            inquiry.echoes += 1
+
+    def _note(self, query: Query) -> None:
+        """Before we look. An actor enters a run before it reads the table, so one of us sees the other."""
+        for token in query.tokens:
+            self._table.note(token, query.id)
+
+    def step(self, now: float) -> tuple[list[Query | Reply], list[tuple[str, Answer]]]:
+        """What to publish, and the answers for our actors."""
+        to_reply, self._to_reply = self._to_reply, []
+        outgoing: list[Query | Reply] = [Reply(query.id, self._me, self._look(query)) for query in to_reply]
+        answers = []
+        for inquiry in list(self._open.values()):
+            if now >= inquiry.next_round:
+                inquiry.next_round = now + ROUND
+                outgoing.append(inquiry.query)
+            if self._is_complete(inquiry, now):
+                answers.append((inquiry.actor, self._answer(self._open.pop(inquiry.query.id), now)))
+        return outgoing, answers
+
+    def _is_complete(self, inquiry: _Open, now: float) -> bool:
+        if now < self._connected_at + _ROLL_CALL:
+            return False
+        for peer, heard in list(self._peers.items()):
+            long_gone = inquiry.echoes and now > max(heard, self._connected_at) + SILENT
+            if peer not in inquiry.replies and (long_gone or inquiry.echoes * ROUND > PATIENCE):
+                del self._peers[peer]  # so that later queries do not wait for it, until it is heard again
+                self._host_lost_at = now
+        return self._peers.keys() <= inquiry.replies.keys()
+
+    def _answer(self, inquiry: _Open, now: float) -> Answer:
+        findings = self._look(inquiry.query)
+        for reply in inquiry.replies.values():
+            findings.add(reply)
+        return Answer(inquiry.query.id, inquiry.query.job, findings, now < self._host_lost_at + _HOST_LOST_FOR)
+
+    @property
+    def wake(self) -> float:
+        """The uptime by which `step` wants to be called again."""
+        return 0 if self._to_reply else min((each.next_round for each in self._open.values()), default=math.inf)
+
+    def drop(self, actor: str) -> None:
+        """Its actor has gone."""
+        self._open = {id: inquiry for id, inquiry in self._open.items() if inquiry.actor != actor}

@@ -1,0 +1,37 @@
+"""What one supervisor knows of the others."""
+
+from actors.protocol.fleet_messages import Peer, Report
+
+REPORT_EVERY = 5.0
+SILENT = 3 * REPORT_EVERY
+_FORGOTTEN = 3600.0
+
+
+class Peers:
+    def __init__(self) -> None:
+        self._heard: dict[str, tuple[Report, float]] = {}
+
+    def hear(self, report: Report, now: float) -> None:
+        self._heard.pop(report.id, None)
+        if not report.leaving:
+            self._heard[report.id] = report, now
+
+    def known(self, now: float, own_seat: str) -> list[Peer]:
+        """One that has gone silent is dropped after an hour, or once another has started in its place."""
+        taken = {own_seat} | {report.seat for report, at in self._heard.values() if now - at <= SILENT}
+        self._heard = {
+            id: (report, at)
+            for id, (report, at) in self._heard.items()
+            if now - at <= SILENT or (now - at < _FORGOTTEN and report.seat not in taken)
+        }
+        return [Peer(report.id, report.host, now - at) for report, at in self._heard.values()]
+
+    def with_another_store(self, own: tuple[float, str], now: float) -> str | None:
+        """A host that was using another store before this one began."""
+        for report, at in self._heard.values():
+            if now - at <= SILENT and report.store and report.store[1] != own[1] and report.store < own:
+                return report.host
+        return None
+
+    def __len__(self) -> int:
+        return len(self._heard)

@@ -1,0 +1,106 @@
+"""Connects the rules for queries and dead letters to this host's actors and to the broker. It decides nothing."""
+
+import logging
+import math
+import mmap
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from actors.broker.confirms import Receipt
+from actors.broker.topology import Topology
+from actors.process import linux
+from actors.process.linux import uptime
+from actors.protocol import queries, query_table
+from actors.protocol.actor_messages import Beat, Briefing, Event
+from actors.protocol.queries import Done, Findings, Query, Reply
+from actors.protocol.query_table import QueryTable
+from supervisor.fleet.connection import Wire
+from supervisor.fleet.inquiries import Inquiries
+from supervisor.fleet.postings import Postings, Send
+from supervisor.fleet.run_log import RunLog
+from supervisor.processes.actor_process import ActorProcess
+
+
+class QueryService:
+    def __init__(
+        self,
+        me: str,
+        topology: Topology,
+        wire: Wire,
+        actors: Mapping[str, ActorProcess],
+        soon: Callable[[Callable[[], None]], None],
+        say: Callable[[Event], None],
+    ) -> None:
+        """`soon` has the main loop call a function."""
+        self._topology, self._wire, self._actors, self._soon, self._say = topology, wire, actors, soon, say
+        self.memory = linux.shared_memory(query_table.SIZE)  # the descriptor that each actor maps
+        table, self.log = QueryTable(mmap.mmap(self.memory, 0)), RunLog()
+        self.inquiries = Inquiries(me, table, self._look, uptime())
+        self.postings = Postings(topology, table, self.log)
+        self._link: object = None
+        self._refusing: set[str] = set()
+
+    def on_beat(self, actor: ActorProcess, beat: Beat) -> None:
+        self.log.note_own(beat.finished, beat.endings)
+        for posting in beat.letters:
+            self.postings.add(actor.id, posting)
+        for query in beat.queries:
+            self.inquiries.ask(actor.id, query)
+
+    def hear(self, content: Query | Reply | Done) -> None:
+        if isinstance(content, Done):
+            self.log.note(content)
+        else:
+            self.inquiries.hear(content, uptime())
+
+    def _look(self, query: Query) -> Findings:
+        """In the order in which a run leaves its traces, so that one which ends meanwhile is not missed."""
+        tokens, found = set(query.tokens), Findings()
+        for actor in [each for each in self._actors.values() if any(job.name == query.job for job in each.jobs)]:
+            found.running |= tokens.intersection(run.token for run in actor.runs.running())
+            found.finished |= tokens & actor.runs.finished.tokens()
+            actor.read()
+        found.running |= tokens & self.postings.tokens()
+        found.add(self.log.findings(tokens))
+        return found
+
+    @property
+    def wake(self) -> float:
+        return min(self.inquiries.wake, self.postings.wake, self.log.wake)
+
+    def step(self) -> None:
+        now, wire = uptime(), self._wire
+        if (link := wire.link) is not self._link:
+            self._link = link
+            self.inquiries.connected(now) if link else self.inquiries.disconnected()
+        outgoing, answers = self.inquiries.step(now)
+        sends, to_tell = self.postings.step(now)
+        for content in [*outgoing, *self.log.take_untold(now)]:
+            wire.cast(self._topology.queries, queries.pack(content))
+        for send in sends:
+            wire.publish(send.route, send.message, partial(self._on_receipt, send))
+        for id, answer in answers:
+            self._brief(id, Briefing(answers=[answer]))
+        for id, number, is_stored in to_tell:
+            self._brief(id, Briefing(letters={number: is_stored}))
+
+    def close(self) -> None:
+        for done in self.log.take_untold(math.inf) if self.log.wake < math.inf else ():
+            self._wire.cast(self._topology.queries, queries.pack(done))
+
+    def _brief(self, id: str, briefing: Briefing) -> None:
+        if actor := self._actors.get(id):
+            actor.brief(briefing)
+
+    def _on_receipt(self, send: Send, receipt: Receipt) -> None:
+        self._soon(partial(self._confirmed, send, receipt))
+
+    def _confirmed(self, send: Send, receipt: Receipt) -> None:
+        self.postings.confirmed(send, receipt, uptime())
+        queue = send.route.queue
+        if receipt == "confirmed":
+            self._refusing.discard(queue)
+        elif receipt == "refused" and queue not in self._refusing:
+            self._refusing.add(queue)
+            text = f"{queue} refuses messages, so dead letters wait. If it is full, empty it or raise its limit"
+            self._say(Event("broker", text=text, level=logging.ERROR))

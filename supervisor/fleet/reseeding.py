@@ -1,0 +1,53 @@
+"""Which loops have lost their timer (rule 9)."""
+
+import math
+
+from msgspec import Struct
+
+from actors.loops.leadership import BEAT
+from actors.protocol.actor_messages import Pulse
+
+OVERDUE = 1.0
+_FOR_ANOTHER_HOST = 1.5  # its own supervisor gets the first chance
+_AGAIN = 2.0
+_STALE = 2 * BEAT + 1
+
+
+class _Wait(Struct):
+    actor: str
+    timer: float
+    due: float
+    heard: float
+    not_before: float
+
+
+class Reseeder:
+    def __init__(self) -> None:
+        self._waits: dict[str, _Wait] = {}
+        self.next = math.inf  # no loop is lost before this
+
+    def hear(self, pulse: Pulse, now: float, *, own: bool) -> None:
+        known = self._waits.get(pulse.job)
+        if pulse.awaited is None or pulse.next_run is None:
+            if known and (pulse.active or known.actor == pulse.actor):
+                del self._waits[pulse.job]
+            return
+        due = now + pulse.next_run
+        not_before = due + OVERDUE + (0 if own else _FOR_ANOTHER_HOST)
+        if known and known.timer == pulse.awaited and pulse.next_run < 0:
+            not_before = max(not_before, min(known.not_before, now + _AGAIN))
+        self._waits[pulse.job] = _Wait(pulse.actor, pulse.awaited, due, now, not_before)
+        self.next = min(self.next, not_before)
+
+    def lost(self, now: float) -> list[tuple[str, float, float]]:
+        """Each loop to reseed now, the due time that its timer must carry, and how overdue it is."""
+        found = []
+        for job, wait in self._waits.items():
+            if wait.not_before <= now < wait.heard + _STALE:
+                wait.not_before = now + _AGAIN
+                found.append((job, wait.timer, now - wait.due))
+        self.next = min((wait.not_before for wait in self._waits.values() if wait.not_before > now), default=math.inf)
+        return found
+
+    def forget(self, actor: str) -> None:
+        self._waits = {job: wait for job, wait in self._waits.items() if wait.actor != actor}

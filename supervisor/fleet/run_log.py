@@ -1,0 +1,79 @@
+"""What a supervisor remembers of runs that are over, for when their messages are delivered again."""
+
+import math
+from collections import OrderedDict
+
+from msgspec.structs import replace
+
+from actors.protocol.exit_reports import Fate, Verdict
+from actors.protocol.queries import Done, Ending, Findings, surer
+
+MOST_FINISHED = 100_000  # at least this many are kept, and at most twice as many
+MOST_ENDINGS = 5000
+_BATCHING = 0.05
+
+
+class RunLog:
+    def __init__(self) -> None:
+        self._finished, self._finished_earlier = set[int](), set[int]()
+        self._ended = OrderedDict[int, Ending]()
+        self._killed_with_others = OrderedDict[int, Fate]()
+        self._untold, self._told_at = Done([], {}), 0.0
+
+    def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
+        """What this host has found out, and the others are to be told."""
+        self.note(Done(finished, ended))
+        self._untold.finished.extend(finished)
+        self._untold.ended.update(ended)
+
+    def take_untold(self, now: float) -> list[Done]:
+        """In batches, by which time most failures have their retries, and need only be told as finished."""
+        if now < self.wake:
+            return []
+        untold, self._untold, self._told_at = self._untold, Done([], {}), now
+        return [Done(untold.finished, {token: each for token, each in untold.ended.items() if token in self._ended})]
+
+    @property
+    def wake(self) -> float:
+        return self._told_at + _BATCHING if self._untold.finished or self._untold.ended else math.inf
+
+    def note(self, done: Done) -> None:
+        self._note_finished(done.finished)
+        for token, ending in done.ended.items():
+            self._note_ending(token, ending)
+
+    def _note_finished(self, tokens: list[int]) -> None:
+        self._finished.update(tokens)
+        for token in (
+            self._ended.keys() & tokens
+        ):  # an ending has a traceback, so it is kept no longer than it is needed
+            del self._ended[token]
+        if len(self._finished) > MOST_FINISHED:
+            self._finished, self._finished_earlier = set(), self._finished
+
+    def _note_ending(self, token: int, ending: Ending) -> None:
+        self._ended[token] = surer(self._ended.pop(token, ending), ending)
+        if len(self._ended) > MOST_ENDINGS:
+            self._ended.popitem(last=False)
+
+    def note_exit(self, verdict: Verdict) -> None:
+        self._note_finished(verdict.finished)
+        for token, fate in verdict.fates.items():
+            if ending := verdict.ending(token):
+                # It has now died alone, so the death for which it was only a suspect was its fault too.
+                was_suspect = self._killed_with_others.get(token) == "suspect"
+                self._note_ending(token, replace(ending, attempts=2) if was_suspect else ending)
+            elif fate in ("suspect", "interrupted"):
+                self._killed_with_others[token] = fate
+                if len(self._killed_with_others) > MOST_ENDINGS:
+                    self._killed_with_others.popitem(last=False)
+
+    def has_finished(self, token: int) -> bool:
+        return token in self._finished or token in self._finished_earlier
+
+    def findings(self, tokens: set[int]) -> Findings:
+        return Findings(
+            finished=(tokens & self._finished) | (tokens & self._finished_earlier),
+            ended={token: self._ended[token] for token in tokens if token in self._ended},
+            alone={token for token in tokens if token in self._killed_with_others},
+        )

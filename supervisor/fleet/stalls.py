@@ -1,0 +1,29 @@
+"""Which timer queues have stopped giving their timers back, as told by the probes that are sent through them."""
+
+from actors.broker.topology import RUNGS
+
+PROBE_EVERY = 10.0
+PROBED = [rung for rung, length in RUNGS.items() if length < 60]
+_PATIENCE = 2.5 * PROBE_EVERY
+
+
+class Stalls:
+    def __init__(self, now: float) -> None:
+        self._heard = dict.fromkeys(PROBED, now)
+
+    def hear(self, rung: str, now: float) -> None:
+        if rung in self._heard:
+            self._heard[rung] = now
+
+    def stalled(self, now: float) -> list[str]:
+        """A purge takes every probe that is inside, so a silence of the rung's own length proves nothing."""
+        return [rung for rung, heard in self._heard.items() if now > heard + RUNGS[rung] + _PATIENCE]
+
+
+def describe(queues: list[str]) -> str:
+    if not queues:
+        return ""
+    return (
+        f"timers are stuck in {', '.join(queues)}, so retries and `later` tasks wait. If it lasts, restart the broker's"
+        " nodes one at a time, which loses nothing"
+    )

@@ -1,0 +1,138 @@
+"""The state file: this host's copy of an app's records and orders (rule 6)."""
+
+import fcntl
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from actors.errors import UsageError
+from actors.formats import Unreadable, decode
+from actors.loops.record import Record
+from actors.protocol.actor_messages import Event
+from actors.protocol.orders import Orders
+
+VERSION = 1
+_PACE = 0.2
+_LARGEST = 64 * 2**20
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class State(_Version):
+    records: dict[str, Record] = {}
+    orders: dict[str, Orders] = {}
+    queues: set[str] = set()  # that the app has ever had, since AMQP cannot list them
+
+
+class FromLaterRelease(UsageError):
+    pass
+
+
+def parse(data: bytes) -> State:
+    if (version := decode(msgspec.json.Decoder(_Version), data).version) > VERSION:
+        raise FromLaterRelease(f"has format {version}, and this release reads {VERSION}. Upgrade, or move it away.")
+    return decode(msgspec.json.Decoder(State), data)
+
+
+class Ledger:
+    """Supervisors that share a state folder share the file: each merges with it before writing."""
+
+    def __init__(self, state_folder: Path, app: str, say: Callable[[Event], None]) -> None:
+        self._path = state_folder / "apps" / f"{quote(app, safe='')}.json"
+        self._say = say
+        self._changed, self._writing = threading.Event(), threading.Lock()
+        self._trouble = ""
+        self.records: dict[str, Record] = {}
+        self.orders: dict[str, Orders] = {}
+        self.queues: set[str] = set()
+        try:
+            state = self._save()
+        except OSError as error:
+            raise UsageError(f"Cannot write {self._path}: {error.strerror}. Choose another --state-dir.") from None
+        self.records, self.orders, self.queues = state.records, state.orders, state.queues
+        threading.Thread(target=self._keep, name="ledger", daemon=True).start()
+
+    def note_record(self, loop: str, record: Record) -> bool:
+        if news := record.rank > self.records.get(loop, Record()).rank:
+            self.records[loop] = record
+            self._changed.set()
+        return news
+
+    def note_orders(self, job: str, orders: Orders) -> bool:
+        known = self.orders.get(job, Orders())
+        if news := known.merge(orders) != known:
+            self.orders[job] = known.merge(orders)
+            self._changed.set()
+        return news
+
+    def note_queues(self, queues: Iterable[str]) -> None:
+        if new := set(queues) - self.queues:
+            self.queues |= new
+            self._changed.set()
+
+    def _keep(self) -> None:
+        while self._changed.wait():
+            self._changed.clear()
+            self.flush()
+            time.sleep(2 if self._trouble else _PACE)
+
+    def flush(self) -> None:
+        try:
+            self._save()
+            self._trouble = ""
+        except (OSError, FromLaterRelease) as error:
+            if not self._trouble:
+                self._say(
+                    Event("state", text=f"cannot write {self._path}: {error}; the loops go on", level=logging.ERROR)
+                )
+            self._trouble = str(error)
+            self._changed.set()
+
+    def _save(self) -> State:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._writing, self._path.with_suffix(".lock").open("a") as lock:
+            # A frozen neighbour may hold the lock. Going ahead without it risks only a copy that is a moment old.
+            for _ in range(50):
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    time.sleep(0.01)
+            state = self._read()
+            for loop, record in self.records.copy().items():
+                state.records[loop] = max(record, state.records.get(loop, record), key=lambda each: each.rank)
+            for job, orders in self.orders.copy().items():
+                state.orders[job] = orders.merge(state.orders.get(job, orders))
+            state.queues |= self.queues.copy()
+            draft = self._path.with_suffix(f".{os.getpid()}.new")
+            try:
+                with draft.open("wb") as file:
+                    file.write(msgspec.json.encode(state))
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self._path)
+            finally:
+                draft.unlink(missing_ok=True)
+        return state
+
+    def _read(self) -> State:
+        try:
+            with self._path.open("rb") as file:
+                return parse(file.read(_LARGEST))
+        except FileNotFoundError:
+            pass
+        except FromLaterRelease as error:
+            raise FromLaterRelease(f"{self._path} {error}") from None
+        except Unreadable as error:
+            aside = self._path.replace(self._path.with_suffix(f".damaged-{time.time():.0f}"))
+            text = f"{self._path} is damaged ({error}) and is now {aside.name}; the loops go on from the broker's copy"
+            self._say(Event("set aside", text=text, level=logging.WARNING))
+        return State(VERSION)

@@ -1,0 +1,76 @@
+"""Looks after the timer queues for one link: declares them, probes them, and recovers timers that lost their way."""
+
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from actors.broker.confirms import Receipt
+from actors.broker.connection import Link
+from actors.broker.messages import PROBE, Message
+from actors.broker.subscription import Subscription
+from actors.broker.topology import RUNGS, Topology
+from actors.process.linux import uptime
+from supervisor.fleet.stalls import PROBE_EVERY, PROBED, Stalls
+
+
+class Ladder:
+    def __init__(self, link: Link, topology: Topology, supervisor: str) -> None:
+        self._link, self._topology = link, topology
+        self.way_back = topology.probes(supervisor)
+        self._routes = {rung: topology.timer(rung, self.way_back) for rung in RUNGS}
+        self._stalls, self._next_probes = Stalls(uptime()), 0.0
+        self._channels: dict[str, Subscription] = {}
+        self._unsent = deque[Callable[[], None]]()  # each gives back a stray that the broker did not take
+
+    def tend(self) -> None:
+        link, now = self._link, uptime()
+        while self._unsent:
+            self._unsent.popleft()()
+        if link.blocked:
+            self._stalls = Stalls(now)
+        elif now >= self._next_probes:
+            self._next_probes = now + PROBE_EVERY
+            # All now, and not on first use: on 3.10, one that is made while a cluster's node is down can stall.
+            for route in self._routes.values():
+                link.prepare(route)
+            for rung in PROBED:
+                route = self._routes[rung]
+                if rung not in self._channels:  # one each, since a queue that does not answer holds its channel up
+                    self._channels[rung] = link.subscribe(route)
+                self._channels[rung].cast(route, Message(rung.encode(), PROBE))
+
+    def hear(self, probe: Message) -> None:
+        self._stalls.hear(probe.body.decode(errors="replace"), uptime())
+
+    @property
+    def stalled(self) -> list[str]:
+        return [self._topology.rung(rung) for rung in self._stalls.stalled(uptime())]
+
+    def watch_strays(self, soon: Callable[[Callable[[], None]], None]) -> None:
+        """`soon` calls a function on a thread that may wait for the broker."""
+
+        def deliver(message: Message, tag: int, _: bool, key: str) -> None:
+            soon(lambda: self._recover(subscription, message, tag, key))
+
+        subscription = self._link.subscribe(self._topology.unrouted)
+        subscription.consume(200, deliver)
+
+    def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
+        """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
+        topology = self._topology
+        if self._link.problem:
+            return
+        if key.startswith(topology.loop("").key):
+            subscription.ack(tag)  # its loop has armed another or is reseeded, or it is a probe
+            return
+        headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
+        outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
+
+        def confirm(receipt: Receipt) -> None:
+            if receipt == "confirmed":
+                subscription.ack(tag)
+            else:
+                self._unsent.append(lambda: subscription.give_back([tag]))
+
+        self._link.publish([outgoing], confirm)

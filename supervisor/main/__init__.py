@@ -1,1 +1,0 @@
-"""The main loop, which compares what runs with what should."""

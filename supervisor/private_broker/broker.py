@@ -1,0 +1,122 @@
+"""A supervisor's share in the private broker."""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from actors.errors import UsageError
+from supervisor.private_broker import files
+from supervisor.private_broker.node import STOP_PATIENCE
+from supervisor.private_broker.programs import find_programs
+
+_STEADY = 30.0  # a node that has lived this long is not in a crash loop
+_LONGEST_PAUSE = 30.0
+
+
+class PrivateBroker:
+    """While any of these exists for a state folder, and is tended, that folder's node runs."""
+
+    def __init__(self, state_dir: Path) -> None:
+        find_programs()
+        self.folder = state_dir.absolute() / "broker"
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._up_since: float | None = None
+        self._pause = 0.0
+        self._next_try = 0.0
+        self._announced = False
+        self._users: int | None = None
+        try:
+            self._join()
+        except OSError as error:
+            raise UsageError(
+                f"cannot keep a private broker in {self.folder}: {error.strerror}."
+                " Choose a folder that you can write to, with --state-dir or STATE_DIRECTORY"
+            ) from None
+
+    def tend(self) -> str | None:
+        """Start the node if it is not running. Never blocks. Returns a line of news, if there is any."""
+        if self._keeper:
+            self._keeper.poll()
+        now = time.monotonic()
+        if self._users is None or now < self._next_try:
+            return None
+        try:
+            if not files.is_at(self._users, self.folder / files.USERS_LOCK):
+                self._join()
+            lock = files.open_lock(self.folder / files.KEEPER_LOCK)
+            try:
+                if files.try_lock(lock):
+                    return self._mourn(now) or self._start(lock, now)
+            finally:
+                os.close(lock)
+        except OSError as error:
+            return f"cannot start the private node: {error}; trying again{self._back_off(now)}"
+        self._up_since = self._up_since or now
+        return None
+
+    def leave(self) -> None:
+        """Give up our share. If it was the last, wait until the node has gone."""
+        if self._users is None:
+            return
+        users, self._users = self._users, None
+        with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+            stack.callback(os.close, users)
+            fcntl.flock(users, fcntl.LOCK_UN)
+            keeper = os.open(self.folder / files.KEEPER_LOCK, os.O_RDWR)
+            stack.callback(os.close, keeper)
+            deadline = time.monotonic() + STOP_PATIENCE + 5
+            in_use = 0  # seen once, it may be only the keeper or another leaver looking at the lock
+            while files.is_held(keeper):
+                in_use = in_use + 1 if files.is_held(users) else 0
+                if in_use == 3 or time.monotonic() > deadline:
+                    return
+                time.sleep(0.02)
+            if self._keeper:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._keeper.wait(1)
+
+    def _join(self) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        users = files.open_lock(self.folder / files.USERS_LOCK)
+        fcntl.flock(users, fcntl.LOCK_SH)  # others take it exclusively only for an instant, to look
+        if self._users is not None:
+            os.close(self._users)
+        self._users = users
+
+    def _mourn(self, now: float) -> str | None:
+        """The news of a node that we saw running, unless it was stopping when we arrived."""
+        up_since, self._up_since = self._up_since, None
+        if up_since is None or not (cause := files.read(self.folder / files.CAUSE)):
+            return None
+        if now - up_since > _STEADY:
+            self._pause = 0.0
+        self._announced = True
+        return f"the private node died: {cause}; starting it again{self._back_off(now)}"
+
+    def _back_off(self, now: float) -> str:
+        pause, self._pause = self._pause, min(self._pause * 2 or 1.0, _LONGEST_PAUSE)
+        self._next_try = now + pause
+        return f" in {pause:g} s" if pause else ""
+
+    def _start(self, lock: int, now: float) -> str | None:
+        """The keeper inherits the lock that we took, so two supervisors never start two."""
+        # Written ahead, because a keeper that is killed can say nothing.
+        files.write_private(self.folder / files.CAUSE, "its keeper process was killed or crashed")
+        root = str(Path(__file__).parents[2])
+        with open(self.folder / "keeper.log", "wb", opener=files.private) as log:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-m", "supervisor.private_broker.keeper", self.folder, str(lock)],
+                cwd=root,  # so that it imports this very package, and nothing from the user's folder
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+        self._up_since = now
+        announced, self._announced = self._announced, False
+        return None if announced else f"starting a private RabbitMQ node in {self.folder}"

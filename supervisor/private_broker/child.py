@@ -1,0 +1,56 @@
+"""A child process that cannot outlive us."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from actors.process.linux import kill_on_hangup
+from supervisor.private_broker.files import private
+
+
+class Child:
+    """Runs in a process group of its own, which the kernel kills when we die. `options` go to `Popen`."""
+
+    def __init__(self, argv: Sequence[str | Path], log: Path, inherit: Sequence[int] = (), **options: Any) -> None:
+        self._lifeline, theirs = socket.socketpair()
+        with theirs, open(log, "wb", opener=private) as output:
+            self._process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=(theirs.fileno(), *inherit),
+                start_new_session=True,
+                **options,
+            )
+            self.pid = self._process.pid
+            kill_on_hangup(theirs.fileno(), self.pid)
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, negative for a signal, or None while it runs."""
+        return self._process.poll()
+
+    def send(self, number: int) -> None:
+        self._process.send_signal(number)
+
+    def stop(self, patience: float, ask: int = signal.SIGTERM) -> None:
+        """Ask, wait, kill. It asks again each second, because a server that is still booting may not hear."""
+        deadline = time.monotonic() + patience
+        while self.status is None and time.monotonic() < deadline:
+            self.send(ask)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        self.kill()
+
+    def kill(self) -> None:
+        if self.status is None:
+            os.killpg(self.pid, signal.SIGKILL)
+            self._process.wait()
+        self._lifeline.close()

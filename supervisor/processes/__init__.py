@@ -1,0 +1,1 @@
+"""This host's processes: starting, watching, scaling and replacing actors."""

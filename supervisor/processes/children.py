@@ -1,0 +1,92 @@
+"""What the supervisor holds of any child process: its output, and the lifeline that ties the two together."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from actors.formats import LONGEST_LINE
+from actors.process import linux
+
+
+class Poller:
+    """Calls a function when a descriptor can be read."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+
+    def watch(self, source: Any, callback: Callable[[], object]) -> None:
+        self._selector.register(source, selectors.EVENT_READ, callback)
+
+    def forget(self, source: Any) -> None:
+        with contextlib.suppress(KeyError, ValueError):
+            self._selector.unregister(source)
+
+    def wait(self, timeout: float) -> None:
+        for key, _ in self._selector.select(max(0, timeout)):
+            if self._selector.get_map().get(key.fd) is key:
+                key.data()
+
+
+class Output:
+    """A child's standard output and error, line by line."""
+
+    def __init__(self, poller: Poller, on_line: Callable[[str], None]) -> None:
+        self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        self._poller, self._on_line, self._partial = poller, on_line, b""
+        self.tail = deque[str](maxlen=40)
+        poller.watch(self._reader, self._read)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._reader, 65536)
+        except BlockingIOError:
+            return False
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        if self._partial and (not data or len(self._partial) > LONGEST_LINE):
+            lines, self._partial = [*lines, self._partial], b""
+        for line in lines:
+            text = line.decode(errors="replace").rstrip()
+            for start in range(0, len(text), LONGEST_LINE):
+                self.tail.append(text[start : start + LONGEST_LINE])
+                self._on_line(self.tail[-1])
+        if not data:
+            self._poller.forget(self._reader)
+        return bool(data)
+
+    def drain(self) -> None:
+        for _ in range(4):  # a child that has left the process group could write for ever
+            if not self._read():
+                break
+
+    def close(self) -> None:
+        self.drain()
+        self._poller.forget(self._reader)
+        os.close(self._reader)
+
+
+class Lifeline:
+    """When either the supervisor or the child dies, the kernel kills the child's whole process group."""
+
+    def __init__(self) -> None:
+        self._ours, self.theirs = socket.socketpair()
+        self._group: int | None = None
+
+    def attach(self, pid: int) -> None:
+        if self._ours.fileno() < 0:
+            return  # it was cut before the child's pid was known, and the child goes when it sees that
+        self._group = pid
+        with contextlib.suppress(ProcessLookupError):
+            linux.kill_on_hangup(self._ours.fileno(), pid)
+
+    def kill(self) -> None:
+        if self._group:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._group, signal.SIGKILL)
+        self._ours.close()
+        self._group = None

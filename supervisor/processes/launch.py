@@ -1,0 +1,85 @@
+"""Starts a template process, in a session of its own and with only the descriptors that it is given."""
+
+import gc
+import importlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+_MAIN = "supervisor.processes.template_main"
+# The last entry of the path serves a checkout that is not installed. Nothing goes in front of the standard library.
+_BOOT = f"import sys; sys.path.append(sys.argv[1]); from {_MAIN} import main; main(sys.argv[2:])"
+_FOR_THE_SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+
+
+class Process(Protocol):
+    @property
+    def pid(self) -> int: ...
+    def wait(self) -> int: ...
+
+
+Start = Callable[[str, list[int], int], Process]  # given the app, the descriptors to pass, and where output goes
+
+
+def command(target: str, descriptors: list[int]) -> list[str]:
+    return [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), target, *map(str, descriptors)]
+
+
+def afresh(folder: Path, target: str, descriptors: list[int], output: int) -> Process:
+    """A new interpreter, which sees whatever a deploy has installed."""
+    return subprocess.Popen(
+        command(target, descriptors),
+        cwd=folder,
+        env={name: value for name, value in os.environ.items() if name not in _FOR_THE_SUPERVISOR},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=descriptors,
+        start_new_session=True,
+    )
+
+
+class _Forked(NamedTuple):
+    pid: int
+
+    def wait(self) -> int:
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+
+def keep_memory_shared() -> None:
+    """Before a fork. The collector, and each eviction from Python's cache of methods, write to pages all over."""
+    gc.freeze()
+    if sys.version_info >= (3, 13):
+        sys._clear_internal_caches()
+    else:
+        sys._clear_type_cache()
+
+
+def by_fork(target: str, descriptors: list[int], output: int) -> Process:
+    """Only before the supervisor has a thread. What both need is then imported once, and shares its memory."""
+    importlib.import_module("actors.broker.connector")
+    keep_memory_shared()
+    if pid := os.fork():
+        return _Forked(pid)
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for standard, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
+            os.dup2(source, standard)
+        kept = [2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]
+        for below, above in itertools.pairwise(kept):
+            os.closerange(below + 1, above)
+        for name in _FOR_THE_SUPERVISOR:
+            os.environ.pop(name, None)
+        sys.argv = sys.orig_argv = ["-c", target]  # error trackers send these, and --broker may hold a password
+        importlib.import_module(_MAIN).main([target, *map(str, descriptors)])
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)

@@ -1,0 +1,107 @@
+"""When an actor must be interrupted or killed, and whose fault its death was."""
+
+import signal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from actors.durations import show
+from actors.protocol.exit_reports import Fate
+from actors.protocol.run_table import Running, Stage
+
+SILENT = 2.5  # heartbeats come every second
+FROZEN = 10.0
+PROGRESS = 0.3  # seconds of processor time; threads that only wait for the GIL use a little too
+STUCK = 120.0  # for an actor that is silent with no run to explain it
+MEMORY_HEADROOM = 1.5
+
+
+class Kill(NamedTuple):
+    reason: Literal["timeout", "frozen", "memory", "shutdown"]
+    cause: str
+    guilty: tuple[int, ...] = ()  # the runs' tokens, if that is known
+
+
+class Signs(Struct, frozen=True):
+    silent_for: float
+    idle_for: float  # since it last made progress
+    suspended: bool
+    has_spoken: bool
+
+
+def frozen(signs: Signs, running: bool) -> Kill | None:
+    """A handler that holds the GIL silences the heartbeat too, but goes on using the processor."""
+    if signs.suspended and signs.silent_for > SILENT:
+        return Kill("frozen", f"suspended, with no heartbeat for {show(signs.silent_for)}")
+    asleep = signs.has_spoken and min(signs.silent_for, signs.idle_for) > FROZEN
+    if asleep or (signs.silent_for > STUCK and not running):
+        return Kill("frozen", f"frozen, with no heartbeat for {show(signs.silent_for)}")
+    return None
+
+
+def outgrown(size: int, limit: int) -> Kill | None:
+    if size <= limit * MEMORY_HEADROOM:
+        return None
+    return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
+
+
+def cause_of(status: int | None, kill: Kill | None, *, fenced: bool, held_the_gil: bool) -> str:
+    if kill:
+        return kill.cause
+    if fenced and held_the_gil:
+        return (
+            "killed because one call held the GIL for a whole lease, which could then not be renewed. Split that call"
+        )
+    if fenced:
+        return "killed because it could not renew its lease"
+    if status is None:
+        return "the process ended"
+    if status >= 0:
+        return f"the process exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    return f"the process was killed by {name}"
+
+
+def fates(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Fate]:
+    """Of the runs that were in the user's code. One that is `cut_off` lost its lease through no fault of its own."""
+    if kill and kill.reason == "shutdown":
+        return {}
+    if kill and kill.guilty:
+        return {run.token: "died" if run.token in kill.guilty else "interrupted" for run in running}
+    if cut_off and not kill:
+        return {run.token: "lost" for run in running if loops}
+    if len(running) > 1:
+        return {run.token: "suspect" for run in running}
+    return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}
+
+
+CLEAN_UP = 1.0  # from the exception or the cancel until the run counts as hung
+
+
+class Measures(NamedTuple):
+    interrupt: list[int]  # tokens
+    retire: bool = False  # a run is hung, so the actor is to take no new work
+    kill: Kill | None = None
+
+
+class Timeouts:
+    def __init__(self, grace: float) -> None:
+        """`grace` is how long the other runs may go on beside one that is hung."""
+        self._grace = grace
+        self._interrupted: dict[tuple[int, float], float] = {}
+
+    def step(self, running: Sequence[Running], now: float, *, silent: bool) -> Measures:
+        """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats."""
+        late = {(run.token, run.started): run for run in running if 0 < run.timeout < now - run.started}
+        interrupt = [run.token for name, run in late.items() if name not in self._interrupted]
+        self._interrupted = {name: self._interrupted.get(name, now) for name in late}
+        hung = [late[name] for name, at in self._interrupted.items() if now >= at + CLEAN_UP]
+        if not hung:
+            return Measures(interrupt)
+        if len(hung) < len(running) and now < min(self._interrupted.values()) + CLEAN_UP + self._grace:
+            return Measures(interrupt, retire=True)
+        # A run that holds the GIL or blocks the event loop makes its neighbours late too, so lateness proves nothing.
+        sure = len(running) == 1 or not (silent or any(run.stage == Stage.ASYNC for run in hung))
+        guilty = tuple(run.token for run in hung) if sure else ()
+        return Measures(interrupt, kill=Kill("timeout", f"timed out after {show(hung[0].timeout)}", guilty))

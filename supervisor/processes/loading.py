@@ -1,0 +1,121 @@
+"""Imports the user's app, and turns what goes wrong into one message with the user's file and line."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from typing import Any
+
+import actors
+from actors import App
+from actors.errors import UsageError, did_you_mean
+from actors.protocol.specs import AppSpec
+
+_NOT_THE_USERS = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    *(f"{folder}{os.sep}" for folder in (Path(actors.__file__).parent, Path(__file__).parent.parent)),
+    "<",
+)
+
+
+class BadApp(UsageError):
+    def __init__(self, message: str, files: list[str]) -> None:
+        super().__init__(message)
+        self.files = files
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """`tasks.py:app` names the variable, for a module with several apps."""
+    place, _, variable = target.strip().rpartition(":")
+    return (place, variable) if place and variable.isidentifier() else (target.strip(), "")
+
+
+def is_file(place: str) -> bool:
+    return place.lower().endswith(".py") or os.sep in place
+
+
+def load(target: str) -> tuple[App, AppSpec]:
+    place, variable = split_target(target)
+    sys.path.insert(0, str(Path.cwd()))
+    _distrust_fresh_bytecode()
+    name, file = _module_of(Path(place).expanduser()) if is_file(place) else (place, None)
+    if not all(name.split(".")):
+        raise UsageError(f"{target!r} names no app. Give a file such as tasks.py, or a module such as shop.tasks.")
+    try:
+        module = importlib.import_module(name)
+    except BaseException as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.") and not file:
+            raise UsageError(
+                f"There is no module {name!r} in {Path.cwd()}. For a file, give its path with .py."
+            ) from None
+        raise _explain(error, place) from None
+    if file and Path(getattr(module, "__file__", None) or "/").resolve() != file:
+        raise UsageError(
+            f"{place} has the name of another module, {name!r}, which Python finds first. Rename the file."
+        )
+    app = _app_in(vars(module), variable, place)
+    return app, app.spec()
+
+
+def _module_of(path: Path) -> tuple[str, Path]:
+    """Imports a file under the name by which the app's other modules know it."""
+    if path.is_dir():
+        path /= "__init__.py"
+    if not path.is_file():
+        siblings = [str(sibling) for sibling in path.parent.glob("*.py")]
+        raise UsageError(f"There is no file {path}. {did_you_mean(str(path), siblings)}".strip())
+    file = path.resolve()
+    if file.suffix != ".py" or "." in file.stem:
+        raise UsageError(f"Python cannot import {path}. Give it a name that ends in .py, with no other dot.")
+    folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (folder / "__init__.py").exists():
+        folder, parts = folder.parent, [folder.name, *parts]
+    sys.path.insert(0, str(folder))
+    return ".".join(parts), file
+
+
+def _app_in(variables: dict[str, Any], variable: str, place: str) -> App:
+    apps = {name: value for name, value in variables.items() if isinstance(value, App)}
+    if not apps:
+        raise UsageError(f"{place} has no App. Add one at its top level: app = App('shop')")
+    if variable and variable not in apps:
+        raise UsageError(f"{place} has no App named {variable!r}. {did_you_mean(variable, apps)}")
+    if not variable and "app" not in apps and len(set(apps.values())) > 1:
+        raise UsageError(f"{place} has several apps: {', '.join(apps)}. Choose one, as in {place}:{next(iter(apps))}")
+    return apps.get(variable or "app") or next(iter(apps.values()))
+
+
+def _explain(error: BaseException, place: str) -> BadApp:
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        frames, text = [*frames, (error.filename or "<", error.lineno)], f"{type(error).__name__}: {error.msg}"
+    users = [(file, line) for file, line in frames if not file.startswith(_NOT_THE_USERS)]
+    where = f"{users[-1][0]}:{users[-1][1]}" if users else place
+    return BadApp(f"{where}: {text}", [file for file, _ in users])
+
+
+def source_files() -> list[str]:
+    """The user's own modules that have been imported."""
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    return [file for file in files if isinstance(file, str) and not file.startswith(_NOT_THE_USERS)]
+
+
+def _distrust_fresh_bytecode() -> None:
+    """Python compares whole seconds and sizes, and so misses a second edit of the same size within one second."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    path_stats = loader.path_stats
+
+    def checked(self: object, path: str) -> object:
+        cached = Path(importlib.util.cache_from_source(path))
+        if not path.startswith(_NOT_THE_USERS) and cached.exists():
+            source, compiled = Path(path).stat(), cached.stat()
+            if source.st_ctime_ns >= compiled.st_mtime_ns:
+                cached.unlink()  # if this fails, the OSError also makes Python compile the source
+        return path_stats(self, path)
+
+    loader.path_stats = checked

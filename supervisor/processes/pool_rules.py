@@ -1,0 +1,62 @@
+"""How many actors a pool should have, and how soon a dead one is replaced."""
+
+import math
+
+from msgspec import Struct
+
+STEADY = 5.0  # an actor that has been ready for this long has started well
+LONGEST_WAIT = 30.0
+_AFTER_A_BAD_RUN = 0.1
+
+
+class Backoff(Struct):
+    streak: int = 0  # deaths in a row, each soon after the start
+    not_before: float = 0
+    cause: str = ""
+
+    def died(self, now: float, ready_for: float, cause: str, *, of_a_run: bool) -> float:
+        """Gives the wait. A run that kills its actor is paced by its own retries, and must not hold up other work."""
+        self.streak = 0 if of_a_run else 1 if ready_for >= STEADY else self.streak + 1
+        wait = _AFTER_A_BAD_RUN if of_a_run else 0 if self.streak == 1 else 0.25 * 2.0 ** min(self.streak - 2, 10)
+        wait = min(wait, LONGEST_WAIT)
+        self.not_before, self.cause = now + wait, cause
+        return wait
+
+    def lives(self, ready_for: float) -> None:
+        if ready_for >= STEADY:
+            self.streak = 0
+
+    @property
+    def crash_loop(self) -> bool:
+        return self.streak >= 3
+
+
+_UP_AFTER = 1.0
+_DOWN_AFTER = 10.0
+
+
+class Scaler(Struct):
+    least: int
+    most: int
+    lanes: int
+    wanted: int = 0
+    _backlog_since: float | None = None
+    _slack_since: float | None = None
+
+    def decide(self, now: float, backlog: int, running: int) -> int:
+        """Doubles while a backlog lasts. Drops an actor once the rest would have been enough for a while."""
+        self.wanted = max(self.wanted, self.least)
+        if not backlog:
+            self._backlog_since = None
+        elif self._backlog_since is None:
+            self._backlog_since = now
+        elif now - self._backlog_since >= _UP_AFTER:
+            self.wanted += min(self.most - self.wanted, self.wanted, math.ceil(backlog / self.lanes))
+            self._backlog_since = now
+        if backlog or running > (self.wanted - 1) * self.lanes:
+            self._slack_since = None
+        elif self._slack_since is None:
+            self._slack_since = now
+        elif now - self._slack_since >= _DOWN_AFTER:
+            self.wanted, self._slack_since = max(self.least, self.wanted - 1), now - _DOWN_AFTER + 2
+        return self.wanted

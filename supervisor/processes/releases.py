@@ -1,0 +1,188 @@
+"""Versions of the app's code: the live one, a new one on trial, and old ones whose last runs are finishing."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from actors.errors import UsageError
+from actors.protocol.actor_messages import Event
+from actors.protocol.specs import AppSpec, JobSpec
+from supervisor.config import check_settings
+from supervisor.processes.actor_process import ActorProcess
+from supervisor.processes.pool import Crew, Host
+from supervisor.processes.pool_rules import Backoff
+from supervisor.processes.template import Template
+
+TRIAL = 120.0  # for new code to load, and its actors to get through on_start
+
+
+def _stamp(file: str) -> tuple[int, int] | None:
+    try:
+        found = Path(file).stat()
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_size
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._stamps: dict[str, tuple[int, int] | None] = {}
+        self._folders: set[str] = set()
+
+    def add(self, files: Sequence[str], *, failed: bool) -> None:
+        """Code that has failed may lack a module, so until it loads, a new file beside it counts too."""
+        folders = {str(Path(file).parent) for file in files} if failed else set()
+        for folder in self._folders - folders:
+            del self._stamps[folder]
+        self._folders = folders
+        for file in [*files, *folders]:
+            if file not in self._stamps:
+                self._stamps[file] = _stamp(file)
+
+    def has_changed(self) -> bool:
+        before, self._stamps = self._stamps, {file: _stamp(file) for file in self._stamps}
+        return before != self._stamps
+
+
+class Release:
+    def __init__(self, template: Template, began: float) -> None:
+        self.template, self.began = template, began
+        self.crews: dict[str, Crew] = {}
+        self.jobs: list[JobSpec] = []
+
+    @property
+    def app(self) -> AppSpec:
+        assert self.template.loaded
+        return self.template.loaded.app
+
+    def form_crews(self, only: list[str] | None, host: Host) -> None:
+        self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
+        if not self.jobs:
+            raise UsageError("none of the jobs in --only is left")
+        check_settings(self.app, self.jobs)
+        by_crew = defaultdict[str, list[JobSpec]](list)
+        for job in self.jobs:
+            by_crew[job.crew].append(job)
+        self.crews = {name: Crew(name, jobs, host) for name, jobs in by_crew.items()}
+        if self.template.loaded and (hazard := self.template.loaded.hazard):
+            text = f"importing the app {hazard}, so each actor imports it anew; to share memory, use @app.on_start"
+            host.say(Event("loaded", text=text))
+
+    def actors(self) -> Iterator[ActorProcess]:
+        return (actor for crew in self.crews.values() for actor in crew.actors)
+
+
+class Releases:
+    def __init__(
+        self, first: Release, only: list[str] | None, host: Host, load: Callable[[], Release], watcher: Watcher | None
+    ) -> None:
+        self.live, self.old = first, list[Release]()
+        self.trial: Release | None = None
+        self.error = ""  # of the last reload
+        self.wanted = self.stopping = False
+        self._only, self._host, self._load, self._watcher = only, host, load, watcher
+        self._retries = Backoff()
+        self._watch(first)
+
+    def all(self) -> list[Release]:
+        return [*self.old, self.live, *([self.trial] if self.trial else [])]
+
+    def actors(self) -> Iterator[ActorProcess]:
+        return (actor for release in self.all() for actor in release.actors())
+
+    def reconcile(self, now: float, backlogs: Mapping[str, int], start: Callable[[Release, Crew], bool]) -> None:
+        for release in self.all():
+            for crew in release.crews.values():
+                crew.reap(now, replaced=release is self.live and not self.stopping)
+        for release in [release for release in self.old if not any(release.actors())]:
+            release.template.close()
+            self.old.remove(release)
+        if self.stopping:
+            return
+        if self.trial:
+            self._judge(self.trial, now)
+        if not self.trial and (self.wanted or (not self.live.template.alive and now >= self._retries.not_before)):
+            self._begin(now)
+        for release in [self.live, *([self.trial] if self.trial else [])]:
+            for crew in release.crews.values():
+                if release.template.alive:
+                    crew.staff(now, backlogs, lambda crew, release=release: start(release, crew))  # type: ignore[misc]
+
+    @property
+    def are_calm(self) -> bool:
+        """Whether a look once a second is enough."""
+        return not (self.trial or self.old or self.stopping) and all(crew.is_calm for crew in self.live.crews.values())
+
+    def watch_files(self) -> None:
+        self.wanted |= bool(self._watcher and self._watcher.has_changed())
+
+    def _watch(self, release: Release) -> None:
+        if self._watcher and (news := release.template.loaded or release.template.failed):
+            self._watcher.add(news.files, failed=not release.template.loaded)
+
+    def _begin(self, now: float) -> None:
+        why = "loading the new code" if self.wanted else "the template process died, so the code is loaded again"
+        self._host.say(Event("reloading", text=why, level=logging.INFO if self.wanted else logging.WARNING))
+        self.wanted = False
+        try:
+            self.trial = self._load()
+        except UsageError as error:
+            self._fail(str(error), now)
+
+    def _judge(self, trial: Release, now: float) -> None:
+        self._watch(trial)
+        try:
+            if trial.template.failed:
+                raise UsageError(trial.template.failed.error)
+            if trial.template.loaded and not trial.crews:
+                self._form(trial)
+            # A job that could not start under the old code either must not keep a fix for the others out.
+            judged = [crew for crew in trial.crews.values() if not self._was_failing(crew)]
+            for crew in judged:
+                if crew.backoff.cause:
+                    raise UsageError(f"{crew.name} died as it started: {crew.backoff.cause}")
+            if trial.crews and all(crew.ready for crew in judged):
+                self._promote(trial)
+            elif not trial.template.alive or now > trial.began + TRIAL:
+                raise UsageError(f"the new code was not ready within {TRIAL:.0f} s, or its template process died")
+        except UsageError as error:
+            self._fail(str(error), now)
+
+    def _form(self, trial: Release) -> None:
+        old, new = self.live.app, trial.app
+        if (old.name, old.broker) != (new.name, new.broker) or old.store not in (None, new.store):
+            raise UsageError("the app's name, broker or store has changed, which needs a restart")
+        trial.form_crews(self._only, self._host)
+        for name, crew in trial.crews.items():
+            if name in self.live.crews:
+                crew.take_over_scale(self.live.crews[name])
+
+    def _was_failing(self, crew: Crew) -> bool:
+        old = self.live.crews.get(crew.name)
+        return old is not None and old.backoff.crash_loop
+
+    def _promote(self, trial: Release) -> None:
+        before, after = ({job.name for job in release.jobs} for release in (self.live, trial))
+        self._retire(self.live, None)
+        self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
+        changes = {"added": after - before, "removed": before - after}
+        text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)
+        self._host.say(Event("reloaded", text=f"the new code is running{text}"))
+
+    def _fail(self, error: str, now: float) -> None:
+        if self.trial:
+            self._retire(self.trial, 0)
+        self.trial, self.error = None, error
+        self._retries.died(now, 0, error, of_a_run=False)
+        self._host.say(Event("reload failed", text=f"{error} (the old code goes on)", level=logging.ERROR))
+
+    def _retire(self, release: Release, grace: float | None) -> None:
+        for actor in release.actors():
+            actor.retire(grace)
+        self.old.append(release)
+
+    def stop(self, grace: float) -> None:
+        self.stopping = True
+        for actor in self.actors():
+            actor.retire(grace)

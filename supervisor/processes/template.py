@@ -1,0 +1,77 @@
+"""The supervisor's side of a template process."""
+
+import os
+import socket
+from collections.abc import Callable
+
+import msgspec
+
+from actors.errors import UsageError
+from actors.protocol.pipe import Pipe
+from supervisor.processes.children import Lifeline, Output, Poller
+from supervisor.processes.launch import Start
+from supervisor.processes.template_messages import PROTOCOL, Exited, Failed, Forked, Loaded, News
+
+_OTHER_RELEASE = "the new code comes with another release of Perennial, which needs a restart"
+
+
+class Template:
+    def __init__(self, start: Start, target: str, roster: int, poller: Poller, on_line: Callable[[str], None]) -> None:
+        self.loaded: Loaded | None = None
+        self.failed: Failed | None = None
+        self.on_news: Callable[[Forked | Exited | None], None] = lambda _: None
+        self._poller, self._lifeline = poller, Lifeline()
+        self._output = Output(poller, on_line)
+        ours, theirs = socket.socketpair()
+        passed = [theirs.fileno(), self._lifeline.theirs.fileno(), roster]
+        try:
+            self._process = start(target, passed, self._output.writer)
+        except OSError as error:
+            ours.close()
+            self._lifeline.kill()
+            self._output.close()
+            raise UsageError(f"Cannot start {error.filename or 'a process'}: {error.strerror}.") from None
+        finally:
+            theirs.close()
+            self._lifeline.theirs.close()
+            os.close(self._output.writer)
+        self._lifeline.attach(self._process.pid)
+        self._control = Pipe[News](ours, News)
+        self.alive = True
+        poller.watch(self._control, self._read)
+
+    def _read(self) -> None:
+        try:
+            news = self._control.receive()
+        except msgspec.DecodeError:
+            news = [Failed(_OTHER_RELEASE, [])]
+        for each in news:
+            if isinstance(each, Loaded) and each.protocol == PROTOCOL:
+                self._output.drain()
+                self.loaded = each
+            elif isinstance(each, Loaded | Failed):
+                self.failed = each if isinstance(each, Failed) else Failed(_OTHER_RELEASE, [])
+            else:
+                self.on_news(each)
+        if self._control.closed:
+            self.close()
+            if not (self.loaded or self.failed):
+                last = f": {self._output.tail[-1]}" if self._output.tail else ""
+                self.failed = Failed(f"Importing the app ended its process (status {self._status}){last}", [])
+        self.on_news(None)
+
+    def fork(self, id: str, descriptors: list[int]) -> bool:
+        try:
+            socket.send_fds(self._control.socket, [id.encode()], descriptors)
+        except OSError:
+            return False
+        return True
+
+    def close(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._poller.forget(self._control)
+            self._lifeline.kill()
+            self._status = self._process.wait()
+            self._control.socket.close()
+            self._output.close()

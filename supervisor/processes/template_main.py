@@ -1,0 +1,176 @@
+"""The template process: imports one version of the app, reports its jobs, and forks its actors."""
+
+import contextlib
+import fcntl
+import gc
+import os
+import select
+import signal
+import socket
+import stat
+import sys
+import threading
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+import multiprocess
+from setproctitle import setproctitle
+
+from actors import App
+from actors.errors import UsageError
+from actors.process import linux
+from actors.process.main import run_actor
+from actors.protocol.actor_messages import Briefing
+from actors.protocol.pipe import Bell, Pipe
+from actors.protocol.specs import Assignment
+from supervisor.processes import launch, loading
+from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
+
+
+def main(arguments: list[str]) -> None:
+    """Given the app's name as well, it leaves each actor to import the app for itself."""
+    target, *numbers = arguments[:4]
+    descriptors, known_as = list(map(int, numbers)), arguments[4:]
+    _tie_life_to(descriptors[1])
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # it goes when its supervisor does
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    for descriptor, name in (1, "stdout"), (2, "stderr"):  # anew, since a forked template's were the supervisor's
+        stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        vars(sys).update({name: stream, f"__{name}__": stream})
+    control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
+    app = None
+    if known_as:
+        name = known_as[0]
+    else:
+        before = _open_descriptors()
+        try:
+            app, spec = loading.load(target)
+        except UsageError as error:
+            _tell(control, Failed(str(error), getattr(error, "files", [])))
+            _exit(2)
+        hazard, name = _fork_hazard(before), app.name
+        _tell(control, Loaded(spec, loading.source_files(), hazard))
+        if hazard:
+            _start_afresh(target, name, descriptors)
+        _preload(app)
+    setproctitle(f"perennial {name} (template)")
+    gc.collect()
+    launch.keep_memory_shared()
+    _serve(control, descriptors[1], app, target, name)
+
+
+def _tie_life_to(lifeline: int) -> None:
+    linux.kill_on_hangup(lifeline, os.getpid())
+    if select.select([lifeline], [], [], 0)[0]:
+        os._exit(1)  # the supervisor went before the kernel was watching
+
+
+def _open_descriptors() -> set[int]:
+    """Leaves out log files, which are safe to share since every write appends."""
+    found = set()
+    for path in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            mode = os.fstat(descriptor := int(path.name)).st_mode
+            if not (stat.S_ISCHR(mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND):
+                found.add(descriptor)
+    return found
+
+
+def _fork_hazard(before: set[int]) -> str:
+    if threading.active_count() > 1:
+        return "starts a thread"
+    gc.collect()
+    return "leaves a connection or file open" if _open_descriptors() - before else ""
+
+
+def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
+    """Becomes a template that has not imported the app, and that keeps to this version's folder."""
+    place, variable = loading.split_target(target)
+    if loading.is_file(place):
+        place = str(Path(place).expanduser().resolve())
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, True)
+    sys.stdout.flush()
+    os.execv(sys.executable, [*launch.command(f"{place}:{variable}" if variable else place, descriptors), name])
+
+
+def _preload(app: App) -> None:
+    """What each actor would import or work out for itself is shared if that is done here."""
+    if any(job.is_async for job in app.jobs.values()):
+        import asyncio  # noqa: F401
+    if any(job.spec().keyed for job in app.jobs.values()):
+        with contextlib.suppress(UsageError, ImportError):
+            __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
+    "".encode("idna")  # every connect needs this codec
+    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(Briefing)  # the classes keep what this works out
+
+
+def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
+    bell, children = Bell(), dict[str, Any]()
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(bell.writer.fileno(), warn_on_full_buffer=False)
+
+    def become_actor(descriptors: list[int]) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        control.socket.close()
+        bell.close()
+        os.close(lifeline)
+        _become_actor(app, target, name, *descriptors)
+
+    while True:
+        readable = select.select([control.fileno(), bell.fileno()], [], [])[0]
+        if bell.fileno() in readable:
+            bell.signals()
+            for id, child in list(children.items()):
+                if child.exitcode is not None:
+                    _tell(control, Exited(id, child.exitcode))
+                    children.pop(id).close()
+        if control.fileno() in readable:
+            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 5)
+            if not request:
+                _exit(0)
+            child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
+            child.start()
+            child._popen.close()  # its sentinels, which every later actor would inherit
+            children[request.decode()] = child
+            for descriptor in descriptors:
+                os.close(descriptor)
+            _tell(control, Forked(request.decode(), child.pid))
+
+
+def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, *memory: int) -> None:
+    os.setsid()
+    _tie_life_to(lifeline)
+    for descriptor in (pipe, lifeline, *memory):
+        os.set_inheritable(descriptor, False)
+    held = socket.socket(fileno=lifeline)
+    os.register_at_fork(after_in_child=held.close)  # so that its closing means that this very process is dead
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    connection = socket.socket(fileno=pipe)
+    with connection.makefile("rb", buffering=0) as first:
+        assignment = msgspec.json.decode(first.readline(), type=Assignment)
+    setproctitle(f"perennial {name}: {assignment.crew}")
+    try:
+        app = app or loading.load(target)[0]
+    except UsageError as error:
+        print(error)
+        _exit(2)
+    run_actor(app, assignment, connection, *memory)
+
+
+def _tell(control: Pipe[None], message: object) -> None:
+    control.send(message)
+    while control.unsent:
+        select.select([], [control], [])
+        control.flush()
+
+
+def _exit(status: int) -> NoReturn:
+    sys.stdout.flush()
+    os._exit(status)

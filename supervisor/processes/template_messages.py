@@ -1,0 +1,33 @@
+"""What a template process tells its supervisor."""
+
+import msgspec
+
+from actors.protocol.specs import AppSpec
+
+ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
+PROTOCOL = 3  # of all that crosses the pipes, since a reload can bring another release of this package
+
+
+class Loaded(msgspec.Struct, tag=True):
+    app: AppSpec
+    files: list[str]
+    hazard: str  # why the import is not safe to fork
+    protocol: int = PROTOCOL
+
+
+class Failed(msgspec.Struct, tag=True):
+    error: str
+    files: list[str]
+
+
+class Forked(msgspec.Struct, tag=True):
+    id: str
+    pid: int
+
+
+class Exited(msgspec.Struct, tag=True):
+    id: str
+    status: int
+
+
+News = Loaded | Failed | Forked | Exited

@@ -1,1 +1,0 @@
-"""Pure rules and formats: no I/O, and time is passed in."""

@@ -1,0 +1,82 @@
+"""Serves this host's figures to Prometheus."""
+
+import itertools
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from actors.errors import UsageError
+from actors.protocol.counters import BUCKETS
+from supervisor.view.snapshot import Snapshot
+
+_LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
+_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate")
+_COUNTERS = {
+    "reseeds": "Timers that this supervisor has replaced",
+    "restarts": "Deaths of the job's actors",
+    "dropped_slots": "Missed slots that did not run",
+}
+_GAUGES = {
+    "actors": ("actors", "Live, subscribed actors"),
+    "backlog": ("backlog", "Messages that wait in the job's queue"),
+    "set_aside": ("set_aside", "Messages that its actors hold while those wait for a key, another run or the broker"),
+    "last_success_timestamp_seconds": ("last_success", "When the job last succeeded"),
+    "failed_slots": ("streak", "Slots of a loop that have failed in a row"),
+    "next_run_seconds": ("next_run", "Until a loop's next run; negative when it is overdue"),
+    "spare_line_behind_seconds": ("behind", "How long the spare line's oldest row has waited beyond its lag"),
+    "memory_bytes": ("memory", "Resident memory of the job's actors"),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, host: str, port: int) -> None:
+        self.snapshot: Snapshot | None = None
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            start_http_server(port, host, registry)
+        except OSError as error:
+            raise UsageError(f"Cannot serve metrics on {host}:{port}: {error.strerror}. Change --metrics.") from None
+
+    def collect(self) -> Iterator[Metric]:
+        if not (snapshot := self.snapshot):
+            return
+        app = snapshot.app
+        runs = CounterMetricFamily("perennial_runs", "Runs by outcome", labels=[*_LABELS, "outcome"])
+        for job, outcome in itertools.product(snapshot.jobs, _OUTCOMES):
+            runs.add_metric([app, job.name, outcome], snapshot.tallies[job.name].counts.get(outcome, 0))
+        yield runs
+        for field, text in _COUNTERS.items():
+            counter = CounterMetricFamily(f"perennial_{field}", text, labels=_LABELS)
+            for job in snapshot.jobs:
+                counter.add_metric([app, job.name], getattr(job, field))
+            yield counter
+        for name, (field, text) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=_LABELS)
+            for job in snapshot.jobs:
+                if (value := getattr(job, field)) is not None:
+                    gauge.add_metric([app, job.name], value)
+            yield gauge
+        yield self._histogram(snapshot, "durations", "perennial_run_duration_seconds", "How long runs took")
+        yield self._histogram(snapshot, "lateness", "perennial_lateness_seconds", "How late a loop's runs started")
+        for name, text, value in (
+            ("broker_up", "Whether the broker is reachable and not blocked", not snapshot.broker_problem),
+            ("stalled_timer_queues", "Timer queues that give nothing back", len(snapshot.stalled)),
+            ("dead_letters", "Dead letters that wait for someone", snapshot.dead_letters),
+        ):
+            gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=["app"])
+            if value is not None:
+                gauge.add_metric([app], value)
+            yield gauge
+
+    @staticmethod
+    def _histogram(snapshot: Snapshot, field: str, name: str, text: str) -> Metric:
+        family = HistogramMetricFamily(name, text, labels=_LABELS)
+        for job in snapshot.jobs:
+            if field == "durations" or job.kind == "loop":
+                histogram = getattr(snapshot.tallies[job.name], field)
+                buckets = zip([*map(str, BUCKETS), "+Inf"], itertools.accumulate(histogram.counts), strict=True)
+                family.add_metric([snapshot.app, job.name], list(buckets), histogram.total)
+        return family

@@ -1,0 +1,29 @@
+"""One supervisor at one moment: what the live view and the metrics show."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from actors.protocol.counters import Tally
+from actors.protocol.fleet_messages import JobStatus
+from supervisor.fleet import stalls
+
+
+class Snapshot(Struct, frozen=True):
+    app: str
+    broker: str
+    broker_problem: str
+    hosts: int
+    dead_letters: int | None
+    notice: str  # about a reload or a stop
+    stalled: list[str]  # timer queues
+    jobs: Sequence[JobStatus]
+    tallies: Mapping[str, Tally]
+    recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations
+    tracebacks: Mapping[str, str]
+
+    def summary(self) -> str:
+        troubled = [stalls.describe(self.stalled), *(f"{job.name}: {job.problem}" for job in self.jobs if job.problem)]
+        running = sum(job.state == "running" for job in self.jobs)
+        parts = [f"{len(self.jobs)} jobs, {running} running", self.notice, self.broker_problem, *troubled[:3]]
+        return "; ".join(filter(None, parts))

@@ -1,0 +1,38 @@
+"""Lays out `status`."""
+
+from rich.text import Text
+
+from actors.durations import show
+from supervisor.fleet.health import Status
+from supervisor.view import jobs_table
+from supervisor.view.text import plural, safe
+
+_MOST_NAMED = 6
+
+
+def render(status: Status, width: int) -> list[Text]:
+    verdict = ("healthy", "bold green") if status.healthy else ("unhealthy", "bold red")
+    lines = [Text.assemble((status.app, "bold"), " is ", verdict)]
+    lines += [Text(f"  {safe(problem)}", "red") for problem in status.problems]
+    lines += [Text(""), *jobs_table.table(status.jobs, width), Text("")]
+    for host in status.hosts:
+        if host.silent_for is not None:
+            lines.append(Text(f"{safe(host.host)}: silent for {show(host.silent_for)}", "red"))
+            continue
+        active = [safe(job.name) for job in host.jobs if job.active]
+        more = f" and {len(active) - _MOST_NAMED} more" if len(active) > _MOST_NAMED else ""
+        runs = f"; runs {', '.join(active[:_MOST_NAMED])}{more}" if active else ""
+        lines.append(Text(f"{safe(host.host)}, pid {host.pid}: {plural(len(host.jobs), 'job')}{runs}"))
+        if host.problem:
+            lines.append(Text(f"  {safe(host.problem)}", "yellow"))
+    lines += [Text(f"{safe(job.name)} has rescued {plural(job.rescued, 'row')}") for job in status.jobs if job.rescued]
+    for job in status.jobs:
+        if job.set_aside:
+            waiting = f"{plural(job.set_aside, 'message')} set aside, to wait for a key, another run or the broker"
+            lines.append(Text(f"{safe(job.name)} has {waiting}"))
+    if status.dead_letters:
+        lines.append(Text(f"{plural(status.dead_letters, 'dead letter')}: see `dead list`", "yellow"))
+    for leftover in status.leftovers:
+        text = f"left by a former job: {safe(leftover.queue)} ({plural(leftover.messages, 'message')}); see `clear`"
+        lines.append(Text(text, "yellow"))
+    return lines

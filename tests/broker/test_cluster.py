@@ -1,0 +1,86 @@
+"""A real cluster of three nodes."""
+
+import pytest
+
+from actors.broker.topology import Topology
+from tests.lab.broker import depth
+from tests.lab.cluster import Cluster
+from tests.lab.probe import now
+from tests.lab.site import Site
+from tests.lab.waiting import until
+from tests.proof import history
+
+pytestmark = pytest.mark.slow
+
+APP = """
+    @app.loop(every="500ms", lease="8s")
+    def beat():
+        work(0.05)
+
+    @app.task
+    def job():
+        work()
+"""
+SEND_LATER = "for id in job.later('1s').send_many([{}] * 300): mark('sent', job='job', id=id)"
+BROKERS_RETRY = 2 * 180  # its dead-letter worker looks every 180 s for what has waited 180 s
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path / "cluster") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def site(tmp_path, cluster):
+    with Site(tmp_path, cluster.urls) as site:
+        site.write(APP)
+        yield site
+
+
+def keeps_its_promises(site, faults, timeout):
+    def findings():
+        return history.check([{"what": "loop", "t": 0, "job": "beat", "every": 0.5}, *faults, *site.marks()])
+
+    until(lambda: not findings().violations, timeout, lambda: findings().violations[:5])
+    return findings()
+
+
+def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
+    for name in "abc":
+        site.start(host=name)
+    site.wait_for("end")
+    until(lambda: depth(cluster.nodes[0], Topology(site.name).rungs()[-1]) is not None)
+    faults = []
+    for node in cluster.nodes:
+        site.python(SEND_LATER)
+        began = now()
+        node.kill()
+        site.wait_for("end", 3, job="beat", since=now())
+        site.python("for id in job.send_many([{}] * 300): mark('sent', job='job', id=id)")
+        faults.append({"what": "fault", "t": began, "until": now()})
+        findings = keeps_its_promises(site, faults, BROKERS_RETRY + 60)  # with the node still down
+        print(f"{node.name}: all ran in {now() - began:.1f} s; the loop's longest gap: {findings.longest_gap}")
+        node.start()
+        site.healthy(hosts=3)
+
+
+def test_timers_behind_a_queue_made_with_a_node_down_either_run_or_are_reported_and_freed(site, cluster):
+    """RabbitMQ 3.10 starts the member that was missed in a way that its own dead-letter worker cannot hear."""
+    absent, *others = cluster.nodes
+    absent.stop()
+    site.start()
+    site.wait_for("end")
+    until(lambda: depth(others[0], Topology(site.name).rungs()[-1]) is not None)
+    began = now()
+    absent.start()
+    for queue in Topology(site.name).rungs()[:3]:
+        until(lambda queue=queue: cluster.lead(queue, absent))
+    site.python(SEND_LATER)
+    until(lambda: len(site.marks("end", job="job")) >= 300 or "timers are stuck" in site.run("status").stdout, 90)
+    print("ran before the restarts:", len(site.marks("end", job="job")))
+    for node in cluster.nodes:
+        node.stop()
+        node.start()
+    keeps_its_promises(site, [{"what": "fault", "t": began, "until": now()}], BROKERS_RETRY + 60)
+    site.healthy()

@@ -1,0 +1,206 @@
+"""Three supervisors, one fault at a time: the loop goes on as one chain."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+from actors.broker.topology import Topology
+from tests.lab import broker as faults
+from tests.lab.probe import now
+from tests.lab.site import is_alive
+from tests.lab.waiting import until
+from tests.proof import history
+
+APP = """
+    @app.loop(every="1500ms", lease="6s", retry=RetryPolicy(attempts=100, first="100ms", factor=1))
+    def beat():
+        work(0.4)
+"""
+
+
+class Fleet:
+    def __init__(self, site, broker, source=APP):
+        self.site, self.broker, self.topology = site, broker, Topology(site.name)
+        self.faults = []
+        site.write(source)
+        for name in "abc":
+            site.start(host=name, AMQP_URL=f"{broker.url}?heartbeat=2")
+        site.healthy(hosts=3)
+        site.wait_for("end")
+
+    def run_in_progress(self):
+        return self.site.wait_for("start", since=now())[-1]
+
+    @contextlib.contextmanager
+    def fault(self):
+        began = now()
+        yield
+        self.faults.append({"what": "fault", "t": began, "until": now()})
+
+    def findings(self):
+        return history.check([{"what": "loop", "t": 0, "job": "beat", "every": 1.5}, *self.faults, *self.site.marks()])
+
+    def goes_on_as_one_chain(self):
+        self.site.wait_for("end", 3, since=now(), timeout=60)
+        assert self.findings().violations == []
+
+    def said(self, text):
+        return sum(host.log.count(text) for host in self.site.hosts)
+
+
+@pytest.fixture
+def fleet(site, broker):
+    return Fleet(site, broker)
+
+
+def test_a_purged_timer_is_reseeded(fleet):
+    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
+    faults.purge(fleet.broker, [fleet.topology.loop("beat").key])
+    fleet.goes_on_as_one_chain()
+    assert fleet.said("[beat] reseeded") >= 1
+    assert fleet.site.job("beat")["reseeds"] >= 1
+
+
+def test_another_host_reseeds_for_a_supervisor_that_is_frozen(fleet):
+    host = fleet.site.host(fleet.run_in_progress()["host"])
+    host.signal(signal.SIGSTOP)
+    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
+    fleet.goes_on_as_one_chain()
+    host.signal(signal.SIGCONT)
+    fleet.goes_on_as_one_chain()
+    assert fleet.said("reseeded") >= 1
+    assert fleet.site.job("beat")["restarts"] == 0
+
+
+def test_deleted_queues_are_declared_again(fleet):
+    until(lambda: faults.finished_timer_queues(fleet.broker) >= set(fleet.topology.rungs()))
+    fleet.run_in_progress()
+    faults.delete(fleet.broker, fleet.topology.loop("beat").key, *fleet.topology.rungs())
+    fleet.goes_on_as_one_chain()
+
+
+def test_duplicated_timers_start_no_second_chain(fleet):
+    for _ in range(3):
+        until(lambda: faults.duplicate(fleet.broker, fleet.topology.rungs()[:3]))
+    fleet.goes_on_as_one_chain()
+
+
+@pytest.mark.parametrize("fault", ["stop", "kill", "wipe"])
+def test_the_loop_outlives_the_broker(fleet, fault):
+    with fleet.fault():
+        getattr(fleet.broker, fault)()
+        fleet.broker.start()
+    fleet.goes_on_as_one_chain()
+    assert fleet.said("waiting for it") >= 3
+
+
+def test_a_killed_actors_slot_runs_again_as_the_next_attempt(fleet):
+    run = fleet.run_in_progress()
+    with fleet.fault():
+        os.kill(run["pid"], signal.SIGKILL)
+    fleet.goes_on_as_one_chain()
+    assert fleet.said("killed by SIGKILL") >= 1
+    assert fleet.said("lease ran out") == 0
+
+
+def test_a_frozen_actor_is_replaced(fleet):
+    run = fleet.run_in_progress()
+    with fleet.fault():
+        os.kill(run["pid"], signal.SIGSTOP)
+    fleet.goes_on_as_one_chain()
+    assert not is_alive(run["pid"])
+    assert fleet.said("no heartbeat") >= 1
+
+
+def test_a_killed_supervisors_loop_moves_to_another_host(fleet):
+    run = fleet.run_in_progress()
+    with fleet.fault():
+        fleet.site.host(run["host"]).kill()
+    fleet.goes_on_as_one_chain()
+    assert fleet.site.marks("end")[-1]["host"] != run["host"]
+
+
+def test_a_host_that_thaws_after_a_takeover_completes_no_slot_twice(fleet):
+    run = fleet.run_in_progress()
+    with fleet.fault():
+        thaw = fleet.site.host(run["host"]).freeze()
+    fleet.goes_on_as_one_chain()
+    thaw()
+    fleet.goes_on_as_one_chain()
+    ends = [end["id"] for end in fleet.site.marks("end")]
+    assert len(ends) == len(set(ends))
+    fleet.site.healthy(hosts=3)
+
+
+def test_the_check_fails_when_the_lease_is_not_waited_for(site, broker):
+    broken = """
+    from actors.loops.machine import LoopMachine
+    LoopMachine._lease_is_over = lambda *_: True
+    LoopMachine._is_live_runner = lambda *_: False
+
+    @app.loop(every="1500ms")
+    def beat():
+        work(60 if is_open("slow") else 0)
+    """
+    fleet = Fleet(site, broker, broken)
+    site.open("slow")
+    host = site.host(site.wait_for("tick")[0]["host"])
+    thaw = host.freeze()
+    until(lambda: len({tick["run"] for tick in site.marks("tick")}) > 1)
+    thaw()
+    until(lambda: "overlap" in fleet.findings().kinds)
+
+
+def test_a_run_of_20_seconds_is_not_disturbed_by_a_broker_restart(site, broker):
+    site.write("""
+        @app.loop(between="100ms")
+        def long():
+            work(0 if is_open("quick") else 20)
+    """)
+    hosts = [site.start(host=name) for name in "abc"]
+    first = site.wait_for("start")[0]
+    site.open("quick")
+    broker.stop()
+    broker.start()
+    ends = site.wait_for("end", 2)
+    assert (ends[0]["run"], ends[1]["attempt"]) == (first["run"], 1)
+    assert len(site.marks("start", id=first["id"])) == 1
+    assert not any("died" in host.log for host in hosts)
+
+
+def test_a_run_that_is_cut_off_for_its_lease_is_killed_with_its_children_before_it_runs_again(site, broker, relay):
+    site.write("""
+        @app.loop(every="1h", lease="3s")
+        def long():
+            mark("child", child=subprocess.Popen(["sleep", "600"]).pid)
+            work(600 if current().attempt == 1 else 0)
+    """)
+    cut_off = site.start(AMQP_URL=relay.url(broker.url))
+    child = site.wait_for("child")[0]["child"]
+    site.start(host="b")
+    site.healthy(hosts=2)
+    relay.cut()
+    again = site.wait_for("start", host="b")[0]
+    assert again["attempt"] == 2
+    assert site.marks("tick")[-1]["t"] < again["t"]
+    assert not is_alive(child)
+    cut_off.says("could not renew its lease")
+
+
+def test_a_wiped_broker_does_not_reset_an_interval_even_with_the_supervisor_restarted(site, broker):
+    site.write("""
+        @app.loop(every="1h")
+        def hourly():
+            work()
+    """)
+    host = site.start()
+    site.wait_for("end")
+    host.stop()
+    broker.wipe()
+    broker.start()
+    site.start()
+    until(lambda: site.job("hourly")["state"] == "waiting")
+    assert site.job("hourly")["next_run"] > 3500
+    assert len(site.marks("start")) == 1

@@ -1,0 +1,64 @@
+"""A little of the simulation and of the chaos run."""
+
+import pytest
+
+from actors.durations import Now
+from actors.loops.machine import Ack, LoopMachine, Publish, SetTimer, Start
+from actors.loops.plan import LoopRules
+from actors.loops.record import Timer
+from actors.loops.schedules import Every, Schedule
+from actors.protocol.exit_reports import Verdicts
+from actors.retry import SUCCEEDED, RetryPolicy
+from tests.proof import chaos, chaos_report, simulate
+
+
+@pytest.mark.parametrize(("name", "steps"), [("loops", 400_000), ("tasks", 300_000), ("keys", 100_000)])
+def test_the_simulation_finds_no_broken_promise(name, steps):
+    assert simulate.search(simulate.WORLDS[name][0], steps).violations == []
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [(name, rule) for name, (_, rules) in simulate.WORLDS.items() for rule in rules]
+)
+def test_without_any_one_rule_the_checker_fails(name, rule):
+    world, rules = simulate.WORLDS[name]
+    with simulate.without(rules[rule]):
+        assert simulate.search(world, 2_000_000).violations
+
+
+def test_a_failure_shrinks_to_a_short_story():
+    world, rules = simulate.WORLDS["loops"]
+    with simulate.without(rules["11: the kernel timer"]):
+        assert 1 <= len(simulate.shortest_story(world, simulate.search(world, 2_000_000))) <= 4
+
+
+def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
+    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), Verdicts(), lambda: 0)
+
+    def act(time):
+        now, done = Now(time, time), []
+        while actions := machine.step(now, lane_free=True):
+            done += actions
+            for action in actions:
+                if isinstance(action, Publish):
+                    machine.on_copy(action.copy, action.copy.counter, False, now)
+                elif isinstance(action, Start):
+                    machine.finished(SUCCEEDED, now)
+        return [action for action in done if not isinstance(action, Ack | Publish)]
+
+    machine.subscribed(Now(1, 1))
+    assert [type(action) for time in range(1, 104) for action in act(time)][::2] == [Start, SetTimer]
+    machine.on_timer(Timer(54), 0, Now(103.5, 103.5))
+    assert act(103.5) == []
+    machine.on_timer(Timer(104), 0, Now(103.8, 103.8))
+    assert act(103.8) == [SetTimer(Timer(104), "50ms")]
+    machine.on_timer(Timer(104), 0, Now(103.95, 103.95))
+    assert act(103.99) == []
+    assert act(104)[0].due == 104
+
+
+def test_a_short_chaos_run_breaks_no_promise(tmp_path):
+    findings, entries, _ = chaos.run(tmp_path, seconds=30, seed=1)
+    assert findings.violations == []
+    assert any(entry["what"] == "fault" for entry in entries)
+    assert "</svg>" in chaos_report.picture(findings, entries)

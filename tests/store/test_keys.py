@@ -1,0 +1,278 @@
+"""`once_per=`, on SQLite and on PostgreSQL."""
+
+import contextlib
+import os
+import re
+import signal
+
+import psycopg
+import pytest
+
+from actors.errors import StoreUnavailable
+from actors.store.database import Database
+from actors.store.store import Store
+from tests.lab import broker as faults
+from tests.lab.waiting import until
+from tests.proof import history
+
+
+def test_a_key_never_runs_twice_even_when_a_days_messages_are_resent(keyed):
+    keyed.write("""
+        @app.task(once_per="user", processes=2, concurrency=3)
+        def welcome(user: int, copy: int):
+            work(0.005, key=user)
+    """)
+    for host in "ab":
+        keyed.start(host=host)
+    keyed.healthy(hosts=2)
+    resend = "welcome.send_many({'user': user, 'copy': copy} for user in range(100) for copy in range(3))"
+    keyed.python(resend)
+    keyed.wait_for("end", 100)
+    keyed.python(resend)
+    until(lambda: keyed.job("welcome")["duplicates"] == 500)
+    assert len(keyed.marks("start")) == 100
+    assert history.check(keyed.marks()).violations == []
+
+
+def test_a_duplicate_is_kept_until_the_run_in_progress_has_succeeded(keyed):
+    keyed.write("""
+        @app.task(once_per=lambda email: email.lower(), concurrency=2)
+        async def welcome(email: str):
+            mark("start", email=email)
+            while not is_open("go"):
+                await asyncio.sleep(0.02)
+            if email.isupper():
+                raise Reject("shouting")
+            mark("end", email=email)
+    """)
+    keyed.start()
+    keyed.python("welcome.send('A@B')")
+    keyed.wait_for("start")
+    keyed.python("welcome.send('a@b'); welcome.send('c@d')")
+    keyed.wait_for("start", email="c@d")
+    assert not keyed.marks("start", email="a@b")
+    keyed.open("go")
+    keyed.wait_for("end", email="a@b")
+    assert [letter["error"] for letter in keyed.letters(1)] == ["Reject: shouting"]
+
+
+@pytest.mark.parametrize("victim", ["actor", "supervisor"])
+def test_a_claim_whose_process_died_is_released(keyed, victim):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("start")
+            gate("go")
+            mark("end")
+    """)
+    host = keyed.start()
+    keyed.python("welcome.send(1)")
+    (run,) = keyed.wait_for("start")
+    os.kill(run["pid"] if victim == "actor" else host.pid, signal.SIGKILL)
+    keyed.start()
+    keyed.wait_for("start", 2)
+    keyed.open("go")
+    assert keyed.wait_for("end")[0]["attempt"] == (2 if victim == "actor" else 1)
+
+
+def test_a_replayed_letter_that_fails_again_is_a_letter_again(keyed):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("ran")
+            raise Reject("no")
+    """)
+    keyed.start()
+    keyed.python("welcome.send(1)")
+    for round in (2, 3):
+        keyed.letters(1)
+        keyed.ok("dead", "replay", "--all")
+        keyed.wait_for("ran", round)
+    assert len(keyed.letters(1)) == 1
+
+
+def test_keys_are_pruned_after_their_time(keyed, store_url):
+    keyed.write("""
+        @app.task(once_per="user", keep_keys="1s")
+        def welcome(user: int):
+            mark("ran")
+    """)
+    keyed.start()
+    keyed.python("welcome.send(1)")
+    keyed.wait_for("ran")
+    store = Store(store_url, keyed.name)
+    until(lambda: not store.look("welcome", ["1"]) and not store.look("welcome", ['"1"']))
+    keyed.python("welcome.send(1)")
+    assert len(keyed.wait_for("ran", 2)) == 2
+
+
+def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, postgres):
+    site.env["STORE_URL"] = postgres.database()
+    site.write("""
+        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
+        def welcome(user: int):
+            mark("start")
+            gate("go")
+            mark("end", user=user)
+
+        @app.task
+        def plain():
+            mark("plain")
+    """)
+    host = site.start()
+    site.python("welcome.send(1)")
+    site.wait_for("start")
+    postgres.stop()
+    site.open("go")
+    site.python("welcome.send(2); welcome.send(1); plain.send()")
+    site.wait_for("plain")
+    host.says("keyed work waits")
+    until(lambda: "the store at postgresql://" in str(site.json("status")["problems"]))
+    postgres.start()
+    until(lambda: site.job("welcome")["duplicates"] == 1)
+    assert sorted((end["user"], end["attempt"]) for end in site.wait_for("end", 2)) == [(1, 1), (2, 1)]
+
+
+def test_a_host_with_another_store_starts_no_keyed_jobs_and_says_why(site):
+    site.write("""
+        @app.task(once_per="user")
+        def welcome(user: int):
+            mark("ran")
+    """)
+    site.start("--store", "a.sqlite3")
+    site.healthy()
+    site.start("--store", "b.sqlite3", host="b").says("uses another store for this app")
+    site.python("welcome.send_many({'user': user} for user in range(20))")
+    assert {run["host"] for run in site.wait_for("ran", 20)} == {"a"}
+    assert "another store" in site.json("status")["problems"][0]
+
+
+def test_a_store_of_a_later_format_is_refused_and_left_alone(store_url):
+    Store(store_url, "app").identity()
+    database = Database(store_url, lambda: None)
+    database.execute("update perennial_store set version = 2")
+    with pytest.raises(StoreUnavailable, match="has format 2"):
+        Store(store_url, "app").identity()
+    assert database.execute("select version from perennial_store") == [(2,)]
+
+
+def test_postgresql_finds_a_key_by_its_primary_index_before_it_has_statistics(postgres):
+    Store(url := postgres.database(), "app").identity()
+    database = Database(url, lambda: None)
+    database.execute(
+        "insert into perennial_keys select 'app', 'job', i, 'done', '', 0, 0, 0 from generate_series(1, 50000) i"
+    )
+    plan = database.execute(
+        "explain select 1 from perennial_keys where app = 'app' and job = 'job' and key in ('7', '8')"
+    )
+    assert re.search(r"Index Cond: \(\(key = ANY", str(plan))
+
+
+@pytest.mark.parametrize(
+    ("lease", "gil", "options"), [(6, 10, "?heartbeat=1"), pytest.param(60, 70, "", marks=pytest.mark.slow)]
+)
+def test_a_run_that_holds_the_gil_for_its_whole_lease_spends_its_attempts_and_names_the_cause(
+    site, broker, lease, gil, options
+):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(f"""
+        import actors.store.keys
+        actors.store.keys.LEASE = {lease}
+
+        @app.task(once_per="user", processes=2, retry=RetryPolicy(attempts=2, first="100ms"))
+        def welcome(user: int):
+            mark("start")
+            any(map((time.monotonic() + {gil}).__lt__, iter(time.monotonic, None)))  # one C call, which computes
+    """)
+    site.python("welcome.send(1)")
+    site.start(AMQP_URL=broker.url + options)
+    assert [run["attempt"] for run in site.wait_for("start", 2, gil + 40)] == [1, 2]
+    until(lambda: faults.depth(broker, f"{site.name}.dead"), gil + 40)
+    assert [(letter["attempts"], "GIL" in letter["error"]) for letter in site.letters(1)] == [(2, True)]
+    assert len(site.marks("start")) == 2
+
+
+@contextlib.contextmanager
+def read_only(url):
+    """The whole server, with the sessions that are already open, as after a failover to a standby."""
+    with psycopg.connect(url, autocommit=True) as admin:
+
+        def alter(change, expected):
+            admin.execute(f"alter system {change}")
+            admin.execute("select pg_reload_conf()")
+            until(lambda: admin.execute("show default_transaction_read_only").fetchone() == (expected,))
+
+        try:
+            alter("set default_transaction_read_only = on", "on")
+            yield
+        finally:
+            alter("reset default_transaction_read_only", "off")
+
+
+def test_a_read_only_store_is_reported_in_its_own_words_and_work_goes_on_afterwards(site, postgres):
+    site.env["STORE_URL"] = url = postgres.database()
+    site.write("""
+        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
+        def welcome(user: int):
+            mark("ran", user=user)
+    """)
+    host = site.start()
+    site.python("welcome.send(0)")
+    until(lambda: site.job("welcome")["runs"] == 1)
+    with read_only(url):
+        site.python("welcome.send_many({'user': user} for user in range(1, 10))")
+        host.says("in a read-only transaction", timeout=20)
+        until(lambda: "in a read-only transaction" in str(site.json("status")["problems"]))
+        assert len(site.marks("ran")) == 1
+        assert "the store is back" not in host.log
+    assert sorted((run["user"], run["attempt"]) for run in site.wait_for("ran", 10)) == [(n, 1) for n in range(10)]
+    assert site.healthy()["dead_letters"] == 0
+
+
+def deliveries(broker):
+    """How many messages the node has handed to consumers since it started."""
+    counters = "maps:values(rabbit_global_counters:overview())"
+    return int(broker.eval(f"lists:sum([maps:get(messages_delivered_total, Each, 0) || Each <- {counters}])"))
+
+
+@pytest.mark.parametrize(("copies", "span"), [(500, 3), pytest.param(3000, 40, marks=pytest.mark.slow)])
+def test_duplicates_of_a_running_key_wait_without_going_round_the_broker_and_hold_up_no_other_key(
+    site, broker, copies, span
+):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write("""
+        @app.task(once_per="user", concurrency=2)
+        def welcome(user: int):
+            mark("ran", user=user)
+            if user == 1:
+                gate("go")
+    """)
+    site.python(f"welcome.send_many([{{'user': 1}}] * {1 + copies}); welcome.send(2)")
+    site.start()
+    site.wait_for("ran", user=2)
+    before = deliveries(broker)
+    site.python(f"welcome.later({span}).send(3)")
+    site.wait_for("ran", user=3, timeout=span + 40)
+    assert deliveries(broker) - before < copies / 2  # heartbeats and timers are deliveries too
+    site.open("go")
+    until(lambda: site.job("welcome")["duplicates"] == copies)
+    assert sorted(run["user"] for run in site.marks("ran")) == [1, 2, 3]
+
+
+def test_a_key_sent_again_within_the_second_of_its_final_failure_gets_its_own_letter(keyed):
+    keyed.write("""
+        @app.task(once_per="user")
+        def welcome(user: int, again: bool):
+            if not again:
+                time.sleep(1.01 - time.time() % 1)  # so that most of a second is left for the next send
+            raise Reject(f"again={again}")
+
+        @app.on_dead
+        def send_again(letter):
+            if "False" in letter.error:
+                welcome.send(1, again=True)
+    """)
+    keyed.python("welcome.send(1, again=False)")
+    keyed.start().says("[welcome] dead", 2)
+    until(lambda: len(keyed.json("dead", "list")) == 2, 15, "a second letter")
+    assert [letter["error"] for letter in keyed.letters(2)] == ["Reject: again=False", "Reject: again=True"]

@@ -1,0 +1,315 @@
+"""Processes: starting, restarting, stopping, and leaving nothing behind."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.lab.probe import now
+from tests.lab.site import is_alive, send_all
+from tests.lab.waiting import until
+
+GATED = """
+    @app.task
+    def job():
+        mark("start", child=subprocess.Popen(["sleep", "600"], start_new_session=False).pid)
+        while not is_open("go"):
+            time.sleep(0.02)
+            if current().stopping and not getattr(app, "told", False):
+                app.told = True
+                mark("stopping")
+        mark("end")
+"""
+
+
+@pytest.fixture
+def busy(site):
+    """A supervisor in the middle of a run."""
+
+    def start(*options):
+        site.write(GATED)
+        host = site.start(*options)
+        site.ok("send", "job")
+        site.wait_for("start")
+        return host
+
+    return start
+
+
+def gone(processes):
+    until(lambda: not any(is_alive(process.pid) for process in processes), what="the processes to end")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_all_our_processes_lets_the_run_finish(site, busy, number):
+    host = busy()
+    family = host.family()
+    send_all([psutil.Process(host.pid), *host.actors("job"), *host.titled("(template)")], number)
+    site.wait_for("stopping")
+    site.open("go")
+    assert host.process.wait(30) == 0
+    assert len(site.marks("end")) == 1
+    gone(family)
+
+
+def test_an_actor_that_alone_is_signalled_finishes_and_is_replaced(site, busy):
+    host = busy()
+    (actor,) = host.actors("job")
+    actor.terminate()
+    site.wait_for("stopping")
+    site.open("go")
+    gone([actor])
+    site.ok("send", "job")
+    assert [end["pid"] == actor.pid for end in site.wait_for("end", 2)] == [True, False]
+
+
+@pytest.mark.parametrize("how", ["second signal", "grace"])
+def test_a_run_that_a_stop_kills_spends_no_attempt(site, busy, how):
+    host = busy("--grace", "500ms" if how == "grace" else "1h")
+    family = host.family()
+    host.signal(signal.SIGTERM)
+    site.wait_for("stopping")
+    if how == "second signal":
+        until(lambda: host.signal(signal.SIGINT) or "stopping: at once" in host.log)
+    host.process.wait(30)
+    gone(family)
+    site.open("go")
+    site.start()
+    assert site.wait_for("end")[0]["attempt"] == 1
+
+
+def test_kill_9_of_the_supervisor_leaves_no_actor_and_no_grandchild(site, busy):
+    host = busy()
+    family = host.family()
+    assert site.marks("start")[0]["child"] in {process.pid for process in family}
+    host.kill()
+    gone(family)
+
+
+def test_an_actors_children_die_with_it_even_while_the_supervisor_is_frozen(site, busy):
+    host = busy()
+    run = site.marks("start")[0]
+    host.signal(signal.SIGSTOP)
+    os.kill(run["pid"], signal.SIGKILL)
+    until(lambda: not is_alive(run["child"]))
+
+
+def test_a_dead_template_is_replaced_and_the_run_goes_on(site, busy):
+    host = busy()
+    host.titled("(template)")[0].kill()
+    host.says("reloaded")
+    site.open("go")
+    site.ok("send", "job")
+    assert [end["attempt"] for end in site.wait_for("end", 2)] == [1, 1]
+    until(lambda: len(host.actors("job")) == 1)
+
+
+def test_a_frozen_template_is_replaced_when_an_actor_needs_it(site, busy):
+    host = busy()
+    host.titled("(template)")[0].suspend()
+    host.actors("job")[0].kill()
+    site.open("go")
+    assert site.wait_for("end")[0]["attempt"] == 2
+
+
+def test_a_crash_loop_is_shown_with_its_cause_and_never_given_up(site):
+    site.write("""
+        @app.on_start
+        def connect():
+            if not is_open("database"):
+                raise OSError("the database is away")
+
+        @app.loop(every="1h")
+        def job():
+            mark("ran")
+    """)
+    host = site.start()
+    host.says("crash loop")
+    done = site.run("status")
+    assert done.returncode == 1
+    assert "crash loop: on_start raised OSError: the database is away" in done.stdout
+    site.open("database")
+    site.wait_for("ran")
+    site.healthy()
+
+
+def test_an_actor_that_holds_the_gil_is_busy_if_it_computes_and_frozen_if_it_sleeps(site):
+    site.write("""
+        @app.task(retry=RetryPolicy(attempts=1))
+        def asleep():
+            ctypes.PyDLL(None).sleep(600)
+
+        @app.task
+        def computing():
+            mark("start")
+            sum(range(10**15))
+    """)
+    host = site.start()
+    site.ok("send", "computing")
+    run = site.wait_for("start")[0]
+    site.ok("send", "asleep")
+    host.says("[asleep] restarted")
+    assert "frozen" in site.letters(1)[0]["error"]
+    assert is_alive(run["pid"])
+    assert site.job("computing")["state"] == "running"
+
+
+@pytest.mark.parametrize("reminders", [1, pytest.param(3, marks=pytest.mark.slow)])  # they are a minute apart
+def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker, reminders):
+    site.write("""
+        @app.loop(every="1h")
+        def job():
+            mark("ran")
+    """)
+    broker.kill()
+    host = site.start()
+    host.says(
+        f"the broker at 127.0.0.1:{broker.port} is unavailable: Connection refused; waiting for it", reminders, 150
+    )
+    broker.start()
+    site.wait_for("ran")
+
+
+@pytest.mark.parametrize(
+    "opening", ["import sqlite3; db = sqlite3.connect('db'); db.execute('create table if not exists t (x)')",
+                "threading.Thread(target=threading.Event().wait, daemon=True).start()"]
+)  # fmt: skip
+def test_what_an_import_opens_is_not_shared_between_actors(site, opening):
+    site.write(f"""
+        {opening}
+        IMPORTED_BY = os.getpid()
+
+        @app.task
+        def one():
+            mark("ran", importer=IMPORTED_BY)
+
+        @app.task
+        def two():
+            mark("ran", importer=IMPORTED_BY)
+    """)
+    host = site.start()
+    site.python("one.send(); two.send()")
+    assert all(run["importer"] == run["pid"] for run in site.wait_for("ran", 2))
+    assert "each actor imports it anew" in host.log
+
+
+def test_a_plain_import_happens_once_and_ps_shows_names_but_no_password(site, broker):
+    site.write("""
+        logging.basicConfig(filename="app.log")
+        mark("imported")
+
+        @app.task
+        def one(): ...
+
+        @app.task
+        def two(): ...
+    """)
+    host = site.start("--broker", broker.url)
+    until(lambda: host.actors("one") and host.actors("two"))
+    assert len(site.marks("imported")) == 1
+    password = broker.url.split(":")[2].partition("@")[0]
+    assert password not in host.log + " ".join(psutil.Process(host.pid).cmdline())
+
+
+def test_prints_and_logs_become_plain_lines_with_their_job(site):
+    site.write("""
+        logging.basicConfig(level=logging.INFO)
+
+        @app.task
+        def job():
+            print("plain \\x1b]0;title\\x07 [bold]text")
+            os.system("echo from a child")
+            logging.warning("two\\nlines")
+    """)
+    host = site.start()
+    id = site.ok("send", "job").strip()
+    host.says("[job] plain \\x1b]0;title\\x07 [bold]text")
+    host.says("[job] from a child")
+    host.says(f"WARNING [job] two\\nlines id={id} attempt=1")
+    assert host.log.count("two") == 1
+    assert "\x1b" not in host.log
+
+
+def test_logs_can_be_json(site):
+    site.write("""
+        @app.task(retry=RetryPolicy(attempts=1))
+        def job():
+            logging.getLogger("mine").info("hello")
+            1 / 0
+    """)
+    host = site.start("--log", "json")
+    id = site.ok("send", "job").strip()
+    host.says('"dead"')
+    lines = [line for line in map(json.loads, host.log.splitlines()) if line["job"] == "job"]
+    assert [(line["event"], line["id"], line["attempt"]) for line in lines] == [("log", id, 1), ("dead", id, 1)]
+    assert "1 / 0" in lines[1]["traceback"]
+
+
+def usage(process):
+    return process.num_threads(), process.num_fds(), process.memory_info().rss
+
+
+@pytest.mark.parametrize("drops", [20, pytest.param(200, marks=pytest.mark.slow)])
+def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(site, broker, relay, drops):
+    site.write("""
+        @app.task(retry=RetryPolicy(attempts=100, first=0))
+        def failing():
+            raise ValueError("x" * 1000)
+    """)
+    host = site.start("--log-level", "error", AMQP_URL=relay.url(broker.url))
+
+    def strain(reconnects, messages, letters):
+        for _ in range(reconnects):
+            accepted = relay.accepted
+            relay.drop()
+            until(lambda accepted=accepted: relay.accepted >= accepted + 2)
+        site.healthy()
+        site.python(f"failing.send_many([{{}}] * {messages})")
+        host.says("] dead:", letters, timeout=120)
+
+    strain(3, 20, 20)
+    processes = [psutil.Process(host.pid), *host.actors("failing")]
+    before = list(map(usage, processes))
+    strain(drops, 100, 120)
+    for process, (threads, descriptors, memory) in zip(processes, before, strict=True):
+        assert process.num_threads() <= threads + 1
+        assert process.num_fds() <= descriptors + 2
+        assert process.memory_info().rss < memory + 8 * 2**20
+
+
+def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collector(site, broker):
+    site.write("")
+    script = """
+        import gc, psutil, contextlib
+        from actors.broker.connector import line_to
+        gc.disable()
+        for _ in range(10):
+            with contextlib.suppress(ConnectionError):
+                line_to(app.settings).link()
+                line_to(app.settings).close()
+            print(psutil.Process().num_fds())
+    """
+    for url in (broker.url, "amqp://127.0.0.1:1"):
+        assert len(set(site.python(script, AMQP_URL=url).split())) == 1
+
+
+def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(desk):
+    desk.write("""
+        @app.task(once_per="number")
+        def job(number: int):
+            mark("ran")
+    """)
+    state = str(desk.folder / "state")
+    first, second = (desk.start(host=name, STATE_DIRECTORY=state) for name in "ab")
+    desk.healthy(hosts=2)
+    family = first.family() + second.family()
+    assert first.stop() == 0
+    desk.python("job.send(1)")
+    desk.wait_for("ran", since=0)
+    stopped = now()
+    second.kill()
+    gone(family)
+    assert desk.marks("ran")[0]["t"] < stopped
+    assert "unavailable" in desk.json("status")["problems"][0]

@@ -1,0 +1,83 @@
+"""The task machine's rules for cases that the simulation does not draw: host killers and other producers' messages."""
+
+from msgspec.structs import replace
+
+from actors.broker.messages import Envelope, Message
+from actors.durations import Now
+from actors.protocol.queries import Answer, Ending, Findings, Query
+from actors.retry import Outcome
+from actors.tasks import machine as task_machine
+from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Start, TaskMachine
+from actors.tasks.prefetch import Consume
+
+NOW = Now(1.8e9, 100)
+
+
+def subscribed():
+    machine = TaskMachine("me", "job", 1)
+    machine.accepting = True
+    machine.subscribed()
+    return machine
+
+
+def only(kind, actions):
+    (action,) = (action for action in actions if isinstance(action, kind))
+    return action
+
+
+def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False):
+    """Gives the machine's actions once the supervisors have answered."""
+    for tag, message in enumerate(messages, 1):
+        machine.delivered(replace(message, headers={"x-delivery-count": count}), tag, 1, True, NOW)
+    query = only(Query, machine.step(NOW))
+    machine.answered(Answer(query.id, "job", findings(set(query.tokens)), host_lost), NOW)
+    return machine.step(NOW)
+
+
+def ours(count):
+    return [Envelope(b"{}", f"id{number}", 0).pack() for number in range(count)]
+
+
+def test_of_messages_that_keep_vanishing_with_their_host_only_the_first_is_rejected():
+    first, *others = only(Start, redeliver(subscribed(), ours(3), MOST_DELIVERIES, host_lost=True)).deliveries
+    assert (first.ending.outcome.kind, "delivered 50 times" in first.ending.outcome.text) == ("rejected", True)
+    assert [(each.ending, each.envelope.alone) for each in others] == [(None, True)] * 2
+
+
+def test_a_message_may_be_given_back_any_number_of_times_while_no_host_is_lost():
+    (delivery,) = only(Start, redeliver(subscribed(), ours(1), 10_000)).deliveries
+    assert (delivery.ending, delivery.envelope.alone) == (None, False)
+
+
+def test_a_finished_message_is_dropped_only_if_we_sent_it():
+    actions = redeliver(subscribed(), [*ours(1), Message(b"{}", id="7")], 1, lambda tokens: Findings(finished=tokens))
+    assert only(Ack, actions) == Ack(1, [])
+    assert [each.tag for each in only(Start, actions).deliveries] == [2]
+
+
+def test_one_death_is_blamed_on_one_of_another_producers_equal_messages():
+    death = Ending(Outcome("failed"), 0, "id", died=True)
+    actions = redeliver(
+        subscribed(), [Message(b"{}")] * 3, 1, lambda tokens: Findings(ended=dict.fromkeys(tokens, death))
+    )
+    assert [each.ending for each in only(Start, actions).deliveries] == [death, None, None]
+
+
+def test_a_message_goes_back_when_its_supervisor_does_not_answer():
+    machine = subscribed()
+    machine.delivered(ours(1)[0], 1, 1, True, NOW)
+    assert only(Query, machine.step(NOW))
+    assert only(GiveBack, machine.step(Now(NOW.wall + 11, NOW.uptime + 11))).tags == [1]
+
+
+def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monkeypatch):
+    monkeypatch.setattr(task_machine, "MOST_ASIDE", 10)
+    machine, tag, messages = subscribed(), 0, ours(100)
+    while actions := machine.step(NOW):
+        for action in actions:
+            for _ in range(action.prefetch if isinstance(action, Consume) else 0):
+                machine.delivered(messages[tag], tag := tag + 1, action.consumer, False, NOW)
+            for delivery in action.deliveries if isinstance(action, Start) else ():
+                machine.postponed(delivery, "key", NOW)
+    assert machine.set_aside == 10
+    assert tag <= 20

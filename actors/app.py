@@ -41,7 +41,7 @@ class Event:
         EVENT_NAMES.add(self.name)
 
 
-class Outlet(Protocol):
+class Destination(Protocol):
     def now(self) -> float: ...
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
 
@@ -53,9 +53,9 @@ class _ToBroker(Struct, frozen=True):
         return time.time()
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
-        from actors.broker.connector import line_to  # pika is imported at the first send
+        from actors.broker.connector import connector_for  # pika is imported at the first send
 
-        line_to(self.settings).send(messages)
+        connector_for(self.settings).send(messages)
 
 
 class App:
@@ -69,7 +69,7 @@ class App:
         self.name = check.word(name, "an app", 50)
         self.settings = Settings(broker, None if store is None else str(store))
         self.topology = Topology(self.name)
-        self.outlet: Outlet = _ToBroker(self.settings)
+        self.destination: Destination = _ToBroker(self.settings)
         self.jobs: dict[str, Job[Any, Any]] = {}
         self.start_hooks: list[Callable[[], object]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
@@ -178,8 +178,8 @@ class App:
 
     def publish_encoded(self, event: Event, bodies: list[bytes]) -> list[str]:
         route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
-        envelopes = [Envelope(body, new_id(), int(self.outlet.now())) for body in bodies]
-        self.outlet.send((route, envelope.pack()) for envelope in envelopes)
+        envelopes = [Envelope(body, new_id(), int(self.destination.now())) for body in bodies]
+        self.destination.send((route, envelope.pack()) for envelope in envelopes)
         return [envelope.id for envelope in envelopes]
 
     def subscribers(self, event: str) -> list[Task[Any, Any]]:

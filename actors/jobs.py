@@ -72,7 +72,7 @@ class Job(Generic[P, R]):
             name=self.name,
             kind=self.kind,
             schedule=schedule,
-            crew=f"group {self.group}" if self.group else self.name,
+            pool=f"group {self.group}" if self.group else self.name,
             queue=route.key if route else None,
             concurrency=self.concurrency,
             memory=self.memory,
@@ -206,7 +206,7 @@ class Sender(Generic[P]):
 
     def send_encoded(self, bodies: list[bytes]) -> list[str]:
         app, ids = self._task.app, [new_id() for _ in bodies]
-        now = app.outlet.now()
+        now = app.destination.now()
         due = now + self._wait if self._wait else self._at if self._at > now else 0
         route = app.topology.after(due - now, self._task.route) if due else self._task.route
 
@@ -214,7 +214,7 @@ class Sender(Generic[P]):
             for body, id in zip(bodies, ids, strict=True):
                 yield route, Envelope(body, id, int(now), due=due, wait=due and due - now).pack()
 
-        app.outlet.send(messages())
+        app.destination.send(messages())
         return ids
 
 

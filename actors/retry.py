@@ -71,7 +71,7 @@ class Outcome(msgspec.Struct, frozen=True):
 SUCCEEDED = Outcome("succeeded")
 
 
-class Sequel(NamedTuple):
+class NextStep(NamedTuple):
     """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
 
     kind: Literal["succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed"]
@@ -79,16 +79,16 @@ class Sequel(NamedTuple):
     attempt: int = 0
 
 
-def sequel(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) -> Sequel:
+def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) -> NextStep:
     match outcome.kind:
         case "failed":
             wait = policy.wait_after(attempt, draw)
-            return Sequel("dead") if wait is None else Sequel("retried", wait, attempt + 1)
+            return NextStep("dead") if wait is None else NextStep("retried", wait, attempt + 1)
         case "rejected":
-            return Sequel("dead")
+            return NextStep("dead")
         case "snoozed":  # the handler has worked, so only failures from here on count
-            return Sequel("snoozed", outcome.wait, 1)
+            return NextStep("snoozed", outcome.wait, 1)
         case "postponed":
-            return Sequel("postponed", outcome.wait, attempt)
+            return NextStep("postponed", outcome.wait, attempt)
         case _:
-            return Sequel(outcome.kind)
+            return NextStep(outcome.kind)

@@ -185,7 +185,7 @@ def recovery(broker):
         def next_start():
             return site.wait_for("start", since=now())[0]
 
-        queues.lose_a_timer(broker, [Topology(site.name).rung("900ms")])
+        queues.lose_a_timer(broker, [Topology(site.name).timer_queue("900ms")])
         run = next_start()
         yield "a lost timer costs, s", OURS, run["wall"] - run["due"]
         run, began = next_start(), now()

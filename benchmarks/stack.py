@@ -75,7 +75,7 @@ class Stack:
                 os.killpg(root.pid, signal.SIGKILL)
             root.wait()
         topology = Topology(self._name)
-        ours = (*topology.rungs(), topology.dead.key, topology.unrouted.key, topology.loop("tick").key)
+        ours = (*topology.timer_queues(), topology.dead.key, topology.unrouted.key, topology.loop("tick").key)
         queues.delete(self.broker, self.queue, f"{self._name}.DQ", f"{self._name}.XQ", *ours)
         self._temporary.cleanup()
 

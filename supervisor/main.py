@@ -13,12 +13,12 @@ from actors.durations import show
 from actors.errors import UsageError
 from actors.process import linux
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import Event
-from actors.protocol.pipe import Bell
+from actors.protocol.actor_messages import LogEntry
+from actors.protocol.pipe import Wakeup
 from actors.settings import state_folder
 from supervisor.config import Config, find_job
 from supervisor.processes import launch
-from supervisor.processes.actor_list import Roster
+from supervisor.processes.actor_list import ActorList
 from supervisor.processes.children import Poller
 from supervisor.processes.template import Template
 from supervisor.systemd import Notifier
@@ -37,14 +37,14 @@ class Signals:
     """Handlers only ring the bell. The main loop reads which signals came."""
 
     def __init__(self, poller: Poller) -> None:
-        self.bell, self.stops, self.reload, self._last = Bell(), 0, False, 0.0
-        signal.set_wakeup_fd(self.bell.writer.fileno(), warn_on_full_buffer=False)
+        self.wakeup, self.stops, self.reload, self._last = Wakeup(), 0, False, 0.0
+        signal.set_wakeup_fd(self.wakeup.writer.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
-        poller.watch(self.bell, self._read)
+        poller.watch(self.wakeup, self._read)
 
     def _read(self) -> None:
-        for number in self.bell.signals():
+        for number in self.wakeup.signals():
             if number == signal.SIGHUP:
                 self.reload = True
             elif uptime() > self._last + _ONE_SIGNAL:
@@ -73,11 +73,11 @@ def run(config: Config) -> int:
 
             view = stack.enter_context(LiveView(poller.watch, poller.forget, supervisor.order, signals.stop))
         jobs = plural(len(supervisor.releases.live.jobs), "job")
-        supervisor.say(Event("starting", text=f"{supervisor.app}, with {jobs}, as pid {os.getpid()}"))
+        supervisor.say(LogEntry("starting", text=f"{supervisor.app}, with {jobs}, as pid {os.getpid()}"))
         if not linux.AVAILABLE:
-            supervisor.say(Event("starting", text=linux.LACKING, level=logging.WARNING))
+            supervisor.say(LogEntry("starting", text=linux.LACKING, level=logging.WARNING))
         _serve(supervisor, config, signals, metrics, view)
-    log(Event("stopped", text=supervisor.app))
+    log(LogEntry("stopped", text=supervisor.app))
     return 0
 
 
@@ -86,14 +86,14 @@ def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.E
     id = os.urandom(8).hex()
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        roster = Roster(state_folder() / "actors", id)
+        actor_list = ActorList(state_folder() / "actors", id)
     except OSError as error:
         raise UsageError(
             f"Cannot write in the state folder {state_folder()}: {error.strerror}. Name another with --state-dir."
         ) from None
-    stack.callback(roster.close)
+    stack.callback(actor_list.close)
     template = Template(
-        launch.by_fork, config.target, roster.descriptor, poller, lambda line: log(Event("print", text=line))
+        launch.by_fork, config.target, actor_list.descriptor, poller, lambda line: log(LogEntry("print", text=line))
     )
     stack.callback(template.close)
 
@@ -107,7 +107,7 @@ def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.E
         return None
     if config.only is not None:
         config = replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
-    supervisor = Supervisor(config, id, template, poller, signals.bell, roster)
+    supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
     stack.callback(supervisor.close)
     return supervisor
 
@@ -124,7 +124,7 @@ def _serve(
         if stops != signals.stops:
             stops = signals.stops
             gently = f"runs have {show(config.grace)} to finish; signal again to stop at once"
-            supervisor.say(Event("stopping", text="at once" if stops > 1 else gently))
+            supervisor.say(LogEntry("stopping", text="at once" if stops > 1 else gently))
             supervisor.stop(at_once=stops > 1)
         if stops or supervisor.broker.has_answered:
             notifier.enter("STOPPING" if stops else "RELOADING" if supervisor.releases.trial else "READY")

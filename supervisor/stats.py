@@ -6,63 +6,63 @@ from collections.abc import Mapping
 from msgspec import Struct, field
 
 from actors.loops.record import Record
-from actors.protocol.actor_messages import Event, Pulse
-from actors.protocol.counters import Tally
+from actors.protocol.actor_messages import JobState, LogEntry
+from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.specs import JobSpec
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.processes.pool import Crew
+from supervisor.processes.pool import ActorPool
 
 _RATE_WINDOW = 5.0
 _NOT_SUBSCRIBED = ("connecting", "held")
 
 
-class Entry(Struct):
-    tally: Tally = field(default_factory=Tally)
+class JobStats(Struct):
+    counters: Counters = field(default_factory=Counters)
     restarts: int = 0
     reseeds: int = 0
     error: str = ""
     traceback: str = ""
     recent: deque[tuple[str, float]] = field(default_factory=lambda: deque(maxlen=20))
     finished: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=1000))
-    active: tuple[Pulse, float] | None = None  # the last word from a loop's active actor, on any host
+    active: tuple[JobState, float] | None = None  # the last word from a loop's active actor, on any host
 
 
-class Board:
+class HostStats:
     def __init__(self) -> None:
-        self.entries = defaultdict[str, Entry](Entry)
+        self.by_job = defaultdict[str, JobStats](JobStats)
 
-    def add(self, job: str, tally: Tally, now: float) -> None:
-        entry = self.entries[job]
-        entry.tally.add(tally)
-        if tally.last:
-            entry.recent.append((tally.last, tally.duration or 0))
-            entry.finished.append((now, _runs(tally)))
+    def add(self, job: str, counters: Counters, now: float) -> None:
+        job_stats = self.by_job[job]
+        job_stats.counters.add(counters)
+        if counters.last:
+            job_stats.recent.append((counters.last, counters.duration or 0))
+            job_stats.finished.append((now, _runs(counters)))
 
-    def note(self, event: Event) -> None:
-        if event.event in ("retried", "dead", "failed", "crashed"):
-            entry = self.entries[event.job]
-            entry.error, entry.traceback = event.text, event.traceback
+    def note(self, entry: LogEntry) -> None:
+        if entry.kind in ("retried", "dead", "failed", "crashed"):
+            job_stats = self.by_job[entry.job]
+            job_stats.error, job_stats.traceback = entry.text, entry.traceback
 
     def statuses(
         self,
-        crew: Crew,
+        pool: ActorPool,
         old: list[ActorProcess],
         now: float,
         records: Mapping[str, Record],
         backlogs: Mapping[str, int],
     ) -> list[JobStatus]:
         """`old` are this crew's actors from earlier code, which may still be finishing runs."""
-        actors = [*old, *crew.actors]
+        actors = [*old, *pool.actors]
         running = {actor.jobs[run.job].name for actor in actors for run in actor.runs.running()}
         found = []
-        for job in crew.jobs:
+        for job in pool.jobs:
             status = self._counts(job, now)
             status.backlog = backlogs.get(job.queue or "")
             status.cpu = round(sum(actor.cpu for actor in actors), 1)
             status.memory = sum(actor.memory for actor in actors)
             self._add_state(
-                status, crew, [actor.pulses[job.name] for actor in crew.serving if job.name in actor.pulses]
+                status, pool, [actor.job_states[job.name] for actor in pool.serving if job.name in actor.job_states]
             )
             if job.name in running and status.state != "crashing":
                 status.state = "pausing" if status.state == "paused" else "running"
@@ -73,58 +73,64 @@ class Board:
         return found
 
     def _counts(self, job: JobSpec, now: float) -> JobStatus:
-        entry = self.entries[job.name]
-        tally, counts = entry.tally, defaultdict(int, entry.tally.counts)
-        while entry.finished and entry.finished[0][0] < now - _RATE_WINDOW:
-            entry.finished.popleft()
+        job_stats = self.by_job[job.name]
+        counters, counts = job_stats.counters, defaultdict(int, job_stats.counters.counts)
+        while job_stats.finished and job_stats.finished[0][0] < now - _RATE_WINDOW:
+            job_stats.finished.popleft()
         return JobStatus(
             name=job.name,
             kind=job.kind,
             state="starting",
             schedule=job.schedule,
-            last=tally.last,
-            duration=tally.duration,
-            last_success=tally.success,
-            error=entry.error,
-            runs=_runs(tally),
+            last=counters.last,
+            duration=counters.duration,
+            last_success=counters.success,
+            error=job_stats.error,
+            runs=_runs(counters),
             failures=counts["retried"] + counts["dead"],
             retries=counts["retried"],
             dead=counts["dead"],
             duplicates=counts["duplicate"],
             dropped_slots=counts["dropped"],
             rescued=counts["succeeded"] if job.kind == "spare line" else 0,
-            restarts=entry.restarts,
-            reseeds=entry.reseeds,
-            rate=round(sum(count for _, count in entry.finished) / _RATE_WINDOW, 1),
+            restarts=job_stats.restarts,
+            reseeds=job_stats.reseeds,
+            rate=round(sum(count for _, count in job_stats.finished) / _RATE_WINDOW, 1),
         )
 
     @staticmethod
-    def _add_state(status: JobStatus, crew: Crew, pulses: list[Pulse]) -> None:
-        status.actors = sum(pulse.state not in _NOT_SUBSCRIBED for pulse in pulses)
-        status.set_aside = sum(pulse.set_aside for pulse in pulses)
-        if crew.backoff.crash_loop:
-            status.state, status.problem = "crashing", f"crash loop: {crew.backoff.cause}"
-            status.error = status.error or crew.backoff.cause
-        elif pulses:
-            pulse = max(
-                pulses, key=lambda pulse: (pulse.active, pulse.state != "paused", pulse.state == "idle", pulse.problem)
+    def _add_state(status: JobStatus, pool: ActorPool, job_states: list[JobState]) -> None:
+        status.actors = sum(job_state.state not in _NOT_SUBSCRIBED for job_state in job_states)
+        status.set_aside = sum(job_state.set_aside for job_state in job_states)
+        if pool.backoff.crash_loop:
+            status.state, status.problem = "crashing", f"crash loop: {pool.backoff.cause}"
+            status.error = status.error or pool.backoff.cause
+        elif job_states:
+            job_state = max(
+                job_states,
+                key=lambda job_state: (
+                    job_state.active,
+                    job_state.state != "paused",
+                    job_state.state == "idle",
+                    job_state.problem,
+                ),
             )
             status.state, status.problem, status.active, status.behind = (
-                pulse.state,
-                pulse.problem,
-                pulse.active,
-                pulse.behind,
+                job_state.state,
+                job_state.problem,
+                job_state.active,
+                job_state.behind,
             )
-        elif crew.backoff.cause:
+        elif pool.backoff.cause:
             status.state = "restarting"
 
     def _add_record(self, status: JobStatus, record: Record, now: float) -> None:
         status.streak, status.error = record.streak, record.error or status.error
         status.last = record.outcome or status.last
         status.last_success = record.succeeded or status.last_success
-        if (active := self.entries[status.name].active) and active[0].next_run is not None:
+        if (active := self.by_job[status.name].active) and active[0].next_run is not None:
             status.next_run = round(active[0].next_run - (now - active[1]), 3)
 
 
-def _runs(tally: Tally) -> int:
-    return sum(count for kind, count in tally.counts.items() if kind not in ("duplicate", "dropped"))
+def _runs(counters: Counters) -> int:
+    return sum(count for kind, count in counters.counts.items() if kind not in ("duplicate", "dropped"))

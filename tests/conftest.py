@@ -49,7 +49,7 @@ def _show_logs(site):
 
 
 @pytest.fixture
-def desk(tmp_path):
+def offline(tmp_path):
     """A site with no broker."""
     with Site(tmp_path, None) as site:
         yield site
@@ -57,14 +57,14 @@ def desk(tmp_path):
 
 
 @pytest.fixture
-def site(desk, broker):
-    desk.env["AMQP_URL"] = broker.url
-    yield desk
-    desk.__exit__()
+def site(offline, broker):
+    offline.env["AMQP_URL"] = broker.url
+    yield offline
+    offline.__exit__()
     if broker.running:  # each quorum queue that is left slows the broker's next start
-        topology = Topology(desk.name)
-        queues = {*topology.rungs(), topology.dead.key, topology.unrouted.key}
-        for state in desk.folder.glob("state*/apps/*.json"):
+        topology = Topology(offline.name)
+        queues = {*topology.timer_queues(), topology.dead.key, topology.unrouted.key}
+        for state in offline.folder.glob("state*/apps/*.json"):
             queues.update(json.loads(state.read_text()).get("queues", ()))
         broker.thaw()
         delete(broker, *queues)

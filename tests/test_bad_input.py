@@ -28,15 +28,15 @@ def refused(done, status, *phrases):
         ("@app.task\ndef job(x: 'Missing'): ...\n", ["annotations of job", "Missing"]),
     ],
 )
-def test_a_bad_app_is_refused_by_check_and_by_the_supervisor(desk, source, phrases):
-    desk.write(source)
-    refused(desk.run("check"), 2, *phrases)
-    refused(desk.run(), 2, *phrases)
+def test_a_bad_app_is_refused_by_check_and_by_the_supervisor(offline, source, phrases):
+    offline.write(source)
+    refused(offline.run("check"), 2, *phrases)
+    refused(offline.run(), 2, *phrases)
 
 
-def test_an_import_that_crashes_the_process_is_reported(desk):
-    desk.write("ctypes.string_at(0)")
-    refused(desk.run(), 2, "Importing the app ended its process")
+def test_an_import_that_crashes_the_process_is_reported(offline):
+    offline.write("ctypes.string_at(0)")
+    refused(offline.run(), 2, "Importing the app ended its process")
 
 
 @pytest.mark.parametrize(
@@ -60,40 +60,40 @@ def test_an_import_that_crashes_the_process_is_reported(desk):
         (["next", "job", "--after", "01/02/2026"], {}, ["2026-03-29T02:30"]),
     ],
 )
-def test_a_bad_command_line_or_setting_is_refused_and_shows_no_password(desk, words, env, phrases):
-    desk.write(LOOP)
-    done = desk.run(*words, **env)
+def test_a_bad_command_line_or_setting_is_refused_and_shows_no_password(offline, words, env, phrases):
+    offline.write(LOOP)
+    done = offline.run(*words, **env)
     refused(done, 2, *phrases)
     assert "secret" not in done.stdout + done.stderr
-    assert not (desk.folder / "state" / "broker").exists()
+    assert not (offline.folder / "state" / "broker").exists()
 
 
-def test_a_missing_file_or_module_is_named(desk):
-    desk.write(LOOP)
-    refused(desk.run(file="job.py"), 2, "There is no file job.py", "Did you mean 'jobs.py'?")
-    refused(desk.run("check", file="shop.tasks"), 2, "There is no module 'shop.tasks'")
-    desk.write(LOOP, file="logging.py")
-    (desk.folder / "app").mkdir()
-    (desk.folder / "logging.py").rename(desk.folder / "app" / "logging.py")
-    refused(desk.run("check", file="app/logging.py"), 2, "Rename the file")
+def test_a_missing_file_or_module_is_named(offline):
+    offline.write(LOOP)
+    refused(offline.run(file="job.py"), 2, "There is no file job.py", "Did you mean 'jobs.py'?")
+    refused(offline.run("check", file="shop.tasks"), 2, "There is no module 'shop.tasks'")
+    offline.write(LOOP, file="logging.py")
+    (offline.folder / "app").mkdir()
+    (offline.folder / "logging.py").rename(offline.folder / "app" / "logging.py")
+    refused(offline.run("check", file="app/logging.py"), 2, "Rename the file")
 
 
-def test_commands_take_any_letter_case_and_say_that_the_app_comes_first(desk):
-    desk.write(LOOP)
-    assert desk.ok("CHECK") == desk.ok("check")
-    assert desk.json("Next", "job", "--after", "2027-03-27 9:00")[0] == "2027-03-27T09:00:01+00:00"
-    refused(desk.run("jobs.py", file="check"), 2, "The app comes before the command")
-    assert desk.ok(file="--version").startswith("Perennial 0.")
+def test_commands_take_any_letter_case_and_say_that_the_app_comes_first(offline):
+    offline.write(LOOP)
+    assert offline.ok("CHECK") == offline.ok("check")
+    assert offline.json("Next", "job", "--after", "2027-03-27 9:00")[0] == "2027-03-27T09:00:01+00:00"
+    refused(offline.run("jobs.py", file="check"), 2, "The app comes before the command")
+    assert offline.ok(file="--version").startswith("Perennial 0.")
 
 
-def test_a_command_on_code_that_does_not_load_says_how_to_reach_the_old(desk):
-    desk.write("def broken(:")
-    refused(desk.run("status"), 2, "SyntaxError", "older code")
+def test_a_command_on_code_that_does_not_load_says_how_to_reach_the_old(offline):
+    offline.write("def broken(:")
+    refused(offline.run("status"), 2, "SyntaxError", "older code")
 
 
-def test_a_unit_expands_the_home_folder_and_says_where_settings_go(desk):
-    desk.write(LOOP)
-    done = desk.run("unit", "--env-file", "~/shop.env", "--store", "keys.db", HOME="/home/shop")
+def test_a_unit_expands_the_home_folder_and_says_where_settings_go(offline):
+    offline.write(LOOP)
+    done = offline.run("unit", "--env-file", "~/shop.env", "--store", "keys.db", HOME="/home/shop")
     assert "EnvironmentFile=/home/shop/shop.env" in done.stdout
     assert "Put AMQP_URL and STORE_URL in /home/shop/shop.env" in done.stderr
 
@@ -106,35 +106,35 @@ def test_a_refused_login_or_vhost_ends_the_start(site, broker):
     refused(site.run(AMQP_URL=f"{broker.url.rpartition('/')[0]}/nowhere"), 1, "vhost 'nowhere'")
 
 
-def test_keyed_jobs_on_a_named_broker_must_name_their_store(desk):
-    desk.write(KEYED)
-    refused(desk.run(AMQP_URL="amqp://127.0.0.1:1"), 2, "STORE_URL")
-    done = desk.run("check", "--store", "mysql://u:secret@h/db")
+def test_keyed_jobs_on_a_named_broker_must_name_their_store(offline):
+    offline.write(KEYED)
+    refused(offline.run(AMQP_URL="amqp://127.0.0.1:1"), 2, "STORE_URL")
+    done = offline.run("check", "--store", "mysql://u:secret@h/db")
     refused(done, 2, "postgresql://")
     assert "secret" not in done.stderr
 
 
-def test_a_state_file_from_a_later_release_is_left_alone(desk):
-    desk.write(LOOP)
-    state = desk.folder / "state" / "apps" / f"{desk.name}.json"
+def test_a_state_file_from_a_later_release_is_left_alone(offline):
+    offline.write(LOOP)
+    state = offline.folder / "state" / "apps" / f"{offline.name}.json"
     state.parent.mkdir(parents=True)
     state.write_text('{"version": 2}')
-    refused(desk.run(), 2, "has format 2")
+    refused(offline.run(), 2, "has format 2")
     assert state.read_text() == '{"version": 2}'
 
 
-def test_jobs_may_be_spread_over_modules_and_named_in_several_ways(desk):
-    desk.write("print('loading'); from . import more", file="shop/tasks.py")
-    (desk.folder / "shop" / "__init__.py").touch()
-    (desk.folder / "shop" / "more.py").write_bytes(b"\xef\xbb\xbffrom shop.tasks import app\r\n" + LOOP.encode())
+def test_jobs_may_be_spread_over_modules_and_named_in_several_ways(offline):
+    offline.write("print('loading'); from . import more", file="shop/tasks.py")
+    (offline.folder / "shop" / "__init__.py").touch()
+    (offline.folder / "shop" / "more.py").write_bytes(b"\xef\xbb\xbffrom shop.tasks import app\r\n" + LOOP.encode())
     for target in ("shop.tasks", "shop/tasks.py", " ./shop/tasks.py ", "shop.tasks:app"):
-        assert [job["name"] for job in desk.json("check", file=target)["jobs"]] == ["job"]
+        assert [job["name"] for job in offline.json("check", file=target)["jobs"]] == ["job"]
 
 
 @pytest.mark.parametrize("password", ["se?cret", "se cret", "se/cret", "se@cret", "se%cret", "se#cret"])
-def test_a_stores_password_is_never_shown(desk, password):
-    desk.write(f"{KEYED}app.spare_line(job, start=0, name='rows')(lambda after, limit: [])")
-    done = desk.run("cursor", "rows", "--store", f"postgresql://user:top{password}@127.0.0.1:1/db")
+def test_a_stores_password_is_never_shown(offline, password):
+    offline.write(f"{KEYED}app.spare_line(job, start=0, name='rows')(lambda after, limit: [])")
+    done = offline.run("cursor", "rows", "--store", f"postgresql://user:top{password}@127.0.0.1:1/db")
     assert "store" in done.stderr
     assert "cret" not in done.stderr
     assert "top" not in done.stderr

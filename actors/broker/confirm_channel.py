@@ -122,6 +122,6 @@ def _on_confirm(confirms: Confirms, frame: Any) -> None:
     _tell(confirms.answered(method.delivery_tag, method.multiple, receipt))
 
 
-def _tell(settled: Iterable[tuple[Confirm, Receipt]]) -> None:
-    for confirm, receipt in settled:
+def _tell(answered: Iterable[tuple[Confirm, Receipt]]) -> None:
+    for confirm, receipt in answered:
         confirm(receipt)

@@ -28,15 +28,15 @@ class Confirms:
         self._returns[exchange, key, id] = self._published
 
     def answered(self, tag: int, multiple: bool, receipt: Receipt) -> list[tuple[Confirm, Receipt]]:
-        settled, returns = list[tuple[Confirm, Receipt]](), self._returns
+        answered, returns = list[tuple[Confirm, Receipt]](), self._returns
         for number in range(next(iter(self._open), tag) if multiple else tag, tag + 1):
             if entry := self._open.pop(number, None):
                 route, id, confirm = entry
                 came_back = returns and number <= returns.get((route.exchange, route.key, id), 0)
-                settled.append((confirm, "returned" if came_back else receipt))
+                answered.append((confirm, "returned" if came_back else receipt))
         while returns and returns[first := next(iter(returns))] < next(iter(self._open), self._published + 1):
             del returns[first]  # all that it could count for are answered
-        return settled
+        return answered
 
     def abandon(self) -> list[tuple[Confirm, Receipt]]:
         return self.answered(self._published, True, "lost")

@@ -25,14 +25,14 @@ from actors.broker.subscription import PATIENCE, Subscription, consume, message_
 from actors.broker.topology import Route
 from actors.errors import BrokerRefused, BrokerUnavailable
 
-__all__ = ["Link", "Outgoing"]
+__all__ = ["Connection", "Outgoing"]
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
     logging.getLogger("pika").setLevel(logging.CRITICAL)
 
 
-class Link:
+class Connection:
     """Once anything goes wrong, `problem` says what, and the link is to be replaced.
 
     Publishing with confirms is the exception. Handlers do that on their actor's link, and replacing the link would

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from actors.broker.connection import Link, Outgoing
+from actors.broker.connection import Connection, Outgoing
 from actors.broker.publisher import SEND_TIMEOUT, Batch
 from actors.broker.rpc import take
 from actors.errors import BrokerRefused, BrokerUnavailable
@@ -20,53 +20,53 @@ COOL_OFF = 2.0
 _BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
-class Line:
+class Connector:
     """A handler that times out gets an exception at any point of a send, so a send takes no lock that others need."""
 
     def __init__(self, settings: Settings) -> None:
         self.name = f"perennial producer on {socket.gethostname()}, pid {os.getpid()}"
         self.on_change: Callable[[], None] = lambda: None
         self._settings = settings
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._connecting = threading.Lock()
         self._turn = random.randrange(720_720)  # spreads processes over a cluster's nodes
         self._failure: tuple[float, BrokerUnavailable] | None = None
 
-    def link(self, timeout: float = SEND_TIMEOUT) -> Link:
+    def connection(self, timeout: float = SEND_TIMEOUT) -> Connection:
         """The working link, or a new one."""
-        if (link := self._link) and not link.problem:
-            return link
-        deadline, outcome = time.monotonic() + timeout, queue.SimpleQueue[Link | Exception]()
+        if (connection := self._connection) and not connection.problem:
+            return connection
+        deadline, outcome = time.monotonic() + timeout, queue.SimpleQueue[Connection | Exception]()
 
         def replace() -> None:
             try:
-                outcome.put(self._replace_link(deadline))
+                outcome.put(self._replace_connection(deadline))
             except Exception as error:
                 outcome.put(error)
 
         threading.Thread(target=replace, name="connect", daemon=True).start()  # where nothing interrupts it
         return take(outcome)
 
-    def _replace_link(self, deadline: float) -> Link:
+    def _replace_connection(self, deadline: float) -> Connection:
         if not self._connecting.acquire(timeout=max(0, deadline - time.monotonic())):
             raise BrokerUnavailable("the broker does not answer")
         try:
-            if not self._link or self._link.problem:
-                if self._link:
-                    threading.Thread(target=self._link.close, daemon=True).start()  # a silent one takes a second
-                    self._link = None
-                self._link, self._failure = self._connect(deadline), None
-            return self._link
+            if not self._connection or self._connection.problem:
+                if self._connection:
+                    threading.Thread(target=self._connection.close, daemon=True).start()  # a silent one takes a second
+                    self._connection = None
+                self._connection, self._failure = self._connect(deadline), None
+            return self._connection
         finally:
             self._connecting.release()
 
-    def _connect(self, deadline: float) -> Link:
+    def _connect(self, deadline: float) -> Connection:
         addresses, errors = self._settings.addresses(), []
         for left in range(len(addresses), 0, -1):
             self._turn += 1  # so that the node that has just failed is tried last
             share = max(0.1, (deadline - time.monotonic()) / min(left, 3))
             try:
-                return Link(addresses[self._turn % len(addresses)], self.name, share, lambda: self.on_change())
+                return Connection(addresses[self._turn % len(addresses)], self.name, share, lambda: self.on_change())
             except BrokerUnavailable as error:
                 errors.append(error)
             if time.monotonic() >= deadline:
@@ -103,9 +103,9 @@ class Line:
         return error
 
     def close(self) -> None:
-        if link := self._link:
-            self._link = None
-            link.close()
+        if connection := self._connection:
+            self._connection = None
+            connection.close()
 
 
 def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
@@ -121,28 +121,28 @@ def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield batch
 
 
-_lines: dict[str | None, Line] = {}
-_inherited: list[Line] = []
+_connectors: dict[str | None, Connector] = {}
+_inherited: list[Connector] = []
 
 
-def line_to(settings: Settings) -> Line:
+def connector_for(settings: Settings) -> Connector:
     """This process's one line to a broker, which an actor shares with its handlers' sends."""
     broker = settings.broker
-    return _lines.get(broker) or _lines.setdefault(broker, Line(settings))
+    return _connectors.get(broker) or _connectors.setdefault(broker, Connector(settings))
 
 
 def _after_fork() -> None:
-    for line in _lines.values():
-        if line._link:
-            line._link.disown()
-        _inherited.append(line)  # kept, so that no finalizer touches what the parent still uses
-    _lines.clear()
+    for connector in _connectors.values():
+        if connector._connection:
+            connector._connection.disown()
+        _inherited.append(connector)  # kept, so that no finalizer touches what the parent still uses
+    _connectors.clear()
 
 
 @atexit.register
 def _close_all() -> None:
-    for line in list(_lines.values()):
-        line.close()
+    for connector in list(_connectors.values()):
+        connector.close()
 
 
 os.register_at_fork(after_in_child=_after_fork)

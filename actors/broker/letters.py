@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from actors.broker.messages import DeadLetter, Envelope, Message, short_id
 from actors.broker.topology import Route, Topology
-from actors.loops.record import Failure
+from actors.loops.record import FailedSlot
 from actors.retry import Outcome
 
 
@@ -40,7 +40,7 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
     )
 
 
-def letter_for_loop(job: str, failure: Failure, host: str, now: float, body: bytes = b"") -> DeadLetter:
+def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: bytes = b"") -> DeadLetter:
     slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
     return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
 

@@ -19,7 +19,7 @@ from actors.broker.topology import EVENTS, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
 
 if TYPE_CHECKING:
-    from actors.broker.connector import Line
+    from actors.broker.connector import Connector
 
 SEND_TIMEOUT = 4.0
 _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
@@ -28,9 +28,9 @@ _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 class Batch:
     """Messages that are under way. Those that are returned or lost are published again, with the same ids."""
 
-    def __init__(self, line: "Line", messages: list[Outgoing]) -> None:
+    def __init__(self, connector: "Connector", messages: list[Outgoing]) -> None:
         self.size = len(messages)
-        self._line, self._messages = line, messages  # only those of the latest try
+        self._connector, self._messages = connector, messages  # only those of the latest try
         self._places: Sequence[int] = range(self.size)  # of those messages in the batch
         self._receipts = _Receipts(self.size)
 
@@ -48,15 +48,17 @@ class Batch:
     def _publish(self, deadline: float) -> None:
         while True:
             try:
-                link = self._link = self._line.link(deadline - time.monotonic())
+                connection = self._connection = self._connector.connection(deadline - time.monotonic())
             except BrokerUnavailable as error:
-                self._line.cool_off(error)
+                self._connector.cool_off(error)
                 raise
-            if link.blocked:
-                raise self._line.cool_off(BrokerUnavailable(BLOCKED))
-            self._earlier_error = link.publishing_error
+            if connection.blocked:
+                raise self._connector.cool_off(BrokerUnavailable(BLOCKED))
+            self._earlier_error = connection.publishing_error
             try:
-                link.publish_each(self._messages, self._receipts.confirms(), max(0.1, deadline - time.monotonic()))
+                connection.publish_each(
+                    self._messages, self._receipts.confirms(), max(0.1, deadline - time.monotonic())
+                )
             except BrokerRefused:
                 raise
             except BrokerUnavailable as error:
@@ -72,12 +74,12 @@ class Batch:
     def wait(self) -> None:
         deadline = time.monotonic() + SEND_TIMEOUT - self._spent
         while True:
-            link, receipts = self._link, self._receipts
+            connection, receipts = self._connection, self._receipts
             complete = receipts.complete.acquire(timeout=SHORT_WAIT)
             if complete and not receipts.failed:
                 return
-            hopeless = link.blocked or time.monotonic() + 0.2 > deadline
-            if not (complete or hopeless or link.problem):
+            hopeless = connection.blocked or time.monotonic() + 0.2 > deadline
+            if not (complete or hopeless or connection.problem):
                 continue
             self._keep_unconfirmed(last_try=hopeless)
             if not self._messages:
@@ -89,7 +91,7 @@ class Batch:
 
     def _keep_unconfirmed(self, *, last_try: bool) -> None:
         """Sets up the next try, or raises if a message is not to be tried again."""
-        link, error = self._link, self._new_error()
+        connection, error = self._connection, self._new_error()
         places, messages = list[int](), list[Outgoing]()
         for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
             if receipt == "confirmed":
@@ -97,11 +99,11 @@ class Batch:
             if receipt == "refused":
                 if route.exchange == EVENTS:
                     raise self._event_refused(route)
-                if last_try or not link.declarations.may_be_unfinished(route.queue, self._published_at):
+                if last_try or not connection.declarations.may_be_unfinished(route.queue, self._published_at):
                     raise task_refused(route.queue)
             elif receipt != "returned":
                 if error and forbids(error, route, message):
-                    raise as_ours(error, link.address)
+                    raise as_ours(error, connection.address)
                 message = _as_twin(message)
             places.append(place)
             messages.append((route, message))
@@ -109,25 +111,29 @@ class Batch:
 
     def _new_error(self) -> Exception | None:
         """What has ended the publishing channel during the latest try."""
-        error = self._link.publishing_error
+        error = self._connection.publishing_error
         return None if error is self._earlier_error else error
 
     def _why_unconfirmed(self) -> str:
         route = self._messages[0][0]
         cause = f": {describe(error)}" if (error := self._new_error()) else " in time"
-        return f"the broker at {self._link.address} did not confirm a message for {_name(route)}{cause}"
+        return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
 
     def _give_up(self, problem: str) -> BrokerUnavailable:
-        link = self._link
-        if link.blocked:
-            return self._line.cool_off(BrokerUnavailable(BLOCKED))
-        down = link.problem or (None if link.answers(_TIME_TO_EXPLAIN) else "no answer in time")
-        if link.has_consumers:  # they would lose their messages. If the connection is dead, its heartbeat will tell
-            link.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
+        connection = self._connection
+        if connection.blocked:
+            return self._connector.cool_off(BrokerUnavailable(BLOCKED))
+        down = connection.problem or (None if connection.answers(_TIME_TO_EXPLAIN) else "no answer in time")
+        if (
+            connection.has_consumers
+        ):  # they would lose their messages. If the connection is dead, its heartbeat will tell
+            connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
         else:  # the next link tries another of a cluster's nodes
-            link.fail(down or problem)
+            connection.fail(down or problem)
         if down:
-            return self._line.cool_off(BrokerUnavailable(f"the broker at {link.address} is unavailable: {down}"))
+            return self._connector.cool_off(
+                BrokerUnavailable(f"the broker at {connection.address} is unavailable: {down}")
+            )
         return BrokerUnavailable(problem)
 
     def _event_refused(self, route: Route) -> QueueFull:
@@ -136,7 +142,7 @@ class Batch:
         with contextlib.suppress(BrokerUnavailable):
             for name in depths:
                 if (left := deadline - time.monotonic()) > 0:
-                    depths[name] = (self._link.count(name, left, fatal=False) or (0, 0))[0]
+                    depths[name] = (self._connection.count(name, left, fatal=False) or (0, 0))[0]
         return event_refused(route.key, depths)
 
 

@@ -10,7 +10,7 @@ from actors.broker.messages import Message
 from actors.broker.topology import Route
 
 if TYPE_CHECKING:
-    from actors.broker.connection import Link
+    from actors.broker.connection import Connection
 
 Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 
@@ -20,12 +20,12 @@ PATIENCE = 10.0
 class Subscription:
     """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
 
-    def __init__(self, link: "Link", channel: Any, queue: str) -> None:
-        self.link, self._channel, self._queue = link, channel, queue
-        link._watch(channel)
+    def __init__(self, connection: "Connection", channel: Any, queue: str) -> None:
+        self.connection, self._channel, self._queue = connection, channel, queue
+        connection._watch(channel)
         _keep_deep_messages(channel._channel)
-        channel.add_on_cancel_callback(lambda _: link.fail(f"{queue} has gone"))
-        channel.add_on_return_callback(lambda *_: link.fail(f"{queue} has gone"))
+        channel.add_on_cancel_callback(lambda _: connection.fail(f"{queue} has gone"))
+        channel.add_on_return_callback(lambda *_: connection.fail(f"{queue} has gone"))
 
     def consume(self, prefetch: int, deliver: Deliver) -> str:
         """Adds a consumer, and gives its name."""
@@ -34,9 +34,9 @@ class Subscription:
             try:
                 deliver(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
             except Exception as error:  # pika would report only a lost connection
-                self.link.fail(describe(error))
+                self.connection.fail(describe(error))
 
-        with self.link._translated():
+        with self.connection._translated():
             self._channel.basic_qos(prefetch_count=prefetch)
             try:
                 return consume(self._channel, self._queue, receive)
@@ -45,13 +45,13 @@ class Subscription:
 
     def cancel(self, consumer: str) -> None:
         """What it has delivered can still be acknowledged."""
-        with self.link._translated():
+        with self.connection._translated():
             self._channel.basic_cancel(consumer)
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
-        if not self.link.blocked:
-            self.link._soon(self._channel, [(route, message)])
+        if not self.connection.blocked:
+            self.connection._soon(self._channel, [(route, message)])
 
     def ack(self, *tags: int, through: int = 0) -> None:
         """`through` stands for that tag and all before it."""
@@ -72,13 +72,13 @@ class Subscription:
 
     def sync(self) -> None:
         """Returns once the broker's end of the channel has seen our acknowledgements."""
-        with self.link._translated():
+        with self.connection._translated():
             self._channel.basic_qos(prefetch_count=1)
 
     def hang_up(self) -> None:
         """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
         with contextlib.suppress(Exception):
-            self.link._socket.shutdown(socket.SHUT_RDWR)
+            self.connection._socket.shutdown(socket.SHUT_RDWR)
 
 
 def call(channel: Any, timeout: float, method: Any, *arguments: object, **options: object) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 EVENTS = "perennial.events"
 
 # Each rung is a little under a round period, so that common waits take few hops.
-RUNGS = {
+TIMER_QUEUES = {
     "50ms": 0.05, "200ms": 0.2, "900ms": 0.9, "4s": 4, "14s": 14, "55s": 55, "4m": 240, "14m": 840, "55m": 3300,
     "4h": 14_400, "20h": 72_000, "4d": 345_600, "16d": 1_382_400, "64d": 5_529_600,
 }  # fmt: skip
@@ -55,9 +55,9 @@ class Route(NamedTuple):
         return next((binding.queue for binding in bindings), self.exchange)
 
 
-def rung_for(wait: float) -> str | None:
+def timer_queue_for(wait: float) -> str | None:
     """The largest rung that fits in a wait, or None if the rest is to be held."""
-    return next((name for name in reversed(RUNGS) if RUNGS[name] <= wait - _TTL_LATENESS), None)
+    return next((name for name in reversed(TIMER_QUEUES) if TIMER_QUEUES[name] <= wait - _TTL_LATENESS), None)
 
 
 class Topology:
@@ -95,29 +95,29 @@ class Topology:
         bindings = (Binding(queue, self._jobs.name, queue), Binding(queue, self._due.name, queue))
         return Route(self._jobs.name, queue, (self._jobs, self._due, Queue(queue, arguments), *bindings))
 
-    def timer(self, rung: str, target: Route) -> Route:
+    def timer(self, timer_queue: str, target: Route) -> Route:
         """Through a rung to a job's queue, or to the catch-all if that queue has gone by then."""
-        name, ttl = self.rung(rung), round(RUNGS[rung] * 1000)
+        name, ttl = self.timer_queue(timer_queue), round(TIMER_QUEUES[timer_queue] * 1000)
         waiting = (
             ("x-message-ttl", ttl),
             ("x-dead-letter-exchange", self._due.name),
             ("x-dead-letter-strategy", "at-least-once"),
             ("x-overflow", "reject-publish"),
         )
-        ladder = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
+        timer_queues = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
         # RabbitMQ 3.10 sets a queue's TTL only after it has made the queue, and never if that step is cut short.
-        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *ladder), expiration=str(ttl))
+        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *timer_queues), expiration=str(ttl))
 
     def after(self, wait: float, target: Route) -> Route:
         """The first hop of a wait."""
-        rung = rung_for(wait)
-        return self.timer(rung, target) if rung else target
+        timer_queue = timer_queue_for(wait)
+        return self.timer(timer_queue, target) if timer_queue else target
 
-    def rung(self, rung: str) -> str:
-        return f"{self.app}.timer.{rung}"
+    def timer_queue(self, timer_queue: str) -> str:
+        return f"{self.app}.timer.{timer_queue}"
 
-    def rungs(self) -> list[str]:
-        return [self.rung(rung) for rung in RUNGS]
+    def timer_queues(self) -> list[str]:
+        return [self.timer_queue(timer_queue) for timer_queue in TIMER_QUEUES]
 
     def probes(self, supervisor: str) -> Route:
         """Back to a supervisor. No job's name has a comma, and the catch-all drops what was meant for a loop."""

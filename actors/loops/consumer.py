@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from actors.broker.confirms import Receipt
-from actors.broker.connection import Link
+from actors.broker.connection import Connection
 from actors.broker.letters import letter_for_loop
 from actors.broker.messages import DeadLetter, Message, new_id
 from actors.broker.subscription import Subscription
@@ -18,13 +18,13 @@ from actors.formats import Unreadable
 from actors.jobs import Loop
 from actors.loops import machine as protocol
 from actors.loops import record as records
-from actors.loops.leadership import Turns
-from actors.loops.record import Copy, Failure
-from actors.process.consumer import Actor, Source
+from actors.loops.leadership import GroupTurns
+from actors.loops.record import Copy, FailedSlot
+from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
 from actors.process.work_queue import Work
-from actors.protocol import fleet_messages as heartbeats
-from actors.protocol.actor_messages import Briefing, Event, Pulse
+from actors.protocol import fleet_messages
+from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import SUCCEEDED, Outcome
 from actors.run import Run
@@ -36,65 +36,70 @@ def _now() -> Now:
     return Now(time.time(), uptime())
 
 
-def _fail_if_returned(link: Link, rung: str, receipt: Receipt) -> None:
+def _fail_if_returned(connection: Connection, timer_queue: str, receipt: Receipt) -> None:
     if receipt == "returned":
-        link.fail(f"{rung} has gone")
+        connection.fail(f"{timer_queue} has gone")
 
 
 class _Slot(Work):
-    def __init__(self, source: "LoopSource", start: protocol.Start) -> None:
-        loop, record = source.loop, start.record
-        self._source, self.tray, self.timeout, self.retry = source, source.tray, loop.timeout, loop.retry
+    def __init__(self, consumer: "LoopConsumer", start: protocol.Start) -> None:
+        loop, record = consumer.loop, start.record
+        self._consumer, self.job_queue, self.timeout, self.retry = (
+            consumer,
+            consumer.job_queue,
+            loop.timeout,
+            loop.retry,
+        )
         self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
         self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
 
     def call(self) -> object:
-        return self._source.loop.function()
+        return self._consumer.loop.function()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
         if outcome is SUCCEEDED:
             runs.returned.add(self.token)
 
     def finish(self, outcome: Outcome) -> None:
-        source = self._source
-        source.duration = self.duration
-        source.actor.pump.post(source, lambda: source.machine.finished(outcome, _now()))
+        consumer = self._consumer
+        consumer.duration = self.duration
+        consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, _now()))
 
 
-class LoopSource(Source):
-    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: Turns["LoopSource"]) -> None:
+class LoopConsumer(Consumer):
+    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: GroupTurns["LoopConsumer"]) -> None:
         super().__init__(actor, loop.name, 1)
         self.loop, self._turns = loop, turns
-        self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.verdicts, random.random)
+        self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._subscription: Subscription | None = None
         self._shown: object = None
 
-    def brief(self, briefing: Briefing) -> bool:
-        changed = super().brief(briefing)
+    def apply_update(self, update: ActorUpdate) -> bool:
+        changed = super().apply_update(update)
         self.machine.orders = self.orders
         if self.leaving:
             self.machine.leave()
-        if self.name in briefing.heard:
+        if self.name in update.heard:
             self.machine.hear_active(_now())
-        if self.name in briefing.records:
-            self.machine.learn(briefing.records[self.name], _now())
-        return changed or self.name in briefing.records or bool(briefing.verdicts)
+        if self.name in update.records:
+            self.machine.learn(update.records[self.name], _now())
+        return changed or self.name in update.records or bool(update.exit_reports)
 
-    def attach(self, link: Link) -> None:
-        self._link = link
+    def attach(self, connection: Connection) -> None:
+        self._connection = connection
 
     def detach(self, problem: str) -> None:
-        self._link = self._subscription = None
+        self._connection = self._subscription = None
         self.machine.unsubscribed(_now())
 
-    def _subscribe(self, link: Link) -> None:
+    def _subscribe(self, connection: Connection) -> None:
         def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
-            self.actor.pump.post(self, lambda: self._receive(subscription, message, tag, redelivered))
+            self.actor.dispatcher.post(self, lambda: self._receive(subscription, message, tag, redelivered))
 
-        subscription = self._subscription = link.subscribe(self.loop.route)
+        subscription = self._subscription = connection.subscribe(self.loop.route)
         subscription.consume(_PREFETCH, deliver)
         self.machine.subscribed(_now())
 
@@ -113,37 +118,37 @@ class LoopSource(Source):
 
     def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
         text = f"a foreign message in {self.loop.route.key}: {error}"
-        letter = self._letter(Failure(time.time(), new_id(), 0, text, ""), message.body)
+        letter = self._letter(FailedSlot(time.time(), new_id(), 0, text, ""), message.body)
         self.actor.reporter.say(
-            Event("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
+            LogEntry("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
         )
         self.actor.letters.post(letter, lambda _: subscription.ack(tag))
 
-    def _letter(self, failure: Failure, body: bytes = b"") -> DeadLetter:
+    def _letter(self, failure: FailedSlot, body: bytes = b"") -> DeadLetter:
         return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
 
     def step(self) -> float:
         machine = self.machine
-        if self._link and not (self._subscription or self.held or self.leaving):
-            self._subscribe(self._link)
-        actions = machine.step(_now(), lane_free=self._turns.is_free_for(self))
-        self.actor.fence.set(self, machine.fence)
-        if successor := self._turns.update(self, machine.needs_lane, machine.ready):
-            self.actor.pump.post(successor)
+        if self._connection and not (self._subscription or self.held or self.leaving):
+            self._subscribe(self._connection)
+        actions = machine.step(_now(), worker_free=self._turns.is_free_for(self))
+        self.actor.lease_timer.set(self, machine.lease_end)
+        if successor := self._turns.update(self, machine.needs_worker, machine.ready):
+            self.actor.dispatcher.post(successor)
         for action in actions:
             try:
                 self._perform(action)
             except BrokerUnavailable as error:  # the actions that follow may need no broker
-                if self._link:
-                    self._link.fail(str(error))
-        self._show(beat=any(isinstance(action, protocol.Publish) for action in actions))
+                if self._connection:
+                    self._connection.fail(str(error))
+        self._show(published=any(isinstance(action, protocol.Publish) for action in actions))
         return math.inf if machine.left else machine.wake
 
     def _perform(self, action: protocol.Action) -> None:
         actor, subscription = self.actor, self._subscription
         match action:
             case protocol.Start():
-                actor.desk.put(self.tray, [_Slot(self, action)])
+                actor.work_queue.put(self.job_queue, [_Slot(self, action)])
             case protocol.Concluded(record, outcome, then):
                 run = Run(self.name, record.run_id(self.name), record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
@@ -151,36 +156,38 @@ class LoopSource(Source):
             case protocol.Dropped(slots):
                 actor.reporter.count(self.name, "dropped", slots)
                 text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
-                actor.reporter.say(Event("missed", self.name, text))
+                actor.reporter.say(LogEntry("missed", self.name, text))
             case protocol.Interrupted(cause):
-                actor.reporter.say(Event("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING))
+                actor.reporter.say(LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING))
             case _ if subscription is None:
                 pass
             case protocol.Publish(copy):
                 subscription.cast(self.loop.route, records.pack(copy))
             case protocol.Ack(tag):
                 subscription.ack(tag)
-            case protocol.SetTimer(timer, rung):
+            case protocol.SetTimer(timer, timer_queue):
                 # A timer that the broker refuses is reseeded. One that it returns means that the rung has gone.
-                link, route = subscription.link, actor.app.topology.timer(rung, self.loop.route)
-                link.publish([(route, records.pack(timer))], partial(_fail_if_returned, link, route.exchange))
-            case protocol.Bury(failure):
-                buried = partial(actor.pump.post, self, partial(self.machine.buried, failure))
-                actor.letters.post(self._letter(failure), lambda _: buried())
+                connection, route = subscription.connection, actor.app.topology.timer(timer_queue, self.loop.route)
+                connection.publish(
+                    [(route, records.pack(timer))], partial(_fail_if_returned, connection, route.exchange)
+                )
+            case protocol.PostLetter(failure):
+                letter_stored = partial(actor.dispatcher.post, self, partial(self.machine.letter_stored, failure))
+                actor.letters.post(self._letter(failure), lambda _: letter_stored())
             case "reconnect":
-                if not subscription.link.blocked:
-                    subscription.link.fail(f"nothing has come from {self.loop.route.key} for too long")
+                if not subscription.connection.blocked:
+                    subscription.connection.fail(f"nothing has come from {self.loop.route.key} for too long")
             case "resubscribe" | "unsubscribe":
                 self._subscription = None
                 subscription.close()
-                actor.pump.post(self)
+                actor.dispatcher.post(self)
 
-    def _show(self, *, beat: bool) -> None:
+    def _show(self, *, published: bool) -> None:
         machine, assignment = self.machine, self.actor.assignment
         shown = (machine.state, machine.record, machine.awaited is None, machine.active)
-        if shown == self._shown and not beat:
+        if shown == self._shown and not published:
             return
-        pulse = Pulse(
+        job_state = JobState(
             job=self.name,
             actor=assignment.id,
             host=assignment.host,
@@ -191,9 +198,9 @@ class LoopSource(Source):
             next_run=machine.next_run(_now()),
         )
         self._shown = shown
-        self.actor.reporter.pulse(pulse)
-        if self._link and (machine.active or machine.running):
-            self._link.cast(self.actor.app.topology.heartbeats, heartbeats.pack(pulse))
+        self.actor.reporter.job_state(job_state)
+        if self._connection and (machine.active or machine.running):
+            self._connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))
 
     @property
     def finished(self) -> bool:

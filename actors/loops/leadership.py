@@ -8,11 +8,11 @@ from msgspec import Struct
 from actors.loops.record import Copy
 
 SETTLE = 3.0
-BEAT = 5.0
+COPY_EVERY = 5.0
 _HANDOVER_AGE = 30.0  # an older copy may come from a broker that was put back from a snapshot
 
 
-class Standing(Struct):
+class Leadership(Struct):
     """What one subscription has proved. All times are uptimes."""
 
     seen: int  # the counter of our last echo; what we sent before this subscription proves nothing
@@ -49,7 +49,7 @@ class Standing(Struct):
 L = TypeVar("L")
 
 
-class Turns(Generic[L]):
+class GroupTurns(Generic[L]):
     def __init__(self) -> None:
         self._holder: L | None = None
         self._waiting: dict[L, float] = {}

@@ -7,21 +7,21 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.broker.topology import rung_for
+from actors.broker.topology import timer_queue_for
 from actors.durations import Now
 from actors.loops import plan as loop_plan
 from actors.loops.clock import LoopClock
-from actors.loops.leadership import BEAT, SETTLE, Standing
+from actors.loops.leadership import COPY_EVERY, SETTLE, Leadership
 from actors.loops.plan import LoopRules, Plan
-from actors.loops.record import Copy, Failure, Over, Record, Timer
-from actors.protocol.exit_reports import Verdicts
+from actors.loops.record import Copy, FailedSlot, Over, Record, Timer
+from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
-from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.retry import SUCCEEDED, NextStep, Outcome
 
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
 MARGIN = 0.3  # for the kernel to kill a runner and its children
 ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
-FAREWELL = 1.0  # how long a leaving actor waits for its last echo
+GOODBYE = 1.0  # how long a leaving actor waits for its last echo
 
 State = Literal["connecting", "standby", "settling", "leased", "waiting", "retrying", "running", "paused", "stopped"]
 
@@ -36,7 +36,7 @@ class Ack(Struct, frozen=True):
 
 class SetTimer(Struct, frozen=True):
     timer: Timer
-    rung: str
+    timer_queue: str
 
 
 class Start(Struct, frozen=True):
@@ -45,14 +45,14 @@ class Start(Struct, frozen=True):
     start: float  # the same: it differs by jitter or a retry's wait
 
 
-class Bury(Struct, frozen=True):
-    failure: Failure
+class PostLetter(Struct, frozen=True):
+    failure: FailedSlot
 
 
 class Concluded(Struct, frozen=True):
     record: Record  # as it was during the run
     outcome: Outcome
-    sequel: Sequel
+    next_step: NextStep
 
 
 class Dropped(Struct, frozen=True):
@@ -64,52 +64,52 @@ class Interrupted(Struct, frozen=True):
 
 
 Action = (
-    Publish | Ack | SetTimer | Start | Bury | Concluded | Dropped | Interrupted
+    Publish | Ack | SetTimer | Start | PostLetter | Concluded | Dropped | Interrupted
     | Literal["resubscribe", "reconnect", "unsubscribe"]
 )  # fmt: skip
 
 
 class LoopMachine:
-    def __init__(self, me: str, rules: LoopRules, verdicts: Verdicts, draw: Callable[[], float]) -> None:
-        self.me, self.rules, self._verdicts, self._draw = me, rules, verdicts, draw
+    def __init__(self, me: str, rules: LoopRules, exit_reports: ExitReports, draw: Callable[[], float]) -> None:
+        self.me, self.rules, self._exit_reports, self._draw = me, rules, exit_reports, draw
         self.record, self.orders = Record(), Orders()
         self.running: Record | None = None
-        self.fence: float | None = None  # the uptime at which a run must be killed (rule 11)
+        self.lease_end: float | None = None  # the uptime at which a run must be killed (rule 11)
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self.ready: float | None = None  # when the run that waits for the actor's one lane was due
         self.left = False
         self._clock = LoopClock(steady=not rules.schedule.follows_calendar)
-        self._beat = min(BEAT, rules.lease / 6)
+        self._copy_every = min(COPY_EVERY, rules.lease / 6)
         self._actions: list[Action] = []
         self._counter = 0
         self._changed = 0.0
         self._leaving = False
         self._intent: Plan | None = None
-        self._buried = ""
-        self._standing: Standing | None = None
+        self._stored_letter = ""
+        self._leadership: Leadership | None = None
         self._reset_subscription(0)
 
     def _reset_subscription(self, uptime: float) -> None:
-        self._held: tuple[object, bool, int] | None = None
+        self._kept_copy: tuple[object, bool, int] | None = None
         self._sent: Record | None = None
         self._echoed: Record | None = None
         self._armed: float | None = None
         self._woken = False
-        self._burying = ""
-        self._farewell: tuple[int, float] | None = None
-        self._next_beat = self._heard = uptime
-        self._last_beat = -math.inf
+        self._posted_letter = ""
+        self._goodbye: tuple[int, float] | None = None
+        self._next_copy = self._heard = uptime
+        self._last_copy = -math.inf
         self._echo_due = math.inf
 
     # What happens to it
 
     def subscribed(self, now: Now) -> None:
-        self._standing = Standing(seen=self._counter)
+        self._leadership = Leadership(seen=self._counter)
         self._reset_subscription(now.uptime)
 
     def unsubscribed(self, now: Now) -> None:
         self._abandon(now)
-        self._standing = self._armed = None
+        self._leadership = self._armed = None
         self._actions = [action for action in self._actions if not isinstance(action, Ack | Publish | SetTimer | str)]
 
     def learn(self, record: Record, now: Now) -> None:
@@ -122,21 +122,21 @@ class LoopMachine:
         self._heard = now.uptime
 
     def on_copy(self, copy: Copy, tag: int, redelivered: bool, now: Now) -> None:
-        if (standing := self._standing) is None:
+        if (leadership := self._leadership) is None:
             return
-        if self._held is None:
-            self._next_beat = now.uptime  # we have just become active
+        if self._kept_copy is None:
+            self._next_copy = now.uptime  # we have just become active
         self._heard = now.uptime
         self.learn(copy.record, now)
-        self._hold(copy, tag)
+        self._keep_greatest(copy, tag)
         if copy.by == self.me:
-            if standing.echo(copy, now.uptime):
+            if leadership.echo(copy, now.uptime):
                 self._echoed = copy.record
                 self._echo_due = math.inf if copy.counter == self._counter else now.uptime + ECHO_PATIENCE
                 if self.running and self.record.runner == self.me:
-                    self.fence = standing.proof + self.running.lease
+                    self.lease_end = leadership.proof + self.running.lease
         elif redelivered:
-            standing.inherit(copy, now.wall)
+            leadership.inherit(copy, now.wall)
         elif self._is_live_runner(copy) and not self.running:
             self.unsubscribed(now)
             self._actions.append("resubscribe")  # rule 10: give way
@@ -144,15 +144,15 @@ class LoopMachine:
     def _is_live_runner(self, copy: Copy) -> bool:
         return copy.record == self.record and not self.record.over and copy.by == self.record.runner
 
-    def _hold(self, copy: Copy, tag: int) -> None:
+    def _keep_greatest(self, copy: Copy, tag: int) -> None:
         """Rule 4. Among equals our own copy stays, since it tells a successor whether we had settled."""
         this = (copy.record.rank, copy.by == self.me, tag)
-        if self._held:
-            self._actions.append(Ack(min(self._held, this)[2]))
-        self._held = max(self._held or this, this)
+        if self._kept_copy:
+            self._actions.append(Ack(min(self._kept_copy, this)[2]))
+        self._kept_copy = max(self._kept_copy or this, this)
 
     def on_timer(self, timer: Timer, tag: int, now: Now) -> None:
-        if self._standing:
+        if self._leadership:
             self._heard = now.uptime
             self._actions.append(Ack(tag))
             if self._is_awaited(timer):
@@ -164,53 +164,53 @@ class LoopMachine:
 
     def finished(self, outcome: Outcome, now: Now) -> None:
         assert self.running
-        record, self.running, self.fence = self.running, None, None
+        record, self.running, self.lease_end = self.running, None, None
         self._conclude(record, outcome, self._clock.read(now), now, run=record.run)
 
-    def buried(self, failure: Failure) -> None:
-        self._buried = failure.id
+    def letter_stored(self, failure: FailedSlot) -> None:
+        self._stored_letter = failure.id
 
     def leave(self) -> None:
         self._leaving = True
 
     # What it does
 
-    def step(self, now: Now, *, lane_free: bool) -> list[Action]:
+    def step(self, now: Now, *, worker_free: bool) -> list[Action]:
         self._clock.read(now)
         self.wake, self.ready = math.inf, None
-        self._apply_verdicts(now)
+        self._apply_exit_reports(now)
         if self._leaving and not self.running:
             self._leave(now)
-        elif standing := self._standing:
-            if self._may_act(standing, now):
-                self._act(standing, now, lane_free)
-            elif not standing.settled:
+        elif leadership := self._leadership:
+            if self._may_act(leadership, now):
+                self._act(leadership, now, worker_free)
+            elif not leadership.settled:
                 self._abandon(now)
-            self._keep_beating(standing, now)
+            self._keep_publishing(leadership, now)
         actions, self._actions = self._actions, []
         return actions
 
-    def _apply_verdicts(self, now: Now) -> None:
+    def _apply_exit_reports(self, now: Now) -> None:
         """Rule 12, and the handover without settling."""
-        if not self.record.over and (verdict := self._verdicts.of_actor(self.record.runner)):
-            self.learn(self.record.after(self.rules.name, verdict), now)
-        last = self._standing and self._standing.predecessor
-        if self._standing and last and (last.leaving or self._verdicts.of_actor(last.by)):
-            self._standing.hand_over(now.uptime)
-            self._next_beat = now.uptime
+        if not self.record.over and (exit_report := self._exit_reports.of_actor(self.record.runner)):
+            self.learn(self.record.after(self.rules.name, exit_report), now)
+        last = self._leadership and self._leadership.predecessor
+        if self._leadership and last and (last.leaving or self._exit_reports.of_actor(last.by)):
+            self._leadership.hand_over(now.uptime)
+            self._next_copy = now.uptime
 
-    def _may_act(self, standing: Standing, now: Now) -> bool:
+    def _may_act(self, leadership: Leadership, now: Now) -> bool:
         """Rule 7."""
-        return standing.settled and now.uptime <= standing.proof + 2 * self._beat
+        return leadership.settled and now.uptime <= leadership.proof + 2 * self._copy_every
 
-    def _act(self, standing: Standing, now: Now, lane_free: bool) -> None:
+    def _act(self, leadership: Leadership, now: Now, worker_free: bool) -> None:
         if self.running:
             return
         if self._intent and self._intent.record == self.record:
-            self._start_once_echoed(self._intent, standing, now)
+            self._start_once_echoed(self._intent, leadership, now)
             return
         self._intent = None
-        if not self.record.over and not self._lease_is_over(standing):
+        if not self.record.over and not self._lease_is_over(leadership):
             return
         self._tidy_record(now)
         time = self._clock.read(now)
@@ -220,41 +220,41 @@ class LoopMachine:
         elif not self._has_come(plan, time, now):
             return
         elif plan.runs:
-            self._announce(plan, now, lane_free)
+            self._announce(plan, now, worker_free)
         else:
             self._actions.append(Dropped(plan.dropped))
             self._write(replace(plan.record, outcome="skipped"), now)
             self.wake = now.uptime
 
-    def _lease_is_over(self, standing: Standing) -> bool:
+    def _lease_is_over(self, leadership: Leadership) -> bool:
         """Rule 10."""
-        assert standing.since is not None
-        end = max(standing.since, self._changed) + self.record.lease + MARGIN
-        if standing.proof < end:
-            self._beat_at(end)
-        return standing.proof >= end
+        assert leadership.since is not None
+        end = max(leadership.since, self._changed) + self.record.lease + MARGIN
+        if leadership.proof < end:
+            self._publish_by(end)
+        return leadership.proof >= end
 
     def _tidy_record(self, now: Now) -> None:
         """Brings the record to where the next run can be planned from it."""
         record = self.record
-        if record.fate in ("returned", "died"):
-            outcome = SUCCEEDED if record.fate == "returned" else Outcome("failed", record.error)
+        if record.blame in ("returned", "died"):
+            outcome = SUCCEEDED if record.blame == "returned" else Outcome("failed", record.error)
             self._conclude(record, outcome, record.written, now, run=record.run + 1)
         elif record.over != Over.YES:
             if record.runner != self.me:
                 self._actions.append(Interrupted(record.error if record.over else "its runner's lease ran out"))
-            self._write(loop_plan.rerun(record, spend=record.fate != "interrupted"), now)
+            self._write(loop_plan.rerun(record, spend=record.blame != "interrupted"), now)
         if self.orders.reset > self.record.epoch:
             self._clock.offset = 0
             self._write(Record(epoch=self.orders.reset), now)
         if not self.record.slot and self.rules.schedule.follows_calendar:
             self._write(loop_plan.anchor(self.record, self.orders, self._clock.read(now)), now)
         if letter := self.record.letter:
-            if letter.id == self._buried:
+            if letter.id == self._stored_letter:
                 self._write(replace(self.record, letter=None), now)
-            elif letter.id != self._burying:
-                self._burying = letter.id
-                self._actions.append(Bury(letter))
+            elif letter.id != self._posted_letter:
+                self._posted_letter = letter.id
+                self._actions.append(PostLetter(letter))
 
     def _has_come(self, plan: Plan, time: float, now: Now) -> bool:
         """Arms a timer for the plan, and says whether it is back and the time is near."""
@@ -267,13 +267,13 @@ class LoopMachine:
         return self._woken
 
     def _hop(self, due: float, now: Now) -> None:
-        if rung := rung_for(due - self._clock.read(now)):
-            self._actions.append(SetTimer(Timer(due), rung))
+        if timer_queue := timer_queue_for(due - self._clock.read(now)):
+            self._actions.append(SetTimer(Timer(due), timer_queue))
         else:
             self._woken = True
 
-    def _announce(self, plan: Plan, now: Now, lane_free: bool) -> None:
-        if not lane_free:
+    def _announce(self, plan: Plan, now: Now, worker_free: bool) -> None:
+        if not worker_free:
             self.ready = plan.start - self._clock.offset
             return
         if plan.dropped:
@@ -281,13 +281,13 @@ class LoopMachine:
         self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)
         self._intent, self._armed = plan._replace(record=self.record), None
 
-    def _start_once_echoed(self, plan: Plan, standing: Standing, now: Now) -> None:
+    def _start_once_echoed(self, plan: Plan, leadership: Leadership, now: Now) -> None:
         """Rule 8: only an echo proves that a successor would know of this run."""
         early = plan.start - self._clock.read(now)
         if early > 0:
             self.wake = now.uptime + early
         elif self._is_stored(plan.record):
-            self._intent, self.running, self.fence = None, plan.record, standing.proof + plan.record.lease
+            self._intent, self.running, self.lease_end = None, plan.record, leadership.proof + plan.record.lease
             due, offset = plan.record.extra or plan.record.slot, self._clock.offset
             self._actions.append(Start(plan.record, due - offset, plan.start - offset))
 
@@ -309,62 +309,62 @@ class LoopMachine:
         run = self.record.run + 1 if run is None else run
         record = replace(record, run=run, runner=self.me, written=self._clock.read(now), offset=self._clock.offset)
         if record.rank > self.record.rank:
-            self.record, self._changed, self._next_beat = record, now.uptime, now.uptime
+            self.record, self._changed, self._next_copy = record, now.uptime, now.uptime
 
-    def _keep_beating(self, standing: Standing, now: Now) -> None:
+    def _keep_publishing(self, leadership: Leadership, now: Now) -> None:
         """Rules 3 and 13."""
-        if now.uptime >= self._next_beat or (standing.since is not None and self._sent != self.record):
+        if now.uptime >= self._next_copy or (leadership.since is not None and self._sent != self.record):
             self._publish(now)
-        if not standing.settled and (standing.since is not None or self.running):
-            self._beat_at(self._last_beat + SETTLE / 3)
-            self._beat_at(standing.settles)
+        if not leadership.settled and (leadership.since is not None or self.running):
+            self._publish_by(self._last_copy + SETTLE / 3)
+            self._publish_by(leadership.settles)
         if self._is_silent(now):
             self._heard, self._echo_due = now.uptime, math.inf
             self._actions.append("reconnect")
-        self.wake = min(self.wake, self._next_beat, self._echo_due)
+        self.wake = min(self.wake, self._next_copy, self._echo_due)
 
     def _is_silent(self, now: Now) -> bool:
         if now.uptime > self._echo_due + 1:
             self._echo_due = (
                 now.uptime + ECHO_PATIENCE
             )  # we overslept, as under a held GIL, and may not have read it yet
-        return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._beat)
+        return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._copy_every)
 
-    def _beat_at(self, uptime: float) -> None:
-        if uptime > self._last_beat:
-            self._next_beat = min(self._next_beat, uptime)
+    def _publish_by(self, uptime: float) -> None:
+        if uptime > self._last_copy:
+            self._next_copy = min(self._next_copy, uptime)
 
     def _publish(self, now: Now, *, leaving: bool = False) -> None:
         self._counter += 1
-        self._sent, self._last_beat, self._next_beat = self.record, now.uptime, now.uptime + self._beat
-        if self._held:  # we are the active consumer, so it must come back
+        self._sent, self._last_copy, self._next_copy = self.record, now.uptime, now.uptime + self._copy_every
+        if self._kept_copy:  # we are the active consumer, so it must come back
             self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
-        settled = self._standing is not None and self._may_act(self._standing, now)
+        settled = self._leadership is not None and self._may_act(self._leadership, now)
         self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
 
     def _leave(self, now: Now) -> None:
         self._abandon(now)
         self._armed = None
-        if standing := self._standing:
-            if self._farewell is None:
+        if leadership := self._leadership:
+            if self._goodbye is None:
                 self._publish(now, leaving=True)
-                self._farewell = (self._counter, now.uptime + FAREWELL)
-            counter, deadline = self._farewell
-            if standing.since is not None and standing.seen < counter and now.uptime < deadline:
+                self._goodbye = (self._counter, now.uptime + GOODBYE)
+            counter, deadline = self._goodbye
+            if leadership.since is not None and leadership.seen < counter and now.uptime < deadline:
                 self.wake = deadline
                 return
             self._actions.append("unsubscribe")
-        self._standing, self.left = None, True
+        self._leadership, self.left = None, True
 
     # What it shows
 
     @property
-    def needs_lane(self) -> bool:
+    def needs_worker(self) -> bool:
         return bool(self.running or self._intent)
 
     @property
     def active(self) -> bool:
-        return self._standing is not None and self._standing.since is not None
+        return self._leadership is not None and self._leadership.since is not None
 
     @property
     def awaited(self) -> float | None:
@@ -377,11 +377,11 @@ class LoopMachine:
 
     @property
     def state(self) -> State:
-        if self.needs_lane:
+        if self.needs_worker:
             return "running"
-        if self._standing is None:
+        if self._leadership is None:
             return "connecting"
-        if not self._standing.settled:
+        if not self._leadership.settled:
             return "settling" if self.active else "standby"
         if not self.record.over:
             return "leased"

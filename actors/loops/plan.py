@@ -5,10 +5,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.loops.record import Failure, Over, Record
+from actors.loops.record import FailedSlot, Over, Record
 from actors.loops.schedules import Schedule
 from actors.protocol.orders import Orders
-from actors.retry import Outcome, RetryPolicy, Sequel, sequel
+from actors.retry import NextStep, Outcome, RetryPolicy, next_step
 
 
 class LoopRules(Struct, frozen=True):
@@ -60,9 +60,9 @@ def anchor(record: Record, orders: Orders, now: float) -> Record:
 
 def conclude(
     rules: LoopRules, record: Record, orders: Orders, outcome: Outcome, now: float, draw: float
-) -> tuple[Record, Sequel]:
-    then = sequel(outcome, record.attempt, rules.retry, draw)
-    record = replace(record, over=Over.YES, fate=None, outcome=then.kind, error=outcome.text)
+) -> tuple[Record, NextStep]:
+    then = next_step(outcome, record.attempt, rules.retry, draw)
+    record = replace(record, over=Over.YES, blame=None, outcome=then.kind, error=outcome.text)
     if then.wait is not None:
         return replace(record, again=round(now + then.wait, 3), attempt=then.attempt), then
     record = replace(record, again=0, ended=record.ended if record.extra else now)
@@ -72,7 +72,7 @@ def conclude(
         return replace(record, streak=0, succeeded=max(0, now - record.offset)), then
     if not record.streak:
         at = max(0, now - record.offset)
-        letter = Failure(record.slot, record.run_id(rules.name), record.attempt, outcome.text, outcome.traceback, at)
+        letter = FailedSlot(record.slot, record.run_id(rules.name), record.attempt, outcome.text, outcome.traceback, at)
         record = replace(record, letter=letter)
     return replace(record, streak=record.streak + 1), then
 
@@ -80,4 +80,6 @@ def conclude(
 def rerun(record: Record, *, spend: bool) -> Record:
     """An interrupted slot runs again, even if that was its last attempt."""
     again = record.extra or record.slot
-    return replace(record, over=Over.YES, fate=None, outcome="interrupted", again=again, attempt=record.attempt + spend)
+    return replace(
+        record, over=Over.YES, blame=None, outcome="interrupted", again=again, attempt=record.attempt + spend
+    )

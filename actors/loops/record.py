@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actors.broker.messages import Message, digest
 from actors.formats import Count, Span, Time, Unreadable, decode
-from actors.protocol.exit_reports import Fate, Verdict
+from actors.protocol.exit_reports import Blame, ExitReport
 
 FORMAT = "perennial.loop.1"
 
@@ -19,7 +19,7 @@ class Over(IntEnum):
     YES = 2
 
 
-class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+class FailedSlot(msgspec.Struct, frozen=True, omit_defaults=True):
     """The slot that began a streak of failures, until its dead letter is safe."""
 
     slot: Time
@@ -46,10 +46,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ended: Time = 0
     succeeded: Time = 0
     outcome: str = ""
-    fate: Fate | None = None
+    blame: Blame | None = msgspec.field(default=None, name="fate")
     error: str = ""
     streak: Count = 0  # slots that failed in a row
-    letter: Failure | None = None
+    letter: FailedSlot | None = None
     triggered: Count = 0  # the stamp of the last trigger that was obeyed
     stopped: Count | None = None  # the switch's stamp when the handler raised Stop
 
@@ -63,13 +63,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def token(self, job: str) -> int:
         return digest(job, self.slot, self.run)
 
-    def after(self, job: str, verdict: Verdict) -> "Record":
+    def after(self, job: str, exit_report: ExitReport) -> "Record":
         """The record, given that an actor is dead."""
-        if self.over or self.runner != verdict.id or not verdict.dead:
+        if self.over or self.runner != exit_report.id or not exit_report.dead:
             return self
-        fate = verdict.fates.get(self.token(job), "interrupted")
-        written = min(1e11, max(self.written, verdict.at + self.offset))
-        return replace(self, over=Over.BY_VERDICT, fate=fate, error=verdict.cause, written=written)
+        blame = exit_report.blames.get(self.token(job), "interrupted")
+        written = min(1e11, max(self.written, exit_report.at + self.offset))
+        return replace(self, over=Over.BY_VERDICT, blame=blame, error=exit_report.cause, written=written)
 
 
 class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):

@@ -1,20 +1,23 @@
 """What every kind of job's consumer has in common, and the parts of the actor that they share."""
 
 import math
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from actors.app import App
-from actors.broker.connection import Link
-from actors.process.dispatcher import Pump
-from actors.process.lease_timer import Fence
+from actors.broker.connection import Connection
+from actors.process.lease_timer import LeaseTimer
 from actors.process.reporter import Letters, Reporter
-from actors.process.work_queue import Desk, Tray
-from actors.protocol.actor_messages import STARTING, Briefing
-from actors.protocol.exit_reports import Verdicts
+from actors.process.work_queue import JobQueue, WorkQueue
+from actors.protocol.actor_messages import STARTING, ActorUpdate
+from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment
+
+if TYPE_CHECKING:
+    from actors.process.dispatcher import Dispatcher
 
 
 class Actor(Struct):
@@ -22,37 +25,37 @@ class Actor(Struct):
 
     app: App
     assignment: Assignment
-    desk: Desk
+    work_queue: WorkQueue
     runs: RunTable
-    fence: Fence
+    lease_timer: LeaseTimer
     reporter: Reporter
     letters: Letters
-    verdicts: Verdicts
-    pump: "Pump"
+    exit_reports: ExitReports
+    dispatcher: "Dispatcher"
 
 
-class Source:
+class Consumer:
     """Brings one job's work to the desk. Its methods are called on the pump's thread."""
 
     def __init__(self, actor: Actor, job: str, limit: int) -> None:
         self.actor, self.name = actor, job
-        self.tray = Tray(job, actor.assignment.jobs.index(job), limit)
+        self.job_queue = JobQueue(job, actor.assignment.jobs.index(job), limit)
         self.orders = Orders()
         self.held: str | None = STARTING
         self.leaving = False
         self.wake = math.inf
 
-    def brief(self, briefing: Briefing) -> bool:
+    def apply_update(self, update: ActorUpdate) -> bool:
         """Says whether the briefing held anything for this job."""
         before = self.orders, self.held, self.leaving
-        if self.name in briefing.orders:
-            self.orders = self.orders.merge(briefing.orders[self.name])
-        if briefing.held is not None:
-            self.held = briefing.held.get(self.name)
-        self.leaving |= briefing.retire
+        if self.name in update.orders:
+            self.orders = self.orders.merge(update.orders[self.name])
+        if update.held is not None:
+            self.held = update.held.get(self.name)
+        self.leaving |= update.retire
         return before != (self.orders, self.held, self.leaving)
 
-    def attach(self, link: Link) -> None:
+    def attach(self, connection: Connection) -> None:
         """Subscribes."""
 
     def detach(self, problem: str) -> None:

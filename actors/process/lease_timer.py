@@ -6,7 +6,7 @@ from actors.process.linux import KillTimer
 from actors.protocol.run_table import RunTable
 
 
-class Fence:
+class LeaseTimer:
     def __init__(self, runs: RunTable) -> None:
         self._runs, self._timer = runs, KillTimer()
         self._lock = threading.Lock()
@@ -22,5 +22,5 @@ class Fence:
             else:
                 self._leases[lease] = ends
             first = min(self._leases.values(), default=0)
-            self._runs.set_fence(first)
+            self._runs.set_lease_end(first)
             self._timer.set(first)

@@ -6,7 +6,7 @@ import sys
 
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.process.reporter import Reporter
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.run import RUN
 
 
@@ -30,11 +30,11 @@ class LogForwarder(logging.Handler):
             if os.getpid() != self._pid:  # a handler's forked child has no heartbeats
                 print(self.format(record), file=sys.stderr)
                 return
-            event = Event("log", self._reporter.crew, clip(record.getMessage(), LONGEST_LINE), record.levelno)
+            entry = LogEntry("log", self._reporter.pool, clip(record.getMessage(), LONGEST_LINE), record.levelno)
             if record.exc_info:
-                event.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
+                entry.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
             if run := RUN.get():
-                event.job, event.id, event.attempt = run.name, run.id, run.attempt
-            self._reporter.say(event)
+                entry.job, entry.id, entry.attempt = run.name, run.id, run.attempt
+            self._reporter.say(entry)
         except Exception:
             self.handleError(record)

@@ -11,46 +11,46 @@ import sys
 from typing import Any, NoReturn
 
 from actors.app import App
-from actors.broker.connector import line_to
+from actors.broker.connector import connector_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
-from actors.loops.consumer import LoopSource
-from actors.loops.leadership import Turns
+from actors.loops.consumer import LoopConsumer
+from actors.loops.leadership import GroupTurns
 from actors.process.calling import call_start_hooks, describe
-from actors.process.consumer import Actor, Source
-from actors.process.dispatcher import Pump
-from actors.process.lease_timer import Fence
+from actors.process.consumer import Actor, Consumer
+from actors.process.dispatcher import Dispatcher
+from actors.process.lease_timer import LeaseTimer
 from actors.process.log_forwarder import LogForwarder
 from actors.process.reporter import Letters, Reporter
 from actors.process.threads import EventLoop, spawn
-from actors.process.work_queue import Desk
-from actors.process.workers import Lanes
-from actors.protocol.actor_messages import Briefing, Event
-from actors.protocol.exit_reports import Verdicts
+from actors.process.work_queue import WorkQueue
+from actors.process.workers import Workers
+from actors.protocol.actor_messages import ActorUpdate, LogEntry
+from actors.protocol.exit_reports import ExitReports
 from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment
 from actors.run import STOPPING
-from actors.spare_line.consumer import SpareSource
+from actors.spare_line.consumer import SpareLineConsumer
 from actors.store.claims import Claims
-from actors.store.keeper import Storekeeper
+from actors.store.keeper import StoreKeeper
 from actors.store.store import Store
-from actors.tasks.consumer import TaskSource
+from actors.tasks.consumer import TaskConsumer
 
 
-def run_actor(
-    app: App, assignment: Assignment, connection: socket.socket, runs_memory: int, queries_memory: int
-) -> NoReturn:
+def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
     random.seed()
     faulthandler.enable()
-    line = line_to(app.settings)
-    line.name = f"{app.name} {assignment.crew} on {assignment.host}, pid {os.getpid()}"
-    reporter, desk = Reporter(Pipe(connection, Briefing), assignment.crew), Desk(assignment.lanes)
-    runs = RunTable(_map(runs_memory), assignment.lanes)
+    connector = connector_for(app.settings)
+    connector.name = f"{app.name} {assignment.pool} on {assignment.host}, pid {os.getpid()}"
+    reporter, work_queue = Reporter(Pipe(pipe, ActorUpdate), assignment.pool), WorkQueue(assignment.concurrency)
+    runs = RunTable(_map(runs_memory), assignment.concurrency)
     letters = Letters(reporter, app.dead_hooks)
-    actor = Actor(app, assignment, desk, runs, Fence(runs), reporter, letters, Verdicts(), Pump(line))
-    lanes = Lanes(app, desk, runs, QueryTable(_map(queries_memory)), reporter)
-    _listen(actor, lanes)
+    actor = Actor(
+        app, assignment, work_queue, runs, LeaseTimer(runs), reporter, letters, ExitReports(), Dispatcher(connector)
+    )
+    workers = Workers(app, work_queue, runs, QueryTable(_map(queries_memory)), reporter)
+    _listen(actor, workers)
     LogForwarder(reporter).install()
 
     jobs = [app.jobs[name] for name in assignment.jobs]
@@ -62,18 +62,20 @@ def run_actor(
         call_start_hooks(app, event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
-        reporter.say(Event("crashed", assignment.crew, f"on_start raised {summary}", logging.ERROR, traceback=trace))
+        reporter.say(LogEntry("crashed", assignment.pool, f"on_start raised {summary}", logging.ERROR, traceback=trace))
         _exit(actor, 1)
     reporter.ready = True
     reporter.hurry()
 
-    actor.pump.sources = _sources(actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per])
-    spawn("connector", actor.pump.keep_connected, lambda problem: _report_trouble(reporter, problem))
-    spawn("pump", actor.pump.run, actor.desk.close)
-    lanes.run(event_loop)
-    if (link := actor.pump.link) and not link.blocked:
-        actor.pump.hang_up()
-        link.goodbye()
+    actor.dispatcher.consumers = _consumers(
+        actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per]
+    )
+    spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(reporter, problem))
+    spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
+    workers.run(event_loop)
+    if (connection := actor.dispatcher.connection) and not connection.blocked:
+        actor.dispatcher.hang_up()
+        connection.goodbye()
     _exit(actor, 0)
 
 
@@ -83,60 +85,60 @@ def _map(descriptor: int) -> mmap.mmap:
     return memory
 
 
-def _sources(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Source]:
-    claims, turns, sources = None, Turns[LoopSource](), list[Source]()
+def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Consumer]:
+    claims, turns, consumers = None, GroupTurns[LoopConsumer](), list[Consumer]()
     if keyed:
         store = Store(actor.assignment.store, actor.app.name)
-        claims = Claims(store, actor.assignment.id, actor.verdicts, actor.fence)
-        spawn("storekeeper", Storekeeper(actor, claims, keyed).run)
+        claims = Claims(store, actor.assignment.id, actor.exit_reports, actor.lease_timer)
+        spawn("storekeeper", StoreKeeper(actor, claims, keyed).run)
     for job in jobs:
         if isinstance(job, Loop):
-            sources.append(LoopSource(actor, job, turns))
+            consumers.append(LoopConsumer(actor, job, turns))
         elif isinstance(job, Queued):
-            sources.append(TaskSource(actor, job, claims))
+            consumers.append(TaskConsumer(actor, job, claims))
         elif isinstance(job, SpareLine) and claims:
-            sources.append(SpareSource(actor, job, claims))
-    return sources
+            consumers.append(SpareLineConsumer(actor, job, claims))
+    return consumers
 
 
-def _listen(actor: Actor, lanes: Lanes) -> None:
+def _listen(actor: Actor, workers: Workers) -> None:
     """Hears the supervisor and signals on a thread, since the main one may be deep in a handler."""
     reporter = actor.reporter
 
-    def apply(briefing: Briefing) -> None:
-        for verdict in briefing.verdicts:
-            actor.verdicts.add(verdict)
-        actor.letters.hear(briefing.letters)
-        actor.pump.brief(briefing)
+    def apply(update: ActorUpdate) -> None:
+        for exit_report in update.exit_reports:
+            actor.exit_reports.add(exit_report)
+        actor.letters.hear(update.letters)
+        actor.dispatcher.apply_update(update)
 
-    def on_briefing(briefing: Briefing) -> None:
-        if briefing.retire:
+    def on_update(update: ActorUpdate) -> None:
+        if update.retire:
             STOPPING.set()
-        for token in briefing.timed_out:
-            lanes.interrupt(token)
-        actor.pump.post(None, lambda: apply(briefing))
+        for token in update.timed_out:
+            workers.interrupt(token)
+        actor.dispatcher.post(None, lambda: apply(update))
 
     def on_signal() -> None:
         if reporter.leaving:
             os.killpg(0, signal.SIGKILL)
         reporter.leaving = True
         reporter.hurry()
-        on_briefing(Briefing(retire=True))
+        on_update(ActorUpdate(retire=True))
 
     def in_forked_child() -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    signal.set_wakeup_fd(reporter.bell.writer.fileno(), warn_on_full_buffer=False)
+    signal.set_wakeup_fd(reporter.wakeup.writer.fileno(), warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=in_forked_child)
-    spawn("heartbeat", reporter.run, on_briefing, on_signal)
+    spawn("heartbeat", reporter.run, on_update, on_signal)
 
 
 def _report_trouble(reporter: Reporter, problem: str) -> None:
-    reporter.say(Event("reconnecting", reporter.crew, problem, logging.WARNING))
+    reporter.say(LogEntry("reconnecting", reporter.pool, problem, logging.WARNING))
 
 
 def _exit(actor: Actor, status: int) -> NoReturn:

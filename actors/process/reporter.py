@@ -15,11 +15,11 @@ from actors.broker.letters import Posting
 from actors.broker.messages import DeadLetter
 from actors.durations import show
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import Beat, Briefing, Event, Pulse
-from actors.protocol.counters import BUCKETS, Tally
-from actors.protocol.pipe import Bell, Pipe
+from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
+from actors.protocol.counters import BUCKETS, Counters
+from actors.protocol.pipe import Pipe, Wakeup
 from actors.protocol.queries import Ending, Query
-from actors.retry import Outcome, Sequel
+from actors.retry import NextStep, Outcome
 from actors.run import Run
 
 _BATCHING = 0.02
@@ -30,8 +30,8 @@ _LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging
 
 
 class Reporter:
-    def __init__(self, pipe: Pipe[Briefing], crew: str) -> None:
-        self.crew, self.bell = crew, Bell()
+    def __init__(self, pipe: Pipe[ActorUpdate], pool: str) -> None:
+        self.pool, self.wakeup = pool, Wakeup()
         self.ready = self.leaving = self.followed = False
         self._store = ""
         self._pipe = pipe
@@ -39,37 +39,39 @@ class Reporter:
         self._rung = False
         self._allowance = float(_BURST)
         self._unsaid = 0
-        self._pulses: dict[str, Pulse] = {}
-        self._tallies = defaultdict[str, Tally](Tally)
-        self._beat = Beat()
+        self._job_states: dict[str, JobState] = {}
+        self._counters = defaultdict[str, Counters](Counters)
+        self._heartbeat = Heartbeat()
 
     def started(self, job: str, run: Run, late: float | None) -> None:
         if late is not None:
             with self._lock:
-                lateness = self._tallies[job].lateness
+                lateness = self._counters[job].lateness
                 lateness.counts[bisect_left(BUCKETS, late)] += 1
                 lateness.total += max(0, late)
         if self._allowance >= 2:
             self._allowance -= 1
-            self.say(Event("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt), urgent=self.followed)
+            self.say(
+                LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt), urgent=self.followed
+            )
 
     def concluded(
-        self, job: str, run: Run, outcome: Outcome, then: Sequel, duration: float | None, level: int = logging.DEBUG
+        self, job: str, run: Run, outcome: Outcome, then: NextStep, duration: float | None, level: int = logging.DEBUG
     ) -> None:
         """`level` is that of a run that went well."""
         kind = then.kind
         if kind == "postponed":
             return
         with self._lock:
-            tally = self._tallies[job]
-            tally.counts[kind] = tally.counts.get(kind, 0) + 1
+            counters = self._counters[job]
+            counters.counts[kind] = counters.counts.get(kind, 0) + 1
             if kind != "duplicate":
-                tally.last, tally.duration = kind, duration
+                counters.last, counters.duration = kind, duration
             if duration is not None:
-                tally.durations.counts[bisect_left(BUCKETS, duration)] += 1
-                tally.durations.total += duration
+                counters.durations.counts[bisect_left(BUCKETS, duration)] += 1
+                counters.durations.total += duration
             if kind == "succeeded":
-                tally.success = time.time()
+                counters.success = time.time()
         if kind not in _LEVELS and level < logging.INFO:
             if self._allowance < 1:
                 return
@@ -77,26 +79,26 @@ class Reporter:
         text = outcome.text
         if then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self.say(Event(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback))
+        self.say(LogEntry(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback))
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:
-            counts = self._tallies[job].counts
+            counts = self._counters[job].counts
             counts[what] = counts.get(what, 0) + count
 
-    def say(self, event: Event, *, urgent: bool = True) -> None:
-        event.at = time.time()
+    def say(self, entry: LogEntry, *, urgent: bool = True) -> None:
+        entry.at = time.time()
         with self._lock:
-            if len(self._beat.events) < _MOST_EVENTS:
-                self._beat.events.append(event)
+            if len(self._heartbeat.log_entries) < _MOST_EVENTS:
+                self._heartbeat.log_entries.append(entry)
             else:
                 self._unsaid += 1
         if urgent:
             self.hurry()
 
-    def pulse(self, pulse: Pulse) -> None:
+    def job_state(self, job_state: JobState) -> None:
         with self._lock:
-            self._pulses[pulse.job] = pulse
+            self._job_states[job_state.job] = job_state
         self.hurry()
 
     def use_store(self, identity: str) -> None:
@@ -106,23 +108,23 @@ class Reporter:
 
     def finished(self, tokens: list[int]) -> None:
         with self._lock:
-            self._beat.finished += tokens
+            self._heartbeat.finished += tokens
         self.hurry()
 
     def ending(self, token: int, ending: Ending) -> None:
         """Returns once it is in the pipe, where it outlasts this actor."""
         with self._lock:
-            self._beat.endings[token] = ending
+            self._heartbeat.endings[token] = ending
         self.flush_and_wait()
 
     def ask(self, query: Query) -> None:
         with self._lock:
-            self._beat.queries.append(query)
+            self._heartbeat.queries.append(query)
         self._send_now()
 
     def post(self, posting: Posting) -> None:
         with self._lock:
-            self._beat.letters.append(posting)
+            self._heartbeat.letters.append(posting)
         self._send_now()
 
     def _send_now(self) -> None:
@@ -133,23 +135,23 @@ class Reporter:
     def hurry(self) -> None:
         if not self._rung:
             self._rung = True
-            self.bell.ring()
+            self.wakeup.ring()
 
-    def run(self, on_briefing: Callable[[Briefing], None], on_signal: Callable[[], None]) -> None:
+    def run(self, on_update: Callable[[ActorUpdate], None], on_signal: Callable[[], None]) -> None:
         """The thread that keeps the pipe. It needs only the GIL, so it tells a busy actor from a frozen one."""
         last = 0.0
         while True:
             wait = last + self._pause - uptime()
             writing = [self._pipe.fileno()] if self._pipe.unsent else []
             select.select(
-                [self._pipe.fileno(), self.bell.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
+                [self._pipe.fileno(), self.wakeup.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
             )
-            for number in self.bell.signals():
+            for number in self.wakeup.signals():
                 if number in (signal.SIGTERM, signal.SIGINT):
                     on_signal()
-            for briefing in self._pipe.receive():
-                self.followed = self.followed if briefing.followed is None else briefing.followed
-                on_briefing(briefing)
+            for update in self._pipe.receive():
+                self.followed = self.followed if update.followed is None else update.followed
+                on_update(update)
             if self._pipe.closed:
                 os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
             if (now := uptime()) >= last + self._pause:
@@ -169,14 +171,14 @@ class Reporter:
             if self._pipe.unsent:
                 return
             with self._lock:
-                beat, self._beat, self._rung = self._beat, Beat(), False
+                heartbeat, self._heartbeat, self._rung = self._heartbeat, Heartbeat(), False
                 if self._unsaid:
                     text = f"{self._unsaid:,} lines came too fast to be logged"
-                    beat.events.append(Event("log", self.crew, text, logging.WARNING, at=time.time()))
-                beat.ready, beat.leaving, beat.store = self.ready, self.leaving, self._store
-                beat.pulses, beat.tallies = list(self._pulses.values()), dict(self._tallies)
-                self._pulses, self._tallies, self._unsaid = {}, defaultdict(Tally), 0
-            self._pipe.send(beat)
+                    heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
+                heartbeat.ready, heartbeat.leaving, heartbeat.store = self.ready, self.leaving, self._store
+                heartbeat.job_states, heartbeat.counters = list(self._job_states.values()), dict(self._counters)
+                self._job_states, self._counters, self._unsaid = {}, defaultdict(Counters), 0
+            self._pipe.send(heartbeat)
 
     def flush_and_wait(self) -> None:
         """For a second at most, since the supervisor may be frozen."""

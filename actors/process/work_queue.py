@@ -17,11 +17,11 @@ class Work:
     blocks = False  # it has a `begin`, and that and `finish` do I/O, so an event loop must not call them
     counted = True
     query: int | None = None  # if it may start only while nobody else has asked about its message
-    settled: Outcome | None = None  # known beforehand, so there is nothing to call
+    known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
     start: float | None = None  # when it was due, by the wall clock
     duration: float | None = None  # None if the handler was not called
 
-    tray: "Tray"
+    job_queue: "JobQueue"
     run: Run
     token: int
     stage: Stage
@@ -48,7 +48,7 @@ class Work:
         raise NotImplementedError
 
 
-class Tray:
+class JobQueue:
     """One job's waiting work."""
 
     def __init__(self, job: str, index: int, limit: int) -> None:
@@ -57,37 +57,37 @@ class Tray:
         self.running: set[Work] = set()
 
 
-class Desk:
-    def __init__(self, lanes: int) -> None:
-        self.lanes, self.closed = lanes, False
+class WorkQueue:
+    def __init__(self, concurrency: int) -> None:
+        self.concurrency, self.closed = concurrency, False
         self.wake: Callable[[], object] | None = None  # of an event loop that waits for work
         self._lock = threading.Lock()
         self._main, self._others = threading.Condition(self._lock), threading.Condition(self._lock)
         self._main_waits = False
-        self._turns = deque[Tray]()  # those with waiting work
+        self._turns = deque[JobQueue]()  # those with waiting work
         self._running = 0
         self._alone = False
 
-    def put(self, tray: Tray, work: Sequence[Work]) -> None:
+    def put(self, job_queue: JobQueue, work: Sequence[Work]) -> None:
         with self._lock:
-            if work and not tray.waiting:
-                self._turns.append(tray)
-            tray.waiting.extend(work)
-            if self._running < self.lanes:
-                self._call_a_lane()
+            if work and not job_queue.waiting:
+                self._turns.append(job_queue)
+            job_queue.waiting.extend(work)
+            if self._running < self.concurrency:
+                self._wake_a_worker()
 
-    def withdraw(self, tray: Tray) -> list[Work]:
+    def withdraw(self, job_queue: JobQueue) -> list[Work]:
         with self._lock:
-            if withdrawn := list(tray.waiting):
-                self._turns.remove(tray)
-                tray.waiting.clear()
+            if withdrawn := list(job_queue.waiting):
+                self._turns.remove(job_queue)
+                job_queue.waiting.clear()
             return withdrawn
 
     def take(self, finished: Work | None, *, main: bool) -> Work | None:
         """Waits for a thread's next work. None means that the desk has closed."""
         with self._lock:
             if finished:
-                self._put_down(finished)
+                self._mark_finished(finished)
             while not (work := self._next(main)):
                 if self.closed:
                     return None
@@ -95,18 +95,18 @@ class Desk:
                     self._main_waits = True
                     self._main.wait()
                 else:
-                    if self._main_waits and any(tray.waiting[0].on_main_thread for tray in self._turns):
-                        self._call_a_lane()
+                    if self._main_waits and any(job_queue.waiting[0].on_main_thread for job_queue in self._turns):
+                        self._wake_a_worker()
                     self._others.wait()
-            if self._turns and self._running < self.lanes:
-                self._call_a_lane()
+            if self._turns and self._running < self.concurrency:
+                self._wake_a_worker()
             return work
 
     def take_all(self, finished: Work | None, wake: Callable[[], object]) -> list[Work]:
         """All that may start now, for an event loop. `wake` is called once when there may be more."""
         with self._lock:
             if finished:
-                self._put_down(finished)
+                self._mark_finished(finished)
             self.wake = wake
             return list(iter(lambda: self._next(True), None))
 
@@ -114,9 +114,9 @@ class Desk:
         with self._lock:
             self.closed = True
             self._others.notify_all()
-            self._call_a_lane()
+            self._wake_a_worker()
 
-    def _call_a_lane(self) -> None:
+    def _wake_a_worker(self) -> None:
         if wake := self.wake:
             self.wake = None
             wake()
@@ -127,21 +127,21 @@ class Desk:
             self._others.notify()
 
     def _next(self, main: bool) -> Work | None:
-        if self._alone or self._running >= self.lanes:
+        if self._alone or self._running >= self.concurrency:
             return None
-        for tray in self._turns:
-            work = tray.waiting[0]
+        for job_queue in self._turns:
+            work = job_queue.waiting[0]
             if work.alone and self._running:
                 return None  # let the others end first
-            if len(tray.running) < tray.limit and (main or not work.on_main_thread):
-                self._turns.remove(tray)
-                tray.running.add(tray.waiting.popleft())
-                if tray.waiting:
-                    self._turns.append(tray)
+            if len(job_queue.running) < job_queue.limit and (main or not work.on_main_thread):
+                self._turns.remove(job_queue)
+                job_queue.running.add(job_queue.waiting.popleft())
+                if job_queue.waiting:
+                    self._turns.append(job_queue)
                 self._running, self._alone = self._running + 1, work.alone
                 return work
         return None
 
-    def _put_down(self, work: Work) -> None:
-        work.tray.running.discard(work)
+    def _mark_finished(self, work: Work) -> None:
+        work.job_queue.running.discard(work)
         self._running, self._alone = self._running - 1, False

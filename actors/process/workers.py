@@ -12,16 +12,24 @@ from actors.process.calling import call, call_async, prepare
 from actors.process.linux import uptime
 from actors.process.reporter import Reporter
 from actors.process.threads import EventLoop, die, spawn
-from actors.process.work_queue import Desk, Work
+from actors.process.work_queue import Work, WorkQueue
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
 
 
-class Lanes:
-    def __init__(self, app: App, desk: Desk, runs: RunTable, queries: QueryTable, reporter: Reporter) -> None:
-        self._app, self._desk, self._runs, self._queries, self._reporter = app, desk, runs, queries, reporter
-        self._pid, self._alarms = os.getpid(), [Alarm() for _ in range(desk.lanes)]
+class Workers:
+    def __init__(
+        self, app: App, work_queue: WorkQueue, runs: RunTable, queries: QueryTable, reporter: Reporter
+    ) -> None:
+        self._app, self._work_queue, self._runs, self._queries, self._reporter = (
+            app,
+            work_queue,
+            runs,
+            queries,
+            reporter,
+        )
+        self._pid, self._alarms = os.getpid(), [Alarm() for _ in range(work_queue.concurrency)]
 
     def interrupt(self, token: int) -> None:
         """From any thread. An async handler is cancelled by its event loop instead."""
@@ -35,21 +43,21 @@ class Lanes:
         if event_loop.on_this_thread:
             self._run_event_loop()
             return
-        for lane in range(1, self._desk.lanes):
-            spawn(f"lane {lane}", self._run_thread, lane)
+        for worker in range(1, self._work_queue.concurrency):
+            spawn(f"lane {worker}", self._run_thread, worker)
         self._run_thread(0)
 
-    def _run_thread(self, lane: int) -> None:
-        row, alarm, work = self._runs.row(lane), self._alarms[lane], None
+    def _run_thread(self, worker: int) -> None:
+        row, alarm, work = self._runs.row(worker), self._alarms[worker], None
         alarm.attach()
-        while work := self._desk.take(work, main=lane == 0):
+        while work := self._work_queue.take(work, main=worker == 0):
             if not (started := self._enter(row, work)):
                 continue
             alarm.token, context = work.token, self._context.copy()
             outcome = context.run(prepare, work, alarm)
             if work.blocks and not outcome:
                 outcome, started = self._begin_off_the_clock(row, work, started)
-            if (outcome := outcome or work.settled) is None:
+            if (outcome := outcome or work.known_outcome) is None:
                 self._report_start(work)
                 outcome = context.run(call, self._app, work, self._event_loop.wait_for, alarm)
                 self._stop_the_clock(work, outcome, started)
@@ -63,7 +71,7 @@ class Lanes:
         from concurrent.futures import ThreadPoolExecutor
 
         loop, tasks = self._event_loop.get(), set[asyncio.Task[None]]()
-        free = [self._runs.row(lane) for lane in range(self._desk.lanes)]
+        free = [self._runs.row(worker) for worker in range(self._work_queue.concurrency)]
         helper = ThreadPoolExecutor(1)  # the store has one connection, and the default executor is the user's
 
         async def off_loop(function: Callable[..., Any], *args: object) -> Any:
@@ -75,7 +83,7 @@ class Lanes:
             outcome = prepare(work)
             if work.blocks and not outcome:
                 outcome, started = await off_loop(self._begin_off_the_clock, row, work, started)
-            if (outcome := outcome or work.settled) is None:
+            if (outcome := outcome or work.known_outcome) is None:
                 self._report_start(work)
                 outcome = await call_async(self._app, work)
                 self._stop_the_clock(work, outcome, started)
@@ -96,10 +104,10 @@ class Lanes:
             fill(work)
 
         def fill(finished: Work | None = None) -> None:
-            for work in self._desk.take_all(finished, wake):
+            for work in self._work_queue.take_all(finished, wake):
                 tasks.add(task := loop.create_task(occupy(free.pop(), work), context=self._context.copy()))
                 task.add_done_callback(tasks.discard)
-            if self._desk.closed:
+            if self._work_queue.closed:
                 loop.stop()
 
         def wake() -> None:
@@ -111,7 +119,7 @@ class Lanes:
     def _enter(self, row: Row, work: Work) -> float:
         """Gives the uptime, or 0 if another holder has asked about its message, and so may be running it."""
         started, run = uptime(), work.run
-        row.enter(work.token, work.stage, started, work.timeout or 0, work.tray.index, run.attempt, run.id)
+        row.enter(work.token, work.stage, started, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
         if work.query is None or self._queries.allows(work.token, work.query):
             return started
         row.leave()
@@ -129,7 +137,9 @@ class Lanes:
 
     def _report_start(self, work: Work) -> None:
         if work.counted:
-            self._reporter.started(work.tray.job, work.run, None if work.start is None else time.time() - work.start)
+            self._reporter.started(
+                work.job_queue.job, work.run, None if work.start is None else time.time() - work.start
+            )
 
     def _stop_the_clock(self, work: Work, outcome: Outcome, started: float) -> None:
         if os.getpid() != self._pid:

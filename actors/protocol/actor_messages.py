@@ -5,18 +5,18 @@ import msgspec
 from actors.broker.letters import Posting
 from actors.formats import Span, Time
 from actors.loops.record import Record
-from actors.protocol.counters import Tally
-from actors.protocol.exit_reports import Verdict
+from actors.protocol.counters import Counters
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
 
 STARTING = "starting"  # the one reason to hold a job that is not a problem
 
 
-class Event(msgspec.Struct, omit_defaults=True):
+class LogEntry(msgspec.Struct, omit_defaults=True):
     """One line of the log, and perhaps of the lifecycle feed."""
 
-    event: str
+    kind: str
     job: str = ""
     text: str = ""
     level: int = 20
@@ -27,7 +27,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     at: float = 0
 
 
-class Pulse(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
+class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     """How one job is doing in one actor. The active actor of a loop sends it to every supervisor."""
 
     job: str
@@ -43,28 +43,28 @@ class Pulse(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     set_aside: int = 0
 
 
-class Beat(msgspec.Struct, tag="beat", omit_defaults=True):
+class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
     """From an actor to its supervisor, at each change and every second."""
 
     ready: bool = False
     leaving: bool = False
     store: str = ""
-    pulses: list[Pulse] = []
-    tallies: dict[str, Tally] = {}
-    events: list[Event] = []
+    job_states: list[JobState] = []
+    counters: dict[str, Counters] = {}
+    log_entries: list[LogEntry] = []
     endings: dict[int, Ending] = {}  # by token
     finished: list[int] = []
     letters: list[Posting] = []
     queries: list[Query] = []
 
 
-class Briefing(msgspec.Struct, tag="briefing", omit_defaults=True):
+class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     """From a supervisor to its actor: what has changed."""
 
     records: dict[str, Record] = {}
     heard: list[str] = []  # loops whose active actor has just been heard from
     orders: dict[str, Orders] = {}
-    verdicts: list[Verdict] = []
+    exit_reports: list[ExitReport] = []
     held: dict[str, str] | None = None  # jobs that may not start, and why
     followed: bool | None = None  # whether anyone listens to the feed
     answers: list[Answer] = []

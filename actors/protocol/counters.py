@@ -14,7 +14,7 @@ class Histogram(msgspec.Struct):
         self.total += other.total
 
 
-class Tally(msgspec.Struct):
+class Counters(msgspec.Struct):
     """What a job has done."""
 
     counts: dict[str, int] = {}
@@ -24,7 +24,7 @@ class Tally(msgspec.Struct):
     duration: float | None = None
     success: float | None = None
 
-    def add(self, later: "Tally") -> None:
+    def add(self, later: "Counters") -> None:
         for name, count in later.counts.items():
             self.counts[name] = self.counts.get(name, 0) + count
         self.durations.add(later.durations)

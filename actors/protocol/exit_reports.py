@@ -13,55 +13,57 @@ from actors.retry import Outcome
 
 # returned: the handler finished. died: its fault. suspect: one of several that ran at once. lost: frozen or cut off.
 # interrupted: a bystander, or a shutdown. overdue: part of the format, and treated as interrupted.
-Fate = Literal["returned", "died", "suspect", "lost", "interrupted", "overdue"]
+Blame = Literal["returned", "died", "suspect", "lost", "interrupted", "overdue"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
 
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="verdict"):
+class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="verdict"):
     id: str  # of the actor, when it is dead
     dead: bool = True  # with all its children; if not, it only lost its connection
     at: Time
     cause: str = ""
     traceback: str = ""
-    fates: dict[int, Fate] = {}  # by token; a run that is not named was interrupted
+    blames: dict[int, Blame] = msgspec.field(
+        default_factory=dict, name="fates"
+    )  # by token; a run that is not named was interrupted
     ids: dict[int, str] = {}  # the id that a guilty run had
     keys: dict[int, str] = {}  # and its key, if it had got that far
     finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
 
     def ending(self, token: int) -> Ending | None:
         """Of a run that is to blame."""
-        if self.fates.get(token) not in ("died", "lost"):
+        if self.blames.get(token) not in ("died", "lost"):
             return None
         outcome = Outcome("failed", self.cause, self.traceback)
         return Ending(outcome, self.at, self.ids.get(token) or new_id(), self.keys.get(token), died=True)
 
 
-class Verdicts:
+class ExitReports:
     """The latest verdicts."""
 
     def __init__(self) -> None:
-        self._verdicts = OrderedDict[str, Verdict]()
-        self._by_token: dict[int, Verdict] = {}
+        self._exit_reports = OrderedDict[str, ExitReport]()
+        self._by_token: dict[int, ExitReport] = {}
 
-    def add(self, verdict: Verdict) -> bool:
-        if verdict.id in self._verdicts:
+    def add(self, exit_report: ExitReport) -> bool:
+        if exit_report.id in self._exit_reports:
             return False
-        self._verdicts[verdict.id] = verdict
-        self._by_token.update(dict.fromkeys(verdict.fates, verdict))
-        while len(self._verdicts) > MOST_KEPT or len(self._by_token) > MOST_RUNS_KEPT:
-            _, oldest = self._verdicts.popitem(last=False)
-            for token in oldest.fates:
+        self._exit_reports[exit_report.id] = exit_report
+        self._by_token.update(dict.fromkeys(exit_report.blames, exit_report))
+        while len(self._exit_reports) > MOST_KEPT or len(self._by_token) > MOST_RUNS_KEPT:
+            _, oldest = self._exit_reports.popitem(last=False)
+            for token in oldest.blames:
                 if self._by_token.get(token) is oldest:
                     del self._by_token[token]
         return True
 
-    def of_actor(self, actor: str) -> Verdict | None:
-        verdict = self._verdicts.get(actor)
-        return verdict if verdict and verdict.dead else None
+    def of_actor(self, actor: str) -> ExitReport | None:
+        exit_report = self._exit_reports.get(actor)
+        return exit_report if exit_report and exit_report.dead else None
 
-    def of_run(self, token: int) -> Verdict | None:
+    def of_run(self, token: int) -> ExitReport | None:
         return self._by_token.get(token)
 
-    def __iter__(self) -> Iterator[Verdict]:
-        return iter(self._verdicts.values())
+    def __iter__(self) -> Iterator[ExitReport]:
+        return iter(self._exit_reports.values())

@@ -5,8 +5,8 @@ import msgspec
 from actors.broker.messages import Message
 from actors.formats import Span, Time, Unreadable, decode
 from actors.loops.record import Record
-from actors.protocol.actor_messages import Pulse
-from actors.protocol.exit_reports import Verdict
+from actors.protocol.actor_messages import JobState
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.orders import Orders
 from actors.protocol.specs import Kind
 
@@ -52,11 +52,11 @@ class Peer(msgspec.Struct, frozen=True):
     silent_for: Time
 
 
-class Report(msgspec.Struct, kw_only=True, tag="report"):
+class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     """From a supervisor to the others, and to commands."""
 
     id: str
-    seat: str  # the same when this supervisor is started again
+    instance: str = msgspec.field(name="seat")  # the same when this supervisor is started again
     host: str
     pid: int
     leaving: bool = False
@@ -72,22 +72,22 @@ class Report(msgspec.Struct, kw_only=True, tag="report"):
     problem: str = ""
 
 
-class Ask(msgspec.Struct, tag="ask"):
+class StatusRequest(msgspec.Struct, tag="ask"):
     """Asks every supervisor to take note of the orders, and to report."""
 
     id: str
     orders: dict[str, Orders] = {}
 
 
-Heartbeat = Pulse | Report | Ask | Verdict
-_DECODER: "msgspec.json.Decoder[Heartbeat]" = msgspec.json.Decoder(Heartbeat)
+FleetMessage = JobState | HostReport | StatusRequest | ExitReport
+_DECODER: "msgspec.json.Decoder[FleetMessage]" = msgspec.json.Decoder(FleetMessage)
 
 
-def pack(heartbeat: Heartbeat) -> Message:
+def pack(heartbeat: FleetMessage) -> Message:
     return Message(msgspec.json.encode(heartbeat), FORMAT)
 
 
-def unpack(message: Message) -> Heartbeat:
+def unpack(message: Message) -> FleetMessage:
     if message.type != FORMAT:
         raise Unreadable(f"its format is {message.type!r}, and this release reads {FORMAT!r}")
     return decode(_DECODER, message.body)

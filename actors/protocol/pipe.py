@@ -47,7 +47,7 @@ class Pipe(Generic[T]):
         return [self._decoder.decode(line) for line in lines]
 
 
-class Bell:
+class Wakeup:
     """Wakes a `select` from another thread or from a signal."""
 
     def __init__(self) -> None:

@@ -36,9 +36,9 @@ class Running(NamedTuple):
     key: bytes
 
 
-def finished_kept(lanes: int) -> int:
+def finished_kept(concurrency: int) -> int:
     """More messages than an actor can have finished without the broker knowing."""
-    return 4096 + 2 * lanes
+    return 4096 + 2 * concurrency
 
 
 class Ring:
@@ -79,30 +79,30 @@ class Row:
 
 
 class RunTable:
-    def __init__(self, memory: Memory, lanes: int) -> None:
+    def __init__(self, memory: Memory, concurrency: int) -> None:
         """`memory` has `RunTable.size(lanes)` bytes."""
         self._memory, self._words = memory, memoryview(memory).cast("q")
-        middle, self._rows_at = self._layout(lanes)
+        middle, self._rows_at = self._layout(concurrency)
         self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
         self.returned = Ring(self._words[middle : self._rows_at // _WORD])  # loops' runs and keys, not yet stored
 
     @staticmethod
-    def _layout(lanes: int) -> tuple[int, int]:
-        middle = 1 + finished_kept(lanes)
-        return middle, (middle + 64 + 2 * lanes) * _WORD
+    def _layout(concurrency: int) -> tuple[int, int]:
+        middle = 1 + finished_kept(concurrency)
+        return middle, (middle + 64 + 2 * concurrency) * _WORD
 
     @classmethod
-    def size(cls, lanes: int) -> int:
-        return cls._layout(lanes)[1] + lanes * _ROW.size
+    def size(cls, concurrency: int) -> int:
+        return cls._layout(concurrency)[1] + concurrency * _ROW.size
 
-    def row(self, lane: int) -> Row:
-        return Row(self._memory, self._words, self._rows_at + lane * _ROW.size)
+    def row(self, worker: int) -> Row:
+        return Row(self._memory, self._words, self._rows_at + worker * _ROW.size)
 
     def running(self) -> list[Running]:
         return [Running(*row) for row in _ROW.iter_unpack(self._memory[self._rows_at :]) if row[0]]
 
-    def set_fence(self, uptime: float) -> None:
+    def set_lease_end(self, uptime: float) -> None:
         struct.pack_into("d", self._memory, 0, uptime)
 
-    def fence(self) -> float:
+    def lease_end(self) -> float:
         return float(struct.unpack_from("d", self._memory)[0])

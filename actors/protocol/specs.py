@@ -11,7 +11,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
     schedule: str  # for people
-    crew: str  # jobs with the same crew share actors: a group, or the job alone
+    pool: str = msgspec.field(name="crew")  # jobs with the same crew share actors: a group, or the job alone
     queue: str | None
     least: int = 1
     most: int = 1
@@ -33,7 +33,7 @@ class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
 class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     host: str
-    crew: str
+    pool: str
     jobs: list[str]
     store: str  # as the supervisor found it, since a deploy or a handler may change the actor's folder
-    lanes: int  # how many runs may be under way at once
+    concurrency: int  # how many runs may be under way at once

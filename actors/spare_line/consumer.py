@@ -10,37 +10,37 @@ from typing import Any
 from actors.errors import StoreUnavailable, UsageError
 from actors.formats import LONGEST_ERROR, clip
 from actors.jobs import SpareLine
-from actors.process.consumer import Actor, Source
+from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
 from actors.process.threads import spawn
 from actors.process.work_queue import Work
-from actors.protocol.actor_messages import STARTING, Briefing, Event, Pulse
+from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry
 from actors.protocol.orders import Orders
-from actors.retry import Outcome, Sequel
+from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.spare_line.passes import Passes, SourceFailed
 from actors.store.claims import LINE, Claims
 
 
-class SpareSource(Source):
+class SpareLineConsumer(Consumer):
     now, uptime = staticmethod(time.time), staticmethod(uptime)
 
     def __init__(self, actor: Actor, line: SpareLine[Any, Any], claims: Claims) -> None:
         super().__init__(actor, line.name, line.concurrency)
         self.host, self._claims = actor.assignment.host, claims
-        self._passes = Passes(line, claims, actor.verdicts, self)
+        self._passes = Passes(line, claims, actor.exit_reports, self)
         self._changed = threading.Condition()
         self._outstanding: set[Work] = set()
         self._left = False
         self._error, self._failed_at = "", 0.0
-        self._shown: Pulse | None = None
+        self._shown: JobState | None = None
         self._handler, self._handlers_orders = line.handler.name, Orders()
         spawn(line.name, self._run)
 
-    def brief(self, briefing: Briefing) -> bool:
-        if self._handler in briefing.orders:
-            self._handlers_orders = self._handlers_orders.merge(briefing.orders[self._handler])
-        return super().brief(briefing) or self._handler in briefing.orders
+    def apply_update(self, update: ActorUpdate) -> bool:
+        if self._handler in update.orders:
+            self._handlers_orders = self._handlers_orders.merge(update.orders[self._handler])
+        return super().apply_update(update) or self._handler in update.orders
 
     @property
     def _paused(self) -> bool:
@@ -73,7 +73,7 @@ class SpareSource(Source):
                     self._changed.wait(wait)
         self._release()
         self._left = True
-        self.actor.pump.post(self)
+        self.actor.dispatcher.post(self)
 
     def _release(self) -> None:
         if self._claims.holds(self.name, LINE) and not self._claims.problem:
@@ -89,7 +89,7 @@ class SpareSource(Source):
             text = clip(f"{error} (the cursor stays)", LONGEST_ERROR)
             if text != self._error:
                 trace = error.traceback if isinstance(error, SourceFailed) else ""
-                self.actor.reporter.say(Event("failed", self.name, text, logging.ERROR, traceback=trace))
+                self.actor.reporter.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
             self._error, self._failed_at = text, uptime()
             return 0
         if self._passes.read_at > self._failed_at:
@@ -100,9 +100,9 @@ class SpareSource(Source):
         self._show()
         with self._changed:
             self._outstanding.update(work)
-            self.actor.desk.put(self.tray, work)
+            self.actor.work_queue.put(self.job_queue, work)
             self._changed.wait_for(lambda: not self._outstanding or not self._may_run)
-            withdrawn = self.actor.desk.withdraw(self.tray)
+            withdrawn = self.actor.work_queue.withdraw(self.job_queue)
             self._outstanding.difference_update(withdrawn)
             self._changed.wait_for(lambda: not self._outstanding)
         return not withdrawn
@@ -113,7 +113,7 @@ class SpareSource(Source):
             if not self._outstanding:
                 self._changed.notify()
 
-    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None:
+    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None:
         self.actor.reporter.concluded(self.name, run, outcome, then, duration)
 
     def _show(self) -> None:
@@ -124,7 +124,7 @@ class SpareSource(Source):
         elif state == "idle" and self._error:
             state, problem = "failing", self._error
         behind = round(self._passes.behind) if active else None
-        pulse = Pulse(self.name, self.actor.assignment.id, self.host, state, problem, active, behind=behind)
-        if pulse != self._shown:
-            self._shown = pulse
-            self.actor.reporter.pulse(pulse)
+        job_state = JobState(self.name, self.actor.assignment.id, self.host, state, problem, active, behind=behind)
+        if job_state != self._shown:
+            self._shown = job_state
+            self.actor.reporter.job_state(job_state)

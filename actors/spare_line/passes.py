@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from actors.broker.messages import DeadLetter, Envelope, digest, new_id, short_id
 from actors.errors import BadArguments, UsageError
 from actors.jobs import SpareLine
-from actors.process.work_queue import Tray, Work
-from actors.protocol.exit_reports import Verdicts
+from actors.process.work_queue import JobQueue, Work
+from actors.protocol.exit_reports import ExitReports
 from actors.protocol.run_table import Stage
-from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Run
 from actors.spare_line import cursor as passes
 from actors.spare_line.cursor import Cursor, Row
@@ -24,11 +24,11 @@ from actors.tasks.attempt import Attempt
 _SWEEP_SHARE = 0.1  # of the time, at most, goes to the second pass
 
 
-class Bench(Protocol):
+class Runner(Protocol):
     """Where a spare line's work is run: an actor's desk, or a test."""
 
     host: str
-    tray: Tray
+    job_queue: JobQueue
 
     def now(self) -> float: ...
     def uptime(self) -> float: ...
@@ -36,7 +36,7 @@ class Bench(Protocol):
         """Says whether all of it was run to its end."""
 
     def done(self, work: Work) -> None: ...
-    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None: ...
+    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None: ...
 
 
 class SourceFailed(Exception):
@@ -50,9 +50,9 @@ class _Reading(Work):
 
     on_main_thread, counted, stage = True, False, Stage.READING
 
-    def __init__(self, line: SpareLine[Any, Any], bench: Bench, after: object) -> None:
-        self._line, self._bench, self._after = line, bench, after
-        self.tray, self.timeout, self.retry = bench.tray, line.timeout, line.retry
+    def __init__(self, line: SpareLine[Any, Any], runner: Runner, after: object) -> None:
+        self._line, self._runner, self._after = line, runner, after
+        self.job_queue, self.timeout, self.retry = runner.job_queue, line.timeout, line.retry
         self.run = Run(line.name, new_id(), 1)
         self.token = digest(self.run.id)
         self.rows: list[Row] = []
@@ -89,10 +89,10 @@ class _Reading(Work):
 
     def finish(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        self._bench.done(self)
+        self._runner.done(self)
 
 
-class _Rescue(Attempt):
+class _RowAttempt(Attempt):
     """A row's run. Its retries wait in the store."""
 
     skips_failed_keys = True
@@ -100,35 +100,35 @@ class _Rescue(Attempt):
     def __init__(self, passes: "Passes", key: str, envelope: Envelope, stored: bool) -> None:
         handler, ending = passes.line.handler, None
         envelope.id = short_id(handler.name, key)
-        if verdict := passes.verdicts.of_run(token := envelope.token_for(handler.name)):
-            ending = (ending := verdict.ending(token)) and replace(ending, key=key)
-            envelope.alone |= verdict.fates[token] != "returned"
-        super().__init__(handler, passes.bench.tray, passes.claims, envelope, token, ending)
+        if exit_report := passes.exit_reports.of_run(token := envelope.token_for(handler.name)):
+            ending = (ending := exit_report.ending(token)) and replace(ending, key=key)
+            envelope.alone |= exit_report.blames[token] != "returned"
+        super().__init__(handler, passes.runner.job_queue, passes.claims, envelope, token, ending)
         self._passes, self._key, self._stored = passes, key, stored
-        self.host = passes.bench.host
+        self.host = passes.runner.host
 
     def now(self) -> float:
-        return self._passes.bench.now()
+        return self._passes.runner.now()
 
     def failed_since(self) -> float:
         return 0
 
-    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+    def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
         claims, name = self._passes.claims, self._passes.line.name
-        self._passes.bench.report(self.run, outcome, then, self.duration)
+        self._passes.runner.report(self.run, outcome, then, self.duration)
         if isinstance(next, Envelope):
-            claims.insist(lambda: claims.store.put_retry(name, self._key, next))
+            claims.keep_trying(lambda: claims.store.put_retry(name, self._key, next))
         else:
             if next:  # a stored row that today's code cannot decode has claimed no key
-                claims.insist(lambda: claims.store.give_up(self.job.name, self._key, next, math.inf))
+                claims.keep_trying(lambda: claims.store.give_up(self.job.name, self._key, next, math.inf))
             if self._stored:
-                claims.insist(lambda: claims.store.forget_retry(name, self._key))
-        self._passes.bench.done(self)
+                claims.keep_trying(lambda: claims.store.forget_retry(name, self._key))
+        self._passes.runner.done(self)
 
 
 class Passes:
-    def __init__(self, line: SpareLine[Any, Any], claims: Claims, verdicts: Verdicts, bench: Bench) -> None:
-        self.line, self.claims, self.verdicts, self.bench = line, claims, verdicts, bench
+    def __init__(self, line: SpareLine[Any, Any], claims: Claims, exit_reports: ExitReports, runner: Runner) -> None:
+        self.line, self.claims, self.exit_reports, self.runner = line, claims, exit_reports, runner
         self.behind = 0.0
         self.read_at = 0.0  # the uptime of the last first pass that went well
         self._store = claims.store
@@ -137,22 +137,22 @@ class Passes:
 
     def turn(self) -> float:
         """Gives the seconds until there is more to do."""
-        bench, line = self.bench, self.line
+        runner, line = self.runner, self.line
         retry_in = self._retry()
         for when, one_pass in ((self._next_read, self._first_pass), (self._next_sweep, self._second_pass)):
-            if bench.uptime() >= when:
+            if runner.uptime() >= when:
                 retry_in = 0
                 try:
                     self._with_cursor(one_pass)
                 except (SourceFailed, UsageError):
-                    self._next_read = self._next_sweep = bench.uptime() + line.every
+                    self._next_read = self._next_sweep = runner.uptime() + line.every
                     raise
-        return max(0, min(retry_in, self._next_read - bench.uptime(), self._next_sweep - bench.uptime()))
+        return max(0, min(retry_in, self._next_read - runner.uptime(), self._next_sweep - runner.uptime()))
 
     def _retry(self) -> float:
-        now, waiting = self.bench.now(), self._store.next_retries(self.line.name, self.line.batch)
-        if due := [_Rescue(self, key, envelope, True) for key, envelope in waiting.items() if envelope.due <= now]:
-            self.bench.perform(due)
+        now, waiting = self.runner.now(), self._store.next_retries(self.line.name, self.line.batch)
+        if due := [_RowAttempt(self, key, envelope, True) for key, envelope in waiting.items() if envelope.due <= now]:
+            self.runner.perform(due)
         return min((envelope.due - now for envelope in waiting.values()), default=math.inf)
 
     def _with_cursor(self, one_pass: Callable[[Cursor], Cursor]) -> None:
@@ -168,33 +168,33 @@ class Passes:
             self._store.move_cursor(line.name, moved)
 
     def _first_pass(self, cursor: Cursor) -> Cursor:
-        line, now = self.line, self.bench.now()
+        line, now = self.line, self.runner.now()
         if not (reading := self._read(cursor.position)):
             return cursor
         step = passes.first_pass(cursor, reading.rows, line.batch, now, line.lag, line.trail)
         self.behind = max(0, now - step.rows[0].created.timestamp() - line.lag) if step.rows else 0
         if not self._handle(step.rows, reading):
             return cursor
-        self.read_at = self.bench.uptime()
+        self.read_at = self.runner.uptime()
         if not step.more:
-            self.behind, self._next_read = 0, self.bench.uptime() + line.every
+            self.behind, self._next_read = 0, self.runner.uptime() + line.every
         return step.cursor
 
     def _second_pass(self, cursor: Cursor) -> Cursor:
-        line, now, began = self.line, self.bench.now(), self.bench.uptime()
+        line, now, began = self.line, self.runner.now(), self.runner.uptime()
         swept, self._swept = self._swept, None
         after = swept[0] if swept and cursor.trail <= swept[0] <= cursor.position else cursor.trail
         if cursor.trail != cursor.position and (reading := self._read(after)):
             step = passes.second_pass(cursor, after, reading.rows, line.batch, now, line.trail)
             if self._handle(step.rows, reading):
                 cursor, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
-        rest = (self.bench.uptime() - began) * (1 / _SWEEP_SHARE - 1)
-        self._next_sweep = self.bench.uptime() + (min(rest, line.every) if self._swept else line.every)
+        rest = (self.runner.uptime() - began) * (1 / _SWEEP_SHARE - 1)
+        self._next_sweep = self.runner.uptime() + (min(rest, line.every) if self._swept else line.every)
         return cursor
 
     def _read(self, after: object) -> _Reading | None:
-        reading = _Reading(self.line, self.bench, after)
-        if not self.bench.perform([reading]):
+        reading = _Reading(self.line, self.runner, after)
+        if not self.runner.perform([reading]):
             return None
         if reading.outcome is not SUCCEEDED:
             raise SourceFailed(reading.outcome)
@@ -209,13 +209,13 @@ class Passes:
             if isinstance(message := reading.messages[id(row)], UsageError):
                 raise message
             key, body = message
-            envelopes.setdefault(key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.bench.now())))))
+            envelopes.setdefault(key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.runner.now())))))
         if not envelopes:
             return True
         known = self._store.look(handler.name, list(envelopes))
         settled = {key for key, claim in known.items() if claim.state == "done" or claim.failed}
         if unsettled := [key for key in envelopes if key not in settled]:
             settled |= self._store.retrying(self.line.name, unsettled)
-        return self.bench.perform(
-            [_Rescue(self, key, envelopes[key], False) for key in unsettled if key not in settled]
+        return self.runner.perform(
+            [_RowAttempt(self, key, envelopes[key], False) for key in unsettled if key not in settled]
         )

@@ -9,7 +9,7 @@ from typing import Protocol
 from actors.broker.messages import DeadLetter, digest
 from actors.errors import StoreUnavailable
 from actors.process.linux import uptime
-from actors.protocol.exit_reports import Verdicts
+from actors.protocol.exit_reports import ExitReports
 from actors.retry import Outcome
 from actors.store import keys
 from actors.store.keys import Claim, Watch
@@ -19,7 +19,7 @@ POSTPONED = Outcome("postponed", wait=1)
 LINE = ""  # the key under which a spare line holds its own lease
 
 
-class Fenced(Protocol):
+class LeaseTimer(Protocol):
     def set(self, lease: object, ends: float | None) -> None: ...
 
 
@@ -28,26 +28,32 @@ class Claims:
         self,
         store: Store,
         me: str,
-        verdicts: Verdicts,
-        fence: Fenced,
+        exit_reports: ExitReports,
+        lease_timer: LeaseTimer,
         now: Callable[[], float] = time.time,
         uptime: Callable[[], float] = uptime,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self.store, self.problem = store, ""
         self.nudge = threading.Event()  # for whoever renews the claims and sends the letters
-        self._me, self._verdicts, self._fence, self._now, self._uptime = me, verdicts, fence, now, uptime
+        self._me, self._exit_reports, self._lease_timer, self._now, self._uptime = (
+            me,
+            exit_reports,
+            lease_timer,
+            now,
+            uptime,
+        )
         self._sleep, self._lock = sleep, threading.Lock()
-        self._held: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
+        self._claimed: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
         self._has_failed = False
         self._keys, self._lines = Watch(keys.LEASE), Watch(keys.LINE_LEASE)
 
     def claim(self, job: str, key: str, *, skip_failed: bool = False) -> Outcome | None:
         """None if the key is ours now, or else the outcome of the run that wanted it."""
         with self._lock:
-            if (job, key) in self._held:
+            if (job, key) in self._claimed:
                 return POSTPONED
-            self._held[job, key] = False
+            self._claimed[job, key] = False
         asked = self._uptime()
         try:
             refusal = self._take(job, key, asked, skip_failed)
@@ -56,9 +62,9 @@ class Claims:
             refusal = POSTPONED
         with self._lock:
             if refusal:
-                del self._held[job, key]
+                del self._claimed[job, key]
             else:
-                self._held[job, key] = True
+                self._claimed[job, key] = True
                 self._extend(job, key, asked)
         return refusal
 
@@ -68,7 +74,7 @@ class Claims:
                 return POSTPONED
             if theirs.state == "done":
                 return Outcome("duplicate", f"key {key} is complete")
-            if (verdict := self._verdicts.of_actor(theirs.owner)) and digest(job, key) in verdict.fates:
+            if (exit_report := self._exit_reports.of_actor(theirs.owner)) and digest(job, key) in exit_report.blames:
                 self.store.complete(job, key, self._now())  # the handler returned just before its actor died
                 return Outcome("duplicate", f"key {key} is complete")
             if not self._is_abandoned(job, key, theirs, asked):
@@ -76,27 +82,27 @@ class Claims:
             if not (ours := self.store.claim(job, key, self._me, self._now(), lapsed=theirs)):
                 return POSTPONED
         if skip_failed and ours.failed:
-            self.store.release(job, key, self._me)
+            self.store.free(job, key, self._me)
             return Outcome("duplicate", f"key {key} is among the dead letters")
         return None
 
     def _is_abandoned(self, job: str, key: str, claim: Claim, asked: float) -> bool:
-        if claim.owner == self._me or self._verdicts.of_actor(claim.owner):
+        if claim.owner == self._me or self._exit_reports.of_actor(claim.owner):
             return True
         with self._lock:
             return (self._lines if key == LINE else self._keys).has_lapsed((job, key), claim, asked, self._uptime())
 
     def _extend(self, job: str, key: str, asked: float) -> None:
         if key != LINE:
-            self._fence.set((job, key), asked + keys.LEASE)
+            self._lease_timer.set((job, key), asked + keys.LEASE)
 
     def holds(self, job: str, key: str) -> bool:
-        return self._held.get((job, key), False)
+        return self._claimed.get((job, key), False)
 
     def renew(self) -> None:
         by_job = defaultdict[str, list[str]](list)
         with self._lock:
-            for (job, key), taken in self._held.items():
+            for (job, key), taken in self._claimed.items():
                 if taken:
                     by_job[job].append(key)
         for job, wanted in by_job.items():
@@ -107,28 +113,28 @@ class Claims:
                     if key in renewed and self.holds(job, key):
                         self._extend(job, key, asked)
                     elif key == LINE and self.holds(job, key):
-                        del self._held[job, key]
+                        del self._claimed[job, key]
 
     def give_up(self, job: str, key: str, letter: DeadLetter, since: float) -> None:
-        self._stop_fencing(job, key)
-        self.insist(lambda: self.store.give_up(job, key, letter, since))
+        self._stop_lease_timer(job, key)
+        self.keep_trying(lambda: self.store.give_up(job, key, letter, since))
         self.nudge.set()
 
     def let_go(self, job: str, key: str, *, completed: bool) -> None:
-        self._stop_fencing(job, key)
+        self._stop_lease_timer(job, key)
         if completed:
-            self.insist(lambda: self.store.complete(job, key, self._now()))
+            self.keep_trying(lambda: self.store.complete(job, key, self._now()))
         else:
-            self.insist(lambda: self.store.release(job, key, self._me))
+            self.keep_trying(lambda: self.store.free(job, key, self._me))
         with self._lock:
-            del self._held[job, key]
+            del self._claimed[job, key]
 
-    def _stop_fencing(self, job: str, key: str) -> None:
+    def _stop_lease_timer(self, job: str, key: str) -> None:
         with self._lock:
-            self._held[job, key] = False
-            self._fence.set((job, key), None)
+            self._claimed[job, key] = False
+            self._lease_timer.set((job, key), None)
 
-    def insist(self, write: Callable[[], object]) -> None:
+    def keep_trying(self, write: Callable[[], object]) -> None:
         """What a run has achieved is written however long the store is away."""
         while True:
             try:

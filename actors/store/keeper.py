@@ -10,14 +10,14 @@ from actors.errors import StoreUnavailable
 from actors.jobs import SpareLine, Task
 from actors.process.consumer import Actor
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.store import keys
 from actors.store.claims import Claims
 
 _PRUNED_AT_ONCE = 2000
 
 
-class Storekeeper:
+class StoreKeeper:
     """It alone sets `claims.problem`, so every change of that is logged and reaches the jobs."""
 
     def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
@@ -48,23 +48,23 @@ class Storekeeper:
         claims, reporter = self._claims, self._actor.reporter
         if bool(problem) != bool(claims.problem):
             text = f"{problem}; keyed work waits" if problem else "the store is back"
-            reporter.say(Event("store", reporter.crew, text, logging.ERROR if problem else logging.INFO))
+            reporter.say(LogEntry("store", reporter.pool, text, logging.ERROR if problem else logging.INFO))
         if problem != claims.problem:
             claims.problem = problem
-            for source in self._actor.pump.sources:
-                self._actor.pump.post(source)
+            for consumer in self._actor.dispatcher.consumers:
+                self._actor.dispatcher.post(consumer)
 
     def _forward_letters(self) -> bool:
         if stored := list(self._stored):
             self._store.forget_letters(stored)
             for _ in stored:
                 self._stored.popleft()
-        link = self._actor.pump.link
-        if not link or link.blocked:
+        connection = self._actor.dispatcher.connection
+        if not connection or connection.blocked:
             return False
         letters = self._store.take_letters(time.time())
         for letter in letters:
-            self._actor.pump.post(
+            self._actor.dispatcher.post(
                 None, partial(self._actor.letters.post, letter, partial(self._has_arrived, letter.id))
             )
         return bool(letters)

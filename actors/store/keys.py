@@ -19,7 +19,7 @@ class Claim(NamedTuple):
 
     state: Literal["free", "running", "done"]
     owner: str
-    beat: int  # random, and new at each renewal
+    stamp: int  # random, and new at each renewal
     failed: float  # when it last became a dead letter, or 0
 
 

@@ -39,7 +39,7 @@ class StoredCursor(NamedTuple):
     revision: int
 
 
-def _beat() -> int:
+def _new_stamp() -> int:
     return int.from_bytes(os.urandom(7))
 
 
@@ -71,7 +71,7 @@ class Store:
         self._db.execute(
             "insert into perennial_keys values (?, '', '', 'free', '', ?, 0, 0)"
             " on conflict (key, job, app) do update set beat = excluded.beat",
-            *(self._app, _beat()),
+            *(self._app, _new_stamp()),
         )
 
     def close(self) -> None:
@@ -86,7 +86,7 @@ class Store:
             " set state = 'running', owner = excluded.owner, beat = excluded.beat, changed = excluded.changed"
             " where perennial_keys.state = 'free' or perennial_keys.state = 'running' and perennial_keys.beat = ?"
             " returning state, owner, beat, failed",
-            *(self._app, job, key, owner, _beat(), now, lapsed.beat if lapsed else -1),
+            *(self._app, job, key, owner, _new_stamp(), now, lapsed.stamp if lapsed else -1),
         )
         return Claim(*rows[0]) if rows else None
 
@@ -103,7 +103,7 @@ class Store:
         rows = self._db.execute(
             "update perennial_keys set beat = ? where app = ? and job = ? and owner = ? and state = 'running'"
             f" and key in ({marks(keys)}) returning key",
-            *(_beat(), self._app, job, owner, *keys),
+            *(_new_stamp(), self._app, job, owner, *keys),
         )
         return {key for (key,) in rows}
 
@@ -112,7 +112,7 @@ class Store:
             f"update perennial_keys set state = 'done', changed = ? where {_KEY}", now, self._app, job, key
         )
 
-    def release(self, job: str, key: str, owner: str) -> None:
+    def free(self, job: str, key: str, owner: str) -> None:
         self._db.execute(
             f"update perennial_keys set state = 'free' where {_KEY} and owner = ? and state = 'running'",
             *(self._app, job, key, owner),

@@ -6,15 +6,15 @@ from typing import Any
 
 from actors.broker.messages import DeadLetter, Envelope, digest
 from actors.jobs import Queued, Task
-from actors.process.work_queue import Tray, Work
+from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
 from actors.protocol.run_table import RunTable, Stage
-from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Run
 from actors.store.claims import Claims
-from actors.tasks.next_step import draw_for, next_step
+from actors.tasks.next_step import draw_for, follow_up
 
-_SUCCESS = Sequel("succeeded")
+_SUCCESS = NextStep("succeeded")
 
 
 class Attempt(Work):
@@ -28,20 +28,20 @@ class Attempt(Work):
     def __init__(
         self,
         job: Queued[Any, Any],
-        tray: Tray,
+        job_queue: JobQueue,
         claims: Claims | None,
         envelope: Envelope,
         token: int,
         ending: Ending | None = None,
     ) -> None:
         """With an `ending` it has run already, and none of the user's code is called."""
-        self.job, self.tray, self.envelope, self.token, self.ending = job, tray, envelope, token, ending
+        self.job, self.job_queue, self.envelope, self.token, self.ending = job, job_queue, envelope, token, ending
         self.timeout, self.retry = job.timeout, job.retry
         if job.once_per:
             self.claims, self.blocks = claims, True
         if ending:
             self.run = Run(job.name, ending.id, envelope.attempt, key=ending.key)
-            self.settled, self.stage = ending.outcome, Stage.OURS
+            self.known_outcome, self.stage = ending.outcome, Stage.OURS
         else:
             self.run = Run(job.name, envelope.id, envelope.attempt)
             self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
@@ -80,7 +80,7 @@ class Attempt(Work):
     def finish(self, outcome: Outcome) -> None:
         run, then, next = self.run, _SUCCESS, None
         if outcome is not SUCCEEDED:
-            then, next = next_step(
+            then, next = follow_up(
                 run.name, self.envelope, self.ending_for(outcome), self.retry, self.host, self.draw()
             )
         if self.claims and self.claimed and run.key:
@@ -102,5 +102,5 @@ class Attempt(Work):
     def draw(self) -> float:
         return draw_for(self.token)
 
-    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+    def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
         raise NotImplementedError

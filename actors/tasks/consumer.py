@@ -7,19 +7,19 @@ from functools import partial
 from typing import Any, cast
 
 from actors.broker.confirms import Receipt
-from actors.broker.connection import Link
+from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import DeadLetter, Envelope, Message
 from actors.broker.subscription import Subscription
 from actors.durations import Now
 from actors.errors import BrokerUnavailable
 from actors.jobs import Queued
-from actors.process.consumer import Actor, Source
+from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import STARTING, Briefing, Pulse
+from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
 from actors.protocol.queries import Query
 from actors.protocol.run_table import RunTable
-from actors.retry import SUCCEEDED, Outcome, Sequel
+from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.store.claims import Claims
 from actors.tasks import machine as protocol
 from actors.tasks.attempt import Attempt
@@ -36,13 +36,15 @@ def _now() -> Now:
 class _Attempt(Attempt):
     """Runs on a worker, and tells the machine through its source."""
 
-    def __init__(self, source: "TaskSource", delivery: Delivery) -> None:
-        super().__init__(source.job, source.tray, source.claims, delivery.envelope, delivery.token, delivery.ending)
-        self._source, self.delivery, self.host = source, delivery, source.host
+    def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
+        super().__init__(
+            consumer.job, consumer.job_queue, consumer.claims, delivery.envelope, delivery.token, delivery.ending
+        )
+        self._consumer, self.delivery, self.host = consumer, delivery, consumer.host
         self.query = delivery.query if delivery.envelope.ours else None  # others' messages cannot be told apart
 
     def contested(self) -> None:
-        self._source.tell(self._source.machine.contested, self.delivery)
+        self._consumer.tell(self._consumer.machine.contested, self.delivery)
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
         """Before the worker's next run, which may kill the actor."""
@@ -50,22 +52,22 @@ class _Attempt(Attempt):
             runs.finished.add(self.token)
             return
         super().note(outcome, runs)
-        if self.envelope.ours and not self.settled and outcome.kind in ("failed", "rejected", "snoozed"):
-            self._source.actor.reporter.ending(self.token, self.ending_for(outcome))
+        if self.envelope.ours and not self.known_outcome and outcome.kind in ("failed", "rejected", "snoozed"):
+            self._consumer.actor.reporter.ending(self.token, self.ending_for(outcome))
 
-    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
-        source, machine, given = self._source, self._source.machine, self.delivery.ending
+    def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
+        consumer, machine, given = self._consumer, self._consumer.machine, self.delivery.ending
         if then.kind == "postponed":
-            source.tell(machine.postponed, self.delivery, self.run.key)
+            consumer.tell(machine.postponed, self.delivery, self.run.key)
             return
         if next is None and (self.claimed or outcome is not SUCCEEDED):
-            source.actor.runs.finished.add(self.token)
+            consumer.actor.runs.finished.add(self.token)
         if not (given and given.logged):
-            source.actor.reporter.concluded(source.name, self.run, outcome, then, self.duration)
-        source.tell(machine.ended, self.delivery, next, self.duration or 0, urgent=not self.tray.waiting)
+            consumer.actor.reporter.concluded(consumer.name, self.run, outcome, then, self.duration)
+        consumer.tell(machine.ended, self.delivery, next, self.duration or 0, urgent=not self.job_queue.waiting)
 
 
-class TaskSource(Source):
+class TaskConsumer(Consumer):
     def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
         super().__init__(actor, job.name, job.concurrency)
         self.job, self.claims, self.host = job, claims if job.once_per else None, actor.assignment.host
@@ -74,32 +76,32 @@ class TaskSource(Source):
         self._consumers: dict[int, str] = {}
         self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
         self._posted, self._stepped = False, 0.0
-        self._shown: Pulse | None = None
+        self._shown: JobState | None = None
 
     def tell(self, event: Callable[..., None], *details: object, urgent: bool = True) -> None:
         """From any thread: has the pump's call one of the machine's methods, with the time as its last argument."""
         self._events.append((event, details))
         if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
             self._posted = True
-            self.actor.pump.post(self)
+            self.actor.dispatcher.post(self)
 
-    def brief(self, briefing: Briefing) -> bool:
-        answers = [answer for answer in briefing.answers if answer.job == self.name]
+    def apply_update(self, update: ActorUpdate) -> bool:
+        answers = [answer for answer in update.answers if answer.job == self.name]
         for answer in answers:
             self.machine.answered(answer, _now())
-        return super().brief(briefing) or bool(answers)
+        return super().apply_update(update) or bool(answers)
 
-    def attach(self, link: Link) -> None:
-        self._subscription = link.subscribe(self.job.route)
+    def attach(self, connection: Connection) -> None:
+        self._subscription = connection.subscribe(self.job.route)
         self.machine.subscribed()
 
     def detach(self, problem: str) -> None:
         self._subscription, self._consumers = None, {}
         self.machine.unsubscribed()
 
-    def _delivered(self, on: Subscription, consumer: int, message: Message, tag: int, again: bool, now: Now) -> None:
+    def _delivered(self, on: Subscription, number: int, message: Message, tag: int, again: bool, now: Now) -> None:
         if on is self._subscription:
-            self.machine.delivered(message, tag, consumer, again, now)
+            self.machine.delivered(message, tag, number, again, now)
 
     def step(self) -> float:
         machine, events, subscription = self.machine, self._events, self._subscription
@@ -111,13 +113,13 @@ class TaskSource(Source):
             event(*details, now)
         problem = (self.claims and self.claims.problem) or self.held or ""
         machine.accepting = not (self.leaving or self.orders.paused or problem)
-        machine.blocked = bool(subscription and subscription.link.blocked)
+        machine.blocked = bool(subscription and subscription.connection.blocked)
         for action in machine.step(now):
             try:
                 self._perform(action)
             except BrokerUnavailable as error:  # the actions that follow may need no broker
                 if subscription:
-                    subscription.link.fail(str(error))
+                    subscription.connection.fail(str(error))
         self._show(problem)
         return machine.wake
 
@@ -125,9 +127,9 @@ class TaskSource(Source):
         actor, subscription = self.actor, self._subscription
         match action:
             case protocol.Start(deliveries):
-                actor.desk.put(self.tray, [_Attempt(self, delivery) for delivery in deliveries])
+                actor.work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in deliveries])
             case "withdraw":
-                if withdrawn := actor.desk.withdraw(self.tray):
+                if withdrawn := actor.work_queue.withdraw(self.job_queue):
                     self.tell(self.machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
             case protocol.Finished(token):
                 actor.runs.finished.add(token)
@@ -145,23 +147,23 @@ class TaskSource(Source):
             case protocol.GiveBack(tags):
                 subscription.give_back(tags)
             case protocol.Publish(delivery, copy, wait):
-                self._publish(subscription.link, delivery, copy, wait)
-            case Consume(consumer, prefetch):
+                self._publish(subscription.connection, delivery, copy, wait)
+            case Consume(number, prefetch):
 
                 def deliver(message: Message, tag: int, again: bool, _: str) -> None:
-                    self.tell(self._delivered, subscription, consumer, message, tag, again)
+                    self.tell(self._delivered, subscription, number, message, tag, again)
 
-                if not subscription.link.problem:
-                    self._consumers[consumer] = subscription.consume(prefetch, deliver)
-            case Cancel(consumer) if consumer in self._consumers:
-                subscription.cancel(self._consumers.pop(consumer))
+                if not subscription.connection.problem:
+                    self._consumers[number] = subscription.consume(prefetch, deliver)
+            case Cancel(number) if number in self._consumers:
+                subscription.cancel(self._consumers.pop(number))
 
-    def _publish(self, link: Link, delivery: Delivery, copy: Envelope, wait: float) -> None:
+    def _publish(self, connection: Connection, delivery: Delivery, copy: Envelope, wait: float) -> None:
         def confirm(receipt: Receipt) -> None:
             self.tell(self.machine.confirmed, delivery, receipt)
 
         try:
-            link.publish([(self.actor.app.topology.after(wait, self.job.route), copy.pack())], confirm)
+            connection.publish([(self.actor.app.topology.after(wait, self.job.route), copy.pack())], confirm)
         except BrokerUnavailable:
             confirm("lost")
 
@@ -186,10 +188,10 @@ class TaskSource(Source):
             )
         shown = self._shown
         if not shown or (state, problem, machine.set_aside) != (shown.state, shown.problem, shown.set_aside):
-            self._shown = Pulse(
+            self._shown = JobState(
                 self.name, self.actor.assignment.id, self.host, state, problem, set_aside=machine.set_aside
             )
-            self.actor.reporter.pulse(self._shown)
+            self.actor.reporter.job_state(self._shown)
 
     @property
     def finished(self) -> bool:

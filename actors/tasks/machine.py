@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actors.broker.confirms import Receipt
 from actors.broker.messages import DeadLetter, Envelope, Message, digest, new_id
-from actors.broker.topology import rung_for
+from actors.broker.topology import timer_queue_for
 from actors.durations import Now
 from actors.formats import Unreadable
 from actors.protocol.queries import Answer, Ending, Query
@@ -88,8 +88,8 @@ Action = (
 
 
 class TaskMachine:
-    def __init__(self, me: str, job: str, lanes: int) -> None:
-        self.job, self._me, self._lanes = job, me, lanes
+    def __init__(self, me: str, job: str, concurrency: int) -> None:
+        self.job, self._me, self._concurrency = job, me, concurrency
         self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
         self.blocked = False  # the broker reads nothing from us
         self.refused = False  # the broker has refused the latest copy
@@ -97,7 +97,7 @@ class TaskMachine:
         self._actions: list[Action] = []
         self._numbers = itertools.count()
         self._started: set[Delivery] = set()  # waiting for a worker, or running
-        self._lately_finished = deque[int](maxlen=finished_kept(lanes))
+        self._lately_finished = deque[int](maxlen=finished_kept(concurrency))
         self._to_remember: list[int] = []
         self._blamed = deque[Ending](maxlen=1000)
         self._rejected_at = -math.inf
@@ -105,8 +105,8 @@ class TaskMachine:
         self._reset(subscribed=False)
 
     def _reset(self, *, subscribed: bool) -> None:
-        self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._lanes)
-        self._held: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
+        self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._concurrency)
+        self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
@@ -137,7 +137,7 @@ class TaskMachine:
         except Unreadable as error:
             envelope = Envelope(message.body, new_id(), int(now.wall), ours=False)
             ending = Ending(Outcome("rejected", f"the message cannot be read: {error}"), now.wall, envelope.id)
-        delivery = self._held[tag] = Delivery(tag, consumer, envelope, envelope.token_for(self.job), ending=ending)
+        delivery = self._unacked[tag] = Delivery(tag, consumer, envelope, envelope.token_for(self.job), ending=ending)
         self._window.in_hand[consumer] += 1
         if redelivered:
             delivery.count = message.earlier_deliveries
@@ -155,7 +155,7 @@ class TaskMachine:
 
     def _wait(self, delivery: Delivery, now: Now) -> None:
         """A timer that is early goes round again, or is held for its last moments."""
-        if not rung_for(left := delivery.envelope.due - now.wall):
+        if not timer_queue_for(left := delivery.envelope.due - now.wall):
             self._after(left, self._ask if self._is_in_doubt(delivery) else self._make_ready, delivery, now)
             return
         delivery.token = digest(delivery.token, delivery.envelope.leg)  # names this leg of its journey, not its run
@@ -280,7 +280,7 @@ class TaskMachine:
             self._send_query(now)
             self._make_room(now)
         else:
-            self._stand_down(now)
+            self._stop_taking_work(now)
         if self._to_remember:
             self._actions.append(Remember(self._to_remember))
             self._to_remember = []
@@ -328,20 +328,20 @@ class TaskMachine:
 
     def _is_slow(self, now: Now) -> bool:
         """Whether what was taken ahead is getting nowhere, and would do better with an idle actor."""
-        waiting = len(self._started) - self._lanes
+        waiting = len(self._started) - self._concurrency
         if waiting > 0 and now.uptime < self._review_at and self._review_waiting > 0:
             return False
         slow = waiting > 0 and self._progress < self._review_waiting / 2
         self._review_at, self._review_waiting, self._progress = now.uptime + _SLOW_AFTER, 0 if slow else waiting, 0
         return slow
 
-    def _stand_down(self, now: Now) -> None:
+    def _stop_taking_work(self, now: Now) -> None:
         """Runs that are under way finish, and all else goes back to the head of the queue."""
         if not self.blocked:
             self._actions += self._window.close(-math.inf)
         self._ready, self._to_ask, self._asked = [], [], {}
         self._sending = {each: since for each, since in self._sending.items() if now.uptime < since + _PATIENCE}
-        self._give_back([each for each in self._held.values() if not self._is_under_way(each)], now)
+        self._give_back([each for each in self._unacked.values() if not self._is_under_way(each)], now)
         if self._started:
             self._actions.append("withdraw")
 
@@ -351,7 +351,7 @@ class TaskMachine:
     def _ack(self) -> None:
         """A channel numbers its deliveries 1, 2, 3, and one ack can stand for all up to its tag."""
         if tags := self._to_ack:
-            oldest, self._to_ack = next(iter(self._held), math.inf), []
+            oldest, self._to_ack = next(iter(self._unacked), math.inf), []
             through = max((tag for tag in tags if tag < oldest), default=0)
             self._actions.append(Ack(through, [tag for tag in tags if tag > oldest]))
 
@@ -392,13 +392,13 @@ class TaskMachine:
         self._let_go(delivery, now)
 
     def _give_back(self, deliveries: list[Delivery], now: Now) -> None:
-        if held := [delivery for delivery in deliveries if self._holds(delivery)]:
-            for delivery in held:
+        if unacked := [delivery for delivery in deliveries if self._holds(delivery)]:
+            for delivery in unacked:
                 self._let_go(delivery, now)
-            self._actions.append(GiveBack([delivery.tag for delivery in held]))
+            self._actions.append(GiveBack([delivery.tag for delivery in unacked]))
 
     def _let_go(self, delivery: Delivery, now: Now) -> None:
-        del self._held[delivery.tag]
+        del self._unacked[delivery.tag]
         if self._parked or self._aside or delivery.key:
             self._unpark(delivery)
             self._leave_key(delivery, now)
@@ -442,7 +442,7 @@ class TaskMachine:
         self._window.in_hand[delivery.consumer] -= change
 
     def _holds(self, delivery: Delivery) -> bool:
-        return self._held.get(delivery.tag) is delivery
+        return self._unacked.get(delivery.tag) is delivery
 
     # What it shows
 
@@ -453,4 +453,4 @@ class TaskMachine:
     @property
     def is_idle(self) -> bool:
         """Whether nothing runs, and nothing is left that the broker can be told."""
-        return not self._started and (self.blocked or not self._held)
+        return not self._started and (self.blocked or not self._unacked)

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from actors.broker.letters import letter_for
 from actors.broker.messages import DeadLetter, Envelope, digest, new_id
 from actors.protocol.queries import Ending
-from actors.retry import RetryPolicy, Sequel, sequel
+from actors.retry import NextStep, RetryPolicy, next_step
 
 
-def next_step(
+def follow_up(
     job: str, envelope: Envelope, ending: Ending, policy: RetryPolicy, host: str, draw: float
-) -> tuple[Sequel, Envelope | DeadLetter | None]:
+) -> tuple[NextStep, Envelope | DeadLetter | None]:
     """Any holder of the message comes to the same copy, so that a second one is known as the first one's twin."""
     attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
-    then = sequel(ending.outcome, attempt, policy, draw)
+    then = next_step(ending.outcome, attempt, policy, draw)
     if then.kind == "dead":
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:

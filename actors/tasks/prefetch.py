@@ -25,17 +25,17 @@ class Cancel(Struct, frozen=True):
     consumer: int
 
 
-def wanted(lanes: int, runs: int, seconds: float, size: int) -> int:
+def wanted(concurrency: int, runs: int, seconds: float, size: int) -> int:
     """The window for a job whose last `runs` took `seconds` and `size` bytes in all."""
-    by_time = lanes * (1 + _WORK_AHEAD * runs / max(seconds, 1e-9))
-    return int(max(lanes, min(by_time, _BYTES_AHEAD * runs / max(size, 1), max(MOST, 2 * lanes))))
+    by_time = concurrency * (1 + _WORK_AHEAD * runs / max(seconds, 1e-9))
+    return int(max(concurrency, min(by_time, _BYTES_AHEAD * runs / max(size, 1), max(MOST, 2 * concurrency))))
 
 
 class Window:
     """Of one subscription. A message that is set aside leaves room for another."""
 
-    def __init__(self, lanes: int) -> None:
-        self._lanes = self._size = lanes
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = self._size = concurrency
         self._prefetch: dict[int, int] = {}  # by consumer
         self._numbers = itertools.count(1)
         self.in_hand, self.aside = Counter[int](), Counter[int]()  # by consumer; no message is in both
@@ -49,7 +49,7 @@ class Window:
 
     def close(self, now: float) -> list[Consume | Cancel]:
         """Takes no more messages, and begins small again."""
-        self._size, self._calm_until = self._lanes, now + _CALM
+        self._size, self._calm_until = self._concurrency, now + _CALM
         self._runs, self._seconds, self._bytes = 0, 0.0, 0
         return self._cancel(*self._prefetch)
 
@@ -60,7 +60,7 @@ class Window:
         # A consumer that brought only messages to set aside is replaced by a larger one, to get past them quickly.
         used_up = {each: prefetch for each, prefetch in self._prefetch.items() if self.aside[each] >= prefetch}
         actions += self._cancel(*used_up)
-        if (room := self._room()) < self._lanes or room <= self._size / 2:
+        if (room := self._room()) < self._concurrency or room <= self._size / 2:
             actions.append(self._consume(max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))))
         return actions
 
@@ -70,14 +70,18 @@ class Window:
 
     def _has_seen_enough(self) -> bool:
         """One run that had to wait for the GIL must not make a quick job look slow."""
-        if self._runs < 3 * self._lanes:
+        if self._runs < 3 * self._concurrency:
             return False
-        return self._runs >= self._size or self._seconds >= 2 * _WORK_AHEAD * self._lanes or self._bytes >= _BYTES_AHEAD
+        return (
+            self._runs >= self._size
+            or self._seconds >= 2 * _WORK_AHEAD * self._concurrency
+            or self._bytes >= _BYTES_AHEAD
+        )
 
     def _resize(self, now: float) -> list[Consume | Cancel]:
         # It grows with the work done, so that an actor which keeps dying hands few messages back each time.
         self._all_runs += self._runs
-        size = min(wanted(self._lanes, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
+        size = min(wanted(self._concurrency, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
         self._runs, self._seconds, self._bytes = 0, 0.0, 0
         if size * 8 <= self._size:
             return self.close(now)

@@ -25,9 +25,9 @@ class Sandbox:
         self.sent, self.runs, self.dead = self._world.sent, self._world.runs, self._world.dead
 
     def __enter__(self) -> Self:
-        self._outlets = [app.outlet for app in self._apps]
+        self._destinations = [app.destination for app in self._apps]
         for app in self._apps:
-            app.outlet = self._world
+            app.destination = self._world
         try:
             for app in self._apps if self._on_start else ():
                 call_start_hooks(app, self._world.event_loop.wait_for)
@@ -37,8 +37,8 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for app, outlet in zip(self._apps, self._outlets, strict=True):
-            app.outlet = outlet
+        for app, destination in zip(self._apps, self._destinations, strict=True):
+            app.destination = destination
         self._world.close()
 
     @property

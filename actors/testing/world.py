@@ -19,10 +19,10 @@ from actors.loops import plan as loop_plan
 from actors.loops.record import Record
 from actors.process.calling import call, prepare
 from actors.process.threads import EventLoop
-from actors.process.work_queue import Tray, Work
-from actors.protocol.exit_reports import Verdicts
+from actors.process.work_queue import JobQueue, Work
+from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
-from actors.retry import Outcome, Sequel
+from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.spare_line.passes import Passes
 from actors.store.claims import Claims
@@ -31,7 +31,7 @@ from actors.tasks.attempt import Attempt
 
 MOST_STEPS = 100_000
 _HOST = "sandbox"
-_TRAY = Tray("", 0, 1)
+_JOB_QUEUE = JobQueue("", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class World:
         self._order = itertools.count()
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
         self.claims = {
-            app: Claims(Store(":memory:", app.name), _HOST, Verdicts(), self, self.now, self.now) for app in apps
+            app: Claims(Store(":memory:", app.name), _HOST, ExitReports(), self, self.now, self.now) for app in apps
         }
 
     def now(self) -> float:
@@ -120,14 +120,14 @@ class World:
     def store_letter(self, app: App, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))
 
-    def report(self, run: Run, outcome: Outcome, then: Sequel) -> None:
+    def report(self, run: Run, outcome: Outcome, then: NextStep) -> None:
         self.runs.append(
             Ran(run.name, run.id, run.attempt, then.kind, outcome.text, datetime.fromtimestamp(self.time, UTC))
         )
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
         if isinstance(job, SpareLine):
-            self._take_turns(Passes(job, self.claims[job.app], Verdicts(), _Bench(self, job.app)), 0)
+            self._take_turns(Passes(job, self.claims[job.app], ExitReports(), _Runner(self, job.app)), 0)
         else:
             calendar = job.rules.schedule.follows_calendar
             self.plan(job, loop_plan.anchor(Record(), Orders(), self.time) if calendar else Record())
@@ -140,10 +140,10 @@ class World:
             self.at(plan.start, lambda: self.execute(loop.app, _Slot(self, loop, plan.record)))
 
 
-class _Bench:
+class _Runner:
     """Where a spare line's rows are run."""
 
-    host, tray = _HOST, _TRAY
+    host, job_queue = _HOST, _JOB_QUEUE
 
     def __init__(self, world: World, app: App) -> None:
         self._world, self._app = world, app
@@ -161,7 +161,7 @@ class _Bench:
     def done(self, work: Work) -> None:
         """`perform` does not wait for anyone."""
 
-    def report(self, run: Run, outcome: Outcome, then: Sequel, duration: float | None) -> None:
+    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None:
         self._world.report(run, outcome, then)
 
 
@@ -169,7 +169,7 @@ class _Delivery(Attempt):
     host = _HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
-        super().__init__(job, _TRAY, world.claims[job.app], envelope, envelope.token_for(job.name))
+        super().__init__(job, _JOB_QUEUE, world.claims[job.app], envelope, envelope.token_for(job.name))
         self._world = world
 
     def now(self) -> float:
@@ -178,7 +178,7 @@ class _Delivery(Attempt):
     def draw(self) -> float:
         return 0
 
-    def end(self, outcome: Outcome, then: Sequel, next: Envelope | DeadLetter | None) -> None:
+    def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
         self._world.report(self.run, outcome, then)
         if isinstance(next, Envelope):
             self._world.deliver(self.job, next)

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from actors.broker.connection import Link
+from actors.broker.connection import Connection
 from actors.errors import PerennialError
-from actors.protocol.fleet_messages import Report
+from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import AppSpec
 from supervisor.commands.common import load, note, print_json
 from supervisor.commands.fleet import Fleet
@@ -13,10 +13,10 @@ from supervisor.fleet.health import Leftover
 from supervisor.view.text import plural, safe
 
 
-def find_leftovers(link: Link, app: AppSpec, reports: Sequence[Report]) -> list[Leftover]:
+def find_leftovers(connection: Connection, app: AppSpec, reports: Sequence[HostReport]) -> list[Leftover]:
     used = {job.queue for job in app.jobs}.union(*(report.queues for report in reports))
     former = sorted({queue for report in reports for queue in report.former} - used)
-    return [Leftover(queue, found[0]) for queue in former if (found := link.count(queue)) and not found[1]]
+    return [Leftover(queue, found[0]) for queue in former if (found := connection.count(queue)) and not found[1]]
 
 
 def clear(arguments: Namespace) -> int:
@@ -24,10 +24,10 @@ def clear(arguments: Namespace) -> int:
     fleet = Fleet(app)
     if not (reports := fleet.ask()):
         raise PerennialError("No supervisor answered, and only they know which queues the app has had. Start one.")
-    leftovers = find_leftovers(fleet.link, spec, reports)
+    leftovers = find_leftovers(fleet.connection, spec, reports)
     for leftover in leftovers:
         if arguments.yes:
-            fleet.link.delete(leftover.queue)
+            fleet.connection.delete(leftover.queue)
         if not arguments.json:
             loop = leftover.queue.startswith(app.topology.loop("").key)
             content = "only its loop's record and timers" if loop else plural(leftover.messages, "waiting message")

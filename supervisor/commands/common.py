@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from actors import App
-from actors.broker.connection import Link
-from actors.broker.connector import line_to
+from actors.broker.connection import Connection
+from actors.broker.connector import connector_for
 from actors.errors import UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
@@ -35,8 +35,8 @@ def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = (
     return job
 
 
-def connect(app: App) -> Link:
-    return line_to(app.settings).link()
+def connect(app: App) -> Connection:
+    return connector_for(app.settings).connection()
 
 
 def print_json(value: object) -> None:

@@ -118,7 +118,7 @@ class _Replayer:
                 note(orders.give(self._app, job.spec(), "trigger")[1])
                 self._triggered.add(job.name)
             replayed.add(letter.id)
-        self._app.outlet.send(messages)
+        self._app.destination.send(messages)
         return replayed
 
 

@@ -15,7 +15,7 @@ from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.formats import Unreadable
 from supervisor.commands.common import connect, note
 
-MOST_HELD = 65_000  # AMQP counts prefetch in 16 bits
+MOST_UNACKED = 65_000  # AMQP counts prefetch in 16 bits
 
 
 class DeadQueue:
@@ -24,7 +24,7 @@ class DeadQueue:
     def __init__(self, app: App) -> None:
         connect(app)  # a broker that is down is reported at once, and not waited for
         self._app, self._route = app, app.topology.dead
-        self._held = 0
+        self._unacked = 0
         self.complete = self._removed = self._our_turn = False
 
     # While another process is still making the queue, RabbitMQ lets us declare it, and hangs up when we consume.
@@ -35,15 +35,15 @@ class DeadQueue:
         reraise=True,
     )
     def __enter__(self) -> Self:
-        self._link = connect(self._app)
+        self._connection = connect(self._app)
         arrivals = self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
-        self._subscription = self._link.subscribe(self._route)
-        self._subscription.consume(MOST_HELD + 500, lambda message, tag, *_: arrivals.put((message, tag)))
+        self._subscription = self._connection.subscribe(self._route)
+        self._subscription.consume(MOST_UNACKED + 500, lambda message, tag, *_: arrivals.put((message, tag)))
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._removed and self._held < MOST_HELD:
+            if self._removed and self._unacked < MOST_UNACKED:
                 # The broker holds acknowledgements back while its queue is busy, and forgets them if we go.
                 # A marker's round trip shows that the queue has caught up.
                 self._subscription.sync()
@@ -57,22 +57,22 @@ class DeadQueue:
     def remove(self, tag: int) -> None:
         self._check()
         self._subscription.ack(tag)
-        self._held, self._removed = self._held - 1, True
+        self._unacked, self._removed = self._unacked - 1, True
 
     def _check(self) -> None:
-        if self._link.blocked or self._link.problem:
-            raise BrokerUnavailable(f"{self._link.problem or BLOCKED}. No letter was lost")
+        if self._connection.blocked or self._connection.problem:
+            raise BrokerUnavailable(f"{self._connection.problem or BLOCKED}. No letter was lost")
 
     def __iter__(self) -> Iterator[tuple[DeadLetter, int]]:
         for message, tag in self._until_marker():
             yield _letter(message), tag
-        self.complete = self._held < MOST_HELD
+        self.complete = self._unacked < MOST_UNACKED
         if not self.complete:
-            note(f"Only the oldest {MOST_HELD:,} were looked at. Replay or drop some to reach the rest.")
+            note(f"Only the oldest {MOST_UNACKED:,} were looked at. Replay or drop some to reach the rest.")
 
     def _until_marker(self) -> Iterator[tuple[Message, int]]:
         marker, seen, shown = self._mark(), 0, time.monotonic()
-        while self._held < MOST_HELD:
+        while self._unacked < MOST_UNACKED:
             if time.monotonic() > shown + 2:
                 shown = time.monotonic()
                 note(f"{seen:,} read so far…" if seen else "waiting for another `dead` command to finish…")
@@ -86,7 +86,7 @@ class DeadQueue:
                 marker = self._mark()  # the reader before us may have taken the last one
             self._our_turn = True
             if message.type != MARKER:
-                self._held, seen = self._held + 1, seen + 1
+                self._unacked, seen = self._unacked + 1, seen + 1
                 yield message, tag
                 continue
             self._subscription.ack(tag)

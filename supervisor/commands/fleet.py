@@ -9,8 +9,8 @@ from actors.broker.failures import BLOCKED
 from actors.broker.messages import Message, new_id
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
-from actors.protocol import fleet_messages as heartbeats
-from actors.protocol.fleet_messages import Ask, Report
+from actors.protocol import fleet_messages
+from actors.protocol.fleet_messages import HostReport, StatusRequest
 from actors.protocol.orders import Orders
 from supervisor.commands.common import connect
 from supervisor.fleet.connection import has_listeners
@@ -21,28 +21,28 @@ _PATIENCE = 3.0
 
 class Fleet:
     def __init__(self, app: App) -> None:
-        self.link, self._route = connect(app), app.topology.heartbeats
-        self._reports = queue.SimpleQueue[Report]()
-        self._deserted = not has_listeners(self.link, app.topology)
+        self.connection, self._route = connect(app), app.topology.heartbeats
+        self._reports = queue.SimpleQueue[HostReport]()
+        self._nobody_listens = not has_listeners(self.connection, app.topology)
         self._absent: set[str] = set()
-        self.link.listen(self._hear, self._route)
+        self.connection.listen(self._hear, self._route)
 
     def _hear(self, message: Message) -> None:
         with contextlib.suppress(Unreadable):
-            if isinstance(report := heartbeats.unpack(message), Report):
+            if isinstance(report := fleet_messages.unpack(message), HostReport):
                 self._reports.put(report)
 
-    def ask(self, orders: dict[str, Orders] | None = None) -> list[Report]:
+    def ask(self, orders: dict[str, Orders] | None = None) -> list[HostReport]:
         """Waits for every supervisor that the answers name, but not twice for one that has not answered."""
-        if self._deserted:
-            self._deserted = False
+        if self._nobody_listens:
+            self._nobody_listens = False
             return []
-        ask, answers, expected = Ask(new_id(), orders or {}), dict[str, Report](), set[str]()
-        self.link.cast(self._route, heartbeats.pack(ask))
+        ask, answers, expected = StatusRequest(new_id(), orders or {}), dict[str, HostReport](), set[str]()
+        self.connection.cast(self._route, fleet_messages.pack(ask))
         deadline = time.monotonic() + _PATIENCE
         while not (answers and expected - self._absent <= answers.keys()) and time.monotonic() < deadline:
-            if self.link.blocked or self.link.problem:
-                raise BrokerUnavailable(self.link.problem or BLOCKED)
+            if self.connection.blocked or self.connection.problem:
+                raise BrokerUnavailable(self.connection.problem or BLOCKED)
             with contextlib.suppress(queue.Empty):
                 if ask.id in (report := self._reports.get(timeout=0.05)).answers and not report.leaving:
                     answers[report.id] = report

@@ -30,7 +30,7 @@ def check(arguments: Namespace) -> int:
             job.schedule,
             job.attempts,
             show(job.timeout) if job.timeout else "none",
-            job.crew if job.crew != job.name else job.least if job.least == job.most else f"{job.least}-{job.most}",
+            job.pool if job.pool != job.name else job.least if job.least == job.most else f"{job.least}-{job.most}",
         )
         for job in app.jobs
     ]

@@ -8,7 +8,7 @@ from actors import App
 from actors.errors import BrokerUnavailable, PerennialError
 from actors.loops.plan import is_stopped
 from actors.loops.record import Record
-from actors.protocol.fleet_messages import Report
+from actors.protocol.fleet_messages import HostReport
 from actors.protocol.orders import Order, Orders
 from actors.protocol.specs import JobSpec
 from supervisor.commands.common import answer, job_of_kind, load
@@ -54,7 +54,7 @@ def give(app: App, job: JobSpec, what: Order) -> tuple[bool, str]:
         time.sleep(0.05)
 
 
-def _progress(job: JobSpec, what: Order, orders: Orders, reports: Sequence[Report]) -> tuple[bool, bool, str]:
+def _progress(job: JobSpec, what: Order, orders: Orders, reports: Sequence[HostReport]) -> tuple[bool, bool, str]:
     """Whether it is done, whether it must wait for a run of unknown length, and what to say."""
     states = [status.state for report in reports for status in report.jobs if status.name == job.name]
     record = max((report.records.get(job.name, Record()) for report in reports), key=lambda record: record.rank)

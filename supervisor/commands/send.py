@@ -42,8 +42,8 @@ def send(arguments: Namespace) -> int:
         sent = (
             f"Lines up to {list(bodies)[error.confirmed - 1]} were sent" if error.confirmed else "Nothing was confirmed"
         )
-        fate = "may have arrived" if isinstance(error, QueueFull) else "may still arrive"
-        raise PerennialError(f"{error}. {sent}; of the rest, some {fate}.") from None
+        blame = "may have arrived" if isinstance(error, QueueFull) else "may still arrive"
+        raise PerennialError(f"{error}. {sent}; of the rest, some {blame}.") from None
     text = f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0]
     answer(arguments, {"sent": len(ids), "ids": ids}, text)
     return 0

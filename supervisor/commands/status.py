@@ -31,11 +31,11 @@ class _Survey:
             queues = {job.name: job.queue for job in self._spec.jobs if job.kind != "loop"}
             for job in status.jobs:
                 if queue := queues.get(job.name):
-                    job.backlog = (fleet.link.count(queue) or (0, 0))[0]
-            status.dead_letters = (fleet.link.count(self._app.topology.dead.key) or (0, 0))[0]
-            status.leftovers = find_leftovers(fleet.link, self._spec, reports)
+                    job.backlog = (fleet.connection.count(queue) or (0, 0))[0]
+            status.dead_letters = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
+            status.leftovers = find_leftovers(fleet.connection, self._spec, reports)
         except BrokerUnavailable as error:
-            if self._fleet and self._fleet.link.problem:
+            if self._fleet and self._fleet.connection.problem:
                 self._fleet = None
             return health.combine(self._spec.name, self._spec.jobs, [], str(error))
         return status

@@ -11,7 +11,7 @@ import msgspec
 from actors.broker.messages import Message
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from supervisor.commands.common import connect, load, note
 from supervisor.fleet import feed
 from supervisor.view.logs import sentence
@@ -20,19 +20,19 @@ from supervisor.view.text import safe
 
 def tail(arguments: Namespace) -> int:
     app, _ = load(arguments)
-    link, messages = connect(app), queue.SimpleQueue[Message]()
+    connection, messages = connect(app), queue.SimpleQueue[Message]()
     while True:
         with contextlib.suppress(BrokerUnavailable):
-            link = connect(app)
-            link.listen(
+            connection = connect(app)
+            connection.listen(
                 lambda message: messages.put(message) if messages.qsize() < 100_000 else None, app.topology.feed("#")
             )
-            note(f"following {app.name} at {link.address}")
-            while not link.problem:
+            note(f"following {app.name} at {connection.address}")
+            while not connection.problem:
                 with contextlib.suppress(queue.Empty, Unreadable):
                     item = feed.unpack(messages.get(timeout=0.5))
                     print(msgspec.json.encode(item).decode() if arguments.json else _line(item), flush=True)
-            note(f"{link.problem}; events are missed until the broker is back")
+            note(f"{connection.problem}; events are missed until the broker is back")
         time.sleep(1)
 
 
@@ -40,5 +40,5 @@ def _line(item: feed.Item) -> str:
     when = datetime.fromtimestamp(item.at).astimezone().isoformat(timespec="milliseconds")
     run = f" id={item.id} attempt={item.attempt}" if item.id else ""
     return safe(
-        f"{when} {item.host} [{item.job}] {sentence(Event(item.event, text=item.text, duration=item.duration))}{run}"
+        f"{when} {item.host} [{item.job}] {sentence(LogEntry(item.event, text=item.text, duration=item.duration))}{run}"
     )

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Callable
 
 from actors.errors import BrokerRefused
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from supervisor.fleet import stalls
-from supervisor.fleet.connection import Wire
+from supervisor.fleet.connection import FleetConnection
 from supervisor.private_broker.broker import PrivateBroker
 
 _REMINDER = 60.0
 
 
 class BrokerWatch:
-    def __init__(self, wire: Wire, private: PrivateBroker | None, say: Callable[[Event], None]) -> None:
-        self.private, self._wire, self._say = private, wire, say
+    def __init__(self, fleet: FleetConnection, private: PrivateBroker | None, say: Callable[[LogEntry], None]) -> None:
+        self.private, self._fleet, self._say = private, fleet, say
         self.ever_connected = False
         self._state, self._said = "connecting", 0.0
         self._stalled: list[str] = []
@@ -26,38 +26,42 @@ class BrokerWatch:
 
     @property
     def label(self) -> str:
-        return f"{'private, ' if self.private else ''}{link.address}" if (link := self._wire.link) else ""
+        return (
+            f"{'private, ' if self.private else ''}{connection.address}"
+            if (connection := self._fleet.connection)
+            else ""
+        )
 
     @property
     def problem(self) -> str:
-        return "the private broker is starting" if self.private and not self.ever_connected else self._wire.problem
+        return "the private broker is starting" if self.private and not self.ever_connected else self._fleet.problem
 
     def tend(self) -> None:
         if self.private and (news := self.private.tend()):
-            self._say(Event("broker", text=news))
+            self._say(LogEntry("broker", text=news))
 
     def follow(self, now: float) -> None:
         """A login that is refused at the start ends the supervisor. Later it is one more outage."""
-        link, trouble, problem = self._wire.link, self._wire.trouble, self._wire.problem
+        connection, trouble, problem = self._fleet.connection, self._fleet.trouble, self._fleet.problem
         if isinstance(trouble, BrokerRefused) and not (self.ever_connected or self.private):
             raise trouble
         if not problem:
-            self._follow_timers(self._wire.stalled)
-        state = "up" if not problem else "blocked" if link else "down" if trouble else "connecting"
+            self._follow_timers(self._fleet.stalled)
+        state = "up" if not problem else "blocked" if connection else "down" if trouble else "connecting"
         if state == "connecting" or (state == self._state and (not problem or now < self._said + _REMINDER)):
             return
-        if link and not problem:
+        if connection and not problem:
             self.ever_connected = True
-            self._say(Event("broker", text=f"connected to {link.address}"))
+            self._say(LogEntry("broker", text=f"connected to {connection.address}"))
         elif self.private and not self.ever_connected:
-            self._say(Event("broker", text="waiting for the private node to start"))
+            self._say(LogEntry("broker", text="waiting for the private node to start"))
         else:
-            self._say(Event("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
+            self._say(LogEntry("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
         self._state, self._said = state, now
 
     def _follow_timers(self, stalled: list[str]) -> None:
         if set(stalled) - set(self._stalled):
-            self._say(Event("broker", text=stalls.describe(stalled), level=logging.ERROR))
+            self._say(LogEntry("broker", text=stalls.describe(stalled), level=logging.ERROR))
         elif self._stalled and not stalled:
-            self._say(Event("broker", text="timers are no longer known to be stuck"))
+            self._say(LogEntry("broker", text="timers are no longer known to be stuck"))
         self._stalled = stalled

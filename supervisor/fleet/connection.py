@@ -8,73 +8,74 @@ import time
 from collections.abc import Callable
 
 from actors.broker.confirms import Confirm, Receipt
-from actors.broker.connection import Link
-from actors.broker.connector import Line
+from actors.broker.connection import Connection
+from actors.broker.connector import Connector
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import PROBE, Message
 from actors.broker.topology import Route, Topology
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.formats import Unreadable
 from actors.process.linux import uptime
-from actors.protocol import fleet_messages as heartbeats
-from actors.protocol import queries
-from actors.protocol.actor_messages import Event
-from actors.protocol.fleet_messages import Ask, Heartbeat
+from actors.protocol import fleet_messages, queries
+from actors.protocol.actor_messages import LogEntry
+from actors.protocol.fleet_messages import FleetMessage, StatusRequest
 from actors.protocol.queries import Done, Query, Reply
 from supervisor.fleet import feed
 from supervisor.fleet.peers import SILENT
-from supervisor.fleet.timer_queues import Ladder
+from supervisor.fleet.timer_queues import TimerQueues
 
-Heard = Heartbeat | Query | Reply | Done | Event
+Heard = FleetMessage | Query | Reply | Done | LogEntry
 
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
 
 
-def has_listeners(link: Link, topology: Topology) -> bool:
+def has_listeners(connection: Connection, topology: Topology) -> bool:
     """Whether it is worth waiting for other supervisors. Ask before listening."""
     receipts = queue.SimpleQueue[Receipt]()
-    link.publish([(topology.heartbeats._replace(mandatory=True), heartbeats.pack(Ask("")))], receipts.put)
+    connection.publish(
+        [(topology.heartbeats._replace(mandatory=True), fleet_messages.pack(StatusRequest("")))], receipts.put
+    )
     try:
         return receipts.get(timeout=1) != "returned"
     except queue.Empty:
         return True
 
 
-class Wire:
-    _ladder: Ladder  # of the link
+class FleetConnection:
+    _timer_queues: TimerQueues  # of the link
 
-    def __init__(self, line: Line, topology: Topology, me: str, host: str, post: Callable[[Heard], None]):
-        self.link: Link | None = None
+    def __init__(self, connector: Connector, topology: Topology, me: str, host: str, post: Callable[[Heard], None]):
+        self.connection: Connection | None = None
         self.trouble: Exception | None = None  # of the last attempt to connect
-        self.company: bool | None = None  # whether others were listening when we first connected
+        self.has_peers: bool | None = None  # whether others were listening when we first connected
         self.counts: dict[str, int] = {}
         self.to_count: list[str] = []
         self.followed_at = -SILENT  # when a run's event last reached a listener
-        self._line, self._topology, self._me, self._host, self._post = line, topology, me, host, post
-        self._outbox = queue.SimpleQueue[Callable[[Link], object] | None]()
+        self._connector, self._topology, self._me, self._host, self._post = connector, topology, me, host, post
+        self._outbox = queue.SimpleQueue[Callable[[Connection], object] | None]()
         self._heard = self._complained = 0.0
         self._closing = False
-        line.on_change = lambda: self._outbox.put(None)
-        for work in (self._run, self._patrol):
-            threading.Thread(target=work, name="wire", daemon=True).start()
+        connector.on_change = lambda: self._outbox.put(None)
+        for work in (self._run, self._poll_broker):
+            threading.Thread(target=work, name="fleet", daemon=True).start()
 
     @property
     def problem(self) -> str:
-        link = self.link
-        return (BLOCKED if link.blocked else "") if link else str(self.trouble or "connecting")
+        connection = self.connection
+        return (BLOCKED if connection.blocked else "") if connection else str(self.trouble or "connecting")
 
     @property
     def stalled(self) -> list[str]:
         """The timer queues that give nothing back."""
-        return [] if self.problem else self._ladder.stalled
+        return [] if self.problem else self._timer_queues.stalled
 
     def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
         """`confirm` is called once, on any thread."""
 
-        def publish(link: Link) -> None:
+        def publish(connection: Connection) -> None:
             try:
-                link.publish([(route, message)], confirm)
+                connection.publish([(route, message)], confirm)
             except BrokerUnavailable:
                 confirm("lost")
 
@@ -82,80 +83,80 @@ class Wire:
             confirm("lost")
 
     def cast(self, route: Route, message: Message) -> None:
-        self._soon(lambda link: link.cast(route, message))
+        self._soon(lambda connection: connection.cast(route, message))
 
-    def tell(self, heartbeat: Heartbeat) -> None:
-        self.cast(self._topology.heartbeats, heartbeats.pack(heartbeat))
+    def tell(self, heartbeat: FleetMessage) -> None:
+        self.cast(self._topology.heartbeats, fleet_messages.pack(heartbeat))
 
-    def feed(self, event: Event) -> None:
+    def feed(self, entry: LogEntry) -> None:
         def confirm(receipt: Receipt) -> None:
-            if receipt == "confirmed" and event.event in ("started", "succeeded"):
+            if receipt == "confirmed" and entry.kind in ("started", "succeeded"):
                 self.followed_at = uptime()
 
-        def publish(link: Link) -> None:
-            if not link.blocked and link.unconfirmed < _MOST_WAITING:
-                route = self._topology.feed(f"{event.event}.{event.job}")
-                link.publish([(route, feed.pack(event, self._topology.app, self._host))], confirm)
+        def publish(connection: Connection) -> None:
+            if not connection.blocked and connection.unconfirmed < _MOST_WAITING:
+                route = self._topology.feed(f"{entry.kind}.{entry.job}")
+                connection.publish([(route, feed.pack(entry, self._topology.app, self._host))], confirm)
 
         self._soon(publish)
 
-    def _soon(self, action: Callable[[Link], object]) -> bool:
-        if taken := bool(self.link) and self._outbox.qsize() < _MOST_WAITING:
+    def _soon(self, action: Callable[[Connection], object]) -> bool:
+        if taken := bool(self.connection) and self._outbox.qsize() < _MOST_WAITING:
             self._outbox.put(action)
         return taken
 
     def _run(self) -> None:
         while not self._closing:
-            link = None
+            connection = None
             try:
-                self._set_up(link := self._line.link())
-                self.link, self.trouble = link, None
-                self._serve(link)
+                self._set_up(connection := self._connector.connection())
+                self.connection, self.trouble = connection, None
+                self._serve(connection)
             except (BrokerUnavailable, UsageError) as error:
-                self.link, self.trouble = None, error
-                if link:
-                    link.fail(str(error))
+                self.connection, self.trouble = None, error
+                if connection:
+                    connection.fail(str(error))
                 time.sleep(2 if isinstance(error, BrokerRefused | UsageError) else 0.25)
 
-    def _set_up(self, link: Link) -> None:
-        topology, greeting = self._topology, heartbeats.pack(Ask(self._me))
-        if self.company is None:
-            self.company = has_listeners(link, topology)
-        self._ladder = Ladder(link, topology, self._me)
-        link.listen(self._hear, topology.heartbeats, topology.queries, self._ladder.way_back)
+    def _set_up(self, connection: Connection) -> None:
+        topology, greeting = self._topology, fleet_messages.pack(StatusRequest(self._me))
+        if self.has_peers is None:
+            self.has_peers = has_listeners(connection, topology)
+        self._timer_queues = TimerQueues(connection, topology, self._me)
+        connection.listen(self._hear, topology.heartbeats, topology.queries, self._timer_queues.probe_route)
         self._heard = uptime()
-        link.cast(topology.heartbeats, greeting)
+        connection.cast(topology.heartbeats, greeting)
 
-    def _serve(self, link: Link) -> None:
-        self._post(Ask(""))  # so that we report at once
-        link.prepare(self._topology.feed())
-        link.prepare(self._topology.dead)
-        self._ladder.watch_strays(lambda recover: self._outbox.put(lambda _: recover()))
-        while not link.problem:
+    def _serve(self, connection: Connection) -> None:
+        self._post(StatusRequest(""))  # so that we report at once
+        connection.prepare(self._topology.feed())
+        connection.prepare(self._topology.dead)
+        self._timer_queues.watch_strays(lambda recover: self._outbox.put(lambda _: recover()))
+        while not connection.problem:
             with contextlib.suppress(queue.Empty):
                 if action := self._outbox.get(timeout=5):
-                    action(link)
-            link.check_confirms()
-            if link.blocked:
+                    action(connection)
+            connection.check_confirms()
+            if connection.blocked:
                 self._heard = uptime()
             elif uptime() > self._heard + SILENT:  # our own reports come back to us
-                link.fail("our heartbeats no longer come back")
-        raise BrokerUnavailable(f"the broker at {link.address} is unavailable: {link.problem}")
+                connection.fail("our heartbeats no longer come back")
+        raise BrokerUnavailable(f"the broker at {connection.address} is unavailable: {connection.problem}")
 
     def _hear(self, message: Message) -> None:
         if message.type == PROBE:
-            self._ladder.hear(message)
+            self._timer_queues.hear(message)
             return
         self._heard = uptime()
         try:
-            self._post((queries if message.type == queries.FORMAT else heartbeats).unpack(message))
+            self._post((queries if message.type == queries.FORMAT else fleet_messages).unpack(message))
         except Unreadable as error:
             if uptime() > self._complained + 60 or not self._complained:
                 self._complained = uptime()
                 text = f"ignored a foreign message in {self._topology.heartbeats.exchange}: {error}"
-                self._post(Event("set aside", text=text, level=logging.WARNING))
+                self._post(LogEntry("set aside", text=text, level=logging.WARNING))
 
-    def _patrol(self) -> None:
+    def _poll_broker(self) -> None:
         """What waits for the broker's answers, and so must not hold up the outbox."""
         waiting: list[str] = []
         while not self._closing:
@@ -163,19 +164,19 @@ class Wire:
             waiting = waiting or list(self.to_count)
             batch, waiting = waiting[:_COUNTED_AT_ONCE], waiting[_COUNTED_AT_ONCE:]
             with contextlib.suppress(BrokerUnavailable):
-                if self.link:
-                    self._ladder.tend()
+                if self.connection:
+                    self._timer_queues.tend()
                 for name in batch:
-                    if (link := self.link) and not link.blocked:
-                        self.counts[name] = (link.count(name) or (0, 0))[0]
-            if not self.link:
+                    if (connection := self.connection) and not connection.blocked:
+                        self.counts[name] = (connection.count(name) or (0, 0))[0]
+            if not self.connection:
                 self.counts = {}
 
     def close(self) -> None:
         """Gives what is waiting to be sent a moment to go."""
         self._closing = True
-        if (link := self.link) and not link.blocked:
+        if (connection := self.connection) and not connection.blocked:
             sent = threading.Event()
             self._outbox.put(lambda _: sent.set())
             sent.wait(1)
-            link.goodbye()
+            connection.goodbye()

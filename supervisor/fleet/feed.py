@@ -4,7 +4,7 @@ import msgspec
 
 from actors.broker.messages import Message
 from actors.formats import Time, decode
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 
 FORMAT = "perennial.event.1"
 FED = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "reseeded", "restarted"}
@@ -22,8 +22,8 @@ class Item(msgspec.Struct):
     host: str
 
 
-def pack(event: Event, app: str, host: str) -> Message:
-    item = Item(event.event, event.job, event.id, event.attempt, event.duration, event.text, event.at, app, host)
+def pack(entry: LogEntry, app: str, host: str) -> Message:
+    item = Item(entry.kind, entry.job, entry.id, entry.attempt, entry.duration, entry.text, entry.at, app, host)
     return Message(msgspec.json.encode(item), FORMAT)
 
 

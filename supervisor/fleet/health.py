@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from actors.durations import show
-from actors.protocol.fleet_messages import JobStatus, Report
+from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.protocol.specs import JobSpec
 from supervisor.fleet import stalls
 
@@ -48,8 +48,8 @@ class Status(msgspec.Struct, kw_only=True):
     leftovers: list[Leftover] = []
 
 
-def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[Report], trouble: str = "") -> Status:
-    by_job: dict[str, list[tuple[Report, JobStatus]]] = {spec.name: [] for spec in specs}
+def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], trouble: str = "") -> Status:
+    by_job: dict[str, list[tuple[HostReport, JobStatus]]] = {spec.name: [] for spec in specs}
     for report in reports:
         for job in report.jobs:
             by_job.setdefault(job.name, []).append((report, job))
@@ -71,7 +71,7 @@ def _absent(spec: JobSpec, state: str) -> FleetJob:
     return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
 
 
-def _merge(entries: list[tuple[Report, JobStatus]]) -> FleetJob:
+def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
     report, lead = max(entries, key=lambda e: (e[1].active, e[1].state == "running", e[1].actors, not e[1].problem))
     fields: dict[str, Any] = msgspec.structs.asdict(lead) | {
         name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
@@ -95,7 +95,7 @@ def _problem(job: FleetJob) -> str:
     return ""
 
 
-def _hosts(reports: Sequence[Report]) -> list[Host]:
+def _hosts(reports: Sequence[HostReport]) -> list[Host]:
     answered = {report.id for report in reports}
     silent = {peer.id: peer for report in reports for peer in report.peers if peer.id not in answered}
     return [Host(report.host, report.pid, None, report.problem, report.jobs) for report in reports] + [

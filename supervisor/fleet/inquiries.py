@@ -12,7 +12,7 @@ from supervisor.fleet.peers import SILENT
 
 ROUND = 0.5  # a query is published again this often
 PATIENCE = 5.0  # for a supervisor that does not reply
-_ROLL_CALL = 1.0  # after we connect, for the other supervisors to make themselves known
+_WAIT_FOR_PEERS = 1.0  # after we connect, for the other supervisors to make themselves known
 _HOST_LOST_FOR = 60.0
 
 
@@ -82,7 +82,7 @@ class Inquiries:
         return outgoing, answers
 
     def _is_complete(self, inquiry: _Open, now: float) -> bool:
-        if now < self._connected_at + _ROLL_CALL:
+        if now < self._connected_at + _WAIT_FOR_PEERS:
             return False
         for peer, heard in list(self._peers.items()):
             long_gone = inquiry.echoes and now > max(heard, self._connected_at) + SILENT

@@ -1,6 +1,6 @@
 """What one supervisor knows of the others."""
 
-from actors.protocol.fleet_messages import Peer, Report
+from actors.protocol.fleet_messages import HostReport, Peer
 
 REPORT_EVERY = 5.0
 SILENT = 3 * REPORT_EVERY
@@ -9,20 +9,20 @@ _FORGOTTEN = 3600.0
 
 class Peers:
     def __init__(self) -> None:
-        self._heard: dict[str, tuple[Report, float]] = {}
+        self._heard: dict[str, tuple[HostReport, float]] = {}
 
-    def hear(self, report: Report, now: float) -> None:
+    def hear(self, report: HostReport, now: float) -> None:
         self._heard.pop(report.id, None)
         if not report.leaving:
             self._heard[report.id] = report, now
 
-    def known(self, now: float, own_seat: str) -> list[Peer]:
+    def known(self, now: float, own_instance: str) -> list[Peer]:
         """One that has gone silent is dropped after an hour, or once another has started in its place."""
-        taken = {own_seat} | {report.seat for report, at in self._heard.values() if now - at <= SILENT}
+        taken = {own_instance} | {report.instance for report, at in self._heard.values() if now - at <= SILENT}
         self._heard = {
             id: (report, at)
             for id, (report, at) in self._heard.items()
-            if now - at <= SILENT or (now - at < _FORGOTTEN and report.seat not in taken)
+            if now - at <= SILENT or (now - at < _FORGOTTEN and report.instance not in taken)
         }
         return [Peer(report.id, report.host, now - at) for report, at in self._heard.values()]
 

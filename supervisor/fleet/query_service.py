@@ -11,10 +11,10 @@ from actors.broker.topology import Topology
 from actors.process import linux
 from actors.process.linux import uptime
 from actors.protocol import queries, query_table
-from actors.protocol.actor_messages import Beat, Briefing, Event
+from actors.protocol.actor_messages import ActorUpdate, Heartbeat, LogEntry
 from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
-from supervisor.fleet.connection import Wire
+from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings, Send
 from supervisor.fleet.run_log import RunLog
@@ -26,25 +26,25 @@ class QueryService:
         self,
         me: str,
         topology: Topology,
-        wire: Wire,
+        fleet: FleetConnection,
         actors: Mapping[str, ActorProcess],
         soon: Callable[[Callable[[], None]], None],
-        say: Callable[[Event], None],
+        say: Callable[[LogEntry], None],
     ) -> None:
         """`soon` has the main loop call a function."""
-        self._topology, self._wire, self._actors, self._soon, self._say = topology, wire, actors, soon, say
+        self._topology, self._fleet, self._actors, self._soon, self._say = topology, fleet, actors, soon, say
         self.memory = linux.shared_memory(query_table.SIZE)  # the descriptor that each actor maps
         table, self.log = QueryTable(mmap.mmap(self.memory, 0)), RunLog()
         self.inquiries = Inquiries(me, table, self._look, uptime())
         self.postings = Postings(topology, table, self.log)
-        self._link: object = None
+        self._connection: object = None
         self._refusing: set[str] = set()
 
-    def on_beat(self, actor: ActorProcess, beat: Beat) -> None:
-        self.log.note_own(beat.finished, beat.endings)
-        for posting in beat.letters:
+    def on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat) -> None:
+        self.log.note_own(heartbeat.finished, heartbeat.endings)
+        for posting in heartbeat.letters:
             self.postings.add(actor.id, posting)
-        for query in beat.queries:
+        for query in heartbeat.queries:
             self.inquiries.ask(actor.id, query)
 
     def hear(self, content: Query | Reply | Done) -> None:
@@ -69,28 +69,28 @@ class QueryService:
         return min(self.inquiries.wake, self.postings.wake, self.log.wake)
 
     def step(self) -> None:
-        now, wire = uptime(), self._wire
-        if (link := wire.link) is not self._link:
-            self._link = link
-            self.inquiries.connected(now) if link else self.inquiries.disconnected()
+        now, fleet = uptime(), self._fleet
+        if (connection := fleet.connection) is not self._connection:
+            self._connection = connection
+            self.inquiries.connected(now) if connection else self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)
         sends, to_tell = self.postings.step(now)
         for content in [*outgoing, *self.log.take_untold(now)]:
-            wire.cast(self._topology.queries, queries.pack(content))
+            fleet.cast(self._topology.queries, queries.pack(content))
         for send in sends:
-            wire.publish(send.route, send.message, partial(self._on_receipt, send))
+            fleet.publish(send.route, send.message, partial(self._on_receipt, send))
         for id, answer in answers:
-            self._brief(id, Briefing(answers=[answer]))
+            self._send_update(id, ActorUpdate(answers=[answer]))
         for id, number, is_stored in to_tell:
-            self._brief(id, Briefing(letters={number: is_stored}))
+            self._send_update(id, ActorUpdate(letters={number: is_stored}))
 
     def close(self) -> None:
         for done in self.log.take_untold(math.inf) if self.log.wake < math.inf else ():
-            self._wire.cast(self._topology.queries, queries.pack(done))
+            self._fleet.cast(self._topology.queries, queries.pack(done))
 
-    def _brief(self, id: str, briefing: Briefing) -> None:
+    def _send_update(self, id: str, update: ActorUpdate) -> None:
         if actor := self._actors.get(id):
-            actor.brief(briefing)
+            actor.send_update(update)
 
     def _on_receipt(self, send: Send, receipt: Receipt) -> None:
         self._soon(partial(self._confirmed, send, receipt))
@@ -103,4 +103,4 @@ class QueryService:
         elif receipt == "refused" and queue not in self._refusing:
             self._refusing.add(queue)
             text = f"{queue} refuses messages, so dead letters wait. If it is full, empty it or raise its limit"
-            self._say(Event("broker", text=text, level=logging.ERROR))
+            self._say(LogEntry("broker", text=text, level=logging.ERROR))

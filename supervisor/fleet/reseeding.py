@@ -4,13 +4,13 @@ import math
 
 from msgspec import Struct
 
-from actors.loops.leadership import BEAT
-from actors.protocol.actor_messages import Pulse
+from actors.loops.leadership import COPY_EVERY
+from actors.protocol.actor_messages import JobState
 
 OVERDUE = 1.0
 _FOR_ANOTHER_HOST = 1.5  # its own supervisor gets the first chance
 _AGAIN = 2.0
-_STALE = 2 * BEAT + 1
+_STALE = 2 * COPY_EVERY + 1
 
 
 class _Wait(Struct):
@@ -26,17 +26,17 @@ class Reseeder:
         self._waits: dict[str, _Wait] = {}
         self.next = math.inf  # no loop is lost before this
 
-    def hear(self, pulse: Pulse, now: float, *, own: bool) -> None:
-        known = self._waits.get(pulse.job)
-        if pulse.awaited is None or pulse.next_run is None:
-            if known and (pulse.active or known.actor == pulse.actor):
-                del self._waits[pulse.job]
+    def hear(self, job_state: JobState, now: float, *, own: bool) -> None:
+        known = self._waits.get(job_state.job)
+        if job_state.awaited is None or job_state.next_run is None:
+            if known and (job_state.active or known.actor == job_state.actor):
+                del self._waits[job_state.job]
             return
-        due = now + pulse.next_run
+        due = now + job_state.next_run
         not_before = due + OVERDUE + (0 if own else _FOR_ANOTHER_HOST)
-        if known and known.timer == pulse.awaited and pulse.next_run < 0:
+        if known and known.timer == job_state.awaited and job_state.next_run < 0:
             not_before = max(not_before, min(known.not_before, now + _AGAIN))
-        self._waits[pulse.job] = _Wait(pulse.actor, pulse.awaited, due, now, not_before)
+        self._waits[job_state.job] = _Wait(job_state.actor, job_state.awaited, due, now, not_before)
         self.next = min(self.next, not_before)
 
     def lost(self, now: float) -> list[tuple[str, float, float]]:

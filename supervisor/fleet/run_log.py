@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from msgspec.structs import replace
 
-from actors.protocol.exit_reports import Fate, Verdict
+from actors.protocol.exit_reports import Blame, ExitReport
 from actors.protocol.queries import Done, Ending, Findings, surer
 
 MOST_FINISHED = 100_000  # at least this many are kept, and at most twice as many
@@ -17,7 +17,7 @@ class RunLog:
     def __init__(self) -> None:
         self._finished, self._finished_earlier = set[int](), set[int]()
         self._ended = OrderedDict[int, Ending]()
-        self._killed_with_others = OrderedDict[int, Fate]()
+        self._killed_with_others = OrderedDict[int, Blame]()
         self._untold, self._told_at = Done([], {}), 0.0
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
@@ -56,15 +56,15 @@ class RunLog:
         if len(self._ended) > MOST_ENDINGS:
             self._ended.popitem(last=False)
 
-    def note_exit(self, verdict: Verdict) -> None:
-        self._note_finished(verdict.finished)
-        for token, fate in verdict.fates.items():
-            if ending := verdict.ending(token):
+    def note_exit(self, exit_report: ExitReport) -> None:
+        self._note_finished(exit_report.finished)
+        for token, blame in exit_report.blames.items():
+            if ending := exit_report.ending(token):
                 # It has now died alone, so the death for which it was only a suspect was its fault too.
                 was_suspect = self._killed_with_others.get(token) == "suspect"
                 self._note_ending(token, replace(ending, attempts=2) if was_suspect else ending)
-            elif fate in ("suspect", "interrupted"):
-                self._killed_with_others[token] = fate
+            elif blame in ("suspect", "interrupted"):
+                self._killed_with_others[token] = blame
                 if len(self._killed_with_others) > MOST_ENDINGS:
                     self._killed_with_others.popitem(last=False)
 

@@ -1,9 +1,9 @@
 """Which timer queues have stopped giving their timers back, as told by the probes that are sent through them."""
 
-from actors.broker.topology import RUNGS
+from actors.broker.topology import TIMER_QUEUES
 
 PROBE_EVERY = 10.0
-PROBED = [rung for rung, length in RUNGS.items() if length < 60]
+PROBED = [timer_queue for timer_queue, length in TIMER_QUEUES.items() if length < 60]
 _PATIENCE = 2.5 * PROBE_EVERY
 
 
@@ -11,13 +11,17 @@ class Stalls:
     def __init__(self, now: float) -> None:
         self._heard = dict.fromkeys(PROBED, now)
 
-    def hear(self, rung: str, now: float) -> None:
-        if rung in self._heard:
-            self._heard[rung] = now
+    def hear(self, timer_queue: str, now: float) -> None:
+        if timer_queue in self._heard:
+            self._heard[timer_queue] = now
 
     def stalled(self, now: float) -> list[str]:
         """A purge takes every probe that is inside, so a silence of the rung's own length proves nothing."""
-        return [rung for rung, heard in self._heard.items() if now > heard + RUNGS[rung] + _PATIENCE]
+        return [
+            timer_queue
+            for timer_queue, heard in self._heard.items()
+            if now > heard + TIMER_QUEUES[timer_queue] + _PATIENCE
+        ]
 
 
 def describe(queues: list[str]) -> str:

@@ -14,7 +14,7 @@ import msgspec
 from actors.errors import UsageError
 from actors.formats import Unreadable, decode
 from actors.loops.record import Record
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.orders import Orders
 
 VERSION = 1
@@ -42,10 +42,10 @@ def parse(data: bytes) -> State:
     return decode(msgspec.json.Decoder(State), data)
 
 
-class Ledger:
+class StateFile:
     """Supervisors that share a state folder share the file: each merges with it before writing."""
 
-    def __init__(self, state_folder: Path, app: str, say: Callable[[Event], None]) -> None:
+    def __init__(self, state_folder: Path, app: str, say: Callable[[LogEntry], None]) -> None:
         self._path = state_folder / "apps" / f"{quote(app, safe='')}.json"
         self._say = say
         self._changed, self._writing = threading.Event(), threading.Lock()
@@ -58,7 +58,7 @@ class Ledger:
         except OSError as error:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}. Choose another --state-dir.") from None
         self.records, self.orders, self.queues = state.records, state.orders, state.queues
-        threading.Thread(target=self._keep, name="ledger", daemon=True).start()
+        threading.Thread(target=self._keep, name="state file", daemon=True).start()
 
     def note_record(self, loop: str, record: Record) -> bool:
         if news := record.rank > self.records.get(loop, Record()).rank:
@@ -91,7 +91,7 @@ class Ledger:
         except (OSError, FromLaterRelease) as error:
             if not self._trouble:
                 self._say(
-                    Event("state", text=f"cannot write {self._path}: {error}; the loops go on", level=logging.ERROR)
+                    LogEntry("state", text=f"cannot write {self._path}: {error}; the loops go on", level=logging.ERROR)
                 )
             self._trouble = str(error)
             self._changed.set()
@@ -134,5 +134,5 @@ class Ledger:
         except Unreadable as error:
             aside = self._path.replace(self._path.with_suffix(f".damaged-{time.time():.0f}"))
             text = f"{self._path} is damaged ({error}) and is now {aside.name}; the loops go on from the broker's copy"
-            self._say(Event("set aside", text=text, level=logging.WARNING))
+            self._say(LogEntry("set aside", text=text, level=logging.WARNING))
         return State(VERSION)

@@ -6,46 +6,48 @@ from collections.abc import Callable
 import msgspec
 
 from actors.broker.confirms import Receipt
-from actors.broker.connection import Link
+from actors.broker.connection import Connection
 from actors.broker.messages import PROBE, Message
 from actors.broker.subscription import Subscription
-from actors.broker.topology import RUNGS, Topology
+from actors.broker.topology import TIMER_QUEUES, Topology
 from actors.process.linux import uptime
 from supervisor.fleet.stalls import PROBE_EVERY, PROBED, Stalls
 
 
-class Ladder:
-    def __init__(self, link: Link, topology: Topology, supervisor: str) -> None:
-        self._link, self._topology = link, topology
-        self.way_back = topology.probes(supervisor)
-        self._routes = {rung: topology.timer(rung, self.way_back) for rung in RUNGS}
+class TimerQueues:
+    def __init__(self, connection: Connection, topology: Topology, supervisor: str) -> None:
+        self._connection, self._topology = connection, topology
+        self.probe_route = topology.probes(supervisor)
+        self._routes = {timer_queue: topology.timer(timer_queue, self.probe_route) for timer_queue in TIMER_QUEUES}
         self._stalls, self._next_probes = Stalls(uptime()), 0.0
         self._channels: dict[str, Subscription] = {}
         self._unsent = deque[Callable[[], None]]()  # each gives back a stray that the broker did not take
 
     def tend(self) -> None:
-        link, now = self._link, uptime()
+        connection, now = self._connection, uptime()
         while self._unsent:
             self._unsent.popleft()()
-        if link.blocked:
+        if connection.blocked:
             self._stalls = Stalls(now)
         elif now >= self._next_probes:
             self._next_probes = now + PROBE_EVERY
             # All now, and not on first use: on 3.10, one that is made while a cluster's node is down can stall.
             for route in self._routes.values():
-                link.prepare(route)
-            for rung in PROBED:
-                route = self._routes[rung]
-                if rung not in self._channels:  # one each, since a queue that does not answer holds its channel up
-                    self._channels[rung] = link.subscribe(route)
-                self._channels[rung].cast(route, Message(rung.encode(), PROBE))
+                connection.prepare(route)
+            for timer_queue in PROBED:
+                route = self._routes[timer_queue]
+                if (
+                    timer_queue not in self._channels
+                ):  # one each, since a queue that does not answer holds its channel up
+                    self._channels[timer_queue] = connection.subscribe(route)
+                self._channels[timer_queue].cast(route, Message(timer_queue.encode(), PROBE))
 
     def hear(self, probe: Message) -> None:
         self._stalls.hear(probe.body.decode(errors="replace"), uptime())
 
     @property
     def stalled(self) -> list[str]:
-        return [self._topology.rung(rung) for rung in self._stalls.stalled(uptime())]
+        return [self._topology.timer_queue(timer_queue) for timer_queue in self._stalls.stalled(uptime())]
 
     def watch_strays(self, soon: Callable[[Callable[[], None]], None]) -> None:
         """`soon` calls a function on a thread that may wait for the broker."""
@@ -53,13 +55,13 @@ class Ladder:
         def deliver(message: Message, tag: int, _: bool, key: str) -> None:
             soon(lambda: self._recover(subscription, message, tag, key))
 
-        subscription = self._link.subscribe(self._topology.unrouted)
+        subscription = self._connection.subscribe(self._topology.unrouted)
         subscription.consume(200, deliver)
 
     def _recover(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
         """A timer came due while its job's queue was missing. Declaring the queue again gives it somewhere to go."""
         topology = self._topology
-        if self._link.problem:
+        if self._connection.problem:
             return
         if key.startswith(topology.loop("").key):
             subscription.ack(tag)  # its loop has armed another or is reseeded, or it is a probe
@@ -73,4 +75,4 @@ class Ladder:
             else:
                 self._unsent.append(lambda: subscription.give_back([tag]))
 
-        self._link.publish([outgoing], confirm)
+        self._connection.publish([outgoing], confirm)

@@ -50,7 +50,7 @@ class PrivateBroker:
             lock = files.open_lock(self.folder / files.KEEPER_LOCK)
             try:
                 if files.try_lock(lock):
-                    return self._mourn(now) or self._start(lock, now)
+                    return self._news_of_death(now) or self._start(lock, now)
             finally:
                 os.close(lock)
         except OSError as error:
@@ -87,7 +87,7 @@ class PrivateBroker:
             os.close(self._users)
         self._users = users
 
-    def _mourn(self, now: float) -> str | None:
+    def _news_of_death(self, now: float) -> str | None:
         """The news of a node that we saw running, unless it was stopping when we arrived."""
         up_since, self._up_since = self._up_since, None
         if up_since is None or not (cause := files.read(self.folder / files.CAUSE)):

@@ -23,7 +23,7 @@ def _place(descriptor: int) -> str:
     return f"{linux.boot_id()} {found.st_dev} {found.st_ino}"
 
 
-class Roster:
+class ActorList:
     """The supervisor and all its children inherit a lock on its list, so a free lock means that none of them lives."""
 
     def __init__(self, folder: Path, supervisor: str) -> None:

@@ -13,8 +13,8 @@ import psutil
 from actors.formats import LONGEST_TRACEBACK, clip
 from actors.process import linux
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import Beat, Briefing, Pulse
-from actors.protocol.exit_reports import Fate, Verdict
+from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState
+from actors.protocol.exit_reports import Blame, ExitReport
 from actors.protocol.pipe import Pipe
 from actors.protocol.run_table import Running, RunTable, Stage
 from actors.protocol.specs import Assignment, JobSpec
@@ -33,28 +33,28 @@ class ActorProcess:
         poller: Poller,
         queries_memory: int,
         grace: float,
-        on_beat: Callable[["ActorProcess", Beat | None], None],
+        on_heartbeat: Callable[["ActorProcess", Heartbeat | None], None],
         on_line: Callable[[str], None],
     ) -> None:
         self.id, self.jobs, self.pid = assignment.id, jobs, 0
-        self.pulses: dict[str, Pulse] = {}
+        self.job_states: dict[str, JobState] = {}
         self.held: dict[str, str] | None = None
         self.ready_since: float | None = None
         self.retiring = self.has_run = False
         self.deadline: float | None = None  # by which a retiring actor must have gone
         self.killed: Kill | None = None
-        self.last_words = ""
+        self.start_error = ""
         self.status: int | None = None
         self.cpu, self.memory = 0.0, 0
-        self._template, self._poller, self._on_beat = template, poller, on_beat
+        self._template, self._poller, self._on_heartbeat = template, poller, on_heartbeat
         self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
-        self._cpu_at_progress, self._stirred = 0.0, True  # an actor that does nothing is looked at less often
+        self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is looked at less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
-        memory = linux.shared_memory(RunTable.size(assignment.lanes))
-        self.runs, self._pipe = RunTable(mmap.mmap(memory, 0), assignment.lanes), Pipe[Beat](ours, Beat)
+        memory = linux.shared_memory(RunTable.size(assignment.concurrency))
+        self.runs, self._pipe = RunTable(mmap.mmap(memory, 0), assignment.concurrency), Pipe[Heartbeat](ours, Heartbeat)
         self.timeouts, self._held_the_gil = Timeouts(grace), False
         self._pipe.send(assignment)
         self.exited = not template.fork(
@@ -76,34 +76,34 @@ class ActorProcess:
         if self._pipe.closed:
             return
         try:
-            beats = self._pipe.receive()
+            heartbeats = self._pipe.receive()
         except msgspec.DecodeError:
-            beats = []  # a forged record has taken a figure out of range; the other jobs must go on
-        for beat in beats:
+            heartbeats = []  # a forged record has taken a figure out of range; the other jobs must go on
+        for heartbeat in heartbeats:
             self._heard, self._has_spoken = uptime(), True
-            if beat.ready and self.ready_since is None:
+            if heartbeat.ready and self.ready_since is None:
                 self.ready_since = self._heard
-            self.pulses.update((pulse.job, pulse) for pulse in beat.pulses)
-            if beat.tallies:
-                self.has_run = self._stirred = True
-            self._on_beat(self, beat)
+            self.job_states.update((job_state.job, job_state) for job_state in heartbeat.job_states)
+            if heartbeat.counters:
+                self.has_run = self._has_worked = True
+            self._on_heartbeat(self, heartbeat)
         if self._pipe.closed:
             self._heard = uptime()
             self._poller.forget(self._pipe)
-            self._on_beat(self, None)
+            self._on_heartbeat(self, None)
 
     @property
     def dead(self) -> bool:
         """Its template says so or, if that has died too, its pipe has closed."""
         return self.exited or (self._pipe.closed and not self._template.alive)
 
-    def brief(self, briefing: Briefing) -> None:
-        self._pipe.send(briefing)
+    def send_update(self, update: ActorUpdate) -> None:
+        self._pipe.send(update)
 
     def retire(self, grace: float | None) -> None:
         if not self.retiring:
             self.retiring = True
-            self.brief(Briefing(retire=True))
+            self.send_update(ActorUpdate(retire=True))
         if grace is not None and self.deadline is None:
             self.deadline = uptime() + grace
 
@@ -115,7 +115,7 @@ class ActorProcess:
     def ready_for(self, now: float) -> float:
         return 0 if self.ready_since is None else now - self.ready_since
 
-    def excuse(self, now: float) -> None:
+    def forgive_silence(self, now: float) -> None:
         """The supervisor itself was frozen, so the silence proves nothing."""
         self._heard = self._progressed = now
 
@@ -127,8 +127,8 @@ class ActorProcess:
     def signs(self, now: float, *, running: bool, closely: bool) -> Signs:
         self._pipe.flush()
         silent_for = now - self._heard
-        self._stirred |= running
-        pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._stirred else 15
+        self._has_worked |= running
+        pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._has_worked else 15
         if self._process and now - self._sampled >= pause:
             with contextlib.suppress(psutil.Error), self._process.oneshot():
                 cpu_time = sum(self._process.cpu_times()[:2])
@@ -137,7 +137,7 @@ class ActorProcess:
                 self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
                 if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
                     self._progressed, self._cpu_at_progress = now, cpu_time
-                self._cpu_time, self._sampled, self._stirred = cpu_time, now, self.cpu >= 0.5
+                self._cpu_time, self._sampled, self._has_worked = cpu_time, now, self.cpu >= 0.5
         self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
@@ -152,32 +152,34 @@ class ActorProcess:
                     return True
         return False
 
-    def bury(self) -> tuple[Verdict, list[Running]]:
+    def reap(self) -> tuple[ExitReport, list[Running]]:
         """Once it is dead: kills what it has left, and gives its verdict and the runs that died with it."""
         self._lifeline.kill()
         self.read()
         self._output.close()
         finished, returned = self.runs.finished.tokens(), self.runs.returned.tokens()
         running = self.in_users_code()
-        fenced, gil = 0 < self.runs.fence() <= uptime(), self._held_the_gil
+        lease_ran_out, gil = 0 < self.runs.lease_end() <= uptime(), self._held_the_gil
         loops = self.jobs[0].kind == "loop"
-        fates: dict[int, Fate] = liveness.fates(running, self.killed, cut_off=fenced and not gil, loops=loops)
-        fates.update(dict.fromkeys(returned, "returned"))
-        cause = self.last_words or liveness.cause_of(self.status, self.killed, fenced=fenced, held_the_gil=gil)
+        blames: dict[int, Blame] = liveness.blames(running, self.killed, cut_off=lease_ran_out and not gil, loops=loops)
+        blames.update(dict.fromkeys(returned, "returned"))
+        cause = self.start_error or liveness.cause_of(
+            self.status, self.killed, lease_ran_out=lease_ran_out, held_the_gil=gil
+        )
         tail = list(self._output.tail)
         if self.status in (2, os.EX_SOFTWARE) and tail and not running:
             cause = f"{cause}: {tail[-1]}"
         crash = [index for index, line in enumerate(tail) if line.startswith("Fatal Python error")]
         self._poller.forget(self._pipe)
         self._pipe.socket.close()
-        verdict = Verdict(
+        exit_report = ExitReport(
             id=self.id,
             at=time.time(),
             cause=clip(cause, 500),
             traceback=clip("\n".join(tail[crash[-1] :]), LONGEST_TRACEBACK) if crash else "",
-            fates=fates,
+            blames=blames,
             ids={run.token: run.id.decode(errors="replace") for run in running},
             keys={run.token: run.key.decode(errors="replace") for run in running if run.key},
             finished=list(finished),
         )
-        return verdict, running
+        return exit_report, running

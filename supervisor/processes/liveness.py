@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from actors.durations import show
-from actors.protocol.exit_reports import Fate
+from actors.protocol.exit_reports import Blame
 from actors.protocol.run_table import Running, Stage
 
 SILENT = 2.5  # heartbeats come every second
@@ -46,14 +46,14 @@ def outgrown(size: int, limit: int) -> Kill | None:
     return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
 
 
-def cause_of(status: int | None, kill: Kill | None, *, fenced: bool, held_the_gil: bool) -> str:
+def cause_of(status: int | None, kill: Kill | None, *, lease_ran_out: bool, held_the_gil: bool) -> str:
     if kill:
         return kill.cause
-    if fenced and held_the_gil:
+    if lease_ran_out and held_the_gil:
         return (
             "killed because one call held the GIL for a whole lease, which could then not be renewed. Split that call"
         )
-    if fenced:
+    if lease_ran_out:
         return "killed because it could not renew its lease"
     if status is None:
         return "the process ended"
@@ -63,7 +63,7 @@ def cause_of(status: int | None, kill: Kill | None, *, fenced: bool, held_the_gi
     return f"the process was killed by {name}"
 
 
-def fates(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Fate]:
+def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Blame]:
     """Of the runs that were in the user's code. One that is `cut_off` lost its lease through no fault of its own."""
     if kill and kill.reason == "shutdown":
         return {}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from actors.durations import show
-from actors.protocol.actor_messages import Briefing, Event
-from actors.protocol.exit_reports import Verdict
+from actors.protocol.actor_messages import ActorUpdate, LogEntry
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.run_table import Running, Stage
 from actors.protocol.specs import JobSpec
 from supervisor.processes import liveness
@@ -18,18 +18,18 @@ from supervisor.processes.pool_rules import Backoff, Scaler
 class Host(Protocol):
     """What a crew needs of the supervisor."""
 
-    def say(self, event: Event) -> None: ...
-    def actor_ended(self, actor: ActorProcess, verdict: Verdict, *, unasked: bool) -> None: ...
+    def say(self, entry: LogEntry) -> None: ...
+    def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unasked: bool) -> None: ...
 
 
-class Crew:
+class ActorPool:
     def __init__(self, name: str, jobs: list[JobSpec], host: Host) -> None:
         self.name, self.jobs, self._host = name, jobs, host
         self.actors: list[ActorProcess] = []
         self.backoff = Backoff()
-        self.lanes = max(job.concurrency for job in jobs)
+        self.concurrency = max(job.concurrency for job in jobs)
         self.keyed = any(job.keyed for job in jobs)
-        self._scaler = Scaler(max(job.least for job in jobs), max(job.most for job in jobs), self.lanes)
+        self._scaler = Scaler(max(job.least for job in jobs), max(job.most for job in jobs), self.concurrency)
         self._times_out_soon = any(job.timeout and job.timeout < 60 for job in jobs)
         self._memory = min((job.memory for job in jobs if job.memory), default=None)
 
@@ -40,24 +40,26 @@ class Crew:
     def reap(self, now: float, *, replaced: bool) -> None:
         for actor in [actor for actor in self.actors if actor.dead]:
             self.actors.remove(actor)
-            verdict, running = actor.bury()
+            exit_report, running = actor.reap()
             asked = (actor.retiring and actor.status in (0, None)) or (
                 actor.killed and actor.killed.reason == "shutdown"
             )
-            self._host.actor_ended(actor, verdict, unasked=not asked)
+            self._host.actor_ended(actor, exit_report, unasked=not asked)
             for run in running:
-                self._host.say(_killed(actor, run, verdict))
+                self._host.say(_killed(actor, run, exit_report))
             if asked:
                 continue
-            of_a_run = any(run.token in verdict.fates and run.stage != Stage.READING for run in running)
-            wait = self.backoff.died(now, actor.ready_for(now), verdict.cause, of_a_run=of_a_run)
-            text = f"actor {actor.pid} died: {verdict.cause}"
+            of_a_run = any(run.token in exit_report.blames and run.stage != Stage.READING for run in running)
+            wait = self.backoff.died(now, actor.ready_for(now), exit_report.cause, of_a_run=of_a_run)
+            text = f"actor {actor.pid} died: {exit_report.cause}"
             if self.backoff.crash_loop:
                 text = f"crash loop, {self.backoff.streak} times in a row: {text}"
             if replaced and not actor.retiring:
-                self._host.say(Event("restarted", self.name, f"{text}; the next starts in {show(wait)}", logging.ERROR))
+                self._host.say(
+                    LogEntry("restarted", self.name, f"{text}; the next starts in {show(wait)}", logging.ERROR)
+                )
             else:
-                self._host.say(Event("died", self.name, text, logging.ERROR))
+                self._host.say(LogEntry("died", self.name, text, logging.ERROR))
 
     def watch(self, now: float) -> None:
         for actor in self.actors:
@@ -69,13 +71,13 @@ class Crew:
             if actor.deadline is not None and now >= actor.deadline:
                 kill = Kill("shutdown", "killed at the end of the grace period")
                 if not actor.killed:
-                    self._host.say(Event("killed", self.name, "its grace period is over", logging.WARNING))
+                    self._host.say(LogEntry("killed", self.name, "its grace period is over", logging.WARNING))
             if self._memory and actor.memory > self._memory and not kill:
                 kill = liveness.outgrown(actor.memory, self._memory) if running else None
                 if (actor.has_run or running) and not (kill or actor.retiring):
                     sizes = f"{actor.memory / 2**20:.0f} MB, past its memory= of {self._memory / 2**20:.0f} MB"
                     self._host.say(
-                        Event("restarted", self.name, f"actor {actor.pid} has reached {sizes}", logging.WARNING)
+                        LogEntry("restarted", self.name, f"actor {actor.pid} has reached {sizes}", logging.WARNING)
                     )
                     actor.retire(None)
             if kill:
@@ -84,26 +86,28 @@ class Crew:
     def _enforce_timeouts(self, actor: ActorProcess, running: list[Running], signs: Signs, now: float) -> Kill | None:
         measures = actor.timeouts.step(running, now, silent=signs.silent_for > liveness.SILENT)
         if measures.interrupt:
-            actor.brief(Briefing(timed_out=measures.interrupt))
+            actor.send_update(ActorUpdate(timed_out=measures.interrupt))
         if actor.retiring:
             return measures.kill
         if measures.retire:
             text = f"a run in actor {actor.pid} is hung past its timeout; it is killed once the other runs have ended"
-            self._host.say(Event("retiring", self.name, text, logging.WARNING))
+            self._host.say(LogEntry("retiring", self.name, text, logging.WARNING))
             actor.retire(None)
         elif measures.interrupt and actor.has_children():
             actor.retire(None)  # what the run has started must not outlive it, and goes with the actor
         return measures.kill
 
-    def staff(self, now: float, backlogs: Mapping[str, int], start: Callable[["Crew"], bool]) -> None:
+    def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
         serving = self.serving
         wanted, before = self._scaler.least, self._scaler.wanted
         if self.scales:
-            taking = {job for actor in serving for job, pulse in actor.pulses.items() if pulse.state == "idle"}
+            taking = {
+                job for actor in serving for job, job_state in actor.job_states.items() if job_state.state == "idle"
+            }
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
             wanted = self._scaler.decide(now, backlog, sum(len(actor.runs.running()) for actor in serving))
             if before and wanted != before:
-                self._host.say(Event("scaled", self.name, f"from {before} to {wanted} actors"))
+                self._host.say(LogEntry("scaled", self.name, f"from {before} to {wanted} actors"))
         if len(serving) > wanted:
             if idle := [actor for actor in serving if not actor.runs.running()]:
                 idle[-1].retire(None)
@@ -112,7 +116,7 @@ class Crew:
                 if not start(self):
                     break
 
-    def take_over_scale(self, old: "Crew") -> None:
+    def take_over_scale(self, old: "ActorPool") -> None:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)
 
     @property
@@ -130,7 +134,11 @@ class Crew:
         return len(serving) >= self._scaler.least and all(actor.ready_since is not None for actor in serving)
 
 
-def _killed(actor: ActorProcess, run: Running, verdict: Verdict) -> Event:
-    text = verdict.cause if verdict.ending(run.token) else f"with actor {actor.pid} ({verdict.cause}); it runs again"
+def _killed(actor: ActorProcess, run: Running, exit_report: ExitReport) -> LogEntry:
+    text = (
+        exit_report.cause
+        if exit_report.ending(run.token)
+        else f"with actor {actor.pid} ({exit_report.cause}); it runs again"
+    )
     id = run.id.decode(errors="replace")
-    return Event("killed", actor.jobs[run.job].name, text, logging.WARNING, id, run.attempt)
+    return LogEntry("killed", actor.jobs[run.job].name, text, logging.WARNING, id, run.attempt)

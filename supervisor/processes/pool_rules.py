@@ -38,7 +38,7 @@ _DOWN_AFTER = 10.0
 class Scaler(Struct):
     least: int
     most: int
-    lanes: int
+    concurrency: int
     wanted: int = 0
     _backlog_since: float | None = None
     _slack_since: float | None = None
@@ -51,9 +51,9 @@ class Scaler(Struct):
         elif self._backlog_since is None:
             self._backlog_since = now
         elif now - self._backlog_since >= _UP_AFTER:
-            self.wanted += min(self.most - self.wanted, self.wanted, math.ceil(backlog / self.lanes))
+            self.wanted += min(self.most - self.wanted, self.wanted, math.ceil(backlog / self.concurrency))
             self._backlog_since = now
-        if backlog or running > (self.wanted - 1) * self.lanes:
+        if backlog or running > (self.wanted - 1) * self.concurrency:
             self._slack_since = None
         elif self._slack_since is None:
             self._slack_since = now

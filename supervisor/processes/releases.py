@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from actors.errors import UsageError
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import check_settings
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.processes.pool import Crew, Host
+from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
 
@@ -48,7 +48,7 @@ class Watcher:
 class Release:
     def __init__(self, template: Template, began: float) -> None:
         self.template, self.began = template, began
-        self.crews: dict[str, Crew] = {}
+        self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
 
     @property
@@ -56,21 +56,21 @@ class Release:
         assert self.template.loaded
         return self.template.loaded.app
 
-    def form_crews(self, only: list[str] | None, host: Host) -> None:
+    def form_pools(self, only: list[str] | None, host: Host) -> None:
         self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
         check_settings(self.app, self.jobs)
-        by_crew = defaultdict[str, list[JobSpec]](list)
+        by_pool = defaultdict[str, list[JobSpec]](list)
         for job in self.jobs:
-            by_crew[job.crew].append(job)
-        self.crews = {name: Crew(name, jobs, host) for name, jobs in by_crew.items()}
+            by_pool[job.pool].append(job)
+        self.pools = {name: ActorPool(name, jobs, host) for name, jobs in by_pool.items()}
         if self.template.loaded and (hazard := self.template.loaded.hazard):
             text = f"importing the app {hazard}, so each actor imports it anew; to share memory, use @app.on_start"
-            host.say(Event("loaded", text=text))
+            host.say(LogEntry("loaded", text=text))
 
     def actors(self) -> Iterator[ActorProcess]:
-        return (actor for crew in self.crews.values() for actor in crew.actors)
+        return (actor for pool in self.pools.values() for actor in pool.actors)
 
 
 class Releases:
@@ -91,10 +91,10 @@ class Releases:
     def actors(self) -> Iterator[ActorProcess]:
         return (actor for release in self.all() for actor in release.actors())
 
-    def reconcile(self, now: float, backlogs: Mapping[str, int], start: Callable[[Release, Crew], bool]) -> None:
+    def reconcile(self, now: float, backlogs: Mapping[str, int], start: Callable[[Release, ActorPool], bool]) -> None:
         for release in self.all():
-            for crew in release.crews.values():
-                crew.reap(now, replaced=release is self.live and not self.stopping)
+            for pool in release.pools.values():
+                pool.reap(now, replaced=release is self.live and not self.stopping)
         for release in [release for release in self.old if not any(release.actors())]:
             release.template.close()
             self.old.remove(release)
@@ -105,14 +105,14 @@ class Releases:
         if not self.trial and (self.wanted or (not self.live.template.alive and now >= self._retries.not_before)):
             self._begin(now)
         for release in [self.live, *([self.trial] if self.trial else [])]:
-            for crew in release.crews.values():
+            for pool in release.pools.values():
                 if release.template.alive:
-                    crew.staff(now, backlogs, lambda crew, release=release: start(release, crew))  # type: ignore[misc]
+                    pool.start_or_retire(now, backlogs, lambda pool, release=release: start(release, pool))  # type: ignore[misc]
 
     @property
     def are_calm(self) -> bool:
         """Whether a look once a second is enough."""
-        return not (self.trial or self.old or self.stopping) and all(crew.is_calm for crew in self.live.crews.values())
+        return not (self.trial or self.old or self.stopping) and all(pool.is_calm for pool in self.live.pools.values())
 
     def watch_files(self) -> None:
         self.wanted |= bool(self._watcher and self._watcher.has_changed())
@@ -123,7 +123,7 @@ class Releases:
 
     def _begin(self, now: float) -> None:
         why = "loading the new code" if self.wanted else "the template process died, so the code is loaded again"
-        self._host.say(Event("reloading", text=why, level=logging.INFO if self.wanted else logging.WARNING))
+        self._host.say(LogEntry("reloading", text=why, level=logging.INFO if self.wanted else logging.WARNING))
         self.wanted = False
         try:
             self.trial = self._load()
@@ -135,14 +135,14 @@ class Releases:
         try:
             if trial.template.failed:
                 raise UsageError(trial.template.failed.error)
-            if trial.template.loaded and not trial.crews:
+            if trial.template.loaded and not trial.pools:
                 self._form(trial)
             # A job that could not start under the old code either must not keep a fix for the others out.
-            judged = [crew for crew in trial.crews.values() if not self._was_failing(crew)]
-            for crew in judged:
-                if crew.backoff.cause:
-                    raise UsageError(f"{crew.name} died as it started: {crew.backoff.cause}")
-            if trial.crews and all(crew.ready for crew in judged):
+            judged = [pool for pool in trial.pools.values() if not self._was_failing(pool)]
+            for pool in judged:
+                if pool.backoff.cause:
+                    raise UsageError(f"{pool.name} died as it started: {pool.backoff.cause}")
+            if trial.pools and all(pool.ready for pool in judged):
                 self._promote(trial)
             elif not trial.template.alive or now > trial.began + TRIAL:
                 raise UsageError(f"the new code was not ready within {TRIAL:.0f} s, or its template process died")
@@ -153,13 +153,13 @@ class Releases:
         old, new = self.live.app, trial.app
         if (old.name, old.broker) != (new.name, new.broker) or old.store not in (None, new.store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
-        trial.form_crews(self._only, self._host)
-        for name, crew in trial.crews.items():
-            if name in self.live.crews:
-                crew.take_over_scale(self.live.crews[name])
+        trial.form_pools(self._only, self._host)
+        for name, pool in trial.pools.items():
+            if name in self.live.pools:
+                pool.take_over_scale(self.live.pools[name])
 
-    def _was_failing(self, crew: Crew) -> bool:
-        old = self.live.crews.get(crew.name)
+    def _was_failing(self, pool: ActorPool) -> bool:
+        old = self.live.pools.get(pool.name)
         return old is not None and old.backoff.crash_loop
 
     def _promote(self, trial: Release) -> None:
@@ -168,14 +168,14 @@ class Releases:
         self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
         changes = {"added": after - before, "removed": before - after}
         text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)
-        self._host.say(Event("reloaded", text=f"the new code is running{text}"))
+        self._host.say(LogEntry("reloaded", text=f"the new code is running{text}"))
 
     def _fail(self, error: str, now: float) -> None:
         if self.trial:
             self._retire(self.trial, 0)
         self.trial, self.error = None, error
         self._retries.died(now, 0, error, of_a_run=False)
-        self._host.say(Event("reload failed", text=f"{error} (the old code goes on)", level=logging.ERROR))
+        self._host.say(LogEntry("reload failed", text=f"{error} (the old code goes on)", level=logging.ERROR))
 
     def _retire(self, release: Release, grace: float | None) -> None:
         for actor in release.actors():

@@ -16,14 +16,16 @@ _OTHER_RELEASE = "the new code comes with another release of Perennial, which ne
 
 
 class Template:
-    def __init__(self, start: Start, target: str, roster: int, poller: Poller, on_line: Callable[[str], None]) -> None:
+    def __init__(
+        self, start: Start, target: str, actor_list: int, poller: Poller, on_line: Callable[[str], None]
+    ) -> None:
         self.loaded: Loaded | None = None
         self.failed: Failed | None = None
         self.on_news: Callable[[Forked | Exited | None], None] = lambda _: None
         self._poller, self._lifeline = poller, Lifeline()
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
-        passed = [theirs.fileno(), self._lifeline.theirs.fileno(), roster]
+        passed = [theirs.fileno(), self._lifeline.theirs.fileno(), actor_list]
         try:
             self._process = start(target, passed, self._output.writer)
         except OSError as error:

@@ -21,8 +21,8 @@ from actors import App
 from actors.errors import UsageError
 from actors.process import linux
 from actors.process.main import run_actor
-from actors.protocol.actor_messages import Briefing
-from actors.protocol.pipe import Bell, Pipe
+from actors.protocol.actor_messages import ActorUpdate
+from actors.protocol.pipe import Pipe, Wakeup
 from actors.protocol.specs import Assignment
 from supervisor.processes import launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
@@ -105,26 +105,26 @@ def _preload(app: App) -> None:
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
     "".encode("idna")  # every connect needs this codec
-    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(Briefing)  # the classes keep what this works out
+    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # the classes keep what this works out
 
 
 def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
-    bell, children = Bell(), dict[str, Any]()
+    wakeup, children = Wakeup(), dict[str, Any]()
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(bell.writer.fileno(), warn_on_full_buffer=False)
+    signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
 
     def become_actor(descriptors: list[int]) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         control.socket.close()
-        bell.close()
+        wakeup.close()
         os.close(lifeline)
         _become_actor(app, target, name, *descriptors)
 
     while True:
-        readable = select.select([control.fileno(), bell.fileno()], [], [])[0]
-        if bell.fileno() in readable:
-            bell.signals()
+        readable = select.select([control.fileno(), wakeup.fileno()], [], [])[0]
+        if wakeup.fileno() in readable:
+            wakeup.signals()
             for id, child in list(children.items()):
                 if child.exitcode is not None:
                     _tell(control, Exited(id, child.exitcode))
@@ -155,7 +155,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     connection = socket.socket(fileno=pipe)
     with connection.makefile("rb", buffering=0) as first:
         assignment = msgspec.json.decode(first.readline(), type=Assignment)
-    setproctitle(f"perennial {name}: {assignment.crew}")
+    setproctitle(f"perennial {name}: {assignment.pool}")
     try:
         app = app or loading.load(target)[0]
     except UsageError as error:

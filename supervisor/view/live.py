@@ -14,7 +14,7 @@ from typing import Self
 from rich.console import Console, Group
 from rich.live import Live
 
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
 from supervisor.view import screen
@@ -51,7 +51,7 @@ class LiveView(logging.Handler):
         self._live = Live(
             console=self._console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._events = deque[Event](maxlen=200)
+        self._log_entries = deque[LogEntry](maxlen=200)
         self._jobs: list[JobStatus] = []
         self._selected, self._shows_error = "", False
         self._next_drawing, self._gone = 0.0, False
@@ -81,9 +81,9 @@ class LiveView(logging.Handler):
             self._undo.close()
 
     def emit(self, record: logging.LogRecord) -> None:
-        event: Event = record.__dict__["event"]
-        if event.event != "succeeded":  # the table shows these, and they would push all else off the screen
-            self._events.append(event)
+        entry: LogEntry = record.__dict__["event"]
+        if entry.kind != "succeeded":  # the table shows these, and they would push all else off the screen
+            self._log_entries.append(entry)
 
     def _on_keys(self) -> None:
         typed = b""
@@ -102,7 +102,7 @@ class LiveView(logging.Handler):
         if key in _MOVES:
             self._selected = self._jobs[min(max(0, index + _MOVES[key]), len(self._jobs) - 1)].name
         elif key == "t" and self._jobs[index].kind != "loop":
-            log(Event("refused", self._selected, "only a loop can be triggered", logging.WARNING))
+            log(LogEntry("refused", self._selected, "only a loop can be triggered", logging.WARNING))
         elif key in _ORDERS:
             self._order(self._selected, _ORDERS[key])
         elif key in ("e", "\n", "\x1b"):
@@ -125,7 +125,8 @@ class LiveView(logging.Handler):
         self._selected, self._next_drawing = selected.name, time.monotonic() + 0.35
         try:
             self._live.update(
-                Group(*screen.render(snapshot, self._events, selected, self._shows_error, width, height)), refresh=True
+                Group(*screen.render(snapshot, self._log_entries, selected, self._shows_error, width, height)),
+                refresh=True,
             )
         except OSError:
             self._lose_terminal()

@@ -9,27 +9,27 @@ from datetime import UTC, datetime
 import msgspec
 
 from actors.durations import show
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from supervisor.view.text import place_of, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
 
 
-def log(event: Event) -> None:
-    event.at = event.at or time.time()
-    if LOGGER.isEnabledFor(event.level) or event.event == "log":  # the app's own loggers have chosen their levels
-        extra = {"event": event, "job": event.job, "id": event.id, "attempt": event.attempt}
-        LOGGER.handle(LOGGER.makeRecord(LOGGER.name, event.level, "", 0, "%s", (event.text,), None, extra=extra))
+def log(entry: LogEntry) -> None:
+    entry.at = entry.at or time.time()
+    if LOGGER.isEnabledFor(entry.level) or entry.kind == "log":  # the app's own loggers have chosen their levels
+        extra = {"event": entry, "job": entry.job, "id": entry.id, "attempt": entry.attempt}
+        LOGGER.handle(LOGGER.makeRecord(LOGGER.name, entry.level, "", 0, "%s", (entry.text,), None, extra=extra))
 
 
-def sentence(event: Event) -> str:
+def sentence(entry: LogEntry) -> str:
     """What happened, without the job's name."""
-    if event.event in ("log", "print"):
-        return safe(event.text)
-    took = f" in {show(event.duration)}" if event.duration is not None and event.event == "succeeded" else ""
-    place = f" ({found})" if (found := place_of(event.traceback)) else ""
-    return safe(f"{event.event}{took}{': ' if event.text else ''}{event.text}{place}")
+    if entry.kind in ("log", "print"):
+        return safe(entry.text)
+    took = f" in {show(entry.duration)}" if entry.duration is not None and entry.kind == "succeeded" else ""
+    place = f" ({found})" if (found := place_of(entry.traceback)) else ""
+    return safe(f"{entry.kind}{took}{': ' if entry.text else ''}{entry.text}{place}")
 
 
 class Lines(logging.Formatter):
@@ -38,37 +38,37 @@ class Lines(logging.Formatter):
         self._journal = journal
 
     def format(self, record: logging.LogRecord) -> str:
-        event: Event = record.__dict__["event"]
+        entry: LogEntry = record.__dict__["event"]
         if self._journal:
-            start = f"{_priority(event)}[{safe(event.job or 'supervisor')}]"
+            start = f"{_priority(entry)}[{safe(entry.job or 'supervisor')}]"
         else:
-            when = datetime.fromtimestamp(event.at).astimezone().isoformat(timespec="milliseconds")
-            start = f"{when} {record.levelname:<7} [{safe(event.job or 'supervisor')}]"
-        run = f" id={safe(event.id)} attempt={event.attempt}" if event.id else ""
+            when = datetime.fromtimestamp(entry.at).astimezone().isoformat(timespec="milliseconds")
+            start = f"{when} {record.levelname:<7} [{safe(entry.job or 'supervisor')}]"
+        run = f" id={safe(entry.id)} attempt={entry.attempt}" if entry.id else ""
         # A failure that is retried names its file and line. The whole traceback comes once, when it is final.
-        trace = event.traceback.splitlines() if event.event != "retried" else []
-        return "\n".join([f"{start} {sentence(event)}{run}", *(f"{start} | {safe(line)}" for line in trace)])
+        trace = entry.traceback.splitlines() if entry.kind != "retried" else []
+        return "\n".join([f"{start} {sentence(entry)}{run}", *(f"{start} | {safe(line)}" for line in trace)])
 
 
 class Json(Lines):
     def format(self, record: logging.LogRecord) -> str:
-        event: Event = record.__dict__["event"]
+        entry: LogEntry = record.__dict__["event"]
         fields = {
-            "time": datetime.fromtimestamp(event.at, UTC),
+            "time": datetime.fromtimestamp(entry.at, UTC),
             "level": record.levelname,
-            "event": event.event,
-            "job": event.job or None,
-            "id": event.id or None,
-            "attempt": event.attempt or None,
-            "message": event.text,
-            "duration": event.duration,
-            "traceback": event.traceback or None,
+            "event": entry.kind,
+            "job": entry.job or None,
+            "id": entry.id or None,
+            "attempt": entry.attempt or None,
+            "message": entry.text,
+            "duration": entry.duration,
+            "traceback": entry.traceback or None,
         }
-        return (_priority(event) if self._journal else "") + msgspec.json.encode(fields).decode()
+        return (_priority(entry) if self._journal else "") + msgspec.json.encode(fields).decode()
 
 
-def _priority(event: Event) -> str:
-    return f"<{next(priority for level, priority in _PRIORITIES if event.level >= level)}>"
+def _priority(entry: LogEntry) -> str:
+    return f"<{next(priority for level, priority in _PRIORITIES if entry.level >= level)}>"
 
 
 class _Output(logging.StreamHandler):  # type: ignore[type-arg]

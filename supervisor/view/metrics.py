@@ -46,7 +46,7 @@ class Metrics(Collector):
         app = snapshot.app
         runs = CounterMetricFamily("perennial_runs", "Runs by outcome", labels=[*_LABELS, "outcome"])
         for job, outcome in itertools.product(snapshot.jobs, _OUTCOMES):
-            runs.add_metric([app, job.name, outcome], snapshot.tallies[job.name].counts.get(outcome, 0))
+            runs.add_metric([app, job.name, outcome], snapshot.counters[job.name].counts.get(outcome, 0))
         yield runs
         for field, text in _COUNTERS.items():
             counter = CounterMetricFamily(f"perennial_{field}", text, labels=_LABELS)
@@ -76,7 +76,7 @@ class Metrics(Collector):
         family = HistogramMetricFamily(name, text, labels=_LABELS)
         for job in snapshot.jobs:
             if field == "durations" or job.kind == "loop":
-                histogram = getattr(snapshot.tallies[job.name], field)
+                histogram = getattr(snapshot.counters[job.name], field)
                 buckets = zip([*map(str, BUCKETS), "+Inf"], itertools.accumulate(histogram.counts), strict=True)
                 family.add_metric([snapshot.app, job.name], list(buckets), histogram.total)
         return family

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.text import Text
 
-from actors.protocol.actor_messages import Event
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from supervisor.fleet import stalls
 from supervisor.view import jobs_table
@@ -31,7 +31,7 @@ def _room(height: int) -> int:
 
 
 def render(
-    snapshot: Snapshot, events: Sequence[Event], selected: JobStatus, error: bool, width: int, height: int
+    snapshot: Snapshot, log_entries: Sequence[LogEntry], selected: JobStatus, error: bool, width: int, height: int
 ) -> list[Text]:
     jobs, room = ordered(snapshot.jobs, height), _room(height)
     first = min(max(0, [job.name for job in jobs].index(selected.name) - room // 2), max(0, len(jobs) - room))
@@ -55,7 +55,11 @@ def render(
     )
     lines.append(Text(f"── {'last error' if error else 'events'} ".ljust(width, "─"), "dim"))
     left = max(0, height - len(lines) - 1)
-    body = _error(selected, snapshot.tracebacks[selected.name], width, left) if error else _events(events, width, left)
+    body = (
+        _error(selected, snapshot.tracebacks[selected.name], width, left)
+        if error
+        else _log_entries(log_entries, width, left)
+    )
     lines += [
         *body,
         *[Text("")] * (left - len(body)),
@@ -76,18 +80,18 @@ def _header(snapshot: Snapshot) -> Text:
     return Text.assemble((safe(snapshot.app), "bold"), "  ", broker, f"  {plural(snapshot.hosts, 'host')}  ", dead)
 
 
-def _events(events: Sequence[Event], width: int, room: int) -> list[Text]:
+def _log_entries(log_entries: Sequence[LogEntry], width: int, room: int) -> list[Text]:
     lines: list[Text] = []
-    for event in list(events)[-room:]:
-        style = "red" if event.level >= logging.ERROR else "yellow" if event.level >= logging.WARNING else ""
-        start = f"{time.strftime('%H:%M:%S', time.localtime(event.at))} "
-        job = f"{safe(event.job)[: width // 3]} " if event.job else ""
+    for entry in list(log_entries)[-room:]:
+        style = "red" if entry.level >= logging.ERROR else "yellow" if entry.level >= logging.WARNING else ""
+        start = f"{time.strftime('%H:%M:%S', time.localtime(entry.at))} "
+        job = f"{safe(entry.job)[: width // 3]} " if entry.job else ""
         indents: dict[str, Any] = {"initial_indent": start + job, "subsequent_indent": " " * len(start)}
         rows = textwrap.wrap(
-            sentence(event)[: 4 * width], max(width, 30), max_lines=3 if style else 2, placeholder=" …", **indents
+            sentence(entry)[: 4 * width], max(width, 30), max_lines=3 if style else 2, placeholder=" …", **indents
         )
         for index, row in enumerate(rows):
-            line = Text(row, "bold magenta" if event.event == "reseeded" else style)
+            line = Text(row, "bold magenta" if entry.kind == "reseeded" else style)
             if not index:
                 line.stylize("dim", 0, len(start))
                 line.stylize("bold", len(start), len(start + job))

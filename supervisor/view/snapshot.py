@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from actors.protocol.counters import Tally
+from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus
 from supervisor.fleet import stalls
 
@@ -18,7 +18,7 @@ class Snapshot(Struct, frozen=True):
     notice: str  # about a reload or a stop
     stalled: list[str]  # timer queues
     jobs: Sequence[JobStatus]
-    tallies: Mapping[str, Tally]
+    counters: Mapping[str, Counters]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations
     tracebacks: Mapping[str, str]
 

@@ -50,7 +50,7 @@ def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
     for name in "abc":
         site.start(host=name)
     site.wait_for("end")
-    until(lambda: depth(cluster.nodes[0], Topology(site.name).rungs()[-1]) is not None)
+    until(lambda: depth(cluster.nodes[0], Topology(site.name).timer_queues()[-1]) is not None)
     faults = []
     for node in cluster.nodes:
         site.python(SEND_LATER)
@@ -71,10 +71,10 @@ def test_timers_behind_a_queue_made_with_a_node_down_either_run_or_are_reported_
     absent.stop()
     site.start()
     site.wait_for("end")
-    until(lambda: depth(others[0], Topology(site.name).rungs()[-1]) is not None)
+    until(lambda: depth(others[0], Topology(site.name).timer_queues()[-1]) is not None)
     began = now()
     absent.start()
-    for queue in Topology(site.name).rungs()[:3]:
+    for queue in Topology(site.name).timer_queues()[:3]:
         until(lambda queue=queue: cluster.lead(queue, absent))
     site.python(SEND_LATER)
     until(lambda: len(site.marks("end", job="job")) >= 300 or "timers are stuck" in site.run("status").stdout, 90)

@@ -11,14 +11,14 @@ ONE, OTHER = (Topology("shop").task(name) for name in ("one", "other"))
 
 @given(st.lists(st.tuples(st.integers(1, 20), st.booleans())))
 def test_each_publish_is_answered_once_and_confirmed_only_if_the_broker_said_so(answers):
-    confirms, settled = Confirms(), []
+    confirms, answered = Confirms(), []
     for number in range(1, 21):
         confirms.published(ONE, None, number)
     for tag, multiple in answers:
-        settled += confirms.answered(tag, multiple, "confirmed")
-    settled += confirms.abandon()
+        answered += confirms.answered(tag, multiple, "confirmed")
+    answered += confirms.abandon()
     said = {number for tag, multiple in answers for number in range(1 if multiple else tag, tag + 1)}
-    assert sorted(settled) == [(number, "confirmed" if number in said else "lost") for number in range(1, 21)]
+    assert sorted(answered) == [(number, "confirmed" if number in said else "lost") for number in range(1, 21)]
     assert not confirms
 
 

@@ -14,7 +14,7 @@ APP = """
 def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, broker):
     site.write(APP)
     host = site.start()
-    until(lambda: finished_timer_queues(broker) >= set(Topology(site.name).rungs()))
+    until(lambda: finished_timer_queues(broker) >= set(Topology(site.name).timer_queues()))
     site.healthy()
     with suspended(broker, "[P || {_, P, _, _} <- supervisor:which_children(rabbit_fifo_dlx_sup)]"):
         site.python("job.later('1s').send()")
@@ -34,7 +34,7 @@ def test_a_timer_comes_back_from_a_queue_whose_ttl_was_never_set_and_then_keeps(
     site.write(APP)
     site.python("job.later('0.15s').send()")
     until(lambda: depth(broker, topology.task("job").key) == 1)
-    queue = f"{{'%2F_{topology.rung('50ms')}', node()}}"
+    queue = f"{{'%2F_{topology.timer_queue('50ms')}', node()}}"
     broker.eval(f"ok = rabbit_fifo_client:update_machine_state({queue}, #{{dead_letter_handler => at_least_once}})")
     site.python("job.later('0.15s').send()")
     until(lambda: depth(broker, topology.task("job").key) == 2)
@@ -47,12 +47,12 @@ def test_a_timer_comes_back_from_a_queue_whose_ttl_was_never_set_and_then_keeps(
 def test_the_longest_queue_takes_a_timer(site, broker):
     site.write(APP)
     site.python("job.later('100d').send()")
-    assert depth(broker, Topology(site.name).rung("64d")) == 1
+    assert depth(broker, Topology(site.name).timer_queue("64d")) == 1
 
 
 def test_the_labs_cleanup_cannot_break_the_broker_by_deleting_a_timer_queue_as_it_is_made(site, broker):
     topology = Topology(site.name)
-    name = topology.rung("50ms")
+    name = topology.timer_queue("50ms")
     dead_lettering = broker.eval("whereis(rabbit_fifo_dlx_sup)")
     with half_made(broker, topology.timer("50ms", topology.dead)) as making:
         delete(broker, name)

@@ -202,15 +202,15 @@ def take_letters(broker, queue):
     return letters
 
 
-def lose_a_timer(broker, rungs):
+def lose_a_timer(broker, timer_queues):
     """Takes one loop's timer out of the broker, as soon as there is one."""
 
-    def take(rung):
+    def take(timer_queue):
         with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
-            method, properties, _ = channel.basic_get(rung, auto_ack=True)
+            method, properties, _ = channel.basic_get(timer_queue, auto_ack=True)
             return method and properties.type == _OF_A_LOOP
 
-    until(lambda: any(map(take, rungs)), what="a timer")
+    until(lambda: any(map(take, timer_queues)), what="a timer")
 
 
 def finished_timer_queues(broker):
@@ -237,16 +237,16 @@ def publish(broker, exchange, key, *bodies, **properties):
         channel.basic_qos(prefetch_count=1)  # its answer follows the publishes
 
 
-def duplicate(broker, rungs, times=3):
+def duplicate(broker, timer_queues, times=3):
     """Puts each waiting timer of a loop back several times over, and gives how many. Tasks go back as they were."""
     found = 0
-    for rung in rungs:
+    for timer_queue in timer_queues:
         with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):
-            for _ in range(min(200, channel.queue_declare(rung, passive=True).method.message_count)):
-                method, properties, body = channel.basic_get(rung)
+            for _ in range(min(200, channel.queue_declare(timer_queue, passive=True).method.message_count)):
+                method, properties, body = channel.basic_get(timer_queue)
                 if method and properties.type == _OF_A_LOOP:
                     found += 1
                     for _ in range(times):
-                        channel.basic_publish(rung, method.routing_key, body, properties)
+                        channel.basic_publish(timer_queue, method.routing_key, body, properties)
                     channel.basic_ack(method.delivery_tag)
     return found

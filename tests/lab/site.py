@@ -70,8 +70,8 @@ class Host:
                     found.append(process)
         return found
 
-    def actors(self, crew):
-        return self.titled(f": {crew}")
+    def actors(self, pool):
+        return self.titled(f": {pool}")
 
     def signal(self, number):
         self.process.send_signal(number)

@@ -56,7 +56,7 @@ def fleet(site, broker):
 
 
 def test_a_purged_timer_is_reseeded(fleet):
-    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
+    faults.lose_a_timer(fleet.broker, fleet.topology.timer_queues()[:3])
     faults.purge(fleet.broker, [fleet.topology.loop("beat").key])
     fleet.goes_on_as_one_chain()
     assert fleet.said("[beat] reseeded") >= 1
@@ -66,7 +66,7 @@ def test_a_purged_timer_is_reseeded(fleet):
 def test_another_host_reseeds_for_a_supervisor_that_is_frozen(fleet):
     host = fleet.site.host(fleet.run_in_progress()["host"])
     host.signal(signal.SIGSTOP)
-    faults.lose_a_timer(fleet.broker, fleet.topology.rungs()[:3])
+    faults.lose_a_timer(fleet.broker, fleet.topology.timer_queues()[:3])
     fleet.goes_on_as_one_chain()
     host.signal(signal.SIGCONT)
     fleet.goes_on_as_one_chain()
@@ -75,15 +75,15 @@ def test_another_host_reseeds_for_a_supervisor_that_is_frozen(fleet):
 
 
 def test_deleted_queues_are_declared_again(fleet):
-    until(lambda: faults.finished_timer_queues(fleet.broker) >= set(fleet.topology.rungs()))
+    until(lambda: faults.finished_timer_queues(fleet.broker) >= set(fleet.topology.timer_queues()))
     fleet.run_in_progress()
-    faults.delete(fleet.broker, fleet.topology.loop("beat").key, *fleet.topology.rungs())
+    faults.delete(fleet.broker, fleet.topology.loop("beat").key, *fleet.topology.timer_queues())
     fleet.goes_on_as_one_chain()
 
 
 def test_duplicated_timers_start_no_second_chain(fleet):
     for _ in range(3):
-        until(lambda: faults.duplicate(fleet.broker, fleet.topology.rungs()[:3]))
+        until(lambda: faults.duplicate(fleet.broker, fleet.topology.timer_queues()[:3]))
     fleet.goes_on_as_one_chain()
 
 

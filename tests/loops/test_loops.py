@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from actors.broker.topology import RUNGS, Topology
+from actors.broker.topology import TIMER_QUEUES, Topology
 from tests.lab import broker as faults
 from tests.lab.probe import now
 from tests.lab.waiting import until
@@ -285,13 +285,17 @@ def test_everything_is_durable_and_quorum_with_readable_names(site, broker):
         def hourly(): ...
     """)
     site.start().says("succeeded")
-    until(lambda: all(faults.depth(broker, f"{site.name}.timer.{rung}") is not None for rung in RUNGS))
+    until(
+        lambda: all(
+            faults.depth(broker, f"{site.name}.timer.{timer_queue}") is not None for timer_queue in TIMER_QUEUES
+        )
+    )
     listed = broker.ctl("list_queues", "name", "durable", "type", "exclusive", "arguments").splitlines()
     ours = {
         line.split("\t")[0].removeprefix(site.name): line.split("\t") for line in listed if line.startswith(site.name)
     }
     kept = {name for name, fields in ours.items() if fields[1:3] == ["true", "quorum"]}
-    assert kept == {".loop.hourly", ".unrouted", ".dead", *(f".timer.{rung}" for rung in RUNGS)}
+    assert kept == {".loop.hourly", ".unrouted", ".dead", *(f".timer.{timer_queue}" for timer_queue in TIMER_QUEUES)}
     assert all(fields[3] == "true" for name, fields in ours.items() if name not in kept)
     assert not any("x-queue-mode" in fields[4] or "x-expires" in fields[4] for fields in ours.values())
 

@@ -16,7 +16,7 @@ from tests.proof.chaos_app import LOOPS, TASKS, narrow
 
 TOPOLOGY = Topology("chaos")
 APP = str(ROOT / "tests" / "proof" / "chaos_app.py")
-_CREWS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
+_POOLS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
 _LONGEST_BACKOFF = 30
 
 
@@ -85,11 +85,11 @@ class Faults:
         return bool(processes)
 
     def kill_actor(self, machine, chance, seconds):
-        send_all(actors := machine.host.actors(job := chance.choice(_CREWS)), signal.SIGKILL)
+        send_all(actors := machine.host.actors(job := chance.choice(_POOLS)), signal.SIGKILL)
         return bool(actors) and {"job": job}
 
     def freeze_actor(self, machine, chance, seconds):
-        return self._suspend(machine.host.actors(job := chance.choice(_CREWS)), seconds) and {"job": job}
+        return self._suspend(machine.host.actors(job := chance.choice(_POOLS)), seconds) and {"job": job}
 
     def kill_template(self, machine, chance, seconds):
         send_all(templates := machine.host.titled("(template)"), signal.SIGKILL)
@@ -202,14 +202,14 @@ class Faults:
         return self._on_a_node(chance, lambda node: queues.delete(node, TOPOLOGY.loop(job).key), job=job)
 
     def purge_timers(self, _, chance, seconds):
-        return self._on_a_node(chance, lambda node: queues.purge(node, TOPOLOGY.rungs()[:4]))
+        return self._on_a_node(chance, lambda node: queues.purge(node, TOPOLOGY.timer_queues()[:4]))
 
     def replay(self, _, chance, seconds):
         """Sends loops' timers, and the copies of a loop's record that pass by, once more after a while."""
         job = chance.choice(list(LOOPS))
 
         def harm(node):
-            queues.duplicate(node, TOPOLOGY.rungs()[1:4], times=2)
+            queues.duplicate(node, TOPOLOGY.timer_queues()[1:4], times=2)
             key, overheard = TOPOLOGY.loop(job).key, []
             with node.channel() as channel:
                 tap = channel.queue_declare("", exclusive=True).method.queue

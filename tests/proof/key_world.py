@@ -13,8 +13,8 @@ from actors import App, Reject, RetryPolicy, Row, current
 from actors.broker.messages import Envelope
 from actors.errors import StoreUnavailable
 from actors.process.calling import call, prepare
-from actors.process.work_queue import Tray
-from actors.protocol.exit_reports import Verdict, Verdicts
+from actors.process.work_queue import JobQueue
+from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.protocol.run_table import RunTable
 from actors.spare_line.passes import Passes
 from actors.store import keys
@@ -97,7 +97,7 @@ class Delivery(Attempt):
     host = ""
 
     def __init__(self, actor, envelope):
-        super().__init__(actor.world.handler, actor.tray, actor.claims, envelope, envelope.token_for("handle"))
+        super().__init__(actor.world.handler, actor.job_queue, actor.claims, envelope, envelope.token_for("handle"))
         self._world = actor.world
 
     def now(self):
@@ -112,14 +112,14 @@ class Delivery(Attempt):
 
 
 class Actor:
-    host, tray = "", Tray("", 0, 1)
+    host, job_queue = "", JobQueue("", 0, 1)
 
     def __init__(self, world, number):
         self.world, self.number, self.id = world, number, f"actor{next(world.names)}"
         self.alive, self.thaws, self.holding, self._leases = True, 0, None, {}
         self.runs = RunTable(bytearray(RunTable.size(1)), 1)
-        self.claims = Claims(Remote(self), self.id, world.verdicts, self, world.wall, self.uptime, world.sleep)
-        self._passes = Passes(world.line, self.claims, world.verdicts, self)
+        self.claims = Claims(Remote(self), self.id, world.exit_reports, self, world.wall, self.uptime, world.sleep)
+        self._passes = Passes(world.line, self.claims, world.exit_reports, self)
         self.threads = [Thread(self, function) for function in (self._main_line, self._spare_line, self._keep_store)]
 
     def now(self):
@@ -131,9 +131,9 @@ class Actor:
     def set(self, lease, ends):
         self._leases[lease] = ends
         if ends:
-            self.world.after(ends - self.world.now, lambda: self._leases[lease] == ends and self.meet_fence())
+            self.world.after(ends - self.world.now, lambda: self._leases[lease] == ends and self.meet_lease_end())
 
-    def meet_fence(self):
+    def meet_lease_end(self):
         self.world.mark("fault", until=self.world.now, kills=True)
         self.die(known=True)
 
@@ -143,14 +143,14 @@ class Actor:
             if self.holding:
                 world.after(1, world.queue.append, self.holding)
             if known:
-                world.verdicts.add(
-                    Verdict(id=self.id, at=0, fates=dict.fromkeys(self.runs.returned.tokens(), "returned"))
+                world.exit_reports.add(
+                    ExitReport(id=self.id, at=0, blames=dict.fromkeys(self.runs.returned.tokens(), "returned"))
                 )
             world.after(0.5, lambda: world.actors.__setitem__(self.number, Actor(world, self.number)))
 
     def perform(self, work):
         for each in work:
-            if not (outcome := prepare(each) or each.begin() or each.settled):
+            if not (outcome := prepare(each) or each.begin() or each.known_outcome):
                 outcome = call(self.world.app, each, None)
                 self.world.sleep(0)
             each.note(outcome, self.runs)
@@ -193,10 +193,10 @@ class Actor:
 class KeyWorld(World):
     def __init__(self, seed):
         super().__init__(seed)
-        self.app, self.store, self.verdicts, self.names = (
+        self.app, self.store, self.exit_reports, self.names = (
             App("app"),
             Store(":memory:", "app"),
-            Verdicts(),
+            ExitReports(),
             itertools.count(),
         )
         self.table, self.queue, self.sent, self.store_returns = {}, deque(), [], [0, 0, 0]

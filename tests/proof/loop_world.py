@@ -8,8 +8,8 @@ from actors.loops import machine as protocol
 from actors.loops.plan import LoopRules
 from actors.loops.record import Copy, Record, Timer
 from actors.loops.schedules import Between, Every, Schedule
-from actors.protocol.actor_messages import Pulse
-from actors.protocol.exit_reports import Verdict, Verdicts
+from actors.protocol.actor_messages import JobState
+from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
 from supervisor.fleet.reseeding import Reseeder
 from tests.proof import history
@@ -72,12 +72,12 @@ class Actor(Client):
     def __init__(self, supervisor):
         super().__init__(supervisor.host)
         self.supervisor, self.id = supervisor, f"actor{next(self.world.names)}"
-        self.verdicts, self.consumer, self.wake = Verdicts(), None, None
-        for verdict in supervisor.verdicts:
-            self.verdicts.add(verdict)
-        self.machine = protocol.LoopMachine(self.id, self.world.rules, self.verdicts, self.world.chance.random)
+        self.exit_reports, self.consumer, self.wake = ExitReports(), None, None
+        for exit_report in supervisor.exit_reports:
+            self.exit_reports.add(exit_report)
+        self.machine = protocol.LoopMachine(self.id, self.world.rules, self.exit_reports, self.world.chance.random)
         self.machine.learn(self.host.disk, self.now())
-        self.fence = self.shown = None
+        self.lease_end = self.shown = None
 
     def now(self):
         return Now(self.host.wall(), self.world.now)
@@ -111,20 +111,20 @@ class Actor(Client):
 
     def step(self):
         machine = self.machine
-        actions = machine.step(self.now(), lane_free=True)
-        if machine.fence != self.fence:
-            self.fence = machine.fence
-            if self.fence:
-                self.world.after(self.fence - self.world.now, self.meet_fence, self.fence)
+        actions = machine.step(self.now(), worker_free=True)
+        if machine.lease_end != self.lease_end:
+            self.lease_end = machine.lease_end
+            if self.lease_end:
+                self.world.after(self.lease_end - self.world.now, self.meet_lease_end, self.lease_end)
         for action in actions:
             self.perform(action)
         if (shown := (machine.record, machine.awaited)) != self.shown or any(
             type(a) is protocol.Publish for a in actions
         ):
             self.shown = shown
-            self.pulse()
+            self.job_state()
         if machine.left:
-            self.supervisor.bury(self)
+            self.supervisor.reap(self)
         elif self.connection and (self.wake is None or machine.wake < self.wake):
             self.wake = machine.wake
             self.later(machine.wake - self.world.now + 1e-6, self.woken, self.wake)
@@ -157,8 +157,8 @@ class Actor(Client):
                 connection.up(broker.publish, copy, lambda: connection.down(self.cancelled))
             case protocol.Ack(tag):
                 connection.up(consumer.unacknowledged.pop, tag)
-            case protocol.SetTimer(timer, rung):
-                connection.up(broker.set_timer, timer, rung)
+            case protocol.SetTimer(timer, timer_queue):
+                connection.up(broker.set_timer, timer, timer_queue)
             case "reconnect" if broker.alarm.is_open:
                 self.later(0, self.cancelled)
             case "resubscribe" | "unsubscribe":
@@ -174,56 +174,56 @@ class Actor(Client):
         else:
             self.later(0.001, lambda: (self.machine.finished(SUCCEEDED, self.now()), self.step()))
 
-    def meet_fence(self, fence):
-        if self.alive and fence == self.fence:
+    def meet_lease_end(self, lease_end):
+        if self.alive and lease_end == self.lease_end:
             if not self.world.was_disturbed(self.host, LEASE):
                 self.world.mark("needless kill")
-            self.supervisor.bury(self, "lost")
+            self.supervisor.reap(self, "lost")
 
-    def pulse(self):
+    def job_state(self):
         machine = self.machine
-        pulse = Pulse(
+        job_state = JobState(
             "loop", self.id, "", "", "", machine.active, machine.record, machine.awaited, machine.next_run(self.now())
         )
-        self.supervisor.later(0.01, self.supervisor.hear, pulse, True)
+        self.supervisor.later(0.01, self.supervisor.hear, job_state, True)
         if self.connection and (machine.active or machine.running):
-            self.mirror(pulse)
+            self.mirror(job_state)
 
-    def mirror(self, pulse):
-        self.connection.up(self.broker.broadcast, pulse)
+    def mirror(self, job_state):
+        self.connection.up(self.broker.broadcast, job_state)
 
 
 class Supervisor(Client):
     def __init__(self, host):
         super().__init__(host)
-        self.reseeder, self.verdicts, self.untold, self.actors = Reseeder(), Verdicts(), [], []
-        for id in host.roster:
-            self.testify(Verdict(id=id, at=host.wall()))
-        host.roster = []
+        self.reseeder, self.exit_reports, self.untold, self.actors = Reseeder(), ExitReports(), [], []
+        for id in host.actor_list:
+            self.report_exit(ExitReport(id=id, at=host.wall()))
+        host.actor_list = []
         self.spawn()
         self.tick()
 
     def spawn(self):
         self.actors.append(actor := Actor(self))
-        self.host.roster.append(actor.id)
+        self.host.actor_list.append(actor.id)
 
-    def bury(self, actor, fate=None):
+    def reap(self, actor, blame=None):
         actor.end()
         running = actor.machine.running
-        fates = {running.token("loop"): fate} if running and fate else {}
+        blames = {running.token("loop"): blame} if running and blame else {}
 
         def notice():
             self.actors.remove(actor)
-            self.host.roster.remove(actor.id)
-            self.testify(Verdict(id=actor.id, at=self.host.wall(), fates=fates))
+            self.host.actor_list.remove(actor.id)
+            self.report_exit(ExitReport(id=actor.id, at=self.host.wall(), blames=blames))
             if not self.actors:
                 self.spawn()
 
         self.later(0.02, notice)
 
-    def testify(self, verdict):
-        self.untold.append(verdict)
-        self.hear(verdict)
+    def report_exit(self, exit_report):
+        self.untold.append(exit_report)
+        self.hear(exit_report)
 
     def connected(self):
         self.connection.listener = self.hear
@@ -241,23 +241,23 @@ class Supervisor(Client):
         record = self.host.disk
         if heartbeat == "ask":
             return self.connection and self.answer()
-        if isinstance(heartbeat, Verdict):
-            self.verdicts.add(heartbeat)
+        if isinstance(heartbeat, ExitReport):
+            self.exit_reports.add(heartbeat)
             self.reseeder.forget(heartbeat.id)
         elif isinstance(heartbeat, Record):
             record = heartbeat
         elif own or all(heartbeat.actor != actor.id for actor in self.actors):
             record = heartbeat.record
             self.reseeder.hear(heartbeat, self.world.now, own=own)
-        if verdict := self.verdicts.of_actor(record.runner):
-            record = record.after("loop", verdict)
+        if exit_report := self.exit_reports.of_actor(record.runner):
+            record = record.after("loop", exit_report)
         self.host.disk = max(self.host.disk, record, key=lambda each: each.rank)
         for actor in [actor for actor in self.actors if actor.alive]:
-            if isinstance(heartbeat, Verdict):
-                actor.verdicts.add(heartbeat)
-            elif isinstance(heartbeat, Pulse) and heartbeat.actor == actor.id:
+            if isinstance(heartbeat, ExitReport):
+                actor.exit_reports.add(heartbeat)
+            elif isinstance(heartbeat, JobState) and heartbeat.actor == actor.id:
                 continue
-            elif isinstance(heartbeat, Pulse) and heartbeat.active:
+            elif isinstance(heartbeat, JobState) and heartbeat.active:
                 actor.machine.hear_active(actor.now())
             actor.machine.learn(self.host.disk, actor.now())
             actor.step()
@@ -271,7 +271,7 @@ class Host:
     def __init__(self, world, number):
         self.world, self.name, self.skew = world, f"host{number}", world.chance.uniform(-0.3, 0.3)
         self.up, self.down, self.cpu = Gate(), Gate(), Gate()
-        self.disk, self.roster = Record(), []
+        self.disk, self.actor_list = Record(), []
         self.supervisor = Supervisor(self)
 
     def wall(self):
@@ -286,7 +286,7 @@ class Host:
                 client.end()
             self.world.after(lasts, self.cpu.admit, lambda: setattr(self, "supervisor", Supervisor(self)))
         if erase:
-            self.disk, self.roster = Record(), []
+            self.disk, self.actor_list = Record(), []
 
     def block(self, gates, lasts):
         for gate in gates:
@@ -312,9 +312,11 @@ class LoopWorld(World):
 
     def was_disturbed(self, host, within):
         """Whether any fault could have kept this host's echoes away for long."""
-        brief = ("kill actor", "reload", "lose timers", "replay", "step clocks")
+        send_update = ("kill actor", "reload", "lose timers", "replay", "step clocks")
         recent = [
-            fault for fault, at in self.inflicted if at + fault.lasts > self.now - within and fault.kind not in brief
+            fault
+            for fault, at in self.inflicted
+            if at + fault.lasts > self.now - within and fault.kind not in send_update
         ]
         return any(fault.kind != "crash" or fault.lasts > 3 for fault in recent) or len(recent) > 1
 
@@ -325,7 +327,7 @@ class LoopWorld(World):
         self.mark("fault", until=self.now + fault.lasts + _BROKER_NOTICES + LEASE)
         match fault.kind:
             case "kill actor" if actors:
-                host.supervisor.bury(actors[0], "died")
+                host.supervisor.reap(actors[0], "died")
             case "reload" if actors:
                 host.supervisor.spawn()
                 for actor in actors:

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from actors.broker.topology import RUNGS, Queue, Topology
+from actors.broker.topology import TIMER_QUEUES, Queue, Topology
 
 
 class Gate:
@@ -107,9 +107,9 @@ class Broker:
             consumer.unacknowledged[tag := next(consumer.tags)] = content
             consumer.connection.down(consumer.deliver, content, tag, redelivered)
 
-    def set_timer(self, timer, rung):
-        self.timers[name := next(self._names)] = timer, rung
-        self.world.after(RUNGS[rung] + self.world.chance.uniform(0, 0.03), self._expire, name)
+    def set_timer(self, timer, timer_queue):
+        self.timers[name := next(self._names)] = timer, timer_queue
+        self.world.after(TIMER_QUEUES[timer_queue] + self.world.chance.uniform(0, 0.03), self._expire, name)
 
     def _expire(self, name):
         if self.outages:
@@ -134,8 +134,8 @@ class Broker:
     def replay(self):
         for content in self.world.chance.sample(list(self.seen), min(len(self.seen), 8)):
             self.publish(content)
-        for timer, rung in list(self.timers.values())[:5]:
-            self.set_timer(timer, rung)
+        for timer, timer_queue in list(self.timers.values())[:5]:
+            self.set_timer(timer, timer_queue)
 
     def crash(self, lasts, *, wipe):
         self.outages += 1

@@ -6,7 +6,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from actors.broker import topology
-from actors.loops import leadership as standing
+from actors.loops import leadership as leadership
 from actors.loops import machine as loop_machine
 from actors.loops.clock import LoopClock
 from actors.loops.machine import Ack, LoopMachine
@@ -32,24 +32,24 @@ def _take_the_latest(self, record, now):
 
 
 def _hold_nothing(self, copy, tag):
-    self._held = ((), False, 0)
+    self._kept_copy = ((), False, 0)
     self._actions.append(Ack(tag))
 
 
 def _beat_only_on_change(self, now, **options):
     _publish(self, now, **options)
-    self._next_beat = math.inf
+    self._next_copy = math.inf
 
 
 def _assume_the_echo(self, now, **options):
     _publish(self, now, **options)
-    self._standing.echo(self._actions[-1].copy, now.uptime)
+    self._leadership.echo(self._actions[-1].copy, now.uptime)
     self._echoed = self.record
 
 
 def _complete_on_claim(self, job, key, **options):
     if not (refusal := _claim(self, job, key, **options)) and key:
-        self.insist(lambda: self.store.complete(job, key, 0))
+        self.keep_trying(lambda: self.store.complete(job, key, 0))
     return refusal
 
 
@@ -90,15 +90,15 @@ LOOPS = {
     "1: a single active consumer": [_patch(topology, _ONE_READER=())],
     "2: the greatest record wins": [_patch(LoopMachine, learn=_take_the_latest)],
     "3: the beat": [_patch(LoopMachine, _publish=_beat_only_on_change)],
-    "4: the newest copy is held": [_patch(LoopMachine, _hold=_hold_nothing)],
+    "4: the newest copy is held": [_patch(LoopMachine, _keep_greatest=_hold_nothing)],
     "5: only an echo is proof": [_patch(LoopMachine, _publish=_assume_the_echo)],
-    "7: the settling time": [_patch(standing, SETTLE=0)],
+    "7: the settling time": [_patch(leadership, SETTLE=0)],
     "8: no run before its echo": [_patch(LoopMachine, _is_stored=lambda *_: True)],
     "9: reseeding": [_patch(Reseeder, lost=lambda *_: [])],
     "10: a successor waits out the lease": [_patch(LoopMachine, _lease_is_over=lambda *_: True)],
     "10: it gives way to a live runner": [_patch(LoopMachine, _is_live_runner=lambda *_: False)],
-    "11: the kernel timer": [mock.patch.object(LoopMachine, "fence", property(_nothing, _nothing), create=True)],
-    "12: a known death ends the lease": [_patch(loop_machine.Verdicts, of_actor=_nothing)],
+    "11: the kernel timer": [mock.patch.object(LoopMachine, "lease_end", property(_nothing, _nothing), create=True)],
+    "12: a known death ends the lease": [_patch(loop_machine.ExitReports, of_actor=_nothing)],
     "13: a missing echo is silence": [_patch(loop_machine, ECHO_PATIENCE=math.inf)],
     "clock steps are taken out": [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)],
 }
@@ -130,7 +130,7 @@ TASKS = {
     "4: a live run is waited for": [_patch(TaskMachine, _judge=_ignoring("running"))],
     "4: a suspect runs alone": [_patch(TaskMachine, _judge=_ignoring("alone"))],
     "4: only a run that was alone is blamed": [
-        _patch(liveness, fates=lambda running, *_, **__: {run.token: "died" for run in running})
+        _patch(liveness, blames=lambda running, *_, **__: {run.token: "died" for run in running})
     ],
     "5: no start after another's query": [_patch(QueryTable, allows=lambda *_: True)],
     "6: a copy that may be the second says so": [_patch(TaskMachine, _may_have_been_copied=lambda *_: False)],

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 
 from actors.process.calling import prepare
 from actors.process.reporter import Letters
-from actors.process.work_queue import Desk
+from actors.process.work_queue import WorkQueue
 from actors.protocol import query_table
-from actors.protocol.actor_messages import Briefing
-from actors.protocol.exit_reports import Verdict
+from actors.protocol.actor_messages import ActorUpdate
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable, Stage
-from actors.tasks.consumer import TaskSource
+from actors.tasks.consumer import TaskConsumer
 from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings
 from supervisor.fleet.run_log import RunLog
@@ -29,13 +29,13 @@ from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Channel
 
 
-class Link:
+class Connection:
     """Stands in for a link and for its subscription."""
 
     blocked, problem = False, None
 
     def __init__(self, connection):
-        self.link, self._connection, self._broker = self, connection, connection.broker
+        self.connection, self._connection, self._broker = self, connection, connection.broker
         self._channel, self._names, self._unanswered = Channel(connection), itertools.count(), {}
 
     def subscribe(self, route):
@@ -93,7 +93,7 @@ class Reporter:
     def concluded(self, *_):
         pass
 
-    def pulse(self, _):
+    def job_state(self, _):
         pass
 
 
@@ -102,29 +102,32 @@ class Actor(Client):
         host, world = supervisor.host, supervisor.world
         # Its threads can be stopped apart from its host's, as by a held GIL.
         super().__init__(SimpleNamespace(world=world, up=host.up, down=host.down, cpu=Gate()))
-        self.supervisor, self.id, self.app, self.pump = supervisor, f"actor{next(world.names)}", world.app, self
+        self.supervisor, self.id, self.app, self.dispatcher = supervisor, f"actor{next(world.names)}", world.app, self
         self.assignment = SimpleNamespace(id=self.id, host=host.name, jobs=["task"])
-        self.desk, self.runs = Desk(world.lanes), RunTable(bytearray(RunTable.size(world.lanes)), world.lanes)
+        self.work_queue, self.runs = (
+            WorkQueue(world.concurrency),
+            RunTable(bytearray(RunTable.size(world.concurrency)), world.concurrency),
+        )
         self.reporter = Reporter(self)
         self.letters = Letters(self.reporter, [])
-        self.source, self._link, self._wake = TaskSource(self, world.task, None), None, math.inf
-        self._free = list(range(world.lanes))
-        self.brief(Briefing(held={}, orders={"task": world.orders}))
+        self.consumer, self._connection, self._wake = TaskConsumer(self, world.task, None), None, math.inf
+        self._free = list(range(world.concurrency))
+        self.apply_update(ActorUpdate(held={}, orders={"task": world.orders}))
         self._fill()
 
     def connected(self):
-        self._link = Link(self.connection)
-        self.source.attach(self._link)
+        self._connection = Connection(self.connection)
+        self.consumer.attach(self._connection)
         self.post()
 
     def disconnected(self):
-        self._link.close()
-        self.source.detach("")
+        self._connection.close()
+        self.consumer.detach("")
         self.post()
 
-    def brief(self, briefing):
-        self.letters.hear(briefing.letters)
-        self.source.brief(briefing)
+    def apply_update(self, update):
+        self.letters.hear(update.letters)
+        self.consumer.apply_update(update)
         self.post()
 
     def post(self, *_):
@@ -132,11 +135,11 @@ class Actor(Client):
         self.later(self.world.chance.choice((0.0005, 0.005)), self._step)
 
     def _step(self):
-        if (wake := self.source.step()) < self._wake:
+        if (wake := self.consumer.step()) < self._wake:
             self._wake = wake
             self.later(wake - self.world.now + 1e-6, self._woken, wake)
-        if self.source.finished:
-            self.supervisor.bury(self)
+        if self.consumer.finished:
+            self.supervisor.reap(self)
 
     def _woken(self, wake):
         if wake == self._wake:
@@ -144,36 +147,36 @@ class Actor(Client):
             self._step()
 
     def _fill(self, finished=None):
-        for work in self.desk.take_all(finished, lambda: self.later(0, self._fill)):
+        for work in self.work_queue.take_all(finished, lambda: self.later(0, self._fill)):
             self.later(0, self._enter, self._free.pop(), work)
 
-    def _enter(self, lane, work):
-        row = self.runs.row(lane)
+    def _enter(self, worker, work):
+        row = self.runs.row(worker)
         row.enter(work.token, work.stage, self.world.now, 0, 0, work.run.attempt, work.run.id)
         if not self.supervisor.table.allows(work.token, work.query):
             work.contested()
-            self._leave(lane, work)
-        elif outcome := prepare(work) or work.settled:
-            self._end(lane, work, outcome)
+            self._leave(worker, work)
+        elif outcome := prepare(work) or work.known_outcome:
+            self._end(worker, work, outcome)
         else:
-            self.world.handle(self, lane, work, partial(self._end, lane, work))
+            self.world.handle(self, worker, work, partial(self._end, worker, work))
 
-    def _end(self, lane, work, outcome, seconds=None):
+    def _end(self, worker, work, outcome, seconds=None):
         work.duration = seconds
         work.note(outcome, self.runs)
         work.finish(outcome)
-        self._leave(lane, work)
+        self._leave(worker, work)
 
-    def _leave(self, lane, work):
-        self.runs.row(lane).leave()
-        self._free.append(lane)
+    def _leave(self, worker, work):
+        self.runs.row(worker).leave()
+        self._free.append(worker)
         self._fill(work)
 
 
 class Supervisor(Client):
     def __init__(self, host):
         super().__init__(host)
-        self.id, self.actors, self._untold, self._link = f"supervisor{next(self.world.names)}", [], [], None
+        self.id, self.actors, self._untold, self._connection = f"supervisor{next(self.world.names)}", [], [], None
         self.table, self.log = QueryTable(bytearray(query_table.SIZE)), RunLog()
         self.inquiries = Inquiries(self.id, self.table, self._look, self.world.now)
         self.postings = Postings(self.world.app.topology, self.table, self.log)
@@ -184,7 +187,7 @@ class Supervisor(Client):
     def spawn(self):
         self.actors.append(Actor(self))
 
-    def bury(self, actor):
+    def reap(self, actor):
         if not actor.alive:
             return
         if actor.connection and self.world.chance.random() < 0.5:
@@ -198,16 +201,16 @@ class Supervisor(Client):
         self.actors.remove(actor)
         self.inquiries.drop(actor.id)
         running = [run for run in actor.runs.running() if run.stage != Stage.OURS]
-        verdict = Verdict(
+        exit_report = ExitReport(
             id=actor.id,
             at=self.world.wall(),
-            fates=liveness.fates(running, None, cut_off=False, loops=False),
+            blames=liveness.blames(running, None, cut_off=False, loops=False),
             ids={run.token: run.id.decode() for run in running},
             finished=list(actor.runs.finished.tokens()),
         )
-        self.log.note_exit(verdict)
-        self._untold.append(verdict)
-        if not actor.source.leaving:
+        self.log.note_exit(exit_report)
+        self._untold.append(exit_report)
+        if not actor.consumer.leaving:
             self.later(0.1, self.spawn)
         self._step()
 
@@ -228,12 +231,12 @@ class Supervisor(Client):
         return found
 
     def connected(self):
-        self._link, self.connection.listener = Link(self.connection), self._hear
+        self._connection, self.connection.listener = Connection(self.connection), self._hear
         self.inquiries.connected(self.world.now)
         self._cast(("greeting", self.id))
 
     def disconnected(self):
-        self._link.close()
+        self._connection.close()
         self.inquiries.disconnected()
 
     def _cast(self, content):
@@ -250,7 +253,7 @@ class Supervisor(Client):
                 self.inquiries.hear(content, self.world.now)
             case Done():
                 self.log.note(content)
-            case Verdict():
+            case ExitReport():
                 self.log.note_exit(content)
             case (kind, peer) if peer != self.id:
                 self.inquiries.hear_of(peer, self.world.now)
@@ -268,11 +271,11 @@ class Supervisor(Client):
             self._cast(content)
         for send in sends:
             confirm = partial(self.later, 0, self._confirmed, send)
-            self._link.publish([(send.route, send.message)], confirm) if self.connection else confirm("lost")
+            self._connection.publish([(send.route, send.message)], confirm) if self.connection else confirm("lost")
         for id, answer in answers:
-            self.tell(id, Briefing(answers=[answer]))
+            self.tell(id, ActorUpdate(answers=[answer]))
         for id, number, is_stored in to_tell:
-            self.tell(id, Briefing(letters={number: is_stored}))
+            self.tell(id, ActorUpdate(letters={number: is_stored}))
         if (wake := min(self.inquiries.wake, self.postings.wake, self.log.wake)) < self._wake:
             self._wake = wake
             self.later(wake - now + 1e-6, self._woken, wake)
@@ -286,7 +289,7 @@ class Supervisor(Client):
         self.postings.confirmed(send, receipt, self.world.now)
         self._step()
 
-    def tell(self, id, briefing):
+    def tell(self, id, update):
         for actor in self.actors:
             if id in (actor.id, None):
-                actor.later(0.002, actor.brief, briefing)
+                actor.later(0.002, actor.apply_update, update)

@@ -10,7 +10,7 @@ from actors import App, RetryPolicy
 from actors.broker.messages import Envelope
 from actors.durations import Now
 from actors.protocol import run_table
-from actors.protocol.actor_messages import Briefing
+from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.orders import Orders
 from actors.retry import SUCCEEDED, Outcome
 from actors.tasks import consumer as tasks
@@ -53,9 +53,9 @@ class Host:
 class TaskWorld(World):
     def __init__(self, seed):
         super().__init__(seed)
-        self.app, self.names, self.orders, self.lanes = App("app"), itertools.count(), Orders(), 1 + seed % 2 * 2
+        self.app, self.names, self.orders, self.concurrency = App("app"), itertools.count(), Orders(), 1 + seed % 2 * 2
         policy = RetryPolicy(ATTEMPTS, first=self.chance.choice((0, 0.1, 1.2)))
-        self.task = self.app.task(lambda how: None, name="task", concurrency=self.lanes, retry=policy)
+        self.task = self.app.task(lambda how: None, name="task", concurrency=self.concurrency, retry=policy)
         self.mark("task", job="task", attempts=ATTEMPTS, patience=20)  # the broker needs 15 s to give up on an actor
         self.broker, self.kinds, self.snoozed, self.killed = Queue(self), {}, set(), Counter()
         self.faults_found, self._idle_samples, self._calm_from = [], Counter(), 0
@@ -80,18 +80,18 @@ class TaskWorld(World):
     def _sample(self):
         self.mark("backlog", job="task", depth=len(self.broker.ready) + self.broker.timers)
         self.after(2, self._sample)
-        actors = [actor for host in self.hosts for actor in host.supervisor.actors if not actor.source.leaving]
-        waiting = self.broker.ready or any(len(actor.source.tray.waiting) > self.lanes for actor in actors)
+        actors = [actor for host in self.hosts for actor in host.supervisor.actors if not actor.consumer.leaving]
+        waiting = self.broker.ready or any(len(actor.consumer.job_queue.waiting) > self.concurrency for actor in actors)
         idle = [actor.id for actor in actors if not actor.runs.running() and waiting and self.now > self._calm_from]
         self._idle_samples = Counter({id: self._idle_samples[id] + 1 for id in idle})
         if any(count > 4 for count in self._idle_samples.values()):
             self.faults_found.append(("idle actor", f"{idle} ran nothing for 8 s while messages waited"))
 
-    def handle(self, actor, lane, work, end):
+    def handle(self, actor, worker, work, end):
         """Plays the handler."""
         id, run = work.run.id, f"run{next(self.names)}"
         how, seconds = self.kinds[id], _SECONDS.get(self.kinds[id], 0.001)
-        where = {"host": actor.assignment.host, "pid": actor.id, "thread": lane}
+        where = {"host": actor.assignment.host, "pid": actor.id, "thread": worker}
         if work.run.attempt > 1 and how not in ("crash", "raise") and not self.killed[id]:
             self.faults_found.append(("innocent blamed", f"{id} did no harm, and has spent an attempt"))
         self._idle_samples.pop(actor.id, None)
@@ -101,7 +101,7 @@ class TaskWorld(World):
             if how in ("crash", "raise"):
                 self.mark("fail", run=run, how=how)
             if how == "crash":
-                actor.supervisor.bury(actor)
+                actor.supervisor.reap(actor)
             elif how == "raise" or (how == "snooze" and id not in self.snoozed):
                 self.snoozed.add(id)
                 self.mark("raised", run=run)
@@ -124,7 +124,7 @@ class TaskWorld(World):
         match fault.kind:
             case "kill_actor" if actors:
                 self.killed.update(run.id.decode() for run in actors[0].runs.running())
-                host.supervisor.bury(actors[0])
+                host.supervisor.reap(actors[0])
                 lasts = 0
             case "reset_links":
                 for client in host.clients():
@@ -139,7 +139,7 @@ class TaskWorld(World):
                 actors[0].later(0.5, lambda: actors[0].connection is connection and actors[0].reconnect())
                 self.after(0.5 + lasts, connection.drop)
             case "reload" if actors:
-                host.supervisor.tell(None, Briefing(retire=True))
+                host.supervisor.tell(None, ActorUpdate(retire=True))
                 host.supervisor.spawn()
             case "pause":
                 self._give("pause")
@@ -169,7 +169,7 @@ class TaskWorld(World):
     def _give(self, order):
         self.orders = self.orders.then(order, self.wall())
         for host in self.hosts:
-            host.supervisor.tell(None, Briefing(orders={"task": self.orders}))
+            host.supervisor.tell(None, ActorUpdate(orders={"task": self.orders}))
 
 
 def tell(seed):
@@ -186,7 +186,7 @@ def live(seed, story):
         mock.patch.multiple(tasks, _now=lambda: Now(world.wall(), world.now), uptime=lambda: world.now),
         mock.patch.object(Attempt, "now", lambda _: world.wall()),
         mock.patch.object(prefetch, "MOST", 16),
-        mock.patch.object(run_table, "finished_kept", lambda lanes: 40),
+        mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),
     ):
         world = TaskWorld(seed)
         for fault in story:

@@ -7,7 +7,7 @@ from actors.loops.machine import Ack, LoopMachine, Publish, SetTimer, Start
 from actors.loops.plan import LoopRules
 from actors.loops.record import Timer
 from actors.loops.schedules import Every, Schedule
-from actors.protocol.exit_reports import Verdicts
+from actors.protocol.exit_reports import ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
 from tests.proof import chaos, chaos_report, simulate
 
@@ -33,11 +33,11 @@ def test_a_failure_shrinks_to_a_short_story():
 
 
 def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
-    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), Verdicts(), lambda: 0)
+    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
 
     def act(time):
         now, done = Now(time, time), []
-        while actions := machine.step(now, lane_free=True):
+        while actions := machine.step(now, worker_free=True):
             done += actions
             for action in actions:
                 if isinstance(action, Publish):

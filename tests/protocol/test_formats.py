@@ -19,11 +19,11 @@ from actors.formats import Unreadable
 from actors.loops import cron
 from actors.loops import record as records
 from actors.loops.machine import LoopMachine
-from actors.protocol import fleet_messages as heartbeats
-from actors.protocol.exit_reports import Verdicts
+from actors.protocol import fleet_messages
+from actors.protocol.exit_reports import ExitReports
 from actors.store import keys
 from actors.store.store import Store
-from supervisor.fleet import state_file as ledger
+from supervisor.fleet import state_file
 from supervisor.view.text import safe
 
 RECORD = {
@@ -58,7 +58,7 @@ def test_version_1_of_tasks_timers_letters_records_and_state_files_opens_whole()
     assert records.unpack(Message(b'{"type": "timer", "due": 1.5}', "perennial.loop.1")) == records.Timer(1.5)
     record = records.unpack(Message(json.dumps(COPY).encode(), "perennial.loop.1")).record
     assert msgspec.to_builtins(msgspec.structs.asdict(record)) == RECORD
-    state = ledger.parse(json.dumps(STATE).encode())
+    state = state_file.parse(json.dumps(STATE).encode())
     assert (state.records, state.orders["job"].paused, state.queues) == ({"job": record}, True, {"q"})
 
 
@@ -141,7 +141,7 @@ def test_no_bytes_in_a_loops_queue_crash_its_actor(body, schedule):
     except Unreadable as error:
         assert len(str(error)) <= 500
         return
-    machine = LoopMachine("me", App("shop").loop(**schedule)(lambda: None).rules, Verdicts(), lambda: 0)
+    machine = LoopMachine("me", App("shop").loop(**schedule)(lambda: None).rules, ExitReports(), lambda: 0)
     machine.subscribed(Now(1.8e9, 0))
     machine.on_copy(copy, 1, False, Now(1.8e9, 0))
     for second in range(70):
@@ -174,9 +174,9 @@ def test_no_bytes_crash_the_readers_of_heartbeats_state_files_or_arguments(heart
     def handler(number: int, **more): ...
 
     with contextlib.suppress(Unreadable):
-        assert heartbeats.unpack(Message(heartbeat, heartbeats.FORMAT))
+        assert fleet_messages.unpack(Message(heartbeat, fleet_messages.FORMAT))
     with contextlib.suppress(Unreadable, UsageError):
-        assert ledger.parse(state).version <= 1
+        assert state_file.parse(state).version <= 1
     with contextlib.suppress(BadArguments):
         assert type(App("shop").task(handler).signature.decode(body)["number"]) is int
 

@@ -223,14 +223,14 @@ def test_the_example_alert_rules_are_valid():
     assert "SUCCESS: 10 rules" in done.stdout
 
 
-def test_next_needs_no_broker_and_always_shows_the_zone(desk):
-    desk.write("""
+def test_next_needs_no_broker_and_always_shows_the_zone(offline):
+    offline.write("""
         @app.loop(cron="30 2 * * *", tz="europe/berlin")
         def nightly(): ...
     """)
-    assert desk.json("next", "nightly", "--after", "2026-03-28 12:00", "--count", "2") == [
+    assert offline.json("next", "nightly", "--after", "2026-03-28 12:00", "--count", "2") == [
         "2026-03-29T03:00:00+02:00",
         "2026-03-30T02:30:00+02:00",
     ]
-    assert "Europe/Berlin" in desk.ok("next", "nightly")
-    assert "Europe/Berlin" in desk.ok("check")
+    assert "Europe/Berlin" in offline.ok("next", "nightly")
+    assert "Europe/Berlin" in offline.ok("check")

@@ -65,7 +65,7 @@ def test_it_shows_a_reseed_obeys_keys_and_leaves_the_terminal_as_it_found_it(sit
             "mem",
         ]
         assert "broker up" in screen
-        faults.lose_a_timer(broker, Topology(site.name).rungs()[:3])
+        faults.lose_a_timer(broker, Topology(site.name).timer_queues()[:3])
         terminal.shows("steady reseeded")
         terminal.press("p")
         terminal.shows("steady paused")

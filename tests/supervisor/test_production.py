@@ -31,17 +31,17 @@ needs_systemd = pytest.mark.skipif(bool(Systemd.unavailable()), reason=str(Syste
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
-def test_the_unit_verifies_even_for_an_odd_path(desk):
-    desk.write(APP, '50% "of" $HOME/jobs.py')
-    text = desk.ok("unit", "--only", "beat", "--grace", "2m", file='50% "of" $HOME/jobs.py')
-    (unit := desk.folder / "odd.service").write_text(text)
+def test_the_unit_verifies_even_for_an_odd_path(offline):
+    offline.write(APP, '50% "of" $HOME/jobs.py')
+    text = offline.ok("unit", "--only", "beat", "--grace", "2m", file='50% "of" $HOME/jobs.py')
+    (unit := offline.folder / "odd.service").write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
     assert "TimeoutStopSec=135" in text
 
 
-def test_the_committed_unit_is_what_the_command_prints(desk):
-    printed = desk.ok("unit", "--user", "example", file="examples/tasks.py", PWD=str(ROOT), cwd=ROOT)
+def test_the_committed_unit_is_what_the_command_prints(offline):
+    printed = offline.ok("unit", "--user", "example", file="examples/tasks.py", PWD=str(ROOT), cwd=ROOT)
     printed = printed.replace(sys.executable, f"{ROOT}/.venv/bin/python").replace(str(ROOT), "/srv/example/current")
     assert (
         printed.replace("PrivateTmp=no", "PrivateTmp=yes")
@@ -150,25 +150,25 @@ def test_several_urls_fail_over(site, broker, relay):
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_a_clean_install_runs_an_app_on_a_private_broker(desk, source):
-    python = desk.folder / "venv" / "bin" / "python"
+def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
+    python = offline.folder / "venv" / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", desk.folder / "venv"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", offline.folder / "venv"], check=True)
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", desk.folder, ROOT], check=True)
-    package = next(desk.folder.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", offline.folder, ROOT], check=True)
+    package = next(offline.folder.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     subprocess.run([*pip, "--python", python, "install", "--no-compile", package], check=True)
-    shutil.copy(ROOT / "examples" / "tasks.py", desk.folder)
-    del desk.env["PYTHONPATH"]
-    desk.python_path = python
-    host = desk.start(file="tasks.py")
+    shutil.copy(ROOT / "examples" / "tasks.py", offline.folder)
+    del offline.env["PYTHONPATH"]
+    offline.python_path = python
+    host = offline.start(file="tasks.py")
     host.says("[watch_load] succeeded", timeout=90)
     assert host.stop() == 0
 
-    (installed,) = desk.folder.glob("venv/lib/*/site-packages/supervisor")
+    (installed,) = offline.folder.glob("venv/lib/*/site-packages/supervisor")
     assert (installed.parent / "actors" / "py.typed").exists()
     (installed / "supervisord.py").touch()
-    assert "Give this one a venv of its own" in desk.run("check", file="tasks.py").stderr
+    assert "Give this one a venv of its own" in offline.run("check", file="tasks.py").stderr
 
 
 def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site):
@@ -190,7 +190,7 @@ def test_it_runs_on_a_python_that_was_built_without_memfd_create(site):
     assert host.stop() == 0
 
 
-def test_importing_tasks_is_cheap(desk):
-    desk.write(APP)
-    loaded = set(desk.python("print(*sys.modules)").split())
+def test_importing_tasks_is_cheap(offline):
+    offline.write(APP)
+    loaded = set(offline.python("print(*sys.modules)").split())
     assert not loaded & {"supervisor", "rich", "psutil", "multiprocess", "pika", "psycopg"}

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from actors.broker import topology
 from actors.broker.messages import Envelope
-from actors.protocol.actor_messages import Pulse
-from actors.protocol.fleet_messages import JobStatus, Report
+from actors.protocol.actor_messages import JobState
+from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.protocol.orders import Orders
 from actors.protocol.run_table import Running, Stage
 from actors.store import keys
@@ -29,8 +29,8 @@ def test_prefetch_is_deep_for_quick_small_tasks_only():
 @given(st.floats(0, 3.2e8))
 def test_a_timer_is_never_early_and_is_held_only_briefly(wait):
     hops = 0
-    while rung := topology.rung_for(wait):
-        wait, hops = wait - topology.RUNGS[rung], hops + 1
+    while timer_queue := topology.timer_queue_for(wait):
+        wait, hops = wait - topology.TIMER_QUEUES[timer_queue], hops + 1
     assert 0 <= wait < 0.081
     assert hops < 110
 
@@ -49,13 +49,13 @@ def running(token, stage=Stage.PLAIN, timeout=1):
 def test_only_the_guilty_run_is_blamed():
     one, two = running(1), running(2)
 
-    def fates(running, kill=None, cut_off=False):
-        return liveness.fates(running, kill, cut_off=cut_off, loops=False)
+    def blames(running, kill=None, cut_off=False):
+        return liveness.blames(running, kill, cut_off=cut_off, loops=False)
 
-    assert fates([one]) == {1: "died"}
-    assert fates([one, two]) == {1: "suspect", 2: "suspect"}
-    assert fates([one, two], Kill("timeout", "", (2,))) == {1: "interrupted", 2: "died"}
-    assert fates([one], Kill("shutdown", "")) == fates([one], cut_off=True) == {}
+    assert blames([one]) == {1: "died"}
+    assert blames([one, two]) == {1: "suspect", 2: "suspect"}
+    assert blames([one, two], Kill("timeout", "", (2,))) == {1: "interrupted", 2: "died"}
+    assert blames([one], Kill("shutdown", "")) == blames([one], cut_off=True) == {}
 
 
 def test_a_late_run_is_interrupted_once_and_killed_when_its_neighbours_have_had_their_time():
@@ -87,7 +87,7 @@ def test_a_loop_is_reseeded_a_second_past_its_time_and_first_by_its_own_supervis
     own, other = Reseeder(), Reseeder()
     for reseeder in (own, other):
         reseeder.hear(
-            Pulse("job", "actor", "host", "waiting", active=True, awaited=77, next_run=5), 0, own=reseeder is own
+            JobState("job", "actor", "host", "waiting", active=True, awaited=77, next_run=5), 0, own=reseeder is own
         )
     assert [now / 2 for now in range(60) if own.lost(now / 2)] == [6, 8, 10]
     assert [now / 2 for now in range(60) if other.lost(now / 2)] == [7.5, 9.5]
@@ -114,7 +114,7 @@ def test_keys_outlast_what_a_spare_line_can_still_read():
 
 def test_an_overdue_loop_is_unhealthy():
     job = JobStatus(name="job", kind="loop", state="waiting", actors=1, active=True, next_run=-7)
-    status = health.combine("shop", [], [Report(id="", seat="", host="h", pid=1, jobs=[job])])
+    status = health.combine("shop", [], [HostReport(id="", seat="", host="h", pid=1, jobs=[job])])
     assert status.problems == ["job: it is overdue by 7s"]
 
 
@@ -125,8 +125,8 @@ def test_a_host_whose_clock_is_an_hour_behind_does_not_park_a_short_wait_for_an_
 
 def test_a_timer_queue_is_stalled_only_after_a_silence_that_no_purge_explains():
     stalls = Stalls(0)
-    for rung in "50ms", "200ms", "900ms":
-        stalls.hear(rung, 30)
+    for timer_queue in "50ms", "200ms", "900ms":
+        stalls.hear(timer_queue, 30)
     assert stalls.stalled(35) == ["4s"]
     assert "55s" not in stalls.stalled(55 + PROBE_EVERY)
     assert stalls.stalled(100) == PROBED

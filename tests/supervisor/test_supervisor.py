@@ -295,21 +295,21 @@ def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collect
         assert len(set(site.python(script, AMQP_URL=url).split())) == 1
 
 
-def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(desk):
-    desk.write("""
+def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(offline):
+    offline.write("""
         @app.task(once_per="number")
         def job(number: int):
             mark("ran")
     """)
-    state = str(desk.folder / "state")
-    first, second = (desk.start(host=name, STATE_DIRECTORY=state) for name in "ab")
-    desk.healthy(hosts=2)
+    state = str(offline.folder / "state")
+    first, second = (offline.start(host=name, STATE_DIRECTORY=state) for name in "ab")
+    offline.healthy(hosts=2)
     family = first.family() + second.family()
     assert first.stop() == 0
-    desk.python("job.send(1)")
-    desk.wait_for("ran", since=0)
+    offline.python("job.send(1)")
+    offline.wait_for("ran", since=0)
     stopped = now()
     second.kill()
     gone(family)
-    assert desk.marks("ran")[0]["t"] < stopped
-    assert "unavailable" in desk.json("status")["problems"][0]
+    assert offline.marks("ran")[0]["t"] < stopped
+    assert "unavailable" in offline.json("status")["problems"][0]

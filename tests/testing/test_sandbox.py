@@ -108,7 +108,7 @@ def test_a_job_that_never_lets_time_pass_is_an_error_not_a_hang(app, monkeypatch
         sandbox.drain()
 
 
-def test_annotations_may_name_what_is_defined_further_down(desk):
+def test_annotations_may_name_what_is_defined_further_down(offline):
     source = """
 from dataclasses import dataclass
 from actors import App
@@ -131,9 +131,9 @@ class Order:
     id: int
 """
     lazy = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
-    (desk.folder / "jobs.py").write_text(lazy + source)
+    (offline.folder / "jobs.py").write_text(lazy + source)
     twice = "with Sandbox(app) as sandbox: charge.send(Order(7)); charge.send(Order(7)); sandbox.drain()"
-    assert desk.python(twice) == "Order(id=7)\n"
+    assert offline.python(twice) == "Order(id=7)\n"
 
 
 def test_a_snooze_gives_a_task_all_its_attempts_again(app):

@@ -53,9 +53,9 @@ class _ToBroker(Struct, frozen=True):
         return time.time()
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
-        from actors.broker.connector import connector_for  # pika is imported at the first send
+        from actors.broker.publisher import publisher_for  # pika is imported at the first send
 
-        connector_for(self.settings).send(messages)
+        publisher_for(self.settings).send(messages)
 
 
 class App:

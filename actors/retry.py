@@ -1,7 +1,7 @@
 """The retry policy, and what follows from the way a run ended."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 import tenacity
@@ -59,10 +59,16 @@ class RetryPolicy:
         )
 
 
+if TYPE_CHECKING:
+    OutcomeKind = Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed"]
+else:
+    OutcomeKind = str  # so that a later release's new kind does not make its whole message unreadable
+
+
 class Outcome(msgspec.Struct, frozen=True):
     """How a run ended. `duplicate` and `postponed` mean that the handler was not called, because of its key."""
 
-    kind: Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed"]
+    kind: OutcomeKind
     text: str = ""
     traceback: str = ""
     wait: Time = 0

@@ -1,4 +1,4 @@
-"""Where the broker, the state folder and the store are. The supervisor's flags arrive here as environment variables."""
+"""Where the broker, the state folder and the store are. A flag beats the environment, which beats `App(...)`."""
 
 import os
 from dataclasses import dataclass
@@ -7,10 +7,22 @@ from pathlib import Path
 from actors.broker import addresses
 from actors.broker.addresses import Address
 from actors.errors import BrokerUnavailable, UsageError
+from actors.protocol.specs import Flags
+
+flags = Flags()  # of this process, for every app in it
+
+
+def use(given: Flags) -> None:
+    global flags
+    flags = given
+
+
+def _first(*settings: str | None) -> str | None:
+    return next((setting for setting in settings if setting is not None), None)
 
 
 def state_folder() -> Path:
-    if (named := os.environ.get("STATE_DIRECTORY")) is None:
+    if (named := _first(flags.state_folder, os.environ.get("STATE_DIRECTORY"))) is None:
         return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "perennial"
     if not (named := addresses.unwrap(named)):
         raise UsageError(
@@ -21,7 +33,7 @@ def state_folder() -> Path:
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """What `App(...)` was given. The environment beats it."""
+    """What `App(...)` was given."""
 
     app_broker: str | None = None
     app_store: str | None = None
@@ -29,11 +41,12 @@ class Settings:
     @property
     def broker(self) -> str | None:
         """None means the private broker."""
-        return os.environ.get("AMQP_URL", self.app_broker)
+        return os.environ.get("AMQP_URL", self.app_broker) if flags.broker is None else flags.broker
 
     def addresses(self) -> list[Address]:
         if (setting := self.broker) is not None:
-            return addresses.parse(setting, "--broker or AMQP_URL" if "AMQP_URL" in os.environ else "App(broker=)")
+            in_app = flags.broker is None and "AMQP_URL" not in os.environ
+            return addresses.parse(setting, "App(broker=)" if in_app else "--broker or AMQP_URL")
         path = state_folder() / "broker" / "url"
         try:
             return addresses.parse(path.read_text(errors="replace"), str(path))
@@ -44,11 +57,11 @@ class Settings:
 
     @property
     def names_a_store(self) -> bool:
-        return os.environ.get("STORE_URL", self.app_store) is not None
+        return _first(flags.store, os.environ.get("STORE_URL"), self.app_store) is not None
 
     def store(self) -> str:
         """A PostgreSQL URL, or the path of a SQLite file."""
-        if (setting := os.environ.get("STORE_URL", self.app_store)) is None:
+        if (setting := _first(flags.store, os.environ.get("STORE_URL"), self.app_store)) is None:
             if self.broker is None:
                 return str(state_folder() / "store.sqlite3")
             raise UsageError(

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+from actors import settings
 from actors.errors import PerennialError, UsageError, did_you_mean
+from actors.protocol.specs import Flags
 
-_SETTINGS = {"broker": "AMQP_URL", "state_dir": "STATE_DIRECTORY", "store": "STORE_URL"}
 _DEFAULTS = {
     "json": False,
     "only": None,
@@ -150,9 +151,7 @@ def main(words: list[str]) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = _parse(words)
-        for name, variable in _SETTINGS.items():
-            if name in arguments:
-                os.environ[variable] = getattr(arguments, name)  # so that actors, and what they start, see it too
+        settings.use(Flags(*(getattr(arguments, name, None) for name in ("broker", "store", "state_dir"))))
         module, _, function = arguments.run.partition(".")
         status: int = getattr(importlib.import_module(f"supervisor.commands.{module}"), function)(arguments)
         sys.stdout.flush()

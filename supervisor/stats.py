@@ -10,11 +10,12 @@ from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.specs import JobSpec
+from actors.protocol.states import State
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool
 
 _RATE_WINDOW = 5.0
-_NOT_SUBSCRIBED = ("connecting", "held")
+_NOT_SUBSCRIBED = (State.CONNECTING, State.HELD)
 
 
 class JobStats(Struct):
@@ -64,8 +65,8 @@ class HostStats:
             self._add_state(
                 status, pool, [actor.job_states[job.name] for actor in pool.serving if job.name in actor.job_states]
             )
-            if job.name in running and status.state != "crashing":
-                status.state = "pausing" if status.state == "paused" else "running"
+            if job.name in running and status.state != State.CRASHING:
+                status.state = State.PAUSING if status.state == State.PAUSED else State.RUNNING
                 status.active |= job.kind == "loop"
             if job.kind == "loop":
                 self._add_record(status, records.get(job.name, Record()), now)
@@ -80,7 +81,7 @@ class HostStats:
         return JobStatus(
             name=job.name,
             kind=job.kind,
-            state="starting",
+            state=State.STARTING,
             schedule=job.schedule,
             last=counters.last,
             duration=counters.duration,
@@ -103,15 +104,15 @@ class HostStats:
         status.actors = sum(job_state.state not in _NOT_SUBSCRIBED for job_state in job_states)
         status.set_aside = sum(job_state.set_aside for job_state in job_states)
         if pool.backoff.crash_loop:
-            status.state, status.problem = "crashing", f"crash loop: {pool.backoff.cause}"
+            status.state, status.problem = State.CRASHING, f"crash loop: {pool.backoff.cause}"
             status.error = status.error or pool.backoff.cause
         elif job_states:
             job_state = max(
                 job_states,
                 key=lambda job_state: (
                     job_state.active,
-                    job_state.state != "paused",
-                    job_state.state == "idle",
+                    job_state.state != State.PAUSED,
+                    job_state.state == State.IDLE,
                     job_state.problem,
                 ),
             )
@@ -122,7 +123,7 @@ class HostStats:
                 job_state.behind,
             )
         elif pool.backoff.cause:
-            status.state = "restarting"
+            status.state = State.RESTARTING
 
     def _add_record(self, status: JobStatus, record: Record, now: float) -> None:
         status.streak, status.error = record.streak, record.error or status.error

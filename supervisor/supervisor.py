@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from actors import settings
 from actors.broker.connector import Connector
 from actors.broker.messages import short_id
 from actors.broker.topology import Topology
@@ -25,11 +26,13 @@ from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
 from supervisor.fleet.feed import FED
 from supervisor.fleet.gossip import Gossip
+from supervisor.fleet.holds import Holds
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
 from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.state_file import StateFile
 from supervisor.private_broker.broker import PrivateBroker
 from supervisor.processes import launch
+from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.children import Poller
@@ -53,7 +56,7 @@ class Supervisor:
         self._config, self._id, self._poller, self._wakeup, self._actor_list = config, id, poller, wakeup, actor_list
         self.host = socket.gethostname()
         self._inbox = deque[Heard | Callable[[], None]]()
-        self._actors: dict[str, ActorProcess] = {}
+        self.actors = ActorIndex(actor_list)
         self._unsettled = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
         self._held: set[str] = set()
@@ -62,17 +65,20 @@ class Supervisor:
 
         first = self._adopt(template)
         first.form_pools(config.only, self)
-        self.app, settings = first.app.name, Settings(first.app.broker, first.app.store)
+        self.app, app_settings = first.app.name, Settings(first.app.broker, first.app.store)
         self._topology = Topology(self.app)
         self._instance = short_id(self.host, str(state_folder()), config.only)
         self._state_file = StateFile(state_folder(), self.app, self._post)
-        private = PrivateBroker(state_folder()) if settings.broker is None else None
-        connector = Connector(settings)
+        private = PrivateBroker(state_folder()) if app_settings.broker is None else None
+        connector = Connector(app_settings)
         connector.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.fleet = FleetConnection(connector, self._topology, id, self.host, self._post)
         self.broker = BrokerWatch(self.fleet, private, self.say)
-        self._queries = QueryService(id, self._topology, self.fleet, self._actors, self._post, self.say)
-        self._gossip = Gossip(id, self._topology, self._state_file, self.fleet, self.stats, self._queries, self.say)
+        self._queries = QueryService(id, self._topology, self.fleet, self.actors, self._post, self.say)
+        self._gossip = Gossip(
+            id, self._topology, self._state_file, self.fleet, self.stats, self._queries, self.actors, self.say
+        )
+        self._holds = Holds(self._gossip.peers)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
         self._report_orphans()
 
@@ -101,10 +107,12 @@ class Supervisor:
     def _adopt(self, template: Template) -> Release:
         def on_news(news: Forked | Exited | None) -> None:
             self._unsettled = True
-            if isinstance(news, Forked) and news.id in self._actors:
-                self._actors[news.id].forked(news.pid)
-            elif isinstance(news, Exited) and news.id in self._actors:
-                self._actors[news.id].exited, self._actors[news.id].status = True, news.status
+            if not news or not (actor := self.actors.get(news.id)):
+                return
+            if isinstance(news, Forked):
+                actor.forked(news.pid)
+            else:
+                actor.exited, actor.status = True, news.status
 
         template.on_news = on_news
         return Release(template, uptime())
@@ -114,6 +122,7 @@ class Supervisor:
             return False
         assignment = Assignment(
             id=os.urandom(ID_SIZE // 2).hex(),
+            flags=settings.flags,
             host=self.host,
             pool=pool.name,
             jobs=[job.name for job in pool.jobs],
@@ -134,10 +143,8 @@ class Supervisor:
             self._on_heartbeat,
             on_line,
         )
-        pool.actors.append(actor)
-        self._actors[actor.id] = actor
-        self._gossip.add_actor(actor)
-        self._actor_list.write(self._actors)
+        self.actors.add(actor, pool)
+        self._gossip.welcome(actor)
         return True
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
@@ -150,7 +157,8 @@ class Supervisor:
             )
             actor.retire(self._config.grace)
             self._unsettled = True
-        self._gossip.note_store(heartbeat.store)
+        if self._holds.note_store(heartbeat.store, time.time(), uptime()):
+            self._gossip.asks.append("")  # so that we report at once
         for job_state in heartbeat.job_states:
             self._gossip.note_job_state(job_state, own=True)
         self._queries.on_heartbeat(actor, heartbeat)
@@ -163,10 +171,8 @@ class Supervisor:
                 self.say(entry)
 
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unasked: bool) -> None:
-        del self._actors[actor.id]
-        self._gossip.remove_actor(actor)
+        self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
-        self._actor_list.write(self._actors)
         for job in actor.jobs:
             self.stats.by_job[job.name].restarts += unasked
 
@@ -189,14 +195,14 @@ class Supervisor:
     def stop(self, *, at_once: bool) -> None:
         self.releases.stop(self._config.grace)
         if at_once:
-            for actor in self._actors.values():
+            for actor in self.actors:
                 actor.kill(Kill("shutdown", "stopped at once"))
         self._unsettled = True
 
     @property
     def has_stopped(self) -> bool:
         storing_letters = self._queries.postings.in_flight and not self.fleet.problem
-        return self.releases.stopping and not (self._actors or storing_letters)
+        return self.releases.stopping and not (self.actors or storing_letters)
 
     # The loop
 
@@ -231,10 +237,11 @@ class Supervisor:
             self._report(now)
         self._gossip.flush()
         self._queries.step()
+        self.actors.send_updates()
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:
-            for actor in self._actors.values():
+            for actor in self.actors:
                 actor.forgive_silence(now)
         self._gossip.reseed(now)
         if int(now) != int(self._ticked):
@@ -256,15 +263,25 @@ class Supervisor:
         return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
     def _hold_jobs(self, now: float) -> None:
-        live, trial = self.releases.live, self.releases.trial
-        reasons = self._gossip.reasons_to_hold(live.jobs, now)
+        live, trial, fleet = self.releases.live, self.releases.trial, self.fleet
+        reasons = self._holds.reasons(
+            live.jobs,
+            now,
+            connected=bool(fleet.connection),
+            broker_is_down=bool(fleet.trouble and not fleet.connection),
+            has_peers=bool(fleet.has_peers),
+        )
         for actor in live.actors():
-            self._gossip.hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
+            self._hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
         for actor in trial.actors() if trial else ():
-            self._gossip.hold(actor, dict.fromkeys((job.name for job in actor.jobs), STARTING))
+            self._hold(actor, dict.fromkeys((job.name for job in actor.jobs), STARTING))
         for reason in set(reasons.values()) - self._held - {STARTING}:
             self.say(LogEntry("store", text=f"keyed jobs wait: {reason}", level=logging.ERROR))
         self._held = set(reasons.values())
+
+    def _hold(self, actor: ActorProcess, reasons: dict[str, str]) -> None:
+        if reasons != actor.held:
+            actor.held = self.actors.update_for(actor).held = reasons
 
     # What it shows
 
@@ -287,7 +304,7 @@ class Supervisor:
             host=self.host,
             pid=os.getpid(),
             leaving=leaving,
-            store=self._gossip.store,
+            store=self._holds.store,
             orders=self._state_file.orders,
             answers=asks,
             stalled=self.fleet.stalled,

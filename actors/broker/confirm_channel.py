@@ -17,7 +17,7 @@ Outgoing = tuple[Route, Message]
 Write = Callable[[Any, Sequence[Outgoing]], None]  # publishes on a plain channel
 
 
-class Publisher:
+class ConfirmChannel:
     """`publish` and `unconfirmed` are for any thread. The rest runs on pika's I/O thread, which owns the numbering.
 
     A caller hands a batch over in one step, so an exception raised into it cannot put our numbers and the broker's

@@ -15,7 +15,7 @@ import pika
 from pika import exceptions
 
 from actors.broker.addresses import Address
-from actors.broker.confirm_channel import Outgoing, Publisher
+from actors.broker.confirm_channel import ConfirmChannel, Outgoing
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe
@@ -58,12 +58,12 @@ class Connection:
                 _close_poller(inner)
         self._rpc = Rpc(self._connection._connection, self._schedule)
         self.declarations = Declarations(self._rpc)
-        self._publisher = Publisher(self._connection._connection, self._schedule, _write, self.declarations)
+        self._confirming = ConfirmChannel(self._connection._connection, self._schedule, _write, self.declarations)
         try:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
-                self._schedule(self._publisher.open)
+                self._schedule(self._confirming.open)
                 self._casting = self._connection.channel(timeout)
                 self._watch(self._casting)
         except BrokerUnavailable:
@@ -75,15 +75,19 @@ class Connection:
         # The broker does not notice that a blocked connection has closed, so replacing one only piles them up.
         return None if self.blocked and self._connection.is_open else self._problem
 
+    def lost(self) -> BrokerUnavailable:
+        """The error to raise once it has a `problem`."""
+        return BrokerUnavailable(f"the broker at {self.address} is unavailable: {self.problem}")
+
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
         with contextlib.suppress(BrokerUnavailable):
-            self._schedule(lambda: self._publisher.check(PATIENCE, excused=self.blocked))
+            self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
         """For a caller that has waited in vain for a confirm. All that is open on that channel is "lost"."""
         with contextlib.suppress(BrokerUnavailable):
-            self._schedule(lambda: self._publisher.replace_if_older(if_older_than, problem))
+            self._schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
@@ -95,7 +99,7 @@ class Connection:
 
     def _closed(self, reason: BaseException) -> None:
         self.fail(describe(reason))
-        if publisher := getattr(self, "_publisher", None):  # the connection can end before we have made one
+        if publisher := getattr(self, "_confirming", None):  # the connection can end before we have made one
             publisher.close()
 
     def _schedule(self, function: Callable[[], None]) -> None:
@@ -174,18 +178,18 @@ class Connection:
             if route is not prepared:
                 self.prepare(prepared := route, timeout, fatal=False)
         try:
-            self._publisher.publish(batch, confirms)
+            self._confirming.publish(batch, confirms)
         except ConnectionError as error:
             raise self._failure(error) from None
 
     @property
     def unconfirmed(self) -> int:
-        return self._publisher.unconfirmed
+        return self._confirming.unconfirmed
 
     @property
     def publishing_error(self) -> Exception | None:
         """Why the publishing channel was last replaced, which made its open publishes "lost"."""
-        return self._publisher.last_error
+        return self._confirming.last_error
 
     def subscribe(self, route: Route) -> Subscription:
         """A channel on which to consume the queue that a route leads to."""
@@ -248,7 +252,7 @@ class Connection:
         self._connection.abort(0)
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
         self._connection._ioloop_thread.join(0.5)
-        self._publisher.close()
+        self._confirming.close()
         _close_poller(self._connection._connection)
 
     @property

@@ -1,176 +1,101 @@
-"""Sees one batch of a send through to its confirms: what is published again, and what fails the send."""
+"""Confirmed sends, through the one connection that a process has to each broker."""
 
-import contextlib
+import atexit
 import itertools
-import threading
+import os
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-import msgspec
+from actors.broker.batch import Batch
+from actors.broker.connection import Connection, Outgoing
+from actors.broker.connector import Connector
+from actors.errors import BrokerUnavailable
+from actors.settings import Settings
 
-from actors.broker.confirms import Receipt
-from actors.broker.connection import Outgoing
-from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
-from actors.broker.messages import TASK, Message
-from actors.broker.rpc import SHORT_WAIT
-from actors.broker.topology import EVENTS, Queue, Route
-from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
-
-if TYPE_CHECKING:
-    from actors.broker.connector import Connector
-
-SEND_TIMEOUT = 4.0
-_TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
+COOL_OFF = 2.0
+_BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
-class Batch:
-    """Messages that are under way. Those that are returned or lost are published again, with the same ids."""
+class _Failure(NamedTuple):
+    error: BrokerUnavailable
+    until: float
+    connection: Connection | None  # once there is another, the broker is back
 
-    def __init__(self, connector: "Connector", messages: list[Outgoing]) -> None:
-        self.size = len(messages)
-        self._connector, self._messages = connector, messages  # only those of the latest try
-        self._places: Sequence[int] = range(self.size)  # of those messages in the batch
-        self._receipts = _Receipts(self.size)
 
-    @property
-    def confirmed(self) -> int:
-        """How many are confirmed, from the first on."""
-        receipts = zip(self._places, self._receipts.each, strict=True)
-        return next((place for place, receipt in receipts if receipt != "confirmed"), self.size)
+class Publisher:
+    def __init__(self, connector: Connector) -> None:
+        self.connector = connector
+        self._failure: _Failure | None = None
 
-    def publish(self) -> None:
-        began = time.monotonic()
-        self._publish(began + SEND_TIMEOUT)
-        self._spent = time.monotonic() - began
-
-    def _publish(self, deadline: float) -> None:
-        while True:
-            try:
-                connection = self._connection = self._connector.connection(deadline - time.monotonic())
-            except BrokerUnavailable as error:
-                self._connector.cool_off(error)
-                raise
-            if connection.blocked:
-                raise self._connector.cool_off(BrokerUnavailable(BLOCKED))
-            self._earlier_error = connection.publishing_error
-            try:
-                connection.publish_each(
-                    self._messages, self._receipts.confirms(), max(0.1, deadline - time.monotonic())
-                )
-            except BrokerRefused:
-                raise
-            except BrokerUnavailable as error:
-                if time.monotonic() + 0.2 > deadline:
-                    raise self._give_up(
-                        f"{error}, while declaring the route to {_name(self._messages[0][0])}"
-                    ) from None
-                time.sleep(SHORT_WAIT)
-            else:
-                self._published_at = time.monotonic()
-                return
-
-    def wait(self) -> None:
-        deadline = time.monotonic() + SEND_TIMEOUT - self._spent
-        while True:
-            connection, receipts = self._connection, self._receipts
-            complete = receipts.complete.acquire(timeout=SHORT_WAIT)
-            if complete and not receipts.failed:
-                return
-            hopeless = connection.blocked or time.monotonic() + 0.2 > deadline
-            if not (complete or hopeless or connection.problem):
-                continue
-            self._keep_unconfirmed(last_try=hopeless)
-            if not self._messages:
-                return  # the last confirm has only just come
-            if hopeless:
-                raise self._give_up(self._why_unconfirmed())
-            time.sleep(SHORT_WAIT)
-            self._publish(deadline)
-
-    def _keep_unconfirmed(self, *, last_try: bool) -> None:
-        """Sets up the next try, or raises if a message is not to be tried again."""
-        connection, error = self._connection, self._new_error()
-        places, messages = list[int](), list[Outgoing]()
-        for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
-            if receipt == "confirmed":
-                continue
-            if receipt == "refused":
-                if route.exchange == EVENTS:
-                    raise self._event_refused(route)
-                if last_try or not connection.declarations.may_be_unfinished(route.queue, self._published_at):
-                    raise task_refused(route.queue)
-            elif receipt != "returned":
-                if error and forbids(error, route, message):
-                    raise as_ours(error, connection.address)
-                message = _as_twin(message)
-            places.append(place)
-            messages.append((route, message))
-        self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
-
-    def _new_error(self) -> Exception | None:
-        """What has ended the publishing channel during the latest try."""
-        error = self._connection.publishing_error
-        return None if error is self._earlier_error else error
-
-    def _why_unconfirmed(self) -> str:
-        route = self._messages[0][0]
-        cause = f": {describe(error)}" if (error := self._new_error()) else " in time"
-        return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
-
-    def _give_up(self, problem: str) -> BrokerUnavailable:
-        connection = self._connection
-        if connection.blocked:
-            return self._connector.cool_off(BrokerUnavailable(BLOCKED))
-        down = connection.problem or (None if connection.answers(_TIME_TO_EXPLAIN) else "no answer in time")
+    def send(self, messages: Iterable[Outgoing]) -> None:
+        """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""
         if (
-            connection.has_consumers
-        ):  # they would lose their messages. If the connection is dead, its heartbeat will tell
-            connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
-        else:  # the next link tries another of a cluster's nodes
-            connection.fail(down or problem)
-        if down:
-            return self._connector.cool_off(
-                BrokerUnavailable(f"the broker at {connection.address} is unavailable: {down}")
-            )
-        return BrokerUnavailable(problem)
+            (failure := self._failure)
+            and time.monotonic() < failure.until
+            and self.connector.latest in (None, failure.connection)
+        ):
+            raise type(failure.error)(*failure.error.args)
+        ahead: list[Batch] = []
+        confirmed = 0
+        try:
+            for batch in _batches(messages):
+                ahead.append(Batch(self, batch))
+                ahead[-1].publish()
+                if len(ahead) > _BATCHES_AHEAD:
+                    ahead[0].wait()
+                    confirmed += ahead.pop(0).size
+            for waiting in ahead:
+                waiting.wait()
+        except BrokerUnavailable as error:
+            for waiting in ahead:
+                confirmed += (arrived := waiting.confirmed)
+                if arrived < waiting.size:
+                    break
+            error.confirmed = confirmed
+            raise
 
-    def _event_refused(self, route: Route) -> QueueFull:
-        deadline = time.monotonic() + _TIME_TO_EXPLAIN
-        depths: dict[str, int | None] = {need.name: None for need in route.needs if isinstance(need, Queue)}
-        with contextlib.suppress(BrokerUnavailable):
-            for name in depths:
-                if (left := deadline - time.monotonic()) > 0:
-                    depths[name] = (self._connection.count(name, left, fatal=False) or (0, 0))[0]
-        return event_refused(route.key, depths)
-
-
-def _name(route: Route) -> str:
-    return f"the subscribers of {route.key}" if route.exchange == EVENTS else route.queue
-
-
-def _as_twin(message: Message) -> Message:
-    """The first try may have arrived too. The header tells a consumer to look out for the double."""
-    if message.type != TASK:
-        return message
-    return msgspec.structs.replace(message, headers={**(message.headers or {}), "twin": True})
+    def cool_off(self, error: BrokerUnavailable) -> BrokerUnavailable:
+        """For trouble with the whole connection: has sends raise this error at once, for a while."""
+        self._failure = _Failure(type(error)(*error.args), time.monotonic() + COOL_OFF, self.connector.latest)
+        return error
 
 
-class _Receipts:
-    """Of one try. pika's I/O thread fills them in."""
+def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
+    messages = iter(messages)
+    while True:
+        batch, size = [], 0
+        for outgoing in itertools.islice(messages, _BATCH):
+            batch.append(outgoing)
+            if (size := size + len(outgoing[1].body)) > _BATCH_BYTES:
+                break
+        if not batch:
+            return
+        yield batch
 
-    def __init__(self, count: int) -> None:
-        self.each: list[Receipt | None] = [None] * count
-        self.failed, self._left = False, itertools.count(count - 1, -1)
-        self.complete = threading.Lock()
-        self.complete.acquire()
 
-    def confirms(self) -> list[Callable[[Receipt], None]]:
-        return [partial(self._add, index) for index in range(len(self.each))]
+_publishers: dict[str | None, Publisher] = {}
+_inherited: list[Publisher] = []
 
-    def _add(self, index: int, receipt: Receipt) -> None:
-        self.each[index] = receipt
-        self.failed |= receipt != "confirmed"
-        if not next(self._left):
-            self.complete.release()
+
+def publisher_for(settings: Settings) -> Publisher:
+    """An actor's consumers share its connection with their handlers' sends."""
+    broker = settings.broker
+    return _publishers.get(broker) or _publishers.setdefault(broker, Publisher(Connector(settings)))
+
+
+def _after_fork() -> None:
+    for publisher in _publishers.values():
+        if connection := publisher.connector.latest:
+            connection.disown()
+        _inherited.append(publisher)  # kept, so that no finalizer touches what the parent still uses
+    _publishers.clear()
+
+
+@atexit.register
+def _close_all() -> None:
+    for publisher in list(_publishers.values()):
+        publisher.connector.close()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -91,7 +91,7 @@ class LoopConsumer(Consumer):
     def attach(self, connection: Connection) -> None:
         self._connection = connection
 
-    def detach(self, problem: str) -> None:
+    def detach(self) -> None:
         self._connection = self._subscription = None
         self.machine.unsubscribed(_now())
 
@@ -119,7 +119,7 @@ class LoopConsumer(Consumer):
     def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
         text = f"a foreign message in {self.loop.route.key}: {error}"
         letter = self._letter(FailedSlot(time.time(), new_id(), 0, text, ""), message.body)
-        self.actor.reporter.say(
+        self.actor.supervisor.say(
             LogEntry("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
         )
         self.actor.letters.post(letter, lambda _: subscription.ack(tag))
@@ -156,9 +156,11 @@ class LoopConsumer(Consumer):
             case protocol.Dropped(slots):
                 actor.reporter.count(self.name, "dropped", slots)
                 text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
-                actor.reporter.say(LogEntry("missed", self.name, text))
+                actor.supervisor.say(LogEntry("missed", self.name, text))
             case protocol.Interrupted(cause):
-                actor.reporter.say(LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING))
+                actor.supervisor.say(
+                    LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING)
+                )
             case _ if subscription is None:
                 pass
             case protocol.Publish(copy):
@@ -198,7 +200,7 @@ class LoopConsumer(Consumer):
             next_run=machine.next_run(_now()),
         )
         self._shown = shown
-        self.actor.reporter.job_state(job_state)
+        self.actor.supervisor.job_state(job_state)
         if self._connection and (machine.active or machine.running):
             self._connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))
 

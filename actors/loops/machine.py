@@ -16,14 +16,13 @@ from actors.loops.plan import LoopRules, Plan
 from actors.loops.record import Copy, FailedSlot, Over, Record, Timer
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
+from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
 MARGIN = 0.3  # for the kernel to kill a runner and its children
 ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
 GOODBYE = 1.0  # how long a leaving actor waits for its last echo
-
-State = Literal["connecting", "standby", "settling", "leased", "waiting", "retrying", "running", "paused", "stopped"]
 
 
 class Publish(Struct, frozen=True):
@@ -243,7 +242,7 @@ class LoopMachine:
         elif record.over != Over.YES:
             if record.runner != self.me:
                 self._actions.append(Interrupted(record.error if record.over else "its runner's lease ran out"))
-            self._write(loop_plan.rerun(record, spend=record.blame != "interrupted"), now)
+            self._write(loop_plan.rerun(record, spend=record.blame in (None, "lost")), now)
         if self.orders.reset > self.record.epoch:
             self._clock.offset = 0
             self._write(Record(epoch=self.orders.reset), now)
@@ -378,15 +377,15 @@ class LoopMachine:
     @property
     def state(self) -> State:
         if self.needs_worker:
-            return "running"
+            return State.RUNNING
         if self._leadership is None:
-            return "connecting"
+            return State.CONNECTING
         if not self._leadership.settled:
-            return "settling" if self.active else "standby"
+            return State.SETTLING if self.active else State.STANDBY
         if not self.record.over:
-            return "leased"
+            return State.LEASED
         if loop_plan.is_stopped(self.record, self.orders):
-            return "stopped"
+            return State.STOPPED
         if self.orders.paused:
-            return "paused"
-        return "retrying" if self.record.again and self.record.outcome == "retried" else "waiting"
+            return State.PAUSED
+        return State.RETRYING if self.record.again and self.record.outcome == "retried" else State.WAITING

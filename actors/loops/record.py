@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actors.broker.messages import Message, digest
 from actors.formats import Count, Span, Time, Unreadable, decode
-from actors.protocol.exit_reports import Blame, ExitReport
+from actors.protocol.exit_reports import ExitReport
 
 FORMAT = "perennial.loop.1"
 
@@ -46,7 +46,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ended: Time = 0
     succeeded: Time = 0
     outcome: str = ""
-    blame: Blame | None = msgspec.field(default=None, name="fate")
+    blame: str | None = msgspec.field(default=None, name="fate")
     error: str = ""
     streak: Count = 0  # slots that failed in a row
     letter: FailedSlot | None = None

@@ -8,7 +8,8 @@ from msgspec import Struct
 from actors.app import App
 from actors.broker.connection import Connection
 from actors.process.lease_timer import LeaseTimer
-from actors.process.reporter import Letters, Reporter
+from actors.process.reporter import Reporter
+from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.work_queue import JobQueue, WorkQueue
 from actors.protocol.actor_messages import STARTING, ActorUpdate
 from actors.protocol.exit_reports import ExitReports
@@ -28,6 +29,7 @@ class Actor(Struct):
     work_queue: WorkQueue
     runs: RunTable
     lease_timer: LeaseTimer
+    supervisor: SupervisorPipe
     reporter: Reporter
     letters: Letters
     exit_reports: ExitReports
@@ -58,7 +60,7 @@ class Consumer:
     def attach(self, connection: Connection) -> None:
         """Subscribes."""
 
-    def detach(self, problem: str) -> None:
+    def detach(self) -> None:
         """The link has failed."""
 
     def step(self) -> float:

@@ -5,13 +5,12 @@ import itertools
 import math
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 
 from actors.broker.connection import Connection
 from actors.broker.connector import Connector
-from actors.errors import BrokerUnavailable, UsageError
+from actors.errors import BrokerUnavailable
 from actors.process.consumer import Consumer
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import ActorUpdate
@@ -41,16 +40,11 @@ class Dispatcher:
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
         """A thread of its own, since connecting can take seconds."""
-        told, pause = "", 0.0
-        while True:
-            self._changed.clear()
-            try:
-                connection = self.connector.connection()
-            except (BrokerUnavailable, UsageError) as error:
-                time.sleep(pause := min(1, pause + 0.1) if type(error) is BrokerUnavailable else 2)
-                continue
-            self.post(None, lambda connection=connection: self._use(connection))  # type: ignore[misc]
-            born, pause = uptime(), 0
+        told, told_at = "", 0.0
+
+        def watch(connection: Connection) -> None:
+            nonlocal told, told_at
+            self.post(None, lambda: self._use(connection))
             while not connection.problem:
                 if self._changed.wait(3):
                     self._changed.clear()
@@ -60,11 +54,12 @@ class Dispatcher:
             if self._hung_up:
                 return
             self.post(None)
-            brief = uptime() < born + 2
-            if not brief or connection.problem != told:
+            if connection.problem != told or uptime() > told_at + 2:  # one that fails again and again is told once
                 on_trouble(told := connection.problem)
-            if brief:
-                time.sleep(0.5)  # what failed at once may well fail again
+            told_at = uptime()
+            raise connection.lost()
+
+        self.connector.keep_connected(watch)
 
     def hang_up(self) -> None:
         self._hung_up = True
@@ -75,11 +70,11 @@ class Dispatcher:
             self.connection, self._unattached = connection, deque(self.consumers)
 
     def _drop_failed_connection(self) -> None:
-        if self.connection and (problem := self.connection.problem):
+        if self.connection and self.connection.problem:
             self.connection = None
             self._unattached.clear()
             for consumer in self.consumers:
-                consumer.detach(problem)
+                consumer.detach()
                 self._due[consumer] = None
 
     def run(self, on_retired: Callable[[], None]) -> None:

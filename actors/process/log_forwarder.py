@@ -5,15 +5,15 @@ import os
 import sys
 
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
-from actors.process.reporter import Reporter
+from actors.process.supervisor_pipe import SupervisorPipe
 from actors.protocol.actor_messages import LogEntry
 from actors.run import RUN
 
 
 class LogForwarder(logging.Handler):
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, supervisor: SupervisorPipe) -> None:
         super().__init__()
-        self._reporter, self._pid = reporter, os.getpid()
+        self._supervisor, self._pid = supervisor, os.getpid()
 
     def install(self) -> None:
         """Takes the place of the root logger's console handlers, whose lines would come twice."""
@@ -30,11 +30,11 @@ class LogForwarder(logging.Handler):
             if os.getpid() != self._pid:  # a handler's forked child has no heartbeats
                 print(self.format(record), file=sys.stderr)
                 return
-            entry = LogEntry("log", self._reporter.pool, clip(record.getMessage(), LONGEST_LINE), record.levelno)
+            entry = LogEntry("log", self._supervisor.pool, clip(record.getMessage(), LONGEST_LINE), record.levelno)
             if record.exc_info:
                 entry.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
             if run := RUN.get():
                 entry.job, entry.id, entry.attempt = run.name, run.id, run.attempt
-            self._reporter.say(entry)
+            self._supervisor.say(entry)
         except Exception:
             self.handleError(record)

@@ -11,7 +11,7 @@ import sys
 from typing import Any, NoReturn
 
 from actors.app import App
-from actors.broker.connector import connector_for
+from actors.broker.publisher import publisher_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
 from actors.loops.consumer import LoopConsumer
 from actors.loops.leadership import GroupTurns
@@ -20,7 +20,8 @@ from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
 from actors.process.lease_timer import LeaseTimer
 from actors.process.log_forwarder import LogForwarder
-from actors.process.reporter import Letters, Reporter
+from actors.process.reporter import Reporter
+from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.process.work_queue import WorkQueue
 from actors.process.workers import Workers
@@ -41,17 +42,26 @@ from actors.tasks.consumer import TaskConsumer
 def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
     random.seed()
     faulthandler.enable()
-    connector = connector_for(app.settings)
+    connector = publisher_for(app.settings).connector
     connector.name = f"{app.name} {assignment.pool} on {assignment.host}, pid {os.getpid()}"
-    reporter, work_queue = Reporter(Pipe(pipe, ActorUpdate), assignment.pool), WorkQueue(assignment.concurrency)
+    supervisor, work_queue = SupervisorPipe(Pipe(pipe, ActorUpdate), assignment.pool), WorkQueue(assignment.concurrency)
     runs = RunTable(_map(runs_memory), assignment.concurrency)
-    letters = Letters(reporter, app.dead_hooks)
+    letters, reporter = Letters(supervisor, app.dead_hooks), Reporter(supervisor)
     actor = Actor(
-        app, assignment, work_queue, runs, LeaseTimer(runs), reporter, letters, ExitReports(), Dispatcher(connector)
+        app,
+        assignment,
+        work_queue,
+        runs,
+        LeaseTimer(runs),
+        supervisor,
+        reporter,
+        letters,
+        ExitReports(),
+        Dispatcher(connector),
     )
     workers = Workers(app, work_queue, runs, QueryTable(_map(queries_memory)), reporter)
     _listen(actor, workers)
-    LogForwarder(reporter).install()
+    LogForwarder(supervisor).install()
 
     jobs = [app.jobs[name] for name in assignment.jobs]
     handlers = jobs + [job.handler for job in jobs if isinstance(job, SpareLine)]
@@ -62,15 +72,17 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
         call_start_hooks(app, event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
-        reporter.say(LogEntry("crashed", assignment.pool, f"on_start raised {summary}", logging.ERROR, traceback=trace))
+        supervisor.say(
+            LogEntry("crashed", assignment.pool, f"on_start raised {summary}", logging.ERROR, traceback=trace)
+        )
         _exit(actor, 1)
-    reporter.ready = True
-    reporter.hurry()
+    supervisor.ready = True
+    supervisor.hurry()
 
     actor.dispatcher.consumers = _consumers(
         actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per]
     )
-    spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(reporter, problem))
+    spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(supervisor, problem))
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
     if (connection := actor.dispatcher.connection) and not connection.blocked:
@@ -103,7 +115,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
 
 def _listen(actor: Actor, workers: Workers) -> None:
     """Hears the supervisor and signals on a thread, since the main one may be deep in a handler."""
-    reporter = actor.reporter
+    supervisor = actor.supervisor
 
     def apply(update: ActorUpdate) -> None:
         for exit_report in update.exit_reports:
@@ -119,10 +131,10 @@ def _listen(actor: Actor, workers: Workers) -> None:
         actor.dispatcher.post(None, lambda: apply(update))
 
     def on_signal() -> None:
-        if reporter.leaving:
+        if supervisor.leaving:
             os.killpg(0, signal.SIGKILL)
-        reporter.leaving = True
-        reporter.hurry()
+        supervisor.leaving = True
+        supervisor.hurry()
         on_update(ActorUpdate(retire=True))
 
     def in_forked_child() -> None:
@@ -130,21 +142,21 @@ def _listen(actor: Actor, workers: Workers) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    signal.set_wakeup_fd(reporter.wakeup.writer.fileno(), warn_on_full_buffer=False)
+    signal.set_wakeup_fd(supervisor.wakeup.writer.fileno(), warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=in_forked_child)
-    spawn("heartbeat", reporter.run, on_update, on_signal)
+    spawn("heartbeat", supervisor.run, on_update, on_signal)
 
 
-def _report_trouble(reporter: Reporter, problem: str) -> None:
-    reporter.say(LogEntry("reconnecting", reporter.pool, problem, logging.WARNING))
+def _report_trouble(supervisor: SupervisorPipe, problem: str) -> None:
+    supervisor.say(LogEntry("reconnecting", supervisor.pool, problem, logging.WARNING))
 
 
 def _exit(actor: Actor, status: int) -> NoReturn:
     """Threads that a handler left running do not keep the actor."""
     try:
-        actor.reporter.flush_and_wait()
+        actor.supervisor.flush_and_wait()
         sys.stdout.flush()
         sys.stderr.flush()
     finally:

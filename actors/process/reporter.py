@@ -1,47 +1,42 @@
-"""Gathers what an actor has to tell its supervisor, and sends it as heartbeats over the pipe."""
+"""Counts an actor's runs, and makes log entries of them."""
 
-import itertools
 import logging
-import os
-import select
-import signal
 import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
 
-from actors.broker.letters import Posting
-from actors.broker.messages import DeadLetter
 from actors.durations import show
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
+from actors.process.supervisor_pipe import SupervisorPipe
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.counters import BUCKETS, Counters
-from actors.protocol.pipe import Pipe, Wakeup
-from actors.protocol.queries import Ending, Query
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 
-_BATCHING = 0.02
-_MOST_EVENTS = 10_000  # that wait for a supervisor which does not read
 # Runs that go well are all counted, but are events only at these rates, so that quick tasks stay quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
 _LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING}
 
 
 class Reporter:
-    def __init__(self, pipe: Pipe[ActorUpdate], pool: str) -> None:
-        self.pool, self.wakeup = pool, Wakeup()
-        self.ready = self.leaving = self.followed = False
-        self._store = ""
-        self._pipe = pipe
-        self._lock, self._sending = threading.RLock(), threading.Lock()
-        self._rung = False
-        self._allowance = float(_BURST)
-        self._unsaid = 0
-        self._job_states: dict[str, JobState] = {}
+    """For any thread."""
+
+    def __init__(self, supervisor: SupervisorPipe) -> None:
+        self._supervisor, self._lock = supervisor, threading.RLock()
         self._counters = defaultdict[str, Counters](Counters)
-        self._heartbeat = Heartbeat()
+        self._allowance, self._earned_at = float(_BURST), uptime()
+        supervisor.take_counters = self._take_counters
+
+    def _take_counters(self) -> dict[str, Counters]:
+        """For each heartbeat, which also tops the allowance up."""
+        with self._lock:
+            counters, self._counters = self._counters, defaultdict(Counters)
+        if self._allowance < 2:
+            self._supervisor.hurry()
+        now, rate = uptime(), _FOLLOWED_RATE if self._supervisor.followed else _RATE
+        self._allowance, self._earned_at = min(_BURST, self._allowance + (now - self._earned_at) * rate), now
+        return counters
 
     def started(self, job: str, run: Run, late: float | None) -> None:
         if late is not None:
@@ -49,10 +44,11 @@ class Reporter:
                 lateness = self._counters[job].lateness
                 lateness.counts[bisect_left(BUCKETS, late)] += 1
                 lateness.total += max(0, late)
-        if self._allowance >= 2:
+        if self._allowance >= 2:  # so that its ending can be told too
             self._allowance -= 1
-            self.say(
-                LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt), urgent=self.followed
+            self._supervisor.say(
+                LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt),
+                urgent=self._supervisor.followed,
             )
 
     def concluded(
@@ -79,133 +75,11 @@ class Reporter:
         text = outcome.text
         if then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self.say(LogEntry(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback))
+        self._supervisor.say(
+            LogEntry(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback)
+        )
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:
             counts = self._counters[job].counts
             counts[what] = counts.get(what, 0) + count
-
-    def say(self, entry: LogEntry, *, urgent: bool = True) -> None:
-        entry.at = time.time()
-        with self._lock:
-            if len(self._heartbeat.log_entries) < _MOST_EVENTS:
-                self._heartbeat.log_entries.append(entry)
-            else:
-                self._unsaid += 1
-        if urgent:
-            self.hurry()
-
-    def job_state(self, job_state: JobState) -> None:
-        with self._lock:
-            self._job_states[job_state.job] = job_state
-        self.hurry()
-
-    def use_store(self, identity: str) -> None:
-        if identity != self._store:
-            self._store = identity
-            self.hurry()
-
-    def finished(self, tokens: list[int]) -> None:
-        with self._lock:
-            self._heartbeat.finished += tokens
-        self.hurry()
-
-    def ending(self, token: int, ending: Ending) -> None:
-        """Returns once it is in the pipe, where it outlasts this actor."""
-        with self._lock:
-            self._heartbeat.endings[token] = ending
-        self.flush_and_wait()
-
-    def ask(self, query: Query) -> None:
-        with self._lock:
-            self._heartbeat.queries.append(query)
-        self._send_now()
-
-    def post(self, posting: Posting) -> None:
-        with self._lock:
-            self._heartbeat.letters.append(posting)
-        self._send_now()
-
-    def _send_now(self) -> None:
-        self.flush()
-        if self._pipe.unsent:
-            self.hurry()
-
-    def hurry(self) -> None:
-        if not self._rung:
-            self._rung = True
-            self.wakeup.ring()
-
-    def run(self, on_update: Callable[[ActorUpdate], None], on_signal: Callable[[], None]) -> None:
-        """The thread that keeps the pipe. It needs only the GIL, so it tells a busy actor from a frozen one."""
-        last = 0.0
-        while True:
-            wait = last + self._pause - uptime()
-            writing = [self._pipe.fileno()] if self._pipe.unsent else []
-            select.select(
-                [self._pipe.fileno(), self.wakeup.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
-            )
-            for number in self.wakeup.signals():
-                if number in (signal.SIGTERM, signal.SIGINT):
-                    on_signal()
-            for update in self._pipe.receive():
-                self.followed = self.followed if update.followed is None else update.followed
-                on_update(update)
-            if self._pipe.closed:
-                os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
-            if (now := uptime()) >= last + self._pause:
-                earned = (now - last) * (_FOLLOWED_RATE if self.followed else _RATE)
-                self._allowance, last = min(_BURST, self._allowance + earned), now
-                self.flush()
-            elif writing:
-                self.flush()
-
-    @property
-    def _pause(self) -> float:
-        return _BATCHING if self._rung or self._allowance < 2 else 1
-
-    def flush(self) -> None:
-        with self._sending:
-            self._pipe.flush()
-            if self._pipe.unsent:
-                return
-            with self._lock:
-                heartbeat, self._heartbeat, self._rung = self._heartbeat, Heartbeat(), False
-                if self._unsaid:
-                    text = f"{self._unsaid:,} lines came too fast to be logged"
-                    heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
-                heartbeat.ready, heartbeat.leaving, heartbeat.store = self.ready, self.leaving, self._store
-                heartbeat.job_states, heartbeat.counters = list(self._job_states.values()), dict(self._counters)
-                self._job_states, self._counters, self._unsaid = {}, defaultdict(Counters), 0
-            self._pipe.send(heartbeat)
-
-    def flush_and_wait(self) -> None:
-        """For a second at most, since the supervisor may be frozen."""
-        deadline = uptime() + 1
-        for _ in range(2):  # what was stuck, then what is new
-            was_stuck = bool(self._pipe.unsent)
-            self.flush()
-            while self._pipe.unsent and select.select([], [self._pipe], [], max(0, deadline - uptime()))[1]:
-                with self._sending:
-                    self._pipe.flush()
-            if not was_stuck:
-                break
-
-
-class Letters:
-    """Used on the pump's thread."""
-
-    def __init__(self, reporter: Reporter, hooks: list[str]) -> None:
-        self._reporter, self._hooks = reporter, hooks
-        self._numbers = itertools.count()
-        self._waiting: dict[int, Callable[[bool], object]] = {}
-
-    def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
-        """`then` is told whether it is stored. Only a letter with its message's token can be turned down."""
-        self._waiting[number := next(self._numbers)] = then
-        self._reporter.post(Posting(number, letter, self._hooks, token, query))
-
-    def hear(self, letters: dict[int, bool]) -> None:
-        for number, stored in letters.items():
-            self._waiting.pop(number)(stored)

@@ -19,6 +19,8 @@ class Work:
     query: int | None = None  # if it may start only while nobody else has asked about its message
     known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
     start: float | None = None  # when it was due, by the wall clock
+    began = 0.0  # the uptime from which its timeout counts
+    is_called = False
     duration: float | None = None  # None if the handler was not called
 
     job_queue: "JobQueue"

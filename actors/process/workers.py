@@ -17,6 +17,8 @@ from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
 
+_CONTESTED = Outcome("postponed")  # another holder has asked about its message, and so may be running it
+
 
 class Workers:
     def __init__(
@@ -51,20 +53,11 @@ class Workers:
         row, alarm, work = self._runs.row(worker), self._alarms[worker], None
         alarm.attach()
         while work := self._work_queue.take(work, main=worker == 0):
-            if not (started := self._enter(row, work)):
-                continue
-            alarm.token, context = work.token, self._context.copy()
-            outcome = context.run(prepare, work, alarm)
-            if work.blocks and not outcome:
-                outcome, started = self._begin_off_the_clock(row, work, started)
-            if (outcome := outcome or work.known_outcome) is None:
-                self._report_start(work)
-                outcome = context.run(call, self._app, work, self._event_loop.wait_for, alarm)
-                self._stop_the_clock(work, outcome, started)
-            work.note(outcome, self._runs)
-            row.pause()
-            work.finish(outcome)
-            row.leave()
+            context = self._context.copy()
+            if (outcome := context.run(self._begin, row, work, alarm)) is not _CONTESTED:
+                outcome = outcome or context.run(call, self._app, work, self._event_loop.wait_for, alarm)
+                self._note(row, work, outcome)
+                self._finish(row, work, outcome)
 
     def _run_event_loop(self) -> None:
         import asyncio
@@ -73,31 +66,19 @@ class Workers:
         loop, tasks = self._event_loop.get(), set[asyncio.Task[None]]()
         free = [self._runs.row(worker) for worker in range(self._work_queue.concurrency)]
         helper = ThreadPoolExecutor(1)  # the store has one connection, and the default executor is the user's
+        never_rings = Alarm()
 
-        async def off_loop(function: Callable[..., Any], *args: object) -> Any:
-            return await loop.run_in_executor(helper, function, *args)
+        async def step(function: Callable[..., Any], row: Row, work: Work, *more: object) -> Any:
+            if work.blocks:
+                return await loop.run_in_executor(helper, contextvars.copy_context().run, function, row, work, *more)
+            return function(row, work, *more)
 
         async def perform(row: Row, work: Work) -> None:
-            if not (started := self._enter(row, work)):
-                return
-            outcome = prepare(work)
-            if work.blocks and not outcome:
-                outcome, started = await off_loop(self._begin_off_the_clock, row, work, started)
-            if (outcome := outcome or work.known_outcome) is None:
-                self._report_start(work)
-                outcome = await call_async(self._app, work)
-                self._stop_the_clock(work, outcome, started)
-            work.note(outcome, self._runs)
-            row.pause()
-            if work.blocks:
-                await off_loop(work.finish, outcome)
-            else:
-                work.finish(outcome)
-            row.leave()
-
-        async def occupy(row: Row, work: Work) -> None:
             try:
-                await perform(row, work)
+                if (outcome := await step(self._begin, row, work, never_rings)) is not _CONTESTED:
+                    outcome = outcome or await call_async(self._app, work)
+                    self._note(row, work, outcome)
+                    await step(self._finish, row, work, outcome)
             except BaseException:
                 die()
             free.append(row)
@@ -105,7 +86,7 @@ class Workers:
 
         def fill(finished: Work | None = None) -> None:
             for work in self._work_queue.take_all(finished, wake):
-                tasks.add(task := loop.create_task(occupy(free.pop(), work), context=self._context.copy()))
+                tasks.add(task := loop.create_task(perform(free.pop(), work), context=self._context.copy()))
                 task.add_done_callback(tasks.discard)
             if self._work_queue.closed:
                 loop.stop()
@@ -116,32 +97,42 @@ class Workers:
         wake()
         loop.run_forever()
 
-    def _enter(self, row: Row, work: Work) -> float:
-        """Gives the uptime, or 0 if another holder has asked about its message, and so may be running it."""
-        started, run = uptime(), work.run
-        row.enter(work.token, work.stage, started, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
-        if work.query is None or self._queries.allows(work.token, work.query):
-            return started
-        row.leave()
-        work.contested()
-        return 0
+    # The steps around the handler's call, which are the same on a thread and on the event loop
 
-    def _begin_off_the_clock(self, row: Row, work: Work, started: float) -> tuple[Outcome | None, float]:
-        """A slow store must not cost a run its time, nor an attempt."""
-        row.pause()
-        spent = uptime() - started
-        if outcome := work.begin():
-            return outcome, started
-        row.resume(work.stage, started := uptime() - spent, work.run.key or "")
-        return None, started
+    def _begin(self, row: Row, work: Work, alarm: Alarm) -> Outcome | None:
+        """Gives an outcome if the handler is not to be called."""
+        run, work.began, alarm.token = work.run, uptime(), work.token
+        row.enter(work.token, work.stage, work.began, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
+        if work.query is not None and not self._queries.allows(work.token, work.query):
+            row.leave()
+            work.contested()
+            return _CONTESTED
+        if outcome := prepare(work, alarm):
+            return outcome
+        if work.blocks:
+            row.pause()  # a slow store must not cost a run its time, nor an attempt
+            spent = uptime() - work.began
+            if outcome := work.begin():
+                return outcome
+            work.began = uptime() - spent
+            row.resume(work.stage, work.began, run.key or "")
+        if not work.known_outcome:
+            work.is_called = True
+            if work.counted:
+                self._reporter.started(
+                    work.job_queue.job, run, None if work.start is None else time.time() - work.start
+                )
+        return work.known_outcome
 
-    def _report_start(self, work: Work) -> None:
-        if work.counted:
-            self._reporter.started(
-                work.job_queue.job, work.run, None if work.start is None else time.time() - work.start
-            )
-
-    def _stop_the_clock(self, work: Work, outcome: Outcome, started: float) -> None:
+    def _note(self, row: Row, work: Work, outcome: Outcome) -> None:
+        """At once, since another run may kill the actor."""
         if os.getpid() != self._pid:
             os._exit(0 if outcome is SUCCEEDED else 1)  # a child that the handler forked must not become an actor
-        work.duration = uptime() - started
+        if work.is_called:
+            work.duration = uptime() - work.began
+        work.note(outcome, self._runs)
+        row.pause()
+
+    def _finish(self, row: Row, work: Work, outcome: Outcome) -> None:
+        work.finish(outcome)
+        row.leave()

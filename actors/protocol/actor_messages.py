@@ -9,6 +9,7 @@ from actors.protocol.counters import Counters
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
+from actors.protocol.states import State
 
 STARTING = "starting"  # the one reason to hold a job that is not a problem
 
@@ -33,7 +34,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     job: str
     actor: str
     host: str
-    state: str
+    state: State
     problem: str = ""
     active: bool = False
     record: Record | None = None

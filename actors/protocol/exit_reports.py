@@ -12,8 +12,8 @@ from actors.protocol.queries import Ending
 from actors.retry import Outcome
 
 # returned: the handler finished. died: its fault. suspect: one of several that ran at once. lost: frozen or cut off.
-# interrupted: a bystander, or a shutdown. overdue: part of the format, and treated as interrupted.
-Blame = Literal["returned", "died", "suspect", "lost", "interrupted", "overdue"]
+# interrupted: a bystander. What is read may be any text, since a later release may have more; that counts as no blame.
+Blame = Literal["returned", "died", "suspect", "lost", "interrupted"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
 
@@ -24,7 +24,7 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     at: Time
     cause: str = ""
     traceback: str = ""
-    blames: dict[int, Blame] = msgspec.field(
+    blames: dict[int, str] = msgspec.field(
         default_factory=dict, name="fates"
     )  # by token; a run that is not named was interrupted
     ids: dict[int, str] = {}  # the id that a guilty run had

@@ -8,7 +8,7 @@ from actors.loops.record import Record
 from actors.protocol.actor_messages import JobState
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.orders import Orders
-from actors.protocol.specs import Kind
+from actors.protocol.states import State
 
 FORMAT = "perennial.heartbeat.1"
 
@@ -17,8 +17,8 @@ class JobStatus(msgspec.Struct, kw_only=True):
     """One job on one host."""
 
     name: str
-    kind: Kind
-    state: str
+    kind: str  # any text, since a later release may have more kinds
+    state: State
     schedule: str = ""
     problem: str = ""
     actors: int = 0  # live and subscribed

@@ -10,6 +10,7 @@ from actors.formats import Time, Token, Unreadable, decode
 from actors.retry import Outcome
 
 FORMAT = "perennial.query.1"
+FOLLOWED_UP = ("failed", "rejected", "snoozed")  # the outcomes that leave a copy or a letter to publish
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):

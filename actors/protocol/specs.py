@@ -30,8 +30,17 @@ class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
     jobs: list[JobSpec]
 
 
+class Flags(msgspec.Struct, frozen=True):
+    """What the command line said. A supervisor passes it to each process that it starts."""
+
+    broker: str | None = None
+    store: str | None = None
+    state_folder: str | None = None
+
+
 class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     id: str
+    flags: Flags
     host: str
     pool: str
     jobs: list[str]

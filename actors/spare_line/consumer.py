@@ -16,6 +16,7 @@ from actors.process.threads import spawn
 from actors.process.work_queue import Work
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry
 from actors.protocol.orders import Orders
+from actors.protocol.states import State
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.spare_line.passes import Passes, SourceFailed
@@ -89,7 +90,7 @@ class SpareLineConsumer(Consumer):
             text = clip(f"{error} (the cursor stays)", LONGEST_ERROR)
             if text != self._error:
                 trace = error.traceback if isinstance(error, SourceFailed) else ""
-                self.actor.reporter.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
+                self.actor.supervisor.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
             self._error, self._failed_at = text, uptime()
             return 0
         if self._passes.read_at > self._failed_at:
@@ -118,13 +119,13 @@ class SpareLineConsumer(Consumer):
 
     def _show(self) -> None:
         active, problem = self._claims.holds(self.name, LINE), self._claims.problem or self.held or ""
-        state = "paused" if self._paused else "held" if problem else "idle" if active else "standby"
+        state = State.PAUSED if self._paused else State.HELD if problem else State.IDLE if active else State.STANDBY
         if problem == STARTING:
-            state, problem = "connecting", ""
-        elif state == "idle" and self._error:
-            state, problem = "failing", self._error
+            state, problem = State.CONNECTING, ""
+        elif state == State.IDLE and self._error:
+            state, problem = State.FAILING, self._error
         behind = round(self._passes.behind) if active else None
         job_state = JobState(self.name, self.actor.assignment.id, self.host, state, problem, active, behind=behind)
         if job_state != self._shown:
             self._shown = job_state
-            self.actor.reporter.job_state(job_state)
+            self.actor.supervisor.job_state(job_state)

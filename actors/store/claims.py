@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
+import tenacity
+
 from actors.broker.messages import DeadLetter, digest
 from actors.errors import StoreUnavailable
 from actors.process.linux import uptime
@@ -136,14 +138,13 @@ class Claims:
 
     def keep_trying(self, write: Callable[[], object]) -> None:
         """What a run has achieved is written however long the store is away."""
-        while True:
-            try:
-                write()
-            except StoreUnavailable:
-                self.note_failure()
-                self._sleep(0.5)
-            else:
-                return
+        try:
+            write()
+        except StoreUnavailable:  # only now, since making a `Retrying` takes longer than most writes
+            self.note_failure()
+            retry = tenacity.retry_if_exception_type(StoreUnavailable)
+            pause = tenacity.wait_fixed(0.5)
+            tenacity.Retrying(self._sleep, retry=retry, wait=pause, after=lambda _: self.note_failure())(write)
 
     def note_failure(self) -> None:
         """Has the storekeeper look into it."""

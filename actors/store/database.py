@@ -85,7 +85,9 @@ class Database:
 
     def has_table(self, name: str) -> bool:
         if self._postgres:
-            return self.execute("select to_regclass(?)", name)[0][0] is not None
+            # Not to_regclass, which within a transaction may not see a table that another has just made.
+            where = "tablename = ? and schemaname = any(current_schemas(false))"
+            return bool(self.execute(f"select 1 from pg_tables where {where}", name))
         return bool(self.execute("select 1 from sqlite_master where name = ?", name))
 
     def _connect(self) -> Any:

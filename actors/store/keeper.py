@@ -31,7 +31,7 @@ class StoreKeeper:
             claims.nudge.clear()
             more = False
             try:
-                self._actor.reporter.use_store(self._store.identity())
+                self._actor.supervisor.use_store(self._store.identity())
                 if claims.take_failure() or claims.problem:
                     self._store.try_writing()  # one that is read-only or full still answers
                 claims.renew()
@@ -45,10 +45,10 @@ class StoreKeeper:
                 claims.nudge.wait(0.05 if more else keys.RENEWAL)
 
     def _set_problem(self, problem: str) -> None:
-        claims, reporter = self._claims, self._actor.reporter
+        claims, supervisor = self._claims, self._actor.supervisor
         if bool(problem) != bool(claims.problem):
             text = f"{problem}; keyed work waits" if problem else "the store is back"
-            reporter.say(LogEntry("store", reporter.pool, text, logging.ERROR if problem else logging.INFO))
+            supervisor.say(LogEntry("store", supervisor.pool, text, logging.ERROR if problem else logging.INFO))
         if problem != claims.problem:
             claims.problem = problem
             for consumer in self._actor.dispatcher.consumers:

@@ -4,31 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from actors.broker.messages import DeadLetter, Envelope, new_id
-from actors.errors import StoreUnavailable
-from actors.store.database import Database, is_postgres, label, marks
+from actors.broker.messages import DeadLetter, Envelope
+from actors.store.database import Database, marks
 from actors.store.keys import Claim
+from actors.store.migrations import migrate
 
-VERSION = 1
-# With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
-# primary index and the other indexes are partial.
-_TABLES = """
-create table perennial_store (version integer not null, id text not null);
-create table perennial_keys (
-    app text, job text, key text, state text not null, owner text not null, beat bigint not null,
-    failed double precision not null, changed double precision not null, primary key (key, job, app));
-create index perennial_keys_by_age on perennial_keys (app, job, changed) where state <> 'running';
-create table perennial_cursors (
-    app text, line text, position text not null, trail text not null, horizon double precision not null,
-    revision bigint not null, primary key (app, line));
-create table perennial_retries (
-    app text, line text, key text, body BYTES not null, attempt integer not null, alone integer not null,
-    sent bigint not null, due double precision not null, primary key (key, line, app));
-create index perennial_retries_by_due on perennial_retries (app, line, due) where due >= 0;
-create table perennial_letters (
-    app text, id text, letter text not null, body BYTES not null, taken double precision not null,
-    primary key (app, id))
-"""
 _KEY = "app = ? and job = ? and key = ?"
 
 
@@ -49,17 +29,7 @@ class Store:
         self._db = Database(location, self._prepare)
 
     def _prepare(self) -> None:
-        db = self._db
-        with db.transaction(exclusive=True):
-            if not db.has_table("perennial_store"):
-                for statement in _TABLES.replace("BYTES", "bytea" if is_postgres(db.location) else "blob").split(";"):
-                    db.execute(statement)
-                db.execute("insert into perennial_store values (?, ?)", VERSION, new_id())
-            version, self._id = db.execute("select version, id from perennial_store")[0]
-        if version != VERSION:
-            raise StoreUnavailable(
-                f"the store at {label(db.location)} has format {version}, and this release reads {VERSION}. Upgrade"
-            )
+        self._id = migrate(self._db)
 
     def identity(self) -> str:
         """The same for every host that reaches this store, by whatever name."""

@@ -17,8 +17,9 @@ from actors.jobs import Queued
 from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
-from actors.protocol.queries import Query
+from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
+from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.store.claims import Claims
 from actors.tasks import machine as protocol
@@ -52,8 +53,8 @@ class _Attempt(Attempt):
             runs.finished.add(self.token)
             return
         super().note(outcome, runs)
-        if self.envelope.ours and not self.known_outcome and outcome.kind in ("failed", "rejected", "snoozed"):
-            self._consumer.actor.reporter.ending(self.token, self.ending_for(outcome))
+        if self.envelope.ours and not self.known_outcome and outcome.kind in FOLLOWED_UP:
+            self._consumer.actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
         consumer, machine, given = self._consumer, self._consumer.machine, self.delivery.ending
@@ -95,7 +96,7 @@ class TaskConsumer(Consumer):
         self._subscription = connection.subscribe(self.job.route)
         self.machine.subscribed()
 
-    def detach(self, problem: str) -> None:
+    def detach(self) -> None:
         self._subscription, self._consumers = None, {}
         self.machine.unsubscribed()
 
@@ -134,9 +135,9 @@ class TaskConsumer(Consumer):
             case protocol.Finished(token):
                 actor.runs.finished.add(token)
             case protocol.Remember(tokens):
-                actor.reporter.finished(tokens)
+                actor.supervisor.finished(tokens)
             case Query():
-                actor.reporter.ask(action)
+                actor.supervisor.ask(action)
             case protocol.PostLetter(delivery, letter):
                 token = delivery.token if delivery.envelope.ours else 0
                 actor.letters.post(letter, partial(self._letter_posted, delivery), token, delivery.query)
@@ -177,11 +178,11 @@ class TaskConsumer(Consumer):
         machine = self.machine
         if machine.blocked:
             problem = BLOCKED
-        state = "paused" if self.orders.paused else "idle"
+        state = State.PAUSED if self.orders.paused else State.IDLE
         if problem == STARTING or not (problem or machine.is_subscribed):
-            state, problem = "connecting", ""
+            state, problem = State.CONNECTING, ""
         elif problem:
-            state = "held"
+            state = State.HELD
         elif machine.refused:
             problem = (
                 f"the broker refuses its retries. If {self.job.route.queue} or a timer queue is full, raise its limit"
@@ -191,7 +192,7 @@ class TaskConsumer(Consumer):
             self._shown = JobState(
                 self.name, self.actor.assignment.id, self.host, state, problem, set_aside=machine.set_aside
             )
-            self.actor.reporter.job_state(self._shown)
+            self.actor.supervisor.job_state(self._shown)
 
     @property
     def finished(self) -> bool:

@@ -15,7 +15,7 @@ from actors.broker.messages import DeadLetter, Envelope, Message, digest, new_id
 from actors.broker.topology import timer_queue_for
 from actors.durations import Now
 from actors.formats import Unreadable
-from actors.protocol.queries import Answer, Ending, Query
+from actors.protocol.queries import FOLLOWED_UP, Answer, Ending, Query
 from actors.protocol.run_table import finished_kept
 from actors.retry import Outcome
 from actors.tasks.prefetch import Cancel, Consume, Window
@@ -189,6 +189,8 @@ class TaskMachine:
 
     def _ending_of(self, delivery: Delivery, answer: Answer, now: Now) -> Ending | None:
         ending, envelope = answer.findings.ended.get(delivery.token), delivery.envelope
+        if ending and ending.outcome.kind not in FOLLOWED_UP:  # from a later release, so we can only run it again
+            ending = None
         if ending and envelope.ours:
             return ending
         if ending and ending not in self._blamed:  # one death is the fault of one message, however many look alike

@@ -3,13 +3,13 @@
 import contextlib
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 
 from actors import App
 from actors.broker.connection import Connection
-from actors.broker.connector import connector_for
+from actors.broker.publisher import publisher_for
 from actors.errors import UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
@@ -36,7 +36,7 @@ def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = (
 
 
 def connect(app: App) -> Connection:
-    return connector_for(app.settings).connection()
+    return publisher_for(app.settings).connector.connection()
 
 
 def print_json(value: object) -> None:
@@ -52,10 +52,3 @@ def answer(arguments: Namespace, as_json: object, as_text: str) -> None:
 
 def note(text: str) -> None:
     print(safe(text), file=sys.stderr)
-
-
-def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(titles), *([safe(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())

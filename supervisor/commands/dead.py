@@ -17,9 +17,10 @@ from actors.broker.messages import Envelope, digest, new_id
 from actors.errors import PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders
-from supervisor.commands.common import answer, load, note, print_json, print_table
+from supervisor.commands.common import answer, load, note, print_json
 from supervisor.commands.dead_queue import DeadQueue
 from supervisor.config import find_job
+from supervisor.view.table import print_table
 from supervisor.view.text import plural, safe
 
 _BATCH = 500
@@ -63,7 +64,7 @@ def list_letters(arguments: Namespace) -> int:
         print_json(letters)
     elif letters:
         rows = [(e["id"], e["job"], f"{e['died']:%Y-%m-%d %H:%M:%S}", e["attempts"], e["error"][:200]) for e in letters]
-        print_table(("id", "job", "died (UTC)", "attempts", "error"), rows)
+        print_table([("id", "job", "died (UTC)", "attempts", "error"), *rows])
     else:
         print("No dead letters.")
     return 0
@@ -83,8 +84,7 @@ def show(arguments: Namespace) -> int:
             | {"traceback": letter.traceback, "body": body, "body_base64": base64.b64encode(letter.body).decode()}
         )
         return 0
-    for name, value in (_summary(letter) | {"body": body}).items():
-        print(safe(f"{name:<11}{value}"))
+    print_table((_summary(letter) | {"body": body}).items())
     print("", *map(safe, letter.traceback.splitlines()), sep="\n")
     return 0
 

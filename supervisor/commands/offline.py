@@ -11,8 +11,9 @@ from actors import Loop
 from actors.durations import show
 from actors.errors import UsageError
 from actors.loops.schedules import Cron, Schedule
-from supervisor.commands.common import job_of_kind, load, note, print_json, print_table
+from supervisor.commands.common import job_of_kind, load, note, print_json
 from supervisor.config import check_settings
+from supervisor.view.table import print_table
 
 _MOST_SLOTS = 10_000
 
@@ -34,7 +35,7 @@ def check(arguments: Namespace) -> int:
         )
         for job in app.jobs
     ]
-    print_table(("job", "kind", "runs", "attempts", "timeout", "actors"), rows)
+    print_table([("job", "kind", "runs", "attempts", "timeout", "actors"), *rows])
     return 0
 
 

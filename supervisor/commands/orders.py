@@ -11,6 +11,7 @@ from actors.loops.record import Record
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.orders import Order, Orders
 from actors.protocol.specs import JobSpec
+from actors.protocol.states import State
 from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
 from supervisor.config import find_job
@@ -58,15 +59,15 @@ def _progress(job: JobSpec, what: Order, orders: Orders, reports: Sequence[HostR
     """Whether it is done, whether it must wait for a run of unknown length, and what to say."""
     states = [status.state for report in reports for status in report.jobs if status.name == job.name]
     record = max((report.records.get(job.name, Record()) for report in reports), key=lambda record: record.rank)
-    hosts, running = plural(len(reports), "host"), bool({"running", "pausing"} & set(states))
+    hosts, running = plural(len(reports), "host"), bool({State.RUNNING, State.PAUSING} & set(states))
     later = f"The {what} of {job.name} is recorded on {hosts}, and takes effect"
     if what == "pause":
-        if "pausing" in states or (running and job.kind == "loop"):
+        if State.PAUSING in states or (running and job.kind == "loop"):
             return True, True, f"{job.name} is paused on {hosts}. A run that is under way will finish."
-        done = not {"idle", "waiting", "retrying", "running"} & set(states)
+        done = not {State.IDLE, State.WAITING, State.RETRYING, State.RUNNING} & set(states)
         return done, False, f"{job.name} is paused on {hosts}." if done else f"{later} when its actors respond."
     if what == "resume":
-        done = not ({"paused", "pausing", "stopped"} & set(states) or is_stopped(record, orders))
+        done = not ({State.PAUSED, State.PAUSING, State.STOPPED} & set(states) or is_stopped(record, orders))
         return done, False, f"{job.name} is resumed on {hosts}." if done else f"{later} when its actors respond."
     if what == "trigger" and record.triggered >= orders.trigger:
         result = "succeeded" if record.outcome == "succeeded" else "has started"

@@ -7,8 +7,10 @@ from argparse import Namespace
 
 from setproctitle import setproctitle
 
+from actors import settings
 from actors.durations import seconds
 from actors.errors import UsageError
+from actors.protocol.specs import Flags
 from actors.settings import Settings, state_folder
 from supervisor.config import Config, working_folder
 from supervisor.main import run
@@ -41,9 +43,8 @@ def _address(text: str) -> tuple[str, int]:
 def serve(arguments: Namespace) -> int:
     config = configure(arguments)
     # A handler may change folder, and a deploy may switch the one that we are in.
-    os.environ["STATE_DIRECTORY"] = str(state_folder())
-    if "STORE_URL" in os.environ:
-        os.environ["STORE_URL"] = Settings().store()
+    store = Settings().store() if Settings().names_a_store else None
+    settings.use(Flags(settings.flags.broker, store, str(state_folder())))
     os.environ["SPT_NOENV"] = "1"  # or the title would overwrite the environment
     setproctitle(f"perennial supervisor {config.target}")  # which also takes a password in --broker out of `ps`
     logs.set_up(json=arguments.log == "json" or arguments.json, level=arguments.log_level)

@@ -2,14 +2,14 @@
 
 import contextlib
 import queue
-import time
 from argparse import Namespace
 from datetime import datetime
 
 import msgspec
 
+from actors.broker.connection import Connection
 from actors.broker.messages import Message
-from actors.errors import BrokerUnavailable
+from actors.broker.publisher import publisher_for
 from actors.formats import Unreadable
 from actors.protocol.actor_messages import LogEntry
 from supervisor.commands.common import connect, load, note
@@ -20,20 +20,23 @@ from supervisor.view.text import safe
 
 def tail(arguments: Namespace) -> int:
     app, _ = load(arguments)
-    connection, messages = connect(app), queue.SimpleQueue[Message]()
-    while True:
-        with contextlib.suppress(BrokerUnavailable):
-            connection = connect(app)
-            connection.listen(
-                lambda message: messages.put(message) if messages.qsize() < 100_000 else None, app.topology.feed("#")
-            )
-            note(f"following {app.name} at {connection.address}")
-            while not connection.problem:
-                with contextlib.suppress(queue.Empty, Unreadable):
-                    item = feed.unpack(messages.get(timeout=0.5))
-                    print(msgspec.json.encode(item).decode() if arguments.json else _line(item), flush=True)
-            note(f"{connection.problem}; events are missed until the broker is back")
-        time.sleep(1)
+    connect(app)  # a broker that is down at the start is an error
+
+    def follow(connection: Connection) -> None:
+        messages = queue.SimpleQueue[Message]()
+        connection.listen(
+            lambda message: messages.put(message) if messages.qsize() < 100_000 else None, app.topology.feed("#")
+        )
+        note(f"following {app.name} at {connection.address}")
+        while not connection.problem:
+            with contextlib.suppress(queue.Empty, Unreadable):
+                item = feed.unpack(messages.get(timeout=0.5))
+                print(msgspec.json.encode(item).decode() if arguments.json else _line(item), flush=True)
+        note(f"{connection.problem}; events are missed until the broker is back")
+        raise connection.lost()
+
+    publisher_for(app.settings).connector.keep_connected(follow)
+    return 0
 
 
 def _line(item: feed.Item) -> str:

@@ -13,7 +13,7 @@ from actors.broker.connector import Connector
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import PROBE, Message
 from actors.broker.topology import Route, Topology
-from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
+from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
 from actors.process.linux import uptime
 from actors.protocol import fleet_messages, queries
@@ -106,17 +106,16 @@ class FleetConnection:
         return taken
 
     def _run(self) -> None:
-        while not self._closing:
-            connection = None
-            try:
-                self._set_up(connection := self._connector.connection())
+        def use(connection: Connection) -> None:
+            if not self._closing:
+                self._set_up(connection)
                 self.connection, self.trouble = connection, None
                 self._serve(connection)
-            except (BrokerUnavailable, UsageError) as error:
-                self.connection, self.trouble = None, error
-                if connection:
-                    connection.fail(str(error))
-                time.sleep(2 if isinstance(error, BrokerRefused | UsageError) else 0.25)
+
+        def on_trouble(error: Exception) -> None:
+            self.connection, self.trouble = None, error
+
+        self._connector.keep_connected(use, on_trouble)
 
     def _set_up(self, connection: Connection) -> None:
         topology, greeting = self._topology, fleet_messages.pack(StatusRequest(self._me))
@@ -141,7 +140,7 @@ class FleetConnection:
                 self._heard = uptime()
             elif uptime() > self._heard + SILENT:  # our own reports come back to us
                 connection.fail("our heartbeats no longer come back")
-        raise BrokerUnavailable(f"the broker at {connection.address} is unavailable: {connection.problem}")
+        raise connection.lost()
 
     def _hear(self, message: Message) -> None:
         if message.type == PROBE:

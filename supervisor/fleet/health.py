@@ -8,6 +8,7 @@ import msgspec
 from actors.durations import show
 from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.protocol.specs import JobSpec
+from actors.protocol.states import State
 from supervisor.fleet import stalls
 
 OVERDUE = 5.0
@@ -55,7 +56,7 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
             by_job.setdefault(job.name, []).append((report, job))
     named = {spec.name: spec for spec in specs}
     jobs = [
-        _merge(entries) if entries else _absent(named[name], "unknown" if trouble else "no actor")
+        _merge(entries) if entries else _absent(named[name], State.UNKNOWN if trouble else State.NO_ACTOR)
         for name, entries in by_job.items()
     ]
     if trouble or not reports:
@@ -67,12 +68,12 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
 
 
-def _absent(spec: JobSpec, state: str) -> FleetJob:
+def _absent(spec: JobSpec, state: State) -> FleetJob:
     return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
 
 
 def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
-    report, lead = max(entries, key=lambda e: (e[1].active, e[1].state == "running", e[1].actors, not e[1].problem))
+    report, lead = max(entries, key=lambda e: (e[1].active, e[1].state == State.RUNNING, e[1].actors, not e[1].problem))
     fields: dict[str, Any] = msgspec.structs.asdict(lead) | {
         name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
     }
@@ -86,11 +87,11 @@ def _problem(job: FleetJob) -> str:
         return job.problem
     if not job.actors:
         return "it has no live, subscribed actor"
-    if job.kind == "loop" and job.state == "standby":
+    if job.kind == "loop" and job.state == State.STANDBY:
         return "no actor is active for it; a silent host may still hold its queue"
-    if job.state in ("waiting", "retrying") and job.next_run is not None and job.next_run < -OVERDUE:
+    if job.state in (State.WAITING, State.RETRYING) and job.next_run is not None and job.next_run < -OVERDUE:
         return f"it is overdue by {show(-job.next_run)}"
-    if job.streak >= FAILED_SLOTS and job.state not in ("paused", "stopped"):
+    if job.streak >= FAILED_SLOTS and job.state not in (State.PAUSED, State.STOPPED):
         return f"its last {job.streak} slots have failed: {job.error}"
     return ""
 

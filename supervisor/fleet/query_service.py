@@ -3,7 +3,7 @@
 import logging
 import math
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from actors.broker.confirms import Receipt
@@ -11,13 +11,14 @@ from actors.broker.topology import Topology
 from actors.process import linux
 from actors.process.linux import uptime
 from actors.protocol import queries, query_table
-from actors.protocol.actor_messages import ActorUpdate, Heartbeat, LogEntry
+from actors.protocol.actor_messages import Heartbeat, LogEntry
 from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings, Send
 from supervisor.fleet.run_log import RunLog
+from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 
 
@@ -27,7 +28,7 @@ class QueryService:
         me: str,
         topology: Topology,
         fleet: FleetConnection,
-        actors: Mapping[str, ActorProcess],
+        actors: ActorIndex,
         soon: Callable[[Callable[[], None]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
@@ -56,7 +57,7 @@ class QueryService:
     def _look(self, query: Query) -> Findings:
         """In the order in which a run leaves its traces, so that one which ends meanwhile is not missed."""
         tokens, found = set(query.tokens), Findings()
-        for actor in [each for each in self._actors.values() if any(job.name == query.job for job in each.jobs)]:
+        for actor in self._actors.of(query.job):
             found.running |= tokens.intersection(run.token for run in actor.runs.running())
             found.finished |= tokens & actor.runs.finished.tokens()
             actor.read()
@@ -80,17 +81,15 @@ class QueryService:
         for send in sends:
             fleet.publish(send.route, send.message, partial(self._on_receipt, send))
         for id, answer in answers:
-            self._send_update(id, ActorUpdate(answers=[answer]))
+            if actor := self._actors.get(id):
+                self._actors.update_for(actor).answers.append(answer)
         for id, number, is_stored in to_tell:
-            self._send_update(id, ActorUpdate(letters={number: is_stored}))
+            if actor := self._actors.get(id):
+                self._actors.update_for(actor).letters[number] = is_stored
 
     def close(self) -> None:
         for done in self.log.take_untold(math.inf) if self.log.wake < math.inf else ():
             self._fleet.cast(self._topology.queries, queries.pack(done))
-
-    def _send_update(self, id: str, update: ActorUpdate) -> None:
-        if actor := self._actors.get(id):
-            actor.send_update(update)
 
     def _on_receipt(self, send: Send, receipt: Receipt) -> None:
         self._soon(partial(self._confirmed, send, receipt))

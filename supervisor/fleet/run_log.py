@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from msgspec.structs import replace
 
-from actors.protocol.exit_reports import Blame, ExitReport
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Done, Ending, Findings, surer
 
 MOST_FINISHED = 100_000  # at least this many are kept, and at most twice as many
@@ -17,7 +17,7 @@ class RunLog:
     def __init__(self) -> None:
         self._finished, self._finished_earlier = set[int](), set[int]()
         self._ended = OrderedDict[int, Ending]()
-        self._killed_with_others = OrderedDict[int, Blame]()
+        self._killed_with_others = OrderedDict[int, str]()
         self._untold, self._told_at = Done([], {}), 0.0
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:

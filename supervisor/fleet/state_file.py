@@ -1,6 +1,5 @@
 """The state file: this host's copy of an app's records and orders (rule 6)."""
 
-import fcntl
 import logging
 import os
 import threading
@@ -16,6 +15,7 @@ from actors.formats import Unreadable, decode
 from actors.loops.record import Record
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.orders import Orders
+from supervisor import locks
 
 VERSION = 1
 _PACE = 0.2
@@ -100,12 +100,7 @@ class StateFile:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._writing, self._path.with_suffix(".lock").open("a") as lock:
             # A frozen neighbour may hold the lock. Going ahead without it risks only a copy that is a moment old.
-            for _ in range(50):
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    time.sleep(0.01)
+            locks.lock_within(lock.fileno(), 0.5)
             state = self._read()
             for loop, record in self.records.copy().items():
                 state.records[loop] = max(record, state.records.get(loop, record), key=lambda each: each.rank)

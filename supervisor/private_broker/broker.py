@@ -1,7 +1,6 @@
 """A supervisor's share in the private broker."""
 
 import contextlib
-import fcntl
 import os
 import subprocess
 import sys
@@ -9,12 +8,11 @@ import time
 from pathlib import Path
 
 from actors.errors import UsageError
+from supervisor import locks
 from supervisor.private_broker import files
 from supervisor.private_broker.node import STOP_PATIENCE
 from supervisor.private_broker.programs import find_programs
-
-_STEADY = 30.0  # a node that has lived this long is not in a crash loop
-_LONGEST_PAUSE = 30.0
+from supervisor.processes.pool_rules import Backoff
 
 
 class PrivateBroker:
@@ -25,8 +23,7 @@ class PrivateBroker:
         self.folder = state_dir.absolute() / "broker"
         self._keeper: subprocess.Popen[bytes] | None = None
         self._up_since: float | None = None
-        self._pause = 0.0
-        self._next_try = 0.0
+        self._backoff = Backoff(steady=30, first=1)  # a node takes some seconds just to boot
         self._announced = False
         self._users: int | None = None
         try:
@@ -42,19 +39,19 @@ class PrivateBroker:
         if self._keeper:
             self._keeper.poll()
         now = time.monotonic()
-        if self._users is None or now < self._next_try:
+        if self._users is None or now < self._backoff.not_before:
             return None
         try:
-            if not files.is_at(self._users, self.folder / files.USERS_LOCK):
+            if not locks.is_at(self._users, self.folder / files.USERS_LOCK):
                 self._join()
-            lock = files.open_lock(self.folder / files.KEEPER_LOCK)
+            lock = locks.open_lock(self.folder / files.KEEPER_LOCK)
             try:
-                if files.try_lock(lock):
+                if locks.try_lock(lock):
                     return self._news_of_death(now) or self._start(lock, now)
             finally:
                 os.close(lock)
         except OSError as error:
-            return f"cannot start the private node: {error}; trying again{self._back_off(now)}"
+            return f"cannot start the private node: {error}; trying again{self._back_off(now, 0)}"
         self._up_since = self._up_since or now
         return None
 
@@ -65,13 +62,13 @@ class PrivateBroker:
         users, self._users = self._users, None
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
             stack.callback(os.close, users)
-            fcntl.flock(users, fcntl.LOCK_UN)
+            locks.unlock(users)
             keeper = os.open(self.folder / files.KEEPER_LOCK, os.O_RDWR)
             stack.callback(os.close, keeper)
             deadline = time.monotonic() + STOP_PATIENCE + 5
             in_use = 0  # seen once, it may be only the keeper or another leaver looking at the lock
-            while files.is_held(keeper):
-                in_use = in_use + 1 if files.is_held(users) else 0
+            while locks.is_held(keeper):
+                in_use = in_use + 1 if locks.is_held(users) else 0
                 if in_use == 3 or time.monotonic() > deadline:
                     return
                 time.sleep(0.02)
@@ -81,8 +78,8 @@ class PrivateBroker:
 
     def _join(self) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        users = files.open_lock(self.folder / files.USERS_LOCK)
-        fcntl.flock(users, fcntl.LOCK_SH)  # others take it exclusively only for an instant, to look
+        users = locks.open_lock(self.folder / files.USERS_LOCK)
+        locks.share(users)
         if self._users is not None:
             os.close(self._users)
         self._users = users
@@ -92,14 +89,11 @@ class PrivateBroker:
         up_since, self._up_since = self._up_since, None
         if up_since is None or not (cause := files.read(self.folder / files.CAUSE)):
             return None
-        if now - up_since > _STEADY:
-            self._pause = 0.0
         self._announced = True
-        return f"the private node died: {cause}; starting it again{self._back_off(now)}"
+        return f"the private node died: {cause}; starting it again{self._back_off(now, now - up_since)}"
 
-    def _back_off(self, now: float) -> str:
-        pause, self._pause = self._pause, min(self._pause * 2 or 1.0, _LONGEST_PAUSE)
-        self._next_try = now + pause
+    def _back_off(self, now: float, lived: float) -> str:
+        pause = self._backoff.died(now, lived, "", of_a_run=False)
         return f" in {pause:g} s" if pause else ""
 
     def _start(self, lock: int, now: float) -> str | None:

@@ -1,25 +1,23 @@
 """A child process that cannot outlive us."""
 
 import contextlib
-import os
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from actors.process.linux import kill_on_hangup
 from supervisor.private_broker.files import private
+from supervisor.processes.children import Lifeline
 
 
 class Child:
     """Runs in a process group of its own, which the kernel kills when we die. `options` go to `Popen`."""
 
     def __init__(self, argv: Sequence[str | Path], log: Path, inherit: Sequence[int] = (), **options: Any) -> None:
-        self._lifeline, theirs = socket.socketpair()
-        with theirs, open(log, "wb", opener=private) as output:
+        self._lifeline = Lifeline()
+        with self._lifeline.theirs as theirs, open(log, "wb", opener=private) as output:
             self._process = subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,
@@ -30,7 +28,7 @@ class Child:
                 **options,
             )
             self.pid = self._process.pid
-            kill_on_hangup(theirs.fileno(), self.pid)
+            self._lifeline.guard(self.pid)
 
     @property
     def status(self) -> int | None:
@@ -50,7 +48,7 @@ class Child:
         self.kill()
 
     def kill(self) -> None:
-        if self.status is None:
-            os.killpg(self.pid, signal.SIGKILL)
+        if self.status is None:  # once it has been waited for, its id may be another's
+            self._lifeline.kill()
             self._process.wait()
         self._lifeline.close()

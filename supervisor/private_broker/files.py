@@ -1,6 +1,5 @@
-"""The files through which supervisors, the keeper and producers meet, and the ways to lock and write them."""
+"""The files through which supervisors, the keeper and producers meet, and the ways to read and write them."""
 
-import fcntl
 import os
 from pathlib import Path
 
@@ -29,31 +28,3 @@ def read(path: Path) -> str:
         return path.read_text(encoding="utf-8", errors="replace").strip()
     except FileNotFoundError:
         return ""
-
-
-def open_lock(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def is_held(descriptor: int) -> bool:
-    """Whether another process holds this lock."""
-    if not try_lock(descriptor):
-        return True
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    return False
-
-
-def is_at(descriptor: int, path: Path) -> bool:
-    """False once the file was deleted, after which its lock guards nothing."""
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except OSError:
-        return False

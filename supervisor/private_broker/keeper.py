@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 from actors.errors import PerennialError
-from supervisor.private_broker.files import CAUSE, KEEPER_LOCK, USERS_LOCK, is_at, is_held, open_lock, write_private
+from supervisor.locks import is_at, is_held, open_lock
+from supervisor.private_broker.files import CAUSE, KEEPER_LOCK, USERS_LOCK, write_private
 from supervisor.private_broker.node import Node
 from supervisor.private_broker.programs import find_programs
 

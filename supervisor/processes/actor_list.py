@@ -1,15 +1,15 @@
 """The list of a supervisor's actors in the state folder, by which a later one knows that they are dead (rule 12)."""
 
 import contextlib
-import fcntl
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from actors.process import linux
+from supervisor import locks
 
 
 class _List(msgspec.Struct):
@@ -30,14 +30,14 @@ class ActorList:
         self._folder, self._path = folder, folder / f"{supervisor}.json"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._path.with_suffix(".new")
-        self.descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+        self.descriptor = locks.open_lock(draft)
+        locks.try_lock(self.descriptor)
         draft.rename(self._path)
-        self._place, self._actors = _place(self.descriptor), list[str]()
+        self._place, self._is_empty = _place(self.descriptor), True
 
-    def write(self, actors: Iterable[str]) -> None:
-        self._actors = list(actors)
-        text = msgspec.json.encode(_List(1, self._place, self._actors))
+    def write(self, actors: Collection[str]) -> None:
+        self._is_empty = not actors
+        text = msgspec.json.encode(_List(1, self._place, list(actors)))
         with contextlib.suppress(OSError):  # without the list, a successor waits out a lease
             os.pwrite(self.descriptor, text, 0)
             os.ftruncate(self.descriptor, len(text))
@@ -47,7 +47,8 @@ class ActorList:
         found = []
         for path in self._folder.glob("*.json"):
             with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not locks.try_lock(file.fileno()):
+                    continue
                 path.unlink()
                 listed = msgspec.json.decode(file.read(2**20), type=_List)
                 if listed.place == _place(file.fileno()):
@@ -55,6 +56,6 @@ class ActorList:
         return found
 
     def close(self) -> None:
-        if not self._actors:
+        if self._is_empty:
             with contextlib.suppress(OSError):
                 self._path.unlink()

@@ -14,7 +14,7 @@ from actors.formats import LONGEST_TRACEBACK, clip
 from actors.process import linux
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState
-from actors.protocol.exit_reports import Blame, ExitReport
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.pipe import Pipe
 from actors.protocol.run_table import Running, RunTable, Stage
 from actors.protocol.specs import Assignment, JobSpec
@@ -37,6 +37,8 @@ class ActorProcess:
         on_line: Callable[[str], None],
     ) -> None:
         self.id, self.jobs, self.pid = assignment.id, jobs, 0
+        # The jobs that it must hear about: a spare line obeys its handler's orders too.
+        self.job_names = {name for job in jobs for name in (job.name, job.handler) if name}
         self.job_states: dict[str, JobState] = {}
         self.held: dict[str, str] | None = None
         self.ready_since: float | None = None
@@ -161,7 +163,9 @@ class ActorProcess:
         running = self.in_users_code()
         lease_ran_out, gil = 0 < self.runs.lease_end() <= uptime(), self._held_the_gil
         loops = self.jobs[0].kind == "loop"
-        blames: dict[int, Blame] = liveness.blames(running, self.killed, cut_off=lease_ran_out and not gil, loops=loops)
+        blames: dict[int, str] = {
+            **liveness.blames(running, self.killed, cut_off=lease_ran_out and not gil, loops=loops)
+        }
         blames.update(dict.fromkeys(returned, "returned"))
         cause = self.start_error or liveness.cause_of(
             self.status, self.killed, lease_ran_out=lease_ran_out, held_the_gil=gil

@@ -84,9 +84,17 @@ class Lifeline:
         with contextlib.suppress(ProcessLookupError):
             linux.kill_on_hangup(self._ours.fileno(), pid)
 
+    def guard(self, pid: int) -> None:
+        """For another program, which cannot tie its own end as our children do. Its group goes when our end closes."""
+        linux.kill_on_hangup(self.theirs.fileno(), pid)
+        self._group = pid
+
     def kill(self) -> None:
         if self._group:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._group, signal.SIGKILL)
+        self.close()
+
+    def close(self) -> None:
         self._ours.close()
         self._group = None

@@ -63,7 +63,7 @@ def keep_memory_shared() -> None:
 
 def by_fork(target: str, descriptors: list[int], output: int) -> Process:
     """Only before the supervisor has a thread. What both need is then imported once, and shares its memory."""
-    importlib.import_module("actors.broker.connector")
+    importlib.import_module("actors.broker.publisher")
     keep_memory_shared()
     if pid := os.fork():
         return _Forked(pid)

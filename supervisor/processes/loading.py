@@ -1,5 +1,6 @@
 """Imports the user's app, and turns what goes wrong into one message with the user's file and line."""
 
+import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
@@ -7,6 +8,7 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +43,12 @@ def is_file(place: str) -> bool:
 def load(target: str) -> tuple[App, AppSpec]:
     place, variable = split_target(target)
     sys.path.insert(0, str(Path.cwd()))
-    _distrust_fresh_bytecode()
     name, file = _module_of(Path(place).expanduser()) if is_file(place) else (place, None)
     if not all(name.split(".")):
         raise UsageError(f"{target!r} names no app. Give a file such as tasks.py, or a module such as shop.tasks.")
     try:
-        module = importlib.import_module(name)
+        with _distrusting_fresh_bytecode():
+            module = importlib.import_module(name)
     except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.") and not file:
             raise UsageError(
@@ -105,7 +107,8 @@ def source_files() -> list[str]:
     return [file for file in files if isinstance(file, str) and not file.startswith(_NOT_THE_USERS)]
 
 
-def _distrust_fresh_bytecode() -> None:
+@contextlib.contextmanager
+def _distrusting_fresh_bytecode() -> Iterator[None]:
     """Python compares whole seconds and sizes, and so misses a second edit of the same size within one second."""
     loader: Any = importlib.machinery.SourceFileLoader
     path_stats = loader.path_stats
@@ -119,3 +122,7 @@ def _distrust_fresh_bytecode() -> None:
         return path_stats(self, path)
 
     loader.path_stats = checked
+    try:
+        yield
+    finally:
+        loader.path_stats = path_stats

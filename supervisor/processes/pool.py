@@ -9,7 +9,9 @@ from actors.protocol.actor_messages import ActorUpdate, LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.run_table import Running, Stage
 from actors.protocol.specs import JobSpec
+from actors.protocol.states import State
 from supervisor.processes import liveness
+from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.liveness import Kill, Signs
 from supervisor.processes.pool_rules import Backoff, Scaler
@@ -18,6 +20,8 @@ from supervisor.processes.pool_rules import Backoff, Scaler
 class Host(Protocol):
     """What a crew needs of the supervisor."""
 
+    actors: ActorIndex
+
     def say(self, entry: LogEntry) -> None: ...
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unasked: bool) -> None: ...
 
@@ -25,7 +29,6 @@ class Host(Protocol):
 class ActorPool:
     def __init__(self, name: str, jobs: list[JobSpec], host: Host) -> None:
         self.name, self.jobs, self._host = name, jobs, host
-        self.actors: list[ActorProcess] = []
         self.backoff = Backoff()
         self.concurrency = max(job.concurrency for job in jobs)
         self.keyed = any(job.keyed for job in jobs)
@@ -34,12 +37,16 @@ class ActorPool:
         self._memory = min((job.memory for job in jobs if job.memory), default=None)
 
     @property
+    def actors(self) -> list[ActorProcess]:
+        return self._host.actors.of(self)
+
+    @property
     def serving(self) -> list[ActorProcess]:
         return [actor for actor in self.actors if not actor.retiring]
 
     def reap(self, now: float, *, replaced: bool) -> None:
         for actor in [actor for actor in self.actors if actor.dead]:
-            self.actors.remove(actor)
+            self._host.actors.remove(actor, self)
             exit_report, running = actor.reap()
             asked = (actor.retiring and actor.status in (0, None)) or (
                 actor.killed and actor.killed.reason == "shutdown"
@@ -102,7 +109,7 @@ class ActorPool:
         wanted, before = self._scaler.least, self._scaler.wanted
         if self.scales:
             taking = {
-                job for actor in serving for job, job_state in actor.job_states.items() if job_state.state == "idle"
+                job for actor in serving for job, job_state in actor.job_states.items() if job_state.state == State.IDLE
             }
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
             wanted = self._scaler.decide(now, backlog, sum(len(actor.runs.running()) for actor in serving))

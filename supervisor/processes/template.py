@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from actors import settings
 from actors.errors import UsageError
 from actors.protocol.pipe import Pipe
 from supervisor.processes.children import Lifeline, Output, Poller
@@ -39,6 +40,7 @@ class Template:
             os.close(self._output.writer)
         self._lifeline.attach(self._process.pid)
         self._control = Pipe[News](ours, News)
+        self._control.send(settings.flags)  # not as arguments, where `ps` would show a password
         self.alive = True
         poller.watch(self._control, self._read)
 

@@ -11,21 +11,23 @@ import stat
 import sys
 import threading
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import multiprocess
 from setproctitle import setproctitle
 
-from actors import App
+from actors import App, settings
 from actors.errors import UsageError
 from actors.process import linux
 from actors.process.main import run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup
-from actors.protocol.specs import Assignment
+from actors.protocol.specs import Assignment, Flags
 from supervisor.processes import launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
+
+T = TypeVar("T")
 
 
 def main(arguments: list[str]) -> None:
@@ -45,6 +47,9 @@ def main(arguments: list[str]) -> None:
     if known_as:
         name = known_as[0]
     else:
+        control.socket.setblocking(True)
+        settings.use(_first_message(control.socket, Flags))
+        control.socket.setblocking(False)
         before = _open_descriptors()
         try:
             app, spec = loading.load(target)
@@ -153,8 +158,8 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     os.dup2(output, 2)
     os.close(output)
     connection = socket.socket(fileno=pipe)
-    with connection.makefile("rb", buffering=0) as first:
-        assignment = msgspec.json.decode(first.readline(), type=Assignment)
+    assignment = _first_message(connection, Assignment)
+    settings.use(assignment.flags)
     setproctitle(f"perennial {name}: {assignment.pool}")
     try:
         app = app or loading.load(target)[0]
@@ -162,6 +167,12 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
         print(error)
         _exit(2)
     run_actor(app, assignment, connection, *memory)
+
+
+def _first_message(connection: socket.socket, kind: type[T]) -> T:
+    """Reads no further, since a `Pipe` takes over from there."""
+    with connection.makefile("rb", buffering=0) as first:
+        return msgspec.json.decode(first.readline(), type=kind)
 
 
 def _tell(control: Pipe[None], message: object) -> None:

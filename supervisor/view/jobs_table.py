@@ -9,15 +9,17 @@ from rich.text import Text
 
 from actors.durations import show
 from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.states import State
+from supervisor.view.table import row
 from supervisor.view.text import count, safe, size
 
 Recent = Sequence[tuple[str, float]]
 
 _STATE_STYLES = {
-    **dict.fromkeys(("running",), "bold green"),
-    **dict.fromkeys(("waiting", "idle"), "green"),
-    **dict.fromkeys(("standby", "paused", "pausing", "stopped"), "cyan"),
-    **dict.fromkeys(("crashing", "failing", "no actor"), "bold red"),
+    **dict.fromkeys((State.RUNNING,), "bold green"),
+    **dict.fromkeys((State.WAITING, State.IDLE), "green"),
+    **dict.fromkeys((State.STANDBY, State.PAUSED, State.PAUSING, State.STOPPED), "cyan"),
+    **dict.fromkeys((State.CRASHING, State.FAILING, State.NO_ACTOR), "bold red"),
 }
 _RESULTS = {
     "succeeded": ("ok", "green"),
@@ -81,17 +83,11 @@ _COLUMNS = [
     Column("retry", 5, _number("retries", "yellow"), 120),
     Column("dead", 4, _number("dead", "red"), 100),
     Column("dup", 4, _number("duplicates"), 120),
-    Column("rstrt", 5, _number("restarts", "red")),
-    Column("rseed", 5, _number("reseeds", "bold magenta")),
+    Column("restarts", 8, _number("restarts", "red")),
+    Column("reseeds", 7, _number("reseeds", "bold magenta")),
     Column("cpu", 4, lambda job: Text(f"{job.cpu:.0f}%", "" if job.cpu >= 0.5 else "dim")),
     Column("mem", 4, lambda job: Text(size(job.memory) if job.memory else "")),
 ]
-
-
-def _fit(text: Text, width: int) -> Text:
-    text.truncate(abs(width), overflow="ellipsis")
-    text.align("left" if width < 0 else "right", abs(width))
-    return text
 
 
 def table(
@@ -102,11 +98,11 @@ def table(
         columns.append(Column("recent", -10, lambda job: plot(recent[job.name], 10)))
     room = width - sum(abs(column.width) + 1 for column in columns)
     name_width = max(8, min(room, max((cell_len(job.name) for job in jobs), default=0) + 1))
-    titles = [_fit(Text("job"), -name_width), *(_fit(Text(column.title), column.width) for column in columns)]
-    lines = [Text(" ", "bold").join(titles)]
+    widths = [-name_width, *(column.width for column in columns)]
+    lines = [row((Text(title, "bold") for title in ("job", *(column.title for column in columns))), widths)]
     for job in jobs:
-        name = _fit(Text(safe(job.name), "reverse" if job.name == selected else ""), -name_width)
-        lines.append(Text(" ").join([name, *(_fit(column.cell(job), column.width) for column in columns)]))
+        name = Text(safe(job.name), "reverse" if job.name == selected else "")
+        lines.append(row([name, *(column.cell(job) for column in columns)], widths))
     return lines
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.states import State
 from supervisor.fleet import stalls
 
 
@@ -24,6 +25,6 @@ class Snapshot(Struct, frozen=True):
 
     def summary(self) -> str:
         troubled = [stalls.describe(self.stalled), *(f"{job.name}: {job.problem}" for job in self.jobs if job.problem)]
-        running = sum(job.state == "running" for job in self.jobs)
+        running = sum(job.state == State.RUNNING for job in self.jobs)
         parts = [f"{len(self.jobs)} jobs, {running} running", self.notice, self.broker_problem, *troubled[:3]]
         return "; ".join(filter(None, parts))

@@ -11,7 +11,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from actors.process.calling import prepare
-from actors.process.reporter import Letters
+from actors.process.supervisor_pipe import Letters
 from actors.process.work_queue import WorkQueue
 from actors.protocol import query_table
 from actors.protocol.actor_messages import ActorUpdate
@@ -68,11 +68,11 @@ class Connection:
             confirm("lost")
 
 
-class Reporter:
+class SupervisorPipe:
     """What is in the pipe reaches the supervisor even if the actor dies. `finished` waits for the next heartbeat."""
 
     def __init__(self, actor):
-        self._actor, self._supervisor, self.pipe = actor, actor.supervisor, deque()
+        self._actor, self._supervisor, self.pipe = actor, actor.parent, deque()
 
     def _send(self, action, *args):
         self.pipe.append(partial(action, *args))
@@ -102,13 +102,13 @@ class Actor(Client):
         host, world = supervisor.host, supervisor.world
         # Its threads can be stopped apart from its host's, as by a held GIL.
         super().__init__(SimpleNamespace(world=world, up=host.up, down=host.down, cpu=Gate()))
-        self.supervisor, self.id, self.app, self.dispatcher = supervisor, f"actor{next(world.names)}", world.app, self
+        self.parent, self.id, self.app, self.dispatcher = supervisor, f"actor{next(world.names)}", world.app, self
         self.assignment = SimpleNamespace(id=self.id, host=host.name, jobs=["task"])
         self.work_queue, self.runs = (
             WorkQueue(world.concurrency),
             RunTable(bytearray(RunTable.size(world.concurrency)), world.concurrency),
         )
-        self.reporter = Reporter(self)
+        self.supervisor = self.reporter = SupervisorPipe(self)
         self.letters = Letters(self.reporter, [])
         self.consumer, self._connection, self._wake = TaskConsumer(self, world.task, None), None, math.inf
         self._free = list(range(world.concurrency))
@@ -122,7 +122,7 @@ class Actor(Client):
 
     def disconnected(self):
         self._connection.close()
-        self.consumer.detach("")
+        self.consumer.detach()
         self.post()
 
     def apply_update(self, update):
@@ -139,7 +139,7 @@ class Actor(Client):
             self._wake = wake
             self.later(wake - self.world.now + 1e-6, self._woken, wake)
         if self.consumer.finished:
-            self.supervisor.reap(self)
+            self.parent.reap(self)
 
     def _woken(self, wake):
         if wake == self._wake:
@@ -153,7 +153,7 @@ class Actor(Client):
     def _enter(self, worker, work):
         row = self.runs.row(worker)
         row.enter(work.token, work.stage, self.world.now, 0, 0, work.run.attempt, work.run.id)
-        if not self.supervisor.table.allows(work.token, work.query):
+        if not self.parent.table.allows(work.token, work.query):
             work.contested()
             self._leave(worker, work)
         elif outcome := prepare(work) or work.known_outcome:

@@ -101,7 +101,7 @@ class TaskWorld(World):
             if how in ("crash", "raise"):
                 self.mark("fail", run=run, how=how)
             if how == "crash":
-                actor.supervisor.reap(actor)
+                actor.parent.reap(actor)
             elif how == "raise" or (how == "snooze" and id not in self.snoozed):
                 self.snoozed.add(id)
                 self.mark("raised", run=run)

@@ -19,7 +19,7 @@ from actors.formats import Unreadable
 from actors.loops import cron
 from actors.loops import record as records
 from actors.loops.machine import LoopMachine
-from actors.protocol import fleet_messages
+from actors.protocol import fleet_messages, queries
 from actors.protocol.exit_reports import ExitReports
 from actors.store import keys
 from actors.store.store import Store
@@ -210,3 +210,17 @@ def test_no_text_crashes_the_readers_of_options(parse, text):
 def test_any_text_becomes_one_harmless_line(text):
     assert len(safe(text).splitlines()) <= 1
     assert not {"\x1b", "\x9b", "\r", "\b"} & set(safe(text))
+
+
+def test_a_later_releases_new_kinds_states_and_endings_spoil_nothing_else_in_a_message():
+    def heard(content, module=fleet_messages):
+        return module.unpack(Message(json.dumps(content).encode(), module.FORMAT))
+
+    jobs = [{"name": "new", "kind": "stream", "state": "dozing"}, {"name": "old", "kind": "task", "state": "idle"}]
+    report = heard({"type": "report", "id": "a", "seat": "s", "host": "h", "pid": 1, "jobs": jobs, "more": 1})
+    assert [(job.kind, job.state) for job in report.jobs] == [("stream", "unknown"), ("task", "idle")]
+    exit_report = heard({"type": "verdict", "id": "a", "at": 1, "fates": {"1": "evicted", "2": "died"}})
+    assert [bool(exit_report.ending(token)) for token in (1, 2)] == [False, True]
+    assert heard(PULSE | {"record": RECORD | {"fate": "evicted"}}).record.run == 7
+    ending = {"outcome": {"kind": "melted"}, "at": 1, "id": "m"}
+    assert heard({"type": "done", "finished": [5], "ended": {"1": ending}}, queries).finished == [5]

@@ -59,8 +59,8 @@ def test_it_shows_a_reseed_obeys_keys_and_leaves_the_terminal_as_it_found_it(sit
             "last",
             "runs",
             "fail",
-            "rstrt",
-            "rseed",
+            "restarts",
+            "reseeds",
             "cpu",
             "mem",
         ]

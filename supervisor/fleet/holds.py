@@ -1,0 +1,44 @@
+"""Which jobs may not start yet. The other hosts must be heard first: a job may be paused, or their store may differ."""
+
+from collections.abc import Iterable
+
+from actors.protocol.actor_messages import STARTING
+from actors.protocol.specs import JobSpec
+from supervisor.fleet.peers import Peers
+
+_WAIT_FOR_PEERS = 1.0
+
+
+class Holds:
+    def __init__(self, peers: Peers) -> None:
+        self.store: tuple[float, str] | None = None  # since when, by the wall clock, this host has used which store
+        self._peers, self._store_at = peers, 0.0
+        self._connected_at: float | None = None
+
+    def note_store(self, identity: str, wall: float, now: float) -> bool:
+        """Says whether it is news."""
+        if news := bool(identity) and (not self.store or self.store[1] != identity):
+            self.store, self._store_at = (wall, identity), now
+        return news
+
+    def reasons(
+        self, jobs: Iterable[JobSpec], now: float, *, connected: bool, broker_is_down: bool, has_peers: bool
+    ) -> dict[str, str]:
+        """By job. `has_peers` says whether anyone was listening when we first connected."""
+        if self._connected_at is None and connected:
+            self._connected_at = now
+        unheard = self._connected_at is None or (
+            has_peers and not self._peers and now < self._connected_at + _WAIT_FOR_PEERS
+        )
+        keyed = ""
+        if not self.store or (self._peers and now < self._store_at + _WAIT_FOR_PEERS / 2):
+            keyed = STARTING
+        elif host := self._peers.with_another_store(self.store, now):
+            keyed = f"{host} uses another store for this app, so keys could run twice. Give every host the same store"
+        reasons = {}
+        for job in jobs:
+            if unheard and not (job.kind == "spare line" and broker_is_down):
+                reasons[job.name] = STARTING
+            elif job.keyed and keyed:
+                reasons[job.name] = keyed
+        return reasons

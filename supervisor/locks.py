@@ -1,0 +1,52 @@
+"""Locks on files. The kernel frees one when its last holder dies, so a free lock proves that they have all gone."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import tenacity
+
+
+def open_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock_within(descriptor: int, seconds: float) -> bool:
+    again = tenacity.retry_if_result(lambda locked: not locked)
+    stop, wait = tenacity.stop_after_delay(seconds), tenacity.wait_fixed(0.01)
+    return tenacity.Retrying(retry=again, stop=stop, wait=wait, retry_error_callback=lambda _: False)(
+        try_lock, descriptor
+    )
+
+
+def share(descriptor: int) -> None:
+    """Holds it together with others. It waits, so use it only on a lock that nobody takes for longer than a look."""
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def is_held(descriptor: int) -> bool:
+    """Whether another process holds this lock."""
+    if not try_lock(descriptor):
+        return True
+    unlock(descriptor)
+    return False
+
+
+def is_at(descriptor: int, path: Path) -> bool:
+    """False once the file was deleted, after which its lock guards nothing."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except OSError:
+        return False

@@ -57,8 +57,14 @@ class Windows:
         No entry says when a message was delivered. So either the message can have been unacknowledged while the
         supervisor was away, or the second run began in that time.
         """
+        # Once an ack is lost, the message is unacknowledged until it comes again, which can take a long time.
+        unacknowledged_until = math.inf if self.ack_in_doubt_until(first) else first.last + ACK
+        for start, end in self._spans({"restart"}, first.host).touching(first.start, again.start):
+            unheard = self._spans(_CONNECTION_LOST, ANY, after=RECONNECT).touching(start, end)
+            if unheard and start <= unacknowledged_until:
+                return True
         for start, end in self._spans(_SUPERVISOR_KILLED, first.host).touching(first.start, again.start):
-            if start <= first.last + ACK or again.start <= end + ANSWER + PICK_UP:
+            if start <= unacknowledged_until or again.start <= end + ANSWER + PICK_UP:
                 return True
         for start, end in self._spans(_SUPERVISOR_MUTE, first.host, after=RECONNECT).touching(first.start, again.start):
             # The wait for an answer may have begun just before the fault.

@@ -21,7 +21,7 @@ _DEFAULTS = {
     "log": None,
     "log_level": "info",
 }
-_SIGNALS = {
+_HINTS = {
     **dict.fromkeys(("reload", "restart"), "To load new code, send the supervisor SIGHUP, as `systemctl reload` does."),
     "stop": "To stop a supervisor, send it SIGTERM. To stop a job, use `pause`.",
     **dict.fromkeys(("run", "start", "worker"), "To run the app, give no command."),
@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
-            hint = _SIGNALS.get(choice[1].lower()) or did_you_mean(choice[1], re.findall("[a-z]+", choice[2]))
+            hint = _HINTS.get(choice[1].lower()) or did_you_mean(choice[1], re.findall("[a-z]+", choice[2]))
             message = f"{choice[1]!r} is not a choice here. {hint}"
         raise UsageError(f"{message.rstrip()}{'' if message.rstrip()[-1] in '.?' else '.'} See --help.")
 
@@ -49,7 +49,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> _Parser:
-    # These may stand before or after the command, so neither place may fill in a default.
+    # These options may come before or after the command. A default in one place would overwrite a value from the other.
     common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     common.add_argument(
         "--broker", metavar="URL", help="AMQP URLs, with commas between (AMQP_URL; default: a private node)"

@@ -29,7 +29,7 @@ def working_folder() -> Path:
 
 
 def find_job(name: str, app: AppSpec, besides: Iterable[str] = ()) -> JobSpec:
-    """By its name, or by another spelling that fits one job only. `besides` are other names to suggest."""
+    """Finds a job by its name, or by another spelling that fits only one. `besides` are more names to suggest."""
 
     def plain(text: str) -> str:
         return text.strip().casefold().replace("-", "_")

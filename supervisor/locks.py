@@ -28,7 +28,7 @@ def lock_within(descriptor: int, seconds: float) -> bool:
 
 
 def share(descriptor: int) -> None:
-    """Holds it together with others. It waits, so use it only on a lock that nobody takes for longer than a look."""
+    """Takes a shared lock. This blocks, so use it only where nobody holds the exclusive lock for more than a moment."""
     fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 

@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from supervisor.view.live import LiveView
     from supervisor.view.metrics import Metrics
 
-_ONE_SIGNAL = 0.05  # `timeout` and `sudo` can deliver one signal twice
+_ONE_SIGNAL = 0.05  # signals this close count as one, since `timeout` and `sudo` can deliver one twice
 
 
 class Signals:
-    """Handlers only ring the bell. The main loop reads which signals came."""
+    """Signal handlers only wake the main loop, which then reads which signals came."""
 
     def __init__(self, poller: Poller) -> None:
         self.wakeup, self.stops, self.reload, self._last = Wakeup(), 0, False, 0.0

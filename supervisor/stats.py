@@ -26,7 +26,8 @@ class JobStats(Struct):
     traceback: str = ""
     recent: deque[tuple[str, float]] = field(default_factory=lambda: deque(maxlen=20))
     finished: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=1000))
-    active: tuple[JobState, float] | None = None  # the last word from a loop's active actor, on any host
+    # The latest job state from a loop's active actor on any host, and when it came.
+    active: tuple[JobState, float] | None = None
 
 
 class HostStats:
@@ -53,7 +54,7 @@ class HostStats:
         records: Mapping[str, Record],
         backlogs: Mapping[str, int],
     ) -> list[JobStatus]:
-        """`old` are this crew's actors from earlier code, which may still be finishing runs."""
+        """`old` are the actors that ran this pool's jobs before a reload, and may still be finishing runs."""
         actors = [*old, *pool.actors]
         running = {actor.jobs[run.job].name for actor in actors for run in actor.runs.running()}
         found = []
@@ -107,21 +108,9 @@ class HostStats:
             status.state, status.problem = State.CRASHING, f"crash loop: {pool.backoff.cause}"
             status.error = status.error or pool.backoff.cause
         elif job_states:
-            job_state = max(
-                job_states,
-                key=lambda job_state: (
-                    job_state.active,
-                    job_state.state != State.PAUSED,
-                    job_state.state == State.IDLE,
-                    job_state.problem,
-                ),
-            )
-            status.state, status.problem, status.active, status.behind = (
-                job_state.state,
-                job_state.problem,
-                job_state.active,
-                job_state.behind,
-            )
+            lead = max(job_states, key=lambda s: (s.active, s.state != State.PAUSED, s.state == State.IDLE, s.problem))
+            status.state, status.problem = lead.state, lead.problem
+            status.active, status.behind = lead.active, lead.behind
         elif pool.backoff.cause:
             status.state = State.RESTARTING
 

@@ -24,7 +24,7 @@ from actors.settings import Settings, state_folder
 from supervisor.config import Config
 from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
-from supervisor.fleet.feed import FED
+from supervisor.fleet.feed import EVENT_KINDS
 from supervisor.fleet.gossip import Gossip
 from supervisor.fleet.holds import Holds
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
@@ -57,7 +57,7 @@ class Supervisor:
         self.host = socket.gethostname()
         self._inbox = deque[Heard | Callable[[], None]]()
         self.actors = ActorIndex(actor_list)
-        self._unsettled = True  # something has happened that should not wait for the next tick
+        self._urgent = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
         self._held: set[str] = set()
         self._pace = TICK
@@ -72,11 +72,11 @@ class Supervisor:
         private = PrivateBroker(state_folder()) if app_settings.broker is None else None
         connector = Connector(app_settings)
         connector.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
-        self.fleet = FleetConnection(connector, self._topology, id, self.host, self._post)
-        self.broker = BrokerWatch(self.fleet, private, self.say)
-        self._queries = QueryService(id, self._topology, self.fleet, self.actors, self._post, self.say)
+        self.connection = FleetConnection(connector, self._topology, id, self.host, self._post)
+        self.broker = BrokerWatch(self.connection, private, self.say)
+        self._queries = QueryService(id, self._topology, self.connection, self.actors, self._post, self.say)
         self._gossip = Gossip(
-            id, self._topology, self._state_file, self.fleet, self.stats, self._queries, self.actors, self.say
+            id, self._topology, self._state_file, self.connection, self.stats, self._queries, self.actors, self.say
         )
         self._holds = Holds(self._gossip.peers)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
@@ -85,7 +85,7 @@ class Supervisor:
     # What happens
 
     def _post(self, item: Heard | Callable[[], None]) -> None:
-        """From other threads."""
+        """Hands an item to the main loop, from any thread."""
         self._inbox.append(item)
         if len(self._inbox) <= 1 or not len(self._inbox) % 100:
             self._wakeup.ring()
@@ -94,8 +94,8 @@ class Supervisor:
         entry.at = entry.at or time.time()
         log(entry)
         self.stats.note(entry)
-        if entry.kind in FED:
-            self.fleet.feed(entry)
+        if entry.kind in EVENT_KINDS:
+            self.connection.feed(entry)
 
     def _load(self) -> Release:
         def on_line(line: str) -> None:
@@ -106,7 +106,7 @@ class Supervisor:
 
     def _adopt(self, template: Template) -> Release:
         def on_news(news: Forked | Exited | None) -> None:
-            self._unsettled = True
+            self._urgent = True
             if not news or not (actor := self.actors.get(news.id)):
                 return
             if isinstance(news, Forked):
@@ -148,17 +148,16 @@ class Supervisor:
         return True
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
-        self._unsettled |= heartbeat is None or bool(self.releases.trial or actor.held)
+        self._urgent |= heartbeat is None or bool(self.releases.trial or actor.held)
         if heartbeat is None:
             return
         if heartbeat.leaving and actor.deadline is None:
-            self.say(
-                LogEntry("retiring", actor.jobs[0].pool, f"actor {actor.pid} was signalled, and leaves after its runs")
-            )
+            text = f"actor {actor.pid} was signalled, and leaves after its runs"
+            self.say(LogEntry("retiring", actor.jobs[0].pool, text))
             actor.retire(self._config.grace)
-            self._unsettled = True
+            self._urgent = True
         if self._holds.note_store(heartbeat.store, time.time(), uptime()):
-            self._gossip.asks.append("")  # so that we report at once
+            self._gossip.requests.append("")  # a status request with no id makes us report at once
         for job_state in heartbeat.job_states:
             self._gossip.note_job_state(job_state, own=True)
         self._queries.on_heartbeat(actor, heartbeat)
@@ -167,14 +166,15 @@ class Supervisor:
         for entry in heartbeat.log_entries:
             if entry.kind == "crashed":
                 actor.start_error = entry.text
-            if entry.kind != "reconnecting" or not self.fleet.problem:  # an outage is reported once, not by each actor
+            # An outage is reported once, by the supervisor, and not by each actor.
+            if entry.kind != "reconnecting" or not self.connection.problem:
                 self.say(entry)
 
-    def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unasked: bool) -> None:
+    def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None:
         self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
         for job in actor.jobs:
-            self.stats.by_job[job.name].restarts += unasked
+            self.stats.by_job[job.name].restarts += unexpected
 
     def _report_orphans(self) -> None:
         for id in self._actor_list.orphans():
@@ -182,36 +182,37 @@ class Supervisor:
                 ExitReport(id=id, at=time.time(), cause="its supervisor was killed"), own=True
             )
 
-    # What operators ask
+    # Orders and signals from operators
 
     def order(self, job: str, what: Order) -> None:
         orders = self._state_file.orders.get(job, Orders()).then(what, time.time())
         self._gossip.note_orders(job, orders)
-        self.fleet.tell(StatusRequest("", {job: orders}))
+        self.connection.tell(StatusRequest("", {job: orders}))
 
     def reload(self) -> None:
-        self.releases.wanted = self._unsettled = True
+        self.releases.wanted = self._urgent = True
 
     def stop(self, *, at_once: bool) -> None:
         self.releases.stop(self._config.grace)
         if at_once:
             for actor in self.actors:
                 actor.kill(Kill("shutdown", "stopped at once"))
-        self._unsettled = True
+        self._urgent = True
 
     @property
     def has_stopped(self) -> bool:
-        storing_letters = self._queries.postings.in_flight and not self.fleet.problem
+        storing_letters = self._queries.postings.in_flight and not self.connection.problem
         return self.releases.stopping and not (self.actors or storing_letters)
 
     # The loop
 
     def turn(self, longest_wait: float) -> None:
-        starting = self._held and not self.broker.ever_connected and not self.fleet.trouble
+        starting = self._held and not self.broker.ever_connected and not self.connection.trouble
         next_tick = min(
             self._ticked + min(self._pace, longest_wait), max(self._ticked + TICK, self._gossip.next_reseed())
         )
-        wait = 0 if self._unsettled else 0.01 if (self._gossip.asks and not self.fleet.problem) or starting else 1
+        must_report = self._gossip.requests and not self.connection.problem
+        wait = 0 if self._urgent else 0.01 if must_report or starting else 1
         self._poller.wait(min(wait, min(next_tick, self._queries.wake) - uptime()))
         while self._inbox:
             item = self._inbox.popleft()
@@ -226,14 +227,14 @@ class Supervisor:
         now = uptime()
         if tick := now >= next_tick:
             self._tick(now)
-        if tick or self._unsettled or (self._held and not self.broker.ever_connected):
-            self._unsettled = False
+        if tick or self._urgent or (self._held and not self.broker.ever_connected):
+            self._urgent = False
             self.broker.follow(now)
-            self.releases.reconcile(now, self.fleet.counts, self._start_actor)
+            self.releases.reconcile(now, self.connection.counts, self._start_actor)
             self._hold_jobs(now)
-            calm = not (self._held or self.fleet.problem or self._config.reload) and self.releases.are_calm
+            calm = not (self._held or self.connection.problem or self._config.reload) and self.releases.are_calm
             self._pace = CALM_TICK if calm else TICK
-        if now >= self._reported + (0.05 if self._gossip.asks else REPORT_EVERY) and not self.fleet.problem:
+        if now >= self._reported + (0.05 if self._gossip.requests else REPORT_EVERY) and not self.connection.problem:
             self._report(now)
         self._gossip.flush()
         self._queries.step()
@@ -252,24 +253,24 @@ class Supervisor:
             for pool in release.pools.values():
                 pool.watch(now)
         self.releases.watch_files()
-        self.fleet.to_count = self._queues_to_count()
+        self.connection.to_count = self._queues_to_count()
         if not self.releases.stopping:
             self.broker.tend()
 
     def _queues_to_count(self) -> list[str]:
-        """Only those whose backlog is shown here or scales a job. `status` counts for itself."""
+        """Only the queues whose backlog is shown here or scales a job. The `status` command does its own counting."""
         shown = bool(self._config.live_view or self._config.metrics)
         jobs = (job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs)
         return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
     def _hold_jobs(self, now: float) -> None:
-        live, trial, fleet = self.releases.live, self.releases.trial, self.fleet
+        live, trial, connection = self.releases.live, self.releases.trial, self.connection
         reasons = self._holds.reasons(
             live.jobs,
             now,
-            connected=bool(fleet.connection),
-            broker_is_down=bool(fleet.trouble and not fleet.connection),
-            has_peers=bool(fleet.has_peers),
+            connected=bool(connection.current),
+            broker_is_down=bool(connection.trouble and not connection.current),
+            has_peers=bool(connection.has_peers),
         )
         for actor in live.actors():
             self._hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
@@ -291,12 +292,12 @@ class Supervisor:
             old = [
                 actor for release in self.releases.old if name in release.pools for actor in release.pools[name].actors
             ]
-            for status in self.stats.statuses(pool, old, now, self._state_file.records, self.fleet.counts):
+            for status in self.stats.statuses(pool, old, now, self._state_file.records, self.connection.counts):
                 found[status.name] = status
         return [found[job.name] for job in live.jobs]
 
     def _report(self, now: float, *, leaving: bool = False) -> None:
-        asks, self._gossip.asks, self._reported = self._gossip.asks, [], now
+        requests, self._gossip.requests, self._reported = self._gossip.requests, [], now
         queues = [job.queue for job in self.releases.live.app.jobs if job.queue]
         report = HostReport(
             id=self._id,
@@ -306,15 +307,15 @@ class Supervisor:
             leaving=leaving,
             store=self._holds.store,
             orders=self._state_file.orders,
-            answers=asks,
-            stalled=self.fleet.stalled,
+            answers=requests,
+            stalled=self.connection.stalled,
         )
-        if asks or leaving:
+        if requests or leaving:
             report.jobs, report.records = self._statuses(now), self._state_file.records
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
             report.peers = self._gossip.peers.known(now, self._instance)
             report.problem = self.releases.error and f"the last reload failed: {self.releases.error}"
-        self.fleet.tell(report)
+        self.connection.tell(report)
 
     def snapshot(self) -> Snapshot:
         now, releases = uptime(), self.releases
@@ -325,9 +326,9 @@ class Supervisor:
             broker=self.broker.label,
             broker_problem=self.broker.problem,
             hosts=1 + sum(peer.silent_for <= SILENT for peer in self._gossip.peers.known(now, self._instance)),
-            dead_letters=self.fleet.counts.get(self._topology.dead.key),
+            dead_letters=self.connection.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
-            stalled=self.fleet.stalled,
+            stalled=self.connection.stalled,
             jobs=jobs,
             counters={job.name: by_job[job.name].counters for job in jobs},
             recent={job.name: by_job[job.name].recent for job in jobs},
@@ -340,7 +341,7 @@ class Supervisor:
         self._queries.close()
         self._report(uptime(), leaving=True)
         self._state_file.flush()
-        self.fleet.close()
+        self.connection.close()
         for release in self.releases.all():
             release.template.close()
         if self.broker.private:

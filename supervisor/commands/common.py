@@ -18,7 +18,10 @@ from supervisor.view.text import safe
 
 
 def load(arguments: Namespace, *, offline: bool = False) -> tuple[App, AppSpec]:
-    """An `offline` command is about this very code, so older code is no way round an app that does not load."""
+    """Loads the app.
+
+    If that fails, the error suggests naming older code, except to an `offline` command, which is about this very code.
+    """
     with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
         try:
             return loading.load(arguments.app)

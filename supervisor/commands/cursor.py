@@ -17,23 +17,23 @@ from supervisor.config import check_settings
 
 def cursor(arguments: Namespace) -> int:
     app, spec = load(arguments)
-    line = app.jobs[job_of_kind(arguments.job, spec, "spare line").name]
-    assert isinstance(line, SpareLine)
-    check_settings(spec, [line.spec()])
+    job = app.jobs[job_of_kind(arguments.job, spec, "spare line").name]
+    assert isinstance(job, SpareLine)
+    check_settings(spec, [job.spec()])
     location = app.settings.store()
-    store, where, start = Store(location, app.name), label(location), line.write_position(line.start)
+    store, where, start = Store(location, app.name), label(location), job.write_position(job.start)
     _check_that_hosts_share(app, store, where)
-    before = now = store.cursor(line.name) or StoredCursor(start, start, 0, 0)
+    before = now = store.cursor(job.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:
-        position = line.write_position(_position(line, arguments.position.strip()))
-        while not store.move_cursor(line.name, now := StoredCursor(position, position, 0, before.revision)):
-            before = store.cursor(line.name) or before
-        text = f"{line.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
+        position = job.write_position(_position(job, arguments.position.strip()))
+        while not store.move_cursor(job.name, now := StoredCursor(position, position, 0, before.revision)):
+            before = store.cursor(job.name) or before
+        text = f"{job.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
     else:
-        text = f"{line.name} has read up to {now.position}. Its second pass looks again after {now.trail}."
+        text = f"{job.name} has read up to {now.position}. Its second pass looks again after {now.trail}."
     answer(
         arguments,
-        {"job": line.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)},
+        {"job": job.name, "position": msgspec.Raw(now.position), "trail": msgspec.Raw(now.trail)},
         f"{text} (In {where}.)",
     )
     return 0
@@ -48,15 +48,15 @@ def _check_that_hosts_share(app: App, store: Store, where: str) -> None:
                 )
 
 
-def _position(line: SpareLine[Any, Any], text: str) -> object:
-    """As JSON, or as text without its quotes."""
+def _position(job: SpareLine[Any, Any], text: str) -> object:
+    """Reads a position that is written as JSON, or as a JSON string without its quotes."""
     for spelling in (text, msgspec.json.encode(text).decode()):
         try:
-            position = line.read_position(spelling)
-            position < line.start  # noqa: B015 (a time with no zone cannot be compared with one that has)
+            position = job.read_position(spelling)
+            position < job.start  # noqa: B015 (a time with no zone cannot be compared with one that has)
         except (UsageError, TypeError):
             continue
         return position
     raise UsageError(
-        f"{text!r:.60} is not a position of {line.name}. Write it like its start: {line.write_position(line.start)}"
+        f"{text!r:.60} is not a position of {job.name}. Write it like its start: {job.write_position(job.start)}"
     )

@@ -103,7 +103,7 @@ class _Replayer:
         self._triggered: set[str] = set()
 
     def __call__(self, letters: list[DeadLetter]) -> set[str]:
-        """Gives the ids of those that are safely on their way."""
+        """Replays the letters that it can, and gives their ids once the broker or the supervisors have them."""
         messages, replayed = [], set()
         for letter in letters:
             job = self._app.jobs.get(letter.job)

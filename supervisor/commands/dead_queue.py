@@ -83,7 +83,7 @@ class DeadQueue:
                 marker = marker if self._our_turn else self._mark()
                 continue
             if not self._our_turn and message.id != marker:
-                marker = self._mark()  # the reader before us may have taken the last one
+                marker = self._mark()  # the previous reader may have taken our last marker
             self._our_turn = True
             if message.type != MARKER:
                 self._unacked, seen = self._unacked + 1, seen + 1

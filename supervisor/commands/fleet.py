@@ -1,4 +1,4 @@
-"""Asks an app's supervisors, on every host, through the heartbeat exchange."""
+"""Sends status requests and orders to an app's supervisors, on every host, through the heartbeat exchange."""
 
 import contextlib
 import queue
@@ -33,18 +33,21 @@ class Fleet:
                 self._reports.put(report)
 
     def ask(self, orders: dict[str, Orders] | None = None) -> list[HostReport]:
-        """Waits for every supervisor that the answers name, but not twice for one that has not answered."""
+        """Sends a status request, with any orders, and gives the supervisors' reports.
+
+        It waits for every peer that those reports name, except for one that did not answer the previous request.
+        """
         if self._nobody_listens:
             self._nobody_listens = False
             return []
-        ask, answers, expected = StatusRequest(new_id(), orders or {}), dict[str, HostReport](), set[str]()
-        self.connection.cast(self._route, fleet_messages.pack(ask))
+        request, answers, expected = StatusRequest(new_id(), orders or {}), dict[str, HostReport](), set[str]()
+        self.connection.cast(self._route, fleet_messages.pack(request))
         deadline = time.monotonic() + _PATIENCE
         while not (answers and expected - self._absent <= answers.keys()) and time.monotonic() < deadline:
             if self.connection.blocked or self.connection.problem:
                 raise BrokerUnavailable(self.connection.problem or BLOCKED)
             with contextlib.suppress(queue.Empty):
-                if ask.id in (report := self._reports.get(timeout=0.05)).answers and not report.leaving:
+                if request.id in (report := self._reports.get(timeout=0.05)).answers and not report.leaving:
                     answers[report.id] = report
                     expected.update(peer.id for peer in report.peers if peer.silent_for <= SILENT)
         self._absent = expected - answers.keys()

@@ -42,15 +42,18 @@ def send(arguments: Namespace) -> int:
         sent = (
             f"Lines up to {list(bodies)[error.confirmed - 1]} were sent" if error.confirmed else "Nothing was confirmed"
         )
-        blame = "may have arrived" if isinstance(error, QueueFull) else "may still arrive"
-        raise PerennialError(f"{error}. {sent}; of the rest, some {blame}.") from None
+        doubt = "may have arrived" if isinstance(error, QueueFull) else "may still arrive"
+        raise PerennialError(f"{error}. {sent}; of the rest, some {doubt}.") from None
     text = f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0]
     answer(arguments, {"sent": len(ids), "ids": ids}, text)
     return 0
 
 
 def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:
-    """By line number. All are checked first, so that a mended file can be sent whole without doubles."""
+    """Gives the bodies by line number.
+
+    All are checked before any is sent, so that a mended file can be sent again whole, with no duplicates.
+    """
     chunks = iter(lambda: sys.stdin.buffer.readline(json_arguments.LARGEST + 3), b"")
     lines = (line for chunk in chunks for line in chunk.splitlines())
     bodies = {}

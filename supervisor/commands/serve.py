@@ -42,7 +42,7 @@ def _address(text: str) -> tuple[str, int]:
 
 def serve(arguments: Namespace) -> int:
     config = configure(arguments)
-    # A handler may change folder, and a deploy may switch the one that we are in.
+    # Make the paths absolute now, since a handler may change folder, and a deploy may switch the one that we are in.
     store = Settings().store() if Settings().names_a_store else None
     settings.use(Flags(settings.flags.broker, store, str(state_folder())))
     os.environ["SPT_NOENV"] = "1"  # or the title would overwrite the environment

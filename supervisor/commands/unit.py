@@ -73,7 +73,7 @@ def unit(arguments: Namespace) -> int:
     if loading.is_file(place):
         place = os.path.normpath(config.folder / Path(place).expanduser())
     python = Path(sys.executable)
-    if python.is_relative_to(Path.cwd()):  # a venv behind a `current` symlink is to follow the link
+    if python.is_relative_to(Path.cwd()):  # keep a `current` symlink in the venv's path, for later deploys
         python = config.folder / python.relative_to(Path.cwd())
     command = [str(python), "-m", "supervisor", f"{place}:{variable}" if variable else place]
     options = {
@@ -100,7 +100,7 @@ def unit(arguments: Namespace) -> int:
         start=_command([*command, *(f"{option}={value}" for option, value in options.items() if value)]),
         check=_command([*command, "check"]),
         stop_timeout=math.ceil(config.grace) + 15,
-        private_tmp="no" if temporary else "yes",  # which would hide the app itself
+        private_tmp="no" if temporary else "yes",  # a private /tmp would hide an app that lies in /tmp
     )
     if {"broker", "store", "state_dir"} & set(vars(arguments)):
         note(

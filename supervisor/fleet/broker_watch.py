@@ -1,4 +1,4 @@
-"""Says when the broker comes and goes, and tends the private one."""
+"""Logs when the broker comes and goes, and keeps the private broker running."""
 
 import logging
 from collections.abc import Callable
@@ -13,40 +13,41 @@ _REMINDER = 60.0
 
 
 class BrokerWatch:
-    def __init__(self, fleet: FleetConnection, private: PrivateBroker | None, say: Callable[[LogEntry], None]) -> None:
-        self.private, self._fleet, self._say = private, fleet, say
+    def __init__(
+        self, connection: FleetConnection, private: PrivateBroker | None, say: Callable[[LogEntry], None]
+    ) -> None:
+        self.private, self._connection, self._say = private, connection, say
         self.ever_connected = False
         self._state, self._said = "connecting", 0.0
         self._stalled: list[str] = []
 
     @property
     def has_answered(self) -> bool:
-        """Whether it has let us in, or is down and being waited for."""
+        """Whether the first attempt to connect has ended: we are connected, or the broker is down and we wait."""
         return self._state != "connecting"
 
     @property
     def label(self) -> str:
-        return (
-            f"{'private, ' if self.private else ''}{connection.address}"
-            if (connection := self._fleet.connection)
-            else ""
-        )
+        connection = self._connection.current
+        return f"{'private, ' if self.private else ''}{connection.address}" if connection else ""
 
     @property
     def problem(self) -> str:
-        return "the private broker is starting" if self.private and not self.ever_connected else self._fleet.problem
+        return (
+            "the private broker is starting" if self.private and not self.ever_connected else self._connection.problem
+        )
 
     def tend(self) -> None:
         if self.private and (news := self.private.tend()):
             self._say(LogEntry("broker", text=news))
 
     def follow(self, now: float) -> None:
-        """A login that is refused at the start ends the supervisor. Later it is one more outage."""
-        connection, trouble, problem = self._fleet.connection, self._fleet.trouble, self._fleet.problem
+        """Logs changes in the connection. A refused login ends the supervisor at the start, and later is an outage."""
+        connection, trouble, problem = self._connection.current, self._connection.trouble, self._connection.problem
         if isinstance(trouble, BrokerRefused) and not (self.ever_connected or self.private):
             raise trouble
         if not problem:
-            self._follow_timers(self._fleet.stalled)
+            self._follow_timers(self._connection.stalled)
         state = "up" if not problem else "blocked" if connection else "down" if trouble else "connecting"
         if state == "connecting" or (state == self._state and (not problem or now < self._said + _REMINDER)):
             return

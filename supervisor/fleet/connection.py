@@ -31,7 +31,7 @@ _COUNTED_AT_ONCE = 50
 
 
 def has_listeners(connection: Connection, topology: Topology) -> bool:
-    """Whether it is worth waiting for other supervisors. Ask before listening."""
+    """Whether any supervisor listens, and so is worth waiting for. Call it before listening, or we count too."""
     receipts = queue.SimpleQueue[Receipt]()
     connection.publish(
         [(topology.heartbeats._replace(mandatory=True), fleet_messages.pack(StatusRequest("")))], receipts.put
@@ -43,15 +43,15 @@ def has_listeners(connection: Connection, topology: Topology) -> bool:
 
 
 class FleetConnection:
-    _timer_queues: TimerQueues  # of the link
+    _timer_queues: TimerQueues  # made anew for each connection
 
     def __init__(self, connector: Connector, topology: Topology, me: str, host: str, post: Callable[[Heard], None]):
-        self.connection: Connection | None = None
-        self.trouble: Exception | None = None  # of the last attempt to connect
+        self.current: Connection | None = None
+        self.trouble: Exception | None = None  # why the last attempt to connect failed
         self.has_peers: bool | None = None  # whether others were listening when we first connected
         self.counts: dict[str, int] = {}
         self.to_count: list[str] = []
-        self.followed_at = -SILENT  # when a run's event last reached a listener
+        self.followed_at = -SILENT  # when a feed event about a run last reached a listener
         self._connector, self._topology, self._me, self._host, self._post = connector, topology, me, host, post
         self._outbox = queue.SimpleQueue[Callable[[Connection], object] | None]()
         self._heard = self._complained = 0.0
@@ -62,12 +62,12 @@ class FleetConnection:
 
     @property
     def problem(self) -> str:
-        connection = self.connection
+        connection = self.current
         return (BLOCKED if connection.blocked else "") if connection else str(self.trouble or "connecting")
 
     @property
     def stalled(self) -> list[str]:
-        """The timer queues that give nothing back."""
+        """The timer queues whose probes have stopped coming back."""
         return [] if self.problem else self._timer_queues.stalled
 
     def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
@@ -85,8 +85,8 @@ class FleetConnection:
     def cast(self, route: Route, message: Message) -> None:
         self._soon(lambda connection: connection.cast(route, message))
 
-    def tell(self, heartbeat: FleetMessage) -> None:
-        self.cast(self._topology.heartbeats, fleet_messages.pack(heartbeat))
+    def tell(self, message: FleetMessage) -> None:
+        self.cast(self._topology.heartbeats, fleet_messages.pack(message))
 
     def feed(self, entry: LogEntry) -> None:
         def confirm(receipt: Receipt) -> None:
@@ -101,7 +101,7 @@ class FleetConnection:
         self._soon(publish)
 
     def _soon(self, action: Callable[[Connection], object]) -> bool:
-        if taken := bool(self.connection) and self._outbox.qsize() < _MOST_WAITING:
+        if taken := bool(self.current) and self._outbox.qsize() < _MOST_WAITING:
             self._outbox.put(action)
         return taken
 
@@ -109,11 +109,11 @@ class FleetConnection:
         def use(connection: Connection) -> None:
             if not self._closing:
                 self._set_up(connection)
-                self.connection, self.trouble = connection, None
+                self.current, self.trouble = connection, None
                 self._serve(connection)
 
         def on_trouble(error: Exception) -> None:
-            self.connection, self.trouble = None, error
+            self.current, self.trouble = None, error
 
         self._connector.keep_connected(use, on_trouble)
 
@@ -127,7 +127,7 @@ class FleetConnection:
         connection.cast(topology.heartbeats, greeting)
 
     def _serve(self, connection: Connection) -> None:
-        self._post(StatusRequest(""))  # so that we report at once
+        self._post(StatusRequest(""))  # a status request with no id makes us report at once
         connection.prepare(self._topology.feed())
         connection.prepare(self._topology.dead)
         self._timer_queues.watch_strays(lambda recover: self._outbox.put(lambda _: recover()))
@@ -138,7 +138,7 @@ class FleetConnection:
             connection.check_confirms()
             if connection.blocked:
                 self._heard = uptime()
-            elif uptime() > self._heard + SILENT:  # our own reports come back to us
+            elif uptime() > self._heard + SILENT:  # our own reports come back, so silence means a dead connection
                 connection.fail("our heartbeats no longer come back")
         raise connection.lost()
 
@@ -156,25 +156,25 @@ class FleetConnection:
                 self._post(LogEntry("set aside", text=text, level=logging.WARNING))
 
     def _poll_broker(self) -> None:
-        """What waits for the broker's answers, and so must not hold up the outbox."""
+        """Counts and probes queues. That waits for the broker, so it has a thread apart from the outbox's."""
         waiting: list[str] = []
         while not self._closing:
             time.sleep(1)
             waiting = waiting or list(self.to_count)
             batch, waiting = waiting[:_COUNTED_AT_ONCE], waiting[_COUNTED_AT_ONCE:]
             with contextlib.suppress(BrokerUnavailable):
-                if self.connection:
+                if self.current:
                     self._timer_queues.tend()
                 for name in batch:
-                    if (connection := self.connection) and not connection.blocked:
+                    if (connection := self.current) and not connection.blocked:
                         self.counts[name] = (connection.count(name) or (0, 0))[0]
-            if not self.connection:
+            if not self.current:
                 self.counts = {}
 
     def close(self) -> None:
-        """Gives what is waiting to be sent a moment to go."""
+        """Waits up to a second for the outbox to empty, then closes the connection."""
         self._closing = True
-        if (connection := self.connection) and not connection.blocked:
+        if (connection := self.current) and not connection.blocked:
             sent = threading.Event()
             self._outbox.put(lambda _: sent.set())
             sent.wait(1)

@@ -1,4 +1,4 @@
-"""What hosts tell each other of records, orders and deaths: each is kept, and passed on to the actors that need it."""
+"""Keeps the records, orders and exit reports that hosts exchange, and passes each to the actors that need it."""
 
 import logging
 import math
@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from actors.broker.topology import Topology
 from actors.durations import show
-from actors.loops import record as records
-from actors.loops.record import Record, Timer
+from actors.loops.record import Record, Timer, pack
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport, ExitReports
@@ -26,7 +25,7 @@ from supervisor.stats import HostStats
 
 
 def _needs_exit_reports(actor: ActorProcess) -> bool:
-    """To take a lease or a claim over from a dead holder."""
+    """Loops and keyed jobs need them, to take over a dead actor's lease or claim without waiting for it to end."""
     return any(job.kind == "loop" or job.keyed for job in actor.jobs)
 
 
@@ -36,16 +35,16 @@ class Gossip:
         me: str,
         topology: Topology,
         state_file: StateFile,
-        fleet: FleetConnection,
+        connection: FleetConnection,
         stats: HostStats,
         queries: QueryService,
         actors: ActorIndex,
         say: Callable[[LogEntry], None],
     ) -> None:
         self.peers = Peers()
-        self.asks: list[str] = []  # that the next report answers
+        self.requests: list[str] = []  # the ids of the status requests that our next report answers
         self._me, self._topology, self._state_file = me, topology, state_file
-        self._fleet, self._stats, self._queries, self._say = fleet, stats, queries, say
+        self._connection, self._stats, self._queries, self._say = connection, stats, queries, say
         self._reseeder, self._exit_reports = Reseeder(), ExitReports()
         self._untold: list[ExitReport] = []
         self._actors = actors
@@ -67,8 +66,8 @@ class Gossip:
                 self.note_exit_report(message, own=False)
             case StatusRequest():
                 self._note_all_orders(message.orders)
-                if message.id != self._me and len(self.asks) < 1000:
-                    self.asks.append(message.id)
+                if message.id != self._me and len(self.requests) < 1000:
+                    self.requests.append(message.id)
             case HostReport() if message.id != self._me:
                 self.peers.hear(message, uptime())
                 if message.leaving:
@@ -115,7 +114,7 @@ class Gossip:
                 self._say(LogEntry("paused" if after.paused else "resumed", job, "by an operator"))
 
     def note_exit_report(self, exit_report: ExitReport, *, own: bool) -> None:
-        # Actors ask about messages, and need no list of those that have finished.
+        # Actors get the exit report without its list of finished messages, since they learn of those by queries.
         whole, exit_report = exit_report, replace(exit_report, finished=[])
         if not self._exit_reports.add(exit_report):
             return
@@ -130,26 +129,23 @@ class Gossip:
             self._actors.update_for(actor).exit_reports.append(exit_report)
 
     def next_reseed(self) -> float:
-        return math.inf if self._fleet.problem else self._reseeder.next
+        return math.inf if self._connection.problem else self._reseeder.next
 
     def reseed(self, now: float) -> None:
-        if self._fleet.problem:
+        if self._connection.problem:
             return
         for loop, due, overdue in self._reseeder.lost(now):
-            self._fleet.publish(self._topology.loop(loop), records.pack(Timer(due)))
+            self._connection.publish(self._topology.loop(loop), pack(Timer(due)))
             self._stats.by_job[loop].reseeds += 1
-            self._say(
-                LogEntry(
-                    "reseeded", loop, f"its timer was {show(overdue)} overdue, so a new one was sent", logging.WARNING
-                )
-            )
+            text = f"its timer was {show(overdue)} overdue, so a new one was sent"
+            self._say(LogEntry("reseeded", loop, text, logging.WARNING))
 
     def flush(self) -> None:
-        if self._untold and not self._fleet.problem:
+        if self._untold and not self._connection.problem:
             for exit_report in self._untold:
-                self._fleet.tell(exit_report)
+                self._connection.tell(exit_report)
             self._untold = []
-        if self._followed != (followed := uptime() < self._fleet.followed_at + 10):
+        if self._followed != (followed := uptime() < self._connection.followed_at + 10):
             self._followed = followed
             for actor in self._actors:
                 self._actors.update_for(actor).followed = followed

@@ -1,4 +1,7 @@
-"""Which jobs may not start yet. The other hosts must be heard first: a job may be paused, or their store may differ."""
+"""Decides which jobs may not start yet.
+
+The other hosts must be heard first, because a job may have been paused, or they may use another store.
+"""
 
 from collections.abc import Iterable
 
@@ -11,12 +14,13 @@ _WAIT_FOR_PEERS = 1.0
 
 class Holds:
     def __init__(self, peers: Peers) -> None:
-        self.store: tuple[float, str] | None = None  # since when, by the wall clock, this host has used which store
+        # When this host began to use its store, by the wall clock, and the store's id.
+        self.store: tuple[float, str] | None = None
         self._peers, self._store_at = peers, 0.0
         self._connected_at: float | None = None
 
     def note_store(self, identity: str, wall: float, now: float) -> bool:
-        """Says whether it is news."""
+        """Says whether the store differs from the one that we knew."""
         if news := bool(identity) and (not self.store or self.store[1] != identity):
             self.store, self._store_at = (wall, identity), now
         return news
@@ -24,7 +28,7 @@ class Holds:
     def reasons(
         self, jobs: Iterable[JobSpec], now: float, *, connected: bool, broker_is_down: bool, has_peers: bool
     ) -> dict[str, str]:
-        """By job. `has_peers` says whether anyone was listening when we first connected."""
+        """Why each held job must wait. `has_peers` says whether anyone was listening when we first connected."""
         if self._connected_at is None and connected:
             self._connected_at = now
         unheard = self._connected_at is None or (

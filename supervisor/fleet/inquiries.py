@@ -1,4 +1,4 @@
-"""A supervisor's part in queries: it passes its actors' on, replies to other hosts', and gathers the replies."""
+"""A supervisor's part in queries: it publishes its actors' queries, gathers the replies, and replies to other hosts."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from actors.protocol.query_table import QueryTable
 from supervisor.fleet.peers import SILENT
 
 ROUND = 0.5  # a query is published again this often
-PATIENCE = 5.0  # for a supervisor that does not reply
-_WAIT_FOR_PEERS = 1.0  # after we connect, for the other supervisors to make themselves known
+PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
+_WAIT_FOR_PEERS = 1.0  # how long the other supervisors have to make themselves known after we connect
 _HOST_LOST_FOR = 60.0
 
 
@@ -26,7 +26,7 @@ class _Open(Struct):
 
 class Inquiries:
     def __init__(self, me: str, table: QueryTable, look: Callable[[Query], Findings], now: float) -> None:
-        """`look` gives what this host knows."""
+        """`look` gives what this host knows about a query's messages."""
         self._me, self._table, self._look = me, table, look
         self._open: dict[int, _Open] = {}
         self._to_reply: list[Query] = []
@@ -44,7 +44,7 @@ class Inquiries:
         self._peers[peer] = now
 
     def forget(self, peer: str) -> None:
-        """It has said goodbye."""
+        """Stops waiting for a supervisor that has said that it is leaving."""
         self._peers.pop(peer, None)
 
     def ask(self, actor: str, query: Query) -> None:
@@ -64,7 +64,11 @@ class Inquiries:
             inquiry.echoes += 1
 
     def _note(self, query: Query) -> None:
-        """Before we look. An actor enters a run before it reads the table, so one of us sees the other."""
+        """Must come before `look` (task rule 5).
+
+        An actor enters a run in its run table before it reads the query table. We write the query table before we read
+        the run table. So at least one of us sees the other.
+        """
         for token in query.tokens:
             self._table.note(token, query.id)
 
@@ -103,5 +107,5 @@ class Inquiries:
         return 0 if self._to_reply else min((each.next_round for each in self._open.values()), default=math.inf)
 
     def drop(self, actor: str) -> None:
-        """Its actor has gone."""
+        """Forgets the queries of an actor that has ended."""
         self._open = {id: inquiry for id, inquiry in self._open.items() if inquiry.actor != actor}

@@ -17,7 +17,7 @@ class Peers:
             self._heard[report.id] = report, now
 
     def known(self, now: float, own_instance: str) -> list[Peer]:
-        """One that has gone silent is dropped after an hour, or once another has started in its place."""
+        """The other supervisors. A silent one is dropped after an hour, or once another has started in its place."""
         taken = {own_instance} | {report.instance for report, at in self._heard.values() if now - at <= SILENT}
         self._heard = {
             id: (report, at)
@@ -27,7 +27,7 @@ class Peers:
         return [Peer(report.id, report.host, now - at) for report, at in self._heard.values()]
 
     def with_another_store(self, own: tuple[float, str], now: float) -> str | None:
-        """A host that was using another store before this one began."""
+        """Names a host that was already using a different store when this host began to use its own."""
         for report, at in self._heard.values():
             if now - at <= SILENT and report.store and report.store[1] != own[1] and report.store < own:
                 return report.host

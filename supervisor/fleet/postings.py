@@ -30,7 +30,7 @@ class Tell(NamedTuple):
 
 class _Open(Struct):
     token: int
-    waiting: list[tuple[str, int]]  # who wants to be told
+    waiting: list[tuple[str, int]]  # the actors to tell once it is stored, each with its own number for the letter
     unconfirmed: dict[int, Send]
 
 
@@ -81,5 +81,5 @@ class Postings:
         return min((due for due, _ in self._unsent), default=math.inf)
 
     def tokens(self) -> set[int]:
-        """Of the messages whose letters are on their way."""
+        """The tokens of the messages whose dead letters the broker has not confirmed yet."""
         return {letter.token for letter in self._open.values()}

@@ -27,18 +27,19 @@ class QueryService:
         self,
         me: str,
         topology: Topology,
-        fleet: FleetConnection,
+        connection: FleetConnection,
         actors: ActorIndex,
         soon: Callable[[Callable[[], None]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
         """`soon` has the main loop call a function."""
-        self._topology, self._fleet, self._actors, self._soon, self._say = topology, fleet, actors, soon, say
-        self.memory = linux.shared_memory(query_table.SIZE)  # the descriptor that each actor maps
+        self._topology, self._connection, self._actors = topology, connection, actors
+        self._soon, self._say = soon, say
+        self.memory = linux.shared_memory(query_table.SIZE)  # the query table's descriptor, which each actor maps
         table, self.log = QueryTable(mmap.mmap(self.memory, 0)), RunLog()
         self.inquiries = Inquiries(me, table, self._look, uptime())
         self.postings = Postings(topology, table, self.log)
-        self._connection: object = None
+        self._last_connection: object = None
         self._refusing: set[str] = set()
 
     def on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat) -> None:
@@ -55,7 +56,11 @@ class QueryService:
             self.inquiries.hear(content, uptime())
 
     def _look(self, query: Query) -> Findings:
-        """In the order in which a run leaves its traces, so that one which ends meanwhile is not missed."""
+        """What this host knows about a query's messages.
+
+        A run shows first as running, then in the run table's finished list or in a heartbeat, then in the run log. We
+        look in that same order, so that a run which ends meanwhile is not missed.
+        """
         tokens, found = set(query.tokens), Findings()
         for actor in self._actors.of(query.job):
             found.running |= tokens.intersection(run.token for run in actor.runs.running())
@@ -70,16 +75,16 @@ class QueryService:
         return min(self.inquiries.wake, self.postings.wake, self.log.wake)
 
     def step(self) -> None:
-        now, fleet = uptime(), self._fleet
-        if (connection := fleet.connection) is not self._connection:
-            self._connection = connection
-            self.inquiries.connected(now) if connection else self.inquiries.disconnected()
+        now, connection = uptime(), self._connection
+        if (current := connection.current) is not self._last_connection:
+            self._last_connection = current
+            self.inquiries.connected(now) if current else self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)
         sends, to_tell = self.postings.step(now)
         for content in [*outgoing, *self.log.take_untold(now)]:
-            fleet.cast(self._topology.queries, queries.pack(content))
+            connection.cast(self._topology.queries, queries.pack(content))
         for send in sends:
-            fleet.publish(send.route, send.message, partial(self._on_receipt, send))
+            connection.publish(send.route, send.message, partial(self._on_receipt, send))
         for id, answer in answers:
             if actor := self._actors.get(id):
                 self._actors.update_for(actor).answers.append(answer)
@@ -89,7 +94,7 @@ class QueryService:
 
     def close(self) -> None:
         for done in self.log.take_untold(math.inf) if self.log.wake < math.inf else ():
-            self._fleet.cast(self._topology.queries, queries.pack(done))
+            self._connection.cast(self._topology.queries, queries.pack(done))
 
     def _on_receipt(self, send: Send, receipt: Receipt) -> None:
         self._soon(partial(self._confirmed, send, receipt))

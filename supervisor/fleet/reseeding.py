@@ -1,4 +1,4 @@
-"""Which loops have lost their timer (rule 9)."""
+"""Decides which loops have lost their timer (loop rule 9 in docs/promises.md)."""
 
 import math
 
@@ -8,7 +8,7 @@ from actors.loops.leadership import COPY_EVERY
 from actors.protocol.actor_messages import JobState
 
 OVERDUE = 1.0
-_FOR_ANOTHER_HOST = 1.5  # its own supervisor gets the first chance
+_FOR_ANOTHER_HOST = 1.5  # other hosts wait this much longer, so that the loop's own supervisor goes first
 _AGAIN = 2.0
 _STALE = 2 * COPY_EVERY + 1
 
@@ -24,7 +24,7 @@ class _Wait(Struct):
 class Reseeder:
     def __init__(self) -> None:
         self._waits: dict[str, _Wait] = {}
-        self.next = math.inf  # no loop is lost before this
+        self.next = math.inf  # no loop needs reseeding before this uptime
 
     def hear(self, job_state: JobState, now: float, *, own: bool) -> None:
         known = self._waits.get(job_state.job)

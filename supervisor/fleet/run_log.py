@@ -21,13 +21,17 @@ class RunLog:
         self._untold, self._told_at = Done([], {}), 0.0
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
-        """What this host has found out, and the others are to be told."""
+        """Notes what happened on this host, and keeps it to be told to the other hosts."""
         self.note(Done(finished, ended))
         self._untold.finished.extend(finished)
         self._untold.ended.update(ended)
 
     def take_untold(self, now: float) -> list[Done]:
-        """In batches, by which time most failures have their retries, and need only be told as finished."""
+        """What the other hosts have yet to be told.
+
+        It goes out in batches. By then most failed runs have had their retry confirmed, so we need only say that they
+        have finished, and not how they ended.
+        """
         if now < self.wake:
             return []
         untold, self._untold, self._told_at = self._untold, Done([], {}), now
@@ -44,9 +48,8 @@ class RunLog:
 
     def _note_finished(self, tokens: list[int]) -> None:
         self._finished.update(tokens)
-        for token in (
-            self._ended.keys() & tokens
-        ):  # an ending has a traceback, so it is kept no longer than it is needed
+        # An ending holds a traceback, so it is kept no longer than it is needed.
+        for token in self._ended.keys() & tokens:
             del self._ended[token]
         if len(self._finished) > MOST_FINISHED:
             self._finished, self._finished_earlier = set(), self._finished
@@ -60,7 +63,8 @@ class RunLog:
         self._note_finished(exit_report.finished)
         for token, blame in exit_report.blames.items():
             if ending := exit_report.ending(token):
-                # It has now died alone, so the death for which it was only a suspect was its fault too.
+                # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
+                # fault too, and costs an attempt as well.
                 was_suspect = self._killed_with_others.get(token) == "suspect"
                 self._note_ending(token, replace(ending, attempts=2) if was_suspect else ending)
             elif blame in ("suspect", "interrupted"):

@@ -16,12 +16,8 @@ class Stalls:
             self._heard[timer_queue] = now
 
     def stalled(self, now: float) -> list[str]:
-        """A purge takes every probe that is inside, so a silence of the rung's own length proves nothing."""
-        return [
-            timer_queue
-            for timer_queue, heard in self._heard.items()
-            if now > heard + TIMER_QUEUES[timer_queue] + _PATIENCE
-        ]
+        """A purge deletes every probe in a timer queue, so a silence as long as its delay proves nothing."""
+        return [name for name, heard in self._heard.items() if now > heard + TIMER_QUEUES[name] + _PATIENCE]
 
 
 def describe(queues: list[str]) -> str:

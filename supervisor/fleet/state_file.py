@@ -1,4 +1,4 @@
-"""The state file: this host's copy of an app's records and orders (rule 6)."""
+"""The state file: this host's copy of an app's records and orders (loop rule 6 in docs/promises.md)."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ class _Version(msgspec.Struct):
 class State(_Version):
     records: dict[str, Record] = {}
     orders: dict[str, Orders] = {}
-    queues: set[str] = set()  # that the app has ever had, since AMQP cannot list them
+    queues: set[str] = set()  # every queue that the app has had, since AMQP cannot list them
 
 
 class FromLaterRelease(UsageError):
@@ -99,7 +99,8 @@ class StateFile:
     def _save(self) -> State:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._writing, self._path.with_suffix(".lock").open("a") as lock:
-            # A frozen neighbour may hold the lock. Going ahead without it risks only a copy that is a moment old.
+            # A frozen supervisor may hold the lock. If we go ahead without it, the file is at worst a moment out of
+            # date.
             locks.lock_within(lock.fileno(), 0.5)
             state = self._read()
             for loop, record in self.records.copy().items():

@@ -1,4 +1,4 @@
-"""Looks after the timer queues for one link: declares them, probes them, and recovers timers that lost their way."""
+"""Declares and probes the timer queues on one connection, and recovers strays: timers whose job's queue was missing."""
 
 from collections import deque
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class TimerQueues:
         self._routes = {timer_queue: topology.timer(timer_queue, self.probe_route) for timer_queue in TIMER_QUEUES}
         self._stalls, self._next_probes = Stalls(uptime()), 0.0
         self._channels: dict[str, Subscription] = {}
-        self._unsent = deque[Callable[[], None]]()  # each gives back a stray that the broker did not take
+        self._unsent = deque[Callable[[], None]]()  # each gives back a stray that we could not publish again
 
     def tend(self) -> None:
         connection, now = self._connection, uptime()
@@ -31,14 +31,14 @@ class TimerQueues:
             self._stalls = Stalls(now)
         elif now >= self._next_probes:
             self._next_probes = now + PROBE_EVERY
-            # All now, and not on first use: on 3.10, one that is made while a cluster's node is down can stall.
+            # Declare them all now, and not on first use: on RabbitMQ 3.10, a queue that is made while a cluster's node
+            # is down can stall.
             for route in self._routes.values():
                 connection.prepare(route)
             for timer_queue in PROBED:
                 route = self._routes[timer_queue]
-                if (
-                    timer_queue not in self._channels
-                ):  # one each, since a queue that does not answer holds its channel up
+                # Each queue gets its own channel, since one that does not answer holds its channel up.
+                if timer_queue not in self._channels:
                     self._channels[timer_queue] = connection.subscribe(route)
                 self._channels[timer_queue].cast(route, Message(timer_queue.encode(), PROBE))
 
@@ -64,7 +64,7 @@ class TimerQueues:
         if self._connection.problem:
             return
         if key.startswith(topology.loop("").key):
-            subscription.ack(tag)  # its loop has armed another or is reseeded, or it is a probe
+            subscription.ack(tag)  # safe to drop: it is a probe, or its loop arms another timer or is reseeded
             return
         headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
         outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)

@@ -1,4 +1,4 @@
-"""A supervisor's share in the private broker."""
+"""A supervisor's use of the private broker: it starts the node if need be, and keeps it running until it leaves."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from supervisor.processes.pool_rules import Backoff
 
 
 class PrivateBroker:
-    """While any of these exists for a state folder, and is tended, that folder's node runs."""
+    """A state folder's node runs for as long as any supervisor has one of these and keeps calling `tend`."""
 
     def __init__(self, state_dir: Path) -> None:
         find_programs()
@@ -35,7 +35,7 @@ class PrivateBroker:
             ) from None
 
     def tend(self) -> str | None:
-        """Start the node if it is not running. Never blocks. Returns a line of news, if there is any."""
+        """Start the node if it is not running. Never blocks. Returns a text to log, if there is any."""
         if self._keeper:
             self._keeper.poll()
         now = time.monotonic()
@@ -56,7 +56,7 @@ class PrivateBroker:
         return None
 
     def leave(self) -> None:
-        """Give up our share. If it was the last, wait until the node has gone."""
+        """Stop using the node. If we were its last user, wait until it has gone."""
         if self._users is None:
             return
         users, self._users = self._users, None
@@ -66,7 +66,7 @@ class PrivateBroker:
             keeper = os.open(self.folder / files.KEEPER_LOCK, os.O_RDWR)
             stack.callback(os.close, keeper)
             deadline = time.monotonic() + STOP_PATIENCE + 5
-            in_use = 0  # seen once, it may be only the keeper or another leaver looking at the lock
+            in_use = 0  # counted, since a lock seen held once may be only the keeper or another supervisor testing it
             while locks.is_held(keeper):
                 in_use = in_use + 1 if locks.is_held(users) else 0
                 if in_use == 3 or time.monotonic() > deadline:
@@ -85,7 +85,7 @@ class PrivateBroker:
         self._users = users
 
     def _news_of_death(self, now: float) -> str | None:
-        """The news of a node that we saw running, unless it was stopping when we arrived."""
+        """What to log about the death of a node that we saw running, unless it was stopping when we arrived."""
         up_since, self._up_since = self._up_since, None
         if up_since is None or not (cause := files.read(self.folder / files.CAUSE)):
             return None
@@ -97,7 +97,7 @@ class PrivateBroker:
         return f" in {pause:g} s" if pause else ""
 
     def _start(self, lock: int, now: float) -> str | None:
-        """The keeper inherits the lock that we took, so two supervisors never start two."""
+        """The keeper inherits the lock that we took, so two supervisors never start a node each."""
         # Written ahead, because a keeper that is killed can say nothing.
         files.write_private(self.folder / files.CAUSE, "its keeper process was killed or crashed")
         root = str(Path(__file__).parents[2])

@@ -38,17 +38,17 @@ class Child:
     def send(self, number: int) -> None:
         self._process.send_signal(number)
 
-    def stop(self, patience: float, ask: int = signal.SIGTERM) -> None:
-        """Ask, wait, kill. It asks again each second, because a server that is still booting may not hear."""
+    def stop(self, patience: float, number: int = signal.SIGTERM) -> None:
+        """Signals, waits, then kills. It signals each second, because a server that is still booting may miss it."""
         deadline = time.monotonic() + patience
         while self.status is None and time.monotonic() < deadline:
-            self.send(ask)
+            self.send(number)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
         self.kill()
 
     def kill(self) -> None:
-        if self.status is None:  # once it has been waited for, its id may be another's
+        if self.status is None:  # once it has been waited for, another process may have its pid
             self._lifeline.kill()
             self._process.wait()
         self._lifeline.close()

@@ -29,7 +29,7 @@ def keep(folder: Path, lock: int) -> str | None:
                 unfinished.unlink(missing_ok=True)
                 first_boot = False
             if not is_at(lock, folder / KEEPER_LOCK):
-                return None  # the folder was deleted, and a clean stop would write into its successor
+                return None  # the folder was deleted, and a clean stop would write into any new one at its path
             if not is_held(users):
                 node.stop()
                 return None

@@ -1,4 +1,4 @@
-"""A port mapper of our own. The one that Erlang would start listens on every interface and never exits."""
+"""One RabbitMQ node in a folder of its own: its ports, its files and its processes."""
 
 import contextlib
 import re
@@ -18,7 +18,10 @@ from supervisor.private_broker.programs import Programs
 
 
 def start_epmd(program: Path, port: Port, folder: Path) -> Child:
-    """Returns once it listens."""
+    """Starts a port mapper of our own, and returns once it listens.
+
+    The one that Erlang would start listens on every interface and never exits.
+    """
     log = folder / "epmd.log"
     epmd = Child([program, "-address", LOOPBACK, "-port", str(port.number)], log, env={}, cwd=folder)
     deadline = time.monotonic() + 30

@@ -10,7 +10,10 @@ _RANGE = range(10240, 32768)  # below the ports that the kernel gives to outgoin
 
 
 class Port:
-    """A free TCP port, the preferred one if possible. Holding the UDP port of that number keeps other `Port`s off."""
+    """A free TCP port, the preferred one if possible.
+
+    We bind the UDP port of the same number, so that no other `Port` chooses it while its server is down.
+    """
 
     def __init__(self, preferred: int | None = None) -> None:
         candidates = [preferred] if preferred is not None and preferred in _RANGE else []

@@ -1,4 +1,4 @@
-"""The one list of this host's live actors, and the updates that wait to be sent to them."""
+"""This host's live actors, by id, job and pool, and the updates that wait to be sent to them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class ActorIndex:
         return len(self._by_id)
 
     def update_for(self, actor: ActorProcess) -> ActorUpdate:
-        """To be filled in. It is sent at the end of the main loop's turn."""
+        """The actor's next update, for the caller to fill in. It is sent at the end of the main loop's turn."""
         return self._updates[actor]
 
     def send_updates(self) -> None:

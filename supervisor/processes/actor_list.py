@@ -1,4 +1,7 @@
-"""The list of a supervisor's actors in the state folder, by which a later one knows that they are dead (rule 12)."""
+"""The actor list: a file in the state folder that names a supervisor's actors.
+
+If that supervisor is killed, a later one learns from it which actors are dead (loop rule 12 in docs/promises.md).
+"""
 
 import contextlib
 import os
@@ -14,7 +17,7 @@ from supervisor import locks
 
 class _List(msgspec.Struct):
     version: Literal[1]
-    place: str  # a copy of the folder, or of the whole disk, must not declare the original's actors dead
+    place: str  # names this very file, so that a copied folder or disk does not declare the original's actors dead
     actors: list[str]
 
 

@@ -1,4 +1,4 @@
-"""The supervisor's side of one actor: its pipe, its run table, what psutil says of it, and its verdict."""
+"""The supervisor's side of one actor: its pipe, its run table, what psutil says of it, and its exit report."""
 
 import contextlib
 import mmap
@@ -52,7 +52,7 @@ class ActorProcess:
         self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
-        self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is looked at less often
+        self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is sampled less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
         memory = linux.shared_memory(RunTable.size(assignment.concurrency))
@@ -80,7 +80,7 @@ class ActorProcess:
         try:
             heartbeats = self._pipe.receive()
         except msgspec.DecodeError:
-            heartbeats = []  # a forged record has taken a figure out of range; the other jobs must go on
+            heartbeats = []  # a forged record can put a number out of range, and that must not stop the supervisor
         for heartbeat in heartbeats:
             self._heard, self._has_spoken = uptime(), True
             if heartbeat.ready and self.ready_since is None:
@@ -96,7 +96,7 @@ class ActorProcess:
 
     @property
     def dead(self) -> bool:
-        """Its template says so or, if that has died too, its pipe has closed."""
+        """Whether its template has reported its exit or, if the template has died too, its pipe has closed."""
         return self.exited or (self._pipe.closed and not self._template.alive)
 
     def send_update(self, update: ActorUpdate) -> None:
@@ -155,7 +155,7 @@ class ActorProcess:
         return False
 
     def reap(self) -> tuple[ExitReport, list[Running]]:
-        """Once it is dead: kills what it has left, and gives its verdict and the runs that died with it."""
+        """Once it is dead: kills its children, and gives its exit report and the runs that died with it."""
         self._lifeline.kill()
         self.read()
         self._output.close()

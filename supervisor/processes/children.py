@@ -1,4 +1,4 @@
-"""What the supervisor holds of any child process: its output, and the lifeline that ties the two together."""
+"""The supervisor's hold on any child process: its output, and a lifeline, the socket that kills it when it closes."""
 
 import contextlib
 import os
@@ -79,13 +79,13 @@ class Lifeline:
 
     def attach(self, pid: int) -> None:
         if self._ours.fileno() < 0:
-            return  # it was cut before the child's pid was known, and the child goes when it sees that
+            return  # we closed it before we knew the pid, and the child exits when it sees that
         self._group = pid
         with contextlib.suppress(ProcessLookupError):
             linux.kill_on_hangup(self._ours.fileno(), pid)
 
     def guard(self, pid: int) -> None:
-        """For another program, which cannot tie its own end as our children do. Its group goes when our end closes."""
+        """Has the kernel kill another program's group when our end closes. Our own children set that up themselves."""
         linux.kill_on_hangup(self.theirs.fileno(), pid)
         self._group = pid
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 _MAIN = "supervisor.processes.template_main"
-# The last entry of the path serves a checkout that is not installed. Nothing goes in front of the standard library.
+# Our folder is appended to sys.path for a checkout that is not installed. It goes last, so that it cannot hide the
+# standard library.
 _BOOT = f"import sys; sys.path.append(sys.argv[1]); from {_MAIN} import main; main(sys.argv[2:])"
 _FOR_THE_SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
@@ -53,7 +54,11 @@ class _Forked(NamedTuple):
 
 
 def keep_memory_shared() -> None:
-    """Before a fork. The collector, and each eviction from Python's cache of methods, write to pages all over."""
+    """Call it before a fork.
+
+    The garbage collector, and each eviction from Python's method cache, write to pages all over the heap. Each such
+    write would give the child its own copy of a page.
+    """
     gc.freeze()
     if sys.version_info >= (3, 13):
         sys._clear_internal_caches()
@@ -62,7 +67,10 @@ def keep_memory_shared() -> None:
 
 
 def by_fork(target: str, descriptors: list[int], output: int) -> Process:
-    """Only before the supervisor has a thread. What both need is then imported once, and shares its memory."""
+    """Forks the template, so that what both processes need is imported once and shares its memory.
+
+    This is safe only before the supervisor has started a thread.
+    """
     importlib.import_module("actors.broker.publisher")
     keep_memory_shared()
     if pid := os.fork():

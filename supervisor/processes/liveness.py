@@ -12,7 +12,7 @@ from actors.protocol.run_table import Running, Stage
 
 SILENT = 2.5  # heartbeats come every second
 FROZEN = 10.0
-PROGRESS = 0.3  # seconds of processor time; threads that only wait for the GIL use a little too
+PROGRESS = 0.3  # CPU seconds that count as progress, since threads that only wait for the GIL use a little too
 STUCK = 120.0  # for an actor that is silent with no run to explain it
 MEMORY_HEADROOM = 1.5
 
@@ -64,7 +64,10 @@ def cause_of(status: int | None, kill: Kill | None, *, lease_ran_out: bool, held
 
 
 def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Blame]:
-    """Of the runs that were in the user's code. One that is `cut_off` lost its lease through no fault of its own."""
+    """The blame for each run that was in the user's code.
+
+    `cut_off` means that the actor lost its lease through no fault of its runs.
+    """
     if kill and kill.reason == "shutdown":
         return {}
     if kill and kill.guilty:
@@ -76,11 +79,11 @@ def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loop
     return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}
 
 
-CLEAN_UP = 1.0  # from the exception or the cancel until the run counts as hung
+CLEAN_UP = 1.0  # how long a run has after its timeout's exception or cancel, before it counts as hung
 
 
 class Measures(NamedTuple):
-    interrupt: list[int]  # tokens
+    interrupt: list[int]  # the tokens of the runs to interrupt
     retire: bool = False  # a run is hung, so the actor is to take no new work
     kill: Kill | None = None
 

@@ -109,7 +109,10 @@ def source_files() -> list[str]:
 
 @contextlib.contextmanager
 def _distrusting_fresh_bytecode() -> Iterator[None]:
-    """Python compares whole seconds and sizes, and so misses a second edit of the same size within one second."""
+    """Recompiles the user's files that changed after their bytecode was written.
+
+    Python's own check compares whole seconds and sizes, and so misses a second edit of the same size within one second.
+    """
     loader: Any = importlib.machinery.SourceFileLoader
     path_stats = loader.path_stats
 

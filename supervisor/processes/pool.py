@@ -18,12 +18,12 @@ from supervisor.processes.pool_rules import Backoff, Scaler
 
 
 class Host(Protocol):
-    """What a crew needs of the supervisor."""
+    """What a pool needs of the supervisor."""
 
     actors: ActorIndex
 
     def say(self, entry: LogEntry) -> None: ...
-    def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unasked: bool) -> None: ...
+    def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None: ...
 
 
 class ActorPool:
@@ -48,13 +48,12 @@ class ActorPool:
         for actor in [actor for actor in self.actors if actor.dead]:
             self._host.actors.remove(actor, self)
             exit_report, running = actor.reap()
-            asked = (actor.retiring and actor.status in (0, None)) or (
-                actor.killed and actor.killed.reason == "shutdown"
-            )
-            self._host.actor_ended(actor, exit_report, unasked=not asked)
+            retired = actor.retiring and actor.status in (0, None)
+            expected = retired or (actor.killed and actor.killed.reason == "shutdown")
+            self._host.actor_ended(actor, exit_report, unexpected=not expected)
             for run in running:
                 self._host.say(_killed(actor, run, exit_report))
-            if asked:
+            if expected:
                 continue
             of_a_run = any(run.token in exit_report.blames and run.stage != Stage.READING for run in running)
             wait = self.backoff.died(now, actor.ready_for(now), exit_report.cause, of_a_run=of_a_run)
@@ -101,7 +100,7 @@ class ActorPool:
             self._host.say(LogEntry("retiring", self.name, text, logging.WARNING))
             actor.retire(None)
         elif measures.interrupt and actor.has_children():
-            actor.retire(None)  # what the run has started must not outlive it, and goes with the actor
+            actor.retire(None)  # the run's child processes must not outlive it, and they die with the actor
         return measures.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:

@@ -16,7 +16,11 @@ class Backoff(Struct):
     cause: str = ""
 
     def died(self, now: float, ready_for: float, cause: str, *, of_a_run: bool) -> float:
-        """Gives the wait. A run that kills its actor is paced by its own retries, and must not hold up other work."""
+        """Gives the wait before the next start.
+
+        It is short if a run killed the actor (`of_a_run`), because that run is paced by its own retries and must not
+        hold up other work.
+        """
         self.streak = 0 if of_a_run else 1 if ready_for >= self.steady else self.streak + 1
         wait = _AFTER_A_BAD_RUN if of_a_run else 0 if self.streak == 1 else self.first * 2.0 ** min(self.streak - 2, 10)
         wait = min(wait, LONGEST_WAIT)

@@ -14,7 +14,7 @@ from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
 
-TRIAL = 120.0  # for new code to load, and its actors to get through on_start
+TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
@@ -31,7 +31,7 @@ class Watcher:
         self._folders: set[str] = set()
 
     def add(self, files: Sequence[str], *, failed: bool) -> None:
-        """Code that has failed may lack a module, so until it loads, a new file beside it counts too."""
+        """Code that failed to load may lack a module, so until it loads, a new file in its folder is a change too."""
         folders = {str(Path(file).parent) for file in files} if failed else set()
         for folder in self._folders - folders:
             del self._stamps[folder]
@@ -79,7 +79,7 @@ class Releases:
     ) -> None:
         self.live, self.old = first, list[Release]()
         self.trial: Release | None = None
-        self.error = ""  # of the last reload
+        self.error = ""  # why the last reload failed
         self.wanted = self.stopping = False
         self._only, self._host, self._load, self._watcher = only, host, load, watcher
         self._retries = Backoff()
@@ -111,7 +111,7 @@ class Releases:
 
     @property
     def are_calm(self) -> bool:
-        """Whether a look once a second is enough."""
+        """Whether it is enough to check on the actors once a second."""
         return not (self.trial or self.old or self.stopping) and all(pool.is_calm for pool in self.live.pools.values())
 
     def watch_files(self) -> None:
@@ -137,7 +137,7 @@ class Releases:
                 raise UsageError(trial.template.failed.error)
             if trial.template.loaded and not trial.pools:
                 self._form(trial)
-            # A job that could not start under the old code either must not keep a fix for the others out.
+            # A job that could not start under the old code either must not block a reload that mends other jobs.
             judged = [pool for pool in trial.pools.values() if not self._was_failing(pool)]
             for pool in judged:
                 if pool.backoff.cause:

@@ -31,15 +31,18 @@ T = TypeVar("T")
 
 
 def main(arguments: list[str]) -> None:
-    """Given the app's name as well, it leaves each actor to import the app for itself."""
+    """The arguments are the app's file or module, three descriptors, and perhaps the app's name.
+
+    Given the name, the template does not import the app, and each actor imports it for itself.
+    """
     target, *numbers = arguments[:4]
     descriptors, known_as = list(map(int, numbers)), arguments[4:]
     _tie_life_to(descriptors[1])
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # it goes when its supervisor does
+        signal.signal(number, lambda *_: None)  # the template exits only when its supervisor does
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    for descriptor, name in (1, "stdout"), (2, "stderr"):  # anew, since a forked template's were the supervisor's
+    for descriptor, name in (1, "stdout"), (2, "stderr"):  # reopened, since a forked template inherits the supervisor's
         stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
@@ -70,7 +73,7 @@ def main(arguments: list[str]) -> None:
 def _tie_life_to(lifeline: int) -> None:
     linux.kill_on_hangup(lifeline, os.getpid())
     if select.select([lifeline], [], [], 0)[0]:
-        os._exit(1)  # the supervisor went before the kernel was watching
+        os._exit(1)  # the supervisor died before the kernel was watching the lifeline
 
 
 def _open_descriptors() -> set[int]:
@@ -103,14 +106,14 @@ def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
 
 
 def _preload(app: App) -> None:
-    """What each actor would import or work out for itself is shared if that is done here."""
+    """Imports and computes here what every actor would need, so that they share the memory."""
     if any(job.is_async for job in app.jobs.values()):
         import asyncio  # noqa: F401
     if any(job.spec().keyed for job in app.jobs.values()):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
     "".encode("idna")  # every connect needs this codec
-    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # the classes keep what this works out
+    msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 
 
 def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
@@ -140,7 +143,7 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
                 _exit(0)
             child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
             child.start()
-            child._popen.close()  # its sentinels, which every later actor would inherit
+            child._popen.close()  # closes its sentinel pipes, which every later actor would inherit
             children[request.decode()] = child
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -153,7 +156,8 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     for descriptor in (pipe, lifeline, *memory):
         os.set_inheritable(descriptor, False)
     held = socket.socket(fileno=lifeline)
-    os.register_at_fork(after_in_child=held.close)  # so that its closing means that this very process is dead
+    # A handler's forked child must not keep the lifeline open, since its closing means that this very process is dead.
+    os.register_at_fork(after_in_child=held.close)
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
@@ -170,7 +174,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
 
 
 def _first_message(connection: socket.socket, kind: type[T]) -> T:
-    """Reads no further, since a `Pipe` takes over from there."""
+    """Reads one line with no buffer, so that what follows is left for the `Pipe` that takes over."""
     with connection.makefile("rb", buffering=0) as first:
         return msgspec.json.decode(first.readline(), type=kind)
 

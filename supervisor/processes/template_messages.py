@@ -5,13 +5,13 @@ import msgspec
 from actors.protocol.specs import AppSpec
 
 ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
-PROTOCOL = 3  # of all that crosses the pipes, since a reload can bring another release of this package
+PROTOCOL = 3  # the version of all messages on the pipes, since a reload can bring another release of this package
 
 
 class Loaded(msgspec.Struct, tag=True):
     app: AppSpec
     files: list[str]
-    hazard: str  # why the import is not safe to fork
+    hazard: str  # why it is not safe to fork after importing the app, or empty
     protocol: int = PROTOCOL
 
 

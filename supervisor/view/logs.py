@@ -1,4 +1,4 @@
-"""Events as log records, and log records as plain lines, journal lines or JSON."""
+"""Turns log entries into log records, and those into plain lines, journal lines or JSON."""
 
 import logging
 import os

@@ -18,7 +18,7 @@ from supervisor.view.snapshot import Snapshot
 from supervisor.view.text import plural, safe, without_libraries
 
 _KEYS = "↑↓ select  p pause  r resume  t trigger  e last error  Ctrl-C stop"
-_LEAST_EVENTS = 6
+_LEAST_LOG_LINES = 6
 
 
 def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
@@ -27,7 +27,7 @@ def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
 
 
 def _room(height: int) -> int:
-    return max(1, height - _LEAST_EVENTS - 6)
+    return max(1, height - _LEAST_LOG_LINES - 6)
 
 
 def render(

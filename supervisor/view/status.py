@@ -11,8 +11,8 @@ _MOST_NAMED = 6
 
 
 def render(status: Status, width: int) -> list[Text]:
-    exit_report = ("healthy", "bold green") if status.healthy else ("unhealthy", "bold red")
-    lines = [Text.assemble((status.app, "bold"), " is ", exit_report)]
+    health = ("healthy", "bold green") if status.healthy else ("unhealthy", "bold red")
+    lines = [Text.assemble((status.app, "bold"), " is ", health)]
     lines += [Text(f"  {safe(problem)}", "red") for problem in status.problems]
     lines += [Text(""), *jobs_table.table(status.jobs, width), Text("")]
     for host in status.hosts:

@@ -7,7 +7,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def safe(text: str) -> str:
-    """One line, in which nothing can move the cursor or pass for another line."""
+    """Escapes control characters, so that the text cannot move the cursor or pass for another log line."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text)).expandtabs(4)
 
 

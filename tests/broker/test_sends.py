@@ -237,7 +237,7 @@ def test_only_what_a_lost_connection_left_unconfirmed_goes_again_and_is_marked(s
     assert waiting(broker, queues["target"])[-1] == (1, {"twin": True})
 
 
-def test_a_publish_that_sticks_is_lost_with_its_channel_and_the_link_goes_on(site, broker, queues):
+def test_a_publish_that_sticks_is_lost_with_its_channel_and_the_connection_goes_on(site, broker, queues):
     code = """
         import actors.broker.connection
         actors.broker.connection.PATIENCE = 0.1

@@ -55,7 +55,7 @@ class Cluster:
         """Cut one node off from the other two, but not from its clients. Both sides notice at once."""
         self.heal()
         self._apart = self.nodes[index]
-        # With the wrong cookie for its peers, no new link can be made in either direction.
+        # With the wrong cookie for its peers, no new connection can be made in either direction.
         self._for_each_peer("erlang:set_cookie(Peer, apart)", "erlang:disconnect_node(Peer)")
 
     def heal(self):

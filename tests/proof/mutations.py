@@ -6,7 +6,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from actors.broker import topology
-from actors.loops import leadership as leadership
+from actors.loops import leadership
 from actors.loops import machine as loop_machine
 from actors.loops.clock import LoopClock
 from actors.loops.machine import Ack, LoopMachine
@@ -36,7 +36,7 @@ def _hold_nothing(self, copy, tag):
     self._actions.append(Ack(tag))
 
 
-def _beat_only_on_change(self, now, **options):
+def _publish_only_on_change(self, now, **options):
     _publish(self, now, **options)
     self._next_copy = math.inf
 
@@ -89,7 +89,7 @@ def _patch(target, **replacements):
 LOOPS = {
     "1: a single active consumer": [_patch(topology, _ONE_READER=())],
     "2: the greatest record wins": [_patch(LoopMachine, learn=_take_the_latest)],
-    "3: the beat": [_patch(LoopMachine, _publish=_beat_only_on_change)],
+    "3: the copy is published regularly": [_patch(LoopMachine, _publish=_publish_only_on_change)],
     "4: the newest copy is held": [_patch(LoopMachine, _keep_greatest=_hold_nothing)],
     "5: only an echo is proof": [_patch(LoopMachine, _publish=_assume_the_echo)],
     "7: the settling time": [_patch(leadership, SETTLE=0)],

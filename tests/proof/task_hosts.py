@@ -1,7 +1,7 @@
 """The actors and supervisors of the simulation of tasks.
 
-An actor has the product's task machine, its source, desk, attempts and tables. A supervisor has the product's rules
-for queries, letters and blame. Threads, pipes and connections are the model's.
+An actor has the product's task machine, consumer, work queue, attempts and tables. A supervisor has the product's
+rules for queries, letters and blame. Threads, pipes and connections are the model's.
 """
 
 import itertools
@@ -30,7 +30,7 @@ from tests.proof.model_queue import Channel
 
 
 class Connection:
-    """Stands in for a link and for its subscription."""
+    """Stands in for a connection and for its subscription."""
 
     blocked, problem = False, None
 
@@ -131,7 +131,7 @@ class Actor(Client):
         self.post()
 
     def post(self, *_):
-        """The pump's thread gets its turn a little later, so that a worker may kill the actor first."""
+        """The dispatcher's thread gets its turn a little later, so that a worker may kill the actor first."""
         self.later(self.world.chance.choice((0.0005, 0.005)), self._step)
 
     def _step(self):

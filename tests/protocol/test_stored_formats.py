@@ -203,10 +203,10 @@ def test_an_old_commands_order_is_obeyed(upgraded, broker):
     assert "[export] paused" in host.log
 
 
-def test_an_old_actors_pulse_hands_on_its_loops_record(upgraded, broker):
+def test_an_old_actors_job_state_hands_on_its_loops_record(upgraded, broker):
     host = listening(upgraded, "export")
     load(broker, "pulse", "ask")
-    host.says("[export] paused")  # so it has heard the pulse before
+    host.says("[export] paused")  # so it has heard the job state before
     assert host.stop() == 0
     upgraded.start("--only", "sync")
     assert_the_loop_keeps_its_grid(upgraded, body("pulse")["record"])

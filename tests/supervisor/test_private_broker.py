@@ -77,7 +77,7 @@ def listeners(state):
     found = []
     for each in processes(state):
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [link.laddr for link in each.net_connections() if link.status == "LISTEN"]
+            found += [sock.laddr for sock in each.net_connections() if sock.status == "LISTEN"]
     return found
 
 

@@ -114,7 +114,7 @@ def test_keys_outlast_what_a_spare_line_can_still_read():
 
 def test_an_overdue_loop_is_unhealthy():
     job = JobStatus(name="job", kind="loop", state="waiting", actors=1, active=True, next_run=-7)
-    status = health.combine("shop", [], [HostReport(id="", seat="", host="h", pid=1, jobs=[job])])
+    status = health.combine("shop", [], [HostReport(id="", instance="", host="h", pid=1, jobs=[job])])
     assert status.problems == ["job: it is overdue by 7s"]
 
 

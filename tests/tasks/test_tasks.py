@@ -88,7 +88,7 @@ def test_sends_from_threads_forks_and_async_code_all_arrive_on_sockets_of_their_
     assert numbers(site, 3000) == list(range(3000))
 
 
-def test_a_producer_that_idled_or_lost_its_link_or_its_queue_sends_with_no_error(site, broker):
+def test_a_producer_that_idled_or_lost_its_connection_or_its_queue_sends_with_no_error(site, broker):
     site.write(ECHO)
     site.python(
         """

@@ -74,7 +74,8 @@ class Supervisor:
         connector.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.connection = FleetConnection(connector, self._topology, id, self.host, self._post)
         self.broker = BrokerWatch(self.connection, private, self.say)
-        self._queries = QueryService(id, self._topology, self.connection, self.actors, self._post, self.say)
+        saved = state_folder() / "runs" / f"{short_id(self.app, config.only)}.json"
+        self._queries = QueryService(id, self._topology, self.connection, self.actors, saved, self._post, self.say)
         self._gossip = Gossip(
             id, self._topology, self._state_file, self.connection, self.stats, self._queries, self.actors, self.say
         )
@@ -87,8 +88,7 @@ class Supervisor:
     def _post(self, item: Heard | Callable[[], None]) -> None:
         """Hands an item to the main loop, from any thread."""
         self._inbox.append(item)
-        if len(self._inbox) <= 1 or not len(self._inbox) % 100:
-            self._wakeup.ring()
+        self._wakeup.ring()
 
     def say(self, entry: LogEntry) -> None:
         entry.at = entry.at or time.time()

@@ -31,11 +31,14 @@ class Inquiries:
         self._open: dict[int, _Open] = {}
         self._to_reply: list[Query] = []
         self._peers: dict[str, float] = {}  # when each was last heard
-        self._connected_at = math.inf
+        self._connected_at, self._all_known_at = math.inf, 0.0
         self._host_lost_at = now  # this very host may just have gone down
 
-    def connected(self, now: float) -> None:
-        self._connected_at = now
+    def connected(self, now: float, *, has_peers: bool) -> None:
+        """`has_peers` says whether anyone was listening when we first connected."""
+        if has_peers and not self._all_known_at:
+            self._all_known_at = now + PATIENCE  # one of them may be frozen, and we cannot wait for it by name
+        self._connected_at, self._all_known_at = now, max(self._all_known_at, now + _WAIT_FOR_PEERS)
 
     def disconnected(self) -> None:
         self._connected_at = math.inf
@@ -86,7 +89,7 @@ class Inquiries:
         return outgoing, answers
 
     def _is_complete(self, inquiry: _Open, now: float) -> bool:
-        if now < self._connected_at + _WAIT_FOR_PEERS:
+        if now < max(self._connected_at, self._all_known_at):
             return False
         for peer, heard in list(self._peers.items()):
             long_gone = inquiry.echoes and now > max(heard, self._connected_at) + SILENT

@@ -1,5 +1,8 @@
 """Connects the rules for queries and dead letters to this host's actors and to the broker. It decides nothing."""
 
+import contextlib
+from pathlib import Path
+from actors.formats import Unreadable
 import logging
 import math
 import mmap
@@ -29,14 +32,18 @@ class QueryService:
         topology: Topology,
         connection: FleetConnection,
         actors: ActorIndex,
+        saved: Path,
         soon: Callable[[Callable[[], None]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        """`soon` has the main loop call a function."""
+        """`saved` takes the run log from one supervisor to the next. `soon` has the main loop call a function."""
         self._topology, self._connection, self._actors = topology, connection, actors
         self._soon, self._say = soon, say
         self.memory = linux.shared_memory(query_table.SIZE)  # the query table's descriptor, which each actor maps
         table, self.log = QueryTable(mmap.mmap(self.memory, 0)), RunLog()
+        self._saved = saved
+        with contextlib.suppress(OSError, Unreadable):  # without it, a few tasks may run again
+            self.log.load(saved.read_bytes())
         self.inquiries = Inquiries(me, table, self._look, uptime())
         self.postings = Postings(topology, table, self.log)
         self._last_connection: object = None
@@ -78,7 +85,7 @@ class QueryService:
         now, connection = uptime(), self._connection
         if (current := connection.current) is not self._last_connection:
             self._last_connection = current
-            self.inquiries.connected(now) if current else self.inquiries.disconnected()
+            self.inquiries.connected(now, has_peers=bool(connection.has_peers)) if current else self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)
         sends, to_tell = self.postings.step(now)
         for content in [*outgoing, *self.log.take_untold(now)]:
@@ -93,6 +100,9 @@ class QueryService:
                 self._actors.update_for(actor).letters[number] = is_stored
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._saved.parent.mkdir(mode=0o700, exist_ok=True)
+            self._saved.write_bytes(self.log.dump())
         for done in self.log.take_untold(math.inf) if self.log.wake < math.inf else ():
             self._connection.cast(self._topology.queries, queries.pack(done))
 

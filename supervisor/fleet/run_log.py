@@ -1,5 +1,8 @@
 """What a supervisor remembers of runs that are over, for when their messages are delivered again."""
 
+import msgspec
+from typing import Literal
+from actors.formats import decode
 import math
 from collections import OrderedDict
 
@@ -11,6 +14,11 @@ from actors.protocol.queries import Done, Ending, Findings, surer
 MOST_FINISHED = 100_000  # at least this many are kept, and at most twice as many
 MOST_ENDINGS = 5000
 _BATCHING = 0.05
+
+
+class _Saved(msgspec.Struct):
+    version: Literal[1]
+    done: Done
 
 
 class RunLog:
@@ -71,6 +79,15 @@ class RunLog:
                 self._killed_with_others[token] = blame
                 if len(self._killed_with_others) > MOST_ENDINGS:
                     self._killed_with_others.popitem(last=False)
+
+    def dump(self) -> bytes:
+        """A message whose ack was lost may come again after this supervisor has stopped."""
+        return msgspec.json.encode(_Saved(1, Done([*self._finished_earlier, *self._finished], dict(self._ended))))
+
+    def load(self, data: bytes) -> None:
+        saved = decode(msgspec.json.Decoder(_Saved), data).done
+        self._finished_earlier = set(saved.finished[-MOST_FINISHED:])
+        self._ended.update(saved.ended)
 
     def has_finished(self, token: int) -> bool:
         return token in self._finished or token in self._finished_earlier

@@ -111,7 +111,7 @@ def produce(site, code, **env):
 def with_target_silent(site, broker, queues, code):
     """Runs a producer's code, with the target's queue silent until that code marks "done"."""
     warm_up = """
-        from actors.broker.connector import line_to
+        from actors.broker.publisher import publisher_for
         from actors.broker.messages import Envelope
         from tests.lab.waiting import until
         other.send()
@@ -224,9 +224,9 @@ def test_a_message_that_the_broker_closes_the_channel_for_is_refused_with_the_ca
 
 def test_only_what_a_lost_connection_left_unconfirmed_goes_again_and_is_marked(site, broker, queues):
     code = """
-        link = line_to(app.settings).link()
+        link = publisher_for(app.settings).connector.connection()
         batch = [(job.route, Envelope(b'{"number": 1}', job.name, 0).pack()) for job in (other, target)]
-        (sender := threading.Thread(target=app.outlet.send, args=[batch])).start()
+        (sender := threading.Thread(target=app.destination.send, args=[batch])).start()
         until(lambda: link.count(other.route.key)[0] == 2 and link.unconfirmed == 1)
         link.close()
         mark("done")
@@ -241,7 +241,7 @@ def test_a_publish_that_sticks_is_lost_with_its_channel_and_the_connection_goes_
     code = """
         import actors.broker.connection
         actors.broker.connection.PATIENCE = 0.1
-        link, receipts = line_to(app.settings).link(), []
+        link, receipts = publisher_for(app.settings).connector.connection(), []
         link.publish([(target.route, Envelope(b"{}", "stuck", 0).pack())], receipts.append)
         until(lambda: link.check_confirms() or receipts)
         other.send()
@@ -255,7 +255,7 @@ def test_a_publish_that_sticks_is_lost_with_its_channel_and_the_connection_goes_
 def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broker, queues):
     code = """
         import itertools
-        from actors.broker.connector import line_to
+        from actors.broker.publisher import publisher_for
 
         class Interrupt(BaseException):
             pass
@@ -277,13 +277,13 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
                 sys.setprofile(None)
 
         other.send()
-        link = line_to(app.settings).link()
+        link = publisher_for(app.settings).connector.connection()
         for point in itertools.count():
             link.declarations.forget()
             if not interrupted(point):
                 break
             target.send(point)
-        assert line_to(app.settings).link() is link
+        assert publisher_for(app.settings).connector.connection() is link
         show(point)
     """
     points = produce(site, code)

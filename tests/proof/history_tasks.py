@@ -9,6 +9,9 @@ _MOST_REMEMBERED = 10  # failed runs of one message, which keeps the check linea
 
 
 def check_message(message, attempts, windows, findings):
+    # A kill just before a handler's first line spends an attempt and leaves no mark, but hardly does so twice.
+    if message.letters and attempts > 1 and all(run.ended for run in message.runs):
+        findings.add("innocent letter", f"{message} is a dead letter, and no run of it failed")
     if len(message.runs) > 1 or message.letters > 1:
         copies = windows.brokers_copies(message)
         _check_repeats(message, copies, windows, findings)

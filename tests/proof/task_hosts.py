@@ -232,7 +232,7 @@ class Supervisor(Client):
 
     def connected(self):
         self._connection, self.connection.listener = Connection(self.connection), self._hear
-        self.inquiries.connected(self.world.now)
+        self.inquiries.connected(self.world.now, has_peers=True)
         self._cast(("greeting", self.id))
 
     def disconnected(self):

@@ -308,3 +308,7 @@ def test_a_loop_stalls_if_it_has_no_run_for_its_patience():
 def test_a_store_that_refuses_writes_excuses_a_repeated_key_only_with_a_kill(kills, kinds):
     runs = run("x", "m", 1, 2, job="task", key=7) + run("y", "m", 20, 21, job="task", key=7)
     assert judge(runs, fault("store_read_only", 1.5, 10, None), kills, keyed=True).kinds == kinds
+
+
+def test_a_dead_letter_of_a_task_that_never_failed_is_found():
+    assert judge({"what": "dead", "t": 1, "job": "task", "id": "m"}).kinds == {"innocent letter"}

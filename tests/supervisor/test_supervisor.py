@@ -283,12 +283,12 @@ def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collect
     site.write("")
     script = """
         import gc, psutil, contextlib
-        from actors.broker.connector import line_to
+        from actors.broker.publisher import publisher_for
         gc.disable()
         for _ in range(10):
             with contextlib.suppress(ConnectionError):
-                line_to(app.settings).link()
-                line_to(app.settings).close()
+                publisher_for(app.settings).connector.connection()
+                publisher_for(app.settings).connector.close()
             print(psutil.Process().num_fds())
     """
     for url in (broker.url, "amqp://127.0.0.1:1"):

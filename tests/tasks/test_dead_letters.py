@@ -69,12 +69,12 @@ def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     letters(30)
     script = """
         import contextlib, io, json
-        from actors.broker.connector import line_to
+        from actors.broker.publisher import publisher_for
         from supervisor.commands.dead_queue import DeadQueue
         for _ in range(25):
             with DeadQueue(app) as queue:
                 print(len(list(queue)))
-            line_to(app.settings).close()
+            publisher_for(app.settings).connector.close()
     """
     with ThreadPoolExecutor(4) as pool:
         counts = "".join(pool.map(site.python, [script] * 4)).split()

@@ -233,3 +233,26 @@ def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once_and_leaves_n
     begin_a_long_run(site)
     assert runs_once_others_have_gone_by(site, broker, "4s") == ONCE_EACH
     assert [letter["error"] for letter in site.json("dead", "list")] == []
+
+
+def test_a_task_that_finished_while_the_broker_was_away_is_not_run_again_after_a_restart(site, broker, relay):
+    site.write("""
+        @app.task
+        def job(wait: str):
+            mark("start", wait=wait)
+            gate(wait)
+            mark("end", wait=wait)
+    """)
+    host = site.start(AMQP_URL=relay.url(broker.url))
+    site.python("job.send('first')")
+    site.wait_for("start")
+    relay.cut()
+    site.open("first")
+    site.wait_for("end")
+    assert host.stop() == 0
+    site.start()
+    site.open("second")
+    site.python("job.send('second')")
+    site.wait_for("end", wait="second")
+    until(lambda: not (job := site.job("job"))["set_aside"] and not job["backlog"])
+    assert [run["wait"] for run in site.marks("start")] == ["first", "second"]

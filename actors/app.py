@@ -25,7 +25,8 @@ R = TypeVar("R")
 J = TypeVar("J", bound=Job[Any, Any])
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
-EVENT_NAMES: set[str] = set()  # that this process has declared, for the `send` command
+# The events that this process has declared, for the `send` command.
+EVENT_NAMES: set[str] = set()
 MOST_JOBS = 5000
 MOST_IN_A_GROUP = 1000  # each takes a channel, and a connection has 2,047
 
@@ -42,6 +43,8 @@ class Event:
 
 
 class Destination(Protocol):
+    """Where an app's messages go: to the broker, or to a sandbox in a test."""
+
     def now(self) -> float: ...
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
 
@@ -118,7 +121,7 @@ class App:
     @overload
     def on_dead(self, /, **options: Unpack[HookOptions]) -> Callable[[Callable[P, R]], DeadHook[P, R]]: ...
     def on_dead(self, function: Any = None, /, **options: Unpack[HookOptions]) -> Any:
-        """Is told of each dead letter, as a job of its own."""
+        """Declares a job that is called with each dead letter."""
         check.refuse_unknown(options, HookOptions, "on_dead")
         if function is None:
             return lambda function: self.on_dead(function, **options)
@@ -127,7 +130,7 @@ class App:
         return hook
 
     def on_start(self, function: Hook) -> Hook:
-        """Is called once in each actor, before its first run."""
+        """Declares a function that is called once in each actor, before its first run."""
         if not callable(function) or inspect.isgeneratorfunction(function):
             raise UsageError("@app.on_start takes a function with no `yield`. To wrap each run, use @app.around.")
         self.start_hooks.append(function)
@@ -142,17 +145,17 @@ class App:
         return function
 
     def _add(self, job: J) -> J:
-        if twin := self.jobs.get(job.name):
-            code = getattr(inspect.unwrap(twin.function), "__code__", None)
+        if existing := self.jobs.get(job.name):
+            code = getattr(inspect.unwrap(existing.function), "__code__", None)
             place = f" The first is at {code.co_filename}:{code.co_firstlineno}." if code else ""
             raise UsageError(f"Two jobs are named {job.name!r}.{place} Rename one, or give it name=.")
-        fellows = [other for other in self.jobs.values() if other.group == job.group] if job.group else []
-        if fellows and isinstance(fellows[0], Loop) != isinstance(job, Loop):
+        in_group = [other for other in self.jobs.values() if other.group == job.group] if job.group else []
+        if in_group and isinstance(in_group[0], Loop) != isinstance(job, Loop):
             raise UsageError(
-                f"{job.name} and {fellows[0].name} are both in the group {job.group!r}, and loops share a group only"
+                f"{job.name} and {in_group[0].name} are both in the group {job.group!r}, and loops share a group only"
                 " with loops. Give one of them another."
             )
-        if len(self.jobs) >= MOST_JOBS or len(fellows) >= MOST_IN_A_GROUP:
+        if len(self.jobs) >= MOST_JOBS or len(in_group) >= MOST_IN_A_GROUP:
             raise UsageError(f"An app has at most {MOST_JOBS:,} jobs, and a group {MOST_IN_A_GROUP:,}. Split it.")
         self.jobs[job.name] = job
         return job

@@ -1,4 +1,4 @@
-"""Time: durations as users write them and as we show them, and a moment by both of our clocks."""
+"""Parses and formats durations, and holds a moment as both the wall clock and the uptime give it."""
 
 import re
 from datetime import timedelta
@@ -67,5 +67,7 @@ def show(duration: float) -> str:
 
 
 class Now(NamedTuple):
+    """One moment on two clocks: the wall clock, which can step, and the uptime, which cannot."""
+
     wall: float
     uptime: float

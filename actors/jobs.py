@@ -31,6 +31,8 @@ MOST_CONCURRENCY = 2000
 
 
 class Job(Generic[P, R]):
+    """A handler, with the options that every kind of job takes."""
+
     kind: Kind
     function: Callable[P, R]
     concurrency = 1
@@ -109,6 +111,8 @@ class Queued(Job[P, R]):
 
 
 class DeadHook(Queued[P, R]):
+    """An `on_dead` job, which is called with each dead letter."""
+
     kind = "dead hook"
 
     def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any]) -> None:
@@ -219,7 +223,7 @@ class Sender(Generic[P]):
 
 
 class SpareLine(Job[P, R]):
-    """Its function reads rows. `handler` runs for each."""
+    """A job whose function reads rows from the user's table, and which runs `handler` for each row."""
 
     kind = "spare line"
 

@@ -47,7 +47,7 @@ class RetryPolicy:
 
     def wait_after(self, attempt: int, draw: float = 0) -> float | None:
         """Seconds until the next attempt, or None after the last. `draw` is a random number from 0 to 1."""
-        # The attempts are made by different processes, so tenacity is asked about each one and runs none.
+        # Different processes make the attempts, so tenacity only computes each wait and does not run the handler.
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
         state.attempt_number = attempt
         return None if self._stop(state) else self._wait(state) * (1 + draw / 10)

@@ -9,7 +9,8 @@ from actors.broker.addresses import Address
 from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import Flags
 
-flags = Flags()  # of this process, for every app in it
+# The command-line flags of this process. They apply to every app in it.
+flags = Flags()
 
 
 def use(given: Flags) -> None:

@@ -31,7 +31,7 @@ class Batch:
     def __init__(self, publisher: "Publisher", messages: list[Outgoing]) -> None:
         self.size = len(messages)
         self._publisher, self._messages = publisher, messages  # only those of the latest try
-        self._places: Sequence[int] = range(self.size)  # of those messages in the batch
+        self._places: Sequence[int] = range(self.size)  # where each of those messages is in the batch
         self._receipts = _Receipts(self.size)
 
     @property
@@ -124,11 +124,10 @@ class Batch:
         if connection.blocked:
             return self._publisher.cool_off(BrokerUnavailable(BLOCKED))
         down = connection.problem or (None if connection.answers(_TIME_TO_EXPLAIN) else "no answer in time")
-        if (
-            connection.has_consumers
-        ):  # they would lose their messages. If the connection is dead, its heartbeat will tell
+        # Failing the connection would cost its consumers their messages. If it is dead, AMQP heartbeats will show that.
+        if connection.has_consumers:
             connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
-        else:  # the next link tries another of a cluster's nodes
+        else:  # the next connection tries another of a cluster's nodes
             connection.fail(down or problem)
         if down:
             return self._publisher.cool_off(
@@ -151,14 +150,14 @@ def _name(route: Route) -> str:
 
 
 def _as_twin(message: Message) -> Message:
-    """The first try may have arrived too. The header tells a consumer to look out for the double."""
+    """Marks a task as a possible twin, since the first try may have arrived too (task rule 6)."""
     if message.type != TASK:
         return message
     return msgspec.structs.replace(message, headers={**(message.headers or {}), "twin": True})
 
 
 class _Receipts:
-    """Of one try. pika's I/O thread fills them in."""
+    """The receipts of one try. pika's I/O thread fills them in."""
 
     def __init__(self, count: int) -> None:
         self.each: list[Receipt | None] = [None] * count

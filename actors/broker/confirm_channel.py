@@ -82,7 +82,7 @@ class ConfirmChannel:
         confirms.returned(method.exchange, method.routing_key, properties.message_id)
 
     def _on_close(self, channel: Any, reason: Exception) -> None:
-        # When the whole connection ends, the link first notes why, and then calls `close`.
+        # When the whole connection ends, `Connection` first notes why, and then calls `close`.
         if channel is self._channel and self._connection.is_open:
             if getattr(reason, "reply_code", None) == 404:  # an exchange has been deleted
                 self._declarations.forget()
@@ -95,7 +95,7 @@ class ConfirmChannel:
             self._give_up(ConnectionError(unanswering(route.queue)))
 
     def replace_if_older(self, age: float, problem: str) -> None:
-        """When many sends time out one after another, the first one's new channel is not what held up the rest."""
+        """Keeps a young channel: when sends time out one after another, the first one's replacement is not at fault."""
         if self._confirms and time.monotonic() > self._opened_at + age:
             self._give_up(ConnectionError(problem))
 

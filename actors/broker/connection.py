@@ -1,7 +1,7 @@
 """One connection to the broker. This is the only file that imports pika.
 
 Publishes, confirms and deliveries are handled on pika's I/O thread, through the plain channel inside its thread-safe
-one, which would add a thread and a hand-over to each. So no callback given to a link may wait for anything.
+one, which would add a thread and a hand-over to each. So no callback given to a connection may wait for anything.
 """
 
 import contextlib
@@ -33,10 +33,10 @@ if logging.getLogger("pika").level == logging.NOTSET:
 
 
 class Connection:
-    """Once anything goes wrong, `problem` says what, and the link is to be replaced.
+    """Once anything goes wrong, `problem` says what, and the connection must be replaced.
 
-    Publishing with confirms is the exception. Handlers do that on their actor's link, and replacing the link would
-    take away the messages of all the actor's runs. So its trouble goes to the caller alone.
+    Publishing with confirms is the exception. Handlers do that on their actor's connection, and replacing it would
+    take away the messages of all the actor's runs. So such an error goes only to the caller.
     """
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
@@ -85,7 +85,7 @@ class Connection:
             self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
-        """For a caller that has waited in vain for a confirm. All that is open on that channel is "lost"."""
+        """For a caller whose confirm never came. Every unconfirmed publish on that channel gets the receipt "lost"."""
         with contextlib.suppress(BrokerUnavailable):
             self._schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
 
@@ -99,11 +99,11 @@ class Connection:
 
     def _closed(self, reason: BaseException) -> None:
         self.fail(describe(reason))
-        if publisher := getattr(self, "_confirming", None):  # the connection can end before we have made one
-            publisher.close()
+        if confirming := getattr(self, "_confirming", None):  # the connection can end before we have made one
+            confirming.close()
 
     def _schedule(self, function: Callable[[], None]) -> None:
-        """Has pika's I/O thread call a function. If that raised there, the thread would end without a word."""
+        """Has pika's I/O thread call a function. An error fails the connection, or it would end the thread silently."""
 
         def guarded() -> None:
             try:
@@ -133,7 +133,7 @@ class Connection:
 
     @contextlib.contextmanager
     def _translated(self, *, fatal: bool = True) -> Iterator[None]:
-        """Turns pika's errors into ours. Unless `fatal` is false, an error also fails the link."""
+        """Turns pika's errors into ours. Unless `fatal` is false, an error also fails the connection."""
         try:
             yield
         except BrokerUnavailable:
@@ -147,7 +147,7 @@ class Connection:
         return BrokerUnavailable(BLOCKED) if self.blocked else as_ours(error, self.address)
 
     def prepare(self, route: Route, timeout: float = PATIENCE, *, fatal: bool = True) -> None:
-        """Declares what a route needs, unless this link has done so."""
+        """Declares what a route needs, unless this connection has done so."""
         if self.declarations.cover(route):
             return
         if self.blocked:
@@ -199,7 +199,7 @@ class Connection:
             return Subscription(self, self._connection.channel(), route.queue)
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
-        """Hears exchanges through a queue that goes with this link, and that drops its oldest when it is full."""
+        """Listens to exchanges through a queue that ends with this connection, and drops its oldest when it is full."""
         queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         self.has_consumers = True
         with self._translated():
@@ -260,7 +260,7 @@ class Connection:
         return getattr(self._connection._connection._transport, "_sock", None)
 
     def disown(self) -> None:
-        """Lets go of the socket without a word to the broker, as a forked child must."""
+        """Closes the socket without telling the broker, as a forked child must."""
         if self._socket is not None:
             self._socket.close()
 

@@ -20,7 +20,10 @@ _LASTED = 2.0  # a connection that fails sooner than this may well fail again
 
 
 class Connector:
-    """A handler that times out gets an exception at any point of a send, so a caller takes no lock that others need."""
+    """Hands out the current connection, and replaces it when it has failed.
+
+    A handler that times out can get an exception at any point of a send, so callers take no lock that others need.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.name = f"perennial producer on {socket.gethostname()}, pid {os.getpid()}"
@@ -42,13 +45,14 @@ class Connector:
             except Exception as error:
                 outcome.put(error)
 
-        threading.Thread(target=replace, name="connect", daemon=True).start()  # where nothing interrupts it
+        # On its own thread, so that a handler's timeout cannot interrupt it.
+        threading.Thread(target=replace, name="connect", daemon=True).start()
         return take(outcome)
 
     def keep_connected(
         self, use: Callable[[Connection], None], on_trouble: Callable[[Exception], None] = lambda _: None
     ) -> None:
-        """Calls `use` with a connection, and with a new one whenever it raises `BrokerUnavailable`, until it returns."""
+        """Calls `use` with a connection until it returns, reconnecting whenever it raises `BrokerUnavailable`."""
         connected_at = float("inf")
 
         def pause(state: tenacity.RetryCallState) -> float:
@@ -77,7 +81,8 @@ class Connector:
         try:
             if not self.latest or self.latest.problem:
                 if self.latest:
-                    threading.Thread(target=self.latest.close, daemon=True).start()  # a silent one takes a second
+                    # Closing a connection that has gone silent takes a second.
+                    threading.Thread(target=self.latest.close, daemon=True).start()
                     self.latest = None
                 self.latest = self._connect(deadline)
             return self.latest

@@ -12,7 +12,7 @@ _TIME_TO_MAKE = 1.0  # how long a quorum queue may still be in the making, after
 
 
 class Declarations:
-    """For any thread. It needs no lock, since declaring a thing twice does no harm."""
+    """What one connection has declared. Threads share it with no lock, since declaring a thing twice is harmless."""
 
     def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc

@@ -14,13 +14,13 @@ from actors.retry import Outcome
 
 
 class Posting(Struct, frozen=True):
-    """Asks a supervisor to store a letter. It outlives the actor, so no death leaves a letter half sent."""
+    """Asks a supervisor to store a dead letter. The supervisor outlives the actor, so no letter is left half sent."""
 
-    number: int  # by which the actor is told
+    number: int  # identifies it in the supervisor's answer
     letter: DeadLetter
     hooks: list[str]  # the `on_dead` jobs
-    token: int = 0  # of the message, if it has one that is its own
-    query: int = 0  # under which the actor holds that message
+    token: int = 0  # its message's token, or 0 if another producer sent that
+    query: int = 0  # the query under which the actor holds that message
 
 
 def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: float) -> DeadLetter:

@@ -30,7 +30,7 @@ class Message(msgspec.Struct):
 
     @property
     def earlier_deliveries(self) -> int:
-        """Of one that the broker delivers again."""
+        """How often the broker has delivered it before. Meaningful only for a redelivered message."""
         count = (self.headers or {}).get("x-delivery-count")
         return max(1, count) if isinstance(count, int) else 1
 
@@ -59,7 +59,7 @@ class Envelope(msgspec.Struct):
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
     replayed: bool = False
     letter: str | None = None  # when it tells an `on_dead` hook of a dead letter
-    ours: bool = True  # only then do equal ids mean one message
+    ours: bool = True  # our library sent it; other producers may reuse an id, so theirs prove nothing
 
     def pack(self) -> Message:
         headers = {
@@ -95,7 +95,7 @@ class Envelope(msgspec.Struct):
         return envelope
 
     def hop(self, now: float) -> float:
-        """How far to send it on. A clock that is far behind must not park it for longer than it was ever to wait."""
+        """How long its next hop is. A clock that is far behind must not make that longer than the whole wait."""
         return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
 
     @property
@@ -103,7 +103,7 @@ class Envelope(msgspec.Struct):
         return math.ceil(round(self.due * 1000, 2))  # or each hop's rounding could add a millisecond
 
     def token_for(self, job: str) -> int:
-        """Names this run. Another producer's message is known by its bytes, since its id may be of our making."""
+        """Names this run. Another producer's message is named by its bytes, since we may have made up its id."""
         checksum = zlib.crc32(self.body)
         if self.due or self.replayed:
             return digest(job, self.id, checksum, self.attempt, self.round or self._due_ms)

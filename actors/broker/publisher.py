@@ -18,9 +18,11 @@ _BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
 class _Failure(NamedTuple):
+    """A recent failure of the connection, which sends raise at once until the time `until`."""
+
     error: BrokerUnavailable
     until: float
-    connection: Connection | None  # once there is another, the broker is back
+    connection: Connection | None  # if the connector has a different one, the broker is back
 
 
 class Publisher:
@@ -79,7 +81,7 @@ _inherited: list[Publisher] = []
 
 
 def publisher_for(settings: Settings) -> Publisher:
-    """An actor's consumers share its connection with their handlers' sends."""
+    """The process's one publisher for this broker. An actor's consumers share its connection with handlers' sends."""
     broker = settings.broker
     return _publishers.get(broker) or _publishers.setdefault(broker, Publisher(Connector(settings)))
 

@@ -1,4 +1,4 @@
-"""Consuming one queue, on a channel of a link."""
+"""Consuming one queue, on a channel of its own."""
 
 import contextlib
 import socket
@@ -44,7 +44,7 @@ class Subscription:
                 raise ConnectionError(unanswering(self._queue)) from None
 
     def cancel(self, consumer: str) -> None:
-        """What it has delivered can still be acknowledged."""
+        """Cancels a consumer. What it has delivered can still be acknowledged."""
         with self.connection._translated():
             self._channel.basic_cancel(consumer)
 
@@ -55,14 +55,14 @@ class Subscription:
 
     def ack(self, *tags: int, through: int = 0) -> None:
         """`through` stands for that tag and all before it."""
-        with contextlib.suppress(Exception):  # on a closed link, the broker has taken the messages back
+        with contextlib.suppress(Exception):  # on a closed connection, the broker has taken the messages back
             if through:
                 self._channel.basic_ack(through, multiple=True)
             for tag in tags:
                 self._channel.basic_ack(tag)
 
     def give_back(self, tags: list[int]) -> None:
-        """To the head of the queue."""
+        """Returns messages to the head of the queue."""
         with contextlib.suppress(Exception):
             for tag in tags:
                 self._channel.basic_nack(tag)
@@ -76,7 +76,10 @@ class Subscription:
             self._channel.basic_qos(prefetch_count=1)
 
     def hang_up(self) -> None:
-        """Drops the link. A polite close cancels first, so the next reader would start while we still hold messages."""
+        """Cuts the connection.
+
+        A clean close cancels our consumers first, so the next reader would start while we still hold messages.
+        """
         with contextlib.suppress(Exception):
             self.connection._socket.shutdown(socket.SHUT_RDWR)
 

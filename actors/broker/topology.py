@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 EVENTS = "perennial.events"
 
-# Each rung is a little under a round period, so that common waits take few hops.
+# Each timer queue's TTL is a little under a round period, so that common waits take few hops.
 TIMER_QUEUES = {
     "50ms": 0.05, "200ms": 0.2, "900ms": 0.9, "4s": 4, "14s": 14, "55s": 55, "4m": 240, "14m": 840, "55m": 3300,
     "4h": 14_400, "20h": 72_000, "4d": 345_600, "16d": 1_382_400, "64d": 5_529_600,
@@ -50,13 +50,13 @@ class Route(NamedTuple):
 
     @property
     def queue(self) -> str:
-        """The one that a message enters first."""
+        """The queue that a message enters first."""
         bindings = (need for need in self.needs if isinstance(need, Binding) and need.exchange == self.exchange)
         return next((binding.queue for binding in bindings), self.exchange)
 
 
 def timer_queue_for(wait: float) -> str | None:
-    """The largest rung that fits in a wait, or None if the rest is to be held."""
+    """The longest timer queue that fits in a wait, or None if the wait is so short that the actor holds the message."""
     return next((name for name in reversed(TIMER_QUEUES) if TIMER_QUEUES[name] <= wait - _TTL_LATENESS), None)
 
 
@@ -96,7 +96,7 @@ class Topology:
         return Route(self._jobs.name, queue, (self._jobs, self._due, Queue(queue, arguments), *bindings))
 
     def timer(self, timer_queue: str, target: Route) -> Route:
-        """Through a rung to a job's queue, or to the catch-all if that queue has gone by then."""
+        """The route through a timer queue to a job's queue, or to the catch-all if that queue has gone by then."""
         name, ttl = self.timer_queue(timer_queue), round(TIMER_QUEUES[timer_queue] * 1000)
         waiting = (
             ("x-message-ttl", ttl),
@@ -104,9 +104,9 @@ class Topology:
             ("x-dead-letter-strategy", "at-least-once"),
             ("x-overflow", "reject-publish"),
         )
-        timer_queues = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
+        needs = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
         # RabbitMQ 3.10 sets a queue's TTL only after it has made the queue, and never if that step is cut short.
-        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *timer_queues), expiration=str(ttl))
+        return Route(name, target.key, (*target.needs, *self.unrouted.needs, *needs), expiration=str(ttl))
 
     def after(self, wait: float, target: Route) -> Route:
         """The first hop of a wait."""
@@ -120,7 +120,10 @@ class Topology:
         return [self.timer_queue(timer_queue) for timer_queue in TIMER_QUEUES]
 
     def probes(self, supervisor: str) -> Route:
-        """Back to a supervisor. No job's name has a comma, and the catch-all drops what was meant for a loop."""
+        """The route by which a supervisor's probes come back to it.
+
+        The key looks like a loop's, so the catch-all drops strays. No real loop has it, since no name has a comma.
+        """
         return Route(self._due.name, f"{self.app}.loop.,{supervisor}", (self._due,))
 
     def event(self, name: str, subscribers: tuple[str, ...]) -> Route:

@@ -1,4 +1,4 @@
-"""The time that an interval loop keeps: the wall clock, less its steps."""
+"""The clock of an interval loop: the wall clock with its steps taken out, so that a step changes no interval."""
 
 from actors.durations import Now
 from actors.loops.record import Record
@@ -21,7 +21,10 @@ class LoopClock:
         return now.wall + self.offset
 
     def adopt(self, record: Record, now: Now) -> None:
-        """Goes on from another actor's time. What was written in the future would otherwise stall the loop."""
+        """Continues from the time of the actor that wrote the record.
+
+        A record that was written in the future moves this clock forward, since it would otherwise stall the loop.
+        """
         if self._steady:
             self._boot, self.offset = now.wall - now.uptime, record.offset
             if record.written > now.wall + self.offset + _SKEW:

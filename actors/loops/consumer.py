@@ -1,4 +1,4 @@
-"""Connects a loop's state machine to the broker, the desk and the fence. It decides nothing."""
+"""Connects a loop's state machine to the broker, the work queue and the lease timer. It decides nothing."""
 
 import logging
 import math
@@ -16,10 +16,20 @@ from actors.durations import Now
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
 from actors.jobs import Loop
-from actors.loops import machine as protocol
-from actors.loops import record as records
 from actors.loops.leadership import GroupTurns
-from actors.loops.record import Copy, FailedSlot
+from actors.loops.machine import (
+    Ack,
+    Action,
+    Concluded,
+    Dropped,
+    Interrupted,
+    LoopMachine,
+    PostLetter,
+    Publish,
+    SetTimer,
+    Start,
+)
+from actors.loops.record import Copy, FailedSlot, pack, unpack
 from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
 from actors.process.work_queue import Work
@@ -42,14 +52,14 @@ def _fail_if_returned(connection: Connection, timer_queue: str, receipt: Receipt
 
 
 class _Slot(Work):
-    def __init__(self, consumer: "LoopConsumer", start: protocol.Start) -> None:
+    """One run of a loop, as work for a worker."""
+
+    def __init__(self, consumer: "LoopConsumer", start: Start) -> None:
         loop, record = consumer.loop, start.record
-        self._consumer, self.job_queue, self.timeout, self.retry = (
-            consumer,
-            consumer.job_queue,
-            loop.timeout,
-            loop.retry,
-        )
+        self._consumer = consumer
+        self.job_queue = consumer.job_queue
+        self.timeout = loop.timeout
+        self.retry = loop.retry
         self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
         self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
@@ -71,7 +81,7 @@ class LoopConsumer(Consumer):
     def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: GroupTurns["LoopConsumer"]) -> None:
         super().__init__(actor, loop.name, 1)
         self.loop, self._turns = loop, turns
-        self.machine = protocol.LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
+        self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
         self._connection: Connection | None = None
         self._subscription: Subscription | None = None
@@ -107,7 +117,7 @@ class LoopConsumer(Consumer):
         if subscription is not self._subscription:
             return
         try:
-            content = records.unpack(message)
+            content = unpack(message)
         except Unreadable as error:
             self._set_aside(subscription, message, tag, error)
             return
@@ -141,39 +151,37 @@ class LoopConsumer(Consumer):
             except BrokerUnavailable as error:  # the actions that follow may need no broker
                 if self._connection:
                     self._connection.fail(str(error))
-        self._show(published=any(isinstance(action, protocol.Publish) for action in actions))
+        self._show(published=any(isinstance(action, Publish) for action in actions))
         return math.inf if machine.left else machine.wake
 
-    def _perform(self, action: protocol.Action) -> None:
+    def _perform(self, action: Action) -> None:
         actor, subscription = self.actor, self._subscription
         match action:
-            case protocol.Start():
+            case Start():
                 actor.work_queue.put(self.job_queue, [_Slot(self, action)])
-            case protocol.Concluded(record, outcome, then):
+            case Concluded(record, outcome, then):
                 run = Run(self.name, record.run_id(self.name), record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
-            case protocol.Dropped(slots):
+            case Dropped(slots):
                 actor.reporter.count(self.name, "dropped", slots)
                 text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
                 actor.supervisor.say(LogEntry("missed", self.name, text))
-            case protocol.Interrupted(cause):
+            case Interrupted(cause):
                 actor.supervisor.say(
                     LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING)
                 )
             case _ if subscription is None:
                 pass
-            case protocol.Publish(copy):
-                subscription.cast(self.loop.route, records.pack(copy))
-            case protocol.Ack(tag):
+            case Publish(copy):
+                subscription.cast(self.loop.route, pack(copy))
+            case Ack(tag):
                 subscription.ack(tag)
-            case protocol.SetTimer(timer, timer_queue):
-                # A timer that the broker refuses is reseeded. One that it returns means that the rung has gone.
+            case SetTimer(timer, timer_queue):
+                # A timer that the broker refuses is reseeded. A returned one means that its timer queue has gone.
                 connection, route = subscription.connection, actor.app.topology.timer(timer_queue, self.loop.route)
-                connection.publish(
-                    [(route, records.pack(timer))], partial(_fail_if_returned, connection, route.exchange)
-                )
-            case protocol.PostLetter(failure):
+                connection.publish([(route, pack(timer))], partial(_fail_if_returned, connection, route.exchange))
+            case PostLetter(failure):
                 letter_stored = partial(actor.dispatcher.post, self, partial(self.machine.letter_stored, failure))
                 actor.letters.post(self._letter(failure), lambda _: letter_stored())
             case "reconnect":

@@ -1,4 +1,4 @@
-"""Cron lines and time zones as people write them, and the times that they name."""
+"""Parses cron expressions and time zones as people write them, and finds the times that they name."""
 
 import functools
 import re
@@ -58,7 +58,7 @@ def zone(name: object) -> tzinfo:
 
 
 def clean(line: object) -> str:
-    """The line as cronsim takes it."""
+    """Checks a cron expression, and returns it in the form that cronsim takes."""
     text = " ".join(str(line).lower().split())
     if f"@{text}" in _SHORTHANDS:
         text = f"@{text}"
@@ -73,7 +73,7 @@ def clean(line: object) -> str:
             f"cron={line!r:.60} has {len(fields)} fields. Give five, and no command:"
             " minute, hour, day-of-month, month, day-of-week."
         )
-    for day in -3, -1:  # anywhere else, a `?` shows that the line is in another dialect, with the year last
+    for day in -3, -1:  # anywhere else, a `?` means another dialect of cron, which has the year last
         fields[day] = "*" if fields[day] == "?" else fields[day]
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
     _check_fields(fields, line)
@@ -99,7 +99,7 @@ def _check_fields(fields: list[str], line: object) -> None:
 
 
 def times(line: str, tz: tzinfo, after: float) -> Iterator[float]:
-    """The times later than `after`, in order. A line that cronsim refuses has none."""
+    """The times later than `after`, in order. An expression that cronsim refuses has none."""
     from cronsim import CronSim, CronSimError
 
     try:

@@ -13,16 +13,19 @@ _HANDOVER_AGE = 30.0  # an older copy may come from a broker that was put back f
 
 
 class Leadership(Struct):
-    """What one subscription has proved. All times are uptimes."""
+    """Whether this actor's echoes prove that it is the loop's active actor (loop rules 5 and 7).
+
+    It covers one subscription. All times are uptimes.
+    """
 
     seen: int  # the counter of our last echo; what we sent before this subscription proves nothing
     since: float | None = None  # when the unbroken echoes began
     proof: float = -math.inf  # when the last echo was sent
-    settles: float = math.inf
+    settles: float = math.inf  # an echo of a copy that was sent at or after this time allows the actor to act
     predecessor: Copy | None = None
 
     def echo(self, copy: Copy, now: float) -> bool:
-        """Notes one of our own copies, and says whether it is news."""
+        """Notes the echo of one of our own copies. Returns False if it is an old one."""
         if copy.counter <= self.seen:
             return False
         if self.since is not None and copy.counter != self.seen + 1:
@@ -50,6 +53,8 @@ L = TypeVar("L")
 
 
 class GroupTurns(Generic[L]):
+    """Shares an actor's one worker among the loops of a group. The loop that was due first goes next."""
+
     def __init__(self) -> None:
         self._holder: L | None = None
         self._waiting: dict[L, float] = {}
@@ -59,7 +64,7 @@ class GroupTurns(Generic[L]):
         return self._holder in (None, loop) and self._next in (None, loop)
 
     def update(self, loop: L, holds: bool, ready: float | None) -> L | None:
-        """Gives the loop whose turn has just come."""
+        """Notes whether a loop holds the worker or waits for it. Returns the loop whose turn has just come, if any."""
         self._waiting.pop(loop, None)
         if ready is not None:
             self._waiting[loop] = ready

@@ -1,4 +1,4 @@
-"""The loop protocol for one actor and one loop: events in, actions out. The rules are numbered in docs/promises.md."""
+"""The state machine for one loop in one actor: events in, actions out. docs/promises.md numbers the loop rules."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from actors.broker.topology import timer_queue_for
 from actors.durations import Now
-from actors.loops import plan as loop_plan
 from actors.loops.clock import LoopClock
 from actors.loops.leadership import COPY_EVERY, SETTLE, Leadership
-from actors.loops.plan import LoopRules, Plan
+from actors.loops.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
 from actors.loops.record import Copy, FailedSlot, Over, Record, Timer
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
@@ -39,8 +38,10 @@ class SetTimer(Struct, frozen=True):
 
 
 class Start(Struct, frozen=True):
+    """Run the handler."""
+
     record: Record
-    due: float  # by this host's wall clock
+    due: float  # by the same clock; later than `due` by the jitter or a retry's wait
     start: float  # the same: it differs by jitter or a retry's wait
 
 
@@ -49,16 +50,22 @@ class PostLetter(Struct, frozen=True):
 
 
 class Concluded(Struct, frozen=True):
+    """Report how a run ended."""
+
     record: Record  # as it was during the run
     outcome: Outcome
     next_step: NextStep
 
 
 class Dropped(Struct, frozen=True):
+    """Report missed slots that will not run."""
+
     slots: int
 
 
 class Interrupted(Struct, frozen=True):
+    """Report that a run was cut short, and that its slot runs again."""
+
     cause: str
 
 
@@ -75,7 +82,7 @@ class LoopMachine:
         self.running: Record | None = None
         self.lease_end: float | None = None  # the uptime at which a run must be killed (rule 11)
         self.wake = math.inf  # the uptime by which `step` wants to be called again
-        self.ready: float | None = None  # when the run that waits for the actor's one lane was due
+        self.ready: float | None = None  # when the run that waits for the actor's one worker was due
         self.left = False
         self._clock = LoopClock(steady=not rules.schedule.follows_calendar)
         self._copy_every = min(COPY_EVERY, rules.lease / 6)
@@ -100,7 +107,7 @@ class LoopMachine:
         self._last_copy = -math.inf
         self._echo_due = math.inf
 
-    # What happens to it
+    # Events
 
     def subscribed(self, now: Now) -> None:
         self._leadership = Leadership(seen=self._counter)
@@ -112,7 +119,7 @@ class LoopMachine:
         self._actions = [action for action in self._actions if not isinstance(action, Ack | Publish | SetTimer | str)]
 
     def learn(self, record: Record, now: Now) -> None:
-        """Rule 2. Also what the supervisor heard from the active actor, or found on disk (rule 6)."""
+        """Keeps the greater record (rule 2). The supervisor also passes on those it hears or has on disk (rule 6)."""
         if record.rank > self.record.rank:
             self.record, self._changed = record, now.uptime
             self._clock.adopt(record, now)
@@ -144,7 +151,10 @@ class LoopMachine:
         return copy.record == self.record and not self.record.over and copy.by == self.record.runner
 
     def _keep_greatest(self, copy: Copy, tag: int) -> None:
-        """Rule 4. Among equals our own copy stays, since it tells a successor whether we had settled."""
+        """Acks all but the greatest copy (rule 4).
+
+        Among equals our own copy stays, since it tells a successor whether we had settled.
+        """
         this = (copy.record.rank, copy.by == self.me, tag)
         if self._kept_copy:
             self._actions.append(Ack(min(self._kept_copy, this)[2]))
@@ -158,7 +168,7 @@ class LoopMachine:
                 self._hop(timer.due, now)
 
     def _is_awaited(self, timer: Timer) -> bool:
-        """Rule 8."""
+        """Only the timer that we armed counts, and only once (rule 8)."""
         return timer.due == self._armed and not self._woken
 
     def finished(self, outcome: Outcome, now: Now) -> None:
@@ -172,7 +182,7 @@ class LoopMachine:
     def leave(self) -> None:
         self._leaving = True
 
-    # What it does
+    # Actions
 
     def step(self, now: Now, *, worker_free: bool) -> list[Action]:
         self._clock.read(now)
@@ -190,7 +200,7 @@ class LoopMachine:
         return actions
 
     def _apply_exit_reports(self, now: Now) -> None:
-        """Rule 12, and the handover without settling."""
+        """If the last runner is known to be gone, we need not wait for its lease (rule 12) or to settle (rule 7)."""
         if not self.record.over and (exit_report := self._exit_reports.of_actor(self.record.runner)):
             self.learn(self.record.after(self.rules.name, exit_report), now)
         last = self._leadership and self._leadership.predecessor
@@ -199,7 +209,7 @@ class LoopMachine:
             self._next_copy = now.uptime
 
     def _may_act(self, leadership: Leadership, now: Now) -> bool:
-        """Rule 7."""
+        """Only after our echoes have been unbroken for long enough, and while the last one is recent (rule 7)."""
         return leadership.settled and now.uptime <= leadership.proof + 2 * self._copy_every
 
     def _act(self, leadership: Leadership, now: Now, worker_free: bool) -> None:
@@ -213,7 +223,7 @@ class LoopMachine:
             return
         self._tidy_record(now)
         time = self._clock.read(now)
-        plan = loop_plan.plan(self.rules, self.record, self.orders, time)
+        plan = plan_next(self.rules, self.record, self.orders, time)
         if plan is None:
             self._armed = None
         elif not self._has_come(plan, time, now):
@@ -226,7 +236,7 @@ class LoopMachine:
             self.wake = now.uptime
 
     def _lease_is_over(self, leadership: Leadership) -> bool:
-        """Rule 10."""
+        """A successor waits out the lease of a run that is not over, since it may still be going (rule 10)."""
         assert leadership.since is not None
         end = max(leadership.since, self._changed) + self.record.lease + MARGIN
         if leadership.proof < end:
@@ -242,12 +252,12 @@ class LoopMachine:
         elif record.over != Over.YES:
             if record.runner != self.me:
                 self._actions.append(Interrupted(record.error if record.over else "its runner's lease ran out"))
-            self._write(loop_plan.rerun(record, spend=record.blame in (None, "lost")), now)
+            self._write(rerun(record, spend=record.blame in (None, "lost")), now)
         if self.orders.reset > self.record.epoch:
             self._clock.offset = 0
             self._write(Record(epoch=self.orders.reset), now)
         if not self.record.slot and self.rules.schedule.follows_calendar:
-            self._write(loop_plan.anchor(self.record, self.orders, self._clock.read(now)), now)
+            self._write(anchor(self.record, self.orders, self._clock.read(now)), now)
         if letter := self.record.letter:
             if letter.id == self._stored_letter:
                 self._write(replace(self.record, letter=None), now)
@@ -296,11 +306,11 @@ class LoopMachine:
     def _abandon(self, now: Now) -> None:
         """Takes back a run that was announced and not begun."""
         if self._intent and self._intent.record == self.record:
-            self._write(replace(loop_plan.rerun(self.record, spend=False), again=self._intent.start), now)
+            self._write(replace(rerun(self.record, spend=False), again=self._intent.start), now)
         self._intent = None
 
     def _conclude(self, record: Record, outcome: Outcome, ended: float, now: Now, *, run: int) -> None:
-        after, then = loop_plan.conclude(self.rules, record, self.orders, outcome, ended, self._draw())
+        after, then = conclude(self.rules, record, self.orders, outcome, ended, self._draw())
         self._actions.append(Concluded(record, outcome, then))
         self._write(after, now, run=run)
 
@@ -311,7 +321,7 @@ class LoopMachine:
             self.record, self._changed, self._next_copy = record, now.uptime, now.uptime
 
     def _keep_publishing(self, leadership: Leadership, now: Now) -> None:
-        """Rules 3 and 13."""
+        """Publishes our copy at each change and at intervals (rule 3), and reconnects on silence (rule 13)."""
         if now.uptime >= self._next_copy or (leadership.since is not None and self._sent != self.record):
             self._publish(now)
         if not leadership.settled and (leadership.since is not None or self.running):
@@ -324,9 +334,8 @@ class LoopMachine:
 
     def _is_silent(self, now: Now) -> bool:
         if now.uptime > self._echo_due + 1:
-            self._echo_due = (
-                now.uptime + ECHO_PATIENCE
-            )  # we overslept, as under a held GIL, and may not have read it yet
+            # This thread was held up, as by a handler that kept the GIL, so the echo may be here but still unread.
+            self._echo_due = now.uptime + ECHO_PATIENCE
         return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._copy_every)
 
     def _publish_by(self, uptime: float) -> None:
@@ -355,7 +364,7 @@ class LoopMachine:
             self._actions.append("unsubscribe")
         self._leadership, self.left = None, True
 
-    # What it shows
+    # State, for the consumer to read
 
     @property
     def needs_worker(self) -> bool:
@@ -367,7 +376,7 @@ class LoopMachine:
 
     @property
     def awaited(self) -> float | None:
-        """The due time of the timer that is out in the broker."""
+        """The due time of the timer that is waiting in the broker."""
         return None if self._woken else self._armed
 
     def next_run(self, now: Now) -> float | None:
@@ -384,7 +393,7 @@ class LoopMachine:
             return State.SETTLING if self.active else State.STANDBY
         if not self.record.over:
             return State.LEASED
-        if loop_plan.is_stopped(self.record, self.orders):
+        if is_stopped(self.record, self.orders):
             return State.STOPPED
         if self.orders.paused:
             return State.PAUSED

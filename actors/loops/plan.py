@@ -1,4 +1,4 @@
-"""What a loop's record says is next, and what each kind of ending makes of the record."""
+"""Plans a loop's next run from its record, and updates the record when a run ends."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from actors.retry import NextStep, Outcome, RetryPolicy, next_step
 
 
 class LoopRules(Struct, frozen=True):
+    """The options of a loop that its state machine needs."""
+
     name: str
     schedule: Schedule
     retry: RetryPolicy
@@ -19,6 +21,8 @@ class LoopRules(Struct, frozen=True):
 
 
 class Plan(NamedTuple):
+    """A loop's next run: when its timer is due, and when it starts."""
+
     timer: float  # stays the same while the loop waits, however many slots go by
     start: float
     record: Record  # with the slot, the attempt and the trigger of the coming run
@@ -30,10 +34,10 @@ def is_stopped(record: Record, orders: Orders) -> bool:
     return record.stopped is not None and (orders.paused or orders.switch <= record.stopped)
 
 
-def plan(rules: LoopRules, record: Record, orders: Orders, now: float) -> Plan | None:
+def plan_next(rules: LoopRules, record: Record, orders: Orders, now: float) -> Plan | None:
     """The next run of a loop whose last run is over, or None while it is paused or stopped."""
     if record.slot and orders.trigger > record.triggered:
-        # With a retry or a snooze in hand, a trigger brings that forward.
+        # If a retry or a snooze is waiting, the trigger runs that now instead of adding a run.
         work = record if record.again else replace(record, extra=round(now, 3), attempt=1)
         return Plan(now, now, replace(work, triggered=orders.trigger))
     if orders.paused or is_stopped(record, orders):
@@ -54,7 +58,8 @@ def plan(rules: LoopRules, record: Record, orders: Orders, now: float) -> Plan |
 
 def anchor(record: Record, orders: Orders, now: float) -> Record:
     """The first record of a calendar loop, from which its first slot is counted."""
-    forgotten = orders.trigger < (now - 60) * 1000  # obeyed under a record that has been lost since
+    # A trigger this old is taken to have been obeyed already, under a record that has since been lost.
+    forgotten = orders.trigger < (now - 60) * 1000
     return replace(record, slot=round(now, 3), triggered=orders.trigger if forgotten else 0)
 
 

@@ -14,13 +14,15 @@ FORMAT = "perennial.loop.1"
 
 
 class Over(IntEnum):
+    """Whether the record's run is over."""
+
     NO = 0
-    BY_VERDICT = 1  # its runner is dead; the next active actor draws the conclusion
+    BY_EXIT_REPORT = 1  # an exit report says that its runner is dead; the next active actor concludes the run
     YES = 2
 
 
 class FailedSlot(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The slot that began a streak of failures, until its dead letter is safe."""
+    """The slot that began a streak of failures. It stays in the record until its dead letter is stored."""
 
     slot: Time
     id: str
@@ -31,6 +33,8 @@ class FailedSlot(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A loop's latest slot and run. Of two records, the one with the greater `rank` wins (loop rule 2)."""
+
     epoch: Count = 0  # the stamp of the last `reset`
     slot: Time = 0
     run: Count = 0
@@ -38,7 +42,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     runner: str = ""
 
     written: Time = 0
-    offset: Span = 0  # these times less the writer's wall clock: what clock steps have added up to
+    # The record's times minus the writer's wall clock, which is what the clock's steps have added up to.
+    offset: Span = 0
     lease: Time = 0
     attempt: Count = 0  # of the run, or of the one that `again` waits for
     again: Time = 0  # when the same work runs again
@@ -51,7 +56,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     streak: Count = 0  # slots that failed in a row
     letter: FailedSlot | None = None
     triggered: Count = 0  # the stamp of the last trigger that was obeyed
-    stopped: Count | None = None  # the switch's stamp when the handler raised Stop
+    stopped: Count | None = None  # `Orders.switch` as it was when the handler raised Stop
 
     @property
     def rank(self) -> tuple[Any, ...]:
@@ -69,10 +74,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             return self
         blame = exit_report.blames.get(self.token(job), "interrupted")
         written = min(1e11, max(self.written, exit_report.at + self.offset))
-        return replace(self, over=Over.BY_VERDICT, blame=blame, error=exit_report.cause, written=written)
+        return replace(self, over=Over.BY_EXIT_REPORT, blame=blame, error=exit_report.cause, written=written)
 
 
 class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
+    """A record as an actor publishes it to the loop's queue (loop rule 3)."""
+
     record: Record
     by: str
     counter: Count
@@ -83,6 +90,8 @@ class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
 
 
 class Timer(msgspec.Struct, frozen=True, tag="timer"):
+    """The message that wakes a loop."""
+
     due: Time
 
 

@@ -69,6 +69,8 @@ class Cron(Struct, frozen=True):
 
 
 class Choice(NamedTuple):
+    """The slot to take next, and how many missed slots are dropped."""
+
     slot: float
     dropped: int
     runs: bool  # if not, the slot is one of the dropped

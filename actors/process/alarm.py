@@ -12,36 +12,34 @@ class Interrupt(BaseException):
 
 
 class Alarm:
-    """Of one worker thread. It can ring only inside its `with`, and only once."""
+    """Interrupts the handler on one worker thread. It can do so only inside its `with`, and only once."""
 
     def __init__(self) -> None:
-        self.token = 0  # of the run that the worker has
+        self.token = 0  # names the worker's current run
         self._lock = threading.Lock()
         self._thread, self._on_main_thread = 0, False
-        self._armed = self._rung = False
+        self._armed = self._fired = False
 
     def attach(self) -> None:
-        """On the worker's own thread. Only the main one can take a signal, which also ends a blocking call."""
-        self._thread, self._on_main_thread = (
-            threading.get_ident(),
-            threading.current_thread() is threading.main_thread(),
-        )
+        """Call this on the worker's thread. Only the main thread can take a signal, which also ends a blocking call."""
+        self._thread = threading.get_ident()
+        self._on_main_thread = threading.current_thread() is threading.main_thread()
         if self._on_main_thread:
             signal.signal(_SIGNAL, self._on_signal)
 
     def __enter__(self) -> None:
-        self._rung, self._armed = False, True
+        self._fired, self._armed = False, True
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._armed = False
-        if self._rung and not self._on_main_thread:
-            self._raise(None)  # takes it back, if it has not been raised yet
+        if self._fired and not self._on_main_thread:
+            self._raise(None)  # cancels the exception, if it has not been raised yet
 
     def ring(self, token: int) -> None:
         with self._lock:
-            if self._armed and not self._rung and token == self.token:
-                self._rung = True
+            if self._armed and not self._fired and token == self.token:
+                self._fired = True
                 if self._on_main_thread:
                     signal.pthread_kill(self._thread, _SIGNAL)
                 else:
@@ -51,6 +49,6 @@ class Alarm:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), exception)
 
     def _on_signal(self, *_: object) -> None:
-        if self._armed and self._rung:
+        if self._armed and self._fired:
             self._armed = False
             raise Interrupt

@@ -96,7 +96,7 @@ def _around(app: App) -> contextlib.AbstractContextManager[object]:
 
 def outcome_of(error: BaseException, work: Work) -> Outcome:
     causes = list(_leaves(error))
-    if len(causes) == 1:  # as a TaskGroup wraps it
+    if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]
     if all(isinstance(cause, Snooze) for cause in causes):
         return Outcome("snoozed", wait=max(cause.seconds for cause in causes if isinstance(cause, Snooze)))
@@ -119,7 +119,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def describe(error: BaseException) -> tuple[str, str]:
-    """One line, and a bounded traceback that begins in the user's code."""
+    """Returns a one-line summary, and a traceback of bounded length that begins in the user's code."""
     try:
         text = " ".join(line.strip() for line in str(error).splitlines())
     except Exception:
@@ -128,7 +128,8 @@ def describe(error: BaseException) -> tuple[str, str]:
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40))
-    if len(trace) > LONGEST_TRACEBACK:  # or the cut would fall where the last traceback begins, in the user's code
+    # Chained errors are left out, or clipping would cut the start of the last traceback, which is the user's code.
+    if len(trace) > LONGEST_TRACEBACK:
         trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40, chain=False))
     summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return clip(summary, LONGEST_ERROR), clip(trace.rstrip(), LONGEST_TRACEBACK)

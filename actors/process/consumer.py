@@ -37,7 +37,7 @@ class Actor(Struct):
 
 
 class Consumer:
-    """Brings one job's work to the desk. Its methods are called on the pump's thread."""
+    """Brings one job's work to the work queue. Its methods are called on the dispatcher's thread."""
 
     def __init__(self, actor: Actor, job: str, limit: int) -> None:
         self.actor, self.name = actor, job
@@ -48,7 +48,7 @@ class Consumer:
         self.wake = math.inf
 
     def apply_update(self, update: ActorUpdate) -> bool:
-        """Says whether the briefing held anything for this job."""
+        """Returns whether the update changed anything for this job."""
         before = self.orders, self.held, self.leaving
         if self.name in update.orders:
             self.orders = self.orders.merge(update.orders[self.name])
@@ -58,10 +58,10 @@ class Consumer:
         return before != (self.orders, self.held, self.leaving)
 
     def attach(self, connection: Connection) -> None:
-        """Subscribes."""
+        """Called with each new connection, so that it can subscribe."""
 
     def detach(self) -> None:
-        """The link has failed."""
+        """Called when the connection has failed."""
 
     def step(self) -> float:
         """Does what is due, and gives the uptime at which to be called again."""

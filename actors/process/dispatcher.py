@@ -1,4 +1,4 @@
-"""The thread that serves an actor's sources of work, so that the protocol goes on while a handler runs."""
+"""The thread that drives an actor's consumers, so that they keep talking to the broker while a handler runs."""
 
 import heapq
 import itertools
@@ -31,7 +31,7 @@ class Dispatcher:
         connector.on_change = self._changed.set
 
     def post(self, consumer: Consumer | None, function: Callable[[], object] | None = None) -> None:
-        """From any thread: calls the function on the pump's, then has the source take a step."""
+        """Calls the function on the dispatcher's thread, then steps the consumer. Any thread may call this."""
         self._inbox.put((consumer, function))
 
     def apply_update(self, update: ActorUpdate) -> None:
@@ -39,7 +39,7 @@ class Dispatcher:
         self._due.update(dict.fromkeys(consumer for consumer in self.consumers if consumer.apply_update(update)))
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
-        """A thread of its own, since connecting can take seconds."""
+        """Runs on a thread of its own, since connecting can take seconds."""
         told, told_at = "", 0.0
 
         def watch(connection: Connection) -> None:
@@ -54,7 +54,8 @@ class Dispatcher:
             if self._hung_up:
                 return
             self.post(None)
-            if connection.problem != told or uptime() > told_at + 2:  # one that fails again and again is told once
+            # A problem that keeps coming back is reported only once.
+            if connection.problem != told or uptime() > told_at + 2:
                 on_trouble(told := connection.problem)
             told_at = uptime()
             raise connection.lost()
@@ -78,7 +79,7 @@ class Dispatcher:
                 self._due[consumer] = None
 
     def run(self, on_retired: Callable[[], None]) -> None:
-        """Ends when the actor was asked to retire, and every source has finished."""
+        """Returns once the actor has been asked to retire and every consumer has finished."""
         self._due = dict.fromkeys(self.consumers)
         while not (self._retiring and all(consumer.finished for consumer in self.consumers)):
             self._receive()

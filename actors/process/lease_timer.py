@@ -7,6 +7,8 @@ from actors.protocol.run_table import RunTable
 
 
 class LeaseTimer:
+    """Keeps a kernel timer set to the earliest end among the actor's leases."""
+
     def __init__(self, runs: RunTable) -> None:
         self._runs, self._timer = runs, KillTimer()
         self._lock = threading.Lock()

@@ -52,7 +52,10 @@ def shared_memory(size: int) -> int:
 
 
 class KillTimer:
-    """Kills this process at a given uptime. Unlike a thread, it acts under a held GIL and before a thaw."""
+    """Kills this process at a given uptime.
+
+    Unlike a thread, it works while a handler holds the GIL, and before a frozen process can run again.
+    """
 
     def __init__(self) -> None:
         self._timer = ctypes.c_void_p()

@@ -44,7 +44,8 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     faulthandler.enable()
     connector = publisher_for(app.settings).connector
     connector.name = f"{app.name} {assignment.pool} on {assignment.host}, pid {os.getpid()}"
-    supervisor, work_queue = SupervisorPipe(Pipe(pipe, ActorUpdate), assignment.pool), WorkQueue(assignment.concurrency)
+    supervisor = SupervisorPipe(Pipe(pipe, ActorUpdate), assignment.pool)
+    work_queue = WorkQueue(assignment.concurrency)
     runs = RunTable(_map(runs_memory), assignment.concurrency)
     letters, reporter = Letters(supervisor, app.dead_hooks), Reporter(supervisor)
     actor = Actor(
@@ -102,7 +103,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
     if keyed:
         store = Store(actor.assignment.store, actor.app.name)
         claims = Claims(store, actor.assignment.id, actor.exit_reports, actor.lease_timer)
-        spawn("storekeeper", StoreKeeper(actor, claims, keyed).run)
+        spawn("store keeper", StoreKeeper(actor, claims, keyed).run)
     for job in jobs:
         if isinstance(job, Loop):
             consumers.append(LoopConsumer(actor, job, turns))
@@ -114,7 +115,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
 
 
 def _listen(actor: Actor, workers: Workers) -> None:
-    """Hears the supervisor and signals on a thread, since the main one may be deep in a handler."""
+    """Listens for updates and signals on its own thread, since the main one may be busy in a handler."""
     supervisor = actor.supervisor
 
     def apply(update: ActorUpdate) -> None:
@@ -154,7 +155,7 @@ def _report_trouble(supervisor: SupervisorPipe, problem: str) -> None:
 
 
 def _exit(actor: Actor, status: int) -> NoReturn:
-    """Threads that a handler left running do not keep the actor."""
+    """Exits without waiting for threads that a handler left running."""
     try:
         actor.supervisor.flush_and_wait()
         sys.stdout.flush()

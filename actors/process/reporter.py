@@ -14,13 +14,13 @@ from actors.protocol.counters import BUCKETS, Counters
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 
-# Runs that go well are all counted, but are events only at these rates, so that quick tasks stay quick.
+# Every run that goes well is counted, but log entries for them are limited to these rates, to keep quick tasks quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
 _LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING}
 
 
 class Reporter:
-    """For any thread."""
+    """Any thread may call its methods."""
 
     def __init__(self, supervisor: SupervisorPipe) -> None:
         self._supervisor, self._lock = supervisor, threading.RLock()
@@ -29,7 +29,7 @@ class Reporter:
         supervisor.take_counters = self._take_counters
 
     def _take_counters(self) -> dict[str, Counters]:
-        """For each heartbeat, which also tops the allowance up."""
+        """Called for each heartbeat. It also tops up the allowance of log entries."""
         with self._lock:
             counters, self._counters = self._counters, defaultdict(Counters)
         if self._allowance < 2:
@@ -44,7 +44,7 @@ class Reporter:
                 lateness = self._counters[job].lateness
                 lateness.counts[bisect_left(BUCKETS, late)] += 1
                 lateness.total += max(0, late)
-        if self._allowance >= 2:  # so that its ending can be told too
+        if self._allowance >= 2:  # leaves enough to log its ending too
             self._allowance -= 1
             self._supervisor.say(
                 LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt),
@@ -54,7 +54,7 @@ class Reporter:
     def concluded(
         self, job: str, run: Run, outcome: Outcome, then: NextStep, duration: float | None, level: int = logging.DEBUG
     ) -> None:
-        """`level` is that of a run that went well."""
+        """`level` is the log level to use if the run went well."""
         kind = then.kind
         if kind == "postponed":
             return

@@ -18,11 +18,11 @@ from actors.protocol.pipe import Pipe, Wakeup
 from actors.protocol.queries import Ending, Query
 
 _BATCHING = 0.02
-_MOST_LOG_ENTRIES = 10_000  # that wait for a supervisor which does not read
+_MOST_LOG_ENTRIES = 10_000  # how many may wait for a supervisor that is not reading
 
 
 class SupervisorPipe:
-    """For any thread."""
+    """Collects what the next heartbeat will carry. Any thread may call its methods."""
 
     def __init__(self, pipe: Pipe[ActorUpdate], pool: str) -> None:
         self.pool, self.wakeup = pool, Wakeup()
@@ -62,7 +62,7 @@ class SupervisorPipe:
         self.hurry()
 
     def ending(self, token: int, ending: Ending) -> None:
-        """Returns once it is in the pipe, where it outlasts this actor."""
+        """Returns once the ending is in the pipe, where the supervisor can read it even if this actor dies."""
         with self._lock:
             self._heartbeat.endings[token] = ending
         self.flush_and_wait()
@@ -88,7 +88,10 @@ class SupervisorPipe:
             self.wakeup.ring()
 
     def run(self, on_update: Callable[[ActorUpdate], None], on_signal: Callable[[], None]) -> None:
-        """The thread that keeps the pipe. It needs only the GIL, so it tells a busy actor from a frozen one."""
+        """The thread that sends heartbeats and reads updates.
+
+        It needs only the GIL, so its heartbeats let the supervisor tell a busy actor from a frozen one.
+        """
         last = 0.0
         while True:
             wait = last + self._pause - uptime()
@@ -130,7 +133,7 @@ class SupervisorPipe:
             self._pipe.send(heartbeat)
 
     def flush_and_wait(self) -> None:
-        """For a second at most, since the supervisor may be frozen."""
+        """Sends all that is waiting. It waits a second at most, since the supervisor may be frozen."""
         deadline = uptime() + 1
         for _ in range(2):  # what was stuck, then what is new
             was_stuck = bool(self._pipe.unsent)
@@ -143,7 +146,7 @@ class SupervisorPipe:
 
 
 class Letters:
-    """Used on the pump's thread."""
+    """Hands dead letters to the supervisor to publish (task rule 8). Use it only on the dispatcher's thread."""
 
     def __init__(self, supervisor: SupervisorPipe, hooks: list[str]) -> None:
         self._supervisor, self._hooks = supervisor, hooks
@@ -151,7 +154,7 @@ class Letters:
         self._waiting: dict[int, Callable[[bool], object]] = {}
 
     def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
-        """`then` is told whether it is stored. Only a letter with its message's token can be turned down."""
+        """Calls `then` with whether the letter was stored. Only one that has its message's token can be refused."""
         self._waiting[number := next(self._numbers)] = then
         self._supervisor.post(Posting(number, letter, self._hooks, token, query))
 

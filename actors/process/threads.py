@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class EventLoop:
+    """The asyncio loop for async handlers and hooks, made on first use."""
+
     def __init__(self, *, on_this_thread: bool) -> None:
         """It gets a thread of its own when plain handlers need this one."""
         self.on_this_thread = on_this_thread

@@ -1,4 +1,4 @@
-"""Where work waits inside an actor until a lane is free. Jobs take turns."""
+"""Where work waits inside an actor until a worker is free. Jobs take turns."""
 
 import threading
 from collections import deque
@@ -10,12 +10,12 @@ from actors.run import Run
 
 
 class Work:
-    """One run, from whichever source. A lane calls its methods in the order in which they stand here."""
+    """One run of any kind of job. A worker calls its methods in the order in which they are defined here."""
 
     alone = False  # nothing else may run meanwhile
     on_main_thread = False
     blocks = False  # it has a `begin`, and that and `finish` do I/O, so an event loop must not call them
-    counted = True
+    counted = True  # whether its start is reported
     query: int | None = None  # if it may start only while nobody else has asked about its message
     known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
     start: float | None = None  # when it was due, by the wall clock
@@ -31,20 +31,20 @@ class Work:
     retry: RetryPolicy
 
     def contested(self) -> None:
-        """In place of all the rest, if it may not start."""
+        """Called in place of all the other methods if another holder has asked about its message."""
 
     def prepare(self) -> None:
         """The user's code that comes before the handler. If it raises, the work is rejected."""
 
     def begin(self) -> Outcome | None:
-        """Takes what the run must hold, or gives the outcome in its place."""
+        """Claims what the run needs, such as its key. Returns an outcome if the handler is not to be called."""
         return None
 
     def call(self) -> object:
         raise NotImplementedError
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
-        """Leaves word of the outcome where it outlasts the actor."""
+        """Records the outcome where the supervisor can find it even if the actor dies."""
 
     def finish(self, outcome: Outcome) -> None:
         raise NotImplementedError
@@ -60,9 +60,11 @@ class JobQueue:
 
 
 class WorkQueue:
-    def __init__(self, concurrency: int) -> None:
-        self.concurrency, self.closed = concurrency, False
-        self.wake: Callable[[], object] | None = None  # of an event loop that waits for work
+    """Hands the work of all an actor's job queues to its workers."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers, self.closed = workers, False
+        self.wake: Callable[[], object] | None = None  # wakes an event loop that waits for work
         self._lock = threading.Lock()
         self._main, self._others = threading.Condition(self._lock), threading.Condition(self._lock)
         self._main_waits = False
@@ -75,7 +77,7 @@ class WorkQueue:
             if work and not job_queue.waiting:
                 self._turns.append(job_queue)
             job_queue.waiting.extend(work)
-            if self._running < self.concurrency:
+            if self._running < self.workers:
                 self._wake_a_worker()
 
     def withdraw(self, job_queue: JobQueue) -> list[Work]:
@@ -86,7 +88,7 @@ class WorkQueue:
             return withdrawn
 
     def take(self, finished: Work | None, *, main: bool) -> Work | None:
-        """Waits for a thread's next work. None means that the desk has closed."""
+        """Waits for a thread's next work. None means that the work queue has closed."""
         with self._lock:
             if finished:
                 self._mark_finished(finished)
@@ -100,7 +102,7 @@ class WorkQueue:
                     if self._main_waits and any(job_queue.waiting[0].on_main_thread for job_queue in self._turns):
                         self._wake_a_worker()
                     self._others.wait()
-            if self._turns and self._running < self.concurrency:
+            if self._turns and self._running < self.workers:
                 self._wake_a_worker()
             return work
 
@@ -129,7 +131,7 @@ class WorkQueue:
             self._others.notify()
 
     def _next(self, main: bool) -> Work | None:
-        if self._alone or self._running >= self.concurrency:
+        if self._alone or self._running >= self.workers:
             return None
         for job_queue in self._turns:
             work = job_queue.waiting[0]

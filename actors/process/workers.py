@@ -1,4 +1,4 @@
-"""The actor's task loop: takes work from the desk and runs it, on threads or on one event loop."""
+"""An actor's workers, which take work from the work queue and run it, on threads or on one event loop."""
 
 import contextvars
 import os
@@ -24,29 +24,27 @@ class Workers:
     def __init__(
         self, app: App, work_queue: WorkQueue, runs: RunTable, queries: QueryTable, reporter: Reporter
     ) -> None:
-        self._app, self._work_queue, self._runs, self._queries, self._reporter = (
-            app,
-            work_queue,
-            runs,
-            queries,
-            reporter,
-        )
-        self._pid, self._alarms = os.getpid(), [Alarm() for _ in range(work_queue.concurrency)]
+        self._app = app
+        self._work_queue = work_queue
+        self._runs = runs
+        self._queries = queries
+        self._reporter = reporter
+        self._pid, self._alarms = os.getpid(), [Alarm() for _ in range(work_queue.workers)]
 
     def interrupt(self, token: int) -> None:
-        """From any thread. An async handler is cancelled by its event loop instead."""
+        """Interrupts a plain handler, from any thread. An async handler is cancelled by its event loop instead."""
         for alarm in self._alarms:
             alarm.ring(token)
 
     def run(self, event_loop: EventLoop) -> None:
-        """Returns when the desk has closed."""
+        """Returns when the work queue has closed."""
         self._event_loop = event_loop
         self._context = contextvars.copy_context()  # each run starts from what `on_start` left
         if event_loop.on_this_thread:
             self._run_event_loop()
             return
-        for worker in range(1, self._work_queue.concurrency):
-            spawn(f"lane {worker}", self._run_thread, worker)
+        for worker in range(1, self._work_queue.workers):
+            spawn(f"worker {worker}", self._run_thread, worker)
         self._run_thread(0)
 
     def _run_thread(self, worker: int) -> None:
@@ -64,7 +62,7 @@ class Workers:
         from concurrent.futures import ThreadPoolExecutor
 
         loop, tasks = self._event_loop.get(), set[asyncio.Task[None]]()
-        free = [self._runs.row(worker) for worker in range(self._work_queue.concurrency)]
+        free = [self._runs.row(worker) for worker in range(self._work_queue.workers)]
         helper = ThreadPoolExecutor(1)  # the store has one connection, and the default executor is the user's
         never_rings = Alarm()
 
@@ -125,7 +123,7 @@ class Workers:
         return work.known_outcome
 
     def _note(self, row: Row, work: Work, outcome: Outcome) -> None:
-        """At once, since another run may kill the actor."""
+        """Records the outcome at once, since another run may kill the actor."""
         if os.getpid() != self._pid:
             os._exit(0 if outcome is SUCCEEDED else 1)  # a child that the handler forked must not become an actor
         if work.is_called:

@@ -11,11 +11,11 @@ from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
 from actors.protocol.states import State
 
-STARTING = "starting"  # the one reason to hold a job that is not a problem
+STARTING = "starting"  # the only reason for holding a job back that is not shown as a problem
 
 
 class LogEntry(msgspec.Struct, omit_defaults=True):
-    """One line of the log, and perhaps of the lifecycle feed."""
+    """One entry of the log, which may also go to the lifecycle feed."""
 
     kind: str
     job: str = ""
@@ -38,9 +38,9 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     problem: str = ""
     active: bool = False
     record: Record | None = None
-    awaited: Time | None = None  # the due time of the timer that is out
+    awaited: Time | None = None  # the due time of the timer that is waiting in the broker
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
-    behind: Span | None = None  # of a spare line
+    behind: Span | None = None  # how many seconds a spare line is behind
     set_aside: int = 0
 
 
@@ -69,6 +69,7 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     held: dict[str, str] | None = None  # jobs that may not start, and why
     followed: bool | None = None  # whether anyone listens to the feed
     answers: list[Answer] = []
-    letters: dict[int, bool] = {}  # by number: stored, or refused because another holder has asked about its message
+    # By posting number: True if stored, False if refused because another holder has asked about its message.
+    letters: dict[int, bool] = {}
     timed_out: list[int] = []  # the tokens of runs to interrupt
     retire: bool = False

@@ -6,6 +6,8 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)
 
 
 class Histogram(msgspec.Struct):
+    """How many values fell into each of `BUCKETS` or above the last, and their sum."""
+
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
     total: float = 0
 
@@ -15,7 +17,7 @@ class Histogram(msgspec.Struct):
 
 
 class Counters(msgspec.Struct):
-    """What a job has done."""
+    """What a job has done: how its runs ended, how long they took and how late they began."""
 
     counts: dict[str, int] = {}
     durations: Histogram = msgspec.field(default_factory=Histogram)

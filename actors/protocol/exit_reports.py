@@ -1,4 +1,4 @@
-"""What a supervisor knows of an actor's last runs, so that only the guilty one spends an attempt."""
+"""What a supervisor knows of an actor's last runs, so that only the run that is to blame spends an attempt."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -11,28 +11,33 @@ from actors.formats import Time, Token
 from actors.protocol.queries import Ending
 from actors.retry import Outcome
 
-# returned: the handler finished. died: its fault. suspect: one of several that ran at once. lost: frozen or cut off.
-# interrupted: a bystander. What is read may be any text, since a later release may have more; that counts as no blame.
+# returned: the handler finished.
+# died: this run killed the actor.
+# suspect: it was one of several that ran at once.
+# lost: the actor was frozen or cut off.
+# interrupted: the run was not the cause.
+# A report may hold any other text, since a later release may have more kinds. That counts as no blame.
 Blame = Literal["returned", "died", "suspect", "lost", "interrupted"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
 
 
 class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="verdict"):
+    """Why an actor died or lost its connection, and the blame of each run that it had under way."""
+
     id: str  # of the actor, when it is dead
     dead: bool = True  # with all its children; if not, it only lost its connection
     at: Time
     cause: str = ""
     traceback: str = ""
-    blames: dict[int, str] = msgspec.field(
-        default_factory=dict, name="fates"
-    )  # by token; a run that is not named was interrupted
-    ids: dict[int, str] = {}  # the id that a guilty run had
+    # By token. A run that is not named was interrupted.
+    blames: dict[int, str] = msgspec.field(default_factory=dict, name="fates")
+    ids: dict[int, str] = {}  # by token, the id of each run that is to blame
     keys: dict[int, str] = {}  # and its key, if it had got that far
     finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
 
     def ending(self, token: int) -> Ending | None:
-        """Of a run that is to blame."""
+        """The failure to record for a run, or None if that run is not to blame."""
         if self.blames.get(token) not in ("died", "lost"):
             return None
         outcome = Outcome("failed", self.cause, self.traceback)
@@ -40,7 +45,7 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
 
 class ExitReports:
-    """The latest verdicts."""
+    """The latest exit reports, which can be looked up by actor or by run."""
 
     def __init__(self) -> None:
         self._exit_reports = OrderedDict[str, ExitReport]()

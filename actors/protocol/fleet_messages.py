@@ -47,6 +47,8 @@ class JobStatus(msgspec.Struct, kw_only=True):
 
 
 class Peer(msgspec.Struct, frozen=True):
+    """Another supervisor, and how long ago it was last heard from."""
+
     id: str
     host: str
     silent_for: Time
@@ -62,13 +64,13 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     leaving: bool = False
     store: tuple[Time, str] | None = None  # since when it has used which store
     jobs: list[JobStatus] = []
-    queues: list[str] = []  # of its version of the app, whatever `--only` says
-    former: list[str] = []  # that earlier versions had
+    queues: list[str] = []  # all that its version of the app has, whatever `--only` says
+    former: list[str] = []  # queues that earlier versions of the app had
     orders: dict[str, Orders] = {}
     records: dict[str, Record] = {}
     peers: list[Peer] = []
-    answers: list[str] = []
-    stalled: list[str] = []  # timer queues
+    answers: list[str] = []  # the ids of the status requests that this report answers
+    stalled: list[str] = []  # timer queues that have stalled
     problem: str = ""
 
 
@@ -83,8 +85,8 @@ FleetMessage = JobState | HostReport | StatusRequest | ExitReport
 _DECODER: "msgspec.json.Decoder[FleetMessage]" = msgspec.json.Decoder(FleetMessage)
 
 
-def pack(heartbeat: FleetMessage) -> Message:
-    return Message(msgspec.json.encode(heartbeat), FORMAT)
+def pack(content: FleetMessage) -> Message:
+    return Message(msgspec.json.encode(content), FORMAT)
 
 
 def unpack(message: Message) -> FleetMessage:

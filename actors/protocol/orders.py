@@ -11,9 +11,12 @@ Order = Literal["pause", "resume", "trigger", "reset"]
 
 
 class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What operators have asked of a job. Stamps are milliseconds, made greater than any known one."""
+    """What operators have asked of a job.
 
-    switch: Count = 0  # of the last pause or resume
+    Each order is kept as a stamp: its time in milliseconds, raised above every known stamp so that the latest wins.
+    """
+
+    switch: Count = 0  # the stamp of the last pause or resume
     paused: bool = False
     trigger: Count = 0
     reset: Count = 0

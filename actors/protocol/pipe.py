@@ -66,10 +66,10 @@ class Wakeup:
         try:  # noqa: SIM105
             self.writer.send(b"\0")
         except BlockingIOError:
-            pass  # it is ringing already
+            pass  # the socket is full, so the reader will wake anyway
 
     def signals(self) -> list[int]:
-        """Silences it, and gives the signals that `signal.set_wakeup_fd` has written."""
+        """Clears the wake-up, and returns the signals that `signal.set_wakeup_fd` has written."""
         try:
             return [number for number in self._reader.recv(4096) if number]
         except BlockingIOError:

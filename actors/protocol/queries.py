@@ -10,28 +10,30 @@ from actors.formats import Time, Token, Unreadable, decode
 from actors.retry import Outcome
 
 FORMAT = "perennial.query.1"
-FOLLOWED_UP = ("failed", "rejected", "snoozed")  # the outcomes that leave a copy or a letter to publish
+# The outcomes that leave a copy or a dead letter to publish.
+FOLLOWED_UP = ("failed", "rejected", "snoozed")
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):
-    """A run that did not succeed. Whoever holds its message makes the very same retry or dead letter of this."""
+    """A run that did not succeed. From this, any holder of its message makes the same retry or dead letter."""
 
     outcome: Outcome
     at: Time
     id: str
     key: str | None = None
-    died: bool = False  # with its actor
+    died: bool = False  # its actor died during the run
     logged: bool = False
-    attempts: Annotated[int, msgspec.Meta(ge=1, le=2)] = 1  # 2 if it had also died beside others, with no blame then
+    # 2 if an earlier try died beside other runs, and so was not blamed at the time.
+    attempts: Annotated[int, msgspec.Meta(ge=1, le=2)] = 1
 
 
 class Findings(Struct, omit_defaults=True):
-    """What is known of some messages. Where two fields name one message, the first counts."""
+    """What is known of some messages. If a message is in two fields, the earlier field counts."""
 
     finished: set[Token] = set()  # nothing is left to do but the ack
     running: set[Token] = set()
     ended: dict[Token, Ending] = {}
-    alone: set[Token] = set()  # killed beside other runs
+    alone: set[Token] = set()  # died beside other runs, so it must run alone next time
 
     def add(self, other: "Findings") -> None:
         self.finished |= other.finished
@@ -42,11 +44,16 @@ class Findings(Struct, omit_defaults=True):
 
 
 def surer(one: Ending, other: Ending) -> Ending:
-    """A run that told of its own ending was not what killed its actor. Otherwise the later ending counts."""
+    """Picks the ending to believe.
+
+    A run that reported its own ending did not kill its actor, so that ending wins. Otherwise the later one does.
+    """
     return max(one, other, key=lambda ending: (not ending.died, ending.at, ending.attempts))
 
 
 class Query(Struct, frozen=True, tag="query"):
+    """Asks every supervisor what became of some messages (task rule 3)."""
+
     id: Token
     job: str
     tokens: list[Token]
@@ -62,7 +69,10 @@ class Reply(Struct, frozen=True, tag="reply"):
 
 
 class Done(Struct, frozen=True, tag="done"):
-    """Failures, stored letters, and finished messages that may have a twin. All hosts are told, in case one goes."""
+    """Failures, stored dead letters, and finished messages that may have a twin.
+
+    Every host is told, so that this is still known if one of them is lost.
+    """
 
     finished: list[Token]
     ended: dict[Token, Ending]
@@ -74,7 +84,8 @@ class Answer(Struct, frozen=True):
     query: int
     job: str
     findings: Findings
-    host_lost: bool  # a host has lately gone without a word, so a message's holder may have vanished with it
+    # A host has recently vanished without saying goodbye, and a message's holder may have vanished with it.
+    host_lost: bool
 
 
 _DECODER: "msgspec.json.Decoder[Query | Reply | Done]" = msgspec.json.Decoder(Query | Reply | Done)

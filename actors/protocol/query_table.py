@@ -15,6 +15,8 @@ SIZE = (1 + _BUCKETS * _BUCKET_WORDS) * 8
 
 
 class QueryTable:
+    """A hash table of fixed size, from a message's token to the id of the latest query about it."""
+
     def __init__(self, memory: Memory) -> None:
         self._memory, self._words = memory, memoryview(memory).cast("q")
         self._next = bytearray(_BUCKETS)

@@ -19,6 +19,8 @@ _KEY, _KEY_AT = struct.Struct("256p"), _ROW.size - 256
 
 
 class Stage(IntEnum):
+    """Whose code a run is in, which decides whether it can time out or be blamed."""
+
     OURS = 0  # our own code runs, so the run can neither time out nor be blamed for a death
     PLAIN = 1
     ASYNC = 2
@@ -26,6 +28,8 @@ class Stage(IntEnum):
 
 
 class Running(NamedTuple):
+    """One row of the run table, as the supervisor reads it."""
+
     token: int
     stage: int
     started: float
@@ -36,13 +40,13 @@ class Running(NamedTuple):
     key: bytes
 
 
-def finished_kept(concurrency: int) -> int:
-    """More messages than an actor can have finished without the broker knowing."""
-    return 4096 + 2 * concurrency
+def finished_kept(workers: int) -> int:
+    """How many finished messages to remember: more than an actor can finish before the broker has their acks."""
+    return 4096 + 2 * workers
 
 
 class Ring:
-    """The latest tokens that were added, by any thread."""
+    """A ring buffer of the latest tokens. Any thread may add to it."""
 
     def __init__(self, words: memoryview) -> None:
         self._words = words
@@ -56,7 +60,7 @@ class Ring:
 
 
 class Row:
-    """The run of one worker, and written by that worker alone."""
+    """One worker's current run. Only that worker writes it."""
 
     def __init__(self, memory: Memory, words: memoryview, offset: int) -> None:
         self._memory, self._words, self._offset, self._token = memory, words, offset, offset // _WORD
@@ -79,21 +83,24 @@ class Row:
 
 
 class RunTable:
-    def __init__(self, memory: Memory, concurrency: int) -> None:
-        """`memory` has `RunTable.size(lanes)` bytes."""
+    """Holds the end of the actor's earliest lease, two rings of tokens, and a row for each worker."""
+
+    def __init__(self, memory: Memory, workers: int) -> None:
+        """`memory` has `RunTable.size(workers)` bytes."""
         self._memory, self._words = memory, memoryview(memory).cast("q")
-        middle, self._rows_at = self._layout(concurrency)
+        middle, self._rows_at = self._layout(workers)
         self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
-        self.returned = Ring(self._words[middle : self._rows_at // _WORD])  # loops' runs and keys, not yet stored
+        # Runs of loops and of keys whose handler has returned, though that may not be stored yet.
+        self.returned = Ring(self._words[middle : self._rows_at // _WORD])
 
     @staticmethod
-    def _layout(concurrency: int) -> tuple[int, int]:
-        middle = 1 + finished_kept(concurrency)
-        return middle, (middle + 64 + 2 * concurrency) * _WORD
+    def _layout(workers: int) -> tuple[int, int]:
+        middle = 1 + finished_kept(workers)
+        return middle, (middle + 64 + 2 * workers) * _WORD
 
     @classmethod
-    def size(cls, concurrency: int) -> int:
-        return cls._layout(concurrency)[1] + concurrency * _ROW.size
+    def size(cls, workers: int) -> int:
+        return cls._layout(workers)[1] + workers * _ROW.size
 
     def row(self, worker: int) -> Row:
         return Row(self._memory, self._words, self._rows_at + worker * _ROW.size)

@@ -11,7 +11,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
     schedule: str  # for people
-    pool: str = msgspec.field(name="crew")  # jobs with the same crew share actors: a group, or the job alone
+    pool: str = msgspec.field(name="crew")  # jobs in one pool share actors: a group, or the job alone
     queue: str | None
     least: int = 1
     most: int = 1
@@ -20,7 +20,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float | None
     attempts: int
     keyed: bool = False
-    handler: str | None = None  # of a spare line
+    handler: str | None = None  # the task that a spare line runs for each row
 
 
 class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +39,8 @@ class Flags(msgspec.Struct, frozen=True):
 
 
 class Assignment(msgspec.Struct, frozen=True, kw_only=True):
+    """What a supervisor tells a new actor: who it is, and which jobs it runs."""
+
     id: str
     flags: Flags
     host: str

@@ -22,7 +22,7 @@ class Row:
 
 class Cursor(Struct, frozen=True):
     position: Any  # every row up to here that the first pass saw is done, or recorded as failed
-    trail: Any  # no row up to here can still appear
+    trail: Any  # rows written before this time are at or before `trail`
     horizon: float = 0  # rows written before this time are behind the trail
 
 
@@ -84,7 +84,7 @@ def second_pass(cursor: Cursor, after: Any, rows: Sequence[Row], limit: int, now
 
 
 def _without_last(rows: Sequence[Row], limit: int) -> Sequence[Row]:
-    """A full batch's last row is read again with the next, so that a twin of its position cannot hide behind it."""
+    """Leaves a full batch's last row for the next read, so that a second row with its position is not missed."""
     return rows[:-1] if len(rows) >= limit and len(rows) > 1 else rows
 
 
@@ -93,7 +93,10 @@ def _count_older(rows: Sequence[Row], time: float) -> int:
 
 
 def _trail_over(cursor: Cursor, rows: Sequence[Row], time: float) -> Cursor:
-    """A row before one this old would have been uncommitted for the whole window."""
+    """Moves the trail past the rows that were written by `time`.
+
+    An earlier row could appear now only if it had stayed uncommitted for the whole window.
+    """
     if count := _count_older(rows, time):
         last = rows[count - 1]
         return replace(cursor, trail=last.position, horizon=max(cursor.horizon, last.created.timestamp()))

@@ -15,17 +15,17 @@ from actors.protocol.exit_reports import ExitReports
 from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Run
-from actors.spare_line import cursor as passes
+from actors.spare_line import cursor
 from actors.spare_line.cursor import Cursor, Row
 from actors.store.claims import Claims
 from actors.store.store import StoredCursor
 from actors.tasks.attempt import Attempt
 
-_SWEEP_SHARE = 0.1  # of the time, at most, goes to the second pass
+_SWEEP_SHARE = 0.1  # the largest share of the time that goes to the second pass
 
 
 class Runner(Protocol):
-    """Where a spare line's work is run: an actor's desk, or a test."""
+    """Where a spare line's work is run: an actor's work queue, or a test."""
 
     host: str
     job_queue: JobQueue
@@ -40,13 +40,18 @@ class Runner(Protocol):
 
 
 class SourceFailed(Exception):
+    """The spare line's function, which reads the user's rows, has failed."""
+
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.text)
         self.traceback = outcome.traceback
 
 
 class _Reading(Work):
-    """A call of the user's function, where `on_start` made its connections, and of the key function for each row."""
+    """Calls the spare line's function, and the key function for each row.
+
+    It runs on the main thread, where `on_start` made its connections.
+    """
 
     on_main_thread, counted, stage = True, False, Stage.READING
 
@@ -73,13 +78,13 @@ class _Reading(Work):
     def _keep(self, rows: Any) -> None:
         rows = list(rows) if isinstance(rows, tuple) or hasattr(rows, "__next__") else rows
         try:
-            self.rows = passes.check(rows, self._after, self._line.name)
+            self.rows = cursor.check(rows, self._after, self._line.name)
         except UsageError as error:
             self.error = error
         self.messages = {id(row): self._message(row) for row in self.rows}
 
     def _message(self, row: Row) -> tuple[str, bytes] | UsageError:
-        """A bad row is an error only once its turn comes."""
+        """Returns a row's key and body. An error is returned too, to be raised only when that row's turn comes."""
         handler = self._line.handler
         try:
             body = handler.signature.encode((), row.arguments)
@@ -127,6 +132,8 @@ class _RowAttempt(Attempt):
 
 
 class Passes:
+    """The first pass runs new rows. The second reads recent ones again, to find any that were committed late."""
+
     def __init__(self, line: SpareLine[Any, Any], claims: Claims, exit_reports: ExitReports, runner: Runner) -> None:
         self.line, self.claims, self.exit_reports, self.runner = line, claims, exit_reports, runner
         self.behind = 0.0
@@ -167,30 +174,30 @@ class Passes:
             )
             self._store.move_cursor(line.name, moved)
 
-    def _first_pass(self, cursor: Cursor) -> Cursor:
+    def _first_pass(self, current: Cursor) -> Cursor:
         line, now = self.line, self.runner.now()
-        if not (reading := self._read(cursor.position)):
-            return cursor
-        step = passes.first_pass(cursor, reading.rows, line.batch, now, line.lag, line.trail)
+        if not (reading := self._read(current.position)):
+            return current
+        step = cursor.first_pass(current, reading.rows, line.batch, now, line.lag, line.trail)
         self.behind = max(0, now - step.rows[0].created.timestamp() - line.lag) if step.rows else 0
         if not self._handle(step.rows, reading):
-            return cursor
+            return current
         self.read_at = self.runner.uptime()
         if not step.more:
             self.behind, self._next_read = 0, self.runner.uptime() + line.every
         return step.cursor
 
-    def _second_pass(self, cursor: Cursor) -> Cursor:
+    def _second_pass(self, current: Cursor) -> Cursor:
         line, now, began = self.line, self.runner.now(), self.runner.uptime()
         swept, self._swept = self._swept, None
-        after = swept[0] if swept and cursor.trail <= swept[0] <= cursor.position else cursor.trail
-        if cursor.trail != cursor.position and (reading := self._read(after)):
-            step = passes.second_pass(cursor, after, reading.rows, line.batch, now, line.trail)
+        after = swept[0] if swept and current.trail <= swept[0] <= current.position else current.trail
+        if current.trail != current.position and (reading := self._read(after)):
+            step = cursor.second_pass(current, after, reading.rows, line.batch, now, line.trail)
             if self._handle(step.rows, reading):
-                cursor, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
+                current, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
         rest = (self.runner.uptime() - began) * (1 / _SWEEP_SHARE - 1)
         self._next_sweep = self.runner.uptime() + (min(rest, line.every) if self._swept else line.every)
-        return cursor
+        return current
 
     def _read(self, after: object) -> _Reading | None:
         reading = _Reading(self.line, self.runner, after)

@@ -22,6 +22,8 @@ LINE = ""  # the key under which a spare line holds its own lease
 
 
 class LeaseTimer(Protocol):
+    """What `Claims` needs of the actor's lease timer, so that a test can stand in for it."""
+
     def set(self, lease: object, ends: float | None) -> None: ...
 
 
@@ -37,14 +39,12 @@ class Claims:
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self.store, self.problem = store, ""
-        self.nudge = threading.Event()  # for whoever renews the claims and sends the letters
-        self._me, self._exit_reports, self._lease_timer, self._now, self._uptime = (
-            me,
-            exit_reports,
-            lease_timer,
-            now,
-            uptime,
-        )
+        self.nudge = threading.Event()  # wakes the `StoreKeeper`, which renews claims and forwards dead letters
+        self._me = me
+        self._exit_reports = exit_reports
+        self._lease_timer = lease_timer
+        self._now = now
+        self._uptime = uptime
         self._sleep, self._lock = sleep, threading.Lock()
         self._claimed: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
         self._has_failed = False
@@ -137,7 +137,7 @@ class Claims:
             self._lease_timer.set((job, key), None)
 
     def keep_trying(self, write: Callable[[], object]) -> None:
-        """What a run has achieved is written however long the store is away."""
+        """Retries a write for as long as the store is unavailable, so that a run's result is not lost."""
         try:
             write()
         except StoreUnavailable:  # only now, since making a `Retrying` takes longer than most writes
@@ -147,7 +147,7 @@ class Claims:
             tenacity.Retrying(self._sleep, retry=retry, wait=pause, after=lambda _: self.note_failure())(write)
 
     def note_failure(self) -> None:
-        """Has the storekeeper look into it."""
+        """Has the `StoreKeeper` check whether the store still works."""
         self._has_failed = True
         self.nudge.set()
 

@@ -18,7 +18,7 @@ _PRUNED_AT_ONCE = 2000
 
 
 class StoreKeeper:
-    """It alone sets `claims.problem`, so every change of that is logged and reaches the jobs."""
+    """Only this class sets `claims.problem`, so that every change to it is logged and reaches the jobs."""
 
     def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
         self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks

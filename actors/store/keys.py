@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 LEASE = 60.0  # a run whose claim cannot be renewed for this long is killed
-LINE_LEASE = 10.0  # of a spare line as a whole; its keys keep two holders harmless
+# The lease on a whole spare line. Two holders at once do no harm, since each row's key is claimed too.
+LINE_LEASE = 10.0
 RENEWAL = 2.5
 MARGIN = 0.5
 _MOST_WATCHED = 50_000

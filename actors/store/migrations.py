@@ -24,7 +24,7 @@ create table perennial_letters (
     primary key (app, id))
 """
 
-# Step N makes version N of version N - 1. A step that has been released never changes: add another.
+# Step N upgrades version N - 1 to version N. A step that has been released never changes: add another.
 STEPS = [_VERSION_1]
 
 

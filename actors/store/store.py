@@ -13,6 +13,8 @@ _KEY = "app = ? and job = ? and key = ?"
 
 
 class StoredCursor(NamedTuple):
+    """A spare line's cursor, as the store keeps it."""
+
     position: str  # JSON
     trail: str
     horizon: float
@@ -37,7 +39,7 @@ class Store:
         return self._id
 
     def try_writing(self) -> None:
-        """To a row of its own, since no job has an empty name."""
+        """Checks that the store takes writes. No job has an empty name, so the row that it writes is nobody's."""
         self._db.execute(
             "insert into perennial_keys values (?, '', '', 'free', '', ?, 0, 0)"
             " on conflict (key, job, app) do update set beat = excluded.beat",

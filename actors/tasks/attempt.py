@@ -1,4 +1,4 @@
-"""One attempt at a message: decode it, claim its key, run it, and settle what follows. Both lines use it."""
+"""One attempt at a message or at a spare line's row: decode it, claim its key, run it, and decide what follows."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _SUCCESS = NextStep("succeeded")
 
 
 class Attempt(Work):
-    """Its subclasses say where copies and dead letters go."""
+    """One run of a task. Its subclasses say where retries and dead letters go."""
 
     host: str
     skips_failed_keys = False
@@ -72,7 +72,7 @@ class Attempt(Work):
             runs.returned.add(digest(self.job.name, self.run.key))
 
     def ending_for(self, outcome: Outcome) -> Ending:
-        """The same each time that it is asked."""
+        """Returns the same ending each time for one outcome, so that the supervisor's copy matches ours."""
         if not self.ending or self.ending.outcome is not outcome:
             self.ending = Ending(outcome, self.now(), self.run.id, self.run.key, logged=True)
         return self.ending
@@ -93,7 +93,10 @@ class Attempt(Work):
         self.end(outcome, then, next)
 
     def failed_since(self) -> float:
-        """A dead letter that its key got after this time stands for this message too. `sent` is in whole seconds."""
+        """If its key got a dead letter after this time, that one covers this message too.
+
+        A second is added because `sent` is rounded down to whole seconds.
+        """
         return math.inf if self.envelope.replayed else self.envelope.sent + 1
 
     def now(self) -> float:

@@ -1,4 +1,4 @@
-"""Connects a task's state machine to the broker, the desk and the supervisor. It decides nothing."""
+"""Connects a task's state machine to the broker, the work queue and the supervisor. It decides nothing."""
 
 import time
 from collections import deque
@@ -22,9 +22,19 @@ from actors.protocol.run_table import RunTable
 from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.store.claims import Claims
-from actors.tasks import machine as protocol
 from actors.tasks.attempt import Attempt
-from actors.tasks.machine import Delivery, TaskMachine
+from actors.tasks.machine import (
+    Ack,
+    Action,
+    Delivery,
+    Finished,
+    GiveBack,
+    PostLetter,
+    Publish,
+    Remember,
+    Start,
+    TaskMachine,
+)
 from actors.tasks.prefetch import Cancel, Consume
 
 _BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
@@ -35,20 +45,21 @@ def _now() -> Now:
 
 
 class _Attempt(Attempt):
-    """Runs on a worker, and tells the machine through its source."""
+    """Runs on a worker, and reports to the state machine through its consumer."""
 
     def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
         super().__init__(
             consumer.job, consumer.job_queue, consumer.claims, delivery.envelope, delivery.token, delivery.ending
         )
         self._consumer, self.delivery, self.host = consumer, delivery, consumer.host
-        self.query = delivery.query if delivery.envelope.ours else None  # others' messages cannot be told apart
+        # Other producers may reuse an id, so a query cannot tell their messages apart.
+        self.query = delivery.query if delivery.envelope.ours else None
 
     def contested(self) -> None:
         self._consumer.tell(self._consumer.machine.contested, self.delivery)
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
-        """Before the worker's next run, which may kill the actor."""
+        """Records the outcome now, since the worker's next run may kill the actor."""
         if outcome is SUCCEEDED and not self.claimed:
             runs.finished.add(self.token)
             return
@@ -74,13 +85,13 @@ class TaskConsumer(Consumer):
         self.job, self.claims, self.host = job, claims if job.once_per else None, actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
         self._subscription: Subscription | None = None
-        self._consumers: dict[int, str] = {}
+        self._consumer_tags: dict[int, str] = {}
         self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
         self._posted, self._stepped = False, 0.0
         self._shown: JobState | None = None
 
     def tell(self, event: Callable[..., None], *details: object, urgent: bool = True) -> None:
-        """From any thread: has the pump's call one of the machine's methods, with the time as its last argument."""
+        """Has the dispatcher call a method of the machine, with the time as last argument. Any thread may call this."""
         self._events.append((event, details))
         if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
             self._posted = True
@@ -97,7 +108,7 @@ class TaskConsumer(Consumer):
         self.machine.subscribed()
 
     def detach(self) -> None:
-        self._subscription, self._consumers = None, {}
+        self._subscription, self._consumer_tags = None, {}
         self.machine.unsubscribed()
 
     def _delivered(self, on: Subscription, number: int, message: Message, tag: int, again: bool, now: Now) -> None:
@@ -124,30 +135,30 @@ class TaskConsumer(Consumer):
         self._show(problem)
         return machine.wake
 
-    def _perform(self, action: protocol.Action) -> None:
+    def _perform(self, action: Action) -> None:
         actor, subscription = self.actor, self._subscription
         match action:
-            case protocol.Start(deliveries):
+            case Start(deliveries):
                 actor.work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in deliveries])
             case "withdraw":
                 if withdrawn := actor.work_queue.withdraw(self.job_queue):
                     self.tell(self.machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
-            case protocol.Finished(token):
+            case Finished(token):
                 actor.runs.finished.add(token)
-            case protocol.Remember(tokens):
+            case Remember(tokens):
                 actor.supervisor.finished(tokens)
             case Query():
                 actor.supervisor.ask(action)
-            case protocol.PostLetter(delivery, letter):
+            case PostLetter(delivery, letter):
                 token = delivery.token if delivery.envelope.ours else 0
                 actor.letters.post(letter, partial(self._letter_posted, delivery), token, delivery.query)
             case _ if subscription is None:
                 pass
-            case protocol.Ack(through, singly):
+            case Ack(through, singly):
                 subscription.ack(*singly, through=through)
-            case protocol.GiveBack(tags):
+            case GiveBack(tags):
                 subscription.give_back(tags)
-            case protocol.Publish(delivery, copy, wait):
+            case Publish(delivery, copy, wait):
                 self._publish(subscription.connection, delivery, copy, wait)
             case Consume(number, prefetch):
 
@@ -155,9 +166,9 @@ class TaskConsumer(Consumer):
                     self.tell(self._delivered, subscription, number, message, tag, again)
 
                 if not subscription.connection.problem:
-                    self._consumers[number] = subscription.consume(prefetch, deliver)
-            case Cancel(number) if number in self._consumers:
-                subscription.cancel(self._consumers.pop(number))
+                    self._consumer_tags[number] = subscription.consume(prefetch, deliver)
+            case Cancel(number) if number in self._consumer_tags:
+                subscription.cancel(self._consumer_tags.pop(number))
 
     def _publish(self, connection: Connection, delivery: Delivery, copy: Envelope, wait: float) -> None:
         def confirm(receipt: Receipt) -> None:

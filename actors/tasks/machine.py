@@ -1,4 +1,4 @@
-"""The task protocol for one actor and one queue: events in, actions out. The rules are numbered in docs/promises.md."""
+"""The state machine for one task in one actor: events in, actions out. docs/promises.md numbers the task rules."""
 
 import heapq
 import itertools
@@ -20,30 +20,34 @@ from actors.protocol.run_table import finished_kept
 from actors.retry import Outcome
 from actors.tasks.prefetch import Cancel, Consume, Window
 
-MOST_DELIVERIES = 50  # of a message that may be what brings its hosts down
+MOST_DELIVERIES = 50  # before we reject a message that may be what brings its hosts down
 MOST_ASIDE, MOST_BYTES_ASIDE = 50_000, 64 * 2**20
 _ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
 _SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
 _AGAIN = 1.0  # between looks at a busy key or another actor's run, and between tries of a refused copy
-_PATIENCE = 5.0  # of an actor that is leaving, for a confirm
-_UNANSWERED = 10.0  # then our supervisor is frozen or cut off, and another host may do better
+_PATIENCE = 5.0  # how long an actor that is leaving waits for a confirm
+# After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
+_UNANSWERED = 10.0
 _TICK = 0.1
 
 
 class Delivery(Struct, eq=False):
-    """A message in our hands. A worker reads it only between `Start` and `ended`, when the machine leaves it alone."""
+    """A message that we have not acknowledged yet.
+
+    A worker reads it only between `Start` and `ended`, and the machine does not change it during that time.
+    """
 
     tag: int
     consumer: int
     envelope: Envelope
     token: int
-    count: int = 0  # of earlier deliveries, by the broker
-    query: int = 0  # whose answer let it go on
+    count: int = 0  # how often the broker has delivered it before
+    query: int = 0  # the latest query about it that was answered
     ending: Ending | None = None  # if it has run already, or cannot run
-    copy: Envelope | None = None  # that takes its place, once the broker has confirmed it
-    key: str | None = None  # that it waits for
-    is_early: bool = False  # a timer that only passes through
-    setbacks: int = 0
+    copy: Envelope | None = None  # the message that takes its place, once the broker has confirmed it
+    key: str | None = None  # the busy key that it waits for
+    is_early: bool = False  # it is not due yet, so it only goes on to another timer queue
+    setbacks: int = 0  # how often it was asked about again, or its copy was not confirmed
 
 
 class Start(Struct, frozen=True):
@@ -56,6 +60,8 @@ class Ack(Struct, frozen=True):
 
 
 class GiveBack(Struct, frozen=True):
+    """Return these messages to the head of their queue."""
+
     tags: list[int]
 
 
@@ -71,13 +77,13 @@ class PostLetter(Struct, frozen=True):
 
 
 class Finished(Struct, frozen=True):
-    """For the run table: its copy is confirmed."""
+    """Record in the run table that a message has finished, since its copy or dead letter is confirmed."""
 
     token: int
 
 
 class Remember(Struct, frozen=True):
-    """For the supervisor: finished messages that may come again after the run table has forgotten them."""
+    """Tell the supervisor of finished messages that may come again after the run table has forgotten them."""
 
     tokens: list[int]
 
@@ -118,7 +124,7 @@ class TaskMachine:
         self._aside: set[Delivery] = set()
         self._bytes_aside = 0
 
-    # What happens to it
+    # Events
 
     def subscribed(self) -> None:
         self._reset(subscribed=True)
@@ -150,15 +156,16 @@ class TaskMachine:
             self._ready.append(delivery)
 
     def _is_in_doubt(self, delivery: Delivery) -> bool:
-        """Rules 3 and 6."""
+        """It may have run already if it is redelivered (rule 3) or may have a twin (rule 6)."""
         return bool(delivery.count or delivery.envelope.twin) and not delivery.ending
 
     def _wait(self, delivery: Delivery, now: Now) -> None:
-        """A timer that is early goes round again, or is held for its last moments."""
+        """Sends a message that is not due yet to another timer queue, or holds it if little time is left."""
         if not timer_queue_for(left := delivery.envelope.due - now.wall):
             self._after(left, self._ask if self._is_in_doubt(delivery) else self._make_ready, delivery, now)
             return
-        delivery.token = digest(delivery.token, delivery.envelope.leg)  # names this leg of its journey, not its run
+        # From here on the token names this hop through the timer queues, not the message's run.
+        delivery.token = digest(delivery.token, delivery.envelope.leg)
         delivery.copy, delivery.is_early = replace(delivery.envelope, leg=delivery.token), True
         self._window.count_run(0, len(delivery.envelope.body))  # passing a timer on is quick work too
         if delivery.count:
@@ -172,7 +179,10 @@ class TaskMachine:
             self._judge(delivery, answer, now)
 
     def _judge(self, delivery: Delivery, answer: Answer, now: Now) -> None:
-        """Rule 4. Other producers may reuse an id, so one of their messages is never taken for one that finished."""
+        """Acts on what the supervisors know of a message (rule 4).
+
+        Other producers may reuse an id, so one of their messages is never taken for one that finished.
+        """
         found, token, ours = answer.findings, delivery.token, delivery.envelope.ours
         if ours and token in found.finished:
             self._window.count_run(0, len(delivery.envelope.body))
@@ -197,7 +207,8 @@ class TaskMachine:
             self._blamed.append(ending)
             return ending
         if answer.host_lost and delivery.count >= MOST_DELIVERIES // 5:
-            delivery.envelope = replace(envelope, alone=True)  # so that the guilty one comes to the head of the queue
+            # Running them alone brings the message that is to blame to the head of the queue.
+            delivery.envelope = replace(envelope, alone=True)
             # Those that waited behind it were delivered just as often, so only the first is rejected.
             if delivery.count >= MOST_DELIVERIES and now.uptime > self._rejected_at + 60:
                 self._rejected_at = now.uptime
@@ -235,7 +246,9 @@ class TaskMachine:
             if next is None:
                 self._to_remember.append(delivery.token)
             return
-        if not delivery.ending:  # or a new actor would take the next crash in before this one's copy is confirmed
+        # Only a real run may grow the window. Otherwise a new actor would take in the next message that crashes it
+        # before this one's copy is confirmed.
+        if not delivery.ending:
             self._window.count_run(seconds, len(delivery.envelope.body))
         if next is None:
             self._finish(delivery, now)
@@ -250,7 +263,7 @@ class TaskMachine:
             self._publish(delivery, now)
 
     def confirmed(self, delivery: Delivery, receipt: Receipt, now: Now) -> None:
-        """The broker's answer to a copy, or the supervisor's word that a letter is stored."""
+        """The broker has answered for a copy, or the supervisor says that a dead letter is stored."""
         if receipt == "confirmed":
             self._actions.append(Finished(delivery.token))
         if not self._holds(delivery):
@@ -264,12 +277,12 @@ class TaskMachine:
             self._after(_AGAIN, self._publish, delivery, now)
 
     def withdrawn(self, deliveries: Iterable[Delivery], now: Now) -> None:
-        """Those that no worker had taken when the machine said "withdraw"."""
+        """Gives back the deliveries that no worker had taken when the machine said "withdraw"."""
         deliveries = list(deliveries)
         self._started.difference_update(deliveries)
         self._give_back(deliveries, now)
 
-    # What it does
+    # Actions
 
     def step(self, now: Now) -> list[Action]:
         while self._alarms and self._alarms[0][0] <= now.uptime:
@@ -286,7 +299,7 @@ class TaskMachine:
         if self._to_remember:
             self._actions.append(Remember(self._to_remember))
             self._to_remember = []
-        # A worker tells of quick runs in batches, so there may be endings to collect while it is deep in a slow one.
+        # Workers report quick runs in batches, so some endings may be waiting while a worker is busy with a slow run.
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
         self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
         actions, self._actions = self._actions, []
@@ -317,7 +330,7 @@ class TaskMachine:
         self._actions.append(Query(query, self.job, list(tokens)))
 
     def _make_room(self, now: Now) -> None:
-        """Rule 7."""
+        """Sets waiting messages aside, and gives back those that wait behind a slow run (rule 7)."""
         for delivery, since in list(self._parked.items()):
             if self._aside or now.uptime >= since + _ASIDE_AFTER:
                 self._set_aside(delivery)
@@ -329,7 +342,7 @@ class TaskMachine:
             self._actions += self._window.adjust(now.uptime)
 
     def _is_slow(self, now: Now) -> bool:
-        """Whether what was taken ahead is getting nowhere, and would do better with an idle actor."""
+        """Whether the prefetched messages start so slowly that an idle actor would do better with them."""
         waiting = len(self._started) - self._concurrency
         if waiting > 0 and now.uptime < self._review_at and self._review_waiting > 0:
             return False
@@ -382,7 +395,7 @@ class TaskMachine:
         self._actions.append(Publish(delivery, copy, copy.hop(now.wall)))
 
     def _may_have_been_copied(self, delivery: Delivery) -> bool:
-        """Rule 6: by an earlier holder, or by a try of ours that got no answer."""
+        """Whether an earlier holder, or an unconfirmed try of ours, may have published this copy already (rule 6)."""
         return bool(delivery.query or delivery.setbacks)
 
     def _finish(self, delivery: Delivery, now: Now) -> None:
@@ -407,7 +420,7 @@ class TaskMachine:
         self._window.in_hand[delivery.consumer] -= 1
 
     def _leave_key(self, delivery: Delivery, now: Now) -> None:
-        """It is the turn of the next message that waits for its key."""
+        """Takes a message off its key's waiting list, so that the next one gets its turn."""
         if (key := delivery.key) is None:
             return
         delivery.key, waiting = None, self._by_key[key]
@@ -426,7 +439,7 @@ class TaskMachine:
             self._parked.setdefault(delivery, now.uptime)
 
     def _set_aside(self, delivery: Delivery) -> None:
-        """Past the limits it keeps its room, so the job takes no more until some have gone."""
+        """Lets another message be taken in its place. Past the limits it does not, so the job stops taking more."""
         self._parked.pop(delivery, None)
         if delivery not in self._aside and len(self._aside) < MOST_ASIDE and self._bytes_aside < MOST_BYTES_ASIDE:
             self._aside.add(delivery)
@@ -446,7 +459,7 @@ class TaskMachine:
     def _holds(self, delivery: Delivery) -> bool:
         return self._unacked.get(delivery.tag) is delivery
 
-    # What it shows
+    # State, for the consumer to read
 
     @property
     def set_aside(self) -> int:

@@ -11,7 +11,7 @@ from actors.retry import NextStep, RetryPolicy, next_step
 def follow_up(
     job: str, envelope: Envelope, ending: Ending, policy: RetryPolicy, host: str, draw: float
 ) -> tuple[NextStep, Envelope | DeadLetter | None]:
-    """Any holder of the message comes to the same copy, so that a second one is known as the first one's twin."""
+    """Every holder of the message makes the same copy, so that a second copy can be recognised as a twin."""
     attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
     then = next_step(ending.outcome, attempt, policy, draw)
     if then.kind == "dead":

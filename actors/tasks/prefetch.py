@@ -1,7 +1,8 @@
 """How many messages a job takes from its queue.
 
-A quorum queue fixes a consumer's prefetch for good. So the window is changed by adding and cancelling consumers, and
-what a cancelled one has delivered stays with us. What it had on the way comes again, so we cancel only when we must.
+A quorum queue cannot change a consumer's prefetch, so the window is resized by adding and cancelling AMQP consumers.
+Messages that a cancelled one has delivered stay with us. Those still on their way are redelivered, so we cancel only
+when we must.
 """
 
 import itertools
@@ -13,7 +14,7 @@ MOST = 2000
 _WORK_AHEAD = 0.1
 _BYTES_AHEAD = 16 * 2**20
 _MANY_CONSUMERS = 16
-_CALM = 2.0  # after a job has turned out slow, before its window may grow again
+_CALM = 2.0  # how long the window may not grow after a job has turned out slow
 
 
 class Consume(Struct, frozen=True):
@@ -32,7 +33,7 @@ def wanted(concurrency: int, runs: int, seconds: float, size: int) -> int:
 
 
 class Window:
-    """Of one subscription. A message that is set aside leaves room for another."""
+    """How many unacknowledged messages one subscription may hold. Those that are set aside do not count."""
 
     def __init__(self, concurrency: int) -> None:
         self._concurrency = self._size = concurrency
@@ -90,7 +91,7 @@ class Window:
         return []
 
     def _room(self) -> int:
-        """How many messages we can have in hand with these consumers."""
+        """How many messages the present consumers let us hold, apart from those that are set aside."""
         left_over = sum(count for consumer, count in self.in_hand.items() if consumer not in self._prefetch)
         if not left_over and len(self.in_hand) > len(self._prefetch):
             self.in_hand, self.aside = +self.in_hand, +self.aside  # forgets the consumers that have nothing left

@@ -1,4 +1,4 @@
-"""What a test holds: the clock, and what was sent and run."""
+"""The sandbox that a test uses to move the clock, and to see what was sent and run."""
 
 import time
 from datetime import UTC, datetime

@@ -15,7 +15,7 @@ from actors.broker.messages import LETTER, DeadLetter, Envelope, Message
 from actors.broker.topology import EVENTS, Route
 from actors.errors import PerennialError
 from actors.jobs import Loop, Queued, SpareLine, Task
-from actors.loops import plan as loop_plan
+from actors.loops.plan import anchor, conclude, plan_next
 from actors.loops.record import Record
 from actors.process.calling import call, prepare
 from actors.process.threads import EventLoop
@@ -46,6 +46,8 @@ class Sent:
 
 @dataclass(frozen=True)
 class Ran:
+    """One run that took place in the sandbox, and how it ended."""
+
     job: str
     id: str
     attempt: int
@@ -69,7 +71,7 @@ class World:
         return self.time
 
     def set(self, lease: object, ends: float | None) -> None:
-        """Nothing is killed here."""
+        """Stands in for the lease timer. A sandbox never kills a run."""
 
     def close(self) -> None:
         self.event_loop.stop()
@@ -130,13 +132,13 @@ class World:
             self._take_turns(Passes(job, self.claims[job.app], ExitReports(), _Runner(self, job.app)), 0)
         else:
             calendar = job.rules.schedule.follows_calendar
-            self.plan(job, loop_plan.anchor(Record(), Orders(), self.time) if calendar else Record())
+            self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
 
     def _take_turns(self, passes: Passes, wait: float) -> None:
         self.at(self.time + wait, lambda: self._take_turns(passes, passes.turn()))
 
     def plan(self, loop: Loop[Any, Any], record: Record) -> None:
-        if plan := loop_plan.plan(loop.rules, record, Orders(), self.time):
+        if plan := plan_next(loop.rules, record, Orders(), self.time):
             self.at(plan.start, lambda: self.execute(loop.app, _Slot(self, loop, plan.record)))
 
 
@@ -159,7 +161,7 @@ class _Runner:
         return True
 
     def done(self, work: Work) -> None:
-        """`perform` does not wait for anyone."""
+        """Does nothing, since `perform` runs the work itself and has nothing to wait for."""
 
     def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None:
         self._world.report(run, outcome, then)
@@ -197,7 +199,7 @@ class _Slot(Work):
 
     def finish(self, outcome: Outcome) -> None:
         world, loop = self._world, self._loop
-        record, then = loop_plan.conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
+        record, then = conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
         world.report(self.run, outcome, then)
         if record.letter and record.letter != self._record.letter:
             world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, _HOST, world.time))

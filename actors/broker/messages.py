@@ -54,6 +54,7 @@ class Envelope(msgspec.Struct):
     due: float = 0
     wait: float = 0  # the whole wait for `due`, by the clock that set it
     round: int = 0  # new at each retry, snooze and replay
+    redeliveries: int = 0  # earlier copies' deliveries after which a host went without a word
     leg: int = 0  # new each time that a timer is sent on
     twin: bool = False  # the broker may hold this very message twice
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
@@ -67,6 +68,7 @@ class Envelope(msgspec.Struct):
             "due": self._due_ms,
             "wait": math.ceil(self.wait * 1000),
             "round": self.round,
+            "redeliveries": self.redeliveries,
             "token": self.leg,
             "twin": self.twin,
             "alone": self.alone,
@@ -91,6 +93,7 @@ class Envelope(msgspec.Struct):
             envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
             envelope.wait = headers.wait / 1000
             envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
+            envelope.redeliveries = headers.redeliveries
             envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
         return envelope
 
@@ -114,6 +117,7 @@ class _Headers(msgspec.Struct):
     attempt: Count = 1
     due: Count = 0
     wait: Count = 0
+    redeliveries: Count = 0
     round: Token = 0
     token: Token = 0
     twin: bool = False

@@ -21,6 +21,7 @@ from actors.retry import Outcome
 from actors.tasks.prefetch import Cancel, Consume, Window
 
 MOST_DELIVERIES = 50  # before we reject a message that may be what brings its hosts down
+_SUSPECT_AFTER = 10
 MOST_ASIDE, MOST_BYTES_ASIDE = 50_000, 64 * 2**20
 _ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
 _SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
@@ -46,7 +47,7 @@ class Delivery(Struct, eq=False):
     ending: Ending | None = None  # if it has run already, or cannot run
     copy: Envelope | None = None  # the message that takes its place, once the broker has confirmed it
     key: str | None = None  # the busy key that it waits for
-    is_early: bool = False  # it is not due yet, so it only goes on to another timer queue
+    passes_on: bool = False  # it is sent on without running, as a timer that is early is
     setbacks: int = 0  # how often it was asked about again, or its copy was not confirmed
 
 
@@ -106,7 +107,7 @@ class TaskMachine:
         self._lately_finished = deque[int](maxlen=finished_kept(concurrency))
         self._to_remember: list[int] = []
         self._blamed = deque[Ending](maxlen=1000)
-        self._rejected_at = -math.inf
+        self._suspected_at = -math.inf
         self._review_at, self._review_waiting, self._progress = 0.0, 0, 0
         self._reset(subscribed=False)
 
@@ -164,14 +165,17 @@ class TaskMachine:
         if not timer_queue_for(left := delivery.envelope.due - now.wall):
             self._after(left, self._ask if self._is_in_doubt(delivery) else self._make_ready, delivery, now)
             return
-        # From here on the token names this hop through the timer queues, not the message's run.
-        delivery.token = digest(delivery.token, delivery.envelope.leg)
-        delivery.copy, delivery.is_early = replace(delivery.envelope, leg=delivery.token), True
+        self._prepare_to_pass_on(delivery)
         self._window.count_run(0, len(delivery.envelope.body))  # passing a timer on is quick work too
         if delivery.count:
             self._ask(delivery, now)
         else:
             self._publish(delivery, now)
+
+    def _prepare_to_pass_on(self, delivery: Delivery, **changes: object) -> None:
+        """From here on its token names this leg of its journey, not its run."""
+        delivery.token = digest(delivery.token, delivery.envelope.leg)
+        delivery.copy, delivery.passes_on = replace(delivery.envelope, leg=delivery.token, **changes), True
 
     def answered(self, answer: Answer, now: Now) -> None:
         for delivery in self._asked.pop(answer.query, (0, []))[1]:
@@ -187,17 +191,20 @@ class TaskMachine:
         if ours and token in found.finished:
             self._window.count_run(0, len(delivery.envelope.body))
             self._finish(delivery, now)
-        elif delivery.is_early:
+        elif delivery.passes_on:
             self._publish(delivery, now)
         elif token in found.running:
             self._ask_again(delivery, _AGAIN, now)
         else:
             if token in found.alone:
                 delivery.envelope = replace(delivery.envelope, alone=True)
-            delivery.ending = delivery.ending or self._ending_of(delivery, answer, now)
-            self._make_ready(delivery, now)
+            delivery.ending = delivery.ending or self._ending_of(delivery, answer)
+            if not delivery.ending and answer.host_lost and self._may_bring_hosts_down(delivery, now):
+                self._suspect(delivery, now)
+            else:
+                self._make_ready(delivery, now)
 
-    def _ending_of(self, delivery: Delivery, answer: Answer, now: Now) -> Ending | None:
+    def _ending_of(self, delivery: Delivery, answer: Answer) -> Ending | None:
         ending, envelope = answer.findings.ended.get(delivery.token), delivery.envelope
         if ending and ending.outcome.kind not in FOLLOWED_UP:  # from a later release, so we can only run it again
             ending = None
@@ -206,15 +213,26 @@ class TaskMachine:
         if ending and ending not in self._blamed:  # one death is the fault of one message, however many look alike
             self._blamed.append(ending)
             return ending
-        if answer.host_lost and delivery.count >= MOST_DELIVERIES // 5:
-            # Running them alone brings the message that is to blame to the head of the queue.
-            delivery.envelope = replace(envelope, alone=True)
-            # Those that waited behind it were delivered just as often, so only the first is rejected.
-            if delivery.count >= MOST_DELIVERIES and now.uptime > self._rejected_at + 60:
-                self._rejected_at = now.uptime
-                cause = f"it was delivered {delivery.count} times and its host went without a word; it may be the cause"
-                return Ending(Outcome("rejected", cause), now.wall, envelope.id)
         return None
+
+    def _may_bring_hosts_down(self, delivery: Delivery, now: Now) -> bool:
+        """Those that waited behind such a message were delivered just as often, so only the first is suspected."""
+        return delivery.count >= _SUSPECT_AFTER and now.uptime > self._suspected_at + 60
+
+    def _suspect(self, delivery: Delivery, now: Now) -> None:
+        """The broker's count also rises when others crash their actor, so it proves nothing by itself.
+
+        The message goes to the back of the queue, where its count starts again, away from those neighbours. Only one
+        that is suspected time after time is rejected.
+        """
+        self._suspected_at, envelope = now.uptime, delivery.envelope
+        if (redeliveries := envelope.redeliveries + _SUSPECT_AFTER) < MOST_DELIVERIES:
+            self._prepare_to_pass_on(delivery, redeliveries=redeliveries, alone=True)
+            self._publish(delivery, now)
+        else:
+            cause = f"it was delivered {redeliveries} times while hosts went without a word; it may bring them down"
+            delivery.ending = Ending(Outcome("rejected", cause), now.wall, envelope.id)
+            self._make_ready(delivery, now)
 
     def contested(self, delivery: Delivery, now: Now) -> None:
         """Rule 5: another holder has asked about it since we did. The waits grow, so that one of us gets a turn."""
@@ -402,7 +420,7 @@ class TaskMachine:
         self._to_ack.append(delivery.tag)
         self._lately_finished.append(delivery.token)
         envelope = delivery.envelope
-        if (envelope.twin or envelope.due or delivery.copy) and not delivery.is_early:  # it may have a twin, or failed
+        if (envelope.twin or envelope.due or delivery.copy) and not delivery.passes_on:  # it may have a twin, or failed
             self._to_remember.append(delivery.token)
         self._let_go(delivery, now)
 

@@ -27,6 +27,7 @@ def follow_up(
         due=ending.at + then.wait,
         wait=max(then.wait, 0.001),
         round=round,
+        redeliveries=0,
         leg=0,
         twin=False,
         alone=envelope.alone or ending.died,

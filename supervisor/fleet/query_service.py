@@ -1,16 +1,16 @@
 """Connects the rules for queries and dead letters to this host's actors and to the broker. It decides nothing."""
 
 import contextlib
-from pathlib import Path
-from actors.formats import Unreadable
 import logging
 import math
 import mmap
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from actors.broker.confirms import Receipt
 from actors.broker.topology import Topology
+from actors.formats import Unreadable
 from actors.process import linux
 from actors.process.linux import uptime
 from actors.protocol import queries, query_table
@@ -85,7 +85,9 @@ class QueryService:
         now, connection = uptime(), self._connection
         if (current := connection.current) is not self._last_connection:
             self._last_connection = current
-            self.inquiries.connected(now, has_peers=bool(connection.has_peers)) if current else self.inquiries.disconnected()
+            self.inquiries.connected(
+                now, has_peers=bool(connection.has_peers)
+            ) if current else self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)
         sends, to_tell = self.postings.step(now)
         for content in [*outgoing, *self.log.take_untold(now)]:

@@ -1,13 +1,13 @@
 """What a supervisor remembers of runs that are over, for when their messages are delivered again."""
 
-import msgspec
-from typing import Literal
-from actors.formats import decode
 import math
 from collections import OrderedDict
+from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
+from actors.formats import decode
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Done, Ending, Findings, surer
 

@@ -52,12 +52,14 @@ PULSE = {"type": "pulse", "job": "j", "actor": "a", "host": "h", "state": "s", "
 
 def test_version_1_of_tasks_timers_letters_records_and_state_files_opens_whole():
     envelope = Envelope.unpack(Message(b"{}", "perennial.task.1", "m", 1700000000, HEADERS), 1800000000)
-    assert (envelope.due, envelope.pack().headers | {"redeliveries": 1}) == (1800000000.5, HEADERS)
+    assert (envelope.due, envelope.pack().headers) == (1800000000.5, HEADERS)
     letter = DeadLetter.unpack(Message(b"\xff", "perennial.letter.1", "0a", 0, {"letter": json.dumps(DESCRIPTION)}))
     assert (letter.body, json.loads(letter.describe())) == (b"\xff", DESCRIPTION)
     assert records.unpack(Message(b'{"type": "timer", "due": 1.5}', "perennial.loop.1")) == records.Timer(1.5)
     record = records.unpack(Message(json.dumps(COPY).encode(), "perennial.loop.1")).record
-    assert msgspec.to_builtins(msgspec.structs.asdict(record)) == RECORD
+    assert (
+        msgspec.to_builtins({f.encode_name: getattr(record, f.name) for f in msgspec.structs.fields(record)}) == RECORD
+    )
     state = state_file.parse(json.dumps(STATE).encode())
     assert (state.records, state.orders["job"].paused, state.queues) == ({"job": record}, True, {"q"})
 
@@ -145,7 +147,7 @@ def test_no_bytes_in_a_loops_queue_crash_its_actor(body, schedule):
     machine.subscribed(Now(1.8e9, 0))
     machine.on_copy(copy, 1, False, Now(1.8e9, 0))
     for second in range(70):
-        for action in machine.step(now := Now(1.8e9 + second, second), lane_free=True):
+        for action in machine.step(now := Now(1.8e9 + second, second), worker_free=True):
             if hasattr(action, "copy"):
                 machine.on_copy(action.copy, second + 2, False, now)
     assert machine.state != "standby"

@@ -7,7 +7,7 @@ from actors.durations import Now
 from actors.protocol.queries import Answer, Ending, Findings, Query
 from actors.retry import Outcome
 from actors.tasks import machine as task_machine
-from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Start, TaskMachine
+from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Publish, Start, TaskMachine
 from actors.tasks.prefetch import Consume
 
 NOW = Now(1.8e9, 100)
@@ -28,7 +28,9 @@ def only(kind, actions):
 def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False):
     """Gives the machine's actions once the supervisors have answered."""
     for tag, message in enumerate(messages, 1):
-        machine.delivered(replace(message, headers={"x-delivery-count": count}), tag, 1, True, NOW)
+        machine.delivered(
+            replace(message, headers={**(message.headers or {}), "x-delivery-count": count}), tag, 1, True, NOW
+        )
     query = only(Query, machine.step(NOW))
     machine.answered(Answer(query.id, "job", findings(set(query.tokens)), host_lost), NOW)
     return machine.step(NOW)
@@ -38,10 +40,14 @@ def ours(count):
     return [Envelope(b"{}", f"id{number}", 0).pack() for number in range(count)]
 
 
-def test_of_messages_that_keep_vanishing_with_their_host_only_the_first_is_rejected():
-    first, *others = only(Start, redeliver(subscribed(), ours(3), MOST_DELIVERIES, host_lost=True)).deliveries
-    assert (first.ending.outcome.kind, "delivered 50 times" in first.ending.outcome.text) == ("rejected", True)
-    assert [(each.ending, each.envelope.alone) for each in others] == [(None, True)] * 2
+def test_a_message_that_keeps_vanishing_with_its_host_is_rejected_and_those_behind_it_run():
+    first, *others = ours(3)
+    for _ in range(MOST_DELIVERIES // 10 - 1):
+        actions = redeliver(subscribed(), [first, *others], 1000, host_lost=True)
+        assert [each.ending for each in only(Start, actions).deliveries] == [None, None]
+        first = only(Publish, actions).copy.pack()
+    (last,) = only(Start, redeliver(subscribed(), [first], 10, host_lost=True)).deliveries
+    assert (last.ending.outcome.kind, "delivered 50 times" in last.ending.outcome.text) == ("rejected", True)
 
 
 def test_a_message_may_be_given_back_any_number_of_times_while_no_host_is_lost():

@@ -85,9 +85,10 @@ class QueryService:
         now, connection = uptime(), self._connection
         if (current := connection.current) is not self._last_connection:
             self._last_connection = current
-            self.inquiries.connected(
-                now, has_peers=bool(connection.has_peers)
-            ) if current else self.inquiries.disconnected()
+            if current:
+                self.inquiries.connected(now, has_peers=bool(connection.has_peers))
+            else:
+                self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)
         sends, to_tell = self.postings.step(now)
         for content in [*outgoing, *self.log.take_untold(now)]:

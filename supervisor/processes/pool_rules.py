@@ -1,14 +1,14 @@
 """How many actors a pool should have, and how soon a dead one is replaced."""
 
 import math
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 LONGEST_WAIT = 30.0
 _AFTER_A_BAD_RUN = 0.1
 
 
-class Backoff(Struct):
+@dataclass
+class Backoff:
     steady: float = 5.0  # a process that has been ready for this long has started well
     first: float = 0.25  # the wait after a second death; it doubles from there
     streak: int = 0  # deaths in a row, each soon after the start
@@ -40,7 +40,8 @@ _UP_AFTER = 1.0
 _DOWN_AFTER = 10.0
 
 
-class Scaler(Struct):
+@dataclass
+class Scaler:
     least: int
     most: int
     concurrency: int

@@ -57,9 +57,8 @@ def test_version_1_of_tasks_timers_letters_records_and_state_files_opens_whole()
     assert (letter.body, json.loads(letter.describe())) == (b"\xff", DESCRIPTION)
     assert records.unpack(Message(b'{"type": "timer", "due": 1.5}', "perennial.loop.1")) == records.Timer(1.5)
     record = records.unpack(Message(json.dumps(COPY).encode(), "perennial.loop.1")).record
-    assert (
-        msgspec.to_builtins({f.encode_name: getattr(record, f.name) for f in msgspec.structs.fields(record)}) == RECORD
-    )
+    stored = {field.encode_name: getattr(record, field.name) for field in msgspec.structs.fields(record)}
+    assert msgspec.to_builtins(stored) == RECORD
     state = state_file.parse(json.dumps(STATE).encode())
     assert (state.records, state.orders["job"].paused, state.queues) == ({"job": record}, True, {"q"})
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+import tenacity
 
 import actors
 import supervisor
@@ -189,12 +190,10 @@ def test_an_ordinary_users_node_stops_when_the_last_supervisor_is_killed():
             identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(home, nobody.pw_uid, nobody.pw_gid)
             python = python_for(identity)
-        # Root's checkout and venv may be closed to others, and these modules need only the standard library.
-        for package in actors, supervisor:
-            copy = shutil.copytree(package.__path__[0], home / package.__name__)
-            for init in copy / "__init__.py", copy / "io/__init__.py":
-                if init.exists():
-                    init.write_text("")
+        # Root's checkout and venv may be closed to others, and these modules need no library but tenacity.
+        for package in actors, supervisor, tenacity:
+            shutil.copytree(package.__path__[0], home / package.__name__)
+        (home / "actors" / "__init__.py").write_text("")
         state = home / "state"
         child = Child([python, "-c", SUPERVISOR, state], home / "output", cwd=home, env={}, **identity)
         try:

@@ -28,9 +28,8 @@ def only(kind, actions):
 def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False):
     """Gives the machine's actions once the supervisors have answered."""
     for tag, message in enumerate(messages, 1):
-        machine.delivered(
-            replace(message, headers={**(message.headers or {}), "x-delivery-count": count}), tag, 1, True, NOW
-        )
+        headers = {**(message.headers or {}), "x-delivery-count": count}
+        machine.delivered(replace(message, headers=headers), tag, 1, True, NOW)
     query = only(Query, machine.step(NOW))
     machine.answered(Answer(query.id, "job", findings(set(query.tokens)), host_lost), NOW)
     return machine.step(NOW)

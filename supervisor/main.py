@@ -19,7 +19,7 @@ from actors.settings import state_folder
 from supervisor.config import Config, find_job
 from supervisor.processes import launch
 from supervisor.processes.actor_list import ActorList
-from supervisor.processes.children import Poller
+from supervisor.processes.poller import Poller
 from supervisor.processes.template import Template
 from supervisor.systemd import Notifier
 from supervisor.view.logs import log

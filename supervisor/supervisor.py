@@ -35,8 +35,8 @@ from supervisor.processes import launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.processes.children import Poller
 from supervisor.processes.liveness import Kill
+from supervisor.processes.poller import Poller
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases, Watcher
 from supervisor.processes.template import Template

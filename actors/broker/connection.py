@@ -19,6 +19,7 @@ from actors.broker.confirm_channel import ConfirmChannel, Outgoing
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe
+from actors.broker.frames import FrameReader
 from actors.broker.messages import Message, new_id
 from actors.broker.rpc import Rpc
 from actors.broker.subscription import PATIENCE, Subscription, consume, message_of
@@ -57,12 +58,14 @@ class Connection:
             for inner in refused:
                 _close_poller(inner)
         self._rpc = Rpc(self._connection._connection, self._schedule)
+        self.frames = FrameReader(self._connection._connection)
         self.declarations = Declarations(self._rpc)
         self._confirming = ConfirmChannel(self._connection._connection, self._schedule, _write, self.declarations)
         try:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
+                self._schedule(self.frames.install)
                 self._schedule(self._confirming.open)
                 self._casting = self._connection.channel(timeout)
                 self._watch(self._casting)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from actors.broker.failures import describe, unanswering
+from actors.broker.frames import Deliver
 from actors.broker.messages import Message
 from actors.broker.topology import Route
 
 if TYPE_CHECKING:
     from actors.broker.connection import Connection
 
-Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 
 PATIENCE = 10.0
 
@@ -22,6 +22,7 @@ class Subscription:
 
     def __init__(self, connection: "Connection", channel: Any, queue: str) -> None:
         self.connection, self._channel, self._queue = connection, channel, queue
+        self._consumers: set[str] = set()
         connection._watch(channel)
         _keep_deep_messages(channel._channel)
         channel.add_on_cancel_callback(lambda _: connection.fail(f"{queue} has gone"))
@@ -30,23 +31,34 @@ class Subscription:
     def consume(self, prefetch: int, deliver: Deliver) -> str:
         """Adds a consumer, and gives its name."""
 
-        def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
+        def guarded(message: Message, tag: int, redelivered: bool, key: str) -> None:
             try:
-                deliver(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
+                deliver(message, tag, redelivered, key)
             except Exception as error:  # pika would report only a lost connection
                 self.connection.fail(describe(error))
+
+        def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
+            guarded(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
 
         with self.connection._translated():
             self._channel.basic_qos(prefetch_count=prefetch)
             try:
-                return consume(self._channel, self._queue, receive)
+                consumer = consume(self._channel, self._queue, receive)
             except TimeoutError:
                 raise ConnectionError(unanswering(self._queue)) from None
+        self.connection.frames.consumers[self._channel.channel_number, consumer.encode()] = guarded
+        self._consumers.add(consumer)
+        return consumer
 
     def cancel(self, consumer: str) -> None:
         """Cancels a consumer. What it has delivered can still be acknowledged."""
+        self._forget(consumer)
         with self.connection._translated():
             self._channel.basic_cancel(consumer)
+
+    def _forget(self, consumer: str) -> None:
+        self._consumers.remove(consumer)
+        del self.connection.frames.consumers[self._channel.channel_number, consumer.encode()]
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
@@ -68,6 +80,8 @@ class Subscription:
                 self._channel.basic_nack(tag)
 
     def close(self) -> None:
+        for consumer in list(self._consumers):
+            self._forget(consumer)
         self._channel.abort(timeout=0)
 
     def sync(self) -> None:

@@ -1,5 +1,6 @@
 """Connects a task's state machine to the broker, the work queue and the supervisor. It decides nothing."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -47,6 +48,8 @@ def _now() -> Now:
 class _Attempt(Attempt):
     """Runs on a worker, and reports to the state machine through its consumer."""
 
+    _took_up = math.inf
+
     def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
         super().__init__(
             consumer.job, consumer.job_queue, consumer.claims, delivery.envelope, delivery.token, delivery.ending
@@ -57,6 +60,10 @@ class _Attempt(Attempt):
 
     def contested(self) -> None:
         self._consumer.tell(self._consumer.machine.contested, self.delivery)
+
+    def begin(self) -> Outcome | None:
+        self._took_up = uptime()
+        return super().begin()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
         """Records the outcome now, since the worker's next run may kill the actor."""
@@ -76,7 +83,8 @@ class _Attempt(Attempt):
             consumer.actor.runs.finished.add(self.token)
         if not (given and given.logged):
             consumer.actor.reporter.concluded(consumer.name, self.run, outcome, then, self.duration)
-        consumer.tell(machine.ended, self.delivery, next, self.duration or 0, urgent=not self.job_queue.waiting)
+        seconds = max(0, uptime() - self._took_up) if self.blocks else self.duration or 0  # with the time in the store
+        consumer.tell(machine.ended, self.delivery, next, seconds, urgent=not self.job_queue.waiting)
 
 
 class TaskConsumer(Consumer):

@@ -30,6 +30,7 @@ _PATIENCE = 5.0  # how long an actor that is leaving waits for a confirm
 # After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
 _UNANSWERED = 10.0
 _TICK = 0.1
+_ACK_WITHIN = 0.02
 
 
 class Delivery(Struct, eq=False):
@@ -108,6 +109,7 @@ class TaskMachine:
         self._to_remember: list[int] = []
         self._blamed = deque[Ending](maxlen=1000)
         self._suspected_at = -math.inf
+        self._acked_at = 0.0
         self._review_at, self._review_waiting, self._progress = 0.0, 0, 0
         self._reset(subscribed=False)
 
@@ -307,7 +309,13 @@ class TaskMachine:
             _, _, action, delivery = heapq.heappop(self._alarms)
             if self._holds(delivery):
                 action(delivery, now)
-        self._ack()
+        # Each ack brings a delivery and so another step. While plenty of work waits, they are better sent together.
+        if (
+            4 * len(self._to_ack) >= len(self._started) - self._concurrency
+            or now.uptime >= self._acked_at + _ACK_WITHIN
+        ):
+            self._acked_at = now.uptime
+            self._ack()
         if self.accepting:
             self._start()
             self._send_query(now)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from supervisor.private_broker.files import private
-from supervisor.processes.children import Lifeline
+from supervisor.processes.lifeline import Lifeline
 
 
 class Child:

@@ -19,8 +19,9 @@ from actors.protocol.pipe import Pipe
 from actors.protocol.run_table import Running, RunTable, Stage
 from actors.protocol.specs import Assignment, JobSpec
 from supervisor.processes import liveness
-from supervisor.processes.children import Lifeline, Output, Poller
+from supervisor.processes.lifeline import Lifeline
 from supervisor.processes.liveness import Kill, Signs, Timeouts
+from supervisor.processes.poller import Output, Poller
 from supervisor.processes.template import Template
 
 

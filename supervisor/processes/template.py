@@ -9,8 +9,9 @@ import msgspec
 from actors import settings
 from actors.errors import UsageError
 from actors.protocol.pipe import Pipe
-from supervisor.processes.children import Lifeline, Output, Poller
 from supervisor.processes.launch import Start
+from supervisor.processes.lifeline import Lifeline
+from supervisor.processes.poller import Output, Poller
 from supervisor.processes.template_messages import PROTOCOL, Exited, Failed, Forked, Loaded, News
 
 _OTHER_RELEASE = "the new code comes with another release of Perennial, which needs a restart"

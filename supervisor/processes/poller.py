@@ -1,16 +1,13 @@
-"""The supervisor's hold on any child process: its output, and a lifeline, the socket that kills it when it closes."""
+"""Waits for descriptors in the main loop, and reads the output of child processes."""
 
 import contextlib
 import os
 import selectors
-import signal
-import socket
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from actors.formats import LONGEST_LINE
-from actors.process import linux
 
 
 class Poller:
@@ -68,33 +65,3 @@ class Output:
         self.drain()
         self._poller.forget(self._reader)
         os.close(self._reader)
-
-
-class Lifeline:
-    """When either the supervisor or the child dies, the kernel kills the child's whole process group."""
-
-    def __init__(self) -> None:
-        self._ours, self.theirs = socket.socketpair()
-        self._group: int | None = None
-
-    def attach(self, pid: int) -> None:
-        if self._ours.fileno() < 0:
-            return  # we closed it before we knew the pid, and the child exits when it sees that
-        self._group = pid
-        with contextlib.suppress(ProcessLookupError):
-            linux.kill_on_hangup(self._ours.fileno(), pid)
-
-    def guard(self, pid: int) -> None:
-        """Has the kernel kill another program's group when our end closes. Our own children set that up themselves."""
-        linux.kill_on_hangup(self.theirs.fileno(), pid)
-        self._group = pid
-
-    def kill(self) -> None:
-        if self._group:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._group, signal.SIGKILL)
-        self.close()
-
-    def close(self) -> None:
-        self._ours.close()
-        self._group = None

@@ -3,27 +3,26 @@
 import contextlib
 import functools
 import inspect
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
-
-from msgspec import Struct
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from actors import arguments
 from actors import options as check
-from actors.broker.messages import Envelope, Message, new_id
-from actors.broker.topology import Route, Topology
+from actors.arguments import Payload
+from actors.broker.topology import Topology
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
-from actors.options import HookOptions, LoopOptions, SpareLineOptions, TaskOptions
+from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
+from actors.sending import Destination, SendOptions, ToBroker, send_payloads
 from actors.settings import Settings
 
 P = ParamSpec("P")
 R = TypeVar("R")
 J = TypeVar("J", bound=Job[Any, Any])
 Hook = TypeVar("Hook", bound=Callable[[], object])
+SendHook = TypeVar("SendHook", bound=Callable[[], Mapping[str, str] | None])
 
 # The events that this process has declared, for the `send` command.
 EVENT_NAMES: set[str] = set()
@@ -42,39 +41,31 @@ class Event:
         EVENT_NAMES.add(self.name)
 
 
-class Destination(Protocol):
-    """Where an app's messages go: to the broker, or to a sandbox in a test."""
-
-    def now(self) -> float: ...
-    def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
-
-
-class _ToBroker(Struct, frozen=True):
-    settings: Settings
-
-    def now(self) -> float:
-        return time.time()
-
-    def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
-        from actors.broker.publisher import publisher_for  # pika is imported at the first send
-
-        publisher_for(self.settings).send(messages)
-
-
 class App:
     """A service. Every supervisor of this name, on any host, shares its work."""
 
-    def __init__(self, name: str, *, broker: str | None = None, store: object = None, **unknown: None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        broker: str | None = None,
+        store: object = None,
+        defaults: Defaults | None = None,
+        **unknown: None,
+    ) -> None:
         for option in unknown:
-            raise UsageError(f"App has no option {option!r}. {did_you_mean(option, ['broker', 'store'])}")
+            raise UsageError(f"App has no option {option!r}. {did_you_mean(option, ['broker', 'store', 'defaults'])}")
         if not isinstance(broker, str | None):
             raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
         self.name = check.word(name, "an app", 50)
         self.settings = Settings(broker, None if store is None else str(store))
+        self.defaults = check.defaults({} if defaults is None else defaults)
         self.topology = Topology(self.name)
-        self.destination: Destination = _ToBroker(self.settings)
+        self.destination: Destination = ToBroker(self.settings)
         self.jobs: dict[str, Job[Any, Any]] = {}
         self.start_hooks: list[Callable[[], object]] = []
+        self.stop_hooks: list[Callable[[], object]] = []
+        self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
         self._event_route = functools.lru_cache(1000)(self.topology.event)
@@ -87,7 +78,7 @@ class App:
         check.refuse_unknown(options, LoopOptions, "A loop")
         if wrong:
             raise UsageError("A loop needs every=, between= or cron=, as in @app.loop(every='30s').")
-        return lambda function: self._add(Loop(self, function, options))
+        return lambda function: self._add(Loop(self, function, self._with_defaults(options, LoopOptions)))
 
     @overload
     def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
@@ -97,14 +88,14 @@ class App:
         check.refuse_unknown(options, TaskOptions, "A task")
         if function is None:
             return lambda function: self.task(function, **options)
-        return self._add(Task(self, function, options))
+        return self._add(Task(self, function, self._with_defaults(options, TaskOptions)))
 
     def on(self, event: Event, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]:
         check.refuse_unknown(options, TaskOptions, "A subscriber")
         name = _name_of(event)
 
         def subscribe(function: Callable[P, R]) -> Task[P, R]:
-            subscriber = self._add(Task(self, function, options, name))
+            subscriber = self._add(Task(self, function, self._with_defaults(options, TaskOptions), name))
             self._subscribers.setdefault(name, []).append(subscriber)
             return subscriber
 
@@ -114,7 +105,9 @@ class App:
         self, handler: Task[Any, Any], /, **options: Unpack[SpareLineOptions]
     ) -> Callable[[Callable[P, R]], SpareLine[P, R]]:
         check.refuse_unknown(options, SpareLineOptions, "A spare line, which follows its handler's retry policy,")
-        return lambda function: self._add(SpareLine(self, function, options, handler))
+        return lambda function: self._add(
+            SpareLine(self, function, self._with_defaults(options, SpareLineOptions), handler)
+        )
 
     @overload
     def on_dead(self, function: Callable[P, R], /, **options: Unpack[HookOptions]) -> DeadHook[P, R]: ...
@@ -125,7 +118,7 @@ class App:
         check.refuse_unknown(options, HookOptions, "on_dead")
         if function is None:
             return lambda function: self.on_dead(function, **options)
-        hook = self._add(DeadHook(self, function, options))
+        hook = self._add(DeadHook(self, function, self._with_defaults(options, HookOptions)))
         self.dead_hooks.append(hook.name)
         return hook
 
@@ -136,6 +129,20 @@ class App:
         self.start_hooks.append(function)
         return function
 
+    def on_stop(self, function: Hook) -> Hook:
+        """Is called once in each actor, after its last run."""
+        if not callable(function) or inspect.isgeneratorfunction(function):
+            raise UsageError("@app.on_stop takes a function with no `yield`. To wrap each run, use @app.around.")
+        self.stop_hooks.append(function)
+        return function
+
+    def on_send(self, function: SendHook) -> SendHook:
+        """Is called at each send and publish. The headers that it returns travel with the message."""
+        if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise UsageError("@app.on_send takes a plain `def` that returns a dict of text. It serves async sends too.")
+        self.send_hooks.append(function)
+        return function
+
     def around(self, function: Callable[[], Iterator[object]]) -> Callable[[], Iterator[object]]:
         """Wraps every run, which takes place at the function's one `yield`."""
         if not inspect.isgeneratorfunction(generator := inspect.unwrap(function)):
@@ -143,6 +150,9 @@ class App:
         already: Any = function
         self.around_hooks.append(contextlib.contextmanager(function) if generator is function else already)
         return function
+
+    def _with_defaults(self, options: Mapping[str, Any], known: type) -> Mapping[str, Any]:
+        return check.with_defaults(options, self.defaults, known)
 
     def _add(self, job: J) -> J:
         if existing := self.jobs.get(job.name):
@@ -169,21 +179,19 @@ class App:
 
         return (await asyncio.to_thread(self.publish_encoded, event, [self._encode(event, fields)]))[0]
 
-    def _encode(self, event: Event, fields: dict[str, Any]) -> bytes:
-        body = arguments.encode(fields)
+    def _encode(self, event: Event, fields: dict[str, Any]) -> Payload:
+        payload = arguments.encode(fields)
         for subscriber in self.subscribers(_name_of(event)):
             try:
-                decoded = subscriber.signature.decode(body)
+                decoded = subscriber.signature.decode(*payload)
             except BadArguments:
                 continue  # it becomes this subscriber's dead letter, and the others still get the event
             subscriber.signature.check_same(fields, decoded)
-        return body
+        return payload
 
-    def publish_encoded(self, event: Event, bodies: list[bytes]) -> list[str]:
+    def publish_encoded(self, event: Event, payloads: list[Payload]) -> list[str]:
         route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
-        envelopes = [Envelope(body, new_id(), int(self.destination.now())) for body in bodies]
-        self.destination.send((route, envelope.pack()) for envelope in envelopes)
-        return [envelope.id for envelope in envelopes]
+        return send_payloads(self, route, payloads, SendOptions())
 
     def subscribers(self, event: str) -> list[Task[Any, Any]]:
         return self._subscribers.get(event, [])

@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,7 +18,12 @@ DEEPEST = 100
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
-def encode(arguments: Mapping[str, Any]) -> bytes:
+class Payload(NamedTuple):
+    body: bytes  # plain JSON
+    types: str | None = None  # what else is needed to bring the values back as they were
+
+
+def encode(arguments: Mapping[str, Any]) -> Payload:
     try:
         body = msgspec.json.encode(arguments)
     except (TypeError, ValueError, OverflowError) as error:
@@ -30,7 +35,7 @@ def encode(arguments: Mapping[str, Any]) -> bytes:
         for level in _levels(msgspec.to_builtins(arguments)):
             if any(isinstance(value, float) and not math.isfinite(value) for value in level):
                 raise BadArguments("the arguments hold NaN or infinity, which JSON lacks. Send None or text.")
-    return body
+    return Payload(body)
 
 
 def check_limits(body: bytes) -> None:
@@ -106,7 +111,7 @@ class Signature:
                 " dataclasses, datetime, Decimal or UUID, imported at run time."
             ) from None
 
-    def decode(self, body: bytes) -> dict[str, Any]:
+    def decode(self, body: bytes, types: str | None = None) -> dict[str, Any]:
         if len(body) > DEEPEST:
             check_limits(body)
         try:
@@ -126,15 +131,15 @@ class Signature:
             return BadArguments(f"{self._job} has no argument {extra[0]!r:.60}. {hint}")
         return BadArguments(f"the arguments do not fit {self._job}: {error}")
 
-    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
+    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
         """Refuses what the handler would not get back as it was given."""
         named = dict(zip(self.parameters, args, strict=False))
         if len(args) > self._by_position or not named.keys().isdisjoint(kwargs):
             raise BadArguments(f"{self._job} was given too many arguments by position, or one of them twice.")
         named.update(kwargs)
-        body = encode(named)
-        self.check_same(named, self.decode(body))
-        return body
+        payload = encode(named)
+        self.check_same(named, self.decode(*payload))
+        return payload
 
     def check_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> None:
         for name, value in decoded.items():

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
@@ -11,14 +11,14 @@ import msgspec
 
 from actors import arguments
 from actors import options as check
-from actors.broker.messages import Envelope, Message, new_id
 from actors.broker.topology import Route
-from actors.durations import LONGEST, Duration, seconds, show
+from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UsageError
 from actors.loops.plan import LoopRules
 from actors.options import key_function
 from actors.protocol.specs import JobSpec, Kind
 from actors.retry import RetryPolicy
+from actors.sending import Sender, SendOptions, When
 from actors.store import keys
 
 if TYPE_CHECKING:
@@ -57,6 +57,13 @@ class Job(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles by name, as its function would, so that a process pool can take it."""
+        name = getattr(self.function, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return functools.partial, (self.function,)  # the name is still the function's own
+
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
 
@@ -94,6 +101,15 @@ class Loop(Job[P, R]):
         self.rules = LoopRules(self.name, check.schedule(options, f"{app.name} {self.name}"), self.retry, lease)
         self.route = app.topology.loop(self.name)
 
+    def trigger(self) -> None:
+        """Runs it once more, after any run that is under way, as the `trigger` command does."""
+        self.app.destination.trigger(self)
+
+    async def trigger_async(self) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.trigger)
+
     def spec(self) -> JobSpec:
         return self._spec(str(self.rules.schedule), self.route)
 
@@ -103,6 +119,7 @@ class Queued(Job[P, R]):
 
     event = ""
     processes = (1, 1)
+    lifetime: float | None = None  # of a message, by `expires=`
     once_per: Callable[[Mapping[str, Any]], object] | None = None
 
     @functools.cached_property
@@ -133,6 +150,8 @@ class Task(Queued[P, R]):
         self.processes = check.processes(options.get("processes", 1))
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
+        self.lifetime = None if options.get("expires") is None else seconds(options["expires"], "expires")
+        self.sender = Sender(self, SendOptions(expires=When(wait=self.lifetime) if self.lifetime else None))
         if options.get("once_per") is not None:
             self.once_per = key_function(options["once_per"], self.signature, self.name)
         elif "keep_keys" in options:
@@ -150,76 +169,30 @@ class Task(Queued[P, R]):
 
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Returns the message's id once the broker has confirmed it."""
-        return Sender(self).send(*args, **kwargs)
+        return self.sender.send(*args, **kwargs)
 
     async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return await Sender(self).send_async(*args, **kwargs)
+        return await self.sender.send_async(*args, **kwargs)
 
     def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
         """Sends one message for each mapping of arguments. All are checked before any is sent."""
-        return Sender(self).send_many(each)
+        return self.sender.send_many(each)
 
     async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        return await Sender(self).send_many_async(each)
+        return await self.sender.send_many_async(each)
 
-    def later(self, when: Duration | datetime) -> "Sender[P]":
+    def later(self, when: Duration | datetime) -> Sender[P]:
         """`when` is a duration from the send, or an aware datetime."""
-        if not isinstance(when, datetime):
-            return Sender(self, wait=seconds(when, "later", least=0))
-        if when.utcoffset() is None:
-            raise UsageError(f"later({when}) has no time zone. Give an aware datetime, such as datetime.now(UTC).")
-        if when.timestamp() > time.time() + LONGEST:
-            raise UsageError(f"later({when}) is more than ten years away. Give an earlier time.")
-        return Sender(self, at=when.timestamp())
+        return self.sender.later(when)
+
+    def expires(self, when: Duration | datetime) -> Sender[P]:
+        """`when` is a duration from the time at which the task is due, or an aware datetime."""
+        return self.sender.expires(when)
 
     def spec(self) -> JobSpec:
         least, most = self.processes
         schedule = f"on {self.event}" if self.event else "when sent"
         return self._spec(schedule, self.route, least=least, most=most, keyed=self.once_per is not None)
-
-
-class Sender(Generic[P]):
-    """Sends a task, now or later."""
-
-    def __init__(self, task: Task[P, Any], *, wait: float = 0, at: float = 0) -> None:
-        self._task, self._wait, self._at = task, wait, at
-
-    def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self.send_encoded([self._task.signature.encode(args, kwargs)])[0]
-
-    async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        import asyncio
-
-        return (await asyncio.to_thread(self.send_encoded, [self._task.signature.encode(args, kwargs)]))[0]
-
-    def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        bodies = []
-        for index, given in enumerate(each):
-            try:
-                if not isinstance(given, Mapping):
-                    raise BadArguments(f"{given!r:.60} is not a mapping of arguments by name.")
-                bodies.append(self._task.signature.encode((), given))
-            except BadArguments as error:
-                raise BadArguments(f"Nothing was sent, because of item {index}: {error}") from None
-        return self.send_encoded(bodies)
-
-    async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        import asyncio
-
-        return await asyncio.to_thread(self.send_many, each)
-
-    def send_encoded(self, bodies: list[bytes]) -> list[str]:
-        app, ids = self._task.app, [new_id() for _ in bodies]
-        now = app.destination.now()
-        due = now + self._wait if self._wait else self._at if self._at > now else 0
-        route = app.topology.after(due - now, self._task.route) if due else self._task.route
-
-        def messages() -> Iterator[tuple[Route, Message]]:
-            for body, id in zip(bodies, ids, strict=True):
-                yield route, Envelope(body, id, int(now), due=due, wait=due and due - now).pack()
-
-        app.destination.send(messages())
-        return ids
 
 
 class SpareLine(Job[P, R]):

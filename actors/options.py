@@ -42,6 +42,7 @@ class TaskOptions(HookOptions, total=False):
     concurrency: int
     once_per: str | Sequence[str] | Callable[..., object] | None
     keep_keys: Duration
+    expires: Duration | None
 
 
 class SpareLineOptions(JobOptions, total=False):
@@ -51,6 +52,38 @@ class SpareLineOptions(JobOptions, total=False):
     lag: Duration
     trail: Duration
     concurrency: int
+
+
+class Defaults(TypedDict, total=False):
+    """For every job of an app that takes the option, and does not give it."""
+
+    timeout: Duration | None
+    memory: int | str | None
+    retry: RetryPolicy
+    processes: int | tuple[int, int]
+    concurrency: int
+    keep_keys: Duration
+    expires: Duration | None
+    tz: str | tzinfo
+    missed: Missed
+    jitter: Duration
+    lease: Duration
+
+
+def defaults(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise UsageError("App(defaults=) must be a dict of options, such as {'timeout': '5m'}.")
+    refuse_unknown(given, Defaults, "App(defaults=)")
+    return dict(given)
+
+
+def with_defaults(options: Mapping[str, Any], defaults: Mapping[str, Any], known: type) -> Mapping[str, Any]:
+    """Leaves out those that would be an error beside the job's own options."""
+    unfit = {"keep_keys"} if options.get("once_per") is None else set()
+    unfit |= set() if "cron" in options else {"tz"}
+    unfit |= {"missed", "jitter"} if "between" in options else set()
+    unfit |= {"concurrency"} if known is SpareLineOptions else set()  # it follows its handler's
+    return {**{k: v for k, v in defaults.items() if k in known.__annotations__ and k not in unfit}, **options}
 
 
 def refuse_unknown(options: Mapping[str, object], known: type, what: str) -> None:

@@ -60,7 +60,7 @@ class RetryPolicy:
 
 
 if TYPE_CHECKING:
-    OutcomeKind = Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed"]
+    OutcomeKind = Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed", "expired"]
 else:
     OutcomeKind = str  # so that a later release's new kind does not make its whole message unreadable
 
@@ -80,7 +80,7 @@ SUCCEEDED = Outcome("succeeded")
 class NextStep(NamedTuple):
     """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
 
-    kind: Literal["succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed"]
+    kind: Literal["succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed", "expired"]
     wait: float | None = None
     attempt: int = 0
 

@@ -1,8 +1,11 @@
 """What a handler can ask about its run, and how it can end it."""
 
 import threading
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from types import MappingProxyType
+from typing import Any
 
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
@@ -13,10 +16,36 @@ STOPPING = threading.Event()
 class Run:
     """One attempt at a slot or a message."""
 
-    __slots__ = ("_due", "attempt", "id", "key", "name")
+    __slots__ = ("_arguments", "_due", "_headers", "_sent", "attempt", "id", "key", "name")
 
-    def __init__(self, name: str, id: str, attempt: int, due: float | None = None, key: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        id: str,
+        attempt: int,
+        due: float | None = None,
+        key: str | None = None,
+        sent: float | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         self.name, self.id, self.attempt, self._due, self.key = name, id, attempt, due, key
+        self._sent, self._headers = sent, headers
+        self._arguments: Mapping[str, Any] | None = None
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """By name, as the handler gets them. Those left to their defaults are not among them."""
+        return MappingProxyType(self._arguments or {})
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """From `on_send`, or another producer's own text headers."""
+        return MappingProxyType(self._headers or {})
+
+    @property
+    def sent(self) -> datetime | None:
+        """When the message was first sent, in UTC and to the second."""
+        return None if self._sent is None else datetime.fromtimestamp(self._sent, UTC)
 
     @property
     def due(self) -> datetime | None:

@@ -93,6 +93,7 @@ class HostStats:
             retries=counts["retried"],
             dead=counts["dead"],
             duplicates=counts["duplicate"],
+            expired=counts["expired"],
             dropped_slots=counts["dropped"],
             rescued=counts["succeeded"] if job.kind == "spare line" else 0,
             restarts=job_stats.restarts,

@@ -13,7 +13,7 @@ import msgspec
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Outgoing
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
-from actors.broker.messages import TASK, Message
+from actors.broker.messages import TASK, TASK_2, Message
 from actors.broker.rpc import SHORT_WAIT
 from actors.broker.topology import EVENTS, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
@@ -151,7 +151,7 @@ def _name(route: Route) -> str:
 
 def _as_twin(message: Message) -> Message:
     """Marks a task as a possible twin, since the first try may have arrived too (task rule 6)."""
-    if message.type != TASK:
+    if message.type not in (TASK, TASK_2):
         return message
     return msgspec.structs.replace(message, headers={**(message.headers or {}), "twin": True})
 

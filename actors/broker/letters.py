@@ -37,6 +37,8 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
         died=datetime.fromtimestamp(now, UTC),
         host=host,
         body=envelope.body,
+        headers=envelope.headers or {},
+        types=envelope.types,
     )
 
 
@@ -48,5 +50,6 @@ def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: 
 def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:
     """The letter itself, and a notice for each hook."""
     died = letter.died.timestamp()
-    notice = Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe()).pack()
-    return [(topology.dead, letter.pack()), *((topology.task(hook), notice) for hook in hooks)]
+    notice = Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe())
+    notice.headers = letter.headers
+    return [(topology.dead, letter.pack()), *((topology.task(hook), notice.pack()) for hook in hooks)]

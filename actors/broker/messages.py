@@ -10,10 +10,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from actors.broker.headers import from_amqp, to_amqp
 from actors.formats import Count, Token, Unreadable, clip, decode
 
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
+TASK_2 = "perennial.task.2"  # has `expires` or `types`, without which a reader of version 1 would get it wrong
 LETTER = "perennial.letter.1"
+LETTER_2 = "perennial.letter.2"  # has `types`
 MARKER = "perennial.marker.1"
 PROBE = "perennial.probe.1"
 _SHORTEST_CAP = 5.0
@@ -60,9 +63,13 @@ class Envelope(msgspec.Struct):
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
     replayed: bool = False
     letter: str | None = None  # when it tells an `on_dead` hook of a dead letter
+    expires: float = 0  # after this it is not started
+    types: str | None = None
+    headers: dict[str, str] | None = None  # the user's own
     ours: bool = True  # our library sent it; other producers may reuse an id, so theirs prove nothing
 
-    def pack(self) -> Message:
+    def pack(self, *, is_event: bool = False) -> Message:
+        """An event stays at version 1, since other services' subscribers have always read it by its body alone."""
         headers = {
             "attempt": self.attempt if self.attempt > 1 else 0,
             "due": self._due_ms,
@@ -74,16 +81,25 @@ class Envelope(msgspec.Struct):
             "alone": self.alone,
             "replayed": self.replayed,
             "letter": self.letter,
+            "expires": round(self.expires * 1000),
+            "types": self.types,
         }
-        return Message(self.body, TASK, self.id, self.sent, {k: v for k, v in headers.items() if v} or None)
+        table: dict[str, Any] = {name: value for name, value in headers.items() if value}
+        if self.headers:
+            table |= to_amqp(self.headers)
+        version = TASK_2 if self.expires or (self.types and not is_event) else TASK
+        return Message(self.body, version, self.id, self.sent, table or None)
 
     @staticmethod
     def unpack(message: Message, now: float) -> "Envelope":
         sent = min(message.timestamp or int(now), int(now))
-        if message.type != TASK or type(message.id) is not str:
-            if isinstance(message.type, str) and message.type.startswith("perennial.") and message.type != TASK:
-                raise Unreadable(f"its format is {message.type!r}, and this release reads {TASK!r}")
-            return Envelope(message.body, message.id if isinstance(message.id, str) else new_id(), sent, ours=False)
+        known = message.type == TASK or message.type == TASK_2
+        if not known or type(message.id) is not str:
+            if not known and isinstance(message.type, str) and message.type.startswith("perennial."):
+                raise Unreadable(f"its format is {message.type!r}, and this release reads up to {TASK_2!r}")
+            envelope = Envelope(message.body, message.id if isinstance(message.id, str) else new_id(), sent, ours=False)
+            envelope.headers = from_amqp(message.headers, ours=False) if message.headers else None
+            return envelope
         envelope = Envelope(message.body, message.id, sent)
         if message.headers:
             try:
@@ -93,7 +109,8 @@ class Envelope(msgspec.Struct):
             envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
             envelope.wait = headers.wait / 1000
             envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
-            envelope.redeliveries = headers.redeliveries
+            envelope.redeliveries, envelope.expires = headers.redeliveries, headers.expires / 1000
+            envelope.types, envelope.headers = headers.types, from_amqp(message.headers, ours=True)
             envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
         return envelope
 
@@ -124,6 +141,8 @@ class _Headers(msgspec.Struct):
     alone: bool = False
     replayed: bool = False
     letter: str | None = None
+    expires: Count = 0
+    types: str | None = None
 
 
 class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
@@ -140,13 +159,17 @@ class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
     died: datetime
     host: str
     body: bytes = b""
+    headers: dict[str, str] = {}
+    types: str | None = None  # of its arguments, for a replay
 
     def describe(self) -> str:
         """All but the body, as JSON."""
-        return msgspec.json.encode(msgspec.structs.replace(self, body=b"")).decode()
+        fields = msgspec.structs.asdict(self) | {"body": b""}
+        return msgspec.json.encode({k: v for k, v in fields.items() if v or k not in ("headers", "types")}).decode()
 
     def pack(self) -> Message:
-        return Message(self.body, LETTER, self.id, int(self.died.timestamp()), {"letter": self.describe()})
+        version = LETTER_2 if self.types else LETTER
+        return Message(self.body, version, self.id, int(self.died.timestamp()), {"letter": self.describe()})
 
     @staticmethod
     def read(description: object, body: bytes) -> "DeadLetter":
@@ -156,8 +179,8 @@ class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
 
     @staticmethod
     def unpack(message: Message) -> "DeadLetter":
-        if message.type != LETTER:
-            raise Unreadable(f"its format is {message.type!r}, and this release reads {LETTER!r}")
+        if message.type not in (LETTER, LETTER_2):
+            raise Unreadable(f"its format is {message.type!r}, and this release reads up to {LETTER_2!r}")
         return DeadLetter.read((message.headers or {}).get("letter"), message.body)
 
 

@@ -21,8 +21,8 @@ _OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _NOTHING = contextlib.nullcontext()
 
 
-def call_start_hooks(app: App, wait_for: Callable[[Awaitable[Any]], object]) -> None:
-    for hook in app.start_hooks:
+def call_hooks(hooks: list[Callable[[], object]], wait_for: Callable[[Awaitable[Any]], object]) -> None:
+    for hook in hooks:
         if inspect.isawaitable(result := hook()):
             wait_for(result)
 
@@ -53,6 +53,8 @@ def call(
             if (result := work.call()) is not None and inspect.isawaitable(result):
                 alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
                 wait_for(_in_time(result, work.timeout))
+            elif result is not None:
+                _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
     return SUCCEEDED
@@ -64,9 +66,17 @@ async def call_async(app: App, work: Work) -> Outcome:
         with _around(app):
             if inspect.isawaitable(result := work.call()):
                 await _in_time(result, work.timeout)
+            elif result is not None:
+                _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
     return SUCCEEDED
+
+
+def _refuse_generator(result: object, work: Work) -> None:
+    """A decorator can hide a `yield` from the check at load."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise Reject(f"{work.run.name} gave a generator, so none of its code has run. Remove the `yield`")
 
 
 class TimedOut(TimeoutError):

@@ -15,7 +15,7 @@ from actors.broker.publisher import publisher_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
 from actors.loops.consumer import LoopConsumer
 from actors.loops.leadership import GroupTurns
-from actors.process.calling import call_start_hooks, describe
+from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
 from actors.process.lease_timer import LeaseTimer
@@ -70,7 +70,7 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     try:
         if event_loop.on_this_thread:
             event_loop.get()  # a plain start hook may ask for it
-        call_start_hooks(app, event_loop.wait_for)
+        call_hooks(app.start_hooks, event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
         supervisor.say(

@@ -16,7 +16,7 @@ from actors.run import Run
 
 # Every run that goes well is counted, but log entries for them are limited to these rates, to keep quick tasks quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
-_LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING}
+_LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING, "expired": logging.WARNING}
 
 
 class Reporter:
@@ -73,6 +73,8 @@ class Reporter:
                 return
             self._allowance -= 1
         text = outcome.text
+        if kind == "expired" and outcome.kind != "expired":
+            text = f"{text}{'; ' if text else ''}it expires before it could run again"
         if then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
         self._supervisor.say(

@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 class EventLoop:
     """The asyncio loop for async handlers and hooks, made on first use."""
 
-    def __init__(self, *, on_this_thread: bool) -> None:
-        """It gets a thread of its own when plain handlers need this one."""
+    def __init__(self, *, on_this_thread: bool, borrowed: "asyncio.AbstractEventLoop | None" = None) -> None:
+        """It gets a thread of its own when plain handlers need this one. A test may lend one that is running."""
         self.on_this_thread = on_this_thread
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop, self._is_borrowed = borrowed, borrowed is not None
         self._starting = threading.Lock()
 
     def get(self) -> "asyncio.AbstractEventLoop":
@@ -72,5 +72,5 @@ class EventLoop:
             raise error
 
     def stop(self) -> None:
-        if self._loop:
+        if self._loop and not self._is_borrowed:
             self._loop.call_soon_threadsafe(self._loop.stop)

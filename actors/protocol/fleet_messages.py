@@ -34,6 +34,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     retries: int = 0
     dead: int = 0
     duplicates: int = 0
+    expired: int = 0
     dropped_slots: int = 0
     rescued: int = 0
     restarts: int = 0
@@ -79,6 +80,7 @@ class StatusRequest(msgspec.Struct, tag="ask"):
 
     id: str
     orders: dict[str, Orders] = {}
+    triggers: dict[str, Time] = {}  # loops to trigger, and when that was asked, for a caller that knows no stamps
 
 
 FleetMessage = JobState | HostReport | StatusRequest | ExitReport

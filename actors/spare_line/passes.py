@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from actors.arguments import Payload
 from actors.broker.messages import DeadLetter, Envelope, digest, new_id, short_id
 from actors.errors import BadArguments, UsageError
 from actors.jobs import SpareLine
@@ -61,7 +62,7 @@ class _Reading(Work):
         self.run = Run(line.name, new_id(), 1)
         self.token = digest(self.run.id)
         self.rows: list[Row] = []
-        self.messages: dict[int, tuple[str, bytes] | UsageError] = {}  # each row's key and body, by its identity
+        self.messages: dict[int, tuple[str, Payload] | UsageError] = {}  # each row's key and body, by its identity
         self.error: UsageError | None = None
         self.outcome = SUCCEEDED
 
@@ -83,12 +84,12 @@ class _Reading(Work):
             self.error = error
         self.messages = {id(row): self._message(row) for row in self.rows}
 
-    def _message(self, row: Row) -> tuple[str, bytes] | UsageError:
+    def _message(self, row: Row) -> tuple[str, Payload] | UsageError:
         """Returns a row's key and body. An error is returned too, to be raised only when that row's turn comes."""
         handler = self._line.handler
         try:
-            body = handler.signature.encode((), row.arguments)
-            return handler.key_of(handler.signature.decode(body)) or "", body
+            payload = handler.signature.encode((), row.arguments)
+            return handler.key_of(handler.signature.decode(*payload)) or "", payload
         except (BadArguments, TypeError, ValueError) as error:
             return UsageError(f"{self._line.name}: row {row.position!r:.60}: {error}")
 
@@ -215,8 +216,10 @@ class Passes:
         for row in rows:
             if isinstance(message := reading.messages[id(row)], UsageError):
                 raise message
-            key, body = message
-            envelopes.setdefault(key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.runner.now())))))
+            key, (body, types) = message
+            envelopes.setdefault(
+                key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.runner.now()))), types=types)
+            )
         if not envelopes:
             return True
         known = self._store.look(handler.name, list(envelopes))

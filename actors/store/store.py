@@ -25,6 +25,18 @@ def _new_stamp() -> int:
     return int.from_bytes(os.urandom(7))
 
 
+def _pack_row(envelope: Envelope) -> bytes:
+    """Version 1 of a retry's body is the arguments alone. Version 2 has a line with their types in front."""
+    return b"2 %s\n%s" % (envelope.types.encode(), envelope.body) if envelope.types else envelope.body
+
+
+def _unpack_row(envelope: Envelope) -> Envelope:
+    if envelope.body.startswith(b"2 "):
+        types, _, envelope.body = envelope.body[2:].partition(b"\n")
+        envelope.types = types.decode()
+    return envelope
+
+
 class Store:
     def __init__(self, location: str, app: str) -> None:
         self._app, self._id = app, ""
@@ -159,7 +171,16 @@ class Store:
         self._db.execute(
             "insert into perennial_retries values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
             " set attempt = excluded.attempt, alone = excluded.alone, due = excluded.due",
-            *(self._app, line, key, envelope.body, envelope.attempt, int(envelope.alone), envelope.sent, envelope.due),
+            *(
+                self._app,
+                line,
+                key,
+                _pack_row(envelope),
+                envelope.attempt,
+                int(envelope.alone),
+                envelope.sent,
+                envelope.due,
+            ),
         )
 
     def forget_retry(self, line: str, key: str) -> None:
@@ -180,6 +201,6 @@ class Store:
             *(self._app, line, most),
         )
         return {
-            key: Envelope(bytes(body), "", sent, attempt, due, alone=bool(alone))
+            key: _unpack_row(Envelope(bytes(body), "", sent, attempt, due, alone=bool(alone)))
             for key, body, attempt, alone, sent, due in rows
         }

@@ -4,7 +4,10 @@ import math
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from actors.broker.messages import DeadLetter, Envelope, digest
+from actors.durations import show
 from actors.jobs import Queued, Task
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
@@ -40,18 +43,23 @@ class Attempt(Work):
         if job.once_per:
             self.claims, self.blocks = claims, True
         if ending:
-            self.run = Run(job.name, ending.id, envelope.attempt, key=ending.key)
+            self.run = Run(job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers)
             self.known_outcome, self.stage = ending.outcome, Stage.OURS
         else:
-            self.run = Run(job.name, envelope.id, envelope.attempt)
+            self.run = Run(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
             self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
 
     def prepare(self) -> None:
-        job = self.job
+        job, envelope = self.job, self.envelope
+        if job.lifetime and not (envelope.expires or envelope.replayed):  # an event, or another producer's message
+            envelope = self.envelope = replace(envelope, expires=envelope.sent + 1 + job.lifetime)
         if self.ending:
             return
+        if envelope.expires and (late := self.now() - envelope.expires) > 0:
+            self.known_outcome = Outcome("expired", f"it was not started, since it expired {show(late)} ago")
+            return
         if isinstance(job, Task):
-            self._arguments = job.signature.decode(self.envelope.body)
+            self._arguments = self.run._arguments = job.signature.decode(envelope.body, envelope.types)
             if job.once_per:
                 self.run.key = job.key_of(self._arguments)
         else:

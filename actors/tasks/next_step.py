@@ -18,6 +18,8 @@ def follow_up(
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:
         return then, None
+    if 0 < envelope.expires < ending.at + then.wait:
+        return NextStep("expired"), None
     # Other producers may reuse an id, so two of their messages that look alike must not become twins.
     round = digest(envelope.token_for(job) if envelope.ours else new_id())
     return then, replace(

@@ -1,6 +1,10 @@
 """The sandbox that a test uses to move the clock, and to see what was sent and run."""
 
+import asyncio
+import contextvars
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -8,7 +12,8 @@ from actors.app import App
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
 from actors.jobs import Loop, SpareLine
-from actors.process.calling import call_start_hooks
+from actors.process.calling import call_hooks
+from actors.process.threads import EventLoop
 from actors.testing.world import World
 
 
@@ -21,22 +26,56 @@ class Sandbox:
         if now is not None and not (isinstance(now, datetime) and now.utcoffset() is not None):
             raise UsageError(f"now={now!r:.60} must be a datetime with a time zone, such as datetime.now(UTC).")
         self._apps, self._on_start = apps, on_start
+        self._lent_loop: asyncio.AbstractEventLoop | None = None
         self._world = World(apps, now.timestamp() if now else round(time.time(), 3))
         self.sent, self.runs, self.dead = self._world.sent, self._world.runs, self._world.dead
 
     def __enter__(self) -> Self:
-        self._destinations = [app.destination for app in self._apps]
-        for app in self._apps:
-            app.destination = self._world
-        try:
-            for app in self._apps if self._on_start else ():
-                call_start_hooks(app, self._world.event_loop.wait_for)
-        except BaseException:
-            self.__exit__()
-            raise
+        self._take_over_sends()
+        self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        try:
+            for app in self._apps if self._on_start else ():
+                call_hooks(app.stop_hooks, self._world.event_loop.wait_for)
+        finally:
+            self._close()
+
+    async def __aenter__(self) -> Self:
+        """Async hooks and handlers then run on the test's own event loop, and plain ones on one other thread."""
+        self._lent_loop = asyncio.get_running_loop()
+        self._world.event_loop = EventLoop(on_this_thread=False, borrowed=self._lent_loop)
+        self._thread = ThreadPoolExecutor(1)
+        self._take_over_sends()
+        await self._off_the_loop(self._start)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._off_the_loop(self.__exit__)
+        finally:
+            self._thread.shutdown(wait=False)
+
+    async def _off_the_loop(self, function: Callable[..., None], *args: object) -> None:
+        if self._lent_loop is None:
+            raise UsageError("To await a sandbox, enter it with `async with Sandbox(app)`.")
+        await self._lent_loop.run_in_executor(self._thread, contextvars.copy_context().run, function, *args)
+
+    def _take_over_sends(self) -> None:
+        self._destinations = [app.destination for app in self._apps]
+        for app in self._apps:
+            app.destination = self._world
+
+    def _start(self) -> None:
+        try:
+            for app in self._apps if self._on_start else ():
+                call_hooks(app.start_hooks, self._world.event_loop.wait_for)
+        except BaseException:
+            self._close()
+            raise
+
+    def _close(self) -> None:
         for app, destination in zip(self._apps, self._destinations, strict=True):
             app.destination = destination
         self._world.close()
@@ -58,4 +97,15 @@ class Sandbox:
 
     def advance(self, duration: Duration) -> None:
         """Moves the clock, and runs each thing as its time comes."""
+        if self._lent_loop:  # an async handler would wait for the event loop, which would be waiting for us
+            raise UsageError("This sandbox was entered with `async with`. Await its drain_async() or advance_async().")
+        self._advance(duration)
+
+    async def drain_async(self) -> None:
+        await self.advance_async(0)
+
+    async def advance_async(self, duration: Duration) -> None:
+        await self._off_the_loop(self._advance, duration)
+
+    def _advance(self, duration: Duration) -> None:
         self._world.run_until(self._world.time + seconds(duration, "duration", least=0))

@@ -11,7 +11,7 @@ from typing import Any
 from actors import arguments
 from actors.app import App
 from actors.broker.letters import letter_for_loop, messages_for
-from actors.broker.messages import LETTER, DeadLetter, Envelope, Message
+from actors.broker.messages import LETTER, LETTER_2, DeadLetter, Envelope, Message
 from actors.broker.topology import EVENTS, Route
 from actors.errors import PerennialError
 from actors.jobs import Loop, Queued, SpareLine, Task
@@ -42,6 +42,7 @@ class Sent:
     arguments: dict[str, Any]  # as the task gets them; an event's are plain JSON
     id: str
     due: datetime | None
+    headers: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Ran:
     job: str
     id: str
     attempt: int
-    outcome: str  # succeeded, retried, dead, snoozed, stopped or duplicate
+    outcome: str  # succeeded, retried, dead, snoozed, stopped, duplicate or expired
     error: str
     at: datetime
 
@@ -94,7 +95,7 @@ class World:
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         for route, message in messages:
-            if message.type == LETTER:
+            if message.type in (LETTER, LETTER_2):
                 self.dead.append(DeadLetter.unpack(message))
                 continue
             envelope = Envelope.unpack(message, self.time)
@@ -102,9 +103,19 @@ class World:
             jobs: list[Queued[Any, Any]]
             if route.exchange == EVENTS:
                 jobs = [job for app in self._apps for job in app.subscribers(route.key)]
-                self.sent.append(Sent(route.key, arguments.parse(envelope.body), envelope.id, due))
+                self.sent.append(
+                    Sent(route.key, arguments.parse(envelope.body), envelope.id, due, envelope.headers or {})
+                )
             elif isinstance(job := (jobs := [self._queues[route.key]])[0], Task):
-                self.sent.append(Sent(job.name, job.signature.decode(envelope.body), envelope.id, due))
+                self.sent.append(
+                    Sent(
+                        job.name,
+                        job.signature.decode(envelope.body, envelope.types),
+                        envelope.id,
+                        due,
+                        envelope.headers or {},
+                    )
+                )
             for job in jobs:
                 self.deliver(job, envelope)
 
@@ -112,7 +123,7 @@ class World:
         self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
     def execute(self, app: App, work: Work) -> None:
-        outcome = prepare(work) or work.begin()
+        outcome = prepare(work) or work.begin() or work.known_outcome
         work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
         store = self.claims[app].store
         for letter in store.take_letters(self.time):
@@ -133,6 +144,11 @@ class World:
         else:
             calendar = job.rules.schedule.follows_calendar
             self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
+
+    def trigger(self, loop: Loop[Any, Any]) -> None:
+        """Even one that has not been started. Its schedule does not move."""
+        record = Record(slot=self.time, extra=self.time, attempt=1)
+        self.at(self.time, lambda: self.execute(loop.app, _Slot(self, loop, record)))
 
     def _take_turns(self, passes: Passes, wait: float) -> None:
         self.at(self.time + wait, lambda: self._take_turns(passes, passes.turn()))
@@ -203,4 +219,5 @@ class _Slot(Work):
         world.report(self.run, outcome, then)
         if record.letter and record.letter != self._record.letter:
             world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, _HOST, world.time))
-        world.plan(loop, record)
+        if record.again or not record.extra:
+            world.plan(loop, record)

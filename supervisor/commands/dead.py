@@ -51,7 +51,11 @@ class _Choice:
 
 
 def _summary(letter: DeadLetter) -> dict[str, Any]:
-    return {name: value for name, value in msgspec.structs.asdict(letter).items() if name not in ("body", "traceback")}
+    return {
+        name: value
+        for name, value in msgspec.structs.asdict(letter).items()
+        if name not in ("body", "traceback", "headers", "types")
+    }
 
 
 def list_letters(arguments: Namespace) -> int:
@@ -81,10 +85,19 @@ def show(arguments: Namespace) -> int:
     if arguments.json:
         print_json(
             _summary(letter)
-            | {"traceback": letter.traceback, "body": body, "body_base64": base64.b64encode(letter.body).decode()}
+            | {
+                "traceback": letter.traceback,
+                "headers": letter.headers,
+                "body": body,
+                "body_base64": base64.b64encode(letter.body).decode(),
+            }
         )
         return 0
-    print_table((_summary(letter) | {"body": body}).items())
+    print_table(
+        (
+            _summary(letter) | {f"header {name}": value for name, value in letter.headers.items()} | {"body": body}
+        ).items()
+    )
     print("", *map(safe, letter.traceback.splitlines()), sep="\n")
     return 0
 
@@ -111,6 +124,7 @@ class _Replayer:
                 again = Envelope(
                     letter.body, letter.message_id, int(time.time()), round=digest(new_id()), replayed=True
                 )
+                again.types, again.headers = letter.types, letter.headers
                 messages.append((job.route, again.pack()))
             elif not (job and job.kind == letter.kind == "loop" and letter.attempts):
                 continue

@@ -8,8 +8,8 @@ from functools import partial
 from actors import Event, Task
 from actors import arguments as json_arguments
 from actors.app import EVENT_NAMES
+from actors.arguments import Payload
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
-from actors.jobs import Sender
 from supervisor.commands.common import answer, job_of_kind, load, note
 from supervisor.view.text import plural
 
@@ -20,13 +20,13 @@ def send(arguments: Namespace) -> int:
     events = {event.casefold(): event for event in EVENT_NAMES} | {event: event for event in EVENT_NAMES}
     event = None if name in app.jobs else events.get(name) or events.get(name.casefold())
     check: Callable[[bytes], object]
-    deliver: Callable[[list[bytes]], list[str]]
+    deliver: Callable[[list[Payload]], list[str]]
     if event:
         check, deliver = json_arguments.parse, partial(app.publish_encoded, Event(event))
     else:
         task = app.jobs[job_of_kind(name, spec, "task", "subscriber", besides=EVENT_NAMES).name]
         assert isinstance(task, Task)
-        check, deliver = task.signature.decode, Sender(task).send_encoded
+        check, deliver = task.signature.decode, task.sender.send_encoded
     bodies = _read(arguments.arguments, check)
     for subscriber in app.subscribers(event or ""):
         try:
@@ -35,7 +35,7 @@ def send(arguments: Namespace) -> int:
         except BadArguments as error:
             note(f"This makes a dead letter of {subscriber.name}, though other subscribers may take it: {error}")
     try:
-        ids = deliver(list(bodies.values()))
+        ids = deliver([Payload(body) for body in bodies.values()])
     except BrokerUnavailable as error:
         if isinstance(error, QueueFull) and len(bodies) == 1:
             raise PerennialError(f"{error}.") from None

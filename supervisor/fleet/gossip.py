@@ -66,6 +66,8 @@ class Gossip:
                 self.note_exit_report(message, own=False)
             case StatusRequest():
                 self._note_all_orders(message.orders)
+                for loop, asked in message.triggers.items():
+                    self.note_orders(loop, self._state_file.orders.get(loop, Orders()).then("trigger", asked))
                 if message.id != self._me and len(self.requests) < 1000:
                     self.requests.append(message.id)
             case HostReport() if message.id != self._me:

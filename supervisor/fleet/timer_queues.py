@@ -7,6 +7,7 @@ import msgspec
 
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
+from actors.broker.headers import is_the_brokers
 from actors.broker.messages import PROBE, Message
 from actors.broker.subscription import Subscription
 from actors.broker.topology import TIMER_QUEUES, Topology
@@ -66,7 +67,7 @@ class TimerQueues:
         if key.startswith(topology.loop("").key):
             subscription.ack(tag)  # safe to drop: it is a probe, or its loop arms another timer or is reseeded
             return
-        headers = {name: value for name, value in (message.headers or {}).items() if not str(name).startswith("x-")}
+        headers = {name: value for name, value in (message.headers or {}).items() if not is_the_brokers(name)}
         outgoing = topology.task_by_queue(key) or topology.dead, msgspec.structs.replace(message, headers=headers)
 
         def confirm(receipt: Receipt) -> None:

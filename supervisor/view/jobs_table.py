@@ -27,6 +27,7 @@ _RESULTS = {
     "dead": ("dead", "red"),
     "snoozed": ("zzz", "cyan"),
     "stopped": ("stop", "cyan"),
+    "expired": ("late", "yellow"),
     "skipped": ("skip", "cyan"),
     "interrupted": ("cut", "yellow"),
 }
@@ -112,7 +113,9 @@ def details(job: JobStatus) -> str:
     parts = [job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
     parts += [
         f"{number:,} {word}"
-        for word, number in (figures | {"slots dropped": job.dropped_slots, "set aside": job.set_aside}).items()
+        for word, number in (
+            figures | {"slots dropped": job.dropped_slots, "expired": job.expired, "set aside": job.set_aside}
+        ).items()
         if number
     ]
     return safe(", ".join(filter(None, parts)))

@@ -12,7 +12,7 @@ from actors.protocol.counters import BUCKETS
 from supervisor.view.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
-_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate")
+_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "expired")
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",

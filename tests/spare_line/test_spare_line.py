@@ -66,7 +66,9 @@ def test_with_the_broker_down_10000_users_get_one_welcome_and_its_old_events_add
     keyed.write(APP)
     users = range(101, 10_101)
     register(keyed, users, age=60)
-    keyed.python("app.publish_encoded(registered, [b'{\"user_id\": %d}' % user for user in range(101, 10_101)])")
+    keyed.python(
+        "app.publish_encoded(registered, [(b'{\"user_id\": %d}' % user, None) for user in range(101, 10_101)])"
+    )
     broker.stop()
     keyed.start()
     assert welcomed(keyed, 10_000, 120) == list(users)

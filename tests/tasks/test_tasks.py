@@ -271,9 +271,9 @@ def test_a_body_that_cannot_be_used_is_a_dead_letter_at_once_with_its_bytes(site
     site.start()
     site.healthy()
     faults.publish(broker, "", f"{site.name}.task.echo", *bodies, b'{"number": 5}')
-    faults.publish(broker, "", f"{site.name}.task.echo", b"{}", type="perennial.task.2")
+    faults.publish(broker, "", f"{site.name}.task.echo", b"{}", type="perennial.task.3")
     letters = site.letters(len(bodies) + 1)
-    assert "perennial.task.2" in letters.pop()["error"]
+    assert "perennial.task.3" in letters.pop()["error"]
     for letter, (body, cause) in zip(letters, bodies.items(), strict=True):
         assert (letter["attempts"], cause in letter["error"]) == (1, True), letter
         assert site.json("dead", "show", letter["id"])["body"] == body.decode(errors="backslashreplace")

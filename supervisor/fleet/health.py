@@ -14,8 +14,8 @@ from supervisor.fleet import stalls
 OVERDUE = 5.0
 FAILED_SLOTS = 2
 _SUMMED = (
-    "actors", "runs", "failures", "retries", "dead", "duplicates", "expired", "dropped_slots", "rescued", "restarts", "reseeds",
-    "set_aside", "rate", "cpu", "memory",
+    "actors", "runs", "failures", "retries", "dead", "duplicates", "expired", "dropped_slots", "rescued", "restarts",
+    "reseeds", "set_aside", "rate", "cpu", "memory",
 )  # fmt: skip
 
 

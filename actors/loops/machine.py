@@ -41,8 +41,8 @@ class Start(Struct, frozen=True):
     """Run the handler."""
 
     record: Record
-    due: float  # by the same clock; later than `due` by the jitter or a retry's wait
-    start: float  # the same: it differs by jitter or a retry's wait
+    due: float  # the slot, by this host's wall clock
+    start: float  # by the same clock; later than `due` by the jitter or a retry's wait
 
 
 class PostLetter(Struct, frozen=True):

@@ -39,7 +39,8 @@ def migrate(db: Database) -> str:
                     for statement in step.replace("BYTES", "bytea" if is_postgres(db.location) else "blob").split(";"):
                         db.execute(statement)
                 db.execute("delete from perennial_store")
-                db.execute("insert into perennial_store values (?, ?)", len(STEPS), id := id or new_id())
+                id = id or new_id()
+                db.execute("insert into perennial_store (version, id) values (?, ?)", len(STEPS), id)
     if version > len(STEPS):
         raise StoreUnavailable(
             f"the store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Upgrade"

@@ -9,6 +9,7 @@ from actors.store.database import Database, marks
 from actors.store.keys import Claim
 from actors.store.migrations import migrate
 
+_NEW_KEY = "insert into perennial_keys (app, job, key, state, owner, beat, failed, changed)"
 _KEY = "app = ? and job = ? and key = ?"
 
 
@@ -41,7 +42,7 @@ class Store:
     def try_writing(self) -> None:
         """Checks that the store takes writes. No job has an empty name, so the row that it writes is nobody's."""
         self._db.execute(
-            "insert into perennial_keys values (?, '', '', 'free', '', ?, 0, 0)"
+            f"{_NEW_KEY} values (?, '', '', 'free', '', ?, 0, 0)"
             " on conflict (key, job, app) do update set beat = excluded.beat",
             *(self._app, _new_stamp()),
         )
@@ -54,7 +55,7 @@ class Store:
     def claim(self, job: str, key: str, owner: str, now: float, *, lapsed: Claim | None = None) -> Claim | None:
         """Takes a key that is free, or still under the `lapsed` claim. Gives the row if it was taken."""
         rows = self._db.execute(
-            "insert into perennial_keys values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (key, job, app) do update"
+            f"{_NEW_KEY} values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (key, job, app) do update"
             " set state = 'running', owner = excluded.owner, beat = excluded.beat, changed = excluded.changed"
             " where perennial_keys.state = 'free' or perennial_keys.state = 'running' and perennial_keys.beat = ?"
             " returning state, owner, beat, failed",
@@ -95,14 +96,14 @@ class Store:
         now = letter.died.timestamp()
         with self._db.transaction():
             first = self._db.execute(
-                "insert into perennial_keys values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (key, job, app) do update"
+                f"{_NEW_KEY} values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (key, job, app) do update"
                 " set failed = excluded.failed, changed = excluded.changed"
                 " where perennial_keys.failed <= ? returning key",
                 *(self._app, job, key, now, now, sent),
             )
             if first:
                 self._db.execute(
-                    "insert into perennial_letters values (?, ?, ?, ?, 0)"
+                    "insert into perennial_letters (app, id, letter, body, taken) values (?, ?, ?, ?, 0)"
                     " on conflict (app, id) do update set letter = excluded.letter, taken = 0",
                     *(self._app, letter.id, letter.describe(), letter.body),
                 )
@@ -148,7 +149,8 @@ class Store:
     def move_cursor(self, line: str, cursor: StoredCursor) -> bool:
         """Stores it, unless someone else has moved the cursor since `cursor.revision` was read."""
         rows = self._db.execute(
-            "insert into perennial_cursors values (?, ?, ?, ?, ?, 1) on conflict (app, line) do update set"
+            "insert into perennial_cursors (app, line, position, trail, horizon, revision)"
+            " values (?, ?, ?, ?, ?, 1) on conflict (app, line) do update set"
             " position = excluded.position, trail = excluded.trail, horizon = excluded.horizon,"
             " revision = perennial_cursors.revision + 1 where perennial_cursors.revision = ? returning line",
             *(self._app, line, *cursor),
@@ -157,7 +159,8 @@ class Store:
 
     def put_retry(self, line: str, key: str, envelope: Envelope) -> None:
         self._db.execute(
-            "insert into perennial_retries values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
+            "insert into perennial_retries (app, line, key, body, attempt, alone, sent, due)"
+            " values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
             " set attempt = excluded.attempt, alone = excluded.alone, due = excluded.due",
             *(self._app, line, key, envelope.body, envelope.attempt, int(envelope.alone), envelope.sent, envelope.due),
         )

@@ -19,12 +19,14 @@ def old(store_url):
 
 def test_hosts_that_start_together_take_a_new_step_once_and_keep_the_keys(old, store_url, monkeypatch):
     step = "create table perennial_more (number integer); insert into perennial_more values (1)"
+    step += "; alter table perennial_keys add column note text"
     monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, step])
     with ThreadPoolExecutor() as pool:
         ids = set(pool.map(lambda _: Store(store_url, "app").identity(), range(6)))
     assert ids == {old.identity()}
     assert Database(store_url, lambda: None).execute("select number from perennial_more") == [(1,)]
     assert list(Store(store_url, "app").look("job", ["key"])) == ["key"]
+    assert Store(store_url, "app").claim("job", "another", "me", 0)
 
 
 def test_a_step_that_fails_leaves_the_store_as_it_was(old, store_url, monkeypatch):

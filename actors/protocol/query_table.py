@@ -9,7 +9,7 @@ import sys
 
 from actors.protocol.run_table import Memory
 
-_BUCKETS, _PER_BUCKET = 4096, 16  # a query is forgotten after some tens of thousands of others
+_BUCKETS, _PER_BUCKET = 16_384, 16  # a query is forgotten after about a hundred thousand others
 _BUCKET_WORDS = 2 * _PER_BUCKET  # a token, then its query
 SIZE = (1 + _BUCKETS * _BUCKET_WORDS) * 8
 

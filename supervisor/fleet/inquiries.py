@@ -31,21 +31,21 @@ class Inquiries:
         self._open: dict[int, _Open] = {}
         self._to_reply: list[Query] = []
         self._peers: dict[str, float] = {}  # when each was last heard
-        self._has_peers = False  # or ever had
+        self.has_peers = False  # or ever had
         self._connected_at, self._all_known_at = math.inf, 0.0
         self._host_lost_at = now  # this very host may just have gone down
 
     def connected(self, now: float, *, has_peers: bool) -> None:
         """`has_peers` says whether anyone was listening when we first connected."""
         # A supervisor may have started, or come back, while we could not hear it, and be cut off itself by now.
-        self._has_peers |= has_peers
-        self._connected_at, self._all_known_at = now, now + (PATIENCE if self._has_peers else _WAIT_FOR_PEERS)
+        self.has_peers |= has_peers
+        self._connected_at, self._all_known_at = now, now + (PATIENCE if self.has_peers else _WAIT_FOR_PEERS)
 
     def disconnected(self) -> None:
         self._connected_at = math.inf
 
     def hear_of(self, peer: str, now: float) -> None:
-        self._peers[peer], self._has_peers = now, True
+        self._peers[peer], self.has_peers = now, True
 
     def forget(self, peer: str) -> None:
         """Stops waiting for a supervisor that has said that it is leaving."""

@@ -40,7 +40,8 @@ class QueryService:
         self._topology, self._connection, self._actors = topology, connection, actors
         self._soon, self._say = soon, say
         self.memory = linux.shared_memory(query_table.SIZE)  # the query table's descriptor, which each actor maps
-        table, self.log = QueryTable(mmap.mmap(self.memory, 0)), RunLog()
+        table = QueryTable(mmap.mmap(self.memory, 0))
+        self.log = RunLog(table)
         self._saved = saved
         with contextlib.suppress(OSError, Unreadable):  # without it, a few tasks may run again
             self.log.load(saved.read_bytes())
@@ -83,7 +84,10 @@ class QueryService:
 
     def step(self) -> None:
         now, connection = uptime(), self._connection
-        if (current := connection.current) is not self._last_connection:
+        current = connection.current
+        if current and current.blocked and self.inquiries.has_peers:
+            current = None  # the others cannot be heard either
+        if current is not self._last_connection:
             self._last_connection = current
             if current:
                 self.inquiries.connected(now, has_peers=bool(connection.has_peers))

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from actors.formats import decode
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Done, Ending, Findings, surer
+from actors.protocol.query_table import QueryTable
 
 MOST_FINISHED = 100_000  # at least this many are kept, and at most twice as many
 MOST_ENDINGS = 5000
 _BATCHING = 0.05
+_NO_QUERY = 1  # an id that no actor's query has
 
 
 class _Saved(msgspec.Struct):
@@ -22,7 +24,8 @@ class _Saved(msgspec.Struct):
 
 
 class RunLog:
-    def __init__(self) -> None:
+    def __init__(self, table: QueryTable) -> None:
+        self._table = table
         self._finished, self._finished_earlier = set[int](), set[int]()
         self._ended = OrderedDict[int, Ending]()
         self._killed_with_others = OrderedDict[int, str]()
@@ -50,6 +53,9 @@ class RunLog:
         return self._told_at + _BATCHING if self._untold.finished or self._untold.ended else math.inf
 
     def note(self, done: Done) -> None:
+        # After a restart, the broker can hand out a timer a second time, unmarked. This makes its holder ask first.
+        for token in done.finished:
+            self._table.note(token, _NO_QUERY)
         self._note_finished(done.finished)
         for token, ending in done.ended.items():
             self._note_ending(token, ending)

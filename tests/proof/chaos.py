@@ -162,10 +162,7 @@ class Chaos:
             calm = {"what": "calm", "t": now(), "since": calm_since}
             findings = history.check([*self.site.marks(), calm])
             settled = drained and not findings.kinds & _OUTSTANDING
-            failed = findings.kinds - _OUTSTANDING and now() > calm_since + 30
-            if failed and not settled:
-                print("the run has failed, so we wait no more: what is called lost may be late", file=sys.stderr)
-            if settled or failed or now() > calm_since + patience:
+            if settled or now() > calm_since + patience:
                 self.mark(**calm)
                 return findings
 

@@ -47,7 +47,7 @@ def _stays(messages, last_loss, windows):
             went = last.last + ACK
             if back := windows.ack_in_doubt_until(last) or (spares and went):
                 at_work = starts[index] if (index := bisect_left(starts, back)) < len(starts) else back
-                went = at_work + COMING_BACK
+                went = windows.next_calm(at_work, COMING_BACK)
         else:
             went = last_loss if came < last_loss and not message.runs else math.inf
         yield came, went, 1 + spares

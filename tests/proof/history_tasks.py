@@ -30,7 +30,7 @@ def _check_repeats(message, copies, windows, findings):
         if first:
             if first.last <= run.start and windows.died_on_return(first):
                 findings.excused[DIED_ON_RETURN] += 1
-            elif windows.supervisor_away(first, run) or _take_forked(failed, run, windows):
+            elif windows.supervisor_away(first, run, message) or _take_forked(failed, run, message, windows):
                 findings.excused[SUPERVISOR_AWAY] += 1
             elif copies:
                 copies -= 1
@@ -42,10 +42,10 @@ def _check_repeats(message, copies, windows, findings):
         longest, before = run if not longest or run.last > longest.last else longest, run
 
 
-def _take_forked(failed, run, windows):
+def _take_forked(failed, run, message, windows):
     """A run that failed while its supervisor was away can leave both its retry and its message: one more run."""
     for earlier in failed:
-        if windows.supervisor_away(earlier, run):
+        if windows.supervisor_away(earlier, run, message):
             failed.remove(earlier)
             return True
     return False
@@ -55,7 +55,7 @@ def _forks(message, windows):
     """The runs that can have repeated a failed one, whose supervisor could not say so."""
     failed, forks = deque(maxlen=_MOST_REMEMBERED), 0
     for run in message.runs:
-        forks += _take_forked(failed, run, windows)
+        forks += _take_forked(failed, run, message, windows)
         if run.raised or run.failure:
             failed.append(run)
     return forks

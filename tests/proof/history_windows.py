@@ -12,6 +12,8 @@ BROKERS_COPY = "broker's copy"
 
 ANSWER = 5.0  # how long a message that was delivered again waits for word of its first run
 ACK = 1.0  # how long after a run its message may still be unacknowledged
+WRITTEN = 5.0  # how long a busy broker may take to write an ack to its disk
+HOPS = 3  # that a timer of a few seconds takes
 RECONNECT = 2.0  # how long after a fault is undone a connection may still be down
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
 LAST_WORDS = 0.05  # how long a process may go on after a handler's last line without having noted the return
@@ -51,14 +53,16 @@ class Windows:
             )
         return self._cache[key]
 
-    def supervisor_away(self, first, again):
+    def supervisor_away(self, first, again, message):
         """Whether the first run's supervisor could not say what had become of it, when the message came again.
 
         No entry says when a message was delivered. So either the message can have been unacknowledged while the
         supervisor was away, or the second run began in that time.
         """
-        # Once an ack is lost, the message is unacknowledged until it comes again, which can take a long time.
-        unacknowledged_until = math.inf if self.ack_in_doubt_until(first) else first.last + ACK
+        # After a lost ack, or with a twin, the message is in the broker until it comes again, which can take long.
+        unacknowledged_until = (
+            math.inf if self.ack_in_doubt_until(first) or self.may_have_twin(message) else first.last + ACK
+        )
         for start, end in self._spans({"restart"}, first.host).touching(first.start, again.start):
             unheard = self._spans(_CONNECTION_LOST, ANY, after=RECONNECT).touching(start, end)
             if unheard and start <= unacknowledged_until:
@@ -91,8 +95,12 @@ class Windows:
         else:
             first = runs[0].start if runs else math.inf
             losses = next(filter(None, (self._lost_during(send) for send in message.unsure if began(send) < first)), [])
-        node_losses = self._spans(_NODE_LOST, ANY, before=ACK, after=RECONNECT)
-        return len(losses) + len({loss for wait in timer_waits(message) for loss in node_losses.touching(*wait)})
+        # A timer queue that has lost a node sends again all that it has not written off, once for each hop.
+        since = min((start for start, _ in timer_waits(message)), default=math.inf)
+        node_losses = (
+            self._spans(_NODE_LOST, ANY, before=ACK, after=RECONNECT).touching(since, runs[-1].start) if runs else []
+        )
+        return len(losses) + HOPS * len(node_losses)
 
     def _lost_during(self, send):
         """A producer that is on none of the hosts loses its connection only with a node."""
@@ -128,10 +136,19 @@ class Windows:
     def ack_in_doubt_until(self, run):
         """If the acknowledgement of a run can have been lost, the time by which the broker has the message back."""
         doubts = self._spans(_ACKS_LOST, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
+        doubts = doubts or self._spans(_NODE_LOST, ANY, before=WRITTEN, after=RECONNECT).touching(run.last, run.last)
         if doubts:
             return doubts[-1][1]
         died = self._cut_short.get(run.process) and self._last_word[run.process] <= run.last + ACK
         return run.last + ACK if died or run.cut_short else None
+
+    def next_calm(self, since, seconds):
+        """The end of the first such time in which every supervisor can answer."""
+        for start, end in self._spans(_SUPERVISOR_MUTE | {"alarm"}, ANY, after=ANSWER).touching(since, math.inf):
+            if start > since + seconds:
+                break
+            since = end
+        return since + seconds
 
     def may_have_twin(self, message):
         """Whether an actor can have lost its life or its connection between publishing a timer and acknowledging."""

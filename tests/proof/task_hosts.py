@@ -177,7 +177,8 @@ class Supervisor(Client):
     def __init__(self, host):
         super().__init__(host)
         self.id, self.actors, self._untold, self._connection = f"supervisor{next(self.world.names)}", [], [], None
-        self.table, self.log = QueryTable(bytearray(query_table.SIZE)), RunLog()
+        self.table = QueryTable(bytearray(query_table.SIZE))
+        self.log = RunLog(self.table)
         self.inquiries = Inquiries(self.id, self.table, self._look, self.world.now)
         self.postings = Postings(self.world.app.topology, self.table, self.log)
         self._wake = math.inf

@@ -179,10 +179,11 @@ def test_only_a_death_right_after_the_last_line_excuses_a_repeat(beside, kinds):
         pytest.param(sent(20, later=1), AGAIN, id="a timer after"),
     ],
 )
-def test_a_lost_node_excuses_one_copy_of_a_send_or_a_timer_that_was_under_way(send, kinds):
+def test_a_lost_node_excuses_one_copy_of_a_send_and_one_for_each_hop_of_a_timer(send, kinds):
     story = [fault("kill_broker", 10, 11, None), send, ran(21), ran(22)]
     assert judge(*story).kinds == kinds
-    assert judge(*story, ran(23)).kinds == AGAIN
+    more = [ran(23), ran(24), ran(25)] if send.get("later") else [ran(23)]
+    assert judge(*story, *more).kinds == AGAIN
 
 
 @pytest.mark.parametrize(("host", "kinds"), [("a", FINE), ("b", AGAIN), (None, AGAIN)])

@@ -256,3 +256,20 @@ def test_a_task_that_finished_while_the_broker_was_away_is_not_run_again_after_a
     site.wait_for("end", wait="second")
     until(lambda: not (job := site.job("job"))["set_aside"] and not job["backlog"])
     assert [run["wait"] for run in site.marks("start")] == ["first", "second"]
+
+
+def test_a_timer_that_the_broker_hands_out_again_after_it_has_run_is_dropped(site, broker):
+    site.write("""
+        @app.task
+        def job(name: str):
+            mark("ran", name=name)
+    """)
+    site.start()
+    site.healthy()
+    timer = {"type": "perennial.task.1", "message_id": "7", "headers": {"due": 1000}}
+    faults.publish(broker, "", f"{site.name}.task.job", b'{"name": "timer"}', **timer)
+    until(lambda: site.job("job")["runs"] == 1)
+    faults.publish(broker, "", f"{site.name}.task.job", b'{"name": "timer"}', **timer)
+    site.python("job.send('last')")
+    site.wait_for("ran", name="last")
+    assert [run["name"] for run in site.marks("ran")] == ["timer", "last"]

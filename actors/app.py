@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from actors import arguments
 from actors import options as check
@@ -17,6 +17,9 @@ from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions,
 from actors.protocol.specs import AppSpec
 from actors.sending import Destination, SendOptions, ToBroker, send_payloads
 from actors.settings import Settings
+
+if TYPE_CHECKING:
+    from actors.arguments.custom import Registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -63,6 +66,7 @@ class App:
         self.topology = Topology(self.name)
         self.destination: Destination = ToBroker(self.settings)
         self.jobs: dict[str, Job[Any, Any]] = {}
+        self.registered_types: Registry = {}
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
         self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
@@ -151,6 +155,21 @@ class App:
         self.around_hooks.append(contextlib.contextmanager(function) if generator is function else already)
         return function
 
+    def register_type(
+        self,
+        kind: type[R],
+        /,
+        *,
+        to_json: Callable[[R], object],
+        from_json: Callable[[Any], R],
+        name: str | None = None,
+    ) -> None:
+        """Lets arguments hold a class of your own. Messages know it by `name`, or else by the class's name."""
+        from actors.arguments.custom import Registered, register
+
+        name = check.name(getattr(kind, "__name__", "type") if name is None else name, "name")
+        register(self.registered_types, kind, Registered(name, to_json, from_json))
+
     def _with_defaults(self, options: Mapping[str, Any], known: type) -> Mapping[str, Any]:
         return check.with_defaults(options, self.defaults, known)
 
@@ -180,7 +199,7 @@ class App:
         return (await asyncio.to_thread(self.publish_encoded, event, [self._encode(event, fields)]))[0]
 
     def _encode(self, event: Event, fields: dict[str, Any]) -> Payload:
-        payload = arguments.encode(fields)
+        payload = arguments.encode(fields, self.registered_types)
         for subscriber in self.subscribers(_name_of(event)):
             try:
                 decoded = subscriber.signature.decode(*payload)

@@ -43,11 +43,12 @@ class Job(Generic[P, R]):
         if not callable(function):
             raise UsageError(f"{function!r:.60} is not a function. Give a job's options by name, such as name=.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise UsageError(f"{function.__name__} has a `yield`, so calling it would run nothing. Remove it.")
+            name = arguments.innermost(function).__name__
+            raise UsageError(f"{name} has a `yield`, so calling it would run nothing. Remove it.")
         functools.update_wrapper(self, function, updated=())
         self.app, self.function = app, function
         self.name = check.name(options.get("name", getattr(function, "__name__", None)), "name")
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, arguments.innermost(function))))
         self.retry = check.retry(options["retry"]) if "retry" in options else RetryPolicy()
         timeout = options.get("timeout", "25m")
         self.timeout = None if timeout is None else seconds(timeout, "timeout")
@@ -146,7 +147,13 @@ class Task(Queued[P, R]):
     def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any], event: str = "") -> None:
         super().__init__(app, function, options)
         self.kind, self.event = "subscriber" if event else "task", event
-        self.signature = arguments.Signature(self.name, self.function, ignore_extra=bool(event))
+        self.signature = arguments.Signature(
+            self.name,
+            self.function,
+            app.registered_types,
+            ignore_extra=bool(event),
+            supplied=options.get("supplied", ()),
+        )
         self.processes = check.processes(options.get("processes", 1))
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
@@ -163,7 +170,7 @@ class Task(Queued[P, R]):
         try:
             if (key := self.once_per(given)) is None:
                 raise ValueError("it is None, which would make all such messages one")
-            return keys.text_of(key)
+            return keys.text_of(key, self.signature.simplify)
         except Exception as error:
             raise BadArguments(f"once_per= gives no key for {self.name}: {type(error).__name__}: {error}") from None
 

@@ -43,6 +43,7 @@ class TaskOptions(HookOptions, total=False):
     once_per: str | Sequence[str] | Callable[..., object] | None
     keep_keys: Duration
     expires: Duration | None
+    supplied: str | Sequence[str]
 
 
 class SpareLineOptions(JobOptions, total=False):

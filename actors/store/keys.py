@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -12,7 +13,6 @@ LINE_LEASE = 10.0
 RENEWAL = 2.5
 MARGIN = 0.5
 _MOST_WATCHED = 50_000
-_ENCODER = msgspec.json.Encoder(order="sorted")
 
 
 class Claim(NamedTuple):
@@ -24,9 +24,10 @@ class Claim(NamedTuple):
     failed: float  # when it last became a dead letter, or 0
 
 
-def text_of(key: object) -> str:
+def text_of(key: object, simplify: Callable[[object], object] | None = None) -> str:
     """Equal keys give equal text, whether they come as 7, 7.0 or "7"; a long one is shortened to its hash."""
-    text = _ENCODER.encode(_plain(key))
+    hook = (lambda value: _plain(simplify(value))) if simplify else None  # for the classes that msgspec does not know
+    text = msgspec.json.encode(_plain(key), order="sorted", enc_hook=hook)
     return text.decode() if len(text) <= 200 else f"sha256:{hashlib.sha256(text).hexdigest()}"
 
 

@@ -1,0 +1,49 @@
+"""Reads a handler's annotations, and finds every class in them."""
+
+import inspect
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from actors.arguments.custom import Registry, check_buildable, is_custom
+from actors.arguments.signature import innermost
+
+
+def resolve(parameter: inspect.Parameter, function: Any) -> Any:
+    """Evaluates this annotation alone, so that the others may name what only a type checker imports."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    while (inner := innermost(inspect.unwrap(function))) is not function:
+        function = inner
+    holder = types.SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
+    variables = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+    hints = typing.get_type_hints(holder, getattr(function, "__globals__", {}), variables, include_extras=True)
+    hint = hints[parameter.name]
+    return typing.Optional[hint] if parameter.default is None else hint  # noqa: UP045
+
+
+def checked_classes(annotation: Any, registry: Registry, seen: list[Any]) -> Iterator[type]:
+    """Every class, however deeply nested. Raises TypeError at one that cannot be carried."""
+    origin, parts = typing.get_origin(annotation), list(typing.get_args(annotation))
+    if annotation in seen or annotation in (Any, object) or origin in (typing.Literal, typing.ClassVar):
+        return
+    seen.append(annotation)
+    kind = origin or annotation
+    if origin is typing.Annotated:
+        parts = parts[:1]
+    elif isinstance(kind, type) and kind is not types.UnionType:
+        yield kind
+        if kind in registry:
+            return
+        if is_custom(kind):
+            check_buildable(annotation)
+        elif hasattr(info := msgspec.inspect.type_info(kind), "fields"):
+            hints = typing.get_type_hints(kind)
+            parts += [hints.get(field.name, Any) for field in info.fields]
+    else:  # a NewType, a `type` statement or a TypeVar stands for another annotation
+        parts += [getattr(kind, name, None) for name in ("__supertype__", "__value__", "__bound__")]
+    for part in parts:
+        yield from checked_classes(part, registry, seen)

@@ -1,0 +1,226 @@
+"""The arguments that a handler takes, and the fast path: one call of msgspec each way, when that is enough."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from actors.arguments.body import DEEPEST, SCALARS, Payload, check_limits, parse, write
+from actors.errors import BadArguments, UsageError, did_you_mean
+from actors.formats import Unreadable, decode
+
+if TYPE_CHECKING:
+    from actors.arguments.custom import Registry
+    from actors.arguments.parameter import Parameter
+
+
+def encode(fields: Mapping[str, Any], registry: "Registry") -> Payload:
+    """For an event. Its subscribers' annotations are not known here, so all that JSON loses goes in `types`."""
+    body = write(fields)
+    if body and (SCALARS.issuperset(map(type, fields.values())) or parse(body) == fields):
+        return Payload(body)
+    from actors.arguments import shapes
+
+    body, found = shapes.split(fields, registry)
+    return Payload(body, shapes.write_header(found))
+
+
+def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Works while annotations still name what is not defined, which Python allows without quotes from 3.14."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def innermost(function: Any) -> Any:
+    """The function that a call of a partial or of a callable object comes to."""
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.isclass(function):
+        return function.__init__
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+class Signature:
+    """The arguments that one handler takes from a message."""
+
+    def __init__(
+        self, job: str, function: Callable[..., object], registry: "Registry", *, ignore_extra: bool, supplied: Any = ()
+    ) -> None:
+        self._job, self._function, self._registry, self._ignore_extra = job, function, registry, ignore_extra
+        declared = signature_of(function).parameters
+        self._supplied = _supplied_names(supplied, declared, job)
+        if isinstance(inner := inspect.unwrap(function), partial):
+            self._supplied |= inner.keywords.keys()
+        parameters = [parameter for name, parameter in declared.items() if name not in self._supplied]
+        for parameter in parameters:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise UsageError(f"{job} takes {parameter} by position only. Arguments travel by name: give each one.")
+        self.takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        self.parameters = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
+        self._by_position = sum(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        self._optional = [name for name, p in self.parameters.items() if p.default is not p.empty]
+
+    @cached_property
+    def _typed(self) -> dict[str, "Parameter"]:
+        """Built on first use, since annotations may name what is defined or registered further down."""
+        from actors.arguments.annotations import resolve
+        from actors.arguments.parameter import Parameter
+
+        typed = {}
+        for name, parameter in self.parameters.items():
+            try:
+                typed[name] = Parameter(resolve(parameter, self._function), self._registry)
+            except (NameError, AttributeError, SyntaxError, TypeError) as error:
+                raise UsageError(
+                    f"The annotations of {self._job} cannot be used to decode {name}: {str(error).rstrip('.')}. Use"
+                    " plain data, dataclasses, pydantic models or a type given to app.register_type(), imported at run"
+                    f" time. If no sender gives {name}, declare the job with supplied={name!r}."
+                ) from None
+        return typed
+
+    @cached_property
+    def decoder(self) -> "msgspec.json.Decoder[Any]":
+        from actors.arguments.custom import build
+
+        fields: list[Any] = [
+            (name, typed.annotation, msgspec.UNSET) if name in self._optional else (name, typed.annotation)
+            for name, typed in self._typed.items()
+        ]
+        strict = not (self._ignore_extra or self.takes_any)
+        struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=strict)
+        return msgspec.json.Decoder(struct, dec_hook=partial(build, self._registry))
+
+    @cached_property
+    def _checks(self) -> dict[str, Callable[[Any, Any], bool]]:
+        """For the arguments of which `==` does not tell whether they came back as they were."""
+        return {name: typed.is_same for name, typed in self._typed.items() if typed.needs_more_than_equality}
+
+    def decode(self, body: bytes, types: str | None = None) -> dict[str, Any]:
+        if len(body) > DEEPEST:
+            check_limits(body)
+        if types:
+            return self._decode_each(body, types)
+        try:
+            arguments = msgspec.structs.asdict(decode(self.decoder, body))
+        except Unreadable:
+            return self._decode_each(body, None)
+        for name in self._optional:
+            if arguments[name] is msgspec.UNSET:
+                del arguments[name]
+        return self._extra(parse(body)) | arguments if self.takes_any else arguments
+
+    def _extra(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What a handler's `**kwargs` may take."""
+        if self._supplied:
+            self._check_names(given)
+            return {name: value for name, value in given.items() if name not in self._supplied}
+        return given
+
+    def _decode_each(self, body: bytes, types: str | None) -> dict[str, Any]:
+        """The slow path, which also says what is wrong."""
+        from actors.arguments import shapes
+        from actors.arguments.parameter import raw_fields
+
+        plain, found = parse(body), shapes.read_header(types) if types else {}
+        self._check_names(plain)
+        arguments, raw = {}, raw_fields(body)
+        for name in self._extra(plain) if self.takes_any else [name for name in plain if name in self.parameters]:
+            arguments[name] = self._decode_one(name, raw[name], found.get(name))
+        return arguments
+
+    def _decode_one(self, name: str, raw: msgspec.Raw, shape: Any) -> Any:
+        try:
+            return self._parameter(name).decode(raw, shape, skip_unregistered=self._ignore_extra)
+        except Unreadable as error:
+            raise BadArguments(f"the arguments do not fit {self._job}: in {name:.60}, {error}") from None
+
+    def _parameter(self, name: str) -> "Parameter":
+        from actors.arguments.parameter import Parameter
+
+        return self._typed.get(name) or Parameter(Any, self._registry)
+
+    def _check_names(self, given: Mapping[str, Any]) -> None:
+        for name in () if self._ignore_extra else given:
+            if name in self._supplied:
+                raise BadArguments(f"{self._job} has {name} supplied by a decorator or a partial. Do not send it.")
+            if name not in self.parameters and not self.takes_any:
+                hint = did_you_mean(name[:60], self.parameters) or "It takes none."
+                raise BadArguments(f"{self._job} has no argument {name!r:.60}. {hint}")
+        for name in self.parameters:
+            if name not in given and name not in self._optional:
+                fix = "Send it."
+                if hasattr(self._function, "__wrapped__"):
+                    fix += f" If a decorator supplies it, declare the job with supplied={name!r}."
+                raise BadArguments(f"the arguments do not fit {self._job}: {name} is missing. {fix}")
+
+    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
+        """Refuses what the handler would not get back as it was given."""
+        named = dict(zip(self.parameters, args, strict=False))
+        if len(args) > self._by_position or not named.keys().isdisjoint(kwargs):
+            raise BadArguments(f"{self._job} was given too many arguments by position, or one of them twice.")
+        named.update(kwargs)
+        if (body := write(named)) and self._all_same(named, self.decode(body)):
+            return Payload(body)
+        return self._encode_each(named)
+
+    def _encode_each(self, named: dict[str, Any]) -> Payload:
+        """The slow path. It keeps an argument's shape only if that changes what the handler gets."""
+        from actors.arguments import shapes
+        from actors.arguments.parameter import raw_fields
+
+        named = {name: self._parameter(name).listed(value) for name, value in named.items()}
+        body, found = shapes.split(named, self._registry)
+        decoded, raw, needed = self.decode(body), raw_fields(body), {}
+        for name in [name for name in found if name in decoded]:
+            is_same = self._parameter(name).is_same
+            if not is_same(named[name], decoded[name]):
+                restored = self._decode_one(name, raw[name], found[name])
+                if not is_same(restored, decoded[name]):
+                    decoded[name], needed[name] = restored, found[name]
+        self.check_same(named, decoded)
+        return Payload(body, shapes.write_header(needed))
+
+    def simplify(self, value: object) -> object:
+        """A value of a class that msgspec does not know, as it travels."""
+        from actors.arguments.custom import simplify
+
+        return simplify(self._registry, value)
+
+    def _all_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> bool:
+        checks = self._checks
+        try:
+            for name, value in decoded.items():
+                if (not checks[name](given[name], value)) if name in checks else value != given[name]:
+                    return False
+        except Exception:  # some values, such as arrays, refuse to be compared in this way
+            return False
+        return True
+
+    def check_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> None:
+        if self._all_same(given, decoded):
+            return
+        for name, value in decoded.items():
+            if difference := self._parameter(name).difference(given[name], value):
+                sent, got = difference
+                raise BadArguments(
+                    f"{self._job} would get {got!r:.80} in place of {sent!r:.80}, in {name}. Send it as a"
+                    f" {type(got).__name__}, or annotate {name} with the type that you send."
+                )
+
+
+def _supplied_names(supplied: Any, declared: Mapping[str, object], job: str) -> set[str]:
+    names = supplied.replace(",", " ").split() if isinstance(supplied, str) else supplied
+    if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"supplied={supplied!r:.60} must be an argument's name, or a list of names.")
+    for name in names:
+        if name not in declared:
+            raise UsageError(
+                f"supplied= has {name!r}, which is not an argument of {job}. {did_you_mean(name, declared)}"
+            )
+    return set(names)

@@ -127,11 +127,11 @@ def task():
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"anything": (1, 2)},
         {"anything": {1: 2}},
-        {"anything": datetime(2026, 1, 1)},
-        {"anything": Decimal("1.5")},
-        {"anything": b"bytes"},
+        {"anything": Point(1)},
+        {"anything": range(3)},
+        {"anything": Decimal("NaN")},
+        {"number": 1.5},
         {"anything": object()},
         {"anything": "\ud800"},
         {"anything": nested(100)},
@@ -160,8 +160,8 @@ def test_a_job_stays_a_plain_function_and_takes_what_fits(task):
 def test_an_event_that_a_subscriber_here_would_get_changed_is_refused():
     app, event = App("shop"), Event("happened")
     app.on(event, name="untyped")(lambda at: None)
-    with Sandbox(app), pytest.raises(BadArguments, match="untyped would get at="):
-        app.publish(event, at=datetime(2026, 1, 1))
+    with Sandbox(app), pytest.raises(BadArguments, match=r"untyped would get .* in at"):
+        app.publish(event, at=Point(1))
 
 
 def test_equal_keys_are_one_key_and_others_are_not():

@@ -1,40 +1,64 @@
-"""Sends the handlers' log records to the supervisor, with the job, id and attempt."""
+"""Sends the supervisor what the app's log handlers would write to the console, with the job, id and attempt."""
 
 import logging
 import os
 import sys
+from typing import Any
 
-from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
+from actors.process.log_records import entry_for
 from actors.process.supervisor_pipe import SupervisorPipe
-from actors.protocol.actor_messages import LogEntry
 from actors.run import RUN
 
 
-class LogForwarder(logging.Handler):
+class LogForwarder:
     def __init__(self, supervisor: SupervisorPipe) -> None:
-        super().__init__()
         self._supervisor, self._pid = supervisor, os.getpid()
 
     def install(self) -> None:
-        """Takes the place of the root logger's console handlers, whose lines would come twice."""
-        root = logging.getLogger()
+        """Takes over only the last step of a console handler, the writing.
+
+        So its level, filters and formatter hold, whenever it is made. We add no handler of our own, which would see
+        what the app's filters hide, and would make a later `basicConfig` do nothing.
+        """
+        root, write = logging.getLogger(), logging.StreamHandler.emit
         if not root.handlers and root.level == logging.WARNING:
             root.setLevel(logging.INFO)
-        for handler in list(root.handlers):
-            if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
-                root.removeHandler(handler)
-        root.addHandler(self)
+        if logging.lastResort:  # the console handler that Python uses for a record that finds no other
+            logging.lastResort.setLevel(logging.NOTSET)
 
-    def emit(self, record: logging.LogRecord) -> None:
+        def emit(handler: "logging.StreamHandler[Any]", record: logging.LogRecord) -> None:
+            if _writes_to_console(handler) and os.getpid() == self._pid:  # a forked child has no heartbeats
+                self._forward(handler, record)
+            else:
+                write(handler, record)
+
+        logging.StreamHandler.emit = emit  # type: ignore[method-assign,assignment]
+
+    def _forward(self, handler: logging.Handler, record: logging.LogRecord) -> None:
         try:
-            if os.getpid() != self._pid:  # a handler's forked child has no heartbeats
-                print(self.format(record), file=sys.stderr)
-                return
-            entry = LogEntry("log", self._supervisor.pool, clip(record.getMessage(), LONGEST_LINE), record.levelno)
-            if record.exc_info:
-                entry.traceback = clip(logging.Formatter().formatException(record.exc_info), LONGEST_TRACEBACK)
+            entry = entry_for(record, handler, self._supervisor.pool)
             if run := RUN.get():
                 entry.job, entry.id, entry.attempt = run.name, run.id, run.attempt
             self._supervisor.say(entry)
         except Exception:
-            self.handleError(record)
+            handler.handleError(record)
+
+
+def _writes_to_console(handler: logging.Handler) -> bool:
+    return getattr(handler, "stream", None) in (sys.__stdout__, sys.__stderr__)
+
+
+def filtered(text: str, level: int) -> str:
+    """Our own text about a run, as the filters of the root logger's console handlers rewrite it.
+
+    An error's text may hold a secret that they hide. They cannot drop it, or a failure would leave no sign.
+    """
+    for handler in logging.getLogger().handlers:
+        if text and handler.filters and _writes_to_console(handler):
+            record = logging.LogRecord("perennial", level, "", 0, text, (), None)
+            try:
+                result: object = handler.filter(record)  # since Python 3.12 it may give a new record
+                text = (result if isinstance(result, logging.LogRecord) else record).getMessage()
+            except Exception:
+                continue  # it may count on a field that only the app's own records have
+    return text

@@ -7,7 +7,9 @@ from bisect import bisect_left
 from collections import defaultdict
 
 from actors.durations import show
+from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.process.linux import uptime
+from actors.process.log_forwarder import filtered
 from actors.process.supervisor_pipe import SupervisorPipe
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.counters import BUCKETS, Counters
@@ -72,14 +74,14 @@ class Reporter:
             if self._allowance < 1:
                 return
             self._allowance -= 1
-        text = outcome.text
+        level, text, trace = _LEVELS.get(kind, level), outcome.text, outcome.traceback
+        if text or trace:
+            text, trace = clip(filtered(text, level), LONGEST_LINE), clip(filtered(trace, level), LONGEST_TRACEBACK)
         if kind == "expired" and outcome.kind != "expired":
             text = f"{text}{'; ' if text else ''}it expires before it could run again"
         if then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self._supervisor.say(
-            LogEntry(kind, job, text, _LEVELS.get(kind, level), run.id, run.attempt, duration, outcome.traceback)
-        )
+        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace))
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:

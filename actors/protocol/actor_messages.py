@@ -26,6 +26,8 @@ class LogEntry(msgspec.Struct, omit_defaults=True):
     duration: float | None = None
     traceback: str = ""
     at: float = 0
+    logger: str = ""
+    fields: str = ""  # a log record's `extra=`, as the text of a JSON object, so that no value can upset the pipe
 
 
 class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):

@@ -1,10 +1,13 @@
 """Turns log entries into log records, and those into plain lines, journal lines or JSON."""
 
+import contextlib
 import logging
 import os
+import re
 import sys
 import time
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
@@ -14,6 +17,7 @@ from supervisor.view.text import place_of, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
+_RAW_CONTROLS = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")  # JSON allows them, and terminals obey
 
 
 def log(entry: LogEntry) -> None:
@@ -53,18 +57,38 @@ class Lines(logging.Formatter):
 class Json(Lines):
     def format(self, record: logging.LogRecord) -> str:
         entry: LogEntry = record.__dict__["event"]
-        fields = {
+        own = _object_in(entry.text) if entry.kind in ("log", "print") else None
+        line = {
             "time": datetime.fromtimestamp(entry.at, UTC),
             "level": record.levelname,
             "event": entry.kind,
             "job": entry.job or None,
             "id": entry.id or None,
             "attempt": entry.attempt or None,
-            "message": entry.text,
+            "message": entry.text if own is None else _message_in(own),
             "duration": entry.duration,
             "traceback": entry.traceback or None,
+            "logger": entry.logger or None,
+            "fields": (_object_in(entry.fields) or {}) | (own or {}) or None,
         }
-        return (_priority(entry) if self._journal else "") + msgspec.json.encode(fields).decode()
+        text = _RAW_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(line).decode())
+        return (_priority(entry) if self._journal else "") + text
+
+
+def _object_in(text: str) -> dict[str, Any] | None:
+    if text.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            found: dict[str, Any] = msgspec.json.decode(text)
+            msgspec.json.encode([[[found]]])  # it must not be too deep to be written inside a line
+            return found
+    return None
+
+
+def _message_in(fields: dict[str, Any]) -> str:
+    """Where JSON loggers put it. It stays text, since log stores refuse a field that changes its type."""
+    record = fields.get("record")  # loguru's
+    places = record if isinstance(record, dict) and "message" in record else fields
+    return next((text for name in ("message", "event", "msg") if isinstance(text := places.get(name), str)), "")
 
 
 def _priority(entry: LogEntry) -> str:

@@ -1,5 +1,6 @@
 """From a call of `send` or `publish` to its messages, and where those go."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -15,6 +16,7 @@ from actors.broker.topology import EVENTS, Route
 from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, UsageError
 from actors.settings import Settings
+from actors.telemetry.sdks import OPENTELEMETRY, tracing_is_set_up
 
 if TYPE_CHECKING:
     from actors.app import App
@@ -87,13 +89,19 @@ def send_payloads(app: "App", route: Route, payloads: list[Payload], options: Se
     headers = _headers_for_a_send(app)
     first_hop, is_event = app.topology.after(due - now, route) if due else route, route.exchange == EVENTS
 
-    def messages() -> Iterator[tuple[Route, Message]]:
+    def messages(headers: dict[str, str] | None) -> Iterator[tuple[Route, Message]]:
         for (body, types), id in zip(payloads, ids, strict=True):
             envelope = Envelope(body, id, int(now), due=due, wait=due and due - now)
             envelope.types, envelope.headers, envelope.expires = types, headers, expires
             yield first_hop, envelope.pack(is_event=is_event)
 
-    app.destination.send(messages())
+    if OPENTELEMETRY in sys.modules and ids and tracing_is_set_up():
+        from actors.telemetry.tracing import sending
+
+        with sending(route.key, ids, headers, delayed=bool(due)) as with_context:
+            app.destination.send(messages(with_context))
+    else:
+        app.destination.send(messages(headers))
     return ids
 
 

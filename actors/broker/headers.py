@@ -42,6 +42,15 @@ def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[s
     return {str.__str__(name): str.__str__(value) for name, value in given.items()}
 
 
+def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """Adds headers that a message can do without."""
+    found, room = dict(headers), MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
+    for name, value in more.items():
+        if (size := _size(name, value)) <= room:
+            found[name], room = value, room - size
+    return found
+
+
 def to_amqp(headers: Mapping[str, str]) -> dict[str, Any]:
     """Each is an AMQP header of its own, as other languages expect. Names that are taken go in a table."""
     taken = {

@@ -36,8 +36,9 @@ from actors.process.work_queue import Work
 from actors.protocol import fleet_messages
 from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
 from actors.protocol.run_table import RunTable, Stage
-from actors.retry import SUCCEEDED, Outcome
+from actors.retry import SUCCEEDED, Outcome, next_step
 from actors.run import Run
+from actors.telemetry.runs import report_death
 
 _PREFETCH = 1000
 
@@ -73,7 +74,9 @@ class _Slot(Work):
 
     def finish(self, outcome: Outcome) -> None:
         consumer = self._consumer
-        consumer.duration = self.duration
+        consumer.duration, consumer.own_outcome = self.duration, outcome
+        if self.observation:  # here, since an exporter must not hold up the dispatcher
+            self.observation.conclude(outcome, next_step(outcome, self.run.attempt, self.retry, 0))
         consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, _now()))
 
 
@@ -83,6 +86,7 @@ class LoopConsumer(Consumer):
         self.loop, self._turns = loop, turns
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
+        self.own_outcome: Outcome | None = None  # of the last run in this actor
         self._connection: Connection | None = None
         self._subscription: Subscription | None = None
         self._shown: object = None
@@ -163,6 +167,8 @@ class LoopConsumer(Consumer):
                 run = Run(self.name, record.run_id(self.name), record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
+                if outcome is not self.own_outcome and outcome is not SUCCEEDED:
+                    report_death(self.loop, run, outcome, then, record.written)
             case Dropped(slots):
                 actor.reporter.count(self.name, "dropped", slots)
                 text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from actors.process.alarm import Interrupt
 from actors.process.work_queue import Work
 from actors.retry import SUCCEEDED, Outcome
 from actors.run import RUN, Reject, Snooze, Stop
+from actors.telemetry.runs import Observation
+from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
 _OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _NOTHING = contextlib.nullcontext()
@@ -33,8 +36,10 @@ def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHIN
         with alarm:
             work.prepare()
     except Interrupt as error:
+        work.prepare_error = error
         return outcome_of(error, work)
     except BaseException as error:  # a dataclass's own checks can raise anything
+        work.prepare_error = error
         cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error)[0]
         return Outcome("rejected", clip(cause, LONGEST_ERROR))
     return None
@@ -49,7 +54,7 @@ def call(
     """`wait_for` runs a coroutine to its end, should the handler give one."""
     RUN.set(work.run)
     try:
-        with alarm, _around(app):
+        with _observed(app, work), alarm, _around(app):  # in this order, so that a timeout never interrupts an SDK
             if (result := work.call()) is not None and inspect.isawaitable(result):
                 alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
                 wait_for(_in_time(result, work.timeout))
@@ -63,7 +68,7 @@ def call(
 async def call_async(app: App, work: Work) -> Outcome:
     RUN.set(work.run)
     try:
-        with _around(app):
+        with _observed(app, work), _around(app):
             if inspect.isawaitable(result := work.call()):
                 await _in_time(result, work.timeout)
             elif result is not None:
@@ -93,6 +98,13 @@ async def _in_time(awaitable: Awaitable[Any], timeout: float | None) -> None:
         if timeout is not None and limit.expired():
             raise TimedOut(f"timed out after {show(timeout)}") from error
         raise
+
+
+def _observed(app: App, work: Work) -> contextlib.AbstractContextManager[None]:
+    if SENTRY not in sys.modules and OPENTELEMETRY not in sys.modules:
+        return _NOTHING
+    work.observation = Observation(app.jobs[work.run.name], work.run, delayed=work.delayed)
+    return work.observation
 
 
 def _around(app: App) -> contextlib.AbstractContextManager[object]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import Outcome, RetryPolicy
 from actors.run import Run
+from actors.telemetry.runs import Observation
 
 
 class Work:
@@ -22,6 +23,8 @@ class Work:
     began = 0.0  # the uptime from which its timeout counts
     is_called = False
     duration: float | None = None  # None if the handler was not called
+    observation: Observation | None = None  # only if the app has imported Sentry or OpenTelemetry
+    prepare_error: BaseException | None = None
 
     job_queue: "JobQueue"
     run: Run
@@ -29,6 +32,11 @@ class Work:
     stage: Stage
     timeout: float | None
     retry: RetryPolicy
+
+    @property
+    def delayed(self) -> bool:
+        """Whether it was put off on purpose, and so is no part of its sender's trace."""
+        return False
 
     def contested(self) -> None:
         """Called in place of all the other methods if another holder has asked about its message."""

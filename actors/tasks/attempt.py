@@ -16,6 +16,7 @@ from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Run
 from actors.store.claims import Claims
 from actors.tasks.next_step import draw_for, follow_up
+from actors.telemetry.runs import Observation
 
 _SUCCESS = NextStep("succeeded")
 
@@ -27,6 +28,7 @@ class Attempt(Work):
     skips_failed_keys = False
     claims: Claims | None = None
     claimed = False
+    _reported = False  # by an earlier holder of the message
 
     def __init__(
         self,
@@ -45,9 +47,15 @@ class Attempt(Work):
         if ending:
             self.run = Run(job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers)
             self.known_outcome, self.stage = ending.outcome, Stage.OURS
+            self._reported = ending.logged
         else:
             self.run = Run(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
             self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
+
+    @property
+    def delayed(self) -> bool:
+        """Sent with `later`, snoozed or replayed."""
+        return self.envelope.replayed or (self.envelope.due > 0 and self.envelope.attempt == 1)
 
     def prepare(self) -> None:
         job, envelope = self.job, self.envelope
@@ -91,6 +99,8 @@ class Attempt(Work):
             then, next = follow_up(
                 run.name, self.envelope, self.ending_for(outcome), self.retry, self.host, self.draw()
             )
+        if self.observation or (outcome is not SUCCEEDED and not self._reported):
+            self._tell_telemetry(outcome, then)
         if self.claims and self.claimed and run.key:
             if isinstance(next, DeadLetter):
                 self.claims.give_up(run.name, run.key, next, self.failed_since())
@@ -99,6 +109,12 @@ class Attempt(Work):
         if isinstance(next, DeadLetter) and not isinstance(self.job, Task):
             next = None  # a hook's own failure makes no letter
         self.end(outcome, then, next)
+
+    def _tell_telemetry(self, outcome: Outcome, then: NextStep) -> None:
+        observation = self.observation or Observation(self.job, self.run, delayed=self.delayed)
+        if self.prepare_error:
+            observation.error, self.prepare_error = self.prepare_error, None
+        observation.conclude(outcome, then, died_at=self.ending.at if self.ending and self.ending.died else None)
 
     def failed_since(self) -> float:
         """If its key got a dead letter after this time, that one covers this message too.

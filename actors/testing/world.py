@@ -217,6 +217,8 @@ class _Slot(Work):
         world, loop = self._world, self._loop
         record, then = conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
         world.report(self.run, outcome, then)
+        if self.observation:
+            self.observation.conclude(outcome, then)
         if record.letter and record.letter != self._record.letter:
             world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, _HOST, world.time))
         if record.again or not record.extra:

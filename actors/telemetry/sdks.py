@@ -1,0 +1,20 @@
+"""Finds out which SDKs the app has set up, without importing one that it has not."""
+
+import sys
+
+# Every send and run first looks for these in `sys.modules`, and does no more if they are missing.
+SENTRY, OPENTELEMETRY = "sentry_sdk", "opentelemetry.trace"
+
+
+def sentry_is_set_up() -> bool:
+    is_initialized = getattr(sys.modules.get(SENTRY), "is_initialized", None)  # new in version 2 of the SDK
+    return bool(is_initialized and is_initialized())
+
+
+def tracing_is_set_up() -> bool:
+    """Many libraries import OpenTelemetry's API. It does nothing until the app gives it a provider."""
+    if OPENTELEMETRY not in sys.modules:
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)

@@ -1,0 +1,55 @@
+"""A Sentry scope for each run, and an event for a final failure. Import it only once the app has set Sentry up."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import sentry_sdk
+from sentry_sdk.utils import event_from_exception
+
+from actors.jobs import Job
+from actors.process.alarm import Interrupt
+from actors.retry import Outcome
+from actors.run import Run
+
+_LONGEST_FLUSH = 1
+
+
+@contextlib.contextmanager
+def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
+    """It starts from what the import and `on_start` have set, and what the run adds ends with it."""
+    with sentry_sdk.isolation_scope() as scope:
+        scope.clear_breadcrumbs()
+        scope.set_new_propagation_context()
+        scope.set_tag("perennial.job", run.name)
+        scope.set_tag("perennial.id", run.id)
+        scope.set_context("perennial", {"app": job.app.name, "job": run.name, "id": run.id, "attempt": run.attempt})
+        sentry_sdk.get_current_scope().set_transaction_name(run.name, source="task")
+        yield
+
+
+def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: float | None) -> None:
+    if error is None:
+        _report_text(run, outcome, died_at)
+        return
+    event, hint = event_from_exception(error, mechanism={"type": "perennial", "handled": False})
+    if isinstance(error, Interrupt):  # it shows where the handler was, but has no text
+        event["exception"]["values"][-1].update(type="TimedOut", value=outcome.text)
+    sentry_sdk.capture_event(event, hint)
+
+
+def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:
+    event: Any = {
+        "level": "error",
+        "message": f"{run.name}: {outcome.text}",
+        "fingerprint": ["perennial", run.name, "rejected" if died_at is None else "died"],
+        "extra": {"traceback": outcome.traceback} if outcome.traceback else {},
+    }
+    if died_at is not None:
+        # If this actor dies too, the next reports the same death. Sentry keeps one event for each id.
+        death = repr((run.name, run.id, run.attempt, died_at)).encode()
+        event["event_id"] = hashlib.blake2b(death, digest_size=16).hexdigest()
+    sentry_sdk.capture_event(event)
+    if died_at is not None:
+        sentry_sdk.flush(_LONGEST_FLUSH)  # the job's next run may well kill this actor, with the event unsent

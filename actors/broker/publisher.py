@@ -76,28 +76,32 @@ def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield batch
 
 
-_publishers: dict[str | None, Publisher] = {}
+# By pid as well as broker, since a server such as uWSGI forks without calling Python's hooks.
+_publishers: dict[tuple[int, str | None], Publisher] = {}
 _inherited: list[Publisher] = []
 
 
 def publisher_for(settings: Settings) -> Publisher:
     """The process's one publisher for this broker. An actor's consumers share its connection with handlers' sends."""
-    broker = settings.broker
-    return _publishers.get(broker) or _publishers.setdefault(broker, Publisher(Connector(settings)))
+    if publisher := _publishers.get(key := (os.getpid(), settings.broker)):
+        return publisher
+    _disown_inherited()
+    return _publishers.setdefault(key, Publisher(Connector(settings)))
 
 
-def _after_fork() -> None:
-    for publisher in _publishers.values():
-        if connection := publisher.connector.latest:
-            connection.disown()
-        _inherited.append(publisher)  # kept, so that no finalizer touches what the parent still uses
-    _publishers.clear()
+def _disown_inherited() -> None:
+    for pid, broker in list(_publishers):
+        if pid != os.getpid() and (publisher := _publishers.pop((pid, broker), None)):
+            if connection := publisher.connector.latest:
+                connection.disown()
+            _inherited.append(publisher)  # kept, so that no finalizer touches what the parent still uses
 
 
 @atexit.register
 def _close_all() -> None:
+    _disown_inherited()
     for publisher in list(_publishers.values()):
         publisher.connector.close()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_disown_inherited)

@@ -16,7 +16,7 @@ from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
 from actors.sending import Destination, SendOptions, ToBroker, send_payloads
-from actors.settings import Settings
+from actors.settings import Settings, from_environment
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -204,7 +204,8 @@ class App:
             if isinstance(job, Task):
                 _ = job.signature.decoder
         jobs = [job.spec() for job in self.jobs.values()]
-        return AppSpec(name=self.name, broker=self.settings.app_broker, store=self.settings.app_store, jobs=jobs)
+        broker, store = self.settings.app_broker, self.settings.app_store
+        return AppSpec(name=self.name, broker=broker, store=store, jobs=jobs, environment=from_environment())
 
 
 def _name_of(event: object) -> str:

@@ -1,13 +1,15 @@
 """Where the broker, the state folder and the store are. A flag beats the environment, which beats `App(...)`."""
 
+import functools
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from actors.broker import addresses
 from actors.broker.addresses import Address
 from actors.errors import BrokerUnavailable, UsageError
-from actors.protocol.specs import Flags
+from actors.protocol.specs import AppSpec, Flags
 
 # The command-line flags of this process. They apply to every app in it.
 flags = Flags()
@@ -20,6 +22,17 @@ def use(given: Flags) -> None:
 
 def _first(*settings: str | None) -> str | None:
     return next((setting for setting in settings if setting is not None), None)
+
+
+def from_environment() -> dict[str, str]:
+    """The variables that an app may set as it is imported, for example from a .env file."""
+    return {name: os.environ[name] for name in ("AMQP_URL", "STORE_URL") if name in os.environ}
+
+
+@functools.cache
+def _first_folder() -> Path:
+    """A supervisor's working folder, remembered since a later deploy may delete it."""
+    return Path.cwd()
 
 
 def state_folder() -> Path:
@@ -38,15 +51,30 @@ class Settings:
 
     app_broker: str | None = None
     app_store: str | None = None
+    environment: Mapping[str, str] | None = field(default=None, hash=False)  # None means this process's own
+
+    @staticmethod
+    def of(app: AppSpec) -> "Settings":
+        """The settings of an app that another process has imported."""
+        return Settings(app.broker, app.store, app.environment)
+
+    def _variable(self, name: str) -> str | None:
+        return (os.environ if self.environment is None else self.environment).get(name)
+
+    def as_flags(self) -> Flags:
+        """Keeps an actor to this broker and store, even if a .env file has changed by the time it imports the app."""
+        has_store = _first(flags.store, self._variable("STORE_URL")) is not None
+        broker = _first(flags.broker, self._variable("AMQP_URL"))
+        return Flags(broker, self.store() if has_store else None, flags.state_folder)
 
     @property
     def broker(self) -> str | None:
         """None means the private broker."""
-        return os.environ.get("AMQP_URL", self.app_broker) if flags.broker is None else flags.broker
+        return _first(flags.broker, self._variable("AMQP_URL"), self.app_broker)
 
     def addresses(self) -> list[Address]:
         if (setting := self.broker) is not None:
-            in_app = flags.broker is None and "AMQP_URL" not in os.environ
+            in_app = _first(flags.broker, self._variable("AMQP_URL")) is None
             return addresses.parse(setting, "App(broker=)" if in_app else "--broker or AMQP_URL")
         path = state_folder() / "broker" / "url"
         try:
@@ -57,12 +85,12 @@ class Settings:
             ) from None
 
     @property
-    def names_a_store(self) -> bool:
-        return _first(flags.store, os.environ.get("STORE_URL"), self.app_store) is not None
+    def named_store(self) -> str | None:
+        return _first(flags.store, self._variable("STORE_URL"), self.app_store)
 
     def store(self) -> str:
         """A PostgreSQL URL, or the path of a SQLite file."""
-        if (setting := _first(flags.store, os.environ.get("STORE_URL"), self.app_store)) is None:
+        if (setting := self.named_store) is None:
             if self.broker is None:
                 return str(state_folder() / "store.sqlite3")
             raise UsageError(
@@ -78,4 +106,5 @@ class Settings:
                 "The store must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, or the plain path of a"
                 " SQLite file. Check --store, STORE_URL and App(store=)."
             )
-        return str(Path(setting).expanduser().absolute())
+        path = Path(setting).expanduser()
+        return str(path.absolute() if self.environment is None or path.is_absolute() else _first_folder() / path)

@@ -43,8 +43,8 @@ def find_job(name: str, app: AppSpec, besides: Iterable[str] = ()) -> JobSpec:
 
 def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
     """Refuses settings that can never work, without connecting."""
-    settings = Settings(app.broker, app.store)
+    settings = Settings.of(app)
     if settings.broker is not None:
         settings.addresses()
-    if any(job.keyed for job in jobs) and (settings.broker is not None or settings.names_a_store):
+    if any(job.keyed for job in jobs) and (settings.broker is not None or settings.named_store is not None):
         database.check(settings.store())

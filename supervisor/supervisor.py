@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from actors import settings
 from actors.broker.connector import Connector
 from actors.broker.messages import short_id
 from actors.broker.topology import Topology
@@ -65,7 +64,7 @@ class Supervisor:
 
         first = self._adopt(template)
         first.form_pools(config.only, self)
-        self.app, app_settings = first.app.name, Settings(first.app.broker, first.app.store)
+        self.app, app_settings = first.app.name, Settings.of(first.app)
         self._topology = Topology(self.app)
         self._instance = short_id(self.host, str(state_folder()), config.only)
         self._state_file = StateFile(state_folder(), self.app, self._post)
@@ -122,11 +121,11 @@ class Supervisor:
             return False
         assignment = Assignment(
             id=os.urandom(ID_SIZE // 2).hex(),
-            flags=settings.flags,
+            flags=release.flags,
             host=self.host,
             pool=pool.name,
             jobs=[job.name for job in pool.jobs],
-            store=Settings(release.app.broker, release.app.store).store() if pool.keyed else "",
+            store=Settings.of(release.app).store() if pool.keyed else "",
             concurrency=pool.concurrency,
         )
 

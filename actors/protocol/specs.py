@@ -28,6 +28,7 @@ class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
     broker: str | None
     store: str | None
     jobs: list[JobSpec]
+    environment: dict[str, str] = {}  # AMQP_URL and STORE_URL as the import left them, so never print it
 
 
 class Flags(msgspec.Struct, frozen=True):

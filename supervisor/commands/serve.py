@@ -43,7 +43,7 @@ def _address(text: str) -> tuple[str, int]:
 def serve(arguments: Namespace) -> int:
     config = configure(arguments)
     # Make the paths absolute now, since a handler may change folder, and a deploy may switch the one that we are in.
-    store = Settings().store() if Settings().names_a_store else None
+    store = None if settings.flags.store is None else Settings().store()
     settings.use(Flags(settings.flags.broker, store, str(state_folder())))
     os.environ["SPT_NOENV"] = "1"  # or the title would overwrite the environment
     setproctitle(f"perennial supervisor {config.target}")  # which also takes a password in --broker out of `ps`

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from actors.errors import UsageError
 from actors.protocol.actor_messages import LogEntry
-from actors.protocol.specs import AppSpec, JobSpec
+from actors.protocol.specs import AppSpec, Flags, JobSpec
+from actors.settings import Settings
 from supervisor.config import check_settings
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
@@ -50,6 +51,7 @@ class Release:
         self.template, self.began = template, began
         self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
+        self.flags = Flags()  # for its actors
 
     @property
     def app(self) -> AppSpec:
@@ -61,6 +63,7 @@ class Release:
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
         check_settings(self.app, self.jobs)
+        self.flags = Settings.of(self.app).as_flags()
         by_pool = defaultdict[str, list[JobSpec]](list)
         for job in self.jobs:
             by_pool[job.pool].append(job)
@@ -150,8 +153,9 @@ class Releases:
             self._fail(str(error), now)
 
     def _form(self, trial: Release) -> None:
-        old, new = self.live.app, trial.app
-        if (old.name, old.broker) != (new.name, new.broker) or old.store not in (None, new.store):
+        old, new = Settings.of(self.live.app), Settings.of(trial.app)
+        is_renamed = self.live.app.name != trial.app.name
+        if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
         trial.form_pools(self._only, self._host)
         for name, pool in trial.pools.items():

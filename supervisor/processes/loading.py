@@ -16,6 +16,7 @@ import actors
 from actors import App
 from actors.errors import UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
+from supervisor.processes import app_checks
 
 _NOT_THE_USERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
@@ -60,6 +61,8 @@ def load(target: str) -> tuple[App, AppSpec]:
             f"{place} has the name of another module, {name!r}, which Python finds first. Rename the file."
         )
     app = _app_in(vars(module), variable, place)
+    if problem := app_checks.problem_with(app):
+        raise BadApp(problem, source_files())
     return app, app.spec()
 
 

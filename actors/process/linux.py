@@ -37,6 +37,11 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() if AVAILABLE else ""
 
 
+def thread_ids() -> set[int]:
+    """All of this process's threads, including those that a C library has started."""
+    return {int(path.name) for path in Path("/proc/self/task").iterdir()} if AVAILABLE else set()
+
+
 def shared_memory(size: int) -> int:
     """The descriptor of a file of zeros that another process can map. On Linux it needs no disk."""
     if AVAILABLE:

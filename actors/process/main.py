@@ -15,10 +15,12 @@ from actors.broker.publisher import publisher_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
 from actors.loops.consumer import LoopConsumer
 from actors.loops.leadership import GroupTurns
+from actors.process import signals
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
 from actors.process.lease_timer import LeaseTimer
+from actors.process.leaving import leave
 from actors.process.log_forwarder import LogForwarder
 from actors.process.reporter import Reporter
 from actors.process.supervisor_pipe import Letters, SupervisorPipe
@@ -40,7 +42,7 @@ from actors.tasks.consumer import TaskConsumer
 
 
 def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
-    random.seed()
+    _seed_random_numbers()
     faulthandler.enable()
     connector = publisher_for(app.settings).connector
     connector.name = f"{app.name} {assignment.pool} on {assignment.host}, pid {os.getpid()}"
@@ -76,7 +78,7 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
         supervisor.say(
             LogEntry("crashed", assignment.pool, f"on_start raised {summary}", logging.ERROR, traceback=trace)
         )
-        _exit(actor, 1)
+        leave(supervisor, 1, [], event_loop)
     supervisor.ready = True
     supervisor.hurry()
 
@@ -86,10 +88,25 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(supervisor, problem))
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
-    if (connection := actor.dispatcher.connection) and not connection.blocked:
-        actor.dispatcher.hang_up()
-        connection.goodbye()
-    _exit(actor, 0)
+    _hang_up(actor.dispatcher)
+    leave(supervisor, 0, app.stop_hooks, event_loop)
+
+
+def _seed_random_numbers() -> None:
+    """Otherwise all actors would go on from the state that the import left, and draw the same numbers."""
+    random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+
+
+def _hang_up(dispatcher: Dispatcher) -> None:
+    """Frees the actor's jobs for others, however long it takes to leave. A hook that sends connects again."""
+    dispatcher.hang_up()
+    if connection := dispatcher.connection:
+        if not connection.blocked:
+            connection.goodbye()
+        connection.fail("the actor is leaving")
+    dispatcher.connector.latest = None  # so that nothing waits to close a connection that the broker has blocked
 
 
 def _map(descriptor: int) -> mmap.mmap:
@@ -138,27 +155,9 @@ def _listen(actor: Actor, workers: Workers) -> None:
         supervisor.hurry()
         on_update(ActorUpdate(retire=True))
 
-    def in_forked_child() -> None:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.set_wakeup_fd(supervisor.wakeup.writer.fileno(), warn_on_full_buffer=False)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=in_forked_child)
+    signals.forward_to(supervisor.wakeup.writer.fileno())
     spawn("heartbeat", supervisor.run, on_update, on_signal)
 
 
 def _report_trouble(supervisor: SupervisorPipe, problem: str) -> None:
     supervisor.say(LogEntry("reconnecting", supervisor.pool, problem, logging.WARNING))
-
-
-def _exit(actor: Actor, status: int) -> NoReturn:
-    """Exits without waiting for threads that a handler left running."""
-    try:
-        actor.supervisor.flush_and_wait()
-        sys.stdout.flush()
-        sys.stderr.flush()
-    finally:
-        os._exit(status)

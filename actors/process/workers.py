@@ -13,6 +13,7 @@ from actors.process.linux import uptime
 from actors.process.reporter import Reporter
 from actors.process.threads import EventLoop, die, spawn
 from actors.process.work_queue import Work, WorkQueue
+from actors.process.working_folder import WorkingFolder
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
@@ -40,6 +41,8 @@ class Workers:
         """Returns when the work queue has closed."""
         self._event_loop = event_loop
         self._context = contextvars.copy_context()  # each run starts from what `on_start` left
+        # Runs that overlap share one working folder, so none may have it changed under its feet.
+        self._folder = WorkingFolder() if self._work_queue.workers == 1 else None
         if event_loop.on_this_thread:
             self._run_event_loop()
             return
@@ -132,5 +135,7 @@ class Workers:
         row.pause()
 
     def _finish(self, row: Row, work: Work, outcome: Outcome) -> None:
+        if self._folder:
+            self._folder.go_back()
         work.finish(outcome)
         row.leave()

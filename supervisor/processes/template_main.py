@@ -1,13 +1,11 @@
 """The template process: imports one version of the app, reports its jobs, and forks its actors."""
 
 import contextlib
-import fcntl
 import gc
 import os
 import select
 import signal
 import socket
-import stat
 import sys
 import threading
 from pathlib import Path
@@ -19,12 +17,12 @@ from setproctitle import setproctitle
 
 from actors import App, settings
 from actors.errors import UsageError
-from actors.process import linux
+from actors.process import buffers, linux, working_folder
 from actors.process.main import run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup
 from actors.protocol.specs import Assignment, Flags
-from supervisor.processes import launch, loading
+from supervisor.processes import fork_safety, launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
 
 T = TypeVar("T")
@@ -46,6 +44,7 @@ def main(arguments: list[str]) -> None:
         stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
+    working_folder.watch()
     app = None
     if known_as:
         name = known_as[0]
@@ -53,17 +52,19 @@ def main(arguments: list[str]) -> None:
         control.socket.setblocking(True)
         settings.use(_first_message(control.socket, Flags))
         control.socket.setblocking(False)
-        before = _open_descriptors()
+        before = fork_safety.open_descriptors()
         try:
             app, spec = loading.load(target)
         except UsageError as error:
             _tell(control, Failed(str(error), getattr(error, "files", [])))
             _exit(2)
-        hazard, name = _fork_hazard(before), app.name
+        buffers.flush_before_forking()
+        hazard, name = fork_safety.hazard(before), app.name
         _tell(control, Loaded(spec, loading.source_files(), hazard))
         if hazard:
             _start_afresh(target, name, descriptors)
         _preload(app)
+        fork_safety.keep_shared_things_at_exit()
     setproctitle(f"perennial {name} (template)")
     gc.collect()
     launch.keep_memory_shared()
@@ -74,24 +75,6 @@ def _tie_life_to(lifeline: int) -> None:
     linux.kill_on_hangup(lifeline, os.getpid())
     if select.select([lifeline], [], [], 0)[0]:
         os._exit(1)  # the supervisor died before the kernel was watching the lifeline
-
-
-def _open_descriptors() -> set[int]:
-    """Leaves out log files, which are safe to share since every write appends."""
-    found = set()
-    for path in Path("/dev/fd").iterdir():
-        with contextlib.suppress(OSError):
-            mode = os.fstat(descriptor := int(path.name)).st_mode
-            if not (stat.S_ISCHR(mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND):
-                found.add(descriptor)
-    return found
-
-
-def _fork_hazard(before: set[int]) -> str:
-    if threading.active_count() > 1:
-        return "starts a thread"
-    gc.collect()
-    return "leaves a connection or file open" if _open_descriptors() - before else ""
 
 
 def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
@@ -118,12 +101,15 @@ def _preload(app: App) -> None:
 
 def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
     wakeup, children = Wakeup(), dict[str, Any]()
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+    has_threads, known = threading.active_count() > 1, fork_safety.open_descriptors()
     signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
 
     def become_actor(descriptors: list[int]) -> None:
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, apps_handler or signal.SIG_DFL)
+        if has_threads:  # one of them, such as an exporter of metrics, may have connected since the import
+            fork_safety.disconnect(fork_safety.open_descriptors() - known - set(descriptors))
         control.socket.close()
         wakeup.close()
         os.close(lifeline)
@@ -142,7 +128,7 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
             if not request:
                 _exit(0)
             child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
-            child.start()
+            fork_safety.keeping_atexit_functions(child.start)
             child._popen.close()  # closes its sentinel pipes, which every later actor would inherit
             children[request.decode()] = child
             for descriptor in descriptors:

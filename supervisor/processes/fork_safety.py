@@ -1,0 +1,112 @@
+"""Whether actors may be forked from a process that has imported the app, and what they must not take over from it."""
+
+import atexit
+import contextlib
+import fcntl
+import gc
+import os
+import select
+import signal
+import socket
+import stat
+import sys
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from actors.process import linux
+
+_TRIAL_LIMIT = 2.0
+_clear_atexit = atexit._clear
+
+
+def open_descriptors() -> set[int]:
+    """Leaves out log files, which are safe to share since every write appends."""
+    found = set()
+    for path in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            mode = os.fstat(descriptor := int(path.name)).st_mode
+            if not (stat.S_ISCHR(mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND):
+                found.add(descriptor)
+    return found
+
+
+def hazard(descriptors_before: set[int]) -> str:
+    """What the import has done that a forked actor would suffer from, or nothing."""
+    if threads := _python_threads():
+        # Sentry starts each of its threads again when it next needs it, which a trial cannot show.
+        sentrys = {origin for origin in threads if origin.startswith("sentry_sdk.")}
+        if "sentry_sdk.worker" in sentrys:
+            sys.modules["sentry_sdk"].flush()  # or every actor would send the import's events again
+        if set(threads - _threads_after_a_trial_fork()) - sentrys:
+            return "starts a thread"
+    elif _native_threads():
+        _threads_after_a_trial_fork()  # OpenBLAS ends its threads at a fork, and starts them again on demand
+    deadline = time.monotonic() + 0.25  # the kernel lists a thread for a moment after it has ended
+    while _native_threads():
+        if time.monotonic() > deadline:
+            return "starts a native thread, as OpenMP does"
+        time.sleep(0.005)
+    gc.collect()
+    return "leaves a connection or file open" if open_descriptors() - descriptors_before else ""
+
+
+def _python_threads() -> Counter[str]:
+    """Counts the other threads, by the module whose code they run."""
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    return Counter(str(getattr(getattr(each, "_target", None) or each, "__module__", "unknown")) for each in others)
+
+
+def _native_threads() -> set[int]:
+    pythons = {thread.native_id for thread in threading.enumerate()}
+    return linux.thread_ids() - pythons - {threading.get_native_id()}  # a fork can leave our own `native_id` outdated
+
+
+def _threads_after_a_trial_fork() -> Counter[str]:
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(writer, " ".join(_python_threads().elements()).encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    # The child may wait for good on a lock that a thread held at the fork.
+    answer = os.read(reader, 65536) if select.select([reader], [], [], _TRIAL_LIMIT)[0] else b""
+    os.close(reader)
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):  # the app's SIGCHLD handler may have reaped it
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    return Counter(answer.decode().split())
+
+
+def keeping_atexit_functions(start: Callable[[], object]) -> None:
+    """Starts a process. On newer Pythons `multiprocess` would make it forget the app's `atexit` functions."""
+
+    def skip_once() -> None:
+        atexit._clear = _clear_atexit
+
+    atexit._clear = skip_once
+    try:
+        start()
+    finally:
+        atexit._clear = _clear_atexit
+
+
+def keep_shared_things_at_exit() -> None:
+    """An actor that leaves must not delete what the import made for all of them, such as a `TemporaryDirectory`."""
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        finalizer.atexit = False
+
+
+def disconnect(descriptors: set[int]) -> None:
+    """Makes the sockets among these look closed by the far end, so that a pool replaces them."""
+    closed, far_end = socket.socketpair()
+    far_end.close()
+    with closed:
+        for descriptor in descriptors - {closed.fileno()}:
+            with contextlib.suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                    os.dup2(closed.fileno(), descriptor, inheritable=False)

@@ -116,6 +116,7 @@ class TaskMachine:
     def _reset(self, *, subscribed: bool) -> None:
         self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._concurrency)
         self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
+        self._next_tag = 1
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
@@ -140,7 +141,11 @@ class TaskMachine:
         self._reset(subscribed=False)
 
     def delivered(self, message: Message, tag: int, consumer: int, redelivered: bool, now: Now) -> None:
-        ending = None
+        # pika ignores a delivery to a consumer whose cancelling has been confirmed. An ack of all up to a later tag
+        # would cover it, and so lose the message.
+        if tag > self._next_tag:
+            self._actions.append(GiveBack(list(range(self._next_tag, tag))))
+        self._next_tag, ending = tag + 1, None
         try:
             envelope = Envelope.unpack(message, now.wall)
         except Unreadable as error:

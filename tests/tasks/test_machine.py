@@ -86,3 +86,14 @@ def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monk
                 machine.postponed(delivery, "key", NOW)
     assert machine.set_aside == 10
     assert tag <= 20
+
+
+def test_a_delivery_that_never_reached_the_machine_is_given_back_before_an_ack_can_cover_it():
+    machine = subscribed()
+    for tag, message in zip((1, 3), ours(2), strict=True):
+        machine.delivered(message, tag, 1, False, NOW)
+    actions = machine.step(NOW)
+    assert only(GiveBack, actions) == GiveBack([2])
+    for delivery in only(Start, actions).deliveries:
+        machine.ended(delivery, None, 0, NOW)
+    assert only(Ack, machine.step(NOW)) == Ack(3, [])

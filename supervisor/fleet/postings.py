@@ -29,7 +29,7 @@ class Tell(NamedTuple):
 
 
 class _Open(Struct):
-    token: int
+    token: int  # 0 for a loop's letter, a key's, or one of another producer's message
     waiting: list[tuple[str, int]]  # the actors to tell once it is stored, each with its own number for the letter
     unconfirmed: dict[int, Send]
 
@@ -65,7 +65,7 @@ class Postings:
         del letter.unconfirmed[send.part]
         if not letter.unconfirmed:
             del self._open[send.letter]
-            self._log.note_own([send.letter, letter.token], {})
+            self._log.note_own([send.letter, letter.token] if letter.token else [send.letter], {})
             self._to_tell += [Tell(actor, number, stored=True) for actor, number in letter.waiting]
 
     def step(self, now: float) -> tuple[list[Send], list[Tell]]:

@@ -275,6 +275,7 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
                 return True
             finally:
                 sys.setprofile(None)
+            return next(points) > point  # CPython ignores one that it raises while it discards a generator
 
         other.send()
         link = publisher_for(app.settings).connector.connection()

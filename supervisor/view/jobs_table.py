@@ -91,14 +91,20 @@ _COLUMNS = [
 ]
 
 
+def _room_for_names(width: int, columns: list[Column]) -> int:
+    return width - sum(abs(column.width) + 1 for column in columns)
+
+
 def table(
     jobs: Sequence[JobStatus], width: int, selected: str = "", recent: Mapping[str, Recent] | None = None
 ) -> list[Text]:
     columns = [column for column in _COLUMNS if width >= column.from_width]
     if recent is not None and width >= 110:
         columns.append(Column("recent", -10, lambda job: plot(recent[job.name], 10)))
-    room = width - sum(abs(column.width) + 1 for column in columns)
-    name_width = max(8, min(room, max((cell_len(job.name) for job in jobs), default=0) + 1))
+    longest = max((cell_len(job.name) for job in jobs), default=0)
+    if _room_for_names(width, columns) < longest:
+        columns = [column for column in columns if column.title != "cpu"]
+    name_width = max(8, min(_room_for_names(width, columns), longest + 1))
     widths = [-name_width, *(column.width for column in columns)]
     lines = [row((Text(title, "bold") for title in ("job", *(column.title for column in columns))), widths)]
     for job in jobs:

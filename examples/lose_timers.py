@@ -11,7 +11,7 @@ try:
     broker = Settings().addresses()[0]
     login = pika.PlainCredentials(broker.user, broker.password)
     with pika.Connection(pika.ConnectionParameters(broker.host, broker.port, broker.vhost, login)) as connection:
-        for queue in Topology("example").rungs():
+        for queue in Topology("example").timer_queues():
             connection.channel().queue_purge(queue)
 except Exception:
     sys.exit("The example is not running yet. Start scripts/example first, in another terminal.")

@@ -12,7 +12,6 @@ from actors.broker.connection import Connection
 from actors.broker.letters import letter_for_loop
 from actors.broker.messages import DeadLetter, Message, new_id
 from actors.broker.subscription import Subscription
-from actors.durations import Now
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
 from actors.jobs import Loop
@@ -31,7 +30,7 @@ from actors.loops.machine import (
 )
 from actors.loops.record import Copy, FailedSlot, pack, unpack
 from actors.process.consumer import Actor, Consumer
-from actors.process.linux import uptime
+from actors.process.linux import read_clocks
 from actors.process.work_queue import Work
 from actors.protocol import fleet_messages
 from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
@@ -41,10 +40,6 @@ from actors.run import Run
 from actors.telemetry.runs import report_death
 
 _PREFETCH = 1000
-
-
-def _now() -> Now:
-    return Now(time.time(), uptime())
 
 
 def _fail_if_returned(connection: Connection, timer_queue: str, receipt: Receipt) -> None:
@@ -77,7 +72,7 @@ class _Slot(Work):
         consumer.duration, consumer.own_outcome = self.duration, outcome
         if self.observation:  # here, since an exporter must not hold up the dispatcher
             self.observation.conclude(outcome, next_step(outcome, self.run.attempt, self.retry, 0))
-        consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, _now()))
+        consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, read_clocks()))
 
 
 class LoopConsumer(Consumer):
@@ -97,9 +92,9 @@ class LoopConsumer(Consumer):
         if self.leaving:
             self.machine.leave()
         if self.name in update.heard:
-            self.machine.hear_active(_now())
+            self.machine.hear_active(read_clocks())
         if self.name in update.records:
-            self.machine.learn(update.records[self.name], _now())
+            self.machine.learn(update.records[self.name], read_clocks())
         return changed or self.name in update.records or bool(update.exit_reports)
 
     def attach(self, connection: Connection) -> None:
@@ -107,7 +102,7 @@ class LoopConsumer(Consumer):
 
     def detach(self) -> None:
         self._connection = self._subscription = None
-        self.machine.unsubscribed(_now())
+        self.machine.unsubscribed(read_clocks())
 
     def _subscribe(self, connection: Connection) -> None:
         def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
@@ -115,7 +110,7 @@ class LoopConsumer(Consumer):
 
         subscription = self._subscription = connection.subscribe(self.loop.route)
         subscription.consume(_PREFETCH, deliver)
-        self.machine.subscribed(_now())
+        self.machine.subscribed(read_clocks())
 
     def _receive(self, subscription: Subscription, message: Message, tag: int, redelivered: bool) -> None:
         if subscription is not self._subscription:
@@ -126,9 +121,9 @@ class LoopConsumer(Consumer):
             self._set_aside(subscription, message, tag, error)
             return
         if isinstance(content, Copy):
-            self.machine.on_copy(content, tag, redelivered, _now())
+            self.machine.on_copy(content, tag, redelivered, read_clocks())
         else:
-            self.machine.on_timer(content, tag, _now())
+            self.machine.on_timer(content, tag, read_clocks())
 
     def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
         text = f"a foreign message in {self.loop.route.key}: {error}"
@@ -145,7 +140,7 @@ class LoopConsumer(Consumer):
         machine = self.machine
         if self._connection and not (self._subscription or self.held or self.leaving):
             self._subscribe(self._connection)
-        actions = machine.step(_now(), worker_free=self._turns.is_free_for(self))
+        actions = machine.step(read_clocks(), worker_free=self._turns.is_free_for(self))
         self.actor.lease_timer.set(self, machine.lease_end)
         if successor := self._turns.update(self, machine.needs_worker, machine.ready):
             self.actor.dispatcher.post(successor)
@@ -211,7 +206,7 @@ class LoopConsumer(Consumer):
             active=machine.active,
             record=machine.record,
             awaited=machine.awaited,
-            next_run=machine.next_run(_now()),
+            next_run=machine.next_run(read_clocks()),
         )
         self._shown = shown
         self.actor.supervisor.job_state(job_state)

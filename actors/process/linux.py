@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from actors.durations import Now
+
 AVAILABLE = sys.platform == "linux"
 LACKING = (
     "This is not Linux, so use it for development only: the kernel cannot kill a run that has outlived its lease,"
@@ -23,6 +25,10 @@ if AVAILABLE:
 def uptime() -> float:
     """Seconds on a clock that all processes share, that never steps, and that counts a suspend."""
     return time.clock_gettime(_CLOCK)
+
+
+def read_clocks() -> Now:
+    return Now(time.time(), uptime())
 
 
 def kill_on_hangup(descriptor: int, group: int) -> None:

@@ -1,7 +1,6 @@
 """Connects a task's state machine to the broker, the work queue and the supervisor. It decides nothing."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +15,7 @@ from actors.durations import Now
 from actors.errors import BrokerUnavailable
 from actors.jobs import Queued
 from actors.process.consumer import Actor, Consumer
-from actors.process.linux import uptime
+from actors.process.linux import read_clocks, uptime
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
 from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
@@ -39,10 +38,6 @@ from actors.tasks.machine import (
 from actors.tasks.prefetch import Cancel, Consume
 
 _BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
-
-
-def _now() -> Now:
-    return Now(time.time(), uptime())
 
 
 class _Attempt(Attempt):
@@ -108,7 +103,7 @@ class TaskConsumer(Consumer):
     def apply_update(self, update: ActorUpdate) -> bool:
         answers = [answer for answer in update.answers if answer.job == self.name]
         for answer in answers:
-            self.machine.answered(answer, _now())
+            self.machine.answered(answer, read_clocks())
         return super().apply_update(update) or bool(answers)
 
     def attach(self, connection: Connection) -> None:
@@ -126,7 +121,7 @@ class TaskConsumer(Consumer):
     def step(self) -> float:
         machine, events, subscription = self.machine, self._events, self._subscription
         self._posted = False
-        count, now = len(events), _now()
+        count, now = len(events), read_clocks()
         self._stepped = now.uptime
         for _ in range(count):
             event, details = events.popleft()

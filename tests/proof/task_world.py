@@ -185,7 +185,7 @@ def tell(seed):
 def live(seed, story):
     """Gives the broken promises, and the world. The window and the run table are small, so that they fill."""
     with (
-        mock.patch.multiple(tasks, _now=lambda: Now(world.wall(), world.now), uptime=lambda: world.now),
+        mock.patch.multiple(tasks, read_clocks=lambda: Now(world.wall(), world.now), uptime=lambda: world.now),
         mock.patch.object(Attempt, "now", lambda _: world.wall()),
         mock.patch.object(prefetch, "MOST", 16),
         mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),

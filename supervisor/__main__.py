@@ -1,3 +1,11 @@
+import signal
+
+# Until we know the command and have handlers, these would kill a supervisor. They wait, and then take effect.
+HELD = {signal.SIGHUP, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
+
+import contextlib
+import os
 import sys
 from pathlib import Path
 
@@ -10,6 +18,15 @@ if (Path(__file__).parent / "supervisord.py").exists():
     )
     sys.exit(2)
 
-from supervisor.cli import main
+if os.getpid() == 1:
+    from supervisor.init import stay_as_init
 
+    stay_as_init()
+
+from actors.errors import UsageError
+from supervisor.cli import _parse, main
+
+with contextlib.suppress(UsageError):  # `main` reports it
+    if _parse(sys.argv[1:]).run != "serve.serve":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD)
 sys.exit(main(sys.argv[1:]))

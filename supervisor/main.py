@@ -3,25 +3,27 @@
 import contextlib
 import logging
 import os
-import resource
 import signal
+import threading
+import traceback
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from actors.durations import show
-from actors.errors import UsageError
+from actors.errors import PerennialError, UsageError
 from actors.process import linux
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.pipe import Wakeup
 from actors.settings import state_folder
 from supervisor.config import Config, find_job
-from supervisor.processes import launch
+from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.poller import Poller
 from supervisor.processes.template import Template
 from supervisor.systemd import Notifier
+from supervisor.view import logs, outlet
 from supervisor.view.logs import log
 from supervisor.view.text import plural
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from supervisor.view.live import LiveView
     from supervisor.view.metrics import Metrics
 
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ONE_SIGNAL = 0.05  # signals this close count as one, since `timeout` and `sudo` can deliver one twice
 
 
@@ -39,9 +42,15 @@ class Signals:
     def __init__(self, poller: Poller) -> None:
         self.wakeup, self.stops, self.reload, self._last = Wakeup(), 0, False, 0.0
         signal.set_wakeup_fd(self.wakeup.writer.fileno(), warn_on_full_buffer=False)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # `__main__` has held them back until now
         poller.watch(self.wakeup, self._read)
+
+    def close(self) -> None:
+        """As Python exits it takes its handlers away, and a late signal would then kill us."""
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
     def _read(self) -> None:
         for number in self.wakeup.signals():
@@ -54,15 +63,48 @@ class Signals:
         self.stops, self._last = self.stops + 1, uptime()
 
 
+def _end_with_any_thread(poller: Poller) -> None:
+    """A supervisor that has lost a thread would look alive and do half its work. So it ends, to be started again."""
+    wakeup, failures = Wakeup(), list[str]()
+
+    def on_failure(failure: threading.ExceptHookArgs) -> None:
+        name, trace = failure.thread.name if failure.thread else "", traceback.format_exception(failure.exc_value)
+        text = f"the supervisor's {name} thread failed with {failure.exc_value!r}"
+        log(LogEntry("crashed", text=text, level=logging.CRITICAL, traceback="".join(trace)))
+        if not name.startswith("pika"):  # those end with their connection, which is replaced
+            failures.append(text)
+            wakeup.ring()
+
+    def end() -> None:
+        raise PerennialError(f"Stopped, because {failures[0]}. Start it again, and please report this.")
+
+    threading.excepthook = on_failure
+    poller.watch(wakeup, end)
+
+
 def run(config: Config) -> int:
-    with contextlib.suppress(ValueError, OSError):  # each actor takes a few descriptors
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65536, hard)), hard))
+    file_limit.raise_limit()
     poller = Poller()
     signals = Signals(poller)
     with contextlib.ExitStack() as stack:
-        if not (supervisor := _start(config, poller, signals, stack)):
+        stack.callback(signals.close)
+        id = os.urandom(8).hex()
+        actor_list, template = _fork_template(config, id, poller, stack)
+        output = outlet.install()
+        _end_with_any_thread(poller)
+
+        from supervisor.supervisor import Supervisor  # imported while the template imports the app
+
+        while not (template.loaded or template.failed or signals.stops):
+            poller.wait(1)
+        if template.failed:
+            raise UsageError(template.failed.error)
+        if not template.loaded:
             return 0
+        if config.only is not None:
+            config = replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
+        supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
+        stack.callback(supervisor.close)
         metrics = view = None
         if config.metrics:
             from supervisor.view.metrics import Metrics
@@ -71,7 +113,7 @@ def run(config: Config) -> int:
         if config.live_view:
             from supervisor.view.live import LiveView
 
-            view = stack.enter_context(LiveView(poller.watch, poller.forget, supervisor.order, signals.stop))
+            view = stack.enter_context(LiveView(output, poller.watch, poller.forget, supervisor.order, signals.stop))
         jobs = plural(len(supervisor.releases.live.jobs), "job")
         supervisor.say(LogEntry("starting", text=f"{supervisor.app}, with {jobs}, as pid {os.getpid()}"))
         if not linux.AVAILABLE:
@@ -81,9 +123,8 @@ def run(config: Config) -> int:
     return 0
 
 
-def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.ExitStack) -> "Supervisor | None":
-    """Loads the app in a template process. Gives None if a signal comes first."""
-    id = os.urandom(8).hex()
+def _fork_template(config: Config, id: str, poller: Poller, stack: contextlib.ExitStack) -> tuple[ActorList, Template]:
+    """It must come before any thread is started."""
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         actor_list = ActorList(state_folder() / "actors", id)
@@ -96,20 +137,7 @@ def _start(config: Config, poller: Poller, signals: Signals, stack: contextlib.E
         launch.by_fork, config.target, actor_list.descriptor, poller, lambda line: log(LogEntry("print", text=line))
     )
     stack.callback(template.close)
-
-    from supervisor.supervisor import Supervisor  # imported while the template imports the app
-
-    while not (template.loaded or template.failed or signals.stops):
-        poller.wait(1)
-    if template.failed:
-        raise UsageError(template.failed.error)
-    if not template.loaded:
-        return None
-    if config.only is not None:
-        config = replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
-    supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
-    stack.callback(supervisor.close)
-    return supervisor
+    return actor_list, template
 
 
 def _serve(
@@ -118,6 +146,7 @@ def _serve(
     notifier, stops, shown = Notifier(), 0, 0.0
     while not supervisor.has_stopped:
         supervisor.turn(0.2 if view else 1)
+        logs.OUTPUT.report_dropped()
         if signals.reload:
             signals.reload = False
             supervisor.reload()

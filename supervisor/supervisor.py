@@ -1,6 +1,7 @@
 """One supervisor: each turn of its loop takes in what has happened, then compares what runs with what should."""
 
 import logging
+import math
 import os
 import socket
 import time
@@ -11,6 +12,7 @@ from functools import partial
 from actors.broker.connector import Connector
 from actors.broker.messages import short_id
 from actors.broker.topology import Topology
+from actors.errors import UsageError
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
@@ -30,7 +32,7 @@ from supervisor.fleet.peers import REPORT_EVERY, SILENT
 from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.state_file import StateFile
 from supervisor.private_broker.broker import PrivateBroker
-from supervisor.processes import launch
+from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
@@ -59,7 +61,7 @@ class Supervisor:
         self._urgent = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
         self._held: set[str] = set()
-        self._pace = TICK
+        self._pace, self._lacked_files = TICK, -math.inf
         self.stats = HostStats()
 
         first = self._adopt(template)
@@ -117,7 +119,7 @@ class Supervisor:
         return Release(template, uptime())
 
     def _start_actor(self, release: Release, pool: ActorPool) -> bool:
-        if sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD:
+        if sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD or not self._has_files(release):
             return False
         assignment = Assignment(
             id=os.urandom(ID_SIZE // 2).hex(),
@@ -144,6 +146,16 @@ class Supervisor:
         )
         self.actors.add(actor, pool)
         self._gossip.welcome(actor)
+        return True
+
+    def _has_files(self, release: Release) -> bool:
+        try:
+            file_limit.make_room(len(self.actors) + 1, release.jobs)
+        except UsageError as error:
+            if uptime() > self._lacked_files + 60:
+                self._lacked_files = uptime()
+                self.say(LogEntry("refused", text=f"no more actors can start: {error}", level=logging.ERROR))
+            return False
         return True
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
@@ -313,13 +325,14 @@ class Supervisor:
             report.jobs, report.records = self._statuses(now), self._state_file.records
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
             report.peers = self._gossip.peers.known(now, self._instance)
-            report.problem = self.releases.error and f"the last reload failed: {self.releases.error}"
+            error = self.releases.error and f"the last reload failed: {self.releases.error}"
+            report.problem = self.releases.delay or error
         self.connection.tell(report)
 
     def snapshot(self) -> Snapshot:
         now, releases = uptime(), self.releases
         jobs, by_job = self._statuses(now), self.stats.by_job
-        notice = "stopping" if releases.stopping else "reloading" if releases.trial else ""
+        notice = "stopping" if releases.stopping else "reloading" if releases.trial else releases.delay
         return Snapshot(
             app=self.app,
             broker=self.broker.label,

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import select
 import signal
 import threading
 import time
@@ -14,7 +13,7 @@ from actors.broker.messages import DeadLetter
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
 from actors.protocol.counters import Counters
-from actors.protocol.pipe import Pipe, Wakeup
+from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 
 _BATCHING = 0.02
@@ -96,9 +95,7 @@ class SupervisorPipe:
         while True:
             wait = last + self._pause - uptime()
             writing = [self._pipe.fileno()] if self._pipe.unsent else []
-            select.select(
-                [self._pipe.fileno(), self.wakeup.fileno()], writing, [], 1 if writing else min(1, max(0, wait))
-            )
+            wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, 1 if writing else min(1, wait))
             for number in self.wakeup.signals():
                 if number in (signal.SIGTERM, signal.SIGINT):
                     on_signal()
@@ -138,7 +135,7 @@ class SupervisorPipe:
         for _ in range(2):  # what was stuck, then what is new
             was_stuck = bool(self._pipe.unsent)
             self.flush()
-            while self._pipe.unsent and select.select([], [self._pipe], [], max(0, deadline - uptime()))[1]:
+            while self._pipe.unsent and wait_for([], [self._pipe.fileno()], deadline - uptime()):
                 with self._sending:
                     self._pipe.flush()
             if not was_stuck:

@@ -35,7 +35,7 @@ class EventLoop:
         """It gets a thread of its own when plain handlers need this one. A test may lend one that is running."""
         self.on_this_thread = on_this_thread
         self._loop, self._is_borrowed = borrowed, borrowed is not None
-        self._starting = threading.Lock()
+        self._starting, self._stopping = threading.Lock(), False
 
     def get(self) -> "asyncio.AbstractEventLoop":
         import asyncio
@@ -49,9 +49,9 @@ class EventLoop:
                     spawn("event loop", self._serve, self._loop)
             return self._loop
 
-    @staticmethod
-    def _serve(loop: "asyncio.AbstractEventLoop") -> None:
-        loop.run_forever()
+    def _serve(self, loop: "asyncio.AbstractEventLoop") -> None:
+        while not self._stopping:  # a handler may stop the loop, which later runs still need
+            loop.run_forever()
         loop.close()
 
     def wait_for(self, awaitable: Awaitable[Any]) -> None:
@@ -73,4 +73,8 @@ class EventLoop:
 
     def stop(self) -> None:
         if self._loop and not self._is_borrowed:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.call_soon_threadsafe(self._stop, self._loop)
+
+    def _stop(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self._stopping = True
+        loop.stop()

@@ -1,11 +1,23 @@
 """Typed messages between two of our processes: lines of JSON over a socket, never pickles."""
 
+import select
 import socket
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
+
+
+def wait_for(readable: Iterable[int], writable: Iterable[int], timeout: float | None) -> set[int]:
+    """Gives the descriptors that are ready. Unlike `select.select`, it takes those past 1,023."""
+    poll, events = select.poll(), dict.fromkeys(readable, select.POLLIN)
+    for descriptor in writable:
+        events[descriptor] = events.get(descriptor, 0) | select.POLLOUT
+    for descriptor, wanted in events.items():
+        poll.register(descriptor, wanted)
+    return {descriptor for descriptor, _ in poll.poll(None if timeout is None else max(0, timeout) * 1000)}
 
 
 class Pipe(Generic[T]):
@@ -48,7 +60,7 @@ class Pipe(Generic[T]):
 
 
 class Wakeup:
-    """Wakes a `select` from another thread or from a signal."""
+    """Ends a wait for descriptors, from another thread or from a signal."""
 
     def __init__(self) -> None:
         self._reader, self.writer = socket.socketpair()

@@ -5,7 +5,6 @@ import contextlib
 import fcntl
 import gc
 import os
-import select
 import signal
 import socket
 import stat
@@ -18,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from actors.process import linux
+from actors.protocol.pipe import wait_for
 
 _TRIAL_LIMIT = 2.0
 _clear_atexit = atexit._clear
@@ -74,7 +74,7 @@ def _threads_after_a_trial_fork() -> Counter[str]:
             os._exit(0)
     os.close(writer)
     # The child may wait for good on a lock that a thread held at the fork.
-    answer = os.read(reader, 65536) if select.select([reader], [], [], _TRIAL_LIMIT)[0] else b""
+    answer = os.read(reader, 65536) if wait_for([reader], [], _TRIAL_LIMIT) else b""
     os.close(reader)
     with contextlib.suppress(ProcessLookupError, ChildProcessError):  # the app's SIGCHLD handler may have reaped it
         os.kill(child, signal.SIGKILL)

@@ -126,6 +126,10 @@ class ActorPool:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)
 
     @property
+    def least(self) -> int:
+        return self._scaler.least
+
+    @property
     def scales(self) -> bool:
         return self._scaler.most > self._scaler.least
 

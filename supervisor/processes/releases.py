@@ -10,12 +10,14 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.specs import AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from supervisor.config import check_settings
+from supervisor.processes import file_limit
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
 
 TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
+MOST_OLD = 3  # while this many old releases are finishing their runs, a reload waits
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
@@ -68,6 +70,7 @@ class Release:
         for job in self.jobs:
             by_pool[job.pool].append(job)
         self.pools = {name: ActorPool(name, jobs, host) for name, jobs in by_pool.items()}
+        file_limit.make_room(len(host.actors) + sum(pool.least for pool in self.pools.values()), self.jobs)
         if self.template.loaded and (hazard := self.template.loaded.hazard):
             text = f"importing the app {hazard}, so each actor imports it anew; to share memory, use @app.on_start"
             host.say(LogEntry("loaded", text=text))
@@ -84,6 +87,7 @@ class Releases:
         self.trial: Release | None = None
         self.error = ""  # why the last reload failed
         self.wanted = self.stopping = False
+        self.delay = ""  # why a reload that is wanted has to wait
         self._only, self._host, self._load, self._watcher = only, host, load, watcher
         self._retries = Backoff()
         self._watch(first)
@@ -105,12 +109,22 @@ class Releases:
             return
         if self.trial:
             self._judge(self.trial, now)
-        if not self.trial and (self.wanted or (not self.live.template.alive and now >= self._retries.not_before)):
+        self._note_delay()
+        must_replace = not self.live.template.alive and now >= self._retries.not_before
+        if not self.trial and (must_replace or (self.wanted and not self.delay)):
             self._begin(now)
         for release in [self.live, *([self.trial] if self.trial else [])]:
             for pool in release.pools.values():
                 if release.template.alive:
                     pool.start_or_retire(now, backlogs, lambda pool, release=release: start(release, pool))  # type: ignore[misc]
+
+    def _note_delay(self) -> None:
+        if not self.wanted or len(self.old) < MOST_OLD:
+            self.delay = ""
+        elif not self.delay:
+            jobs = ", ".join(sorted({actor.jobs[0].pool for release in self.old for actor in release.actors()})[:5])
+            self.delay = f"the reload waits until one of {MOST_OLD} older releases has finished its runs, of {jobs}"
+            self._host.say(LogEntry("reloading", text=self.delay, level=logging.WARNING))
 
     @property
     def are_calm(self) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import select
 import signal
 import socket
 import sys
@@ -20,7 +19,7 @@ from actors.errors import UsageError
 from actors.process import buffers, linux, working_folder
 from actors.process.main import run_actor
 from actors.protocol.actor_messages import ActorUpdate
-from actors.protocol.pipe import Pipe, Wakeup
+from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.specs import Assignment, Flags
 from supervisor.processes import fork_safety, launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
@@ -73,7 +72,7 @@ def main(arguments: list[str]) -> None:
 
 def _tie_life_to(lifeline: int) -> None:
     linux.kill_on_hangup(lifeline, os.getpid())
-    if select.select([lifeline], [], [], 0)[0]:
+    if wait_for([lifeline], [], 0):
         os._exit(1)  # the supervisor died before the kernel was watching the lifeline
 
 
@@ -116,7 +115,7 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
         _become_actor(app, target, name, *descriptors)
 
     while True:
-        readable = select.select([control.fileno(), wakeup.fileno()], [], [])[0]
+        readable = wait_for([control.fileno(), wakeup.fileno()], [], None)
         if wakeup.fileno() in readable:
             wakeup.signals()
             for id, child in list(children.items()):
@@ -168,7 +167,7 @@ def _first_message(connection: socket.socket, kind: type[T]) -> T:
 def _tell(control: Pipe[None], message: object) -> None:
     control.send(message)
     while control.unsent:
-        select.select([], [control], [])
+        wait_for([], [control.fileno()], None)
         control.flush()
 
 

@@ -19,6 +19,7 @@ from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
 from supervisor.view import screen
 from supervisor.view.logs import LOGGER, log
+from supervisor.view.outlet import Outlet
 from supervisor.view.snapshot import Snapshot
 
 _KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
@@ -40,6 +41,7 @@ _ORDERS: dict[str, Order] = {"p": "pause", "r": "resume", "t": "trigger"}
 class LiveView(logging.Handler):
     def __init__(
         self,
+        output: Outlet,
         watch: Callable[[int, Callable[[], None]], None],
         forget: Callable[[int], None],
         order: Callable[[str, Order], None],
@@ -47,7 +49,7 @@ class LiveView(logging.Handler):
     ) -> None:
         super().__init__()
         self._watch, self._forget, self._order, self._stop = watch, forget, order, stop
-        self._console = Console()
+        self._output, self._console = output, Console()
         self._live = Live(
             console=self._console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
@@ -67,10 +69,12 @@ class LiveView(logging.Handler):
         return self
 
     def _read_keys(self) -> None:
-        self._undo.callback(termios.tcsetattr, 0, termios.TCSAFLUSH, termios.tcgetattr(0))
-        tty.setcbreak(0)
+        # TCSANOW, since the other ways wait for the terminal to take all output, which a stalled one never does.
+        self._undo.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+        self._undo.callback(termios.tcflush, 0, termios.TCIFLUSH)
+        tty.setcbreak(0, termios.TCSANOW)
         modes = termios.tcgetattr(0)
-        modes[tty.IFLAG] &= ~termios.IXON  # Ctrl-S and Ctrl-Z would freeze the supervisor
+        modes[tty.IFLAG] &= ~termios.IXON  # Ctrl-S would freeze the view, and Ctrl-Z the supervisor
         modes[tty.CC][termios.VSUSP] = os.fpathconf(0, "PC_VDISABLE")
         termios.tcsetattr(0, termios.TCSANOW, modes)
         self._watch(0, self._on_keys)
@@ -116,17 +120,15 @@ class LiveView(logging.Handler):
 
     @property
     def due(self) -> bool:
-        return not self._gone and time.monotonic() >= self._next_drawing
+        """No frame is drawn until the terminal has taken the last."""
+        return not (self._gone or self._output.waiting) and time.monotonic() >= self._next_drawing
 
     def draw(self, snapshot: Snapshot) -> None:
         width, height = self._console.size
         self._jobs = screen.ordered(snapshot.jobs, height)
         selected = next((job for job in self._jobs if job.name == self._selected), self._jobs[0])
         self._selected, self._next_drawing = selected.name, time.monotonic() + 0.35
-        try:
-            self._live.update(
-                Group(*screen.render(snapshot, self._log_entries, selected, self._shows_error, width, height)),
-                refresh=True,
-            )
-        except OSError:
+        lines = screen.render(snapshot, self._log_entries, selected, self._shows_error, width, height)
+        self._live.update(Group(*lines), refresh=True)
+        if self._output.broken:
             self._lose_terminal()

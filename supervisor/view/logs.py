@@ -13,7 +13,7 @@ import msgspec
 
 from actors.durations import show
 from actors.protocol.actor_messages import LogEntry
-from supervisor.view.text import place_of, safe
+from supervisor.view.text import place_of, plural, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
@@ -23,8 +23,12 @@ _RAW_CONTROLS = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 def log(entry: LogEntry) -> None:
     entry.at = entry.at or time.time()
     if LOGGER.isEnabledFor(entry.level) or entry.kind == "log":  # the app's own loggers have chosen their levels
-        extra = {"event": entry, "job": entry.job, "id": entry.id, "attempt": entry.attempt}
-        LOGGER.handle(LOGGER.makeRecord(LOGGER.name, entry.level, "", 0, "%s", (entry.text,), None, extra=extra))
+        LOGGER.handle(_record(entry))
+
+
+def _record(entry: LogEntry) -> logging.LogRecord:
+    extra = {"event": entry, "job": entry.job, "id": entry.id, "attempt": entry.attempt}
+    return LOGGER.makeRecord(LOGGER.name, entry.level, "", 0, "%s", (entry.text,), None, extra=extra)
 
 
 def sentence(entry: LogEntry) -> str:
@@ -95,15 +99,33 @@ def _priority(entry: LogEntry) -> str:
     return f"<{next(priority for level, priority in _PRIORITIES if entry.level >= level)}>"
 
 
-class _Output(logging.StreamHandler):  # type: ignore[type-arg]
-    def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk or a closed pipe must not stop the jobs, or fill standard error."""
+class _Output(logging.Handler):
+    """Writes to `sys.stdout`, which is an `Outlet` by then, and counts the lines that it has no room for."""
+
+    dropped = 0
+    _reported = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(Exception):  # no line is worth stopping the jobs for
+            if not (self.report_dropped() and sys.stdout.write(self.format(record) + "\n")):
+                self.dropped += 1
+
+    def report_dropped(self) -> bool:
+        """Gives whether all that were dropped have now been reported."""
+        if self.dropped > self._reported:
+            text = f"{plural(self.dropped - self._reported, 'line')} of this log, as its reader did not keep up"
+            entry = LogEntry("dropped", text=text, level=logging.WARNING, at=time.time())
+            if sys.stdout.write(self.format(_record(entry)) + "\n"):
+                self._reported = self.dropped
+        return self.dropped == self._reported
+
+
+OUTPUT = _Output()
 
 
 def set_up(*, json: bool, level: str) -> None:
     output = os.fstat(sys.stdout.fileno())
     journal = os.environ.get("JOURNAL_STREAM") == f"{output.st_dev}:{output.st_ino}"
-    handler = _Output(sys.stdout)
-    handler.setFormatter(Json(journal=journal) if json else Lines(journal=journal))
-    LOGGER.handlers, LOGGER.propagate = [handler], False
+    OUTPUT.setFormatter(Json(journal=journal) if json else Lines(journal=journal))
+    LOGGER.handlers, LOGGER.propagate = [OUTPUT], False
     LOGGER.setLevel(level.upper())

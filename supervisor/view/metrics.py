@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from actors.errors import UsageError
 from actors.protocol.counters import BUCKETS
+from supervisor.view import logs
 from supervisor.view.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
@@ -59,6 +60,9 @@ class Metrics(Collector):
                 if (value := getattr(job, field)) is not None:
                     gauge.add_metric([app, job.name], value)
             yield gauge
+        dropped = CounterMetricFamily("perennial_dropped_log_lines", "Lines that nobody read in time", labels=["app"])
+        dropped.add_metric([app], logs.OUTPUT.dropped)
+        yield dropped
         yield self._histogram(snapshot, "durations", "perennial_run_duration_seconds", "How long runs took")
         yield self._histogram(snapshot, "lateness", "perennial_lateness_seconds", "How late a loop's runs started")
         for name, text, value in (

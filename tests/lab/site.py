@@ -132,11 +132,11 @@ class Site:
         path.write_text(PRELUDE.format(name=name or self.name) + textwrap.dedent(source))
         return path
 
-    def start(self, *options, host="a", file="jobs.py", cwd=None, **env):
-        """A host's name stands for its state folder."""
+    def start(self, *options, host="a", file="jobs.py", cwd=None, under=(), **env):
+        """A host's name stands for its state folder. `under` is a command that runs the supervisor's."""
         env = self.env | {"PROBE_HOST": host, "STATE_DIRECTORY": str(self.folder / f"state-{host}")} | env
         log = self.folder / f"{host}-{len(self.hosts)}.log"
-        command = [self.python_path, "-m", "supervisor", file, *options]
+        command = [*under, self.python_path, "-m", "supervisor", file, *options]
         self.hosts.append(Host(host, command, log, cwd or self.folder, env))
         return self.hosts[-1]
 

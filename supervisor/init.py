@@ -1,0 +1,23 @@
+"""What a container's first process has to do: collect the orphans that the kernel hands it, and pass signals on."""
+
+import os
+import signal
+
+_PASSED_ON = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+
+
+def stay_as_init() -> None:
+    """Returns in a child. The parent only reaps, so it cannot take a status that the child is waiting for."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
+    if not (child := os.fork()):
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return
+    while True:
+        received = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
+        is_ctrl_c = received.si_signo == signal.SIGINT and received.si_code > 0  # the terminal tells the child too
+        if received.si_signo in _PASSED_ON and not is_ctrl_c:
+            os.kill(child, received.si_signo)
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                status = os.waitstatus_to_exitcode(ended[1])
+                os._exit(status if status >= 0 else 128 - status)

@@ -1,0 +1,82 @@
+"""The supervisor's standard output and error, written on a thread so that a reader who stalls cannot stall it."""
+
+import atexit
+import io
+import os
+import sys
+import threading
+import time
+
+from actors.protocol.pipe import wait_for
+
+MOST_WAITING = 8 * 2**20  # bytes
+_AT_ONCE = 4096
+_PATIENCE, _LONGEST_DRAIN = 1.0, 10.0  # at the exit, for a reader that has stopped and for one that is slow
+
+
+class Outlet(io.TextIOBase):
+    """A text stream whose `write` never waits. What does not fit in its buffer is dropped, a whole write at a time."""
+
+    def __init__(self, descriptor: int, encoding: str) -> None:
+        self.broken = False  # whether the last write failed, as to a closed pipe or a full disk
+        self._descriptor, self._encoding = descriptor, encoding
+        self._waiting, self._changed = bytearray(), threading.Condition()
+        threading.Thread(target=self._keep_writing, name="output", daemon=True).start()
+        atexit.register(self._drain)
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._encoding
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def write(self, text: str) -> int:
+        """Gives 0 if the text was dropped."""
+        with self._changed:
+            if len(self._waiting) >= MOST_WAITING:
+                return 0
+            self._waiting += text.encode(self._encoding, "backslashreplace")
+            self._changed.notify_all()
+        return len(text)
+
+    def _keep_writing(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                # A pipe keeps a small write whole, so lines do not mix with another writer's. A backlog goes in large
+                # ones, since this thread has to wait for the GIL after each.
+                size = max(_AT_ONCE, len(self._waiting) // 8)
+                data = self._waiting[: self._waiting.rfind(b"\n", 0, size) + 1 or size]
+            try:
+                written, self.broken = os.write(self._descriptor, data), False
+            except BlockingIOError:  # another program that shares it has made it non-blocking
+                wait_for([], [self._descriptor], None)
+                continue
+            except OSError:
+                written, self.broken = len(data), True
+            with self._changed:
+                del self._waiting[:written]
+                self._changed.notify_all()
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + _LONGEST_DRAIN
+        with self._changed:
+            while self._waiting and time.monotonic() < deadline and self._changed.wait(_PATIENCE):
+                pass
+
+
+def install() -> Outlet:
+    """Replaces `sys.stdout`, which it gives, and `sys.stderr`. It starts threads, so nothing may be forked after it."""
+    sys.stdout.flush()
+    output = Outlet(1, sys.stdout.encoding)
+    errors = output if os.path.sameopenfile(1, 2) else Outlet(2, sys.stderr.encoding)
+    vars(sys).update(stdout=output, stderr=errors)
+    return output

@@ -1,5 +1,6 @@
 """The keys that one actor holds in the store: claiming them, renewing them and letting them go."""
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -19,6 +20,7 @@ from actors.store.store import Store
 
 POSTPONED = Outcome("postponed", wait=1)
 LINE = ""  # the key under which a spare line holds its own lease
+_LINGER = 5.0  # after a key's last use, for how long more work is expected
 
 
 class LeaseTimer(Protocol):
@@ -48,6 +50,7 @@ class Claims:
         self._sleep, self._lock = sleep, threading.Lock()
         self._claimed: dict[tuple[str, str], bool] = {}  # False while it is being claimed or let go
         self._has_failed = False
+        self._last_used = -math.inf
         self._keys, self._lines = Watch(keys.LEASE), Watch(keys.LINE_LEASE)
 
     def claim(self, job: str, key: str, *, skip_failed: bool = False) -> Outcome | None:
@@ -56,7 +59,7 @@ class Claims:
             if (job, key) in self._claimed:
                 return POSTPONED
             self._claimed[job, key] = False
-        asked = self._uptime()
+        asked = self._last_used = self._uptime()
         try:
             refusal = self._take(job, key, asked, skip_failed)
         except StoreUnavailable:
@@ -101,6 +104,11 @@ class Claims:
     def holds(self, job: str, key: str) -> bool:
         return self._claimed.get((job, key), False)
 
+    @property
+    def in_use(self) -> bool:
+        """Whether a key is held, or was wanted a moment ago."""
+        return bool(self._claimed) or self._uptime() < self._last_used + _LINGER
+
     def renew(self) -> None:
         by_job = defaultdict[str, list[str]](list)
         with self._lock:
@@ -129,6 +137,7 @@ class Claims:
         else:
             self.keep_trying(lambda: self.store.free(job, key, self._me))
         with self._lock:
+            self._last_used = self._uptime()
             del self._claimed[job, key]
 
     def _stop_lease_timer(self, job: str, key: str) -> None:

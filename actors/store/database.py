@@ -6,11 +6,12 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from actors.errors import StoreUnavailable, UsageError
 
 Rows = list[tuple[Any, ...]]
+IN_MEMORY = ":memory:"
 _TABLES_LOCK = 0x70657265  # any number that all our hosts agree on
 
 
@@ -34,7 +35,11 @@ def check(location: str) -> None:
             raise UsageError(
                 "The store's URL is unclear. In a password, write / as %2F, @ as %40, % as %25, a space as %20."
             )
-    elif Path(location).is_dir() or not os.access(Path(location).parent, os.W_OK):
+        return
+    from actors.store.sqlite import check_version
+
+    check_version()
+    if Path(location).is_dir() or not os.access(Path(location).parent, os.W_OK):
         raise UsageError(f"The store {location} cannot be written. Name a file in a folder that exists and is yours.")
 
 
@@ -46,32 +51,34 @@ def label(location: str) -> str:
     return f"postgresql://{authority.rpartition('@')[2]}{slash}{rest}".partition("?")[0]
 
 
+class Connection(Protocol):
+    def execute(self, statement: str, parameters: Sequence[object] = ()) -> Rows: ...
+    def close(self) -> None: ...
+
+
 class Database:
     def __init__(self, location: str, on_connect: Callable[[], None]) -> None:
         self.location, self._on_connect = location, on_connect
         self._postgres = is_postgres(location)
-        self._connection: Any = None
+        self._connection: Connection | None = None
         self._lock = threading.RLock()
 
     def execute(self, statement: str, *parameters: object) -> Rows:
         with self._lock:
             try:
-                if self._connection is None:
-                    self._connection = self._connect()
-                    self._on_connect()
-                cursor = self._connection.execute(
-                    statement.replace("?", "%s") if self._postgres else statement, parameters
-                )
-                return list(cursor.fetchall()) if cursor.description else []
+                return self._connected().execute(statement, parameters)
             except Exception as error:
                 self.close()
-                if isinstance(error, StoreUnavailable):
+                # A store in memory is a test's. Waiting would not mend it, so the test is told at once.
+                if isinstance(error, StoreUnavailable) or (
+                    isinstance(error, UsageError) and self.location == IN_MEMORY
+                ):
                     raise
                 cause = str(error).strip().partition("\n")[0]
                 raise StoreUnavailable(f"the store at {label(self.location)} is unavailable: {cause}") from None
 
     @contextlib.contextmanager
-    def transaction(self, *, exclusive: bool = False) -> Iterator[None]:
+    def transaction(self, *, exclusive: bool = False, keep: bool = True) -> Iterator[None]:
         with self._lock:
             self.execute("begin" if self._postgres else "begin immediate")
             try:
@@ -81,7 +88,7 @@ class Database:
             except BaseException:
                 self.close()
                 raise
-            self.execute("commit")
+            self.execute("commit" if keep else "rollback")
 
     def has_table(self, name: str) -> bool:
         if self._postgres:
@@ -90,24 +97,19 @@ class Database:
             return bool(self.execute(f"select 1 from pg_tables where {where}", name))
         return bool(self.execute("select 1 from sqlite_master where name = ?", name))
 
-    def _connect(self) -> Any:
-        if self._postgres:
-            import psycopg
+    def _connected(self) -> Connection:
+        if self._connection is None:
+            # Imported only now, since each takes long and an app needs one at most.
+            if self._postgres:
+                from actors.store.postgres import PostgresConnection
 
-            # Without these, a silent server would hold a statement for a quarter of an hour.
-            connection = psycopg.connect(
-                self.location, autocommit=True, connect_timeout=5, tcp_user_timeout=10_000, keepalives_idle=5
-            )
-            connection.execute("set statement_timeout = '10s'; set idle_in_transaction_session_timeout = '10s'")
-            return connection
-        import sqlite3
+                self._connection = PostgresConnection(self.location)
+            else:
+                from actors.store.sqlite import SqliteConnection
 
-        if self.location != ":memory:":
-            with contextlib.suppress(FileExistsError):
-                Path(self.location).touch(0o600, exist_ok=False)
-        file = sqlite3.connect(self.location, timeout=10, isolation_level=None, check_same_thread=False)
-        file.execute("pragma journal_mode = wal")
-        return file
+                self._connection = SqliteConnection(self.location)
+            self._on_connect()
+        return self._connection
 
     def close(self) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """The thread that looks after the store for one actor: it renews claims, forwards dead letters and prunes old keys."""
 
 import logging
+import random
 import time
 from collections import deque
 from functools import partial
@@ -15,6 +16,8 @@ from actors.store import keys
 from actors.store.claims import Claims
 
 _PRUNED_AT_ONCE = 2000
+# An idle actor holds no connection. It connects this often, to check the store and find letters that others left.
+IDLE_CHECK = 30.0
 
 
 class StoreKeeper:
@@ -24,25 +27,43 @@ class StoreKeeper:
         self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks
         self._next_pruning = 0.0
         self._stored = deque[str]()
+        self._letters_wait = False
 
     def run(self) -> None:
-        claims = self._claims
+        claims, more, next_check = self._claims, False, 0.0
         while True:
             claims.nudge.clear()
-            more = False
-            try:
-                self._actor.supervisor.use_store(self._store.identity())
-                if claims.take_failure() or claims.problem:
-                    self._store.try_writing()  # one that is read-only or full still answers
-                claims.renew()
-                more = self._forward_letters() | self._prune()
-                self._set_problem("")
-            except StoreUnavailable as error:
-                self._set_problem(str(error))
+            doubted = claims.take_failure() or bool(claims.problem)
+            if doubted or more or self._has_work() or uptime() >= next_check:
+                more = self._tend(doubted)
+                next_check = uptime() + IDLE_CHECK * random.uniform(0.5, 1)  # so that actors do not connect all at once
+            if not (more or self._has_work()):
+                self._store.release()
             if claims.problem:
                 time.sleep(0.5)
             else:
                 claims.nudge.wait(0.05 if more else keys.RENEWAL)
+
+    def _has_work(self) -> bool:
+        return self._claims.in_use or bool(self._stored) or (self._letters_wait and self._can_publish())
+
+    def _can_publish(self) -> bool:
+        connection = self._actor.dispatcher.connection
+        return connection is not None and not connection.blocked
+
+    def _tend(self, doubted: bool) -> bool:
+        """Says whether there is more to do at once."""
+        try:
+            self._actor.supervisor.use_store(self._store.identity())
+            if doubted:
+                self._store.try_writing()  # one that is read-only or full still answers
+            self._claims.renew()
+            more = self._forward_letters() | self._prune()
+        except StoreUnavailable as error:
+            self._set_problem(str(error))
+            return False
+        self._set_problem("")
+        return more
 
     def _set_problem(self, problem: str) -> None:
         claims, supervisor = self._claims, self._actor.supervisor
@@ -59,8 +80,8 @@ class StoreKeeper:
             self._store.forget_letters(stored)
             for _ in stored:
                 self._stored.popleft()
-        connection = self._actor.dispatcher.connection
-        if not connection or connection.blocked:
+        self._letters_wait = self._store.has_letters()
+        if not (self._letters_wait and self._can_publish()):
             return False
         letters = self._store.take_letters(time.time())
         for letter in letters:

@@ -28,28 +28,40 @@ create table perennial_letters (
 STEPS = [_VERSION_1]
 
 
-def migrate(db: Database) -> str:
-    """Gives the store's id. Any number of hosts may call it at once: one takes the steps, all or none of them."""
+def migrate(db: Database) -> None:
+    """Any number of hosts may call it at once: one takes the steps, all or none of them."""
+    if not is_postgres(db.location):
+        db.execute("pragma journal_mode = wal")
+    if _version(db)[0] < len(STEPS):
+        with db.transaction(exclusive=True):
+            take_steps(db)
+
+
+def take_steps(db: Database) -> None:
+    """Takes those that are left. The caller has begun an exclusive transaction."""
     version, id = _version(db)
     if version < len(STEPS):
-        with db.transaction(exclusive=True):
-            version, id = _version(db)
-            if version < len(STEPS):
-                for step in STEPS[version:]:
-                    for statement in step.replace("BYTES", "bytea" if is_postgres(db.location) else "blob").split(";"):
-                        db.execute(statement)
-                db.execute("delete from perennial_store")
-                id = id or new_id()
-                db.execute("insert into perennial_store (version, id) values (?, ?)", len(STEPS), id)
-    if version > len(STEPS):
-        raise StoreUnavailable(
-            f"the store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Upgrade"
-        )
-    return id
+        for step in STEPS[version:]:
+            for statement in step.replace("BYTES", "bytea" if is_postgres(db.location) else "blob").split(";"):
+                db.execute(statement)
+        db.execute("delete from perennial_store")
+        db.execute("insert into perennial_store (version, id) values (?, ?)", len(STEPS), id or new_id())
+
+
+def check_rights(db: Database) -> None:
+    """Tries each kind of write on each table that jobs write to, and touches no row."""
+    for table in ("perennial_keys", "perennial_cursors", "perennial_retries", "perennial_letters"):
+        db.execute(f"insert into {table} select * from {table} where false")
+        db.execute(f"update {table} set app = app where false")
+        db.execute(f"delete from {table} where false")
 
 
 def _version(db: Database) -> tuple[int, str]:
     if not db.has_table("perennial_store"):
         return 0, ""
     ((version, id),) = db.execute("select version, id from perennial_store")
+    if version > len(STEPS):
+        raise StoreUnavailable(
+            f"the store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Upgrade"
+        )
     return version, id

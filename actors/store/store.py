@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from actors.broker.messages import DeadLetter, Envelope
-from actors.store.database import Database, marks
+from actors.store.database import Database, is_postgres, marks
 from actors.store.keys import Claim
-from actors.store.migrations import migrate
+from actors.store.migrations import check_rights, migrate
 
 _NEW_KEY = "insert into perennial_keys (app, job, key, state, owner, beat, failed, changed)"
 _KEY = "app = ? and job = ? and key = ?"
@@ -40,16 +40,12 @@ def _unpack_row(envelope: Envelope) -> Envelope:
 
 class Store:
     def __init__(self, location: str, app: str) -> None:
-        self._app, self._id = app, ""
-        self._db = Database(location, self._prepare)
-
-    def _prepare(self) -> None:
-        self._id = migrate(self._db)
+        self._app = app
+        self._db: Database = Database(location, lambda: migrate(self._db))
 
     def identity(self) -> str:
         """The same for every host that reaches this store, by whatever name."""
-        self._db.execute("select 1")
-        return self._id
+        return "".join(id for (id,) in self._db.execute("select id from perennial_store"))
 
     def try_writing(self) -> None:
         """Checks that the store takes writes. No job has an empty name, so the row that it writes is nobody's."""
@@ -58,6 +54,12 @@ class Store:
             " on conflict (key, job, app) do update set beat = excluded.beat",
             *(self._app, _new_stamp()),
         )
+        check_rights(self._db)
+
+    def release(self) -> None:
+        """Gives a server its connection back, until the next statement. An open file is in nobody's way."""
+        if is_postgres(self._db.location):
+            self._db.close()
 
     def close(self) -> None:
         self._db.close()
@@ -131,11 +133,12 @@ class Store:
 
     # Dead letters
 
+    def has_letters(self) -> bool:
+        return bool(self._db.execute("select 1 from perennial_letters where app = ? limit 1", self._app))
+
     def take_letters(self, now: float) -> list[DeadLetter]:
         """Letters for the broker that nobody else is sending."""
         untaken = "app = ? and abs(taken - ?) > 15"
-        if not self._db.execute(f"select 1 from perennial_letters where {untaken} limit 1", self._app, now):
-            return []
         rows = self._db.execute(
             f"update perennial_letters set taken = ? where {untaken} and id in"
             f" (select id from perennial_letters where {untaken} limit 100) returning letter, body",

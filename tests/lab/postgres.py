@@ -23,7 +23,7 @@ def _programs():
     raise RuntimeError("PostgreSQL is not installed. Run scripts/test, or: apt install postgresql")
 
 
-def _as_ordinary_user(folder):
+def as_ordinary_user(folder):
     """The start of a command line. PostgreSQL refuses to be root, and root's temporary folders are closed to others."""
     if os.geteuid():
         return []
@@ -41,7 +41,7 @@ class Postgres:
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._bin = _programs()
-        self._prefix = _as_ordinary_user(self.folder)
+        self._prefix = as_ordinary_user(self.folder)
         self._options = {"cwd": self.folder, "env": {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}}
         self._password = secrets.token_hex(16)
         self._numbers = itertools.count(1)

@@ -7,6 +7,7 @@ URL = "url"
 USERS_LOCK = "users.lock"  # shared by every supervisor
 KEEPER_LOCK = "keeper.lock"  # held by the keeper and its node, so it is free only when both have gone
 CAUSE = "cause"  # why the node is gone, unless it was stopped on purpose
+DATA_VERSION = "data/version"  # the RabbitMQ that last booted with this data
 
 
 def private(path: str, flags: int) -> int:

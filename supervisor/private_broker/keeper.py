@@ -1,5 +1,6 @@
 """The detached process that owns the private node, and stops it when no supervisor is left."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from actors.errors import PerennialError
 from supervisor.locks import is_at, is_held, open_lock
-from supervisor.private_broker.files import CAUSE, KEEPER_LOCK, USERS_LOCK, write_private
+from supervisor.private_broker import versions
+from supervisor.private_broker.files import CAUSE, DATA_VERSION, KEEPER_LOCK, USERS_LOCK, read, write_private
 from supervisor.private_broker.node import Node
 from supervisor.private_broker.programs import find_programs
 
@@ -17,26 +19,34 @@ def keep(folder: Path, lock: int) -> str | None:
     """Run the node once. Returns why it ended, unless that was on purpose."""
     users = open_lock(folder / USERS_LOCK)
     unfinished = folder / "data" / "never-booted"
-    node = Node(folder, find_programs())
+    programs = find_programs()
+    made_by, installed = versions.parse(read(folder / DATA_VERSION)), programs.version
+    if made_by and installed and installed < made_by:  # RabbitMQ cannot go back, and may damage the data by trying
+        return versions.way_out(folder / "data", made_by, installed)
+    node = Node(folder, programs)
     try:
         if not unfinished.parent.exists():
             unfinished.parent.mkdir()
             unfinished.touch()
         server = node.start(inherit=[lock])
-        first_boot = unfinished.exists()
+        booted = False
         while server.status is None:
-            if first_boot and node.port.answers():
+            if not booted and (booted := node.port.answers()):
                 unfinished.unlink(missing_ok=True)
-                first_boot = False
+                with contextlib.suppress(OSError):  # a full disk is no reason to end a node that runs
+                    write_private(folder / DATA_VERSION, versions.show(installed) if installed else "")
             if not is_at(lock, folder / KEEPER_LOCK):
                 return None  # the folder was deleted, and a clean stop would write into any new one at its path
             if not is_held(users):
                 node.stop()
                 return None
             time.sleep(0.1)
-        if first_boot and server.status > 0:
+        if unfinished.exists() and server.status > 0:
             node.erase()  # a first boot that was cut short can leave data that fails every later one
-        return node.cause_of_death()
+        cause = node.cause_of_death()
+        if "disabled_required_feature_flag" in cause:  # how RabbitMQ refuses data that is several releases old
+            return versions.way_out(folder / "data", made_by, installed)
+        return cause
     finally:
         node.close()
 

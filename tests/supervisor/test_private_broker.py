@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import re
 import shutil
 import socket
 import subprocess
@@ -23,9 +24,11 @@ from supervisor.private_broker import programs
 from supervisor.private_broker.broker import PrivateBroker
 from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import Port
+from tests.lab import broker as lab
 from tests.lab.broker import channel_to
 from tests.lab.waiting import until
 
+SYSTEMS = programs.find_programs()  # before a test puts another in its place
 SUPERVISOR = """
 import pathlib, sys, time
 from supervisor.private_broker.broker import PrivateBroker
@@ -71,7 +74,7 @@ def processes(state):
 
 
 def process(state, word):
-    return next(each for each in processes(state) if any(word in part for part in each.info["cmdline"][:3]))
+    return next(each for each in processes(state) if any(word in part for part in each.info["cmdline"][:4]))
 
 
 def listeners(state):
@@ -99,17 +102,31 @@ def join(state):
         yield join
 
 
-@pytest.fixture
-def broken_server(tmp_path, monkeypatch):
-    server = tmp_path / "rabbitmq-server"
+@pytest.fixture(autouse=True)
+def install(tmp_path, monkeypatch):
+    """Makes a server the system's. To begin with, that is the one which the other tests use."""
+
+    def install(server):
+        monkeypatch.setattr(programs, "PACKAGED", server.parent)
+        # The keeper is another process, and finds the server for itself.
+        (tmp_path / "sitecustomize.py").write_text(
+            f"import sys; sys.path.insert(0, {str(Path(supervisor.__file__).parents[1])!r})\n"
+            f"from supervisor.private_broker import programs; programs.PACKAGED = {str(server.parent)!r}\n"
+        )
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    install(lab.programs().server)
+    return install
+
+
+def stand_in(folder, version):
+    """The files of an installed RabbitMQ, whose server fails to boot."""
+    (folder / f"plugins/rabbit_common-{version}").mkdir(parents=True)
+    (folder / "sbin").mkdir()
+    server = folder / "sbin/rabbitmq-server"
     server.write_text("#!/bin/sh\nprintf '\\nBOOT FAILED\\n===========\\nERROR: disk full\\n\\nnoise\\n'\nexit 1\n")
     server.chmod(0o755)
-    # The keeper is another process, and finds the server for itself.
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import sys; sys.path.append({str(Path(supervisor.__file__).parents[1])!r})\n"
-        f"from supervisor.private_broker import programs; programs.PACKAGED = {str(tmp_path)!r}\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    return server
 
 
 def test_supervisors_share_one_private_node_and_the_last_to_leave_stops_it(state, join, monkeypatch):
@@ -216,11 +233,60 @@ def python_for(identity):
     return pytest.skip("there is no Python 3.11 that other users may run")
 
 
-def test_a_node_that_keeps_dying_is_reported_with_its_cause_and_retried_ever_more_slowly(broken_server, join):
+def test_a_node_that_keeps_dying_is_reported_with_its_cause_and_retried_ever_more_slowly(install, tmp_path, join):
+    install(stand_in(tmp_path, "4.2.5"))
     share = join()
     share.until(lambda: len(share.news) == 4)
     died = "the private node died: ERROR: disk full; starting it again"
     assert share.news[1:] == [died, f"{died} in 1 s", f"{died} in 2 s"]
+
+
+def test_a_rabbitmq_that_is_too_old_is_refused_unless_a_newer_one_is_on_the_path(state, install, tmp_path, monkeypatch):
+    old, new = stand_in(tmp_path / "old", "3.9.27"), stand_in(tmp_path / "new", "3.10.0")
+    (tmp_path / "rabbitmq-server").touch(0o755)  # as Debian's wrapper in /usr/sbin, which runs the old one
+    (tmp_path / "epmd").touch(0o755)
+    install(old)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match=r"is RabbitMQ 3\.9, and timers need 3\.10 or later\. Install a newer one"):
+        PrivateBroker(state)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{new.parent}")
+    assert programs.find_programs().server == new
+
+
+def test_an_older_rabbitmq_is_not_let_near_a_newer_ones_data(state, install, tmp_path, join):
+    install(stand_in(tmp_path, "3.13.7"))
+    (state / "broker/data").mkdir(parents=True)
+    (state / "broker/data/version").write_text("4.2")
+    share = join()
+    share.until(lambda: len(share.news) == 2)
+    assert "its data is from RabbitMQ 4.2, and RabbitMQ 3.13 cannot open it" in share.news[1]
+    assert not (state / "broker/console.log").exists()
+
+
+@pytest.mark.slow
+def test_data_from_3_10_is_left_whole_by_4_and_both_ways_out_work(state, install, join):
+    old, new = SYSTEMS, lab.programs()
+    if not (old.version == (3, 10) and new.version >= (4, 0)):
+        pytest.skip("needs RabbitMQ 3.10 on the system, and scripts/test --slow --rabbitmq4")
+
+    def declare(server, **options):
+        install(server)
+        share = join()
+        with channel_to(share.until_up()) as channel:
+            channel.queue_declare("kept", durable=True, arguments={"x-queue-type": "quorum"}, **options)
+        share.broker.leave()
+
+    declare(old.server)
+    install(new.server)
+    share = join()
+    share.until(lambda: len(share.news) == 2)
+    share.broker.leave()
+    assert "its data is from RabbitMQ 3.10, and RabbitMQ 4." in share.news[1]
+
+    declare(old.server, passive=True)
+    subprocess.run(re.search("`(mv .*)`", share.news[1])[1], shell=True, check=True)
+    declare(new.server)
+    assert (state / "broker/data.old/version").read_text() == "3.10"
 
 
 def test_without_rabbitmq_the_error_says_what_to_install(state, tmp_path, monkeypatch):

@@ -1,0 +1,35 @@
+"""Which RabbitMQ is installed, and what to do when it does not suit us or the node's data."""
+
+import re
+import shlex
+from pathlib import Path
+
+Version = tuple[int, int]
+
+OLDEST: Version = (3, 10)  # before it, quorum queues cannot expire a message, so no timer would fire
+
+
+def parse(text: str) -> Version | None:
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def show(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def of_server(server: Path) -> Version | None:
+    """Read from the name of a library beside it, since asking would start Erlang. None if it is only a wrapper."""
+    libraries = server.resolve().parent.parent.glob("plugins/rabbit_common-*")
+    return next((parse(library.name) for library in libraries), None)
+
+
+def way_out(data: Path, made_by: Version | None, installed: Version | None) -> str:
+    """For data that the installed RabbitMQ cannot take over."""
+    old = f"RabbitMQ {show(made_by)}" if made_by else "an older RabbitMQ"
+    new = f"RabbitMQ {show(installed)}" if installed else "the installed one"
+    return (
+        f"its data is from {old}, and {new} cannot open it. Nothing was deleted. To keep its tasks, timers and dead"
+        " letters, install that version again. To go on without them, stop the supervisors and run"
+        f" `mv {shlex.quote(str(data))} {shlex.quote(f'{data}.old')}`"
+    )

@@ -265,6 +265,9 @@ class Supervisor:
                 pool.watch(now)
         self.releases.watch_files()
         self.connection.to_count = self._queues_to_count()
+        self.connection.tasks = {
+            job.queue: job.name for job in self.releases.live.jobs if job.queue and job.kind != "loop"
+        }
         if not self.releases.stopping:
             self.broker.tend()
 
@@ -282,6 +285,7 @@ class Supervisor:
             connected=bool(connection.current),
             broker_is_down=bool(connection.trouble and not connection.current),
             has_peers=bool(connection.has_peers),
+            orders_unread=connection.had_orders and not self._gossip.has_heard_orders,
         )
         for actor in live.actors():
             self._hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
@@ -319,7 +323,7 @@ class Supervisor:
             store=self._holds.store,
             orders=self._state_file.orders,
             answers=requests,
-            stalled=self.connection.stalled,
+            warnings=self.connection.warnings,
         )
         if requests or leaving:
             report.jobs, report.records = self._statuses(now), self._state_file.records
@@ -341,6 +345,7 @@ class Supervisor:
             dead_letters=self.connection.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
             stalled=self.connection.stalled,
+            warnings=self.connection.warnings,
             jobs=jobs,
             counters={job.name: by_job[job.name].counters for job in jobs},
             recent={job.name: by_job[job.name].recent for job in jobs},

@@ -63,7 +63,7 @@ def site(offline, broker):
     offline.__exit__()
     if broker.running:  # each quorum queue that is left slows the broker's next start
         topology = Topology(offline.name)
-        queues = {*topology.timer_queues(), topology.dead.key, topology.unrouted.key}
+        queues = {*topology.timer_queues(), topology.dead.key, topology.orders.key, topology.unrouted.key}
         for state in offline.folder.glob("state*/apps/*.json"):
             queues.update(json.loads(state.read_text()).get("queues", ()))
         broker.thaw()

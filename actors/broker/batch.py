@@ -8,20 +8,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from actors.broker.confirms import Receipt
-from actors.broker.connection import Outgoing
+from actors.broker.connection import Connection, Outgoing
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
-from actors.broker.messages import TASK, TASK_2, Message
 from actors.broker.rpc import SHORT_WAIT
 from actors.broker.topology import EVENTS, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.run import STOPPING
 
 if TYPE_CHECKING:
     from actors.broker.publisher import Publisher
 
-SEND_TIMEOUT = 4.0
+SEND_TIMEOUT = 4.0  # on each node that is tried
+_MOST_NODES = 3
 _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 
 
@@ -33,6 +32,7 @@ class Batch:
         self._publisher, self._messages = publisher, messages  # only those of the latest try
         self._places: Sequence[int] = range(self.size)  # where each of those messages is in the batch
         self._receipts = _Receipts(self.size)
+        self._nodes_tried = 1
 
     @property
     def confirmed(self) -> int:
@@ -41,53 +41,71 @@ class Batch:
         return next((place for place, receipt in receipts if receipt != "confirmed"), self.size)
 
     def publish(self) -> None:
-        began = time.monotonic()
-        self._publish(began + SEND_TIMEOUT)
-        self._spent = time.monotonic() - began
+        self._deadline = time.monotonic() + SEND_TIMEOUT
+        self._publish()
+        self._time_left = self._deadline - time.monotonic()
 
-    def _publish(self, deadline: float) -> None:
+    def _publish(self) -> None:
         while True:
             try:
-                connection = self._connection = self._publisher.connector.connection(deadline - time.monotonic())
+                connection = self._connection = self._publisher.connection(self._deadline - time.monotonic())
             except BrokerUnavailable as error:
                 self._publisher.cool_off(error)
                 raise
-            if connection.blocked:
+            if self._waits_for_alarm(connection):
+                time.sleep(SHORT_WAIT)
+                continue
+            if not connection.may_publish:
                 raise self._publisher.cool_off(BrokerUnavailable(BLOCKED))
             self._earlier_error = connection.publishing_error
             try:
                 connection.publish_each(
-                    self._messages, self._receipts.confirms(), max(0.1, deadline - time.monotonic())
+                    self._messages, self._receipts.confirms(), max(0.1, self._deadline - time.monotonic())
                 )
             except BrokerRefused:
                 raise
             except BrokerUnavailable as error:
-                if time.monotonic() + 0.2 > deadline:
-                    raise self._give_up(
-                        f"{error}, while declaring the route to {_name(self._messages[0][0])}"
-                    ) from None
+                if self._is_late():
+                    self._try_next_node(f"{error}, while declaring the route to {_name(self._messages[0][0])}")
                 time.sleep(SHORT_WAIT)
             else:
                 self._published_at = time.monotonic()
                 return
 
     def wait(self) -> None:
-        deadline = time.monotonic() + SEND_TIMEOUT - self._spent
+        self._deadline = time.monotonic() + self._time_left
         while True:
             connection, receipts = self._connection, self._receipts
             complete = receipts.complete.acquire(timeout=SHORT_WAIT)
             if complete and not receipts.failed:
                 return
-            hopeless = connection.blocked or time.monotonic() + 0.2 > deadline
+            hopeless = not self._waits_for_alarm(connection) and (connection.blocked or self._is_late())
             if not (complete or hopeless or connection.problem):
                 continue
             self._keep_unconfirmed(last_try=hopeless)
             if not self._messages:
                 return  # the last confirm has only just come
             if hopeless:
-                raise self._give_up(self._why_unconfirmed())
+                self._try_next_node(self._why_unconfirmed())
             time.sleep(SHORT_WAIT)
-            self._publish(deadline)
+            self._publish()
+
+    def _is_late(self) -> bool:
+        return time.monotonic() + 0.2 > self._deadline
+
+    def _waits_for_alarm(self, connection: Connection) -> bool:
+        """Whether there is an alarm that this send waits out. That time does not count."""
+        connector = self._publisher.connector
+        if waits := (connection.blocked or connector.alarm) and connector.waits_out_alarms and not STOPPING.is_set():
+            self._deadline = time.monotonic() + SEND_TIMEOUT
+        return waits
+
+    def _try_next_node(self, problem: str) -> None:
+        """Raises if there is none. A node that is cut off from its cluster keeps its clients, and confirms nothing."""
+        if self._connection.blocked or self._nodes_tried >= min(self._publisher.connector.nodes, _MOST_NODES):
+            raise self._give_up(problem) from None
+        self._publisher.leave_node(self._connection, problem)
+        self._nodes_tried, self._deadline = self._nodes_tried + 1, time.monotonic() + SEND_TIMEOUT
 
     def _keep_unconfirmed(self, *, last_try: bool) -> None:
         """Sets up the next try, or raises if a message is not to be tried again."""
@@ -104,7 +122,7 @@ class Batch:
             elif receipt != "returned":
                 if error and forbids(error, route, message):
                     raise as_ours(error, connection.address)
-                message = _as_twin(message)
+                message = message.as_twin()  # the first try may have arrived too
             places.append(place)
             messages.append((route, message))
         self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
@@ -147,13 +165,6 @@ class Batch:
 
 def _name(route: Route) -> str:
     return f"the subscribers of {route.key}" if route.exchange == EVENTS else route.queue
-
-
-def _as_twin(message: Message) -> Message:
-    """Marks a task as a possible twin, since the first try may have arrived too (task rule 6)."""
-    if message.type not in (TASK, TASK_2):
-        return message
-    return msgspec.structs.replace(message, headers={**(message.headers or {}), "twin": True})
 
 
 class _Receipts:

@@ -7,8 +7,11 @@ one, which would add a thread and a hand-over to each. So no callback given to a
 import contextlib
 import itertools
 import logging
+import re
 import ssl
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pika
@@ -18,15 +21,18 @@ from actors.broker.addresses import Address
 from actors.broker.confirm_channel import ConfirmChannel, Outgoing
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
-from actors.broker.failures import BLOCKED, as_ours, describe
+from actors.broker.failures import BLOCKED, as_ours, describe, too_old
 from actors.broker.frames import FrameReader
 from actors.broker.messages import Message, new_id
-from actors.broker.rpc import Rpc
-from actors.broker.subscription import PATIENCE, Subscription, consume, message_of
+from actors.broker.rpc import Request, Rpc
+from actors.broker.subscription import Subscription, message_of
 from actors.broker.topology import Route
 from actors.errors import BrokerRefused, BrokerUnavailable
 
 __all__ = ["Connection", "Outgoing"]
+
+PATIENCE = 10.0
+OLDEST_RABBITMQ = (3, 10)
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -41,7 +47,11 @@ class Connection:
     """
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
-        self.address, self.blocked, self.has_consumers = address, False, False
+        self.address, self.has_consumers = address, False
+        self.blocked = False  # we published during an alarm, so the broker reads nothing from us until that is over
+        self.alarm = False  # we know of an alarm, so nothing may be published
+        self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
+        self._abandoned = False
         self._on_change = on_change
         self._problem: str | None = None
         refused: list[Any] = []
@@ -61,7 +71,11 @@ class Connection:
         self.frames = FrameReader(self._connection._connection)
         self.declarations = Declarations(self._rpc)
         self._confirming = ConfirmChannel(self._connection._connection, self._schedule, _write, self.declarations)
+        server: dict[str, Any] = self._connection._connection.server_properties or {}
+        self.version = tuple(map(int, re.findall(r"\d+", str(server.get("version")))[:3]))
         try:
+            if server.get("product") == "RabbitMQ" and self.version < OLDEST_RABBITMQ:
+                raise too_old(address, server["version"])
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
@@ -75,8 +89,16 @@ class Connection:
 
     @property
     def problem(self) -> str | None:
-        # The broker does not notice that a blocked connection has closed, so replacing one only piles them up.
-        return None if self.blocked and self._connection.is_open else self._problem
+        # The next connection would be blocked at its first publish too.
+        return None if self.blocked and self.is_open and not self._abandoned else self._problem
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connection._connection.is_open)
+
+    @property
+    def may_publish(self) -> bool:
+        return not (self.blocked or self.alarm)
 
     def lost(self) -> BrokerUnavailable:
         """The error to raise once it has a `problem`."""
@@ -84,6 +106,9 @@ class Connection:
 
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
+        if not self._connection._ioloop_thread.is_alive():  # pika tells nobody if it crashes
+            self._abandoned = True
+            self.fail("pika's I/O thread has ended")
         with contextlib.suppress(BrokerUnavailable):
             self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
 
@@ -95,6 +120,11 @@ class Connection:
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
         self._on_change()
+
+    def abandon(self) -> None:
+        """Gives up a blocked connection, for one that will not publish. The broker notices within two heartbeats."""
+        self._abandoned = True
+        self.fail(BLOCKED)
 
     def _block(self, blocked: bool) -> None:
         self.blocked = blocked
@@ -119,8 +149,18 @@ class Connection:
         except Exception as error:
             raise self._failure(error) from None
 
+    def open_channel(self, on_open: Callable[[Any], None]) -> Any:
+        """A plain channel. Like `call_later` and `write`, this is only for pika's I/O thread."""
+        return self._connection._connection.channel(on_open_callback=on_open)
+
+    def call_later(self, seconds: float, function: Callable[[], None]) -> None:
+        self._connection._connection.ioloop.call_later(seconds, function)
+
+    def write(self, channel: Any, batch: Sequence[Outgoing]) -> None:
+        _write(channel, batch)
+
     def _watch(self, channel: Any) -> None:
-        """pika has no public way to hear why the broker closed a channel, and only that names `consumer_timeout`."""
+        """pika has no public way to hear why the broker closed a channel."""
 
         def closed(_: object, reason: BaseException) -> None:
             if isinstance(reason, exceptions.ChannelClosedByBroker):
@@ -158,14 +198,44 @@ class Connection:
         with self._translated(fatal=fatal):
             self.declarations.declare(route, timeout)
 
-    def cast(self, route: Route, message: Message) -> None:
-        """Publishes with no confirm."""
-        if not self.blocked:
-            self.prepare(route)
-            self._soon(self._casting, [(route, message)])
+    def prepare_soon(self, route: Route, done: Callable[[Exception | None], None] = lambda _: None) -> None:
+        """Like `prepare`, without waiting. `done` is called with any error, unless the broker never answers."""
+        try:
+            self._schedule(lambda: self.declarations.start(route, done, lambda: None))
+        except BrokerUnavailable as error:
+            done(error)
 
-    def _soon(self, channel: Any, batch: Sequence[Outgoing]) -> None:
-        self._schedule(lambda: _write(channel._channel, batch))
+    def cast(self, route: Route, message: Message) -> None:
+        """Publishes with no confirm, and without waiting."""
+
+        def declared(error: Exception | None) -> None:
+            if error:
+                self.fail(str(as_ours(error, self.address)))
+            elif self._casting.is_open:
+                _write(self._casting._channel, [(route, message)])
+
+        if self.may_publish:
+            self.prepare_soon(route, declared)
+
+    def publish_soon(self, route: Route, message: Message, confirm: Confirm) -> None:
+        """Like `publish`, but it neither waits nor raises. What cannot be published is "lost"."""
+        once = threading.Lock()
+
+        def go_on(error: Exception | None) -> None:
+            if once.acquire(blocking=False):
+                try:
+                    if error or not self.may_publish:
+                        raise ConnectionError
+                    self._confirming.publish([(route, message)], [confirm])
+                except ConnectionError:
+                    confirm("lost")
+
+        if self.declarations.cover(route):
+            go_on(None)
+            return
+        self.prepare_soon(route, go_on)
+        with contextlib.suppress(BrokerUnavailable):
+            self._schedule(lambda: self.call_later(PATIENCE, lambda: go_on(TimeoutError())))
 
     def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
         """Publishes, and calls `confirm` once for each message, in any order. If it raises, nothing was published.
@@ -194,17 +264,19 @@ class Connection:
         """Why the publishing channel was last replaced, which made its open publishes "lost"."""
         return self._confirming.last_error
 
-    def subscribe(self, route: Route) -> Subscription:
+    def subscribe(self, route: Route, on_change: Callable[[], None] | None = None) -> Subscription:
         """A channel on which to consume the queue that a route leads to."""
         self.has_consumers = True
-        self.prepare(route)
-        with self._translated():
-            return Subscription(self, self._connection.channel(), route.queue)
+        return Subscription(self, route, on_change)
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
         """Listens to exchanges through a queue that ends with this connection, and drops its oldest when it is full."""
         queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         self.has_consumers = True
+
+        def receive(_: object, __: object, properties: Any, body: bytes) -> None:
+            deliver(message_of(properties, body))
+
         with self._translated():
             channel = self._connection.channel()
             self._watch(channel)
@@ -213,24 +285,31 @@ class Connection:
                 self.prepare(route)
                 channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            consume(
-                channel, queue, lambda _, __, properties, body: deliver(message_of(properties, body)), auto_ack=True
-            )
+            consume: Callable[..., object] = partial(channel._channel.basic_consume, queue, receive, auto_ack=True)
+            channel._blocking_rpc("basic_consume", lambda done: consume(callback=done), PATIENCE)
 
     def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""
         with self._translated(fatal=fatal):
-            try:
-                found = self._rpc.call(
-                    ("count", queue),
-                    lambda channel, done: channel.queue_declare(queue, passive=True, callback=done),
-                    timeout,
-                ).method
-            except exceptions.ChannelClosedByBroker as error:
-                if error.reply_code != 404:
-                    raise
-                return None
-        return found.message_count, found.consumer_count
+            found = self._find(
+                queue, lambda channel, done: channel.queue_declare(queue, passive=True, callback=done), timeout
+            )
+        return (found.message_count, found.consumer_count) if found else None
+
+    def has_exchange(self, name: str) -> bool:
+        with self._translated(fatal=False):
+            found = self._find(
+                name, lambda channel, done: channel.exchange_declare(name, passive=True, callback=done), PATIENCE
+            )
+        return found is not None
+
+    def _find(self, name: str, request: Request, timeout: float) -> Any:
+        try:
+            return self._rpc.call(("find", name), request, timeout).method
+        except exceptions.ChannelClosedByBroker as error:
+            if error.reply_code != 404:
+                raise
+            return None
 
     def delete(self, queue: str) -> None:
         with self._translated():

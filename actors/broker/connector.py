@@ -29,9 +29,31 @@ class Connector:
         self.name = f"perennial producer on {socket.gethostname()}, pid {os.getpid()}"
         self.on_change: Callable[[], None] = lambda: None
         self.latest: Connection | None = None
-        self._settings = settings
+        self.waits_out_alarms = False  # a send in an actor waits, since failing would cost each task an attempt
+        self._settings, self._alarm = settings, False
         self._connecting = threading.Lock()
         self._turn = random.SystemRandom().randrange(720_720)  # spreads processes over a cluster's nodes
+
+    @property
+    def alarm(self) -> bool:
+        """Whether we have been told of a memory or disk alarm. Publishing then would stop our acks too."""
+        return self._alarm
+
+    @alarm.setter
+    def alarm(self, on: bool) -> None:
+        self._alarm = on
+        if connection := self.latest:
+            connection.alarm = on
+
+    @property
+    def nodes(self) -> int:
+        return len(self._settings.addresses())
+
+    def to_next_node(self) -> "Connector":
+        """Another connector, which tries the node that this one uses last."""
+        other = Connector(self._settings)
+        other.name, other._turn = self.name, self._turn
+        return other
 
     def connection(self, timeout: float = TIMEOUT) -> Connection:
         """The working connection, or a new one."""
@@ -85,6 +107,7 @@ class Connector:
                     threading.Thread(target=self.latest.close, daemon=True).start()
                     self.latest = None
                 self.latest = self._connect(deadline)
+                self.latest.alarm = self._alarm
             return self.latest
         finally:
             self._connecting.release()

@@ -1,12 +1,13 @@
 """Declares what routes need, and remembers it until the broker shows that something has been deleted."""
 
+import queue
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from actors.broker.rpc import Rpc
-from actors.broker.topology import Binding, Declaration, Exchange, Queue, Route
+from actors.broker.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
 
 _TIME_TO_MAKE = 1.0  # how long a quorum queue may still be in the making, after the broker has said that it exists
 
@@ -24,26 +25,51 @@ class Declarations:
         return route in self._known
 
     def declare(self, route: Route, timeout: float) -> None:
-        """Raises pika's errors. `timeout` is for each answer."""
-        known = self._known  # if all is forgotten meanwhile, so is what this call adds
-        for need in route.needs:
-            if need in known:
-                continue
-            try:
-                answer = self._rpc.call(need, partial(_request, need), timeout)
-            except Exception as error:
-                if getattr(error, "reply_code", None) == 404:  # one end of a binding has gone
-                    self.forget()
-                raise
-            if isinstance(need, Binding):
-                self._bound_exchanges.add(need.exchange)
-            elif isinstance(need, Queue) and not answer.method.message_count:
-                self._found_empty[need.name] = time.monotonic()
-            known.add(need)
-        known.add(route)
+        """Waits until the route is declared, and raises pika's errors. `timeout` is for each answer."""
+        steps = queue.SimpleQueue[str | Exception]()
+        self._rpc.schedule(lambda: self.start(route, lambda error: steps.put(error or "done"), lambda: steps.put("")))
+        while not self._rpc.wait(steps, timeout):
+            pass
 
-    def forget(self) -> None:
-        self._known = set()
+    def start(self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None]) -> None:
+        """Declares one thing after another. It must be called on pika's I/O thread, which also calls back."""
+        known = self._known  # if all is forgotten meanwhile, so is what this call adds
+
+        def ask_next() -> None:
+            if need := next((need for need in route.needs if need not in known), None):
+                ask(need, need)
+            else:
+                known.add(route)
+                done(None)
+
+        def ask(need: Declaration, form: Declaration) -> None:
+            self._rpc.start(form, partial(_request, form), partial(answered, need, form))
+
+        def answered(need: Declaration, form: Declaration, answer: Any) -> None:
+            on_answer()
+            code = getattr(answer, "reply_code", None)
+            if not isinstance(answer, Exception):
+                self._note(need, answer)
+                known.add(need)
+                ask_next()
+            elif code == 406 and isinstance(form, Queue) and (older := as_version_1(form)):
+                ask(need, older)
+            else:
+                if code == 404:  # one end of a binding has gone
+                    self.forget()
+                done(answer)
+
+        ask_next()
+
+    def _note(self, need: Declaration, answer: Any) -> None:
+        if isinstance(need, Binding):
+            self._bound_exchanges.add(need.exchange)
+        elif isinstance(need, Queue) and not answer.method.message_count:
+            self._found_empty[need.name] = time.monotonic()
+
+    def forget(self, queue: str | None = None) -> None:
+        """Forgets all, or all that involves one queue."""
+        self._known = {each for each in self._known.copy() if not _involves(each, queue)} if queue else set()
 
     def returned(self, exchange: str) -> None:
         """Where we bound no queue, as on the feed, a return means only that nobody is listening."""
@@ -55,10 +81,21 @@ class Declarations:
         return queue in self._found_empty and at < self._found_empty[queue] + _TIME_TO_MAKE
 
 
+def _involves(known: Route | Declaration, queue: str) -> bool:
+    match known:
+        case Route(needs=needs):
+            return any(_involves(need, queue) for need in needs)
+        case Queue(name) | Binding(name):
+            return name == queue
+    return False
+
+
 def _request(need: Declaration, channel: Any, done: Callable[[object], None]) -> None:
     match need:
-        case Exchange(name, kind, arguments):
-            channel.exchange_declare(name, kind, durable=True, arguments=dict(arguments), callback=done)
+        case Exchange(name, kind, arguments, auto_delete):
+            channel.exchange_declare(
+                name, kind, durable=True, auto_delete=auto_delete, arguments=dict(arguments), callback=done
+            )
         case Queue(name, arguments):
             channel.queue_declare(name, durable=True, arguments=dict(arguments), callback=done)
         case Binding(queue, exchange, key):

@@ -1,5 +1,6 @@
 """Puts what pika raises, and what the broker refuses, into words that name the cause and the fix."""
 
+import re
 import ssl
 from collections.abc import Mapping
 
@@ -11,13 +12,27 @@ from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
 BLOCKED = "the broker is blocked by a memory or disk alarm"
 _BY_NAME = {"AMQPHeartbeatTimeout": "the connection went silent", "StreamLostError": "the connection was lost"}
 _FULL = "most likely it is full (max-length with reject-publish). Let its job catch up, or raise its limit"
+_TIMED_OUT = "a run outlasted the broker's consumer_timeout, which must be longer than the job's timeout="
 _MOST_NAMED = 5
+_STRICT_CHECKS = range(78, 95)  # OpenSSL's codes for the checks of certificates that Python turns on from 3.13
 
 
 def unanswering(queue: str) -> str:
     return (
         f"{queue} does not answer. Bring back all of the broker's nodes. If it is silent even then, the broker was"
-        " killed as it made that queue: delete it, and it is made again"
+        " killed as it made that queue, and the `repair` command mends it"
+    )
+
+
+def cancelled(queue: str) -> str:
+    """RabbitMQ 4.3 says no more than this of a consumer timeout, where earlier versions close the channel."""
+    return f"the broker has cancelled the consumer of {queue}. Either that queue was deleted, or {_TIMED_OUT}"
+
+
+def too_old(address: Address, version: str) -> BrokerRefused:
+    return BrokerRefused(
+        f"the broker at {address} is RabbitMQ {version}, whose quorum queues cannot hold timers. Upgrade it to 3.10 or"
+        " later"
     )
 
 
@@ -63,10 +78,21 @@ def as_ours(error: BaseException, address: Address) -> BrokerUnavailable:
     root, text = _root(error), describe(error)
     if "ACCESS_REFUSED - Login" in text or type(root).__name__ == "AuthenticationError":
         return BrokerRefused(f"the broker at {address} refused the login of {address.user!r}. Check the URL's password")
+    if "NOT_ALLOWED" in text and (limit := re.search(r"(\w+ )?connection limit \(\d+\) is reached", text)):
+        return BrokerRefused(
+            f"the broker at {address} takes no more connections: its {limit[0]}. Raise that limit, or have jobs share"
+            " actors with group="
+        )
     if "NOT_ALLOWED" in text and "is down" not in text:
         return BrokerRefused(
             f"the broker at {address} does not let {address.user!r} into the vhost {address.vhost!r}."
             " Check that it exists, and the user's permissions"
+        )
+    if isinstance(root, ssl.SSLCertVerificationError) and root.verify_code in _STRICT_CHECKS:
+        return BrokerRefused(
+            f"a certificate of the broker at {address} fails a check that Python makes from 3.13 on:"
+            f" {root.verify_message}. Issue it again. A CA's needs keyUsage=critical,keyCertSign and"
+            " basicConstraints=critical,CA:true, and each needs its key identifiers"
         )
     if isinstance(root, ssl.SSLCertVerificationError):
         return BrokerRefused(
@@ -77,6 +103,8 @@ def as_ours(error: BaseException, address: Address) -> BrokerUnavailable:
         return BrokerRefused(
             f"the broker at {address} wants a client certificate. Add certfile= and keyfile= to the URL"
         )
+    if "delivery acknowledgement" in text:
+        return BrokerUnavailable(f"the broker at {address} has taken its messages back: {_TIMED_OUT}")
     if getattr(root, "reply_code", None) in (403, 406):
         return BrokerRefused(f"the broker at {address} refused: {text}")
     return BrokerUnavailable(f"the broker at {address} is unavailable: {text}")

@@ -37,6 +37,12 @@ class Message(msgspec.Struct):
         count = (self.headers or {}).get("x-delivery-count")
         return max(1, count) if isinstance(count, int) else 1
 
+    def as_twin(self) -> "Message":
+        """Marks a task as one that may have run already, so that its holder asks first (task rule 6)."""
+        if self.type not in (TASK, TASK_2):
+            return self
+        return msgspec.structs.replace(self, headers={**(self.headers or {}), "twin": True})
+
 
 def new_id() -> str:
     return os.urandom(16).hex()

@@ -3,17 +3,19 @@
 import atexit
 import itertools
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from actors.broker.batch import Batch
+from actors.broker.batch import SEND_TIMEOUT, Batch
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.connector import Connector
 from actors.errors import BrokerUnavailable
 from actors.settings import Settings
 
 COOL_OFF = 2.0
+_DETOUR = 30.0
 _BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
@@ -29,6 +31,32 @@ class Publisher:
     def __init__(self, connector: Connector) -> None:
         self.connector = connector
         self._failure: _Failure | None = None
+        self._detour: Connector | None = None
+
+    def connection(self, timeout: float) -> Connection:
+        return (self._detour or self.connector).connection(timeout)
+
+    def leave_node(self, connection: Connection, problem: str) -> None:
+        """Has sends go to another of a cluster's nodes, since this one may be cut off from the rest.
+
+        Failing an actor's connection would cost its runs their messages, so its sends take a detour. By the time that
+        is closed, the actor's consumers have found out for themselves whether they must move.
+        """
+        if not connection.has_consumers:
+            connection.fail(problem)
+            return
+        connection.replace_publishing_channel(problem, if_older_than=0)
+        if not self._detour:
+            self._detour = self.connector.to_next_node()
+            closing = threading.Timer(_DETOUR, self._end_detour)
+            closing.daemon = True
+            closing.start()
+
+    def _end_detour(self) -> None:
+        detour, self._detour = self._detour, None
+        if detour:
+            time.sleep(SEND_TIMEOUT)  # for the sends that are under way on it
+            detour.close()
 
     def send(self, messages: Iterable[Outgoing]) -> None:
         """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""

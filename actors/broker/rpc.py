@@ -16,6 +16,7 @@ Schedule = Callable[[Callable[[], None]], None]  # has pika's I/O thread call a 
 
 # An exception that is raised into a thread, as at a handler's timeout, arrives only between two waits.
 SHORT_WAIT = 0.05
+_SHARED_FOR = 1.0  # a request that has waited longer than this may never be answered
 
 
 def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], bool] = lambda: True) -> T:
@@ -33,37 +34,35 @@ def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], 
 
 
 class Rpc:
-    """`call` is for any thread but pika's I/O thread, which runs all the rest."""
+    """`call` and `wait` are for any thread but pika's I/O thread, which runs all the rest."""
 
     def __init__(self, connection: Any, schedule: Schedule) -> None:
-        self._connection, self._schedule = connection, schedule
-        self._waiters: dict[Hashable, list[queue.SimpleQueue[Any]]] = {}
+        self._connection, self.schedule = connection, schedule
+        self._under_way: dict[Hashable, tuple[float, list[Callable[[Any], None]]]] = {}
         self._idle: Any = None
 
     def call(self, key: Hashable, request: Request, timeout: float) -> Any:
-        """Gives the broker's answer, or raises pika's error. Calls with one key at one time share one request."""
-        waiter, deadline = queue.SimpleQueue[Any](), time.monotonic() + timeout
-        self._schedule(lambda: self._start(key, request, waiter))
-        try:
-            return take(waiter, lambda: time.monotonic() < deadline and not self._connection.is_closed)
-        except TimeoutError:
-            self._schedule(lambda: self._stop_sharing(key, waiter))
-            raise
+        """Gives the broker's answer, or raises pika's error."""
+        answers = queue.SimpleQueue[Any]()
+        self.schedule(lambda: self.start(key, request, answers.put))
+        return self.wait(answers, timeout)
 
-    def _stop_sharing(self, key: Hashable, waiter: queue.SimpleQueue[Any]) -> None:
-        if waiter in self._waiters.get(key, ()):
-            del self._waiters[key]
+    def wait(self, outcomes: queue.SimpleQueue[T | Exception], timeout: float) -> T:
+        deadline = time.monotonic() + timeout
+        return take(outcomes, lambda: time.monotonic() < deadline and not self._connection.is_closed)
 
-    def _start(self, key: Hashable, request: Request, waiter: queue.SimpleQueue[Any]) -> None:
-        waiters = self._waiters.setdefault(key, [])
-        waiters.append(waiter)
-        if len(waiters) > 1:
+    def start(self, key: Hashable, request: Request, done: Callable[[Any], None]) -> None:
+        """Calls `done` with the broker's answer or pika's error. Calls with one key at one time share one request."""
+        if (shared := self._under_way.get(key)) and time.monotonic() < shared[0] + _SHARED_FOR:
+            shared[1].append(done)
             return
+        shared = self._under_way[key] = time.monotonic(), [done]
 
         def finish(outcome: object) -> None:
-            self._stop_sharing(key, waiter)
-            for each in waiters:
-                each.put(outcome)
+            if self._under_way.get(key) is shared:
+                del self._under_way[key]
+            while shared[1]:
+                shared[1].pop(0)(outcome)
 
         def closed(_: object, reason: Exception) -> None:
             finish(reason)

@@ -1,93 +1,139 @@
 """Consuming one queue, on a channel of its own."""
 
 import contextlib
+import itertools
 import socket
+import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from actors.broker.failures import describe, unanswering
+from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unanswering
 from actors.broker.frames import Deliver
 from actors.broker.messages import Message
-from actors.broker.topology import Route
+from actors.broker.rpc import SHORT_WAIT
+from actors.broker.topology import QUIET, Route
+from actors.errors import BrokerUnavailable
 
 if TYPE_CHECKING:
     from actors.broker.connection import Connection
 
-
-PATIENCE = 10.0
+PATIENCE = 5  # seconds, for each answer of the broker
 
 
 class Subscription:
-    """A queue's consumers on a channel of their own, so that closing it hands back all that they hold."""
+    """A queue's consumers on a channel of their own, so that closing it hands back all that they hold.
 
-    def __init__(self, connection: "Connection", channel: Any, queue: str) -> None:
-        self.connection, self._channel, self._queue = connection, channel, queue
+    Only `sync` waits for the broker, so a queue that does not answer holds up no other. Requests, which one thread must
+    make, go out in order once the queue is declared. If one goes wrong, `problem` says how, and this has ended.
+    """
+
+    def __init__(self, connection: "Connection", route: Route, on_change: Callable[[], None] | None) -> None:
+        """`on_change` is called when all requests have been answered, or at a problem, on any thread.
+
+        Without it, a problem fails the connection.
+        """
+        self.connection, self.queue, self._on_change = connection, route.queue, on_change
+        self.problem: str | None = None
+        self._changed = threading.Event()
+        self._names = (f"perennial-{number}" for number in itertools.count(1))
+        self._asked, self._answered = 1, 0  # the first request is for the channel
+        # The rest belongs to pika's I/O thread.
+        self._channel: Any = None
+        self._early: list[Callable[[], None]] | None = []  # what was asked for before the channel opened
         self._consumers: set[str] = set()
-        connection._watch(channel)
-        _keep_deep_messages(channel._channel)
-        channel.add_on_cancel_callback(lambda _: connection.fail(f"{queue} has gone"))
-        channel.add_on_return_callback(lambda *_: connection.fail(f"{queue} has gone"))
+        self._closed, self._watching, self._silent_for = False, False, 0
+        with contextlib.suppress(BrokerUnavailable):  # the connection's `problem` says so
+            connection._schedule(lambda: self._declare(route))
+
+    @property
+    def is_served(self) -> bool:
+        """Whether the broker has answered all its requests. A quorum queue can do so only while it has a leader."""
+        return self._answered == self._asked and not self.problem
 
     def consume(self, prefetch: int, deliver: Deliver) -> str:
         """Adds a consumer, and gives its name."""
+        name, served, queue = next(self._names), self.connection.served, self.queue
 
         def guarded(message: Message, tag: int, redelivered: bool, key: str) -> None:
+            served[queue] = time.monotonic()
             try:
                 deliver(message, tag, redelivered, key)
             except Exception as error:  # pika would report only a lost connection
                 self.connection.fail(describe(error))
 
         def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
-            guarded(message_of(properties, body), method.delivery_tag, method.redelivered, method.routing_key)
+            key = method.routing_key  # pika leaves one that is not UTF-8 as bytes
+            key = key if isinstance(key, str) else key.decode(errors="replace")
+            guarded(message_of(properties, body), method.delivery_tag, method.redelivered, key)
 
-        with self.connection._translated():
+        def accepted(_: object) -> None:
+            served[queue] = time.monotonic()
+            self._note_answer()
+
+        def request() -> None:
+            self._consumers.add(name)
+            self.connection.frames.consumers[self._channel.channel_number, name.encode()] = guarded
             self._channel.basic_qos(prefetch_count=prefetch)
-            try:
-                consumer = consume(self._channel, self._queue, receive)
-            except TimeoutError:
-                raise ConnectionError(unanswering(self._queue)) from None
-        self.connection.frames.consumers[self._channel.channel_number, consumer.encode()] = guarded
-        self._consumers.add(consumer)
-        return consumer
+            self._channel.basic_consume(queue, receive, consumer_tag=name, callback=accepted)
+
+        self._ask(request)
+        return name
 
     def cancel(self, consumer: str) -> None:
         """Cancels a consumer. What it has delivered can still be acknowledged."""
-        self._forget(consumer)
-        with self.connection._translated():
-            self._channel.basic_cancel(consumer)
 
-    def _forget(self, consumer: str) -> None:
-        self._consumers.remove(consumer)
-        del self.connection.frames.consumers[self._channel.channel_number, consumer.encode()]
+        def accepted(_: object) -> None:
+            self._forget(consumer)
+            self._note_answer()
+
+        self._ask(lambda: self._channel.basic_cancel(consumer, accepted))
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
-        if not self.connection.blocked:
-            self.connection._soon(self._channel, [(route, message)])
+        if self.connection.may_publish:
+            self._soon(lambda: self.connection.write(self._channel, [(route, message)]))
 
     def ack(self, *tags: int, through: int = 0) -> None:
         """`through` stands for that tag and all before it."""
-        with contextlib.suppress(Exception):  # on a closed connection, the broker has taken the messages back
+
+        def send() -> None:
             if through:
                 self._channel.basic_ack(through, multiple=True)
             for tag in tags:
                 self._channel.basic_ack(tag)
 
+        self._soon(send)
+
     def give_back(self, tags: list[int]) -> None:
         """Returns messages to the head of the queue."""
-        with contextlib.suppress(Exception):
+
+        def send() -> None:
             for tag in tags:
                 self._channel.basic_nack(tag)
 
-    def close(self) -> None:
-        for consumer in list(self._consumers):
-            self._forget(consumer)
-        self._channel.abort(timeout=0)
+        self._soon(send)
 
     def sync(self) -> None:
-        """Returns once the broker's end of the channel has seen our acknowledgements."""
-        with self.connection._translated():
-            self._channel.basic_qos(prefetch_count=1)
+        """Returns once the broker's end of the channel has seen all our requests and acknowledgements, or raises."""
+        self._ask(lambda: self._channel.basic_qos(prefetch_count=1, callback=self._note_answer))
+        while not self.is_served:
+            if problem := self.problem or self.connection.problem or (self.connection.blocked and BLOCKED):
+                raise BrokerUnavailable(problem)
+            self._changed.wait(SHORT_WAIT)
+            self._changed.clear()
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokerUnavailable):
+            self.connection._schedule(self._close)
+
+    def give_up(self, problem: str) -> None:
+        """Ends it because the queue is silent. Unless other queues answer, the fault may be the node's, so we leave."""
+        self.connection.declarations.forget(self.queue)
+        self._end(problem)
+        lately = time.monotonic() - QUIET - PATIENCE / 2
+        if not any(at > lately for queue, at in self.connection.served.copy().items() if queue != self.queue):
+            self.connection.fail(problem)
 
     def hang_up(self) -> None:
         """Cuts the connection.
@@ -97,26 +143,119 @@ class Subscription:
         with contextlib.suppress(Exception):
             self.connection._socket.shutdown(socket.SHUT_RDWR)
 
+    def _end(self, problem: str) -> None:
+        if not (self.problem or self._closed):
+            self.problem = problem
+            self.close()
+            self._tell()
 
-def call(channel: Any, timeout: float, method: Any, *arguments: object, **options: object) -> Any:
-    """Calls a method of a plain channel on the I/O thread, and waits for the broker's answer."""
-    return channel._blocking_rpc(method.__name__, lambda done: method(*arguments, **options, callback=done), timeout)
+    def _tell(self) -> None:
+        self._changed.set()
+        if self._on_change:
+            self._on_change()
+        elif self.problem:
+            self.connection.fail(self.problem)
+
+    def _ask(self, request: Callable[[], None]) -> None:
+        """For a request that the broker answers."""
+
+        def send() -> None:
+            request()
+            self._watch()
+
+        self._asked += 1
+        self._soon(send)
+
+    def _soon(self, action: Callable[[], None]) -> None:
+        def act() -> None:
+            if self._early is not None:
+                self._early.append(action)
+            elif self._channel.is_open and not self.problem:
+                action()
+
+        with contextlib.suppress(BrokerUnavailable):  # the broker has taken its messages back
+            self.connection._schedule(act)
+
+    # On pika's I/O thread
+
+    def _declare(self, route: Route) -> None:
+        def declared(error: Exception | None) -> None:
+            if error:
+                self._refused(error)
+            elif not self._closed:
+                self._channel = self.connection.open_channel(self._opened)
+                self._channel.add_on_close_callback(lambda _, reason: self._refused(reason))
+
+        self._watch()
+        self.connection.declarations.start(route, declared, self._note_progress)
+
+    def _opened(self, channel: Any) -> None:
+        _keep_deep_messages(channel)
+        channel.add_on_cancel_callback(lambda _: self._gone(cancelled(self.queue)))
+        channel.add_on_return_callback(lambda *_: self._gone(f"{self.queue} has gone"))
+        early, self._early = self._early or [], None
+        for action in early:
+            action()
+        self._note_answer()
+
+    def _refused(self, error: Exception) -> None:
+        self._forget(*self._consumers)
+        if getattr(error, "reply_code", None) == 404:
+            self._gone(f"{self.queue} has gone")
+        elif self.connection.is_open:  # or the connection's own problem says more
+            self._end(str(as_ours(error, self.connection.address)))
+
+    def _gone(self, problem: str) -> None:
+        self.connection.declarations.forget()
+        self._end(problem)
+
+    def _note_progress(self) -> None:
+        self._silent_for = 0
+
+    def _note_answer(self, _: object = None) -> None:
+        self._note_progress()
+        self._answered += 1
+        if self.is_served:
+            self._tell()
+
+    def _watch(self) -> None:
+        """Counts seconds one by one, so that a spell in which this process was held up counts as one at most."""
+
+        def tick() -> None:
+            self._watching = False
+            if self._answered == self._asked or self._closed:
+                return
+            self._silent_for = 0 if self.connection.blocked else self._silent_for + 1
+            if self._silent_for >= PATIENCE:
+                self.give_up(unanswering(self.queue))
+            else:
+                self._watch()
+
+        if not self._watching:
+            self._watching = True
+            self.connection.call_later(1, tick)
+
+    def _forget(self, *consumers: str) -> None:
+        for name in consumers:
+            self._consumers.discard(name)
+            self.connection.frames.consumers.pop((self._channel.channel_number, name.encode()), None)
+
+    def _close(self) -> None:
+        self._closed = True
+        self._forget(*self._consumers)
+        with contextlib.suppress(Exception):  # there is no channel yet, or it is closed already
+            self._channel.close()
 
 
-def consume(channel: Any, queue: str, receive: Callable[..., None], *, auto_ack: bool = False) -> str:
-    answer = call(channel, PATIENCE, channel._channel.basic_consume, queue, receive, auto_ack=auto_ack)
-    return str(answer.method.consumer_tag)
-
-
-def _keep_deep_messages(inner: Any) -> None:
+def _keep_deep_messages(channel: Any) -> None:
     """pika throws a message away if its headers nest more than 32 deep. We take it without its properties."""
-    on_deliver = inner._on_deliver
+    on_deliver = channel._on_deliver
 
     def deliver(method: object, header: Any, body: bytes) -> None:
         header.decode_error = None
         on_deliver(method, header, body)
 
-    inner._on_deliver = deliver
+    channel._on_deliver = deliver
 
 
 def message_of(properties: Any, body: bytes) -> Message:

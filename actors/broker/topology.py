@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 EVENTS = "perennial.events"
+QUIET = 8.0  # a consumer that has heard nothing for this long subscribes anew, to prove that it is served
 
 # Each timer queue's TTL is a little under a round period, so that common waits take few hops.
 TIMER_QUEUES = {
@@ -15,6 +16,10 @@ _TTL_LATENESS = 0.03  # a timer aims to be back this long before its time, and t
 # From 3.12 a queue can also lift the broker's limit on the length of a run, which `timeout=` makes needless.
 _QUORUM = (("x-queue-type", "quorum"), ("x-delivery-limit", 1_000_000_000), ("x-consumer-timeout", 2**32 - 1))
 _ONE_READER = (("x-single-active-consumer", True),)
+# Otherwise RabbitMQ 4.3 leaves messages with the consumers of a dead node for a minute. Earlier versions ignore it.
+_HAND_OVER = (("x-consumer-disconnected-timeout", 0),)
+_REFUSE_WHEN_FULL = (("x-overflow", "reject-publish"),)  # or a policy's max-length would drop the oldest in silence
+_NEW_IN_VERSION_2 = ("x-consumer-disconnected-timeout", "x-overflow", "x-dead-letter-exchange")
 
 Arguments = tuple[tuple[str, str | int], ...]
 
@@ -23,6 +28,7 @@ class Exchange(NamedTuple):
     name: str
     type: str
     arguments: Arguments = ()
+    auto_delete: bool = False
 
 
 class Queue(NamedTuple):
@@ -55,6 +61,13 @@ class Route(NamedTuple):
         return next((binding.queue for binding in bindings), self.exchange)
 
 
+def as_version_1(queue: Queue) -> Queue | None:
+    """The queue as 0.2.0 made it, if that differs. A queue's arguments cannot be changed, so such a one stays so."""
+    if _HAND_OVER[0] not in queue.arguments:
+        return None
+    return Queue(queue.name, tuple(each for each in queue.arguments if each[0] not in _NEW_IN_VERSION_2))
+
+
 def timer_queue_for(wait: float) -> str | None:
     """The longest timer queue that fits in a wait, or None if the wait is so short that the actor holds the message."""
     return next((name for name in reversed(TIMER_QUEUES) if TIMER_QUEUES[name] <= wait - _TTL_LATENESS), None)
@@ -66,30 +79,34 @@ class Topology:
         self._jobs = Exchange(f"{app}.jobs", "direct")
         unrouted = f"{app}.unrouted"
         self._due = Exchange(f"{app}.due", "direct", (("alternate-exchange", unrouted),))
+        catch_all = Queue(unrouted, _QUORUM + _HAND_OVER + _REFUSE_WHEN_FULL)
         self.unrouted = Route(
-            unrouted, unrouted, (Exchange(unrouted, "fanout"), Queue(unrouted, _QUORUM), Binding(unrouted, unrouted))
+            unrouted, unrouted, (Exchange(unrouted, "fanout"), catch_all, Binding(unrouted, unrouted))
         )
-        dead = f"{app}.dead"
-        self.dead = Route(
-            self._jobs.name,
-            dead,
-            (self._jobs, Queue(dead, _QUORUM + _ONE_READER), Binding(dead, self._jobs.name, dead)),
-        )
+        # What a policy makes such a queue drop lands in the catch-all, from which a supervisor puts it back.
+        self._lossless = (*catch_all.arguments, ("x-dead-letter-exchange", unrouted))
+        self.dead = self._direct(f"{app}.dead", self._lossless + _ONE_READER)
+        self.orders = self._direct(f"{app}.orders", self._lossless + _ONE_READER)
         self.heartbeats = Route(f"{app}.heartbeats", "", (Exchange(f"{app}.heartbeats", "fanout"),), mandatory=False)
         self.queries = Route(f"{app}.queries", "", (Exchange(f"{app}.queries", "fanout"),), mandatory=False)
 
+    def _direct(self, queue: str, arguments: Arguments) -> Route:
+        jobs = self._jobs
+        return Route(jobs.name, queue, (jobs, Queue(queue, arguments), Binding(queue, jobs.name, queue)))
+
     def loop(self, job: str) -> Route:
-        return self._job(f"{self.app}.loop.{job}", _QUORUM + _ONE_READER)
+        return self._job(f"{self.app}.loop.{job}", _QUORUM + _HAND_OVER + _ONE_READER)
 
     def task(self, job: str, event: str = "") -> Route:
         """A subscriber's queue has its event in its name, so that a change of event leaves no binding behind."""
         if not event:
-            return self._job(f"{self.app}.task.{job}", _QUORUM)
-        route = self._job(f"{self.app}.on.{event}.{job}", _QUORUM)
+            return self._job(f"{self.app}.task.{job}", self._lossless)
+        route = self._job(f"{self.app}.on.{event}.{job}", self._lossless)
         return route._replace(needs=(*route.needs, Exchange(EVENTS, "topic"), Binding(route.key, EVENTS, event)))
 
     def task_by_queue(self, queue: str) -> Route | None:
-        return self._job(queue, _QUORUM) if queue.startswith((f"{self.app}.task.", f"{self.app}.on.")) else None
+        is_a_tasks = queue.startswith((f"{self.app}.task.", f"{self.app}.on."))
+        return self._job(queue, self._lossless) if is_a_tasks else None
 
     def _job(self, queue: str, arguments: Arguments) -> Route:
         bindings = (Binding(queue, self._jobs.name, queue), Binding(queue, self._due.name, queue))
@@ -102,7 +119,7 @@ class Topology:
             ("x-message-ttl", ttl),
             ("x-dead-letter-exchange", self._due.name),
             ("x-dead-letter-strategy", "at-least-once"),
-            ("x-overflow", "reject-publish"),
+            *_REFUSE_WHEN_FULL,
         )
         needs = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
         # RabbitMQ 3.10 sets a queue's TTL only after it has made the queue, and never if that step is cut short.
@@ -124,7 +141,16 @@ class Topology:
 
         The key looks like a loop's, so the catch-all drops strays. No real loop has it, since no name has a comma.
         """
-        return Route(self._due.name, f"{self.app}.loop.,{supervisor}", (self._due,))
+        return self.due(f"{self.app}.loop.,{supervisor}")
+
+    def due(self, key: str) -> Route:
+        """The route of a timer that has left its timer queue."""
+        return Route(self._due.name, key, (self._due,))
+
+    def witness(self, queue: str) -> Route:
+        """An exchange that the broker deletes with the queue, so that we can tell even once the queue is made again."""
+        name = f"{queue}.witness"
+        return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
 
     def event(self, name: str, subscribers: tuple[str, ...]) -> Route:
         needs = [need for job in subscribers for need in self.task(job, name).needs]

@@ -7,12 +7,9 @@ import time
 from functools import partial
 from typing import Any
 
-from actors.broker.confirms import Receipt
-from actors.broker.connection import Connection
 from actors.broker.letters import letter_for_loop
 from actors.broker.messages import DeadLetter, Message, new_id
 from actors.broker.subscription import Subscription
-from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
 from actors.jobs import Loop
 from actors.loops.leadership import GroupTurns
@@ -29,22 +26,19 @@ from actors.loops.machine import (
     Start,
 )
 from actors.loops.record import Copy, FailedSlot, pack, unpack
-from actors.process.consumer import Actor, Consumer
+from actors.process.consumer import Actor
 from actors.process.linux import read_clocks
+from actors.process.queue_consumer import QueueConsumer
 from actors.process.work_queue import Work
 from actors.protocol import fleet_messages
 from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
 from actors.protocol.run_table import RunTable, Stage
+from actors.protocol.states import State
 from actors.retry import SUCCEEDED, Outcome, next_step
 from actors.run import Run
 from actors.telemetry.runs import report_death
 
 _PREFETCH = 1000
-
-
-def _fail_if_returned(connection: Connection, timer_queue: str, receipt: Receipt) -> None:
-    if receipt == "returned":
-        connection.fail(f"{timer_queue} has gone")
 
 
 class _Slot(Work):
@@ -75,15 +69,14 @@ class _Slot(Work):
         consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, read_clocks()))
 
 
-class LoopConsumer(Consumer):
+class LoopConsumer(QueueConsumer):
     def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: GroupTurns["LoopConsumer"]) -> None:
-        super().__init__(actor, loop.name, 1)
+        super().__init__(actor, loop.name, 1, loop.route)
         self.loop, self._turns = loop, turns
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
         self.own_outcome: Outcome | None = None  # of the last run in this actor
-        self._connection: Connection | None = None
-        self._subscription: Subscription | None = None
+        self._is_listening = False
         self._shown: object = None
 
     def apply_update(self, update: ActorUpdate) -> bool:
@@ -97,24 +90,27 @@ class LoopConsumer(Consumer):
             self.machine.learn(update.records[self.name], read_clocks())
         return changed or self.name in update.records or bool(update.exit_reports)
 
-    def attach(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def detach(self) -> None:
-        self._connection = self._subscription = None
+    def on_unsubscribed(self) -> None:
+        self._is_listening = False
         self.machine.unsubscribed(read_clocks())
 
-    def _subscribe(self, connection: Connection) -> None:
+    def on_subscribed(self, subscription: Subscription) -> None:
         def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
             self.actor.dispatcher.post(self, lambda: self._receive(subscription, message, tag, redelivered))
 
-        subscription = self._subscription = connection.subscribe(self.loop.route)
+        self._is_listening = False
         subscription.consume(_PREFETCH, deliver)
-        self.machine.subscribed(read_clocks())
+
+    def _listen(self) -> None:
+        """Tells the machine of a subscription once the broker has accepted it."""
+        if not self._is_listening:
+            self._is_listening = True
+            self.machine.subscribed(read_clocks())
 
     def _receive(self, subscription: Subscription, message: Message, tag: int, redelivered: bool) -> None:
-        if subscription is not self._subscription:
+        if subscription is not self.subscription:
             return
+        self._listen()
         try:
             content = unpack(message)
         except Unreadable as error:
@@ -137,24 +133,21 @@ class LoopConsumer(Consumer):
         return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
 
     def step(self) -> float:
-        machine = self.machine
-        if self._connection and not (self._subscription or self.held or self.leaving):
-            self._subscribe(self._connection)
+        machine, wake = self.machine, self.stay_subscribed(wanted=not (self.held or self.leaving))
+        if self.subscription and self.subscription.is_served:
+            self._listen()
         actions = machine.step(read_clocks(), worker_free=self._turns.is_free_for(self))
         self.actor.lease_timer.set(self, machine.lease_end)
         if successor := self._turns.update(self, machine.needs_worker, machine.ready):
             self.actor.dispatcher.post(successor)
         for action in actions:
-            try:
-                self._perform(action)
-            except BrokerUnavailable as error:  # the actions that follow may need no broker
-                if self._connection:
-                    self._connection.fail(str(error))
+            self._perform(action)
+        self.note_service()
         self._show(published=any(isinstance(action, Publish) for action in actions))
-        return math.inf if machine.left else machine.wake
+        return math.inf if machine.left else min(wake, machine.wake)
 
     def _perform(self, action: Action) -> None:
-        actor, subscription = self.actor, self._subscription
+        actor, subscription = self.actor, self.subscription
         match action:
             case Start():
                 actor.work_queue.put(self.job_queue, [_Slot(self, action)])
@@ -179,30 +172,29 @@ class LoopConsumer(Consumer):
             case Ack(tag):
                 subscription.ack(tag)
             case SetTimer(timer, timer_queue):
-                # A timer that the broker refuses is reseeded. A returned one means that its timer queue has gone.
-                connection, route = subscription.connection, actor.app.topology.timer(timer_queue, self.loop.route)
-                connection.publish([(route, pack(timer))], partial(_fail_if_returned, connection, route.exchange))
+                route = actor.app.topology.timer(timer_queue, self.loop.route)
+                subscription.connection.publish_soon(route, pack(timer), lambda _: None)  # a lost one is reseeded
             case PostLetter(failure):
                 letter_stored = partial(actor.dispatcher.post, self, partial(self.machine.letter_stored, failure))
                 actor.letters.post(self._letter(failure), lambda _: letter_stored())
             case "reconnect":
-                if not subscription.connection.blocked:
-                    subscription.connection.fail(f"nothing has come from {self.loop.route.key} for too long")
+                if subscription.connection.may_publish:
+                    subscription.give_up(f"nothing has come from {self.loop.route.key} for too long")
             case "resubscribe" | "unsubscribe":
-                self._subscription = None
-                subscription.close()
+                self.unsubscribe()
                 actor.dispatcher.post(self)
 
     def _show(self, *, published: bool) -> None:
         machine, assignment = self.machine, self.actor.assignment
-        shown = (machine.state, machine.record, machine.awaited is None, machine.active)
+        shown = (machine.state, machine.record, machine.awaited is None, machine.active, self.trouble)
         if shown == self._shown and not published:
             return
         job_state = JobState(
             job=self.name,
             actor=assignment.id,
             host=assignment.host,
-            state=machine.state,
+            state=State.HELD if self.trouble else machine.state,
+            problem=self.trouble,
             active=machine.active,
             record=machine.record,
             awaited=machine.awaited,
@@ -210,8 +202,8 @@ class LoopConsumer(Consumer):
         )
         self._shown = shown
         self.actor.supervisor.job_state(job_state)
-        if self._connection and (machine.active or machine.running):
-            self._connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))
+        if self.connection and (machine.active or machine.running):
+            self.connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))
 
     @property
     def finished(self) -> bool:

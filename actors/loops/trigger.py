@@ -15,7 +15,7 @@ from actors.protocol.fleet_messages import StatusRequest
 
 
 def trigger(connection: Connection, topology: Topology, loop: str) -> None:
-    if connection.blocked:
+    if not connection.may_publish:
         raise BrokerUnavailable(BLOCKED)
     receipts, deadline = queue.SimpleQueue[Receipt | Exception](), time.monotonic() + TIMEOUT
     request = fleet_messages.pack(StatusRequest("", triggers={loop: time.time()}))

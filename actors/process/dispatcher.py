@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from actors.broker.connection import Connection
 from actors.broker.connector import Connector
-from actors.errors import BrokerUnavailable
+from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.process.consumer import Consumer
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import ActorUpdate
@@ -28,7 +28,8 @@ class Dispatcher:
         self._order = itertools.count()
         self._due: dict[Consumer, None] = {}
         self._retiring = self._hung_up = False
-        connector.on_change = self._changed.set
+        self.refusal = ""  # why the broker will not have us, if someone has to mend that
+        connector.on_change, connector.waits_out_alarms = self._changed.set, True
 
     def post(self, consumer: Consumer | None, function: Callable[[], object] | None = None) -> None:
         """Calls the function on the dispatcher's thread, then steps the consumer. Any thread may call this."""
@@ -36,6 +37,9 @@ class Dispatcher:
 
     def apply_update(self, update: ActorUpdate) -> None:
         self._retiring |= update.retire
+        if update.alarm is not None:
+            self.connector.alarm = update.alarm
+            self._due.update(dict.fromkeys(self.consumers))
         self._due.update(dict.fromkeys(consumer for consumer in self.consumers if consumer.apply_update(update)))
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
@@ -60,7 +64,16 @@ class Dispatcher:
             told_at = uptime()
             raise connection.lost()
 
-        self.connector.keep_connected(watch)
+        def note_refusal(error: Exception) -> None:
+            if isinstance(error, BrokerRefused) and str(error) != self.refusal:
+                on_trouble(str(error))
+                self.post(None, lambda: self._note_refusal(str(error)))
+
+        self.connector.keep_connected(watch, note_refusal)
+
+    def _note_refusal(self, refusal: str) -> None:
+        self.refusal = refusal
+        self._due.update(dict.fromkeys(self.consumers))
 
     def hang_up(self) -> None:
         self._hung_up = True
@@ -68,7 +81,7 @@ class Dispatcher:
     def _use(self, connection: Connection) -> None:
         self._drop_failed_connection()
         if connection is not self.connection:
-            self.connection, self._unattached = connection, deque(self.consumers)
+            self.connection, self._unattached, self.refusal = connection, deque(self.consumers), ""
 
     def _drop_failed_connection(self) -> None:
         if self.connection and self.connection.problem:

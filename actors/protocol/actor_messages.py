@@ -70,6 +70,7 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     exit_reports: list[ExitReport] = []
     held: dict[str, str] | None = None  # jobs that may not start, and why
     followed: bool | None = None  # whether anyone listens to the feed
+    alarm: bool | None = None  # whether the broker has a memory or disk alarm
     answers: list[Answer] = []
     # By posting number: True if stored, False if refused because another holder has asked about its message.
     letters: dict[int, bool] = {}

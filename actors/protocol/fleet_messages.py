@@ -71,7 +71,7 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     records: dict[str, Record] = {}
     peers: list[Peer] = []
     answers: list[str] = []  # the ids of the status requests that this report answers
-    stalled: list[str] = []  # timer queues that have stalled
+    warnings: list[str] = []  # about the broker, such as stuck timers or a queue that has vanished
     problem: str = ""
 
 

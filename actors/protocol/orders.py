@@ -1,5 +1,6 @@
 """What operators ask of a job: pause, resume, trigger and reset."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -30,3 +31,8 @@ class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
     def merge(self, other: "Orders") -> "Orders":
         switch, paused = max((self.switch, self.paused), (other.switch, other.paused))
         return Orders(switch, paused, max(self.trigger, other.trigger), max(self.reset, other.reset))
+
+
+def covers(newer: Mapping[str, Orders], older: Mapping[str, Orders]) -> bool:
+    """Whether the older orders, by job, would add nothing to the newer."""
+    return all(job in newer and newer[job].merge(each) == newer[job] for job, each in older.items())

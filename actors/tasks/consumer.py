@@ -6,16 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
-from actors.broker.confirms import Receipt
-from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import DeadLetter, Envelope, Message
 from actors.broker.subscription import Subscription
 from actors.durations import Now
-from actors.errors import BrokerUnavailable
 from actors.jobs import Queued
-from actors.process.consumer import Actor, Consumer
+from actors.process.consumer import Actor
 from actors.process.linux import read_clocks, uptime
+from actors.process.queue_consumer import QueueConsumer
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
 from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
@@ -82,12 +80,11 @@ class _Attempt(Attempt):
         consumer.tell(machine.ended, self.delivery, next, seconds, urgent=not self.job_queue.waiting)
 
 
-class TaskConsumer(Consumer):
+class TaskConsumer(QueueConsumer):
     def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
-        super().__init__(actor, job.name, job.concurrency)
+        super().__init__(actor, job.name, job.concurrency, job.route)
         self.job, self.claims, self.host = job, claims if job.once_per else None, actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
-        self._subscription: Subscription | None = None
         self._consumer_tags: dict[int, str] = {}
         self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
         self._posted, self._stepped = False, 0.0
@@ -106,20 +103,19 @@ class TaskConsumer(Consumer):
             self.machine.answered(answer, read_clocks())
         return super().apply_update(update) or bool(answers)
 
-    def attach(self, connection: Connection) -> None:
-        self._subscription = connection.subscribe(self.job.route)
-        self.machine.subscribed()
+    def on_subscribed(self, subscription: Subscription) -> None:
+        self._consumer_tags = {}
+        self.machine.subscribed(read_clocks())
 
-    def detach(self) -> None:
-        self._subscription, self._consumer_tags = None, {}
+    def on_unsubscribed(self) -> None:
         self.machine.unsubscribed()
 
     def _delivered(self, on: Subscription, number: int, message: Message, tag: int, again: bool, now: Now) -> None:
-        if on is self._subscription:
+        if on is self.subscription:
             self.machine.delivered(message, tag, number, again, now)
 
     def step(self) -> float:
-        machine, events, subscription = self.machine, self._events, self._subscription
+        machine, events, wake = self.machine, self._events, self.stay_subscribed()
         self._posted = False
         count, now = len(events), read_clocks()
         self._stepped = now.uptime
@@ -128,18 +124,16 @@ class TaskConsumer(Consumer):
             event(*details, now)
         problem = (self.claims and self.claims.problem) or self.held or ""
         machine.accepting = not (self.leaving or self.orders.paused or problem)
-        machine.blocked = bool(subscription and subscription.connection.blocked)
+        connection = self.connection
+        machine.blocked, machine.alarm = bool(connection and connection.blocked), bool(connection and connection.alarm)
         for action in machine.step(now):
-            try:
-                self._perform(action)
-            except BrokerUnavailable as error:  # the actions that follow may need no broker
-                if subscription:
-                    subscription.connection.fail(str(error))
+            self._perform(action)
+        self.note_service()
         self._show(problem)
-        return machine.wake
+        return min(wake, machine.wake)
 
     def _perform(self, action: Action) -> None:
-        actor, subscription = self.actor, self._subscription
+        actor, subscription = self.actor, self.subscription
         match action:
             case Start(deliveries):
                 actor.work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in deliveries])
@@ -162,25 +156,22 @@ class TaskConsumer(Consumer):
             case GiveBack(tags):
                 subscription.give_back(tags)
             case Publish(delivery, copy, wait):
-                self._publish(subscription.connection, delivery, copy, wait)
+                route = actor.app.topology.after(wait, self.job.route)
+                confirm = partial(self.tell, self.machine.confirmed, delivery)
+                subscription.connection.publish_soon(route, copy.pack(), confirm)
+            case "resubscribe":
+                self.subscribe()
+                actor.dispatcher.post(self)
+            case "reconnect":
+                subscription.connection.abandon()
             case Consume(number, prefetch):
 
                 def deliver(message: Message, tag: int, again: bool, _: str) -> None:
                     self.tell(self._delivered, subscription, number, message, tag, again)
 
-                if not subscription.connection.problem:
-                    self._consumer_tags[number] = subscription.consume(prefetch, deliver)
+                self._consumer_tags[number] = subscription.consume(prefetch, deliver)
             case Cancel(number) if number in self._consumer_tags:
                 subscription.cancel(self._consumer_tags.pop(number))
-
-    def _publish(self, connection: Connection, delivery: Delivery, copy: Envelope, wait: float) -> None:
-        def confirm(receipt: Receipt) -> None:
-            self.tell(self.machine.confirmed, delivery, receipt)
-
-        try:
-            connection.publish([(self.actor.app.topology.after(wait, self.job.route), copy.pack())], confirm)
-        except BrokerUnavailable:
-            confirm("lost")
 
     def _letter_posted(self, delivery: Delivery, stored: bool) -> None:
         if stored:
@@ -190,10 +181,9 @@ class TaskConsumer(Consumer):
 
     def _show(self, problem: str) -> None:
         machine = self.machine
-        if machine.blocked:
-            problem = BLOCKED
+        problem = BLOCKED if machine.blocked else self.trouble or problem
         state = State.PAUSED if self.orders.paused else State.IDLE
-        if problem == STARTING or not (problem or machine.is_subscribed):
+        if problem == STARTING or not (problem or self.is_served):
             state, problem = State.CONNECTING, ""
         elif problem:
             state = State.HELD

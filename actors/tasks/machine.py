@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actors.broker.confirms import Receipt
 from actors.broker.messages import DeadLetter, Envelope, Message, digest, new_id
-from actors.broker.topology import timer_queue_for
+from actors.broker.topology import QUIET, timer_queue_for
 from actors.durations import Now
 from actors.formats import Unreadable
 from actors.protocol.queries import FOLLOWED_UP, Answer, Ending, Query
@@ -91,8 +91,9 @@ class Remember(Struct, frozen=True):
 
 
 Action = (
-    Start | Ack | GiveBack | Publish | PostLetter | Finished | Remember | Query | Consume | Cancel | Literal["withdraw"]
-)
+    Start | Ack | GiveBack | Publish | PostLetter | Finished | Remember | Query | Consume | Cancel
+    | Literal["withdraw", "resubscribe", "reconnect"]
+)  # fmt: skip
 
 
 class TaskMachine:
@@ -100,6 +101,7 @@ class TaskMachine:
         self.job, self._me, self._concurrency = job, me, concurrency
         self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
         self.blocked = False  # the broker reads nothing from us
+        self.alarm = False  # it would stop reading if we published
         self.refused = False  # the broker has refused the latest copy
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self._actions: list[Action] = []
@@ -108,7 +110,7 @@ class TaskMachine:
         self._lately_finished = deque[int](maxlen=finished_kept(concurrency))
         self._to_remember: list[int] = []
         self._blamed = deque[Ending](maxlen=1000)
-        self._suspected_at = -math.inf
+        self._suspected_at, self._heard = -math.inf, 0.0
         self._acked_at = 0.0
         self._review_at, self._review_waiting, self._progress = 0.0, 0, 0
         self._reset(subscribed=False)
@@ -120,6 +122,7 @@ class TaskMachine:
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
+        self._to_publish: list[Delivery] = []
         self._asked: dict[int, tuple[float, list[Delivery]]] = {}
         self._sending: dict[Delivery, float] = {}
         self._by_key: dict[str, deque[Delivery]] = {}
@@ -130,7 +133,8 @@ class TaskMachine:
 
     # Events
 
-    def subscribed(self) -> None:
+    def subscribed(self, now: Now) -> None:
+        self._heard = now.uptime
         self._reset(subscribed=True)
 
     def unsubscribed(self) -> None:
@@ -145,7 +149,7 @@ class TaskMachine:
         # would cover it, and so lose the message.
         if tag > self._next_tag:
             self._actions.append(GiveBack(list(range(self._next_tag, tag))))
-        self._next_tag, ending = tag + 1, None
+        self._next_tag, self._heard, ending = tag + 1, now.uptime, None
         try:
             envelope = Envelope.unpack(message, now.wall)
         except Unreadable as error:
@@ -314,6 +318,8 @@ class TaskMachine:
             _, _, action, delivery = heapq.heappop(self._alarms)
             if self._holds(delivery):
                 action(delivery, now)
+        if self._to_publish and not self.alarm:
+            self._publish_what_waited(now)
         # Each ack brings a delivery and so another step. While plenty of work waits, they are better sent together.
         if (
             4 * len(self._to_ack) >= len(self._started) - self._concurrency
@@ -325,6 +331,7 @@ class TaskMachine:
             self._start()
             self._send_query(now)
             self._make_room(now)
+            self._check_service(now)
         else:
             self._stop_taking_work(now)
         if self._to_remember:
@@ -333,6 +340,8 @@ class TaskMachine:
         # Workers report quick runs in batches, so some endings may be waiting while a worker is busy with a slow run.
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
         self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
+        if self.accepting and self.is_subscribed:
+            self.wake = min(self.wake, self._heard + QUIET)
         actions, self._actions = self._actions, []
         return actions
 
@@ -344,7 +353,7 @@ class TaskMachine:
 
     def _send_query(self, now: Now) -> None:
         for query, (asked, deliveries) in list(self._asked.items()):
-            if now.uptime > asked + _UNANSWERED:
+            if now.uptime > asked + _UNANSWERED and not self.alarm:
                 del self._asked[query]
                 self._give_back(deliveries, now)
         if not self._to_ask:
@@ -372,6 +381,22 @@ class TaskMachine:
         else:
             self._actions += self._window.adjust(now.uptime)
 
+    def _check_service(self, now: Now) -> None:
+        """Rule 9: silence proves nothing, since a node that is cut off is silent too. So we ask for work anew."""
+        if not self.is_subscribed:
+            return
+        if self.blocked and self.alarm:
+            self._actions.append("reconnect")  # rule 10
+        if now.uptime < self._heard + QUIET:
+            return
+        self._heard = now.uptime
+        if self.blocked or len(self._unacked) - len(self._aside) >= self._concurrency:
+            return
+        if self._unacked or self._to_ack or self._actions:
+            self._actions += [*self._window.close(-math.inf), *self._window.adjust(now.uptime)]
+        else:
+            self._actions.append("resubscribe")  # which also frees any message that got lost on its way to us
+
     def _is_slow(self, now: Now) -> bool:
         """Whether the prefetched messages start so slowly that an idle actor would do better with them."""
         waiting = len(self._started) - self._concurrency
@@ -385,7 +410,7 @@ class TaskMachine:
         """Runs that are under way finish, and all else goes back to the head of the queue."""
         if not self.blocked:
             self._actions += self._window.close(-math.inf)
-        self._ready, self._to_ask, self._asked = [], [], {}
+        self._ready, self._to_ask, self._to_publish, self._asked = [], [], [], {}
         self._sending = {each: since for each, since in self._sending.items() if now.uptime < since + _PATIENCE}
         self._give_back([each for each in self._unacked.values() if not self._is_under_way(each)], now)
         if self._started:
@@ -419,11 +444,19 @@ class TaskMachine:
 
     def _publish(self, delivery: Delivery, now: Now) -> None:
         assert delivery.copy
+        if self.alarm:  # rule 10
+            self._to_publish.append(delivery)
+            return
         copy = delivery.copy
         if self._may_have_been_copied(delivery):
             copy = replace(copy, twin=True)
         self._sending[delivery] = now.uptime
         self._actions.append(Publish(delivery, copy, copy.hop(now.wall)))
+
+    def _publish_what_waited(self, now: Now) -> None:
+        waited, self._to_publish = self._to_publish, []
+        for delivery in filter(self._holds, waited):
+            self._publish(delivery, now)
 
     def _may_have_been_copied(self, delivery: Delivery) -> bool:
         """Whether an earlier holder, or an unconfirmed try of ours, may have published this copy already (rule 6)."""

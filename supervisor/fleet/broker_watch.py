@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from actors.errors import BrokerRefused
 from actors.protocol.actor_messages import LogEntry
-from supervisor.fleet import stalls
 from supervisor.fleet.connection import FleetConnection
 from supervisor.private_broker.broker import PrivateBroker
 
@@ -62,7 +61,7 @@ class BrokerWatch:
 
     def _follow_timers(self, stalled: list[str]) -> None:
         if set(stalled) - set(self._stalled):
-            self._say(LogEntry("broker", text=stalls.describe(stalled), level=logging.ERROR))
+            self._say(LogEntry("broker", text=self._connection.stall, level=logging.ERROR))
         elif self._stalled and not stalled:
             self._say(LogEntry("broker", text="timers are no longer known to be stuck"))
         self._stalled = stalled

@@ -19,12 +19,17 @@ from actors.process.linux import uptime
 from actors.protocol import fleet_messages, queries
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import FleetMessage, StatusRequest
+from actors.protocol.orders import Orders
 from actors.protocol.queries import Done, Query, Reply
-from supervisor.fleet import feed
+from supervisor.fleet import feed, stalls
+from supervisor.fleet.catch_all import CatchAll
+from supervisor.fleet.notices import Notices
+from supervisor.fleet.order_queue import OrderQueue, StoredOrders
 from supervisor.fleet.peers import SILENT
 from supervisor.fleet.timer_queues import TimerQueues
+from supervisor.fleet.witnesses import Witnesses
 
-Heard = FleetMessage | Query | Reply | Done | LogEntry
+Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
@@ -43,12 +48,17 @@ def has_listeners(connection: Connection, topology: Topology) -> bool:
 
 
 class FleetConnection:
-    _timer_queues: TimerQueues  # made anew for each connection
+    # These are made anew for each connection.
+    _timer_queues: TimerQueues
+    _catch_all: CatchAll
+    _order_queue: OrderQueue
 
     def __init__(self, connector: Connector, topology: Topology, me: str, host: str, post: Callable[[Heard], None]):
         self.current: Connection | None = None
         self.trouble: Exception | None = None  # why the last attempt to connect failed
         self.has_peers: bool | None = None  # whether others were listening when we first connected
+        self.had_orders = False  # whether the broker held orders then
+        self.tasks: dict[str, str] = {}  # the names of this host's tasks and subscribers, by queue
         self.counts: dict[str, int] = {}
         self.to_count: list[str] = []
         self.followed_at = -SILENT  # when a feed event about a run last reached a listener
@@ -56,6 +66,11 @@ class FleetConnection:
         self._outbox = queue.SimpleQueue[Callable[[Connection], object] | None]()
         self._heard = self._complained = 0.0
         self._closing = False
+        self._orders: dict[str, Orders] = {}
+        self._notices = Notices(post)
+        self._witnesses = Witnesses(topology, self._notices)
+        self._stalled: list[str] = []
+        self._stall = ""
         connector.on_change = lambda: self._outbox.put(None)
         for work in (self._run, self._poll_broker):
             threading.Thread(target=work, name="fleet", daemon=True).start()
@@ -68,18 +83,25 @@ class FleetConnection:
     @property
     def stalled(self) -> list[str]:
         """The timer queues whose probes have stopped coming back."""
-        return [] if self.problem else self._timer_queues.stalled
+        return [] if self.problem else self._stalled
+
+    @property
+    def stall(self) -> str:
+        """Those in words, with the likely cause."""
+        return "" if self.problem else self._stall
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong in a broker that does answer."""
+        return [*filter(None, [self.stall]), *self._notices.losses]
+
+    def keep_orders(self, orders: dict[str, Orders]) -> None:
+        self._orders = orders.copy()
+        self._outbox.put(None)
 
     def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
         """`confirm` is called once, on any thread."""
-
-        def publish(connection: Connection) -> None:
-            try:
-                connection.publish([(route, message)], confirm)
-            except BrokerUnavailable:
-                confirm("lost")
-
-        if self.problem or not self._soon(publish):
+        if self.problem or not self._soon(lambda connection: connection.publish_soon(route, message, confirm)):
             confirm("lost")
 
     def cast(self, route: Route, message: Message) -> None:
@@ -96,7 +118,7 @@ class FleetConnection:
         def publish(connection: Connection) -> None:
             if not connection.blocked and connection.unconfirmed < _MOST_WAITING:
                 route = self._topology.feed(f"{entry.kind}.{entry.job}")
-                connection.publish([(route, feed.pack(entry, self._topology.app, self._host))], confirm)
+                connection.publish_soon(route, feed.pack(entry, self._topology.app, self._host), confirm)
 
         self._soon(publish)
 
@@ -119,19 +141,35 @@ class FleetConnection:
 
     def _set_up(self, connection: Connection) -> None:
         topology, greeting = self._topology, fleet_messages.pack(StatusRequest(self._me))
-        if self.has_peers is None:
-            self.has_peers = has_listeners(connection, topology)
         self._timer_queues = TimerQueues(connection, topology, self._me)
+        self._order_queue = OrderQueue(connection, topology, self._post)
+        _, rescuers = connection.count(topology.unrouted.queue) or (0, 0)
+        self._catch_all = CatchAll(connection, topology, self._host, lambda: self.tasks, self._notices)
+        if self.has_peers is None:
+            self.had_orders = self._order_queue.had_orders
+            self._look_for_peers(connection, rescuers)
         connection.listen(self._hear, topology.heartbeats, topology.queries, self._timer_queues.probe_route)
         self._heard = uptime()
         connection.cast(topology.heartbeats, greeting)
 
+    def _look_for_peers(self, connection: Connection, rescuers: int) -> None:
+        """This is our first publish. If an alarm blocks it, the actors must start all the same, to drain the broker.
+
+        Then we go by the `rescuers`, the consumers that the catch-all had before ours.
+        """
+        listeners = has_listeners(connection, self._topology)
+        self.has_peers = bool(rescuers) if connection.blocked else listeners
+        while connection.blocked and not connection.problem:
+            self.current, self.trouble = connection, None
+            time.sleep(0.1)
+        self.current = None
+
     def _serve(self, connection: Connection) -> None:
         self._post(StatusRequest(""))  # a status request with no id makes us report at once
-        connection.prepare(self._topology.feed())
-        connection.prepare(self._topology.dead)
-        self._timer_queues.watch_strays(lambda recover: self._outbox.put(lambda _: recover()))
+        for route in self._topology.feed(), self._topology.dead:
+            connection.prepare_soon(route)
         while not connection.problem:
+            self._order_queue.keep(self._orders)
             with contextlib.suppress(queue.Empty):
                 if action := self._outbox.get(timeout=5):
                     action(connection)
@@ -158,18 +196,32 @@ class FleetConnection:
     def _poll_broker(self) -> None:
         """Counts and probes queues. That waits for the broker, so it has a thread apart from the outbox's."""
         waiting: list[str] = []
+        probed: tuple[Connection | None, float] = None, 0.0
         while not self._closing:
             time.sleep(1)
             waiting = waiting or list(self.to_count)
             batch, waiting = waiting[:_COUNTED_AT_ONCE], waiting[_COUNTED_AT_ONCE:]
-            with contextlib.suppress(BrokerUnavailable):
-                if self.current:
-                    self._timer_queues.tend()
-                for name in batch:
-                    if (connection := self.current) and not connection.blocked:
-                        self.counts[name] = (connection.count(name) or (0, 0))[0]
-            if not self.current:
+            if not (connection := self.current):
                 self.counts = {}
+            elif connection.blocked:
+                self._timer_queues.excuse()
+            else:
+                with contextlib.suppress(BrokerUnavailable):
+                    self._catch_all.tend()
+                    self._follow_stalls(connection)
+                    if connection is not probed[0] or uptime() > probed[1] + stalls.PROBE_EVERY:
+                        probed = connection, uptime()
+                        self._timer_queues.probe()
+                        lossless = [*self._topology.timer_queues(), self._topology.dead.queue, *self.tasks]
+                        self._witnesses.tend(connection, lossless)
+                    for name in batch:
+                        self.counts[name] = (connection.count(name, fatal=False) or (0, 0))[0]
+
+    def _follow_stalls(self, connection: Connection) -> None:
+        if (stalled := self._timer_queues.stalled) != self._stalled:
+            backlogs = {name: (connection.count(name, fatal=False) or (0, 0))[0] for name in self.tasks if stalled}
+            self._stall = stalls.describe(stalled, backlogs) if stalled else ""
+            self._stalled = stalled
 
     def close(self) -> None:
         """Waits up to a second for the outbox to empty, then closes the connection."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from actors.broker.failures import BLOCKED
 from actors.broker.topology import Topology
 from actors.durations import show
 from actors.loops.record import Record, Timer, pack
@@ -15,6 +16,7 @@ from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.protocol.fleet_messages import FleetMessage, HostReport, StatusRequest
 from actors.protocol.orders import Orders
 from supervisor.fleet.connection import FleetConnection
+from supervisor.fleet.order_queue import StoredOrders
 from supervisor.fleet.peers import Peers
 from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.reseeding import Reseeder
@@ -48,7 +50,9 @@ class Gossip:
         self._reseeder, self._exit_reports = Reseeder(), ExitReports()
         self._untold: list[ExitReport] = []
         self._actors = actors
-        self._followed = False
+        self._followed = self._alarm = False
+        self.has_heard_orders = False  # from the broker or another host
+        connection.keep_orders(state_file.orders)
 
     def welcome(self, actor: ActorProcess) -> None:
         """Tells a new actor all that it has missed."""
@@ -56,10 +60,12 @@ class Gossip:
         update.records = {name: known.records[name] for name in actor.job_names if name in known.records}
         update.orders = {name: known.orders[name] for name in actor.job_names if name in known.orders}
         update.exit_reports = list(self._exit_reports) if _needs_exit_reports(actor) else []
-        update.followed = self._followed
+        update.followed, update.alarm = self._followed, self._alarm
 
-    def hear(self, message: FleetMessage) -> None:
+    def hear(self, message: FleetMessage | StoredOrders) -> None:
         match message:
+            case StoredOrders(orders):
+                self._note_all_orders(orders)
             case JobState() if not self._actors.get(message.actor):
                 self.note_job_state(message, own=False)
             case ExitReport():
@@ -103,6 +109,7 @@ class Gossip:
                     self._actors.update_for(actor).records[loop] = record
 
     def _note_all_orders(self, orders: dict[str, Orders]) -> None:
+        self.has_heard_orders |= bool(orders)
         for job, each in orders.items():
             self.note_orders(job, each)
 
@@ -110,6 +117,7 @@ class Gossip:
         before = self._state_file.orders.get(job, Orders())
         if self._state_file.note_orders(job, orders):
             after = self._state_file.orders[job]
+            self._connection.keep_orders(self._state_file.orders)
             for actor in self._actors.of(job):
                 self._actors.update_for(actor).orders[job] = after
             if after.switch != before.switch:
@@ -151,3 +159,8 @@ class Gossip:
             self._followed = followed
             for actor in self._actors:
                 self._actors.update_for(actor).followed = followed
+        # Only a connection that publishes is told of an alarm, and is then blocked. Ours finds out for the actors.
+        if self._alarm != (alarm := self._connection.problem == BLOCKED):
+            self._alarm = alarm
+            for actor in self._actors:
+                self._actors.update_for(actor).alarm = alarm

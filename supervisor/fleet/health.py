@@ -9,7 +9,6 @@ from actors.durations import show
 from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
-from supervisor.fleet import stalls
 
 OVERDUE = 5.0
 FAILED_SLOTS = 2
@@ -63,8 +62,7 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
         problems = [trouble or "no supervisor is running"]
     else:
         problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
-        if stalled := sorted({queue for report in reports for queue in report.stalled}):
-            problems.append(stalls.describe(stalled))
+        problems += dict.fromkeys(warning for report in reports for warning in report.warnings)
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
 
 

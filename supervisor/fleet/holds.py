@@ -10,6 +10,7 @@ from actors.protocol.specs import JobSpec
 from supervisor.fleet.peers import Peers
 
 _WAIT_FOR_PEERS = 1.0
+_WAIT_FOR_ORDERS = 20.0  # a dead host may hold them, until the broker misses its heartbeats
 
 
 class Holds:
@@ -26,14 +27,20 @@ class Holds:
         return news
 
     def reasons(
-        self, jobs: Iterable[JobSpec], now: float, *, connected: bool, broker_is_down: bool, has_peers: bool
+        self,
+        jobs: Iterable[JobSpec],
+        now: float,
+        *,
+        connected: bool,
+        broker_is_down: bool,
+        has_peers: bool,
+        orders_unread: bool,
     ) -> dict[str, str]:
         """Why each held job must wait. `has_peers` says whether anyone was listening when we first connected."""
         if self._connected_at is None and connected:
             self._connected_at = now
-        unheard = self._connected_at is None or (
-            has_peers and not self._peers and now < self._connected_at + _WAIT_FOR_PEERS
-        )
+        wait = _WAIT_FOR_ORDERS if orders_unread else _WAIT_FOR_PEERS if has_peers and not self._peers else 0
+        unheard = self._connected_at is None or now < self._connected_at + wait
         keyed = ""
         if not self.store or (self._peers and now < self._store_at + _WAIT_FOR_PEERS / 2):
             keyed = STARTING

@@ -1,5 +1,7 @@
 """Which timer queues have stopped giving their timers back, as told by the probes that are sent through them."""
 
+from collections.abc import Mapping
+
 from actors.broker.topology import TIMER_QUEUES
 
 PROBE_EVERY = 10.0
@@ -20,10 +22,13 @@ class Stalls:
         return [name for name, heard in self._heard.items() if now > heard + TIMER_QUEUES[name] + _PATIENCE]
 
 
-def describe(queues: list[str]) -> str:
-    if not queues:
-        return ""
+def describe(stalled: list[str], backlogs: Mapping[str, int]) -> str:
+    """A timer that a full queue refuses holds up those behind it, so a backlog is the first thing to suspect."""
+    text = f"timers are stuck in {', '.join(stalled)}, so retries and `later` tasks wait."
+    restart = "restart the broker's nodes one at a time, which loses nothing"
+    if not (longest := sorted(filter(backlogs.get, backlogs), key=lambda queue: -backlogs[queue])[:3]):
+        return f"{text} If it lasts, {restart}"
     return (
-        f"timers are stuck in {', '.join(queues)}, so retries and `later` tasks wait. If it lasts, restart the broker's"
-        " nodes one at a time, which loses nothing"
+        f"{text} The likely cause is a full queue: {', '.join(longest)}. Let its job catch up, or raise its max-length."
+        f" If no policy limits it, {restart}"
     )

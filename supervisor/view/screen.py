@@ -11,7 +11,6 @@ from rich.text import Text
 
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
-from supervisor.fleet import stalls
 from supervisor.view import jobs_table
 from supervisor.view.logs import sentence
 from supervisor.view.snapshot import Snapshot
@@ -38,8 +37,7 @@ def render(
     lines = [_header(snapshot)]
     if snapshot.notice:
         lines.append(Text(safe(snapshot.notice), "bold yellow"))
-    if snapshot.stalled:
-        lines.append(Text(stalls.describe(snapshot.stalled), "bold red"))
+    lines += [Text(safe(warning), "bold red") for warning in snapshot.warnings[:2]]
     if not error:
         lines += jobs_table.table(jobs[first : first + room], width, selected.name, snapshot.recent)
         if len(jobs) > room:

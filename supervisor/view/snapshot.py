@@ -7,7 +7,6 @@ from msgspec import Struct
 from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State
-from supervisor.fleet import stalls
 
 
 class Snapshot(Struct, frozen=True):
@@ -18,13 +17,14 @@ class Snapshot(Struct, frozen=True):
     dead_letters: int | None
     notice: str  # about a reload or a stop
     stalled: list[str]  # timer queues
+    warnings: list[str]  # about the broker
     jobs: Sequence[JobStatus]
     counters: Mapping[str, Counters]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations
     tracebacks: Mapping[str, str]
 
     def summary(self) -> str:
-        troubled = [stalls.describe(self.stalled), *(f"{job.name}: {job.problem}" for job in self.jobs if job.problem)]
+        troubled = [*self.warnings, *(f"{job.name}: {job.problem}" for job in self.jobs if job.problem)]
         running = sum(job.state == State.RUNNING for job in self.jobs)
         parts = [f"{len(self.jobs)} jobs, {running} running", self.notice, self.broker_problem, *troubled[:3]]
         return "; ".join(filter(None, parts))

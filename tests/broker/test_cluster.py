@@ -1,5 +1,8 @@
 """A real cluster of three nodes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 import pytest
 
 from actors.broker.topology import Topology
@@ -63,6 +66,60 @@ def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
         print(f"{node.name}: all ran in {now() - began:.1f} s; the loop's longest gap: {findings.longest_gap}")
         node.start()
         site.healthy(hosts=3)
+
+
+CHAIN = """
+    @app.task(retry=RetryPolicy(attempts=1))
+    def relay():
+        mark("sent", job="job", id=job.send())
+
+    def start_at(node):
+        from actors.broker.publisher import publisher_for
+        publisher_for(app.settings).connector._turn = node - 1
+
+    def produce(node):
+        start_at(node)
+        while not is_open("enough"):
+            mark("sent", job="job", id=job.send(), node=node)
+            relay.send()
+            time.sleep(0.2)
+"""
+
+
+def nodes_of(process, cluster):
+    ports = {connection.raddr.port for connection in process.net_connections() if connection.status == "ESTABLISHED"}
+    return {index for index, node in enumerate(cluster.nodes) if node.port in ports}
+
+
+@pytest.mark.parametrize("victim", ["job", "relay", "beat", "supervisor"])
+def test_all_goes_on_and_no_send_fails_when_a_node_is_cut_off_and_keeps_its_clients(site, cluster, victim):
+    site.write(APP + CHAIN)
+    host = site.start()
+    site.healthy()
+    until(lambda: depth(cluster.nodes[0], Topology(site.name).timer_queues()[-1]) is not None)
+    (process,) = [psutil.Process(host.pid)] if victim == "supervisor" else host.actors(victim)
+    (cut_off,) = nodes_of(process, cluster)
+    with ThreadPoolExecutor() as pool:
+        producers = [pool.submit(site.python, f"produce({node})") for node in range(3)]
+        try:
+            for node in range(3):
+                site.wait_for("sent", node=node)
+            site.wait_for("end", job="beat")
+            cluster.partition(cut_off)
+            began = now() + 1  # what was under way may still finish
+            resumed = {job: site.wait_for("end", job=job, since=began)[0]["t"] for job in ("job", "beat")}
+            resumed["relay"] = site.wait_for("sent", pid=host.actors("relay")[0].pid, since=began)[0]["t"]
+            resumed["producer"] = site.wait_for("sent", node=cut_off, since=began)[0]["t"]
+            until(lambda: nodes_of(process, cluster) - {cut_off} and cut_off not in nodes_of(process, cluster))
+            resumed[f"{victim} has moved"] = now()
+            site.python(f"start_at({cut_off}); mark('sent', job='job', id=job.send())")  # a new producer, too
+        finally:
+            site.open("enough")
+        for producer in producers:
+            producer.result()
+    print({what: round(at - began + 1, 1) for what, at in resumed.items()})
+    until(lambda: {sent["id"] for sent in site.marks("sent")} <= {end["id"] for end in site.marks("end")}, 90)
+    assert "dead" not in host.log
 
 
 def test_timers_behind_a_queue_made_with_a_node_down_either_run_or_are_reported_and_freed(site, cluster):

@@ -174,15 +174,21 @@ def purge(broker, queues):
     return lost
 
 
+def policy(broker, pattern, rules, vhost="/"):
+    """Sets a policy, named after its pattern, on the queues that match. `rules` has numbers and text."""
+    terms = ", ".join(
+        f'{{<<"{key}">>, {value}}}' if isinstance(value, int) else f'{{<<"{key}">>, <<"{value}">>}}'
+        for key, value in rules.items()
+    )
+    name = f'<<"{pattern}">>'
+    done = broker.eval(f'rabbit_policy:set(<<"{vhost}">>, {name}, {name}, [{terms}], 0, <<"queues">>, <<"lab">>)')
+    if done != "ok":
+        raise RuntimeError(f"the policy for {pattern} was refused: {done}")
+
+
 def limit(broker, queue, most):
     """Sets a policy by which a queue that holds that many messages refuses more."""
-    rules = f'[{{<<"max-length">>, {most}}}, {{<<"overflow">>, <<"reject-publish">>}}]'
-    pattern = "^" + queue.replace(".", "[.]") + "$"
-    done = broker.eval(
-        f'rabbit_policy:set(<<"/">>, <<"{queue}">>, <<"{pattern}">>, {rules}, 0, <<"queues">>, <<"lab">>)'
-    )
-    if done != "ok":
-        raise RuntimeError(f"the policy for {queue} was refused: {done}")
+    policy(broker, "^" + queue.replace(".", "[.]") + "$", {"max-length": most, "overflow": "reject-publish"})
 
 
 def take_letters(broker, queue):

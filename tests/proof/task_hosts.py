@@ -29,18 +29,16 @@ from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Channel
 
 
-class Connection:
-    """Stands in for a connection and for its subscription."""
+class Subscription:
+    problem, is_served = None, True
 
-    blocked, problem = False, None
+    def __init__(self, owner, connection):
+        self.connection, self._connection, self._broker = owner, connection, connection.broker
+        self._channel, self._names = Channel(connection), itertools.count()
+        connection.up(self._broker.consumers.append, self._channel)
 
-    def __init__(self, connection):
-        self.connection, self._connection, self._broker = self, connection, connection.broker
-        self._channel, self._names, self._unanswered = Channel(connection), itertools.count(), {}
-
-    def subscribe(self, route):
-        self._connection.up(self._broker.consumers.append, self._channel)
-        return self
+    def close(self):
+        self._connection.up(self._broker.unsubscribe, self._channel)
 
     def consume(self, prefetch, deliver):
         self._connection.up(self._broker.consume, self._channel, name := next(self._names), prefetch, deliver)
@@ -55,13 +53,24 @@ class Connection:
     def give_back(self, tags):
         self._connection.up(self._broker.give_back, self._channel, tags)
 
-    def publish(self, batch, confirm):
+
+class Connection:
+    blocked = alarm = False
+
+    def __init__(self, connection):
+        self._connection, self._broker = connection, connection.broker
+        self._names, self._unanswered = itertools.count(), {}
+
+    def subscribe(self, route, on_change):
+        return Subscription(self, self._connection)
+
+    def publish_soon(self, route, message, confirm):
         def answer(receipt):
             if self._connection.at_broker:
                 self._connection.down(lambda: self._unanswered.pop(number)(receipt))
 
         self._unanswered[number := next(self._names)] = confirm
-        self._connection.up(self._broker.publish, *batch[0], answer)
+        self._connection.up(self._broker.publish, route, message, answer)
 
     def close(self):
         for confirm in self._unanswered.values():
@@ -98,6 +107,8 @@ class SupervisorPipe:
 
 
 class Actor(Client):
+    refusal = ""
+
     def __init__(self, supervisor):
         host, world = supervisor.host, supervisor.world
         # Its threads can be stopped apart from its host's, as by a held GIL.
@@ -272,7 +283,7 @@ class Supervisor(Client):
             self._cast(content)
         for send in sends:
             confirm = partial(self.later, 0, self._confirmed, send)
-            self._connection.publish([(send.route, send.message)], confirm) if self.connection else confirm("lost")
+            self._connection.publish_soon(send.route, send.message, confirm) if self.connection else confirm("lost")
         for id, answer in answers:
             self.tell(id, ActorUpdate(answers=[answer]))
         for id, number, is_stored in to_tell:

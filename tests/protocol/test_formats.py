@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from actors import App, BadArguments, UsageError, durations, options
 from actors.broker import addresses
 from actors.broker.messages import LETTER, TASK, DeadLetter, Envelope, Message
-from actors.broker.topology import Queue, Topology
+from actors.broker.topology import Queue, Topology, as_version_1
 from actors.durations import Now
 from actors.formats import Unreadable
 from actors.loops import cron
@@ -74,7 +74,7 @@ def test_version_1_of_the_store_opens_whole(tmp_path):
     assert [letter.id for letter in store.take_letters(1e9)] == ["0a"]
 
 
-def test_version_1_of_the_queues_keeps_its_names_and_arguments():
+def test_each_version_of_the_queues_keeps_its_names_and_arguments():
     """The broker refuses to declare a queue again with other arguments."""
     topology, quorum = (
         Topology("shop"),
@@ -82,7 +82,9 @@ def test_version_1_of_the_queues_keeps_its_names_and_arguments():
     )
     single = quorum | {"x-single-active-consumer": True}
     routes = (topology.loop("a"), topology.task("b", "e"), topology.timer("4s", topology.task("c")), topology.dead)
-    assert {need.name: dict(need.arguments) for route in routes for need in route.needs if isinstance(need, Queue)} == {
+    queues = [need for route in routes for need in route.needs if isinstance(need, Queue)]
+    first = {queue.name: dict((as_version_1(queue) or queue).arguments) for queue in queues}
+    assert first == {
         "shop.loop.a": single,
         "shop.on.e.b": quorum,
         "shop.task.c": quorum,
@@ -96,6 +98,12 @@ def test_version_1_of_the_queues_keeps_its_names_and_arguments():
             "x-overflow": "reject-publish",
         },
     }
+    prompt = {"x-consumer-disconnected-timeout": 0}
+    refusing = prompt | {"x-overflow": "reject-publish"}
+    lossless = refusing | {"x-dead-letter-exchange": "shop.unrouted"}
+    added = {"shop.loop.a": prompt, "shop.unrouted": refusing, "shop.timer.4s": {}}
+    for name, arguments in queues:
+        assert dict(arguments) == first[name] | added.get(name, lossless)
 
 
 EXTREMES = st.sampled_from(

@@ -16,7 +16,7 @@ NOW = Now(1.8e9, 100)
 def subscribed():
     machine = TaskMachine("me", "job", 1)
     machine.accepting = True
-    machine.subscribed()
+    machine.subscribed(NOW)
     return machine
 
 

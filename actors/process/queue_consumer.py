@@ -1,0 +1,82 @@
+"""A consumer that takes its work from a queue in the broker, and stays subscribed to it."""
+
+import logging
+import math
+
+from actors.broker.connection import Connection
+from actors.broker.subscription import Subscription
+from actors.broker.topology import Route
+from actors.process.consumer import Actor, Consumer
+from actors.process.linux import uptime
+from actors.protocol.actor_messages import LogEntry
+
+_LONGEST_WAIT = 8.0  # between tries at a queue that keeps failing
+
+
+class QueueConsumer(Consumer):
+    """When its queue fails, it alone subscribes again, and the other jobs on the connection go on."""
+
+    def __init__(self, actor: Actor, job: str, limit: int, route: Route) -> None:
+        super().__init__(actor, job, limit)
+        self.connection: Connection | None = None
+        self.subscription: Subscription | None = None
+        self.is_served = False  # the queue has answered, and has not failed since
+        self._route, self._trouble = route, ""
+        self._failures, self._next_try = 0, 0.0
+
+    @property
+    def trouble(self) -> str:
+        """Why it is not served, if there is more to that than a broker that is down."""
+        return self.actor.dispatcher.refusal or self._trouble
+
+    def on_subscribed(self, subscription: Subscription) -> None:
+        raise NotImplementedError
+
+    def on_unsubscribed(self) -> None:
+        raise NotImplementedError
+
+    def attach(self, connection: Connection) -> None:
+        self.connection, self._next_try = connection, 0
+
+    def detach(self) -> None:
+        self.connection = None
+        self._lose_subscription()
+
+    def stay_subscribed(self, *, wanted: bool = True) -> float:
+        """To be called before each step. Gives the uptime by which to call it again."""
+        if self.subscription and self.subscription.problem:
+            self._lose_subscription()
+        if self.subscription or not (self.connection and wanted):
+            return math.inf
+        if uptime() < self._next_try:
+            return self._next_try
+        self.subscribe()
+        return math.inf
+
+    def subscribe(self) -> None:
+        """Takes the place of the subscription that it has, which hands back all that it holds."""
+        self.unsubscribe()
+        if self.connection:
+            self.subscription = self.connection.subscribe(self._route, lambda: self.actor.dispatcher.post(self))
+            self.on_subscribed(self.subscription)
+
+    def unsubscribe(self) -> None:
+        if subscription := self.subscription:
+            self.subscription = None
+            subscription.close()
+
+    def note_service(self) -> None:
+        """To be called after each step, whose requests must have been answered too."""
+        if not self.is_served and self.subscription and self.subscription.is_served:
+            self.is_served, self._trouble, self._failures = True, "", 0
+
+    def _lose_subscription(self) -> None:
+        problem = self.subscription and self.subscription.problem
+        self.subscription, self.is_served = None, False
+        self.on_unsubscribed()
+        if not problem:
+            return
+        if problem != self._trouble:
+            self.actor.supervisor.say(LogEntry("resubscribing", self.name, problem, logging.WARNING))
+        self._next_try = uptime() + min(_LONGEST_WAIT, self._failures)
+        self._trouble, self._failures = problem, self._failures + 1

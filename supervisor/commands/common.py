@@ -1,16 +1,22 @@
 """What commands share: loading the app, finding a job, reaching the broker and printing."""
 
 import contextlib
+import queue
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterable
 
 import msgspec
 
 from actors import App
+from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
+from actors.broker.failures import BLOCKED
+from actors.broker.messages import MARKER, Message
 from actors.broker.publisher import publisher_for
-from actors.errors import UsageError
+from actors.broker.subscription import PATIENCE
+from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
 from supervisor.processes import loading
@@ -40,6 +46,25 @@ def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = (
 
 def connect(app: App) -> Connection:
     return publisher_for(app.settings).connector.connection()
+
+
+def refuse_during_alarm(connection: Connection, app: App) -> None:
+    """The broker tells of an alarm only when we publish, so this publishes two messages that lead nowhere.
+
+    The first may slip through, but the second is confirmed only if the connection is still being read.
+    """
+    nowhere = app.topology.dead._replace(key="", needs=app.topology.dead.needs[:1], mandatory=False)
+    receipts, deadline = queue.SimpleQueue[Receipt](), time.monotonic() + PATIENCE
+    for number in (1, 2):
+        connection.publish([(nowhere, Message(b"", MARKER))], receipts.put)
+        while receipts.qsize() < number:
+            if connection.blocked:
+                raise BrokerUnavailable(f"{BLOCKED}. Nothing was touched. Try again once it has passed")
+            if time.monotonic() > deadline:
+                connection.fail("no answer in time")
+            if connection.problem:
+                raise connection.lost()
+            time.sleep(0.002)
 
 
 def print_json(value: object) -> None:

@@ -2,28 +2,27 @@
 
 import base64
 import contextlib
-import itertools
-import signal
+import textwrap
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from rich.cells import cell_len
 
 from actors import App, DeadLetter, Task
 from actors.broker.messages import Envelope, digest, new_id
-from actors.errors import PerennialError, UsageError, did_you_mean
+from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders
 from supervisor.commands.common import answer, load, note, print_json
-from supervisor.commands.dead_queue import DeadQueue
+from supervisor.commands.dead_queue import Held, go_through
+from supervisor.commands.spool import Spool
 from supervisor.config import find_job
 from supervisor.view.table import print_table
 from supervisor.view.text import plural, safe
-
-_BATCH = 500
 
 
 class _Choice:
@@ -59,28 +58,54 @@ def _summary(letter: DeadLetter) -> dict[str, Any]:
 
 
 def list_letters(arguments: Namespace) -> int:
+    """Prints only once the queue is free again, so that a pager cannot keep other commands waiting."""
     app, spec = load(arguments)
-    choice = _Choice(spec, [], arguments.job)
-    with DeadQueue(app) as queue:
-        letters = list({letter.id: _summary(letter) for letter, _ in queue if choice.takes(letter)}.values())
-    choice.check()
-    if arguments.json:
-        print_json(letters)
-    elif letters:
-        rows = [(e["id"], e["job"], f"{e['died']:%Y-%m-%d %H:%M:%S}", e["attempts"], e["error"][:200]) for e in letters]
-        print_table([("id", "job", "died (UTC)", "attempts", "error"), *rows])
-    else:
-        print("No dead letters.")
+    choice, jobs = _Choice(spec, [], arguments.job), {"job"}
+
+    def visit(batch: list[Held]) -> None:
+        for letter in (held.letter for held in batch if choice.takes(held.letter)):
+            jobs.add(safe(letter.job))
+            summaries.add(letter.id, msgspec.json.encode(_summary(letter)), letter.died.timestamp())
+
+    with contextlib.closing(Spool()) as summaries:
+        go_through(app, visit)
+        choice.check()
+        if not summaries:
+            print("[]" if arguments.json else "No dead letters.")
+        elif arguments.json:
+            _print_array(summaries)
+        else:
+            _print_rows(summaries, max(map(cell_len, jobs)))
     return 0
+
+
+def _print_array(summaries: Spool) -> None:
+    for index, summary in enumerate(summaries):
+        print(",\n" if index else "[\n", textwrap.indent(msgspec.json.format(summary).decode(), "  "), sep="", end="")
+    print("\n]")
+
+
+def _print_rows(summaries: Spool, job_width: int) -> None:
+    def print_row(id: str, job: str, died: str, attempts: object, error: str) -> None:
+        padded = safe(job) + " " * (job_width - cell_len(safe(job)))
+        print(f"{safe(id):16}  {padded}  {died:19}  {attempts!s:8}  {safe(error)}".rstrip())
+
+    print_row("id", "job", "died (UTC)", "attempts", "error")
+    for each in map(msgspec.json.decode, summaries):
+        print_row(each["id"], each["job"], each["died"][:19].replace("T", " "), each["attempts"], each["error"][:200])
 
 
 def show(arguments: Namespace) -> int:
     app, spec = load(arguments)
-    choice = _Choice(spec, [arguments.id], None)
-    with DeadQueue(app) as queue:
-        letters = [letter for letter, _ in queue if choice.takes(letter)]
+    choice, latest = _Choice(spec, [arguments.id], None), list[DeadLetter]()
+
+    def visit(batch: list[Held]) -> None:
+        chosen = [*latest, *(held.letter for held in batch if choice.takes(held.letter))]
+        latest[:] = sorted(chosen, key=lambda letter: letter.died.timestamp())[-1:]
+
+    go_through(app, visit)
     choice.check()
-    letter = letters[-1]
+    (letter,) = latest
     body = letter.body.decode(errors="backslashreplace")
     if arguments.json:
         print_json(
@@ -102,8 +127,16 @@ def show(arguments: Namespace) -> int:
     return 0
 
 
+# Deals with the letters that it can, and adds their ids to the spool.
+_Handle = Callable[[list[DeadLetter], Spool], None]
+
+
 def drop(arguments: Namespace) -> int:
-    return _take_out(arguments, "dropped", lambda *_: lambda letters: {letter.id for letter in letters})
+    def handle(letters: list[DeadLetter], done: Spool) -> None:
+        for letter in letters:
+            done.add(letter.id)
+
+    return _take_out(arguments, "dropped", lambda _: handle)
 
 
 def replay(arguments: Namespace) -> int:
@@ -111,13 +144,13 @@ def replay(arguments: Namespace) -> int:
 
 
 class _Replayer:
-    def __init__(self, app: App, spec: AppSpec) -> None:
-        self._app, self._spec = app, spec
+    def __init__(self, app: App) -> None:
+        self._app = app
         self._triggered: set[str] = set()
 
-    def __call__(self, letters: list[DeadLetter]) -> set[str]:
-        """Replays the letters that it can, and gives their ids once the broker or the supervisors have them."""
-        messages, replayed = [], set()
+    def __call__(self, letters: list[DeadLetter], done: Spool) -> None:
+        """A letter is done once the broker or the supervisors have its work."""
+        messages, sent = [], []
         for letter in letters:
             job = self._app.jobs.get(letter.job)
             if isinstance(job, Task) and letter.kind == "task":
@@ -126,57 +159,44 @@ class _Replayer:
                 )
                 again.types, again.headers = letter.types, letter.headers
                 messages.append((job.route, again.pack()))
-            elif not (job and job.kind == letter.kind == "loop" and letter.attempts):
-                continue
-            elif job.name not in self._triggered:
-                note(orders.give(self._app, job.spec(), "trigger")[1])
-                self._triggered.add(job.name)
-            replayed.add(letter.id)
-        self._app.destination.send(messages)
-        return replayed
+                sent.append(letter.id)
+            elif job and job.kind == letter.kind == "loop" and letter.attempts:
+                if job.name not in self._triggered:
+                    note(orders.give(self._app, job.spec(), "trigger")[1])
+                    self._triggered.add(job.name)
+                done.add(letter.id)
+        try:
+            self._app.destination.send(messages)
+        except BrokerUnavailable as error:
+            for id in sent[: error.confirmed]:
+                done.add(id)
+            raise
+        for id in sent:
+            done.add(id)
 
 
-def _take_out(
-    arguments: Namespace, verb: str, handler: Callable[[App, AppSpec], Callable[[list[DeadLetter]], set[str]]]
-) -> int:
+def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]) -> int:
     if not (arguments.ids or arguments.job or arguments.all) or (arguments.all and arguments.ids):
         raise UsageError(f"Say which letters to {arguments.command}: their ids, --job JOB, or --all.")
     app, spec = load(arguments)
-    choice, handle = _Choice(spec, arguments.ids, arguments.job), handler(app, spec)
-    done, kept = set[str](), Counter[str]()
-    try:
-        with DeadQueue(app) as queue:
-            for batch in _batches((letter, tag) for letter, tag in queue if choice.takes(letter)):
-                with _uninterrupted():
-                    done |= handle(list({letter.id: letter for letter, _ in batch if letter.id not in done}.values()))
-                    for letter, tag in batch:
-                        if letter.id in done:
-                            queue.remove(tag)
-                        else:
-                            kept[letter.job] += 1
-    finally:
-        answer(arguments, {verb: len(done)}, f"{verb.capitalize()} {plural(len(done), 'dead letter')}.")
+    choice, handle, kept_by_job = _Choice(spec, arguments.ids, arguments.job), handler(app), Counter[str]()
+
+    def visit(batch: list[Held]) -> None:
+        chosen = [held for held in batch if choice.takes(held.letter)]
+        try:
+            handle(list({held.letter.id: held.letter for held in chosen if held.letter.id not in done}.values()), done)
+        finally:
+            for held in chosen:
+                held.remove = held.letter.id in done
+        kept_by_job.update(held.letter.job for held in chosen if not held.remove and kept.add(held.letter.id))
+
+    with contextlib.closing(Spool()) as done, contextlib.closing(Spool()) as kept:
+        try:
+            go_through(app, visit)
+        finally:
+            answer(arguments, {verb: len(done)}, f"{verb.capitalize()} {plural(len(done), 'dead letter')}.")
     choice.check()
-    for job, number in kept.items():
+    for job, number in kept_by_job.items():
         kept_of = f"{plural(number, 'letter')} of {job!r}"
         note(f"Kept {kept_of}: no job of this app can run them. Bring it back, or drop them.")
-    return 1 if kept or not queue.complete else 0
-
-
-def _batches(items: Iterator[tuple[DeadLetter, int]]) -> Iterator[list[tuple[DeadLetter, int]]]:
-    while batch := list(itertools.islice(items, _BATCH)):
-        yield batch
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts off Ctrl-C, which between the send and the acknowledgement would leave a letter to be replayed twice."""
-    caught: list[int] = []
-    before = {number: signal.signal(number, lambda *_: caught.append(1)) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if caught:
-        raise KeyboardInterrupt
+    return 1 if kept_by_job else 0

@@ -68,13 +68,11 @@ def test_replay_and_drop_take_only_what_is_named(site, letters):
 def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     letters(30)
     script = """
-        import contextlib, io, json
-        from actors.broker.publisher import publisher_for
-        from supervisor.commands.dead_queue import DeadQueue
+        from supervisor.commands.dead_queue import go_through
         for _ in range(25):
-            with DeadQueue(app) as queue:
-                print(len(list(queue)))
-            publisher_for(app.settings).connector.close()
+            seen = []
+            go_through(app, seen.extend)
+            print(len({held.letter.id for held in seen}))
     """
     with ThreadPoolExecutor(4) as pool:
         counts = "".join(pool.map(site.python, [script] * 4)).split()

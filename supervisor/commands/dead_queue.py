@@ -10,10 +10,10 @@ one letter at a time until it is past all that are worn, and only then takes bat
 """
 
 import contextlib
+import functools
 import hashlib
 import queue
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,18 +36,29 @@ BATCH = 250
 IN_HAND = 2 * BATCH
 _IN_HAND_WHEN_FULL = (5000, 65_000)  # AMQP counts prefetch in 16 bits
 _WORN = 2  # deliveries spent
-_READING = "perennial-reading"  # a header that says which reading published the message
+_ROUND = "perennial-round"  # a header with the id of the round that published the message
 _NOTE_EVERY = 2.0
 
 
 @dataclass
 class Held:
-    """A letter in hand. It stays in the queue unless `remove` is set."""
+    """A message in hand. A letter stays in the queue unless `remove` is set."""
 
-    letter: DeadLetter
     message: Message
     tag: int
     remove: bool = False
+
+    @functools.cached_property
+    def letter(self) -> DeadLetter:
+        return _letter(self.message)
+
+    @property
+    def is_marker(self) -> bool:
+        return self.message.type == MARKER
+
+    @property
+    def round(self) -> object:
+        return (self.message.headers or {}).get(_ROUND)
 
 
 Visit = Callable[[list[Held]], None]
@@ -62,7 +73,9 @@ def go_through(app: App, visit: Visit) -> None:
     connect(app)  # a broker that is down is reported at once, and not waited for
     for in_hand in (1, *_IN_HAND_WHEN_FULL):
         with contextlib.suppress(_NoRoom), contextlib.closing(_take_turn(app, in_hand)) as reading:
-            return reading.go_through(visit)
+            if in_hand == 1:
+                reading.pass_the_worn(visit)
+            return reading.go_round(visit)
     raise PerennialError(
         f"{app.topology.dead.queue} is so far over its length limit that letters cannot be put back. Raise max-length"
         " in its policy before you try again, since each try counts against any delivery-limit."
@@ -83,109 +96,122 @@ def _may_pass(error: BaseException) -> bool:
 def _take_turn(app: App, in_hand: int) -> "_Reading":
     with contextlib.ExitStack() as on_failure:
         reading = on_failure.enter_context(contextlib.closing(_Reading(app)))
-        reading.consume(in_hand)
-        reading.wait_for_turn()
+        reading.begin(in_hand)
         on_failure.pop_all()
     return reading
 
 
 class _Reading:
-    """One time round the queue, which serves one reader at a time."""
+    """One command's use of the queue, which serves one reader at a time."""
 
     def __init__(self, app: App) -> None:
         self._app, self._route, self._connection = app, app.topology.dead, connect(app)
         refuse_during_alarm(self._connection, app)
         self._subscription = self._connection.subscribe(self._route)
-        self._arrivals = queue.SimpleQueue[tuple[Message, int]]()
-        self._has_arrived = threading.Event()
+        self._arrivals = queue.SimpleQueue[Held]()
         self._copied, self._noted = Spool(), time.monotonic()
-        self._start_round()
-
-    def _start_round(self) -> None:
-        self._id, self._end_is_marked, self._at_end = new_id(), False, False
-        self._copied.clear()
+        self._round = self._opening_round = new_id()
+        self._end_is_marked = self._at_end = False
+        self._put_off: list[Held] = []
 
     def close(self) -> None:
         self._subscription.hang_up()
         self._connection.fail("the connection was closed")
         self._copied.close()
 
-    def consume(self, in_hand: int) -> None:
-        def deliver(message: Message, tag: int, *_: object) -> None:
-            self._arrivals.put((message, tag))
-            self._has_arrived.set()
+    def begin(self, in_hand: int) -> None:
+        is_unused = self._connection.count(self._route.queue) == (0, 0)
+        self._consume(in_hand)
+        self._wait_for_turn(is_empty=is_unused)
 
-        self._has_arrived.clear()
-        self._batch_size, self._consumer = min(in_hand, BATCH), self._subscription.consume(in_hand, deliver)
+    def _consume(self, in_hand: int) -> None:
+        put = self._arrivals.put
+        self._consumer = self._subscription.consume(in_hand, lambda message, tag, *_: put(Held(message, tag)))
 
-    def wait_for_turn(self) -> None:
-        """Only a delivery shows that it is our turn, so an empty queue is sent a marker to deliver."""
-        while not self._has_arrived.wait(0.05):
+    def _wait_for_turn(self, *, is_empty: bool = False) -> None:
+        """Only a delivery shows that it is our turn, so an empty queue is sent a marker to deliver.
+
+        It also looks empty while another reader holds all its letters. If it is full, a marker could then push one
+        out, so we give that reader time to finish.
+        """
+        if is_empty:
+            self._knock()
+        while self._arrivals.empty():
+            time.sleep(0.002)
             self._check()
-            waiting, readers = self._connection.count(self._route.queue) or (0, 0)
-            is_late = self._note("waiting for another `dead` command to finish…" if readers > 1 else "waiting…")
-            # Another reader may hold every letter of a full queue, in which a stray marker would push one out.
-            if not waiting and (readers <= 1 or is_late) and not self._has_arrived.is_set():
-                try:
-                    self._publish([Message(b"", MARKER, new_id())])
-                except QueueFull:
-                    if not readers:  # not even we count, so it is not for want of room
-                        raise BrokerUnavailable(unanswering(self._route.queue)) from None
+            if self._note("waiting for another `dead` command to finish…") and not self._waiting():
+                self._knock()
 
-    def go_through(self, visit: Visit) -> None:
+    def _waiting(self) -> int:
+        return (self._connection.count(self._route.queue) or (0, 0))[0]
+
+    def _knock(self) -> None:
+        try:
+            self._publish([Message(b"", MARKER, new_id())])
+        except QueueFull:
+            if self._connection.count(self._route.queue) == (0, 0):  # not even our consumer is counted
+                raise BrokerUnavailable(unanswering(self._route.queue)) from None
+
+    def pass_the_worn(self, visit: Visit) -> None:
+        """Takes one letter at a time, and then waits for a turn with many in hand. Another reader may come between."""
+        while True:
+            held = self._arrivals.get()
+            self._copied.clear()  # our own copy may come round here, and is no twin
+            with self._dealing_with([held], visit):
+                if held.message.earlier_deliveries < _WORN:
+                    first = self._consumer
+                    self._consume(IN_HAND)
+                    self._subscription.cancel(first)  # before we acknowledge, or it would get the next letter
+                    break
+            self._wait_for_turn()
+        self._round, self._end_is_marked = new_id(), False
+        self._copied.clear()
+        self._wait_for_turn(is_empty=(held.is_marker or held.remove) and not self._waiting() and self._arrivals.empty())
+
+    def go_round(self, visit: Visit) -> None:
         seen = 0
         while not self._at_end:
             if batch := self._take_batch():
-                letters = [Held(_letter(message), message, tag) for message, tag in batch if message.type != MARKER]
-                with _uninterrupted():
-                    keeps_turn = self._deal_with(letters, batch, visit)
-                seen += len(letters)
-                if not keeps_turn:
-                    self._start_round()
-                    self.wait_for_turn()
-                    continue
+                with self._dealing_with(batch, visit):
+                    seen += len(batch)
             if not self._end_is_marked:  # no letter has been kept so far, so there is no copy to come round
                 with contextlib.suppress(QueueFull):  # there will be room once more have been removed
-                    self._publish([Message(b"", MARKER, new_id(), headers={_READING: self._id})])
+                    self._publish([Message(b"", MARKER, new_id(), headers={_ROUND: self._round})])
                     self._end_is_marked = True
             self._note(f"{seen:,} read so far…")
 
-    def _take_batch(self) -> list[tuple[Message, int]]:
-        batch: list[tuple[Message, int]] = []
+    def _take_batch(self) -> list[Held]:
+        """The oldest letter went to the back by itself. If it comes last, it stays in hand, to return to the front."""
+        batch: list[Held] = []
         with contextlib.suppress(queue.Empty):
-            while len(batch) < self._batch_size and not self._at_end:
-                message, tag = self._arrivals.get(timeout=0.02)
-                self._at_end = (message.headers or {}).get(_READING) == self._id
-                if message.type == MARKER or not self._at_end:
-                    batch.append((message, tag))
+            while len(batch) < BATCH and not self._at_end:
+                held = self._arrivals.get(timeout=0.02)
+                self._at_end = held.round == self._round
+                if self._at_end and not held.is_marker:
+                    batch += filter(self._is_twin, self._put_off)
+                elif held.round == self._opening_round != self._round:
+                    batch, self._put_off = batch + self._put_off, [held]
+                else:
+                    batch, self._put_off = [*batch, *self._put_off, held], []
         self._check()
         return batch
 
-    def _deal_with(self, letters: list[Held], batch: list[tuple[Message, int]], visit: Visit) -> bool:
-        """Gives whether it is still our turn."""
-        last, last_tag = batch[-1]
-        try:
-            visit(letters)
-        except PerennialError:
-            with contextlib.suppress(_NoRoom, BrokerUnavailable):  # the first error is the one to tell
-                self._copy_those_that_stay(letters)
-                self._acknowledge(through=last_tag)
-            raise
-        self._copy_those_that_stay(letters)
-        is_past_the_worn = self._batch_size == 1 and last.earlier_deliveries < _WORN and not self._at_end
-        keeps_turn = self._take_more_in_hand() if is_past_the_worn else True
-        # One for all, since the broker holds many back while its queue is busy, and forgets them if we go.
-        self._acknowledge(through=last_tag)
-        return keeps_turn
-
-    def _take_more_in_hand(self) -> bool:
-        """That takes a new consumer. Gives whether it is next in line, which it is if the queue has only our two."""
-        first = self._consumer
-        self.consume(IN_HAND)
-        self._subscription.sync()  # the broker says yes to a consumer before it has told the queue
-        _, readers = self._connection.count(self._route.queue) or (0, 0)
-        self._subscription.cancel(first)
-        return readers == 2
+    @contextlib.contextmanager
+    def _dealing_with(self, batch: list[Held], visit: Visit) -> Iterator[None]:
+        """Visits the letters and copies those that stay. Leaving it acknowledges the batch."""
+        letters = [held for held in batch if not held.is_marker]
+        with _uninterrupted():
+            try:
+                visit(letters)
+            except PerennialError:
+                with contextlib.suppress(_NoRoom, BrokerUnavailable):  # the first error is the one to tell
+                    self._copy_those_that_stay(letters)
+                    self._acknowledge(through=batch[-1].tag)
+                raise
+            self._copy_those_that_stay(letters)
+            yield
+            # One for all, since the broker holds many back while its queue is busy, and forgets them if we go.
+            self._acknowledge(through=batch[-1].tag)
 
     def _copy_those_that_stay(self, letters: list[Held]) -> None:
         staying = [held for held in letters if not held.remove and not self._is_twin(held)]
@@ -205,7 +231,7 @@ class _Reading:
         self._subscription.sync()
 
     def _is_twin(self, held: Held) -> bool:
-        """Whether this reading has already kept the very same letter, as an interrupted one may have left it twice."""
+        """Whether this round has already kept the very same letter, as an interrupted one may have left it twice."""
         if not held.letter.job:  # not ours, so equal bytes prove nothing
             return False
         description = str((held.message.headers or {})["letter"]).encode()
@@ -215,7 +241,7 @@ class _Reading:
         headers = {name: value for name, value in (message.headers or {}).items() if not is_the_brokers(name)}
         for name in ("CC", "BCC"):  # the broker would send the copy to these queues too
             headers.pop(name, None)
-        return msgspec.structs.replace(message, headers=headers | {_READING: self._id})
+        return msgspec.structs.replace(message, headers=headers | {_ROUND: self._round})
 
     def _publish(self, messages: list[Message]) -> None:
         self._check()

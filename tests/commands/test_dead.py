@@ -120,10 +120,12 @@ def test_a_full_queue_is_read_whole_and_loses_nothing(site, broker, fill, count,
 
 def test_a_look_keeps_the_order_and_merges_the_twins_that_an_interruption_has_left(site, broker, fill):
     queue = fill(5)
+    site.python(f"{LOOK}\n    look(), look()")
+    assert [letter["id"] for letter, _ in faults.take_letters(broker, queue)] == list(map(id_of, range(5)))
+    fill(5)
     fill(3)
     assert len(site.json("dead", "list")) == 5
     until(lambda: faults.depth(broker, queue) == 5)
-    assert [letter["id"] for letter, _ in faults.take_letters(broker, queue)] == list(map(id_of, range(5)))
 
 
 def test_during_an_alarm_no_letter_is_touched(site, broker, fill, alarm):

@@ -123,6 +123,9 @@ def _parser() -> _Parser:
     command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
         "--yes", action="store_true", help="do it; without this, say what would be lost"
     )
+    command("repair", "repair.repair", "delete queues that can never work, and make them again").add_argument(
+        "--yes", action="store_true", help="do it; without this, say what would be lost"
+    )
     unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
     unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")
     unit.add_argument("--env-file", metavar="FILE", help="where AMQP_URL is (default: /etc/perennial/APP.env)")

@@ -1,21 +1,27 @@
 """What commands share: loading the app, finding a job, reaching the broker and printing."""
 
 import contextlib
+import os
 import queue
+import shutil
+import socket
 import sys
+import textwrap
 import time
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from actors import App
+from actors.broker.addresses import Address
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
+from actors.broker.connector import TIMEOUT
 from actors.broker.failures import BLOCKED
-from actors.broker.messages import MARKER, Message
+from actors.broker.messages import MARKER, Message, new_id
 from actors.broker.publisher import publisher_for
-from actors.broker.subscription import PATIENCE
+from actors.broker.topology import Queue, Route
 from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
@@ -48,13 +54,53 @@ def connect(app: App) -> Connection:
     return publisher_for(app.settings).connector.connection()
 
 
+@contextlib.contextmanager
+def connect_to(*addresses: Address) -> Iterator[Connection]:
+    """A connection apart from the process's usual one, to the first of these nodes that answers."""
+    name, errors = f"perennial command on {socket.gethostname()}, pid {os.getpid()}", list[BrokerUnavailable]()
+    for address in addresses:
+        try:
+            connection = Connection(address, name, TIMEOUT, lambda: None)
+        except BrokerUnavailable as error:
+            errors.append(error)
+            continue
+        with contextlib.closing(connection):
+            yield connection
+        return
+    raise type(errors[0])("; ".join(map(str, errors)))
+
+
+@contextlib.contextmanager
+def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
+    """A queue that is named like a task's, so that the same policies fall on it. No job has a comma in its name."""
+    task = app.topology.task(f",trial-{new_id()[:12]}")
+    arguments = (
+        ("x-queue-type", "quorum"),
+        ("x-delivery-limit", 1_000_000_000),
+        ("x-overflow", "reject-publish"),
+        ("x-dead-letter-exchange", task.queue),  # there is none, so what it drops reaches no policy's exchange
+        ("x-expires", 120_000),  # in case we are killed
+    )
+    needs = tuple(
+        Queue(need.name, arguments) if isinstance(need, Queue) else need
+        for need in task.needs
+        if isinstance(need, Queue) or task.exchange in need
+    )
+    connection.prepare(route := task._replace(needs=needs), fatal=False)
+    try:
+        yield route
+    finally:
+        with contextlib.suppress(BrokerUnavailable):
+            connection.delete(route.queue)
+
+
 def refuse_during_alarm(connection: Connection, app: App) -> None:
     """The broker tells of an alarm only when we publish, so this publishes two messages that lead nowhere.
 
     The first may slip through, but the second is confirmed only if the connection is still being read.
     """
     nowhere = app.topology.dead._replace(key="", needs=app.topology.dead.needs[:1], mandatory=False)
-    receipts, deadline = queue.SimpleQueue[Receipt](), time.monotonic() + PATIENCE
+    receipts, deadline = queue.SimpleQueue[Receipt](), time.monotonic() + TIMEOUT
     for number in (1, 2):
         connection.publish([(nowhere, Message(b"", MARKER))], receipts.put)
         while receipts.qsize() < number:
@@ -76,6 +122,13 @@ def answer(arguments: Namespace, as_json: object, as_text: str) -> None:
         print_json(as_json)
     else:
         print(safe(as_text))
+
+
+def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
+    """Fits a paragraph to the terminal, without breaking a name or a command's option."""
+    width = max(40, min(120, shutil.get_terminal_size().columns) - 1)
+    wrapper = textwrap.TextWrapper(width, first, " " * indent, break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(safe(text)))
 
 
 def note(text: str) -> None:

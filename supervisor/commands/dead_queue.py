@@ -120,7 +120,7 @@ class _Reading:
         self._copied.close()
 
     def begin(self, in_hand: int) -> None:
-        is_unused = self._connection.count(self._route.queue) == (0, 0)
+        is_unused = self._connection.count(self._route.queue) in (None, (0, 0))
         self._consume(in_hand)
         self._wait_for_turn(is_empty=is_unused)
 
@@ -161,7 +161,8 @@ class _Reading:
                 if held.message.earlier_deliveries < _WORN:
                     first = self._consumer
                     self._consume(IN_HAND)
-                    self._subscription.cancel(first)  # before we acknowledge, or it would get the next letter
+                    self._subscription.cancel(first)
+                    self._subscription.sync()  # before we acknowledge, or that consumer would get the next letter
                     break
             self._wait_for_turn()
         self._round, self._end_is_marked = new_id(), False

@@ -159,6 +159,20 @@ def half_made(broker, route):
         yield making
 
 
+def kill_while_making(broker, routes):
+    """Kills the broker once it has recorded these routes' queues, and before they have a leader. Starts it again."""
+    broker.eval("sys:suspend(ra_server_sup_sup)")
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(routes)) as pool:
+        for route in routes:
+            name, arguments, *_ = next(n for n in route.needs if isinstance(n, Queue) and n.name == route.queue)
+            channel = stack.enter_context(broker.channel())
+            pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
+        until(lambda: all(depth(broker, route.queue) is not None for route in routes))
+        broker.eval("mnesia:sync_log()")
+        broker.kill()
+    broker.start()
+
+
 def depth(broker, queue):
     """The messages that wait in a queue, or None if there is no such queue."""
     with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):

@@ -1,0 +1,84 @@
+"""Requests by which commands try a broker out. A refusal harms nothing else on the connection."""
+
+from collections.abc import Callable
+from typing import Any
+
+from actors.broker.connection import Connection
+from actors.broker.failures import as_ours
+from actors.broker.rpc import Request
+
+_PATIENCE = 10.0
+_FORBIDDEN, _LOCKED, _INVALID = 403, 405, 406
+_Done = Callable[[object], None]
+
+
+def _refusal(connection: Connection, request: Request, *expected: int) -> int | None:
+    """The code with which the broker refuses a request, if it does. Any other failure is raised."""
+    try:
+        connection._rpc.call(object(), request, _PATIENCE)
+    except Exception as error:
+        if (code := getattr(error, "reply_code", None)) not in expected:
+            raise as_ours(error, connection.address) from None
+        return code
+    return None
+
+
+def has_leader(connection: Connection, queue: str, timeout: float) -> bool:
+    """Subscribes and cancels, which only a quorum queue with a leader can answer.
+
+    It is meant for an empty queue. A message that arrives in that moment is given back.
+    """
+
+    def request(channel: Any, done: _Done) -> None:
+        channel.basic_qos(prefetch_count=1)
+        consumer = channel.basic_consume(queue, lambda _, method, *__: channel.basic_nack(method.delivery_tag))
+        channel.basic_cancel(consumer, done)
+
+    try:
+        connection._rpc.call(object(), request, timeout)
+    except TimeoutError:
+        if connection.problem:
+            raise connection.lost() from None
+        return False
+    except Exception as error:
+        raise as_ours(error, connection.address) from None
+    return True
+
+
+def delete(connection: Connection, queue: str, timeout: float) -> None:
+    """For a queue with no leader, of which the broker asks each member in vain before it uses force."""
+    try:
+        connection._rpc.call(object(), lambda channel, done: channel.queue_delete(queue, callback=done), timeout)
+    except Exception as error:
+        raise as_ours(error, connection.address) from None
+
+
+def claim(connection: Connection, name: str) -> bool:
+    """Makes a queue that ends with this connection, unless another connection has one of that name."""
+
+    def request(channel: Any, done: _Done) -> None:
+        channel.queue_declare(name, exclusive=True, arguments={"x-queue-type": "classic"}, callback=done)
+
+    return not _refusal(connection, request, _LOCKED)
+
+
+def may_configure(connection: Connection, name: str) -> bool:
+    """Permissions go by name alone, and are checked first. So a declaration that is invalid shows, and makes nothing."""
+
+    def request(channel: Any, done: _Done) -> None:
+        channel.queue_declare(name, durable=True, arguments={"x-message-ttl": -1}, callback=done)
+
+    return _refusal(connection, request, _FORBIDDEN, _INVALID) != _FORBIDDEN
+
+
+def may_bind(connection: Connection, queue: str, exchange: str) -> bool:
+    """Whether we may write to the first name and read from the second. It removes a binding that does not exist."""
+
+    def request(channel: Any, done: _Done) -> None:
+        channel.queue_unbind(queue, exchange, ",trial", callback=done)
+
+    return not _refusal(connection, request, _FORBIDDEN)
+
+
+def most_channels(connection: Connection) -> int:
+    return int(connection._connection._connection.params.channel_max)

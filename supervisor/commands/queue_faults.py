@@ -1,0 +1,126 @@
+"""Finds the app's queues that cannot work, and tells those that never will from those that may come back.
+
+A broker that is killed as it makes a quorum queue can leave it with no leader, and it never elects one. Over AMQP such a
+queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after a
+restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from actors import App
+from actors.broker import trials
+from actors.broker.addresses import Address
+from actors.broker.connection import Connection
+from actors.broker.topology import TIMER_QUEUES, Queue, Route
+from actors.errors import BrokerRefused, BrokerUnavailable
+from supervisor.commands.common import connect_to, scratch_queue
+
+T = TypeVar("T")
+_SILENCE = 3.0  # an election takes under a second
+_BUSY = 0.2  # the broker waits 0.25 s for a queue's count, and then says that it is empty
+_AT_ONCE = 32  # each request under way takes a channel
+
+
+class Fault(Struct):
+    queue: str
+    kind: Literal["half made", "other arguments", "in use", "waiting"]
+    cause: str
+    messages: int = 0
+
+    @property
+    def can_be_mended(self) -> bool:
+        return self.kind in ("half made", "other arguments")
+
+
+def routes_of(app: App) -> dict[str, Route]:
+    """For each of the app's queues, the route that makes it with all its bindings."""
+    topology = app.topology
+    timers = [topology.timer(name, topology.probes("")) for name in TIMER_QUEUES]
+    jobs = [route for job in app.jobs.values() if (route := getattr(job, "route", None))]
+    return {route.queue: route for route in (topology.unrouted, topology.dead, *timers, *jobs)}
+
+
+def in_parallel(work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return dict(zip(queues, pool.map(work, queues), strict=True))
+
+
+def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
+    """Changes nothing, and holds one connection at a time. A queue that does not exist yet is no fault."""
+    addresses, faults, empty = app.settings.addresses(), list[Fault](), list[str]()
+    with connect_to(*addresses) as connection:
+        first = connection.address
+        for queue, route in routes.items():
+            if (found := connection.count(queue)) is None:
+                continue
+            if fault := _check_arguments(connection, route, *found):
+                faults.append(fault)
+            elif found == (0, 0):  # a queue with messages or consumers has had a leader
+                empty.append(queue)
+    if silent := still_silent(first, empty):
+        faults += _explain(app, first, silent)
+    return sorted(faults, key=lambda fault: fault.queue)
+
+
+def _check_arguments(connection: Connection, route: Route, messages: int, consumers: int) -> Fault | None:
+    itself = tuple(need for need in route.needs if isinstance(need, Queue) and need.name == route.queue)
+    try:
+        connection.prepare(route._replace(needs=itself), fatal=False)
+    except BrokerRefused as error:
+        _, differs, how = str(error).partition("inequivalent arg ")
+        if not differs:
+            raise
+        cause = f"it was made with another {how.partition(' for queue')[0]} than ours"
+        if consumers:
+            return Fault(route.queue, "in use", f"{cause}, and another program reads it. Stop that first", messages)
+        return Fault(route.queue, "other arguments", cause, messages)
+    return None
+
+
+def still_silent(address: Address, queues: Sequence[str], patience: float = _SILENCE) -> list[str]:
+    """Those that do not answer through this node. It takes a connection of its own, since they hold its channels up."""
+    if not queues:
+        return []
+    with connect_to(address) as connection:
+        answers = in_parallel(lambda queue: trials.has_leader(connection, queue, patience), queues)
+    return [queue for queue in queues if not answers[queue]]
+
+
+def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
+    try:
+        for address in app.settings.addresses():
+            if address != first:
+                silent = still_silent(address, silent)
+        with connect_to(first) as connection:
+            with scratch_queue(connection, app) as scratch:
+                if not trials.has_leader(connection, scratch.queue, _SILENCE):
+                    raise BrokerUnavailable("nor does a new queue")
+            busy = [queue for queue in silent if _is_busy(connection, queue)]
+    except BrokerUnavailable as error:
+        cause = f"it does not answer, and may be waiting for a node: {error}"
+        yield from (Fault(queue, "waiting", cause) for queue in silent)
+        return
+    # A new queue has had its election by now, so a broker that was merely slow has had its chance.
+    for queue in still_silent(first, silent, _SILENCE / 2):
+        if queue in busy:
+            yield Fault(queue, "waiting", "it is too busy to answer, as when it reads its log after a restart")
+        else:
+            yield Fault(queue, "half made", "it has no leader, though the broker's nodes are up")
+
+
+def _is_busy(connection: Connection, queue: str) -> bool:
+    """A half-made queue is idle, so it gives its count about as fast as the broker answers anything."""
+    for _ in range(3):
+        began = time.monotonic()
+        connection.answers(_SILENCE)
+        asked = time.monotonic()
+        if connection.count(queue) != (0, 0):
+            return True
+        if (taken := time.monotonic() - asked) < _BUSY or taken - (asked - began) < _BUSY / 2:
+            return False
+    return True

@@ -1,0 +1,69 @@
+"""`repair`: deletes the app's queues that can never work, and makes them again."""
+
+from argparse import Namespace
+
+from actors import App
+from actors.broker import trials
+from actors.broker.topology import Route
+from actors.errors import PerennialError
+from supervisor.commands.common import connect_to, load, note, print_json, print_wrapped
+from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
+from supervisor.view.text import plural
+
+_TIME_TO_DELETE = 60.0  # five seconds for each of a queue's members
+_UNSEEN_NODES = (
+    "A half-made queue has never taken a message. But one whose nodes are down looks the same, and AMQP shows only the"
+    " nodes in the URL. If the cluster has others, check that they are up: rabbitmqctl cluster_status."
+)
+
+
+def repair(arguments: Namespace) -> int:
+    """Gives 0 if nothing is wrong, or no longer."""
+    app, _ = load(arguments)
+    routes = routes_of(app)
+    if arguments.yes:
+        with connect_to(*app.settings.addresses()) as turn:
+            # Or the second of two commands could delete a queue that the first has just mended.
+            if not trials.claim(turn, f"{app.name}.repair"):
+                raise PerennialError("Another `repair` is at work on this app. Try again once it has finished.")
+            faults = find_faults(app, routes)
+            if turn.problem:
+                raise turn.lost()
+            mended = _mend(app, {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended})
+    else:
+        faults, mended = find_faults(app, routes), []
+    if arguments.json:
+        print_json({"faults": faults, "mended": mended})
+    else:
+        _tell(faults, mended)
+    return 1 if len(mended) < len(faults) else 0
+
+
+def _mend(app: App, routes: dict[str, Route]) -> list[str]:
+    if not routes:
+        return []
+
+    def mend(queue: str) -> None:
+        trials.delete(connection, queue, _TIME_TO_DELETE)
+        connection.prepare(routes[queue])
+        if not trials.has_leader(connection, queue, _TIME_TO_DELETE):
+            raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
+
+    with connect_to(*app.settings.addresses()) as connection:
+        return list(in_parallel(mend, list(routes)))
+
+
+def _tell(faults: list[Fault], mended: list[str]) -> None:
+    for fault in faults:
+        if fault.can_be_mended:
+            loss = plural(fault.messages, "waiting message") if fault.messages else "no message"
+            verb, loses = ("Mended", "lost") if fault.queue in mended else ("Would mend", "would lose")
+            print_wrapped(f"{verb} {fault.queue} ({fault.kind}): {fault.cause}. That {loses} {loss}.")
+        else:
+            print_wrapped(f"Left {fault.queue} alone: {fault.cause}.")
+    if not faults:
+        print("No queue needs repair.")
+    elif not mended and any(fault.can_be_mended for fault in faults):
+        if any(fault.kind == "half made" for fault in faults):
+            print_wrapped(_UNSEEN_NODES, indent=0)
+        note("Nothing was changed. Add --yes to delete these queues and make them again.")

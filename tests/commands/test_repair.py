@@ -1,0 +1,106 @@
+"""`repair` mends the queues that can never work, and no others."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from actors.broker.topology import Topology
+from tests.lab import broker as faults
+from tests.lab.cluster import Cluster
+from tests.lab.waiting import until
+
+APP = """
+    placed = Event("placed_{name}")
+
+    @app.task
+    def broken(): mark("ran", name="broken")
+
+    @app.task
+    def healthy(): mark("ran", name="healthy")
+
+    @app.on(placed)
+    def listener(): mark("ran", name="listener")
+
+    @app.loop(every="1s")
+    def tick(): mark("ran", name="tick")
+"""
+
+
+@pytest.fixture
+def app(offline):
+    offline.write(APP.format(name=offline.name))
+    return Topology(offline.name)
+
+
+def kinds(report):
+    return {fault["queue"].partition(".")[2]: fault["kind"] for fault in report["faults"]}
+
+
+def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
+    event = f"placed_{site.name}"
+    routes = [app.task("broken"), app.task("listener", event), app.loop("tick"), app.dead, app.unrouted]
+    routes.append(app.timer("900ms", app.dead))
+    site.ok("send", "healthy")
+    faults.kill_while_making(broker, routes)
+    site.start()
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(site.run, "repair")
+        both = [pool.submit(site.run, "repair", "--yes", "--json") for _ in range(2)]
+    looked = looking.result()
+    mended, refused = sorted((each.result() for each in both), key=lambda done: done.returncode)
+    assert (looked.returncode, mended.returncode, refused.returncode) == (1, 0, 1), mended.stderr
+    assert f"Would mend {site.name}.task.broken (half made)" in looked.stdout
+    assert "Another `repair`" in refused.stderr
+    assert json.loads(mended.stdout)["mended"] == sorted(route.queue for route in routes)
+
+    site.python("broken.later('1s').send(); app.publish(placed)")
+    until(lambda: {run["name"] for run in site.marks("ran")} == {"broken", "healthy", "listener", "tick"}, 60)
+    assert site.ok("dead", "list") == "No dead letters.\n"
+    assert site.ok("repair", "--yes") == "No queue needs repair.\n"
+
+
+def test_a_queue_with_other_arguments_is_replaced_only_when_asked_and_unused(site, broker, app):
+    queue = app.task("broken").queue
+    site.ok("send", "healthy")
+    with broker.channel() as channel:
+        channel.queue_declare(queue, durable=True)
+        consumer = channel.basic_consume(queue, lambda *_: None)
+        assert kinds(site.json("repair", "--yes")) == {"task.broken": "in use"}
+        channel.basic_cancel(consumer)
+    faults.publish(broker, "", queue, b"{}", b"{}")
+    done = site.run("repair")
+    assert (done.returncode, faults.depth(broker, queue)) == (1, 2)
+    assert "would lose 2 waiting messages" in " ".join(done.stdout.split())
+    assert site.json("repair", "--yes")["mended"] == [queue]
+    site.ok("send", "broken")
+    assert [faults.depth(broker, app.task(job).queue) for job in ("broken", "healthy")] == [1, 1]
+    assert faults.depth(broker, app.loop("tick").queue) is None
+
+
+def test_a_queue_that_is_only_busy_keeps_its_messages(site, broker, app):
+    queue = app.task("healthy").queue
+    site.ok("send", "healthy")
+    with faults.suspended(broker, f"['%2F_{queue}']"):
+        assert faults.depth(broker, queue) == 0  # which is all that AMQP shows
+        assert kinds(site.json("repair", "--yes")) == {"task.healthy": "waiting"}
+    until(lambda: faults.depth(broker, queue) == 1)
+
+
+@pytest.mark.slow
+def test_queues_that_wait_for_a_clusters_nodes_are_left_alone(offline, app, tmp_path):
+    with Cluster(tmp_path / "cluster") as cluster:
+        first, *others = cluster.nodes
+        offline.env["AMQP_URL"] = first.url
+        offline.ok("send", "healthy")
+        offline.ok("dead", "list")
+        for node in others:
+            node.kill()
+        for urls in (cluster.urls, first.url):  # the second is like a load balancer's, which hides the nodes
+            done = offline.run("repair", "--yes", "--json", AMQP_URL=urls)
+            print(done.stdout, done.stderr)
+            assert kinds(json.loads(done.stdout)) == {"dead": "waiting"}
+        for node in others:
+            node.start()
+        until(lambda: offline.run("repair", AMQP_URL=cluster.urls).returncode == 0, 60)
+        assert faults.depth(first, app.task("healthy").queue) == 1

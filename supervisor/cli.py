@@ -89,6 +89,11 @@ def _parser() -> _Parser:
         return added
 
     command("check", "offline.check", "load the app and list its jobs")
+    command("doctor", "doctor.doctor", "try the broker, the store and this host, and say what to change").add_argument(
+        "--try-connections",
+        action="store_true",
+        help="open as many as one host needs, which for a moment could leave other apps none",
+    )
     command("status", "status.status", "show every job on every host").add_argument(
         "--watch", action="store_true", help="keep it up to date"
     )

@@ -19,7 +19,7 @@ def _refusal(connection: Connection, request: Request, *expected: int) -> int | 
     except Exception as error:
         if (code := getattr(error, "reply_code", None)) not in expected:
             raise as_ours(error, connection.address) from None
-        return code
+        return int(code or 0)
     return None
 
 
@@ -63,7 +63,7 @@ def claim(connection: Connection, name: str) -> bool:
 
 
 def may_configure(connection: Connection, name: str) -> bool:
-    """Permissions go by name alone, and are checked first. So a declaration that is invalid shows, and makes nothing."""
+    """Permissions go by name alone, and are checked first. So an invalid declaration shows, and makes nothing."""
 
     def request(channel: Any, done: _Done) -> None:
         channel.queue_declare(name, durable=True, arguments={"x-message-ttl": -1}, callback=done)

@@ -21,7 +21,7 @@ from actors.broker.connector import TIMEOUT
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import MARKER, Message, new_id
 from actors.broker.publisher import publisher_for
-from actors.broker.topology import Queue, Route
+from actors.broker.topology import Binding, Exchange, Queue, Route
 from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
@@ -81,11 +81,7 @@ def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
         ("x-dead-letter-exchange", task.queue),  # there is none, so what it drops reaches no policy's exchange
         ("x-expires", 120_000),  # in case we are killed
     )
-    needs = tuple(
-        Queue(need.name, arguments) if isinstance(need, Queue) else need
-        for need in task.needs
-        if isinstance(need, Queue) or task.exchange in need
-    )
+    needs = (*nowhere(app).needs, Queue(task.queue, arguments), Binding(task.queue, task.exchange, task.key))
     connection.prepare(route := task._replace(needs=needs), fatal=False)
     try:
         yield route
@@ -94,15 +90,21 @@ def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
             connection.delete(route.queue)
 
 
+def nowhere(app: App) -> Route:
+    """A route whose messages the broker confirms and throws away."""
+    dead = app.topology.dead
+    exchange = tuple(need for need in dead.needs if isinstance(need, Exchange) and need.name == dead.exchange)
+    return Route(dead.exchange, "", exchange, mandatory=False)
+
+
 def refuse_during_alarm(connection: Connection, app: App) -> None:
     """The broker tells of an alarm only when we publish, so this publishes two messages that lead nowhere.
 
     The first may slip through, but the second is confirmed only if the connection is still being read.
     """
-    nowhere = app.topology.dead._replace(key="", needs=app.topology.dead.needs[:1], mandatory=False)
     receipts, deadline = queue.SimpleQueue[Receipt](), time.monotonic() + TIMEOUT
     for number in (1, 2):
-        connection.publish([(nowhere, Message(b"", MARKER))], receipts.put)
+        connection.publish([(nowhere(app), Message(b"", MARKER))], receipts.put)
         while receipts.qsize() < number:
             if connection.blocked:
                 raise BrokerUnavailable(f"{BLOCKED}. Nothing was touched. Try again once it has passed")

@@ -1,7 +1,7 @@
 """Finds the app's queues that cannot work, and tells those that never will from those that may come back.
 
-A broker that is killed as it makes a quorum queue can leave it with no leader, and it never elects one. Over AMQP such a
-queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after a
+A broker that is killed as it makes a quorum queue can leave it with no leader, and it never elects one. Over AMQP such
+a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after a
 restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
 """
 

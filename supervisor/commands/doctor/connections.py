@@ -1,0 +1,49 @@
+"""Checks the connections and channels that the app needs against what the broker allows."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
+from actors import App
+from actors.broker import trials
+from actors.broker.connection import Connection
+from actors.errors import BrokerUnavailable
+from actors.protocol.specs import AppSpec
+from supervisor.commands.common import connect_to
+from supervisor.commands.doctor.findings import Finding, sentence
+from supervisor.commands.fleet import Fleet
+from supervisor.view.text import plural
+
+_SPARE_CHANNELS = 4  # of an actor, beside one for each job
+_SUPERVISORS_CHANNELS = 16
+
+
+def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) -> Iterator[Finding]:
+    jobs_in = Counter(job.pool for job in spec.jobs)
+    channels = max(_SUPERVISORS_CHANNELS, max(jobs_in.values(), default=0) + _SPARE_CHANNELS)
+    if (allowed := trials.most_channels(connection)) < channels:
+        text = f"A connection needs up to {channels:,}, and may have {allowed:,}. Raise channel_max, or split large groups."
+        yield Finding("channels", "problem", text)
+
+    pools = {job.pool: job for job in spec.jobs}.values()
+    usual, most = 1 + sum(job.least for job in pools), 1 + 2 * sum(job.most for job in pools)
+    needs = f"Each host takes {usual:,}, and up to {most:,} at full scale in a reload. Each producer takes one."
+    if not try_them:
+        how = "see `rabbitmqctl list_vhost_limits` and `list_user_limits`, or add --try-connections"
+        yield Finding("connections", "unseen", f"{needs} AMQP shows a limit only when it is reached: {how}.")
+    elif hosts := len(Fleet(app).ask()):
+        why = f"They were not tried, as that could starve the {plural(hosts, 'supervisor')} now running."
+        yield Finding("connections", "unseen", f"{needs} {why}")
+    else:
+        yield _try(connection, usual, most, needs)
+
+
+def _try(connection: Connection, usual: int, most: int, needs: str) -> Finding:
+    with contextlib.ExitStack() as stack:
+        for opened in range(1, most):  # we have one already
+            try:
+                stack.enter_context(connect_to(connection.address))
+            except BrokerUnavailable as error:
+                text = f"{needs} Only {opened:,} could be opened. {sentence(error)}"
+                return Finding("connections", "problem" if opened < usual else "warning", text)
+    return Finding("connections", "ok", f"{needs} The broker allowed {most:,}, which is enough for one host.")

@@ -1,8 +1,8 @@
 """Finds the app's queues that cannot work, and tells those that never will from those that may come back.
 
-A broker that is killed as it makes a quorum queue can leave it with no leader, and it never elects one. Over AMQP such
-a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after a
-restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
+A broker that is killed as it makes a quorum queue, or just after, can leave it with no leader for good. Over AMQP such
+a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after
+a restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
 """
 
 import time
@@ -16,7 +16,7 @@ from actors import App
 from actors.broker import trials
 from actors.broker.addresses import Address
 from actors.broker.connection import Connection
-from actors.broker.topology import TIMER_QUEUES, Queue, Route
+from actors.broker.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable
 from supervisor.commands.common import connect_to, scratch_queue
 
@@ -42,7 +42,15 @@ def routes_of(app: App) -> dict[str, Route]:
     topology = app.topology
     timers = [topology.timer(name, topology.probes("")) for name in TIMER_QUEUES]
     jobs = [route for job in app.jobs.values() if (route := getattr(job, "route", None))]
-    return {route.queue: route for route in (topology.unrouted, topology.dead, *timers, *jobs)}
+    routes = (topology.unrouted, topology.dead, topology.orders, *timers, *jobs)
+    return {route.queue: _without_other_queues(route) for route in routes}
+
+
+def _without_other_queues(route: Route) -> Route:
+    """A timer's route also needs the catch-all, which may itself be under repair."""
+    return route._replace(
+        needs=tuple(need for need in route.needs if isinstance(need, Exchange) or need[0] == route.queue)
+    )
 
 
 def in_parallel(work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
@@ -68,7 +76,7 @@ def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
 
 
 def _check_arguments(connection: Connection, route: Route, messages: int, consumers: int) -> Fault | None:
-    itself = tuple(need for need in route.needs if isinstance(need, Queue) and need.name == route.queue)
+    itself = tuple(need for need in route.needs if isinstance(need, Queue))
     try:
         connection.prepare(route._replace(needs=itself), fatal=False)
     except BrokerRefused as error:

@@ -12,7 +12,7 @@ from supervisor.view.text import plural
 
 _TIME_TO_DELETE = 60.0  # five seconds for each of a queue's members
 _UNSEEN_NODES = (
-    "A half-made queue has never taken a message. But one whose nodes are down looks the same, and AMQP shows only the"
+    "A half-made queue holds no message. But one whose nodes are down looks the same, and AMQP shows only the"
     " nodes in the URL. If the cluster has others, check that they are up: rabbitmqctl cluster_status."
 )
 

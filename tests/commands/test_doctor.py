@@ -62,7 +62,14 @@ def test_a_live_system_is_found_well_and_left_as_it_was(site, broker, postgres):
     before = queues_of(broker, site.name)
     output = site.ok("doctor", "--try-connections", AMQP_URL=f"{broker.url},{broker.url}", COLUMNS="80")
     text = " ".join(output.split())
-    for phrase in ("runs RabbitMQ", "serve the same queues", "came back", "of the broker's", "of the store's", "starve"):
+    for phrase in (
+        "runs RabbitMQ",
+        "serve the same queues",
+        "came back",
+        "of the broker's",
+        "of the store's",
+        "starve",
+    ):
         assert phrase in text
     assert "No problems" in text
     assert max(len(line) for line in output.splitlines() if str(site.folder) not in line) < 80

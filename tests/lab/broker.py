@@ -168,7 +168,8 @@ def kill_while_making(broker, routes):
             channel = stack.enter_context(broker.channel())
             pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
         until(lambda: all(depth(broker, route.queue) is not None for route in routes))
-        broker.eval("mnesia:sync_log()")
+        # Queues that were made just before would otherwise be lost too, since the list of them is saved late.
+        broker.eval("mnesia:sync_log(), [dets:sync(Table) || Table <- dets:all()]")
         broker.kill()
     broker.start()
 

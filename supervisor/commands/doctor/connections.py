@@ -22,8 +22,8 @@ def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) ->
     jobs_in = Counter(job.pool for job in spec.jobs)
     channels = max(_SUPERVISORS_CHANNELS, max(jobs_in.values(), default=0) + _SPARE_CHANNELS)
     if (allowed := trials.most_channels(connection)) < channels:
-        text = f"A connection needs up to {channels:,}, and may have {allowed:,}. Raise channel_max, or split large groups."
-        yield Finding("channels", "problem", text)
+        text = f"A connection needs up to {channels:,}, and may have {allowed:,}."
+        yield Finding("channels", "problem", f"{text} Raise channel_max, or split large groups.")
 
     pools = {job.pool: job for job in spec.jobs}.values()
     usual, most = 1 + sum(job.least for job in pools), 1 + 2 * sum(job.most for job in pools)

@@ -1,6 +1,7 @@
 """Checks the user's permissions on the app's real names, without making or changing anything."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 from actors import App
@@ -22,16 +23,14 @@ def check(app: App, connection: Connection) -> Iterator[Finding]:
             refused.setdefault("configure", []).append(name)
     if unbindable := [name for name in sorted(names) if not trials.may_bind(connection, name, name)]:
         refused["both write and read"] = unbindable
-    pattern = f"'^({re.escape(app.name)}\\..*|{re.escape(EVENTS)})$'"
+    pattern = f"^({re.escape(app.name)}\\..*|{re.escape(EVENTS)})$"
+    fix = f"Run: {shlex.join(['rabbitmqctl', 'set_permissions', '-p', address.vhost, address.user, *[pattern] * 3])}"
     if refused:
         what = ", or ".join(f"{verb} {some_of(names)}" for verb, names in refused.items())
-        fix = f"rabbitmqctl set_permissions -p {address.vhost} {address.user} {pattern} {pattern} {pattern}"
-        yield Finding("permissions", "problem", f"{address.user!r} may not {what}. Run: {fix}")
-    elif EVENTS not in names and not (
-        trials.may_configure(connection, EVENTS) and trials.may_bind(connection, EVENTS, EVENTS)
-    ):
-        text = f"{address.user!r} may use the app's names, but not {EVENTS}, which `publish` needs. To allow both: {pattern}"
-        yield Finding("permissions", "warning", text)
+        yield Finding("permissions", "problem", f"{address.user!r} may not {what}. {fix}")
+    elif not (trials.may_configure(connection, EVENTS) and trials.may_bind(connection, EVENTS, EVENTS)):
+        text = f"{address.user!r} may use the app's names, but not {EVENTS}, which `publish` needs."
+        yield Finding("permissions", "warning", f"{text} {fix}")
     else:
         yield Finding(
             "permissions", "ok", f"{address.user!r} may configure, write and read the app's names, and {EVENTS}."

@@ -27,7 +27,7 @@ def check(app: App, connection: Connection, scratch: Route) -> Iterator[Finding]
         return
     time.sleep(_SECONDS)
     if not _waiting(connection, scratch, 1):
-        yield problem(f"A message vanished within {_SECONDS} s, as under message-ttl or expires. Tasks would too.")
+        yield problem(f"A message vanished within {_SECONDS} s, as under message-ttl or expires.")
         return
     found = []
     if (returns := _returns_survived(connection, scratch)) < _RETURNS:
@@ -40,7 +40,7 @@ def check(app: App, connection: Connection, scratch: Route) -> Iterator[Finding]
     else:
         if (kept := _waiting(connection, scratch, before + _MESSAGES)) < before + _MESSAGES:
             found.append(
-                f"A queue kept {kept:,} of {_MESSAGES:,} confirmed messages, as under max-length. Work is lost."
+                f"A queue kept {kept:,} of {_MESSAGES:,} confirmed messages, as under max-length with drop-head."
             )
     yield from map(problem, found)
     if not found:

@@ -23,7 +23,7 @@ from supervisor.commands.common import connect_to, scratch_queue
 T = TypeVar("T")
 _SILENCE = 3.0  # an election takes under a second
 _BUSY = 0.2  # the broker waits 0.25 s for a queue's count, and then says that it is empty
-_AT_ONCE = 32  # each request under way takes a channel
+_AT_ONCE = 128
 
 
 class Fault(Struct):
@@ -53,8 +53,9 @@ def _without_other_queues(route: Route) -> Route:
     )
 
 
-def in_parallel(work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
+    """Each request under way takes one of the connection's channels."""
+    with ThreadPoolExecutor(max(1, min(_AT_ONCE, trials.most_channels(connection) // 2))) as pool:
         return dict(zip(queues, pool.map(work, queues), strict=True))
 
 
@@ -83,10 +84,10 @@ def _check_arguments(connection: Connection, route: Route, messages: int, consum
         _, differs, how = str(error).partition("inequivalent arg ")
         if not differs:
             raise
-        cause = f"it was made with another {how.partition(' for queue')[0]} than ours"
+        cause = f"The argument {how.partition(' for queue')[0]} is not what we need"
         if consumers:
-            return Fault(route.queue, "in use", f"{cause}, and another program reads it. Stop that first", messages)
-        return Fault(route.queue, "other arguments", cause, messages)
+            return Fault(route.queue, "in use", f"{cause}, but another program is reading. Stop it first.", messages)
+        return Fault(route.queue, "other arguments", f"{cause}.", messages)
     return None
 
 
@@ -95,7 +96,7 @@ def still_silent(address: Address, queues: Sequence[str], patience: float = _SIL
     if not queues:
         return []
     with connect_to(address) as connection:
-        answers = in_parallel(lambda queue: trials.has_leader(connection, queue, patience), queues)
+        answers = in_parallel(connection, lambda queue: trials.has_leader(connection, queue, patience), queues)
     return [queue for queue in queues if not answers[queue]]
 
 
@@ -107,18 +108,18 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
         with connect_to(first) as connection:
             with scratch_queue(connection, app) as scratch:
                 if not trials.has_leader(connection, scratch.queue, _SILENCE):
-                    raise BrokerUnavailable("nor does a new queue")
+                    raise BrokerUnavailable("a new queue is silent too")
             busy = [queue for queue in silent if _is_busy(connection, queue)]
     except BrokerUnavailable as error:
-        cause = f"it does not answer, and may be waiting for a node: {error}"
+        cause = f"No answer, perhaps for want of a node, since {error}. Bring all nodes back, and try again."
         yield from (Fault(queue, "waiting", cause) for queue in silent)
         return
     # A new queue has had its election by now, so a broker that was merely slow has had its chance.
     for queue in still_silent(first, silent, _SILENCE / 2):
         if queue in busy:
-            yield Fault(queue, "waiting", "it is too busy to answer, as when it reads its log after a restart")
+            yield Fault(queue, "waiting", "Too busy to answer, as just after a restart. Try again later.")
         else:
-            yield Fault(queue, "half made", "it has no leader, though the broker's nodes are up")
+            yield Fault(queue, "half made", "No leader, though the broker's nodes are up.")
 
 
 def _is_busy(connection: Connection, queue: str) -> bool:

@@ -4,16 +4,17 @@ from argparse import Namespace
 
 from actors import App
 from actors.broker import trials
-from actors.broker.topology import Route
+from actors.broker.connection import Connection
+from actors.broker.topology import Binding, Route
 from actors.errors import PerennialError
 from supervisor.commands.common import connect_to, load, note, print_json, print_wrapped
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
-from supervisor.view.text import plural
+from supervisor.view.text import plural, safe
 
 _TIME_TO_DELETE = 60.0  # five seconds for each of a queue's members
 _UNSEEN_NODES = (
-    "A half-made queue holds no message. But one whose nodes are down looks the same, and AMQP shows only the"
-    " nodes in the URL. If the cluster has others, check that they are up: rabbitmqctl cluster_status."
+    "A half-made queue holds no message, so none would be lost. But one whose nodes are down looks the same,"
+    " and we see only the nodes in the URL. If there are others, check that they are up: rabbitmqctl cluster_status."
 )
 
 
@@ -24,12 +25,12 @@ def repair(arguments: Namespace) -> int:
     if arguments.yes:
         with connect_to(*app.settings.addresses()) as turn:
             # Or the second of two commands could delete a queue that the first has just mended.
-            if not trials.claim(turn, f"{app.name}.repair"):
+            if not trials.claim(turn, _claim(app)):
                 raise PerennialError("Another `repair` is at work on this app. Try again once it has finished.")
             faults = find_faults(app, routes)
             if turn.problem:
                 raise turn.lost()
-            mended = _mend(app, {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended})
+            mended = _mend(app, turn, {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended})
     else:
         faults, mended = find_faults(app, routes), []
     if arguments.json:
@@ -39,28 +40,38 @@ def repair(arguments: Namespace) -> int:
     return 1 if len(mended) < len(faults) else 0
 
 
-def _mend(app: App, routes: dict[str, Route]) -> list[str]:
+def _claim(app: App) -> str:
+    return f"{app.name}.repair"
+
+
+def _mend(app: App, turn: Connection, routes: dict[str, Route]) -> list[str]:
     if not routes:
         return []
 
     def mend(queue: str) -> None:
+        witness = app.topology.witness(queue)
+        # Our own queue keeps the witness from going with this one, or supervisors would report an unexplained loss.
+        if has_witness := turn.has_exchange(witness.exchange):
+            turn.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)))
         trials.delete(connection, queue, _TIME_TO_DELETE)
         connection.prepare(routes[queue])
+        if has_witness:
+            connection.prepare(witness)
         if not trials.has_leader(connection, queue, _TIME_TO_DELETE):
             raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
 
     with connect_to(*app.settings.addresses()) as connection:
-        return list(in_parallel(mend, list(routes)))
+        return list(in_parallel(connection, mend, list(routes)))
 
 
 def _tell(faults: list[Fault], mended: list[str]) -> None:
-    for fault in faults:
-        if fault.can_be_mended:
-            loss = plural(fault.messages, "waiting message") if fault.messages else "no message"
-            verb, loses = ("Mended", "lost") if fault.queue in mended else ("Would mend", "would lose")
-            print_wrapped(f"{verb} {fault.queue} ({fault.kind}): {fault.cause}. That {loses} {loss}.")
-        else:
-            print_wrapped(f"Left {fault.queue} alone: {fault.cause}.")
+    for kind, cause in sorted({(fault.kind, fault.cause) for fault in faults}):
+        alike = [fault for fault in faults if (fault.kind, fault.cause) == (kind, cause)]
+        verb = "Left" if not alike[0].can_be_mended else "Mended" if mended else "Would mend"
+        print_wrapped(f"{verb} {plural(len(alike), 'queue')} ({kind}). {cause}", indent=0)
+        for fault in alike:
+            loss = f": {'lost' if mended else 'would lose'} {plural(fault.messages, 'waiting message')}"
+            print(safe(f"  {fault.queue}{loss if fault.can_be_mended and fault.messages else ''}"))
     if not faults:
         print("No queue needs repair.")
     elif not mended and any(fault.can_be_mended for fault in faults):

@@ -1,6 +1,7 @@
 """`doctor` finds what would go wrong in production, says how to mend it, and harms nothing."""
 
 import json
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,9 @@ def test_a_live_system_is_found_well_and_left_as_it_was(site, broker, postgres):
     assert "No problems" in text
     assert max(len(line) for line in output.splitlines() if str(site.folder) not in line) < 80
     until(lambda: queues_of(broker, site.name) == before)
+    in_use = (
+        f'[C || C <- rabbit_connection_tracking:list(), string:find(io_lib:format("~p", [C]), "perennial") =/= nomatch]'
+    )
     status = site.healthy()
     assert (status["dead_letters"], site.job("job")["backlog"], site.marks("ran")) == (0, 1, [])
 
@@ -102,11 +106,13 @@ def test_harmful_policies_and_a_connection_limit_are_found(site, broker, tenant)
     assert "Only 2 could be opened" in problems["connections"]
 
 
-def test_missing_permissions_are_named_with_the_command_that_grants_them(site, tenant):
+def test_missing_permissions_are_named_with_the_command_that_grants_them(site, broker, tenant):
     _, url = tenant(f"^{site.name}[.](?!timer)", ".*", f"^{site.name}[.](?!loop)")
-    problem = found(site.json("doctor", AMQP_URL=url), "problem")["permissions"]
-    assert f"may not configure {site.name}.timer." in problem
-    assert f"write and read {site.name}.loop.tick. Run: rabbitmqctl set_permissions" in problem
+    (problem,) = [each for each in site.json("doctor", AMQP_URL=url)["findings"] if each["result"] == "problem"]
+    assert f"may not configure {site.name}.timer." in problem["text"]
+    assert f"write and read {site.name}.loop.tick. Run:" in problem["text"]
+    broker.ctl(*shlex.split(problem["command"])[1:])
+    assert site.json("doctor", AMQP_URL=url)["ok"]
 
 
 def test_an_alarm_is_a_problem(site, alarm):

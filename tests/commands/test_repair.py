@@ -44,13 +44,16 @@ def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     site.ok("send", "healthy")
     faults.kill_while_making(broker, routes)
     site.start()
+    witness = app.witness(app.task("broken").queue).exchange
+    has_witness = f'element(1, rabbit_exchange:lookup(rabbit_misc:r(<<"/">>, exchange, <<"{witness}">>)))'
+    until(lambda: broker.eval(has_witness) == "ok")
     with ThreadPoolExecutor() as pool:
         looking = pool.submit(site.run, "repair")
         both = [pool.submit(site.run, "repair", "--yes", "--json") for _ in range(2)]
     looked = looking.result()
     mended, refused = sorted((each.result() for each in both), key=lambda done: done.returncode)
     assert (looked.returncode, mended.returncode, refused.returncode) == (1, 0, 1), mended.stderr
-    assert f"Would mend {site.name}.task.broken (half made)" in looked.stdout
+    assert looked.stdout.startswith("Would mend 6 queues (half made).")
     assert "Another `repair`" in refused.stderr
     assert json.loads(mended.stdout)["mended"] == sorted(route.queue for route in routes)
 
@@ -58,6 +61,8 @@ def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     until(lambda: {run["name"] for run in site.marks("ran")} == {"broken", "healthy", "listener", "tick"}, 60)
     assert site.ok("dead", "list") == "No dead letters.\n"
     assert site.ok("repair", "--yes") == "No queue needs repair.\n"
+    assert broker.eval(has_witness) == "ok"
+    site.healthy()
 
 
 def test_a_queue_with_other_arguments_is_replaced_only_when_asked_and_unused(site, broker, app):
@@ -78,6 +83,7 @@ def test_a_queue_with_other_arguments_is_replaced_only_when_asked_and_unused(sit
     assert faults.depth(broker, app.loop("tick").queue) is None
 
 
+@pytest.mark.slow
 def test_a_queue_that_is_only_busy_keeps_its_messages(site, broker, app):
     queue = app.task("healthy").queue
     site.ok("send", "healthy")
@@ -98,7 +104,7 @@ def test_queues_that_wait_for_a_clusters_nodes_are_left_alone(offline, app, tmp_
             node.kill()
         for urls in (cluster.urls, first.url):  # the second is like a load balancer's, which hides the nodes
             done = offline.run("repair", "--yes", "--json", AMQP_URL=urls)
-            print(done.stdout, done.stderr)
+            assert done.stdout, done.stderr
             assert kinds(json.loads(done.stdout)) == {"dead": "waiting"}
         for node in others:
             node.start()

@@ -5,7 +5,7 @@ from argparse import Namespace
 from supervisor.commands.common import load, print_json, print_wrapped
 from supervisor.commands.doctor import broker, host
 from supervisor.commands.doctor.findings import Finding
-from supervisor.view.text import plural, without_passwords
+from supervisor.view.text import plural, safe, without_passwords
 
 _LABELS = {"ok": "ok", "warning": "warning", "problem": "PROBLEM", "unseen": "unseen"}
 _CHECK_WIDTH = 14
@@ -22,6 +22,8 @@ def doctor(arguments: Namespace) -> int:
             if not arguments.json:
                 first = f"{_LABELS[finding.result]:9}{finding.check:{_CHECK_WIDTH}}"
                 print_wrapped(finding.text, first=first, indent=len(first))
+                if finding.command:  # on one line, so that it can be pasted
+                    print(safe(f"  {finding.command}"))
     problems, warnings = (sum(finding.result == result for finding in findings) for result in ("problem", "warning"))
     if arguments.json:
         print_json({"app": spec.name, "ok": not problems, "findings": findings})

@@ -15,6 +15,7 @@ class Finding(Struct):
     check: str
     result: Literal["ok", "warning", "problem", "unseen"]
     text: str
+    command: str = ""  # that mends it
 
 
 def sentence(error: Exception) -> str:

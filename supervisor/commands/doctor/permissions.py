@@ -24,13 +24,13 @@ def check(app: App, connection: Connection) -> Iterator[Finding]:
     if unbindable := [name for name in sorted(names) if not trials.may_bind(connection, name, name)]:
         refused["both write and read"] = unbindable
     pattern = f"^({re.escape(app.name)}\\..*|{re.escape(EVENTS)})$"
-    fix = f"Run: {shlex.join(['rabbitmqctl', 'set_permissions', '-p', address.vhost, address.user, *[pattern] * 3])}"
+    fix = shlex.join(["rabbitmqctl", "set_permissions", "-p", address.vhost, address.user, *[pattern] * 3])
     if refused:
-        what = ", or ".join(f"{verb} {some_of(names)}" for verb, names in refused.items())
-        yield Finding("permissions", "problem", f"{address.user!r} may not {what}. {fix}")
+        what = ", nor ".join(f"{verb} {some_of(names)}" for verb, names in refused.items())
+        yield Finding("permissions", "problem", f"{address.user!r} may not {what}. Run:", fix)
     elif not (trials.may_configure(connection, EVENTS) and trials.may_bind(connection, EVENTS, EVENTS)):
         text = f"{address.user!r} may use the app's names, but not {EVENTS}, which `publish` needs."
-        yield Finding("permissions", "warning", f"{text} {fix}")
+        yield Finding("permissions", "warning", f"{text} Run:", fix)
     else:
         yield Finding(
             "permissions", "ok", f"{address.user!r} may configure, write and read the app's names, and {EVENTS}."

@@ -75,9 +75,6 @@ def test_a_live_system_is_found_well_and_left_as_it_was(site, broker, postgres):
     assert "No problems" in text
     assert max(len(line) for line in output.splitlines() if str(site.folder) not in line) < 80
     until(lambda: queues_of(broker, site.name) == before)
-    in_use = (
-        f'[C || C <- rabbit_connection_tracking:list(), string:find(io_lib:format("~p", [C]), "perennial") =/= nomatch]'
-    )
     status = site.healthy()
     assert (status["dead_letters"], site.job("job")["backlog"], site.marks("ran")) == (0, 1, [])
 

@@ -15,7 +15,7 @@ from supervisor.commands.fleet import Fleet
 from supervisor.view.text import plural
 
 _SPARE_CHANNELS = 4  # of an actor, beside one for each job
-_SUPERVISORS_CHANNELS = 24
+_SUPERVISORS_CHANNELS = 16
 
 
 def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) -> Iterator[Finding]:

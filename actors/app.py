@@ -66,6 +66,7 @@ class App:
         self.topology = Topology(self.name)
         self.destination: Destination = ToBroker(self.settings)
         self.jobs: dict[str, Job[Any, Any]] = {}
+        self.task_count = 0  # with subscribers
         self.registered_types: Registry = {}
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
@@ -187,6 +188,7 @@ class App:
         if len(self.jobs) >= MOST_JOBS or len(in_group) >= MOST_IN_A_GROUP:
             raise UsageError(f"An app has at most {MOST_JOBS:,} jobs, and a group {MOST_IN_A_GROUP:,}. Split it.")
         self.jobs[job.name] = job
+        self.task_count += isinstance(job, Task)
         return job
 
     def publish(self, event: Event, /, **fields: Any) -> str:

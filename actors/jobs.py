@@ -16,7 +16,7 @@ from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UsageError
 from actors.loops.plan import LoopRules
 from actors.options import key_function
-from actors.protocol.specs import JobSpec, Kind
+from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind
 from actors.retry import RetryPolicy
 from actors.sending import Sender, SendOptions, When
 from actors.store import keys
@@ -119,7 +119,6 @@ class Queued(Job[P, R]):
     """A job that works through a queue of messages."""
 
     event = ""
-    processes = (1, 1)
     lifetime: float | None = None  # of a message, by `expires=`
     once_per: Callable[[Mapping[str, Any]], object] | None = None
 
@@ -154,7 +153,7 @@ class Task(Queued[P, R]):
             ignore_extra=bool(event),
             supplied=options.get("supplied", ()),
         )
-        self.processes = check.processes(options.get("processes", 1))
+        self.processes = check.processes(options["processes"]) if "processes" in options else None
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
         self.lifetime = None if options.get("expires") is None else seconds(options["expires"], "expires")
@@ -197,9 +196,12 @@ class Task(Queued[P, R]):
         return self.sender.expires(when)
 
     def spec(self) -> JobSpec:
-        least, most = self.processes
+        warm = self.processes is None and self.app.task_count > KEPT_AWAKE
+        least, most = self.processes or (0 if warm else 1, 1)
         schedule = f"on {self.event}" if self.event else "when sent"
-        return self._spec(schedule, self.route, least=least, most=most, keyed=self.once_per is not None)
+        return self._spec(
+            schedule, self.route, event=self.event, least=least, most=most, warm=warm, keyed=self.once_per is not None
+        )
 
 
 class SpareLine(Job[P, R]):

@@ -117,15 +117,17 @@ def word(value: object, what: str, most: int) -> str:
     return value.strip()
 
 
-def whole(value: object, what: str, most: int) -> int:
-    if type(value) is not int or not 1 <= value <= most:
-        raise UsageError(f"{what}={value!r:.60} must be a whole number from 1 to {most:,}.")
+def whole(value: object, what: str, most: int, least: int = 1) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise UsageError(f"{what}={value!r:.60} must be a whole number from {least} to {most:,}.")
     return value
 
 
 def processes(value: object) -> tuple[int, int]:
     pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    least, most = (whole(number, "processes", 256) for number in pair)
+    if type(value) is int and not value:
+        raise UsageError("processes=0 would never run. For a job that sleeps while it is idle, give (0, 1).")
+    least, most = whole(pair[0], "processes", 256, least=0), whole(pair[1], "processes", 256)
     if least > most:
         raise UsageError(f"processes={value!r} is the wrong way round. Give (least, most).")
     return least, most

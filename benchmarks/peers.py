@@ -1,16 +1,19 @@
 """Speed and size, beside the peers. Each section yields (measure, case, value) for one round."""
 
 import contextlib
+import socket
 import statistics
 import time
 
-from benchmarks.stack import Case, Stack, cpu_seconds, pss_mib
+from benchmarks.stack import Case, Stack, pss_mib
 
 _QUIET = "--without-gossip --without-mingle --without-heartbeat"
 _CELERY_DEEP = {"settings": {"worker_prefetch_multiplier": 100}}
 _TASKIQ_QUIET = "--log-level WARNING --no-parse"
 OURS = Case("Perennial")
 PIKA = Case("pika, quorum", {"type": "quorum"})
+# Bare pika with our libraries imported and our AMQP heartbeat. It has no supervisor and no schedule.
+FLOOR = Case("pika, as a floor", {"type": "quorum", "imports": ["multiprocess", "msgspec", "psutil", "tenacity"]})
 DEFAULTS = [Case("Celery"), Case("Dramatiq"), Case("taskiq")]
 
 
@@ -99,10 +102,8 @@ def lateness(broker):
             yield "drift, ms a minute", stack.case, abs(statistics.linear_regression(range(60), offsets).slope) * 60_000
 
 
-def footprint(broker):
-    """The floor is bare pika with our libraries imported, our AMQP heartbeat, and a wake-up each second."""
-    floor = Case("pika, as a floor", {"type": "quorum", "imports": ["multiprocess", "msgspec", "psutil", "tenacity"]})
-    for case in (OURS, floor, *DEFAULTS):
+def start(broker):
+    for case in (OURS, FLOOR, *DEFAULTS):
         with Stack(broker, case) as stack:
             stack.send(0, 0)
             began = time.monotonic()
@@ -110,6 +111,10 @@ def footprint(broker):
             while not stack.done:
                 time.sleep(0.002)
             yield "command to first task, s", case, time.monotonic() - began
+
+
+def footprint(broker):
+    for case in (OURS, FLOOR, *DEFAULTS):
         with Stack(broker, case, workers=8, period=3600) as stack:
             stack.start_worker()
             stack.start_scheduler()
@@ -117,9 +122,41 @@ def footprint(broker):
             time.sleep(4)
             stack.settle()
             yield "PSS with 8 workers and a schedule, MiB", case, pss_mib(stack.processes())
-            before = cpu_seconds(stack.processes())
-            time.sleep(10)
-            yield "idle CPU of the same, %", case, (cpu_seconds(stack.processes()) - before) * 10
+            yield "idle CPU of the same, %", case, stack.idle_cpu(16)
 
 
-SECTIONS = [drain, waiting, sending, latency, lateness, footprint]
+def _hundred(broker, label, **options):
+    """Each task has run once, so that no process is as small as it is only at its start."""
+    for case in (OURS, DEFAULTS[0]):
+        with Stack(broker, case, tasks=100, workers=4, **options) as stack:
+            stack.start_worker()
+            stack.send(0, 0)
+            stack.wait(lambda stack=stack: stack.done)
+            stack.settle()
+            stack.send(99, 10)
+            stack.wait(lambda stack=stack: len(stack.notes("latency")) == 99)
+            if case is OURS and not options:  # the first eight were awake
+                yield from _percentiles(
+                    "message to start, asleep", case, [note[0] for note in stack.notes("latency")[7:]]
+                )
+            stack.wait(lambda stack=stack: len(stack.processes()) <= 10)
+            stack.settle()
+            yield f"PSS of {label}, MiB", case, pss_mib(stack.processes())
+            if not options:
+                yield "their broker connections", case, stack.connections()
+                yield "their idle CPU, %", case, stack.idle_cpu(16)
+
+
+def hundred(broker):
+    """An app of 100 tasks that imports FastAPI, SQLAlchemy and Django, beside `celery worker -c 4`."""
+    yield from _hundred(broker, "100 idle tasks")
+
+
+def telemetry(broker):
+    """The same, with Sentry and OpenTelemetry set up at the import."""
+    with socket.create_server(("127.0.0.1", 0)) as sentry:
+        dsn = f"http://key@127.0.0.1:{sentry.getsockname()[1]}/1"
+        yield from _hundred(broker, "100 idle tasks with telemetry", sentry=dsn)
+
+
+SECTIONS = [drain, waiting, sending, latency, lateness, start, footprint, hundred, telemetry]

@@ -76,7 +76,8 @@ class Stack:
             root.wait()
         topology = Topology(self._name)
         ours = (*topology.timer_queues(), topology.dead.key, topology.unrouted.key, topology.loop("tick").key)
-        queues.delete(self.broker, self.queue, f"{self._name}.DQ", f"{self._name}.XQ", *ours)
+        more = (topology.task(f"job{number}").key for number in range(1, self._options.get("tasks", 1)))
+        queues.delete(self.broker, self.queue, *more, f"{self._name}.DQ", f"{self._name}.XQ", *ours)
         self._temporary.cleanup()
 
     def _spawn(self, template, flags=""):
@@ -141,6 +142,16 @@ class Stack:
 
     def processes(self):
         return family(root.pid for root in self._roots)
+
+    def connections(self):
+        sockets = (each for process in self.processes() for each in process.net_connections())
+        return len({each.laddr for each in sockets if each.raddr and each.raddr.port == self.broker.port})
+
+    def idle_cpu(self, seconds):
+        """In percent of a core."""
+        before = cpu_seconds(self.processes())
+        time.sleep(seconds)
+        return (cpu_seconds(self.processes()) - before) / seconds * 100
 
     def settle(self):
         """Until its processes have finished starting."""

@@ -1,10 +1,11 @@
 """What a supervisor was started with."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from actors.errors import UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
@@ -20,6 +21,14 @@ class Config(Struct, frozen=True):
     reload: bool
     metrics: tuple[str, int] | None
     live_view: bool
+    max_actors: int | None = field(default_factory=lambda: max_actors(None))
+
+
+def max_actors(flag: str | None) -> int | None:
+    name, text = ("MAX_ACTORS", os.environ.get("MAX_ACTORS")) if flag is None else ("--max-actors", flag)
+    if text is not None and not re.fullmatch(r"0*[1-9][0-9]{0,6}", text.strip()):
+        raise UsageError(f"{name} is {text!r:.60}. Give the most actors that this host may have, such as 32.")
+    return None if text is None else int(text)
 
 
 def working_folder() -> Path:

@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from actors.broker.connector import Connector
 from actors.broker.messages import short_id
 from actors.broker.topology import Topology
@@ -40,8 +42,9 @@ from supervisor.processes.liveness import Kill
 from supervisor.processes.poller import Poller
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases, Watcher
+from supervisor.processes.sleepers import Sleepers
 from supervisor.processes.template import Template
-from supervisor.processes.template_messages import ID_SIZE, Exited, Forked
+from supervisor.processes.template_messages import ID_SIZE, Exited, Forked, Suspended
 from supervisor.stats import HostStats
 from supervisor.view.logs import log
 from supervisor.view.snapshot import Snapshot
@@ -55,7 +58,7 @@ class Supervisor:
         self, config: Config, id: str, template: Template, poller: Poller, wakeup: Wakeup, actor_list: ActorList
     ) -> None:
         self._config, self._id, self._poller, self._wakeup, self._actor_list = config, id, poller, wakeup, actor_list
-        self.host = socket.gethostname()
+        self.host, self.max_actors = socket.gethostname(), config.max_actors
         self._inbox = deque[Heard | Callable[[], None]]()
         self.actors = ActorIndex(actor_list)
         self._urgent = True  # something has happened that should not wait for the next tick
@@ -82,6 +85,9 @@ class Supervisor:
         )
         self._holds = Holds(self._gossip.peers)
         self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
+        for_waker = Connector(app_settings)
+        for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
+        self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
         self._report_orphans()
 
     # What happens
@@ -90,6 +96,13 @@ class Supervisor:
         """Hands an item to the main loop, from any thread."""
         self._inbox.append(item)
         self._wakeup.ring()
+
+    def _post_urgently(self, function: Callable[[], None]) -> None:
+        def call() -> None:
+            function()
+            self._urgent = True
+
+        self._post(call)
 
     def say(self, entry: LogEntry) -> None:
         entry.at = entry.at or time.time()
@@ -106,9 +119,12 @@ class Supervisor:
         return self._adopt(Template(start, self._config.target, self._actor_list.descriptor, self._poller, on_line))
 
     def _adopt(self, template: Template) -> Release:
-        def on_news(news: Forked | Exited | None) -> None:
+        def on_news(news: Forked | Exited | Suspended | None) -> None:
             self._urgent = True
-            if not news or not (actor := self.actors.get(news.id)):
+            if isinstance(news, Suspended):
+                for each in self.actors:
+                    each.ping()
+            if not isinstance(news, Forked | Exited) or not (actor := self.actors.get(news.id)):
                 return
             if isinstance(news, Forked):
                 actor.forked(news.pid)
@@ -146,6 +162,8 @@ class Supervisor:
         )
         self.actors.add(actor, pool)
         self._gossip.welcome(actor)
+        unrun = self._sleepers.waker.unrun
+        self.actors.update_for(actor).unrun = {job: unrun.pop(job) for job in assignment.jobs if job in unrun}
         return True
 
     def _has_files(self, release: Release) -> bool:
@@ -159,7 +177,7 @@ class Supervisor:
         return True
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
-        self._urgent |= heartbeat is None or bool(self.releases.trial or actor.held)
+        self._urgent |= heartbeat is None or bool(self.releases.trial or actor.held or self._sleepers.waker.kept)
         if heartbeat is None:
             return
         if heartbeat.leaving and actor.deadline is None:
@@ -241,10 +259,14 @@ class Supervisor:
         if tick or self._urgent or (self._held and not self.broker.ever_connected):
             self._urgent = False
             self.broker.follow(now)
-            self.releases.reconcile(now, self.connection.counts, self._start_actor)
-            self._hold_jobs(now)
+            self.releases.reconcile(now)
+            reasons = self._reasons_to_hold(now)
+            paused = {job for job, orders in self._state_file.orders.items() if orders.paused}
+            self._sleepers.step(now, paused, reasons)
+            self.releases.start_or_retire(now, self.connection.counts, self._start_actor)
+            self._hold_jobs(reasons)
             calm = not (self._held or self.connection.problem or self._config.reload) and self.releases.are_calm
-            self._pace = CALM_TICK if calm else TICK
+            self._pace = CALM_TICK if calm and self._sleepers.are_calm else TICK
         if now >= self._reported + (0.05 if self._gossip.requests else REPORT_EVERY) and not self.connection.problem:
             self._report(now)
         self._gossip.flush()
@@ -277,16 +299,24 @@ class Supervisor:
         jobs = (job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs)
         return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
-    def _hold_jobs(self, now: float) -> None:
-        live, trial, connection = self.releases.live, self.releases.trial, self.connection
-        reasons = self._holds.reasons(
-            live.jobs,
+    def _reasons_to_hold(self, now: float) -> dict[str, str]:
+        live, connection = self.releases.live, self.connection
+        # Only an actor can tell us which store it uses, so a job that has none cannot wait for that.
+        jobs = [
+            replace(job, keyed=False) if job.keyed and not (self._holds.store or live.pools[job.pool].is_awake) else job
+            for job in live.jobs
+        ]
+        return self._holds.reasons(
+            jobs,
             now,
             connected=bool(connection.current),
             broker_is_down=bool(connection.trouble and not connection.current),
             has_peers=bool(connection.has_peers),
             orders_unread=connection.had_orders and not self._gossip.has_heard_orders,
         )
+
+    def _hold_jobs(self, reasons: dict[str, str]) -> None:
+        live, trial = self.releases.live, self.releases.trial
         for actor in live.actors():
             self._hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
         for actor in trial.actors() if trial else ():
@@ -308,6 +338,7 @@ class Supervisor:
                 actor for release in self.releases.old if name in release.pools for actor in release.pools[name].actors
             ]
             for status in self.stats.statuses(pool, old, now, self._state_file.records, self.connection.counts):
+                self._sleepers.describe(status, now)
                 found[status.name] = status
         return [found[job.name] for job in live.jobs]
 
@@ -358,6 +389,7 @@ class Supervisor:
         self._queries.close()
         self._report(uptime(), leaving=True)
         self._state_file.flush()
+        self._sleepers.close()
         self.connection.close()
         for release in self.releases.all():
             release.template.close()

@@ -97,6 +97,10 @@ class Connection:
         return bool(self._connection._connection.is_open)
 
     @property
+    def most_channels(self) -> int:
+        return int(self._connection._connection.params.channel_max)
+
+    @property
     def may_publish(self) -> bool:
         return not (self.blocked or self.alarm)
 

@@ -51,7 +51,7 @@ class Subscription:
         """Whether the broker has answered all its requests. A quorum queue can do so only while it has a leader."""
         return self._answered == self._asked and not self.problem
 
-    def consume(self, prefetch: int, deliver: Deliver) -> str:
+    def consume(self, prefetch: int, deliver: Deliver, priority: int = 0) -> str:
         """Adds a consumer, and gives its name."""
         name, served, queue = next(self._names), self.connection.served, self.queue
 
@@ -75,7 +75,8 @@ class Subscription:
             self._consumers.add(name)
             self.connection.frames.consumers[self._channel.channel_number, name.encode()] = guarded
             self._channel.basic_qos(prefetch_count=prefetch)
-            self._channel.basic_consume(queue, receive, consumer_tag=name, callback=accepted)
+            arguments = {"x-priority": priority} if priority else None
+            self._channel.basic_consume(queue, receive, consumer_tag=name, arguments=arguments, callback=accepted)
 
         self._ask(request)
         return name

@@ -1,8 +1,10 @@
 """The calls that only Linux has. Elsewhere they do nothing, and `LACKING` says what that costs."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
+import resource
 import signal
 import struct
 import sys
@@ -46,6 +48,19 @@ def boot_id() -> str:
 def thread_ids() -> set[int]:
     """All of this process's threads, including those that a C library has started."""
     return {int(path.name) for path in Path("/proc/self/task").iterdir()} if AVAILABLE else set()
+
+
+def child_may_be_suspended() -> bool:
+    """Whether a child has been suspended since we last asked. Call it after a SIGCHLD."""
+    found = not AVAILABLE
+    with contextlib.suppress(ChildProcessError):
+        while AVAILABLE and os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):
+            found = True
+    return found
+
+
+def peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1024 if AVAILABLE else 1)
 
 
 def shared_memory(size: int) -> int:

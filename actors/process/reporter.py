@@ -34,8 +34,6 @@ class Reporter:
         """Called for each heartbeat. It also tops up the allowance of log entries."""
         with self._lock:
             counters, self._counters = self._counters, defaultdict(Counters)
-        if self._allowance < 2:
-            self._supervisor.hurry()
         now, rate = uptime(), _FOLLOWED_RATE if self._supervisor.followed else _RATE
         self._allowance, self._earned_at = min(_BURST, self._allowance + (now - self._earned_at) * rate), now
         return counters
@@ -72,6 +70,7 @@ class Reporter:
                 counters.success = time.time()
         if kind not in _LEVELS and level < logging.INFO:
             if self._allowance < 1:
+                self._supervisor.hurry()
                 return
             self._allowance -= 1
         level, text, trace = _LEVELS.get(kind, level), outcome.text, outcome.traceback
@@ -87,3 +86,4 @@ class Reporter:
         with self._lock:
             counts = self._counters[job].counts
             counts[what] = counts.get(what, 0) + count
+        self._supervisor.hurry()

@@ -15,8 +15,10 @@ from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, Log
 from actors.protocol.counters import Counters
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
+from actors.protocol.states import State
 
 _BATCHING = 0.02
+_PING = ActorUpdate(ping=True)
 _MOST_LOG_ENTRIES = 10_000  # how many may wait for a supervisor that is not reading
 
 
@@ -30,7 +32,7 @@ class SupervisorPipe:
         self._store = ""
         self._pipe = pipe
         self._lock, self._sending = threading.RLock(), threading.Lock()
-        self._hurried = False
+        self._hurried, self._is_new = False, True
         self._unsaid = 0
         self._job_states: dict[str, JobState] = {}
         self._heartbeat = Heartbeat()
@@ -48,7 +50,11 @@ class SupervisorPipe:
     def job_state(self, job_state: JobState) -> None:
         with self._lock:
             self._job_states[job_state.job] = job_state
-        self.hurry()
+        if job_state.state == State.IDLE and self._is_new:  # the waker may be keeping a message until it hears this
+            self._is_new = False
+            self._send_now()
+        else:
+            self.hurry()
 
     def use_store(self, identity: str) -> None:
         if identity != self._store:
@@ -93,26 +99,22 @@ class SupervisorPipe:
         """
         last = 0.0
         while True:
-            wait = last + self._pause - uptime()
-            writing = [self._pipe.fileno()] if self._pipe.unsent else []
-            wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, 1 if writing else min(1, wait))
-            for number in self.wakeup.signals():
+            writing, is_asked = [self._pipe.fileno()] if self._pipe.unsent else [], False
+            wait = 1 if writing else last + _BATCHING - uptime() if self._hurried else None
+            ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
+            for number in self.wakeup.signals() if self.wakeup.fileno() in ready else ():
                 if number in (signal.SIGTERM, signal.SIGINT):
                     on_signal()
             for update in self._pipe.receive():
                 self.followed = self.followed if update.followed is None else update.followed
-                on_update(update)
+                is_asked |= update.ping
+                if update != _PING:
+                    on_update(update)
             if self._pipe.closed:
                 os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
-            if (now := uptime()) >= last + self._pause:
-                last = now
+            if is_asked or writing or (self._hurried and uptime() >= last + _BATCHING):
+                last = uptime()
                 self.flush()
-            elif writing:
-                self.flush()
-
-    @property
-    def _pause(self) -> float:
-        return _BATCHING if self._hurried else 1
 
     def flush(self) -> None:
         with self._sending:

@@ -47,7 +47,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
 
 
 class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
-    """From an actor to its supervisor, at each change and every second."""
+    """From an actor to its supervisor, at each change, and whenever it is asked for one."""
 
     ready: bool = False
     leaving: bool = False
@@ -74,5 +74,7 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     answers: list[Answer] = []
     # By posting number: True if stored, False if refused because another holder has asked about its message.
     letters: dict[int, bool] = {}
+    unrun: dict[str, int] = {}  # by job: the token of the message that woke it, which nobody else has had
     timed_out: list[int] = []  # the tokens of runs to interrupt
     retire: bool = False
+    ping: bool = False  # asks for a heartbeat

@@ -22,6 +22,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     schedule: str = ""
     problem: str = ""
     actors: int = 0  # live and subscribed
+    on_demand: bool = False  # it needs none here: it is asleep, or a message is waking it
     active: bool = False  # this host runs the loop or the spare line
     next_run: Span | None = None
     last: str = ""

@@ -108,6 +108,10 @@ class RunTable:
     def running(self) -> list[Running]:
         return [Running(*row) for row in _ROW.iter_unpack(self._memory[self._rows_at :]) if row[0]]
 
+    def last_start(self) -> float:
+        """When the latest run began, even if it is over."""
+        return max(Running(*row).started for row in _ROW.iter_unpack(self._memory[self._rows_at :]))
+
     def set_lease_end(self, uptime: float) -> None:
         struct.pack_into("d", self._memory, 0, uptime)
 

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Kind = Literal["loop", "task", "subscriber", "spare line", "dead hook"]
+KEPT_AWAKE = 8  # in an app with more tasks and subscribers than this, the others sleep
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -13,7 +14,9 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     schedule: str  # for people
     pool: str = msgspec.field(name="crew")  # jobs in one pool share actors: a group, or the job alone
     queue: str | None
-    least: int = 1
+    event: str = ""  # a subscriber's
+    least: int = 1  # 0 if it may sleep
+    warm: bool = False  # it stays awake while it is among those that were used last
     most: int = 1
     concurrency: int = 1
     memory: int | None

@@ -6,6 +6,8 @@ from enum import StrEnum
 class State(StrEnum):
     WAITING = "waiting"
     IDLE = "idle"
+    ASLEEP = "asleep"
+    WAKING = "waking"
     RUNNING = "running"
     RETRYING = "retrying"
     STANDBY = "standby"

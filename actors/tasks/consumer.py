@@ -98,6 +98,7 @@ class TaskConsumer(QueueConsumer):
             self.actor.dispatcher.post(self)
 
     def apply_update(self, update: ActorUpdate) -> bool:
+        self.machine.unrun = update.unrun.get(self.name, self.machine.unrun)
         answers = [answer for answer in update.answers if answer.job == self.name]
         for answer in answers:
             self.machine.answered(answer, read_clocks())
@@ -128,7 +129,8 @@ class TaskConsumer(QueueConsumer):
         machine.blocked, machine.alarm = bool(connection and connection.blocked), bool(connection and connection.alarm)
         for action in machine.step(now):
             self._perform(action)
-        self.note_service()
+        if not self.held:  # or it has not asked for work yet
+            self.note_service()
         self._show(problem)
         return min(wake, machine.wake)
 

@@ -103,6 +103,7 @@ class TaskMachine:
         self.blocked = False  # the broker reads nothing from us
         self.alarm = False  # it would stop reading if we published
         self.refused = False  # the broker has refused the latest copy
+        self.unrun: int | None = None  # the token of the message that woke us, whose first delivery was to the waker
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self._actions: list[Action] = []
         self._numbers = itertools.count()
@@ -159,6 +160,8 @@ class TaskMachine:
         self._window.in_hand[consumer] += 1
         if redelivered:
             delivery.count = message.earlier_deliveries
+            if self._has_only_woken_us(delivery):
+                delivery.count, self.unrun = 0, None
         if envelope.due > now.wall:
             self._park(delivery, now)
             self._wait(delivery, now)
@@ -166,6 +169,10 @@ class TaskMachine:
             self._ask(delivery, now)
         else:
             self._ready.append(delivery)
+
+    def _has_only_woken_us(self, delivery: Delivery) -> bool:
+        """If so, no actor has had it, and there is nothing to ask."""
+        return delivery.token == self.unrun and delivery.count == 1
 
     def _is_in_doubt(self, delivery: Delivery) -> bool:
         """It may have run already if it is redelivered (rule 3) or may have a twin (rule 6)."""

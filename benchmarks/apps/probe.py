@@ -12,6 +12,7 @@ from pathlib import Path
 
 OPTIONS = json.loads(os.environ["BENCHMARK"])
 URL, QUEUE = OPTIONS["url"], OPTIONS["queue"]
+MORE_TASKS = range(1, OPTIONS.get("tasks", 1))  # beside `job`. Sends go to each in turn
 _counter = itertools.count(1)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import time
 
 import probe
@@ -17,5 +18,10 @@ def job(order):
     probe.handle(order)
 
 
+if "tasks" in OPTIONS:
+    import shop  # noqa: F401
+jobs = [job, *(app.task(name=f"job{number}")(probe.handle) for number in probe.MORE_TASKS)]
+
 if __name__ == "__main__":
-    probe.main(lambda orders: [job.delay(order) for order in orders])
+    turns = itertools.cycle(jobs)
+    probe.main(lambda orders: [next(turns).delay(order) for order in orders])

@@ -1,10 +1,16 @@
+import itertools
+
 import probe
 from probe import OPTIONS
 
 from actors import App
 
 app = App(probe.QUEUE, broker=probe.URL)
-options = {"name": "job", "processes": OPTIONS.get("workers", 1)}
+options = {"name": "job"}
+if "tasks" in OPTIONS:
+    import shop  # noqa: F401
+else:
+    options["processes"] = OPTIONS["workers"]
 
 if OPTIONS.get("waits"):
     import asyncio
@@ -20,6 +26,7 @@ else:
         probe.handle(order)
 
 
+jobs = [job, *(app.task(name=f"job{number}")(probe.handle) for number in probe.MORE_TASKS)]
 if "period" in OPTIONS:
     app.loop(every=OPTIONS["period"], name="tick")(lambda: probe.perform("tick"))
 
@@ -27,4 +34,5 @@ if __name__ == "__main__":
     if OPTIONS.get("many"):
         probe.main(lambda orders: job.send_many({"order": order} for order in orders))
     else:
-        probe.main(lambda orders: [job.send(order) for order in orders])
+        turns = itertools.cycle(jobs)
+        probe.main(lambda orders: [next(turns).send(order) for order in orders])

@@ -1,8 +1,8 @@
 import json
 import os
 import queue
+import signal
 import sys
-import time
 
 import pika
 import probe
@@ -32,8 +32,7 @@ def send_all(orders):
 if sys.argv[1] == "--work":
     channel.basic_qos(prefetch_count=100)
     channel.basic_consume(probe.QUEUE, deliver)
-    while True:
-        time.sleep(1)
+    signal.pause()
 confirms = queue.SimpleQueue()
 channel.confirm_delivery(confirms.put)
 probe.main(send_all)

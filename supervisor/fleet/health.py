@@ -71,7 +71,9 @@ def _absent(spec: JobSpec, state: State) -> FleetJob:
 
 
 def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
-    report, lead = max(entries, key=lambda e: (e[1].active, e[1].state == State.RUNNING, e[1].actors, not e[1].problem))
+    report, lead = max(
+        entries, key=lambda e: (e[1].active, e[1].state == State.RUNNING, e[1].actors, e[1].on_demand, not e[1].problem)
+    )
     fields: dict[str, Any] = msgspec.structs.asdict(lead) | {
         name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
     }
@@ -83,7 +85,7 @@ def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
 def _problem(job: FleetJob) -> str:
     if job.problem:
         return job.problem
-    if not job.actors:
+    if not (job.actors or job.on_demand):
         return "it has no live, subscribed actor"
     if job.kind == "loop" and job.state == State.STANDBY:
         return "no actor is active for it; a silent host may still hold its queue"

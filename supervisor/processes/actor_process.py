@@ -42,6 +42,7 @@ class ActorProcess:
         self.job_names = {name for job in jobs for name in (job.name, job.handler) if name}
         self.job_states: dict[str, JobState] = {}
         self.held: dict[str, str] | None = None
+        self.began = uptime()
         self.ready_since: float | None = None
         self.retiring = self.has_run = False
         self.deadline: float | None = None  # by which a retiring actor must have gone
@@ -52,6 +53,7 @@ class ActorProcess:
         self._template, self._poller, self._on_heartbeat = template, poller, on_heartbeat
         self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
+        self._asked_at: float | None = None  # for a heartbeat that has not come yet
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
         self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is sampled less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
@@ -83,7 +85,7 @@ class ActorProcess:
         except msgspec.DecodeError:
             heartbeats = []  # a forged record can put a number out of range, and that must not stop the supervisor
         for heartbeat in heartbeats:
-            self._heard, self._has_spoken = uptime(), True
+            self._heard, self._asked_at, self._has_spoken = uptime(), None, True
             if heartbeat.ready and self.ready_since is None:
                 self.ready_since = self._heard
             self.job_states.update((job_state.job, job_state) for job_state in heartbeat.job_states)
@@ -103,6 +105,11 @@ class ActorProcess:
     def send_update(self, update: ActorUpdate) -> None:
         self._pipe.send(update)
 
+    def ping(self) -> None:
+        if self._asked_at is None:
+            self._asked_at = uptime()
+            self.send_update(ActorUpdate(ping=True))
+
     def retire(self, grace: float | None) -> None:
         if not self.retiring:
             self.retiring = True
@@ -121,6 +128,7 @@ class ActorProcess:
     def forgive_silence(self, now: float) -> None:
         """The supervisor itself was frozen, so the silence proves nothing."""
         self._heard = self._progressed = now
+        self._asked_at = self._asked_at and now
 
     def check_template(self, now: float) -> None:
         """A template that neither forks nor reports a death is frozen. Ending it brings a new one."""
@@ -129,7 +137,12 @@ class ActorProcess:
 
     def signs(self, now: float, *, running: bool, closely: bool) -> Signs:
         self._pipe.flush()
-        silent_for = now - self._heard
+        # The template tells us at once if an idle one is suspended, so that need not be asked often.
+        is_idle = not (running or self.retiring or self.ready_since is None) and self._template.alive
+        if now >= self._heard + (liveness.PING_IDLE if is_idle else liveness.PING_BUSY):
+            self.ping()
+        if silent_for := liveness.silence(now, self._heard, self._asked_at):
+            silent_for = min(silent_for, now - self.runs.last_start())  # starting a run is a sign of life too
         self._has_worked |= running
         pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._has_worked else 15
         if self._process and now - self._sampled >= pause:

@@ -10,7 +10,9 @@ from actors.durations import show
 from actors.protocol.exit_reports import Blame
 from actors.protocol.run_table import Running, Stage
 
-SILENT = 2.5  # heartbeats come every second
+PING_BUSY, PING_IDLE = 0.9, 5.0  # an actor that has said nothing for this long is asked for a heartbeat
+_TO_ANSWER = 1.5
+SILENT = 2.5
 FROZEN = 10.0
 PROGRESS = 0.3  # CPU seconds that count as progress, since threads that only wait for the GIL use a little too
 STUCK = 120.0  # for an actor that is silent with no run to explain it
@@ -28,6 +30,11 @@ class Signs(Struct, frozen=True):
     idle_for: float  # since it last made progress
     suspended: bool
     has_spoken: bool
+
+
+def silence(now: float, alive_at: float, asked_at: float | None) -> float:
+    """`alive_at` is the actor's last sign of life. That it has said nothing means little until it has been asked."""
+    return now - alive_at if asked_at is not None and now > asked_at + _TO_ANSWER else 0
 
 
 def frozen(signs: Signs, running: bool) -> Kill | None:

@@ -15,24 +15,28 @@ from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.liveness import Kill, Signs
 from supervisor.processes.pool_rules import Backoff, Scaler
+from supervisor.processes.turns import Seen, Turns
 
 
 class Host(Protocol):
     """What a pool needs of the supervisor."""
 
     actors: ActorIndex
+    max_actors: int | None
 
     def say(self, entry: LogEntry) -> None: ...
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None: ...
 
 
 class ActorPool:
-    def __init__(self, name: str, jobs: list[JobSpec], host: Host) -> None:
-        self.name, self.jobs, self._host = name, jobs, host
+    def __init__(self, name: str, jobs: list[JobSpec], host: Host, turns: Turns) -> None:
+        self.name, self.jobs, self._host, self._turns = name, jobs, host, turns
         self.backoff = Backoff()
         self.concurrency = max(job.concurrency for job in jobs)
         self.keyed = any(job.keyed for job in jobs)
-        self._scaler = Scaler(max(job.least for job in jobs), max(job.most for job in jobs), self.concurrency)
+        self.least = max(job.least for job in jobs)
+        self.sleeps = not self.least
+        self._scaler = Scaler(max(1, self.least), max(job.most for job in jobs), self.concurrency)
         self._times_out_soon = any(job.timeout and job.timeout < 60 for job in jobs)
         self._memory = min((job.memory for job in jobs if job.memory), default=None)
 
@@ -43,6 +47,31 @@ class ActorPool:
     @property
     def serving(self) -> list[ActorProcess]:
         return [actor for actor in self.actors if not actor.retiring]
+
+    @property
+    def is_awake(self) -> bool:
+        return not self.sleeps or self.name in self._turns.awake
+
+    def takes(self, job: str) -> bool:
+        """Whether one of its actors is subscribed to the job's queue."""
+        return any(job in actor.job_states and actor.job_states[job].state == State.IDLE for actor in self.serving)
+
+    def seen(self) -> Seen:
+        actors, serving = self.actors, self.serving
+        for actor in serving:
+            if actor.ready_since is not None:
+                self._turns.start_time = min(self._turns.start_time, actor.ready_since - actor.began)
+        states = [job_state for actor in serving for job_state in actor.job_states.values()]
+        subscribed = {each.job for each in states if each.state in (State.IDLE, State.PAUSED) and not each.problem}
+        ready, has_died = len(subscribed) == len(self.jobs), bool(self.backoff.cause) and not serving
+        return Seen(
+            actors=len(actors),
+            ready=ready,
+            stuck=not ready and (has_died or any(each.problem for each in states)),
+            running=any(actor.runs.running() for actor in serving),
+            last_run=max((actor.runs.last_start() for actor in serving), default=0),
+            set_aside=any(each.set_aside for each in states),
+        )
 
     def reap(self, now: float, *, replaced: bool) -> None:
         for actor in [actor for actor in self.actors if actor.dead]:
@@ -104,7 +133,12 @@ class ActorPool:
         return measures.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
-        serving = self.serving
+        serving, turns = self.serving, self._turns
+        if not self.is_awake:
+            self._scaler.wanted = 0
+            for actor in serving:
+                actor.retire(None)
+            return
         wanted, before = self._scaler.least, self._scaler.wanted
         if self.scales:
             taking = {
@@ -112,36 +146,42 @@ class ActorPool:
             }
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
             wanted = self._scaler.decide(now, backlog, sum(len(actor.runs.running()) for actor in serving))
+            wanted = self._scaler.wanted = min(wanted, max(self._scaler.least, len(serving) + turns.spare))
             if before and wanted != before:
                 self._host.say(LogEntry("scaled", self.name, f"from {before} to {wanted} actors"))
         if len(serving) > wanted:
             if idle := [actor for actor in serving if not actor.runs.running()]:
                 idle[-1].retire(None)
+            elif turns.spare < 0:
+                serving[-1].retire(None)
         elif now >= self.backoff.not_before:
             for _ in range(wanted - len(serving)):
                 if not start(self):
                     break
+        if self.scales:  # what it has taken or freed beyond its least
+            least = self._scaler.least
+            turns.spare -= max(least, len(self.serving)) - max(least, len(serving))
 
     def take_over_scale(self, old: "ActorPool") -> None:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)
 
     @property
-    def least(self) -> int:
-        return self._scaler.least
-
-    @property
     def scales(self) -> bool:
-        return self._scaler.most > self._scaler.least
+        return self._scaler.most > self._scaler.least and self.is_awake
 
     @property
     def is_calm(self) -> bool:
+        if not self.is_awake:
+            return not self.actors
         steady = len(self.serving) == len(self.actors) >= self._scaler.least
         return steady and not (self.scales or self._memory or self._times_out_soon)
 
     @property
     def ready(self) -> bool:
         serving = self.serving
-        return len(serving) >= self._scaler.least and all(actor.ready_since is not None for actor in serving)
+        return len(serving) >= self._scaler.least * self.is_awake and all(
+            actor.ready_since is not None for actor in serving
+        )
 
 
 def _killed(actor: ActorProcess, run: Running, exit_report: ExitReport) -> LogEntry:

@@ -27,6 +27,9 @@ class Backoff:
         self.not_before, self.cause = now + wait, cause
         return wait
 
+    def forget(self) -> None:
+        self.streak, self.cause = 0, ""
+
     def lives(self, ready_for: float) -> None:
         if ready_for >= self.steady:
             self.streak = 0

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from actors.errors import UsageError
 from actors.protocol.actor_messages import LogEntry
-from actors.protocol.specs import AppSpec, Flags, JobSpec
+from actors.protocol.specs import KEPT_AWAKE, AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from supervisor.config import check_settings
-from supervisor.processes import file_limit
+from supervisor.processes import ceiling, file_limit
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
+from supervisor.processes.turns import Turns
 
 TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
 MOST_OLD = 3  # while this many old releases are finishing their runs, a reload waits
@@ -54,13 +55,16 @@ class Release:
         self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
         self.flags = Flags()  # for its actors
+        self.turns = Turns(())
+        self.room = 0  # for sleeping jobs' actors, and for those that jobs have beyond their least
 
     @property
     def app(self) -> AppSpec:
         assert self.template.loaded
         return self.template.loaded.app
 
-    def form_pools(self, only: list[str] | None, host: Host) -> None:
+    def form_pools(self, only: list[str] | None, host: Host, recent: Sequence[str] = ()) -> None:
+        """`recent` are the pools that are awake in the release before this, from the one that was used last."""
         self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
@@ -69,10 +73,24 @@ class Release:
         by_pool = defaultdict[str, list[JobSpec]](list)
         for job in self.jobs:
             by_pool[job.pool].append(job)
-        self.pools = {name: ActorPool(name, jobs, host) for name, jobs in by_pool.items()}
-        file_limit.make_room(len(host.actors) + sum(pool.least for pool in self.pools.values()), self.jobs)
-        if self.template.loaded and (hazard := self.template.loaded.hazard):
-            text = f"importing the app {hazard}, so each actor imports it anew; to share memory, use @app.on_start"
+        warm = dict.fromkeys(job.pool for job in self.jobs if job.warm)
+        self.turns = Turns(warm)
+        self.pools = {name: ActorPool(name, jobs, host, self.turns) for name, jobs in by_pool.items()}
+        sleepers = [name for name, pool in self.pools.items() if pool.sleeps]
+        fixed, loaded = sum(pool.least for pool in self.pools.values()), self.template.loaded
+        assert loaded
+        self.room = ceiling.room(
+            host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleepers)
+        )
+        first = [name for name in dict.fromkeys([*recent, *warm]) if name in sleepers][: min(KEPT_AWAKE, self.room)]
+        for name in first or sleepers[: not fixed]:  # some actor must show that it gets through `on_start`
+            self.turns.wake(name, self.began)
+        self.turns.spare = self.room - len(self.turns.awake)
+        file_limit.make_room(len(host.actors) + fixed + len(self.turns.awake), self.jobs)
+        if loaded.hazard:
+            text = (
+                f"importing the app {loaded.hazard}, so each actor imports it anew; to share memory, use @app.on_start"
+            )
             host.say(LogEntry("loaded", text=text))
 
     def actors(self) -> Iterator[ActorProcess]:
@@ -98,7 +116,7 @@ class Releases:
     def actors(self) -> Iterator[ActorProcess]:
         return (actor for release in self.all() for actor in release.actors())
 
-    def reconcile(self, now: float, backlogs: Mapping[str, int], start: Callable[[Release, ActorPool], bool]) -> None:
+    def reconcile(self, now: float) -> None:
         for release in self.all():
             for pool in release.pools.values():
                 pool.reap(now, replaced=release is self.live and not self.stopping)
@@ -113,10 +131,20 @@ class Releases:
         must_replace = not self.live.template.alive and now >= self._retries.not_before
         if not self.trial and (must_replace or (self.wanted and not self.delay)):
             self._begin(now)
+
+    def start_or_retire(
+        self, now: float, backlogs: Mapping[str, int], start: Callable[[Release, ActorPool], bool]
+    ) -> None:
         for release in [self.live, *([self.trial] if self.trial else [])]:
-            for pool in release.pools.values():
-                if release.template.alive:
+            if release.template.alive and not self.stopping:
+                for pool in release.pools.values():
                     pool.start_or_retire(now, backlogs, lambda pool, release=release: start(release, pool))  # type: ignore[misc]
+
+    def extra_actors(self) -> int:
+        """Those that count against the live release's `room` without being its sleeping jobs' own."""
+        pools = [pool for release in self.old for pool in release.pools.values()]
+        pools += [pool for pool in self.live.pools.values() if not pool.sleeps]
+        return sum(max(0, len(pool.actors) - pool.least) for pool in pools)
 
     def _note_delay(self) -> None:
         if not self.wanted or len(self.old) < MOST_OLD:
@@ -171,7 +199,7 @@ class Releases:
         is_renamed = self.live.app.name != trial.app.name
         if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
-        trial.form_pools(self._only, self._host)
+        trial.form_pools(self._only, self._host, self.live.turns.by_last_use())
         for name, pool in trial.pools.items():
             if name in self.live.pools:
                 pool.take_over_scale(self.live.pools[name])
@@ -183,6 +211,9 @@ class Releases:
     def _promote(self, trial: Release) -> None:
         before, after = ({job.name for job in release.jobs} for release in (self.live, trial))
         self._retire(self.live, None)
+        for name, since in self.live.turns.waiting.items():
+            if name in trial.pools and trial.pools[name].sleeps:
+                trial.turns.call(name, since)
         self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
         changes = {"added": after - before, "removed": before - after}
         text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)

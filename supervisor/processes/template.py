@@ -12,7 +12,7 @@ from actors.protocol.pipe import Pipe
 from supervisor.processes.launch import Start
 from supervisor.processes.lifeline import Lifeline
 from supervisor.processes.poller import Output, Poller
-from supervisor.processes.template_messages import PROTOCOL, Exited, Failed, Forked, Loaded, News
+from supervisor.processes.template_messages import PROTOCOL, Exited, Failed, Forked, Loaded, News, Suspended
 
 _OTHER_RELEASE = "the new code comes with another release of Perennial, which needs a restart"
 
@@ -23,7 +23,7 @@ class Template:
     ) -> None:
         self.loaded: Loaded | None = None
         self.failed: Failed | None = None
-        self.on_news: Callable[[Forked | Exited | None], None] = lambda _: None
+        self.on_news: Callable[[Forked | Exited | Suspended | None], None] = lambda _: None
         self._poller, self._lifeline = poller, Lifeline()
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()

@@ -22,7 +22,7 @@ from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.specs import Assignment, Flags
 from supervisor.processes import fork_safety, launch, loading
-from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded
+from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded, Suspended
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ def main(arguments: list[str]) -> None:
             _exit(2)
         buffers.flush_before_forking()
         hazard, name = fork_safety.hazard(before), app.name
-        _tell(control, Loaded(spec, loading.source_files(), hazard))
+        _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
         if hazard:
             _start_afresh(target, name, descriptors)
         _preload(app)
@@ -122,6 +122,8 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
                 if child.exitcode is not None:
                     _tell(control, Exited(id, child.exitcode))
                     children.pop(id).close()
+            if linux.child_may_be_suspended():
+                _tell(control, Suspended())
         if control.fileno() in readable:
             request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 5)
             if not request:

@@ -5,13 +5,14 @@ import msgspec
 from actors.protocol.specs import AppSpec
 
 ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
-PROTOCOL = 3  # the version of all messages on the pipes, since a reload can bring another release of this package
+PROTOCOL = 4  # the version of all messages on the pipes, since a reload can bring another release of this package
 
 
 class Loaded(msgspec.Struct, tag=True):
     app: AppSpec
     files: list[str]
     hazard: str  # why it is not safe to fork after importing the app, or empty
+    size: int = 0  # the resident memory of a process that has imported the app
     protocol: int = PROTOCOL
 
 
@@ -30,4 +31,8 @@ class Exited(msgspec.Struct, tag=True):
     status: int
 
 
-News = Loaded | Failed | Forked | Exited
+class Suspended(msgspec.Struct, tag=True):
+    """Some actor may have been suspended."""
+
+
+News = Loaded | Failed | Forked | Exited | Suspended

@@ -17,7 +17,8 @@ Recent = Sequence[tuple[str, float]]
 
 _STATE_STYLES = {
     **dict.fromkeys((State.RUNNING,), "bold green"),
-    **dict.fromkeys((State.WAITING, State.IDLE), "green"),
+    **dict.fromkeys((State.WAITING, State.IDLE, State.WAKING), "green"),
+    State.ASLEEP: "dim",
     **dict.fromkeys((State.STANDBY, State.PAUSED, State.PAUSING, State.STOPPED), "cyan"),
     **dict.fromkeys((State.CRASHING, State.FAILING, State.NO_ACTOR), "bold red"),
 }

@@ -21,6 +21,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "actors": ("actors", "Live, subscribed actors"),
+    "asleep": ("on_demand", "Whether the job is healthy with no actor: asleep, or being woken"),
     "backlog": ("backlog", "Messages that wait in the job's queue"),
     "set_aside": ("set_aside", "Messages that its actors hold while those wait for a key, another run or the broker"),
     "last_success_timestamp_seconds": ("last_success", "When the job last succeeded"),
@@ -57,7 +58,8 @@ class Metrics(Collector):
         for name, (field, text) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=_LABELS)
             for job in snapshot.jobs:
-                if (value := getattr(job, field)) is not None:
+                needs_none = name == "actors" and job.on_demand  # or an alert on having none would fire
+                if (value := getattr(job, field)) is not None and not needs_none:
                     gauge.add_metric([app, job.name], value)
             yield gauge
         dropped = CounterMetricFamily("perennial_dropped_log_lines", "Lines that nobody read in time", labels=["app"])

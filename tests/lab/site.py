@@ -23,7 +23,7 @@ from actors import App, Event, Reject, RetryPolicy, Row, Snooze, Stop, current
 from tests.lab.probe import gate, is_open, mark, work
 app = App({name!r})
 """
-_SETTINGS = ("AMQP_URL", "STORE_URL", "STATE_DIRECTORY", "NOTIFY_SOCKET", "JOURNAL_STREAM")
+_SETTINGS = ("AMQP_URL", "STORE_URL", "STATE_DIRECTORY", "NOTIFY_SOCKET", "JOURNAL_STREAM", "MAX_ACTORS")
 
 
 def is_alive(pid):
@@ -171,7 +171,9 @@ class Site:
         def ready():
             status = self.json("status", **options)
             subscribed = [
-                host for host in status["hosts"] if host["jobs"] and all(job["actors"] for job in host["jobs"])
+                host
+                for host in status["hosts"]
+                if host["jobs"] and all(job["actors"] or job["on_demand"] for job in host["jobs"])
             ]
             return status["healthy"] and len(subscribed) == hosts and status
 

@@ -14,7 +14,7 @@ class Channel:
 
     def __init__(self, connection):
         self.connection, self.tags = connection, itertools.count(1)
-        self.consumers = {}  # by name: its prefetch, and where its deliveries go
+        self.consumers = {}  # by name: its prefetch, where its deliveries go, and its priority
         self.unacknowledged = {}  # by tag: the consumer, the message, and how often it has come back
 
     def has_room(self, name):
@@ -25,7 +25,7 @@ class Queue:
     def __init__(self, world):
         self.world, self.alarm, self.outages, self.refusals = world, Gate(), 0, 0
         self.connections, self.consumers = [], []  # the latter are channels
-        self.ready, self.timers = deque(), 0
+        self.ready, self.timers, self.most_returns = deque(), 0, 0
 
     @property
     def depth(self):
@@ -56,14 +56,17 @@ class Queue:
             free = [(each, name) for each in self.consumers for name in each.consumers if each.has_room(name)]
             if not free:
                 return
+            first = max(each.consumers[name][2] for each, name in free)
+            free = [(each, name) for each, name in free if each.consumers[name][2] == first]
             (channel, name), (message, count) = self.world.chance.choice(free), self.ready.popleft()
             channel.unacknowledged[tag := next(channel.tags)] = name, message, count
             if count:
+                self.most_returns = max(self.most_returns, count)
                 message = replace(message, headers={**(message.headers or {}), "x-delivery-count": count})
             channel.connection.down(channel.consumers[name][1], message, tag, bool(count), "")
 
-    def consume(self, channel, name, prefetch, deliver):
-        channel.consumers[name] = prefetch, deliver
+    def consume(self, channel, name, prefetch, deliver, priority):
+        channel.consumers[name] = prefetch, deliver, priority
         self.dispatch()
 
     def ack(self, channel, tags, through):

@@ -18,10 +18,12 @@ from actors.store.claims import Claims
 from actors.tasks import machine as task_machine
 from actors.tasks.consumer import _Attempt
 from actors.tasks.machine import TaskMachine
+from supervisor.fleet import waker
 from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings
 from supervisor.fleet.reseeding import Reseeder
 from supervisor.processes import liveness
+from supervisor.processes.turns import Turns
 from tests.proof import loop_world
 
 _publish, _claim = LoopMachine._publish, Claims.claim
@@ -137,4 +139,12 @@ TASKS = {
     "7: what waits makes room": [_patch(task_machine, MOST_ASIDE=0)],
     "7: what waits behind a slow run goes back": [_patch(TaskMachine, _is_slow=lambda *_: False)],
     "8: a letter on its way counts as running": [_patch(Postings, tokens=lambda _: set())],
+}
+SLEEP = {
+    "a message is kept until an actor can take it": [_patch(waker, PATIENCE=0, LONG_PATIENCE=0)],
+    "actors come before wakers": [_patch(waker, _BELOW_ACTORS=0)],
+    "only the waking delivery is not asked about": [
+        _patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)
+    ],
+    "jobs take turns at the ceiling": [_patch(Turns, _has_had_turn=lambda *_: False)],
 }

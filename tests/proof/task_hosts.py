@@ -40,8 +40,8 @@ class Subscription:
     def close(self):
         self._connection.up(self._broker.unsubscribe, self._channel)
 
-    def consume(self, prefetch, deliver):
-        self._connection.up(self._broker.consume, self._channel, name := next(self._names), prefetch, deliver)
+    def consume(self, prefetch, deliver, priority=0):
+        self._connection.up(self._broker.consume, self._channel, name := next(self._names), prefetch, deliver, priority)
         return name
 
     def cancel(self, name):
@@ -56,6 +56,7 @@ class Subscription:
 
 class Connection:
     blocked = alarm = False
+    most_channels = 2047
 
     def __init__(self, connection):
         self._connection, self._broker = connection, connection.broker
@@ -82,6 +83,7 @@ class SupervisorPipe:
 
     def __init__(self, actor):
         self._actor, self._supervisor, self.pipe = actor, actor.parent, deque()
+        self.state = None
 
     def _send(self, action, *args):
         self.pipe.append(partial(action, *args))
@@ -102,8 +104,8 @@ class SupervisorPipe:
     def concluded(self, *_):
         pass
 
-    def job_state(self, _):
-        pass
+    def job_state(self, job_state):
+        self._actor.later(0.02, setattr, self, "state", job_state)
 
 
 class Actor(Client):
@@ -195,6 +197,9 @@ class Supervisor(Client):
         self._wake = math.inf
         self.later(0.3, self.spawn)  # once it has heard of the others
         self._report()
+
+    def clients(self):
+        return [self, *self.actors]
 
     def spawn(self):
         self.actors.append(Actor(self))

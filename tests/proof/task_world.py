@@ -44,13 +44,15 @@ class Host:
         self.start()
 
     def start(self):
-        self.supervisor = Supervisor(self)
+        self.supervisor = self.world.supervisor(self)
 
     def clients(self):
-        return [client for client in (self.supervisor, *self.supervisor.actors) if client.alive]
+        return [client for client in self.supervisor.clients() if client.alive]
 
 
 class TaskWorld(World):
+    supervisor = Supervisor
+
     def __init__(self, seed):
         super().__init__(seed)
         self.app, self.names, self.orders, self.concurrency = App("app"), itertools.count(), Orders(), 1 + seed % 2 * 2
@@ -69,8 +71,11 @@ class TaskWorld(World):
     def wall(self):
         return EPOCH + self.now
 
-    def _send(self, kinds):
-        wait = self.chance.choice((0, 0, 0, 6))
+    def judge_calm_story(self):
+        """Checks what holds only if there were no faults."""
+
+    def _send(self, kinds, wait=None):
+        wait = self.chance.choice((0, 0, 0, 6)) if wait is None else wait
         for how in kinds:
             self.kinds[id := f"message{next(self.names)}"] = how
             envelope = Envelope(b'{"how": "%s"}' % how.encode(), id, int(self.wall()), 1, wait and self.wall() + wait)
@@ -182,7 +187,7 @@ def tell(seed):
     return [Fault(at, chance.choice(kinds), chance.randrange(2), chance.choice((0.1, 1, 4, 12))) for at in times]
 
 
-def live(seed, story):
+def live(seed, story, kind=TaskWorld):
     """Gives the broken promises, and the world. The window and the run table are small, so that they fill."""
     with (
         mock.patch.multiple(tasks, read_clocks=lambda: Now(world.wall(), world.now), uptime=lambda: world.now),
@@ -190,13 +195,15 @@ def live(seed, story):
         mock.patch.object(prefetch, "MOST", 16),
         mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),
     ):
-        world = TaskWorld(seed)
+        world = kind(seed)
         for fault in story:
             world.after(fault.at, world.inflict, fault)
         world.run_for(LENGTH + 20)
         for _ in range(30):
             if world.broker.depth or world.broker.timers:
                 world.run_for(10)
+        if not story:
+            world.judge_calm_story()
     findings = history.check(world.history)
     for kind, detail in world.faults_found:
         findings.add(kind, detail)

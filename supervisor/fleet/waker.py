@@ -1,0 +1,151 @@
+"""Watches the queues of sleeping jobs. It keeps a job's first message until an actor is there to take it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from actors.broker.messages import PROBE, Envelope, Message
+from actors.broker.topology import QUIET, Route
+from actors.formats import Unreadable
+
+# How long we keep a message from other hosts while its job waits for a turn here. Each return counts against a
+# policy's `delivery-limit`, so we are slower to return one that has come back before, or whose actor is on its way.
+PATIENCE, LONG_PATIENCE = 2.0, 60.0
+_BELOW_ACTORS = -1  # a consumer's priority: the broker comes to us only when no actor on any host has room
+_ROUNDS = 8  # each quiet queue is subscribed to anew once in this many rounds
+
+
+class Subscription(Protocol):
+    problem: str | None
+
+    @property
+    def is_served(self) -> bool: ...
+    def consume(self, prefetch: int, deliver: Callable[[Message, int, bool, str], None], priority: int) -> str: ...
+    def ack(self, *tags: int) -> None: ...
+    def close(self) -> None: ...
+
+
+class Connection(Protocol):
+    @property
+    def most_channels(self) -> int: ...
+    def subscribe(self, route: Route, on_change: Callable[[], None]) -> Subscription: ...
+
+
+class _Kept(NamedTuple):
+    subscription: Subscription
+    since: float
+    redelivered: bool
+
+
+class Waker:
+    def __init__(self, soon: Callable[[Callable[[], None]], None]) -> None:
+        """`soon` is for any thread. It has the function called on the thread that calls `step`, and then `step`."""
+        self.served: set[str] = set()  # the jobs whose queues have answered, and not failed since
+        self.unrun: dict[str, int] = {}  # by job: the token of a message whose only delivery so far was to us
+        self._soon = soon
+        self._connection: Connection | None = None
+        self._watches: dict[str, Subscription] = {}  # the oldest first
+        self._kept: dict[str, _Kept] = {}
+        self._changed: set[str] = set()
+        self._arrived: list[tuple[str, Subscription, Message, int, bool]] = []
+        self._failures = Counter[str]()
+        self._next_round = 0.0
+
+    @property
+    def is_calm(self) -> bool:
+        return not self._kept
+
+    def watch(self, now: float, connection: Connection | None, asleep: Mapping[str, Route]) -> list[str]:
+        """Watches the queues of these jobs and no others. Gives the jobs that need an actor."""
+        if connection is not self._connection:
+            self._connection, self._watches, self._kept, self.served = connection, {}, {}, set()
+            self._next_round = now + QUIET
+        called = [*self._keep_arrivals(now), *self._note_changes()]
+        if not connection:
+            return called
+        if now >= self._next_round:
+            self._renew(now)
+        for job in self._watches.keys() - asleep.keys():
+            self._watches.pop(job).close()
+        if new := sorted(asleep.keys() - self._watches.keys() - self._kept.keys() - set(called)):
+            called += self._subscribe_all(connection, {job: asleep[job] for job in new})
+        return called
+
+    def _subscribe_all(self, connection: Connection, routes: dict[str, Route]) -> list[str]:
+        """Gives the jobs for which the connection has no channel left. They have to look for themselves."""
+        # Some channels are still closing after a round, and declaring a queue takes one more until that is done.
+        usable = connection.most_channels - connection.most_channels // _ROUNDS - 4
+        declaring = sum(not subscription.is_served for subscription in self._watches.values())
+        free = usable - len(self._watches) - len(self._kept) - declaring
+        for job in list(routes)[: max(0, free // 2)]:
+            self._subscribe(connection, job, routes[job])
+        return list(routes) if free < 2 and not declaring else []
+
+    def give_back(self, now: float, due: Container[str], starting: Container[str]) -> None:
+        """Returns the messages of the jobs that are `due`, and those that have waited too long for an actor."""
+        for job, kept in list(self._kept.items()):
+            if job in due or now >= kept.since + (LONG_PATIENCE if kept.redelivered or job in starting else PATIENCE):
+                self._kept.pop(job).subscription.close()
+
+    @property
+    def kept(self) -> list[str]:
+        return list(self._kept)
+
+    def _subscribe(self, connection: Connection, job: str, route: Route) -> None:
+        def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
+            self._soon(partial(self._arrived.append, (job, subscription, message, tag, redelivered)))
+
+        subscription = connection.subscribe(route, lambda: self._soon(partial(self._changed.add, job)))
+        subscription.consume(1, deliver, _BELOW_ACTORS)
+        self._watches[job] = subscription
+
+    def _keep_arrivals(self, now: float) -> list[str]:
+        called = []
+        for job, subscription, message, tag, redelivered in self._arrived:
+            if self._watches.get(job) is not subscription:
+                continue  # we have closed it, which gave the message back
+            if message.type == PROBE:  # a supervisor has tried whether the queue is full
+                subscription.ack(tag)
+                continue
+            self._kept[job] = _Kept(self._watches.pop(job), now, redelivered)
+            self.served.add(job)
+            called.append(job)
+            if not redelivered and (token := _token_of(message, job)):
+                self.unrun[job] = token
+        self._arrived.clear()
+        return called
+
+    def _note_changes(self) -> list[str]:
+        """A queue that fails twice in a row gets its actor, which says what is wrong with it and keeps trying."""
+        called = []
+        for job in self._changed & self._watches.keys():
+            if self._watches[job].problem:
+                del self._watches[job]
+                self.served.discard(job)
+                self._failures[job] += 1
+                if self._failures[job] > 1:
+                    called.append(job)
+            elif self._watches[job].is_served:
+                self.served.add(job)
+                del self._failures[job]
+        self._changed.clear()
+        return called
+
+    def _renew(self, now: float) -> None:
+        """Silence proves nothing, since a node that is cut off is silent too. So some queues are asked anew.
+
+        If none of them answers, the subscription ends the connection. Two at least, so that one bad queue does not.
+        """
+        self._next_round = now + QUIET
+        served = [job for job, subscription in self._watches.items() if subscription.is_served]
+        for job in served[: max(2, math.ceil(len(served) / _ROUNDS))]:
+            self._watches.pop(job).close()
+
+
+def _token_of(message: Message, job: str) -> int | None:
+    try:
+        return Envelope.unpack(message, 0).token_for(job)
+    except Unreadable:
+        return None

@@ -1,0 +1,109 @@
+"""Which pools of sleeping jobs are awake: they wake when called, sleep when idle, and take turns at the ceiling."""
+
+import math
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from actors.protocol.specs import KEPT_AWAKE
+
+IDLE, _IDLE_STARTS = 10.0, 60  # a pool sleeps after this many idle seconds, or this many times an actor's start
+TURN, _TURN_STARTS = 2.0, 10  # and while others wait, it has this long for its work
+LONG_TURN = 60.0  # for one that has messages set aside, since giving them back counts as a delivery
+_BETWEEN_RUNS = 0.1  # a pool that has started nothing for this long has run out of work
+_TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run, so another must make room
+
+
+class Seen(NamedTuple):
+    """How a pool is doing."""
+
+    actors: int = 0  # with those that are leaving
+    ready: bool = False  # its jobs are subscribed or paused
+    stuck: bool = False  # its actor has died, or is held back
+    running: bool = False
+    last_run: float = 0  # when the latest began
+    set_aside: bool = False
+
+
+@dataclass
+class _Turn:
+    began: float
+    ready_at: float = math.inf
+    used: float = 0
+
+
+class Turns:
+    def __init__(self, warm: Container[str]) -> None:
+        """Of the `warm` pools, those that were used last stay awake while there is room."""
+        self.awake: dict[str, _Turn] = {}
+        self.waiting: dict[str, float] = {}  # since when, and in that order
+        self.spare = 0  # how many more actors fit, or if negative, how many must still make room
+        self.start_time = math.inf  # the least that an actor has needed to get through `on_start`
+        self._warm = warm
+        self._leaving: dict[str, float] = {}
+
+    def call(self, pool: str, now: float) -> None:
+        if pool not in self.awake:
+            self.waiting.setdefault(pool, now)
+
+    def wake(self, pool: str, now: float) -> None:
+        self.waiting.pop(pool, None)
+        self.awake[pool] = _Turn(now, used=now)
+
+    @property
+    def with_actors(self) -> list[str]:
+        """The pools that `step` must be told about."""
+        return [*self.awake, *self._leaving]
+
+    def is_asleep(self, pool: str) -> bool:
+        return not (pool in self.awake or pool in self.waiting or pool in self._leaving)
+
+    def by_last_use(self) -> list[str]:
+        return sorted(self.awake, key=lambda pool: -self.awake[pool].used)
+
+    def step(self, now: float, seen: Mapping[str, Seen], room: int) -> None:
+        """`room` is how many actors all these pools may have together."""
+        self._leaving = {pool: since for pool, since in self._leaving.items() if seen[pool].actors}
+        for pool, turn in self.awake.items():
+            each = seen[pool]
+            if each.ready:
+                turn.ready_at = min(turn.ready_at, now)
+            is_busy = each.running or each.set_aside or not each.ready
+            turn.used = now if is_busy else max(turn.used, turn.ready_at, each.last_run)
+        self._put_idle_to_sleep(now)
+        free = room - sum(max(1, seen[pool].actors) for pool in self.with_actors)
+        # A pool waits for its own last actor too, or a job with one process could have two runs at once.
+        called = [pool for pool in self.waiting if pool not in self._leaving]
+        while called and free > 0:
+            self.wake(called.pop(0), now)
+            free -= 1
+        if not called:
+            self.spare = 0 if self.waiting else max(0, free)
+            return
+        free += sum(seen[pool].actors for pool, since in self._leaving.items() if now < since + _TO_LEAVE)
+        done = [pool for pool in reversed(self.by_last_use()) if pool in seen and self._has_had_turn(pool, seen, now)]
+        for pool in done[: max(0, len(called) - free)]:
+            self._put_to_sleep(pool, now)
+            free += 1
+            if seen[pool].set_aside or not seen[pool].ready:
+                self.call(pool, now)  # its messages would only wake it again, at the cost of a delivery
+        self.spare = min(0, free - len(called))
+
+    def _put_idle_to_sleep(self, now: float) -> None:
+        kept = [pool for pool in self.by_last_use() if pool in self._warm][:KEPT_AWAKE]
+        idle = max(IDLE, _IDLE_STARTS * self.start_time)
+        for pool in [pool for pool, turn in self.awake.items() if now >= turn.used + idle and pool not in kept]:
+            self._put_to_sleep(pool, now)
+
+    def _has_had_turn(self, pool: str, seen: Mapping[str, Seen], now: float) -> bool:
+        turn, each, length = self.awake[pool], seen[pool], max(TURN, _TURN_STARTS * self.start_time)
+        if each.stuck:
+            return now >= turn.began + TURN
+        if each.set_aside or not each.ready:
+            return now >= turn.began + max(LONG_TURN, length)
+        has_run_out = each.last_run >= turn.began and now >= turn.used + _BETWEEN_RUNS
+        return has_run_out or now >= turn.ready_at + length
+
+    def _put_to_sleep(self, pool: str, now: float) -> None:
+        del self.awake[pool]
+        self._leaving[pool] = now

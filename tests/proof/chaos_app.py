@@ -118,13 +118,18 @@ def fragile():
     work()
 
 
+# Their work comes seldom enough that they fall asleep in between.
+dozer = app.task(_quick, name="dozer", retry=thrice, processes=(0, 2))
+napper = app.task(_quick, name="napper", retry=thrice)
+
+
 @app.on_start
 def crash_if_fragile():
     if is_open("crash") and " ".join(psutil.Process().cmdline()).strip().endswith(": fragile"):
         os._exit(3)
 
 
-TASKS = [task, welcome, quick1, quick8, narrow, wide, sender, heavy, noisy, fragile]
+TASKS = [task, welcome, quick1, quick8, narrow, wide, sender, heavy, noisy, fragile, dozer, napper]
 
 
 def send(jobs, sending, count=1, **fields):

@@ -47,6 +47,9 @@ def tasks_and_users(chance):
         send_many("sender", [{"sends": user % 2 == 0}])
         # Every job always has a little work, so that a stall shows.
         send_many(("quick1", "quick8", "heavy", "noisy", "fragile")[user % 5], [{}])
+        if user % 40 == 1:
+            arguments = [{}] * chance.choice((0, 0, 5)) + [{"fails": chance.choice(("", "", "exit", "raise"))}]
+            send_many(("dozer", "napper")[user // 40 % 2], arguments, later=chance.choice((0, 0, 2)))
         if user % 20:
             _commit(user, time.time(), chance)
         else:

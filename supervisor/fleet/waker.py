@@ -11,8 +11,8 @@ from actors.broker.topology import QUIET, Route
 from actors.formats import Unreadable
 
 # How long we keep a message from other hosts while its job waits for a turn here. Each return counts against a
-# policy's `delivery-limit`, so we are slower to return one that has come back before, or whose actor is on its way.
-PATIENCE, LONG_PATIENCE = 2.0, 60.0
+# policy's `delivery-limit`, so the wait doubles with each that the message has had.
+PATIENCE, _MOST_DOUBLINGS = 2.0, 5
 _BELOW_ACTORS = -1  # a consumer's priority: the broker comes to us only when no actor on any host has room
 _ROUNDS = 8  # each quiet queue is subscribed to anew once in this many rounds
 
@@ -35,8 +35,7 @@ class Connection(Protocol):
 
 class _Kept(NamedTuple):
     subscription: Subscription
-    since: float
-    redelivered: bool
+    until: float
 
 
 class Waker:
@@ -84,9 +83,9 @@ class Waker:
         return list(routes) if free < 2 and not declaring else []
 
     def give_back(self, now: float, due: Container[str], starting: Container[str]) -> None:
-        """Returns the messages of the jobs that are `due`, and those that have waited too long for an actor."""
+        """Returns the messages of the jobs that are `due`, and those that have waited too long with no actor `starting`."""
         for job, kept in list(self._kept.items()):
-            if job in due or now >= kept.since + (LONG_PATIENCE if kept.redelivered or job in starting else PATIENCE):
+            if job in due or (now >= kept.until and job not in starting):
                 self._kept.pop(job).subscription.close()
 
     @property
@@ -109,7 +108,8 @@ class Waker:
             if message.type == PROBE:  # a supervisor has tried whether the queue is full
                 subscription.ack(tag)
                 continue
-            self._kept[job] = _Kept(self._watches.pop(job), now, redelivered)
+            returns = message.earlier_deliveries if redelivered else 0
+            self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE * 2 ** min(returns, _MOST_DOUBLINGS))
             self.served.add(job)
             called.append(job)
             if not redelivered and (token := _token_of(message, job)):

@@ -14,7 +14,6 @@ from supervisor.fleet.waker_connection import WakerConnection
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases
 
-_TO_CONNECT = 5.0  # an actor that takes longer no longer counts as on its way
 _LONG_WAIT = 300.0  # a job that has waited this long for a turn is not healthy
 
 
@@ -87,7 +86,7 @@ class Sleepers:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):
                 due.add(job)
-            elif pool.name in live.turns.awake and not pool.seen().stuck:
+            elif live.turns.is_starting(pool.name, now) and not pool.seen().stuck:
                 starting.add(job)
         self.waker.give_back(now, due, starting)
 
@@ -98,7 +97,7 @@ class Sleepers:
             return
         pool, held = self._jobs[job][0], self._held.get(job)
         if pool.name in live.turns.awake:
-            is_early = now < live.turns.awake[pool.name].began + _TO_CONNECT + 2 * live.turns.start_time
+            is_early = live.turns.is_starting(pool.name, now)
             if is_early and job in self.waker.served and status.state in (State.STARTING, State.CONNECTING):
                 status.state, status.on_demand = State.WAKING, True
             return

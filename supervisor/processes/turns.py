@@ -11,6 +11,7 @@ IDLE, _IDLE_STARTS = 10.0, 60  # a pool sleeps after this many idle seconds, or 
 TURN, _TURN_STARTS = 2.0, 10  # and while others wait, it has this long for its work
 LONG_TURN = 60.0  # for one that has messages set aside, since giving them back counts as a delivery
 _BETWEEN_RUNS = 0.1  # a pool that has started nothing for this long has run out of work
+_TO_CONNECT = 3.0
 _TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run, so another must make room
 
 
@@ -57,6 +58,11 @@ class Turns:
 
     def is_asleep(self, pool: str) -> bool:
         return not (pool in self.awake or pool in self.waiting or pool in self._leaving)
+
+    def is_starting(self, pool: str, now: float) -> bool:
+        """Whether it has been woken so lately that its actor may well be on its way."""
+        usual = 2 * self.start_time if self.start_time < math.inf else LONG_TURN
+        return pool in self.awake and now < self.awake[pool].began + _TO_CONNECT + usual
 
     def by_last_use(self) -> list[str]:
         return sorted(self.awake, key=lambda pool: -self.awake[pool].used)

@@ -36,8 +36,9 @@ class Machine:
 
     def start(self):
         options = ("--log-level", "warning", "--grace", "2s")
+        most = "12" if self.name == "c" else "100"  # so that on one host the tasks take turns
         self.host = self.site.start(
-            *options, host=self.name, file=APP, AMQP_URL=self._urls, CHAOS_CLOCK=str(self._clock)
+            *options, host=self.name, file=APP, AMQP_URL=self._urls, CHAOS_CLOCK=str(self._clock), MAX_ACTORS=most
         )
 
     def set_clock(self, offset):

@@ -141,7 +141,10 @@ TASKS = {
     "8: a letter on its way counts as running": [_patch(Postings, tokens=lambda _: set())],
 }
 SLEEP = {
-    "a message is kept until an actor can take it": [_patch(waker, PATIENCE=0, LONG_PATIENCE=0)],
+    "a message is kept until an actor can take it": [
+        _patch(waker, PATIENCE=0),
+        _patch(Turns, is_starting=lambda *_: False),
+    ],
     "actors come before wakers": [_patch(waker, _BELOW_ACTORS=0)],
     "only the waking delivery is not asked about": [
         _patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)

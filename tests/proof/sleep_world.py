@@ -73,7 +73,7 @@ class SleepingSupervisor(Supervisor):
         rival = Seen(self._has_rival, self._has_rival, running=rival_works, last_run=now if rival_works else 0)
         turns.step(now, {"task": task, "rival": rival}, room=1)
         is_taken = world.orders.paused or any(each.state == State.IDLE for each in states)
-        self.waker.give_back(now, ["task"] * is_taken, turns.awake)
+        self.waker.give_back(now, ["task"] * is_taken, ["task"] * turns.is_starting("task", now))
         self._has_rival = "rival" in turns.awake
         if "task" not in turns.awake and serving:
             self.tell(None, ActorUpdate(retire=True))

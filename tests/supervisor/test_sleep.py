@@ -52,7 +52,7 @@ def test_past_eight_tasks_the_rest_sleep_wake_at_a_message_and_sleep_again(site)
 
 
 def test_one_message_wakes_one_host_of_three_and_costs_one_delivery_in_a_queue_that_0_2_0_made(site, broker):
-    site.write(SLEEPERS + "    app.on_start(lambda: time.sleep(3 * is_open('slow')))")
+    site.write(SLEEPERS + "    app.on_start(lambda: time.sleep(2.1 * is_open('slow')))")
     route = Topology(site.name).task("job")
     old = as_version_1(next(need for need in route.needs if isinstance(need, Queue)))
     with broker.channel() as channel:

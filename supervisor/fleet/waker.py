@@ -83,7 +83,7 @@ class Waker:
         return list(routes) if free < 2 and not declaring else []
 
     def give_back(self, now: float, due: Container[str], starting: Container[str]) -> None:
-        """Returns the messages of the jobs that are `due`, and those that have waited too long with no actor `starting`."""
+        """Returns the messages of the jobs that are `due`, and those kept too long with no actor `starting`."""
         for job, kept in list(self._kept.items()):
             if job in due or (now >= kept.until and job not in starting):
                 self._kept.pop(job).subscription.close()

@@ -92,12 +92,9 @@ class SleepWorld(TaskWorld):
     supervisor = SleepingSupervisor
 
     def __init__(self, seed):
-        self.wakes, self._is_crowded, self._is_trickle = 0, seed % 5 < 2, seed % 5 == 4
+        self.wakes, self.rival_works, self._is_trickle = 0, seed % 5 < 2, seed % 5 == 4
         super().__init__(seed)
-
-    @property
-    def rival_works(self):
-        return self._is_crowded and self.now < LENGTH
+        self.after(LENGTH, setattr, self, "rival_works", False)
 
     def _send(self, kinds):
         if self._is_trickle:

@@ -81,7 +81,7 @@ def test_a_pause_a_reload_a_deleted_queue_and_an_alarm_leave_it_able_to_wake(sit
     faults.delete(broker, queue)
     until(lambda: faults.depth(broker, queue) == 0)
     assert site.healthy() and states(site)["job"] == "paused"
-    assert len(site.marks("woke")) == 2
+    assert not host.actors("job")
     site.ok("resume", "job")
     site.wait_for("end", job="job")
 
@@ -170,9 +170,9 @@ def test_the_waker_leaves_a_node_that_is_cut_off(tmp_path):
         site.write(SLEEPERS)
         site.start()
         site.healthy()
-        names = "[rabbit_reader:info(P, [user_provided_name]) || P <- rabbit_networking:local_connections()]"
+        names = "[rabbit_reader:info(P, [client_properties]) || P <- rabbit_networking:local_connections()]"
         has_waker = [
-            "waker on" in node.eval(f'lists:flatten(io_lib:format("~p", [{names}]))') for node in cluster.nodes
+            "waker on" in node.eval(f'lists:flatten(io_lib:format("~999p", [{names}]))') for node in cluster.nodes
         ]
         cluster.partition(index := has_waker.index(True))
         site.python("job.send()", AMQP_URL=cluster.nodes[index - 1].url)

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.states import State
 from supervisor.view import jobs_table
 from supervisor.view.logs import sentence
 from supervisor.view.snapshot import Snapshot
@@ -21,8 +22,10 @@ _LEAST_LOG_LINES = 6
 
 
 def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
-    """When they do not all fit, those in trouble come first."""
-    return list(jobs) if len(jobs) <= _room(height) else sorted(jobs, key=lambda job: not (job.problem or job.streak))
+    """When they do not all fit, those in trouble come first, and those that sleep last."""
+    if len(jobs) <= _room(height):
+        return list(jobs)
+    return sorted(jobs, key=lambda job: (not (job.problem or job.streak), job.state == State.ASLEEP))
 
 
 def _room(height: int) -> int:

@@ -13,7 +13,7 @@ import msgspec
 from rich.cells import cell_len
 
 from actors import App, DeadLetter, Task
-from actors.broker.messages import Envelope, digest, new_id
+from actors.broker.messages import Envelope, digest
 from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders
@@ -154,8 +154,10 @@ class _Replayer:
         for letter in letters:
             job = self._app.jobs.get(letter.job)
             if isinstance(job, Task) and letter.kind == "task":
+                # A replay that was killed may have sent it already. As twins, with the same round, only one will run.
+                round = digest(letter.id, letter.died.timestamp())
                 again = Envelope(
-                    letter.body, letter.message_id, int(time.time()), round=digest(new_id()), replayed=True
+                    letter.body, letter.message_id, int(time.time()), round=round, twin=True, replayed=True
                 )
                 again.types, again.headers = letter.types, letter.headers
                 messages.append((job.route, again.pack()))

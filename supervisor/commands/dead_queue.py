@@ -23,7 +23,7 @@ import msgspec
 import tenacity
 
 from actors import App
-from actors.broker.failures import BLOCKED, unanswering
+from actors.broker.failures import BLOCKED
 from actors.broker.headers import is_the_brokers
 from actors.broker.messages import MARKER, DeadLetter, Message, new_id, short_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
@@ -146,11 +146,9 @@ class _Reading:
         return (self._connection.count(self._route.queue) or (0, 0))[0]
 
     def _knock(self) -> None:
-        try:
+        self._subscription.sync()  # which says so if the queue does not answer
+        with contextlib.suppress(QueueFull):  # then it has something else to deliver
             self._publish([Message(b"", MARKER, new_id())])
-        except QueueFull:
-            if self._connection.count(self._route.queue) == (0, 0):  # not even our consumer is counted
-                raise BrokerUnavailable(unanswering(self._route.queue)) from None
 
     def pass_the_worn(self, visit: Visit) -> None:
         """Takes one letter at a time, and then waits for a turn with many in hand. Another reader may come between."""

@@ -80,7 +80,7 @@ def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     assert len(site.json("dead", "list")) == 30
 
 
-def test_replays_that_are_killed_or_run_twice_at_once_lose_nothing(site, broker, letters):
+def test_replays_that_are_killed_or_run_twice_at_once_run_each_letter_once(site, broker, letters):
     letters(3000)
     site.open("fixed")
 
@@ -88,13 +88,31 @@ def test_replays_that_are_killed_or_run_twice_at_once_lose_nothing(site, broker,
         command = [sys.executable, "-m", "supervisor", "jobs.py", "dead", "replay", "--all", "--json"]
         return subprocess.Popen(command, cwd=site.folder, env=site.env, stdout=subprocess.PIPE)
 
-    with replay() as interrupted:
-        site.wait_for("ran")
-        interrupted.kill()
+    site.python("""
+        from supervisor import cli
+        from supervisor.commands.dead_queue import _Reading
+        if not os.fork():  # dies once a whole batch is sent, and before it is acknowledged
+            _Reading._copy_those_that_stay = lambda _, letters: letters[1:] and os.kill(os.getpid(), signal.SIGKILL)
+            cli.main(["jobs.py", "dead", "replay", "--all"])
+        assert os.wait()[1] == signal.SIGKILL
+    """)
+    site.wait_for("ran", 2)
     both = [replay(), replay()]
     assert sum(json.loads(each.communicate()[0])["replayed"] for each in both) <= 3000
     until(lambda: len({run["number"] for run in site.marks("ran")}) == 3000)
     assert site.json("dead", "list") == []
+    until(lambda: not (job := site.job("one"))["backlog"] and not job["set_aside"] and job["state"] == "idle")
+    assert len(site.marks("ran")) == 3000
+
+
+def test_a_replay_that_fails_can_be_replayed_again(site, letters):
+    letters(1)
+    (first,) = site.json("dead", "list")
+    site.ok("dead", "replay", "--all")
+    assert site.letters(1)[0]["died"] != first["died"]
+    site.open("fixed")
+    site.ok("dead", "replay", "--all")
+    site.wait_for("ran")
 
 
 def test_a_letter_of_a_removed_job_is_kept_by_replay(site, letters):

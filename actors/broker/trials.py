@@ -1,4 +1,4 @@
-"""Requests by which commands try a broker out. A refusal harms nothing else on the connection."""
+"""Requests that only commands make, mostly to try a broker out. A refusal leaves the connection usable."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,13 @@ from actors.broker.rpc import Request
 _PATIENCE = 10.0
 _FORBIDDEN, _LOCKED, _INVALID = 403, 405, 406
 _Done = Callable[[object], None]
+
+
+def _ask(connection: Connection, request: Request, timeout: float = _PATIENCE) -> Any:
+    try:
+        return connection._rpc.call(object(), request, timeout)
+    except Exception as error:
+        raise as_ours(error, connection.address) from None
 
 
 def _refusal(connection: Connection, request: Request, *expected: int) -> int | None:
@@ -47,10 +54,12 @@ def has_leader(connection: Connection, queue: str, timeout: float) -> bool:
 
 def delete(connection: Connection, queue: str, timeout: float) -> None:
     """For a queue with no leader, of which the broker asks each member in vain before it uses force."""
-    try:
-        connection._rpc.call(object(), lambda channel, done: channel.queue_delete(queue, callback=done), timeout)
-    except Exception as error:
-        raise as_ours(error, connection.address) from None
+    _ask(connection, lambda channel, done: channel.queue_delete(queue, callback=done), timeout)
+
+
+def purge(connection: Connection, queue: str) -> int:
+    """Gives how many messages it removed."""
+    return int(_ask(connection, lambda channel, done: channel.queue_purge(queue, callback=done)).method.message_count)
 
 
 def claim(connection: Connection, name: str) -> bool:

@@ -29,6 +29,10 @@ from supervisor.processes import loading
 from supervisor.view.text import safe
 
 
+class Alarm(BrokerUnavailable):
+    """The broker had a memory or disk alarm before the command touched anything."""
+
+
 def load(arguments: Namespace, *, offline: bool = False) -> tuple[App, AppSpec]:
     """Loads the app.
 
@@ -107,7 +111,7 @@ def refuse_during_alarm(connection: Connection, app: App) -> None:
         connection.publish([(nowhere(app), Message(b"", MARKER))], receipts.put)
         while receipts.qsize() < number:
             if connection.blocked:
-                raise BrokerUnavailable(f"{BLOCKED}. Nothing was touched. Try again once it has passed")
+                raise Alarm(f"{BLOCKED}. Nothing was touched. Try again once it has passed")
             if time.monotonic() > deadline:
                 connection.fail("no answer in time")
             if connection.problem:

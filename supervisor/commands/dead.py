@@ -17,8 +17,8 @@ from actors.broker.messages import Envelope, digest
 from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders
-from supervisor.commands.common import answer, load, note, print_json
-from supervisor.commands.dead_queue import Held, go_through
+from supervisor.commands.common import Alarm, answer, load, note, print_json
+from supervisor.commands.dead_queue import Held, go_through, purge
 from supervisor.commands.spool import Spool
 from supervisor.config import find_job
 from supervisor.view.table import print_table
@@ -192,11 +192,17 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]
                 held.remove = held.letter.id in done
         kept_by_job.update(held.letter.job for held in chosen if not held.remove and kept.add(held.letter.id))
 
+    purged = 0
     with contextlib.closing(Spool()) as done, contextlib.closing(Spool()) as kept:
         try:
             go_through(app, visit)
+        except Alarm:  # the letters may be what has filled the disk, so dropping them all must still work
+            if arguments.command != "drop" or arguments.ids or arguments.job or (removed := purge(app)) is None:
+                raise
+            purged = removed
         finally:
-            answer(arguments, {verb: len(done)}, f"{verb.capitalize()} {plural(len(done), 'dead letter')}.")
+            number = len(done) + purged
+            answer(arguments, {verb: number}, f"{verb.capitalize()} {plural(number, 'dead letter')}.")
     choice.check()
     for job, number in kept_by_job.items():
         kept_of = f"{plural(number, 'letter')} of {job!r}"

@@ -23,12 +23,13 @@ import msgspec
 import tenacity
 
 from actors import App
+from actors.broker import trials
 from actors.broker.failures import BLOCKED
 from actors.broker.headers import is_the_brokers
 from actors.broker.messages import MARKER, DeadLetter, Message, new_id, short_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
 from actors.formats import Unreadable
-from supervisor.commands.common import connect, note, refuse_during_alarm
+from supervisor.commands.common import Alarm, connect, connect_to, note, refuse_during_alarm
 from supervisor.commands.spool import Spool
 
 BATCH = 250
@@ -82,9 +83,17 @@ def go_through(app: App, visit: Visit) -> None:
     )
 
 
+def purge(app: App) -> int | None:
+    """Removes all letters without publishing, and gives how many. Gives None if another reader may be holding some."""
+    with connect_to(*app.settings.addresses()) as connection:
+        if (found := connection.count(app.topology.dead.queue)) is None:
+            return 0
+        return None if found[1] else trials.purge(connection, app.topology.dead.queue)
+
+
 def _may_pass(error: BaseException) -> bool:
     """While another process is still making the queue, RabbitMQ lets us declare it, and hangs up when we consume."""
-    return isinstance(error, BrokerUnavailable) and not isinstance(error, BrokerRefused) and BLOCKED not in str(error)
+    return isinstance(error, BrokerUnavailable) and not isinstance(error, BrokerRefused | Alarm)
 
 
 @tenacity.retry(

@@ -128,14 +128,17 @@ def test_a_look_keeps_the_order_and_merges_the_twins_that_an_interruption_has_le
     until(lambda: faults.depth(broker, queue) == 5)
 
 
-def test_during_an_alarm_no_letter_is_touched(site, broker, fill, alarm):
+def test_during_an_alarm_no_letter_is_touched_but_all_can_be_dropped(site, broker, fill, alarm):
     queue = fill(3)
     faults.policy(broker, f"^{queue}$", {"delivery-limit": 0})
     alarm(True)
     done = site.run("dead", "list")
     assert (done.returncode, done.stdout) == (1, "")
     assert "alarm. Nothing was touched" in done.stderr
+    assert site.run("dead", "drop", "--job", "new").returncode == 1
     assert faults.depth(broker, queue) == 3
+    assert site.json("dead", "drop", "--all") == {"dropped": 3}
+    assert faults.depth(broker, queue) == 0
 
 
 def test_messages_that_are_not_letters_are_listed_and_kept(site, broker, fill):

@@ -16,7 +16,7 @@ from actors.broker.topology import TIMER_QUEUES, Route
 from actors.durations import show
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.protocol.specs import AppSpec
-from supervisor.commands.common import connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
+from supervisor.commands.common import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
 from supervisor.commands.doctor import connections, permissions, policies
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded, sentence, some_of
 from supervisor.commands.queue_faults import find_faults, routes_of
@@ -58,9 +58,7 @@ def _check(app: App, spec: AppSpec, try_connections: bool) -> Iterator[Finding]:
         return
     try:
         refuse_during_alarm(connect(app), app)
-    except BrokerUnavailable:
-        if not connect(app).blocked:
-            raise
+    except Alarm:
         text = "The broker has a memory or disk alarm, and takes no messages. `rabbitmq-diagnostics alarms` says which."
         yield from (Finding("alarm", "problem", text), _SKIPPED)
         return

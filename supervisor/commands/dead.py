@@ -67,7 +67,7 @@ def list_letters(arguments: Namespace) -> int:
             jobs.add(safe(letter.job))
             summaries.add(letter.id, msgspec.json.encode(_summary(letter)), letter.died.timestamp())
 
-    with contextlib.closing(Spool()) as summaries:
+    with Spool() as summaries:
         go_through(app, visit)
         choice.check()
         if not summaries:
@@ -155,7 +155,7 @@ class _Replayer:
             job = self._app.jobs.get(letter.job)
             if isinstance(job, Task) and letter.kind == "task":
                 # A replay that was killed may have sent it already. As twins, with the same round, only one will run.
-                round = digest(letter.id, letter.died.timestamp())
+                round = digest(_death(letter))
                 again = Envelope(
                     letter.body, letter.message_id, int(time.time()), round=round, twin=True, replayed=True
                 )
@@ -177,6 +177,10 @@ class _Replayer:
             done.add(id)
 
 
+def _death(letter: DeadLetter) -> str:
+    return f"{letter.id} {letter.died.timestamp()}"
+
+
 def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]) -> int:
     if not (arguments.ids or arguments.job or arguments.all) or (arguments.all and arguments.ids):
         raise UsageError(f"Say which letters to {arguments.command}: their ids, --job JOB, or --all.")
@@ -185,15 +189,19 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]
 
     def visit(batch: list[Held]) -> None:
         chosen = [held for held in batch if choice.takes(held.letter)]
+        new = [held.letter for held in chosen if held.letter.id not in done]
         try:
-            handle(list({held.letter.id: held.letter for held in chosen if held.letter.id not in done}.values()), done)
+            handle(list({letter.id: letter for letter in new}.values()), done)
         finally:
-            for held in chosen:
-                held.remove = held.letter.id in done
-        kept_by_job.update(held.letter.job for held in chosen if not held.remove and kept.add(held.letter.id))
+            for letter in new:
+                if letter.id in done:
+                    deaths.add(_death(letter))
+            for held in chosen:  # what we have replayed may have died again by now, with the same id, and must stay
+                held.remove = arguments.command == "drop" or _death(held.letter) in deaths
+        kept_by_job.update(letter.job for letter in new if letter.id not in done and kept.add(letter.id))
 
     purged = 0
-    with contextlib.closing(Spool()) as done, contextlib.closing(Spool()) as kept:
+    with Spool() as done, Spool() as deaths, Spool() as kept:
         try:
             go_through(app, visit)
         except Alarm:  # the letters may be what has filled the disk, so dropping them all must still work

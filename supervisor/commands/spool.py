@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from typing import Self
 
 from actors.errors import PerennialError
 
@@ -12,6 +13,12 @@ class Spool:
     def __init__(self) -> None:
         self._database = sqlite3.connect("")
         self._run("create table spool (key text primary key, rank real, value blob)")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
         try:

@@ -105,11 +105,25 @@ def test_replays_that_are_killed_or_run_twice_at_once_run_each_letter_once(site,
     assert len(site.marks("ran")) == 3000
 
 
-def test_a_replay_that_fails_can_be_replayed_again(site, letters):
+def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_replayed(site, letters):
     letters(1)
     (first,) = site.json("dead", "list")
-    site.ok("dead", "replay", "--all")
-    assert site.letters(1)[0]["died"] != first["died"]
+    slow = """
+        from supervisor import cli
+        from supervisor.commands.dead_queue import _Reading
+        go_round = _Reading.go_round
+
+        def once_it_has_died_again(reading, visit):
+            while reading._arrivals.empty():
+                time.sleep(0.01)
+            go_round(reading, visit)
+
+        _Reading.go_round, _Reading._wait_for_turn = once_it_has_died_again, lambda reading, **_: None
+        assert cli.main(["jobs.py", "dead", "replay", "--all"]) == 0
+    """
+    assert site.python(slow) == "Replayed 1 dead letter.\n"
+    (second,) = site.json("dead", "list")
+    assert (second["id"], second["died"] > first["died"]) == (first["id"], True)
     site.open("fixed")
     site.ok("dead", "replay", "--all")
     site.wait_for("ran")

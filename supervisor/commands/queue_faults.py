@@ -21,6 +21,7 @@ from actors.errors import BrokerRefused, BrokerUnavailable
 from supervisor.commands.common import connect_to, scratch_queue
 
 T = TypeVar("T")
+_Failure = Literal["silence", "error"]
 _SILENCE = 3.0  # an election takes under a second
 _BUSY = 0.2  # the broker waits 0.25 s for a queue's count, and then says that it is empty
 _AT_ONCE = 128
@@ -71,7 +72,7 @@ def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
                 faults.append(fault)
             elif found == (0, 0):  # a queue with messages or consumers has had a leader
                 empty.append(queue)
-    if silent := still_silent(first, empty):
+    if silent := list(_unanswering(first, empty)):
         faults += _explain(app, first, silent)
     return sorted(faults, key=lambda fault: fault.queue)
 
@@ -91,20 +92,29 @@ def _check_arguments(connection: Connection, route: Route, messages: int, consum
     return None
 
 
-def still_silent(address: Address, queues: Sequence[str], patience: float = _SILENCE) -> list[str]:
-    """Those that do not answer through this node. It takes a connection of its own, since they hold its channels up."""
+def _unanswering(address: Address, queues: Sequence[str], patience: float = _SILENCE) -> dict[str, _Failure]:
+    """Those that fail through this node. It takes a connection of its own, since they hold its channels up."""
     if not queues:
-        return []
+        return {}
     with connect_to(address) as connection:
-        answers = in_parallel(connection, lambda queue: trials.has_leader(connection, queue, patience), queues)
-    return [queue for queue in queues if not answers[queue]]
+        try:
+            answers = in_parallel(connection, lambda queue: trials.has_leader(connection, queue, patience), queues)
+            return {queue: "silence" for queue in queues if not answers[queue]}
+        except BrokerRefused:
+            raise
+        except BrokerUnavailable:
+            if len(queues) == 1:
+                return {queues[0]: "error"}
+    # The broker ends the whole connection if a queue's process is not running, as while it is being made.
+    half = len(queues) // 2
+    return _unanswering(address, queues[:half], patience) | _unanswering(address, queues[half:], patience)
 
 
 def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
     try:
         for address in app.settings.addresses():
             if address != first:
-                silent = still_silent(address, silent)
+                silent = list(_unanswering(address, silent))
         with connect_to(first) as connection:
             with scratch_queue(connection, app) as scratch:
                 if not trials.has_leader(connection, scratch.queue, _SILENCE):
@@ -115,8 +125,10 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
         yield from (Fault(queue, "waiting", cause) for queue in silent)
         return
     # A new queue has had its election by now, so a broker that was merely slow has had its chance.
-    for queue in still_silent(first, silent, _SILENCE / 2):
-        if queue in busy:
+    for queue, failure in _unanswering(first, silent, _SILENCE / 2).items():
+        if failure == "error":
+            yield Fault(queue, "waiting", "Not running. If that lasts with all nodes up, see the broker's log.")
+        elif queue in busy:
             yield Fault(queue, "waiting", "Too busy to answer, as just after a restart. Try again later.")
         else:
             yield Fault(queue, "half made", "No leader, though the broker's nodes are up.")

@@ -11,7 +11,7 @@ from supervisor.commands.common import connect_to, load, note, print_json, print
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
 from supervisor.view.text import plural, safe
 
-_TIME_TO_DELETE = 60.0  # five seconds for each of a queue's members
+_PATIENCE = 120.0  # a deletion takes five seconds for each member, and the broker makes queues one by one
 _UNSEEN_NODES = (
     "A half-made queue holds no message, so none would be lost. But one whose nodes are down looks the same,"
     " and we see only the nodes in the URL. If there are others, check that they are up: rabbitmqctl cluster_status."
@@ -48,16 +48,17 @@ def _mend(app: App, turn: Connection, routes: dict[str, Route]) -> list[str]:
     if not routes:
         return []
 
+    # Our own queue keeps a witness from going with its queue, or supervisors would report an unexplained loss.
+    witnesses = {queue: each for queue in routes if turn.has_exchange((each := app.topology.witness(queue)).exchange)}
+    for witness in witnesses.values():
+        turn.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)), _PATIENCE)
+
     def mend(queue: str) -> None:
-        witness = app.topology.witness(queue)
-        # Our own queue keeps the witness from going with this one, or supervisors would report an unexplained loss.
-        if has_witness := turn.has_exchange(witness.exchange):
-            turn.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)))
-        trials.delete(connection, queue, _TIME_TO_DELETE)
-        connection.prepare(routes[queue])
-        if has_witness:
-            connection.prepare(witness)
-        if not trials.has_leader(connection, queue, _TIME_TO_DELETE):
+        trials.delete(connection, queue, _PATIENCE)
+        connection.prepare(routes[queue], _PATIENCE)
+        if queue in witnesses:
+            connection.prepare(witnesses[queue], _PATIENCE)
+        if not trials.has_leader(connection, queue, _PATIENCE):
             raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
 
     with connect_to(*app.settings.addresses()) as connection:

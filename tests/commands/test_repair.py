@@ -84,6 +84,16 @@ def test_a_queue_with_other_arguments_is_replaced_only_when_asked_and_unused(sit
 
 
 @pytest.mark.slow
+def test_a_queue_that_is_still_being_made_is_left_alone(site, broker, app):
+    site.ok("dead", "list")
+    with faults.half_made(broker, app.task("broken")) as making:
+        report = site.json("repair", "--yes")
+    assert (kinds(report), report["mended"]) == ({"task.broken": "waiting"}, [])
+    making.result()
+    assert site.ok("repair") == "No queue needs repair.\n"
+
+
+@pytest.mark.slow
 def test_a_queue_that_is_only_busy_keeps_its_messages(site, broker, app):
     queue = app.task("healthy").queue
     site.ok("send", "healthy")

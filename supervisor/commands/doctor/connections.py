@@ -8,7 +8,7 @@ from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
-from actors.protocol.specs import AppSpec
+from actors.protocol.specs import KEPT_AWAKE, AppSpec
 from supervisor.commands.common import connect_to
 from supervisor.commands.doctor.findings import Finding, sentence
 from supervisor.commands.fleet import Fleet
@@ -26,7 +26,9 @@ def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) ->
         yield Finding("channels", "problem", f"{text} Raise channel_max, or split large groups.")
 
     pools = {job.pool: job for job in spec.jobs}.values()
-    usual, most = 1 + sum(job.least for job in pools), 1 + 2 * sum(job.most for job in pools)
+    supervisors = 2 if any(not job.least for job in pools) else 1  # the second watches the queues of sleeping jobs
+    usual = supervisors + sum(job.least for job in pools) + min(KEPT_AWAKE, sum(job.warm for job in pools))
+    most = supervisors + 2 * sum(job.most for job in pools)
     needs = f"Each host takes {usual:,}, and up to {most:,} at full scale in a reload. Each producer takes one."
     if not try_them:
         how = "see `rabbitmqctl list_vhost_limits` and `list_user_limits`, or add --try-connections"

@@ -1,12 +1,14 @@
 """`repair`: deletes the app's queues that can never work, and makes them again."""
 
+import contextlib
 from argparse import Namespace
+from collections.abc import Iterator
 
 from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.topology import Binding, Route
-from actors.errors import PerennialError
+from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
 from supervisor.commands.common import connect_to, load, note, print_json, print_wrapped
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
 from supervisor.view.text import plural, safe
@@ -22,17 +24,17 @@ def repair(arguments: Namespace) -> int:
     """Gives 0 if nothing is wrong, or no longer."""
     app, _ = load(arguments)
     routes = routes_of(app)
-    if arguments.yes:
-        with connect_to(*app.settings.addresses()) as turn:
+    with contextlib.ExitStack() as stack:
+        with _explaining_silence():
+            turn = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None
             # Or the second of two commands could delete a queue that the first has just mended.
-            if not trials.claim(turn, _claim(app)):
+            if turn and not trials.claim(turn, _claim(app)):
                 raise PerennialError("Another `repair` is at work on this app. Try again once it has finished.")
             faults = find_faults(app, routes)
-            if turn.problem:
+            if turn and turn.problem:
                 raise turn.lost()
-            mended = _mend(app, turn, {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended})
-    else:
-        faults, mended = find_faults(app, routes), []
+        to_mend = {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended}
+        mended = _mend(app, turn, to_mend) if turn and to_mend else []
     if arguments.json:
         print_json({"faults": faults, "mended": mended})
     else:
@@ -40,14 +42,22 @@ def repair(arguments: Namespace) -> int:
     return 1 if len(mended) < len(faults) else 0
 
 
+@contextlib.contextmanager
+def _explaining_silence() -> Iterator[None]:
+    """On RabbitMQ 4.2, a node that has lost most of its cluster takes connections, and answers no declaration."""
+    try:
+        yield
+    except BrokerRefused:
+        raise
+    except BrokerUnavailable as error:
+        raise BrokerUnavailable(f"{error}. Nothing was changed. Bring all its nodes back, and try again") from None
+
+
 def _claim(app: App) -> str:
     return f"{app.name}.repair"
 
 
 def _mend(app: App, turn: Connection, routes: dict[str, Route]) -> list[str]:
-    if not routes:
-        return []
-
     # Our own queue keeps a witness from going with its queue, or supervisors would report an unexplained loss.
     witnesses = {queue: each for queue in routes if turn.has_exchange((each := app.topology.witness(queue)).exchange)}
     for witness in witnesses.values():

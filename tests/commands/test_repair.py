@@ -114,8 +114,11 @@ def test_queues_that_wait_for_a_clusters_nodes_are_left_alone(offline, app, tmp_
             node.kill()
         for urls in (cluster.urls, first.url):  # the second is like a load balancer's, which hides the nodes
             done = offline.run("repair", "--yes", "--json", AMQP_URL=urls)
-            assert done.stdout, done.stderr
-            assert kinds(json.loads(done.stdout)) == {"dead": "waiting"}
+            assert done.returncode == 1
+            if first.version >= (4, 2):  # which declares nothing without a majority
+                assert "Nothing was changed. Bring all its nodes back" in done.stderr
+            else:
+                assert kinds(json.loads(done.stdout)) == {"dead": "waiting"}
         for node in others:
             node.start()
         until(lambda: offline.run("repair", AMQP_URL=cluster.urls).returncode == 0, 60)

@@ -101,8 +101,6 @@ class Chaos:
         spoils = machine and kind not in Faults.KEEP_COPIES
         if kind in Faults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
             return False
-        if kind in ("kill_broker", "partition") and self._records_lost_until + _RECOVERY > now():
-            return False  # RabbitMQ leaves a queue without a leader if it dies while it is making it
         if spoils and self._records_lost_until > now() and doubtful - {machine}:
             return False
         if not self._lock(kind, machine).acquire(blocking=False):
@@ -162,6 +160,9 @@ class Chaos:
             calm = {"what": "calm", "t": now(), "since": calm_since}
             findings = history.check([*self.site.marks(), calm])
             settled = drained and not findings.kinds & _OUTSTANDING
+            if not settled and now() > calm_since + patience:
+                for listing in ("list_queues", "name", "messages_ready", "messages_unacknowledged"), ("list_consumers",):
+                    print(node.ctl(*listing), file=sys.stderr)
             if settled or now() > calm_since + patience:
                 self.mark(**calm)
                 return findings
@@ -200,7 +201,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
             stack.callback(producer.kill)
         for sample in chaos.sample_usage, chaos.sample_backlogs:
             threading.Thread(target=sample, args=(stop,), daemon=True).start()
-        until(lambda: len(site.marks("row")) > 30)  # by now the queues have been made
+        until(lambda: site.marks("row"))
         chaos.torment(seconds, pace)
         stop.set()
         site.open("enough")

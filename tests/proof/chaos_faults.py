@@ -1,6 +1,7 @@
 """What the chaos run can do to its own processes, links, broker and store."""
 
 import contextlib
+import json
 import shutil
 import signal
 import struct
@@ -59,11 +60,11 @@ class Faults:
         "silence_one_way": 3, "erase_state": 1, "erase_host": 1, "fill_state": 2, "step_clock": 2,
     }  # fmt: skip
     OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 6, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
-    OTHERS = {"replay": 5, "purge_timers": 1, "store_outage": 1, "store_read_only": 1}  # noqa: RUF012
+    OTHERS = {"replay": 5, "purge_timers": 1, "delete_timers": 1, "store_outage": 1, "store_read_only": 1}  # noqa: RUF012
     OF_A_JOB = {"backlog1": 2, "backlog8": 2, "full_queue": 3, "crash_loop": 2, "flood": 2, "hold_gil": 1}  # noqa: RUF012
     OF_THE_STORE = ("store_outage", "store_read_only")
     LOSE_RECORDS = ("wipe_broker", "purge_loop", "delete_loop")
-    LOSE_TASKS = ("wipe_broker", "purge_timers")
+    LOSE_TASKS = ("wipe_broker", "purge_timers", "delete_timers")
     KEEP_COPIES = (
         "kill_actor",
         "freeze_actor",
@@ -114,7 +115,7 @@ class Faults:
 
     def restart(self, machine, chance, seconds):
         if not machine.host.titled("(template)"):
-            return False  # it has not set up its signals yet
+            return False  # Python itself may still be starting, and would die of the signal
         machine.host.stop()
         return machine.start()
 
@@ -168,6 +169,12 @@ class Faults:
     def kill_broker(self, _, chance, seconds):
         (node := chance.choice(self._nodes)).kill()
         node.start()
+        return self._repair()
+
+    def _repair(self):
+        """As an operator must, after a broker was killed while it made a queue."""
+        done = self._site.run("repair", "--yes", "--json", file=APP)
+        return {"mended": json.loads(done.stdout)["mended"] if done.stdout else None}
 
     def wipe_broker(self, _, chance, seconds):
         if self._cluster:
@@ -185,7 +192,8 @@ class Faults:
             return False
         self._cluster.partition(chance.randrange(3))
         time.sleep(seconds)
-        return self._cluster.heal()
+        self._cluster.heal()
+        return self._repair()
 
     def _on_a_node(self, chance, harm, **fields):
         try:
@@ -204,6 +212,9 @@ class Faults:
 
     def purge_timers(self, _, chance, seconds):
         return self._on_a_node(chance, lambda node: queues.purge(node, TOPOLOGY.timer_queues()[:4]))
+
+    def delete_timers(self, _, chance, seconds):
+        return self._on_a_node(chance, lambda node: queues.delete(node, chance.choice(TOPOLOGY.timer_queues()[:4])))
 
     def replay(self, _, chance, seconds):
         """Sends loops' timers, and the copies of a loop's record that pass by, once more after a while."""

@@ -2,11 +2,22 @@
 
 from actors.app import App, Event
 from actors.broker.messages import DeadLetter
-from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, PerennialError, QueueFull, UsageError
+from actors.errors import (
+    BadArguments,
+    BrokerRefused,
+    BrokerUnavailable,
+    PerennialError,
+    QueueFull,
+    StoreUnavailable,
+    UnknownRun,
+    UsageError,
+)
 from actors.jobs import Loop, SpareLine, Task
 from actors.retry import RetryPolicy
 from actors.run import Reject, Run, Snooze, Stop, current
 from actors.spare_line.cursor import Row
+from actors.tracked.limits import Debounce, Limit
+from actors.tracked.status import Progress, RunFailed, RunStatus, ScheduleStatus
 
 __all__ = [
     "App",
@@ -14,18 +25,26 @@ __all__ = [
     "BrokerRefused",
     "BrokerUnavailable",
     "DeadLetter",
+    "Debounce",
     "Event",
+    "Limit",
     "Loop",
     "PerennialError",
+    "Progress",
     "QueueFull",
     "Reject",
     "RetryPolicy",
     "Row",
     "Run",
+    "RunFailed",
+    "RunStatus",
+    "ScheduleStatus",
     "Snooze",
     "SpareLine",
     "Stop",
+    "StoreUnavailable",
     "Task",
+    "UnknownRun",
     "UsageError",
     "current",
 ]

@@ -15,11 +15,12 @@ from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
-from actors.sending import Destination, SendOptions, ToBroker, send_payloads
+from actors.sending import Destination, Send, SendOptions, ToBroker, checked_connection
 from actors.settings import Settings, from_environment
 
 if TYPE_CHECKING:
     from actors.arguments.custom import Registry
+    from actors.tracked.limits import Limit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,6 +76,7 @@ class App:
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
         self._event_route = functools.lru_cache(1000)(self.topology.event)
         self.dead_hooks: list[str] = []
+        self.limited: dict[str, list[str]] = {}  # by a limit's name: the jobs that share it
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
@@ -187,18 +189,32 @@ class App:
             )
         if len(self.jobs) >= MOST_JOBS or len(in_group) >= MOST_IN_A_GROUP:
             raise UsageError(f"An app has at most {MOST_JOBS:,} jobs, and a group {MOST_IN_A_GROUP:,}. Split it.")
+        if isinstance(job, Task) and job.limit:
+            self._share_limit(job.name, job.limit)
         self.jobs[job.name] = job
         self.task_count += isinstance(job, Task)
         return job
 
+    def _share_limit(self, job: str, limit: "Limit") -> None:
+        sharers = self.limited.setdefault(limit.name, [])
+        first: Any = self.jobs[sharers[0]] if sharers else None
+        if first and first.limit.terms != limit.terms:
+            raise UsageError(
+                f"Two limits are named {limit.name!r}: {first.name} has {first.limit.terms}, and {job} has"
+                f" {limit.terms}. Give both jobs one Limit, or rename one."
+            )
+        sharers.append(job)
+
     def publish(self, event: Event, /, **fields: Any) -> str:
         """Sends an event to each subscriber in every service. Returns its id once the broker has confirmed it."""
-        return self.publish_encoded(event, [self._encode(event, fields)])[0]
+        return Publisher(self, SendOptions()).publish(event, **fields)
 
     async def publish_async(self, event: Event, /, **fields: Any) -> str:
-        import asyncio
+        return await Publisher(self, SendOptions()).publish_async(event, **fields)
 
-        return (await asyncio.to_thread(self.publish_encoded, event, [self._encode(event, fields)]))[0]
+    def within(self, db: object) -> "Publisher":
+        """Publishes in the transaction of this connection, so that the event goes out if and only if that commits."""
+        return Publisher(self, SendOptions(db=checked_connection(db)))
 
     def _encode(self, event: Event, fields: dict[str, Any]) -> Payload:
         payload = arguments.encode(fields, self.registered_types)
@@ -211,8 +227,11 @@ class App:
         return payload
 
     def publish_encoded(self, event: Event, payloads: list[Payload]) -> list[str]:
+        return self._send(event, payloads, SendOptions()).now()
+
+    def _send(self, event: Event, payloads: list[Payload], options: SendOptions) -> Send:
         route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
-        return send_payloads(self, route, payloads, SendOptions())
+        return Send(self, route, None, payloads, options)
 
     def subscribers(self, event: str) -> list[Task[Any, Any]]:
         return self._subscribers.get(event, [])
@@ -223,10 +242,23 @@ class App:
             raise UsageError(f"{self!r} has no job. Add one, such as @app.loop(every='30s'), or import its modules.")
         for job in self.jobs.values():
             if isinstance(job, Task):
-                _ = job.signature.decoder
+                _ = job.signature.decoder, job.is_tracked and job.results
         jobs = [job.spec() for job in self.jobs.values()]
         broker, store = self.settings.app_broker, self.settings.app_store
         return AppSpec(name=self.name, broker=broker, store=store, jobs=jobs, environment=from_environment())
+
+
+class Publisher:
+    """Publishes an app's events with options of its own."""
+
+    def __init__(self, app: App, options: SendOptions) -> None:
+        self._app, self._options = app, options
+
+    def publish(self, event: Event, /, **fields: Any) -> str:
+        return self._app._send(event, [self._app._encode(event, fields)], self._options).now()[0]
+
+    async def publish_async(self, event: Event, /, **fields: Any) -> str:
+        return (await self._app._send(event, [self._app._encode(event, fields)], self._options).soon())[0]
 
 
 def _name_of(event: object) -> str:

@@ -33,6 +33,10 @@ class StoreUnavailable(PerennialError, ConnectionError):
     """The store cannot be reached or used."""
 
 
+class UnknownRun(PerennialError, LookupError):
+    """The store has no tracked run of that id."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The sentence that follows a complaint about an unknown name."""
     import difflib

@@ -18,11 +18,15 @@ from actors.loops.plan import LoopRules
 from actors.options import key_function
 from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind
 from actors.retry import RetryPolicy
+from actors.run import KEEP_KEYS
 from actors.sending import Sender, SendOptions, When
 from actors.store import keys
+from actors.tracked.limits import Debounce, Limit
+from actors.tracked.methods import Tracked
 
 if TYPE_CHECKING:
     from actors.app import App
+    from actors.tracked.results import Results
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -140,8 +144,11 @@ class DeadHook(Queued[P, R]):
         return self._spec("on dead letters", self.route)
 
 
-class Task(Queued[P, R]):
+class Task(Queued[P, R], Tracked[R]):
     """A task, or a subscriber: a task that an event sends."""
+
+    limit: Limit | None
+    debounce: Debounce | None
 
     def __init__(self, app: "App", function: Callable[P, R], options: Mapping[str, Any], event: str = "") -> None:
         super().__init__(app, function, options)
@@ -155,23 +162,59 @@ class Task(Queued[P, R]):
         )
         self.processes = check.processes(options["processes"]) if "processes" in options else None
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
-        self.keep_keys = seconds(options.get("keep_keys", "30d"), "keep_keys", least=1)
+        self.keep_keys = seconds(options.get("keep_keys", KEEP_KEYS), "keep_keys", least=1)
         self.lifetime = None if options.get("expires") is None else seconds(options["expires"], "expires")
         self.sender = Sender(self, SendOptions(expires=When(wait=self.lifetime) if self.lifetime else None))
         if options.get("once_per") is not None:
-            self.once_per = key_function(options["once_per"], self.signature, self.name)
-        elif "keep_keys" in options:
-            raise UsageError("keep_keys= goes with once_per=. Add that, or remove this.")
+            self.once_per = key_function(options["once_per"], self.signature, self.name, "once_per")
+        self._read_tracking(options)
+
+    def _read_tracking(self, options: Mapping[str, Any]) -> None:
+        self.limit, self.debounce = options.get("limit"), options.get("debounce")
+        for option, given, kind in ("limit", self.limit, Limit), ("debounce", self.debounce, Debounce):
+            if not isinstance(given, kind | None):
+                raise UsageError(f"{option}={given!r:.60} must be a {kind.__name__}, from `actors`.")
+        if self.limit and self.debounce:
+            raise UsageError(f"{self.name} has both limit= and debounce=. Have the debounced task send a limited one.")
+        self.gate = self.limit or self.debounce
+        self.is_tracked = check.flag(options.get("track", bool(self.gate)), "track")
+        if not self.is_tracked and (self.gate or "keep_runs" in options):
+            raise UsageError(f"limit=, debounce= and keep_runs= are for tracked tasks. Give {self.name} track=True.")
+        self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
+        per = self.gate and self.gate.per
+        self._lane = None if per is None else key_function(per, self.signature, self.name, "per")
+
+    @property
+    def sharers(self) -> list[str]:
+        """The names of the jobs under its limit or debounce, its own included."""
+        return self.app.limited[self.limit.name] if self.limit else [self.name] if self.debounce else []
+
+    @functools.cached_property
+    def results(self) -> "Results":
+        from actors.tracked.results import Results
+
+        return Results(self.name, self.function, self.app.registered_types)
+
+    def require_tracking(self, what: str) -> None:
+        if not self.is_tracked:
+            raise UsageError(
+                f"{what} is for tracked tasks, and {self.name} keeps no row of its runs. Give it track=True."
+            )
 
     def key_of(self, given: Mapping[str, Any]) -> str | None:
-        if self.once_per is None:
-            return None
+        return self._key(self.once_per, given, "once_per") if self.once_per else None
+
+    def lane_of(self, given: Mapping[str, Any]) -> str:
+        """Its key under its limit or debounce."""
+        return self._key(self._lane, given, "per") if self._lane else ""
+
+    def _key(self, function: Callable[[Mapping[str, Any]], object], given: Mapping[str, Any], option: str) -> str:
         try:
-            if (key := self.once_per(given)) is None:
+            if (key := function(given)) is None:
                 raise ValueError("it is None, which would make all such messages one")
             return keys.text_of(key, self.signature.simplify)
         except Exception as error:
-            raise BadArguments(f"once_per= gives no key for {self.name}: {type(error).__name__}: {error}") from None
+            raise BadArguments(f"{option}= gives no key for {self.name}: {type(error).__name__}: {error}") from None
 
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Returns the message's id once the broker has confirmed it."""
@@ -195,12 +238,30 @@ class Task(Queued[P, R]):
         """`when` is a duration from the time at which the task is due, or an aware datetime."""
         return self.sender.expires(when)
 
+    def within(self, db: object) -> Sender[P]:
+        """Sends in the transaction of this connection, so that the task runs if and only if that commits."""
+        return self.sender.within(db)
+
+    def after(self, ids: Iterable[str], *, always: bool = False) -> Sender[P]:
+        """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
+        return self.sender.after(ids, always=always)
+
     def spec(self) -> JobSpec:
         warm = self.processes is None and self.app.task_count > KEPT_AWAKE
         least, most = self.processes or (0 if warm else 1, 1)
         schedule = f"on {self.event}" if self.event else "when sent"
         return self._spec(
-            schedule, self.route, event=self.event, least=least, most=most, warm=warm, keyed=self.once_per is not None
+            f"{schedule}, {self.gate.terms}" if self.gate else schedule,
+            self.route,
+            event=self.event,
+            least=least,
+            most=most,
+            warm=warm,
+            keyed=self.once_per is not None or self.is_tracked,
+            is_tracked=self.is_tracked,
+            keep_runs=self.keep_runs,
+            limit=self.limit.name if self.limit else "",
+            sharers=self.sharers,
         )
 
 

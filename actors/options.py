@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
 from actors.arguments import Signature, signature_of
 from actors.durations import Duration, seconds
@@ -11,6 +11,9 @@ from actors.errors import UsageError, did_you_mean
 from actors.loops import cron
 from actors.loops.schedules import Between, Cron, Every, Missed, Schedule
 from actors.retry import RetryPolicy
+
+if TYPE_CHECKING:
+    from actors.tracked.limits import Debounce, Limit
 
 SHORTEST_PERIOD = 0.01
 
@@ -44,6 +47,20 @@ class TaskOptions(HookOptions, total=False):
     keep_keys: Duration
     expires: Duration | None
     supplied: str | Sequence[str]
+    track: bool
+    keep_runs: Duration
+    limit: "Limit | None"
+    debounce: "Debounce | None"
+
+
+class ScheduleOptions(TypedDict, total=False):
+    every: Duration
+    between: Duration
+    cron: str
+    tz: str | tzinfo
+    missed: Missed
+    jitter: Duration
+    arguments: Mapping[str, Any]
 
 
 class SpareLineOptions(JobOptions, total=False):
@@ -64,6 +81,8 @@ class Defaults(TypedDict, total=False):
     processes: int | tuple[int, int]
     concurrency: int
     keep_keys: Duration
+    track: bool
+    keep_runs: Duration
     expires: Duration | None
     tz: str | tzinfo
     missed: Missed
@@ -80,7 +99,9 @@ def defaults(given: object) -> dict[str, Any]:
 
 def with_defaults(options: Mapping[str, Any], defaults: Mapping[str, Any], known: type) -> Mapping[str, Any]:
     """Leaves out those that would be an error beside the job's own options."""
-    unfit = {"keep_keys"} if options.get("once_per") is None else set()
+    is_gated = options.get("limit") or options.get("debounce")
+    unfit = set() if is_gated or options.get("track", defaults.get("track")) else {"keep_runs"}
+    unfit |= {"track"} if is_gated else set()
     unfit |= set() if "cron" in options else {"tz"}
     unfit |= {"missed", "jitter"} if "between" in options else set()
     unfit |= {"concurrency"} if known is SpareLineOptions else set()  # it follows its handler's
@@ -123,6 +144,12 @@ def whole(value: object, what: str, most: int, least: int = 1) -> int:
     return value
 
 
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{what}={value!r:.60} must be True or False.")
+    return value
+
+
 def processes(value: object) -> tuple[int, int]:
     pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     if type(value) is int and not value:
@@ -149,10 +176,10 @@ def retry(value: object) -> RetryPolicy:
     return value
 
 
-def schedule(options: Mapping[str, Any], seed: str) -> Schedule:
+def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Schedule:
     kinds = [kind for kind in ("every", "between", "cron") if kind in options]
     if len(kinds) != 1:
-        raise UsageError("A loop takes exactly one of every=, between= and cron=, as in @app.loop(every='30s').")
+        raise UsageError(f"{what} takes exactly one of every=, between= and cron=, as in every='30s'.")
     for option, fits in {"tz": ["cron"], "missed": ["every", "cron"], "jitter": ["every", "cron"]}.items():
         if option in options and kinds[0] not in fits:
             raise UsageError(f"{option}= goes with {'= or '.join(fits)}=, not with {kinds[0]}=. Remove it.")
@@ -170,30 +197,30 @@ def schedule(options: Mapping[str, Any], seed: str) -> Schedule:
     return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed)
 
 
-def key_function(once_per: Any, signature: Signature, job: str) -> Callable[[Mapping[str, Any]], object]:
+def key_function(per: Any, signature: Signature, job: str, option: str) -> Callable[[Mapping[str, Any]], object]:
     parameters = signature.parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-    if callable(once_per):
-        wanted = signature_of(once_per).parameters.values()
+    if callable(per):
+        wanted = signature_of(per).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
-            return lambda given: once_per(**defaults | dict(given))
+            return lambda given: per(**defaults | dict(given))
         names = [p.name for p in wanted if p.name in parameters or p.default is p.empty]
-    elif isinstance(once_per, str):
-        names = once_per.replace(",", " ").split()
+    elif isinstance(per, str):
+        names = per.replace(",", " ").split()
     else:
-        names = list(once_per) if isinstance(once_per, list | tuple) else []
-    if not names and not callable(once_per):
-        raise UsageError(f"once_per={once_per!r:.60} must be an argument's name, a list of names, or a function.")
+        names = list(per) if isinstance(per, list | tuple) else []
+    if not names and not callable(per):
+        raise UsageError(f"{option}={per!r:.60} must be an argument's name, a list of names, or a function.")
     for name in names:
         if name not in parameters and not signature.takes_any:
             raise UsageError(
-                f"once_per= uses {name!r}, which is not an argument of {job}. {did_you_mean(str(name), parameters)}"
+                f"{option}= uses {name!r}, which is not an argument of {job}. {did_you_mean(str(name), parameters)}"
             )
 
     def key(given: Mapping[str, Any]) -> object:
         values = {name: given[name] if name in given else defaults[name] for name in names}
-        if callable(once_per):
-            return once_per(**values)
+        if callable(per):
+            return per(**values)
         return values[names[0]] if len(names) == 1 else [values[name] for name in sorted(names)]
 
     return key

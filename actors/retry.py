@@ -60,7 +60,18 @@ class RetryPolicy:
 
 
 if TYPE_CHECKING:
-    OutcomeKind = Literal["succeeded", "failed", "rejected", "snoozed", "stopped", "duplicate", "postponed", "expired"]
+    OutcomeKind = Literal[
+        "succeeded",
+        "failed",
+        "rejected",
+        "snoozed",
+        "stopped",
+        "duplicate",
+        "postponed",
+        "expired",
+        "cancelled",
+        "keyed",
+    ]
 else:
     OutcomeKind = str  # so that a later release's new kind does not make its whole message unreadable
 
@@ -80,7 +91,9 @@ SUCCEEDED = Outcome("succeeded")
 class NextStep(NamedTuple):
     """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
 
-    kind: Literal["succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed", "expired"]
+    kind: Literal[
+        "succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed", "expired", "cancelled"
+    ]
     wait: float | None = None
     attempt: int = 0
 
@@ -96,5 +109,7 @@ def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) 
             return NextStep("snoozed", outcome.wait, 1)
         case "postponed":
             return NextStep("postponed", outcome.wait, attempt)
+        case "keyed":
+            return NextStep("postponed", 0, attempt)
         case _:
             return NextStep(outcome.kind)

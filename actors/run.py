@@ -5,18 +5,30 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
 
+if TYPE_CHECKING:
+    from actors.app import App
+    from actors.tracked.status import Progress, RunStatus
+
 STOPPING = threading.Event()
+KEEP_KEYS = 30 * 86400.0
 
 
 class Run:
     """One attempt at a slot or a message."""
 
-    __slots__ = ("_arguments", "_due", "_headers", "_sent", "attempt", "id", "key", "name")
+    _app: "App"  # from when the handler is called
+    _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
+    _has_marked = False  # it has called `once`
+    # Of a tracked run:
+    _row = ""
+    _lane: str | None = None
+    _cancelled = False
+    _progress: "Progress | None" = None
 
     def __init__(
         self,
@@ -49,13 +61,54 @@ class Run:
 
     @property
     def due(self) -> datetime | None:
-        """A loop's slot, in UTC."""
+        """The slot of a loop or a schedule, in UTC."""
         return None if self._due is None else datetime.fromtimestamp(self._due, UTC)
 
     @property
     def stopping(self) -> bool:
-        """Whether this actor has been asked to stop, so that a long run can end early."""
-        return STOPPING.is_set()
+        """Whether this actor has been asked to stop, or this run is cancelled, so that a long run can end early."""
+        return self._cancelled or STOPPING.is_set()
+
+    def once(self, db: object) -> bool:
+        """False if a committed transaction has had this run's key, or else its id. Call it in the transaction."""
+        from actors.tracked import transactions, writing
+
+        self._has_marked = True
+        return transactions.run(db, writing.marking(self._app, self.name, self.key or self.id), "once_async")
+
+    async def once_async(self, db: object) -> bool:
+        import asyncio
+
+        from actors.tracked import transactions, writing
+
+        self._has_marked = True
+        await asyncio.to_thread(self._app.destination.store(self._app).prepare)
+        return await transactions.run_async(db, writing.marking(self._app, self.name, self.key or self.id), "once")
+
+    def _settle(self) -> None:
+        keep = getattr(self._app.jobs[self.name], "keep_keys", KEEP_KEYS)
+        self._app.destination.store(self._app).settle(self.name, self.key or self.id, keep)
+
+    def progress(self, done: float, of: float | None = None, text: str = "") -> None:
+        """Call it as often as you like: the latest value is stored a few times a second."""
+        from actors.tracked.status import Progress
+
+        if not self._from_store:
+            raise UsageError(f"progress() is for tracked tasks, and {self.name} keeps no row. Give it track=True.")
+        self._progress = Progress.checked(done, of, text)
+
+    @property
+    def after(self) -> "list[RunStatus[Any]]":
+        """The runs that this one has waited for, as they are now."""
+        from actors.tracked import tracking
+
+        return tracking.awaited_by(self._app, self.name, self._row) if self._row else []
+
+    def hold_back(self, duration: Duration) -> None:
+        """Lets no run of this one's key start for a time, under its limit and on any host."""
+        from actors.tracked import tracking
+
+        tracking.hold_back(self._app.jobs[self.name], self._lane, seconds(duration, "hold_back's duration", least=0))
 
     def __repr__(self) -> str:
         return f"Run(name={self.name!r}, id={self.id!r}, attempt={self.attempt})"

@@ -1,10 +1,11 @@
 """From a call of `send` or `publish` to its messages, and where those go."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,32 +15,66 @@ from actors.broker.headers import check_headers
 from actors.broker.messages import Envelope, Message, new_id
 from actors.broker.topology import EVENTS, Route
 from actors.durations import LONGEST, Duration, seconds
-from actors.errors import BadArguments, UsageError
+from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, UsageError
+from actors.options import ScheduleOptions
+from actors.run import RUN
 from actors.settings import Settings
 from actors.telemetry.sdks import OPENTELEMETRY, tracing_is_set_up
 
 if TYPE_CHECKING:
     from actors.app import App
     from actors.jobs import Loop, Task
+    from actors.store.database import Database
+    from actors.store.sql import Script
+    from actors.tracked.runs import After
+    from actors.tracked.transactions import Transaction
+    from actors.tracked.writing import Write
 
 P = ParamSpec("P")
+T = TypeVar("T")
+MOST_AWAITED = 100_000
+
+
+class StoreAccess(Protocol):
+    """An app's store, as a sender sees it. `actors/tracked/client.py` describes each method."""
+
+    def use(self, function: "Callable[[Database], T]") -> T: ...
+    def wake(self, jobs: Iterable[str]) -> None: ...
+    def settle(self, job: str, mark: str, keep: float) -> None: ...
+    def prepare(self) -> None: ...
+    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "Script[T]": ...
 
 
 class Destination(Protocol):
-    """Where an app's messages go: to the broker, or to a sandbox in a test."""
+    """Where an app's messages go: to the broker and the store, or to a sandbox in a test."""
 
     def now(self) -> float: ...
+    def monotonic(self) -> float: ...
+    def sleep(self, seconds: float) -> None: ...
+    async def sleep_async(self, seconds: float) -> None: ...
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
     def trigger(self, loop: "Loop[Any, Any]") -> None: ...
+    def store(self, app: "App") -> StoreAccess: ...
 
 
 class ToBroker(Struct, frozen=True):
-    """It imports pika only when it is first used."""
+    """It imports pika, and the store's driver, only when they are first used."""
 
     settings: Settings
 
     def now(self) -> float:
         return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def sleep_async(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         from actors.broker.publisher import publisher_for
@@ -51,6 +86,11 @@ class ToBroker(Struct, frozen=True):
         from actors.loops.trigger import trigger
 
         trigger(publisher_for(self.settings).connector.connection(), loop.app.topology, loop.name)
+
+    def store(self, app: "App") -> StoreAccess:
+        from actors.tracked.client import client_for
+
+        return client_for(app.settings, app.name)
 
 
 class When(NamedTuple):
@@ -76,36 +116,89 @@ class When(NamedTuple):
 class SendOptions(Struct, frozen=True):
     later: When | None = None
     expires: When | None = None
+    db: object = None  # the user's connection, in whose transaction it is sent
+    after: "After | None" = None
 
 
-def send_payloads(app: "App", route: Route, payloads: list[Payload], options: SendOptions) -> list[str]:
-    """Every task and event leaves through here. Gives their ids."""
-    ids, now = [new_id() for _ in payloads], app.destination.now()
-    due = options.later.counted_from(now) if options.later else 0
-    due = due if due > now else 0
-    expires = options.expires.counted_from(due or now) if options.expires else 0
-    if due > expires > 0:
-        raise UsageError("The task would expire before it is due. Give expires() a later time, or a duration.")
-    headers = _headers_for_a_send(app)
-    first_hop, is_event = app.topology.after(due - now, route) if due else route, route.exchange == EVENTS
+def checked_connection(db: object) -> object:
+    from actors.tracked import transactions
 
-    def messages(headers: dict[str, str] | None) -> Iterator[tuple[Route, Message]]:
-        for (body, types), id in zip(payloads, ids, strict=True):
-            envelope = Envelope(body, id, int(now), due=due, wait=due and due - now)
-            envelope.types, envelope.headers, envelope.expires = types, headers, expires
-            yield first_hop, envelope.pack(is_event=is_event)
-
-    if OPENTELEMETRY in sys.modules and ids and tracing_is_set_up():
-        from actors.telemetry.tracing import sending
-
-        with sending(route.key, ids, headers, delayed=bool(due)) as with_context:
-            app.destination.send(messages(with_context))
-    else:
-        app.destination.send(messages(headers))
-    return ids
+    transactions.check(db)
+    return db
 
 
-def _headers_for_a_send(app: "App") -> dict[str, str] | None:
+class Send:
+    """Every task and event leaves through here."""
+
+    def __init__(
+        self, app: "App", route: Route, task: "Task[Any, Any] | None", payloads: list[Payload], options: SendOptions
+    ) -> None:
+        self._app, self._route, self._task, self._payloads, self._options = app, route, task, payloads, options
+        self.ids, self._now = [new_id() for _ in payloads], app.destination.now()
+        due = options.later.counted_from(self._now) if options.later else 0
+        self._due = due if due > self._now else 0
+        self._expires = options.expires.counted_from(self._due or self._now) if options.expires else 0
+        if self._due > self._expires > 0:
+            raise UsageError("The task would expire before it is due. Give expires() a later time, or a duration.")
+        self._method = "send" if task else "publish"
+
+    def now(self) -> list[str]:
+        """Gives the ids."""
+        options, task = self._options, self._task
+        with self._headers() as headers:
+            if options.db is None and not (task and task.is_tracked):
+                self._to_broker(headers)
+            else:
+                from actors.tracked.writing import sending
+
+                envelopes = list(self._envelopes(headers))
+                sending(self._app, self._route, task, envelopes, options.after).now(options.db, self._method)
+        return self.ids
+
+    async def soon(self) -> list[str]:
+        import asyncio
+
+        if (options := self._options).db is None:
+            return await asyncio.to_thread(self.now)
+        from actors.tracked.writing import sending
+
+        with self._headers() as headers:
+            envelopes = list(self._envelopes(headers))
+            await sending(self._app, self._route, self._task, envelopes, options.after).soon(options.db, self._method)
+        return self.ids
+
+    def _headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
+        headers = headers_for_a_send(self._app)
+        if OPENTELEMETRY in sys.modules and self.ids and tracing_is_set_up():
+            from actors.telemetry.tracing import sending
+
+            return sending(self._route.key, self.ids, headers, delayed=bool(self._due))
+        return contextlib.nullcontext(headers)
+
+    def _envelopes(self, headers: dict[str, str] | None) -> Iterator[Envelope]:
+        due, sent = self._due, int(self._now)
+        for (body, types), id in zip(self._payloads, self.ids, strict=True):
+            envelope = Envelope(body, id, sent, due=due, wait=due and due - self._now)
+            envelope.types, envelope.headers, envelope.expires = types, headers, self._expires
+            yield envelope
+
+    def _to_broker(self, headers: dict[str, str] | None) -> None:
+        app, route = self._app, self._route
+        first_hop = app.topology.after(self._due - self._now, route) if self._due else route
+        is_event = route.exchange == EVENTS
+        try:
+            app.destination.send((first_hop, each.pack(is_event=is_event)) for each in self._envelopes(headers))
+        except BrokerUnavailable as error:
+            # Work that comes from the store goes on while the broker is down, so what it sends waits in the store.
+            run = RUN.get()
+            if isinstance(error, BrokerRefused | QueueFull) or not (run and run._from_store and run._app is app):
+                raise
+            from actors.tracked.writing import keeping
+
+            keeping(app, route, list(self._envelopes(headers))[error.confirmed :]).now(None, self._method)
+
+
+def headers_for_a_send(app: "App") -> dict[str, str] | None:
     headers: dict[str, str] = {}
     for hook in app.send_hooks:
         if (more := hook()) is not None:
@@ -127,15 +220,39 @@ class Sender(Generic[P]):
         """`when` is a duration from the time at which the task is due, or an aware datetime."""
         return Sender(self._task, replace(self._options, expires=When.read(when, "expires", least=0.001)))
 
+    def within(self, db: object) -> "Sender[P]":
+        """Sends in the transaction of this connection, so that the task runs if and only if that commits."""
+        return Sender(self._task, replace(self._options, db=checked_connection(db)))
+
+    def after(self, ids: Iterable[str], *, always: bool = False) -> "Sender[P]":
+        """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
+        from actors.tracked.runs import After
+        from actors.tracked.tracking import clean_id
+
+        self._task.require_tracking("after()")
+        awaited = tuple(dict.fromkeys(map(clean_id, [ids] if isinstance(ids, str) else ids)))
+        if len(awaited) > MOST_AWAITED:
+            raise UsageError(f"after() takes up to {MOST_AWAITED:,} ids. Join them in stages.")
+        return Sender(self._task, replace(self._options, after=After(awaited, always)))
+
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self.send_encoded([self._task.signature.encode(args, kwargs)])[0]
+        return self._send([self._task.signature.encode(args, kwargs)]).now()[0]
 
     async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        import asyncio
-
-        return (await asyncio.to_thread(self.send_encoded, [self._task.signature.encode(args, kwargs)]))[0]
+        return (await self._send([self._task.signature.encode(args, kwargs)]).soon())[0]
 
     def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        return self._send(self._encode_all(each)).now()
+
+    async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
+        import asyncio
+
+        return await self._send(await asyncio.to_thread(self._encode_all, each)).soon()
+
+    def send_encoded(self, payloads: list[Payload]) -> list[str]:
+        return self._send(payloads).now()
+
+    def _encode_all(self, each: Iterable[Mapping[str, Any]]) -> list[Payload]:
         payloads = []
         for index, given in enumerate(each):
             try:
@@ -144,12 +261,35 @@ class Sender(Generic[P]):
                 payloads.append(self._task.signature.encode((), given))
             except BadArguments as error:
                 raise BadArguments(f"Nothing was sent, because of item {index}: {error}") from None
-        return self.send_encoded(payloads)
+        return payloads
 
-    async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        import asyncio
+    def _send(self, payloads: list[Payload]) -> Send:
+        return Send(self._task.app, self._task.route, self._task, payloads, self._options)
 
-        return await asyncio.to_thread(self.send_many, each)
+    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+        """Makes or changes a schedule. With the same values as before, its next slot does not move."""
+        self._scheduling(name, options).now(self._options.db, "schedule")
 
-    def send_encoded(self, payloads: list[Payload]) -> list[str]:
-        return send_payloads(self._task.app, self._task.route, payloads, self._options)
+    async def schedule_async(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+        await self._scheduling(name, options).soon(self._options.db, "schedule")
+
+    def unschedule(self, name: str) -> bool:
+        """Says whether there was such a schedule. A run that is under way finishes."""
+        return self._unscheduling(name).now(self._options.db, "unschedule")
+
+    async def unschedule_async(self, name: str) -> bool:
+        return await self._unscheduling(name).soon(self._options.db, "unschedule")
+
+    def _scheduling(self, name: str, options: Mapping[str, Any]) -> "Write[None]":
+        from actors.tracked.writing import scheduling
+
+        self._task.require_tracking("schedule()")
+        if replace(self._options, db=None) != self._task.sender._options:
+            raise UsageError("A schedule can go within() a transaction, but takes no other option of a send.")
+        return scheduling(self._task, name, options, headers_for_a_send(self._task.app))
+
+    def _unscheduling(self, name: str) -> "Write[bool]":
+        from actors.tracked.writing import unscheduling
+
+        self._task.require_tracking("unschedule()")
+        return unscheduling(self._task, name)

@@ -94,8 +94,8 @@ class Settings:
             if self.broker is None:
                 return str(state_folder() / "store.sqlite3")
             raise UsageError(
-                "Jobs with once_per= need a store that every host shares, or each host would run a key once. Name it"
-                " with --store, STORE_URL or App(store=): a postgresql:// URL, or a SQLite file if there is one host."
+                "once_per=, tracked tasks and sends in a transaction need a store that every host shares. Name it with"
+                " --store, STORE_URL or App(store=): a postgresql:// URL, or a SQLite file if there is one host."
             )
         setting = addresses.unwrap(setting)
         scheme, is_url, rest = setting.partition("://")

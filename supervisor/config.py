@@ -57,3 +57,14 @@ def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
         settings.addresses()
     if any(job.keyed for job in jobs) and (settings.broker is not None or settings.named_store is not None):
         database.check(settings.store())
+
+
+def location_of(app: AppSpec) -> str | None:
+    """None if the app has no store that could work, or none yet."""
+    try:
+        database.check(location := Settings.of(app).store())
+    except UsageError:
+        return None
+    # Opening a SQLite file would make it, and one that nobody has made holds no work.
+    is_used = database.is_postgres(location) or Path(location).exists() or any(job.keyed for job in app.jobs)
+    return location if is_used else None

@@ -104,6 +104,7 @@ class HostStats:
     @staticmethod
     def _add_state(status: JobStatus, pool: ActorPool, job_states: list[JobState]) -> None:
         status.actors = sum(job_state.state not in _NOT_SUBSCRIBED for job_state in job_states)
+        status.progress = next((job_state.progress for job_state in job_states if job_state.progress), "")
         status.set_aside = sum(job_state.set_aside for job_state in job_states)
         if pool.backoff.crash_loop:
             status.state, status.problem = State.CRASHING, f"crash loop: {pool.backoff.cause}"

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,15 +17,15 @@ from actors.broker.messages import short_id
 from actors.broker.topology import Topology
 from actors.errors import UsageError
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
+from actors.protocol.actor_messages import STARTING, UPKEEP, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest
+from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Wake
 from actors.protocol.orders import Order, Orders
 from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
-from actors.protocol.specs import Assignment
+from actors.protocol.specs import Assignment, JobSpec
 from actors.settings import Settings, state_folder
-from supervisor.config import Config
+from supervisor.config import Config, location_of
 from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
 from supervisor.fleet.feed import EVENT_KINDS
@@ -48,6 +49,9 @@ from supervisor.processes.template_messages import ID_SIZE, Exited, Forked, Susp
 from supervisor.stats import HostStats
 from supervisor.view.logs import log
 from supervisor.view.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from supervisor.fleet.store_watch import StoreWatch
 
 TICK, CALM_TICK = 0.1, 1.0
 _FORKS_AHEAD = 16
@@ -88,7 +92,42 @@ class Supervisor:
         for_waker = Connector(app_settings)
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
+        self.store: StoreWatch | None = None
+        self._watch_store()
         self._report_orphans()
+
+    def _watch_store(self) -> None:
+        """A sender may use the outbox without the app's declaring it, so every store is watched."""
+        app = self.releases.live.app
+        if not self.store and (location := location_of(app)):
+            from supervisor.fleet.store_watch import StoreWatch
+
+            def on_due(jobs: list[str]) -> None:
+                self._post(partial(self._note_due, jobs))
+
+            self.store = StoreWatch(location, self._topology, app.jobs, self.connection, on_due, self._post)
+        if self.store:
+            self.store.jobs = app.jobs
+            self.store.to_count = [job.name for job in self._jobs_to_count() if job.is_tracked]
+
+    def _note_due(self, jobs: list[str]) -> None:
+        """The store has work for these jobs."""
+        for job in jobs:
+            if not self._tell_actors_of_work(job):
+                self._sleepers.call(job, uptime())
+                self._urgent = True
+
+    def _hear_wake(self, jobs: list[str]) -> None:
+        """A job that sleeps is woken only if the work is still there, since another host may be awake."""
+        for job in jobs:
+            if not self._tell_actors_of_work(job) and self.store:
+                self.store.look_now()
+
+    def _tell_actors_of_work(self, job: str) -> bool:
+        actors = [actor for actor in self.actors.of(job) if not actor.retiring]
+        for actor in actors:
+            self.actors.update_for(actor).due.append(job)
+        return bool(actors)
 
     # What happens
 
@@ -190,6 +229,10 @@ class Supervisor:
         for job_state in heartbeat.job_states:
             self._gossip.note_job_state(job_state, own=True)
         self._queries.on_heartbeat(actor, heartbeat)
+        if heartbeat.wake:
+            self._hear_wake(heartbeat.wake)
+            if others := [job for job in heartbeat.wake if job != UPKEEP]:
+                self.connection.tell(Wake(others))
         for job, counters in heartbeat.counters.items():
             self.stats.add(job, counters, uptime())
         for entry in heartbeat.log_entries:
@@ -202,6 +245,8 @@ class Supervisor:
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None:
         self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
+        if self.store and any(job.is_tracked for job in actor.jobs):
+            self.store.release(actor.id, self._queries.log.all_after(exit_report))
         for job in actor.jobs:
             self.stats.by_job[job.name].restarts += unexpected
 
@@ -210,6 +255,8 @@ class Supervisor:
             self._gossip.note_exit_report(
                 ExitReport(id=id, at=time.time(), cause="its supervisor was killed"), own=True
             )
+            if self.store:
+                self.store.release(id, None)
 
     # Orders and signals from operators
 
@@ -231,7 +278,8 @@ class Supervisor:
     @property
     def has_stopped(self) -> bool:
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
-        return self.releases.stopping and not (self.actors or storing_letters)
+        is_settled = not self.store or self.store.is_settled
+        return self.releases.stopping and is_settled and not (self.actors or storing_letters)
 
     # The loop
 
@@ -249,6 +297,8 @@ class Supervisor:
                 self.say(item)
             elif isinstance(item, Query | Reply | Done):
                 self._queries.hear(item)
+            elif isinstance(item, Wake):
+                self._hear_wake(item.jobs)
             elif callable(item):
                 item()
             else:
@@ -263,7 +313,7 @@ class Supervisor:
             reasons = self._reasons_to_hold(now)
             paused = {job for job, orders in self._state_file.orders.items() if orders.paused}
             self._sleepers.step(now, paused, reasons)
-            self.releases.start_or_retire(now, self.connection.counts, self._start_actor)
+            self.releases.start_or_retire(now, self._backlogs(), self._start_actor)
             self._hold_jobs(reasons)
             calm = not (self._held or self.connection.problem or self._config.reload) and self.releases.are_calm
             self._pace = CALM_TICK if calm and self._sleepers.are_calm else TICK
@@ -287,17 +337,29 @@ class Supervisor:
                 pool.watch(now)
         self.releases.watch_files()
         self.connection.to_count = self._queues_to_count()
+        self._watch_store()
         self.connection.tasks = {
             job.queue: job.name for job in self.releases.live.jobs if job.queue and job.kind != "loop"
         }
         if not self.releases.stopping:
             self.broker.tend()
 
+    def _jobs_to_count(self) -> list[JobSpec]:
+        """Only those whose backlog is shown here or scales them. The `status` command does its own counting."""
+        shown = self._config.live_view or self._config.metrics
+        return [job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs]
+
     def _queues_to_count(self) -> list[str]:
-        """Only the queues whose backlog is shown here or scales a job. The `status` command does its own counting."""
-        shown = bool(self._config.live_view or self._config.metrics)
-        jobs = (job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs)
-        return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
+        queues = [job.queue for job in self._jobs_to_count() if job.queue and job.kind != "loop"]
+        return queues + [self._topology.dead.key] * bool(self._config.live_view or self._config.metrics)
+
+    def _backlogs(self) -> dict[str, int]:
+        """By queue. A tracked task's has its rows too."""
+        counts = self.connection.counts
+        if not (self.store and (rows := self.store.backlogs)):
+            return counts
+        jobs = (job for job in self.releases.live.jobs if job.queue and job.name in rows)
+        return counts | {job.queue or "": counts.get(job.queue or "", 0) + rows[job.name] for job in jobs}
 
     def _reasons_to_hold(self, now: float) -> dict[str, str]:
         live, connection = self.releases.live, self.connection
@@ -332,12 +394,12 @@ class Supervisor:
     # What it shows
 
     def _statuses(self, now: float) -> list[JobStatus]:
-        live, found = self.releases.live, dict[str, JobStatus]()
+        live, found, backlogs = self.releases.live, dict[str, JobStatus](), self._backlogs()
         for name, pool in live.pools.items():
             old = [
                 actor for release in self.releases.old if name in release.pools for actor in release.pools[name].actors
             ]
-            for status in self.stats.statuses(pool, old, now, self._state_file.records, self.connection.counts):
+            for status in self.stats.statuses(pool, old, now, self._state_file.records, backlogs):
                 self._sleepers.describe(status, now)
                 found[status.name] = status
         return [found[job.name] for job in live.jobs]

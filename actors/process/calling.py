@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,29 +53,35 @@ def call(
     alarm: contextlib.AbstractContextManager[None] = _NOTHING,
 ) -> Outcome:
     """`wait_for` runs a coroutine to its end, should the handler give one."""
-    RUN.set(work.run)
+    RUN.set(run := work.run)
+    run._app = app
     try:
         with _observed(app, work), alarm, _around(app):  # in this order, so that a timeout never interrupts an SDK
             if (result := work.call()) is not None and inspect.isawaitable(result):
                 alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
-                wait_for(_in_time(result, work.timeout))
+                wait_for(_in_time(result, work))
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
+    if run._has_marked:
+        run._settle()
     return SUCCEEDED
 
 
 async def call_async(app: App, work: Work) -> Outcome:
-    RUN.set(work.run)
+    RUN.set(run := work.run)
+    run._app = app
     try:
         with _observed(app, work), _around(app):
             if inspect.isawaitable(result := work.call()):
-                await _in_time(result, work.timeout)
+                await _in_time(result, work)
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
+    if run._has_marked:
+        run._settle()
     return SUCCEEDED
 
 
@@ -88,16 +95,23 @@ class TimedOut(TimeoutError):
     """Counts as an attempt whatever the policy's `on=` says, as it does when the process has to be killed."""
 
 
-async def _in_time(awaitable: Awaitable[Any], timeout: float | None) -> None:
+async def _in_time(awaitable: Awaitable[Any], work: Work) -> None:
     import asyncio
 
+    def time_out() -> None:
+        with contextlib.suppress(RuntimeError):  # it has ended meanwhile
+            limit.reschedule(0)
+
     try:
-        async with asyncio.timeout(timeout) as limit:
+        async with asyncio.timeout(work.timeout) as limit:
+            work.time_out = partial(asyncio.get_running_loop().call_soon_threadsafe, time_out)
             await awaitable
     except TimeoutError as error:
-        if timeout is not None and limit.expired():
-            raise TimedOut(f"timed out after {show(timeout)}") from error
+        if limit.expired():
+            raise TimedOut(f"timed out after {show(work.timeout or 0)}") from error
         raise
+    finally:
+        work.time_out = None
 
 
 def _observed(app: App, work: Work) -> contextlib.AbstractContextManager[None]:

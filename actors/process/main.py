@@ -27,7 +27,7 @@ from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.process.work_queue import WorkQueue
 from actors.process.workers import Workers
-from actors.protocol.actor_messages import ActorUpdate, LogEntry
+from actors.protocol.actor_messages import UPKEEP, ActorUpdate, LogEntry
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
@@ -83,7 +83,7 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     supervisor.hurry()
 
     actor.dispatcher.consumers = _consumers(
-        actor, [*jobs], [job for job in handlers if isinstance(job, Task) and job.once_per]
+        actor, [*jobs], [job for job in handlers if isinstance(job, Task) and (job.once_per or job.is_tracked)]
     )
     spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(supervisor, problem))
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
@@ -120,7 +120,11 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
     if keyed:
         store = Store(actor.assignment.store, actor.app.name)
         claims = Claims(store, actor.assignment.id, actor.exit_reports, actor.lease_timer)
-        spawn("store keeper", StoreKeeper(actor, claims, keyed).run)
+        claims.on_letter = lambda: actor.supervisor.wake([UPKEEP])
+        spawn("store keeper", StoreKeeper(actor, claims, [task for task in keyed if task.once_per]).run)
+        if tracked := [job for job in jobs if isinstance(job, Task) and job.is_tracked]:
+            consumers += _tracked_consumers(actor, tracked, claims)
+            jobs = [job for job in jobs if job not in tracked]
     for job in jobs:
         if isinstance(job, Loop):
             consumers.append(LoopConsumer(actor, job, turns))
@@ -129,6 +133,18 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
         elif isinstance(job, SpareLine) and claims:
             consumers.append(SpareLineConsumer(actor, job, claims))
     return consumers
+
+
+def _tracked_consumers(actor: Actor, tasks: list[Task[Any, Any]], claims: Claims) -> list[Consumer]:
+    from actors.tracked.consumer import TrackedConsumer
+    from actors.tracked.keeper import RunKeeper
+
+    keeper = RunKeeper(actor, claims)
+    consumers = [TrackedConsumer(actor, task, claims, keeper) for task in tasks]
+    for consumer in consumers:
+        keeper.add(consumer)
+    spawn("run keeper", keeper.run)
+    return [*consumers, *(consumer.intake for consumer in consumers)]
 
 
 def _listen(actor: Actor, workers: Workers) -> None:

@@ -18,7 +18,13 @@ from actors.run import Run
 
 # Every run that goes well is counted, but log entries for them are limited to these rates, to keep quick tasks quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
-_LEVELS = {"retried": logging.WARNING, "dead": logging.ERROR, "stopped": logging.WARNING, "expired": logging.WARNING}
+_LEVELS = {
+    "retried": logging.WARNING,
+    "dead": logging.ERROR,
+    "stopped": logging.WARNING,
+    "expired": logging.WARNING,
+    "cancelled": logging.INFO,
+}
 
 
 class Reporter:

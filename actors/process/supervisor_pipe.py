@@ -77,6 +77,16 @@ class SupervisorPipe:
             self._heartbeat.queries.append(query)
         self._send_now()
 
+    def wake(self, jobs: list[str]) -> None:
+        with self._lock:
+            self._heartbeat.wake += jobs
+        self._send_now()
+
+    def stop_run(self, token: int) -> None:
+        with self._lock:
+            self._heartbeat.to_stop.append(token)
+        self.hurry()
+
     def post(self, posting: Posting) -> None:
         with self._lock:
             self._heartbeat.letters.append(posting)

@@ -24,6 +24,7 @@ class Work:
     is_called = False
     duration: float | None = None  # None if the handler was not called
     observation: Observation | None = None  # only if the app has imported Sentry or OpenTelemetry
+    time_out: Callable[[], object] | None = None  # has an async handler's timeout come now, from any thread
     prepare_error: BaseException | None = None
 
     job_queue: "JobQueue"

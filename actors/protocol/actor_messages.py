@@ -13,6 +13,8 @@ from actors.protocol.states import State
 
 STARTING = "starting"  # the only reason for holding a job back that is not shown as a problem
 
+UPKEEP = ""  # in place of a job's name in a wake-up: the outbox, or runs that wait for others, have news
+
 
 class LogEntry(msgspec.Struct, omit_defaults=True):
     """One entry of the log, which may also go to the lifecycle feed."""
@@ -44,6 +46,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
     behind: Span | None = None  # how many seconds a spare line is behind
     set_aside: int = 0
+    progress: str = ""  # of one of its tracked runs
 
 
 class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
@@ -59,6 +62,8 @@ class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
     finished: list[int] = []
     letters: list[Posting] = []
     queries: list[Query] = []
+    wake: list[str] = []  # jobs that this actor's writes to the store have given work
+    to_stop: list[int] = []  # the tokens of cancelled runs that have had their time to end by themselves
 
 
 class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
@@ -75,6 +80,7 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     # By posting number: True if stored, False if refused because another holder has asked about its message.
     letters: dict[int, bool] = {}
     unrun: dict[str, int] = {}  # by job: the token of the message that woke it, which nobody else has had
+    due: list[str] = []  # tracked jobs that have work in the store
     timed_out: list[int] = []  # the tokens of runs to interrupt
     retire: bool = False
     ping: bool = False  # asks for a heartbeat

@@ -42,6 +42,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     reseeds: int = 0
     backlog: int | None = None
     set_aside: int = 0  # messages that its actors hold while those wait for a key, another run or the broker
+    progress: str = ""  # of one of its tracked runs
     rate: float = 0
     behind: Span | None = None
     cpu: float = 0
@@ -84,7 +85,13 @@ class StatusRequest(msgspec.Struct, tag="ask"):
     triggers: dict[str, Time] = {}  # loops to trigger, and when that was asked, for a caller that knows no stamps
 
 
-FleetMessage = JobState | HostReport | StatusRequest | ExitReport
+class Wake(msgspec.Struct, tag="wake"):
+    """Says that the store has new work for these jobs. Losing it costs half a second."""
+
+    jobs: list[str]
+
+
+FleetMessage = JobState | HostReport | StatusRequest | ExitReport | Wake
 _DECODER: "msgspec.json.Decoder[FleetMessage]" = msgspec.json.Decoder(FleetMessage)
 
 

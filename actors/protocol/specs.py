@@ -22,7 +22,11 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     memory: int | None
     timeout: float | None
     attempts: int
-    keyed: bool = False
+    keyed: bool = False  # it needs the store
+    is_tracked: bool = False
+    keep_runs: float = 0
+    limit: str = ""  # its limit's name
+    sharers: list[str] = []  # the jobs under its limit or debounce, itself included
     handler: str | None = None  # the task that a spare line runs for each row
 
 

@@ -111,7 +111,7 @@ class _RowAttempt(Attempt):
             envelope.alone |= exit_report.blames[token] != "returned"
         super().__init__(handler, passes.runner.job_queue, passes.claims, envelope, token, ending)
         self._passes, self._key, self._stored = passes, key, stored
-        self.host = passes.runner.host
+        self.host, self.run._from_store = passes.runner.host, True
 
     def now(self) -> float:
         return self._passes.runner.now()

@@ -41,7 +41,8 @@ class Claims:
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self.store, self.problem = store, ""
-        self.nudge = threading.Event()  # wakes the `StoreKeeper`, which renews claims and forwards dead letters
+        self.nudge = threading.Event()  # wakes the `StoreKeeper`, which renews claims
+        self.on_letter: Callable[[], None] = lambda: None  # a dead letter has been put in the outbox
         self._me = me
         self._exit_reports = exit_reports
         self._lease_timer = lease_timer
@@ -101,6 +102,10 @@ class Claims:
         if key != LINE:
             self._lease_timer.set((job, key), asked + keys.LEASE)
 
+    def note_use(self) -> None:
+        """Keeps the connection open for a while."""
+        self._last_used = self._uptime()
+
     def holds(self, job: str, key: str) -> bool:
         return self._claimed.get((job, key), False)
 
@@ -128,7 +133,7 @@ class Claims:
     def give_up(self, job: str, key: str, letter: DeadLetter, since: float) -> None:
         self._stop_lease_timer(job, key)
         self.keep_trying(lambda: self.store.give_up(job, key, letter, since))
-        self.nudge.set()
+        self.on_letter()
 
     def let_go(self, job: str, key: str, *, completed: bool) -> None:
         self._stop_lease_timer(job, key)

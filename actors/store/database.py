@@ -1,18 +1,20 @@
-"""One connection to SQLite or PostgreSQL, made again when it fails. Statements mark their parameters with `?`."""
+"""One connection to SQLite or PostgreSQL, made again when it fails. `sql.py` says how statements are written."""
 
 import contextlib
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 from actors.errors import StoreUnavailable, UsageError
+from actors.store import sql
+from actors.store.sql import Rows, Script
 
-Rows = list[tuple[Any, ...]]
+T = TypeVar("T")
 IN_MEMORY = ":memory:"
-_TABLES_LOCK = 0x70657265  # any number that all our hosts agree on
 
 
 def is_postgres(location: str) -> bool:
@@ -57,50 +59,75 @@ class Connection(Protocol):
 
 
 class Database:
-    def __init__(self, location: str, on_connect: Callable[[], None]) -> None:
-        self.location, self._on_connect = location, on_connect
-        self._postgres = is_postgres(location)
+    def __init__(self, location: str, on_connect: Callable[[], None], clock: Callable[[], float] = time.time) -> None:
+        self.location, self._on_connect, self._clock = location, on_connect, clock
+        self.is_postgres = is_postgres(location)
         self._connection: Connection | None = None
-        self._lock = threading.RLock()
+        self._lock, self._in_transaction = threading.RLock(), False
 
     def execute(self, statement: str, *parameters: object) -> Rows:
         with self._lock:
             try:
-                return self._connected().execute(statement, parameters)
-            except Exception as error:
-                self.close()
+                connection = self._connected()
+                return connection.execute(
+                    sql.translate(statement, postgres=self.is_postgres, clock=self._clock), parameters
+                )
+            except BaseException as error:
+                self.close()  # also at a handler's timeout, which may leave a request half made
                 # A store in memory is a test's. Waiting would not mend it, so the test is told at once.
-                if isinstance(error, StoreUnavailable) or (
-                    isinstance(error, UsageError) and self.location == IN_MEMORY
-                ):
+                is_a_tests = isinstance(error, UsageError) and self.location == IN_MEMORY
+                if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_a_tests:
                     raise
                 cause = str(error).strip().partition("\n")[0]
                 raise StoreUnavailable(f"the store at {label(self.location)} is unavailable: {cause}") from None
 
+    def play(self, script: Script[T]) -> T:
+        return sql.play(script, lambda statement, values: self.execute(statement, *values))
+
+    def table_of(self, columns: Mapping[str, str]) -> str:
+        return sql.table_of(columns, postgres=self.is_postgres)
+
     @contextlib.contextmanager
-    def transaction(self, *, exclusive: bool = False, keep: bool = True) -> Iterator[None]:
+    def transaction(self, *, lock: int | None = None, keep: bool = True) -> Iterator[None]:
+        """Within another, it is only a part of that one."""
         with self._lock:
-            self.execute("begin" if self._postgres else "begin immediate")
+            if is_outermost := not self._in_transaction:
+                self.execute("begin" if self.is_postgres else "begin immediate")
             try:
-                if exclusive and self._postgres:
-                    self.execute("select pg_advisory_xact_lock(?)", _TABLES_LOCK)
+                self._in_transaction = True
+                if lock is not None:
+                    self.lock(lock)
                 yield
             except BaseException:
-                self.close()
+                if is_outermost and self._connection:
+                    self._roll_back()
                 raise
-            self.execute("commit" if keep else "rollback")
+            finally:
+                self._in_transaction = not is_outermost
+            if is_outermost:
+                self.execute("commit" if keep else "rollback")
+
+    def _roll_back(self) -> None:
+        with contextlib.suppress(StoreUnavailable):  # the connection is closed then, which does as much
+            self.execute("rollback")
+
+    def lock(self, number: int) -> None:
+        """Waits for all other transactions that have locked this number. SQLite has only one writer anyway."""
+        if self.is_postgres:
+            self.execute("select pg_advisory_xact_lock(?)", number)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
 
     def has_table(self, name: str) -> bool:
-        if self._postgres:
-            # Not to_regclass, which within a transaction may not see a table that another has just made.
-            where = "tablename = ? and schemaname = any(current_schemas(false))"
-            return bool(self.execute(f"select 1 from pg_tables where {where}", name))
-        return bool(self.execute("select 1 from sqlite_master where name = ?", name))
+        statement, values = sql.table_named(name, postgres=self.is_postgres)
+        return bool(self.execute(statement, *values))
 
     def _connected(self) -> Connection:
         if self._connection is None:
             # Imported only now, since each takes long and an app needs one at most.
-            if self._postgres:
+            if self.is_postgres:
                 from actors.store.postgres import PostgresConnection
 
                 self._connection = PostgresConnection(self.location)

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from actors.store.database import IN_MEMORY, Database, check, is_postgres
-from actors.store.migrations import check_rights, take_steps
+from actors.store.migrations import LOCK, check_rights, steps_left
 
 
 class Examination(NamedTuple):
@@ -23,8 +23,8 @@ def examine(location: str) -> Examination:
     tried = location if postgres or os.path.lexists(location) else IN_MEMORY
     with contextlib.closing(Database(tried, lambda: None)) as db:
         has_tables = db.has_table("perennial_store")
-        with db.transaction(exclusive=True, keep=False):
-            take_steps(db)
+        with db.transaction(lock=LOCK, keep=False):
+            db.play(steps_left(tried))
             check_rights(db)
         if not postgres:
             return Examination(f"SQLite {db.execute('select sqlite_version()')[0][0]}", 0.0, has_tables)

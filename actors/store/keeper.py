@@ -1,10 +1,8 @@
-"""The thread that looks after the store for one actor: it renews claims, forwards dead letters and prunes old keys."""
+"""The thread that looks after the store for one actor: it renews claims and prunes old keys."""
 
 import logging
 import random
 import time
-from collections import deque
-from functools import partial
 from typing import Any
 
 from actors.errors import StoreUnavailable
@@ -16,7 +14,7 @@ from actors.store import keys
 from actors.store.claims import Claims
 
 _PRUNED_AT_ONCE = 2000
-# An idle actor holds no connection. It connects this often, to check the store and find letters that others left.
+# An idle actor holds no connection. It connects this often, to check the store.
 IDLE_CHECK = 30.0
 
 
@@ -26,30 +24,21 @@ class StoreKeeper:
     def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
         self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks
         self._next_pruning = 0.0
-        self._stored = deque[str]()
-        self._letters_wait = False
 
     def run(self) -> None:
         claims, more, next_check = self._claims, False, 0.0
         while True:
             claims.nudge.clear()
             doubted = claims.take_failure() or bool(claims.problem)
-            if doubted or more or self._has_work() or uptime() >= next_check:
+            if doubted or more or claims.in_use or uptime() >= next_check:
                 more = self._tend(doubted)
                 next_check = uptime() + IDLE_CHECK * random.uniform(0.5, 1)  # so that actors do not connect all at once
-            if not (more or self._has_work()):
+            if not (more or claims.in_use):
                 self._store.release()
             if claims.problem:
                 time.sleep(0.5)
             else:
                 claims.nudge.wait(0.05 if more else keys.RENEWAL)
-
-    def _has_work(self) -> bool:
-        return self._claims.in_use or bool(self._stored) or (self._letters_wait and self._can_publish())
-
-    def _can_publish(self) -> bool:
-        connection = self._actor.dispatcher.connection
-        return connection is not None and not connection.blocked
 
     def _tend(self, doubted: bool) -> bool:
         """Says whether there is more to do at once."""
@@ -58,7 +47,7 @@ class StoreKeeper:
             if doubted:
                 self._store.try_writing()  # one that is read-only or full still answers
             self._claims.renew()
-            more = self._forward_letters() | self._prune()
+            more = self._prune()
         except StoreUnavailable as error:
             self._set_problem(str(error))
             return False
@@ -68,31 +57,12 @@ class StoreKeeper:
     def _set_problem(self, problem: str) -> None:
         claims, supervisor = self._claims, self._actor.supervisor
         if bool(problem) != bool(claims.problem):
-            text = f"{problem}; keyed work waits" if problem else "the store is back"
+            text = f"{problem}; work that needs it waits" if problem else "the store is back"
             supervisor.say(LogEntry("store", supervisor.pool, text, logging.ERROR if problem else logging.INFO))
         if problem != claims.problem:
             claims.problem = problem
             for consumer in self._actor.dispatcher.consumers:
                 self._actor.dispatcher.post(consumer)
-
-    def _forward_letters(self) -> bool:
-        if stored := list(self._stored):
-            self._store.forget_letters(stored)
-            for _ in stored:
-                self._stored.popleft()
-        self._letters_wait = self._store.has_letters()
-        if not (self._letters_wait and self._can_publish()):
-            return False
-        letters = self._store.take_letters(time.time())
-        for letter in letters:
-            self._actor.dispatcher.post(
-                None, partial(self._actor.letters.post, letter, partial(self._has_arrived, letter.id))
-            )
-        return bool(letters)
-
-    def _has_arrived(self, letter: str, _: bool) -> None:
-        self._stored.append(letter)
-        self._claims.nudge.set()
 
     def _prune(self) -> bool:
         if uptime() < self._next_pruning:
@@ -104,5 +74,5 @@ class StoreKeeper:
             before = keys.prune_before(time.time(), task.keep_keys, horizons)
             more |= self._store.prune(task.name, before, _PRUNED_AT_ONCE) == _PRUNED_AT_ONCE
         if not more:
-            self._next_pruning = uptime() + min(60, *(task.keep_keys for task in self._tasks))
+            self._next_pruning = uptime() + min([60, *(task.keep_keys for task in self._tasks)])
         return more

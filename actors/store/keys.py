@@ -50,9 +50,9 @@ class Watch:
 
     def __init__(self, lease: float) -> None:
         self._lease = lease
-        self._seen = OrderedDict[object, tuple[Claim, float]]()
+        self._seen = OrderedDict[object, tuple[object, float]]()
 
-    def has_lapsed(self, key: object, claim: Claim, asked: float, answered: float) -> bool:
+    def has_lapsed(self, key: object, claim: object, asked: float, answered: float) -> bool:
         """`claim` was read at some uptime between `asked` and `answered`."""
         if key not in self._seen or self._seen[key][0] != claim:
             self._seen[key] = claim, answered

@@ -4,6 +4,7 @@ A pooler lends each transaction whichever session is free. A setting or a prepar
 session, for other clients to meet. So each request is one text, with its own limits and its values quoted in it.
 """
 
+import re
 import select
 import time
 from collections.abc import Sequence
@@ -16,6 +17,11 @@ from psycopg.pq.abc import PGresult
 
 TIME_LIMIT = 10.0  # for a statement, and for a pause within a transaction
 _GRACE = 2.0  # how much longer we wait, so that a server that is alive reports the time limit itself
+# These tables swing between empty and millions of rows faster than their statistics. Each statement has an index.
+_OF_RUNS = re.compile("perennial_(runs|lanes|waits|outbox|inbox|paces)").search
+_BY_INDEX = "".join(
+    f"set local {each} = off; " for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
+)
 _NO_RIGHT, _NO_SCHEMA = b"42501", b"3F000"
 
 
@@ -28,10 +34,13 @@ class PostgresConnection:
 
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         limit = round(TIME_LIMIT * 1000)
-        if statement == "begin":
+        if statement == "rollback":
+            text = statement
+        elif statement == "begin":
             text = f"begin; set local idle_in_transaction_session_timeout = {limit}"
         else:
-            text = f"set local statement_timeout = {limit}; {self._quote(statement.replace('?', '%s'), parameters)}"
+            quoted = self._quote(statement.replace("?", "%s"), parameters)
+            text = f"set local statement_timeout = {limit}; {_BY_INDEX if _OF_RUNS(statement) else ''}{quoted}"
         result = self._request(text)
         if result.status == ExecStatus.FATAL_ERROR:
             cause = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message

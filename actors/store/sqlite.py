@@ -12,7 +12,7 @@ from actors.errors import UsageError
 def check_version() -> None:
     if sqlite3.sqlite_version_info < (3, 35):  # the first with `returning`
         raise UsageError(
-            f"once_per= needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. Use a Python that has"
+            f"The store needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. Use a Python that has"
             " a newer one, or name a PostgreSQL store with --store or STORE_URL"
         )
 

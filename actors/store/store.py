@@ -1,13 +1,15 @@
-"""The store: keys, the spare lines' cursors and retries, and dead letters on their way to the broker."""
+"""The store, with its keys and the spare lines' cursors and retries. `actors/tracked/` has the rest of its SQL."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from actors.broker.messages import DeadLetter, Envelope
-from actors.store.database import Database, is_postgres, marks
+from actors.store.database import Database, marks
 from actors.store.keys import Claim
 from actors.store.migrations import check_rights, migrate
+from actors.tracked import outbox
 
 _NEW_KEY = "insert into perennial_keys (app, job, key, state, owner, beat, failed, changed)"
 _KEY = "app = ? and job = ? and key = ?"
@@ -39,36 +41,36 @@ def _unpack_row(envelope: Envelope) -> Envelope:
 
 
 class Store:
-    def __init__(self, location: str, app: str) -> None:
+    def __init__(self, location: str, app: str, clock: Callable[[], float] = time.time) -> None:
         self._app = app
-        self._db: Database = Database(location, lambda: migrate(self._db))
+        self.db: Database = Database(location, lambda: migrate(self.db), clock)
 
     def identity(self) -> str:
         """The same for every host that reaches this store, by whatever name."""
-        return "".join(id for (id,) in self._db.execute("select id from perennial_store"))
+        return "".join(id for (id,) in self.db.execute("select id from perennial_store"))
 
     def try_writing(self) -> None:
         """Checks that the store takes writes. No job has an empty name, so the row that it writes is nobody's."""
-        self._db.execute(
+        self.db.execute(
             f"{_NEW_KEY} values (?, '', '', 'free', '', ?, 0, 0)"
             " on conflict (key, job, app) do update set beat = excluded.beat",
             *(self._app, _new_stamp()),
         )
-        check_rights(self._db)
+        check_rights(self.db)
 
     def release(self) -> None:
         """Gives a server its connection back, until the next statement. An open file is in nobody's way."""
-        if is_postgres(self._db.location):
-            self._db.close()
+        if self.db.is_postgres:
+            self.db.close()
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     # Keys
 
     def claim(self, job: str, key: str, owner: str, now: float, *, lapsed: Claim | None = None) -> Claim | None:
         """Takes a key that is free, or still under the `lapsed` claim. Gives the row if it was taken."""
-        rows = self._db.execute(
+        rows = self.db.execute(
             f"{_NEW_KEY} values (?, ?, ?, 'running', ?, ?, 0, ?) on conflict (key, job, app) do update"
             " set state = 'running', owner = excluded.owner, beat = excluded.beat, changed = excluded.changed"
             " where perennial_keys.state = 'free' or perennial_keys.state = 'running' and perennial_keys.beat = ?"
@@ -78,7 +80,7 @@ class Store:
         return Claim(*rows[0]) if rows else None
 
     def look(self, job: str, keys: Sequence[str]) -> dict[str, Claim]:
-        rows = self._db.execute(
+        rows = self.db.execute(
             "select key, state, owner, beat, failed from perennial_keys"
             f" where app = ? and job = ? and key in ({marks(keys)})",
             *(self._app, job, *keys),
@@ -87,7 +89,7 @@ class Store:
 
     def renew(self, job: str, keys: Sequence[str], owner: str) -> set[str]:
         """Gives those that the owner still holds."""
-        rows = self._db.execute(
+        rows = self.db.execute(
             "update perennial_keys set beat = ? where app = ? and job = ? and owner = ? and state = 'running'"
             f" and key in ({marks(keys)}) returning key",
             *(_new_stamp(), self._app, job, owner, *keys),
@@ -95,12 +97,10 @@ class Store:
         return {key for (key,) in rows}
 
     def complete(self, job: str, key: str, now: float) -> None:
-        self._db.execute(
-            f"update perennial_keys set state = 'done', changed = ? where {_KEY}", now, self._app, job, key
-        )
+        self.db.execute(f"update perennial_keys set state = 'done', changed = ? where {_KEY}", now, self._app, job, key)
 
     def free(self, job: str, key: str, owner: str) -> None:
-        self._db.execute(
+        self.db.execute(
             f"update perennial_keys set state = 'free' where {_KEY} and owner = ? and state = 'running'",
             *(self._app, job, key, owner),
         )
@@ -108,53 +108,29 @@ class Store:
     def give_up(self, job: str, key: str, letter: DeadLetter, sent: float) -> bool:
         """Records a key as failed, with its letter. Work sent before the key last failed leaves no second one."""
         now = letter.died.timestamp()
-        with self._db.transaction():
-            first = self._db.execute(
+        with self.db.transaction():
+            first = self.db.execute(
                 f"{_NEW_KEY} values (?, ?, ?, 'free', '', 0, ?, ?) on conflict (key, job, app) do update"
                 " set failed = excluded.failed, changed = excluded.changed"
                 " where perennial_keys.failed <= ? returning key",
                 *(self._app, job, key, now, now, sent),
             )
             if first:
-                self._db.execute(
-                    "insert into perennial_letters (app, id, letter, body, taken) values (?, ?, ?, ?, 0)"
-                    " on conflict (app, id) do update set letter = excluded.letter, taken = 0",
-                    *(self._app, letter.id, letter.describe(), letter.body),
-                )
+                self.db.play(outbox.add_letters(self._app, [letter]))
         return bool(first)
 
     def prune(self, job: str, before: float, most: int) -> int:
-        rows = self._db.execute(
+        rows = self.db.execute(
             "delete from perennial_keys where app = ? and job = ? and changed < ? and key in (select key from"
             " perennial_keys where app = ? and job = ? and changed < ? and state <> 'running' limit ?) returning key",
             *(self._app, job, before, self._app, job, before, most),
         )
         return len(rows)
 
-    # Dead letters
-
-    def has_letters(self) -> bool:
-        return bool(self._db.execute("select 1 from perennial_letters where app = ? limit 1", self._app))
-
-    def take_letters(self, now: float) -> list[DeadLetter]:
-        """Letters for the broker that nobody else is sending."""
-        untaken = "app = ? and abs(taken - ?) > 15"
-        rows = self._db.execute(
-            f"update perennial_letters set taken = ? where {untaken} and id in"
-            f" (select id from perennial_letters where {untaken} limit 100) returning letter, body",
-            *(now, self._app, now, self._app, now),
-        )
-        return [DeadLetter.read(letter, bytes(body)) for letter, body in rows]
-
-    def forget_letters(self, ids: Sequence[str]) -> None:
-        self._db.execute(
-            f"delete from perennial_letters where app = ? and taken > 0 and id in ({marks(ids)})", self._app, *ids
-        )
-
     # Spare lines
 
     def cursor(self, line: str) -> StoredCursor | None:
-        rows = self._db.execute(
+        rows = self.db.execute(
             "select position, trail, horizon, revision from perennial_cursors where app = ? and line = ?",
             self._app,
             line,
@@ -163,7 +139,7 @@ class Store:
 
     def move_cursor(self, line: str, cursor: StoredCursor) -> bool:
         """Stores it, unless someone else has moved the cursor since `cursor.revision` was read."""
-        rows = self._db.execute(
+        rows = self.db.execute(
             "insert into perennial_cursors (app, line, position, trail, horizon, revision)"
             " values (?, ?, ?, ?, ?, 1) on conflict (app, line) do update set"
             " position = excluded.position, trail = excluded.trail, horizon = excluded.horizon,"
@@ -173,9 +149,10 @@ class Store:
         return bool(rows)
 
     def put_retry(self, line: str, key: str, envelope: Envelope) -> None:
-        self._db.execute(
-            "insert into perennial_retries (app, line, key, body, attempt, alone, sent, due)"
-            " values (?, ?, ?, ?, ?, ?, ?, ?) on conflict (key, line, app) do update"
+        """It waits among the runs, with the line as its job and the row's key as its id."""
+        self.db.execute(
+            "insert into perennial_runs (app, job, id, state, body, attempt, alone, sent, due)"
+            " values (?, ?, ?, 'waiting', ?, ?, ?, ?, ?) on conflict (id, job, app) do update"
             " set attempt = excluded.attempt, alone = excluded.alone, due = excluded.due",
             *(
                 self._app,
@@ -190,23 +167,23 @@ class Store:
         )
 
     def forget_retry(self, line: str, key: str) -> None:
-        self._db.execute("delete from perennial_retries where app = ? and line = ? and key = ?", self._app, line, key)
+        self.db.execute("delete from perennial_runs where app = ? and job = ? and id = ?", self._app, line, key)
 
     def retrying(self, line: str, keys: Sequence[str]) -> set[str]:
-        rows = self._db.execute(
-            f"select key from perennial_retries where app = ? and line = ? and key in ({marks(keys)})",
+        rows = self.db.execute(
+            f"select id from perennial_runs where app = ? and job = ? and id in ({marks(keys)})",
             *(self._app, line, *keys),
         )
         return {key for (key,) in rows}
 
     def next_retries(self, line: str, most: int) -> dict[str, Envelope]:
         """By key, the soonest first. Their ids are for the caller to fill in."""
-        rows = self._db.execute(
-            "select key, body, attempt, alone, sent, due from perennial_retries where app = ? and line = ?"
-            " and due >= 0 order by due limit ?",
+        rows = self.db.execute(
+            "select id, body, attempt, alone, sent, due from perennial_runs where app = ? and job = ?"
+            " and state = 'waiting' and key is null order by due limit ?",
             *(self._app, line, most),
         )
         return {
-            key: _unpack_row(Envelope(bytes(body), "", sent, attempt, due, alone=bool(alone)))
+            key: _unpack_row(Envelope(bytes(body), "", int(sent), attempt, due, alone=bool(alone)))
             for key, body, attempt, alone, sent, due in rows
         }

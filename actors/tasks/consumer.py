@@ -1,10 +1,8 @@
 """Connects a task's state machine to the broker, the work queue and the supervisor. It decides nothing."""
 
 import math
-from collections import deque
-from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import DeadLetter, Envelope, Message
@@ -14,13 +12,13 @@ from actors.jobs import Queued
 from actors.process.consumer import Actor
 from actors.process.linux import read_clocks, uptime
 from actors.process.queue_consumer import QueueConsumer
-from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
+from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
-from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.store.claims import Claims
 from actors.tasks.attempt import Attempt
+from actors.tasks.driver import Driver
 from actors.tasks.machine import (
     Ack,
     Action,
@@ -30,12 +28,10 @@ from actors.tasks.machine import (
     PostLetter,
     Publish,
     Remember,
-    Start,
-    TaskMachine,
 )
 from actors.tasks.prefetch import Cancel, Consume
 
-_BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
+_REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full, raise its limit"
 
 
 class _Attempt(Attempt):
@@ -80,22 +76,11 @@ class _Attempt(Attempt):
         consumer.tell(machine.ended, self.delivery, next, seconds, urgent=not self.job_queue.waiting)
 
 
-class TaskConsumer(QueueConsumer):
+class TaskConsumer(Driver, QueueConsumer):
     def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
-        super().__init__(actor, job.name, job.concurrency, job.route)
-        self.job, self.claims, self.host = job, claims if job.once_per else None, actor.assignment.host
-        self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
+        QueueConsumer.__init__(self, actor, job.name, job.concurrency, job.route)
+        Driver.__init__(self, actor, job, claims if job.once_per else None)
         self._consumer_tags: dict[int, str] = {}
-        self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
-        self._posted, self._stepped = False, 0.0
-        self._shown: JobState | None = None
-
-    def tell(self, event: Callable[..., None], *details: object, urgent: bool = True) -> None:
-        """Has the dispatcher call a method of the machine, with the time as last argument. Any thread may call this."""
-        self._events.append((event, details))
-        if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
-            self._posted = True
-            self.actor.dispatcher.post(self)
 
     def apply_update(self, update: ActorUpdate) -> bool:
         self.machine.unrun = update.unrun.get(self.name, self.machine.unrun)
@@ -116,32 +101,23 @@ class TaskConsumer(QueueConsumer):
             self.machine.delivered(message, tag, number, again, now)
 
     def step(self) -> float:
-        machine, events, wake = self.machine, self._events, self.stay_subscribed()
-        self._posted = False
-        count, now = len(events), read_clocks()
-        self._stepped = now.uptime
-        for _ in range(count):
-            event, details = events.popleft()
-            event(*details, now)
-        problem = (self.claims and self.claims.problem) or self.held or ""
-        machine.accepting = not (self.leaving or self.orders.paused or problem)
-        connection = self.connection
+        machine, next_try, connection = self.machine, self.stay_subscribed(), self.connection
         machine.blocked, machine.alarm = bool(connection and connection.blocked), bool(connection and connection.alarm)
-        for action in machine.step(now):
-            self._perform(action)
+        wake = self.step_machine()
         if not self.held:  # or it has not asked for work yet
             self.note_service()
-        self._show(problem)
-        return min(wake, machine.wake)
+        warning = _REFUSED.format(queue=self.job.route.queue) if machine.refused else ""
+        self.show(
+            BLOCKED if machine.blocked else self.trouble or self.problem, is_ready=self.is_served, warning=warning
+        )
+        return min(next_try, wake)
 
-    def _perform(self, action: Action) -> None:
+    def attempt_at(self, delivery: Delivery) -> _Attempt:
+        return _Attempt(self, delivery)
+
+    def perform(self, action: Action) -> None:
         actor, subscription = self.actor, self.subscription
         match action:
-            case Start(deliveries):
-                actor.work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in deliveries])
-            case "withdraw":
-                if withdrawn := actor.work_queue.withdraw(self.job_queue):
-                    self.tell(self.machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
             case Finished(token):
                 actor.runs.finished.add(token)
             case Remember(tokens):
@@ -180,26 +156,3 @@ class TaskConsumer(QueueConsumer):
             self.tell(self.machine.confirmed, delivery, "confirmed")
         else:
             self.tell(self.machine.contested, delivery)
-
-    def _show(self, problem: str) -> None:
-        machine = self.machine
-        problem = BLOCKED if machine.blocked else self.trouble or problem
-        state = State.PAUSED if self.orders.paused else State.IDLE
-        if problem == STARTING or not (problem or self.is_served):
-            state, problem = State.CONNECTING, ""
-        elif problem:
-            state = State.HELD
-        elif machine.refused:
-            problem = (
-                f"the broker refuses its retries. If {self.job.route.queue} or a timer queue is full, raise its limit"
-            )
-        shown = self._shown
-        if not shown or (state, problem, machine.set_aside) != (shown.state, shown.problem, shown.set_aside):
-            self._shown = JobState(
-                self.name, self.actor.assignment.id, self.host, state, problem, set_aside=machine.set_aside
-            )
-            self.actor.supervisor.job_state(self._shown)
-
-    @property
-    def finished(self) -> bool:
-        return self.leaving and not self.machine.accepting and self.machine.is_idle

@@ -65,6 +65,10 @@ class Window:
             actions.append(self._consume(max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))))
         return actions
 
+    def free(self) -> Counter[int]:
+        """By consumer, how many more messages it may bring."""
+        return Counter(self._prefetch) - self.in_hand - self.aside
+
     def _most_at_once(self) -> int:
         """One message that has to wait must not make a slow job take two."""
         return min(MOST, self.aside.total())

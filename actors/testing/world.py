@@ -28,6 +28,7 @@ from actors.spare_line.passes import Passes
 from actors.store.claims import Claims
 from actors.store.store import Store
 from actors.tasks.attempt import Attempt
+from actors.tracked import outbox
 
 MOST_STEPS = 100_000
 _HOST = "sandbox"
@@ -65,7 +66,8 @@ class World:
         self._order = itertools.count()
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
         self.claims = {
-            app: Claims(Store(":memory:", app.name), _HOST, ExitReports(), self, self.now, self.now) for app in apps
+            app: Claims(Store(":memory:", app.name, self.now), _HOST, ExitReports(), self, self.now, self.now)
+            for app in apps
         }
 
     def now(self) -> float:
@@ -125,10 +127,10 @@ class World:
     def execute(self, app: App, work: Work) -> None:
         outcome = prepare(work) or work.begin() or work.known_outcome
         work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
-        store = self.claims[app].store
-        for letter in store.take_letters(self.time):
-            store.forget_letters([letter.id])
-            self.store_letter(app, letter)
+        db = self.claims[app].store.db
+        for entry in (entries := outbox.take(db, app.name, 1000)):
+            self.send(entry.messages(app.topology, {}, app.dead_hooks, self.time))
+        outbox.remove(db, entries)
 
     def store_letter(self, app: App, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))

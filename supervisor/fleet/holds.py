@@ -48,7 +48,7 @@ class Holds:
             keyed = f"{host} uses another store for this app, so keys could run twice. Give every host the same store"
         reasons = {}
         for job in jobs:
-            if unheard and not (job.kind == "spare line" and broker_is_down):
+            if unheard and not ((job.kind == "spare line" or job.is_tracked) and broker_is_down):
                 reasons[job.name] = STARTING
             elif job.keyed and keyed:
                 reasons[job.name] = keyed

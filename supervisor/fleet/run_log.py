@@ -86,6 +86,10 @@ class RunLog:
                 if len(self._killed_with_others) > MOST_ENDINGS:
                     self._killed_with_others.popitem(last=False)
 
+    def all_after(self, exit_report: ExitReport) -> Findings:
+        """All that may concern a dead actor's runs, as a copy that another thread can read."""
+        return Findings(set(exit_report.finished), ended=dict(self._ended), alone=set(self._killed_with_others))
+
     def dump(self) -> bytes:
         """A message whose ack was lost may come again after this supervisor has stopped."""
         return msgspec.json.encode(_Saved(1, Done([*self._finished_earlier, *self._finished], dict(self._ended))))

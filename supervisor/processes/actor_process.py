@@ -5,6 +5,7 @@ import mmap
 import os
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
 
 import msgspec
@@ -69,6 +70,7 @@ class ActorProcess:
         self._lifeline.theirs.close()
         os.close(self._output.writer)
         os.close(memory)
+        self._to_stop = deque[int](maxlen=10_000)
         poller.watch(self._pipe, self.read)
 
     def forked(self, pid: int) -> None:
@@ -89,6 +91,7 @@ class ActorProcess:
             if heartbeat.ready and self.ready_since is None:
                 self.ready_since = self._heard
             self.job_states.update((job_state.job, job_state) for job_state in heartbeat.job_states)
+            self._to_stop += heartbeat.to_stop
             if heartbeat.counters:
                 self.has_run = self._has_worked = True
             self._on_heartbeat(self, heartbeat)
@@ -158,7 +161,9 @@ class ActorProcess:
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
     def in_users_code(self) -> list[Running]:
-        return [run for run in self.runs.running() if run.stage != Stage.OURS]
+        """A cancelled run that has not ended by itself is stopped as if its time were up."""
+        running = [run for run in self.runs.running() if run.stage != Stage.OURS]
+        return [run._replace(timeout=liveness.CANCELLED) if run.token in self._to_stop else run for run in running]
 
     def has_children(self) -> bool:
         """Whether any other process is in its group, even one whose parent has gone."""

@@ -86,6 +86,7 @@ def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loop
     return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}
 
 
+CANCELLED = 1e-9  # in place of the timeout of a run that is to be stopped now
 CLEAN_UP = 1.0  # how long a run has after its timeout's exception or cancel, before it counts as hung
 
 
@@ -114,4 +115,8 @@ class Timeouts:
         # A run that holds the GIL or blocks the event loop makes its neighbours late too, so lateness proves nothing.
         sure = len(running) == 1 or not (silent or any(run.stage == Stage.ASYNC for run in hung))
         guilty = tuple(run.token for run in hung) if sure else ()
-        return Measures(interrupt, kill=Kill("timeout", f"timed out after {show(hung[0].timeout)}", guilty))
+        timeout = hung[0].timeout
+        cause = (
+            "killed, since a cancelled run did not stop" if timeout == CANCELLED else f"timed out after {show(timeout)}"
+        )
+        return Measures(interrupt, kill=Kill("timeout", cause, guilty))

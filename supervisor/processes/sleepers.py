@@ -68,6 +68,11 @@ class Sleepers:
             self._take_turns(live, now)
         self._give_back(live, now, can_wake=can_wake)
 
+    def call(self, job: str, now: float) -> None:
+        """The job has work in the store."""
+        if job in self._jobs and job not in self._paused and job not in self._held:
+            self._releases.live.turns.call(self._jobs[job][0].name, now)
+
     def _take_turns(self, live: Release, now: float) -> None:
         turns, before = live.turns, set(live.turns.awake)
         seen = {name: live.pools[name].seen() for name in turns.with_actors}

@@ -94,6 +94,8 @@ def _preload(app: App) -> None:
     if any(job.spec().keyed for job in app.jobs.values()):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
+    if any(job.spec().is_tracked for job in app.jobs.values()):
+        import actors.tracked.keeper  # noqa: F401
     "".encode("idna")  # every connect needs this codec
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 

@@ -161,7 +161,10 @@ class Chaos:
             findings = history.check([*self.site.marks(), calm])
             settled = drained and not findings.kinds & _OUTSTANDING
             if not settled and now() > calm_since + patience:
-                for listing in ("list_queues", "name", "messages_ready", "messages_unacknowledged"), ("list_consumers",):
+                for listing in (
+                    ("list_queues", "name", "messages_ready", "messages_unacknowledged"),
+                    ("list_consumers",),
+                ):
                     print(node.ctl(*listing), file=sys.stderr)
             if settled or now() > calm_since + patience:
                 self.mark(**calm)

@@ -1,0 +1,103 @@
+"""The methods that only a tracked task has. What they need is imported at their first call."""
+
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast, overload
+
+from actors.durations import Duration
+from actors.options import ScheduleOptions
+
+if TYPE_CHECKING:
+    from actors.jobs import Task
+    from actors.tracked.status import RunStatus, ScheduleStatus
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+async def _in_a_thread(function: Any, *arguments: object) -> Any:
+    import asyncio
+
+    return await asyncio.to_thread(function, *arguments)
+
+
+class Tracked(Generic[R]):
+    """Each first overload is for an async handler, whose result is what its coroutine returns."""
+
+    def _tracked(self, what: str) -> "Task[Any, Any]":
+        task = cast("Task[Any, Any]", self)
+        task.require_tracking(what)
+        return task
+
+    @overload
+    def status(self: "Tracked[Coroutine[Any, Any, T]]", id: str) -> "RunStatus[T]": ...
+    @overload
+    def status(self, id: str) -> "RunStatus[R]": ...
+    def status(self, id: str) -> "RunStatus[Any]":
+        """Raises `UnknownRun` if this task has no such run."""
+        from actors.tracked import tracking
+
+        return tracking.status(self._tracked("status()"), id)
+
+    @overload
+    async def status_async(self: "Tracked[Coroutine[Any, Any, T]]", id: str) -> "RunStatus[T]": ...
+    @overload
+    async def status_async(self, id: str) -> "RunStatus[R]": ...
+    async def status_async(self, id: str) -> Any:
+        return await _in_a_thread(self.status, id)
+
+    @overload
+    def wait(self: "Tracked[Coroutine[Any, Any, T]]", id: str, timeout: Duration | None = None) -> T: ...
+    @overload
+    def wait(self, id: str, timeout: Duration | None = None) -> R: ...
+    def wait(self, id: str, timeout: Duration | None = None) -> Any:
+        """Gives the result. Raises `RunFailed` if the run ends otherwise than in success, or `TimeoutError`."""
+        from actors.tracked import tracking
+
+        pauses = tracking.pauses(task := self._tracked("wait()"), id, timeout)
+        while not (status := tracking.status(task, id)).has_ended:
+            task.app.destination.sleep(next(pauses))
+        return tracking.result_of(status)
+
+    @overload
+    async def wait_async(self: "Tracked[Coroutine[Any, Any, T]]", id: str, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def wait_async(self, id: str, timeout: Duration | None = None) -> R: ...
+    async def wait_async(self, id: str, timeout: Duration | None = None) -> Any:
+        from actors.tracked import tracking
+
+        pauses = tracking.pauses(task := self._tracked("wait_async()"), id, timeout)
+        while not (status := await _in_a_thread(tracking.status, task, id)).has_ended:
+            await task.app.destination.sleep_async(next(pauses))
+        return tracking.result_of(status)
+
+    def cancel(self, id: str) -> "RunStatus[Any]":
+        """Gives the status afterwards. A run that waits never starts, and one that is running is asked to stop."""
+        from actors.tracked import tracking
+
+        return tracking.cancel(self._tracked("cancel()"), id)
+
+    async def cancel_async(self, id: str) -> "RunStatus[Any]":
+        return cast("RunStatus[Any]", await _in_a_thread(self.cancel, id))
+
+    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+        """Makes or changes a schedule. With the same values as before, its next slot does not move."""
+        self._tracked("schedule()").sender.schedule(name, **options)
+
+    async def schedule_async(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+        await self._tracked("schedule_async()").sender.schedule_async(name, **options)
+
+    def unschedule(self, name: str) -> bool:
+        """Says whether there was such a schedule. A run that is under way finishes."""
+        return self._tracked("unschedule()").sender.unschedule(name)
+
+    async def unschedule_async(self, name: str) -> bool:
+        return await self._tracked("unschedule_async()").sender.unschedule_async(name)
+
+    def schedules(self) -> "list[ScheduleStatus]":
+        """All of this task's, by name."""
+        from actors.tracked import tracking
+
+        return tracking.all_schedules(self._tracked("schedules()"))
+
+    async def schedules_async(self) -> "list[ScheduleStatus]":
+        return cast("list[ScheduleStatus]", await _in_a_thread(self.schedules))

@@ -1,0 +1,98 @@
+"""What can be known of a tracked run, or of a schedule."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from numbers import Real
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from actors.errors import PerennialError, UsageError
+from actors.formats import clip
+
+RunState = Literal["waiting", "running", "succeeded", "dead", "cancelled", "expired"]
+ENDINGS = ("succeeded", "dead", "cancelled", "expired")
+T_co = TypeVar("T_co", covariant=True)
+_LONGEST_TEXT = 200
+
+
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
+    done: float
+    of: float | None = None
+    text: str = ""
+
+    @staticmethod
+    def checked(done: float, of: float | None, text: str) -> "Progress":
+        if not all(isinstance(each, Real) and math.isfinite(each) for each in (done, 0 if of is None else of)):
+            raise UsageError(f"progress({done!r:.30}, of={of!r:.30}) takes numbers. Give words as text=.")
+        return Progress(float(done), None if of is None else float(of), clip(str(text), _LONGEST_TEXT) if text else "")
+
+    def __str__(self) -> str:
+        amount = f"{self.done:,.10g}" if self.of is None else f"{self.done:,.10g}/{self.of:,.10g}"
+        return f"{amount} {self.text}".rstrip()
+
+
+@dataclass(frozen=True)
+class RunStatus(Generic[T_co]):
+    """A run at one moment. Its times are by the store's clock, in UTC."""
+
+    id: str
+    job: str
+    state: RunState
+    attempt: int  # the latest, or the one that it waits for
+    progress: Progress | None
+    result: T_co | None  # once it has succeeded
+    error: str  # of its latest failure
+    sent: datetime
+    due: datetime | None  # None while it waits for other runs, and once it has ended
+    started: datetime | None  # its latest attempt
+    ended: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDINGS
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    """A schedule at one moment."""
+
+    name: str
+    job: str
+    rule: str  # in words, such as "every 15m"
+    arguments: dict[str, Any]  # as the task gets them, or as plain JSON if they no longer fit
+    state: str  # waiting, running, retrying, paused or stopped
+    next_run: datetime | None
+    last_slot: datetime | None
+    outcome: str  # of the latest run
+    error: str
+    streak: int  # slots that have failed in a row
+
+
+class RunFailed(PerennialError):
+    """A run that was waited for has ended otherwise than in success."""
+
+    def __init__(self, status: RunStatus[Any]) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        status = self.status
+        return f"the run {status.id} of {status.job} is {status.state}{': ' * bool(status.error)}{status.error}"
+
+
+# `result` is the stored text.
+_DUE = "case when again > due then again else due end"
+COLUMNS = f"id, job, state, attempt, progress, result, error, sent, {_DUE}, started, ended"
+
+
+def read(row: tuple[Any, ...]) -> RunStatus[str]:
+    id, job, state, attempt, progress, result, error, sent, due, started, ended = row
+    progress = msgspec.json.decode(progress, type=Progress) if progress else None
+    times = _time(None if ended else due), _time(started), _time(ended)
+    return RunStatus(id, job, state, attempt, progress, result, error or "", datetime.fromtimestamp(sent, UTC), *times)
+
+
+def _time(at: float | None) -> datetime | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC)

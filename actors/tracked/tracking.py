@@ -1,0 +1,103 @@
+"""What a user's calls on a tracked task do: asking after a run, waiting for it, cancelling it, and schedules."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from actors import arguments
+from actors.durations import Duration, seconds, show
+from actors.errors import BadArguments, UnknownRun, UsageError
+from actors.protocol.actor_messages import UPKEEP
+from actors.tracked import lanes, runs, schedules
+from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
+
+if TYPE_CHECKING:
+    from actors.app import App
+    from actors.jobs import Job, Task
+
+_LONGEST_ID = 255
+
+
+def decoded(app: "App", status: RunStatus[str]) -> RunStatus[Any]:
+    """With its result as the handler returned it."""
+    task: Any = app.jobs.get(status.job)
+    if status.result is None or not getattr(task, "is_tracked", False):
+        plain = status.result and arguments.parse(status.result.partition("\n")[0].encode())["result"]
+        return dataclasses.replace(status, result=plain)
+    return dataclasses.replace(status, result=task.results.read(status.result))
+
+
+def clean_id(id: object) -> str:
+    if not isinstance(id, str):
+        raise UsageError(f"A run's id is the text that send() returned, and {id!r:.60} is a {type(id).__name__}.")
+    if not (id := id.strip()).isprintable() or len(id) > _LONGEST_ID:
+        raise UnknownRun(f"{id!r:.60} is no run's id. Give the text that send() returned.")
+    return id
+
+
+def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
+    app, id = task.app, clean_id(id)
+    store = app.destination.store(app)
+    for spelling in dict.fromkeys((id, id.lower().replace("-", ""))):  # it may have been kept as a UUID
+        if found := store.use(partial(runs.find, app=app.name, job=task.name, id=spelling)):
+            return decoded(app, found)
+    raise UnknownRun(
+        f"{task.name} has no run {id!r:.60}. It may be another task's, or its transaction has not committed, or it"
+        f" ended too long ago: one that has succeeded is kept for {show(task.keep_runs)}, by keep_runs=."
+    )
+
+
+def cancel(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
+    app, id = task.app, status(task, id).id
+    store = app.destination.store(app)
+    store.use(lambda db: runs.cancel(db, app.name, task.name, id, task.sharers))
+    store.wake([UPKEEP, *task.sharers])
+    return status(task, id)
+
+
+def awaited_by(app: "App", job: str, id: str) -> list[RunStatus[Any]]:
+    found = app.destination.store(app).use(lambda db: runs.awaited_by(db, app.name, job, id))
+    return [decoded(app, each) for each in found]
+
+
+def hold_back(job: "Job[Any, Any]", key: str | None, duration: float) -> None:
+    if not (limit := getattr(job, "limit", None)) or key is None:
+        raise UsageError(f"hold_back() is for tasks that have a limit=. Give {job.name} one, or raise Snooze.")
+    job.app.destination.store(job.app).use(lambda db: lanes.hold_back(db, job.app.name, limit.name, key, duration))
+
+
+def pauses(task: "Task[Any, Any]", id: str, timeout: Duration | None) -> Iterator[float]:
+    """How long to wait before each next look at a run. Raises `TimeoutError` at the end."""
+    clock = task.app.destination.monotonic
+    limit = None if timeout is None else seconds(timeout, "timeout", least=0)
+    began = clock()
+
+    def each() -> Iterator[float]:
+        while (waited := clock() - began) < (limit if limit is not None else waited + 1):
+            yield min(0.5, max(0.005, waited / 10), limit - waited if limit is not None else 1)
+        raise TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit or 0)}. It goes on")
+
+    return each()
+
+
+def result_of(ended: RunStatus[Any]) -> Any:
+    if ended.state != "succeeded":
+        raise RunFailed(ended)
+    return ended.result
+
+
+def all_schedules(task: "Task[Any, Any]") -> list[ScheduleStatus]:
+    app, found = task.app, list[ScheduleStatus]()
+    store = app.destination.store(app)
+    page_after = partial(schedules.stored, app=app.name, job=task.name)
+    while page := store.use(partial(page_after, after=found[-1].name if found else "")):
+        found += [dataclasses.replace(each, arguments=_arguments(task, *payload)) for each, payload in page]
+    return found
+
+
+def _arguments(task: "Task[Any, Any]", body: bytes, types: str | None) -> dict[str, Any]:
+    try:
+        return task.signature.decode(body, types)
+    except BadArguments:
+        return arguments.parse(body)

@@ -1,0 +1,234 @@
+"""Runs our statements on the user's own connection, in the user's transaction. It imports none of their libraries."""
+
+import contextlib
+import itertools
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from actors.errors import UsageError
+from actors.store.sql import Rows, Script, play, translate
+
+T = TypeVar("T")
+_KINDS = "a psycopg or sqlite3 connection, a SQLAlchemy Connection or Session, or a Django connection"
+
+
+class Transaction:
+    """One kind of connection."""
+
+    is_postgres: bool
+    is_open = True  # false if each statement would be committed by itself
+    driver: Any  # the driver's own connection
+
+    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+        raise NotImplementedError
+
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
+        """Makes a transaction, for a connection that has none open."""
+        return contextlib.nullcontext()
+
+    def after_commit(self, function: Callable[[], None]) -> None:
+        """Calls the function after the commit, if the library tells of that."""
+
+    def play(self, script: Script[T]) -> T:
+        with contextlib.nullcontext() if self.is_open else self.atomic():
+            return play(script, lambda statement, values: self.execute(self.translate(statement), values))
+
+    def translate(self, statement: str) -> str:
+        return translate(statement, postgres=self.is_postgres, clock=time.time)
+
+
+def _fetch(cursor: Any, statement: str, values: Sequence[object]) -> Rows:
+    with contextlib.closing(cursor):
+        cursor.execute(statement, values)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+class _Sqlite(Transaction):
+    is_postgres = False
+
+    def __init__(self, connection: Any) -> None:
+        self.driver = connection
+        commits_each = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
+        self.is_open = connection.in_transaction or not commits_each
+
+    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+        cursor = self.driver.cursor()
+        cursor.row_factory = None
+        return _fetch(cursor, statement, values)
+
+    @contextlib.contextmanager
+    def atomic(self) -> Iterator[None]:
+        self.driver.execute("begin immediate")
+        try:
+            yield
+        except BaseException:
+            self.driver.execute("rollback")
+            raise
+        self.driver.execute("commit")
+
+
+class _Psycopg(Transaction):
+    is_postgres = True
+
+    def __init__(self, connection: Any) -> None:
+        self.driver = connection
+        self.is_open = not connection.autocommit or connection.info.transaction_status.name != "IDLE"
+
+    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+        psycopg = sys.modules["psycopg"]
+        return _fetch(
+            psycopg.Cursor(self.driver, row_factory=psycopg.rows.tuple_row), statement.replace("?", "%s"), values
+        )
+
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
+        transaction: contextlib.AbstractContextManager[object] = self.driver.transaction()
+        return transaction
+
+
+class _AsyncPsycopg(_Psycopg):
+    async def play_async(self, script: Script[T]) -> T:
+        psycopg = sys.modules["psycopg"]
+        rows: Any = None
+        async with (
+            contextlib.nullcontext() if self.is_open else self.driver.transaction(),
+            psycopg.AsyncCursor(self.driver, row_factory=psycopg.rows.tuple_row) as cursor,
+        ):
+            while True:
+                try:
+                    statement, values = script.send(rows)
+                except StopIteration as end:
+                    result: T = end.value
+                    return result
+                await cursor.execute(self.translate(statement).replace("?", "%s"), values)
+                rows = await cursor.fetchall() if cursor.description else []
+
+
+class _SqlAlchemy(Transaction):
+    def __init__(self, db: Any) -> None:
+        self._session = db if _is_a(db, "sqlalchemy.orm", "Session") else None
+        self._connection = db.connection() if self._session else db
+        self.is_postgres, self.driver = (
+            _is_postgres(self._connection.dialect.name),
+            self._connection.connection.dbapi_connection,
+        )
+        self.is_open = not self._connection._is_autocommit_isolation()
+
+    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+        numbers = itertools.count()
+        named = sys.modules["sqlalchemy"].text(re.sub(r"\?", lambda _: f":v{next(numbers)}", statement))
+        result = self._connection.execute(named, {f"v{number}": value for number, value in enumerate(values)})
+        return [tuple(row) for row in result] if result.returns_rows else []
+
+    @contextlib.contextmanager
+    def atomic(self) -> Iterator[None]:
+        self._connection.exec_driver_sql("begin")
+        try:
+            yield
+        except BaseException:
+            self._connection.exec_driver_sql("rollback")
+            raise
+        self._connection.exec_driver_sql("commit")
+
+    def after_commit(self, function: Callable[[], None]) -> None:
+        """A connection tells only of a commit that is about to be made, so a wake-up is repeated a little later."""
+        target, event = (self._session, "after_commit") if self._session else (self._connection, "commit")
+        key = f"perennial {event}"
+        if not hasattr(target, key):
+            setattr(target, key, waiting := list[Callable[[], None]]())
+
+            def call_all(_: object) -> None:
+                if not (self._session and self._session.in_nested_transaction()):
+                    while waiting:
+                        waiting.pop()()
+
+            sys.modules["sqlalchemy"].event.listen(target, event, call_all)
+        if function not in (functions := getattr(target, key)):
+            functions.append(function)
+
+
+class _Django(Transaction):
+    def __init__(self, connection: Any) -> None:
+        connection.ensure_connection()
+        self._connection, self.driver, self.is_postgres = (
+            connection,
+            connection.connection,
+            _is_postgres(connection.vendor),
+        )
+        self.is_open = connection.in_atomic_block or not connection.get_autocommit()
+
+    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+        return _fetch(self._connection.cursor(), statement.replace("?", "%s"), values)
+
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
+        from importlib import import_module
+
+        atomic: contextlib.AbstractContextManager[object] = import_module("django.db.transaction").atomic(
+            self._connection.alias
+        )
+        return atomic
+
+    def after_commit(self, function: Callable[[], None]) -> None:
+        if self._connection.in_atomic_block:
+            self._connection.on_commit(function)
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _is_postgres(vendor: str) -> bool:
+    if vendor not in ("postgresql", "sqlite"):
+        raise UsageError(f"The connection is to {vendor}, and the store must be PostgreSQL or SQLite.")
+    return vendor == "postgresql"
+
+
+def _unwrapped(db: Any) -> Any:
+    """Scoped sessions stand for the session of the current thread or task."""
+    scoped = _is_a(db, "sqlalchemy.orm", "scoped_session") or _is_a(
+        db, "sqlalchemy.ext.asyncio", "async_scoped_session"
+    )
+    return db() if scoped else db
+
+
+def _is_async(db: object) -> bool:
+    return _is_a(db, "psycopg", "AsyncConnection") or any(
+        _is_a(db, "sqlalchemy.ext.asyncio", name) for name in ("AsyncSession", "AsyncConnection")
+    )
+
+
+def _kind_of(db: Any) -> Callable[[Any], Transaction]:
+    if _is_a(db, "sqlite3", "Connection"):
+        return _Sqlite
+    if _is_a(db, "psycopg", "Connection"):
+        return _Psycopg
+    if _is_a(db, "sqlalchemy.orm", "Session") or _is_a(db, "sqlalchemy.engine", "Connection"):
+        return _SqlAlchemy
+    if hasattr(db, "vendor") and hasattr(db, "in_atomic_block"):  # `django.db.connection` is a proxy
+        return _Django
+    raise UsageError(f"A {type(db).__name__} is not a connection that we can use. Give {_KINDS}.")
+
+
+def check(db: object) -> None:
+    if not _is_async(db := _unwrapped(db)):
+        _kind_of(db)
+
+
+def run(db: object, script: Callable[[Transaction], Script[T]], twin: str) -> T:
+    """`twin` is the async method to name if the connection turns out to be async."""
+    if _is_async(db := _unwrapped(db)):
+        raise UsageError(f"A {type(db).__name__} is async, so nothing was written. Await {twin}() instead.")
+    transaction = _kind_of(db)(db)
+    return transaction.play(script(transaction))
+
+
+async def run_async(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
+    if _is_a(db := _unwrapped(db), "psycopg", "AsyncConnection"):
+        transaction = _AsyncPsycopg(db)
+        return await transaction.play_async(script(transaction))
+    if not _is_async(db):
+        raise UsageError(f"A {type(db).__name__} is not async, so nothing was written. Call {twin}() instead.")
+    result: T = await db.run_sync(run, script, twin)
+    return result

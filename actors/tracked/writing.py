@@ -1,0 +1,106 @@
+"""Writes to the store for a sender: on our own connection, or in the user's transaction."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from actors import options as check
+from actors.broker.messages import Envelope
+from actors.broker.topology import Route
+from actors.errors import UsageError
+from actors.protocol.actor_messages import UPKEEP
+from actors.store.database import Database
+from actors.store.sql import Script
+from actors.tracked import inbox, outbox, rules, runs, schedules, transactions
+from actors.tracked.runs import After, NewRun
+
+if TYPE_CHECKING:
+    from actors.app import App
+    from actors.jobs import Task
+
+T = TypeVar("T")
+_LONGEST_NAME = 200
+
+
+class Write(NamedTuple, Generic[T]):
+    app: "App"
+    script: Callable[[], Script[T]]
+    wake: list[str]  # the jobs that have work once it is committed
+
+    def now(self, db: object, method: str) -> T:
+        """`db` is the user's connection, or None for ours. `method` is the user's call, to name in an error."""
+        store = self.app.destination.store(self.app)
+        if db is not None:
+            return transactions.run(db, lambda each: store.within(each, self.script(), self.wake), f"{method}_async")
+        result = store.use(self._on_ours)
+        store.wake(self.wake)
+        return result
+
+    def _on_ours(self, db: Database) -> T:
+        with db.transaction():
+            return db.play(self.script())
+
+    async def soon(self, db: object, method: str) -> T:
+        import asyncio
+
+        if db is None:
+            return await asyncio.to_thread(self.now, None, method)
+        store = self.app.destination.store(self.app)
+        await asyncio.to_thread(store.prepare)
+        return await transactions.run_async(db, lambda each: store.within(each, self.script(), self.wake), method)
+
+
+def sending(
+    app: "App", route: Route, task: "Task[Any, Any] | None", envelopes: list[Envelope], after: After | None
+) -> Write[Any]:
+    """A tracked task's send is its row. Any other goes by way of the outbox."""
+    if not (task and task.is_tracked):
+        return Write(app, lambda: outbox.add(app.name, route, envelopes), [UPKEEP])
+    new = [
+        NewRun(each, task.lane_of(task.signature.decode(each.body, each.types)) if task.gate else None)
+        for each in envelopes
+    ]
+    return Write(app, lambda: runs.add(app.name, task.name, new, after), [UPKEEP if after and after.ids else task.name])
+
+
+def keeping(app: "App", route: Route, envelopes: list[Envelope]) -> Write[None]:
+    """For a send that the broker did not confirm."""
+    return Write(app, lambda: outbox.add(app.name, route, envelopes, tried=True), [])
+
+
+def scheduling(
+    task: "Task[Any, Any]", name: object, options: Mapping[str, Any], headers: dict[str, str] | None
+) -> Write[None]:
+    check.refuse_unknown(options, check.ScheduleOptions, "A schedule")
+    if task.debounce:
+        raise UsageError(f"{task.name} is debounced, so one slot would supersede another. Schedule another task.")
+    given = options.get("arguments") or {}
+    if not isinstance(given, Mapping):
+        raise UsageError(f"arguments={given!r:.60} must be a mapping of the arguments by name.")
+    timing = check.with_defaults(options, task.app.defaults, check.ScheduleOptions)
+    own, rule, payload = schedule_name(name), rules.write_rule(timing), task.signature.encode((), given)
+    if task.gate:
+        task.lane_of(task.signature.decode(*payload))
+    return Write(task.app, lambda: schedules.put(task.app.name, task.name, own, rule, payload, headers), [task.name])
+
+
+def unscheduling(task: "Task[Any, Any]", name: object) -> Write[bool]:
+    own = schedule_name(name)
+    return Write(task.app, lambda: schedules.remove(task.app.name, task.name, own), [])
+
+
+def schedule_name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip().isprintable() or not 0 < len(name.strip()) <= _LONGEST_NAME:
+        raise UsageError(f"{name!r:.60} cannot be a schedule's name. Give up to {_LONGEST_NAME} printable characters.")
+    return name.strip()
+
+
+def marking(app: "App", job: str, mark: str) -> Callable[[transactions.Transaction], Script[bool]]:
+    """For `once`."""
+    store = app.destination.store(app)
+
+    def script(transaction: transactions.Transaction) -> Script[bool]:
+        if not transaction.is_open:
+            raise UsageError("once() needs an open transaction, so that its record commits with your work. Begin one.")
+        return store.within(transaction, inbox.add(app.name, job, mark))
+
+    return script

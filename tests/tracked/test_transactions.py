@@ -1,0 +1,225 @@
+"""Sends in the user's transaction, and `once`, on each library's real connections."""
+
+import pytest
+
+from actors.broker.topology import Topology
+from tests.lab.broker import depth
+from tests.lab.waiting import until
+
+APP = """
+    import contextlib, sqlite3
+    from actors import UsageError
+    URL = os.environ["STORE_URL"]
+    POSTGRES = URL.startswith("postgres")
+    happened = Event(app.name + ".happened")
+
+    @app.task(group="all")
+    def job(text: str):
+        mark("ran", text=text)
+
+    @app.task(group="all", track=True)
+    def tracked(text: str):
+        mark("ran", text=text)
+
+    @app.on(happened, group="all")
+    def listener(text: str):
+        mark("ran", text=text)
+
+    @app.task(group="all", retry=RetryPolicy(first="50ms"))
+    def credit():
+        with contextlib.closing(connect()) as db:
+            if current().once(db):
+                db.execute("insert into effects values (1)")
+            db.commit() if current().attempt > 1 else db.rollback()
+        mark("tried")
+        if current().attempt < 4:
+            raise RuntimeError
+
+    def connect(**options):
+        import psycopg
+        return psycopg.connect(URL, **options) if POSTGRES else sqlite3.connect(URL, timeout=30, **options)
+
+    def send_all(db, text):
+        job.within(db).send(text)
+        tracked.later("10ms").within(db).send(text)
+        app.within(db).publish(happened, text=text)
+
+    async def send_all_async(db, text):
+        await job.within(db).send_async(text)
+        await tracked.within(db).send_many_async([{"text": text}])
+        await app.within(db).publish_async(happened, text=text)
+
+    class Undo(Exception):
+        pass
+
+    def error_of(call, *arguments):
+        try:
+            call(*arguments)
+        except UsageError as error:
+            return str(error)
+"""
+EACH_LIBRARY = """
+    import django, psycopg, sqlalchemy
+    from django.conf import settings
+    from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+    from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+    def three_ways(name, begin, savepoint):
+        with contextlib.suppress(Undo), begin() as db:
+            send_all(db, "rolled back")
+            raise Undo
+        with begin() as db:
+            send_all(db, name)
+            with contextlib.suppress(Undo), savepoint(db):
+                send_all(db, "savepoint")
+                raise Undo
+
+    @contextlib.contextmanager
+    def begin():
+        with connect() as db:
+            yield db
+
+    @contextlib.contextmanager
+    def savepoint(db):
+        db.execute("savepoint part")
+        try:
+            yield
+        finally:
+            db.execute("rollback to part")
+
+    three_ways("driver", begin, savepoint)
+    send_all(connect(**{"autocommit": True} if POSTGRES else {"isolation_level": None}), "autocommit")
+
+    rest = URL.partition("://")[2] if POSTGRES else "/" + URL
+    engine = sqlalchemy.create_engine(("postgresql+psycopg://" if POSTGRES else "sqlite://") + rest)
+    three_ways("connection", engine.begin, lambda db: db.begin_nested())
+    three_ways("session", sessionmaker(engine).begin, lambda db: db.begin_nested())
+    send_all(scoped := scoped_session(sessionmaker(engine)), "scoped")
+    scoped.commit()
+
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": URL}
+    if POSTGRES:
+        given = psycopg.conninfo.conninfo_to_dict(URL)
+        database = {"ENGINE": "django.db.backends.postgresql", "NAME": given.pop("dbname"), "OPTIONS": given}
+    settings.configure(DATABASES={"default": database})
+    django.setup()
+    from django.db import connection, transaction
+
+    @contextlib.contextmanager
+    def atomic():
+        with transaction.atomic():
+            yield connection
+
+    three_ways("django", atomic, lambda _: transaction.atomic())
+
+    async def main():
+        engine = create_async_engine(("postgresql+asyncpg://" if POSTGRES else "sqlite+aiosqlite://") + rest)
+        async with engine.begin() as db:
+            await send_all_async(db, "async connection")
+            assert "Await send_async()" in error_of(job.within(db).send, "wrong")
+        async with AsyncSession(engine) as db:
+            await send_all_async(db, "rolled back")
+            await db.rollback()
+            await send_all_async(db, "async session")
+            await db.commit()
+        await engine.dispose()
+        if POSTGRES:
+            async with await psycopg.AsyncConnection.connect(URL, row_factory=psycopg.rows.dict_row) as db:
+                await send_all_async(db, "async psycopg")
+                assert "Await send_async()" in error_of(job.within(db).send, "wrong")
+
+    asyncio.run(main())
+    job.within(db := connect()).send("last")
+    db.commit()
+"""
+
+
+def test_a_send_runs_if_and_only_if_its_transaction_commits(keyed, store_url):
+    keyed.write(APP)
+    keyed.python(EACH_LIBRARY)
+    keyed.start()
+    names = ["driver", "autocommit", "connection", "session", "scoped", "django", "async connection", "async session"]
+    names += ["async psycopg"] * store_url.startswith("postgres")
+    keyed.wait_for("ran", 3 * len(names) + 1)
+    assert sorted(entry["text"] for entry in keyed.marks("ran")) == sorted([*names * 3, "last"])
+
+
+def test_nothing_starts_before_the_commit_and_an_older_transaction_may_commit_last(site, postgres):
+    site.env["STORE_URL"] = postgres.database()
+    site.write(APP)
+    site.start()
+    site.python("""
+        from tests.lab.probe import Marks
+        from tests.lab.waiting import until
+        ran = Marks(os.environ["PROBE_FILE"])
+        send_all(older := connect(), "older")
+        send_all(newer := connect(), "newer")
+        newer.commit()
+        until(lambda: len(ran("ran", text="newer")) == 3)
+        assert not ran("ran", text="older")
+        older.commit()
+    """)
+    site.wait_for("ran", 3, text="older")
+
+
+def test_what_commits_while_the_broker_is_down_runs_once_it_is_back(keyed, broker, relay):
+    keyed.write(APP)
+    relay.cut()
+    keyed.start(AMQP_URL=relay.url(broker.url))
+    code = """
+        db = connect()
+        for number in range(100):
+            job.within(db).send(str(number))
+            db.commit()
+        os._exit(0)
+    """
+    keyed.python(code, AMQP_URL=relay.url(broker.url))
+    relay.heal()
+    assert sorted(int(entry["text"]) for entry in keyed.wait_for("ran", 100)) == list(range(100))
+
+
+def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_delete(keyed, broker):
+    keyed.write(APP)
+    keyed.python("""
+        from actors.tracked import outbox
+        job.within(db := connect()).send("twice")
+        db.commit()
+        outbox.TAKEN_FOR = 0
+        (entry,) = app.destination.store(app).use(lambda db: outbox.take(db, app.name, 10))
+        app.destination.send(entry.messages(app.topology, {}, [], time.time()))
+    """)
+    keyed.start("--only", "tracked")
+    queue = Topology(keyed.name).task("job").key
+    until(lambda: depth(broker, queue) == 2)
+    with broker.channel() as channel:
+        first, second = (channel.basic_get(queue)[1] for _ in range(2))
+    assert (first.message_id, second.headers["twin"]) == (second.message_id, True)
+
+
+def test_once_has_one_effect_however_often_the_handler_runs(keyed):
+    keyed.write(APP)
+    keyed.python("db = connect(); db.execute('create table effects (one integer)'); db.commit(); credit.send()")
+    host = keyed.start()
+    keyed.wait_for("tried", 4)
+    host.stop()
+    count = "print(*connect().execute('select count(*), (select count(keep) from perennial_inbox) from effects').fetchone())"
+    assert keyed.python(count).split() == ["1", "1"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_connection_to_another_database_is_refused_and_its_transaction_goes_on(offline, postgres, kind, tmp_path):
+    store, other = (postgres.database() if kind == "postgres" else str(tmp_path / name) for name in "ab")
+    offline.env |= {"STORE_URL": store, "AMQP_URL": "amqp://127.0.0.1:1"}
+    offline.write(APP)
+    code = f"""
+        import jobs
+        jobs.URL = {other!r}
+        db = connect()
+        db.execute("create table mine (one integer)")
+        assert "does not reach the store" in error_of(job.within(db).send, "text")
+        db.execute("insert into mine values (1)")
+        assert "is not a connection" in error_of(job.within, db.cursor())
+        del os.environ["STORE_URL"]
+        assert "need a store" in error_of(job.within(db).send, "text") and "need a store" in error_of(tracked.send, "")
+    """
+    assert offline.python(code) == ""

@@ -19,7 +19,7 @@ from actors.errors import UsageError
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import STARTING, UPKEEP, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Wake
+from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Waiting, Wake
 from actors.protocol.orders import Order, Orders
 from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
@@ -108,7 +108,6 @@ class Supervisor:
             self.store = StoreWatch(location, self._topology, app.jobs, self.connection, on_due, self._post)
         if self.store:
             self.store.jobs = app.jobs
-            self.store.to_count = [job.name for job in self._jobs_to_count() if job.is_tracked]
 
     def _note_due(self, jobs: list[str]) -> None:
         """The store has work for these jobs."""
@@ -344,22 +343,17 @@ class Supervisor:
         if not self.releases.stopping:
             self.broker.tend()
 
-    def _jobs_to_count(self) -> list[JobSpec]:
-        """Only those whose backlog is shown here or scales them. The `status` command does its own counting."""
-        shown = self._config.live_view or self._config.metrics
-        return [job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs]
-
     def _queues_to_count(self) -> list[str]:
-        queues = [job.queue for job in self._jobs_to_count() if job.queue and job.kind != "loop"]
-        return queues + [self._topology.dead.key] * bool(self._config.live_view or self._config.metrics)
+        """Only the queues whose backlog is shown here or scales a job. The `status` command does its own counting."""
+        shown = bool(self._config.live_view or self._config.metrics)
+        jobs = (job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs)
+        return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
     def _backlogs(self) -> dict[str, int]:
-        """By queue. A tracked task's has its rows too."""
-        counts = self.connection.counts
-        if not (self.store and (rows := self.store.backlogs)):
-            return counts
-        jobs = (job for job in self.releases.live.jobs if job.queue and job.name in rows)
-        return counts | {job.queue or "": counts.get(job.queue or "", 0) + rows[job.name] for job in jobs}
+        """By queue. A tracked task's has its rows that are due, but not those under a limit, which no actor could help."""
+        counts, rows = self.connection.counts, self.store.census.jobs if self.store else {}
+        queues = {job.queue: rows[job.name].due for job in self.releases.live.jobs if job.queue and job.name in rows}
+        return counts | {queue: counts.get(queue, 0) + due for queue, due in queues.items()} if queues else counts
 
     def _reasons_to_hold(self, now: float) -> dict[str, str]:
         live, connection = self.releases.live, self.connection
@@ -402,7 +396,15 @@ class Supervisor:
             for status in self.stats.statuses(pool, old, now, self._state_file.records, backlogs):
                 self._sleepers.describe(status, now)
                 found[status.name] = status
+        for job in live.jobs:
+            if job.is_tracked and self.store:
+                status, waiting = found[job.name], self.store.census.jobs.get(job.name, Waiting())
+                status.waiting, status.limit = waiting, job.limit
+                status.backlog = (status.backlog or 0) + waiting.limited
         return [found[job.name] for job in live.jobs]
+
+    def _warnings(self) -> list[str]:
+        return self.connection.warnings + (self.store.warnings if self.store else [])
 
     def _report(self, now: float, *, leaving: bool = False) -> None:
         requests, self._gossip.requests, self._reported = self._gossip.requests, [], now
@@ -416,11 +418,12 @@ class Supervisor:
             store=self._holds.store,
             orders=self._state_file.orders,
             answers=requests,
-            warnings=self.connection.warnings,
+            warnings=self._warnings(),
         )
         if requests or leaving:
             report.jobs, report.records = self._statuses(now), self._state_file.records
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
+            report.census = replace(self.store.census, jobs={}) if self.store else None
             report.peers = self._gossip.peers.known(now, self._instance)
             error = self.releases.error and f"the last reload failed: {self.releases.error}"
             report.problem = self.releases.delay or error
@@ -438,7 +441,8 @@ class Supervisor:
             dead_letters=self.connection.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
             stalled=self.connection.stalled,
-            warnings=self.connection.warnings,
+            census=self.store.census if self.store else None,
+            warnings=self._warnings(),
             jobs=jobs,
             counters={job.name: by_job[job.name].counters for job in jobs},
             recent={job.name: by_job[job.name].recent for job in jobs},

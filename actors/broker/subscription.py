@@ -245,6 +245,8 @@ class Subscription:
         self._closed = True
         self._forget(*self._consumers)
         with contextlib.suppress(Exception):  # there is no channel yet, or it is closed already
+            # Or pika would cancel them first. If the node died just then, their messages would stay with it.
+            self._channel._consumers.clear()
             self._channel.close()
 
 

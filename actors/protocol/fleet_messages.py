@@ -13,6 +13,25 @@ from actors.protocol.states import State
 FORMAT = "perennial.heartbeat.1"
 
 
+class Waiting(msgspec.Struct):
+    """One job's rows that wait in the store."""
+
+    due: int = 0
+    limited: int = 0  # due, but for its limit or its debounce
+    later: int = 0  # for their time, or for other runs
+    schedules: int = 0
+    late: float = 0  # seconds since the oldest slot that has not started fell due
+    failing: int = 0  # schedules whose last slot failed
+
+
+class Census(msgspec.Struct):
+    """What waits in the store, which is the same for every host."""
+
+    jobs: dict[str, Waiting] = {}
+    outbox: int = 0
+    outbox_age: float = 0  # of its oldest message that should have left
+
+
 class JobStatus(msgspec.Struct, kw_only=True):
     """One job on one host."""
 
@@ -42,6 +61,8 @@ class JobStatus(msgspec.Struct, kw_only=True):
     reseeds: int = 0
     backlog: int | None = None
     set_aside: int = 0  # messages that its actors hold while those wait for a key, another run or the broker
+    waiting: Waiting | None = None  # of a tracked task
+    limit: str = ""  # its limit's name
     progress: str = ""  # of one of its tracked runs
     rate: float = 0
     behind: Span | None = None
@@ -73,7 +94,8 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     records: dict[str, Record] = {}
     peers: list[Peer] = []
     answers: list[str] = []  # the ids of the status requests that this report answers
-    warnings: list[str] = []  # about the broker, such as stuck timers or a queue that has vanished
+    census: Census | None = None  # if the app has a store
+    warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished
     problem: str = ""
 
 

@@ -409,7 +409,7 @@ class TaskMachine:
         if self.blocked or len(self._unacked) - len(self._aside) >= self._concurrency:
             return
         if self._unacked or self._to_ack or self._actions:
-            self._actions += [*self._window.close(-math.inf), *self._window.adjust(now.uptime)]
+            self._actions += self._window.knock()
         else:
             self._actions.append("resubscribe")  # which also frees any message that got lost on its way to us
 

@@ -51,11 +51,6 @@ class Upkeep:
                 freed += holders.release(self._db, self._app, holder.owner, jobs, None, holder)
         return freed
 
-    def count_due(self, job: str) -> int:
-        """The job's runs that are due, apart from those under a limit, which more actors would not help."""
-        due = "app = ? and job = ? and state = 'waiting' and key is null and due <= NOW"
-        return int(self._db.execute(f"select count(*) from perennial_runs where {due}", self._app, job)[0][0])
-
     def prune(self) -> bool:
         """Says whether there is more to prune."""
         db, app = self._db, self._app

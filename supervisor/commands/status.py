@@ -31,7 +31,8 @@ class _Survey:
             queues = {job.name: job.queue for job in self._spec.jobs if job.kind != "loop"}
             for job in status.jobs:
                 if queue := queues.get(job.name):
-                    job.backlog = (fleet.connection.count(queue) or (0, 0))[0]
+                    in_the_store = job.waiting.due + job.waiting.limited if job.waiting else 0
+                    job.backlog = (fleet.connection.count(queue) or (0, 0))[0] + in_the_store
             status.dead_letters = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
             status.leftovers = find_leftovers(fleet.connection, self._spec, reports)
         except BrokerUnavailable as error:

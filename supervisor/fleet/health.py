@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 
 from actors.durations import show
-from actors.protocol.fleet_messages import HostReport, JobStatus
+from actors.protocol.fleet_messages import Census, HostReport, JobStatus
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
 
 OVERDUE = 5.0
 FAILED_SLOTS = 2
+STUCK_IN_OUTBOX = 60.0
 _SUMMED = (
     "actors", "runs", "failures", "retries", "dead", "duplicates", "expired", "dropped_slots", "rescued", "restarts",
     "reseeds", "set_aside", "rate", "cpu", "memory",
@@ -45,6 +46,7 @@ class Status(msgspec.Struct, kw_only=True):
     jobs: list[FleetJob]
     hosts: list[Host]
     dead_letters: int | None = None
+    outbox: int | None = None  # the messages in it, if the app has a store
     leftovers: list[Leftover] = []
 
 
@@ -63,7 +65,8 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
     else:
         problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
         problems += dict.fromkeys(warning for report in reports for warning in report.warnings)
-    return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports))
+    outbox = max((report.census.outbox for report in reports if report.census), default=None)
+    return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports), outbox=outbox)
 
 
 def _absent(spec: JobSpec, state: State) -> FleetJob:
@@ -78,6 +81,7 @@ def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
         name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
     }
     fields["last_success"] = max((job.last_success for _, job in entries if job.last_success), default=None)
+    fields["progress"] = next((job.progress for _, job in entries if job.progress), "")
     fields["problem"] = lead.problem or next((f"on {r.host}: {j.problem}" for r, j in entries if j.problem), "")
     return FleetJob(**fields, runner=report.host if lead.active else None, hosts=[r.host for r, _ in entries])
 
@@ -91,9 +95,26 @@ def _problem(job: FleetJob) -> str:
         return "no actor is active for it; a silent host may still hold its queue"
     if job.state in (State.WAITING, State.RETRYING) and job.next_run is not None and job.next_run < -OVERDUE:
         return f"it is overdue by {show(-job.next_run)}"
+    if (waiting := job.waiting) and job.state not in (State.PAUSED, State.PAUSING):
+        if waiting.late > OVERDUE:
+            return f"its schedules run {show(waiting.late)} late. Give it more concurrency= or processes="
+        if waiting.failing:
+            return f"the last slot failed for {waiting.failing:,} of its schedules. See `schedules list`"
     if job.streak >= FAILED_SLOTS and job.state not in (State.PAUSED, State.STOPPED):
         return f"its last {job.streak} slots have failed: {job.error}"
     return ""
+
+
+def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
+    """`jobs` are all of the app's."""
+    readers = {job.name for job in jobs if job.is_tracked or job.kind == "spare line"}
+    warnings = [
+        f"the store has runs or schedules of {name}, which is no tracked task of this app. Bring it back, or remove them"
+        for name in sorted(census.jobs.keys() - readers)
+    ]
+    if census.outbox_age > STUCK_IN_OUTBOX:
+        warnings.append("messages are stuck in the outbox. The log says why")
+    return warnings
 
 
 def _hosts(reports: Sequence[HostReport]) -> list[Host]:

@@ -9,18 +9,20 @@ from actors.broker.topology import Topology
 from actors.errors import StoreUnavailable
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import UPKEEP, LogEntry
+from actors.protocol.fleet_messages import Census
 from actors.protocol.queries import Findings
 from actors.protocol.specs import JobSpec
 from actors.store.store import Store
-from actors.tracked import holders, joins
+from actors.tracked import census, holders, joins
 from actors.tracked.holders import Terms
 from actors.tracked.upkeep import Upkeep
 from supervisor.fleet.connection import FleetConnection
+from supervisor.fleet.health import store_warnings
 from supervisor.fleet.relay import Relay
 
 POLL = 0.5
 _PRUNE_EVERY = 10.0
-_COUNT_EVERY = 2.0
+_COUNT_EVERY, _COUNTING_SHARE = 1.0, 0.02  # with many rows, it counts less often
 
 
 class StoreWatch:
@@ -36,8 +38,7 @@ class StoreWatch:
         """`on_due` is told of jobs that have work. It and `say` are called on this thread."""
         self.jobs = jobs  # all of the app's, whichever this host runs
         self.problem = ""
-        self.to_count: list[str] = []
-        self.backlogs: dict[str, int] = {}  # by job: the runs that are due
+        self.census = Census()
         self._app, self._on_due, self._say = topology.app, on_due, say
         self._store = Store(location, topology.app)
         self._upkeep = Upkeep(self._store.db, topology.app)
@@ -59,6 +60,10 @@ class StoreWatch:
     def is_settled(self) -> bool:
         """Whether nothing would be left half done if the supervisor stopped now."""
         return bool(self.problem) or not (self._dead or self._relay.in_flight)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [self.problem] if self.problem else store_warnings(self.census, self.jobs)
 
     def _run(self) -> None:
         while True:
@@ -96,8 +101,8 @@ class StoreWatch:
             self._next_check = now + 1
         more = self._relay.step(jobs, has_mail=news.has_mail) or (news.has_joins and not self._nudge.wait(0.005))
         if now >= self._next_count:
-            self.backlogs = {job: self._upkeep.count_due(job) for job in self.to_count}
-            self._next_count = uptime() + max(_COUNT_EVERY, 50 * (uptime() - now))
+            began, self.census = uptime(), census.take(db, self._app, list(terms))
+            self._next_count = uptime() + max(_COUNT_EVERY, (uptime() - began) / _COUNTING_SHARE)
         if now >= self._next_pruning and not self._upkeep.prune():
             self._next_pruning = now + _PRUNE_EVERY
         return more or now >= self._next_pruning

@@ -29,6 +29,7 @@ _RESULTS = {
     "snoozed": ("zzz", "cyan"),
     "stopped": ("stop", "cyan"),
     "expired": ("late", "yellow"),
+    "cancelled": ("off", "cyan"),
     "skipped": ("skip", "cyan"),
     "interrupted": ("cut", "yellow"),
 }
@@ -48,6 +49,8 @@ def plot(recent: Recent, width: int) -> Text:
 def _next(job: JobStatus) -> Text:
     if job.behind:
         return Text(f"-{show(job.behind)}", "yellow")
+    if job.waiting and job.waiting.limited and not job.waiting.due:
+        return Text(f"{count(job.waiting.limited)} lim", "cyan")
     if job.backlog is not None:
         return Text(f"{count(job.backlog)} msg", "" if job.backlog else "dim")
     if job.next_run is None:
@@ -58,6 +61,8 @@ def _next(job: JobStatus) -> Text:
 
 
 def _last(job: JobStatus) -> Text:
+    if job.progress:
+        return Text(safe(job.progress), "green")
     word, style = _RESULTS.get(job.last, ("", ""))
     return Text.assemble(
         (f"{word:<4}", style), f"{show(max(0.001, job.duration)) if job.duration is not None else '':>6}"
@@ -114,10 +119,19 @@ def table(
     return lines
 
 
+def what_waits(job: JobStatus) -> list[str]:
+    """A tracked task's rows in the store, but for those that are simply due."""
+    if not (waiting := job.waiting):
+        return []
+    held_by = f"the limit {job.limit}" if job.limit else "a pause in the sends"
+    counts = {f"waiting for {held_by}": waiting.limited, "for later": waiting.later, "scheduled": waiting.schedules}
+    return [f"{number:,} {words}" for words, number in counts.items() if number]
+
+
 def details(job: JobStatus) -> str:
     """What the table has no room for."""
     figures = {"retries": job.retries, "dead": job.dead, "duplicates": job.duplicates, "rescued": job.rescued}
-    parts = [job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
+    parts = [job.progress, *what_waits(job), job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
     parts += [
         f"{number:,} {word}"
         for word, number in (

@@ -13,7 +13,7 @@ from supervisor.view import logs
 from supervisor.view.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
-_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "expired")
+_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "expired", "cancelled")
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",
@@ -29,6 +29,14 @@ _GAUGES = {
     "next_run_seconds": ("next_run", "Until a loop's next run; negative when it is overdue"),
     "spare_line_behind_seconds": ("behind", "How long the spare line's oldest row has waited beyond its lag"),
     "memory_bytes": ("memory", "Resident memory of the job's actors"),
+}
+
+_IN_THE_STORE = {
+    "limited": ("limited", "Runs that wait for the job's limit or debounce"),
+    "later": ("later", "Runs that wait for their time, or for other runs"),
+    "schedules": ("schedules", "Schedules that wait for their next slot"),
+    "failing_schedules": ("failing", "Schedules whose last slot failed"),
+    "schedules_late_seconds": ("late", "Since the oldest slot that has not started fell due"),
 }
 
 
@@ -62,6 +70,7 @@ class Metrics(Collector):
                 if (value := getattr(job, field)) is not None and not needs_none:
                     gauge.add_metric([app, job.name], value)
             yield gauge
+        yield from self._what_waits(snapshot)
         dropped = CounterMetricFamily("perennial_dropped_log_lines", "Lines that nobody read in time", labels=["app"])
         dropped.add_metric([app], logs.OUTPUT.dropped)
         yield dropped
@@ -71,10 +80,21 @@ class Metrics(Collector):
             ("broker_up", "Whether the broker is reachable and not blocked", not snapshot.broker_problem),
             ("stalled_timer_queues", "Timer queues that give nothing back", len(snapshot.stalled)),
             ("dead_letters", "Dead letters that wait for someone", snapshot.dead_letters),
+            ("outbox", "Messages that wait in the store's outbox", snapshot.census and snapshot.census.outbox),
+            ("outbox_age_seconds", "Of the oldest that should have left", snapshot.census and snapshot.census.outbox_age),
         ):
             gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=["app"])
             if value is not None:
                 gauge.add_metric([app], value)
+            yield gauge
+
+    @staticmethod
+    def _what_waits(snapshot: Snapshot) -> Iterator[Metric]:
+        for name, (field, text) in _IN_THE_STORE.items():
+            gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=[*_LABELS, "limit"])
+            for job in snapshot.jobs:
+                if job.waiting:
+                    gauge.add_metric([snapshot.app, job.name, job.limit], getattr(job.waiting, field))
             yield gauge
 
     @staticmethod

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from actors.protocol.counters import Counters
-from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.fleet_messages import Census, JobStatus
 from actors.protocol.states import State
 
 
@@ -17,7 +17,8 @@ class Snapshot(Struct, frozen=True):
     dead_letters: int | None
     notice: str  # about a reload or a stop
     stalled: list[str]  # timer queues
-    warnings: list[str]  # about the broker
+    warnings: list[str]  # about the broker or the store
+    census: Census | None  # if the app has a store
     jobs: Sequence[JobStatus]
     counters: Mapping[str, Counters]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations

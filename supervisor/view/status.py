@@ -30,6 +30,10 @@ def render(status: Status, width: int) -> list[Text]:
         if job.set_aside:
             waiting = f"{plural(job.set_aside, 'message')} set aside, to wait for a key, another run or the broker"
             lines.append(Text(f"{safe(job.name)} has {waiting}"))
+        if parts := [*([f"a run at {job.progress}"] if job.progress else []), *jobs_table.what_waits(job)]:
+            lines.append(Text(safe(f"{job.name} has {', '.join(parts)}")))
+    if status.outbox:
+        lines.append(Text(f"{plural(status.outbox, 'message')} in the outbox"))
     if status.dead_letters:
         lines.append(Text(f"{plural(status.dead_letters, 'dead letter')}: see `dead list`", "yellow"))
     for leftover in status.leftovers:

@@ -5,6 +5,7 @@ import math
 from tests.proof.history_spans import Spans
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
+KEY_LEASE = 60.0
 _OF_THE_STORE = ("store_outage", "store_read_only")
 
 
@@ -39,16 +40,22 @@ def _troubles(job, host, faults):
     )
 
 
+def _lease_applies(kill, sent, started):
+    """A key that was claimed by a host which then went unseen waits for its lease, as the manual says."""
+    return sent <= kill["ended"] and kill["t"] <= started <= kill["ended"] + KEY_LEASE + 2 * PATIENCE
+
+
 def _waiting(job, runs, by_kind, end):
     """When a confirmed message had yet to start. Timers do not count, since the broker may hold them back."""
     started = {name: run.start for run in reversed(runs) for name in (run.id, run.key)}
     dead = {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
     last_loss = max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
-    spans = []
+    spans, kills = [], [fault for fault in by_kind["fault"] if fault.get("kills")]
     for sent in by_kind["sent"]:
         if sent["job"] == job and not sent.get("later"):
             if (name := sent.get("key", sent["id"])) in started:
-                spans.append((sent["t"], started[name]))
+                if not ("key" in sent and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
+                    spans.append((sent["t"], started[name]))
             elif sent["id"] not in dead and sent.get("began", sent["t"]) > last_loss:
                 spans.append((sent["t"], end))
     return Spans(spans)

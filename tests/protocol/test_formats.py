@@ -23,6 +23,7 @@ from actors.protocol import fleet_messages, queries
 from actors.protocol.exit_reports import ExitReports
 from actors.store import keys
 from actors.store.store import Store
+from actors.tracked import outbox
 from supervisor.fleet import state_file
 from supervisor.view.text import safe
 
@@ -71,7 +72,7 @@ def test_version_1_of_the_store_opens_whole(tmp_path):
     assert sorted((claim.state, bool(claim.failed)) for claim in found.values()) == [("done", False), ("free", True)]
     assert store.cursor("users")[:2] == ("9", "4")
     assert [(retry.body, retry.attempt) for retry in store.next_retries("users", 9).values()] == [(b'{"user":8}', 2)]
-    assert [letter.id for letter in store.take_letters(1e9)] == ["0a"]
+    assert [DeadLetter.read(each.details, each.body).id for each in outbox.take(store.db, "shop", 10)] == ["0a"]
 
 
 def test_each_version_of_the_queues_keeps_its_names_and_arguments():

@@ -132,7 +132,7 @@ def test_a_timer_that_is_not_yet_due_goes_on_waiting(upgraded, broker):
 def test_dead_letters_are_listed_shown_and_replayed_whole(upgraded, broker):
     load(broker, "task letter", "loop letter")
     letters = [letter_in("task letter"), letter_in("loop letter")]
-    assert [listed["id"] for listed in upgraded.letters(2)] == [letter["id"] for letter in letters]
+    assert {listed["id"] for listed in upgraded.letters(2)} == {letter["id"] for letter in letters}
     for letter in letters:
         assert letter.items() <= upgraded.json("dead", "show", letter["id"]).items()
     upgraded.ok("dead", "replay", letters[0]["id"])

@@ -96,7 +96,7 @@ def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgre
     until(lambda: site.job("welcome")["duplicates"] == 1)
 
 
-def test_an_idle_actor_still_forwards_letters_that_others_left_and_notices_that_the_store_is_down(site, postgres):
+def test_an_idle_host_still_forwards_letters_that_others_left_and_notices_that_the_store_is_down(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
     site.write("""
         import actors.store.keeper, actors.store.keys
@@ -112,7 +112,7 @@ def test_an_idle_actor_still_forwards_letters_that_others_left_and_notices_that_
     details = {"kind": "task", "message_id": "m", "attempts": 1, "sent": now, "died": now, "host": "gone"}
     left.give_up("welcome", "1", DeadLetter(id="l", job="welcome", error="left behind", **details), 0)
     assert [letter["error"] for letter in site.letters(1)] == ["left behind"]
-    until(lambda: not left.has_letters())
+    until(lambda: not left.db.execute("select 1 from perennial_outbox"))
     postgres.stop()
     host.says("keyed work waits")
 
@@ -154,8 +154,8 @@ def test_a_user_who_lacks_a_right_is_given_the_grant_that_mends_it(postgres):
 
     follow_the_advice(first, "permission denied for schema public")
     follow_the_advice(second, "permission denied for table perennial_store")
-    sql(owner, f"revoke delete on perennial_retries from {urlsplit(second).username}")
-    follow_the_advice(second, "permission denied for table perennial_retries")
+    sql(owner, f"revoke delete on perennial_runs from {urlsplit(second).username}")
+    follow_the_advice(second, "permission denied for table perennial_runs")
 
 
 def test_examining_a_store_changes_nothing(store_url):

@@ -73,7 +73,7 @@ def test_a_schedule_is_changed_stopped_and_removed_and_one_that_fails_holds_up_n
         until(lambda: only("stopping").state == "stopped" and only("failing").streak > 2)
         until(lambda: only("changing").outcome == only("crashing").outcome == "succeeded")
         assert "ZeroDivisionError" in only("failing").error
-        assert (sync.unschedule("removed"), sync.unschedule("removed"), sync.unschedule("failing")) == (True, False, True)
+        assert [sync.unschedule(name) for name in ("removed", "removed", "failing")] == [True, False, True]
         sync.schedule("changing", every="100ms", arguments={"account": 6})
         sync.schedule("stopping", every="100ms", arguments={"account": 7})
     """)

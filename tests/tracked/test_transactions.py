@@ -202,8 +202,8 @@ def test_once_has_one_effect_however_often_the_handler_runs(keyed):
     host = keyed.start()
     keyed.wait_for("tried", 4)
     host.stop()
-    count = "print(*connect().execute('select count(*), (select count(keep) from perennial_inbox) from effects').fetchone())"
-    assert keyed.python(count).split() == ["1", "1"]
+    counts = "select count(*), (select count(keep) from perennial_inbox) from effects"
+    assert keyed.python(f"print(*connect().execute({counts!r}).fetchone())").split() == ["1", "1"]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

@@ -1,0 +1,54 @@
+"""What an operator sees of the store."""
+
+import urllib.request
+
+from supervisor.private_broker.ports import Port
+from tests.lab.waiting import until
+
+APP = """
+    from actors import Limit
+
+    @app.task(limit=Limit("partner", running=1))
+    def push():
+        current().progress(3, of=10, text="writing")
+        gate("go")
+
+    @app.task(track=True, retry=RetryPolicy(attempts=1))
+    def sync(code: str):
+        eval(code)
+"""
+GONE = """
+    @app.task(track=True)
+    def former():
+        pass
+"""
+
+
+def test_status_and_the_metrics_show_what_waits_and_schedules_that_are_late_failing_or_stranded(site, tmp_path):
+    site.env["STORE_URL"] = str(tmp_path / "store.sqlite3")
+    site.write(APP + GONE)
+    site.python("""
+        push.send_many([{}] * 5)
+        push.later("1h").send()
+        sync.schedule("failing", every="1h", arguments={"code": "1 / 0"})
+        former.schedule("stranded", every="1h")
+    """)
+    site.write(APP)
+    port = Port()
+    port.release()
+    site.start("--metrics", str(port.number))
+    expected = "push has a run at 3/10 writing, 4 waiting for the limit partner, 1 for later"
+    until(lambda: expected in (shown := site.run("status").stdout) and "failed for 1 of its schedules" in shown)
+    assert "schedules of former, which is no tracked task" in site.run("status").stdout
+
+    def metrics():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port.number}") as answer:
+            return answer.read().decode()
+
+    until(lambda: f'perennial_limited{{app="{site.name}",limit="partner",name="push"}} 4.0' in metrics())
+    assert f'perennial_outbox_age_seconds{{app="{site.name}"}} 0.0' in metrics()
+    site.python("""
+        sync.send("gate('never')")
+        sync.schedule("late", every="1h", arguments={"code": "1"})
+    """)
+    until(lambda: any("its schedules run" in problem for problem in site.json("status")["problems"]))

@@ -57,6 +57,10 @@ def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
         settings.addresses()
     if any(job.keyed for job in jobs) and (settings.broker is not None or settings.named_store is not None):
         database.check(settings.store())
+    elif any(job.keyed for job in jobs):
+        from actors.store import sqlite
+
+        sqlite.check_version()
 
 
 def location_of(app: AppSpec) -> str | None:

@@ -23,7 +23,7 @@ from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest,
 from actors.protocol.orders import Order, Orders
 from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
-from actors.protocol.specs import Assignment, JobSpec
+from actors.protocol.specs import Assignment
 from actors.settings import Settings, state_folder
 from supervisor.config import Config, location_of
 from supervisor.fleet.broker_watch import BrokerWatch
@@ -350,7 +350,7 @@ class Supervisor:
         return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
     def _backlogs(self) -> dict[str, int]:
-        """By queue. A tracked task's has its rows that are due, but not those under a limit, which no actor could help."""
+        """By queue. A tracked task's has its rows that are due, but for those under a limit: no actor helps them."""
         counts, rows = self.connection.counts, self.store.census.jobs if self.store else {}
         queues = {job.queue: rows[job.name].due for job in self.releases.live.jobs if job.queue and job.name in rows}
         return counts | {queue: counts.get(queue, 0) + due for queue, due in queues.items()} if queues else counts

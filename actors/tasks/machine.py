@@ -424,6 +424,10 @@ class TaskMachine:
 
     def _stop_taking_work(self, now: Now) -> None:
         """Runs that are under way finish, and all else goes back to the head of the queue."""
+        if self._window.is_open and not (self.blocked or self._started or self._sending):
+            self._ack()
+            self._actions.append("resubscribe")  # closing the channel gives all back, with no need to cancel
+            return
         if not self.blocked:
             self._actions += self._window.close(-math.inf)
         self._ready, self._to_ask, self._to_publish, self._asked = [], [], [], {}

@@ -1,8 +1,8 @@
 """How many messages a job takes from its queue.
 
 A quorum queue cannot change a consumer's prefetch, so the window is resized by adding and cancelling AMQP consumers.
-Messages that a cancelled one has delivered stay with us. Those still on their way are redelivered, and if their node dies, the
-broker is slow to hand on what a cancelled one holds. So we cancel only when we must.
+Messages that a cancelled one has delivered stay with us. Those still on their way are redelivered. And if its
+node dies, the broker hands on what a cancelled one holds only much later. So we cancel only when we must.
 """
 
 import itertools
@@ -64,6 +64,10 @@ class Window:
         if (room := self._room()) < self._concurrency or room <= self._size / 2:
             actions.append(self._consume(max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))))
         return actions
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._prefetch)
 
     def knock(self) -> list[Consume | Cancel]:
         """Adds a consumer and cancels it, only for the broker's answer."""

@@ -24,6 +24,7 @@ from actors.tracked.rows import Change, Row
 if TYPE_CHECKING:
     from actors.tracked.keeper import RunKeeper
 
+_NEVER_SILENT = Now(0, math.inf)  # a store that does not answer raises, so there is no silence to check
 CANCEL_GRACE = 5.0  # how long a cancelled run sees `stopping` before it is stopped
 
 
@@ -93,7 +94,7 @@ class TrackedConsumer(Driver):
         self.keeper, self.intake = keeper, Intake(actor, job, keeper)
         self._by_tag: dict[int, Held] = {}
         self._tag = 0
-        self.machine.subscribed(Now(0, math.inf))  # a store that is silent raises, so there is no silence to check
+        self.machine.subscribed(_NEVER_SILENT)
         # For the keeper
         self.room = self.free_workers = 0  # it sets `room` to 0 as it claims, and we set it again once we have the rows
         self.is_claiming = False
@@ -146,9 +147,16 @@ class TrackedConsumer(Driver):
                 tags = [*(tag for tag in self._by_tag if tag <= through), *singly]
                 self.to_write.extend(held for held in map(self._by_tag.pop, tags) if not held.written)
             case GiveBack(tags):
-                for held in map(self._by_tag.pop, tags):
-                    held.change = held.row.unchanged()
-                    self.to_write.append(held)
+                self._give_back(tags)
+            case "resubscribe":
+                self._give_back(list(self._by_tag))
+                self.machine.subscribed(_NEVER_SILENT)
+                self.actor.dispatcher.post(self)
+
+    def _give_back(self, tags: list[int]) -> None:
+        for held in map(self._by_tag.pop, tags):
+            held.change = held.row.unchanged()
+            self.to_write.append(held)
 
     @property
     def finished(self) -> bool:

@@ -1,6 +1,7 @@
 """What a user's calls on a tracked task do: asking after a run, waiting for it, cancelling it, and schedules."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -69,14 +70,13 @@ def hold_back(job: "Job[Any, Any]", key: str | None, duration: float) -> None:
 
 def pauses(task: "Task[Any, Any]", id: str, timeout: Duration | None) -> Iterator[float]:
     """How long to wait before each next look at a run. Raises `TimeoutError` at the end."""
-    clock = task.app.destination.monotonic
-    limit = None if timeout is None else seconds(timeout, "timeout", least=0)
-    began = clock()
+    destination = task.app.destination
+    began, limit = destination.monotonic(), math.inf if timeout is None else seconds(timeout, "timeout", least=0)
 
     def each() -> Iterator[float]:
-        while (waited := clock() - began) < (limit if limit is not None else waited + 1):
-            yield min(0.5, max(0.005, waited / 10), limit - waited if limit is not None else 1)
-        raise TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit or 0)}. It goes on")
+        while (waited := destination.monotonic() - began) < limit:
+            yield destination.pause(waited, limit - waited)
+        raise TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit)}. It goes on")
 
     return each()
 

@@ -109,7 +109,7 @@ def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
     """`jobs` are all of the app's."""
     readers = {job.name for job in jobs if job.is_tracked or job.kind == "spare line"}
     warnings = [
-        f"the store has runs or schedules of {name}, which is no tracked task of this app. Bring it back, or remove them"
+        f"the store has runs or schedules of {name}, which is no tracked task now. Bring it back, or remove them"
         for name in sorted(census.jobs.keys() - readers)
     ]
     if census.outbox_age > STUCK_IN_OUTBOX:

@@ -126,7 +126,7 @@ def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, po
     site.open("go")
     site.python("welcome.send(2); welcome.send(1); plain.send()")
     site.wait_for("plain")
-    host.says("keyed work waits")
+    host.says("work that needs it waits")
     until(lambda: "the store at postgresql://" in str(site.json("status")["problems"]))
     postgres.start()
     until(lambda: site.job("welcome")["duplicates"] == 1)

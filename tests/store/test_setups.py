@@ -42,7 +42,7 @@ def test_behind_pgbouncer_keys_run_once_and_other_clients_meet_nothing_of_ours(s
         until(lambda: site.job("welcome")["duplicates"] == 92)
         assert sorted(run["user"] for run in site.marks("ran")) == list(range(100))
         assert [letter["error"] for letter in site.letters(1)] == ["Reject: no"]
-        assert "keyed work waits" not in host.log
+        assert "work that needs it waits" not in host.log
         assert sql(url, "select name from pg_settings where source = 'session' and name ~ 'timeout'") == []
         assert sql(url, "select name from pg_prepared_statements") == []
         assert examine(url).has_tables
@@ -82,7 +82,7 @@ def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgre
 
     def connections():
         others = "datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()"
-        return len(sql(url, f"select 1 from pg_stat_activity where {others}"))
+        return len(sql(url, f"select 1 from pg_stat_activity where {others}")) - 1  # the supervisor has one
 
     site.start()
     site.healthy()
@@ -114,7 +114,7 @@ def test_an_idle_host_still_forwards_letters_that_others_left_and_notices_that_t
     assert [letter["error"] for letter in site.letters(1)] == ["left behind"]
     until(lambda: not left.db.execute("select 1 from perennial_outbox"))
     postgres.stop()
-    host.says("keyed work waits")
+    host.says("work that needs it waits")
 
 
 def test_any_text_and_bytes_are_stored_as_they_are(store_url):

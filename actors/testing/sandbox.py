@@ -14,7 +14,7 @@ from actors.errors import UsageError
 from actors.jobs import Loop, SpareLine
 from actors.process.calling import call_hooks
 from actors.process.threads import EventLoop
-from actors.testing.world import World
+from actors.testing.world import Sent, World
 
 
 class Sandbox:
@@ -28,7 +28,7 @@ class Sandbox:
         self._apps, self._on_start = apps, on_start
         self._lent_loop: asyncio.AbstractEventLoop | None = None
         self._world = World(apps, now.timestamp() if now else round(time.time(), 3))
-        self.sent, self.runs, self.dead = self._world.sent, self._world.runs, self._world.dead
+        self.runs, self.dead = self._world.runs, self._world.dead
 
     def __enter__(self) -> Self:
         self._take_over_sends()
@@ -46,7 +46,7 @@ class Sandbox:
         """Async hooks and handlers then run on the test's own event loop, and plain ones on one other thread."""
         self._lent_loop = asyncio.get_running_loop()
         self._world.event_loop = EventLoop(on_this_thread=False, borrowed=self._lent_loop)
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = self._world.thread = ThreadPoolExecutor(1)
         self._take_over_sends()
         await self._off_the_loop(self._start)
         return self
@@ -60,6 +60,7 @@ class Sandbox:
     async def _off_the_loop(self, function: Callable[..., None], *args: object) -> None:
         if self._lent_loop is None:
             raise UsageError("To await a sandbox, enter it with `async with Sandbox(app)`.")
+        self._world.take_commits()  # here too, since some connections serve only the thread that made them
         await self._lent_loop.run_in_executor(self._thread, contextvars.copy_context().run, function, *args)
 
     def _take_over_sends(self) -> None:
@@ -79,6 +80,12 @@ class Sandbox:
         for app, destination in zip(self._apps, self._destinations, strict=True):
             app.destination = destination
         self._world.close()
+
+    @property
+    def sent(self) -> list[Sent]:
+        """A send in a transaction is among them once that has committed."""
+        self._world.take_commits()
+        return self._world.sent
 
     @property
     def now(self) -> datetime:

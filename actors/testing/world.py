@@ -1,9 +1,11 @@
 """Stands in for the broker, the store and an actor, in simulated time."""
 
+import asyncio
 import contextvars
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -13,26 +15,23 @@ from actors.app import App
 from actors.broker.letters import letter_for_loop, messages_for
 from actors.broker.messages import LETTER, LETTER_2, DeadLetter, Envelope, Message
 from actors.broker.topology import EVENTS, Route
-from actors.errors import PerennialError
-from actors.jobs import Loop, Queued, SpareLine, Task
+from actors.errors import PerennialError, UsageError
+from actors.jobs import Job, Loop, Queued, SpareLine, Task
 from actors.loops.plan import anchor, conclude, plan_next
 from actors.loops.record import Record
 from actors.process.calling import call, prepare
 from actors.process.threads import EventLoop
-from actors.process.work_queue import JobQueue, Work
+from actors.process.work_queue import Work
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome
-from actors.run import Run
+from actors.run import RUN, Run
 from actors.spare_line.passes import Passes
-from actors.store.claims import Claims
-from actors.store.store import Store
 from actors.tasks.attempt import Attempt
-from actors.tracked import outbox
+from actors.testing.store import SandboxStore
+from actors.testing.tracked import HOST, JOB_QUEUE, take_in
 
 MOST_STEPS = 100_000
-_HOST = "sandbox"
-_JOB_QUEUE = JobQueue("", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Ran:
     job: str
     id: str
     attempt: int
-    outcome: str  # succeeded, retried, dead, snoozed, stopped, duplicate or expired
+    outcome: str  # succeeded, retried, dead, snoozed, stopped, duplicate, expired or cancelled
     error: str
     at: datetime
 
@@ -65,29 +64,60 @@ class World:
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
-        self.claims = {
-            app: Claims(Store(":memory:", app.name, self.now), _HOST, ExitReports(), self, self.now, self.now)
-            for app in apps
-        }
+        self._stores = {app: SandboxStore(self, app) for app in apps}
+        self.thread: Executor | None = None  # where an async test has plain handlers run
 
     def now(self) -> float:
         return self.time
 
-    def set(self, lease: object, ends: float | None) -> None:
-        """Stands in for the lease timer. A sandbox never kills a run."""
+    monotonic = now
+
+    def store(self, app: App) -> SandboxStore:
+        return self._stores[app]
+
+    def take_commits(self) -> None:
+        for store in self._stores.values():
+            store.take_commits()
 
     def close(self) -> None:
-        self.event_loop.stop()
-        for claims in self.claims.values():
-            claims.store.close()
+        try:
+            self.take_commits()
+        finally:
+            self.event_loop.stop()
+            for store in self._stores.values():
+                store.close()
+
+    def sleep(self, seconds: float) -> None:
+        """For `wait`. It returns as soon as anything has happened, so that the clock stops where the run ends."""
+        if self._is_on_the_event_loop():
+            raise UsageError("wait() would block the event loop that the sandbox needs. Await wait_async().")
+        self.take_commits()
+        if not self._agenda:
+            raise TimeoutError("the run has not ended, and the sandbox has nothing left to run")
+        self.run_until(min(self.time + seconds, self._agenda[0][0]))
+
+    async def sleep_async(self, seconds: float) -> None:
+        if not self._is_on_the_event_loop():
+            self.sleep(seconds)
+            return
+        self.take_commits()
+        thread = None if RUN.get() else self.thread  # during a run, that thread is waiting for us
+        await asyncio.get_running_loop().run_in_executor(thread, contextvars.copy_context().run, self.sleep, seconds)
+
+    def _is_on_the_event_loop(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self.event_loop.get()
+        except RuntimeError:
+            return False
 
     def at(self, when: float, step: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (max(when, self.time), next(self._order), step))
 
     def run_until(self, end: float) -> None:
         for _ in range(MOST_STEPS):
+            self.take_commits()
             if not self._agenda or self._agenda[0][0] > end:
-                self.time = end
+                self.time = max(self.time, end)  # a handler's `wait` may have moved it further
                 return
             self.time, _, step = heapq.heappop(self._agenda)
             step()
@@ -101,36 +131,32 @@ class World:
                 self.dead.append(DeadLetter.unpack(message))
                 continue
             envelope = Envelope.unpack(message, self.time)
-            due = datetime.fromtimestamp(envelope.due, UTC) if envelope.due else None
-            jobs: list[Queued[Any, Any]]
             if route.exchange == EVENTS:
-                jobs = [job for app in self._apps for job in app.subscribers(route.key)]
-                self.sent.append(
-                    Sent(route.key, arguments.parse(envelope.body), envelope.id, due, envelope.headers or {})
-                )
-            elif isinstance(job := (jobs := [self._queues[route.key]])[0], Task):
-                self.sent.append(
-                    Sent(
-                        job.name,
-                        job.signature.decode(envelope.body, envelope.types),
-                        envelope.id,
-                        due,
-                        envelope.headers or {},
-                    )
-                )
-            for job in jobs:
-                self.deliver(job, envelope)
+                self._note(route.key, arguments.parse(envelope.body), envelope)
+                for job in (job for app in self._apps for job in app.subscribers(route.key)):
+                    self.deliver(job, envelope)
+            else:
+                self.note_sent(self._queues[route.key], envelope)
+                self.deliver(self._queues[route.key], envelope)
+
+    def note_sent(self, job: Job[Any, Any], envelope: Envelope) -> None:
+        if isinstance(job, Task):
+            self._note(job.name, job.signature.decode(envelope.body, envelope.types), envelope)
+
+    def _note(self, name: str, given: dict[str, Any], envelope: Envelope) -> None:
+        due = datetime.fromtimestamp(envelope.due, UTC) if envelope.due else None
+        self.sent.append(Sent(name, given, envelope.id, due, envelope.headers or {}))
 
     def deliver(self, job: Queued[Any, Any], envelope: Envelope) -> None:
-        self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
+        if isinstance(job, Task) and job.is_tracked:
+            take_in(self, self.store(job.app), job, envelope)
+        else:
+            self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
     def execute(self, app: App, work: Work) -> None:
         outcome = prepare(work) or work.begin() or work.known_outcome
         work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
-        db = self.claims[app].store.db
-        for entry in (entries := outbox.take(db, app.name, 1000)):
-            self.send(entry.messages(app.topology, {}, app.dead_hooks, self.time))
-        outbox.remove(db, entries)
+        self.store(app).relay()
 
     def store_letter(self, app: App, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))
@@ -142,7 +168,7 @@ class World:
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
         if isinstance(job, SpareLine):
-            self._take_turns(Passes(job, self.claims[job.app], ExitReports(), _Runner(self, job.app)), 0)
+            self._take_turns(Passes(job, self.store(job.app).claims, ExitReports(), _Runner(self, job.app)), 0)
         else:
             calendar = job.rules.schedule.follows_calendar
             self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
@@ -163,7 +189,7 @@ class World:
 class _Runner:
     """Where a spare line's rows are run."""
 
-    host, job_queue = _HOST, _JOB_QUEUE
+    host, job_queue = HOST, JOB_QUEUE
 
     def __init__(self, world: World, app: App) -> None:
         self._world, self._app = world, app
@@ -186,10 +212,10 @@ class _Runner:
 
 
 class _Delivery(Attempt):
-    host = _HOST
+    host = HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
-        super().__init__(job, _JOB_QUEUE, world.claims[job.app], envelope, envelope.token_for(job.name))
+        super().__init__(job, JOB_QUEUE, world.store(job.app).claims, envelope, envelope.token_for(job.name))
         self._world = world
 
     def now(self) -> float:
@@ -222,6 +248,6 @@ class _Slot(Work):
         if self.observation:
             self.observation.conclude(outcome, then)
         if record.letter and record.letter != self._record.letter:
-            world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, _HOST, world.time))
+            world.store_letter(loop.app, letter_for_loop(loop.name, record.letter, HOST, world.time))
         if record.again or not record.extra:
             world.plan(loop, record)

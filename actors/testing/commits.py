@@ -1,0 +1,160 @@
+"""Finds out whether a write on the user's connection has been committed, by a marker row that is written beside it."""
+
+import contextlib
+import sqlite3
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from actors.errors import UsageError
+from actors.store.sql import Rows, Script
+from actors.tracked.transactions import Transaction, _Django, _SqlAlchemy
+
+# Gives True once the write is committed, False once it never will be, and None until then.
+Verdict = Callable[[], bool | None]
+_TABLE = "perennial_sandbox"
+
+
+class Commits:
+    """The markers' table is temporary, unless it has to be read through another connection to a SQLite file."""
+
+    def __init__(self) -> None:
+        self._observers: dict[str, Any] = {}  # our own connections to PostgreSQL, by their parameters
+        self._dialects: set[Any] = set()  # of SQLAlchemy, whose errors we listen to
+        self._refused: list[object] = []  # their transactions whose commit has failed
+
+    def close(self) -> None:
+        while self._dialects:
+            sys.modules["sqlalchemy"].event.remove(self._dialects.pop(), "handle_error", self._note_error)
+        for connection in self._observers.values():
+            connection.close()
+
+    def watch(self, transaction: Transaction, marker: str) -> Script[Verdict]:
+        if isinstance(transaction, _SqlAlchemy):
+            yield from _mark(marker)
+            return self._at_its_commit(transaction, marker)
+        if isinstance(transaction, _Django) and (verdict := _in_a_test_case(transaction, marker)):
+            yield from _mark(marker)
+            return verdict
+        if transaction.is_postgres:
+            return (yield from self._watch_postgres(transaction.driver, marker))
+        return (yield from _watch_sqlite(transaction.driver, marker))
+
+    def _at_its_commit(self, transaction: _SqlAlchemy, marker: str) -> Verdict:
+        """SQLAlchemy tells of a commit, also for a session that a test keeps inside an outer transaction."""
+        connection, driver, found = transaction._connection, transaction.driver, list[bool]()
+        outermost = connection.get_transaction()
+        if connection.dialect not in self._dialects:
+            self._dialects.add(connection.dialect)
+            sys.modules["sqlalchemy"].event.listen(connection.dialect, "handle_error", self._note_error)
+
+        def look() -> None:
+            if connection.closed:  # the session was rolled back, and this is a later commit
+                found.append(False)
+                return
+            try:
+                found.append(_has(driver, marker, is_postgres=transaction.is_postgres))
+            except connection.dialect.loaded_dbapi.Error:  # a failed statement has spoilt the transaction
+                found.append(False)
+            if not connection.in_transaction():
+                driver.rollback()  # our look has begun one
+
+        transaction.after_commit(look)
+        return lambda: found[0] and outermost not in self._refused if found else None
+
+    def _note_error(self, context: Any) -> None:
+        """A connection tells of a commit before it is made, and a deferred constraint may yet refuse it."""
+        if context.connection and context.statement is None:
+            self._refused.append(context.connection.get_transaction())
+
+    def _watch_postgres(self, driver: Any, marker: str) -> Script[Verdict]:
+        """The server tells any connection what became of the transaction, or savepoint, that wrote a row."""
+        yield from _mark(marker)
+        ((outer, own),) = yield f"select txid_current(), xmin::text::bigint from {_TABLE} where id = ?", (marker,)
+        number = outer + (own - outer) % 2**32  # a row has only the lower half
+        login, password = driver.info.dsn, driver.info.password
+
+        def verdict() -> bool | None:
+            if login not in self._observers:
+                self._observers[login] = sys.modules["psycopg"].connect(login, password=password, autocommit=True)
+            ((status,),) = self._observers[login].execute("select txid_status(%s::bigint)", [number])
+            return None if status == "in progress" else bool(status == "committed")
+
+        return verdict
+
+
+def markers_seen_by(transaction: Transaction) -> Script[set[str]]:
+    """They include those that it has not committed yet."""
+    if not (yield _finds_table(transaction.is_postgres), ()):
+        return set()
+    return {marker for (marker,) in (yield f"select id from {_TABLE}", ())}
+
+
+def _mark(marker: str, kind: str = "temporary") -> Script[None]:
+    _ = yield f"create {kind} table if not exists {_TABLE} (id text primary key)", ()
+    _ = yield f"insert into {_TABLE} (id) values (?)", (marker,)
+
+
+def _finds_table(is_postgres: bool) -> str:
+    """The table goes when the transaction that made it is rolled back."""
+    if is_postgres:
+        return f"select 1 where to_regclass('pg_temp.{_TABLE}') is not null"
+    return f"select 1 from pragma_table_info('{_TABLE}')"
+
+
+def _has(driver: Any, marker: str, *, is_postgres: bool) -> bool:
+    def fetch(statement: str) -> Rows:
+        with contextlib.closing(driver.cursor()) as cursor:
+            cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    return bool(fetch(_finds_table(is_postgres)) and fetch(f"select 1 from {_TABLE} where id = '{marker}'"))
+
+
+def _in_a_test_case(transaction: _Django, marker: str) -> Verdict | None:
+    """Django's `TestCase` never commits, so the end of the outermost block within it stands for the commit."""
+    connection = sys.modules["django.db"].connections[transaction._connection.alias]
+    own = [block for block in connection.atomic_blocks if not block._from_testcase]
+    if len(own) == len(connection.atomic_blocks):
+        return None
+
+    def verdict() -> bool | None:
+        if connection.needs_rollback or (own and own[0] in connection.atomic_blocks):
+            return None
+        is_open = connection.connection is transaction.driver
+        return is_open and _has(transaction.driver, marker, is_postgres=transaction.is_postgres)
+
+    return verdict
+
+
+def _watch_sqlite(driver: sqlite3.Connection, marker: str) -> Script[Verdict]:
+    (path,) = (path for _, name, path in (yield "pragma database_list", ()) if name == "main")
+    if not path and getattr(driver, "autocommit", None) is False:
+        raise UsageError("A sandbox cannot see the commits of a database in memory with autocommit=False. Use a file.")
+    yield from _mark(marker, "" if path else "temporary")
+    return partial(_in_a_file, driver, Path(path), marker) if path else partial(_in_memory, driver, marker)
+
+
+def _is_in_transaction(driver: sqlite3.Connection) -> bool:
+    try:
+        return driver.in_transaction
+    except sqlite3.ProgrammingError:  # it is closed
+        return False
+
+
+def _in_a_file(driver: sqlite3.Connection, path: Path, marker: str) -> bool | None:
+    may_yet_commit = _is_in_transaction(driver)
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=0)) as fresh:
+            return _has(fresh, marker, is_postgres=False) or (None if may_yet_commit else False)
+    except sqlite3.OperationalError:  # a writer has locked the file
+        return None
+
+
+def _in_memory(driver: sqlite3.Connection, marker: str) -> bool | None:
+    try:
+        return None if driver.in_transaction else _has(driver, marker, is_postgres=False)
+    except sqlite3.ProgrammingError:  # only the thread that made the connection may look
+        return None

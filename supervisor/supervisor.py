@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from actors.broker.connector import Connector
@@ -26,6 +27,7 @@ from actors.protocol.queries import Done, Query, Reply
 from actors.protocol.specs import Assignment
 from actors.settings import Settings, state_folder
 from supervisor.config import Config, location_of
+from supervisor.fleet import app_file
 from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
 from supervisor.fleet.feed import EVENT_KINDS
@@ -94,6 +96,8 @@ class Supervisor:
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
         self.store: StoreWatch | None = None
         self._watch_store()
+        self._saved_app = first.app
+        app_file.save(first.app)
         self._report_orphans()
 
     def _watch_store(self) -> None:
@@ -337,6 +341,9 @@ class Supervisor:
         self.releases.watch_files()
         self.connection.to_count = self._queues_to_count()
         self._watch_store()
+        if self._saved_app is not self.releases.live.app:
+            self._saved_app = self.releases.live.app
+            app_file.save(self._saved_app)
         self.connection.tasks = {
             job.queue: job.name for job in self.releases.live.jobs if job.queue and job.kind != "loop"
         }
@@ -424,6 +431,8 @@ class Supervisor:
             report.jobs, report.records = self._statuses(now), self._state_file.records
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
             report.census = replace(self.store.census, jobs={}) if self.store else None
+            report.specs = msgspec.Raw(msgspec.json.encode(self.releases.live.app.jobs))
+            report.probes = self.connection.probes
             report.peers = self._gossip.peers.known(now, self._instance)
             error = self.releases.error and f"the last reload failed: {self.releases.error}"
             report.problem = self.releases.delay or error

@@ -89,10 +89,12 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     store: tuple[Time, str] | None = None  # since when it has used which store
     jobs: list[JobStatus] = []
     queues: list[str] = []  # all that its version of the app has, whatever `--only` says
+    specs: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"[]"))  # of all its jobs, for commands
     former: list[str] = []  # queues that earlier versions of the app had
     orders: dict[str, Orders] = {}
     records: dict[str, Record] = {}
     peers: list[Peer] = []
+    probes: int = 0  # its own that wait in the timer queues
     answers: list[str] = []  # the ids of the status requests that this report answers
     census: Census | None = None  # if the app has a store
     warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished

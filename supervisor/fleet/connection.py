@@ -86,6 +86,10 @@ class FleetConnection:
         return [] if self.problem else self._stalled
 
     @property
+    def probes(self) -> int:
+        return self._timer_queues.probes if self.current else 0
+
+    @property
     def stall(self) -> str:
         """Those in words, with the likely cause."""
         return "" if self.problem else self._stall

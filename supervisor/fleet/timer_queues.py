@@ -19,6 +19,7 @@ class TimerQueues:
         self.probe_route = topology.probes(supervisor)
         self._routes = {timer_queue: topology.timer(timer_queue, self.probe_route) for timer_queue in TIMER_QUEUES}
         self._stalls = Stalls(uptime())
+        self._probed_at: list[float] = []
         self._channels: dict[str, Subscription] = {}
         self._to_use = itertools.cycle([None, *reversed(self._routes.values())])
 
@@ -35,7 +36,14 @@ class TimerQueues:
             if timer_queue not in self._channels or self._channels[timer_queue].problem:
                 self._channels[timer_queue] = connection.subscribe(route, lambda: None)
             self._channels[timer_queue].cast(route, Message(timer_queue.encode(), PROBE))
+        self._probed_at = [*self._probed_at[-9:], uptime()]
         self._use_next()
+
+    @property
+    def probes(self) -> int:
+        """How many of ours are in the timer queues now."""
+        now = uptime()
+        return sum(now < sent + TIMER_QUEUES[timer_queue] for sent in self._probed_at for timer_queue in PROBED)
 
     def _use_next(self) -> None:
         """A policy's `expires` deletes a quorum queue that has had no consumer for a time, whatever waits in it.

@@ -1,0 +1,56 @@
+"""The file in which a supervisor leaves its app's jobs, for commands that do not import the app. It has no password."""
+
+import contextlib
+import os
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from actors.errors import UsageError
+from actors.protocol.specs import AppSpec, JobSpec
+from actors.settings import Settings, state_folder
+from actors.store.database import label
+
+
+class AppFile(msgspec.Struct):
+    jobs: list[JobSpec]
+    has_named_broker: bool
+    store: str  # a SQLite file, a PostgreSQL URL without its login, or nothing
+
+
+def _folder() -> Path:
+    return state_folder() / "jobs"
+
+
+def _path(app: str) -> Path:
+    return _folder() / f"{quote(app, safe='')}.json"
+
+
+def save(app: AppSpec) -> None:
+    """A failure is not reported, since the state file beside it reports the same trouble."""
+    settings, store, path = Settings.of(app), "", _path(app.name)
+    with contextlib.suppress(UsageError):
+        store = label(settings.store())
+    draft = path.with_suffix(f".{os.getpid()}.new")
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            draft.write_bytes(msgspec.json.encode(AppFile(app.jobs, settings.broker is not None, store)))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def read(app: str) -> AppFile | None:
+    try:
+        return msgspec.json.decode(_path(app).read_bytes(), type=AppFile)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def names() -> list[str]:
+    """Of the apps that have run with this state folder."""
+    with contextlib.suppress(OSError):
+        return sorted(unquote(path.stem) for path in _folder().glob("*.json"))
+    return []

@@ -87,6 +87,9 @@ class World:
             for store in self._stores.values():
                 store.close()
 
+    def pause(self, waited: float, left: float) -> float:
+        return left
+
     def sleep(self, seconds: float) -> None:
         """For `wait`. It returns as soon as anything has happened, so that the clock stops where the run ends."""
         if self._is_on_the_event_loop():

@@ -26,8 +26,8 @@ from tests.lab.postgres import Postgres
 from tests.lab.probe import now
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
-from tests.proof import chaos_report, history
-from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, task, users_database, wide
+from tests.proof import chaos_report, chaos_stored, history
+from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, relayed, task, users_database, wide
 from tests.proof.chaos_faults import TOPOLOGY, Faults, Machine
 from tests.proof.chaos_producer import LOADS
 
@@ -40,8 +40,8 @@ _OUTSTANDING = {"lost task", "missed row", "lost loop"}
 
 
 class Chaos:
-    def __init__(self, site, machines, brokers, faults, seed):
-        self._brokers = brokers
+    def __init__(self, site, machines, brokers, faults, seed, lossy_part):
+        self._brokers, self._lossy_part = brokers, lossy_part
         self.site, self.machines, self._faults, self._chance = site, machines, faults, random.Random(seed)
         self.done, self._locks = Counter(), {}
         self._copy_doubtful_until = dict.fromkeys(machines, 0.0)
@@ -52,7 +52,7 @@ class Chaos:
             file.write(json.dumps({"what": what, "t": now(), **fields}) + "\n")
 
     def torment(self, seconds, pace):
-        start, shown = now(), now()
+        start, shown, lossy_until = now(), now(), _OPENING + (seconds - _OPENING) * self._lossy_part
         with ThreadPoolExecutor(32) as pool:
             # Even the shortest run has each kind of a job's trouble.
             pending = [self._begin(pool, kind, None) for kind in Faults.OF_A_JOB if pace and self._may(kind, None)]
@@ -61,7 +61,7 @@ class Chaos:
                 weights, machines = self._choices(elapsed)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
                     machine = self._chance.choice(machines) if kind in Faults.OF_A_HOST else None
-                    too_late = kind in Faults.LOSE_TASKS and elapsed > _OPENING + (seconds - _OPENING) * _LOSSY_PART
+                    too_late = kind in Faults.LOSE_TASKS and elapsed > lossy_until
                     if pace and not too_late and self._may(kind, machine):
                         pending.append(self._begin(pool, kind, machine))
                         break
@@ -84,7 +84,8 @@ class Chaos:
             return Faults.OF_A_JOB | {"store_read_only": 1}, []
         if into < _SPELL:
             return Faults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
-        return Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OF_A_JOB | Faults.OTHERS, self.machines
+        wipes = {"wipe_broker": 6} if self._lossy_part == 1 else {}
+        return Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OF_A_JOB | Faults.OTHERS | wipes, self.machines
 
     def _begin(self, pool, kind, machine):
         return pool.submit(self._inflict, kind, machine, random.Random(self._chance.random()))
@@ -153,12 +154,14 @@ class Chaos:
         calm_since, node = now(), self._brokers[0]
         while True:
             time.sleep(2)
-            drained = not any(queues.depth(node, job.route.key) for job in TASKS)
+            drained = not any(queues.depth(node, job.route.key) for job in (*TASKS, relayed))
             for letter, body in queues.take_letters(node, TOPOLOGY.dead.key):
                 key = json.loads(body)["user"] if letter["job"] == "welcome" else None
                 self.mark("dead", job=letter["job"], id=letter["message_id"], key=key)
             calm = {"what": "calm", "t": now(), "since": calm_since}
-            findings = history.check([*self.site.marks(), calm])
+            # The tables are read last, so that they hold the effect of each run that has ended.
+            entries, tables = self.site.marks(), chaos_stored.read_tables(self.site.env["STORE_URL"])
+            findings = history.check([*entries, *tables, calm])
             settled = drained and not findings.kinds & _OUTSTANDING
             if not settled and now() > calm_since + patience:
                 for listing in (
@@ -167,11 +170,12 @@ class Chaos:
                 ):
                     print(node.ctl(*listing), file=sys.stderr)
             if settled or now() > calm_since + patience:
-                self.mark(**calm)
+                for entry in *tables, calm:
+                    self.mark(**entry)
                 return findings
 
 
-def run(folder, *, seconds, seed, pace=1.0, cluster=False):
+def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False):
     """With a pace of 0 there are no faults and no mischief: that is the soak."""
     with contextlib.ExitStack() as stack:
         nodes = stack.enter_context(Cluster(folder / "cluster")) if cluster else None
@@ -185,7 +189,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
             db.executescript("pragma journal_mode = wal; create table users (id integer primary key, created real)")
         machines = [Machine(site, name, brokers, skew) for name, skew in zip("abc", (-0.2, 0, 0.3), strict=True)]
         faults = Faults(site, machines, brokers, nodes, postgres)
-        chaos, stop = Chaos(site, machines, brokers, faults, seed), threading.Event()
+        chaos, stop = Chaos(site, machines, brokers, faults, seed, 1 if wipes else _LOSSY_PART), threading.Event()
         stack.callback(stop.set)
         for machine in machines:
             for relay in machine.relays:
@@ -196,6 +200,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False):
             until(lambda name=name: site.marks("start", job=name), 90)
         for job in TASKS:
             chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))
+        chaos_stored.declare(site.env["STORE_URL"], chaos.mark)
         producers = []
         for load in LOADS:
             command = [sys.executable, "-m", "tests.proof.chaos_producer", load, str(seed)]
@@ -225,13 +230,19 @@ def main():
         "--soak", action="store_true", help="load with no faults, to watch memory, threads and descriptors"
     )
     parser.add_argument("--cluster", action="store_true", help="three nodes, with partitions")
+    parser.add_argument("--wipes", action="store_true", help="wipe the broker often and to the end, on one node")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the supervisors are ended too
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"working in {folder}", file=sys.stderr)
     pace = 0 if arguments.soak else arguments.pace
     findings, entries, version = run(
-        folder, seconds=arguments.minutes * 60, seed=arguments.seed, pace=pace, cluster=arguments.cluster
+        folder,
+        seconds=arguments.minutes * 60,
+        seed=arguments.seed,
+        pace=pace,
+        cluster=arguments.cluster,
+        wipes=arguments.wipes,
     )
     print(f"RabbitMQ {'.'.join(map(str, version))}, {1 + 2 * arguments.cluster} node(s), seed {arguments.seed}")
     chaos_report.print_table(findings, entries)

@@ -7,6 +7,7 @@ import time
 
 from tests.lab.probe import is_open, mark
 from tests.proof import chaos_app as jobs
+from tests.proof import chaos_stored
 from tests.proof.chaos_app import app, send, users_database
 
 
@@ -66,7 +67,7 @@ def events(_):
         send([jobs.narrow, jobs.wide], lambda: [app.publish(jobs.noticed)])
 
 
-LOADS = {"tasks": tasks_and_users, "events": events}
+LOADS = {"tasks": tasks_and_users, "events": events, "transactions": chaos_stored.produce}
 
 if __name__ == "__main__":
     LOADS[sys.argv[1]](random.Random(sys.argv[2]))

@@ -13,16 +13,21 @@ def _of(entries, what):
 
 def print_table(findings, entries):
     faults, runs = Counter(fault["kind"] for fault in _of(entries, "fault")), Counter(run.job for run in findings.runs)
-    print(f"\n{'job':<10}{'runs':>9}{'watched for stalls':>21}{'longest gap':>14}")
+    print(f"\n{'job':<16}{'runs':>9}{'watched for stalls':>21}{'longest gap':>14}")
     for job, count in sorted(runs.items()):
         gap = f"{findings.longest_gap[job]:>12.1f} s" if job in findings.longest_gap else ""
-        print(f"{job:<10}{count:>9,}{findings.watched.get(job, 0):>19.0f} s{gap}")
+        print(f"{job:<16}{count:>9,}{findings.watched.get(job, 0):>19.0f} s{gap}")
     print(f"\n{faults.total():,} faults:", ", ".join(f"{count} {kind}" for kind, count in faults.most_common()))
     last_loss = max((loss["t"] for loss in _of(entries, "loss")), default=0)
     sent = _of(entries, "sent")
     promised = sum(each["began"] > last_loss for each in sent)
     print(f"{len(sent):,} confirmed tasks, {promised:,} since the last loss of data")
     print(f"{len(_of(entries, 'row')):,} rows, {len(_of(entries, 'dead')):,} dead letters")
+    committed, killed = len(_of(entries, "committed")), len(_of(entries, "producer killed"))
+    print(
+        f"{committed:,} sends committed and {len(_of(entries, 'offered')) - committed:,} not, by producers that were"
+        f" killed {killed:,} times; {len(_of(entries, 'effect')):,} effects under once"
+    )
     if len(usage := _of(entries, "usage")) >= 10:
         fifth = len(usage) // 5
         for name, unit in (("memory", 2**20), ("threads", 1), ("descriptors", 1), ("processes", 1)):

@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.proof import history_stored as stored_work
 from tests.proof.history_backlogs import check_backlog
 from tests.proof.history_runs import read_messages, read_runs
 from tests.proof.history_stalls import check_stalls
@@ -48,6 +49,7 @@ def check(entries):
     for entry in sorted(entries, key=lambda entry: entry["t"]):
         by_kind[entry["what"]].append(entry)
     by_kind["fault"] = [_with_defaults(fault) for fault in by_kind["fault"]]
+    by_kind["sent"] = sorted(by_kind["sent"] + stored_work.sends_that_committed(by_kind), key=lambda sent: sent["t"])
     findings = Findings(runs=read_runs(by_kind))
     by_job = defaultdict(list)
     for run in findings.runs:
@@ -58,10 +60,13 @@ def check(entries):
         _check_early(runs, by_kind["fault"], findings)
         _check_chain(loop, runs, findings)
         _check_slots(runs, by_kind, findings)
+        _check_interrupted(runs, findings)
         _check_alive(loop, runs, by_kind["calm"], findings)
     _check_keys(findings.runs, by_kind["fault"], findings)
     _check_messages(by_job, by_kind, findings)
-    _check_tasks(by_job, by_kind, findings)
+    windows = Windows(by_kind["fault"], findings.runs)
+    _check_tasks(by_job, by_kind, windows, findings)
+    _check_stored_work(by_job, by_kind, windows, findings)
     check_stalls(by_job, by_kind, findings)
     return findings
 
@@ -72,15 +77,33 @@ def _with_defaults(fault):
     return {"kind": None, "target": None, "job": None, "ended": ended, "until": ended} | fault
 
 
-def _check_tasks(by_job, by_kind, findings):
+def _check_tasks(by_job, by_kind, windows, findings):
     """Only for jobs that a `task` entry declares. Keyed work is judged by its keys instead."""
-    windows = Windows(by_kind["fault"], findings.runs)
     for task in {task["job"]: task for task in by_kind["task"]}.values():
         if not task.get("keyed"):
             messages = read_messages(task["job"], by_job[task["job"]], by_kind)
             for message in messages:
                 check_message(message, task["attempts"], windows, findings)
             check_backlog(task["job"], messages, by_kind, windows, findings)
+
+
+def _check_stored_work(by_job, by_kind, windows, findings):
+    stored_work.check_transactions(by_job, by_kind, findings)
+    stored_work.check_effects(by_job, by_kind, findings)
+    stored_work.check_joins(by_kind, findings)
+    for tracked in by_kind["tracked"]:
+        stored_work.check_repeats(tracked, by_job[tracked["job"]], windows, findings)
+    for limit in by_kind["limit"]:
+        stored_work.check_limit(limit, by_job, by_kind, findings)
+    for schedule in by_kind["schedule"]:
+        # Its runs' `wall` is the store's clock, so no step of a host's clock excuses an early start.
+        runs = [run for run in by_job[schedule["job"]] if run.id.rpartition("@")[0] == schedule["name"]]
+        loop = schedule | {"job": f"{schedule['job']} {schedule['name']}"}
+        _check_overlaps(runs, "overlap", findings)
+        _check_early(runs, [], findings)
+        _check_chain(loop, runs, findings)
+        _check_interrupted(runs, findings)
+        _check_alive(loop, runs, by_kind["calm"], findings)
 
 
 def _check_overlaps(runs, kind, findings):
@@ -131,6 +154,10 @@ def _check_slots(runs, by_kind, findings):
                 findings.excused["slot not recorded"] += 1
         if run.ended:
             ended[run.id] = run
+
+
+def _check_interrupted(runs, findings):
+    ended = {run.id for run in runs if run.ended}
     for before, after in pairwise(runs):
         if after.slot > before.slot and before.id not in ended:
             findings.add("interrupted slot not rerun", f"{before} never ended, and {after} followed")
@@ -171,12 +198,17 @@ def _check_keys(runs, faults, findings):
 
 
 def _check_messages(by_job, by_kind, findings):
-    """A `loss` entry says that the broker's disk was lost, which releases it from what it held then."""
+    """A `loss` entry says that the broker's disk was lost, which releases it from what it held then.
+
+    It held no tracked run.
+    """
+    tracked = {entry["job"] for entry in by_kind["tracked"]}
     done = {(run.job, name) for runs in by_job.values() for run in runs if run.ended for name in (run.id, run.key)}
     done |= {(letter["job"], name) for letter in by_kind["dead"] for name in (letter["id"], letter.get("key"))}
     last_loss = max((loss["t"] for loss in by_kind["loss"]), default=float("-inf"))
     for sent in by_kind["sent"]:
-        if (sent["job"], sent.get("key", sent["id"])) not in done and sent.get("began", sent["t"]) > last_loss:
+        is_promised = sent["job"] in tracked or sent.get("began", sent["t"]) > last_loss
+        if is_promised and (sent["job"], sent.get("key", sent["id"])) not in done:
             findings.add("lost task", f"{sent['job']} {sent['id']}, confirmed at {sent['t']:.3f}")
     for row in by_kind["row"]:
         if (row["job"], row["key"]) not in done:

@@ -15,6 +15,7 @@ class Run:
     wall: float | None
     due: float | None
     key: object
+    lane: object = None  # its key under a limit
     ended: bool = False  # the handler came to its last line
     raised: bool = False  # an exception left the handler, whoever caused it
     failure: str | None = None  # "raise", "crash" or "hang", if it set out to fail
@@ -64,6 +65,7 @@ def read_runs(by_kind):
             e.get("wall"),
             e.get("due"),
             e.get("key"),
+            e.get("lane"),
         )
     for what in ("tick", "fail", "end", "raised"):
         for entry in by_kind[what]:

@@ -3,15 +3,16 @@
 import math
 
 from tests.proof.history_spans import Spans
+from tests.proof.history_windows import OF_THE_STORE
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
 KEY_LEASE = 60.0
-_OF_THE_STORE = ("store_outage", "store_read_only")
+_OF_THE_BROKER = {"kill_broker", "wipe_broker", "partition", "alarm", "purge_timers", "delete_timers"}
 
 
 def check_stalls(by_job, by_kind, findings):
-    """A loop always has work, and is judged if its entry has a `patience`."""
-    jobs = by_kind["task"] + [loop for loop in by_kind["loop"] if "patience" in loop]
+    """A loop always has work. It and a tracked task are judged if their entry has a `patience`."""
+    jobs = by_kind["task"] + [job for job in by_kind["loop"] + by_kind["tracked"] if "patience" in job]
     if not jobs:
         return
     end = max(entries[-1]["t"] for entries in by_kind.values() if entries)
@@ -19,7 +20,7 @@ def check_stalls(by_job, by_kind, findings):
     for job in jobs:
         name, patience = job["job"], job.get("patience", PATIENCE)
         runs = by_job[name]
-        waiting = _waiting(name, runs, by_kind, end) if job["what"] == "task" else Spans([(job["t"], end)])
+        waiting = _waiting(name, runs, by_kind, end) if job["what"] != "loop" else Spans([(job["t"], end)])
         idle = waiting - Spans((run.start, run.last) for run in runs)
         clear = [
             (Spans([(since, end)]) - _troubles(job, host, by_kind["fault"])).longer_than(patience)
@@ -31,17 +32,18 @@ def check_stalls(by_job, by_kind, findings):
 
 
 def _troubles(job, host, faults):
+    """A tracked task does without the broker, and most other jobs without the store."""
+    needs_both = job.get("keyed") or job.get("relayed")
+    harmless = _OF_THE_BROKER if job["what"] == "tracked" else () if needs_both else OF_THE_STORE
     return Spans(
         (fault["t"], fault["until"])
         for fault in faults
-        if fault["target"] in (None, host)
-        and fault["job"] in (None, job["job"])
-        and (job.get("keyed") or fault["kind"] not in _OF_THE_STORE)
+        if fault["target"] in (None, host) and fault["job"] in (None, job["job"]) and fault["kind"] not in harmless
     )
 
 
 def _lease_applies(kill, sent, started):
-    """A key that was claimed by a host which then went unseen waits for its lease, as the manual says."""
+    """A key or a row that was claimed by a host which then went unseen waits for its lease, as the manual says."""
     return sent <= kill["ended"] and kill["t"] <= started <= kill["ended"] + KEY_LEASE + 2 * PATIENCE
 
 
@@ -51,10 +53,12 @@ def _waiting(job, runs, by_kind, end):
     dead = {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
     last_loss = max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
     spans, kills = [], [fault for fault in by_kind["fault"] if fault.get("kills")]
+    is_tracked = any(entry["job"] == job for entry in by_kind["tracked"])
     for sent in by_kind["sent"]:
         if sent["job"] == job and not sent.get("later"):
             if (name := sent.get("key", sent["id"])) in started:
-                if not ("key" in sent and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
+                is_claimed = is_tracked or "key" in sent
+                if not (is_claimed and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
                     spans.append((sent["t"], started[name]))
             elif sent["id"] not in dead and sent.get("began", sent["t"]) > last_loss:
                 spans.append((sent["t"], end))

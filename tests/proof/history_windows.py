@@ -9,6 +9,7 @@ from tests.proof.history_spans import Spans
 SUPERVISOR_AWAY = "supervisor away"
 DIED_ON_RETURN = "died on return"
 BROKERS_COPY = "broker's copy"
+ENDING_NOT_STORED = "ending not stored"
 
 ANSWER = 5.0  # how long a message that was delivered again waits for word of its first run
 ACK = 1.0  # how long after a run its message may still be unacknowledged
@@ -18,7 +19,9 @@ RECONNECT = 2.0  # how long after a fault is undone a connection may still be do
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
 LAST_WORDS = 0.05  # how long a process may go on after a handler's last line without having noted the return
 GIL_WAIT = 0.5  # the same, while its other threads keep the GIL busy
+LEASE = 60.0  # after which the rows of an actor that has not reached the store are given away
 
+OF_THE_STORE = {"store_outage", "store_read_only", "kill_store"}
 _SUPERVISOR_KILLED = {"kill_supervisor", "erase_host"}
 _NODE_LOST = {"kill_broker", "wipe_broker", "partition"}
 _LINKS_DOWN = {"cut_links", "silence_links", "silence_one_way"}
@@ -27,6 +30,8 @@ _CONNECTION_LOST = _SUPERVISOR_MUTE | {"reset_links"}
 _ACTOR_HIT = _SUPERVISOR_KILLED | {"kill_actor", "freeze_actor", "freeze_host", "kill_template", "crash_loop"}
 _ACTOR_STOPPED = {"restart", "reload"}
 _ACKS_LOST = _CONNECTION_LOST | _ACTOR_HIT | {"alarm", "restart", "drop_actor", "silence_actor", "hold_gil"}
+_WRITES_WAIT = OF_THE_STORE | {"freeze_actor", "freeze_host", "freeze_supervisor"}
+_RELAY_IN_DOUBT = _CONNECTION_LOST | OF_THE_STORE | {"alarm", "restart"}
 ANY = object()  # in place of a host
 
 
@@ -87,10 +92,25 @@ class Windows:
         faults = self._spans(_ACTOR_HIT, run.host, run.job).touching(run.last, last_word + LAST_WORDS)
         return bool(faults or self._cut_short.get(run.process))
 
+    def ending_not_stored(self, first, again, *, has_result):
+        """Whether all who knew that a tracked run had returned can have gone before the store had its ending."""
+        waits = self._spans(_WRITES_WAIT, first.host, first.job, before=ACK, after=RECONNECT)
+        stored = max([first.last + ACK, *(end for _, end in waits.touching(first.last, first.last))])
+        if any(end - start >= LEASE for start, end in waits.touching(first.last, first.last)):
+            return True
+        # A supervisor keeps no results, and one that stops does not wait for a store that is down.
+        forgetting = _ACTOR_HIT if has_result else _SUPERVISOR_KILLED
+        if self._spans(OF_THE_STORE, first.host, after=RECONNECT).touching(first.last, stored):
+            forgetting = forgetting | (_ACTOR_STOPPED if has_result else {"restart"})
+        return bool(self._spans(forgetting, first.host, first.job).touching(first.last, min(stored, again.start)))
+
     def brokers_copies(self, message):
         """How many copies of a message can have come of a lost confirm, or of a node's loss while it was a timer."""
         sent, runs = message.sent, message.runs
-        if sent:
+        if sent and sent.get("relayed"):  # some host took it from the outbox, and may have failed to delete it there
+            relayed_by = (runs[0].start if runs else math.inf) + ACK
+            losses = self._spans(_RELAY_IN_DOUBT, ANY, after=RECONNECT).touching(began(sent), relayed_by)
+        elif sent:
             losses = set(self._lost_during(sent))
         else:
             first = runs[0].start if runs else math.inf

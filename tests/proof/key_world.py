@@ -5,12 +5,11 @@ Each of their threads is a real one, but only one runs at a time, and each state
 
 import itertools
 import random
-import threading
 from collections import deque
 from datetime import UTC, datetime
 
 from actors import App, Reject, RetryPolicy, Row, current
-from actors.broker.messages import Envelope
+from actors.broker.messages import DeadLetter, Envelope
 from actors.errors import StoreUnavailable
 from actors.process.calling import call, prepare
 from actors.process.work_queue import JobQueue
@@ -21,55 +20,13 @@ from actors.store import keys
 from actors.store.claims import LINE, Claims
 from actors.store.store import Store
 from actors.tasks.attempt import Attempt
+from actors.tracked import outbox
 from tests.proof import history
 from tests.proof.stories import EPOCH, Fault, World
+from tests.proof.threads import Thread
 
 LENGTH = 200
 _KINDS = ("kill actor", "kill host", "freeze", "lose store", "store down", "resend")
-
-
-class Killed(BaseException):
-    pass
-
-
-class Thread:
-    """Runs only when the world says so."""
-
-    def __init__(self, actor, function):
-        self._actor, self._turn, self._back, self.error = actor, threading.Semaphore(0), threading.Semaphore(0), None
-        self.ended = False
-        threading.Thread(target=self._run, args=(function,), daemon=True).start()
-        actor.world.after(0, self.resume)
-
-    def _run(self, function):
-        self._turn.acquire()
-        try:
-            function()
-        except Killed:
-            pass
-        except BaseException as error:
-            self.error = error
-        self.ended = True
-        self._back.release()
-
-    def resume(self):
-        actor = self._actor
-        if actor.alive and actor.thaws > actor.world.now:
-            actor.world.after(actor.thaws - actor.world.now, self.resume)
-        elif not self.ended:
-            actor.world.running = actor, self
-            self._turn.release()
-            self._back.acquire()
-            if self.error:
-                raise self.error
-
-    def sleep(self, seconds):
-        if self._actor.alive:
-            self._actor.world.after(seconds, self.resume)
-            self._back.release()
-            self._turn.acquire()
-        if not self._actor.alive:
-            raise Killed
 
 
 class Remote:
@@ -279,7 +236,7 @@ def live(seed, story):
         actor.alive = False
         for thread in actor.threads:
             thread.resume()
-    letters = world.store.take_letters(world.wall())
+    letters = [DeadLetter.read(each.details, each.body) for each in outbox.take(world.store.db, "app", 1000)]
     for letter in letters:
         world.mark("dead", job="handle", id=letter.message_id, key=world.handler.signature.decode(letter.body)["user"])
     findings = history.check(world.history)

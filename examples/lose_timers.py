@@ -14,9 +14,7 @@ ADVICE = "Start scripts/example first, in another terminal."
 try:
     broker = Settings().addresses()[0]
     login = pika.PlainCredentials(broker.user, broker.password)
-    with pika.Connection(
-        pika.ConnectionParameters(broker.host, broker.port, broker.vhost, login)
-    ) as connection:
+    with pika.Connection(pika.ConnectionParameters(broker.host, broker.port, broker.vhost, login)) as connection:
         channel = connection.channel()
         lost = sum(channel.queue_purge(queue).method.message_count for queue in Topology("example").timer_queues())
 except UsageError as error:

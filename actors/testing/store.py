@@ -73,7 +73,7 @@ class SandboxStore:
         for job in jobs:
             if job == UPKEEP:
                 self.relay()
-                self._world.at(0, self._join)
+                self._world.at(0, self._join, last=True)  # so that one look serves many endings
             else:
                 if job not in self._actors:
                     self._actors[job] = TrackedActor(self._world, self, self._app.jobs[job])

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ from actors.testing.store import SandboxStore
 from actors.testing.tracked import HOST, JOB_QUEUE, take_in
 
 MOST_STEPS = 100_000
+MOST_PAUSES = 10_000  # of a `wait` that has no timeout
+_ROUNDING = 0.00051  # slots are rounded to the millisecond, which must not put one out of an `advance`
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ class World:
     def __init__(self, apps: Sequence[App], now: float) -> None:
         self.time, self.event_loop, self._apps = now, EventLoop(on_this_thread=False), apps
         self.sent, self.runs, self.dead = list[Sent](), list[Ran](), list[DeadLetter]()
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
-        self._order = itertools.count()
+        self._agenda: list[tuple[float, bool, int, Callable[[], None]]] = []
+        self._order, self._pauses = itertools.count(), 0
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
         self._stores = {app: SandboxStore(self, app) for app in apps}
         self.thread: Executor | None = None  # where an async test has plain handlers run
@@ -88,22 +91,28 @@ class World:
                 store.close()
 
     def pause(self, waited: float, left: float) -> float:
-        return left
+        """How long `wait` sleeps before its next look at a run: until the next thing happens."""
+        self.take_commits()
+        self._pauses = self._pauses + 1 if waited else 0
+        if left == math.inf and not self._agenda:
+            raise TimeoutError("the run has not ended, and the sandbox has nothing left to run")
+        if left == math.inf and self._pauses >= MOST_PAUSES:
+            raise TimeoutError(
+                f"the run has not ended, though the sandbox has moved its clock {MOST_PAUSES:,} times."
+                " To wait for longer, give a timeout="
+            )
+        left = max(left, math.ulp(self.time))  # any less would not move the clock
+        return min(left, self._agenda[0][0] - self.time) if self._agenda else left
 
     def sleep(self, seconds: float) -> None:
-        """For `wait`. It returns as soon as anything has happened, so that the clock stops where the run ends."""
         if self._is_on_the_event_loop():
             raise UsageError("wait() would block the event loop that the sandbox needs. Await wait_async().")
-        self.take_commits()
-        if not self._agenda:
-            raise TimeoutError("the run has not ended, and the sandbox has nothing left to run")
-        self.run_until(min(self.time + seconds, self._agenda[0][0]))
+        self.run_until(self.time + seconds)
 
     async def sleep_async(self, seconds: float) -> None:
         if not self._is_on_the_event_loop():
             self.sleep(seconds)
             return
-        self.take_commits()
         thread = None if RUN.get() else self.thread  # during a run, that thread is waiting for us
         await asyncio.get_running_loop().run_in_executor(thread, contextvars.copy_context().run, self.sleep, seconds)
 
@@ -113,16 +122,17 @@ class World:
         except RuntimeError:
             return False
 
-    def at(self, when: float, step: Callable[[], None]) -> None:
-        heapq.heappush(self._agenda, (max(when, self.time), next(self._order), step))
+    def at(self, when: float, step: Callable[[], None], *, last: bool = False) -> None:
+        """`last` puts it after all else that is due at that time."""
+        heapq.heappush(self._agenda, (max(when, self.time), last, next(self._order), step))
 
     def run_until(self, end: float) -> None:
         for _ in range(MOST_STEPS):
             self.take_commits()
-            if not self._agenda or self._agenda[0][0] > end:
-                self.time = max(self.time, end)  # a handler's `wait` may have moved it further
+            if not self._agenda or self._agenda[0][0] > end + _ROUNDING:
+                self.time = max(self.time, end)  # the last step may have moved it further
                 return
-            self.time, _, step = heapq.heappop(self._agenda)
+            self.time, _, _, step = heapq.heappop(self._agenda)
             step()
         raise PerennialError(
             f"The sandbox took {MOST_STEPS:,} steps. Advance by less, or end the job that sends itself."

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from actors import App, Debounce, Event, Limit, Reject, RunFailed, Stop, UnknownRun, UsageError, current
+from actors import App, Debounce, Event, Limit, Reject, RunFailed, Snooze, Stop, UnknownRun, UsageError, current
 from actors.testing import Sandbox
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -91,6 +91,25 @@ def test_a_wait_that_cannot_end_is_an_error_not_a_hang(app):
         outer.send(1)
         sandbox.drain()
     assert "nothing left to run" in sandbox.runs[0].error
+
+
+def test_a_wait_jumps_ahead_and_gives_up_on_a_run_that_snoozes_for_ever(app, monkeypatch):
+    monkeypatch.setattr("actors.testing.world.MOST_PAUSES", 20)
+
+    @app.task(track=True)
+    def track(has_arrived: bool):
+        if not has_arrived:
+            raise Snooze("1m")
+
+    with Sandbox(app, now=NOON) as sandbox:
+        track.wait(track.later("365d").send(has_arrived=True))
+        assert sandbox.now == NOON + timedelta(days=365)
+        id = track.send(has_arrived=False)
+        with pytest.raises(TimeoutError, match="moved its clock 20 times"):
+            track.wait(id)
+        for timeout in 0.1, 0.3, "1h":
+            with pytest.raises(TimeoutError, match="has not ended within"):
+                track.wait(id, timeout)
 
 
 def test_an_async_test_awaits_a_run_that_awaits_another(app):
@@ -182,3 +201,12 @@ def test_schedules_follow_the_clock(app):
         assert sync.unschedule("one")
         sandbox.advance("1d")
     assert (slots, sandbox.sent) == ([(2, 0), (1, 6), (1, 12)], [])
+
+
+@pytest.mark.parametrize("microsecond", [0, 400, 600, 123_500])
+def test_an_advance_takes_in_the_slot_at_its_very_end(app, microsecond):
+    tick = app.task(name="tick", track=True)(lambda: None)
+    with Sandbox(app, now=NOON.replace(microsecond=microsecond)) as sandbox:
+        tick.schedule("often", every="1m")
+        sandbox.advance("10m")
+    assert len(sandbox.runs) == 11

@@ -58,6 +58,29 @@ class Destination(Protocol):
     def store(self, app: "App") -> StoreAccess: ...
 
 
+class Framework(Protocol):
+    """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
+
+    def connection(self) -> object: ...
+    def put_off(self, function: Callable[[], None]) -> bool: ...
+    async def in_thread(self, function: Callable[[], T]) -> T: ...
+
+
+def _framework(app: "App") -> Framework | None:
+    return getattr(app, "framework", None)
+
+
+def _connection(app: "App", options: "SendOptions") -> object:
+    """The user's connection that a write goes on, or None."""
+    return framework.connection() if options.db is None and (framework := _framework(app)) else options.db
+
+
+async def _in_thread(app: "App", function: Callable[[], T]) -> T:
+    import asyncio
+
+    return await (framework.in_thread if (framework := _framework(app)) else asyncio.to_thread)(function)
+
+
 class ToBroker(Struct, frozen=True):
     """It imports pika, and the store's driver, only when they are first used."""
 
@@ -123,6 +146,7 @@ class SendOptions(Struct, frozen=True):
     expires: When | None = None
     db: object = None  # the user's connection, in whose transaction it is sent
     after: "After | None" = None
+    headers: dict[str, str] | None = None  # beside those of the `on_send` hooks
 
 
 def checked_connection(db: object) -> object:
@@ -149,22 +173,24 @@ class Send:
 
     def now(self) -> list[str]:
         """Gives the ids."""
-        options, task = self._options, self._task
+        db, framework = _connection(self._app, self._options), _framework(self._app)
         with self._headers() as headers:
-            if options.db is None and not (task and task.is_tracked):
-                self._to_broker(headers)
-            else:
-                from actors.tracked.writing import sending
-
-                envelopes = list(self._envelopes(headers))
-                sending(self._app, self._route, task, envelopes, options.after).now(options.db, self._method)
+            if not (db is None and framework and framework.put_off(lambda: self._write(None, headers))):
+                self._write(db, headers)
         return self.ids
 
-    async def soon(self) -> list[str]:
-        import asyncio
+    def _write(self, db: object, headers: dict[str, str] | None) -> None:
+        if db is None and not (self._task and self._task.is_tracked):
+            self._to_broker(headers)
+        else:
+            from actors.tracked.writing import sending
 
+            envelopes = list(self._envelopes(headers))
+            sending(self._app, self._route, self._task, envelopes, self._options.after).now(db, self._method)
+
+    async def soon(self) -> list[str]:
         if (options := self._options).db is None:
-            return await asyncio.to_thread(self.now)
+            return await _in_thread(self._app, self.now)
         from actors.tracked.writing import sending
 
         with self._headers() as headers:
@@ -174,6 +200,8 @@ class Send:
 
     def _headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
         headers = headers_for_a_send(self._app)
+        if self._options.headers:
+            headers = (headers or {}) | self._options.headers
         if OPENTELEMETRY in sys.modules and self.ids and tracing_is_set_up():
             from actors.telemetry.tracing import sending
 
@@ -240,6 +268,9 @@ class Sender(Generic[P]):
             raise UsageError(f"after() takes up to {MOST_AWAITED:,} ids. Join them in stages.")
         return Sender(self._task, replace(self._options, after=After(awaited, always)))
 
+    def _with_headers(self, headers: dict[str, str]) -> "Sender[P]":
+        return Sender(self._task, replace(self._options, headers=headers))
+
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         return self._send([self._task.signature.encode(args, kwargs)]).now()[0]
 
@@ -273,16 +304,20 @@ class Sender(Generic[P]):
 
     def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
         """Makes or changes a schedule. With the same values as before, its next slot does not move."""
-        self._scheduling(name, options).now(self._options.db, "schedule")
+        self._scheduling(name, options).now(_connection(self._task.app, self._options), "schedule")
 
     async def schedule_async(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
-        await self._scheduling(name, options).soon(self._options.db, "schedule")
+        if self._options.db is None:
+            return await _in_thread(self._task.app, lambda: self.schedule(name, **options))
+        return await self._scheduling(name, options).soon(self._options.db, "schedule")
 
     def unschedule(self, name: str) -> bool:
         """Says whether there was such a schedule. A run that is under way finishes."""
-        return self._unscheduling(name).now(self._options.db, "unschedule")
+        return self._unscheduling(name).now(_connection(self._task.app, self._options), "unschedule")
 
     async def unschedule_async(self, name: str) -> bool:
+        if self._options.db is None:
+            return await _in_thread(self._task.app, lambda: self.unschedule(name))
         return await self._unscheduling(name).soon(self._options.db, "unschedule")
 
     def _scheduling(self, name: str, options: Mapping[str, Any]) -> "Write[None]":

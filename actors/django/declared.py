@@ -1,0 +1,193 @@
+"""One of Django's `@task` functions as a job: how it is sent, how it runs, and its runs as `TaskResult`s."""
+
+# mypy: disable-error-code="import-untyped"
+
+import contextlib
+import functools
+import inspect
+from asyncio import CancelledError
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.utils import timezone
+
+from actors.django import rows
+from actors.django.api import base, signals
+from actors.django.calls import Calls, as_json
+from actors.django.project import app
+from actors.django.rows import Failure, Stored
+from actors.jobs import Task
+from actors.retry import next_step
+from actors.run import Reject, current
+from actors.tracked.status import RunFailed
+
+_HEADER = "django-task"
+_STATUS = {"waiting": "READY", "running": "RUNNING", "succeeded": "SUCCESSFUL"}  # any other state is FAILED
+
+
+class _Enqueued(msgspec.Struct, omit_defaults=True):
+    """What Django knows of a call beside its arguments. It travels as a header."""
+
+    by_position: int = 0
+    queue_name: str | None = None
+    run_after: datetime | None = None
+    backend: str | None = None
+
+
+class Declared:
+    def __init__(self, task: Any, options: Mapping[str, Any]) -> None:
+        self._task, self._calls = task, Calls(task.func, takes_context=task.takes_context)
+
+        def run(**arguments: Any) -> Any:
+            attempt = _Attempt(self, arguments)
+            try:
+                return attempt.succeeded(attempt.call())
+            except BaseException as error:
+                attempt.failed(error)
+                raise
+
+        async def run_async(**arguments: Any) -> Any:
+            attempt = await sync_to_async(_Attempt)(self, arguments)
+            try:
+                return await sync_to_async(attempt.succeeded)(await attempt.call())
+            except BaseException as error:
+                await sync_to_async(attempt.failed)(error)
+                raise
+
+        handler: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
+        handler.__signature__ = self._calls.signature
+        given: Any = {"name": task.module_path, "track": True, **options}
+        self.job: Task[Any, Any] = app.task(handler, **given)
+
+    def enqueue(self, task: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        """`task` is the declared one, or what `using` has made of it."""
+        args, kwargs = as_json(args), as_json(kwargs)
+        changed = {
+            name: getattr(task, name)
+            for name in ("queue_name", "run_after", "backend")
+            if getattr(task, name) != getattr(self._task, name)
+        }
+        headers = {_HEADER: msgspec.json.encode(_Enqueued(len(args), **changed)).decode()}
+        sender = self.job.sender._with_headers(headers)
+        if when := task.run_after:
+            sender = sender.later(when if timezone.is_aware(when) else timezone.make_aware(when))
+        arguments = self._calls.by_name(args, kwargs)
+        return self.result(sender.send(**arguments), arguments, headers, _now())
+
+    def result(self, id: str, arguments: Mapping[str, Any], headers: Mapping[str, str], sent: datetime | None) -> Any:
+        """As it is before the first attempt."""
+        enqueued, task = _Enqueued(), self._task
+        with contextlib.suppress(Exception):  # the settings may no longer have that queue or backend
+            enqueued = msgspec.json.decode(headers.get(_HEADER, "{}"), type=_Enqueued)
+            task = task.using(queue_name=enqueued.queue_name, run_after=enqueued.run_after, backend=enqueued.backend)
+        args, kwargs = self._calls.as_given(arguments, enqueued.by_position)
+        return base.TaskResult(
+            task=task,
+            id=id,
+            status=base.TaskResultStatus.READY,
+            enqueued_at=_shown(sent),
+            started_at=None,
+            finished_at=None,
+            last_attempted_at=None,
+            args=args,
+            kwargs=kwargs,
+            backend=task.backend,
+            errors=[],
+            worker_ids=[],
+        )
+
+    def stored_result(self, stored: Stored) -> Any:
+        run, details = stored.status, stored.details
+        arguments = self.job.signature.decode(stored.body, details.types)
+        result = self.result(run.id, arguments, details.headers or {}, run.sent)
+        is_noted = any(each.attempt == run.attempt for each in details.failures[-1:])
+        has_begun = run.state in ("running", "succeeded", "dead") or (run.has_ended and is_noted)
+        self.add_attempts(result, run.attempt - (not has_begun), run.started, details.failures)
+        _set(result, _STATUS.get(run.state, "FAILED"), finished_at=_shown(run.ended))
+        if run.state == "succeeded":
+            object.__setattr__(result, "_return_value", self.job.results.read(run.result))
+        elif run.has_ended and not (is_noted and run.state == "dead"):  # it was cancelled, expired or killed
+            result.errors.append(base.TaskError(exception_class_path=_path(RunFailed), traceback=str(RunFailed(run))))
+        return result
+
+    def add_attempts(self, result: Any, count: int, latest: datetime | None, failures: list[Failure]) -> None:
+        result.worker_ids.extend([self.job.name] * count)  # Django counts attempts by this list
+        result.errors.extend(map(_error, failures))
+        if count:
+            first = datetime.fromtimestamp(failures[0].started, UTC) if failures else latest
+            _set(result, "RUNNING", started_at=_shown(first), last_attempted_at=_shown(latest))
+
+
+class _Attempt:
+    """Tells Django's signals of one attempt. A receiver's error is logged, and does not fail or repeat the task."""
+
+    def __init__(self, declared: Declared, arguments: Mapping[str, Any]) -> None:
+        self._job, self._run, self._started = declared.job, current(), _now()
+        run = self._run
+        self._result = declared.result(run.id, arguments, run.headers, run.sent)
+        stored = rows.find(run.id, [run.name]) if run.attempt > 1 and self._job.is_tracked else None
+        declared.add_attempts(self._result, run.attempt, self._started, stored.details.failures if stored else [])
+        self._tell(signals.task_started)
+
+    def call(self) -> Any:
+        result = self._result
+        context = [base.TaskContext(task_result=result)] if result.task.takes_context else []
+        return result.task.func(*context, *result.args, **result.kwargs)
+
+    def succeeded(self, value: object) -> Any:
+        try:
+            value = as_json(value)
+        except (TypeError, ValueError) as error:
+            raise Reject(f"{self._job.name} has run, but its result is not JSON: {error}") from error
+        _set(self._result, "SUCCESSFUL", finished_at=_shown(_now()), _return_value=value)
+        self._tell(signals.task_finished)
+        return value
+
+    def failed(self, error: BaseException) -> None:
+        from actors.process.alarm import Interrupt
+        from actors.process.calling import TimedOut, outcome_of
+
+        run = self._run
+        job: Any = self._job  # it has all that `outcome_of` reads
+        is_late = isinstance(error, Interrupt | CancelledError)
+        outcome = outcome_of(TimedOut("timed out").with_traceback(error.__traceback__) if is_late else error, job)
+        if outcome.traceback:
+            kind = RunFailed if run._cancelled else TimeoutError if is_late else type(error)
+            failure = Failure(run.attempt, self._started.timestamp(), _path(kind), outcome.traceback)
+            self._result.errors.append(_error(failure))
+            if self._job.is_tracked:
+                rows.add_failure(run.id, run.name, failure)
+        then = "dead" if run._cancelled else next_step(outcome, run.attempt, self._job.retry, 0).kind
+        status = {"dead": "FAILED", "stopped": "SUCCESSFUL"}.get(then, "READY")
+        _set(self._result, status, finished_at=None if status == "READY" else _shown(_now()))
+        self._tell(signals.task_finished)
+
+    def _tell(self, signal: Any) -> None:
+        signal.send_robust(type(self._result.task.get_backend()), task_result=self._result)
+
+
+def _set(result: Any, status: str, **fields: object) -> None:
+    """A `TaskResult` is frozen, and Django's own backends change it in this way."""
+    for name, value in {"status": base.TaskResultStatus(status), **fields}.items():
+        object.__setattr__(result, name, value)
+
+
+def _error(failure: Failure) -> Any:
+    return base.TaskError(exception_class_path=failure.exception, traceback=failure.traceback)
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _now() -> datetime:
+    return datetime.fromtimestamp(app.destination.now(), UTC)
+
+
+def _shown(at: datetime | None) -> datetime | None:
+    """As `timezone.now()` would give it."""
+    return at if at is None or settings.USE_TZ else timezone.make_naive(at, timezone.get_default_timezone())

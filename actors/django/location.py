@@ -1,0 +1,36 @@
+"""An entry of `DATABASES` as the location of a store."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+# Those of OPTIONS that Django or psycopg reads. The rest are libpq's.
+_NOT_LIBPQS = frozenset(
+    "assume_role isolation_level pool server_side_binding autocommit context cursor_factory prepare_threshold"  # noqa: SIM905
+    " row_factory".split()
+)
+
+
+def store_of(connection: Any) -> str | None:
+    """None if that database cannot be a store."""
+    entry = connection.settings_dict
+    if connection.vendor == "postgresql":
+        return _url(entry)
+    if connection.vendor == "sqlite" and entry["NAME"] and not connection.is_in_memory_db():
+        name = str(entry["NAME"])
+        return str(Path(unquote(urlsplit(name).path) if name.startswith("file:") else name).absolute())
+    return None
+
+
+def _url(entry: dict[str, Any]) -> str:
+    given = {name: value for name, value in entry["OPTIONS"].items() if name not in _NOT_LIBPQS and value is not None}
+    given |= {name.lower(): entry[name] for name in ("USER", "PASSWORD", "HOST", "PORT") if entry[name]}
+    if role := entry["OPTIONS"].get("assume_role"):
+        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+        given["options"] = f"{given.get('options', '')} -c role={escaped}".strip()
+    # Messages name a store by what stands before the `?`, so a plain host goes there, and the login does not.
+    place = ""
+    if (host := str(given.get("host", ""))) and not {",", ":"} & set(f"{host}{given.get('port', '')}"):
+        place = quote(given.pop("host"), safe="") + (f":{given.pop('port')}" if "port" in given else "")
+    query = urlencode(given, quote_via=quote)
+    return f"postgresql://{place}/{quote(entry['NAME'] or '', safe='')}{'?' * bool(query)}{query}"

@@ -29,35 +29,6 @@ def test_a_pages_examples_run_as_one_app(site, name):
         subprocess.run([sys.executable, "-m", "pytest", "-q", "jobs.py"], cwd=site.folder, check=True)
 
 
-def test_the_django_page_makes_a_working_service(site, postgres):
-    for example in examples("django.md"):
-        path = site.folder / example.partition("\n")[0].removeprefix("# ")
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(example.replace('App("shop")', f'App("{site.name}")'))
-    (site.folder / "accounts" / "__init__.py").touch()
-    (site.folder / "settings.py").write_text(
-        "import os, psycopg\n"
-        "url = psycopg.conninfo.conninfo_to_dict(os.environ['STORE_URL'])\n"
-        "engine = 'django.db.backends.postgresql'\n"
-        "DATABASES = {'default': {'ENGINE': engine, 'NAME': url.pop('dbname'), 'OPTIONS': url}}\n"
-        "INSTALLED_APPS = ['django.contrib.contenttypes', 'django.contrib.auth', 'accounts']\n"
-    )
-    site.env["STORE_URL"] = postgres.database()
-    site.python("from django.core.management import call_command; call_command('migrate')", "tasks")
-    host = site.start(file="tasks.py")
-    site.python("from accounts.jobs import register; register('first')", "tasks")
-    host.says("[welcome] Welcome, first")
-    unannounced = (
-        "from accounts.jobs import User; User.objects.create(username='second', date_joined='2020-01-01T00:00Z')"
-    )
-    site.ok("pause", "registered_users", file="tasks.py")
-    site.ok("cursor", "registered_users", "1", file="tasks.py")
-    site.python(unannounced, "tasks")
-    site.ok("resume", "registered_users", file="tasks.py")
-    host.says("[registered_users] Welcome, second")
-    assert "imports it anew" not in host.log
-
-
 @pytest.mark.parametrize("name", sorted(PAGES))
 def test_commands_parse_and_links_lead_somewhere(name):
     text = PAGES[name].read_text()

@@ -5,6 +5,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -181,6 +182,10 @@ def _error(failure: Failure) -> Any:
 
 
 def _path(kind: type) -> str:
+    """Django cannot import a nested class such as `User.DoesNotExist`, so its nearest base stands in for it."""
+    kind = next(
+        each for each in kind.__mro__ if getattr(sys.modules.get(each.__module__), each.__qualname__, 0) is each
+    )
     return f"{kind.__module__}.{kind.__qualname__}"
 
 

@@ -1,0 +1,85 @@
+"""A Django project in a site's folder: the manual's, with what a test adds."""
+
+import subprocess
+import textwrap
+from pathlib import Path
+
+from tests.test_manual import examples
+
+SETTINGS = """\
+import os
+from pathlib import Path
+SECRET_KEY, USE_TZ = "for tests", True
+INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "accounts"]
+if (url := os.environ["DATABASE"]).startswith("postgresql:"):
+    import psycopg
+    parts = psycopg.conninfo.conninfo_to_dict(url)
+    default = {"ENGINE": "django.db.backends.postgresql", "NAME": parts.pop("dbname")}
+    default |= {name.upper(): value for name, value in parts.items()}
+else:
+    default = {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(url), "OPTIONS": {"transaction_mode": "IMMEDIATE"}}
+DATABASES = {"default": default, "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": "other.sqlite3"}}
+"""
+MANAGE = """\
+import os, sys
+from django.core.management import execute_from_command_line
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "settings")
+execute_from_command_line(sys.argv)
+"""
+PRELUDE = """
+import asyncio, os, time
+from datetime import UTC, datetime, timedelta
+import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.contrib.auth.models import User
+from django.db import connection, connections, transaction
+from actors import *
+from actors.django import app, immediately
+from tests.lab.probe import gate, mark
+from tests.lab.waiting import until
+"""
+MAIN = "actors.django.main"
+
+
+class Project:
+    def __init__(self, site, database):
+        self.site = site
+        asked = subprocess.run([site.python_path, "-c", "import django; exit(django.VERSION >= (6,))"], check=False)
+        self._tasks = "django.tasks" if asked.returncode else "django_tasks"
+        site.env["DATABASE"] = str(database)
+        for name, text in {"manage.py": MANAGE, "settings.py": SETTINGS, "accounts/__init__.py": ""}.items():
+            self.add(name, text)
+
+    def follow_the_manual(self):
+        for example in examples("django.md"):
+            self.add(example.partition("\n")[0].removeprefix("# "), example.replace('"shop"', f'"{self.site.name}"'))
+        for name in ("jobs", "tasks", "tests"):
+            self.add(f"accounts/{name}.py", PRELUDE)
+        return self
+
+    def add(self, name, text):
+        path = Path(self.site.folder, name)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(self._spelled(text))
+
+    def _spelled(self, text):
+        return textwrap.dedent(text).replace("django.tasks", self._tasks)
+
+    def manage(self, *words, **env):
+        return self.site._run(["manage.py", *words], b"", env)
+
+    def ok(self, *words, **env):
+        done = self.manage(*words, **env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def shell(self, source, **env):
+        imports = "from accounts.jobs import *\nfrom accounts.tasks import *\n"
+        script = f"exec({imports + self._spelled(source)!r}, {{}})"
+        return self.ok("shell", "-v", "0", "-c", script, **env)
+
+    def start(self):
+        """`Site.start` gives `-m supervisor FILE`, which this drops."""
+        under = ["sh", "-c", 'exec "$0" manage.py perennial']
+        return self.site.start(under=under)

@@ -16,11 +16,14 @@ _DEFAULTS = {
     "json": False,
     "only": None,
     "grace": "30s",
+    "max_actors": None,
     "reload": False,
     "metrics": None,
     "log": None,
     "log_level": "info",
 }
+_APP_HELP = "a file or a dotted module, with :NAME if it has several apps. Operators' commands also take the app's name"
+_WITH_ACTIONS = ("dead", "runs", "schedules")
 _HINTS = {
     **dict.fromkeys(("reload", "restart"), "To load new code, send the supervisor SIGHUP, as `systemctl reload` does."),
     "stop": "To stop a supervisor, send it SIGTERM. To stop a job, use `pause`.",
@@ -48,6 +51,20 @@ class _Parser(argparse.ArgumentParser):
         return found
 
 
+def _plain(word: str) -> str:
+    return word.strip().lower()
+
+
+def _add_run_filters(parser: _Parser) -> None:
+    parser.add_argument("--job", help="only this task's")
+    parser.add_argument(
+        "--state", metavar="STATE,…", action="append", help="waiting, running, succeeded, dead, cancelled or expired"
+    )
+    parser.add_argument("--older-than", metavar="DURATION", help="only those sent at least this long ago")
+    parser.add_argument("--newer-than", metavar="DURATION", help="only those sent at most this long ago")
+    parser.add_argument("--count", metavar="N", type=int, help="at most this many, in the order of the list")
+
+
 def _parser() -> _Parser:
     # These options may come before or after the command. A default in one place would overwrite a value from the other.
     common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
@@ -55,7 +72,7 @@ def _parser() -> _Parser:
         "--broker", metavar="URL", help="AMQP URLs, with commas between (AMQP_URL; default: a private node)"
     )
     common.add_argument("--state-dir", metavar="FOLDER", help="the state folder (STATE_DIRECTORY)")
-    common.add_argument("--store", metavar="URL", help="a postgresql:// URL or a SQLite file, for keys (STORE_URL)")
+    common.add_argument("--store", metavar="URL", help="a postgresql:// URL or a SQLite file (STORE_URL)")
     common.add_argument("--json", action="store_true", help="print JSON")
     running = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     running.add_argument("--only", metavar="JOB,…", action="append", help="run only these jobs")
@@ -64,6 +81,9 @@ def _parser() -> _Parser:
     )
     running.add_argument(
         "--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback unless HOST is given"
+    )
+    running.add_argument(
+        "--max-actors", metavar="N", help="the most actors on this host (MAX_ACTORS; default: by its memory)"
     )
     running.add_argument("--log", type=str.lower, choices=["plain", "json"], help="log lines, even on a terminal")
     running.add_argument(
@@ -77,7 +97,7 @@ def _parser() -> _Parser:
         epilog="SIGHUP loads new code, and SIGTERM stops gently. --version, alone, prints the release.",
         parents=[common, running],
     )
-    parser.add_argument("app", metavar="APP", help="a file or a dotted module; add :NAME if it has several apps")
+    parser.add_argument("app", metavar="APP", help=_APP_HELP)
     parser.add_argument("--reload", action="store_true", help="load the new code at each save, for development")
     parser.set_defaults(run="serve.serve")
     commands = parser.add_subparsers(metavar="COMMAND", prog="python -m supervisor APP")
@@ -110,6 +130,43 @@ def _parser() -> _Parser:
         which.add_argument("ids", metavar="ID", nargs="*")
         which.add_argument("--job", help="all of this job's")
         which.add_argument("--all", action="store_true", help="all of them")
+    runs = command("runs", "", "list, show, cancel, retry or drop tracked runs").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    _add_run_filters(command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs))
+    one = command("show", "runs.show_run", "show one run, with its arguments and its result", runs)
+    one.add_argument("ids", metavar="ID", nargs=1)
+    one.add_argument("--job", help="which subscriber's run of an event")
+    for name, text in (
+        ("cancel", "end runs that wait, and stop those that are running"),
+        ("retry", "start ended runs afresh. Filters choose dead ones, unless --state is given"),
+        ("drop", "delete ended runs. Filters choose dead ones, unless --state is given"),
+    ):
+        _add_run_filters(which := command(name, f"runs.{name}", text, runs))
+        which.add_argument("ids", metavar="ID", nargs="*")
+        which.add_argument("--all", action="store_true", help="with no filter")
+    schedules = command("schedules", "", "list, show or control stored schedules").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    listing = command("list", "schedules.list_schedules", "list schedules: 50, unless --count is given", schedules)
+    listing.add_argument("--job", help="only this task's")
+    listing.add_argument(
+        "--state", type=_plain, choices=["waiting", "running", "retrying", "paused", "stopped", "failing"]
+    )
+    listing.add_argument("--count", metavar="N", type=int, help="at most this many")
+    one = command("show", "schedules.show_schedule", "show one schedule, with its arguments", schedules)
+    one.add_argument("job", metavar="TASK")
+    one.add_argument("name", metavar="NAME")
+    for name, text in (
+        ("pause", "start no more slots of these schedules"),
+        ("resume", "undo a pause, or a Stop"),
+        ("trigger", "run them now, without moving their slots"),
+        ("remove", "delete them"),
+    ):
+        which = command(name, "schedules.change", text, schedules)
+        which.add_argument("job", metavar="TASK")
+        which.add_argument("names", metavar="NAME", nargs="*")
+        which.add_argument("--all", action="store_true", help="all of this task's")
     for name, what, text in (
         ("pause", "JOB", "stop starting a job's runs, on all hosts"),
         ("resume", "JOB", "undo a pause, or a loop's Stop"),
@@ -147,7 +204,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if words and words[0] in parser.commands and not importlib.util.find_spec(words[0]):
         parser.error(f"The app comes before the command, as in: python -m supervisor tasks.py {words[0]}")
     if words[1:] and words[1].lower() in parser.commands and not words[0].startswith("-"):
-        last = 3 if words[1].lower() == "dead" else 2
+        last = 3 if words[1].lower() in _WITH_ACTIONS else 2
         words[1:last] = [word if word.startswith("-") else word.lower() for word in words[1:last]]
     for word in words:
         if word.startswith("--") and (option := word.partition("=")[0]) not in {"--", *parser.options()}:

@@ -57,6 +57,11 @@ def test_an_import_that_crashes_the_process_is_reported(offline):
         (["pause", "jb"], {}, ["Did you mean 'job'?"]),
         (["send", "job"], {}, ["job is a loop"]),
         (["dead", "drop"], {}, ["--all"]),
+        (["--max-actors", "0"], {}, ["--max-actors is '0'"]),
+        (["runs", "cancel"], {}, ["--all"]),
+        (["runs", "list", "--state", "ded"], {}, ["Did you mean 'dead'?"]),
+        (["runs", "list", "--older-than", "ages"], {}, ["--older-than='ages' is not a duration"]),
+        (["schedules", "remove", "job"], {}, ["--all"]),
         (["next", "job", "--after", "01/02/2026"], {}, ["2026-03-29T02:30"]),
     ],
 )
@@ -88,7 +93,7 @@ def test_commands_take_any_letter_case_and_say_that_the_app_comes_first(offline)
 
 def test_a_command_on_code_that_does_not_load_says_how_to_reach_the_old(offline):
     offline.write("def broken(:")
-    refused(offline.run("status"), 2, "SyntaxError", "older code")
+    refused(offline.run("status"), 2, "SyntaxError", "give the app's name as APP")
 
 
 def test_a_unit_expands_the_home_folder_and_says_where_settings_go(offline):

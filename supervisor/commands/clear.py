@@ -7,7 +7,8 @@ from actors.broker.connection import Connection
 from actors.errors import PerennialError
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import AppSpec
-from supervisor.commands.common import load, note, print_json
+from supervisor.commands import running_app
+from supervisor.commands.common import note, print_json
 from supervisor.commands.fleet import Fleet
 from supervisor.fleet.health import Leftover
 from supervisor.view.text import plural, safe
@@ -20,7 +21,7 @@ def find_leftovers(connection: Connection, app: AppSpec, reports: Sequence[HostR
 
 
 def clear(arguments: Namespace) -> int:
-    app, spec = load(arguments)
+    app, spec = running_app.find(arguments)
     fleet = Fleet(app)
     if not (reports := fleet.ask()):
         raise PerennialError("No supervisor answered, and only they know which queues the app has had. Start one.")

@@ -9,9 +9,10 @@ import sys
 import textwrap
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
+from rich.cells import cell_len, set_cell_size
 
 from actors import App
 from actors.broker.addresses import Address
@@ -25,26 +26,31 @@ from actors.broker.topology import Binding, Exchange, Queue, Route
 from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
+from supervisor.fleet import app_file
 from supervisor.processes import loading
+from supervisor.view.table import print_table
 from supervisor.view.text import safe
+
+SHORTEST_PREFIX = 4  # of an id
 
 
 class Alarm(BrokerUnavailable):
     """The broker had a memory or disk alarm before the command touched anything."""
 
 
-def load(arguments: Namespace, *, offline: bool = False) -> tuple[App, AppSpec]:
-    """Loads the app.
-
-    If that fails, the error suggests naming older code, except to an `offline` command, which is about this very code.
-    """
+def import_app(target: str) -> tuple[App, AppSpec]:
     with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
-        try:
-            return loading.load(arguments.app)
-        except loading.BadApp as error:
-            if offline:
-                raise
-            raise UsageError(f"{error} (To reach supervisors that run older code, name that code as APP.)") from None
+        return loading.load(target)
+
+
+def load(arguments: Namespace) -> tuple[App, AppSpec]:
+    """For a command that needs the app's code. The others use `running_app.find`."""
+    try:
+        return import_app(arguments.app)
+    except UsageError as error:
+        if app_file.read(arguments.app.strip()):
+            raise UsageError(f"{error} (`{arguments.command}` needs the app's code, and not only its name.)") from None
+        raise
 
 
 def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = ()) -> JobSpec:
@@ -135,6 +141,21 @@ def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
     width = max(40, min(120, shutil.get_terminal_size().columns) - 1)
     wrapper = textwrap.TextWrapper(width, first, " " * indent, break_long_words=False, break_on_hyphens=False)
     print(wrapper.fill(safe(text)))
+
+
+def print_fitted(rows: Sequence[Sequence[object]]) -> None:
+    """A table whose last column is cut short at a terminal's edge."""
+    cells = [[safe(str(cell)) for cell in row] for row in rows]
+    room = room_after(sum(max(map(cell_len, column)) + 2 for column in list(zip(*cells, strict=True))[:-1]))
+    print_table([*first, cut(last, room)] for *first, last in cells)
+
+
+def room_after(columns: int) -> int:
+    return max(12, shutil.get_terminal_size().columns - columns) if sys.stdout.isatty() else 200
+
+
+def cut(text: str, room: int) -> str:
+    return text if cell_len(text) <= room else f"{set_cell_size(text, room - 1)}…"
 
 
 def note(text: str) -> None:

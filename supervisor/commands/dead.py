@@ -12,13 +12,14 @@ from typing import Any
 import msgspec
 from rich.cells import cell_len
 
-from actors import App, DeadLetter, Task
+from actors import App, DeadLetter
 from actors.broker.messages import Envelope, digest
 from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
-from supervisor.commands import orders
-from supervisor.commands.common import Alarm, answer, load, note, print_json
+from supervisor.commands import orders, running_app
+from supervisor.commands.common import Alarm, answer, note, print_json
 from supervisor.commands.dead_queue import Held, go_through, purge
+from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.spool import Spool
 from supervisor.config import find_job
 from supervisor.view.table import print_table
@@ -59,7 +60,7 @@ def _summary(letter: DeadLetter) -> dict[str, Any]:
 
 def list_letters(arguments: Namespace) -> int:
     """Prints only once the queue is free again, so that a pager cannot keep other commands waiting."""
-    app, spec = load(arguments)
+    app, spec = running_app.find(arguments)
     choice, jobs = _Choice(spec, [], arguments.job), {"job"}
 
     def visit(batch: list[Held]) -> None:
@@ -96,7 +97,7 @@ def _print_rows(summaries: Spool, job_width: int) -> None:
 
 
 def show(arguments: Namespace) -> int:
-    app, spec = load(arguments)
+    app, spec = running_app.find(arguments)
     choice, latest = _Choice(spec, [arguments.id], None), list[DeadLetter]()
 
     def visit(batch: list[Held]) -> None:
@@ -129,42 +130,52 @@ def show(arguments: Namespace) -> int:
 
 # Deals with the letters that it can, and adds their ids to the spool.
 _Handle = Callable[[list[DeadLetter], Spool], None]
+_OUTDATED = b"outdated"  # the value there of one that was removed without a replay
 
 
 def drop(arguments: Namespace) -> int:
-    def handle(letters: list[DeadLetter], done: Spool) -> None:
-        for letter in letters:
-            done.add(letter.id)
-
-    return _take_out(arguments, "dropped", lambda _: handle)
+    return _take_out(arguments, "dropped", _Dropper)
 
 
 def replay(arguments: Namespace) -> int:
     return _take_out(arguments, "replayed", _Replayer)
 
 
+class _Dropper:
+    def __init__(self, app: App, spec: AppSpec) -> None:
+        self._rows = LetterRows(app, spec)
+
+    def __call__(self, letters: list[DeadLetter], done: Spool) -> None:
+        self._rows.forget(letters)
+        for letter in letters:
+            done.add(letter.id)
+
+
 class _Replayer:
-    def __init__(self, app: App) -> None:
-        self._app = app
+    def __init__(self, app: App, spec: AppSpec) -> None:
+        self._app, self._jobs, self._rows = app, {job.name: job for job in spec.jobs}, LetterRows(app, spec)
         self._triggered: set[str] = set()
 
     def __call__(self, letters: list[DeadLetter], done: Spool) -> None:
         """A letter is done once the broker or the supervisors have its work."""
         messages, sent = [], []
+        outdated = self._rows.take_outdated(letters)
         for letter in letters:
-            job = self._app.jobs.get(letter.job)
-            if isinstance(job, Task) and letter.kind == "task":
+            job = self._jobs.get(letter.job)
+            if letter.id in outdated:
+                done.add(letter.id, _OUTDATED)
+            elif job and job.kind in ("task", "subscriber") and letter.kind == "task":
                 # A replay that was killed may have sent it already. As twins, with the same round, only one will run.
                 round = digest(_death(letter))
                 again = Envelope(
                     letter.body, letter.message_id, int(time.time()), round=round, twin=True, replayed=True
                 )
                 again.types, again.headers = letter.types, letter.headers
-                messages.append((job.route, again.pack()))
+                messages.append((self._app.topology.task(job.name, job.event), again.pack()))
                 sent.append(letter.id)
             elif job and job.kind == letter.kind == "loop" and letter.attempts:
                 if job.name not in self._triggered:
-                    note(orders.give(self._app, job.spec(), "trigger")[1])
+                    note(orders.give(self._app, job, "trigger")[1])
                     self._triggered.add(job.name)
                 done.add(letter.id)
         try:
@@ -181,11 +192,11 @@ def _death(letter: DeadLetter) -> str:
     return f"{letter.id} {letter.died.timestamp()}"
 
 
-def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]) -> int:
+def _take_out(arguments: Namespace, verb: str, handler: Callable[[App, AppSpec], _Handle]) -> int:
     if not (arguments.ids or arguments.job or arguments.all) or (arguments.all and arguments.ids):
         raise UsageError(f"Say which letters to {arguments.command}: their ids, --job JOB, or --all.")
-    app, spec = load(arguments)
-    choice, handle, kept_by_job = _Choice(spec, arguments.ids, arguments.job), handler(app), Counter[str]()
+    app, spec = running_app.find(arguments)
+    choice, handle, kept_by_job = _Choice(spec, arguments.ids, arguments.job), handler(app, spec), Counter[str]()
 
     def visit(batch: list[Held]) -> None:
         chosen = [held for held in batch if choice.takes(held.letter)]
@@ -197,7 +208,7 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]
                 if letter.id in done:
                     deaths.add(_death(letter))
             for held in chosen:  # what we have replayed may have died again by now, with the same id, and must stay
-                held.remove = arguments.command == "drop" or _death(held.letter) in deaths
+                held.remove = held.letter.id in done if arguments.command == "drop" else _death(held.letter) in deaths
         kept_by_job.update(letter.job for letter in new if letter.id not in done and kept.add(letter.id))
 
     purged = 0
@@ -208,9 +219,13 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App], _Handle]
             if arguments.command != "drop" or arguments.ids or arguments.job or (removed := purge(app)) is None:
                 raise
             purged = removed
+            LetterRows(app, spec).forget_all()
         finally:
-            number = len(done) + purged
+            outdated = sum(value == _OUTDATED for value in done)
+            number = len(done) - outdated + purged
             answer(arguments, {verb: number}, f"{verb.capitalize()} {plural(number, 'dead letter')}.")
+    if outdated:
+        note(f"Dropped {plural(outdated, 'letter')} of runs that have been retried already.")
     choice.check()
     for job, number in kept_by_job.items():
         kept_of = f"{plural(number, 'letter')} of {job!r}"

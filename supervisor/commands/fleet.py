@@ -5,6 +5,7 @@ import queue
 import time
 
 from actors import App
+from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import Message, new_id
 from actors.errors import BrokerUnavailable
@@ -20,12 +21,12 @@ _PATIENCE = 3.0
 
 
 class Fleet:
-    def __init__(self, app: App) -> None:
-        self.connection, self._route = connect(app), app.topology.heartbeats
+    def __init__(self, app: App, connection: Connection | None = None) -> None:
+        self.connection, self._route = connection or connect(app), app.topology.heartbeats
         self._reports = queue.SimpleQueue[HostReport]()
         self._nobody_listens = not has_listeners(self.connection, app.topology)
         self._absent: set[str] = set()
-        self.connection.listen(self._hear, self._route)
+        self._is_listening = False
 
     def _hear(self, message: Message) -> None:
         with contextlib.suppress(Unreadable):
@@ -40,6 +41,9 @@ class Fleet:
         if self._nobody_listens:
             self._nobody_listens = False
             return []
+        if not self._is_listening:  # only now, or the next command could take us for a supervisor and wait
+            self.connection.listen(self._hear, self._route)
+            self._is_listening = True
         request, answers, expected = StatusRequest(new_id(), orders or {}), dict[str, HostReport](), set[str]()
         self.connection.cast(self._route, fleet_messages.pack(request))
         deadline = time.monotonic() + _PATIENCE

@@ -19,7 +19,7 @@ _MOST_SLOTS = 10_000
 
 
 def check(arguments: Namespace) -> int:
-    _, app = load(arguments, offline=True)
+    _, app = load(arguments)
     check_settings(app, app.jobs)
     if arguments.json:
         print_json({"app": app.name, "jobs": app.jobs})
@@ -40,7 +40,7 @@ def check(arguments: Namespace) -> int:
 
 
 def next_slots(arguments: Namespace) -> int:
-    app, spec = load(arguments, offline=True)
+    app, spec = load(arguments)
     loop = app.jobs[job_of_kind(arguments.job, spec, "loop").name]
     assert isinstance(loop, Loop)
     if not 1 <= arguments.count <= _MOST_SLOTS:

@@ -12,7 +12,8 @@ from actors.protocol.fleet_messages import HostReport
 from actors.protocol.orders import Order, Orders
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
-from supervisor.commands.common import answer, job_of_kind, load
+from supervisor.commands import running_app
+from supervisor.commands.common import answer, job_of_kind
 from supervisor.commands.fleet import Fleet
 from supervisor.config import find_job
 from supervisor.view.text import plural
@@ -22,7 +23,7 @@ _NOTHING = "so nothing was changed and nothing will take effect later"
 
 
 def order(arguments: Namespace) -> int:
-    app, spec = load(arguments)
+    app, spec = running_app.find(arguments)
     what: Order = arguments.command
     job = find_job(arguments.job, spec) if what in ("pause", "resume") else job_of_kind(arguments.job, spec, "loop")
     done, text = give(app, job, what)

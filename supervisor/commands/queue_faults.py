@@ -18,6 +18,7 @@ from actors.broker.addresses import Address
 from actors.broker.connection import Connection
 from actors.broker.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.protocol.specs import AppSpec
 from supervisor.commands.common import connect_to, scratch_queue
 
 T = TypeVar("T")
@@ -38,11 +39,15 @@ class Fault(Struct):
         return self.kind in ("half made", "other arguments")
 
 
-def routes_of(app: App) -> dict[str, Route]:
+def routes_of(app: App, spec: AppSpec) -> dict[str, Route]:
     """For each of the app's queues, the route that makes it with all its bindings."""
     topology = app.topology
     timers = [topology.timer(name, topology.probes("")) for name in TIMER_QUEUES]
-    jobs = [route for job in app.jobs.values() if (route := getattr(job, "route", None))]
+    jobs = [
+        topology.loop(job.name) if job.kind == "loop" else topology.task(job.name, job.event)
+        for job in spec.jobs
+        if job.queue
+    ]
     routes = (topology.unrouted, topology.dead, topology.orders, *timers, *jobs)
     return {route.queue: _without_other_queues(route) for route in routes}
 

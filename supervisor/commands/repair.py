@@ -9,7 +9,8 @@ from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.topology import Binding, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
-from supervisor.commands.common import connect_to, load, note, print_json, print_wrapped
+from supervisor.commands import running_app
+from supervisor.commands.common import connect_to, note, print_json, print_wrapped
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
 from supervisor.view.text import plural, safe
 
@@ -22,8 +23,8 @@ _UNSEEN_NODES = (
 
 def repair(arguments: Namespace) -> int:
     """Gives 0 if nothing is wrong, or no longer."""
-    app, _ = load(arguments)
-    routes = routes_of(app)
+    app, spec = running_app.find(arguments)
+    routes = routes_of(app, spec)
     with contextlib.ExitStack() as stack:
         with _explaining_silence():
             turn = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None

@@ -10,8 +10,9 @@ from rich.live import Live
 from actors import App
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import AppSpec
+from supervisor.commands import running_app
 from supervisor.commands.clear import find_leftovers
-from supervisor.commands.common import load, print_json
+from supervisor.commands.common import print_json
 from supervisor.commands.fleet import Fleet
 from supervisor.fleet import health
 from supervisor.fleet.health import Status
@@ -43,7 +44,7 @@ class _Survey:
 
 
 def status(arguments: Namespace) -> int:
-    survey, console = _Survey(*load(arguments)), Console(highlight=False)
+    survey, console = _Survey(*running_app.find(arguments)), Console(highlight=False)
     width = console.width if console.is_terminal else max(120, shutil.get_terminal_size().columns)
     if arguments.watch and console.is_terminal and not arguments.json:
         with Live(console=console, screen=True, auto_refresh=False) as live:

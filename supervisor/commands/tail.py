@@ -12,14 +12,15 @@ from actors.broker.messages import Message
 from actors.broker.publisher import publisher_for
 from actors.formats import Unreadable
 from actors.protocol.actor_messages import LogEntry
-from supervisor.commands.common import connect, load, note
+from supervisor.commands import running_app
+from supervisor.commands.common import connect, note
 from supervisor.fleet import feed
 from supervisor.view.logs import sentence
 from supervisor.view.text import safe
 
 
 def tail(arguments: Namespace) -> int:
-    app, _ = load(arguments)
+    app, _ = running_app.find(arguments)
     connect(app)  # a broker that is down at the start is an error
 
     def follow(connection: Connection) -> None:

@@ -67,7 +67,7 @@ WantedBy=multi-user.target
 
 
 def unit(arguments: Namespace) -> int:
-    _, app = load(arguments, offline=True)
+    _, app = load(arguments)
     config = configure(arguments)
     place, variable = loading.split_target(config.target)
     if loading.is_file(place):
@@ -79,6 +79,7 @@ def unit(arguments: Namespace) -> int:
     options = {
         "--only": config.only and ",".join(find_job(name, app).name for name in config.only),
         "--grace": f"{config.grace:g}" if config.grace != 30 else None,
+        "--max-actors": arguments.max_actors and config.max_actors,
         "--metrics": arguments.metrics,
         "--log": arguments.log,
         "--log-level": arguments.log_level if arguments.log_level != "info" else None,

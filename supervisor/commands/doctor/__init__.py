@@ -13,7 +13,7 @@ _CHECK_WIDTH = 14
 
 def doctor(arguments: Namespace) -> int:
     """Gives 1 if there is a problem."""
-    app, spec = load(arguments, offline=True)
+    app, spec = load(arguments)
     findings: list[Finding] = []
     for checks in (broker.check(app, spec, try_connections=arguments.try_connections), host.check(app, spec)):
         for finding in checks:

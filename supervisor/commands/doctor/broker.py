@@ -52,7 +52,7 @@ def _check(app: App, spec: AppSpec, try_connections: bool) -> Iterator[Finding]:
     if not up:
         yield _SKIPPED
         return
-    yield from (rights := list(permissions.check(app, connect(app))))
+    yield from (rights := list(permissions.check(app, spec, connect(app))))
     if any(finding.result == "problem" for finding in rights):
         yield _SKIPPED
         return
@@ -62,15 +62,15 @@ def _check(app: App, spec: AppSpec, try_connections: bool) -> Iterator[Finding]:
         text = "The broker has a memory or disk alarm, and takes no messages. `rabbitmq-diagnostics alarms` says which."
         yield from (Finding("alarm", "problem", text), _SKIPPED)
         return
-    yield from guarded("queues", _queues(app))
+    yield from guarded("queues", _queues(app, spec))
     yield from guarded("timer", _timer(app, may_make_queues=up == addresses))
     yield from guarded("policies", _on_a_scratch_queue(app, up))
     yield from guarded("message size", _message_size(app))
     yield from guarded("connections", connections.check(app, spec, connect(app), try_them=try_connections))
 
 
-def _queues(app: App) -> Iterator[Finding]:
-    faults = find_faults(app, routes_of(app))
+def _queues(app: App, spec: AppSpec) -> Iterator[Finding]:
+    faults = find_faults(app, routes_of(app, spec))
     for kind in sorted({fault.kind for fault in faults}):
         names = some_of([fault.queue for fault in faults if fault.kind == kind])
         yield Finding("queues", "problem", f"Unusable ({kind}): {names}. `repair` says more.")

@@ -29,7 +29,8 @@ def check(app: App, spec: AppSpec) -> Iterator[Finding]:
 
 
 def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
-    if not any(job.keyed for job in spec.jobs):
+    # A store that is only named may take sends in a transaction, so supervisors watch it.
+    if not any(job.keyed for job in spec.jobs) and app.settings.named_store is None:
         yield Finding("store", "ok", "No job needs one.")
         return
     location = app.settings.store()

@@ -8,12 +8,13 @@ from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.topology import EVENTS, Exchange
+from actors.protocol.specs import AppSpec
 from supervisor.commands.doctor.findings import Finding, some_of
 from supervisor.commands.queue_faults import routes_of
 
 
-def check(app: App, connection: Connection) -> Iterator[Finding]:
-    topology, routes, address = app.topology, routes_of(app), connection.address
+def check(app: App, spec: AppSpec, connection: Connection) -> Iterator[Finding]:
+    topology, routes, address = app.topology, routes_of(app, spec), connection.address
     others = (topology.heartbeats, topology.queries, topology.feed())
     needs = [need for route in (*routes.values(), *others) for need in route.needs]
     names = {*routes, f"{topology.heartbeats.exchange}.listener.0", *(n.name for n in needs if isinstance(n, Exchange))}

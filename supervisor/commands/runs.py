@@ -1,0 +1,217 @@
+"""`runs list`, `show`, `cancel`, `retry` and `drop`. They need the store, and no broker."""
+
+import dataclasses
+import re
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from actors.durations import seconds, show
+from actors.errors import BrokerUnavailable, PerennialError, UnknownRun, UsageError, did_you_mean
+from actors.tracked.rows import Details
+from actors.tracked.status import ENDINGS, RunStatus
+from actors.tracked.tracking import clean_id
+from actors.tracked.upkeep import Upkeep
+from supervisor.commands import running_app
+from supervisor.commands.common import SHORTEST_PREFIX, answer, note, print_fitted, print_json
+from supervisor.commands.letter_rows import LetterRows
+from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job
+from supervisor.commands.stored import count_of, open_store, stored_job, wake
+from supervisor.view.table import print_table
+from supervisor.view.text import plural
+
+Run = RunStatus[str]
+_LISTED = 50
+_SHOWN_DIGITS = 12
+
+
+class _Choice:
+    """The runs that the command line names, by their ids or by filters."""
+
+    def __init__(self, arguments: Namespace, states: Sequence[str]) -> None:
+        """`states` are those that filters choose among, unless --state is given."""
+        given = vars(arguments)
+        self.ids: list[str] = given.get("ids", [])
+        self.count, self.states = count_of(given.get("count")), _states(given.get("state") or [])
+        older, newer = (
+            None if (age := given.get(name)) is None else seconds(age, f"--{name.replace('_', '-')}", least=0)
+            for name in ("older_than", "newer_than")
+        )
+        is_filtered = bool(self.count or older is not None or newer is not None)
+        if self.ids and (is_filtered or given.get("all")):
+            raise UsageError("Give ids or filters, not both. Only --job and --state go with ids.")
+        if given.get("all") is False and not (self.ids or is_filtered or self.states or arguments.job):
+            raise UsageError(f"Say which runs to {arguments.command}: their ids, filters such as --job JOB, or --all.")
+        self.app, self.spec = running_app.find(arguments)
+        self.db = open_store(self.app)
+        self.rows = RunRows(self.db, self.spec)
+        job = None if arguments.job is None else stored_job(arguments.job, self.spec, self.rows.has_job)
+        self.filter = Filter(self.states or states, job, older, newer)
+        self._left: list[Run] = []
+
+    def named(self) -> list[Run]:
+        """Raises before anything is changed, if an id is unknown."""
+        return list({(run.job, run.id): run for id in self.ids for run in self._with_id(clean_id(id))}.values())
+
+    def _with_id(self, id: str) -> list[Run]:
+        plain = id.lower().replace("-", "")  # it may have been kept as a UUID
+        tries = [(id, False), (plain, False), *[(id, True), (plain, True)] * (len(plain) >= SHORTEST_PREFIX)]
+        for spelling, by_prefix in dict.fromkeys(tries):
+            found = [
+                run for run in self.rows.named(spelling, by_prefix=by_prefix) if self.filter.job in (None, run.job)
+            ]
+            if len(ids := sorted({run.id for run in found})) > 1:
+                raise UsageError(
+                    f"Several runs' ids begin with {id!r}, such as {ids[0]} and {ids[1]}. Give more of it."
+                )
+            if found:
+                return found
+        raise UnknownRun(
+            f"{self.filter.job or self.app.name} has no run {id!r:.60}. `runs list` gives their ids, and the first"
+            f" {SHORTEST_PREFIX} or more characters will do."
+        )
+
+    def pages(self, allowed: Sequence[str], verb: str) -> Iterable[list[Run]]:
+        """`allowed` are the states that the command can act on."""
+        if wrong := set(self.states) - set(allowed):
+            raise UsageError(f"A run that is {min(wrong)} cannot be {verb}. --state takes {', '.join(allowed)} here.")
+        if not self.ids:
+            return [self.rows.first(self.filter, self.count)] if self.count else self.rows.pages(self.filter)
+        named = self.named()
+        self._left = [run for run in named if run.state not in (self.states or allowed)]
+        return [[run for run in named if run not in self._left]]
+
+    def tell_of_those_left(self, hints: dict[str, str]) -> int:
+        """Says which of the named runs were in another state, with any hint for that state. Gives the exit status."""
+        for run in self._left:
+            note(f"Left {_short(run.id)} of {run.job}, whose state is {run.state}. {hints.get(run.state, '')}".rstrip())
+        return 1 if self._left else 0
+
+
+def _states(options: list[str]) -> list[str]:
+    names = [name.strip().lower() for option in options for name in option.split(",")]
+    names = ["cancelled" if name == "canceled" else name for name in names]
+    for name in names:
+        if name not in STATES:
+            raise UsageError(f"--state {name!r:.60} is not a run's state. {did_you_mean(name, STATES)}")
+    return names
+
+
+def list_runs(arguments: Namespace) -> int:
+    choice = _Choice(arguments, STATES)
+    most = choice.count or _LISTED
+    found, now = choice.rows.first(choice.filter, most + 1), choice.rows.now()
+    if arguments.json:
+        print_json([_summary(run) for run in found[:most]])
+    elif not found:
+        print("No runs.")
+    else:
+        rows = [
+            (_short(run.id), run.job, run.state, show(max(0, round(now - run.sent.timestamp()))), _news(run, now))
+            for run in found[:most]
+        ]
+        print_fitted([("id", "job", "state", "age", ""), *rows])
+    if len(found) > most:
+        note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
+    return 0
+
+
+def _short(id: str) -> str:
+    return id[:_SHOWN_DIGITS] if re.fullmatch("[0-9a-f]{32}", id) else id
+
+
+def _news(run: Run, now: float) -> str:
+    parts = [f"attempt {run.attempt}"] if run.attempt > 1 and not run.has_ended else []
+    if run.state == "waiting" and not run.due:
+        parts.append("after other runs")
+    elif run.state == "waiting" and run.due and run.due.timestamp() > now:
+        parts.append(f"due in {show(run.due.timestamp() - now)}")
+    elif run.state == "running" and run.progress:
+        parts.append(str(run.progress))
+    return ", ".join(filter(None, [*parts, run.error]))
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    return {field.name: getattr(run, field.name) for field in dataclasses.fields(run) if field.name != "result"}
+
+
+def show_run(arguments: Namespace) -> int:
+    choice = _Choice(arguments, STATES)
+    run, *others = choice.named()
+    if others:
+        jobs = ", ".join(each.job for each in (run, *others))
+        raise UsageError(f"That event has a run in each of {jobs}. Choose one with --job.")
+    body, details, key, is_cancelled = choice.rows.inputs(run)
+    arguments_text, headers = bytes(body).decode(errors="backslashreplace"), Details.read(details).headers or {}
+    result = (
+        msgspec.json.decode(run.result.partition("\n")[0], type=dict[str, msgspec.Raw])["result"]
+        if run.result
+        else None
+    )
+    after = choice.rows.awaited_by(run)
+    fields = _summary(run) | {"key": key, "stopping": bool(is_cancelled) and not run.has_ended, "body": arguments_text}
+    if arguments.json:
+        print_json(fields | {"result": result, "headers": headers, "after": [_summary(each) for each in after]})
+        return 0
+    for name in ("sent", "due", "started", "ended"):
+        fields[name] = fields[name] and f"{fields[name]:%Y-%m-%d %H:%M:%S} UTC"
+    fields |= {"result": result and bytes(result).decode()} | {f"header {name}": text for name, text in headers.items()}
+    awaited = [("after", f"{_short(each.id)} of {each.job}: {each.state}") for each in after]
+    print_table([*((name, value) for name, value in fields.items() if value), *awaited])
+    return 0
+
+
+def cancel(arguments: Namespace) -> int:
+    choice, cancelled, stopping, jobs = _Choice(arguments, ("running", "waiting")), 0, 0, set[str]()
+    for page in choice.pages(("running", "waiting"), "cancelled"):
+        for job, ids in by_job(page).items():
+            ended = choice.rows.cancel_waiting(job, ids)
+            for id in set(ids) - ended:
+                choice.rows.cancel(job, id)
+            cancelled, stopping = cancelled + len(ended), stopping + len(ids) - len(ended)
+            jobs.add(job)
+    if jobs:
+        wake(choice.app, jobs.union(*(job.sharers for job in choice.spec.jobs if job.name in jobs)))
+    asked = f", and asked {plural(stopping, 'run')} under way to stop" if stopping else ""
+    text = f"Cancelled {plural(cancelled, 'waiting run')}{asked}."
+    answer(arguments, {"cancelled": cancelled, "stopping": stopping}, text)
+    return choice.tell_of_those_left({})
+
+
+def retry(arguments: Namespace) -> int:
+    choice, retried, gone = _Choice(arguments, ["dead"]), Counter[str](), set[str]()
+    tracked, revived = {job.name for job in choice.spec.jobs if job.is_tracked}, False
+    allowed = ENDINGS if choice.states else ("dead", "cancelled", "expired")
+    for page in choice.pages(allowed, "retried"):
+        gone |= {run.job for run in page} - tracked
+        choice.rows.leave_out(gone)
+        for start in range(0, len(page), 100):
+            with choice.db.transaction():
+                done = [run for run in page[start : start + 100] if run.job in tracked and choice.rows.retry(run)]
+            retried.update(run.job for run in done)
+            revived |= any(run.state == "dead" for run in done)
+    if retried:
+        wake(choice.app, retried)
+    answer(arguments, {"retried": retried.total()}, f"Retried {plural(retried.total(), 'run')}.")
+    try:
+        if revived:
+            LetterRows(choice.app, choice.spec).remove_outdated()
+    except PerennialError as error:
+        cause = "the broker is unavailable" if isinstance(error, BrokerUnavailable) else error
+        note(f"Their dead letters stay, since {cause}. Replaying those will not run them again.")
+    for job in sorted(gone):
+        note(f"Left the runs of {job!r}, which is no tracked task of this app. Bring it back, or drop them.")
+    return choice.tell_of_those_left({"succeeded": "To repeat it, add --state succeeded."}) or int(bool(gone))
+
+
+def drop(arguments: Namespace) -> int:
+    choice, dropped = _Choice(arguments, ["dead"]), 0
+    for page in choice.pages(ENDINGS, "dropped"):
+        dropped += sum(choice.rows.drop(job, ids) for job, ids in by_job(page).items())
+    while dropped and Upkeep(choice.db, choice.app.name).prune():
+        pass
+    answer(arguments, {"dropped": dropped}, f"Dropped {plural(dropped, 'run')}.")
+    return choice.tell_of_those_left(dict.fromkeys(("waiting", "running"), "Cancel it first."))

@@ -1,0 +1,140 @@
+"""`schedules list`, `show`, `pause`, `resume`, `trigger` and `remove`. They need the store, and no broker."""
+
+import dataclasses
+import itertools
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from actors.arguments import Payload
+from actors.durations import show
+from actors.errors import PerennialError, UsageError
+from actors.tracked import schedules
+from actors.tracked.rules import ID_PREFIX
+from actors.tracked.status import ScheduleStatus
+from actors.tracked.writing import schedule_name
+from supervisor.commands import running_app
+from supervisor.commands.common import answer, note, print_fitted, print_json
+from supervisor.commands.stored import count_of, open_store, stored_job, wake
+from supervisor.view.table import print_table
+from supervisor.view.text import plural
+
+_LISTED = 50
+_AT_ONCE = 200
+_OF_APP = "perennial_runs where app = ? and rule <> ''"
+_DONE = {"pause": "paused", "resume": "resumed", "trigger": "triggered", "remove": "removed"}
+
+
+class _Schedules:
+    def __init__(self, arguments: Namespace) -> None:
+        self.app, self.spec = running_app.find(arguments)
+        self.db = open_store(self.app)
+        self.job = "" if arguments.job is None else stored_job(arguments.job, self.spec, self._has_job)
+
+    def _first(self, column: str, condition: str, *values: object) -> str | None:
+        rows = self.db.execute(f"select {column} from {_OF_APP} and {condition} limit 1", self.app.name, *values)
+        return str(rows[0][0]) if rows else None
+
+    def _has_job(self, job: str) -> bool:
+        return bool(self._first("job", "job = ?", job))
+
+    def _jobs(self) -> Iterator[str]:
+        job: str | None = ""
+        while job := self._first("job", "job > ? order by job", job):
+            yield job
+
+    def each(self) -> Iterator[tuple[ScheduleStatus, Payload]]:
+        for job in [self.job] if self.job else self._jobs():
+            after = ""
+            while page := schedules.stored(self.db, self.app.name, job, after):
+                yield from page
+                after = page[-1][0].name
+
+    def exact_name(self, given: str) -> str:
+        """Takes another letter case too, if that fits only one."""
+        id = ID_PREFIX + schedule_name(given)
+        for same in ("id = ?", "lower(id) = lower(?)"):
+            found = self.db.execute(f"select id from {_OF_APP} and job = ? and {same}", self.app.name, self.job, id)
+            if len(found) == 1:
+                return str(found[0][0]).removeprefix(ID_PREFIX)
+        raise PerennialError(f"{self.job} has no schedule {given!r:.60}. `schedules list` gives their names.")
+
+    def one(self, given: str) -> tuple[ScheduleStatus, Payload]:
+        name = self.exact_name(given)
+        before = self._first("id", "job = ? and id < ? order by id desc", self.job, ID_PREFIX + name) or ""
+        for status, payload in schedules.stored(self.db, self.app.name, self.job, before.removeprefix(ID_PREFIX)):
+            if status.name == name:
+                return status, payload
+        raise PerennialError(f"The schedule {name!r:.60} has just been removed.")
+
+
+def _fields(status: ScheduleStatus, payload: Payload) -> dict[str, Any]:
+    return dataclasses.asdict(status) | {"arguments": msgspec.Raw(bytes(payload.body))}
+
+
+def list_schedules(arguments: Namespace) -> int:
+    most, state = count_of(arguments.count) or _LISTED, arguments.state
+    stored = _Schedules(arguments)
+    chosen = (
+        each for each in stored.each() if state in (None, each[0].state) or (state == "failing" and each[0].streak)
+    )
+    found = list(itertools.islice(chosen, most + 1))
+    if arguments.json:
+        print_json([_fields(*each) for each in found[:most]])
+    elif not found:
+        print("No schedules.")
+    else:
+        ((now,),) = stored.db.execute("select NOW")
+        rows = [
+            (each.job, each.name, each.rule, _next(each, now), each.error or each.outcome) for each, _ in found[:most]
+        ]
+        print_fitted([("task", "name", "runs", "next", "last"), *rows])
+    if len(found) > most:
+        note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
+    return 0
+
+
+def _next(status: ScheduleStatus, now: float) -> str:
+    if status.next_run is None:
+        return status.state
+    wait = round(status.next_run.timestamp() - now)
+    when = f"in {show(wait)}" if wait > 0 else f"{show(-wait)} late" if wait < -1 else "now"
+    return f"retry {when}" if status.state == "retrying" else when
+
+
+def show_schedule(arguments: Namespace) -> int:
+    fields = _fields(*_Schedules(arguments).one(arguments.name))
+    if arguments.json:
+        print_json(fields)
+        return 0
+    for name in ("next_run", "last_slot"):
+        fields[name] = fields[name] and f"{fields[name]:%Y-%m-%d %H:%M:%S} UTC"
+    fields["arguments"] = bytes(fields["arguments"]).decode()
+    print_table((name.replace("_", " "), value) for name, value in fields.items() if value)
+    return 0
+
+
+def change(arguments: Namespace) -> int:
+    what, number = arguments.command, 0
+    if bool(arguments.names) == arguments.all:
+        raise UsageError(f"Say which of the task's schedules to {what}: their names, or --all.")
+    stored = _Schedules(arguments)
+    db, app, job = stored.db, stored.app.name, stored.job
+    if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in stored.spec.jobs):
+        raise PerennialError(f"{job} is no tracked task of this app, so nothing would run. Bring it back first.")
+    named = dict.fromkeys(map(stored.exact_name, arguments.names))  # before anything is changed
+    names = iter(named) if named else (status.name for status, _ in stored.each())
+    while batch := list(itertools.islice(names, _AT_ONCE)):
+        with db.transaction():
+            for name in batch:
+                is_removal = what == "remove"
+                number += (
+                    db.play(schedules.remove(app, job, name))
+                    if is_removal
+                    else schedules.order(db, app, job, name, what)
+                )
+    wake(stored.app, [job])
+    answer(arguments, {_DONE[what]: number}, f"{_DONE[what].capitalize()} {plural(number, 'schedule')} of {job}.")
+    return 0

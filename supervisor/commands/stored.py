@@ -1,0 +1,64 @@
+"""What the commands on tracked runs and schedules share: opening the store, naming a job, and waking it."""
+
+import contextlib
+import queue
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from actors import App
+from actors.broker.confirms import Receipt
+from actors.errors import BrokerUnavailable, PerennialError, UsageError
+from actors.protocol.actor_messages import UPKEEP
+from actors.protocol.fleet_messages import Wake, pack
+from actors.protocol.specs import AppSpec
+from actors.store.database import Database, check, is_postgres, label
+from actors.store.migrations import migrate
+from supervisor.commands.common import connect
+from supervisor.config import find_job
+
+
+class NoStore(PerennialError):
+    """The settings lead to no store that has ever had tracked runs."""
+
+
+def open_store(app: App) -> Database:
+    """It makes no file and no table, and upgrades none: supervisors of an earlier release may be using them."""
+    try:
+        location = app.settings.store()
+    except UsageError:
+        if app.settings.named_store is not None:
+            raise
+        raise NoStore("No store is named. Give the supervisors' --store or STORE_URL.") from None
+    check(location)
+    db = Database(location, lambda: None)
+    if not ((is_postgres(location) or Path(location).exists()) and db.has_table("perennial_runs")):
+        db.close()
+        raise NoStore(
+            f"{label(location)} has never held a tracked run. If the supervisors use another store, give their --store"
+            " or STORE_URL."
+        )
+    migrate(db)  # which only refuses the store of a later release
+    return db
+
+
+def stored_job(name: str, app: AppSpec, has_rows: Callable[[str], bool]) -> str:
+    """A job that has gone, or is no longer tracked, can still have rows."""
+    if name.strip().isprintable() and has_rows(name.strip()):
+        return name.strip()
+    if not (job := find_job(name, app)).is_tracked and not has_rows(job.name):
+        raise UsageError(f"{job.name} is not a tracked task, so the store has nothing of it.")
+    return job.name
+
+
+def count_of(count: int | None) -> int | None:
+    if count is not None and not 1 <= count <= 10**9:
+        raise UsageError("--count must be a whole number from 1 to 1,000,000,000.")
+    return count
+
+
+def wake(app: App, jobs: Iterable[str]) -> None:
+    """If the broker is down, the supervisors' poll finds the change."""
+    receipts, message = queue.SimpleQueue[Receipt](), pack(Wake(sorted({UPKEEP, *jobs})))
+    with contextlib.suppress(BrokerUnavailable, queue.Empty):
+        connect(app).publish([(app.topology.heartbeats, message)], receipts.put)
+        receipts.get(timeout=0.5)

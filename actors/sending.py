@@ -263,7 +263,12 @@ class Sender(Generic[P]):
         from actors.tracked.tracking import clean_id
 
         self._task.require_tracking("after()")
-        awaited = tuple(dict.fromkeys(map(clean_id, [ids] if isinstance(ids, str) else ids)))
+        if not isinstance(ids, Iterable):
+            raise UsageError(f"after() takes a list of the ids that send() returned, and got {ids!r:.60}.")
+        earlier = self._options.after or After((), always)
+        if earlier.always != always:
+            raise UsageError("after() was given twice, once with always=True. Give both the same.")
+        awaited = tuple(dict.fromkeys([*earlier.ids, *map(clean_id, [ids] if isinstance(ids, str) else ids)]))
         if len(awaited) > MOST_AWAITED:
             raise UsageError(f"after() takes up to {MOST_AWAITED:,} ids. Join them in stages.")
         return Sender(self._task, replace(self._options, after=After(awaited, always)))

@@ -26,7 +26,12 @@ class SqliteConnection:
         self._connection = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
 
     def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        return self._connection.execute(statement, parameters).fetchall()
+        try:
+            return self._connection.execute(statement, parameters).fetchall()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise TimeoutError(f"{error}. If your own transaction holds it, send with .within(db)") from None
 
     def close(self) -> None:
         self._connection.close()

@@ -32,6 +32,9 @@ class Client:
     """Any thread may use it. A thread of its own does what a sender need not wait for, and ends when it is idle."""
 
     def __init__(self, settings: Settings, app: str, location: str) -> None:
+        if settings.named_store is None:  # the private broker's store, in a folder that no supervisor may have made yet
+            with contextlib.suppress(OSError):
+                Path(location).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         check(location)
         self._settings, self._app, self._store = settings, app, Store(location, app)
         self._identity: object = None
@@ -50,7 +53,7 @@ class Client:
         try:
             return function(db)
         except StoreUnavailable:
-            if not was_connected:
+            if not (was_connected and db.is_postgres):
                 raise
         return function(db)
 

@@ -4,6 +4,8 @@ A sender only adds rows to `perennial_waits`, with `open` at 2. We mark each awa
 run that has ended is found by an index, and its waits drop to 0. So neither a send nor an ending has to lock the other.
 """
 
+from collections import defaultdict
+
 from actors.protocol.queries import Ending
 from actors.retry import Outcome
 from actors.store.database import Database
@@ -11,7 +13,9 @@ from actors.store.sql import listed
 from actors.tracked import lanes
 from actors.tracked.rows import Details, write
 
+_Closed = tuple[str, str, str]  # a wait that is over: the job and id of the waiter, and the id that it waited for
 _AT_ONCE = 2000
+_FAILED = ("dead", "cancelled", "expired")
 _LOCK = 0x6A6F696E
 NEW_WAITS = "perennial_waits where app = ? and open = 2"
 ENDED = "perennial_runs where app = ? and awaited = 1 and ended is not null"
@@ -20,15 +24,17 @@ ENDED = "perennial_runs where app = ? and awaited = 1 and ended is not null"
 def resolve(db: Database, app: str) -> set[str]:
     """Takes one step. Gives the jobs that have a run to start."""
     with db.transaction(lock=_LOCK):
-        waiters = _watch_new(db, app) | _close_ended(db, app)
-        return {job for job, id in sorted(waiters) if _start_if_ready(db, app, job, id)}
+        closed = defaultdict[tuple[str, str], list[str]](list)
+        for job, waiter, awaited in _watch_new(db, app) + _close_ended(db, app):
+            closed[job, waiter].append(awaited)
+        return {job for (job, id), ended in sorted(closed.items()) if _start_if_ready(db, app, job, id, ended)}
 
 
-def _watch_new(db: Database, app: str) -> set[tuple[str, str]]:
-    """Gives the waiters of runs that have been pruned meanwhile, which will never be found to have ended."""
+def _watch_new(db: Database, app: str) -> list[_Closed]:
+    """Closes the waits for runs that have been pruned meanwhile, which will never be found to have ended."""
     ids = {id for (id,) in db.execute(f"select awaited from {NEW_WAITS} limit ?", app, _AT_ONCE)}
     if not ids:
-        return set()
+        return []
     among = "id IN_LIST and app = ?"
     # A row that an actor is writing is left for the next step, since waiting for it could deadlock.
     db.execute(
@@ -44,7 +50,7 @@ def _watch_new(db: Database, app: str) -> set[tuple[str, str]]:
     return _close(db, app, ids.difference(id for id, _ in marks), "open > 0")
 
 
-def _close_ended(db: Database, app: str) -> set[tuple[str, str]]:
+def _close_ended(db: Database, app: str) -> list[_Closed]:
     ended = db.execute(
         f"update perennial_runs set awaited = 0 where ROWID IN_ROWS(select ROWID from {ENDED} limit ? SKIP_LOCKED))"
         " returning id",
@@ -55,20 +61,18 @@ def _close_ended(db: Database, app: str) -> set[tuple[str, str]]:
     return _close(db, app, {id for (id,) in ended}, f"open = 1 and not exists ({unfinished} and ended is null)")
 
 
-def _close(db: Database, app: str, ids: set[str], condition: str) -> set[tuple[str, str]]:
-    closing = (
-        f"update perennial_waits set open = 0 where awaited IN_LIST and app = ? and {condition} returning job, waiter"
-    )
-    return {(job, id) for job, id in db.execute(closing, listed(ids), app)} if ids else set()
+def _close(db: Database, app: str, ids: set[str], condition: str) -> list[_Closed]:
+    closing = f"update perennial_waits set open = 0 where awaited IN_LIST and app = ? and {condition}"
+    return db.execute(f"{closing} returning job, waiter, awaited", listed(ids), app) if ids else []
 
 
-def _start_if_ready(db: Database, app: str, job: str, id: str) -> bool:
+def _start_if_ready(db: Database, app: str, job: str, id: str, ended: list[str]) -> bool:
     waiter, its = "id = ? and job = ? and app = ? and ended is null and due is null", (id, job, app)
     if not (found := db.execute(f"select details, NOW from perennial_runs where {waiter}", *its)):
         return False
     (details, now), ending = found[0], None
     if Details.read(details).after == "success":
-        ending = _failure(db, app, job, id, now)
+        ending = _failure(db, app, id, ended, now)
     waits = "select 1 from perennial_waits where waiter = ? and job = ? and app = ? and open > 0 limit 1"
     if not ending and db.execute(waits, *its):
         return False
@@ -81,16 +85,9 @@ def _start_if_ready(db: Database, app: str, job: str, id: str) -> bool:
     return True
 
 
-def _failure(db: Database, app: str, job: str, id: str, now: float) -> str | None:
-    """The ending that makes the waiter a dead letter, if one of its runs has not succeeded."""
-    failed = db.execute(
-        "select waits.awaited, runs.job, runs.state from perennial_waits as waits left join perennial_runs as runs"
-        " on runs.id = waits.awaited and runs.app = waits.app where waiter = ? and waits.job = ? and waits.app = ?"
-        " and open = 0 and (runs.id is null or runs.state in ('dead', 'cancelled', 'expired')) limit 1",
-        *(id, job, app),
-    )
-    if not failed:
-        return None
-    awaited, of, state = failed[0]
-    cause = f"the run {awaited} of {of} is {state}" if state else f"the run {awaited} has been pruned"
-    return write(Ending(Outcome("rejected", f"it was not started, since {cause}"), now, id))
+def _failure(db: Database, app: str, id: str, ended: list[str], now: float) -> str | None:
+    """The ending that makes the waiter a dead letter, if one of these runs has not succeeded."""
+    rows = db.execute("select id, job, state from perennial_runs where id IN_LIST and app = ?", listed(ended), app)
+    causes = [f"the run {each} of {job} is {state}" for each, job, state in rows if state in _FAILED]
+    causes += [f"the run {each} has been pruned" for each in set(ended).difference(each for each, *_ in rows)]
+    return write(Ending(Outcome("rejected", f"it was not started, since {causes[0]}"), now, id)) if causes else None

@@ -56,7 +56,7 @@ class Tracked(Generic[R]):
         pauses = tracking.pauses(task := self._tracked("wait()"), id, timeout)
         while not (status := tracking.status(task, id)).has_ended:
             task.app.destination.sleep(next(pauses))
-        return tracking.result_of(status)
+        return tracking.result_of(task, status)
 
     @overload
     async def wait_async(self: "Tracked[Coroutine[Any, Any, T]]", id: str, timeout: Duration | None = None) -> T: ...
@@ -68,7 +68,7 @@ class Tracked(Generic[R]):
         pauses = tracking.pauses(task := self._tracked("wait_async()"), id, timeout)
         while not (status := await _in_a_thread(tracking.status, task, id)).has_ended:
             await task.app.destination.sleep_async(next(pauses))
-        return tracking.result_of(status)
+        return tracking.result_of(task, status)
 
     def cancel(self, id: str) -> "RunStatus[Any]":
         """Gives the status afterwards. A run that waits never starts, and one that is running is asked to stop."""

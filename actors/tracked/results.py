@@ -31,7 +31,7 @@ class Results:
                 f"{job} is tracked, so its result is stored, and its return annotation {annotation!r:.60} cannot be"
                 " used. Use plain data, a dataclass, a pydantic model or a registered type, imported at run time."
             ) from error
-        self._takes_none = self._fits_none()
+        self.takes_none = self._fits_none()
 
     def _fits_none(self) -> bool:
         try:
@@ -42,7 +42,7 @@ class Results:
 
     def write(self, result: object) -> str | None:
         """The body, then a line with its `types` if it needs them. Raises `BadArguments`."""
-        if result is None and self._takes_none:
+        if result is None and self.takes_none:
             return None
         try:
             body, types = self._signature.encode((result,), {})

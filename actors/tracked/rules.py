@@ -49,6 +49,11 @@ def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
     return LoopRules(row.id.removeprefix(ID_PREFIX), replace(read_rule(row.rule), seed=row.id), retry, 0)
 
 
+def counts_from_now(schedule: Schedule, record: Record, set_at: float) -> bool:
+    """Whether a calendar's rule has been set since the last slot. Its slots then count from that moment."""
+    return schedule.follows_calendar and record.slot < round(set_at, 3) and not record.again
+
+
 def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
     """What to write to a row that has just been claimed, and how many slots that drops.
 
@@ -59,8 +64,8 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
         waits = row.paused and not row.ending and not record.extra
         return replace(change, due=None) if waits else replace(change, state="running"), 0
     rules = _rules(row, retry)
-    if rules.schedule.follows_calendar and record.slot < row.sent and not record.again:
-        record = replace(record, slot=round(row.sent, 3))  # slots count from when the rule was set
+    if counts_from_now(rules.schedule, record, row.sent):
+        record = replace(record, slot=round(row.sent, 3))
     while (next := plan.plan_next(rules, record, row.orders, now)) and next.start <= now + 0.001:
         dropped += next.dropped
         if next.runs:

@@ -26,6 +26,11 @@ class After(NamedTuple):
     always: bool
 
 
+def as_ours(id: str) -> str:
+    """One of our ids may have been kept as a UUID."""
+    return id.lower().replace("-", "")
+
+
 def add(app: str, job: str, runs: Sequence[NewRun], after: After | None = None) -> Script[list[str]]:
     """Gives the ids that were added. One that is there already is left as it is.
 
@@ -51,9 +56,12 @@ def add(app: str, job: str, runs: Sequence[NewRun], after: After | None = None) 
     return added
 
 
-def _add_waits(app: str, job: str, waiters: list[str], awaited: Sequence[str]) -> Script[None]:
-    found = yield "select id from perennial_runs where id IN_LIST and app = ? and rule is null", (listed(awaited), app)
-    if unknown := set(awaited).difference(id for (id,) in found):
+def _add_waits(app: str, job: str, waiters: list[str], given: Sequence[str]) -> Script[None]:
+    spellings = listed({*given, *map(as_ours, given)})
+    rows = yield "select id from perennial_runs where id IN_LIST and app = ? and rule is null", (spellings, app)
+    found = {id for (id,) in rows}
+    awaited = [id if id in found else as_ours(id) for id in given]
+    if unknown := set(awaited) - found:
         raise UnknownRun(
             f"Nothing was sent, since {app} has no tracked run {min(unknown)!r:.60} to wait for. after() takes the"
             " ids of tasks that have track=True, until their rows are pruned."

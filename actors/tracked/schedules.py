@@ -57,7 +57,7 @@ def order(db: Database, app: str, job: str, name: str, what: Literal["pause", "r
 def stored(db: Database, app: str, job: str, after: str = "") -> list[tuple[ScheduleStatus, Payload]]:
     """The next page of a job's schedules, by name. Their `arguments` are for the caller to fill in."""
     rows = db.execute(
-        "select id, rule, record, switch, paused, owner, due, body, details from perennial_runs"
+        "select id, rule, record, switch, paused, owner, due, sent, body, details from perennial_runs"
         " where app = ? and job = ? and id > ? and rule <> '' order by id limit ?",
         *(app, job, rules.ID_PREFIX + after, _PAGE),
     )
@@ -65,9 +65,11 @@ def stored(db: Database, app: str, job: str, after: str = "") -> list[tuple[Sche
 
 
 def _statuses(job: str, rows: list[tuple[Any, ...]]) -> Iterator[tuple[ScheduleStatus, Payload]]:
-    for id, rule, text, switch, paused, owner, due, body, details in rows:
+    for id, rule, text, switch, paused, owner, due, sent, body, details in rows:
         record = rules.read_record(text)
         state = rules.state_of(record, Orders(switch, bool(paused)), running=owner is not None)
+        if due and rules.counts_from_now(rules.read_rule(rule), record, sent):  # no actor has planned it yet
+            due = rules.read_rule(rule).slots.after(sent, sent)
         status = ScheduleStatus(
             name=id.removeprefix(rules.ID_PREFIX),
             job=job,

@@ -71,7 +71,7 @@ class ScheduleStatus:
 
 
 class RunFailed(PerennialError):
-    """A run that was waited for has ended otherwise than in success."""
+    """A run that was waited for has ended otherwise than in success, or without the result that it should have."""
 
     def __init__(self, status: RunStatus[Any]) -> None:
         super().__init__(status)
@@ -79,6 +79,8 @@ class RunFailed(PerennialError):
 
     def __str__(self) -> str:
         status = self.status
+        if status.state == "succeeded":
+            return f"the run {status.id} of {status.job} has no result, since it raised Stop or its key was complete"
         return f"the run {status.id} of {status.job} is {status.state}{': ' * bool(status.error)}{status.error}"
 
 

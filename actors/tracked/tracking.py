@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from actors import arguments
 from actors.durations import Duration, seconds, show
@@ -30,17 +31,17 @@ def decoded(app: "App", status: RunStatus[str]) -> RunStatus[Any]:
 
 
 def clean_id(id: object) -> str:
-    if not isinstance(id, str):
+    if not isinstance(id, str | UUID):
         raise UsageError(f"A run's id is the text that send() returned, and {id!r:.60} is a {type(id).__name__}.")
-    if not (id := id.strip()).isprintable() or len(id) > _LONGEST_ID:
-        raise UnknownRun(f"{id!r:.60} is no run's id. Give the text that send() returned.")
-    return id
+    if not (text := str(id).strip()).isprintable() or len(text) > _LONGEST_ID:
+        raise UnknownRun(f"{text!r:.60} is no run's id. Give the text that send() returned.")
+    return text
 
 
 def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     app, id = task.app, clean_id(id)
     store = app.destination.store(app)
-    for spelling in dict.fromkeys((id, id.lower().replace("-", ""))):  # it may have been kept as a UUID
+    for spelling in dict.fromkeys((id, runs.as_ours(id))):
         if found := store.use(partial(runs.find, app=app.name, job=task.name, id=spelling)):
             return decoded(app, found)
     raise UnknownRun(
@@ -81,8 +82,8 @@ def pauses(task: "Task[Any, Any]", id: str, timeout: Duration | None) -> Iterato
     return each()
 
 
-def result_of(ended: RunStatus[Any]) -> Any:
-    if ended.state != "succeeded":
+def result_of(task: "Task[Any, Any]", ended: RunStatus[Any]) -> Any:
+    if ended.state != "succeeded" or (ended.result is None and not task.results.takes_none):
         raise RunFailed(ended)
     return ended.result
 

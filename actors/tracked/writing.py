@@ -70,6 +70,8 @@ def keeping(app: "App", route: Route, envelopes: list[Envelope]) -> Write[None]:
 def scheduling(
     task: "Task[Any, Any]", name: object, options: Mapping[str, Any], headers: dict[str, str] | None
 ) -> Write[None]:
+    if misplaced := (options.keys() - check.ScheduleOptions.__annotations__.keys()) & task.signature.parameters.keys():
+        raise UsageError(f"A schedule has no option {min(misplaced)!r}. Give the task's own in arguments={{...}}.")
     check.refuse_unknown(options, check.ScheduleOptions, "A schedule")
     if task.debounce:
         raise UsageError(f"{task.name} is debounced, so one slot would supersede another. Schedule another task.")
@@ -90,7 +92,7 @@ def unscheduling(task: "Task[Any, Any]", name: object) -> Write[bool]:
 
 def schedule_name(name: object) -> str:
     if not isinstance(name, str) or not name.strip().isprintable() or not 0 < len(name.strip()) <= _LONGEST_NAME:
-        raise UsageError(f"{name!r:.60} cannot be a schedule's name. Give up to {_LONGEST_NAME} printable characters.")
+        raise UsageError(f"{name!r:.60} cannot be a schedule's name. Give text of up to {_LONGEST_NAME} characters.")
     return name.strip()
 
 

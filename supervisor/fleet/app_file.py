@@ -3,6 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -17,6 +18,7 @@ class AppFile(msgspec.Struct):
     jobs: list[JobSpec]
     has_named_broker: bool
     store: str  # a SQLite file, a PostgreSQL URL without its login, or nothing
+    version: Literal[1] = 1
 
 
 def _folder() -> Path:

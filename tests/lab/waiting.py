@@ -7,13 +7,13 @@ def until(condition, timeout=30, what=""):
     """Poll `condition` and return its first truthy value. `what` may be a function, called only on failure."""
     deadline = time.monotonic() + timeout
     while True:
-        overdue = time.monotonic() > deadline
+        overdue = (began := time.monotonic()) > deadline
         if value := condition():
             return value
         if overdue:
             wanted = (what() if callable(what) else what) or _describe(condition)
             raise AssertionError(f"waited {timeout:g} s in vain for {wanted} (last value: {value!r})")
-        time.sleep(0.02)
+        time.sleep(min(0.5, max(0.02, time.monotonic() - began)))  # a costly condition must leave the product some CPU
 
 
 def _describe(condition):

@@ -77,6 +77,7 @@ def test_a_run_is_followed_from_its_send_to_its_result_or_its_failure(keyed):
         assert job.status(failing).attempt == 2
         assert job.wait(job.send("current().attempt if current().attempt > 1 else 1 / 0"), "30s") == 2
         assert "Return what its annotation says" in error_of(export.wait, export.send("7"), "30s")
+        assert "has no result" in error_of(export.wait, export.send("fail(Stop())"), "30s")
         assert "the limit is 1 MiB" in error_of(job.wait, job.send("'x' * 2**20"), "30s")
         assert "is expired" in error_of(job.wait, job.expires("5s").send("fail(Snooze('10s'))"), "30s")
 
@@ -127,7 +128,7 @@ def test_a_run_waits_for_a_set_of_others_and_runs_once(keyed):
         assert job.wait(job.after([done, done]).send("'ended'"), "30s") == "ended"
 
         held = job.send("gate('go') or 2")
-        joined = job.after([held, done]).send("'pair'")
+        joined = job.after([held]).after([UUID(done)]).send("'pair'")
         assert (state(joined), job.status(joined).due) == ("waiting", None)
         failing = job.send("1 / 0")
         assert f"the run {failing} of job is dead" in error_of(job.wait, job.after([held, failing]).send("'no'"), "30s")
@@ -212,3 +213,8 @@ def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
         until(lambda: error_of(rare.status, gone), 40)
         assert rare.wait(kept) == 7
     """)
+
+
+def test_a_send_on_a_new_machine_waits_for_the_first_supervisor(offline):
+    offline.write(APP)
+    assert offline.python("print(state(job.send()))").strip() == "waiting"

@@ -70,6 +70,7 @@ def test_a_schedule_is_changed_stopped_and_removed_and_one_that_fails_holds_up_n
         sync.schedule("failing", every="100ms", arguments={"account": 3, "code": "1 / 0"})
         sync.schedule("crashing", every="1h", arguments={"account": 4, "code": "current().attempt > 1 or os._exit(3)"})
         sync.schedule("removed", cron="0 0 1 1 *", arguments={"account": 5})
+        assert f"{only('removed').next_run:%m-%d %H:%M}" == "01-01 00:00"
         until(lambda: only("stopping").state == "stopped" and only("failing").streak > 2)
         until(lambda: only("changing").outcome == only("crashing").outcome == "succeeded")
         assert "ZeroDivisionError" in only("failing").error

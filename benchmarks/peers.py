@@ -133,12 +133,12 @@ def _hundred(broker, label, **options):
             stack.send(0, 0)
             stack.wait(lambda stack=stack: stack.done)
             stack.settle()
+            if not options:
+                yield "PSS of 100 tasks of which one has run, MiB", case, pss_mib(stack.processes())
             stack.send(99, 10)
             stack.wait(lambda stack=stack: len(stack.notes("latency")) == 99)
-            if case is OURS and not options:  # the first eight were awake
-                yield from _percentiles(
-                    "message to start, asleep", case, [note[0] for note in stack.notes("latency")[7:]]
-                )
+            if case is OURS and not options:
+                yield from _percentiles("message to start, asleep", case, [note[0] for note in stack.notes("latency")])
             stack.wait(lambda stack=stack: len(stack.processes()) <= 10)
             stack.settle()
             yield f"PSS of {label}, MiB", case, pss_mib(stack.processes())

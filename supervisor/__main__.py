@@ -5,9 +5,12 @@ HELD = {signal.SIGHUP, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
 
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
+
+gc.disable()  # our imports make little garbage, and looking for it slows the start
 
 # pip merges two packages named `supervisor` into one folder, and supervisord then breaks.
 if (Path(__file__).parent / "supervisord.py").exists():
@@ -29,4 +32,5 @@ from supervisor.cli import _parse, main
 with contextlib.suppress(UsageError):  # `main` reports it
     if _parse(sys.argv[1:]).run != "serve.serve":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD)
+        gc.enable()
 sys.exit(main(sys.argv[1:]))

@@ -36,7 +36,6 @@ from supervisor.fleet.holds import Holds
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
 from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.state_file import StateFile
-from supervisor.private_broker.broker import PrivateBroker
 from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
@@ -56,6 +55,7 @@ if TYPE_CHECKING:
     from supervisor.fleet.store_watch import StoreWatch
 
 TICK, CALM_TICK = 0.1, 1.0
+_CALM = 4.0  # while nothing happens, actors are watched at each tick, and all else this often
 _FORKS_AHEAD = 16
 
 
@@ -71,6 +71,7 @@ class Supervisor:
         self._ticked = self._reported = uptime()
         self._held: set[str] = set()
         self._pace, self._lacked_files = TICK, -math.inf
+        self._calm_until, self._paused, self._with_actors = 0.0, set[str](), list[ActorPool]()
         self.stats = HostStats()
 
         first = self._adopt(template)
@@ -79,7 +80,11 @@ class Supervisor:
         self._topology = Topology(self.app)
         self._instance = short_id(self.host, str(state_folder()), config.only)
         self._state_file = StateFile(state_folder(), self.app, self._post)
-        private = PrivateBroker(state_folder()) if app_settings.broker is None else None
+        private = None
+        if app_settings.broker is None:
+            from supervisor.private_broker.broker import PrivateBroker
+
+            private = PrivateBroker(state_folder())
         connector = Connector(app_settings)
         connector.name = f"{self.app} supervisor on {self.host}, pid {os.getpid()}"
         self.connection = FleetConnection(connector, self._topology, id, self.host, self._post)
@@ -306,20 +311,16 @@ class Supervisor:
                 item()
             else:
                 self._gossip.hear(item)
+                if isinstance(item, HostReport) and item.id != self._id:  # it may name another store
+                    self._calm_until = 0
         now = uptime()
         if tick := now >= next_tick:
             self._tick(now)
-        if tick or self._urgent or (self._held and not self.broker.ever_connected):
-            self._urgent = False
-            self.broker.follow(now)
-            self.releases.reconcile(now)
-            reasons = self._reasons_to_hold(now)
-            paused = {job for job, orders in self._state_file.orders.items() if orders.paused}
-            self._sleepers.step(now, paused, reasons)
-            self.releases.start_or_retire(now, self._backlogs(), self._start_actor)
-            self._hold_jobs(reasons)
-            calm = not (self._held or self.connection.problem or self._config.reload) and self.releases.are_calm
-            self._pace = CALM_TICK if calm and self._sleepers.are_calm else TICK
+        paused = {job for job, orders in self._state_file.orders.items() if orders.paused}
+        is_due = tick and (now >= self._calm_until or bool(self.connection.problem))
+        if is_due or self._urgent or paused != self._paused or (self._held and not self.broker.ever_connected):
+            self._urgent, self._paused = False, paused
+            self._reconcile(now)
         if now >= self._reported + (0.05 if self._gossip.requests else REPORT_EVERY) and not self.connection.problem:
             self._report(now)
         self._gossip.flush()
@@ -334,21 +335,36 @@ class Supervisor:
         if int(now) != int(self._ticked):
             self._report_orphans()
         self._ticked = now
-        for release in self.releases.all():
-            self._state_file.note_queues(job.queue for job in release.jobs if job.queue)
-            for pool in release.pools.values():
-                pool.watch(now)
+        for pool in self._with_actors:
+            pool.watch(now)
+        if any(actor.retiring for actor in self.actors):
+            self._calm_until = now
         self.releases.watch_files()
-        self.connection.to_count = self._queues_to_count()
-        self._watch_store()
-        if self._saved_app is not self.releases.live.app:
-            self._saved_app = self.releases.live.app
-            app_file.save(self._saved_app)
-        self.connection.tasks = {
-            job.queue: job.name for job in self.releases.live.jobs if job.queue and job.kind != "loop"
-        }
         if not self.releases.stopping:
             self.broker.tend()
+
+    def _reconcile(self, now: float) -> None:
+        """Compares what runs with what should."""
+        releases, connection = self.releases, self.connection
+        self.broker.follow(now)
+        releases.reconcile(now)
+        reasons = self._reasons_to_hold(now)
+        self._sleepers.step(now, self._paused, reasons)
+        releases.start_or_retire(now, self._backlogs(), self._start_actor)
+        self._hold_jobs(reasons)
+        self._with_actors = [pool for release in releases.all() for pool in release.pools.values() if pool.actors]
+        self._state_file.note_queues(job.queue for release in releases.all() for job in release.jobs if job.queue)
+        connection.to_count = self._queues_to_count()
+        self._watch_store()
+        if self._saved_app is not releases.live.app:
+            self._saved_app = releases.live.app
+            app_file.save(self._saved_app)
+        connection.tasks = {job.queue: job.name for job in releases.live.jobs if job.queue and job.kind != "loop"}
+        calm = not (self._held or connection.problem or self._config.reload) and releases.are_calm
+        if calm and self._sleepers.are_calm:
+            self._pace, self._calm_until = CALM_TICK, min(now + _CALM, self._sleepers.waker.next_round)
+        else:
+            self._pace, self._calm_until = TICK, now
 
     def _queues_to_count(self) -> list[str]:
         """Only the queues whose backlog is shown here or scales a job. The `status` command does its own counting."""

@@ -113,8 +113,9 @@ class Connection:
         if not self._connection._ioloop_thread.is_alive():  # pika tells nobody if it crashes
             self._abandoned = True
             self.fail("pika's I/O thread has ended")
-        with contextlib.suppress(BrokerUnavailable):
-            self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
+        if self.unconfirmed:
+            with contextlib.suppress(BrokerUnavailable):
+                self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
         """For a caller whose confirm never came. Every unconfirmed publish on that channel gets the receipt "lost"."""

@@ -1,6 +1,7 @@
 """An actor process, from its start hooks to its exit."""
 
 import faulthandler
+import importlib
 import logging
 import mmap
 import os
@@ -8,13 +9,12 @@ import random
 import signal
 import socket
 import sys
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from actors.app import App
 from actors.broker.publisher import publisher_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
-from actors.loops.consumer import LoopConsumer
-from actors.loops.leadership import GroupTurns
 from actors.process import signals
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
@@ -32,13 +32,25 @@ from actors.protocol.exit_reports import ExitReports
 from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
-from actors.protocol.specs import Assignment
+from actors.protocol.specs import Assignment, JobSpec
 from actors.run import STOPPING
-from actors.spare_line.consumer import SpareLineConsumer
-from actors.store.claims import Claims
-from actors.store.keeper import StoreKeeper
-from actors.store.store import Store
-from actors.tasks.consumer import TaskConsumer
+
+if TYPE_CHECKING:
+    from actors.store.claims import Claims
+
+# The code for each kind of job is imported only in an app that has one.
+_MODULES = {"loop": "actors.loops.consumer", "spare line": "actors.spare_line.consumer"}
+
+
+def preload(jobs: Iterable[JobSpec]) -> None:
+    """Imports what the actors of these jobs will, so that they share it."""
+    for job in jobs:
+        importlib.import_module(_MODULES.get(job.kind, "actors.tasks.consumer"))
+        if job.keyed:
+            importlib.import_module("actors.store.keeper")
+        if job.is_tracked:
+            importlib.import_module("actors.tracked.consumer")
+            importlib.import_module("actors.tracked.keeper")
 
 
 def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
@@ -116,8 +128,18 @@ def _map(descriptor: int) -> mmap.mmap:
 
 
 def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Consumer]:
-    claims, turns, consumers = None, GroupTurns[LoopConsumer](), list[Consumer]()
+    if loops := [job for job in jobs if isinstance(job, Loop)]:  # they share an actor only with each other
+        from actors.loops.consumer import LoopConsumer
+        from actors.loops.leadership import GroupTurns
+
+        turns = GroupTurns[LoopConsumer]()
+        return [LoopConsumer(actor, loop, turns) for loop in loops]
+    claims, consumers = None, list[Consumer]()
     if keyed:
+        from actors.store.claims import Claims
+        from actors.store.keeper import StoreKeeper
+        from actors.store.store import Store
+
         store = Store(actor.assignment.store, actor.app.name)
         claims = Claims(store, actor.assignment.id, actor.exit_reports, actor.lease_timer)
         claims.on_letter = lambda: actor.supervisor.wake([UPKEEP])
@@ -126,16 +148,18 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, An
             consumers += _tracked_consumers(actor, tracked, claims)
             jobs = [job for job in jobs if job not in tracked]
     for job in jobs:
-        if isinstance(job, Loop):
-            consumers.append(LoopConsumer(actor, job, turns))
-        elif isinstance(job, Queued):
+        if isinstance(job, Queued):
+            from actors.tasks.consumer import TaskConsumer
+
             consumers.append(TaskConsumer(actor, job, claims))
         elif isinstance(job, SpareLine) and claims:
+            from actors.spare_line.consumer import SpareLineConsumer
+
             consumers.append(SpareLineConsumer(actor, job, claims))
     return consumers
 
 
-def _tracked_consumers(actor: Actor, tasks: list[Task[Any, Any]], claims: Claims) -> list[Consumer]:
+def _tracked_consumers(actor: Actor, tasks: list[Task[Any, Any]], claims: "Claims") -> list[Consumer]:
     from actors.tracked.consumer import TrackedConsumer
     from actors.tracked.keeper import RunKeeper
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,9 +14,11 @@ from actors.protocol.queries import Ending
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Run
-from actors.store.claims import Claims
 from actors.tasks.next_step import draw_for, follow_up
 from actors.telemetry.runs import Observation
+
+if TYPE_CHECKING:
+    from actors.store.claims import Claims
 
 _SUCCESS = NextStep("succeeded")
 
@@ -26,7 +28,7 @@ class Attempt(Work):
 
     host: str
     skips_failed_keys = False
-    claims: Claims | None = None
+    claims: "Claims | None" = None
     claimed = False
     _reported = False  # by an earlier holder of the message
 
@@ -34,7 +36,7 @@ class Attempt(Work):
         self,
         job: Queued[Any, Any],
         job_queue: JobQueue,
-        claims: Claims | None,
+        claims: "Claims | None",
         envelope: Envelope,
         token: int,
         ending: Ending | None = None,

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import DeadLetter, Envelope, Message
@@ -16,7 +16,6 @@ from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
 from actors.retry import SUCCEEDED, NextStep, Outcome
-from actors.store.claims import Claims
 from actors.tasks.attempt import Attempt
 from actors.tasks.driver import Driver
 from actors.tasks.machine import (
@@ -30,6 +29,9 @@ from actors.tasks.machine import (
     Remember,
 )
 from actors.tasks.prefetch import Cancel, Consume
+
+if TYPE_CHECKING:
+    from actors.store.claims import Claims
 
 _REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full, raise its limit"
 
@@ -77,7 +79,7 @@ class _Attempt(Attempt):
 
 
 class TaskConsumer(Driver, QueueConsumer):
-    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
+    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: "Claims | None") -> None:
         QueueConsumer.__init__(self, actor, job.name, job.concurrency, job.route)
         Driver.__init__(self, actor, job, claims if job.once_per else None)
         self._consumer_tags: dict[int, str] = {}

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from actors.jobs import Queued
 from actors.process.consumer import Actor, Consumer
@@ -10,8 +10,10 @@ from actors.process.linux import read_clocks, uptime
 from actors.process.work_queue import Work
 from actors.protocol.actor_messages import STARTING, JobState
 from actors.protocol.states import State
-from actors.store.claims import Claims
 from actors.tasks.machine import Action, Delivery, Start, TaskMachine
+
+if TYPE_CHECKING:
+    from actors.store.claims import Claims
 
 _BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
 
@@ -21,7 +23,7 @@ class _Delivered(Protocol):
 
 
 class Driver(Consumer):
-    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: Claims | None) -> None:
+    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: "Claims | None") -> None:
         Consumer.__init__(self, actor, job.name, job.concurrency)
         self.job, self.claims, self.host = job, claims, actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)

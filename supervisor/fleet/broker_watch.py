@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from actors.errors import BrokerRefused
 from actors.protocol.actor_messages import LogEntry
 from supervisor.fleet.connection import FleetConnection
-from supervisor.private_broker.broker import PrivateBroker
+
+if TYPE_CHECKING:
+    from supervisor.private_broker.broker import PrivateBroker
 
 _REMINDER = 60.0
 
 
 class BrokerWatch:
     def __init__(
-        self, connection: FleetConnection, private: PrivateBroker | None, say: Callable[[LogEntry], None]
+        self, connection: FleetConnection, private: "PrivateBroker | None", say: Callable[[LogEntry], None]
     ) -> None:
         self.private, self._connection, self._say = private, connection, say
         self.ever_connected = False

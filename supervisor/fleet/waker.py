@@ -50,7 +50,7 @@ class Waker:
         self._changed: set[str] = set()
         self._arrived: list[tuple[str, Subscription, Message, int, bool]] = []
         self._failures = Counter[str]()
-        self._next_round = 0.0
+        self.next_round = math.inf  # the uptime by which `watch` must be called again
 
     @property
     def is_calm(self) -> bool:
@@ -60,11 +60,11 @@ class Waker:
         """Watches the queues of these jobs and no others. Gives the jobs that need an actor."""
         if connection is not self._connection:
             self._connection, self._watches, self._kept, self.served = connection, {}, {}, set()
-            self._next_round = now + QUIET
+            self.next_round = now + QUIET if connection else math.inf
         called = [*self._keep_arrivals(now), *self._note_changes()]
         if not connection:
             return called
-        if now >= self._next_round:
+        if now >= self.next_round:
             self._renew(now)
         for job in self._watches.keys() - asleep.keys():
             self._watches.pop(job).close()
@@ -138,7 +138,7 @@ class Waker:
 
         If none of them answers, the subscription ends the connection. Two at least, so that one bad queue does not.
         """
-        self._next_round = now + QUIET
+        self.next_round = now + QUIET
         served = [job for job, subscription in self._watches.items() if subscription.is_served]
         for job in served[: max(2, math.ceil(len(served) / _ROUNDS))]:
             self._watches.pop(job).close()

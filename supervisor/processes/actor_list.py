@@ -48,7 +48,10 @@ class ActorList:
     def orphans(self) -> list[str]:
         """The actors of supervisors that were killed. Each is given once."""
         found = []
-        for path in self._folder.glob("*.json"):
+        names: list[str] = []
+        with contextlib.suppress(OSError):
+            names = os.listdir(self._folder)  # noqa: PTH208, since it is called every second and pathlib is slow
+        for path in [self._folder / name for name in names if name.endswith(".json") and name != self._path.name]:
             with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
                 if not locks.try_lock(file.fileno()):
                     continue

@@ -73,6 +73,7 @@ def by_fork(target: str, descriptors: list[int], output: int) -> Process:
     """
     importlib.import_module("actors.broker.publisher")
     keep_memory_shared()
+    gc.enable()  # `__main__` has switched it off
     if pid := os.fork():
         return _Forked(pid)
     try:

@@ -73,8 +73,7 @@ class Release:
         by_pool = defaultdict[str, list[JobSpec]](list)
         for job in self.jobs:
             by_pool[job.pool].append(job)
-        warm = dict.fromkeys(job.pool for job in self.jobs if job.warm)
-        self.turns = Turns(warm)
+        self.turns = Turns(warm={job.pool for job in self.jobs if job.warm})
         self.pools = {name: ActorPool(name, jobs, host, self.turns) for name, jobs in by_pool.items()}
         sleepers = [name for name, pool in self.pools.items() if pool.sleeps]
         fixed, loaded = sum(pool.least for pool in self.pools.values()), self.template.loaded
@@ -82,7 +81,7 @@ class Release:
         self.room = ceiling.room(
             host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleepers)
         )
-        first = [name for name in dict.fromkeys([*recent, *warm]) if name in sleepers][: min(KEPT_AWAKE, self.room)]
+        first = [name for name in recent if name in sleepers][: min(KEPT_AWAKE, self.room)]
         for name in first or sleepers[: not fixed]:  # some actor must show that it gets through `on_start`
             self.turns.wake(name, self.began)
         self.turns.spare = self.room - len(self.turns.awake)
@@ -157,7 +156,8 @@ class Releases:
     @property
     def are_calm(self) -> bool:
         """Whether it is enough to check on the actors once a second."""
-        return not (self.trial or self.old or self.stopping) and all(pool.is_calm for pool in self.live.pools.values())
+        is_changing = self.trial or self.old or self.stopping or not self.live.template.alive
+        return not is_changing and all(pool.is_calm for pool in self.live.pools.values())
 
     def watch_files(self) -> None:
         self.wanted |= bool(self._watcher and self._watcher.has_changed())

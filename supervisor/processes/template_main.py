@@ -17,10 +17,10 @@ from setproctitle import setproctitle
 from actors import App, settings
 from actors.errors import UsageError
 from actors.process import buffers, linux, working_folder
-from actors.process.main import run_actor
+from actors.process.main import preload, run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
-from actors.protocol.specs import Assignment, Flags
+from actors.protocol.specs import AppSpec, Assignment, Flags
 from supervisor.processes import fork_safety, launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded, Suspended
 
@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> None:
         _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
         if hazard:
             _start_afresh(target, name, descriptors)
-        _preload(app)
+        _preload(app, spec)
         fork_safety.keep_shared_things_at_exit()
     setproctitle(f"perennial {name} (template)")
     gc.collect()
@@ -87,15 +87,14 @@ def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
     os.execv(sys.executable, [*launch.command(f"{place}:{variable}" if variable else place, descriptors), name])
 
 
-def _preload(app: App) -> None:
+def _preload(app: App, spec: AppSpec) -> None:
     """Imports and computes here what every actor would need, so that they share the memory."""
+    preload(spec.jobs)
     if any(job.is_async for job in app.jobs.values()):
         import asyncio  # noqa: F401
-    if any(job.spec().keyed for job in app.jobs.values()):
+    if any(job.keyed for job in spec.jobs):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
-    if any(job.spec().is_tracked for job in app.jobs.values()):
-        import actors.tracked.keeper  # noqa: F401
     "".encode("idna")  # every connect needs this codec
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 

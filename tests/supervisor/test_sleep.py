@@ -37,17 +37,18 @@ def test_past_eight_tasks_the_rest_sleep_wake_at_a_message_and_sleep_again(site)
     site.write(MANY + '    app.task(name="kept", processes=1)(lambda: None)\n    app.on_stop(lambda: mark("left"))')
     host = site.start()
     site.healthy()
-    assert [name for name, state in states(site).items() if state == "asleep"] == ["job8", "job9", "job10", "job11"]
-    assert len(host.family()) == 1 + 8 + 1
+    assert [name for name, state in states(site).items() if state != "asleep"] == ["kept"]
+    site.python("app.jobs['job0'].send()")
+    site.wait_for("end")
     site.python("[app.jobs[f'job{number}'].send() for number in range(1, 9)]")
-    assert {run["attempt"] for run in site.wait_for("end", 8)} == {1}
+    assert {run["attempt"] for run in site.wait_for("end", 9)} == {1}
     site.wait_for("left", timeout=120)
     until(lambda: not host.actors("job0"))
     assert states(site)["job0"] == "asleep"
     assert len(host.family()) == 1 + 8 + 1
     site.python("app.jobs['job0'].send()")
-    site.wait_for("end", job="job0")
-    assert len(site.marks("start")) == 9
+    site.wait_for("end", 2, job="job0")
+    assert len(site.marks("start")) == 10
     assert "died" not in host.log
 
 

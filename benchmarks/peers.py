@@ -75,8 +75,8 @@ def _percentiles(name, case, seconds):
 def latency(broker):
     for case in (OURS, PIKA, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET)):
         with Stack(broker, case) as stack:
-            stack.start_worker()
             stack.send(0, 0)
+            stack.start_worker()
             stack.wait(lambda stack=stack: stack.done)
             stack.settle()
             stack.send(500, 100)

@@ -1,10 +1,8 @@
 import signal
 
 # Until we know the command and have handlers, these would kill a supervisor. They wait, and then take effect.
-HELD = {signal.SIGHUP, signal.SIGTERM}
-signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
+signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))
 
-import contextlib
 import gc
 import os
 import sys
@@ -26,11 +24,6 @@ if os.getpid() == 1:
 
     stay_as_init()
 
-from actors.errors import UsageError
-from supervisor.cli import _parse, main
+from supervisor.cli import main
 
-with contextlib.suppress(UsageError):  # `main` reports it
-    if _parse(sys.argv[1:]).run != "serve.serve":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD)
-        gc.enable()
 sys.exit(main(sys.argv[1:]))

@@ -1,9 +1,11 @@
 """The command line: reads it, runs a command, and turns errors into one message and an exit status."""
 
 import argparse
+import gc
 import importlib.util
 import os
 import re
+import signal
 import sys
 from collections.abc import Collection
 from typing import Any, NoReturn
@@ -216,6 +218,9 @@ def main(words: list[str]) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = _parse(words)
+        if arguments.run != "serve.serve":  # which undoes what `__main__` has done once it is ready
+            gc.enable()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))
         settings.use(Flags(*(getattr(arguments, name, None) for name in ("broker", "store", "state_dir"))))
         module, _, function = arguments.run.partition(".")
         status: int = getattr(importlib.import_module(f"supervisor.commands.{module}"), function)(arguments)

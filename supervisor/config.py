@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from actors.errors import UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
@@ -21,7 +21,7 @@ class Config(Struct, frozen=True):
     reload: bool
     metrics: tuple[str, int] | None
     live_view: bool
-    max_actors: int | None = field(default_factory=lambda: max_actors(None))
+    max_actors: int | None
 
 
 def max_actors(flag: str | None) -> int | None:

@@ -194,7 +194,12 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_signals(site):
 
 @pytest.mark.parametrize(
     ("number", "command", "status"),
-    [(signal.SIGTERM, [], 0), (signal.SIGHUP, [], None), (signal.SIGTERM, ["tail"], -signal.SIGTERM)],
+    [
+        (signal.SIGTERM, [], 0),
+        (signal.SIGHUP, [], None),
+        (signal.SIGTERM, ["tail"], -signal.SIGTERM),
+        (signal.SIGINT, ["tail"], 130),
+    ],
 )
 def test_a_signal_during_our_own_imports_waits_until_it_can_be_obeyed(site, number, command, status):
     site.write(TICKER)

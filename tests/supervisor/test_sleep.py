@@ -122,7 +122,7 @@ def test_a_job_that_cannot_wake_is_unhealthy(site):
 
 def test_at_the_ceiling_jobs_take_turns_and_none_starves(site):
     site.write(MANY + '    app.on_start(lambda: mark("woke"))\n    app.on_stop(lambda: mark("left"))')
-    site.start(MAX_ACTORS="2")
+    site.start("--max-actors", "2")
     site.python("[app.jobs[f'job{number}'].send_many([{'seconds': 0.05}] * 5000) for number in (0, 1)]")
     site.wait_for("end", job="job1")
     site.python("[app.jobs[f'job{number}'].send_many([{}] * 3) for number in range(2, 12)]")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _is_testing() -> bool:
+def is_testing() -> bool:
     """Whether `setup_test_environment` is in force, as it is under `manage.py test` and pytest-django.
 
     The documented sign, `mail.outbox`, will not do: a mail backend can make that in production.
@@ -32,15 +32,15 @@ class UnlessTesting(ToBroker, frozen=True):
     """In a test run, what is sent outside a sandbox is checked and then goes nowhere."""
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
-        if not _is_testing():
+        if not is_testing():
             super().send(messages)
 
     def trigger(self, loop: "Loop[Any, Any]") -> None:
-        if not _is_testing():
+        if not is_testing():
             super().trigger(loop)
 
     def store(self, app: "App") -> StoreAccess:
-        return _in_memory(app.name) if _is_testing() else super().store(app)
+        return _in_memory(app.name) if is_testing() else super().store(app)
 
     def sleep(self, seconds: float) -> None:
         _refuse_to_wait()
@@ -52,7 +52,7 @@ class UnlessTesting(ToBroker, frozen=True):
 
 
 def _refuse_to_wait() -> None:
-    if _is_testing():
+    if is_testing():
         raise UsageError("In a test, jobs run only in a sandbox. Send and wait inside `with Sandbox(app)`.")
 
 

@@ -35,6 +35,9 @@ class ProjectApp(App):
         if not isinstance(self.modules, list | tuple) or not all(isinstance(each, str) for each in self.modules):
             raise UsageError('PERENNIAL["MODULES"] must be a list of names, such as ["shop.emails"].')
         store = None if alias is None else store_of(connections[alias])
+        if store and hasattr(connections[alias], "transaction_modes"):
+            # Beside a second writer, a SQLite transaction that reads and then writes would fail at once, not wait.
+            connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
         super().__init__(given["NAME"], broker=given.get("BROKER"), store=store, defaults=given.get("DEFAULTS"))
         self.destination = UnlessTesting(self.settings)
         self.framework = Transactions(alias if store else None)

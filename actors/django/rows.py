@@ -39,10 +39,9 @@ class Stored(NamedTuple):
 
 
 def find(id: str, jobs: Container[str]) -> Stored | None:
-    found = app.destination.store(app).use(lambda db: db.play(_find(id, jobs)))
-    if found is None and (connection := app.framework.connection()):  # this transaction may have sent it
+    if connection := app.framework.connection():  # this transaction may have sent it
         return Write(app, lambda: _find(id, jobs), []).now(connection, "get_result")
-    return found
+    return app.destination.store(app).use(lambda db: db.play(_find(id, jobs)))
 
 
 def _find(id: str, jobs: Container[str]) -> Script[Stored | None]:

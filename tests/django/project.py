@@ -17,7 +17,7 @@ if (url := os.environ["DATABASE"]).startswith("postgresql:"):
     default = {"ENGINE": "django.db.backends.postgresql", "NAME": parts.pop("dbname")}
     default |= {name.upper(): value for name, value in parts.items()}
 else:
-    default = {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(url), "OPTIONS": {"transaction_mode": "IMMEDIATE"}}
+    default = {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(url)}
 DATABASES = {"default": default, "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": "other.sqlite3"}}
 """
 MANAGE = """\

@@ -161,6 +161,11 @@ def test_the_interface_is_djangos(offline):
                     with pytest.raises(exceptions.TaskResultDoesNotExist):
                         default_task_backend.get_result(unknown)
 
+            def test_a_result_can_be_read_in_the_transaction_that_made_it(self):
+                with transaction.atomic():
+                    (result := echo.enqueue(1)).refresh()
+                assert self.done(result).is_finished
+
             def test_a_row_that_names_another_module_imports_nothing(self):
                 id = echo.enqueue(1).id
                 app.destination.store(app).use(lambda db: db.execute("update perennial_runs set job = 'this.main'"))
@@ -188,4 +193,4 @@ def test_the_interface_is_djangos(offline):
         """,
     )
     done = project.manage("test")
-    assert done.returncode == 0 and "Ran 7 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 8 tests" in done.stderr, done.stderr

@@ -9,6 +9,7 @@ from tests.django.project import MAIN, Project
 
 
 @pytest.mark.usefixtures("each_django")
+@pytest.mark.parametrize("store_url", [pytest.param("sqlite", marks=pytest.mark.slow), "postgres"], indirect=True)
 def test_a_send_inside_atomic_runs_if_and_only_if_that_commits(site, store_url):
     project = Project(site, store_url).follow_the_manual()
     project.add(
@@ -121,6 +122,10 @@ def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url)
         async def count() -> int:
             return await User.objects.acount()
 
+        @app.task(track=True)
+        def count_plainly() -> int:
+            return User.objects.count()
+
         @app.loop(every="1h")
         def hourly(): ...
         """,
@@ -129,7 +134,7 @@ def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url)
         "accounts/tests.py",
         """
         from django.test import SimpleTestCase, TransactionTestCase
-        from accounts.jobs import count, hourly, welcome
+        from accounts.jobs import count, count_plainly, hourly, welcome
 
         class WithNoSandbox(TestCase):
             def test_sends_are_checked_and_go_nowhere(self):
@@ -165,13 +170,37 @@ def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url)
                     ("count", "succeeded"), ("welcome", "succeeded")
                 ]
 
+            async def test_both_kinds_of_handler_see_an_async_tests_rows(self):
+                await User.objects.acreate(username="first")
+                async with Sandbox(app):
+                    for job in (count, count_plainly):
+                        assert await job.wait_async(await job.send_async()) == 1
+
         class RolledBack(InASandbox, TestCase): ...
         class Flushed(InASandbox, TransactionTestCase): ...
         """,
     )
     done = project.manage("test", "--noinput", STORE_URL=store_url)  # a real send would fail, since there is no broker
-    assert done.returncode == 0 and "Ran 6 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 8 tests" in done.stderr, done.stderr
     assert not database.Database(store_url, lambda: None).has_table("perennial_store")
+
+
+def test_with_sqlite_a_transaction_that_reads_first_is_not_failed_by_an_actors_write(offline):
+    project = Project(offline, "db.sqlite3").follow_the_manual()
+    project.shell(
+        """
+        import sqlite3
+        actor = sqlite3.connect("db.sqlite3", timeout=0, isolation_level=None)
+        with transaction.atomic():  # the first send of all, which makes the tables
+            count_users.enqueue("a").refresh()
+        actor.execute("pragma journal_mode = wal")
+        with transaction.atomic():
+            connection.cursor().execute("select * from perennial_runs").fetchall()
+            with pytest.raises(sqlite3.OperationalError, match="locked"):  # it is the actor that waits
+                actor.execute("delete from perennial_runs")
+            count_users.enqueue("b")
+        """
+    )
 
 
 def test_wrong_settings_are_named_with_their_fix(offline):

@@ -11,6 +11,7 @@ from actors.django.declared import Declared
 from actors.errors import UnknownRun, UsageError
 from actors.jobs import Task
 from actors.options import TaskOptions, refuse_unknown
+from actors.tracked.runs import as_ours
 from actors.tracked.tracking import clean_id
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -75,7 +76,7 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
 
     def get_result(self, result_id: object) -> Any:
         try:
-            stored = rows.find(clean_id(str(result_id)).lower().replace("-", ""), _by_job)
+            stored = rows.find(as_ours(clean_id(str(result_id))), _by_job)
         except UnknownRun:
             stored = None
         if stored is None:

@@ -34,7 +34,7 @@ create table perennial_runs (
     body BYTES not null, details text, ending text, result text, error text, progress text,
     sent double precision not null, started double precision, ended double precision, keep double precision,
     rule text, record text, switch bigint not null default 0, paused integer not null default 0,
-    triggers bigint not null default 0, NATURAL_KEY (id, job, app)) VACUUM_OFTEN;
+    triggers bigint not null default 0, claims bigint not null default 0, NATURAL_KEY (id, job, app)) VACUUM_OFTEN;
 create index perennial_runs_waiting on perennial_runs (app, job, due, seq) where state = 'waiting' and key is null;
 create index perennial_runs_in_lanes on perennial_runs (app, job, key, due, seq)
     where state = 'waiting' and key is not null;

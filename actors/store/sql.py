@@ -2,6 +2,7 @@
 
 NOW           the store's clock, in seconds since 1970
 ROWID         a row's address, for `ROWID IN_ROWS(select ROWID ... SKIP_LOCKED))`
+KEEP_FOUND    ends a select. What it finds cannot be deleted until our commit, and it skips what is being deleted
 IN_LIST       follows a text column, and takes one value: the `listed` texts to compare it with
 """
 
@@ -22,6 +23,7 @@ _WORDS = {
     "ROWID": ("ctid", "rowid"),
     "IN_ROWS(": ("= any(array(", "in (select * from ("),
     "SKIP_LOCKED": ("for update skip locked", ""),
+    "KEEP_FOUND": ("for key share skip locked", ""),
     "IN_LIST": (
         "= any(array(select json_array_elements_text(cast(? as json))))",
         "in (select value from json_each(?))",

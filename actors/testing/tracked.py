@@ -8,7 +8,8 @@ from actors.broker.messages import Envelope
 from actors.jobs import Task
 from actors.process.work_queue import JobQueue
 from actors.retry import NextStep, Outcome
-from actors.tracked import intake
+from actors.store.keys import LEASE
+from actors.tracked import holders, intake
 from actors.tracked.attempt import KEYED, RowAttempt, ending_of, envelope_of
 from actors.tracked.claimer import Claimer
 from actors.tracked.rows import Change, Row, write
@@ -26,6 +27,7 @@ class TrackedActor:
         assert isinstance(task, Task)
         self.world, self.store, self.task = world, store, task
         self._claimer = Claimer(store.db, task, HOST)
+        holders.renew(store.db, task.app.name, HOST, LEASE)
         self._in_hand: dict[str, _Attempt] = {}
         self._looks: set[float] = set()  # those that are on the agenda
 

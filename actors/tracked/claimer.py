@@ -13,14 +13,14 @@ from actors.store.sql import listed
 from actors.tracked import lanes, outbox, rules
 from actors.tracked.lanes import Lanes
 from actors.tracked.limits import Limit
-from actors.tracked.rows import COLUMNS, KEEP_OTHERS, Change, Row, write
+from actors.tracked.rows import COLUMNS, HAS_LEASE, KEEP_OTHERS, TAKE, Change, Row, write
 
 _OURS = "id IN_LIST and job = ? and app = ? and owner = ?"
 _PLAIN = "app = ? and job = ? and state = 'waiting' and key is null"
 _CHANGE = {
     "id": "text", "state": "text", "due": "float8", "again": "float8", "key": "text", "attempt": "integer",
     "turn": "integer", "alone": "integer", "ending": "text", "record": "text", "revision": "bigint", "result": "text",
-    "error": "text", "progress": "text", "keep": "float8",
+    "error": "text", "progress": "text", "keep": "float8", "claims": "bigint",
 }  # fmt: skip
 _IS_CANCELLED = "(runs.cancelled = 1 and change.state <> 'succeeded' and change.state <> 'running')"
 _IS_STALE = "(change.state = 'waiting' and runs.switch + runs.triggers <> change.revision)"
@@ -35,7 +35,8 @@ _WRITE = f"""update perennial_runs as runs set
     lost = case when change.turn = runs.turn then runs.lost else 0 end,
     record = change.record, result = change.result, progress = coalesce(change.progress, runs.progress),
     error = case when change.state = 'succeeded' then null else coalesce(change.error, runs.error) end
-    from CHANGES as change where runs.id = change.id and runs.job = ? and runs.app = ? and runs.owner = ?"""
+    from CHANGES as change where runs.id = change.id and runs.claims = change.claims
+    and runs.job = ? and runs.app = ? and runs.owner = ?"""
 
 
 class Claimed(NamedTuple):
@@ -88,10 +89,10 @@ class Claimer:
 
     def _claim_plain(self, room: int) -> list[Row]:
         rows = self._db.execute(
-            "update perennial_runs set state = 'running', owner = ?, started = NOW where ROWID IN_ROWS("
+            f"{TAKE} where ROWID IN_ROWS("
             f"select ROWID from perennial_runs where {_PLAIN} and due <= NOW order by due, seq limit ? SKIP_LOCKED))"
-            f" returning {COLUMNS}",
-            *(self._owner, self._app, self._job, room),
+            f" and {HAS_LEASE} returning {COLUMNS}",
+            *(self._owner, self._app, self._job, room, self._app, self._owner),
         )
         return [Row(*row) for row in sorted(rows)]
 

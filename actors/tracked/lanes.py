@@ -13,7 +13,7 @@ from actors.store.database import Database
 from actors.store.sql import Script, inserts, listed
 from actors.tracked import limits
 from actors.tracked.limits import Debounce, Limit, Pace
-from actors.tracked.rows import COLUMNS, Row
+from actors.tracked.rows import COLUMNS, HAS_LEASE, TAKE, Row
 
 _MOST_LOOKS = 50  # in one transaction
 _YIELD = 0.1  # how long a free place is left to another job whose run has waited longer
@@ -25,7 +25,7 @@ def lock_of(app: str, sharers: Sequence[str]) -> int:
 
 
 def announce(app: str, job: str, keys: Collection[str]) -> Script[None]:
-    values = [(app, job, key) for key in keys]
+    values = [(app, job, key) for key in sorted(keys)]
     for statement in inserts("insert into perennial_lanes (app, job, key, ready)", "(?, ?, ?, NOW)", values):
         _ = yield statement
 
@@ -40,7 +40,7 @@ def reopen(db: Database, app: str, jobs: Sequence[str], keys: Collection[str]) -
             f" where exists (select 1 from perennial_runs where {_WAITING.replace('key = ?', 'key = wanted')})"
             " and not exists (select 1 from perennial_lanes where key = wanted and job = ? and app = ?"
             " and ready <= NOW) returning 1",
-            *(app, job, listed({"wanted": key} for key in keys), app, job, job, app),
+            *(app, job, listed({"wanted": key} for key in sorted(keys)), app, job, job, app),
         ):
             opened.append(job)
     return opened
@@ -92,9 +92,9 @@ class Lanes:
     def claim(self, owner: str, room: int) -> list[tuple[Row, float]]:
         """Gives rows, each with the time at which it may start. The caller holds the limit's lock."""
         found = self._db.execute(
-            "select key, ready, NOW from perennial_lanes where app = ? and job = ? and ready <= NOW"
+            f"select key, ready, NOW from perennial_lanes where app = ? and job = ? and ready <= NOW and {HAS_LEASE}"
             " order by ready limit ?",
-            *(self._app, self._job, _MOST_LOOKS),
+            *(self._app, self._job, self._app, owner, _MOST_LOOKS),
         )
         ready, claimed = {key: ready for key, ready, _ in reversed(found)}, list[tuple[Row, float]]()
         share = max(1, room // max(1, len(ready)))
@@ -200,8 +200,7 @@ class Lanes:
         if not ids:
             return []
         rows = self._db.execute(
-            "update perennial_runs set state = 'running', owner = ?, started = NOW where id IN_LIST and job = ?"
-            f" and app = ? and owner is null and ended is null returning {COLUMNS}",
+            f"{TAKE} where id IN_LIST and job = ? and app = ? and owner is null and ended is null returning {COLUMNS}",
             *(owner, listed(ids), self._job, self._app),
         )
         return [Row(*row) for row in sorted(rows)]

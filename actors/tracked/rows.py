@@ -51,6 +51,7 @@ class Row(Struct):
     alone: int
     lost: int  # how often its host has vanished with it
     ending: str | None  # if its last holder died after its run had ended, or by that run's fault
+    claims: int  # how often it has been claimed
     key: str | None  # under a limit or a debounce. None until it has been worked out
     # Only a schedule's row has these.
     rule: str | None
@@ -92,10 +93,16 @@ class Row(Struct):
             self.ending,
             self.record,
             revision,
+            self.claims,
         )
 
 
 COLUMNS = ", ".join(Row.__struct_fields__)
+
+TAKE = "update perennial_runs set state = 'running', owner = ?, started = NOW, claims = claims + 1"
+# A claim can reach the store after its actor has died and its rows have been freed. Nobody would free those that it
+# took then, so it takes none without a lease. Its values are the app and the owner.
+HAS_LEASE = "exists (select 1 from perennial_holders where app = ? and owner = ? KEEP_FOUND)"
 
 
 def token_of(id: str, seq: int, turn: int) -> int:
@@ -115,6 +122,7 @@ class Change(Struct):
     ending: str | None
     record: str | None
     revision: int  # of a schedule's rule and orders. If that has moved on, the row is looked at again at once
+    claims: int  # so that a write which the network has held up cannot touch a later claim of the same actor
     again: float = 0  # a retry's time, where `due` must stay since it is the row's place in its key's order
     result: str | None = None
     error: str | None = None

@@ -6,7 +6,7 @@ import itertools
 import sys
 from typing import NamedTuple
 
-from tests.proof import key_world, loop_world, mutations, sleep_world, task_world
+from tests.proof import key_world, loop_world, mutations, sleep_world, stored_mutations, stored_world, task_world
 from tests.proof.stories import shrink
 
 WORLDS = {
@@ -14,6 +14,7 @@ WORLDS = {
     "tasks": (task_world, mutations.TASKS),
     "sleep": (sleep_world, mutations.SLEEP),
     "keys": (key_world, mutations.KEYS),
+    "stored": (stored_world, stored_mutations.STORED),
 }
 
 
@@ -53,7 +54,7 @@ def without(patches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("worlds", nargs="*", metavar="loops|tasks|sleep|keys", default=list(WORLDS))
+    parser.add_argument("worlds", nargs="*", metavar="loops|tasks|sleep|keys|stored", default=list(WORLDS))
     parser.add_argument("--steps", type=int, default=2_000_000, help="for each world")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
     parser.add_argument("--mutate", action="store_true", help="take out each rule in turn, and show what breaks")

@@ -13,7 +13,8 @@ from tests.proof import chaos, chaos_report, simulate
 
 
 @pytest.mark.parametrize(
-    ("name", "steps"), [("loops", 400_000), ("tasks", 300_000), ("sleep", 200_000), ("keys", 100_000)]
+    ("name", "steps"),
+    [("loops", 400_000), ("tasks", 300_000), ("sleep", 200_000), ("keys", 100_000), ("stored", 30_000)],
 )
 def test_the_simulation_finds_no_broken_promise(name, steps):
     assert simulate.search(simulate.WORLDS[name][0], steps).violations == []

@@ -51,6 +51,7 @@ class Claimer:
 
     def __init__(self, db: Database, task: Task[Any, Any], owner: str) -> None:
         self.to_wake: set[str] = set()  # jobs that our writes have given work
+        self.put_off: dict[str, Change] = {}  # of schedules that a user's transaction holds; `review` tries again
         self._db, self._task, self._app, self._job, self._owner = db, task, task.app.name, task.name, owner
         self._sharers = task.sharers or [task.name]  # a job whose limit has been removed may still have lanes
         self._lanes = Lanes(db, self._app, self._job, task.gate, self._sharers, task.keep_runs)
@@ -104,12 +105,22 @@ class Claimer:
                 removed[row.id] = row
             elif row.rule:
                 changes[row.id], missed = rules.begin(row, self._task.retry, max(now, row.due))
-                row.record, dropped = changes[row.id].record, dropped + missed
+                dropped += missed
         if removed:
-            self._db.execute(f"delete from perennial_runs where {_OURS} and rule = ''", *self._ours(removed))
+            self._db.execute(
+                "delete from perennial_runs where ROWID IN_ROWS("
+                f"select ROWID from perennial_runs where {_OURS} and rule = '' SKIP_LOCKED))",
+                *self._ours(removed),
+            )
         keys = {row.key for row, _ in rows if row.key is not None}
         self.write([], [*changes.values(), *(row.unchanged() for row in removed.values())], keys)
         put_back = removed.keys() | {id for id, change in changes.items() if change.state != "running"}
+        for row, _ in rows:
+            if row.id in self.put_off:
+                self.put_off[row.id] = row.unchanged()
+                put_back.add(row.id)
+            elif row.id in changes:
+                row.record = changes[row.id].record
         return [(row, start) for row, start in rows if row.id not in put_back], dropped
 
     def write(self, succeeded: Sequence[str], changes: Sequence[Change], keys: set[str]) -> None:
@@ -117,12 +128,24 @@ class Claimer:
 
         A row that we no longer hold is left alone.
         """
-        if not (keys or any(change.letter for change in changes)):
+        schedules = [change.id for change in changes if change.id.startswith(rules.ID_PREFIX)]
+        if not (keys or schedules or any(change.letter for change in changes)):
             self._write(succeeded, changes)
             return
         with self._db.transaction(lock=self._lock if keys else None):
-            self._write(succeeded, changes)
+            busy = self._held_by_others(schedules)
+            self._write(succeeded, [change for change in changes if change.id not in busy])
             self.to_wake.update(lanes.reopen(self._db, self._app, self._sharers, keys))
+        for id in schedules:
+            self.put_off.pop(id, None)
+        self.put_off.update((change.id, change) for change in changes if change.id in busy)
+
+    def _held_by_others(self, ids: Sequence[str]) -> set[str]:
+        """Locks the rest. To wait for a user's transaction would hold up all our runs, and could deadlock with it."""
+        ours = f"select id from perennial_runs where {_OURS}"
+        free = self._db.execute(f"{ours} SKIP_LOCKED", *self._ours(ids)) if ids else []
+        rest = set(ids).difference(id for (id,) in free)
+        return {id for (id,) in self._db.execute(ours, *self._ours(sorted(rest)))} if rest else set()
 
     def _write(self, succeeded: Sequence[str], changes: Sequence[Change]) -> None:
         db = self._db
@@ -137,10 +160,13 @@ class Claimer:
 
     def review(self, in_hand: Mapping[str, object]) -> list[str]:
         """Gives the ids of our runs that have been cancelled. Puts back any that a lost answer left us unaware of."""
+        if changes := list(self.put_off.values()):
+            self.write([], changes, {change.key for change in changes if change.key is not None})
+            self.to_wake.add(self._job)
         ours = "app = ? and job = ? and state = 'running' and owner = ?"
         values = self._app, self._job, self._owner
         held = self._db.execute(f"select id, cancelled from perennial_runs where {ours}", *values)
-        if strays := [id for id, _ in held if id not in in_hand]:
+        if strays := [id for id, _ in held if id not in in_hand and id not in self.put_off]:
             rows = self._db.execute(f"select {COLUMNS} from perennial_runs where {_OURS}", *self._ours(strays))
             found = [Row(*row) for row in rows]
             self.write([], [row.unchanged() for row in found], {row.key for row in found if row.key is not None})

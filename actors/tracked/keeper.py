@@ -66,6 +66,7 @@ class RunKeeper:
         if (self._holds_rows or self._in_doubt) and uptime() >= self._reviewed + _REVIEW_EVERY:
             for consumer, claimer in self._claimers.items():
                 self._review(consumer, claimer)
+                self._pass_on_wake_ups(claimer)
             self._reviewed, self._in_doubt = uptime(), False
         if not self._holds_rows:
             self._actor.lease_timer.set(self, None)
@@ -73,7 +74,7 @@ class RunKeeper:
 
     @property
     def _holds_rows(self) -> bool:
-        return any(consumer.in_hand for consumer in self._claimers)
+        return any(consumer.in_hand or claimer.put_off for consumer, claimer in self._claimers.items())
 
     def _renew(self) -> None:
         self.claims.note_use()
@@ -123,7 +124,7 @@ class RunKeeper:
             self._renew()
             asked = uptime()
             found = claimer.claim(room, free_workers)
-            if found.rows:
+            if found.rows or claimer.put_off:
                 self._actor.lease_timer.set(self, self._renewed + keys.LEASE)
             rows = [Held(row, start - found.now) for row, start in found.rows]
             consumer.in_hand.update((held.row.id, held) for held in rows)
@@ -151,7 +152,7 @@ class RunKeeper:
                 self._actor.supervisor.wake(others)
 
     def _review(self, consumer: TrackedConsumer, claimer: Claimer) -> None:
-        if not (consumer.in_hand or self._in_doubt):
+        if not (consumer.in_hand or claimer.put_off or self._in_doubt):
             return
         for id in claimer.review(consumer.in_hand):
             held = consumer.in_hand[id]

@@ -123,7 +123,9 @@ class Lanes:
                 self._store_pace(gate, key, admission.pace.last)
         if again is not None and (rest := [head for head in heads if head.id not in starts]):
             self._add(self._job, key, max(again, rest[0].due))
-        return [(row, starts[row.id]) for row in self._take(list(starts), owner)]
+        if len(rows := self._take(list(starts), owner)) < len(starts):  # as when a user's transaction holds one
+            self._add(self._job, key, now + _YIELD)
+        return [(row, starts[row.id]) for row in rows]
 
     def _heads(self, job: str, key: str, most: int) -> list[_Head]:
         rows = self._db.execute(
@@ -200,7 +202,8 @@ class Lanes:
         if not ids:
             return []
         rows = self._db.execute(
-            f"{TAKE} where id IN_LIST and job = ? and app = ? and owner is null and ended is null returning {COLUMNS}",
+            f"{TAKE} where ROWID IN_ROWS(select ROWID from perennial_runs where id IN_LIST and job = ? and app = ?"
+            f" and owner is null and ended is null SKIP_LOCKED)) returning {COLUMNS}",
             *(owner, listed(ids), self._job, self._app),
         )
         return [Row(*row) for row in sorted(rows)]

@@ -183,7 +183,14 @@ def _parser() -> _Parser:
     cursor = command("cursor", "cursor.cursor", "show or move a spare line's cursor")
     cursor.add_argument("job", metavar="SPARE_LINE")
     cursor.add_argument("position", metavar="POSITION", nargs="?", help="go on with the rows after this")
-    command("tail", "tail.tail", "follow the lifecycle feed")
+    tail = command("tail", "tail.tail", "follow the lifecycle feed")
+    tail.add_argument("--job", metavar="JOB,…", action="append", default=[], help="only these jobs'")
+    tail.add_argument("--event", metavar="EVENT,…", action="append", default=[], help="such as retried,dead")
+    tail.add_argument("--host", default="", help="only this host's")
+    tail.add_argument("--id", default="", help="only runs whose id begins so")
+    purge = command("purge", "purge.purge", "drop the work that waits for a task")
+    purge.add_argument("job", metavar="JOB")
+    purge.add_argument("--yes", action="store_true", help="do it; without this, say what would be lost")
     command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
         "--yes", action="store_true", help="do it; without this, say what would be lost"
     )

@@ -23,7 +23,7 @@ from actors.broker.failures import BLOCKED
 from actors.broker.messages import MARKER, Message, new_id
 from actors.broker.publisher import publisher_for
 from actors.broker.topology import Binding, Exchange, Queue, Route
-from actors.errors import BrokerUnavailable, UsageError
+from actors.errors import BrokerUnavailable, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
 from supervisor.fleet import app_file
@@ -58,6 +58,15 @@ def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = (
     if job.kind not in kinds:
         raise UsageError(f"{job.name} is a {job.kind}, and this command takes a {' or '.join(kinds)}.")
     return job
+
+
+def words_among(options: Iterable[str], known: Sequence[str], flag: str) -> list[str]:
+    """Reads an option that may be repeated, and that takes words with commas between."""
+    words = [word.strip().lower().replace("canceled", "cancelled") for option in options for word in option.split(",")]
+    for word in words:
+        if word not in known:
+            raise UsageError(f"{flag} cannot be {word!r:.60}. {did_you_mean(word, known)}")
+    return words
 
 
 def connect(app: App) -> Connection:

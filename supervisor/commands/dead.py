@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import itertools
+import re
 import textwrap
 import time
 from argparse import Namespace
@@ -17,13 +19,15 @@ from actors.broker.messages import Envelope, digest
 from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders, running_app
-from supervisor.commands.common import Alarm, answer, note, print_json
+from supervisor.commands.common import SHORTEST_PREFIX, Alarm, answer, note, print_json
 from supervisor.commands.dead_queue import Held, go_through, purge
 from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.spool import Spool
 from supervisor.config import find_job
 from supervisor.view.table import print_table
 from supervisor.view.text import plural, safe
+
+_WHOLE_ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")  # a letter's, or that of one of our messages
 
 
 class _Choice:
@@ -36,6 +40,26 @@ class _Choice:
         with contextlib.suppress(UsageError):  # a job that has been removed can still have letters
             self._job = job and find_job(job, app).name
 
+    def complete_ids(self, app: App) -> None:
+        """Goes through the letters once more if an id may be a prefix, since one that fits several must change none."""
+        short = [id for id in self._ids if len(id) >= SHORTEST_PREFIX and not _WHOLE_ID.fullmatch(id)]
+        fits: dict[str, set[str]] = {id: set() for id in short}
+
+        def visit(batch: list[Held]) -> None:
+            for letter in (held.letter for held in batch if self._job in (None, held.letter.job)):
+                for prefix, id in itertools.product(short, (letter.id, letter.message_id.lower())):
+                    if id == prefix or (id.startswith(prefix) and len(fits[prefix]) < 2):
+                        fits[prefix].add(id)
+
+        if short:
+            go_through(app, visit)
+        for prefix, ids in fits.items():
+            if len(ids) > 1 and prefix not in ids:
+                some = " and ".join(sorted(ids))
+                raise UsageError(f"Several letters' ids begin with {prefix!r}, such as {some}. Give more of it.")
+            if ids and prefix not in ids:
+                self._ids = self._ids - {prefix} | ids
+
     def takes(self, letter: DeadLetter) -> bool:
         self._jobs.add(letter.job)
         named = self._ids & {letter.id, letter.message_id.lower()}
@@ -47,7 +71,10 @@ class _Choice:
         if self._job is not None and self._job not in self._jobs:
             raise UsageError(f"There is no job {self._job!r:.60}. {did_you_mean(self._job, self._jobs)}")
         if missing := self._ids - self._found:
-            raise PerennialError(f"There is no dead letter {', '.join(sorted(missing))}. `dead list` gives their ids.")
+            raise PerennialError(
+                f"There is no dead letter {', '.join(sorted(missing))}. `dead list` gives their ids, and the first"
+                f" {SHORTEST_PREFIX} or more characters will do."
+            )
 
 
 def _summary(letter: DeadLetter) -> dict[str, Any]:
@@ -99,6 +126,7 @@ def _print_rows(summaries: Spool, job_width: int) -> None:
 def show(arguments: Namespace) -> int:
     app, spec = running_app.find(arguments)
     choice, latest = _Choice(spec, [arguments.id], None), list[DeadLetter]()
+    choice.complete_ids(app)
 
     def visit(batch: list[Held]) -> None:
         chosen = [*latest, *(held.letter for held in batch if choice.takes(held.letter))]
@@ -197,6 +225,7 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App, AppSpec],
         raise UsageError(f"Say which letters to {arguments.command}: their ids, --job JOB, or --all.")
     app, spec = running_app.find(arguments)
     choice, handle, kept_by_job = _Choice(spec, arguments.ids, arguments.job), handler(app, spec), Counter[str]()
+    choice.complete_ids(app)
 
     def visit(batch: list[Held]) -> None:
         chosen = [held for held in batch if choice.takes(held.letter)]

@@ -29,9 +29,11 @@ def find(arguments: Namespace) -> tuple[App, AppSpec]:
     try:
         return import_app(name)
     except UsageError as error:
+        if saved:
+            return _by_name(name, saved)
         with contextlib.suppress(UsageError):
             if not name.lower().endswith(".py"):
-                return _by_name(name, saved)
+                return _by_name(name, None)
         known = " or ".join(app_file.names()[:5])
         advice = f"give the app's name as APP{': ' * bool(known)}{known}"
         raise UsageError(f"{error} (To reach its supervisors without the code, {advice}.)") from None

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from actors.durations import seconds, show
-from actors.errors import BrokerUnavailable, PerennialError, UnknownRun, UsageError, did_you_mean
+from actors.errors import BrokerUnavailable, PerennialError, UnknownRun, UsageError
 from actors.tracked.rows import Details
 from actors.tracked.status import ENDINGS, RunStatus
 from actors.tracked.tracking import clean_id
 from actors.tracked.upkeep import Upkeep
 from supervisor.commands import running_app
-from supervisor.commands.common import SHORTEST_PREFIX, answer, note, print_fitted, print_json
+from supervisor.commands.common import SHORTEST_PREFIX, answer, note, print_fitted, print_json, words_among
 from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
@@ -35,7 +35,7 @@ class _Choice:
         """`states` are those that filters choose among, unless --state is given."""
         given = vars(arguments)
         self.ids: list[str] = given.get("ids", [])
-        self.count, self.states = count_of(given.get("count")), _states(given.get("state") or [])
+        self.count, self.states = count_of(given.get("count")), words_among(given.get("state") or [], STATES, "--state")
         older, newer = (
             None if (age := given.get(name)) is None else seconds(age, f"--{name.replace('_', '-')}", least=0)
             for name in ("older_than", "newer_than")
@@ -89,15 +89,6 @@ class _Choice:
         for run in self._left:
             note(f"Left {_short(run.id)} of {run.job}, whose state is {run.state}. {hints.get(run.state, '')}".rstrip())
         return 1 if self._left else 0
-
-
-def _states(options: list[str]) -> list[str]:
-    names = [name.strip().lower() for option in options for name in option.split(",")]
-    names = ["cancelled" if name == "canceled" else name for name in names]
-    for name in names:
-        if name not in STATES:
-            raise UsageError(f"--state {name!r:.60} is not a run's state. {did_you_mean(name, STATES)}")
-    return names
 
 
 def list_runs(arguments: Namespace) -> int:

@@ -14,6 +14,7 @@ from supervisor.commands import running_app
 from supervisor.commands.clear import find_leftovers
 from supervisor.commands.common import print_json
 from supervisor.commands.fleet import Fleet
+from supervisor.commands.timers import count_timers
 from supervisor.fleet import health
 from supervisor.fleet.health import Status
 from supervisor.view.status import render
@@ -35,7 +36,8 @@ class _Survey:
                     in_the_store = job.waiting.due + job.waiting.limited if job.waiting else 0
                     job.backlog = (fleet.connection.count(queue) or (0, 0))[0] + in_the_store
             status.dead_letters = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
-            status.leftovers = find_leftovers(fleet.connection, self._spec, reports)
+            status.timers = count_timers(fleet.connection, self._app, reports)
+            health.add_leftovers(status, find_leftovers(fleet.connection, self._spec, reports))
         except BrokerUnavailable as error:
             if self._fleet and self._fleet.connection.problem:
                 self._fleet = None

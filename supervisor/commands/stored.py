@@ -15,6 +15,7 @@ from actors.store.database import Database, check, is_postgres, label
 from actors.store.migrations import migrate
 from supervisor.commands.common import connect
 from supervisor.config import find_job
+from supervisor.fleet import app_file
 
 
 class NoStore(PerennialError):
@@ -23,6 +24,8 @@ class NoStore(PerennialError):
 
 def open_store(app: App) -> Database:
     """It makes no file and no table, and upgrades none: supervisors of an earlier release may be using them."""
+    if app.settings.named_store is None and (saved := app_file.read(app.name)) and is_postgres(saved.store):
+        raise NoStore(f"The supervisors use the store {saved.store}. Give its whole URL with --store or STORE_URL.")
     try:
         location = app.settings.store()
     except UsageError:

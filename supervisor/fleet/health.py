@@ -37,6 +37,7 @@ class Host(msgspec.Struct):
 class Leftover(msgspec.Struct):
     queue: str
     messages: int
+    is_a_loops: bool = False  # then its messages are only a record and timers
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -47,6 +48,7 @@ class Status(msgspec.Struct, kw_only=True):
     hosts: list[Host]
     dead_letters: int | None = None
     outbox: int | None = None  # the messages in it, if the app has a store
+    timers: int | None = None  # in the broker: retries, sends for later, and loops' next runs
     leftovers: list[Leftover] = []
 
 
@@ -67,6 +69,14 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
         problems += dict.fromkeys(warning for report in reports for warning in report.warnings)
     outbox = max((report.census.outbox for report in reports if report.census), default=None)
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports), outbox=outbox)
+
+
+def add_leftovers(status: Status, leftovers: list[Leftover]) -> None:
+    status.leftovers = leftovers
+    for each in leftovers:
+        if each.messages and not each.is_a_loops:
+            status.healthy = False
+            status.problems.append(f"work waits in {each.queue}, which no job reads. Bring its job back, or `clear` it")
 
 
 def _absent(spec: JobSpec, state: State) -> FleetJob:

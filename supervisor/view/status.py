@@ -32,6 +32,8 @@ def render(status: Status, width: int) -> list[Text]:
             lines.append(Text(f"{safe(job.name)} has {waiting}"))
         if parts := [*([f"a run at {job.progress}"] if job.progress else []), *jobs_table.what_waits(job)]:
             lines.append(Text(safe(f"{job.name} has {', '.join(parts)}")))
+    if status.timers:
+        lines.append(Text(f"{plural(status.timers, 'timer')} waiting, for retries, later sends or loops"))
     if status.outbox:
         lines.append(Text(f"{plural(status.outbox, 'message')} in the outbox"))
     if status.dead_letters:

@@ -1,0 +1,98 @@
+"""Operators can see and drop all the work that waits, by the app's name, even when its code does not load."""
+
+import json
+import subprocess
+import sys
+
+from pika import BasicProperties
+
+from tests.lab.waiting import until
+from tests.test_bad_input import refused
+
+APP = """
+    @app.task(group="all", retry=RetryPolicy(attempts=1))
+    def plain(fail: bool = False):
+        mark("ran")
+        assert not fail
+
+    @app.task(group="all", track=True)
+    def tracked():
+        mark("ran")
+"""
+OLD = """
+    @app.task(group="all")
+    def old(): ...
+"""
+
+
+def test_timers_are_counted_stranded_work_is_unhealthy_and_a_live_job_is_purged(site):
+    site.env["STORE_URL"] = "store.sqlite3"
+    site.write(APP + OLD)
+    site.write(APP + OLD, "before.py")
+    host = site.start()
+    site.healthy()
+    site.write(APP)
+    host.reload()
+    site.ok("pause", "plain")
+    site.ok("pause", "tracked")
+    id = site.python(
+        """
+        old.send(), old.later("1h").send(), plain.later("50s").send()
+        plain.send_many([{}] * 3)
+        tracked.schedule("kept", cron="0 0 1 1 *")
+        print(tracked.send_many([{}] * 2)[0])
+        """,
+        "before",
+    ).strip()
+    status = until(lambda: (found := site.json("status"))["timers"] == 2 and found["leftovers"] and found)
+    assert [problem.partition(",")[0] for problem in status["problems"]] == [f"work waits in {site.name}.task.old"]
+    assert not status["healthy"]
+    assert "may hold retries or later sends" in " ".join(site.ok("clear", "--yes").split())
+
+    assert site.ok("purge", "Plain").startswith("Would drop 3 waiting messages of plain.")
+    assert site.json("purge", "plain", "--yes")["messages"] == 3
+    assert site.json("purge", "tracked")["runs"] == site.json("purge", "tracked", "--yes")["runs"] == 2
+    assert site.json("runs", "show", id)["state"] == "cancelled"
+    assert len(site.json("schedules", "list")) == 1
+    assert site.healthy()["jobs"][0]["backlog"] == 0
+    assert site.marks("ran") == []
+
+
+def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, broker):
+    site.write(APP)
+    (site.folder / site.name).mkdir()  # a package of the same name, which must not be imported
+    (site.folder / site.name / "__init__.py").write_text("open('imported', 'w')")
+    host = site.start(STORE_URL="store.sqlite3")
+    site.env["STATE_DIRECTORY"] = str(site.folder / "state-a")
+    site.healthy(STORE_URL="store.sqlite3")
+    run = site.python("print(tracked.later('1h').send())", STORE_URL="store.sqlite3").strip()
+    with broker.channel() as channel:
+        for id in ("abcd1", "abcd2", "abcd2x"):
+            channel.basic_publish("", f"{site.name}.task.plain", b'{"fail": true}', BasicProperties(message_id=id))
+    letters = {letter["message_id"]: letter["id"] for letter in site.letters(3)}
+    site.write("def broken(:")
+    by_name = {"file": site.name}
+
+    refused(site.run("status"), 2, "SyntaxError", f"give the app's name as APP: {site.name}")
+    assert site.json("status", **by_name)["healthy"]
+    refused(site.run("dead", "drop", "abcd", **by_name), 2, "Several letters' ids begin with")
+    assert site.json("dead", "drop", "ABCD2", letters["abcd1"][:6], **by_name) == {"dropped": 2}
+    assert not (site.folder / "imported").exists()
+    refused(site.run("status", AMQP_URL=None, **by_name), 2, "Give their --broker or AMQP_URL")
+
+    elsewhere = site.env | {"STATE_DIRECTORY": str(site.folder / "elsewhere")}
+    command = [sys.executable, "-m", "supervisor", site.name, "tail", "--json", "--job=Plain", "--event=dead,retried"]
+    with subprocess.Popen(command, cwd="/", env=elsewhere, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+        try:
+            assert b"following" in tail.stderr.readline()
+            assert site.json("dead", "replay", "--all", **by_name) == {"replayed": 1}
+            assert json.loads(tail.stdout.readline())["event"] == "dead"
+        finally:
+            tail.terminate()
+    refused(site.run("status", file=f"{site.name}x"), 2, "no app of that name", f"It knows {site.name}")
+
+    host.stop()
+    assert site.json("status", **by_name)["problems"] == ["no supervisor is running"]
+    assert site.json("runs", "cancel", run, AMQP_URL="amqp://127.0.0.1:1", **by_name)["cancelled"] == 1
+    password = broker.url.partition("@")[0].rpartition(":")[2]
+    assert password not in (site.folder / "state-a" / "jobs" / f"{site.name}.json").read_text()

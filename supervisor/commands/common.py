@@ -28,10 +28,11 @@ from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
 from supervisor.fleet import app_file
 from supervisor.processes import loading
-from supervisor.view.table import print_table
+from supervisor.view.table import row
 from supervisor.view.text import safe
 
 SHORTEST_PREFIX = 4  # of an id
+_LEAST_ROOM = 30
 
 
 class Alarm(BrokerUnavailable):
@@ -56,7 +57,8 @@ def load(arguments: Namespace) -> tuple[App, AppSpec]:
 def job_of_kind(name: str, app: AppSpec, *kinds: str, besides: Iterable[str] = ()) -> JobSpec:
     job = find_job(name, app, besides)
     if job.kind not in kinds:
-        raise UsageError(f"{job.name} is a {job.kind}, and this command takes a {' or '.join(kinds)}.")
+        wanted = " or ".join(filter(None, (", ".join(kinds[:-1]), kinds[-1])))
+        raise UsageError(f"{job.name} is a {job.kind}, and this command takes a {wanted}.")
     return job
 
 
@@ -153,18 +155,21 @@ def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
 
 
 def print_fitted(rows: Sequence[Sequence[object]]) -> None:
-    """A table whose last column is cut short at a terminal's edge."""
-    cells = [[safe(str(cell)) for cell in row] for row in rows]
-    room = room_after(sum(max(map(cell_len, column)) + 2 for column in list(zip(*cells, strict=True))[:-1]))
-    print_table([*first, cut(last, room)] for *first, last in cells)
+    """A table whose last column is a remark."""
+    cells = [[safe(str(cell)) for cell in each] for each in rows]
+    widths = [-max(map(cell_len, column)) for column in list(zip(*cells, strict=True))[:-1]]
+    for *first, remark in cells:
+        print_with_remark(str(row(first, widths, "  ")), remark)
 
 
-def room_after(columns: int) -> int:
-    return max(12, shutil.get_terminal_size().columns - columns) if sys.stdout.isatty() else 200
-
-
-def cut(text: str, room: int) -> str:
-    return text if cell_len(text) <= room else f"{set_cell_size(text, room - 1)}…"
+def print_with_remark(head: str, remark: str) -> None:
+    """On a terminal the remark is cut short at the edge, and gets a line of its own if little would be left."""
+    room = 200
+    if sys.stdout.isatty():
+        width = max(40, shutil.get_terminal_size().columns)
+        if (room := width - cell_len(head) - 2) < min(_LEAST_ROOM, cell_len(remark)):
+            head, room = f"{head.rstrip()}\n", width - 2
+    print(f"{head}  {remark if cell_len(remark) <= room else set_cell_size(remark, max(0, room - 1)) + '…'}".rstrip())
 
 
 def note(text: str) -> None:

@@ -19,7 +19,7 @@ from actors.broker.messages import Envelope, digest
 from actors.errors import BrokerUnavailable, PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec
 from supervisor.commands import orders, running_app
-from supervisor.commands.common import SHORTEST_PREFIX, Alarm, answer, note, print_json
+from supervisor.commands.common import SHORTEST_PREFIX, Alarm, answer, note, print_json, print_with_remark
 from supervisor.commands.dead_queue import Held, go_through, purge
 from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.spool import Spool
@@ -116,11 +116,11 @@ def _print_array(summaries: Spool) -> None:
 def _print_rows(summaries: Spool, job_width: int) -> None:
     def print_row(id: str, job: str, died: str, attempts: object, error: str) -> None:
         padded = safe(job) + " " * (job_width - cell_len(safe(job)))
-        print(f"{safe(id):16}  {padded}  {died:19}  {attempts!s:8}  {safe(error)}".rstrip())
+        print_with_remark(f"{safe(id):16}  {padded}  {died:19}  {attempts!s:8}", safe(error))
 
     print_row("id", "job", "died (UTC)", "attempts", "error")
     for each in map(msgspec.json.decode, summaries):
-        print_row(each["id"], each["job"], each["died"][:19].replace("T", " "), each["attempts"], each["error"][:200])
+        print_row(each["id"], each["job"], each["died"][:19].replace("T", " "), each["attempts"], each["error"])
 
 
 def show(arguments: Namespace) -> int:

@@ -6,13 +6,14 @@ from typing import Any
 
 from actors.protocol.specs import AppSpec
 from actors.store.database import Database
-from actors.store.sql import listed
+from actors.store.sql import Rows, listed
 from actors.tracked import lanes, runs, status
 from actors.tracked.rows import KEEP_OTHERS, Details
 from actors.tracked.status import RunStatus
 
 STATES = ("running", "waiting", "dead", "cancelled", "expired", "succeeded")
 _PAGE = 2000
+_LATEST_FIRST = "keep desc"
 _REVIVED = "revived letter "  # and a run's id: a record in the inbox, which outlasts the run's row
 
 
@@ -71,14 +72,20 @@ class RunRows:
         untouched = "(ended is null and cancelled = 0 and sent <= ? or ended <= ? and (keep is null or keep > NOW))"
         while found_any:  # once more, for a run that has moved to an index that we had been through
             found_any = False
-            for where, _, values in _parts(chosen, now):
-                while page := self._select(f"{where} and {untouched} limit ?", *values, now, now, _PAGE):
+            for where, order, values in _parts(chosen, now):
+                # Most rows there have succeeded, so each page goes on from the last, and does not pass them again.
+                onward = f" and keep <= ? order by {order}" if order == _LATEST_FIRST else ""
+                statement, bound = f"{where} and {untouched}{onward} limit {_PAGE}", [1e18] if onward else []
+                while rows := self._rows(statement, *values, now, now, *bound):
                     found_any = "running" in chosen.states or "waiting" in chosen.states
-                    yield page
+                    bound = [rows[-1][-1]] if onward else []
+                    yield [status.read(row[:-1]) for row in rows]
+
+    def _rows(self, where: str, *values: object) -> Rows:
+        return self._db.execute(f"select {status.COLUMNS}, keep from {self._runs} and {where}", *self._values, *values)
 
     def _select(self, where: str, *values: object) -> list[RunStatus[str]]:
-        rows = self._db.execute(f"select {status.COLUMNS} from {self._runs} and {where}", *self._values, *values)
-        return [status.read(row) for row in rows]
+        return [status.read(row[:-1]) for row in self._rows(where, *values)]
 
     def count_waiting(self, job: str) -> int:
         return sum(
@@ -121,7 +128,8 @@ class RunRows:
 
     def drop(self, job: str, ids: Sequence[str]) -> int:
         """Lets runs that have ended be pruned, and gives how many."""
-        statement = "update perennial_runs set keep = 0 where id IN_LIST and job = ? and app = ? and ended is not null"
+        # With `ended is not null`, SQLite would walk the index of all runs that have ended.
+        statement = "update perennial_runs set keep = 0 where id IN_LIST and job = ? and app = ? and ended + 0 > 0"
         return len(self._db.execute(f"{statement} returning 1", listed(ids), job, self._app))
 
     # For dead letters
@@ -174,4 +182,4 @@ def _parts(chosen: Filter, now: float) -> Iterator[tuple[str, str, list[object]]
     if "dead" in chosen.states:
         yield f"ended is not null and keep is null and state = 'dead'{more}", "ended desc", values
     if others := [state for state in chosen.states if state in ("cancelled", "expired", "succeeded")]:
-        yield f"ended is not null and keep > ? and state IN_LIST{more}", "keep desc", [now, listed(others), *values]
+        yield f"ended is not null and keep > ? and state IN_LIST{more}", _LATEST_FIRST, [now, listed(others), *values]

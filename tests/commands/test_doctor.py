@@ -151,3 +151,10 @@ def test_small_limits_a_wrong_clock_and_urls_of_two_brokers_are_found(site, brok
         assert found(report, "problem").keys() == {"channels", "clock"}
         assert "ahead of the broker's" in found(report, "problem")["clock"]
         assert "one cluster" in found(site.json("doctor", AMQP_URL=f"{other.url},{broker.url}"), "problem")["cluster"]
+
+
+def test_a_store_is_tried_if_a_job_is_tracked_or_if_it_is_only_named(offline):
+    offline.write(APP)
+    assert "cannot be written" in found(offline.json("doctor", "--store", "missing/store.db"), "problem")["store"]
+    offline.write("app.task(track=True, name='job')(lambda: None)")
+    assert "STORE_URL" in found(offline.json("doctor", AMQP_URL="amqp://127.0.0.1:1"), "problem")["store"]

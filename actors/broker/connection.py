@@ -206,7 +206,7 @@ class Connection:
     def prepare_soon(self, route: Route, done: Callable[[Exception | None], None] = lambda _: None) -> None:
         """Like `prepare`, without waiting. `done` is called with any error, unless the broker never answers."""
         try:
-            self._schedule(lambda: self.declarations.start(route, done, lambda: None))
+            self._schedule(lambda: self.declarations.start(route, done))
         except BrokerUnavailable as error:
             done(error)
 

@@ -17,6 +17,7 @@ class Declarations:
 
     def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc
+        self.answered_at = 0.0  # when the broker last answered any declaration
         self._known: set[Route | Declaration] = set()
         self._bound_exchanges: set[str] = set()
         self._found_empty: dict[str, float] = {}
@@ -31,7 +32,7 @@ class Declarations:
         while not self._rpc.wait(steps, timeout):
             pass
 
-    def start(self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None]) -> None:
+    def start(self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None] = lambda: None) -> None:
         """Declares one thing after another. It must be called on pika's I/O thread, which also calls back."""
         known = self._known  # if all is forgotten meanwhile, so is what this call adds
 
@@ -46,6 +47,7 @@ class Declarations:
             self._rpc.start(form, partial(_request, form), partial(answered, need, form))
 
         def answered(need: Declaration, form: Declaration, answer: Any) -> None:
+            self.answered_at = time.monotonic()
             on_answer()
             code = getattr(answer, "reply_code", None)
             if not isinstance(answer, Exception):

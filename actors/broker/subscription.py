@@ -188,7 +188,7 @@ class Subscription:
                 self._channel.add_on_close_callback(lambda _, reason: self._refused(reason))
 
         self._watch()
-        self.connection.declarations.start(route, declared, self._note_progress)
+        self.connection.declarations.start(route, declared)
 
     def _opened(self, channel: Any) -> None:
         _keep_deep_messages(channel)
@@ -210,11 +210,8 @@ class Subscription:
         self.connection.declarations.forget()
         self._end(problem)
 
-    def _note_progress(self) -> None:
-        self._silent_for = 0
-
     def _note_answer(self, _: object = None) -> None:
-        self._note_progress()
+        self._silent_for = 0
         self._answered += 1
         if self.is_served:
             self._tell()
@@ -226,7 +223,9 @@ class Subscription:
             self._watching = False
             if self._answered == self._asked or self._closed:
                 return
-            self._silent_for = 0 if self.connection.blocked else self._silent_for + 1
+            # While many queues are made, ours may be waiting for its turn.
+            is_in_line = not self._channel and time.monotonic() < self.connection.declarations.answered_at + 1
+            self._silent_for = 0 if self.connection.blocked or is_in_line else self._silent_for + 1
             if self._silent_for >= PATIENCE:
                 self.give_up(unanswering(self.queue))
             else:

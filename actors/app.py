@@ -15,8 +15,8 @@ from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
-from actors.sending import Destination, Send, SendOptions, ToBroker, checked_connection
-from actors.settings import Settings, from_environment
+from actors.sending import Destination, Framework, Send, SendOptions, ToBroker, checked_connection
+from actors.settings import Settings, from_environment, store_as_text
 
 if TYPE_CHECKING:
     from actors.arguments.custom import Registry
@@ -48,6 +48,8 @@ class Event:
 class App:
     """A service. Every supervisor of this name, on any host, shares its work."""
 
+    framework: Framework | None = None
+
     def __init__(
         self,
         name: str,
@@ -62,7 +64,7 @@ class App:
         if not isinstance(broker, str | None):
             raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
         self.name = check.word(name, "an app", 50)
-        self.settings = Settings(broker, None if store is None else str(store))
+        self.settings = Settings(broker, None if store is None else store_as_text(store))
         self.defaults = check.defaults({} if defaults is None else defaults)
         self.topology = Topology(self.name)
         self.destination: Destination = ToBroker(self.settings)

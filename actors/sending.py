@@ -66,19 +66,15 @@ class Framework(Protocol):
     async def in_thread(self, function: Callable[[], T]) -> T: ...
 
 
-def _framework(app: "App") -> Framework | None:
-    return getattr(app, "framework", None)
-
-
 def _connection(app: "App", options: "SendOptions") -> object:
     """The user's connection that a write goes on, or None."""
-    return framework.connection() if options.db is None and (framework := _framework(app)) else options.db
+    return app.framework.connection() if options.db is None and app.framework else options.db
 
 
 async def _in_thread(app: "App", function: Callable[[], T]) -> T:
     import asyncio
 
-    return await (framework.in_thread if (framework := _framework(app)) else asyncio.to_thread)(function)
+    return await (app.framework.in_thread if app.framework else asyncio.to_thread)(function)
 
 
 class ToBroker(Struct, frozen=True):
@@ -173,7 +169,7 @@ class Send:
 
     def now(self) -> list[str]:
         """Gives the ids."""
-        db, framework = _connection(self._app, self._options), _framework(self._app)
+        db, framework = _connection(self._app, self._options), self._app.framework
         with self._headers() as headers:
             if not (db is None and framework and framework.put_off(lambda: self._write(None, headers))):
                 self._write(db, headers)

@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
 
 from actors.broker import addresses
 from actors.broker.addresses import Address
@@ -27,6 +29,20 @@ def _first(*settings: str | None) -> str | None:
 def from_environment() -> dict[str, str]:
     """The variables that an app may set as it is imported, for example from a .env file."""
     return {name: os.environ[name] for name in ("AMQP_URL", "STORE_URL") if name in os.environ}
+
+
+def store_as_text(store: object) -> str:
+    """What `App(store=)` was given. `str` would hide the password of a SQLAlchemy engine or URL."""
+    url: Any = getattr(store, "url", store)
+    if not hasattr(url, "render_as_string"):
+        return str(store)
+    if url.get_backend_name() == "sqlite":
+        return str(url.database or "")
+    # The store speaks through libpq, which spells the first of these options of asyncpg otherwise and lacks the second.
+    query = {"sslmode" if name == "ssl" else name: value for name, value in url.query.items()}
+    query.pop("prepared_statement_cache_size", None)
+    plain = url.set(query={}).render_as_string(hide_password=False).replace(" ", "%20")
+    return f"{plain}?{urlencode(query, doseq=True, quote_via=quote)}" if query else str(plain)
 
 
 @functools.cache
@@ -100,6 +116,10 @@ class Settings:
         setting = addresses.unwrap(setting)
         scheme, is_url, rest = setting.partition("://")
         if is_url and scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
+            if ":***@" in rest:
+                raise UsageError(
+                    "The store's password is ***, as SQLAlchemy hides it. Give App(store=) the engine itself."
+                )
             return f"postgresql://{rest}"
         if is_url or setting in ("", ":memory:") or "=" in setting or ("@" in setting and ":" in setting):
             raise UsageError(

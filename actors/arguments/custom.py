@@ -73,6 +73,8 @@ def simplify(registry: Registry, value: Any) -> Any:
         return _call(type(value).__name__, lambda: value.model_dump(mode="json", by_alias=True, round_trip=True))
     if _is_subclass(type(value), "pathlib", "PurePath"):
         return str(value)
+    if _is_subclass(type(value), "django.utils.functional", "Promise"):  # lazy text, in the sender's language
+        return str.__str__(str(value))
     for base, plain in _PLAIN.items():
         if isinstance(value, base):
             return plain(value)

@@ -18,6 +18,8 @@ _KEYS = ("NAME", "BROKER", "DATABASE", "DEFAULTS", "MODULES")
 
 
 class ProjectApp(App):
+    framework: Transactions
+
     def __init__(self, setting: object) -> None:
         given = (
             {str(key).strip().upper(): value for key, value in setting.items()} if isinstance(setting, Mapping) else {}

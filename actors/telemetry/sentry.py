@@ -34,6 +34,7 @@ def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: flo
         _report_text(run, outcome, died_at)
         return
     event, hint = event_from_exception(error, mechanism={"type": "perennial", "handled": False})
+    event["transaction"] = run.name  # version 3 of the SDK has renamed the scope after the handler's last query
     if isinstance(error, Interrupt):  # it shows where the handler was, but has no text
         event["exception"]["values"][-1].update(type="TimedOut", value=outcome.text)
     sentry_sdk.capture_event(event, hint)

@@ -28,7 +28,7 @@ StartLimitIntervalSec=0
 Type=notify
 User={user}
 WorkingDirectory={folder}
-Environment={pwd}
+Environment={variables}
 # Empty is an error, so a file without the URL cannot start a private broker.
 Environment=AMQP_URL=
 EnvironmentFile={env_file}
@@ -90,12 +90,13 @@ def unit(arguments: Namespace) -> int:
         raise UsageError(f"--user {user!r:.60} is not a user's name.")
     env_file = str(config.folder / Path(arguments.env_file or f"/etc/perennial/{name}.env").expanduser())
     temporary = any(path.startswith(("/tmp/", "/var/tmp/")) for path in (*command, f"{config.folder}/"))
+    variables = {"PWD": config.folder, "DJANGO_SETTINGS_MODULE": os.environ.get("DJANGO_SETTINGS_MODULE")}
     text = _UNIT.format(
         name=name,
         description=_plain(app.name),
         user=user,
         folder=_plain(str(config.folder)),
-        pwd=_quoted(f"PWD={config.folder}"),
+        variables=" ".join(_quoted(f"{name}={value}") for name, value in variables.items() if value),
         env_file=_plain(env_file),
         env_comment=env_file,
         start=_command([*command, *(f"{option}={value}" for option, value in options.items() if value)]),

@@ -14,7 +14,7 @@ from actors.errors import (
 )
 from actors.jobs import Loop, SpareLine, Task
 from actors.retry import RetryPolicy
-from actors.run import Reject, Run, Snooze, Stop, current
+from actors.run import Interrupt, Reject, Run, Snooze, Stop, current
 from actors.spare_line.cursor import Row
 from actors.tracked.limits import Debounce, Limit
 from actors.tracked.status import Progress, RunFailed, RunStatus, ScheduleStatus
@@ -27,6 +27,7 @@ __all__ = [
     "DeadLetter",
     "Debounce",
     "Event",
+    "Interrupt",
     "Limit",
     "Loop",
     "PerennialError",

@@ -124,6 +124,10 @@ def current() -> Run:
     return run
 
 
+class Interrupt(BaseException):
+    """Raised in a plain handler at its timeout. Not an `Exception`, so that its own retry loop does not swallow it."""
+
+
 class Stop(Exception):
     """Ends a task with no retry, or stops a loop until someone resumes it."""
 

@@ -32,7 +32,9 @@ class Declarations:
         while not self._rpc.wait(steps, timeout):
             pass
 
-    def start(self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None] = lambda: None) -> None:
+    def start(
+        self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None] = lambda: None
+    ) -> None:
         """Declares one thing after another. It must be called on pika's I/O thread, which also calls back."""
         known = self._known  # if all is forgotten meanwhile, so is what this call adds
 

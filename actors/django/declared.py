@@ -149,8 +149,8 @@ class _Attempt:
         return value
 
     def failed(self, error: BaseException) -> None:
-        from actors.process.alarm import Interrupt
         from actors.process.calling import TimedOut, outcome_of
+        from actors.run import Interrupt
 
         run = self._run
         job: Any = self._job  # it has all that `outcome_of` reads

@@ -4,11 +4,9 @@ import ctypes
 import signal
 import threading
 
+from actors.run import Interrupt
+
 _SIGNAL = signal.SIGURG  # few programs use it, and it does nothing to a child that gets it
-
-
-class Interrupt(BaseException):
-    """Not an `Exception`, so that a handler's own retry loop does not swallow it."""
 
 
 class Alarm:

@@ -14,10 +14,9 @@ from actors.app import App
 from actors.durations import show
 from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
-from actors.process.alarm import Interrupt
 from actors.process.work_queue import Work
 from actors.retry import SUCCEEDED, Outcome
-from actors.run import RUN, Reject, Snooze, Stop
+from actors.run import RUN, Interrupt, Reject, Snooze, Stop
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 

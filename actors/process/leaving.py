@@ -10,11 +10,12 @@ from typing import NoReturn
 
 from actors.durations import show
 from actors.process import buffers
-from actors.process.alarm import Alarm, Interrupt
+from actors.process.alarm import Alarm
 from actors.process.calling import call_hooks, describe
 from actors.process.supervisor_pipe import SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.protocol.actor_messages import LogEntry
+from actors.run import Interrupt
 
 HOOKS_LIMIT, THREADS_LIMIT, ATEXIT_LIMIT = 10.0, 2.0, 10.0  # in seconds
 WHOLE_LIMIT = 25.0  # ends the process even if a step ignores its interrupt or holds the GIL

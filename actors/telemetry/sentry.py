@@ -9,9 +9,8 @@ import sentry_sdk
 from sentry_sdk.utils import event_from_exception
 
 from actors.jobs import Job
-from actors.process.alarm import Interrupt
 from actors.retry import Outcome
-from actors.run import Run
+from actors.run import Interrupt, Run
 
 _LONGEST_FLUSH = 1
 

@@ -10,8 +10,7 @@ from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 
 from actors.broker.headers import with_those_that_fit
 from actors.jobs import Job, Loop, Queued, Task
-from actors.process.alarm import Interrupt
-from actors.run import Run
+from actors.run import Interrupt, Run
 
 _DELAYED = "trace-delayed"  # a header, since a retry does not otherwise show that its first attempt was delayed
 _last_slots: dict[str, SpanContext] = {}  # by the loop's queue

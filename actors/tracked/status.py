@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -18,19 +18,25 @@ _LONGEST_TEXT = 200
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
-    done: float
-    of: float | None = None
+    done: int | float
+    of: int | float | None = None
     text: str = ""
 
     @staticmethod
     def checked(done: float, of: float | None, text: str) -> "Progress":
         if not all(isinstance(each, Real) and math.isfinite(each) for each in (done, 0 if of is None else of)):
             raise UsageError(f"progress({done!r:.30}, of={of!r:.30}) takes numbers. Give words as text=.")
-        return Progress(float(done), None if of is None else float(of), clip(str(text), _LONGEST_TEXT) if text else "")
+        return Progress(
+            _plain(done), None if of is None else _plain(of), clip(str(text), _LONGEST_TEXT) if text else ""
+        )
 
     def __str__(self) -> str:
         amount = f"{self.done:,.10g}" if self.of is None else f"{self.done:,.10g}/{self.of:,.10g}"
         return f"{amount} {self.text}".rstrip()
+
+
+def _plain(number: float) -> int | float:
+    return int(number) if isinstance(number, Integral) else float(number)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_on_sqlite") and "sqlite" in item.callspec.params.values():
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def shared_broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+    # A timer that comes due as the broker starts can find its queue not yet up. It is then retried, by default in 180 s.
+    prompt_retry = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 10000}]}]."
+    with Broker(tmp_path_factory.mktemp("broker"), advanced=prompt_retry) as broker:
         yield broker
 
 

@@ -37,6 +37,7 @@ def kinds(report):
     return {fault["queue"].partition(".")[2]: fault["kind"] for fault in report["faults"]}
 
 
+@pytest.mark.slow
 def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     event = f"placed_{site.name}"
     routes = [app.task("broken"), app.task("listener", event), app.loop("tick"), app.dead, app.unrouted]

@@ -80,6 +80,7 @@ def test_runs_are_chosen_cancelled_retried_and_dropped_with_no_broker_even_if_th
 
 
 @quick_on("sqlite")
+@pytest.mark.slow_on_sqlite
 def test_a_dead_run_and_its_letter_stay_in_step(keyed, broker):
     site = keyed
     site.write(APP)
@@ -116,6 +117,7 @@ def test_a_dead_run_and_its_letter_stay_in_step(keyed, broker):
 
 
 @quick_on("sqlite")
+@pytest.mark.slow_on_sqlite
 def test_schedules_are_listed_and_controlled_with_no_broker_even_if_their_task_has_gone(offline, store_url):
     site = offline
     site.env |= {"STORE_URL": store_url, "AMQP_URL": NO_BROKER}

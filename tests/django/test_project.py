@@ -10,6 +10,7 @@ from tests.django.project import MAIN, Project
 
 @pytest.mark.usefixtures("each_django")
 @pytest.mark.parametrize("store_url", [pytest.param("sqlite", marks=pytest.mark.slow), "postgres"], indirect=True)
+@pytest.mark.slow_on_sqlite
 def test_a_send_inside_atomic_runs_if_and_only_if_that_commits(site, store_url):
     project = Project(site, store_url).follow_the_manual()
     project.add(

@@ -153,6 +153,7 @@ def test_the_check_fails_when_the_lease_is_not_waited_for(site, broker):
     until(lambda: "overlap" in fleet.findings().kinds)
 
 
+@pytest.mark.slow
 def test_a_run_of_20_seconds_is_not_disturbed_by_a_broker_restart(site, broker):
     site.write("""
         @app.loop(between="100ms")

@@ -175,7 +175,8 @@ def test_a_timer_that_never_comes_out_of_its_queue_is_reseeded(site, broker):
     host = site.start()
     site.wait_for("ran")
     with broker.channel() as channel:
-        until(lambda: channel.basic_get(f"{site.name}.timer.900ms")[0])  # held, and never acknowledged
+        # Held, and never acknowledged. A supervisor's probe passes through that queue too.
+        until(lambda: getattr(channel.basic_get(f"{site.name}.timer.900ms")[1], "type", None) == "perennial.loop.1")
         host.says("reseeded")
         site.wait_for("ran", since=now())
 
@@ -211,6 +212,7 @@ def test_a_silent_connection_is_noticed_and_replaced(site, broker, relay):
     site.wait_for("ran", 2, since=now())
 
 
+@pytest.mark.slow
 def test_a_memory_alarm_is_shown_hangs_nothing_and_ends(site, alarm):
     site.write("""
         @app.loop(every="300ms")

@@ -14,7 +14,7 @@ from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.orders import Orders
 from actors.retry import SUCCEEDED, Outcome
 from actors.tasks import consumer as tasks
-from actors.tasks import prefetch
+from actors.tasks import driver, prefetch
 from actors.tasks.attempt import Attempt
 from tests.proof import history, loop_world
 from tests.proof.model_broker import Gate
@@ -189,8 +189,10 @@ def tell(seed):
 
 def live(seed, story, kind=TaskWorld):
     """Gives the broken promises, and the world. The window and the run table are small, so that they fill."""
+    clocks = {"read_clocks": lambda: Now(world.wall(), world.now), "uptime": lambda: world.now}
     with (
-        mock.patch.multiple(tasks, read_clocks=lambda: Now(world.wall(), world.now), uptime=lambda: world.now),
+        mock.patch.multiple(tasks, **clocks),
+        mock.patch.multiple(driver, **clocks),
         mock.patch.object(Attempt, "now", lambda _: world.wall()),
         mock.patch.object(prefetch, "MOST", 16),
         mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),

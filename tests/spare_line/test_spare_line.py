@@ -62,6 +62,7 @@ def test_ten_users_get_one_welcome_each_though_half_of_the_events_are_lost(keyed
     until(lambda: keyed.job("users")["rescued"] == 5)
 
 
+@pytest.mark.slow
 def test_with_the_broker_down_10000_users_get_one_welcome_and_its_old_events_add_none(keyed, broker):
     keyed.write(APP)
     users = range(101, 10_101)
@@ -77,6 +78,7 @@ def test_with_the_broker_down_10000_users_get_one_welcome_and_its_old_events_add
     assert len(keyed.marks("welcome")) == 10_000
 
 
+@pytest.mark.slow_on_sqlite
 def test_it_fails_over_with_the_broker_down_and_one_host_runs_it_at_a_time(keyed, broker):
     keyed.write(APP)
     register(keyed, range(1, 6), age=60)
@@ -89,6 +91,7 @@ def test_it_fails_over_with_the_broker_down_and_one_host_runs_it_at_a_time(keyed
     assert welcomed(keyed, 10) == list(range(1, 11))
 
 
+@pytest.mark.slow_on_sqlite
 def test_it_stops_at_a_young_row_and_a_second_pass_finds_one_that_commits_late(keyed):
     keyed.write(APP)
     register(keyed, [4, 6], age=60)
@@ -101,6 +104,7 @@ def test_it_stops_at_a_young_row_and_a_second_pass_finds_one_that_commits_late(k
     assert cursor(keyed) == 6
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(keyed, broker):
     keyed.write(APP)
     register(keyed, range(11, 16), age=60)

@@ -16,6 +16,7 @@ from tests.lab.waiting import until
 from tests.proof import history
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_key_never_runs_twice_even_when_a_days_messages_are_resent(keyed):
     keyed.write("""
         @app.task(once_per="user", processes=2, concurrency=3)
@@ -150,10 +151,10 @@ def test_a_host_with_another_store_starts_no_keyed_jobs_and_says_why(site):
 def test_a_store_of_a_later_format_is_refused_and_left_alone(store_url):
     Store(store_url, "app").identity()
     database = Database(store_url, lambda: None)
-    database.execute("update perennial_store set version = 2")
-    with pytest.raises(StoreUnavailable, match="has format 2"):
+    database.execute("update perennial_store set version = 99")
+    with pytest.raises(StoreUnavailable, match="has format 99"):
         Store(store_url, "app").identity()
-    assert database.execute("select version from perennial_store") == [(2,)]
+    assert database.execute("select version from perennial_store") == [(99,)]
 
 
 def test_postgresql_finds_a_key_by_its_primary_index_before_it_has_statistics(postgres):

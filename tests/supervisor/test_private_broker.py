@@ -154,6 +154,7 @@ def test_supervisors_share_one_private_node_and_the_last_to_leave_stops_it(state
     until(lambda: not processes(state), 5)
 
 
+@pytest.mark.slow
 def test_a_node_comes_back_with_its_data_whatever_ended_it(state, join):
     share = join()
     url = share.until_up()

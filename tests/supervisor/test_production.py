@@ -150,6 +150,7 @@ def test_several_urls_fail_over(site, broker, relay):
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
     python = offline.folder / "venv" / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--quiet"]

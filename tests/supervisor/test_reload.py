@@ -145,6 +145,7 @@ def test_a_renamed_loop_stops_and_what_it_left_can_be_cleared(site):
     assert site.json("status")["leftovers"] == []
 
 
+@pytest.mark.slow
 def test_20_reloads_under_load_lose_nothing_overlap_nothing_and_leave_nothing(site):
     site.write("""
         @app.loop(every="200ms")

@@ -252,6 +252,7 @@ def usage(process):
 
 
 @pytest.mark.parametrize("drops", [20, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(site, broker, relay, drops):
     site.write("""
         @app.task(retry=RetryPolicy(attempts=100, first=0))

@@ -65,6 +65,7 @@ def test_replay_and_drop_take_only_what_is_named(site, letters):
     assert site.ok("dead", "list") == "No dead letters.\n"
 
 
+@pytest.mark.slow
 def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     letters(30)
     script = """

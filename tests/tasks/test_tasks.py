@@ -273,10 +273,10 @@ def test_a_body_that_cannot_be_used_is_a_dead_letter_at_once_with_its_bytes(site
     faults.publish(broker, "", f"{site.name}.task.echo", *bodies, b'{"number": 5}')
     faults.publish(broker, "", f"{site.name}.task.echo", b"{}", type="perennial.task.3")
     letters = site.letters(len(bodies) + 1)
-    assert "perennial.task.3" in letters.pop()["error"]
-    for letter, (body, cause) in zip(letters, bodies.items(), strict=True):
+    by_body = {site.json("dead", "show", letter["id"])["body"]: letter for letter in letters}
+    for body, cause in (bodies | {b"{}": "perennial.task.3"}).items():
+        letter = by_body[body.decode(errors="backslashreplace")]
         assert (letter["attempts"], cause in letter["error"]) == (1, True), letter
-        assert site.json("dead", "show", letter["id"])["body"] == body.decode(errors="backslashreplace")
     assert numbers(site, 1) == [5]
 
 
@@ -314,6 +314,7 @@ def test_a_private_node_puts_no_limit_on_the_length_of_a_run(broker):
     assert broker.eval("application:get_env(rabbit, consumer_timeout)") == "{ok, undefined}"
 
 
+@pytest.mark.slow
 def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once(tmp_path):
     config = "[{rabbit, [{consumer_timeout, 7000}, {channel_tick_interval, 500}]}]."
     with Broker(tmp_path / "broker", advanced=config) as broker, Site(tmp_path, broker.url) as site:
@@ -337,6 +338,7 @@ def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once(tmp_path):
         assert faults.depth(broker, f"{site.name}.task.task") == 0
 
 
+@pytest.mark.slow
 def test_10000_tasks_all_run_while_actors_a_supervisor_and_the_broker_are_killed(site, broker):
     site.write("""
         @app.task(processes=2, retry=RetryPolicy(first="100ms"))

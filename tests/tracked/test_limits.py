@@ -65,8 +65,8 @@ def test_a_limit_holds_for_each_key_over_hosts_jobs_and_producers(keyed, broker)
         for entry in range(30):
             post.send_many([{"account": account, "entry": entry} for account in range(3)])
     """)
-    keyed.wait_for("end")
     route = Topology(keyed.name).task("push")
+    keyed.wait_for("end", 60)  # by now its queue has been made
     publish(broker, route.exchange, route.key, *[json.dumps({"account": 1}).encode()] * 20)
     keyed.wait_for("end", 80)
     keyed.wait_for("posted", 90)
@@ -86,6 +86,7 @@ def test_a_full_key_holds_up_no_other_and_a_changed_limit_holds_from_the_next_st
     assert len(keyed.wait_for("start", 3, account=0, since=stopped)) == 3
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_rate_spaces_starts_over_all_hosts_and_a_handler_can_hold_its_key_back(keyed):
     keyed.write(APP)
     for name in "ab":
@@ -98,6 +99,7 @@ def test_a_rate_spaces_starts_over_all_hosts_and_a_handler_can_hold_its_key_back
     assert sum(refusal["t"] < start < refusal["t"] + 0.7 for start in starts) <= 4  # those that had been claimed
 
 
+@pytest.mark.slow_on_sqlite
 def test_debounced_work_runs_once_with_the_last_arguments_even_after_a_failure(keyed):
     keyed.write(APP)
     keyed.python("""

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from actors.broker.topology import Topology
 from tests.lab.broker import publish
 from tests.lab.probe import now
@@ -52,6 +54,7 @@ APP = """
 """
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_run_is_followed_from_its_send_to_its_result_or_its_failure(keyed):
     keyed.write(APP)
     slow = "[current().progress(n, of=1e6, text='rows') for n in range(1_000_000)] and gate('end')"
@@ -88,6 +91,7 @@ def test_a_run_is_followed_from_its_send_to_its_result_or_its_failure(keyed):
     assert sorted(letter["job"] for letter in keyed.letters(3)) == ["export", "job", "job"]
 
 
+@pytest.mark.slow_on_sqlite
 def test_cancelling_keeps_a_run_from_starting_or_stops_it_and_never_retries_it(keyed):
     keyed.write(APP + """
     @app.task(track=True)
@@ -119,6 +123,7 @@ def test_cancelling_keeps_a_run_from_starting_or_stops_it_and_never_retries_it(k
     assert (len(keyed.marks("ran")), keyed.healthy()["dead_letters"], "died" in host.log) == (4, 0, False)
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_run_waits_for_a_set_of_others_and_runs_once(keyed):
     keyed.write(APP)
     keyed.start()
@@ -146,6 +151,7 @@ def test_a_run_waits_for_a_set_of_others_and_runs_once(keyed):
     assert after["'anyway'"] == [["succeeded", 2], ["dead", None]]
 
 
+@pytest.mark.slow_on_sqlite
 def test_messages_in_its_queue_become_rows_and_a_replay_revives_the_same_run(keyed, broker):
     keyed.write(APP)
     keyed.start()
@@ -166,6 +172,7 @@ def test_messages_in_its_queue_become_rows_and_a_replay_revives_the_same_run(key
     until(lambda: keyed.python(f"print(state('{dead}'))").strip() == "succeeded")
 
 
+@pytest.mark.slow_on_sqlite
 def test_deaths_cost_only_the_guilty_runs_their_attempts_even_with_the_broker_down(keyed, relay, broker):
     keyed.write(APP.replace('group="all", retry', "retry"))
     relay.cut()
@@ -202,6 +209,7 @@ def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(
     assert again["t"] > frozen_at + 1.5
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
     keyed.write(APP + "\n    @app.task(track=True, processes=(0, 1), keep_runs=0)\n    def rare():\n        return 7\n")
     keyed.start("--only", "rare")

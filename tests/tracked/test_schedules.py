@@ -30,6 +30,7 @@ def slots(site, account):
     return [entry["due"] for entry in site.marks("end", account=account)]
 
 
+@pytest.mark.slow_on_sqlite
 def test_schedules_keep_their_grid_on_two_hosts_and_never_overlap_or_start_early(keyed):
     keyed.write(APP)
     keyed.python("""

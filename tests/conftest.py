@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def shared_broker(tmp_path_factory):
-    # A timer that comes due as the broker starts can find its queue not yet up. It is then retried, by default in 180 s.
+    # A timer that comes due as the broker starts can find its queue not yet up. By default it is retried in 180 s.
     prompt_retry = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 10000}]}]."
     with Broker(tmp_path_factory.mktemp("broker"), advanced=prompt_retry) as broker:
         yield broker

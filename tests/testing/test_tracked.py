@@ -21,7 +21,6 @@ def times(sandbox, job=None):
     return [round((run.at - NOON).total_seconds(), 3) for run in sandbox.runs if job in (None, run.job)]
 
 
-@pytest.mark.slow_on_sqlite
 def test_a_run_is_followed_from_its_send_until_it_is_pruned(app):
     seen = []
 

@@ -6,9 +6,8 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -18,15 +17,15 @@ from actors.broker.messages import short_id
 from actors.broker.topology import Topology
 from actors.errors import UsageError
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import STARTING, UPKEEP, Heartbeat, LogEntry
+from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Waiting, Wake
+from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Wake
 from actors.protocol.orders import Order, Orders
 from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
 from actors.protocol.specs import Assignment
 from actors.settings import Settings, state_folder
-from supervisor.config import Config, location_of
+from supervisor.config import Config
 from supervisor.fleet import app_file
 from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
@@ -48,11 +47,9 @@ from supervisor.processes.sleepers import Sleepers
 from supervisor.processes.template import Template
 from supervisor.processes.template_messages import ID_SIZE, Exited, Forked, Suspended
 from supervisor.stats import HostStats
+from supervisor.stored_work import StoredWork
 from supervisor.view.logs import log
 from supervisor.view.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from supervisor.fleet.store_watch import StoreWatch
 
 TICK, CALM_TICK = 0.1, 1.0
 _CALM = 4.0  # while nothing happens, actors are watched at each tick, and all else this often
@@ -99,43 +96,11 @@ class Supervisor:
         for_waker = Connector(app_settings)
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
-        self.store: StoreWatch | None = None
-        self._watch_store()
+        self._stored = StoredWork(self.connection, self.actors, self._post, self._call_sleeper)
+        self._stored.follow(first.app)
         self._saved_app = first.app
         app_file.save(first.app)
         self._report_orphans()
-
-    def _watch_store(self) -> None:
-        """A sender may use the outbox without the app's declaring it, so every store is watched."""
-        app = self.releases.live.app
-        if not self.store and (location := location_of(app)):
-            from supervisor.fleet.store_watch import StoreWatch
-
-            def on_due(jobs: list[str]) -> None:
-                self._post(partial(self._note_due, jobs))
-
-            self.store = StoreWatch(location, self._topology, app.jobs, self.connection, on_due, self._post)
-        if self.store:
-            self.store.jobs = app.jobs
-
-    def _note_due(self, jobs: list[str]) -> None:
-        """The store has work for these jobs."""
-        for job in jobs:
-            if not self._tell_actors_of_work(job):
-                self._sleepers.call(job, uptime())
-                self._urgent = True
-
-    def _hear_wake(self, jobs: list[str]) -> None:
-        """A job that sleeps is woken only if the work is still there, since another host may be awake."""
-        for job in jobs:
-            if not self._tell_actors_of_work(job) and self.store:
-                self.store.look_now()
-
-    def _tell_actors_of_work(self, job: str) -> bool:
-        actors = [actor for actor in self.actors.of(job) if not actor.retiring]
-        for actor in actors:
-            self.actors.update_for(actor).due.append(job)
-        return bool(actors)
 
     # What happens
 
@@ -150,6 +115,10 @@ class Supervisor:
             self._urgent = True
 
         self._post(call)
+
+    def _call_sleeper(self, job: str) -> None:
+        self._sleepers.call(job, uptime())
+        self._urgent = True
 
     def say(self, entry: LogEntry) -> None:
         entry.at = entry.at or time.time()
@@ -238,9 +207,7 @@ class Supervisor:
             self._gossip.note_job_state(job_state, own=True)
         self._queries.on_heartbeat(actor, heartbeat)
         if heartbeat.wake:
-            self._hear_wake(heartbeat.wake)
-            if others := [job for job in heartbeat.wake if job != UPKEEP]:
-                self.connection.tell(Wake(others))
+            self._stored.wake_everywhere(heartbeat.wake)
         for job, counters in heartbeat.counters.items():
             self.stats.add(job, counters, uptime())
         for entry in heartbeat.log_entries:
@@ -253,8 +220,8 @@ class Supervisor:
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None:
         self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
-        if self.store and any(job.is_tracked for job in actor.jobs):
-            self.store.release(actor.id, self._queries.log.all_after(exit_report))
+        if any(job.is_tracked for job in actor.jobs):
+            self._stored.release(actor.id, self._queries.log.all_after(exit_report))
         for job in actor.jobs:
             self.stats.by_job[job.name].restarts += unexpected
 
@@ -263,8 +230,7 @@ class Supervisor:
             self._gossip.note_exit_report(
                 ExitReport(id=id, at=time.time(), cause="its supervisor was killed"), own=True
             )
-            if self.store:
-                self.store.release(id, None)
+            self._stored.release(id, None)
 
     # Orders and signals from operators
 
@@ -286,8 +252,7 @@ class Supervisor:
     @property
     def has_stopped(self) -> bool:
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
-        is_settled = not self.store or self.store.is_settled
-        return self.releases.stopping and is_settled and not (self.actors or storing_letters)
+        return self.releases.stopping and self._stored.is_settled and not (self.actors or storing_letters)
 
     # The loop
 
@@ -306,7 +271,7 @@ class Supervisor:
             elif isinstance(item, Query | Reply | Done):
                 self._queries.hear(item)
             elif isinstance(item, Wake):
-                self._hear_wake(item.jobs)
+                self._stored.wake(item.jobs)
             elif callable(item):
                 item()
             else:
@@ -355,7 +320,7 @@ class Supervisor:
         self._with_actors = [pool for release in releases.all() for pool in release.pools.values() if pool.actors]
         self._state_file.note_queues(job.queue for release in releases.all() for job in release.jobs if job.queue)
         connection.to_count = self._queues_to_count()
-        self._watch_store()
+        self._stored.follow(releases.live.app)
         if self._saved_app is not releases.live.app:
             self._saved_app = releases.live.app
             app_file.save(self._saved_app)
@@ -372,11 +337,8 @@ class Supervisor:
         jobs = (job for pool in self.releases.live.pools.values() if shown or pool.scales for job in pool.jobs)
         return [job.queue for job in jobs if job.queue and job.kind != "loop"] + [self._topology.dead.key] * shown
 
-    def _backlogs(self) -> dict[str, int]:
-        """By queue. A tracked task's has its rows that are due, but for those under a limit: no actor helps them."""
-        counts, rows = self.connection.counts, self.store.census.jobs if self.store else {}
-        queues = {job.queue: rows[job.name].due for job in self.releases.live.jobs if job.queue and job.name in rows}
-        return counts | {queue: counts.get(queue, 0) + due for queue, due in queues.items()} if queues else counts
+    def _backlogs(self) -> Mapping[str, int]:
+        return self._stored.backlogs(self.releases.live.jobs, self.connection.counts)
 
     def _reasons_to_hold(self, now: float) -> dict[str, str]:
         live, connection = self.releases.live, self.connection
@@ -420,14 +382,11 @@ class Supervisor:
                 self._sleepers.describe(status, now)
                 found[status.name] = status
         for job in live.jobs:
-            if job.is_tracked and self.store:
-                status, waiting = found[job.name], self.store.census.jobs.get(job.name, Waiting())
-                status.waiting, status.limit = waiting, job.limit
-                status.backlog = (status.backlog or 0) + waiting.limited
+            self._stored.describe(job, found[job.name])
         return [found[job.name] for job in live.jobs]
 
     def _warnings(self) -> list[str]:
-        return self.connection.warnings + (self.store.warnings if self.store else [])
+        return self.connection.warnings + self._stored.warnings
 
     def _report(self, now: float, *, leaving: bool = False) -> None:
         requests, self._gossip.requests, self._reported = self._gossip.requests, [], now
@@ -446,7 +405,7 @@ class Supervisor:
         if requests or leaving:
             report.jobs, report.records = self._statuses(now), self._state_file.records
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
-            report.census = replace(self.store.census, jobs={}) if self.store else None
+            report.census = replace(census, jobs={}) if (census := self._stored.census) else None
             report.specs = msgspec.Raw(msgspec.json.encode(self.releases.live.app.jobs))
             report.probes = self.connection.probes
             report.peers = self._gossip.peers.known(now, self._instance)
@@ -466,7 +425,7 @@ class Supervisor:
             dead_letters=self.connection.counts.get(self._topology.dead.key),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
             stalled=self.connection.stalled,
-            census=self.store.census if self.store else None,
+            census=self._stored.census,
             warnings=self._warnings(),
             jobs=jobs,
             counters={job.name: by_job[job.name].counters for job in jobs},

@@ -1,0 +1,95 @@
+"""The main loop's side of work in the store: passing wake-ups to actors, and adding its counts to each job's."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from actors.broker.topology import Topology
+from actors.protocol.actor_messages import UPKEEP, LogEntry
+from actors.protocol.fleet_messages import Census, JobStatus, Waiting, Wake
+from actors.protocol.queries import Findings
+from actors.protocol.specs import AppSpec, JobSpec
+from supervisor.config import location_of
+from supervisor.fleet.connection import FleetConnection
+from supervisor.processes.actor_index import ActorIndex
+
+if TYPE_CHECKING:
+    from supervisor.fleet.store_watch import StoreWatch
+
+
+class StoredWork:
+    """For an app that has no store, it does nothing and imports nothing."""
+
+    def __init__(
+        self,
+        connection: FleetConnection,
+        actors: ActorIndex,
+        post: Callable[[LogEntry | Callable[[], None]], None],
+        call_sleeper: Callable[[str], None],
+    ) -> None:
+        """`post` hands a log entry or a function to the main loop. `call_sleeper` wakes a job that has no actor."""
+        self._connection, self._actors, self._post, self._call_sleeper = connection, actors, post, call_sleeper
+        self._watch: StoreWatch | None = None
+
+    def follow(self, app: AppSpec) -> None:
+        """A sender may use the outbox without the app's declaring it, so every store is watched."""
+        if self._watch:
+            self._watch.jobs = app.jobs
+        elif location := location_of(app):
+            from supervisor.fleet.store_watch import StoreWatch
+
+            def on_due(jobs: list[str]) -> None:
+                self._post(partial(self._note_due, jobs))
+
+            self._watch = StoreWatch(location, Topology(app.name), app.jobs, self._connection, on_due, self._post)
+
+    def _note_due(self, jobs: list[str]) -> None:
+        for job in jobs:
+            if not self._tell_actors(job):
+                self._call_sleeper(job)
+
+    def wake(self, jobs: list[str]) -> None:
+        """A job that sleeps is woken only if the work is still there, since another host may be awake."""
+        for job in jobs:
+            if not self._tell_actors(job) and self._watch:
+                self._watch.look_now()
+
+    def wake_everywhere(self, jobs: list[str]) -> None:
+        """One of our actors has given these jobs work."""
+        self.wake(jobs)
+        if named := [job for job in jobs if job != UPKEEP]:
+            self._connection.tell(Wake(named))
+
+    def _tell_actors(self, job: str) -> bool:
+        actors = [actor for actor in self._actors.of(job) if not actor.retiring]
+        for actor in actors:
+            self._actors.update_for(actor).due.append(job)
+        return bool(actors)
+
+    def release(self, actor: str, known: Findings | None) -> None:
+        if self._watch:
+            self._watch.release(actor, known)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._watch or self._watch.is_settled
+
+    @property
+    def census(self) -> Census | None:
+        return self._watch.census if self._watch else None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._watch.warnings if self._watch else []
+
+    def backlogs(self, jobs: Iterable[JobSpec], in_queues: Mapping[str, int]) -> Mapping[str, int]:
+        """By queue. A tracked task's has its rows that are due, but for those under a limit: no actor helps them."""
+        if not (rows := self._watch.census.jobs if self._watch else None):
+            return in_queues
+        due = {job.queue: rows[job.name].due for job in jobs if job.queue and job.name in rows}
+        return {**in_queues, **{queue: in_queues.get(queue, 0) + count for queue, count in due.items()}}
+
+    def describe(self, job: JobSpec, status: JobStatus) -> None:
+        if job.is_tracked and self._watch:
+            waiting = self._watch.census.jobs.get(job.name, Waiting())
+            status.waiting, status.limit, status.backlog = waiting, job.limit, (status.backlog or 0) + waiting.limited

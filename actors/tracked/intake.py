@@ -10,12 +10,13 @@ from actors.broker.letters import letter_for
 from actors.broker.messages import Envelope, Message, new_id
 from actors.broker.subscription import Subscription
 from actors.broker.topology import QUIET
+from actors.durations import LONGEST
 from actors.formats import Unreadable
 from actors.jobs import Task
 from actors.process.consumer import Actor
 from actors.process.linux import uptime
 from actors.process.queue_consumer import QueueConsumer
-from actors.retry import Outcome
+from actors.retry import MOST_ATTEMPTS, Outcome
 from actors.store.database import Database
 from actors.tracked import outbox, rules, runs
 from actors.tracked.runs import NewRun
@@ -32,12 +33,15 @@ def store(db: Database, app: str, job: str, messages: Sequence[Message], host: s
     with db.transaction():
         for message in messages:
             try:
-                envelope = replace(Envelope.unpack(message, now), wait=0)
+                envelope = Envelope.unpack(message, now)
             except Unreadable as error:
                 outcome = Outcome("rejected", f"the message cannot be read: {error}")
                 letter = letter_for(job, Envelope(message.body, new_id(), int(now)), outcome, host, now)
                 db.play(outbox.add_letters(app, [letter]))
                 continue
+            # A value that the store refuses would hold up every message behind it.
+            envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
+            envelope.due, envelope.wait = min(envelope.due, now + LONGEST), 0
             if not envelope.id.isprintable() or envelope.id.startswith(rules.ID_PREFIX):
                 envelope.id = new_id()
             if not (envelope.replayed and runs.retry(db, app, job, envelope.id, ["dead"], envelope)):

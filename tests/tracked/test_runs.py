@@ -157,6 +157,8 @@ def test_messages_in_its_queue_become_rows_and_a_replay_revives_the_same_run(key
     keyed.start()
     keyed.healthy()
     route, body = Topology(keyed.name).task("job"), json.dumps({"code": "'foreign'"}).encode()
+    odd = {"type": "perennial.task.1", "message_id": "nul\0", "headers": {"attempt": 2**50, "due": 2**52}}
+    publish(broker, route.exchange, route.key, body, **odd)
     publish(broker, route.exchange, route.key, body, body, message_id="reused")
     keyed.python("""
         from tests.lab.waiting import until

@@ -1,0 +1,209 @@
+"""Measures tracked tasks, the outbox, schedules and limits on one PostgreSQL, beside peers that keep jobs there."""
+
+import argparse
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+
+from benchmarks import report, stored_peers
+from benchmarks.stack import pss_mib
+from benchmarks.stored_stack import NOW, DurablePostgres, Stack
+from tests.lab.broker import Broker
+from tests.lab.waiting import until
+
+RATE, US, MANY = "no-op jobs a second, one process", "Perennial", 100_000
+
+
+class Servers:
+    def __init__(self, broker, postgres, peers_python):
+        self.broker, self.database, self.peers_python = broker, postgres.database, peers_python
+
+    def drop(self, url):
+        """So that no vacuum or checkpoint of one case falls on the next."""
+        server, _, name = url.rpartition("/")
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
+            db.execute(f"drop database {name} with (force)")
+
+
+def _percentile(values, percent):
+    return statistics.quantiles(values, n=100, method="inclusive")[percent - 1]
+
+
+def _drain_rate(stack):
+    """Of the first 100,000 runs, from the first claim to the last stored ending, by the store's clock."""
+    stack.db.execute("checkpoint")
+    last = stack.value(f"select id from perennial_runs where ended is null order by seq offset {MANY - 1} limit 1")
+    stack.start()
+    has_ended = f"select ended from perennial_runs where id = '{last}'"
+    ended = until(lambda: stack.value(has_ended) or time.sleep(0.25), 300)
+    stack.site.hosts[0].stop()
+    return stack.value(f"select count(started) / ({ended} - min(started)) from perennial_runs where ended <= {ended}")
+
+
+def drain(servers):
+    with Stack(servers, "noop") as stack:
+        stack.python("noop.send(0)")
+        stack.copy_row(MANY)
+        yield RATE, US, _drain_rate(stack)
+
+
+def peers(servers):
+    for peer in stored_peers.PEERS:
+        command = [servers.peers_python, "-P", stored_peers.__file__, peer, url := servers.database()]
+        yield RATE, peer, float(subprocess.check_output(command, timeout=300))
+        servers.drop(url)
+
+
+def millions(servers):
+    with Stack(servers, "noop") as stack:
+        stack.python("noop.send(0)")
+        stack.copy_row(10 * MANY, state="'succeeded'", ended=NOW, keep=f"{NOW} + 86400")
+        stack.copy_row(10 * MANY)
+        yield RATE, f"{US}, with a million waiting and a million ended", _drain_rate(stack)
+
+
+def soak(servers, minutes=5):
+    """Ended rows are kept for a second here, so that minutes show what would take days."""
+    size = "select sum(pg_total_relation_size(relid)) / 2.0 ^ 20 from pg_stat_user_tables"
+    with Stack(servers, "fleeting") as stack, ThreadPoolExecutor() as pool:
+        stack.start()
+        sending = pool.submit(
+            lambda: [
+                stack.python(_steadily(600, 0.1, "fleeting.send_many([{'number': turn}] * 100)"))
+                for _ in range(minutes)
+            ]
+        )
+        for minute in range(1, minutes + 1):
+            sizes = [time.sleep(5) or float(stack.value(size)) for _ in range(12)]
+            yield "most MiB in the tables, at 1,000 runs a second", f"minute {minute}", max(sizes)
+        sending.result()
+
+
+def _steadily(turns, every, statement):
+    return f"""
+        began = time.monotonic()
+        for turn in range({turns}):
+            time.sleep(max(0, began + turn * {every} - time.monotonic()))
+            {statement}
+    """
+
+
+_COMMITS = """
+    import psycopg, random, sqlalchemy.orm
+    url = os.environ["STORE_URL"]
+    db = {}
+    for _ in range({}):
+        {}.within(db).send()
+        size, committing = os.fstat(notes).st_size, time.time()
+        db.commit()
+        print(committing)
+        while os.fstat(notes).st_size == size:
+            time.sleep(0.02)
+        time.sleep(random.uniform(0, {}))
+"""
+_LIBRARIES = {
+    "SQLAlchemy": ("sqlalchemy.orm.Session(sqlalchemy.create_engine(url.replace('://', '+psycopg://')))", 100, 0.02),
+    "psycopg": ("psycopg.connect(url)", 15, 0.5),  # which does not tell of its commit
+}
+
+
+def commits(servers):
+    for job, name in ("relayed", "through the outbox"), ("tracked", "of a tracked task"):
+        for library, (connect, count, pause) in _LIBRARIES.items():
+            with Stack(servers, job) as stack:
+                stack.start()
+                sent = list(map(float, stack.python(_COMMITS.format(connect, count + 1, job, pause)).split()))
+                waits = [1000 * (start - commit) for commit, start in zip(sent, stack.notes(), strict=True)][1:]
+            yield f"ms from commit to start {name}, p50", library, statistics.median(waits)
+            yield f"ms from commit to start {name}, the longest", library, max(waits)
+
+
+def _store_schedules(stack, count, spread):
+    """Each is as after a run, with its next slot a few seconds from now, or within `spread` seconds after that."""
+    stack.python("scheduled.schedule('first', every='1m', arguments={'number': 0})")
+    due = f"round(({NOW} + {4 + count / 25_000} + n * {spread / count})::numeric, 3)"
+    record = f"json_build_object('slot', {due} - 60, 'attempt', 1)::text"
+    stack.copy_row(count, id="'schedule:' || n", due=due, record=record)
+    stack.python("scheduled.unschedule('first')")
+    stack.start()
+
+
+def schedules(servers):
+    for count, seconds in (MANY, 60), (1000, 15):
+        with Stack(servers, "scheduled") as stack:
+            _store_schedules(stack, count, 60)
+            stack.notes(1)
+            change = f"scheduled.schedule(str(turn * 7919 % {count} + 1), every='1m', arguments={{'number': turn}})"
+            stack.python(_steadily(100 * seconds, 0.01, change))
+            late, case = stack.notes(count * seconds // 60), f"{count:,} schedules"
+            yield "ms late, p99, with 100 changes a second", case, 1000 * _percentile(late, 99)
+            yield "MiB of PSS", case, pss_mib(stack.processes())
+
+
+def together(servers):
+    with Stack(servers, "scheduled") as stack:
+        _store_schedules(stack, MANY, 0)
+        yield "seconds until 100,000 schedules that are due together have started", US, max(stack.notes(MANY)[:MANY])
+
+
+def rate(servers):
+    with Stack(servers, "paced") as stack:
+        stack.python("paced.send_many([{}] * 2000)")
+        stack.start("abc")
+        starts = sorted(stack.notes(1300))[300:1300]  # once all three are up
+        yield "starts a second under a rate of 100, on three hosts", US, (len(starts) - 1) / (starts[-1] - starts[0])
+
+
+def crowded_key(servers):
+    with Stack(servers, "keyed") as stack:
+        stack.python("keyed.send(0)")
+        stack.start()
+        stack.notes(1)
+        time.sleep(1)
+        yield "idle CPU in percent of a core", "with nothing waiting", stack.idle_cpu(5)
+        stack.copy_row(MANY, state="'waiting'")
+        stack.python("keyed.send(0)")
+        time.sleep(1)
+        yield "idle CPU in percent of a core", "with 100,000 waiting for one key", stack.idle_cpu(5)
+        sent = map(float, stack.python(_steadily(10, 0.2, "print(time.time()); keyed.send(turn + 1)")).split())
+        waits = [1000 * (start - send) for send, start in zip(sent, stack.notes(11)[1:], strict=True)]
+        yield "ms from another key's send to its start, the longest of 10", US, max(waits)
+
+
+SECTIONS = {
+    each.__name__: each for each in (drain, peers, millions, soak, commits, schedules, together, rate, crowded_key)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.stored", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join(SECTIONS)}")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="one that has the peers installed")
+    arguments, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()!r}")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are ended too
+    with (
+        tempfile.TemporaryDirectory(prefix="benchmark-") as folder,
+        Broker(Path(folder, "broker")) as broker,
+        DurablePostgres(Path(folder, "postgres")) as postgres,
+    ):
+        for round in range(1, arguments.rounds + 1):
+            for name in arguments.sections or SECTIONS:
+                for measure, case, value in SECTIONS[name](Servers(broker, postgres, arguments.peers)):
+                    print(f"round {round}: {measure}: {case}: {value:.5g}", file=sys.stderr, flush=True)
+                    results[measure][case].append(value)
+    print(report.table(results))
+
+
+if __name__ == "__main__":
+    main()

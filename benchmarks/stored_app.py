@@ -1,0 +1,48 @@
+"""The app that `stored.py` measures. Its handlers write one number for each run to the file that NOTES names."""
+
+import os
+import time
+
+from actors import App, Limit, current
+
+app = App("stored")
+notes = os.open(os.environ["NOTES"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def _note(number):
+    os.write(notes, b"%f\n" % number)
+
+
+@app.task(track=True)
+def noop(number: int):
+    pass
+
+
+@app.task(track=True, keep_runs="1s")
+def fleeting(number: int):
+    pass
+
+
+@app.task
+def relayed():
+    _note(time.time())
+
+
+@app.task(track=True)
+def tracked():
+    _note(time.time())
+
+
+@app.task(track=True)
+def scheduled(number: int):
+    _note(time.time() - current().due.timestamp())
+
+
+@app.task(limit=Limit("paced", rate="100/s"))
+def paced():
+    _note(time.time())
+
+
+@app.task(limit=Limit("keyed", rate="1/h", per="key"))
+def keyed(key: int):
+    _note(time.time())

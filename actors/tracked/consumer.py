@@ -69,6 +69,7 @@ class _Attempt(RowAttempt):
 
     def changed(self, change: Change | None, outcome: Outcome, then: NextStep) -> None:
         consumer, held, given = self._consumer, self._held, self.delivery.ending
+        del self._held  # which refers to us, so that only the collector of cycles could free the two
         if then.kind == "postponed" and outcome is not KEYED:
             consumer.tell(consumer.machine.postponed, self.delivery, self.run.key)
             return

@@ -118,7 +118,7 @@ class RowAttempt(Attempt):
     def _fill_in(self, change: Change, then: NextStep, next: Envelope | DeadLetter | None) -> None:
         if isinstance(next, Envelope):
             change.attempt, change.turn, change.alone = next.attempt, change.turn + 1, int(next.alone)
-            again = self.store_time() + max(0, next.due - self.now())
+            again = self.store_time() + next.wait  # not its `due`, which may be by the clock of a host that died
             if self.job.limit and self.job.limit.ordered and change.key is not None:
                 change.again = again
             else:

@@ -40,8 +40,8 @@ _OUTSTANDING = {"lost task", "missed row", "lost loop"}
 
 
 class Chaos:
-    def __init__(self, site, machines, brokers, faults, seed, lossy_part):
-        self._brokers, self._lossy_part = brokers, lossy_part
+    def __init__(self, site, machines, brokers, faults, seed, *, wipes):
+        self._brokers, self._wipes = brokers, wipes
         self.site, self.machines, self._faults, self._chance = site, machines, faults, random.Random(seed)
         self.done, self._locks = Counter(), {}
         self._copy_doubtful_until = dict.fromkeys(machines, 0.0)
@@ -52,7 +52,8 @@ class Chaos:
             file.write(json.dumps({"what": what, "t": now(), **fields}) + "\n")
 
     def torment(self, seconds, pace):
-        start, shown, lossy_until = now(), now(), _OPENING + (seconds - _OPENING) * self._lossy_part
+        start, shown = now(), now()
+        lossy_until = seconds if self._wipes else _OPENING + (seconds - _OPENING) * _LOSSY_PART
         with ThreadPoolExecutor(32) as pool:
             # Even the shortest run has each kind of a job's trouble.
             pending = [self._begin(pool, kind, None) for kind in Faults.OF_A_JOB if pace and self._may(kind, None)]
@@ -84,7 +85,7 @@ class Chaos:
             return Faults.OF_A_JOB | {"store_read_only": 1}, []
         if into < _SPELL:
             return Faults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
-        wipes = {"wipe_broker": 6} if self._lossy_part == 1 else {}
+        wipes = {"wipe_broker": 30} if self._wipes else {}
         return Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OF_A_JOB | Faults.OTHERS | wipes, self.machines
 
     def _begin(self, pool, kind, machine):
@@ -97,7 +98,12 @@ class Chaos:
         return self._locks.setdefault(subject, threading.Lock())
 
     def _may(self, kind, machine):
-        """The promises stop where the broker's records and every reachable copy are lost together, so this does too."""
+        """The promises stop where the broker's records and every reachable copy are lost together, so this does too.
+
+        A run with `wipes` does not stop there, and so does not judge the loops.
+        """
+        if self._wipes:
+            return self._lock(kind, machine).acquire(blocking=False)
         doubtful = {each for each, until in self._copy_doubtful_until.items() if until > now()}
         spoils = machine and kind not in Faults.KEEP_COPIES
         if kind in Faults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
@@ -189,14 +195,15 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False):
             db.executescript("pragma journal_mode = wal; create table users (id integer primary key, created real)")
         machines = [Machine(site, name, brokers, skew) for name, skew in zip("abc", (-0.2, 0, 0.3), strict=True)]
         faults = Faults(site, machines, brokers, nodes, postgres)
-        chaos, stop = Chaos(site, machines, brokers, faults, seed, 1 if wipes else _LOSSY_PART), threading.Event()
+        chaos, stop = Chaos(site, machines, brokers, faults, seed, wipes=wipes), threading.Event()
         stack.callback(stop.set)
         for machine in machines:
             for relay in machine.relays:
                 stack.enter_context(relay)
             machine.start()
         for name, schedule in LOOPS.items():
-            chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, **schedule)
+            if not wipes:
+                chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, **schedule)
             until(lambda name=name: site.marks("start", job=name), 90)
         for job in TASKS:
             chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))
@@ -230,7 +237,7 @@ def main():
         "--soak", action="store_true", help="load with no faults, to watch memory, threads and descriptors"
     )
     parser.add_argument("--cluster", action="store_true", help="three nodes, with partitions")
-    parser.add_argument("--wipes", action="store_true", help="wipe the broker often and to the end, on one node")
+    parser.add_argument("--wipes", action="store_true", help="wipe one node at any time; loops are not judged")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the supervisors are ended too
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))

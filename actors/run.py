@@ -23,7 +23,7 @@ class Run:
 
     _app: "App"  # from when the handler is called
     _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
-    _has_marked = False  # it has called `once`
+    _marks: frozenset[str] = frozenset()  # of its calls of `once`
     # Of a tracked run:
     _row = ""
     _lane: str | None = None
@@ -69,25 +69,34 @@ class Run:
         """Whether this actor has been asked to stop, or this run is cancelled, so that a long run can end early."""
         return self._cancelled or STOPPING.is_set()
 
-    def once(self, db: object) -> bool:
-        """False if a committed transaction has had this run's key, or else its id. Call it in the transaction."""
+    def once(self, db: object, step: str = "") -> bool:
+        """False if a committed transaction has had this run's key, or else its id. Call it in the transaction.
+
+        A run that has several transactions names each with `step`.
+        """
         from actors.tracked import transactions, writing
 
-        self._has_marked = True
-        return transactions.run(db, writing.marking(self._app, self.name, self.key or self.id), "once_async")
+        return transactions.run(db, writing.marking(self._app, self.name, self._mark(step)), "once_async")
 
-    async def once_async(self, db: object) -> bool:
+    async def once_async(self, db: object, step: str = "") -> bool:
         import asyncio
 
         from actors.tracked import transactions, writing
 
-        self._has_marked = True
         await asyncio.to_thread(self._app.destination.store(self._app).prepare)
-        return await transactions.run_async(db, writing.marking(self._app, self.name, self.key or self.id), "once")
+        return await transactions.run_async(db, writing.marking(self._app, self.name, self._mark(step)), "once")
+
+    def _mark(self, step: str) -> str:
+        if not isinstance(step, str) or not step.isprintable() or len(step) > 200:
+            raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
+        mark = f"{self.key or self.id}\n{step}".removesuffix("\n")
+        self._marks = self._marks | {mark}
+        return mark
 
     def _settle(self) -> None:
         keep = getattr(self._app.jobs[self.name], "keep_keys", KEEP_KEYS)
-        self._app.destination.store(self._app).settle(self.name, self.key or self.id, keep)
+        for mark in self._marks:
+            self._app.destination.store(self._app).settle(self.name, mark, keep)
 
     def progress(self, done: float, of: float | None = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""

@@ -63,7 +63,7 @@ def call(
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
-    if run._has_marked:
+    if run._marks:
         run._settle()
     return SUCCEEDED
 
@@ -79,7 +79,7 @@ async def call_async(app: App, work: Work) -> Outcome:
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work)
-    if run._has_marked:
+    if run._marks:
         run._settle()
     return SUCCEEDED
 

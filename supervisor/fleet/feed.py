@@ -7,7 +7,18 @@ from actors.formats import Time, decode
 from actors.protocol.actor_messages import LogEntry
 
 FORMAT = "perennial.event.1"
-EVENT_KINDS = {"started", "succeeded", "retried", "dead", "snoozed", "stopped", "expired", "reseeded", "restarted"}
+EVENT_KINDS = {
+    "started",
+    "succeeded",
+    "retried",
+    "dead",
+    "snoozed",
+    "stopped",
+    "expired",
+    "cancelled",
+    "reseeded",
+    "restarted",
+}
 
 
 class Item(msgspec.Struct):

@@ -31,6 +31,9 @@ APP = """
             if current().once(db):
                 db.execute("insert into effects values (1)")
             db.commit() if current().attempt > 1 else db.rollback()
+            if current().once(db, step="second"):
+                db.execute("insert into effects values (2)")
+            db.commit()
         mark("tried")
         if current().attempt < 4:
             raise RuntimeError
@@ -203,7 +206,7 @@ def test_once_has_one_effect_however_often_the_handler_runs(keyed):
     keyed.wait_for("tried", 4)
     host.stop()
     counts = "select count(*), (select count(keep) from perennial_inbox) from effects"
-    assert keyed.python(f"print(*connect().execute({counts!r}).fetchone())").split() == ["1", "1"]
+    assert keyed.python(f"print(*connect().execute({counts!r}).fetchone())").split() == ["2", "2"]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

@@ -182,6 +182,7 @@ def test_a_bad_source_gives_a_clear_error_and_nothing_is_skipped(site, spoiled, 
     site.healthy()
 
 
+@pytest.mark.slow_on_sqlite
 def test_a_command_moves_the_cursor(keyed):
     keyed.write(APP)
     register(keyed, range(1, 7), age=7200)

@@ -204,7 +204,8 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_signals(site):
 def test_a_signal_during_our_own_imports_waits_until_it_can_be_obeyed(site, number, command, status):
     site.write(TICKER)
     (site.folder / "sitecustomize.py").write_text(
-        "import os, sys\n"
+        "import os, signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell ignores it for a job in the background
         "def hook(event, details):\n"
         "    if event == 'import' and details[0] == 'supervisor.cli':\n"
         f"        os.kill(os.getpid(), {number:d})\n"

@@ -13,6 +13,7 @@ BLOCKED = "the broker is blocked by a memory or disk alarm"
 _BY_NAME = {"AMQPHeartbeatTimeout": "the connection went silent", "StreamLostError": "the connection was lost"}
 _FULL = "most likely it is full (max-length with reject-publish). Let its job catch up, or raise its limit"
 _TIMED_OUT = "a run outlasted the broker's consumer_timeout, which must be longer than the job's timeout="
+_INTERNAL = "INTERNAL_ERROR. If it goes on, most likely a queue is not running, and the `repair` command names it"
 _MOST_NAMED = 5
 _STRICT_CHECKS = range(78, 95)  # OpenSSL's codes for the checks of certificates that Python turns on from 3.13
 
@@ -71,6 +72,8 @@ def describe(error: BaseException) -> str:
     name = type(error := _root(error)).__name__
     if name in _BY_NAME or "Timeout" in name:
         return _BY_NAME.get(name, "no answer in time")
+    if getattr(error, "reply_text", None) == "INTERNAL_ERROR":  # the broker gives no cause, and names no queue
+        return _INTERNAL
     return str(getattr(error, "reply_text", None) or getattr(error, "strerror", None) or error) or name
 
 

@@ -5,6 +5,7 @@ import subprocess
 from urllib.parse import urlsplit
 
 import pytest
+from pika.exceptions import ConnectionClosedByBroker
 
 from actors import BrokerRefused
 from actors.broker import connection
@@ -142,3 +143,9 @@ def test_a_ca_that_python_3_13_refuses_gets_advice_that_helps(tmp_path):
         ends[0].do_handshake()
     advice = str(as_ours(refusal.value, parse("amqps://server", "")[0]))
     assert ("key usage" in advice, "keyUsage=critical,keyCertSign" in advice) == (True, True)
+
+
+def test_a_connection_that_the_broker_ends_with_an_internal_error_points_to_the_queues():
+    error = ConnectionClosedByBroker(541, "INTERNAL_ERROR")
+    advice = str(as_ours(error, parse("amqp://server", "")[0]))
+    assert ("INTERNAL_ERROR" in advice, "a queue is not running" in advice, "`repair`" in advice) == (True, True, True)

@@ -214,11 +214,13 @@ def test_a_queue_that_does_not_confirm_fails_only_the_handlers_send_to_it(broker
 
 def test_a_message_that_the_broker_closes_the_channel_for_is_refused_with_the_cause(site, broker, queues):
     before = broker.eval("application:get_env(rabbit, max_message_size, 0)")
-    broker.eval("application:set_env(rabbit, max_message_size, 1000)")
+    # Later versions of RabbitMQ read the limit from a persistent term, which they copy from the setting as they start.
+    limit = "application:set_env(rabbit, max_message_size, {0}), persistent_term:put(max_message_size, {0})"
+    broker.eval(limit.format(1000))
     try:
         failed, after = produce(site, "show([attempt(handler.send, 'x' * 2000), attempt(other.send)])")
     finally:
-        broker.eval(f"application:set_env(rabbit, max_message_size, {before})")
+        broker.eval(limit.format(before))
     assert (failed["error"], "message size" in failed["text"], after) == ("BrokerRefused", True, None)
 
 

@@ -215,7 +215,8 @@ def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(
 def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
     keyed.write(APP + "\n    @app.task(track=True, processes=(0, 1), keep_runs=0)\n    def rare():\n        return 7\n")
     keyed.start("--only", "rare")
-    until(lambda: keyed.job("rare")["state"] == "asleep")
+    # It sleeps after 60 times its actor's start, which on a busy machine takes more than half a second.
+    until(lambda: keyed.job("rare")["state"] == "asleep", 120)
     keyed.python("""
         from tests.lab.waiting import until
         waiter = job.later("1h").after([kept := rare.send()]).send()

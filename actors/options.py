@@ -25,13 +25,16 @@ class JobOptions(TypedDict, total=False):
     group: str | None
 
 
-class LoopOptions(JobOptions, total=False):
+class TimingOptions(TypedDict, total=False):
     every: Duration
     between: Duration
     cron: str
     tz: str | tzinfo
     missed: Missed
     jitter: Duration
+
+
+class LoopOptions(JobOptions, TimingOptions, total=False):
     lease: Duration
     retry: RetryPolicy
 
@@ -53,13 +56,7 @@ class TaskOptions(HookOptions, total=False):
     debounce: "Debounce | None"
 
 
-class ScheduleOptions(TypedDict, total=False):
-    every: Duration
-    between: Duration
-    cron: str
-    tz: str | tzinfo
-    missed: Missed
-    jitter: Duration
+class ScheduleOptions(TimingOptions, total=False):
     arguments: Mapping[str, Any]
 
 

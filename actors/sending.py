@@ -179,19 +179,13 @@ class Send:
         if db is None and not (self._task and self._task.is_tracked):
             self._to_broker(headers)
         else:
-            from actors.tracked.writing import sending
-
-            envelopes = list(self._envelopes(headers))
-            sending(self._app, self._route, self._task, envelopes, self._options.after).now(db, self._method)
+            self._to_store(headers).now(db, self._method)
 
     async def soon(self) -> list[str]:
-        if (options := self._options).db is None:
+        if self._options.db is None:
             return await _in_thread(self._app, self.now)
-        from actors.tracked.writing import sending
-
         with self._headers() as headers:
-            envelopes = list(self._envelopes(headers))
-            await sending(self._app, self._route, self._task, envelopes, options.after).soon(options.db, self._method)
+            await self._to_store(headers).soon(self._options.db, self._method)
         return self.ids
 
     def _headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
@@ -210,6 +204,11 @@ class Send:
             envelope = Envelope(body, id, sent, due=due, wait=due and due - self._now)
             envelope.types, envelope.headers, envelope.expires = types, headers, self._expires
             yield envelope
+
+    def _to_store(self, headers: dict[str, str] | None) -> "Write[Any]":
+        from actors.tracked.writing import sending
+
+        return sending(self._app, self._route, self._task, list(self._envelopes(headers)), self._options.after)
 
     def _to_broker(self, headers: dict[str, str] | None) -> None:
         app, route = self._app, self._route

@@ -40,6 +40,18 @@ class Transaction:
         return translate(statement, postgres=self.is_postgres, clock=time.time)
 
 
+@contextlib.contextmanager
+def _by_statements(execute: Callable[[str], object], begin: str) -> Iterator[None]:
+    """A transaction that is begun and ended in plain SQL."""
+    execute(begin)
+    try:
+        yield
+    except BaseException:
+        execute("rollback")
+        raise
+    execute("commit")
+
+
 def _fetch(cursor: Any, statement: str, values: Sequence[object]) -> Rows:
     with contextlib.closing(cursor):
         cursor.execute(statement, values)
@@ -59,15 +71,8 @@ class _Sqlite(Transaction):
         cursor.row_factory = None
         return _fetch(cursor, statement, values)
 
-    @contextlib.contextmanager
-    def atomic(self) -> Iterator[None]:
-        self.driver.execute("begin immediate")
-        try:
-            yield
-        except BaseException:
-            self.driver.execute("rollback")
-            raise
-        self.driver.execute("commit")
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
+        return _by_statements(self.driver.execute, "begin immediate")
 
 
 class _Psycopg(Transaction):
@@ -122,15 +127,8 @@ class _SqlAlchemy(Transaction):
         result = self._connection.execute(named, {f"v{number}": value for number, value in enumerate(values)})
         return [tuple(row) for row in result] if result.returns_rows else []
 
-    @contextlib.contextmanager
-    def atomic(self) -> Iterator[None]:
-        self._connection.exec_driver_sql("begin")
-        try:
-            yield
-        except BaseException:
-            self._connection.exec_driver_sql("rollback")
-            raise
-        self._connection.exec_driver_sql("commit")
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
+        return _by_statements(self._connection.exec_driver_sql, "begin")
 
     def after_commit(self, function: Callable[[], None]) -> None:
         """A connection tells only of a commit that is about to be made, so a wake-up is repeated a little later."""

@@ -4,7 +4,6 @@ Each of their threads is a real one, but only one runs at a time, and each state
 """
 
 import itertools
-import random
 from collections import deque
 from datetime import UTC, datetime
 
@@ -22,7 +21,7 @@ from actors.store.store import Store
 from actors.tasks.attempt import Attempt
 from actors.tracked import outbox
 from tests.proof import history
-from tests.proof.stories import EPOCH, Fault, World
+from tests.proof.stories import EPOCH, World, scattered_faults
 from tests.proof.threads import Thread
 
 LENGTH = 200
@@ -222,9 +221,7 @@ class KeyWorld(World):
 
 
 def tell(seed):
-    chance = random.Random(seed)
-    times = sorted(chance.uniform(0, LENGTH) for _ in range(12))
-    return [Fault(at, chance.choice(_KINDS), chance.randrange(3), chance.choice((0.1, 2, 15, 90))) for at in times]
+    return scattered_faults(seed, LENGTH, _KINDS, durations=(0.1, 2, 15, 90))
 
 
 def live(seed, story):

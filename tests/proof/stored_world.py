@@ -4,7 +4,6 @@ Each statement or transaction is a place to switch, to fail or to die. The broke
 """
 
 import itertools
-import random
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,7 +17,7 @@ from actors.tracked.holders import Terms
 from actors.tracked.runs import After
 from tests.proof import history
 from tests.proof.stored_hosts import Host
-from tests.proof.stories import EPOCH, Fault, World
+from tests.proof.stories import EPOCH, World, scattered_faults
 
 LENGTH = 40
 _KINDS = (
@@ -206,9 +205,7 @@ class StoredWorld(World):
 
 
 def tell(seed):
-    chance = random.Random(seed)
-    times = sorted(chance.uniform(0, LENGTH) for _ in range(12))
-    return [Fault(at, chance.choice(_KINDS), chance.randrange(3), chance.choice((0.1, 2, 8, 80))) for at in times]
+    return scattered_faults(seed, LENGTH, _KINDS, durations=(0.1, 2, 8, 80))
 
 
 def live(seed, story):

@@ -18,6 +18,13 @@ class Fault(NamedTuple):
         return f"at {self.at:.2f} s: {self.kind} (host {self.host}, for {self.lasts:.2f} s)"
 
 
+def scattered_faults(seed, length, kinds, durations):
+    """A story of twelve faults at random times, on three hosts."""
+    chance = random.Random(seed)
+    times = sorted(chance.uniform(0, length) for _ in range(12))
+    return [Fault(at, chance.choice(kinds), chance.randrange(3), chance.choice(durations)) for at in times]
+
+
 class World:
     """All that happens in one story follows from its seed and its faults."""
 

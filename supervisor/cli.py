@@ -194,8 +194,10 @@ def _parser() -> _Parser:
     command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
         "--yes", action="store_true", help="do it; without this, say what would be lost"
     )
-    command("repair", "repair.repair", "delete queues that can never work, and make them again").add_argument(
-        "--yes", action="store_true", help="do it; without this, say what would be lost"
+    repair = command("repair", "repair.repair", "delete queues that can never work, and make them again")
+    repair.add_argument("--yes", action="store_true", help="do it; without this, say what would be lost")
+    repair.add_argument(
+        "--restarted", action="store_true", help="the broker has been restarted: also mend queues that do not run"
     )
     unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
     unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")

@@ -3,6 +3,9 @@
 A broker that is killed as it makes a quorum queue, or just after, can leave it with no leader for good. Over AMQP such
 a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after
 a restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
+
+Killed as it makes a queue that was deleted just before, the broker can never start that queue again. A queue whose
+process has crashed looks the same, but has its messages on disk. Only a restart of its node tells the two apart.
 """
 
 import time
@@ -30,13 +33,12 @@ _AT_ONCE = 128
 
 class Fault(Struct):
     queue: str
-    kind: Literal["half made", "other arguments", "in use", "waiting"]
+    kind: Literal["half made", "not running", "other arguments", "in use", "waiting"]
     cause: str
     messages: int = 0
 
-    @property
-    def can_be_mended(self) -> bool:
-        return self.kind in ("half made", "other arguments")
+    def can_be_mended(self, *, restarted: bool) -> bool:
+        return self.kind in ("half made", "other arguments") or (restarted and self.kind == "not running")
 
 
 def routes_of(app: App, spec: AppSpec) -> dict[str, Route]:
@@ -132,7 +134,7 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
     # A new queue has had its election by now, so a broker that was merely slow has had its chance.
     for queue, failure in _unanswering(first, silent, _SILENCE / 2).items():
         if failure == "error":
-            yield Fault(queue, "waiting", "Not running. If that lasts with all nodes up, see the broker's log.")
+            yield Fault(queue, "not running", "Its process is gone, though the broker's nodes are up.")
         elif queue in busy:
             yield Fault(queue, "waiting", "Too busy to answer, as just after a restart. Try again later.")
         else:

@@ -2,7 +2,7 @@
 
 import contextlib
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from actors import App
 from actors.broker import trials
@@ -19,12 +19,16 @@ _UNSEEN_NODES = (
     "A half-made queue holds no message, so none would be lost. But one whose nodes are down looks the same,"
     " and we see only the nodes in the URL. If there are others, check that they are up: rabbitmqctl cluster_status."
 )
+_RESTART_FIRST = (
+    "A queue that has crashed comes back with its messages when its node restarts. If one is still not running after"
+    " that, it never will. Add --restarted --yes to make it again, without anything that it held."
+)
 
 
 def repair(arguments: Namespace) -> int:
     """Gives 0 if nothing is wrong, or no longer."""
     app, spec = running_app.find(arguments)
-    routes = routes_of(app, spec)
+    routes, restarted = routes_of(app, spec), arguments.restarted
     with contextlib.ExitStack() as stack:
         with _explaining_silence():
             turn = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None
@@ -34,12 +38,12 @@ def repair(arguments: Namespace) -> int:
             faults = find_faults(app, routes)
             if turn and turn.problem:
                 raise turn.lost()
-        to_mend = {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended}
+        to_mend = {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended(restarted=restarted)}
         mended = _mend(app, turn, to_mend) if turn and to_mend else []
     if arguments.json:
         print_json({"faults": faults, "mended": mended})
     else:
-        _tell(faults, mended)
+        _tell(faults, to_mend, mended)
     return 1 if len(mended) < len(faults) else 0
 
 
@@ -76,17 +80,19 @@ def _mend(app: App, turn: Connection, routes: dict[str, Route]) -> list[str]:
         return list(in_parallel(connection, mend, list(routes)))
 
 
-def _tell(faults: list[Fault], mended: list[str]) -> None:
+def _tell(faults: list[Fault], to_mend: Collection[str], mended: list[str]) -> None:
     for kind, cause in sorted({(fault.kind, fault.cause) for fault in faults}):
         alike = [fault for fault in faults if (fault.kind, fault.cause) == (kind, cause)]
-        verb = "Left" if not alike[0].can_be_mended else "Mended" if mended else "Would mend"
+        verb = "Left" if alike[0].queue not in to_mend else "Mended" if mended else "Would mend"
         print_wrapped(f"{verb} {plural(len(alike), 'queue')} ({kind}). {cause}", indent=0)
         for fault in alike:
             loss = f": {'lost' if mended else 'would lose'} {plural(fault.messages, 'waiting message')}"
-            print(safe(f"  {fault.queue}{loss if fault.can_be_mended and fault.messages else ''}"))
+            print(safe(f"  {fault.queue}{loss if fault.queue in to_mend and fault.messages else ''}"))
+    if any(fault.kind == "not running" and fault.queue not in to_mend for fault in faults):
+        print_wrapped(_RESTART_FIRST, indent=0)
     if not faults:
         print("No queue needs repair.")
-    elif not mended and any(fault.can_be_mended for fault in faults):
+    elif to_mend and not mended:
         if any(fault.kind == "half made" for fault in faults):
             print_wrapped(_UNSEEN_NODES, indent=0)
         note("Nothing was changed. Add --yes to delete these queues and make them again.")

@@ -66,6 +66,20 @@ def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     site.healthy()
 
 
+@pytest.mark.slow
+def test_a_queue_that_never_runs_is_mended_once_a_restart_has_not_helped(site, broker, app):
+    faults.kill_while_remaking(broker, app.loop("tick"))
+    if kinds(site.json("repair")) != {"loop.tick": "not running"} and broker.version >= (4,):
+        pytest.skip("this release of RabbitMQ starts such a queue anew")
+    site.start().says("INTERNAL_ERROR")
+    left = site.run("repair", "--yes")
+    assert (left.returncode, left.stdout.startswith("Left 1 queue (not running).")) == (1, True)
+    assert "--restarted --yes" in " ".join(left.stdout.split())
+    assert site.json("repair", "--yes", "--restarted")["mended"] == [app.loop("tick").queue]
+    site.wait_for("ran", name="tick")
+    site.healthy()
+
+
 def test_a_queue_with_other_arguments_is_replaced_only_when_asked_and_unused(site, broker, app):
     queue = app.task("broken").queue
     site.ok("send", "healthy")

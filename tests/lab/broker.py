@@ -174,6 +174,26 @@ def kill_while_making(broker, routes):
     broker.start()
 
 
+def kill_while_remaking(broker, route):
+    """Kills the broker while its list of queues on disk still points to a deleted queue's log. Starts it again."""
+    name, arguments, *_ = next(n for n in route.needs if isinstance(n, Queue) and n.name == route.queue)
+
+    def make():
+        with broker.channel() as channel:
+            channel.queue_declare(name, durable=True, arguments=dict(arguments))
+
+    make()
+    broker.eval("[dets:sync(Table) || Table <- dets:all()]")
+    saved = {path: path.read_bytes() for path in broker.folder.rglob("names.dets")}
+    delete(broker, name)
+    make()
+    broker.eval("mnesia:sync_log()")
+    broker.kill()
+    for path, data in saved.items():  # the broker saves it twice a second, and may just have done so
+        path.write_bytes(data)
+    broker.start()
+
+
 def depth(broker, queue):
     """The messages that wait in a queue, or None if there is no such queue."""
     with broker.channel() as channel, contextlib.suppress(pika.exceptions.ChannelClosedByBroker):

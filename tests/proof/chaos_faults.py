@@ -176,11 +176,11 @@ class Faults:
     def kill_broker(self, _, chance, seconds):
         (node := chance.choice(self._nodes)).kill()
         node.start()
-        return self._repair()
+        return self._repair("--restarted")
 
-    def _repair(self):
+    def _repair(self, *options):
         """As an operator must, after a broker was killed while it made a queue."""
-        done = self._site.run("repair", "--yes", "--json", file=APP)
+        done = self._site.run("repair", "--yes", "--json", *options, file=APP)
         return {"mended": json.loads(done.stdout)["mended"] if done.stdout else None}
 
     def wipe_broker(self, _, chance, seconds):

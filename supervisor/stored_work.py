@@ -11,6 +11,7 @@ from actors.protocol.queries import Findings
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import location_of
 from supervisor.fleet.connection import FleetConnection
+from supervisor.fleet.run_log import RunLog
 from supervisor.processes.actor_index import ActorIndex
 
 if TYPE_CHECKING:
@@ -24,11 +25,13 @@ class StoredWork:
         self,
         connection: FleetConnection,
         actors: ActorIndex,
+        log: RunLog,
         post: Callable[[LogEntry | Callable[[], None]], None],
         call_sleeper: Callable[[str], None],
     ) -> None:
         """`post` hands a log entry or a function to the main loop. `call_sleeper` wakes a job that has no actor."""
         self._connection, self._actors, self._post, self._call_sleeper = connection, actors, post, call_sleeper
+        self._recall = log.findings
         self._watch: StoreWatch | None = None
 
     def follow(self, app: AppSpec) -> None:
@@ -41,7 +44,9 @@ class StoredWork:
             def on_due(jobs: list[str]) -> None:
                 self._post(partial(self._note_due, jobs))
 
-            self._watch = StoreWatch(location, Topology(app.name), app.jobs, self._connection, on_due, self._post)
+            self._watch = StoreWatch(
+                location, Topology(app.name), app.jobs, self._connection, self._recall, on_due, self._post
+            )
 
     def _note_due(self, jobs: list[str]) -> None:
         for job in jobs:
@@ -69,6 +74,10 @@ class StoredWork:
     def release(self, actor: str, known: Findings | None) -> None:
         if self._watch:
             self._watch.release(actor, known)
+
+    @property
+    def unreleased(self) -> list[str]:
+        return self._watch.unreleased if self._watch else []
 
     @property
     def is_settled(self) -> bool:

@@ -96,7 +96,7 @@ class Supervisor:
         for_waker = Connector(app_settings)
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
-        self._stored = StoredWork(self.connection, self.actors, self._post, self._call_sleeper)
+        self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
         self._stored.follow(first.app)
         self._saved_app = first.app
         app_file.save(first.app)
@@ -437,6 +437,8 @@ class Supervisor:
         self.stop(at_once=True)
         self._gossip.flush()
         self._queries.close()
+        # The next supervisor frees their rows, and finds in the saved run log which runs had ended.
+        self._actor_list.write([*(actor.id for actor in self.actors), *self._stored.unreleased])
         self._report(uptime(), leaving=True)
         self._state_file.flush()
         self._sleepers.close()

@@ -1,7 +1,7 @@
 """The actors that hold rows. Each renews one lease for all its rows, and is killed before that lapses."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from actors.protocol.queries import Ending, Findings
@@ -12,6 +12,7 @@ from actors.tracked.claimer import write_changes
 from actors.tracked.rows import COLUMNS, Change, Row, write
 
 SUSPECT_AFTER = 10  # vanished hosts, after which a run is kept apart from the others that were lost with it
+Recall = Callable[[set[int]], Findings]  # what a supervisor knows of the runs with these tokens
 
 
 class Holder(NamedTuple):
@@ -40,11 +41,18 @@ def look(db: Database, app: str) -> list[Holder]:
 
 
 def release(
-    db: Database, app: str, owner: str, jobs: Mapping[str, Terms], known: Findings | None, lapsed: Holder | None = None
+    db: Database,
+    app: str,
+    owner: str,
+    jobs: Mapping[str, Terms],
+    recall: Recall,
+    *,
+    vanished: bool = False,
+    lapsed: Holder | None = None,
 ) -> list[str]:
     """Gives back the rows of an actor that is dead, or whose `lapsed` lease shows that. Gives their jobs.
 
-    `known` is what its own supervisor knows of its runs.
+    It has `vanished` if its death is not being reported by its own supervisor.
     """
     with db.transaction():
         still = f" and beat = {lapsed.stamp}" if lapsed else ""
@@ -58,28 +66,29 @@ def release(
             db.lock(lock)
         for job in names:
             values = app, owner, job
-            if not known:
+            if vanished:
                 db.execute(f"update perennial_runs set lost = lost + 1 where {held} and job = ?", *values)
             rows = [
                 Row(*row)
                 for row in db.execute(f"select {COLUMNS} from perennial_runs where {held} and job = ?", *values)
             ]
-            write_changes(db, app, job, owner, [after_death(row, known, terms[job].keep_runs) for row in rows])
+            known = recall({row.token for row in rows})
+            changes = [after_death(row, known, terms[job].keep_runs, vanished) for row in rows]
+            write_changes(db, app, job, owner, changes)
             lanes.reopen(db, app, terms[job].sharers or [job], {row.key for row in rows if row.key is not None})
     return names
 
 
-def after_death(row: Row, known: Findings | None, keep_runs: float) -> Change:
+def after_death(row: Row, known: Findings, keep_runs: float, vanished: bool) -> Change:
     """The next holder finds in the row what task rule 4 has it ask for."""
     change = row.unchanged()
-    if known is None:
-        if row.lost >= SUSPECT_AFTER:
-            change.alone, change.due = 1, row.due + row.token % 1000 / 100
-    elif row.token in known.finished and row.rule is None:
+    if row.token in known.finished and row.rule is None:
         change.state, change.ending, change.keep = "succeeded", None, keep_runs
     elif row.token in known.finished:
         change.ending = write(Ending(SUCCEEDED, row.due, row.id, logged=True))
     else:
         change.ending = write(known.ended[row.token]) if row.token in known.ended else row.ending
         change.alone |= row.token in known.alone
+        if vanished and row.lost >= SUSPECT_AFTER:
+            change.alone, change.due = 1, row.due + row.token % 1000 / 100
     return change

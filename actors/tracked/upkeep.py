@@ -7,7 +7,7 @@ from actors.store.database import Database
 from actors.store.keys import Watch
 from actors.store.sql import listed
 from actors.tracked import holders, joins, outbox
-from actors.tracked.holders import Terms
+from actors.tracked.holders import Recall, Terms
 
 PRUNED_AT_ONCE = 5000
 
@@ -42,13 +42,13 @@ class Upkeep:
         )
         return News([job for (job,) in due or ()], bool(has_mail), bool(has_joins), bool(has_holders))
 
-    def release_lapsed(self, jobs: Mapping[str, Terms], uptime: Callable[[], float]) -> list[str]:
+    def release_lapsed(self, jobs: Mapping[str, Terms], recall: Recall, uptime: Callable[[], float]) -> list[str]:
         """Gives the jobs whose rows it has freed."""
         freed, asked, found, now = list[str](), uptime(), holders.look(self._db, self._app), uptime()
         for holder in found:
             watch = self._watches.setdefault(holder.lease, Watch(holder.lease))
             if watch.has_lapsed(holder.owner, holder.stamp, asked, now):
-                freed += holders.release(self._db, self._app, holder.owner, jobs, None, holder)
+                freed += holders.release(self._db, self._app, holder.owner, jobs, recall, vanished=True, lapsed=holder)
         return freed
 
     def prune(self) -> bool:

@@ -103,8 +103,9 @@ class RunLog:
         return token in self._finished or token in self._finished_earlier
 
     def findings(self, tokens: set[int]) -> Findings:
+        """Any thread may call this."""
         return Findings(
             finished=(tokens & self._finished) | (tokens & self._finished_earlier),
-            ended={token: self._ended[token] for token in tokens if token in self._ended},
+            ended={token: ending for token in tokens if (ending := self._ended.get(token))},
             alone={token for token in tokens if token in self._killed_with_others},
         )

@@ -14,7 +14,7 @@ from actors.protocol.queries import Findings
 from actors.protocol.specs import JobSpec
 from actors.store.store import Store
 from actors.tracked import census, holders, joins
-from actors.tracked.holders import Terms
+from actors.tracked.holders import Recall, Terms
 from actors.tracked.upkeep import Upkeep
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.health import store_warnings
@@ -32,19 +32,20 @@ class StoreWatch:
         topology: Topology,
         jobs: Sequence[JobSpec],
         connection: FleetConnection,
+        recall: Recall,
         on_due: Callable[[list[str]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        """`on_due` is told of jobs that have work. It and `say` are called on this thread."""
+        """`on_due` is told of jobs that have work. It, `recall` and `say` are called on this thread."""
         self.jobs = jobs  # all of the app's, whichever this host runs
         self.problem = ""
         self.census = Census()
-        self._app, self._on_due, self._say = topology.app, on_due, say
+        self._app, self._recall, self._on_due, self._say = topology.app, recall, on_due, say
         self._store = Store(location, topology.app)
         self._upkeep = Upkeep(self._store.db, topology.app)
         self._nudge = threading.Event()
         self._relay = Relay(self._store.db, topology, connection, self._nudge.set, say)
-        self._dead = deque[tuple[str, Findings | None]]()
+        self._dead = deque[tuple[str, Recall, bool]]()
         self._next_check = self._next_count = self._next_pruning = 0.0
         threading.Thread(target=self._run, name="store watch", daemon=True).start()
 
@@ -53,8 +54,13 @@ class StoreWatch:
 
     def release(self, actor: str, known: Findings | None) -> None:
         """Frees a dead actor's rows. `known` is what we know of its runs, if it was ours."""
-        self._dead.append((actor, known))
+        self._dead.append((actor, self._recall, True) if known is None else (actor, lambda _: known, False))
         self._nudge.set()
+
+    @property
+    def unreleased(self) -> list[str]:
+        """The dead actors whose rows the store has not let us free yet."""
+        return [actor for actor, _, _ in self._dead.copy()]
 
     @property
     def is_settled(self) -> bool:
@@ -89,15 +95,15 @@ class StoreWatch:
         db, jobs, now = self._store.db, self.jobs, uptime()
         terms = {job.name: Terms(job.keep_runs, job.sharers) for job in jobs if job.is_tracked}
         while self._dead:
-            actor, known = self._dead[0]
-            holders.release(db, self._app, actor, terms, known)
+            actor, recall, vanished = self._dead[0]
+            holders.release(db, self._app, actor, terms, recall, vanished=vanished)
             self._dead.popleft()
         news = self._upkeep.look(list(terms), POLL)
         self._tell(news.due)
         if news.has_joins:
             self._tell(joins.resolve(db, self._app))
         if news.has_holders and now >= self._next_check:
-            self._tell(self._upkeep.release_lapsed(terms, uptime))
+            self._tell(self._upkeep.release_lapsed(terms, self._recall, uptime))
             self._next_check = now + 1
         more = self._relay.step(jobs, has_mail=news.has_mail) or (news.has_joins and not self._nudge.wait(0.005))
         if now >= self._next_count:

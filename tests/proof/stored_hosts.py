@@ -235,14 +235,14 @@ class Supervisor:
     def _tend(self):
         world, db = self.world, self._db
         while self._dead:
-            holders.release(db, "app", self._dead[0].id, world.terms, self._dead[0].known)
+            holders.release(db, "app", self._dead[0].id, world.terms, lambda _: self._dead[0].known)
             self._dead.popleft()
         news = self._upkeep.look(list(world.terms), POLL)
         self.tell(news.due)
         if news.has_joins:
             self.tell(sorted(joins.resolve(db, "app")))
         if news.has_holders:
-            self.tell(self._upkeep.release_lapsed(world.terms, lambda: world.now))
+            self.tell(self._upkeep.release_lapsed(world.terms, lambda _: Findings(), lambda: world.now))
         self._relay.step([], has_mail=news.has_mail)
 
     def tell(self, jobs):

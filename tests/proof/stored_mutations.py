@@ -5,6 +5,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from actors.loops.record import Over
+from actors.protocol.queries import Findings
 from actors.store import sql
 from actors.store.keys import Watch
 from actors.tracked import holders, joins, lanes, limits, outbox, rules
@@ -44,7 +45,7 @@ STORED = {
     "a vanished holder's lease lapses": [_patch(Watch, has_lapsed=lambda *_: False)],
     "the kernel timer": [_patch(RunKeeper, add=_without_a_timer)],
     "a death repeats no run that had returned": [
-        _patch(holders, after_death=lambda row, _, keep: _after_death(row, None, keep))
+        _patch(holders, after_death=lambda row, _, *more: _after_death(row, Findings(), *more))
     ],
     "a claim whose answer was lost is put back": [_patch(Claimer, review=lambda *_: [])],
     "a claim that comes after its actor's death takes nothing": [_in_sql(HAS_LEASE, "? <> ?")],

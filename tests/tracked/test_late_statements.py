@@ -34,7 +34,7 @@ def state(db, task):
 @pytest.mark.parametrize("task", [plain, limited])
 def test_a_claim_that_arrives_after_its_actors_death_takes_nothing(store_url, task):
     with one_run(store_url, task) as (db, claimer):
-        holders.release(db, app.name, "actor", {}, Findings())
+        holders.release(db, app.name, "actor", {}, lambda _: Findings())
         assert claimer.claim(1, 1).rows == []
         holders.renew(db, app.name, "next", 60)
         assert len(Claimer(db, task, "next").claim(1, 1).rows) == 1
@@ -46,7 +46,7 @@ def test_a_claim_that_is_being_committed_as_its_actor_dies_is_freed_too(postgres
     with one_run(url, task) as (db, claimer), contextlib.closing(Store(url, app.name).db) as other:
         with ThreadPoolExecutor() as pool, db.transaction():
             assert claimer.claim(1, 1).rows
-            release = pool.submit(holders.release, other, app.name, "actor", {}, Findings())
+            release = pool.submit(holders.release, other, app.name, "actor", {}, lambda _: Findings())
             until(lambda: release.done() or db.execute("select 1 from pg_locks where not granted"))
         assert state(db, task) == "waiting"
 

@@ -211,6 +211,30 @@ def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(
     assert again["t"] > frozen_at + 1.5
 
 
+@pytest.mark.parametrize("heir", ["a", "b"])
+def test_a_run_that_returned_is_not_repeated_if_its_host_stops_while_the_store_refuses_writes(site, postgres, heir):
+    site.env["STORE_URL"] = postgres.database()
+    lease = 3 if heir == "b" else 600  # another host waits for the lease, and the same host must not
+    site.write(APP + f"\n    import actors.store.keys as keys\n    keys.LEASE, keys.RENEWAL = {lease}, 0.3\n")
+    first = site.start()
+    id = site.python("""print(job.send("gate('go') or mark('returns')"))""").strip()
+    site.wait_for("ran")
+    if heir == "b":
+        site.start(host="b")
+        site.healthy(hosts=2)
+    postgres.read_only(True)
+    try:
+        site.open("go")
+        site.wait_for("returns")
+        assert first.stop() == 0
+    finally:
+        postgres.read_only(False)
+    if heir == "a":
+        site.start()
+    site.python(f"job.wait('{id}', '30s')")
+    assert len(site.marks("ran")) == 1
+
+
 @pytest.mark.slow_on_sqlite
 def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
     keyed.write(APP + "\n    @app.task(track=True, processes=(0, 1), keep_runs=0)\n    def rare():\n        return 7\n")

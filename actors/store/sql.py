@@ -64,6 +64,14 @@ def table_of(columns: Mapping[str, str], *, postgres: bool) -> str:
     return f"(select {fields} from json_each(?))"
 
 
+def least(column: str, rows: str) -> str:
+    """The least value among some rows, or null, found by one step into an index that has them in that order.
+
+    For `min`, PostgreSQL reads them all if its statistics date from when there were few.
+    """
+    return f"(select {column} from {rows} and {column} is not null order by {column} limit 1)"
+
+
 def table_named(name: str, *, postgres: bool) -> Statement:
     """Finds a row if there is such a table."""
     if postgres:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from actors.jobs import Task
 from actors.protocol.actor_messages import UPKEEP
 from actors.store.database import Database
-from actors.store.sql import listed
+from actors.store.sql import least, listed
 from actors.tracked import lanes, outbox, rules
 from actors.tracked.lanes import Lanes
 from actors.tracked.limits import Limit
@@ -17,6 +17,8 @@ from actors.tracked.rows import COLUMNS, HAS_LEASE, KEEP_OTHERS, TAKE, Change, R
 
 _OURS = "id IN_LIST and job = ? and app = ? and owner = ?"
 _PLAIN = "app = ? and job = ? and state = 'waiting' and key is null"
+FIRST_DUE = least("due", f"perennial_runs where {_PLAIN}")
+FIRST_READY = least("ready", "perennial_lanes where app = ? and job = ?")
 _CHANGE = {
     "id": "text", "state": "text", "due": "float8", "again": "float8", "key": "text", "attempt": "integer",
     "turn": "integer", "alone": "integer", "ending": "text", "record": "text", "revision": "bigint", "result": "text",
@@ -81,11 +83,7 @@ class Claimer:
         return Claimed(rows, now, min(plain, lane if most > 0 else math.inf), dropped)
 
     def _next(self) -> tuple[float, float, float]:
-        ((plain, lane, now),) = self._db.execute(
-            f"select (select min(due) from perennial_runs where {_PLAIN}),"
-            " (select min(ready) from perennial_lanes where app = ? and job = ?), NOW",
-            *(self._app, self._job) * 2,
-        )
+        ((plain, lane, now),) = self._db.execute(f"select {FIRST_DUE}, {FIRST_READY}, NOW", *(self._app, self._job) * 2)
         return math.inf if plain is None else plain, math.inf if lane is None else lane, now
 
     def _claim_plain(self, room: int) -> list[Row]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from actors.broker.messages import digest
 from actors.store.database import Database
-from actors.store.sql import Script, inserts, listed
+from actors.store.sql import Script, inserts, least, listed
 from actors.tracked import limits
 from actors.tracked.limits import Debounce, Limit, Pace
 from actors.tracked.rows import COLUMNS, HAS_LEASE, TAKE, Row
@@ -32,14 +32,18 @@ def announce(app: str, job: str, keys: Collection[str]) -> Script[None]:
 
 def reopen(db: Database, app: str, jobs: Sequence[str], keys: Collection[str]) -> list[str]:
     """Has each job look at those of the keys for which it has runs. Gives the jobs that have any."""
+    # Not `exists`, which PostgreSQL may turn into a join that reads all of a job's rows. The 0 keeps it from going
+    # through all lanes in the order of their times.
+    first_run = least("due", f"perennial_runs where {_WAITING.replace('key = ?', 'key = wanted')}")
+    open_lane = (
+        "(select 1 from perennial_lanes where key = wanted and job = ? and app = ? and ready + 0 <= NOW limit 1)"
+    )
     opened = []
     for job in jobs if keys else ():
         if db.execute(
             "insert into perennial_lanes (app, job, key, ready) select ?, ?, wanted, NOW"
-            f" from {db.table_of({'wanted': 'text'})} as keys"
-            f" where exists (select 1 from perennial_runs where {_WAITING.replace('key = ?', 'key = wanted')})"
-            " and not exists (select 1 from perennial_lanes where key = wanted and job = ? and app = ?"
-            " and ready <= NOW) returning 1",
+            f" from {db.table_of({'wanted': 'text'})} as keys where {first_run} is not null and {open_lane} is null"
+            " returning 1",
             *(app, job, listed({"wanted": key} for key in sorted(keys)), app, job, job, app),
         ):
             opened.append(job)

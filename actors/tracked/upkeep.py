@@ -7,9 +7,11 @@ from actors.store.database import Database
 from actors.store.keys import Watch
 from actors.store.sql import listed
 from actors.tracked import holders, joins, outbox
+from actors.tracked.claimer import FIRST_DUE, FIRST_READY
 from actors.tracked.holders import Recall, Terms
 
 PRUNED_AT_ONCE = 5000
+_HAS_WORK = f"{FIRST_DUE} <= NOW + ? or {FIRST_READY} <= NOW + ?".replace("job = ?", "job = name")
 
 
 class News(NamedTuple):
@@ -35,9 +37,7 @@ class Upkeep:
             *[app] * 4,
         )
         due = jobs and db.execute(
-            f"select name from {db.table_of({'name': 'text'})} as jobs where (select min(due) from perennial_runs"
-            " where app = ? and job = name and state = 'waiting' and key is null) <= NOW + ?"
-            " or (select min(ready) from perennial_lanes where app = ? and job = name) <= NOW + ?",
+            f"select name from {db.table_of({'name': 'text'})} as jobs where {_HAS_WORK}",
             *(listed({"name": job} for job in jobs), app, within, app, within),
         )
         return News([job for (job,) in due or ()], bool(has_mail), bool(has_joins), bool(has_holders))

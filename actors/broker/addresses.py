@@ -1,5 +1,6 @@
 """Broker URLs. No error or label made here holds a password."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -33,6 +34,7 @@ def unwrap(setting: str) -> str:
     return setting[1:-1].strip() if len(setting) > 1 and setting[0] == setting[-1] in "'\"" else setting
 
 
+@functools.lru_cache(16)
 def parse(setting: str, source: str) -> list[Address]:
     """One URL, or several with commas between. `source` says where the setting came from."""
     urls = _BETWEEN_URLS.split(unwrap(setting)[:10_000].rstrip(",;"))

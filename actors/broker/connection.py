@@ -33,6 +33,7 @@ __all__ = ["Connection", "Outgoing"]
 
 PATIENCE = 10.0
 OLDEST_RABBITMQ = (3, 10)
+_NUMBER = re.compile(r"\d+")
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -58,7 +59,7 @@ class Connection:
         try:
             with self._translated():
                 self._connection = pika.Connection(
-                    _parameters(address, name, timeout),
+                    parameters_for(address, name, timeout),
                     on_open_error_callback=lambda inner, _: refused.append(inner),
                     on_close_callback=lambda _, reason: self._closed(reason),
                     timeout=timeout + 0.2,
@@ -72,7 +73,7 @@ class Connection:
         self.declarations = Declarations(self._rpc)
         self._confirming = ConfirmChannel(self._connection._connection, self._schedule, _write, self.declarations)
         server: dict[str, Any] = self._connection._connection.server_properties or {}
-        self.version = tuple(map(int, re.findall(r"\d+", str(server.get("version")))[:3]))
+        self.version = tuple(map(int, _NUMBER.findall(str(server.get("version")))[:3]))
         try:
             if server.get("product") == "RabbitMQ" and self.version < OLDEST_RABBITMQ:
                 raise too_old(address, server["version"])
@@ -376,7 +377,7 @@ def _properties(route: Route, message: Message) -> pika.BasicProperties:
     )
 
 
-def _parameters(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
+def parameters_for(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
     parameters = pika.ConnectionParameters(
         address.host,
         address.port,

@@ -1,5 +1,6 @@
 """A process's one connection to its broker: making it, failing over among nodes, and replacing it when it fails."""
 
+import contextlib
 import os
 import queue
 import random
@@ -10,13 +11,21 @@ from collections.abc import Callable
 
 import tenacity
 
-from actors.broker.connection import Connection
+from actors.broker.connection import Connection, parameters_for
 from actors.broker.rpc import take
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.settings import Settings
 
 TIMEOUT = 4.0
 _LASTED = 2.0  # a connection that fails sooner than this may well fail again
+
+
+def warm_up(settings: Settings) -> None:
+    """Fills the caches that a first connection would, so that forked processes share them."""
+    tenacity.Retrying()(bool)
+    "".encode("idna")
+    with contextlib.suppress(BrokerUnavailable, UsageError):
+        parameters_for(settings.addresses()[0], "", TIMEOUT)
 
 
 class Connector:

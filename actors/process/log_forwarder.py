@@ -10,6 +10,14 @@ from actors.process.supervisor_pipe import SupervisorPipe
 from actors.run import RUN
 
 
+def set_default_levels() -> None:
+    root = logging.getLogger()
+    if not root.handlers and root.level == logging.WARNING:
+        root.setLevel(logging.INFO)
+    if logging.lastResort:  # the console handler that Python uses for a record that finds no other
+        logging.lastResort.setLevel(logging.NOTSET)
+
+
 class LogForwarder:
     def __init__(self, supervisor: SupervisorPipe) -> None:
         self._supervisor, self._pid = supervisor, os.getpid()
@@ -20,11 +28,8 @@ class LogForwarder:
         So its level, filters and formatter hold, whenever it is made. We add no handler of our own, which would see
         what the app's filters hide, and would make a later `basicConfig` do nothing.
         """
-        root, write = logging.getLogger(), logging.StreamHandler.emit
-        if not root.handlers and root.level == logging.WARNING:
-            root.setLevel(logging.INFO)
-        if logging.lastResort:  # the console handler that Python uses for a record that finds no other
-            logging.lastResort.setLevel(logging.NOTSET)
+        write = logging.StreamHandler.emit
+        set_default_levels()
 
         def emit(handler: "logging.StreamHandler[Any]", record: logging.LogRecord) -> None:
             if _writes_to_console(handler) and os.getpid() == self._pid:  # a forked child has no heartbeats

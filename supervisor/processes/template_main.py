@@ -15,8 +15,10 @@ import multiprocess
 from setproctitle import setproctitle
 
 from actors import App, settings
+from actors.broker.connector import warm_up
 from actors.errors import UsageError
 from actors.process import buffers, linux, working_folder
+from actors.process.log_forwarder import set_default_levels
 from actors.process.main import preload, run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
@@ -95,7 +97,8 @@ def _preload(app: App, spec: AppSpec) -> None:
     if any(job.keyed for job in spec.jobs):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
-    "".encode("idna")  # every connect needs this codec
+    set_default_levels()  # which writes to every logger
+    warm_up(app.settings)
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 
 

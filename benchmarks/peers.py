@@ -5,6 +5,8 @@ import socket
 import statistics
 import time
 
+from actors.broker.topology import QUIET
+from actors.protocol.specs import KEPT_AWAKE
 from benchmarks.stack import Case, Stack, pss_mib
 
 _QUIET = "--without-gossip --without-mingle --without-heartbeat"
@@ -12,8 +14,10 @@ _CELERY_DEEP = {"settings": {"worker_prefetch_multiplier": 100}}
 _TASKIQ_QUIET = "--log-level WARNING --no-parse"
 OURS = Case("Perennial")
 PIKA = Case("pika, quorum", {"type": "quorum"})
-# Bare pika with our libraries imported and our AMQP heartbeat. It has no supervisor and no schedule.
-FLOOR = Case("pika, as a floor", {"type": "quorum", "imports": ["multiprocess", "msgspec", "psutil", "tenacity"]})
+# Bare pika with our libraries imported, and with the AMQP heartbeat and the new subscriptions by which an actor finds
+# that its node is silent or cut off. Handlers run on its main thread. It has no supervisor and no schedule.
+_LIBRARIES = ["multiprocess", "msgspec", "psutil", "tenacity"]
+FLOOR = Case("pika, as a floor", {"type": "quorum", "imports": _LIBRARIES, "quiet": QUIET})
 DEFAULTS = [Case("Celery"), Case("Dramatiq"), Case("taskiq")]
 
 
@@ -73,7 +77,7 @@ def _percentiles(name, case, seconds):
 
 
 def latency(broker):
-    for case in (OURS, PIKA, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET)):
+    for case in (OURS, PIKA, FLOOR, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET)):
         with Stack(broker, case) as stack:
             stack.send(0, 0)
             stack.start_worker()
@@ -122,13 +126,13 @@ def footprint(broker):
             time.sleep(4)
             stack.settle()
             yield "PSS with 8 workers and a schedule, MiB", case, pss_mib(stack.processes())
-            yield "idle CPU of the same, %", case, stack.idle_cpu(16)
+            yield "idle CPU of the same, %", case, stack.idle_cpu(2 * QUIET)
 
 
 def _hundred(broker, label, **options):
     """Each task has run once, so that no process is as small as it is only at its start."""
-    for case in (OURS, DEFAULTS[0]):
-        with Stack(broker, case, tasks=100, workers=4, **options) as stack:
+    for case in (OURS, FLOOR, DEFAULTS[0]):
+        with Stack(broker, case, tasks=100, workers=KEPT_AWAKE if case is FLOOR else 4, **options) as stack:
             stack.start_worker()
             stack.send(0, 0)
             stack.wait(lambda stack=stack: stack.done)
@@ -144,7 +148,7 @@ def _hundred(broker, label, **options):
             yield f"PSS of {label}, MiB", case, pss_mib(stack.processes())
             if not options:
                 yield "their broker connections", case, stack.connections()
-                yield "their idle CPU, %", case, stack.idle_cpu(16)
+                yield "their idle CPU, %", case, stack.idle_cpu(2 * QUIET)
 
 
 def hundred(broker):

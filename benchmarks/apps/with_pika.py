@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import json
 import os
 import queue
@@ -9,7 +11,10 @@ import probe
 
 for name in probe.OPTIONS.get("imports", ()):
     __import__(name)
+if "tasks" in probe.OPTIONS:
+    import shop  # noqa: F401
 if sys.argv[1] == "--work":
+    gc.freeze()
     for _ in range(probe.OPTIONS["workers"] - 1):
         if not os.fork():
             break
@@ -29,8 +34,21 @@ def send_all(orders):
         confirms.get()
 
 
+def work_as_an_actor_must(quiet):
+    """Runs handlers on the main thread, and subscribes anew whenever the queue has been quiet."""
+    deliveries = queue.SimpleQueue()
+    while True:
+        consumer = channel.basic_consume(probe.QUEUE, lambda *delivery: deliveries.put(delivery))
+        with contextlib.suppress(queue.Empty):
+            while True:
+                deliver(*deliveries.get(timeout=quiet))
+        channel.basic_cancel(consumer)
+
+
 if sys.argv[1] == "--work":
     channel.basic_qos(prefetch_count=100)
+    if "quiet" in probe.OPTIONS:
+        work_as_an_actor_must(probe.OPTIONS["quiet"])
     channel.basic_consume(probe.QUEUE, deliver)
     signal.pause()
 confirms = queue.SimpleQueue()

@@ -263,7 +263,7 @@ class Supervisor:
         )
         must_report = self._gossip.requests and not self.connection.problem
         wait = 0 if self._urgent else 0.01 if must_report or starting else 1
-        self._poller.wait(min(wait, min(next_tick, self._queries.wake) - uptime()))
+        self._poller.wait(min(wait, min(next_tick, self._queries.wake, self.actors.next_batch) - uptime()))
         while self._inbox:
             item = self._inbox.popleft()
             if isinstance(item, LogEntry):
@@ -290,7 +290,7 @@ class Supervisor:
             self._report(now)
         self._gossip.flush()
         self._queries.step()
-        self.actors.send_updates()
+        self.actors.send_updates(now)
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:

@@ -33,6 +33,7 @@ __all__ = ["Connection", "Outgoing"]
 
 PATIENCE = 10.0
 OLDEST_RABBITMQ = (3, 10)
+_LISTENER = "listener"  # a consumer's tag
 _NUMBER = re.compile(r"\d+")
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
@@ -283,6 +284,9 @@ class Connection:
         def receive(_: object, __: object, properties: Any, body: bytes) -> None:
             deliver(message_of(properties, body))
 
+        def receive_plain(message: Message, *_: object) -> None:
+            deliver(message)
+
         with self._translated():
             channel = self._connection.channel()
             self._watch(channel)
@@ -291,7 +295,10 @@ class Connection:
                 self.prepare(route)
                 channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            consume: Callable[..., object] = partial(channel._channel.basic_consume, queue, receive, auto_ack=True)
+            self.frames.consumers[channel._channel.channel_number, _LISTENER.encode()] = receive_plain
+            consume: Callable[..., object] = partial(
+                channel._channel.basic_consume, queue, receive, auto_ack=True, consumer_tag=_LISTENER
+            )
             channel._blocking_rpc("basic_consume", lambda done: consume(callback=done), PATIENCE)
 
     def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:

@@ -1,7 +1,8 @@
 """Reads the commonest delivery straight from the socket's bytes, and leaves every other frame to pika.
 
 pika makes a dozen objects of each message's three frames, which is a third of all that a quick task costs. Our own
-tasks, on their first delivery, all have the same four properties and no headers, so they need none of that.
+tasks, on their first delivery, all have the same four properties and no headers, so they need none of that. Nor do
+loops' copies and what hosts tell each other, which have only two.
 """
 
 import struct
@@ -16,10 +17,11 @@ _FRAME = struct.Struct(">BHI")  # its type, its channel and the size of its payl
 _METHOD, _HEADER, _BODY = 1, 2, 3
 _DELIVER = struct.pack(">HH", 60, 60)
 _TAG = struct.Struct(">Q?B")  # the delivery's tag, whether it is redelivered, and the length of the exchange's name
-# A header frame up to the length of the message's id: the frame's own fields, the body's size and the property flags.
+# A header frame up to the length of its first text: the frame's own fields, the body's size and the property flags.
 _PROPERTIES = struct.Struct(">BHI4xQHxB")
 _TIMESTAMP = struct.Struct(">QB")  # and the length of the type
-_OUR_FLAGS = 1 << 12 | 1 << 7 | 1 << 6 | 1 << 5  # delivery mode, message id, timestamp and type
+_TYPED = 1 << 12 | 1 << 5  # the flags of the delivery mode and the type
+_OF_A_TASK = _TYPED | 1 << 7 | 1 << 6  # and of the message id and the timestamp
 
 
 class FrameReader:
@@ -60,14 +62,16 @@ class FrameReader:
             key = data[at + _TAG.size + exchange_size + 1 : header - 1].decode()
             kind, header_channel, size, body_size, flags, id_size = _PROPERTIES.unpack_from(data, header)
             body = header + size + 8
-            if (kind, header_channel, flags) != (_HEADER, channel, _OUR_FLAGS):
+            if kind != _HEADER or header_channel != channel or flags not in (_OF_A_TASK, _TYPED):
                 return 0
             end: int = body + body_size + 8
             if _FRAME.unpack_from(data, body) != (_BODY, channel, body_size) or end > len(data):
                 return 0
-            at = header + _PROPERTIES.size + id_size
-            id, (timestamp, _) = data[at - id_size : at].decode(), _TIMESTAMP.unpack_from(data, at)
-            type = data[at + _TIMESTAMP.size : body - 1].decode()
+            at, id, timestamp = header + _PROPERTIES.size, None, None
+            if flags == _OF_A_TASK:
+                id, (timestamp, _) = data[at : at + id_size].decode(), _TIMESTAMP.unpack_from(data, at + id_size)
+                at += id_size + _TIMESTAMP.size
+            type = data[at : body - 1].decode()
         except (struct.error, UnicodeError):
             return 0
         deliver(Message(data[body + _FRAME.size : end - 1], type, id, timestamp), tag, redelivered, key)

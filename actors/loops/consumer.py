@@ -85,7 +85,7 @@ class LoopConsumer(QueueConsumer):
         if self.leaving:
             self.machine.leave()
         if self.name in update.heard:
-            self.machine.hear_active(read_clocks())
+            self.machine.hear_active(read_clocks(), is_up_to_date=update.heard[self.name])
         if self.name in update.records:
             self.machine.learn(update.records[self.name], read_clocks())
         return changed or self.name in update.records or bool(update.exit_reports)
@@ -186,7 +186,9 @@ class LoopConsumer(QueueConsumer):
 
     def _show(self, *, published: bool) -> None:
         machine, assignment = self.machine, self.actor.assignment
-        shown = (machine.state, machine.record, machine.awaited is None, machine.active, self.trouble)
+        # A standby has its record from its supervisor. A timer's return matters only if the run then has to wait.
+        record = machine.record if machine.active or machine.running else None
+        shown = (machine.state, record, machine.is_on_time, machine.active, self.trouble)
         if shown == self._shown and not published:
             return
         job_state = JobState(

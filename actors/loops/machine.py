@@ -19,8 +19,10 @@ from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
+HOLD = 10.0  # if a timer is back with no more than this left, the actor waits out the rest itself
 MARGIN = 0.3  # for the kernel to kill a runner and its children
 ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
+_HEARSAY_DELAY = 0.5  # how much later than planned word of the active actor may reach a standby
 GOODBYE = 1.0  # how long a leaving actor waits for its last echo
 
 
@@ -124,8 +126,11 @@ class LoopMachine:
             self.record, self._changed = record, now.uptime
             self._clock.adopt(record, now)
 
-    def hear_active(self, now: Now) -> None:
+    def hear_active(self, now: Now, *, is_up_to_date: bool) -> None:
+        """While the active actor knows all that this host does, a standby's copy would tell it nothing (rule 3)."""
         self._heard = now.uptime
+        if is_up_to_date and self._sent and not (self._kept_copy or self.running):
+            self._next_copy = now.uptime + self._copy_every + _HEARSAY_DELAY
 
     def on_copy(self, copy: Copy, tag: int, redelivered: bool, now: Now) -> None:
         if (leadership := self._leadership) is None:
@@ -164,8 +169,12 @@ class LoopMachine:
         if self._leadership:
             self._heard = now.uptime
             self._actions.append(Ack(tag))
-            if self._is_awaited(timer):
+            if not self._is_awaited(timer):
+                return
+            if timer.due - self._clock.read(now) > HOLD:
                 self._hop(timer.due, now)
+            else:
+                self._woken = True
 
     def _is_awaited(self, timer: Timer) -> bool:
         """Only the timer that we armed counts, and only once (rule 8)."""
@@ -378,6 +387,11 @@ class LoopMachine:
     def awaited(self) -> float | None:
         """The due time of the timer that is waiting in the broker."""
         return None if self._woken else self._armed
+
+    @property
+    def is_on_time(self) -> bool:
+        """Whether a run is planned, and is not waiting for another loop of its group."""
+        return self._armed is not None and self.ready is None
 
     def next_run(self, now: Now) -> float | None:
         """Seconds until the next run, if one is planned."""

@@ -70,7 +70,8 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     """From a supervisor to its actor: what has changed."""
 
     records: dict[str, Record] = {}
-    heard: list[str] = []  # loops whose active actor has just been heard from
+    # The loops whose active actor has just been heard from, and whether its record is the greatest that we know.
+    heard: dict[str, bool] = {}
     orders: dict[str, Orders] = {}
     exit_reports: list[ExitReport] = []
     held: dict[str, str] | None = None  # jobs that may not start, and why

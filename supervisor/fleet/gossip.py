@@ -15,6 +15,7 @@ from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.protocol.fleet_messages import FleetMessage, HostReport, StatusRequest
 from actors.protocol.orders import Orders
+from actors.protocol.states import State
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.order_queue import StoredOrders
 from supervisor.fleet.peers import Peers
@@ -96,17 +97,21 @@ class Gossip:
         self._reseeder.hear(job_state, uptime(), own=own)
         if job_state.active:
             self._stats.by_job[job_state.job].active = job_state, uptime()
+            is_up_to_date = job_state.record.rank >= self._state_file.records.get(job_state.job, Record()).rank
             for actor in self._actors.of(job_state.job):
                 if actor.id != job_state.actor:
-                    self._actors.update_for(actor).heard.append(job_state.job)
+                    self._actors.batched_update_for(actor).heard[job_state.job] = is_up_to_date
 
     def _note_record(self, loop: str, record: Record, source: str) -> None:
         if not record.over and (exit_report := self._exit_reports.of_actor(record.runner)):
             record = record.after(loop, exit_report)
         if self._state_file.note_record(loop, record):
             for actor in self._actors.of(loop):
-                if actor.id != source:
-                    self._actors.update_for(actor).records[loop] = record
+                if actor.id == source:
+                    continue
+                is_standby = loop in actor.job_states and actor.job_states[loop].state == State.STANDBY
+                update = self._actors.batched_update_for(actor) if is_standby else self._actors.update_for(actor)
+                update.records[loop] = record
 
     def _note_all_orders(self, orders: dict[str, Orders]) -> None:
         self.has_heard_orders |= bool(orders)

@@ -50,6 +50,7 @@ class StateFile:
         self._say = say
         self._changed, self._writing = threading.Event(), threading.Lock()
         self._trouble = ""
+        self._written = b"", State(VERSION)  # while the file still holds these bytes, it need not be parsed
         self.records: dict[str, Record] = {}
         self.orders: dict[str, Orders] = {}
         self.queues: set[str] = set()
@@ -57,7 +58,7 @@ class StateFile:
             state = self._save()
         except OSError as error:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}. Choose another --state-dir.") from None
-        self.records, self.orders, self.queues = state.records, state.orders, state.queues
+        self.records, self.orders, self.queues = dict(state.records), dict(state.orders), set(state.queues)
         threading.Thread(target=self._keep, name="state file", daemon=True).start()
 
     def note_record(self, loop: str, record: Record) -> bool:
@@ -104,14 +105,17 @@ class StateFile:
             locks.lock_within(lock.fileno(), 0.5)
             state = self._read()
             for loop, record in self.records.copy().items():
-                state.records[loop] = max(record, state.records.get(loop, record), key=lambda each: each.rank)
+                if (saved := state.records.get(loop)) is not record and (not saved or record.rank >= saved.rank):
+                    state.records[loop] = record
             for job, orders in self.orders.copy().items():
                 state.orders[job] = orders.merge(state.orders.get(job, orders))
             state.queues |= self.queues.copy()
+            data = msgspec.json.encode(state)
+            self._written = data, state
             draft = self._path.with_suffix(f".{os.getpid()}.new")
             try:
                 with draft.open("wb") as file:
-                    file.write(msgspec.json.encode(state))
+                    file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
                 draft.replace(self._path)
@@ -122,7 +126,8 @@ class StateFile:
     def _read(self) -> State:
         try:
             with self._path.open("rb") as file:
-                return parse(file.read(_LARGEST))
+                data = file.read(_LARGEST)
+            return self._written[1] if data and data == self._written[0] else parse(data)
         except FileNotFoundError:
             pass
         except FromLaterRelease as error:

@@ -1,11 +1,14 @@
 """This host's live actors, by id, job and pool, and the updates that wait to be sent to them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from actors.protocol.actor_messages import ActorUpdate
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
+
+_BATCHING = 0.25  # far less than the time for which a newly active actor settles
 
 
 class ActorIndex:
@@ -14,6 +17,8 @@ class ActorIndex:
         self._by_id: dict[str, ActorProcess] = {}
         self._by_topic = defaultdict[object, list[ActorProcess]](list)  # by a job's name, and by pool
         self._updates = defaultdict[ActorProcess, ActorUpdate](ActorUpdate)
+        self._urgent: dict[ActorProcess, None] = {}
+        self.next_batch = math.inf  # the uptime by which `send_updates` must be called again
 
     def add(self, actor: ActorProcess, pool: object) -> None:
         self._by_id[actor.id] = actor
@@ -24,6 +29,7 @@ class ActorIndex:
     def remove(self, actor: ActorProcess, pool: object) -> None:
         del self._by_id[actor.id]
         self._updates.pop(actor, None)
+        self._urgent.pop(actor, None)
         for topic in (pool, *actor.job_names):
             self._by_topic[topic].remove(actor)
             if not self._by_topic[topic]:
@@ -44,9 +50,15 @@ class ActorIndex:
 
     def update_for(self, actor: ActorProcess) -> ActorUpdate:
         """The actor's next update, for the caller to fill in. It is sent at the end of the main loop's turn."""
+        self._urgent[actor] = None
         return self._updates[actor]
 
-    def send_updates(self) -> None:
-        while self._updates:
-            actor, update = self._updates.popitem()
-            actor.send_update(update)
+    def batched_update_for(self, actor: ActorProcess) -> ActorUpdate:
+        """The same update, for what can wait a moment. Anything urgent takes that along."""
+        return self._updates[actor]
+
+    def send_updates(self, now: float) -> None:
+        due, self._urgent = list(self._updates if now >= self.next_batch else self._urgent), {}
+        for actor in due:
+            actor.send_update(self._updates.pop(actor))
+        self.next_batch = min(self.next_batch, now + _BATCHING) if self._updates else math.inf

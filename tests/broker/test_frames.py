@@ -11,7 +11,7 @@ from actors.broker.frames import FrameReader
 from actors.broker.messages import Message
 
 TEXT = st.text(max_size=20)
-MESSAGES = st.builds(
+MESSAGES = st.builds(Message, st.binary(max_size=50), TEXT) | st.builds(
     Message,
     st.binary(max_size=50),
     TEXT | st.none(),

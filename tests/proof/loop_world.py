@@ -258,7 +258,7 @@ class Supervisor(Client):
             elif isinstance(heartbeat, JobState) and heartbeat.actor == actor.id:
                 continue
             elif isinstance(heartbeat, JobState) and heartbeat.active:
-                actor.machine.hear_active(actor.now())
+                actor.machine.hear_active(actor.now(), is_up_to_date=heartbeat.record.rank >= self.host.disk.rank)
             actor.machine.learn(self.host.disk, actor.now())
             actor.step()
         return None

@@ -50,14 +50,27 @@ def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
         return [action for action in done if not isinstance(action, Ack | Publish)]
 
     machine.subscribed(Now(1, 1))
-    assert [type(action) for time in range(1, 104) for action in act(time)][::2] == [Start, SetTimer]
-    machine.on_timer(Timer(54), 0, Now(103.5, 103.5))
-    assert act(103.5) == []
-    machine.on_timer(Timer(104), 0, Now(103.8, 103.8))
-    assert act(103.8) == [SetTimer(Timer(104), "50ms")]
-    machine.on_timer(Timer(104), 0, Now(103.95, 103.95))
-    assert act(103.99) == []
+    assert [type(action) for time in range(1, 80) for action in act(time)][::2] == [Start, SetTimer]
+    machine.on_timer(Timer(54), 0, Now(80, 80))
+    assert act(80) == []
+    machine.on_timer(Timer(104), 0, Now(81, 81))
+    assert act(81) == [SetTimer(Timer(104), "14s")]
+    assert [action for time in range(82, 95) for action in act(time)] == []
+    machine.on_timer(Timer(104), 0, Now(95, 95))
+    assert [action for time in (*range(95, 104), 103.99) for action in act(time)] == []
     assert act(104)[0].due == 104
+
+
+@pytest.mark.parametrize(("is_up_to_date", "expected"), [(True, [0, 30.5]), (False, [0, 5, 10, 15, 20, 25, 30])])
+def test_a_standby_publishes_only_while_the_active_actor_is_silent_or_behind(is_up_to_date, expected):
+    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
+    machine.subscribed(Now(0, 0))
+    published = []
+    for time in (half / 2 for half in range(64)):
+        if time % 5 == 0 and time <= 25:
+            machine.hear_active(Now(time, time), is_up_to_date=is_up_to_date)
+        published += [time for action in machine.step(Now(time, time), worker_free=True) if isinstance(action, Publish)]
+    assert published == expected
 
 
 def test_a_short_chaos_run_breaks_no_promise(tmp_path):

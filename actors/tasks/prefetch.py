@@ -1,8 +1,10 @@
 """How many messages a job takes from its queue.
 
 A quorum queue cannot change a consumer's prefetch, so the window is resized by adding and cancelling AMQP consumers.
-Messages that a cancelled one has delivered stay with us. Those still on their way are redelivered. And if its
-node dies, the broker hands on what a cancelled one holds only much later. So we cancel only when we must.
+Messages that a cancelled one has delivered stay with us. Those still on their way are redelivered.
+
+If our node dies, the broker hands on what a cancelled consumer holds only once that node is back, and only if the
+channel had a consumer that was not cancelled. So we cancel only when we must, and add the next consumer first.
 """
 
 import itertools
@@ -55,15 +57,16 @@ class Window:
         return self._cancel(*self._prefetch)
 
     def adjust(self, now: float) -> list[Consume | Cancel]:
-        actions = self._resize(now) if self._has_seen_enough() else []
+        cancels = self._resize(now) if self._has_seen_enough() else []
         if len(self._prefetch) > _MANY_CONSUMERS and not any(self.in_hand.values()) and not any(self.aside.values()):
-            actions += self._cancel(*self._prefetch)  # one consumer will do again
+            cancels += self._cancel(*self._prefetch)  # one consumer will do again
         # A consumer that brought only messages to set aside is replaced by a larger one, to get past them quickly.
         used_up = {each: prefetch for each, prefetch in self._prefetch.items() if self.aside[each] >= prefetch}
-        actions += self._cancel(*used_up)
+        cancels += self._cancel(*used_up)
         if (room := self._room()) < self._concurrency or room <= self._size / 2:
-            actions.append(self._consume(max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))))
-        return actions
+            prefetch = max(self._size - room, min(self._most_at_once(), 2 * sum(used_up.values())))
+            return [self._consume(prefetch), *cancels]
+        return [self._consume(1), *cancels] if cancels and not self._prefetch else cancels
 
     @property
     def is_open(self) -> bool:

@@ -56,6 +56,9 @@ class StateFile:
         self.queues: set[str] = set()
         try:
             state = self._save()
+        except FileNotFoundError:  # its folder has just been deleted, and is made again at the next write
+            state = State(VERSION)
+            self._changed.set()
         except OSError as error:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}. Choose another --state-dir.") from None
         self.records, self.orders, self.queues = dict(state.records), dict(state.orders), set(state.queues)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import termios
 import psutil
 import pytest
 
+from supervisor.fleet.state_file import StateFile
 from supervisor.processes.releases import MOST_OLD
 from tests.lab.probe import now
 from tests.lab.waiting import until
@@ -142,6 +144,16 @@ def test_reloads_wait_while_old_releases_are_at_their_bound_and_then_count_as_on
     host.says("reloaded:", MOST_OLD + 1)
     site.wait_for("start", 10)
     assert host.log.count("loading the new code") == MOST_OLD + 1
+
+
+def test_a_state_folder_that_is_deleted_during_the_first_write_is_made_again(tmp_path, monkeypatch):
+    def delete_it(_):
+        monkeypatch.undo()
+        shutil.rmtree(tmp_path / "state")
+
+    monkeypatch.setattr(os, "fsync", delete_it)
+    StateFile(tmp_path / "state", "shop", print)
+    until((tmp_path / "state" / "apps" / "shop.json").exists)
 
 
 def test_a_supervisor_that_loses_a_thread_says_so_and_ends(site):

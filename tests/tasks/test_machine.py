@@ -1,5 +1,7 @@
 """The task machine's rules for cases that the simulation does not draw: host killers and other producers' messages."""
 
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from actors.broker.messages import Envelope, Message
@@ -8,7 +10,7 @@ from actors.protocol.queries import Answer, Ending, Findings, Query
 from actors.retry import Outcome
 from actors.tasks import machine as task_machine
 from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Publish, Start, TaskMachine
-from actors.tasks.prefetch import Consume
+from actors.tasks.prefetch import Cancel, Consume, Window
 
 NOW = Now(1.8e9, 100)
 
@@ -86,6 +88,23 @@ def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monk
                 machine.postponed(delivery, "key", NOW)
     assert machine.set_aside == 10
     assert tag <= 20
+
+
+@given(st.integers(1, 4), st.lists(st.sampled_from(["take", "set aside", "quick run", "slow run"]), max_size=200))
+def test_a_window_that_takes_work_is_never_without_a_consumer(concurrency, events):
+    """Or a node's death at that moment would strand what its cancelled consumers hold."""
+    window, live = Window(concurrency), set()
+    for event in ["take", *events]:
+        if event == "take":
+            window.in_hand.update(window.free())
+        elif holder := next(window.in_hand.elements(), None):
+            window.in_hand[holder] -= 1
+            window.aside[holder] += event == "set aside"
+            if event != "set aside":
+                window.count_run(1 if event == "slow run" else 0, 1)
+        for action in window.adjust(0):
+            (live.remove if isinstance(action, Cancel) else live.add)(action.consumer)
+            assert live
 
 
 def test_a_delivery_that_never_reached_the_machine_is_given_back_before_an_ack_can_cover_it():

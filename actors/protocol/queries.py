@@ -58,6 +58,7 @@ class Query(Struct, frozen=True, tag="query"):
     job: str
     tokens: list[Token]
     by: str = ""  # the supervisor that passed it on
+    replied: list[str] = []  # the supervisors whose replies it has already
 
 
 class Reply(Struct, frozen=True, tag="reply"):

@@ -29,6 +29,7 @@ _AGAIN = 1.0  # between looks at a busy key or another actor's run, and between 
 _PATIENCE = 5.0  # how long an actor that is leaving waits for a confirm
 # After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
 _UNANSWERED = 10.0
+_OPEN_QUERIES = 2  # further messages wait, and are then asked about together
 _TICK = 0.1
 _ACK_WITHIN = 0.02
 
@@ -371,8 +372,9 @@ class TaskMachine:
         for query, (asked, deliveries) in list(self._asked.items()):
             if now.uptime > asked + _UNANSWERED and not self.alarm:
                 del self._asked[query]
-                self._give_back(deliveries, now)
-        if not self._to_ask:
+                self._give_back([*deliveries, *self._to_ask], now)
+                self._to_ask = []
+        if not self._to_ask or len(self._asked) >= _OPEN_QUERIES:
             return
         deliveries, tokens = list[Delivery](), set[int]()
         for delivery in self._to_ask:

@@ -11,6 +11,8 @@ from actors.protocol.query_table import QueryTable
 from supervisor.fleet.peers import SILENT
 
 ROUND = 0.5  # a query is published again this often
+# A round that has not come back is lost, or is in a backlog that more rounds would only lengthen. So the waits double.
+_FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
 _WAIT_FOR_PEERS = 1.0  # how long the other supervisors have to make themselves known after we connect
 _HOST_LOST_FOR = 60.0
@@ -20,7 +22,9 @@ class _Open(Struct):
     actor: str
     query: Query
     replies: dict[str, Findings] = field(default_factory=dict)
+    last_round: float = 0
     next_round: float = 0
+    wait: float = _FIRST_WAIT
     echoes: int = 0  # rounds that have come back to us, and so have reached every supervisor that can be reached
 
 
@@ -40,6 +44,8 @@ class Inquiries:
         # A supervisor may have started, or come back, while we could not hear it, and be cut off itself by now.
         self.has_peers |= has_peers
         self._connected_at, self._all_known_at = now, now + (PATIENCE if self.has_peers else _WAIT_FOR_PEERS)
+        for inquiry in self._open.values():
+            inquiry.next_round, inquiry.wait = 0, _FIRST_WAIT
 
     def disconnected(self) -> None:
         self._connected_at = math.inf
@@ -62,10 +68,12 @@ class Inquiries:
             if inquiry := self._open.get(content.query):
                 inquiry.replies[content.by] = content.findings
         elif content.by != self._me:
-            self._note(content)
-            self._to_reply.append(content)
+            if self._me not in content.replied:
+                self._note(content)
+                self._to_reply.append(content)
         elif inquiry := self._open.get(content.id):
             inquiry.echoes += 1
+            inquiry.next_round, inquiry.wait = inquiry.last_round + ROUND, _FIRST_WAIT
 
     def _note(self, query: Query) -> None:
         """Must come before `look` (task rule 5).
@@ -83,8 +91,9 @@ class Inquiries:
         answers = []
         for inquiry in list(self._open.values()):
             if now >= inquiry.next_round:
-                inquiry.next_round = now + ROUND
-                outgoing.append(inquiry.query)
+                inquiry.last_round, inquiry.next_round = now, now + inquiry.wait
+                inquiry.wait = min(_LONGEST_WAIT, 2 * inquiry.wait)
+                outgoing.append(replace(inquiry.query, replied=list(inquiry.replies)))
             if self._is_complete(inquiry, now):
                 answers.append((inquiry.actor, self._answer(self._open.pop(inquiry.query.id), now)))
         return outgoing, answers

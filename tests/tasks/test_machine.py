@@ -77,6 +77,16 @@ def test_a_message_goes_back_when_its_supervisor_does_not_answer():
     assert only(GiveBack, machine.step(Now(NOW.wall + 11, NOW.uptime + 11))).tags == [1]
 
 
+def test_while_answers_are_slow_further_messages_are_asked_about_together():
+    machine, queries = subscribed(), []
+    for tag, message in enumerate(ours(100), 1):
+        machine.delivered(message, tag, 1, True, NOW)
+        queries += [action for action in machine.step(NOW) if isinstance(action, Query)]
+    assert [len(query.tokens) for query in queries] == [1, 1]
+    machine.answered(Answer(queries[0].id, "job", Findings(), False), NOW)
+    assert len(only(Query, machine.step(NOW)).tokens) == 98
+
+
 def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monkeypatch):
     monkeypatch.setattr(task_machine, "MOST_ASIDE", 10)
     machine, tag, messages = subscribed(), 0, ours(100)

@@ -1,0 +1,48 @@
+"""Queries must not swamp the connection that carries their answers."""
+
+from actors.protocol import query_table
+from actors.protocol.queries import Findings, Query, Reply
+from actors.protocol.query_table import QueryTable
+from supervisor.fleet.inquiries import Inquiries
+
+
+def supervisor(name, *peers):
+    inquiries = Inquiries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
+    inquiries.connected(-10, has_peers=True)
+    for peer in peers:
+        inquiries.hear_of(peer, 0)
+    return inquiries
+
+
+def rounds(inquiries, lag, until):
+    """When it publishes its query, if each comes back `lag` seconds later."""
+    published = {}
+    for tenth in range(until * 10):
+        if query := published.get(tenth - round(lag * 10)):
+            inquiries.hear(query, tenth / 10)
+        published |= {tenth: query for query in inquiries.step(tenth / 10)[0]}
+    return [tenth / 10 for tenth in published]
+
+
+def test_a_query_is_repeated_less_often_while_it_does_not_come_back():
+    quick, slow = supervisor("a", "b"), supervisor("a", "b")
+    for each in quick, slow:
+        each.ask("actor", Query(7, "job", [1]))
+    assert rounds(quick, 0.1, 2) == [0, 0.5, 1, 1.5]
+    assert rounds(slow, 60, 20) == [0, 2, 6, 14]
+    slow.connected(20, has_peers=True)
+    assert slow.step(20)[0]
+
+
+def test_a_supervisor_replies_only_until_its_reply_has_arrived():
+    asker, other = supervisor("a", "b", "silent"), supervisor("b", "a")
+    asker.ask("actor", Query(7, "job", [1]))
+    replies = []
+    for now in 0, 0.5, 1:
+        (query,), _ = asker.step(now)
+        for each in asker, other:
+            each.hear(query, now)
+        replies.append(sent := other.step(now)[0])
+        for reply in sent if now else ():  # the first is lost
+            asker.hear(reply, now)
+    assert replies == [[Reply(7, "b", Findings())]] * 2 + [[]]

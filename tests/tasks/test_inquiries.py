@@ -20,7 +20,8 @@ def rounds(inquiries, lag, until):
     for tenth in range(until * 10):
         if query := published.get(tenth - round(lag * 10)):
             inquiries.hear(query, tenth / 10)
-        published |= {tenth: query for query in inquiries.step(tenth / 10)[0]}
+        for query in inquiries.step(tenth / 10)[0]:
+            published[tenth] = query
     return [tenth / 10 for tenth in published]
 
 

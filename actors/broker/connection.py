@@ -50,6 +50,7 @@ class Connection:
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
         self.address, self.has_consumers = address, False
+        self.has_other_nodes = False  # in the broker's URL
         self.blocked = False  # we published during an alarm, so the broker reads nothing from us until that is over
         self.alarm = False  # we know of an alarm, so nothing may be published
         self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it

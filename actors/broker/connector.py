@@ -116,7 +116,7 @@ class Connector:
                     threading.Thread(target=self.latest.close, daemon=True).start()
                     self.latest = None
                 self.latest = self._connect(deadline)
-                self.latest.alarm = self._alarm
+                self.latest.alarm, self.latest.has_other_nodes = self._alarm, self.nodes > 1
             return self.latest
         finally:
             self._connecting.release()

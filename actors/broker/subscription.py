@@ -90,6 +90,15 @@ class Subscription:
 
         self._ask(lambda: self._channel.basic_cancel(consumer, accepted))
 
+    def count(self, tell: Callable[[int], None]) -> None:
+        """Tells how many messages wait in the queue."""
+
+        def answered(frame: Any) -> None:
+            tell(frame.method.message_count)
+            self._note_answer()
+
+        self._ask(lambda: self._channel.queue_declare(self.queue, passive=True, callback=answered))
+
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
         if self.connection.may_publish:

@@ -93,6 +93,7 @@ class TaskConsumer(Driver, QueueConsumer):
 
     def on_subscribed(self, subscription: Subscription) -> None:
         self._consumer_tags = {}
+        self.machine.has_other_nodes = subscription.connection.has_other_nodes
         self.machine.subscribed(read_clocks())
 
     def on_unsubscribed(self) -> None:
@@ -142,6 +143,10 @@ class TaskConsumer(Driver, QueueConsumer):
             case "resubscribe":
                 self.subscribe()
                 actor.dispatcher.post(self)
+            case "count":
+                subscription.count(partial(self.tell, self.machine.counted))
+            case "move":
+                subscription.connection.fail(f"messages wait in {subscription.queue}, and this node delivers none")
             case "reconnect":
                 subscription.connection.abandon()
             case Consume(number, prefetch):

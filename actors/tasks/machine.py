@@ -30,6 +30,7 @@ _PATIENCE = 5.0  # how long an actor that is leaving waits for a confirm
 # After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
 _UNANSWERED = 10.0
 _OPEN_QUERIES = 2  # further messages wait, and are then asked about together
+_ON_ITS_WAY = 0.5  # how long a delivery may take to follow the broker's word that messages wait
 _TICK = 0.1
 _ACK_WITHIN = 0.02
 
@@ -93,7 +94,7 @@ class Remember(Struct, frozen=True):
 
 Action = (
     Start | Ack | GiveBack | Publish | PostLetter | Finished | Remember | Query | Consume | Cancel
-    | Literal["withdraw", "resubscribe", "reconnect"]
+    | Literal["withdraw", "resubscribe", "reconnect", "count", "move"]
 )  # fmt: skip
 
 
@@ -103,6 +104,7 @@ class TaskMachine:
         self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
         self.blocked = False  # the broker reads nothing from us
         self.alarm = False  # it would stop reading if we published
+        self.has_other_nodes = False
         self.refused = False  # the broker has refused the latest copy
         self.unrun: int | None = None  # the token of the message that woke us, whose first delivery was to the waker
         self.wake = math.inf  # the uptime by which `step` wants to be called again
@@ -121,6 +123,7 @@ class TaskMachine:
         self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._concurrency)
         self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
         self._next_tag = 1
+        self._is_counting, self._move_at = False, math.inf  # both only while nothing has been delivered since
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
@@ -152,6 +155,7 @@ class TaskMachine:
         if tag > self._next_tag:
             self._actions.append(GiveBack(list(range(self._next_tag, tag))))
         self._next_tag, self._heard, ending = tag + 1, now.uptime, None
+        self._is_counting, self._move_at = False, math.inf
         try:
             envelope = Envelope.unpack(message, now.wall)
         except Unreadable as error:
@@ -170,6 +174,14 @@ class TaskMachine:
             self._ask(delivery, now)
         else:
             self._ready.append(delivery)
+
+    def counted(self, waiting: int, now: Now) -> None:
+        """Rule 9: a node whose copy of the queue is stuck accepts subscriptions, but delivers nothing."""
+        if self._is_counting and waiting:
+            self._move_at = now.uptime + _ON_ITS_WAY
+        elif self._is_counting:
+            self._actions.append("resubscribe")
+        self._is_counting = False
 
     def claimed(self, delivery: Delivery, wait: float, now: Now) -> None:
         """A row from the store, which may start after `wait`. It tells of earlier runs itself, so we ask nobody."""
@@ -358,7 +370,7 @@ class TaskMachine:
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
         self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
         if self.accepting and self.is_subscribed:
-            self.wake = min(self.wake, self._heard + QUIET)
+            self.wake = min(self.wake, self._heard + QUIET, self._move_at)
         actions, self._actions = self._actions, []
         return actions
 
@@ -405,6 +417,9 @@ class TaskMachine:
             return
         if self.blocked and self.alarm:
             self._actions.append("reconnect")  # rule 10
+        if now.uptime >= self._move_at:
+            self._move_at = math.inf
+            self._actions.append("move")
         if now.uptime < self._heard + QUIET:
             return
         self._heard = now.uptime
@@ -412,6 +427,9 @@ class TaskMachine:
             return
         if self._unacked or self._to_ack or self._actions:
             self._actions += self._window.knock()
+        elif self.has_other_nodes and self._window.is_open:
+            self._is_counting = True
+            self._actions.append("count")
         else:
             self._actions.append("resubscribe")  # which also frees any message that got lost on its way to us
 
@@ -426,6 +444,7 @@ class TaskMachine:
 
     def _stop_taking_work(self, now: Now) -> None:
         """Runs that are under way finish, and all else goes back to the head of the queue."""
+        self._is_counting, self._move_at = False, math.inf
         if self._window.is_open and not (self.blocked or self._started or self._sending):
             self._ack()
             self._actions.append("resubscribe")  # closing the channel gives all back, with no need to cancel

@@ -55,7 +55,7 @@ class Subscription:
 
 
 class Connection:
-    blocked = alarm = False
+    blocked = alarm = has_other_nodes = False
     most_channels = 2047
 
     def __init__(self, connection):

@@ -1,5 +1,6 @@
 """The task machine's rules for cases that the simulation does not draw: host killers and other producers' messages."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -85,6 +86,22 @@ def test_while_answers_are_slow_further_messages_are_asked_about_together():
     assert [len(query.tokens) for query in queries] == [1, 1]
     machine.answered(Answer(queries[0].id, "job", Findings(), False), NOW)
     assert len(only(Query, machine.step(NOW)).tokens) == 98
+
+
+@pytest.mark.parametrize(
+    ("waiting", "one_comes", "expected"), [(0, False, ["resubscribe"]), (3, False, ["move"]), (3, True, [])]
+)
+def test_an_actor_leaves_a_node_that_delivers_nothing_while_messages_wait(waiting, one_comes, expected):
+    def words_after(seconds):
+        return [action for action in machine.step(Now(NOW.wall, NOW.uptime + seconds)) if isinstance(action, str)]
+
+    machine = subscribed()
+    machine.has_other_nodes = True
+    assert (words_after(0), words_after(8)) == ([], ["count"])
+    machine.counted(waiting, later := Now(NOW.wall, NOW.uptime + 8))
+    if one_comes:
+        machine.delivered(ours(1)[0], 1, 1, False, later)
+    assert words_after(8.1) + words_after(9) == expected
 
 
 def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monkeypatch):

@@ -144,7 +144,7 @@ def _serve(
     supervisor: "Supervisor", config: Config, signals: Signals, metrics: "Metrics | None", view: "LiveView | None"
 ) -> None:
     notifier, stops, shown = Notifier(), 0, 0.0
-    while not supervisor.has_stopped:
+    while not supervisor.has_stopped():
         supervisor.turn(0.2 if view else 1)
         logs.OUTPUT.report_dropped()
         if signals.reload:

@@ -54,6 +54,7 @@ from supervisor.view.snapshot import Snapshot
 TICK, CALM_TICK = 0.1, 1.0
 _CALM = 4.0  # while nothing happens, actors are watched at each tick, and all else this often
 _FORKS_AHEAD = 16
+_LAST_CONFIRMS = 5.0  # how long a stop waits for them. Another holder or host makes up for what is not confirmed
 
 
 class Supervisor:
@@ -69,6 +70,7 @@ class Supervisor:
         self._held: set[str] = set()
         self._pace, self._lacked_files = TICK, -math.inf
         self._calm_until, self._paused, self._with_actors = 0.0, set[str](), list[ActorPool]()
+        self._emptied_at = math.inf  # when a stop saw the last actor go
         self.stats = HostStats()
 
         first = self._adopt(template)
@@ -249,10 +251,12 @@ class Supervisor:
                 actor.kill(Kill("shutdown", "stopped at once"))
         self._urgent = True
 
-    @property
     def has_stopped(self) -> bool:
+        if not self.releases.stopping or self.actors:
+            return False
+        self._emptied_at = min(self._emptied_at, uptime())
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
-        return self.releases.stopping and self._stored.is_settled and not (self.actors or storing_letters)
+        return (self._stored.is_settled and not storing_letters) or uptime() > self._emptied_at + _LAST_CONFIRMS
 
     # The loop
 

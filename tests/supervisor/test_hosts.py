@@ -15,6 +15,7 @@ import pytest
 
 from supervisor.fleet.state_file import StateFile
 from supervisor.processes.releases import MOST_OLD
+from tests.lab.broker import suspended
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
@@ -154,6 +155,20 @@ def test_a_state_folder_that_is_deleted_during_the_first_write_is_made_again(tmp
     monkeypatch.setattr(os, "fsync", delete_it)
     StateFile(tmp_path / "state", "shop", print)
     until((tmp_path / "state" / "apps" / "shop.json").exists)
+
+
+def test_a_stop_does_not_wait_for_good_on_a_letter_that_the_broker_never_confirms(site, broker):
+    site.write("@app.task\ndef job():\n    mark('ran')\n    raise Reject('no')")
+    host = site.start()
+    site.ok("send", "job")
+    site.letters(1)
+    with suspended(broker, f"['%2F_{site.name}.dead']"):
+        site.ok("send", "job")
+        host.says("dead:", 2)
+        assert host.stop() == 0
+    site.start()
+    site.letters(2)
+    assert len(site.marks("ran")) == 2
 
 
 def test_a_supervisor_that_loses_a_thread_says_so_and_ends(site):

@@ -56,6 +56,7 @@ class Connection:
         self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
         self._abandoned = False
         self._on_change = on_change
+        self._unpublished: set[Callable[[Exception | None], None]] = set()  # each waits for its route's declaration
         self._problem: str | None = None
         refused: list[Any] = []
         try:
@@ -142,6 +143,12 @@ class Connection:
         self.fail(describe(reason))
         if confirming := getattr(self, "_confirming", None):  # the connection can end before we have made one
             confirming.close()
+        self._lose_unpublished()
+
+    def _lose_unpublished(self) -> None:
+        """pika's I/O thread may end without having made the calls that it was asked to."""
+        for go_on in self._unpublished.copy():
+            go_on(ConnectionError())
 
     def _schedule(self, function: Callable[[], None]) -> None:
         """Has pika's I/O thread call a function. An error fails the connection, or it would end the thread silently."""
@@ -230,6 +237,7 @@ class Connection:
         once = threading.Lock()
 
         def go_on(error: Exception | None) -> None:
+            self._unpublished.discard(go_on)
             if once.acquire(blocking=False):
                 try:
                     if error or not self.may_publish:
@@ -241,6 +249,7 @@ class Connection:
         if self.declarations.cover(route):
             go_on(None)
             return
+        self._unpublished.add(go_on)
         self.prepare_soon(route, go_on)
         with contextlib.suppress(BrokerUnavailable):
             self._schedule(lambda: self.call_later(PATIENCE, lambda: go_on(TimeoutError())))
@@ -349,6 +358,7 @@ class Connection:
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
         self._connection._ioloop_thread.join(0.5)
         self._confirming.close()
+        self._lose_unpublished()
         _close_poller(self._connection._connection)
 
     @property

@@ -15,7 +15,6 @@ import pytest
 
 from supervisor.fleet.state_file import StateFile
 from supervisor.processes.releases import MOST_OLD
-from tests.lab.broker import suspended
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
@@ -157,18 +156,19 @@ def test_a_state_folder_that_is_deleted_during_the_first_write_is_made_again(tmp
     until((tmp_path / "state" / "apps" / "shop.json").exists)
 
 
-def test_a_stop_does_not_wait_for_good_on_a_letter_that_the_broker_never_confirms(site, broker):
+def test_a_stop_does_not_wait_for_good_on_a_letter_that_gets_no_receipt(site):
     site.write("@app.task\ndef job():\n    mark('ran')\n    raise Reject('no')")
-    host = site.start()
+    unanswered = (
+        "import runpy, sys; from supervisor.fleet.connection import FleetConnection;"
+        "FleetConnection.publish = lambda *_: None; del sys.argv[1:4]; runpy.run_module('supervisor')"
+    )
+    host = site.start(under=[sys.executable, "-c", unanswered])
     site.ok("send", "job")
-    site.letters(1)
-    with suspended(broker, f"['%2F_{site.name}.dead']"):
-        site.ok("send", "job")
-        host.says("dead:", 2)
-        assert host.stop() == 0
+    host.says("dead:")
+    assert host.stop() == 0
     site.start()
-    site.letters(2)
-    assert len(site.marks("ran")) == 2
+    site.letters(1)
+    assert len(site.marks("ran")) == 1
 
 
 def test_a_supervisor_that_loses_a_thread_says_so_and_ends(site):

@@ -1,0 +1,23 @@
+"""Whoever publishes without waiting gets exactly one receipt, however the connection ends."""
+
+import pytest
+
+from actors.broker import addresses
+from actors.broker.connection import Connection
+from actors.broker.messages import Message
+from actors.broker.topology import Topology
+from tests.lab.waiting import until
+
+
+@pytest.mark.parametrize("ending", ["closed by us", "dropped", "dropped just before"])
+def test_a_publish_whose_route_is_still_being_declared_is_lost_with_its_connection(broker, relay, ending):
+    (address,), receipts = addresses.parse(relay.url(broker.url), "the test"), []
+    connection = Connection(address, "test", 10, lambda: None)
+    relay.silence()
+    if ending == "dropped just before":
+        relay.drop()
+    connection.publish_soon(Topology("receipts").dead, Message(b""), receipts.append)
+    if ending == "dropped":
+        relay.drop()
+    connection.close()
+    assert until(lambda: receipts, 5) == ["lost"]

@@ -1,6 +1,7 @@
 """A process's one connection to its broker: making it, failing over among nodes, and replacing it when it fails."""
 
 import contextlib
+import dataclasses
 import os
 import queue
 import random
@@ -25,7 +26,8 @@ def warm_up(settings: Settings) -> None:
     tenacity.Retrying()(bool)
     "".encode("idna")
     with contextlib.suppress(BrokerUnavailable, UsageError):
-        parameters_for(settings.addresses()[0], "", TIMEOUT)
+        # Without TLS, since each connection loads the certificates for itself.
+        parameters_for(dataclasses.replace(settings.addresses()[0], tls=None), "", TIMEOUT)
 
 
 class Connector:

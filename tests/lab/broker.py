@@ -149,10 +149,14 @@ def suspended(broker, processes):
         broker.eval("[sys:resume(P) || P <- persistent_term:get(held)]")
 
 
+def _queue_of(route):
+    return next(need for need in route.needs if isinstance(need, Queue) and need.name == route.queue)
+
+
 @contextlib.contextmanager
 def half_made(broker, route):
     """Holds the queue that a route leads to in the middle of being made. Gives the future of its declaration."""
-    name, arguments = next(need for need in route.needs if isinstance(need, Queue) and need.name == route.queue)
+    name, arguments = _queue_of(route)
     with broker.channel() as channel, ThreadPoolExecutor() as pool, suspended(broker, "[ra_server_sup_sup]"):
         making = pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
         until(lambda: depth(broker, name) is not None)
@@ -164,7 +168,7 @@ def kill_while_making(broker, routes):
     broker.eval("sys:suspend(ra_server_sup_sup)")
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(routes)) as pool:
         for route in routes:
-            name, arguments, *_ = next(n for n in route.needs if isinstance(n, Queue) and n.name == route.queue)
+            name, arguments = _queue_of(route)
             channel = stack.enter_context(broker.channel())
             pool.submit(channel.queue_declare, name, durable=True, arguments=dict(arguments), timeout=60)
         until(lambda: all(depth(broker, route.queue) is not None for route in routes))
@@ -176,7 +180,7 @@ def kill_while_making(broker, routes):
 
 def kill_while_remaking(broker, route):
     """Kills the broker while its list of queues on disk still points to a deleted queue's log. Starts it again."""
-    name, arguments, *_ = next(n for n in route.needs if isinstance(n, Queue) and n.name == route.queue)
+    name, arguments = _queue_of(route)
 
     def make():
         with broker.channel() as channel:

@@ -77,15 +77,21 @@ def _percentiles(name, case, seconds):
 
 
 def latency(broker):
-    for case in (OURS, PIKA, FLOOR, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET)):
-        with Stack(broker, case) as stack:
+    """The cases take turns of two seconds, since the time that the broker needs to write to its disk drifts."""
+    cases = (OURS, PIKA, FLOOR, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET))
+    with contextlib.ExitStack() as scope:
+        stacks = [scope.enter_context(Stack(broker, case)) for case in cases]
+        for stack in stacks:
             stack.send(0, 0)
             stack.start_worker()
             stack.wait(lambda stack=stack: stack.done)
             stack.settle()
-            stack.send(500, 100)
-            stack.wait(lambda stack=stack: len(stack.notes("latency")) >= 500)
-            yield from _percentiles("enqueue to start", case, [note[0] for note in stack.notes("latency")])
+        for sent in range(200, 1001, 200):
+            for stack in stacks:
+                stack.send(200, 100)
+                stack.wait(lambda stack=stack, sent=sent: len(stack.notes("latency")) >= sent)
+        for stack in stacks:
+            yield from _percentiles("enqueue to start", stack.case, [note[0] for note in stack.notes("latency")])
 
 
 def lateness(broker):

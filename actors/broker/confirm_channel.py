@@ -2,19 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from actors.broker.confirms import Confirm, Confirms, Receipt
 from actors.broker.declarations import Declarations
 from actors.broker.failures import unanswering
-from actors.broker.messages import Message
+from actors.broker.frame_writer import FrameWriter, Outgoing
 from actors.broker.rpc import Schedule
-from actors.broker.topology import Route
-
-Outgoing = tuple[Route, Message]
-Write = Callable[[Any, Sequence[Outgoing]], None]  # publishes on a plain channel
 
 
 class ConfirmChannel:
@@ -24,9 +20,9 @@ class ConfirmChannel:
     out of step.
     """
 
-    def __init__(self, connection: Any, schedule: Schedule, write: Write, declarations: Declarations) -> None:
+    def __init__(self, connection: Any, schedule: Schedule, writer: FrameWriter, declarations: Declarations) -> None:
         self.last_error: Exception | None = None  # why the last channel was given up
-        self._connection, self._schedule, self._write, self._declarations = connection, schedule, write, declarations
+        self._connection, self._schedule, self._writer, self._declarations = connection, schedule, writer, declarations
         self._inbox: dict[object, tuple[Sequence[Outgoing], Iterable[Confirm]]] = {}
         self._closed = False
         self._channel: Any = None
@@ -66,7 +62,7 @@ class ConfirmChannel:
         try:
             if self._ready:
                 unwritten, self._unwritten = self._unwritten, []
-                self._write(self._channel, unwritten)
+                self._writer.publish(self._channel, unwritten)
             elif self._unwritten and self._channel is None:
                 self.open()
         except Exception as error:  # what was numbered and not written would shift all later confirms

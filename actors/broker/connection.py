@@ -15,14 +15,15 @@ from functools import partial
 from typing import Any
 
 import pika
-from pika import exceptions
+from pika import data, exceptions
 
 from actors.broker.addresses import Address
-from actors.broker.confirm_channel import ConfirmChannel, Outgoing
+from actors.broker.confirm_channel import ConfirmChannel
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe, too_old
-from actors.broker.frames import FrameReader
+from actors.broker.frame_reader import FrameReader
+from actors.broker.frame_writer import FrameWriter, Outgoing
 from actors.broker.messages import Message, new_id
 from actors.broker.rpc import Request, Rpc
 from actors.broker.subscription import Subscription, message_of
@@ -72,9 +73,10 @@ class Connection:
             for inner in refused:
                 _close_poller(inner)
         self._rpc = Rpc(self._connection._connection, self._schedule)
-        self.frames = FrameReader(self._connection._connection)
+        self.reader = FrameReader(self._connection._connection)
+        self.writer = FrameWriter(self._connection._connection, data.encode_table)
         self.declarations = Declarations(self._rpc)
-        self._confirming = ConfirmChannel(self._connection._connection, self._schedule, _write, self.declarations)
+        self._confirming = ConfirmChannel(self._connection._connection, self._schedule, self.writer, self.declarations)
         server: dict[str, Any] = self._connection._connection.server_properties or {}
         self.version = tuple(map(int, _NUMBER.findall(str(server.get("version")))[:3]))
         try:
@@ -83,7 +85,8 @@ class Connection:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
-                self._schedule(self.frames.install)
+                self._schedule(self.reader.install)
+                self._schedule(self.writer.install)
                 self._schedule(self._confirming.open)
                 self._casting = self._connection.channel(timeout)
                 self._watch(self._casting)
@@ -165,14 +168,11 @@ class Connection:
             raise self._failure(error) from None
 
     def open_channel(self, on_open: Callable[[Any], None]) -> Any:
-        """A plain channel. Like `call_later` and `write`, this is only for pika's I/O thread."""
+        """A plain channel. Like `call_later` and the `writer`, this is only for pika's I/O thread."""
         return self._connection._connection.channel(on_open_callback=on_open)
 
     def call_later(self, seconds: float, function: Callable[[], None]) -> None:
         self._connection._connection.ioloop.call_later(seconds, function)
-
-    def write(self, channel: Any, batch: Sequence[Outgoing]) -> None:
-        _write(channel, batch)
 
     def _watch(self, channel: Any) -> None:
         """pika has no public way to hear why the broker closed a channel."""
@@ -227,7 +227,7 @@ class Connection:
             if error:
                 self.fail(str(as_ours(error, self.address)))
             elif self._casting.is_open:
-                _write(self._casting._channel, [(route, message)])
+                self.writer.publish(self._casting._channel, [(route, message)])
 
         if self.may_publish:
             self.prepare_soon(route, declared)
@@ -305,7 +305,7 @@ class Connection:
                 self.prepare(route)
                 channel.queue_bind(queue, route.exchange, route.key)
             channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            self.frames.consumers[channel._channel.channel_number, _LISTENER.encode()] = receive_plain
+            self.reader.consumers[channel._channel.channel_number, _LISTENER.encode()] = receive_plain
             consume: Callable[..., object] = partial(
                 channel._channel.basic_consume, queue, receive, auto_ack=True, consumer_tag=_LISTENER
             )
@@ -375,24 +375,6 @@ def _close_poller(inner: Any) -> None:
     """pika leaves three descriptors of each ended connection to the garbage collector."""
     with contextlib.suppress(AssertionError):  # it is still polling
         inner.ioloop.close()
-
-
-def _write(channel: Any, batch: Sequence[Outgoing]) -> None:
-    send = channel.basic_publish
-    for route, message in batch:
-        send(route.exchange, route.key, message.body, _properties(route, message), route.mandatory)
-
-
-def _properties(route: Route, message: Message) -> pika.BasicProperties:
-    headers: Any = message.headers
-    return pika.BasicProperties(
-        delivery_mode=2,
-        expiration=route.expiration,
-        type=message.type,
-        message_id=message.id,
-        timestamp=message.timestamp,
-        headers=headers,
-    )
 
 
 def parameters_for(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:

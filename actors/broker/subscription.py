@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unanswering
-from actors.broker.frames import Deliver
+from actors.broker.frame_reader import Deliver
 from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
 from actors.broker.topology import QUIET, Route
@@ -73,7 +73,7 @@ class Subscription:
 
         def request() -> None:
             self._consumers.add(name)
-            self.connection.frames.consumers[self._channel.channel_number, name.encode()] = guarded
+            self.connection.reader.consumers[self._channel.channel_number, name.encode()] = guarded
             self._channel.basic_qos(prefetch_count=prefetch)
             arguments = {"x-priority": priority} if priority else None
             self._channel.basic_consume(queue, receive, consumer_tag=name, arguments=arguments, callback=accepted)
@@ -102,7 +102,7 @@ class Subscription:
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
         if self.connection.may_publish:
-            self._soon(lambda: self.connection.write(self._channel, [(route, message)]))
+            self._soon(lambda: self.connection.writer.publish(self._channel, [(route, message)]))
 
     def ack(self, *tags: int, through: int = 0) -> None:
         """`through` stands for that tag and all before it."""
@@ -247,7 +247,7 @@ class Subscription:
     def _forget(self, *consumers: str) -> None:
         for name in consumers:
             self._consumers.discard(name)
-            self.connection.frames.consumers.pop((self._channel.channel_number, name.encode()), None)
+            self.connection.reader.consumers.pop((self._channel.channel_number, name.encode()), None)
 
     def _close(self) -> None:
         self._closed = True

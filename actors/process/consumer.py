@@ -37,7 +37,7 @@ class Actor(Struct):
 
 
 class Consumer:
-    """Brings one job's work to the work queue. Its methods are called on the dispatcher's thread."""
+    """Brings one job's work to the work queue. Only the dispatcher calls its methods, one at a time."""
 
     def __init__(self, actor: Actor, job: str, limit: int) -> None:
         self.actor, self.name = actor, job

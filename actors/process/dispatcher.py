@@ -13,6 +13,7 @@ from actors.broker.connector import Connector
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.process.consumer import Consumer
 from actors.process.linux import uptime
+from actors.process.threads import die
 from actors.protocol.actor_messages import ActorUpdate
 
 
@@ -23,6 +24,8 @@ class Dispatcher:
         self.consumers: list[Consumer] = []
         self._inbox = queue.SimpleQueue[tuple[Consumer | None, Callable[[], object] | None]]()
         self._changed = threading.Event()
+        self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
+        self._stepping.acquire()
         self._unattached = deque[Consumer]()
         self._alarms: list[tuple[float, int, Consumer]] = []
         self._order = itertools.count()
@@ -34,6 +37,21 @@ class Dispatcher:
     def post(self, consumer: Consumer | None, function: Callable[[], object] | None = None) -> None:
         """Calls the function on the dispatcher's thread, then steps the consumer. Any thread may call this."""
         self._inbox.put((consumer, function))
+
+    def step_at_once(self, consumer: Consumer) -> None:
+        """Like `post`. But if the dispatcher is waiting, the calling thread takes the step, which saves waking it."""
+        if not self._stepping.acquire(blocking=False):
+            self.post(consumer)
+            return
+        try:
+            before = consumer.wake
+            self._guarded(self._step, consumer)
+            if consumer.wake < before or self._retiring:
+                self.post(None)
+        except BaseException:
+            die()
+        finally:
+            self._stepping.release()
 
     def apply_update(self, update: ActorUpdate) -> None:
         self._retiring |= update.retire
@@ -118,10 +136,13 @@ class Dispatcher:
 
     def _receive(self) -> None:
         wait = 0 if self._unattached or self._due else self._alarms[0][0] - uptime() if self._alarms else 60
+        self._stepping.release()
         try:
             items = [self._inbox.get(timeout=max(0, wait))]
         except queue.Empty:
             return
+        finally:
+            self._stepping.acquire()
         for consumer, function in items + [self._inbox.get() for _ in range(self._inbox.qsize())]:
             if function:
                 self._guarded(function)

@@ -1,6 +1,7 @@
 """Counts an actor's runs, and makes log entries of them."""
 
 import logging
+import math
 import threading
 import time
 from bisect import bisect_left
@@ -10,7 +11,7 @@ from actors.durations import show
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.process.linux import uptime
 from actors.process.log_forwarder import filtered
-from actors.process.supervisor_pipe import SupervisorPipe
+from actors.process.supervisor_pipe import BATCHING, ROUTINE, SupervisorPipe
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.counters import BUCKETS, Counters
 from actors.retry import NextStep, Outcome
@@ -52,10 +53,8 @@ class Reporter:
                 lateness.total += max(0, late)
         if self._allowance >= 2:  # leaves enough to log its ending too
             self._allowance -= 1
-            self._supervisor.say(
-                LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt),
-                urgent=self._supervisor.followed,
-            )
+            entry = LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt)
+            self._supervisor.say(entry, BATCHING if self._supervisor.followed else math.inf)
 
     def concluded(
         self, job: str, run: Run, outcome: Outcome, then: NextStep, duration: float | None, level: int = logging.DEBUG
@@ -74,9 +73,11 @@ class Reporter:
                 counters.durations.total += duration
             if kind == "succeeded":
                 counters.success = time.time()
+        pace = BATCHING
         if kind not in _LEVELS and level < logging.INFO:
+            pace = BATCHING if self._supervisor.followed else ROUTINE
             if self._allowance < 1:
-                self._supervisor.hurry()
+                self._supervisor.hurry(pace)
                 return
             self._allowance -= 1
         level, text, trace = _LEVELS.get(kind, level), outcome.text, outcome.traceback
@@ -86,7 +87,7 @@ class Reporter:
             text = f"{text}{'; ' if text else ''}it expires before it could run again"
         if then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace))
+        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), pace)
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:

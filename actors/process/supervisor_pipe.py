@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 import signal
 import threading
@@ -17,7 +18,8 @@ from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 from actors.protocol.states import State
 
-_BATCHING = 0.02
+# The least time between heartbeats, and between those that have nothing to tell but that runs have gone well.
+BATCHING, ROUTINE = 0.02, 0.1
 _PING = ActorUpdate(ping=True)
 _MOST_LOG_ENTRIES = 10_000  # how many may wait for a supervisor that is not reading
 
@@ -32,20 +34,19 @@ class SupervisorPipe:
         self._store = ""
         self._pipe = pipe
         self._lock, self._sending = threading.RLock(), threading.Lock()
-        self._hurried, self._is_new = False, True
+        self._pace, self._is_new = math.inf, True  # how long after the last heartbeat the next is due
         self._unsaid = 0
         self._job_states: dict[str, JobState] = {}
         self._heartbeat = Heartbeat()
 
-    def say(self, entry: LogEntry, *, urgent: bool = True) -> None:
+    def say(self, entry: LogEntry, pace: float = BATCHING) -> None:
         entry.at = time.time()
         with self._lock:
             if len(self._heartbeat.log_entries) < _MOST_LOG_ENTRIES:
                 self._heartbeat.log_entries.append(entry)
             else:
                 self._unsaid += 1
-        if urgent:
-            self.hurry()
+        self.hurry(pace)
 
     def job_state(self, job_state: JobState) -> None:
         with self._lock:
@@ -97,9 +98,9 @@ class SupervisorPipe:
         if self._pipe.unsent:
             self.hurry()
 
-    def hurry(self) -> None:
-        if not self._hurried:
-            self._hurried = True
+    def hurry(self, pace: float = BATCHING) -> None:
+        if pace < self._pace:
+            self._pace = pace
             self.wakeup.ring()
 
     def run(self, on_update: Callable[[ActorUpdate], None], on_signal: Callable[[], None]) -> None:
@@ -110,7 +111,7 @@ class SupervisorPipe:
         last = 0.0
         while True:
             writing, is_asked = [self._pipe.fileno()] if self._pipe.unsent else [], False
-            wait = 1 if writing else last + _BATCHING - uptime() if self._hurried else None
+            wait = 1 if writing else last + self._pace - uptime() if self._pace < math.inf else None
             ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
             for number in self.wakeup.signals() if self.wakeup.fileno() in ready else ():
                 if number in (signal.SIGTERM, signal.SIGINT):
@@ -122,7 +123,7 @@ class SupervisorPipe:
                     on_update(update)
             if self._pipe.closed:
                 os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
-            if is_asked or writing or (self._hurried and uptime() >= last + _BATCHING):
+            if is_asked or writing or uptime() >= last + self._pace:
                 last = uptime()
                 self.flush()
 
@@ -132,7 +133,7 @@ class SupervisorPipe:
             if self._pipe.unsent:
                 return
             with self._lock:
-                heartbeat, self._heartbeat, self._hurried = self._heartbeat, Heartbeat(), False
+                heartbeat, self._heartbeat, self._pace = self._heartbeat, Heartbeat(), math.inf
                 if self._unsaid:
                     text = f"{self._unsaid:,} lines came too fast to be logged"
                     heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
@@ -155,7 +156,7 @@ class SupervisorPipe:
 
 
 class Letters:
-    """Hands dead letters to the supervisor to publish (task rule 8). Use it only on the dispatcher's thread."""
+    """Hands dead letters to the supervisor to publish (task rule 8). It is only for the dispatcher's calls."""
 
     def __init__(self, supervisor: SupervisorPipe, hooks: list[str]) -> None:
         self._supervisor, self._hooks = supervisor, hooks

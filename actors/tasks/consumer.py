@@ -152,7 +152,7 @@ class TaskConsumer(Driver, QueueConsumer):
             case Consume(number, prefetch):
 
                 def deliver(message: Message, tag: int, again: bool, _: str) -> None:
-                    self.tell(self._delivered, subscription, number, message, tag, again)
+                    self.tell_of_work(self._delivered, subscription, number, message, tag, again)
 
                 self._consumer_tags[number] = subscription.consume(prefetch, deliver)
             case Cancel(number) if number in self._consumer_tags:

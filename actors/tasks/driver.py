@@ -1,4 +1,4 @@
-"""What drives a task's state machine on the dispatcher's thread, whether its work comes from a queue or from rows."""
+"""What drives a task's state machine, whether its work comes from a queue or from rows."""
 
 from collections import deque
 from collections.abc import Callable
@@ -44,6 +44,14 @@ class Driver(Consumer):
         if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
             self._posted = True
             self.actor.dispatcher.post(self)
+
+    def tell_of_work(self, event: Callable[..., None], *details: object) -> None:
+        """Like `tell`. After a quiet spell the work starts at once. Otherwise it is batched with what else comes."""
+        if self._posted or uptime() < self._stepped + _BATCHING:
+            self.tell(event, *details)
+        else:
+            self._events.append((event, details))
+            self.actor.dispatcher.step_at_once(self)
 
     @property
     def problem(self) -> str:

@@ -13,15 +13,15 @@ from actors.broker.messages import Message
 
 Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 
-_FRAME = struct.Struct(">BHI")  # its type, its channel and the size of its payload, which a last byte follows
-_METHOD, _HEADER, _BODY = 1, 2, 3
+FRAME = struct.Struct(">BHI")  # its type, its channel and the size of its payload, which a last byte follows
+METHOD, HEADER, BODY = 1, 2, 3
+HEADERS, MODE, EXPIRATION, ID, TIMESTAMP, TYPE = 1 << 13, 1 << 12, 1 << 8, 1 << 7, 1 << 6, 1 << 5  # property flags
 _DELIVER = struct.pack(">HH", 60, 60)
 _TAG = struct.Struct(">Q?B")  # the delivery's tag, whether it is redelivered, and the length of the exchange's name
 # A header frame up to the length of its first text: the frame's own fields, the body's size and the property flags.
 _PROPERTIES = struct.Struct(">BHI4xQHxB")
 _TIMESTAMP = struct.Struct(">QB")  # and the length of the type
-_TYPED = 1 << 12 | 1 << 5  # the flags of the delivery mode and the type
-_OF_A_TASK = _TYPED | 1 << 7 | 1 << 6  # and of the message id and the timestamp
+_TYPED, _OF_A_TASK = MODE | TYPE, MODE | ID | TIMESTAMP | TYPE
 
 
 class FrameReader:
@@ -38,11 +38,11 @@ class FrameReader:
 
     def _read(self, data: bytes) -> None:
         data, at = self._rest + data, 0
-        while len(data) >= at + _FRAME.size:
-            kind, channel, size = _FRAME.unpack_from(data, at)
+        while len(data) >= at + FRAME.size:
+            kind, channel, size = FRAME.unpack_from(data, at)
             if (end := at + size + 8) > len(data):
                 break
-            if kind == _METHOD and (after := self._deliver(data, at + _FRAME.size, end, channel)):
+            if kind == METHOD and (after := self._deliver(data, at + FRAME.size, end, channel)):
                 self._connection.bytes_received += after - at  # by which pika knows that the broker is alive
                 at = after
             else:
@@ -62,10 +62,10 @@ class FrameReader:
             key = data[at + _TAG.size + exchange_size + 1 : header - 1].decode()
             kind, header_channel, size, body_size, flags, id_size = _PROPERTIES.unpack_from(data, header)
             body = header + size + 8
-            if kind != _HEADER or header_channel != channel or flags not in (_OF_A_TASK, _TYPED):
+            if kind != HEADER or header_channel != channel or flags not in (_OF_A_TASK, _TYPED):
                 return 0
             end: int = body + body_size + 8
-            if _FRAME.unpack_from(data, body) != (_BODY, channel, body_size) or end > len(data):
+            if FRAME.unpack_from(data, body) != (BODY, channel, body_size) or end > len(data):
                 return 0
             at, id, timestamp = header + _PROPERTIES.size, None, None
             if flags == _OF_A_TASK:
@@ -74,5 +74,5 @@ class FrameReader:
             type = data[at : body - 1].decode()
         except (struct.error, UnicodeError):
             return 0
-        deliver(Message(data[body + _FRAME.size : end - 1], type, id, timestamp), tag, redelivered, key)
+        deliver(Message(data[body + FRAME.size : end - 1], type, id, timestamp), tag, redelivered, key)
         return end

@@ -9,7 +9,7 @@ import pytest
 
 import actors
 from actors import options
-from supervisor import cli
+from supervisor import command_line
 from tests.lab.site import ROOT
 
 PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
@@ -33,7 +33,7 @@ def test_a_pages_examples_run_as_one_app(site, name):
 def test_commands_parse_and_links_lead_somewhere(name):
     text = PAGES[name].read_text()
     for command in re.findall(r"python -m supervisor (\S+\.py[^`|<#\n]*)", text):
-        assert cli._parse(shlex.split(command)).run
+        assert command_line.parse(shlex.split(command)).run
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         target = PAGES[name].parent / (path or name)
         assert target.exists()
@@ -46,5 +46,5 @@ def test_commands_parse_and_links_lead_somewhere(name):
 def test_the_reference_names_every_option_flag_and_public_name():
     kinds = (options.LoopOptions, options.TaskOptions, options.SpareLineOptions)
     wanted = {f"`{option}=" for kind in kinds for option in kind.__annotations__}
-    wanted |= {f"`{name}" for name in (*actors.__all__, *cli._parser().options() - {"-h", "--help"})}
+    wanted |= {f"`{name}" for name in (*actors.__all__, *command_line._parser().options() - {"-h", "--help"})}
     assert {name for name in wanted if name not in PAGES["reference.md"].read_text()} == set()

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import zoneinfo
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 
@@ -34,6 +33,8 @@ _FIELDS = {  # how many values each has, and which
 
 @functools.cache
 def _zones() -> set[str]:
+    import zoneinfo
+
     return zoneinfo.available_timezones() - {"localtime"}  # which would differ from host to host
 
 
@@ -49,7 +50,9 @@ def zone(name: object) -> tzinfo:
         )
     for candidate in _zones():
         if candidate.casefold() == wanted:
-            return zoneinfo.ZoneInfo(candidate)
+            from zoneinfo import ZoneInfo
+
+            return ZoneInfo(candidate)
     # Only places are suggested: abbreviations that look alike are hours apart, and Etc/GMT+2 is two hours west.
     places = sorted(candidate for candidate in _zones() if "/" in candidate and not candidate.startswith("Etc/"))
     by_city = [place for place in places if place.casefold().endswith(f"/{wanted}")]

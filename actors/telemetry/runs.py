@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import importlib
 import logging
 import threading
 import time
@@ -26,6 +27,15 @@ def _harmless() -> Iterator[None]:
         yield
     except Exception:
         logging.getLogger(__name__).exception("telemetry failed")
+
+
+def preload() -> None:
+    """Imports what a first run would, so that forked actors share it."""
+    with _harmless():
+        if sentry_is_set_up():
+            importlib.import_module("actors.telemetry.sentry")
+        if tracing_is_set_up():
+            importlib.import_module("actors.telemetry.tracing")
 
 
 class Observation:

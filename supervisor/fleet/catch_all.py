@@ -35,7 +35,8 @@ class CatchAll:
             notices,
         )
         self._refused = deque[Callable[[], None]]()  # each tries again to send a stray on
-        self._subscribe()
+        self._subscription: Subscription | None = None
+        self._heard = 0.0
 
     def _subscribe(self) -> None:
         subscription = self._subscription = self._connection.subscribe(self._topology.unrouted, lambda: None)
@@ -46,7 +47,9 @@ class CatchAll:
         """To be called every second."""
         if self._connection.blocked:
             return
-        if self._subscription.problem or uptime() > self._heard + QUIET:
+        if not self._subscription:
+            self._subscribe()
+        elif self._subscription.problem or uptime() > self._heard + QUIET:
             self._refused.clear()
             self._subscription.close()
             self._subscribe()

@@ -170,8 +170,7 @@ class FleetConnection:
 
     def _serve(self, connection: Connection) -> None:
         self._post(StatusRequest(""))  # a status request with no id makes us report at once
-        for route in self._topology.feed(), self._topology.dead:
-            connection.prepare_soon(route)
+        connection.prepare_soon(self._topology.feed())
         while not connection.problem:
             self._order_queue.keep(self._orders)
             with contextlib.suppress(queue.Empty):
@@ -215,6 +214,7 @@ class FleetConnection:
                     self._follow_stalls(connection)
                     if connection is not probed[0] or uptime() > probed[1] + stalls.PROBE_EVERY:
                         probed = connection, uptime()
+                        connection.prepare_soon(self._topology.dead)
                         self._timer_queues.probe()
                         lossless = [*self._topology.timer_queues(), self._topology.dead.queue, *self.tasks]
                         self._witnesses.tend(connection, lossless)

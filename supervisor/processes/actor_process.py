@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 
 import msgspec
-import psutil
 
 from actors.formats import LONGEST_TRACEBACK, clip
 from actors.process import linux
@@ -52,7 +51,6 @@ class ActorProcess:
         self.status: int | None = None
         self.cpu, self.memory = 0.0, 0
         self._template, self._poller, self._on_heartbeat = template, poller, on_heartbeat
-        self._process: psutil.Process | None = None
         self._heard = self._progressed = self._sampled = uptime()
         self._asked_at: float | None = None  # for a heartbeat that has not come yet
         self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
@@ -76,8 +74,6 @@ class ActorProcess:
     def forked(self, pid: int) -> None:
         self.pid = pid
         self._lifeline.attach(pid)
-        with contextlib.suppress(psutil.Error):
-            self._process = psutil.Process(pid)
 
     def read(self) -> None:
         if self._pipe.closed:
@@ -148,17 +144,22 @@ class ActorProcess:
             silent_for = min(silent_for, now - self.runs.last_start())  # starting a run is a sign of life too
         self._has_worked |= running
         pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._has_worked else 15
-        if self._process and now - self._sampled >= pause:
-            with contextlib.suppress(psutil.Error), self._process.oneshot():
-                cpu_time = sum(self._process.cpu_times()[:2])
-                self.memory = self._process.memory_info().rss
-                self._suspended = self._process.status() == psutil.STATUS_STOPPED
-                self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
-                if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
-                    self._progressed, self._cpu_at_progress = now, cpu_time
-                self._cpu_time, self._sampled, self._has_worked = cpu_time, now, self.cpu >= 0.5
+        if self.pid and not self.exited and now - self._sampled >= pause:
+            self._sample(now)
         self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
+
+    def _sample(self, now: float) -> None:
+        import psutil  # only now, since it would hold up the start
+
+        with contextlib.suppress(psutil.Error), (process := psutil.Process(self.pid)).oneshot():
+            cpu_time = sum(process.cpu_times()[:2])
+            self.memory = process.memory_info().rss
+            self._suspended = process.status() == psutil.STATUS_STOPPED
+            self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
+            if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
+                self._progressed, self._cpu_at_progress = now, cpu_time
+            self._cpu_time, self._sampled, self._has_worked = cpu_time, now, self.cpu >= 0.5
 
     def in_users_code(self) -> list[Running]:
         """A cancelled run that has not ended by itself is stopped as if its time were up."""
@@ -167,6 +168,8 @@ class ActorProcess:
 
     def has_children(self) -> bool:
         """Whether any other process is in its group, even one whose parent has gone."""
+        import psutil
+
         for pid in psutil.pids():
             with contextlib.suppress(OSError):
                 if pid != self.pid and os.getpgid(pid) == self.pid:

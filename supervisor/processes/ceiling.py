@@ -1,9 +1,8 @@
 """How many actors a host may have beyond those that its jobs always keep."""
 
 import contextlib
+import os
 from pathlib import Path
-
-import psutil
 
 from actors.errors import UsageError
 from actors.protocol.specs import KEPT_AWAKE
@@ -25,7 +24,7 @@ def room(most: int | None, fixed: int, own_import: int, *, has_sleepers: bool) -
 
 def host_memory(cgroups: Path = Path("/sys/fs/cgroup"), ours: Path = Path("/proc/self/cgroup")) -> int:
     """The machine's, or the lowest limit of the container or service that we are in."""
-    limits = [psutil.virtual_memory().total]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for line in ours.read_text().splitlines() if ours.exists() else ():
         _, controllers, group = line.split(":", 2)
         root, name = (cgroups / controllers, "memory.limit_in_bytes") if controllers else (cgroups, "memory.max")

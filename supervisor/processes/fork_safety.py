@@ -50,7 +50,8 @@ def hazard(descriptors_before: set[int]) -> str:
         if time.monotonic() > deadline:
             return "starts a native thread, as OpenMP does"
         time.sleep(0.005)
-    gc.collect()
+    if open_descriptors() - descriptors_before:
+        gc.collect()  # which closes those that only garbage holds
     return "leaves a connection or file open" if open_descriptors() - descriptors_before else ""
 
 

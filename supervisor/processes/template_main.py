@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
-import multiprocess
 from setproctitle import setproctitle
 
 from actors import App, settings
@@ -23,6 +22,7 @@ from actors.process.main import preload, run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.specs import AppSpec, Assignment, Flags
+from actors.telemetry.runs import preload as preload_telemetry
 from supervisor.processes import fork_safety, launch, loading
 from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded, Suspended
 
@@ -67,8 +67,6 @@ def main(arguments: list[str]) -> None:
         _preload(app, spec)
         fork_safety.keep_shared_things_at_exit()
     setproctitle(f"perennial {name} (template)")
-    gc.collect()
-    launch.keep_memory_shared()
     _serve(control, descriptors[1], app, target, name)
 
 
@@ -97,12 +95,17 @@ def _preload(app: App, spec: AppSpec) -> None:
     if any(job.keyed for job in spec.jobs):
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
+    preload_telemetry()
     set_default_levels()  # which writes to every logger
     warm_up(app.settings)
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 
 
 def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
+    import multiprocess.popen_fork  # only now, since it takes long, and the supervisor can connect meanwhile
+
+    gc.collect()
+    launch.keep_memory_shared()
     wakeup, children = Wakeup(), dict[str, Any]()
     apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
     has_threads, known = threading.active_count() > 1, fork_safety.open_descriptors()

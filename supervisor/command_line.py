@@ -1,0 +1,237 @@
+"""The commands and options of `python -m supervisor`, and how its words are read."""
+
+import argparse
+import importlib.util
+import re
+import sys
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+from actors.errors import UsageError, did_you_mean
+
+_DEFAULTS = {
+    "json": False,
+    "only": None,
+    "grace": "30s",
+    "max_actors": None,
+    "reload": False,
+    "metrics": None,
+    "log": None,
+    "log_level": "info",
+}
+_APP_HELP = "a file or a dotted module, with :NAME if it has several apps. Operators' commands also take the app's name"
+_WITH_ACTIONS = ("dead", "runs", "schedules")
+_HINTS = {
+    **dict.fromkeys(("reload", "restart"), "To load new code, send the supervisor SIGHUP, as `systemctl reload` does."),
+    "stop": "To stop a supervisor, send it SIGTERM. To stop a job, use `pause`.",
+    **dict.fromkeys(("run", "start", "worker"), "To run the app, give no command."),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    commands: Collection[str]
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        if choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            hint = _HINTS.get(choice[1].lower()) or did_you_mean(choice[1], re.findall("[a-z]+", choice[2]))
+            message = f"{choice[1]!r} is not a choice here. {hint}"
+        raise UsageError(f"{message.rstrip()}{'' if message.rstrip()[-1] in '.?' else '.'} See --help.")
+
+    def options(self) -> set[str]:
+        found = {option for action in self._actions for option in action.option_strings}
+        for action in self._actions:
+            if isinstance(action.choices, dict):
+                found.update(*(parser.options() for parser in action.choices.values()))
+        return found
+
+
+def _plain(word: str) -> str:
+    return word.strip().lower()
+
+
+def _add_run_filters(parser: _Parser) -> None:
+    parser.add_argument("--job", help="only this task's")
+    parser.add_argument(
+        "--state", metavar="STATE,…", action="append", help="waiting, running, succeeded, dead, cancelled or expired"
+    )
+    parser.add_argument("--older-than", metavar="DURATION", help="only those sent at least this long ago")
+    parser.add_argument("--newer-than", metavar="DURATION", help="only those sent at most this long ago")
+    parser.add_argument("--count", metavar="N", type=int, help="at most this many, in the order of the list")
+
+
+def _parser(*, with_commands: bool = True) -> _Parser:
+    # These options may come before or after the command. A default in one place would overwrite a value from the other.
+    common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    common.add_argument(
+        "--broker", metavar="URL", help="AMQP URLs, with commas between (AMQP_URL; default: a private node)"
+    )
+    common.add_argument("--state-dir", metavar="FOLDER", help="the state folder (STATE_DIRECTORY)")
+    common.add_argument("--store", metavar="URL", help="a postgresql:// URL or a SQLite file (STORE_URL)")
+    common.add_argument("--json", action="store_true", help="print JSON")
+    running = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    running.add_argument("--only", metavar="JOB,…", action="append", help="run only these jobs")
+    running.add_argument(
+        "--grace", metavar="DURATION", help="how long runs may take to finish at a stop (default: 30s)"
+    )
+    running.add_argument(
+        "--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback unless HOST is given"
+    )
+    running.add_argument(
+        "--max-actors", metavar="N", help="the most actors on this host (MAX_ACTORS; default: by its memory)"
+    )
+    running.add_argument("--log", type=str.lower, choices=["plain", "json"], help="log lines, even on a terminal")
+    running.add_argument(
+        "--log-level", type=str.lower, choices=["debug", "info", "warning", "error"], help="default: info"
+    )
+
+    parser = _Parser(
+        prog="python -m supervisor",
+        usage="%(prog)s APP [COMMAND] [OPTIONS]",
+        description="With no command, runs the app: a live view on a terminal, log lines otherwise.",
+        epilog="SIGHUP loads new code, and SIGTERM stops gently. --version, alone, prints the release.",
+        parents=[common, running],
+    )
+    parser.add_argument("app", metavar="APP", help=_APP_HELP)
+    parser.add_argument("--reload", action="store_true", help="load the new code at each save, for development")
+    parser.set_defaults(run="serve.serve")
+    if with_commands:
+        _add_commands(parser, common, running)
+    return parser
+
+
+def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", prog="python -m supervisor APP")
+    parser.commands = commands.choices
+
+    def command(name: str, run: str, text: str, among: Any = commands, *more: _Parser) -> Any:
+        added = among.add_parser(name, help=text, description=text, parents=[common, *more])
+        added.set_defaults(run=run, command=name)
+        return added
+
+    command("check", "offline.check", "load the app and list its jobs")
+    command("doctor", "doctor.doctor", "try the broker, the store and this host, and say what to change").add_argument(
+        "--try-connections",
+        action="store_true",
+        help="open as many as one host needs, which for a moment could leave other apps none",
+    )
+    command("status", "status.status", "show every job on every host").add_argument(
+        "--watch", action="store_true", help="keep it up to date"
+    )
+    send = command("send", "send.send", "send a task or publish an event")
+    send.add_argument("job", metavar="JOB", help="a task's or an event's name")
+    send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
+    dead = command("dead", "", "list, show, replay or drop dead letters").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    command("list", "dead.list_letters", "list dead letters", dead).add_argument("--job", help="only this job's")
+    command("show", "dead.show", "show one dead letter", dead).add_argument("id", metavar="ID")
+    for name, text in (("replay", "run dead letters again, with all their attempts"), ("drop", "delete dead letters")):
+        which = command(name, f"dead.{name}", text, dead)
+        which.add_argument("ids", metavar="ID", nargs="*")
+        which.add_argument("--job", help="all of this job's")
+        which.add_argument("--all", action="store_true", help="all of them")
+    runs = command("runs", "", "list, show, cancel, retry or drop tracked runs").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    _add_run_filters(command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs))
+    one = command("show", "runs.show_run", "show one run, with its arguments and its result", runs)
+    one.add_argument("ids", metavar="ID", nargs=1)
+    one.add_argument("--job", help="which subscriber's run of an event")
+    for name, text in (
+        ("cancel", "end runs that wait, and stop those that are running"),
+        ("retry", "start ended runs afresh. Filters choose dead ones, unless --state is given"),
+        ("drop", "delete ended runs. Filters choose dead ones, unless --state is given"),
+    ):
+        _add_run_filters(which := command(name, f"runs.{name}", text, runs))
+        which.add_argument("ids", metavar="ID", nargs="*")
+        which.add_argument("--all", action="store_true", help="with no filter")
+    schedules = command("schedules", "", "list, show or control stored schedules").add_subparsers(
+        metavar="ACTION", required=True
+    )
+    listing = command("list", "schedules.list_schedules", "list schedules: 50, unless --count is given", schedules)
+    listing.add_argument("--job", help="only this task's")
+    listing.add_argument(
+        "--state", type=_plain, choices=["waiting", "running", "retrying", "paused", "stopped", "failing"]
+    )
+    listing.add_argument("--count", metavar="N", type=int, help="at most this many")
+    one = command("show", "schedules.show_schedule", "show one schedule, with its arguments", schedules)
+    one.add_argument("job", metavar="TASK")
+    one.add_argument("name", metavar="NAME")
+    for name, text in (
+        ("pause", "start no more slots of these schedules"),
+        ("resume", "undo a pause, or a Stop"),
+        ("trigger", "run them now, without moving their slots"),
+        ("remove", "delete them"),
+    ):
+        which = command(name, "schedules.change", text, schedules)
+        which.add_argument("job", metavar="TASK")
+        which.add_argument("names", metavar="NAME", nargs="*")
+        which.add_argument("--all", action="store_true", help="all of this task's")
+    for name, what, text in (
+        ("pause", "JOB", "stop starting a job's runs, on all hosts"),
+        ("resume", "JOB", "undo a pause, or a loop's Stop"),
+        ("trigger", "LOOP", "run a loop now, without moving its schedule"),
+        ("reset", "LOOP", "forget a loop's record"),
+    ):
+        command(name, "orders.order", text).add_argument("job", metavar=what)
+    upcoming = command("next", "offline.next_slots", "list a loop's next slots")
+    upcoming.add_argument("job", metavar="LOOP")
+    upcoming.add_argument("--after", metavar="TIME", help="ISO 8601; in the loop's zone unless it has an offset")
+    upcoming.add_argument("--count", metavar="N", type=int, default=5)
+    cursor = command("cursor", "cursor.cursor", "show or move a spare line's cursor")
+    cursor.add_argument("job", metavar="SPARE_LINE")
+    cursor.add_argument("position", metavar="POSITION", nargs="?", help="go on with the rows after this")
+    tail = command("tail", "tail.tail", "follow the lifecycle feed")
+    tail.add_argument("--job", metavar="JOB,…", action="append", default=[], help="only these jobs'")
+    tail.add_argument("--event", metavar="EVENT,…", action="append", default=[], help="such as retried,dead")
+    tail.add_argument("--host", default="", help="only this host's")
+    tail.add_argument("--id", default="", help="only runs whose id begins so")
+    purge = command("purge", "purge.purge", "drop the work that waits for a task")
+    purge.add_argument("job", metavar="JOB")
+    purge.add_argument("--yes", action="store_true", help="do it; without this, say what would be lost")
+    command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
+        "--yes", action="store_true", help="do it; without this, say what would be lost"
+    )
+    repair = command("repair", "repair.repair", "delete queues that can never work, and make them again")
+    repair.add_argument("--yes", action="store_true", help="do it; without this, say what would be lost")
+    repair.add_argument(
+        "--restarted", action="store_true", help="the broker has been restarted: also mend queues that do not run"
+    )
+    unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
+    unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")
+    unit.add_argument("--env-file", metavar="FILE", help="where AMQP_URL is (default: /etc/perennial/APP.env)")
+
+
+def _plain_start(words: list[str]) -> argparse.Namespace | None:
+    """The arguments, if the words just run an app. That need not wait for all the commands' parsers to be built."""
+    if not words or words[0].startswith("-") or {"-h", "--help"}.intersection(words):
+        return None
+    if words[0].isalpha() and not importlib.util.find_spec(words[0]):  # it may be a command in the wrong place
+        return None
+    try:
+        return _parser(with_commands=False).parse_args(words, argparse.Namespace(**_DEFAULTS))
+    except UsageError:
+        return None
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    if arguments := _plain_start(words):
+        return arguments
+    parser, words = _parser(), list(words)
+    if words == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"Perennial {version('perennial-mq')}")
+        sys.exit(0)
+    if words and words[0] in parser.commands and not importlib.util.find_spec(words[0]):
+        parser.error(f"The app comes before the command, as in: python -m supervisor tasks.py {words[0]}")
+    if words[1:] and words[1].lower() in parser.commands and not words[0].startswith("-"):
+        last = 3 if words[1].lower() in _WITH_ACTIONS else 2
+        words[1:last] = [word if word.startswith("-") else word.lower() for word in words[1:last]]
+    for word in words:
+        if word.startswith("--") and (option := word.partition("=")[0]) not in {"--", *parser.options()}:
+            parser.error(f"There is no option {option}. {did_you_mean(option, parser.options())}")
+    return parser.parse_args(words, argparse.Namespace(**_DEFAULTS))

@@ -15,7 +15,8 @@ _TASKIQ_QUIET = "--log-level WARNING --no-parse"
 OURS = Case("Perennial")
 PIKA = Case("pika, quorum", {"type": "quorum"})
 # Bare pika with our libraries imported, and with the AMQP heartbeat and the new subscriptions by which an actor finds
-# that its node is silent or cut off. Handlers run on its main thread. It has no supervisor and no schedule.
+# that its node is silent or cut off. Handlers run on its main thread. It has a process in the place of the supervisor
+# and one in the place of the template, which do nothing.
 _LIBRARIES = ["multiprocess", "msgspec", "psutil", "tenacity"]
 FLOOR = Case("pika, as a floor", {"type": "quorum", "imports": _LIBRARIES, "quiet": QUIET})
 DEFAULTS = [Case("Celery"), Case("Dramatiq"), Case("taskiq")]

@@ -30,12 +30,14 @@ def _harmless() -> Iterator[None]:
 
 
 def preload() -> None:
-    """Imports what a first run would, so that forked actors share it."""
+    """Imports and computes what a first run would, so that forked actors share it."""
     with _harmless():
         if sentry_is_set_up():
             importlib.import_module("actors.telemetry.sentry")
         if tracing_is_set_up():
-            importlib.import_module("actors.telemetry.tracing")
+            from actors.telemetry import tracing
+
+            tracing.warm_up()
 
 
 class Observation:

@@ -21,6 +21,12 @@ def _tracer(provider: trace.TracerProvider) -> trace.Tracer:
     return provider.get_tracer("perennial")
 
 
+def warm_up() -> None:
+    """Fills the caches that a first run would, with no span."""
+    _tracer(trace.get_tracer_provider())
+    propagate.extract({})
+
+
 def _attributes(operation: str, destination: str) -> dict[str, str | int]:
     return {
         "messaging.system.name": "rabbitmq",

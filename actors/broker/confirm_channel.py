@@ -40,7 +40,7 @@ class ConfirmChannel:
 
     @property
     def unconfirmed(self) -> int:
-        return sum(len(batch) for batch, _ in self._inbox.copy().values()) + len(self._confirms)
+        return len(self._inbox) + len(self._confirms)  # a batch counts as one until the I/O thread has taken it
 
     def open(self) -> None:
         def opened(channel: Any) -> None:

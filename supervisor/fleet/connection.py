@@ -33,6 +33,7 @@ Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
+_CHECK_EVERY = 2.5
 
 
 def has_listeners(connection: Connection, topology: Topology) -> bool:
@@ -63,7 +64,7 @@ class FleetConnection:
         self.to_count: list[str] = []
         self.followed_at = -SILENT  # when a feed event about a run last reached a listener
         self._connector, self._topology, self._me, self._host, self._post = connector, topology, me, host, post
-        self._outbox = queue.SimpleQueue[Callable[[Connection], object] | None]()
+        self._changed = threading.Event()
         self._heard = self._complained = 0.0
         self._closing = False
         self._orders: dict[str, Orders] = {}
@@ -71,7 +72,7 @@ class FleetConnection:
         self._witnesses = Witnesses(topology, self._notices)
         self._stalled: list[str] = []
         self._stall = ""
-        connector.on_change = lambda: self._outbox.put(None)
+        connector.on_change = self._changed.set
         for work in (self._run, self._poll_broker):
             threading.Thread(target=work, name="fleet", daemon=True).start()
 
@@ -101,15 +102,18 @@ class FleetConnection:
 
     def keep_orders(self, orders: dict[str, Orders]) -> None:
         self._orders = orders.copy()
-        self._outbox.put(None)
+        self._changed.set()
 
     def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
         """`confirm` is called once, on any thread."""
-        if self.problem or not self._soon(lambda connection: connection.publish_soon(route, message, confirm)):
+        if (connection := self.current) and not connection.blocked:
+            connection.publish_soon(route, message, confirm)
+        else:
             confirm("lost")
 
     def cast(self, route: Route, message: Message) -> None:
-        self._soon(lambda connection: connection.cast(route, message))
+        if connection := self.current:
+            connection.cast(route, message)
 
     def tell(self, message: FleetMessage) -> None:
         self.cast(self._topology.heartbeats, fleet_messages.pack(message))
@@ -119,17 +123,9 @@ class FleetConnection:
             if receipt == "confirmed" and entry.kind in ("started", "succeeded"):
                 self.followed_at = uptime()
 
-        def publish(connection: Connection) -> None:
-            if not connection.blocked and connection.unconfirmed < _MOST_WAITING:
-                route = self._topology.feed(f"{entry.kind}.{entry.job}")
-                connection.publish_soon(route, feed.pack(entry, self._topology.app, self._host), confirm)
-
-        self._soon(publish)
-
-    def _soon(self, action: Callable[[Connection], object]) -> bool:
-        if taken := bool(self.current) and self._outbox.qsize() < _MOST_WAITING:
-            self._outbox.put(action)
-        return taken
+        if (connection := self.current) and connection.unconfirmed < _MOST_WAITING:
+            route = self._topology.feed(f"{entry.kind}.{entry.job}")
+            self.publish(route, feed.pack(entry, self._topology.app, self._host), confirm)
 
     def _run(self) -> None:
         def use(connection: Connection) -> None:
@@ -173,9 +169,8 @@ class FleetConnection:
         connection.prepare_soon(self._topology.feed())
         while not connection.problem:
             self._order_queue.keep(self._orders)
-            with contextlib.suppress(queue.Empty):
-                if action := self._outbox.get(timeout=5):
-                    action(connection)
+            self._changed.wait(_CHECK_EVERY)
+            self._changed.clear()
             connection.check_confirms()
             if connection.blocked:
                 self._heard = uptime()
@@ -197,7 +192,7 @@ class FleetConnection:
                 self._post(LogEntry("set aside", text=text, level=logging.WARNING))
 
     def _poll_broker(self) -> None:
-        """Counts and probes queues. That waits for the broker, so it has a thread apart from the outbox's."""
+        """Counts and probes queues. That waits for the broker, so it has a thread of its own."""
         waiting: list[str] = []
         probed: tuple[Connection | None, float] = None, 0.0
         while not self._closing:
@@ -228,10 +223,6 @@ class FleetConnection:
             self._stalled = stalled
 
     def close(self) -> None:
-        """Waits up to a second for the outbox to empty, then closes the connection."""
         self._closing = True
         if (connection := self.current) and not connection.blocked:
-            sent = threading.Event()
-            self._outbox.put(lambda _: sent.set())
-            sent.wait(1)
             connection.goodbye()

@@ -254,7 +254,6 @@ class Supervisor:
     def has_stopped(self) -> bool:
         if not self.releases.stopping or self.actors:
             return False
-        self._emptied_at = min(self._emptied_at, uptime())
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
         return (self._stored.is_settled and not storing_letters) or uptime() > self._emptied_at + _LAST_CONFIRMS
 
@@ -292,6 +291,8 @@ class Supervisor:
             self._reconcile(now)
         if now >= self._reported + (0.05 if self._gossip.requests else REPORT_EVERY) and not self.connection.problem:
             self._report(now)
+        if self.releases.stopping and not self.actors:
+            self._emptied_at = min(self._emptied_at, now)
         self._gossip.flush()
         self._queries.step()
         self.actors.send_updates(now)

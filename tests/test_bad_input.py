@@ -81,6 +81,8 @@ def test_a_missing_file_or_module_is_named(offline):
     (offline.folder / "app").mkdir()
     (offline.folder / "logging.py").rename(offline.folder / "app" / "logging.py")
     refused(offline.run("check", file="app/logging.py"), 2, "Rename the file")
+    offline.write(LOOP, file="other/pickle.py")
+    refused(offline.run(file="other/pickle.py"), 2, "Rename the file")
 
 
 def test_commands_take_any_letter_case_and_say_that_the_app_comes_first(offline):

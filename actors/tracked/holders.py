@@ -52,8 +52,9 @@ def release(
 ) -> list[str]:
     """Gives back the rows of an actor that is dead, or whose `lapsed` lease shows that. Gives their jobs.
 
-    It has `vanished` if its death is not being reported by its own supervisor.
+    It has `vanished` if its death is not being reported by its own supervisor, as is so after any lapse.
     """
+    vanished |= lapsed is not None
     with db.transaction():
         still = f" and beat = {lapsed.stamp}" if lapsed else ""
         gone = db.execute(f"delete from perennial_holders where app = ? and owner = ?{still} returning 1", app, owner)

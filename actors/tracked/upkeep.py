@@ -48,7 +48,7 @@ class Upkeep:
         for holder in found:
             watch = self._watches.setdefault(holder.lease, Watch(holder.lease))
             if watch.has_lapsed(holder.owner, holder.stamp, asked, now):
-                freed += holders.release(self._db, self._app, holder.owner, jobs, recall, vanished=True, lapsed=holder)
+                freed += holders.release(self._db, self._app, holder.owner, jobs, recall, lapsed=holder)
         return freed
 
     def prune(self) -> bool:

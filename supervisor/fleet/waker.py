@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from actors.broker.messages import PROBE, Envelope, Message
+from actors.broker.messages import Envelope, Message
 from actors.broker.topology import QUIET, Route
 from actors.formats import Unreadable
 
@@ -23,7 +23,6 @@ class Subscription(Protocol):
     @property
     def is_served(self) -> bool: ...
     def consume(self, prefetch: int, deliver: Callable[[Message, int, bool, str], None], priority: int) -> str: ...
-    def ack(self, *tags: int) -> None: ...
     def close(self) -> None: ...
 
 
@@ -48,7 +47,7 @@ class Waker:
         self._watches: dict[str, Subscription] = {}  # the oldest first
         self._kept: dict[str, _Kept] = {}
         self._changed: set[str] = set()
-        self._arrived: list[tuple[str, Subscription, Message, int, bool]] = []
+        self._arrived: list[tuple[str, Subscription, Message, bool]] = []
         self._failures = Counter[str]()
         self.next_round = math.inf  # the uptime by which `watch` must be called again
 
@@ -93,8 +92,8 @@ class Waker:
         return list(self._kept)
 
     def _subscribe(self, connection: Connection, job: str, route: Route) -> None:
-        def deliver(message: Message, tag: int, redelivered: bool, _: str) -> None:
-            self._soon(partial(self._arrived.append, (job, subscription, message, tag, redelivered)))
+        def deliver(message: Message, _tag: int, redelivered: bool, _key: str) -> None:
+            self._soon(partial(self._arrived.append, (job, subscription, message, redelivered)))
 
         subscription = connection.subscribe(route, lambda: self._soon(partial(self._changed.add, job)))
         subscription.consume(1, deliver, _BELOW_ACTORS)
@@ -102,12 +101,9 @@ class Waker:
 
     def _keep_arrivals(self, now: float) -> list[str]:
         called = []
-        for job, subscription, message, tag, redelivered in self._arrived:
+        for job, subscription, message, redelivered in self._arrived:
             if self._watches.get(job) is not subscription:
                 continue  # we have closed it, which gave the message back
-            if message.type == PROBE:  # a supervisor has tried whether the queue is full
-                subscription.ack(tag)
-                continue
             returns = message.earlier_deliveries if redelivered else 0
             self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE * 2 ** min(returns, _MOST_DOUBLINGS))
             self.served.add(job)

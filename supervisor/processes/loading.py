@@ -23,6 +23,7 @@ _NOT_THE_USERS = (
     *(f"{folder}{os.sep}" for folder in (Path(actors.__file__).parent, Path(__file__).parent.parent)),
     "<",
 )
+_IMPORTED_LATER = ("multiprocess", "multiprocessing", "dill", "pickle", "tempfile")  # by the template, after the app
 
 
 class BadApp(UsageError):
@@ -56,9 +57,9 @@ def load(target: str) -> tuple[App, AppSpec]:
                 f"There is no module {name!r} in {Path.cwd()}. For a file, give its path with .py."
             ) from None
         raise _explain(error, place) from None
-    if file and Path(getattr(module, "__file__", None) or "/").resolve() != file:
+    if file and (name in _IMPORTED_LATER or Path(getattr(module, "__file__", None) or "/").resolve() != file):
         raise UsageError(
-            f"{place} has the name of another module, {name!r}, which Python finds first. Rename the file."
+            f"{place} has the name of another module, {name!r}, which Python or Perennial needs. Rename the file."
         )
     app = _app_in(vars(module), variable, place)
     if problem := app_checks.problem_with(app):

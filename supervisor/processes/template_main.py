@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
     working_folder.watch()
-    app = None
+    app, our_path = None, list(sys.path)
     if known_as:
         name = known_as[0]
     else:
@@ -67,7 +67,10 @@ def main(arguments: list[str]) -> None:
         _preload(app, spec)
         fork_safety.keep_shared_things_at_exit()
     setproctitle(f"perennial {name} (template)")
-    _serve(control, descriptors[1], app, target, name)
+    forking = _import_multiprocess(our_path)
+    gc.collect()
+    launch.keep_memory_shared()
+    _serve(control, forking, descriptors[1], app, target, name)
 
 
 def _tie_life_to(lifeline: int) -> None:
@@ -101,11 +104,16 @@ def _preload(app: App, spec: AppSpec) -> None:
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
 
 
-def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
-    import multiprocess.popen_fork  # only now, since it takes long, and the supervisor can connect meanwhile
+def _import_multiprocess(our_path: list[str]) -> Any:
+    """It takes long, so it comes after the app, while the supervisor connects. No file beside the app may get in."""
+    apps_path, sys.path = sys.path, our_path
+    import multiprocess.popen_fork
 
-    gc.collect()
-    launch.keep_memory_shared()
+    sys.path = apps_path
+    return multiprocess.get_context("fork")
+
+
+def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
     wakeup, children = Wakeup(), dict[str, Any]()
     apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
     has_threads, known = threading.active_count() > 1, fork_safety.open_descriptors()
@@ -135,7 +143,7 @@ def _serve(control: Pipe[None], lifeline: int, app: App | None, target: str, nam
             request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 5)
             if not request:
                 _exit(0)
-            child = multiprocess.get_context("fork").Process(target=become_actor, args=(descriptors,))
+            child = forking.Process(target=become_actor, args=(descriptors,))
             fork_safety.keeping_atexit_functions(child.start)
             child._popen.close()  # closes its sentinel pipes, which every later actor would inherit
             children[request.decode()] = child

@@ -547,3 +547,10 @@ def test_each_run_starts_in_the_folder_that_on_start_left(site):
     site.python("plain.send_many([{}, {}]); awaited.send_many([{}, {}])")
     runs = site.wait_for("ran", 4)
     assert {run["folder"] for run in runs} == {str(site.folder / "home")}
+
+
+def test_a_stray_file_beside_the_app_does_not_take_the_place_of_a_module_that_we_import(site):
+    site.write("app.loop(every='1h', name='job')(lambda: mark('ran'))", file="app/jobs.py")
+    (site.folder / "app" / "multiprocessing.py").write_text("raise SystemExit('an old experiment')")
+    site.start(file="app/jobs.py")
+    assert site.wait_for("ran")

@@ -134,3 +134,12 @@ def test_an_sdk_that_is_not_set_up_is_neither_imported_nor_used(offline, imports
         found = set(sys.modules) - (before if {imports != "sys"} else set())
         assert not [name for name in found if "sentry" in name or "opentelemetry" in name or "tracing" in name]
     """)
+
+
+def test_the_template_imports_what_a_span_needs_so_that_actors_share_it(site):
+    site.write(f"""{TRACED}
+    import sys
+    app.on_start(lambda: mark("began", imported="actors.telemetry.tracing" in sys.modules))
+""")
+    site.start()
+    assert site.wait_for("began")[0]["imported"]

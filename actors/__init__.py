@@ -1,5 +1,8 @@
 """Loops, tasks and events on RabbitMQ. This is the whole public interface, but for `actors.testing`."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from actors.app import App, Event
 from actors.broker.messages import DeadLetter
 from actors.errors import (
@@ -15,9 +18,23 @@ from actors.errors import (
 from actors.jobs import Loop, SpareLine, Task
 from actors.retry import RetryPolicy
 from actors.run import Interrupt, Reject, Run, Snooze, Stop, current
-from actors.spare_line.cursor import Row
 from actors.tracked.limits import Debounce, Limit
-from actors.tracked.status import Progress, RunFailed, RunStatus, ScheduleStatus
+
+# These are imported at their first use, since most apps have none, and dataclasses are slow to make.
+_LATER = {
+    "Row": "actors.spare_line.cursor",
+    **dict.fromkeys(("Progress", "RunFailed", "RunStatus", "ScheduleStatus"), "actors.tracked.status"),
+}
+if TYPE_CHECKING:
+    from actors.spare_line.cursor import Row
+    from actors.tracked.status import Progress, RunFailed, RunStatus, ScheduleStatus
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module 'actors' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATER[name]), name)
+
 
 __all__ = [
     "App",

@@ -113,15 +113,23 @@ def lateness(broker):
             yield "drift, ms a minute", stack.case, abs(statistics.linear_regression(range(60), offsets).slope) * 60_000
 
 
+def _time_to_start(broker, case):
+    with Stack(broker, case) as stack:
+        stack.send(0, 0)
+        began = time.monotonic()
+        stack.start_worker()
+        while not stack.done:
+            assert time.monotonic() < began + 60, (stack.folder / "log").read_text()
+            time.sleep(0.002)
+        return time.monotonic() - began
+
+
 def start(broker):
-    for case in (OURS, FLOOR, *DEFAULTS):
-        with Stack(broker, case) as stack:
-            stack.send(0, 0)
-            began = time.monotonic()
-            stack.start_worker()
-            while not stack.done:
-                time.sleep(0.002)
-            yield "command to first task, s", case, time.monotonic() - began
+    """The median of five starts, which the cases take in turns."""
+    cases = (OURS, FLOOR, *DEFAULTS)
+    turns = [[_time_to_start(broker, case) for case in cases] for _ in range(5)]
+    for case, times in zip(cases, zip(*turns, strict=True), strict=True):
+        yield "command to first task, s", case, statistics.median(times)
 
 
 def footprint(broker):

@@ -35,8 +35,7 @@ class CatchAll:
             notices,
         )
         self._refused = deque[Callable[[], None]]()  # each tries again to send a stray on
-        self._subscription: Subscription | None = None
-        self._heard = 0.0
+        self._subscribe()
 
     def _subscribe(self) -> None:
         subscription = self._subscription = self._connection.subscribe(self._topology.unrouted, lambda: None)
@@ -47,9 +46,7 @@ class CatchAll:
         """To be called every second."""
         if self._connection.blocked:
             return
-        if not self._subscription:
-            self._subscribe()
-        elif self._subscription.problem or uptime() > self._heard + QUIET:
+        if self._subscription.problem or uptime() > self._heard + QUIET:
             self._refused.clear()
             self._subscription.close()
             self._subscribe()

@@ -34,6 +34,7 @@ Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
 _CHECK_EVERY = 2.5
+_HEAD_START = 0.025  # for actors that are subscribing, since making a queue keeps the broker busy
 
 
 def has_listeners(connection: Connection, topology: Topology) -> bool:
@@ -144,6 +145,7 @@ class FleetConnection:
         self._timer_queues = TimerQueues(connection, topology, self._me)
         self._order_queue = OrderQueue(connection, topology, self._post)
         _, rescuers = connection.count(topology.unrouted.queue) or (0, 0)
+        # Before the first publish, which an alarm may block: other hosts can then know of us only by this subscription.
         self._catch_all = CatchAll(connection, topology, self._host, lambda: self.tasks, self._notices)
         if self.has_peers is None:
             self.had_orders = self._order_queue.had_orders
@@ -166,7 +168,9 @@ class FleetConnection:
 
     def _serve(self, connection: Connection) -> None:
         self._post(StatusRequest(""))  # a status request with no id makes us report at once
-        connection.prepare_soon(self._topology.feed())
+        time.sleep(_HEAD_START)
+        for route in self._topology.feed(), self._topology.dead:
+            connection.prepare_soon(route)
         while not connection.problem:
             self._order_queue.keep(self._orders)
             self._changed.wait(_CHECK_EVERY)
@@ -209,7 +213,6 @@ class FleetConnection:
                     self._follow_stalls(connection)
                     if connection is not probed[0] or uptime() > probed[1] + stalls.PROBE_EVERY:
                         probed = connection, uptime()
-                        connection.prepare_soon(self._topology.dead)
                         self._timer_queues.probe()
                         lossless = [*self._topology.timer_queues(), self._topology.dead.queue, *self.tasks]
                         self._witnesses.tend(connection, lossless)

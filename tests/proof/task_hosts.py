@@ -147,6 +147,10 @@ class Actor(Client):
         """The dispatcher's thread gets its turn a little later, so that a worker may kill the actor first."""
         self.later(self.world.chance.choice((0.0005, 0.005)), self._step)
 
+    def step_at_once(self, _):
+        """The dispatcher may be busy just then."""
+        self.later(self.world.chance.choice((0, 0, 0.0005, 0.005)), self._step)
+
     def _step(self):
         if (wake := self.consumer.step()) < self._wake:
             self._wake = wake

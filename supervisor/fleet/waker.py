@@ -10,9 +10,9 @@ from actors.broker.messages import Envelope, Message
 from actors.broker.topology import QUIET, Route
 from actors.formats import Unreadable
 
-# How long we keep a message from other hosts while its job waits for a turn here. Each return counts against a
-# policy's `delivery-limit`, so the wait doubles with each that the message has had.
-PATIENCE, _MOST_DOUBLINGS = 2.0, 5
+# How long we keep a message from other hosts while its job waits for a turn here. We do not watch its queue again until
+# that turn is over, so each host costs the message one delivery.
+PATIENCE = 2.0
 _BELOW_ACTORS = -1  # a consumer's priority: the broker comes to us only when no actor on any host has room
 _ROUNDS = 8  # each quiet queue is subscribed to anew once in this many rounds
 
@@ -104,8 +104,7 @@ class Waker:
         for job, subscription, message, redelivered in self._arrived:
             if self._watches.get(job) is not subscription:
                 continue  # we have closed it, which gave the message back
-            returns = message.earlier_deliveries if redelivered else 0
-            self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE * 2 ** min(returns, _MOST_DOUBLINGS))
+            self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE)
             self.served.add(job)
             called.append(job)
             if not redelivered and (token := _token_of(message, job)):

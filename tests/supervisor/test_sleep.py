@@ -216,3 +216,20 @@ def test_a_slow_start_keeps_a_pool_awake_in_proportion():
     for at, is_awake in (5, True), (304, True), (305, False):
         rule.step(at, {"pool": Seen(1, ready=True)}, 8)
         assert bool(rule.awake) == is_awake
+
+
+def test_a_message_that_has_often_come_back_is_not_kept_from_other_hosts_while_its_job_waits_for_a_turn(site, broker):
+    site.write("""
+        app.task(name="blocker", processes=(0, 1))(lambda: (mark("blocking"), time.sleep(600)))
+        app.task(name="job", processes=(0, 1))(lambda: mark("ran"))
+    """)
+    queue = Topology(site.name).task("job").key
+    site.python("app.jobs['blocker'].send(); app.jobs['job'].send()")
+    for _ in range(6):
+        with broker.channel() as channel:  # whose end gives the message back
+            until(lambda channel=channel: channel.basic_get(queue)[0])
+    site.start("--max-actors", "1")
+    site.wait_for("blocking")
+    until(lambda: site.job("job")["state"] == "waking")
+    site.start("--only", "job", host="b")
+    assert site.wait_for("ran", timeout=30)[0]["host"] == "b"

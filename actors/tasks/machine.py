@@ -506,10 +506,14 @@ class TaskMachine:
     def _finish(self, delivery: Delivery, now: Now) -> None:
         self._to_ack.append(delivery.tag)
         self._lately_finished.append(delivery.token)
-        envelope = delivery.envelope
-        if (envelope.twin or envelope.due or delivery.copy) and not delivery.passes_on:  # it may have a twin, or failed
+        if self._may_be_asked_about_later(delivery):
             self._to_remember.append(delivery.token)
         self._let_go(delivery, now)
+
+    def _may_be_asked_about_later(self, delivery: Delivery) -> bool:
+        """It may have a twin, or has failed, or had an earlier holder that does not yet know that it has lost it."""
+        envelope, was_in_doubt = delivery.envelope, delivery.query and delivery.envelope.ours
+        return bool(envelope.twin or envelope.due or delivery.copy or was_in_doubt) and not delivery.passes_on
 
     def _give_back(self, deliveries: list[Delivery], now: Now) -> None:
         if unacked := [delivery for delivery in deliveries if self._holds(delivery)]:

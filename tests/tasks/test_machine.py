@@ -10,7 +10,7 @@ from actors.durations import Now
 from actors.protocol.queries import Answer, Ending, Findings, Query
 from actors.retry import Outcome
 from actors.tasks import machine as task_machine
-from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Publish, Start, TaskMachine
+from actors.tasks.machine import MOST_DELIVERIES, Ack, GiveBack, Publish, Remember, Start, TaskMachine
 from actors.tasks.prefetch import Cancel, Consume, Window
 
 NOW = Now(1.8e9, 100)
@@ -61,6 +61,15 @@ def test_a_finished_message_is_dropped_only_if_we_sent_it():
     actions = redeliver(subscribed(), [*ours(1), Message(b"{}", id="7")], 1, lambda tokens: Findings(finished=tokens))
     assert only(Ack, actions) == Ack(1, [])
     assert [each.tag for each in only(Start, actions).deliveries] == [2]
+
+
+def test_a_redelivered_message_is_remembered_since_an_earlier_holder_may_ask_long_after_it_has_run():
+    machine = subscribed()
+    again, foreign = only(Start, redeliver(machine, [*ours(1), Message(b"{}")], 1)).deliveries
+    machine.delivered(ours(2)[1], 3, 1, False, NOW)
+    for delivery in (again, foreign, *only(Start, machine.step(NOW)).deliveries):
+        machine.ended(delivery, None, 0, NOW)
+    assert only(Remember, machine.step(NOW)).tokens == [again.token]
 
 
 def test_one_death_is_blamed_on_one_of_another_producers_equal_messages():

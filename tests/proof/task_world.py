@@ -181,6 +181,8 @@ def tell(seed):
     chance = random.Random(seed)
     if seed % 9 == 2:  # acks are lost over and over, in the thick of the quick tasks
         return [Fault(2.02 + 4 * turn, "silence_actor", turn % 2, 8) for turn in range(14)]
+    if seed % 18 == 14:  # a long run's message comes again, as the first that an actor with one worker gets
+        return [Fault(5 + 15 * turn, "reset_links", host, 0.1) for turn in range(4) for host in (0, 1)]
     kinds = _KINDS if seed % 4 == 0 else _KINDS[:-2]  # the last two open a window in which a task may repeat
     times = sorted(chance.uniform(2, LENGTH) + chance.choice((0, 0.004)) for _ in range(chance.choice((0, 4, 14))))
     times = [at // 2 * 2 + at % 0.05 if chance.random() < 0.5 else at for at in times]  # often in the thick of a batch

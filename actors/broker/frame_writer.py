@@ -1,7 +1,7 @@
 """Makes the frames of our messages, and sends all frames at the end of each turn of pika's I/O loop.
 
-pika builds five objects for each message, and asks the kernel whether it may write before it does. Together those took
-longer than all that we do for a send.
+pika builds five objects for each message, and asks the kernel whether it may write before it does. Both lie between
+a send and its handler.
 """
 
 import ssl

@@ -21,7 +21,7 @@ from actors.retry import Outcome
 from actors.tasks.prefetch import Cancel, Consume, Window
 
 MOST_DELIVERIES = 50  # before we reject a message that may be what brings its hosts down
-_SUSPECT_AFTER = 10
+SUSPECT_AFTER = 10
 MOST_ASIDE, MOST_BYTES_ASIDE = 50_000, 64 * 2**20
 _ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
 _SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
@@ -124,6 +124,7 @@ class TaskMachine:
         self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
         self._next_tag = 1
         self._is_counting, self._move_at = False, math.inf  # both only while nothing has been delivered since
+        self._suspect: Delivery | None = None  # the message that is being moved to the back of the queue
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
@@ -240,7 +241,7 @@ class TaskMachine:
                 delivery.envelope = replace(delivery.envelope, alone=True)
             delivery.ending = delivery.ending or self._ending_of(delivery, answer)
             if not delivery.ending and answer.host_lost and self._may_bring_hosts_down(delivery, now):
-                self._suspect(delivery, now)
+                self._move_or_reject(delivery, now)
             else:
                 self._make_ready(delivery, now)
 
@@ -257,22 +258,27 @@ class TaskMachine:
 
     def _may_bring_hosts_down(self, delivery: Delivery, now: Now) -> bool:
         """Those that waited behind such a message were delivered just as often, so only the first is suspected."""
-        return delivery.count >= _SUSPECT_AFTER and now.uptime > self._suspected_at + 60
+        return delivery.count >= SUSPECT_AFTER and now.uptime > self._suspected_at + 60
 
-    def _suspect(self, delivery: Delivery, now: Now) -> None:
+    def _move_or_reject(self, delivery: Delivery, now: Now) -> None:
         """The broker's count also rises when others crash their actor, so it proves nothing by itself.
 
         The message goes to the back of the queue, where its count starts again, away from those neighbours. Only one
         that is suspected time after time is rejected.
         """
         self._suspected_at, envelope = now.uptime, delivery.envelope
-        if (redeliveries := envelope.redeliveries + _SUSPECT_AFTER) < MOST_DELIVERIES:
-            self._prepare_to_pass_on(delivery, redeliveries=redeliveries, alone=True)
-            self._publish(delivery, now)
+        if (redeliveries := envelope.redeliveries + SUSPECT_AFTER) < MOST_DELIVERIES:
+            self._suspect = delivery
         else:
             cause = f"it was delivered {redeliveries} times while hosts went without a word; it may bring them down"
             delivery.ending = Ending(Outcome("rejected", cause), now.wall, envelope.id)
             self._make_ready(delivery, now)
+
+    def _move_suspect(self, suspect: Delivery, now: Now) -> None:
+        """Nothing runs from before its copy until after its ack, since a crash in between would leave both."""
+        if self.accepting and not (self._started or suspect.copy):
+            self._prepare_to_pass_on(suspect, redeliveries=suspect.envelope.redeliveries + SUSPECT_AFTER, alone=True)
+            self._publish(suspect, now)
 
     def contested(self, delivery: Delivery, now: Now) -> None:
         """Rule 5: another holder has asked about it since we did. The waits grow, so that one of us gets a turn."""
@@ -356,20 +362,22 @@ class TaskMachine:
         ):
             self._acked_at = now.uptime
             self._ack()
-        if self.accepting:
+        if self._suspect:
+            self._move_suspect(self._suspect, now)
+        if self._suspect or not self.accepting:
+            self._stop_taking_work(now)  # which may give the suspect back
+        if takes_work := self.accepting and not self._suspect:
             self._start()
             self._send_query(now)
             self._make_room(now)
             self._check_service(now)
-        else:
-            self._stop_taking_work(now)
         if self._to_remember:
             self._actions.append(Remember(self._to_remember))
             self._to_remember = []
         # Workers report quick runs in batches, so some endings may be waiting while a worker is busy with a slow run.
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
         self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
-        if self.accepting and self.is_subscribed:
+        if takes_work and self.is_subscribed:
             self.wake = min(self.wake, self._heard + QUIET, self._move_at)
         actions, self._actions = self._actions, []
         return actions
@@ -458,7 +466,8 @@ class TaskMachine:
             self._actions.append("withdraw")
 
     def _is_under_way(self, delivery: Delivery) -> bool:
-        return delivery in self._started or delivery in self._sending
+        waits_to_move = delivery is self._suspect and self.accepting and not delivery.copy
+        return delivery in self._started or delivery in self._sending or waits_to_move
 
     def _ack(self) -> None:
         """A channel numbers its deliveries 1, 2, 3, and one ack can stand for all up to its tag."""
@@ -526,6 +535,8 @@ class TaskMachine:
         if self._parked or self._aside or delivery.key:
             self._unpark(delivery)
             self._leave_key(delivery, now)
+            if delivery is self._suspect:
+                self._suspect = None
         self._window.in_hand[delivery.consumer] -= 1
 
     def _leave_key(self, delivery: Delivery, now: Now) -> None:

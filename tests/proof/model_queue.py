@@ -5,7 +5,8 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from actors.broker.messages import LETTER, DeadLetter
+from actors.broker.messages import LETTER, DeadLetter, Envelope
+from actors.tasks.machine import SUSPECT_AFTER
 from tests.proof.model_broker import Gate
 
 
@@ -21,11 +22,18 @@ class Channel:
         return sum(consumer == name for consumer, _, _ in self.unacknowledged.values()) < self.consumers[name][0]
 
 
+def _move_of(message, *, later=False):
+    """Names a message, or the copy that would move it to the back of the queue."""
+    envelope = Envelope.unpack(message, 0)
+    return envelope.token_for("task"), envelope.redeliveries + later * SUSPECT_AFTER
+
+
 class Queue:
     def __init__(self, world):
         self.world, self.alarm, self.outages, self.refusals = world, Gate(), 0, 0
         self.connections, self.consumers = [], []  # the latter are channels
         self.ready, self.timers, self.most_returns = deque(), 0, 0
+        self._moved, self.multiplied = set(), []  # the latter came back although their copy was at the back already
 
     @property
     def depth(self):
@@ -40,6 +48,7 @@ class Queue:
             self.timers += 1
             self.world.after(int(route.expiration) / 1000, self._expire, message)
         else:
+            self._moved.add(_move_of(message))
             self.enqueue(message)
         return self.world.after(self.world.chance.choice((0.001, 0.01, 0.05)), confirm, "confirmed")
 
@@ -47,8 +56,8 @@ class Queue:
         self.timers -= 1
         self.enqueue(message)
 
-    def enqueue(self, message):
-        self.ready.append((message, 0))
+    def enqueue(self, message, returns=0):
+        self.ready.append((message, returns))
         self.dispatch()
 
     def dispatch(self):
@@ -77,6 +86,7 @@ class Queue:
 
     def give_back(self, channel, tags):
         returned = [channel.unacknowledged.pop(tag) for tag in sorted(tags, reverse=True)]
+        self.multiplied += [message.id for _, message, _ in returned if _move_of(message, later=True) in self._moved]
         self.ready.extendleft((message, count + 1) for _, message, count in returned)
         self.dispatch()
 

@@ -58,6 +58,11 @@ def _complete_on_claim(self, job, key, **options):
 _publish_copy, _judge, _unsubscribed = TaskMachine._publish, TaskMachine._judge, TaskMachine.unsubscribed
 
 
+def _move_at_once(self, delivery, now):
+    self._suspected_at = now.uptime
+    self._move_suspect(delivery, now) if not self._started else self._make_ready(delivery, now)
+
+
 def _ack_at_once(self, delivery, now):
     _publish_copy(self, delivery, now)
     self.confirmed(delivery, "confirmed", now)
@@ -134,6 +139,7 @@ TASKS = {
     "4: only a run that was alone is blamed": [
         _patch(liveness, blames=lambda running, *_, **__: {run.token: "died" for run in running})
     ],
+    "4: nothing runs while a message is moved": [_patch(TaskMachine, _move_or_reject=_move_at_once)],
     "5: no start after another's query": [_patch(QueryTable, allows=lambda *_: True)],
     "6: a copy that may be the second says so": [_patch(TaskMachine, _may_have_been_copied=lambda *_: False)],
     "7: what waits makes room": [_patch(task_machine, MOST_ASIDE=0)],

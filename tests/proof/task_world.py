@@ -16,6 +16,7 @@ from actors.retry import SUCCEEDED, Outcome
 from actors.tasks import consumer as tasks
 from actors.tasks import driver, prefetch
 from actors.tasks.attempt import Attempt
+from actors.tasks.machine import SUSPECT_AFTER
 from tests.proof import history, loop_world
 from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Queue
@@ -63,6 +64,7 @@ class TaskWorld(World):
         self.faults_found, self._idle_samples, self._calm_from = [], Counter(), 0
         self.hosts = [Host(self, number) for number in range(2)]
         mix = _MIXES[seed % 3]
+        self._returns = SUSPECT_AFTER * (seed % 9 == 4)  # as if its messages had been through many crashes before
         for second in range(0, LENGTH, 2):
             count = self.chance.choice((1, 1, 3, 12 if "crash" in mix else 100))
             self.after(second, self._send, self.chance.choices(list(mix), list(mix.values()), k=count))
@@ -73,6 +75,8 @@ class TaskWorld(World):
 
     def judge_calm_story(self):
         """Checks what holds only if there were no faults."""
+        if ids := self.broker.multiplied:
+            self.faults_found.append(("multiplied", f"a crash left {ids} in the queue twice"))
 
     def _send(self, kinds, wait=None):
         wait = self.chance.choice((0, 0, 0, 6)) if wait is None else wait
@@ -80,7 +84,7 @@ class TaskWorld(World):
             self.kinds[id := f"message{next(self.names)}"] = how
             envelope = Envelope(b'{"how": "%s"}' % how.encode(), id, int(self.wall()), 1, wait and self.wall() + wait)
             self.mark("sent", job="task", id=id, later=wait)
-            self.broker.enqueue(envelope.pack())
+            self.broker.enqueue(envelope.pack(), self._returns)
 
     def _sample(self):
         self.mark("backlog", job="task", depth=len(self.broker.ready) + self.broker.timers)

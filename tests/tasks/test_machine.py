@@ -1,4 +1,4 @@
-"""The task machine's rules for cases that the simulation does not draw: host killers and other producers' messages."""
+"""The task machine's rules for cases that the simulation seldom draws: host killers and other producers' messages."""
 
 import pytest
 from hypothesis import given
@@ -28,9 +28,9 @@ def only(kind, actions):
     return action
 
 
-def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False):
+def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False, first=1):
     """Gives the machine's actions once the supervisors have answered."""
-    for tag, message in enumerate(messages, 1):
+    for tag, message in enumerate(messages, first):
         headers = {**(message.headers or {}), "x-delivery-count": count}
         machine.delivered(replace(message, headers=headers), tag, 1, True, NOW)
     query = only(Query, machine.step(NOW))
@@ -46,10 +46,25 @@ def test_a_message_that_keeps_vanishing_with_its_host_is_rejected_and_those_behi
     first, *others = ours(3)
     for _ in range(MOST_DELIVERIES // 10 - 1):
         actions = redeliver(subscribed(), [first, *others], 1000, host_lost=True)
-        assert [each.ending for each in only(Start, actions).deliveries] == [None, None]
+        assert only(GiveBack, actions).tags == [2, 3]
         first = only(Publish, actions).copy.pack()
     (last,) = only(Start, redeliver(subscribed(), [first], 10, host_lost=True)).deliveries
     assert (last.ending.outcome.kind, "delivered 50 times" in last.ending.outcome.text) == ("rejected", True)
+
+
+@pytest.mark.parametrize("receipt", ["confirmed", "refused", "lost"])
+def test_nothing_runs_while_a_suspect_is_moved_and_work_goes_on_whatever_the_broker_answers(receipt):
+    machine, (running, suspect, behind) = subscribed(), ours(3)
+    machine.delivered(running, 1, 1, False, NOW)
+    (run,) = only(Start, machine.step(NOW)).deliveries
+    assert Publish not in map(type, redeliver(machine, [suspect], 10, host_lost=True, first=2))
+    machine.ended(run, None, 0, NOW)
+    move = only(Publish, machine.step(NOW))
+    assert (move.copy.id, machine.step(NOW)) == ("id1", [])
+    machine.confirmed(move.delivery, receipt, NOW)
+    *_, settled, consume = machine.step(NOW)
+    assert (settled, type(consume)) == (Ack(2, []) if receipt == "confirmed" else GiveBack([2]), Consume)
+    assert only(Start, redeliver(machine, [behind], 10, host_lost=True, first=3)).deliveries[0].envelope.id == "id2"
 
 
 def test_a_message_may_be_given_back_any_number_of_times_while_no_host_is_lost():

@@ -59,7 +59,8 @@ class FleetConnection:
         self.current: Connection | None = None
         self.trouble: Exception | None = None  # why the last attempt to connect failed
         self.has_peers: bool | None = None  # whether others were listening when we first connected
-        self.had_orders = False  # whether the broker held orders then
+        self.is_first = False  # whether the current connection is the first that any supervisor of the app has made
+        self.had_orders = False  # whether the broker held orders when we first connected
         self.tasks: dict[str, str] = {}  # the names of this host's tasks and subscribers, by queue
         self.counts: dict[str, int] = {}
         self.to_count: list[str] = []
@@ -144,7 +145,8 @@ class FleetConnection:
         topology, greeting = self._topology, fleet_messages.pack(StatusRequest(self._me))
         self._timer_queues = TimerQueues(connection, topology, self._me)
         self._order_queue = OrderQueue(connection, topology, self._post)
-        _, rescuers = connection.count(topology.unrouted.queue) or (0, 0)
+        counted = connection.count(topology.unrouted.queue)  # every supervisor declares it
+        self.is_first, rescuers = counted is None, counted[1] if counted else 0
         # Before the first publish, which an alarm may block: other hosts can then know of us only by this subscription.
         self._catch_all = CatchAll(connection, topology, self._host, lambda: self.tasks, self._notices)
         if self.has_peers is None:

@@ -14,7 +14,7 @@ ROUND = 0.5  # a query is published again this often
 # A round that has not come back is lost, or is in a backlog that more rounds would only lengthen. So the waits double.
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
-_WAIT_FOR_PEERS = 1.0  # how long the other supervisors have to make themselves known after we connect
+_WAIT_IF_FIRST = 1.0  # for other supervisors that start at the same time as an app's first
 _HOST_LOST_FOR = 60.0
 
 
@@ -39,11 +39,15 @@ class Inquiries:
         self._connected_at, self._all_known_at = math.inf, 0.0
         self._host_lost_at = now  # this very host may just have gone down
 
-    def connected(self, now: float, *, has_peers: bool) -> None:
-        """`has_peers` says whether anyone was listening when we first connected."""
-        # A supervisor may have started, or come back, while we could not hear it, and be cut off itself by now.
+    def connected(self, now: float, *, has_peers: bool, is_first: bool) -> None:
+        """`has_peers` says whether anyone was listening when we first connected.
+
+        That nobody listens proves little, since a supervisor that we have never heard of may be cut off just now. So
+        we wait for it as for any other, unless this connection `is_first` of all that the app's supervisors have made.
+        """
         self.has_peers |= has_peers
-        self._connected_at, self._all_known_at = now, now + (PATIENCE if self.has_peers else _WAIT_FOR_PEERS)
+        wait = _WAIT_IF_FIRST if is_first and not self.has_peers else PATIENCE
+        self._connected_at, self._all_known_at = now, now + wait
         for inquiry in self._open.values():
             inquiry.next_round, inquiry.wait = 0, _FIRST_WAIT
 

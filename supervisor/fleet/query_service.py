@@ -90,7 +90,7 @@ class QueryService:
         if current is not self._last_connection:
             self._last_connection = current
             if current:
-                self.inquiries.connected(now, has_peers=bool(connection.has_peers))
+                self.inquiries.connected(now, has_peers=bool(connection.has_peers), is_first=connection.is_first)
             else:
                 self.inquiries.disconnected()
         outgoing, answers = self.inquiries.step(now)

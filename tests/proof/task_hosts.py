@@ -253,7 +253,7 @@ class Supervisor(Client):
 
     def connected(self):
         self._connection, self.connection.listener = Connection(self.connection), self._hear
-        self.inquiries.connected(self.world.now, has_peers=True)
+        self.inquiries.connected(self.world.now, has_peers=True, is_first=False)
         self._cast(("greeting", self.id))
 
     def disconnected(self):

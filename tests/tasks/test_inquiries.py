@@ -1,4 +1,6 @@
-"""Queries must not swamp the connection that carries their answers."""
+"""How long a query waits for replies, and that it does not swamp the connection that carries them."""
+
+import pytest
 
 from actors.protocol import query_table
 from actors.protocol.queries import Findings, Query, Reply
@@ -8,7 +10,7 @@ from supervisor.fleet.inquiries import Inquiries
 
 def supervisor(name, *peers):
     inquiries = Inquiries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
-    inquiries.connected(-10, has_peers=True)
+    inquiries.connected(-10, has_peers=True, is_first=False)
     for peer in peers:
         inquiries.hear_of(peer, 0)
     return inquiries
@@ -31,8 +33,16 @@ def test_a_query_is_repeated_less_often_while_it_does_not_come_back():
         each.ask("actor", Query(7, "job", [1]))
     assert rounds(quick, 0.1, 2) == [0, 0.5, 1, 1.5]
     assert rounds(slow, 60, 20) == [0, 2, 6, 14]
-    slow.connected(20, has_peers=True)
+    slow.connected(20, has_peers=True, is_first=False)
     assert slow.step(20)[0]
+
+
+@pytest.mark.parametrize(("is_first", "wait"), [(True, 1), (False, 5)])
+def test_a_new_supervisor_that_finds_nobody_listening_waits_for_any_that_may_be_cut_off(is_first, wait):
+    new = Inquiries("a", QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
+    new.connected(0, has_peers=False, is_first=is_first)
+    new.ask("actor", Query(7, "job", [1]))
+    assert [second for second in range(9) if new.step(second)[1]] == [wait]
 
 
 def test_a_supervisor_replies_only_until_its_reply_has_arrived():

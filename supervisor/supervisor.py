@@ -17,7 +17,7 @@ from actors.broker.messages import short_id
 from actors.broker.topology import Topology
 from actors.errors import UsageError
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
+from actors.protocol.actor_messages import STARTING, Heartbeat, JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.fleet_messages import HostReport, JobStatus, StatusRequest, Wake
 from actors.protocol.orders import Order, Orders
@@ -53,6 +53,7 @@ from supervisor.view.snapshot import Snapshot
 
 TICK, CALM_TICK = 0.1, 1.0
 _CALM = 4.0  # while nothing happens, actors are watched at each tick, and all else this often
+_BATCHING = 0.05
 _FORKS_AHEAD = 16
 _LAST_CONFIRMS = 5.0  # how long a stop waits for them. Another holder or host makes up for what is not confirmed
 
@@ -65,6 +66,7 @@ class Supervisor:
         self.host, self.max_actors = socket.gethostname(), config.max_actors
         self._inbox = deque[Heard | Callable[[], None]]()
         self.actors = ActorIndex(actor_list)
+        self._next_look = math.inf  # at the inbox, while loops' heartbeats keep coming. They need not wake us meanwhile
         self._urgent = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
         self._held: set[str] = set()
@@ -109,7 +111,8 @@ class Supervisor:
     def _post(self, item: Heard | Callable[[], None]) -> None:
         """Hands an item to the main loop, from any thread."""
         self._inbox.append(item)
-        self._wakeup.ring()
+        if not (isinstance(item, JobState) and self._next_look < math.inf):
+            self._wakeup.ring()
 
     def _post_urgently(self, function: Callable[[], None]) -> None:
         def call() -> None:
@@ -266,21 +269,9 @@ class Supervisor:
         )
         must_report = self._gossip.requests and not self.connection.problem
         wait = 0 if self._urgent else 0.01 if must_report or starting else 1
-        self._poller.wait(min(wait, min(next_tick, self._queries.wake, self.actors.next_batch) - uptime()))
-        while self._inbox:
-            item = self._inbox.popleft()
-            if isinstance(item, LogEntry):
-                self.say(item)
-            elif isinstance(item, Query | Reply | Done):
-                self._queries.hear(item)
-            elif isinstance(item, Wake):
-                self._stored.wake(item.jobs)
-            elif callable(item):
-                item()
-            else:
-                self._gossip.hear(item)
-                if isinstance(item, HostReport) and item.id != self._id:  # it may name another store
-                    self._calm_until = 0
+        until = min(next_tick, self._next_look, self._queries.wake, self.actors.next_batch)
+        self._poller.wait(min(wait, until - uptime()))
+        self._read_inbox()
         now = uptime()
         if tick := now >= next_tick:
             self._tick(now)
@@ -296,6 +287,25 @@ class Supervisor:
         self._gossip.flush()
         self._queries.step()
         self.actors.send_updates(now)
+
+    def _read_inbox(self) -> None:
+        self._next_look = math.inf
+        while self._inbox:
+            item = self._inbox.popleft()
+            if isinstance(item, LogEntry):
+                self.say(item)
+            elif isinstance(item, Query | Reply | Done):
+                self._queries.hear(item)
+            elif isinstance(item, Wake):
+                self._stored.wake(item.jobs)
+            elif callable(item):
+                item()
+            else:
+                self._gossip.hear(item)
+                if isinstance(item, JobState):
+                    self._next_look = uptime() + _BATCHING
+                elif isinstance(item, HostReport) and item.id != self._id:  # it may name another store
+                    self._calm_until = 0
 
     def _tick(self, now: float) -> None:
         if now > self._ticked + CALM_TICK + 1:

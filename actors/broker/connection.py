@@ -59,6 +59,7 @@ class Connection:
         self._on_change = on_change
         self._unpublished: set[Callable[[Exception | None], None]] = set()  # each waits for its route's declaration
         self._problem: str | None = None
+        self._held_back: dict[int, list[Callable[[], None]]] = {}  # by thread, while it is inside `together`
         refused: list[Any] = []
         try:
             with self._translated():
@@ -162,10 +163,35 @@ class Connection:
             except Exception as error:
                 self.fail(describe(error))
 
+        if self._held_back and (calls := self._held_back.get(threading.get_ident())) is not None:
+            calls.append(guarded)
+            return
         try:
             self._connection.add_callback_threadsafe(guarded)
         except Exception as error:
             raise self._failure(error) from None
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """What this thread sends meanwhile goes out at the end, so it must not wait for an answer.
+
+        That wakes pika's I/O thread and the broker once, and not for each message.
+        """
+        self._held_back[threading.get_ident()] = calls = []
+
+        def make_calls() -> None:
+            for call in calls:
+                call()
+
+        try:
+            yield
+        finally:
+            del self._held_back[threading.get_ident()]
+            try:
+                if calls:
+                    self._schedule(make_calls)
+            except BrokerUnavailable:
+                self._lose_unpublished()
 
     def open_channel(self, on_open: Callable[[Any], None]) -> Any:
         """A plain channel. Like `call_later` and the `writer`, this is only for pika's I/O thread."""

@@ -1,5 +1,6 @@
 """Connects a loop's state machine to the broker, the work queue and the lease timer. It decides nothing."""
 
+import contextlib
 import logging
 import math
 import random
@@ -140,10 +141,11 @@ class LoopConsumer(QueueConsumer):
         self.actor.lease_timer.set(self, machine.lease_end)
         if successor := self._turns.update(self, machine.needs_worker, machine.ready):
             self.actor.dispatcher.post(successor)
-        for action in actions:
-            self._perform(action)
-        self.note_service()
-        self._show(published=any(isinstance(action, Publish) for action in actions))
+        with self.connection.together() if self.connection and actions else contextlib.nullcontext():
+            for action in actions:
+                self._perform(action)
+            self.note_service()
+            self._show(published=any(isinstance(action, Publish) for action in actions))
         return math.inf if machine.left else min(wake, machine.wake)
 
     def _perform(self, action: Action) -> None:

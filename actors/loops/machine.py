@@ -23,6 +23,7 @@ HOLD = 10.0  # if a timer is back with no more than this left, the actor waits o
 MARGIN = 0.3  # for the kernel to kill a runner and its children
 ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
 _HEARSAY_DELAY = 0.5  # how much later than planned word of the active actor may reach a standby
+_MOST_UNSENT_ACKS = 10
 GOODBYE = 1.0  # how long a leaving actor waits for its last echo
 
 
@@ -99,6 +100,7 @@ class LoopMachine:
 
     def _reset_subscription(self, uptime: float) -> None:
         self._kept_copy: tuple[object, bool, int] | None = None
+        self._to_ack: list[int] = []
         self._sent: Record | None = None
         self._echoed: Record | None = None
         self._armed: float | None = None
@@ -162,13 +164,23 @@ class LoopMachine:
         """
         this = (copy.record.rank, copy.by == self.me, tag)
         if self._kept_copy:
-            self._actions.append(Ack(min(self._kept_copy, this)[2]))
+            self._ack(min(self._kept_copy, this)[2])
         self._kept_copy = max(self._kept_copy or this, this)
+
+    def _ack(self, tag: int) -> None:
+        """An ack waits for our next copy, so that the broker stores both with one write. A successor drops leftovers."""
+        self._to_ack.append(tag)
+        if len(self._to_ack) >= _MOST_UNSENT_ACKS:
+            self._send_acks()
+
+    def _send_acks(self) -> None:
+        self._actions += map(Ack, self._to_ack)
+        self._to_ack = []
 
     def on_timer(self, timer: Timer, tag: int, now: Now) -> None:
         if self._leadership:
             self._heard = now.uptime
-            self._actions.append(Ack(tag))
+            self._ack(tag)
             if not self._is_awaited(timer):
                 return
             if timer.due - self._clock.read(now) > HOLD:
@@ -358,6 +370,7 @@ class LoopMachine:
             self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
         settled = self._leadership is not None and self._may_act(self._leadership, now)
         self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
+        self._send_acks()
 
     def _leave(self, now: Now) -> None:
         self._abandon(now)

@@ -177,7 +177,7 @@ class Connection:
 
         That wakes pika's I/O thread and the broker once, and not for each message.
         """
-        self._held_back[threading.get_ident()] = calls = []
+        self._held_back[threading.get_ident()] = calls = list[Callable[[], None]]()
 
         def make_calls() -> None:
             for call in calls:

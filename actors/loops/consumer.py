@@ -89,7 +89,7 @@ class LoopConsumer(QueueConsumer):
             self.machine.hear_active(read_clocks(), is_up_to_date=update.heard[self.name])
         if self.name in update.records:
             self.machine.learn(update.records[self.name], read_clocks())
-        return changed or self.name in update.records or bool(update.exit_reports)
+        return changed or self.name in update.records or self.name in update.heard or bool(update.exit_reports)
 
     def on_unsubscribed(self) -> None:
         self._is_listening = False

@@ -168,7 +168,7 @@ class LoopMachine:
         self._kept_copy = max(self._kept_copy or this, this)
 
     def _ack(self, tag: int) -> None:
-        """An ack waits for our next copy, so that the broker stores both with one write. A successor drops leftovers."""
+        """An ack waits for our next copy, so that the broker stores both in one write. A successor drops leftovers."""
         self._to_ack.append(tag)
         if len(self._to_ack) >= _MOST_UNSENT_ACKS:
             self._send_acks()
@@ -369,8 +369,8 @@ class LoopMachine:
         if self._kept_copy:  # we are the active consumer, so it must come back
             self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
         settled = self._leadership is not None and self._may_act(self._leadership, now)
-        self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
         self._send_acks()
+        self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
 
     def _leave(self, now: Now) -> None:
         self._abandon(now)

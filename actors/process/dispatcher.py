@@ -29,6 +29,7 @@ class Dispatcher:
         self._unattached = deque[Consumer]()
         self._alarms: list[tuple[float, int, Consumer]] = []
         self._order = itertools.count()
+        self._wanted: dict[Consumer, float] = {}  # when each needs its next step, which may be later than its alarm
         self._due: dict[Consumer, None] = {}
         self._retiring = self._hung_up = False
         self.refusal = ""  # why the broker will not have us, if someone has to mend that
@@ -130,12 +131,28 @@ class Dispatcher:
         on_retired()
 
     def _step(self, consumer: Consumer) -> None:
-        if (wake := consumer.step()) < consumer.wake:
+        self._wanted[consumer] = consumer.step()
+        self._set_alarm(consumer)
+
+    def _set_alarm(self, consumer: Consumer) -> None:
+        if (wake := self._wanted[consumer]) < consumer.wake:
             consumer.wake = wake
             heapq.heappush(self._alarms, (wake, next(self._order), consumer))
 
+    def _next_alarm(self) -> float:
+        """Puts off the alarms that are no longer needed so soon, since waking costs far more than a step."""
+        while self._alarms:
+            at, _, consumer = self._alarms[0]
+            if at == self._wanted[consumer]:
+                return at
+            heapq.heappop(self._alarms)
+            if at == consumer.wake:
+                consumer.wake = math.inf
+                self._set_alarm(consumer)
+        return uptime() + 60
+
     def _receive(self) -> None:
-        wait = 0 if self._unattached or self._due else self._alarms[0][0] - uptime() if self._alarms else 60
+        wait = 0 if self._unattached or self._due else self._next_alarm() - uptime()
         self._stepping.release()
         try:
             items = [self._inbox.get(timeout=max(0, wait))]

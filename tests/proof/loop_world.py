@@ -125,7 +125,7 @@ class Actor(Client):
             self.job_state()
         if machine.left:
             self.supervisor.reap(self)
-        elif self.connection and (self.wake is None or machine.wake < self.wake):
+        elif self.connection and machine.wake != self.wake:
             self.wake = machine.wake
             self.later(machine.wake - self.world.now + 1e-6, self.woken, self.wake)
 

@@ -94,6 +94,7 @@ class SleepWorld(TaskWorld):
     def __init__(self, seed):
         self.wakes, self.rival_works, self._is_trickle = 0, seed % 5 < 2, seed % 5 == 4
         super().__init__(seed)
+        self._returns = 0  # so that all returns are of this story
         self.after(LENGTH, setattr, self, "rival_works", False)
 
     def _send(self, kinds):

@@ -152,7 +152,7 @@ class Actor(Client):
         self.later(self.world.chance.choice((0, 0, 0.0005, 0.005)), self._step)
 
     def _step(self):
-        if (wake := self.consumer.step()) < self._wake:
+        if (wake := self.consumer.step()) != self._wake:
             self._wake = wake
             self.later(wake - self.world.now + 1e-6, self._woken, wake)
         if self.consumer.finished:

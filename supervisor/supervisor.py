@@ -69,6 +69,7 @@ class Supervisor:
         self._next_look = math.inf  # at the inbox, while loops' heartbeats keep coming. They need not wake us meanwhile
         self._urgent = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
+        self._awaits_forks = False  # before it asks for more
         self._held: set[str] = set()
         self._pace, self._lacked_files = TICK, -math.inf
         self._calm_until, self._paused, self._with_actors = 0.0, set[str](), list[ActorPool]()
@@ -141,7 +142,7 @@ class Supervisor:
 
     def _adopt(self, template: Template) -> Release:
         def on_news(news: Forked | Exited | Suspended | None) -> None:
-            self._urgent = True
+            self._urgent |= not isinstance(news, Forked) or self._awaits_forks
             if isinstance(news, Suspended):
                 for each in self.actors:
                     each.ping()
@@ -156,7 +157,8 @@ class Supervisor:
         return Release(template, uptime())
 
     def _start_actor(self, release: Release, pool: ActorPool) -> bool:
-        if sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD or not self._has_files(release):
+        self._awaits_forks = sum(not actor.pid for actor in self.actors) >= _FORKS_AHEAD
+        if self._awaits_forks or not self._has_files(release):
             return False
         assignment = Assignment(
             id=os.urandom(ID_SIZE // 2).hex(),
@@ -198,7 +200,7 @@ class Supervisor:
         return True
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
-        self._urgent |= heartbeat is None or bool(self.releases.trial or actor.held or self._sleepers.waker.kept)
+        self._urgent |= heartbeat is None or bool(self.releases.trial or actor.held)
         if heartbeat is None:
             return
         if heartbeat.leaving and actor.deadline is None:
@@ -210,6 +212,8 @@ class Supervisor:
             self._gossip.requests.append("")  # a status request with no id makes us report at once
         for job_state in heartbeat.job_states:
             self._gossip.note_job_state(job_state, own=True)
+        if heartbeat.job_states:
+            self._sleepers.give_back(uptime())
         self._queries.on_heartbeat(actor, heartbeat)
         if heartbeat.wake:
             self._stored.wake_everywhere(heartbeat.wake)

@@ -1,4 +1,4 @@
-"""Publishing with confirms, on a channel that is replaced when it closes or sticks, while its connection goes on."""
+"""Publishing with confirms, on a channel that is opened at its first use, and replaced when it closes or sticks."""
 
 import contextlib
 import time
@@ -42,7 +42,7 @@ class ConfirmChannel:
     def unconfirmed(self) -> int:
         return len(self._inbox) + len(self._confirms)  # a batch counts as one until the I/O thread has taken it
 
-    def open(self) -> None:
+    def _open(self) -> None:
         def opened(channel: Any) -> None:
             channel.add_on_return_callback(partial(self._on_return, confirms))
             channel.confirm_delivery(partial(_on_confirm, confirms), lambda _: self._on_ready(channel))
@@ -64,7 +64,7 @@ class ConfirmChannel:
                 unwritten, self._unwritten = self._unwritten, []
                 self._writer.publish(self._channel, unwritten)
             elif self._unwritten and self._channel is None:
-                self.open()
+                self._open()
         except Exception as error:  # what was numbered and not written would shift all later confirms
             self._give_up(error)
 

@@ -18,6 +18,7 @@ import pika
 from pika import data, exceptions
 
 from actors.broker.addresses import Address
+from actors.broker.cast_channel import CastChannel
 from actors.broker.confirm_channel import ConfirmChannel
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
@@ -78,6 +79,7 @@ class Connection:
         self.writer = FrameWriter(self._connection._connection, data.encode_table)
         self.declarations = Declarations(self._rpc)
         self._confirming = ConfirmChannel(self._connection._connection, self._schedule, self.writer, self.declarations)
+        self._casting = CastChannel(self._connection._connection, self.writer, self._on_channel_close)
         server: dict[str, Any] = self._connection._connection.server_properties or {}
         self.version = tuple(map(int, _NUMBER.findall(str(server.get("version")))[:3]))
         try:
@@ -88,9 +90,6 @@ class Connection:
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
                 self._schedule(self.reader.install)
                 self._schedule(self.writer.install)
-                self._schedule(self._confirming.open)
-                self._casting = self._connection.channel(timeout)
-                self._watch(self._casting)
         except BrokerUnavailable:
             self.close()
             raise
@@ -200,16 +199,16 @@ class Connection:
     def call_later(self, seconds: float, function: Callable[[], None]) -> None:
         self._connection._connection.ioloop.call_later(seconds, function)
 
+    def _on_channel_close(self, _: object, reason: BaseException) -> None:
+        if isinstance(reason, exceptions.ChannelClosedByBroker):
+            self.fail(describe(reason))
+
     def _watch(self, channel: Any) -> None:
         """pika has no public way to hear why the broker closed a channel."""
 
-        def closed(_: object, reason: BaseException) -> None:
-            if isinstance(reason, exceptions.ChannelClosedByBroker):
-                self.fail(describe(reason))
-
         def register() -> None:
             if channel.is_open:
-                channel._channel.add_on_close_callback(closed)
+                channel._channel.add_on_close_callback(self._on_channel_close)
             else:
                 self.fail("the broker closed a channel")
 
@@ -252,8 +251,8 @@ class Connection:
         def declared(error: Exception | None) -> None:
             if error:
                 self.fail(str(as_ours(error, self.address)))
-            elif self._casting.is_open:
-                self.writer.publish(self._casting._channel, [(route, message)])
+            else:
+                self._casting.publish((route, message))
 
         if self.may_publish:
             self.prepare_soon(route, declared)

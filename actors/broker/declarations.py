@@ -25,6 +25,10 @@ class Declarations:
     def cover(self, route: Route) -> bool:
         return route in self._known
 
+    def assume(self, route: Route) -> None:
+        """For a route that another connection has just seen work. If it has gone, a refusal makes us forget it."""
+        self._known.add(route)
+
     def declare(self, route: Route, timeout: float) -> None:
         """Waits until the route is declared, and raises pika's errors. `timeout` is for each answer."""
         steps = queue.SimpleQueue[str | Exception]()
@@ -63,7 +67,10 @@ class Declarations:
                     self.forget()
                 done(answer)
 
-        ask_next()
+        if route in known:
+            done(None)
+        else:
+            ask_next()
 
     def _note(self, need: Declaration, answer: Any) -> None:
         if isinstance(need, Binding):

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.messages import DeadLetter, Envelope, Message
 from actors.broker.subscription import Subscription
@@ -83,6 +84,7 @@ class TaskConsumer(Driver, QueueConsumer):
         QueueConsumer.__init__(self, actor, job.name, job.concurrency, job.route)
         Driver.__init__(self, actor, job, claims if job.once_per else None)
         self._consumer_tags: dict[int, str] = {}
+        self._has_subscribed = False
 
     def apply_update(self, update: ActorUpdate) -> bool:
         self.machine.unrun = update.unrun.get(self.name, self.machine.unrun)
@@ -91,8 +93,13 @@ class TaskConsumer(Driver, QueueConsumer):
             self.machine.answered(answer, read_clocks())
         return super().apply_update(update) or bool(answers)
 
+    def attach(self, connection: Connection) -> None:
+        super().attach(connection)
+        if self.machine.unrun and not self._has_subscribed:  # the waker has just had a message from its queue
+            connection.declarations.assume(self.job.route)
+
     def on_subscribed(self, subscription: Subscription) -> None:
-        self._consumer_tags = {}
+        self._consumer_tags, self._has_subscribed = {}, True
         self.machine.has_other_nodes = subscription.connection.has_other_nodes
         self.machine.subscribed(read_clocks())
 

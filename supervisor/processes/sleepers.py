@@ -44,9 +44,13 @@ class Sleepers:
     def are_calm(self) -> bool:
         return self.waker.is_calm and not self._releases.live.turns.waiting
 
+    @property
+    def _can_wake(self) -> bool:
+        return self._releases.live.template.alive and not self._releases.stopping
+
     def step(self, now: float, paused: Container[str], held: Mapping[str, str]) -> None:
         live, self._paused, self._held = self._releases.live, paused, held
-        turns, can_wake = live.turns, live.template.alive and not self._releases.stopping
+        turns, can_wake = live.turns, self._can_wake
         if live is not self._release:
             self._release, pools = live, (pool for pool in live.pools.values() if pool.sleeps)
             self._jobs = {
@@ -66,7 +70,7 @@ class Sleepers:
             del turns.waiting[name]
         if can_wake:
             self._take_turns(live, now)
-        self._give_back(live, now, can_wake=can_wake)
+        self.give_back(now)
 
     def call(self, job: str, now: float) -> None:
         """The job has work in the store."""
@@ -85,8 +89,9 @@ class Sleepers:
                 live.pools[name].backoff.forget()
                 self.waker.served.update(job.name for job in live.pools[name].jobs)
 
-    def _give_back(self, live: Release, now: float, *, can_wake: bool) -> None:
-        due, starting = set(), set()
+    def give_back(self, now: float) -> None:
+        """Returns the messages that the waker keeps for an actor that can now take them, or that is not coming."""
+        due, starting, live, can_wake = set(), set(), self._releases.live, self._can_wake
         for job in self.waker.kept:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):

@@ -54,8 +54,10 @@ class Template:
             if isinstance(each, Loaded) and each.protocol == PROTOCOL:
                 self._output.drain()
                 self.loaded = each
+                self.on_news(None)
             elif isinstance(each, Loaded | Failed):
                 self.failed = each if isinstance(each, Failed) else Failed(_OTHER_RELEASE, [])
+                self.on_news(None)
             else:
                 self.on_news(each)
         if self._control.closed:
@@ -63,7 +65,7 @@ class Template:
             if not (self.loaded or self.failed):
                 last = f": {self._output.tail[-1]}" if self._output.tail else ""
                 self.failed = Failed(f"Importing the app ended its process (status {self._status}){last}", [])
-        self.on_news(None)
+            self.on_news(None)
 
     def fork(self, id: str, descriptors: list[int]) -> bool:
         try:

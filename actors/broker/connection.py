@@ -12,7 +12,7 @@ import ssl
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pika
 from pika import data, exceptions
@@ -65,7 +65,7 @@ class Connection:
         try:
             with self._translated():
                 self._connection = pika.Connection(
-                    parameters_for(address, name, timeout),
+                    _parameters_for(address, name, timeout),
                     on_open_error_callback=lambda inner, _: refused.append(inner),
                     on_close_callback=lambda _, reason: self._closed(reason),
                     timeout=timeout + 0.2,
@@ -402,12 +402,25 @@ def _close_poller(inner: Any) -> None:
         inner.ioloop.close()
 
 
-def parameters_for(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
-    parameters = pika.ConnectionParameters(
-        address.host,
-        address.port,
-        address.vhost,
-        pika.PlainCredentials(address.user, address.password),
+class _Parameters(pika.ConnectionParameters):
+    """Without pika's checks and deep copies, which would cost each new actor a twentieth of its memory."""
+
+    _DEFAULTS = pika.ConnectionParameters()
+
+    def __init__(self, **fields: object) -> None:
+        for slot in pika.connection.Parameters.__slots__:
+            setattr(self, slot, fields.get(slot[1:], getattr(self._DEFAULTS, slot)))
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+def _parameters_for(address: Address, name: str, timeout: float) -> _Parameters:
+    parameters = _Parameters(
+        host=address.host,
+        port=address.port,
+        virtual_host=address.vhost,
+        credentials=pika.PlainCredentials(address.user, address.password),
         heartbeat=address.heartbeat,
         socket_timeout=timeout,
         stack_timeout=timeout,

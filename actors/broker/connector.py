@@ -1,7 +1,6 @@
 """A process's one connection to its broker: making it, failing over among nodes, and replacing it when it fails."""
 
 import contextlib
-import dataclasses
 import os
 import queue
 import random
@@ -12,7 +11,7 @@ from collections.abc import Callable
 
 import tenacity
 
-from actors.broker.connection import Connection, parameters_for
+from actors.broker.connection import Connection
 from actors.broker.rpc import take
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.settings import Settings
@@ -26,8 +25,7 @@ def warm_up(settings: Settings) -> None:
     tenacity.Retrying()(bool)
     "".encode("idna")
     with contextlib.suppress(BrokerUnavailable, UsageError):
-        # Without TLS, since each connection loads the certificates for itself.
-        parameters_for(dataclasses.replace(settings.addresses()[0], tls=None), "", TIMEOUT)
+        settings.addresses()
 
 
 class Connector:

@@ -1,5 +1,6 @@
 """Kills this actor when a run outlives the lease that it runs under, so that its successor never overlaps it."""
 
+import functools
 import threading
 
 from actors.process.linux import KillTimer
@@ -10,9 +11,13 @@ class LeaseTimer:
     """Keeps a kernel timer set to the earliest end among the actor's leases."""
 
     def __init__(self, runs: RunTable) -> None:
-        self._runs, self._timer = runs, KillTimer()
+        self._runs = runs
         self._lock = threading.Lock()
         self._leases: dict[object, float] = {}
+
+    @functools.cached_property
+    def _timer(self) -> KillTimer:
+        return KillTimer()
 
     def set(self, lease: object, ends: float | None) -> None:
         """`ends` is an uptime, or None once nothing runs under the lease."""

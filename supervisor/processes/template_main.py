@@ -15,6 +15,7 @@ from setproctitle import setproctitle
 
 from actors import App, settings
 from actors.broker.connector import warm_up
+from actors.broker.messages import Envelope
 from actors.errors import UsageError
 from actors.process import buffers, linux, working_folder
 from actors.process.log_forwarder import set_default_levels
@@ -41,8 +42,9 @@ def main(arguments: list[str]) -> None:
         signal.signal(number, lambda *_: None)  # the template exits only when its supervisor does
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    for descriptor, name in (1, "stdout"), (2, "stderr"):  # reopened, since a forked template inherits the supervisor's
-        stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    # They are reopened, since a forked template inherits the supervisor's.
+    for descriptor, name, mode in (0, "stdin", "r"), (1, "stdout", "w"), (2, "stderr", "w"):
+        stream = open(descriptor, mode, 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
     working_folder.watch()
@@ -102,6 +104,7 @@ def _preload(app: App, spec: AppSpec) -> None:
     set_default_levels()  # which writes to every logger
     warm_up(app.settings)
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
+    Envelope.unpack(Envelope(b"", "", 0, attempt=2).pack(), 0)
 
 
 def _import_multiprocess(our_path: list[str]) -> Any:
@@ -118,8 +121,10 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
     apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
     has_threads, known = threading.active_count() > 1, fork_safety.open_descriptors()
     signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
+    stdin, sys.stdin = sys.stdin, None  # it reads from /dev/null already, so multiprocess need not replace it
 
     def become_actor(descriptors: list[int]) -> None:
+        sys.stdin = stdin
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, apps_handler or signal.SIG_DFL)
         if has_threads:  # one of them, such as an exporter of metrics, may have connected since the import
@@ -176,9 +181,11 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
 
 
 def _first_message(connection: socket.socket, kind: type[T]) -> T:
-    """Reads one line with no buffer, so that what follows is left for the `Pipe` that takes over."""
-    with connection.makefile("rb", buffering=0) as first:
-        return msgspec.json.decode(first.readline(), type=kind)
+    """Reads one line and no more, so that what follows is left for the `Pipe` that takes over."""
+    line = b""
+    while not line.endswith(b"\n") and (ahead := connection.recv(4096, socket.MSG_PEEK)):
+        line += connection.recv(ahead.find(b"\n") + 1 or len(ahead))
+    return msgspec.json.decode(line, type=kind)
 
 
 def _tell(control: Pipe[None], message: object) -> None:

@@ -17,12 +17,12 @@ from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 from actors.settings import Settings
 
 TIMEOUT = 4.0
+_RETRIED = (BrokerUnavailable, UsageError)
 _LASTED = 2.0  # a connection that fails sooner than this may well fail again
 
 
 def warm_up(settings: Settings) -> None:
     """Fills the caches that a first connection would, so that forked processes share them."""
-    tenacity.Retrying()(bool)
     "".encode("idna")
     with contextlib.suppress(BrokerUnavailable, UsageError):
         settings.addresses()
@@ -86,25 +86,33 @@ class Connector:
         """Calls `use` with a connection until it returns, reconnecting whenever it raises `BrokerUnavailable`."""
         connected_at = float("inf")
 
-        def pause(state: tenacity.RetryCallState) -> float:
-            error = state.outcome and state.outcome.exception()
+        def attempt() -> None:
+            nonlocal connected_at
+            connected_at = float("inf")
+            connection = self._replace(time.monotonic() + TIMEOUT)
+            connected_at = time.monotonic()
+            try:
+                use(connection)
+            except BrokerUnavailable as error:
+                connection.fail(str(error))
+                raise
+
+        def pause_after(error: object) -> float:
             assert isinstance(error, Exception)
             on_trouble(error)
             if isinstance(error, BrokerRefused | UsageError):
                 return 2  # someone has to mend this
             return 0 if time.monotonic() > connected_at + _LASTED else 0.25
 
-        retry = tenacity.retry_if_exception_type((BrokerUnavailable, UsageError))
-        for attempt in tenacity.Retrying(retry=retry, wait=pause):
-            with attempt:
-                connected_at = float("inf")
-                connection = self.connection()
-                connected_at = time.monotonic()
-                try:
-                    use(connection)
-                except BrokerUnavailable as error:
-                    connection.fail(str(error))
-                    raise
+        try:
+            attempt()  # without tenacity, so that an actor with no trouble leaves its memory shared
+            return
+        except _RETRIED as error:
+            time.sleep(pause_after(error))
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_RETRIED),
+            wait=lambda state: pause_after(state.outcome and state.outcome.exception()),
+        )(attempt)
 
     def _replace(self, deadline: float) -> Connection:
         if not self._connecting.acquire(timeout=max(0, deadline - time.monotonic())):

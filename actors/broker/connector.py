@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import random
 import socket
 import threading
 import time
@@ -41,7 +40,7 @@ class Connector:
         self.waits_out_alarms = False  # a send in an actor waits, since failing would cost each task an attempt
         self._settings, self._alarm = settings, False
         self._connecting = threading.Lock()
-        self._turn = random.SystemRandom().randrange(720_720)  # spreads processes over a cluster's nodes
+        self._turn = int.from_bytes(os.urandom(4))  # spreads processes over a cluster's nodes
 
     @property
     def alarm(self) -> bool:

@@ -22,7 +22,7 @@ class Dispatcher:
         self.connector = connector
         self.connection: Connection | None = None
         self.consumers: list[Consumer] = []
-        self._inbox = queue.SimpleQueue[tuple[Consumer | None, Callable[[], object] | None]]()
+        self._inbox: queue.SimpleQueue[tuple[Consumer | None, Callable[[], object] | None]] = queue.SimpleQueue()
         self._changed = threading.Event()
         self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
         self._stepping.acquire()

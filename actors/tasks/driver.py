@@ -27,7 +27,7 @@ class Driver(Consumer):
         Consumer.__init__(self, actor, job.name, job.concurrency)
         self.job, self.claims, self.host = job, claims, actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
-        self._events = deque[tuple[Callable[..., None], tuple[Any, ...]]]()
+        self._events: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._posted, self._stepped = False, 0.0
         self._shown: object = None
 

@@ -157,7 +157,7 @@ class Supervisor:
         return Release(template, uptime())
 
     def _start_actor(self, release: Release, pool: ActorPool) -> bool:
-        self._awaits_forks = sum(not actor.pid for actor in self.actors) >= _FORKS_AHEAD
+        self._awaits_forks = sum(not actor.pid for actor in release.actors()) >= _FORKS_AHEAD
         if self._awaits_forks or not self._has_files(release):
             return False
         assignment = Assignment(
@@ -261,6 +261,7 @@ class Supervisor:
     def has_stopped(self) -> bool:
         if not self.releases.stopping or self.actors:
             return False
+        self._emptied_at = min(self._emptied_at, uptime())
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
         return (self._stored.is_settled and not storing_letters) or uptime() > self._emptied_at + _LAST_CONFIRMS
 
@@ -286,8 +287,6 @@ class Supervisor:
             self._reconcile(now)
         if now >= self._reported + (0.05 if self._gossip.requests else REPORT_EVERY) and not self.connection.problem:
             self._report(now)
-        if self.releases.stopping and not self.actors:
-            self._emptied_at = min(self._emptied_at, now)
         self._gossip.flush()
         self._queries.step()
         self.actors.send_updates(now)

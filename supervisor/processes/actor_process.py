@@ -7,6 +7,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -23,6 +24,9 @@ from supervisor.processes.lifeline import Lifeline
 from supervisor.processes.liveness import Kill, Signs, Timeouts
 from supervisor.processes.poller import Output, Poller
 from supervisor.processes.template import Template
+
+if TYPE_CHECKING:
+    import psutil
 
 
 class ActorProcess:
@@ -50,6 +54,7 @@ class ActorProcess:
         self.start_error = ""
         self.status: int | None = None
         self.cpu, self.memory = 0.0, 0
+        self._process: psutil.Process | None = None
         self._template, self._poller, self._on_heartbeat = template, poller, on_heartbeat
         self._heard = self._progressed = self._sampled = uptime()
         self._asked_at: float | None = None  # for a heartbeat that has not come yet
@@ -152,10 +157,12 @@ class ActorProcess:
     def _sample(self, now: float) -> None:
         import psutil  # only now, since it would hold up the start
 
-        with contextlib.suppress(psutil.Error), (process := psutil.Process(self.pid)).oneshot():
-            cpu_time = sum(process.cpu_times()[:2])
-            self.memory = process.memory_info().rss
-            self._suspended = process.status() == psutil.STATUS_STOPPED
+        with contextlib.suppress(psutil.Error):
+            process = self._process = self._process or psutil.Process(self.pid)
+            with process.oneshot():
+                cpu_time = sum(process.cpu_times()[:2])
+                self.memory = process.memory_info().rss
+                self._suspended = process.status() == psutil.STATUS_STOPPED
             self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
             if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
                 self._progressed, self._cpu_at_progress = now, cpu_time

@@ -14,10 +14,10 @@ from actors.broker.rpc import Schedule
 
 
 class ConfirmChannel:
-    """`publish` and `unconfirmed` are for any thread. The rest runs on pika's I/O thread, which owns the numbering.
+    """`publish`, `open_soon` and `unconfirmed` are for any thread. The rest runs on pika's I/O thread.
 
-    A caller hands a batch over in one step, so an exception raised into it cannot put our numbers and the broker's
-    out of step.
+    That thread owns the numbering. A caller hands a batch over in one step, so an exception raised into it cannot put
+    our numbers and the broker's out of step.
     """
 
     def __init__(self, connection: Any, schedule: Schedule, writer: FrameWriter, declarations: Declarations) -> None:
@@ -41,6 +41,12 @@ class ConfirmChannel:
     @property
     def unconfirmed(self) -> int:
         return len(self._inbox) + len(self._confirms)  # a batch counts as one until the I/O thread has taken it
+
+    def open_soon(self) -> None:
+        """So that the channel opens while a first publish waits for its declarations."""
+        if self._channel is None:
+            with contextlib.suppress(Exception):  # the connection has ended, which the publish finds out
+                self._schedule(lambda: self._open() if self._channel is None and self._connection.is_open else None)
 
     def _open(self) -> None:
         def opened(channel: Any) -> None:

@@ -289,6 +289,7 @@ class Connection:
     def publish_each(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm], timeout: float = PATIENCE) -> None:
         """Like `publish`, with a `Confirm` of its own for each message."""
         prepared = None
+        self._confirming.open_soon()
         for route, _ in batch:
             if route is not prepared:
                 self.prepare(prepared := route, timeout, fatal=False)

@@ -34,7 +34,6 @@ Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 _MOST_WAITING = 20_000
 _COUNTED_AT_ONCE = 50
 _CHECK_EVERY = 2.5
-_HEAD_START = 0.025  # for actors that are subscribing, since making a queue keeps the broker busy
 
 
 def has_listeners(connection: Connection, topology: Topology) -> bool:
@@ -170,7 +169,6 @@ class FleetConnection:
 
     def _serve(self, connection: Connection) -> None:
         self._post(StatusRequest(""))  # a status request with no id makes us report at once
-        time.sleep(_HEAD_START)
         for route in self._topology.feed(), self._topology.dead:
             connection.prepare_soon(route)
         while not connection.problem:

@@ -57,3 +57,15 @@ def test_a_busy_dispatcher_takes_the_step_itself(waiting):
     assert job.threads == ["dispatcher"]
     job.may_go_on.set()
     until(lambda: job.threads == ["dispatcher", "dispatcher"])
+
+
+def test_an_alarm_that_a_later_step_has_put_off_comes_only_at_its_new_time():
+    dispatcher, one, other = Dispatcher(SimpleNamespace()), Job(), Job()
+    one.wanted, other.wanted = [30, 10], [math.inf, 20]
+    for job in one, other:
+        dispatcher._step(job)
+    times = [dispatcher._next_alarm()]
+    for job in one, other:
+        dispatcher._step(job)
+        times.append(dispatcher._next_alarm())
+    assert times == [10, 20, 30]

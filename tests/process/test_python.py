@@ -554,3 +554,21 @@ def test_a_stray_file_beside_the_app_does_not_take_the_place_of_a_module_that_we
     (site.folder / "app" / "multiprocessing.py").write_text("raise SystemExit('an old experiment')")
     site.start(file="app/jobs.py")
     assert site.wait_for("ran")
+
+
+def test_a_handler_and_its_forked_child_find_standard_input_empty(site):
+    site.write("""
+        import multiprocessing
+
+        def read():
+            mark("read", text=sys.stdin.read())
+
+        @app.task
+        def job():
+            (child := multiprocessing.get_context("fork").Process(target=read)).start()
+            child.join()
+            read()
+    """)
+    site.start()
+    site.python("job.send()")
+    assert [each["text"] for each in site.wait_for("read", 2)] == ["", ""]

@@ -57,6 +57,7 @@ class Subscription:
 class Connection:
     blocked = alarm = has_other_nodes = False
     most_channels = 2047
+    declarations = SimpleNamespace(assume=lambda route: None)
 
     def __init__(self, connection):
         self._connection, self._broker = connection, connection.broker

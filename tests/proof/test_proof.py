@@ -61,6 +61,17 @@ def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
     assert act(104)[0].due == 104
 
 
+def test_acks_go_out_with_the_next_copy_unless_many_wait():
+    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
+    machine.subscribed(Now(0, 0))
+    machine.step(Now(0, 0), worker_free=True)
+    for tag in range(12):
+        machine.on_timer(Timer(1), tag, Now(1, 1))
+    assert machine.step(Now(1, 1), worker_free=True) == [Ack(tag) for tag in range(10)]
+    *acks, copy = machine.step(Now(5, 5), worker_free=True)
+    assert (acks, type(copy)) == ([Ack(10), Ack(11)], Publish)
+
+
 @pytest.mark.parametrize(("is_up_to_date", "expected"), [(True, [0, 30.5]), (False, [0, 5, 10, 15, 20, 25, 30])])
 def test_a_standby_publishes_only_while_the_active_actor_is_silent_or_behind(is_up_to_date, expected):
     machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)

@@ -93,6 +93,21 @@ def test_a_pause_a_reload_a_deleted_queue_and_an_alarm_leave_it_able_to_wake(sit
     site.wait_for("end", job="subscriber")
 
 
+def test_a_woken_actor_makes_its_queue_again_if_that_has_gone_since_the_waker_had_its_message(site, broker):
+    site.write(SLEEPERS + "    app.on_start(lambda: is_open('hold') and gate('go'))")
+    site.start()
+    site.healthy()
+    site.open("hold")
+    site.python("job.send()")
+    site.wait_for("woke", 2)
+    faults.delete(broker, queue := Topology(site.name).task("job").key)
+    site.open("go")
+    until(lambda: faults.depth(broker, queue) == 0)
+    site.python("job.later('0.2s').send()")
+    site.wait_for("end")
+    assert len(site.marks("woke")) == 2
+
+
 def test_a_reload_proves_on_start_even_if_every_job_sleeps(site):
     source = "app.task(name='job', processes=(0, 1))(lambda: work())\n"
     site.write(source)

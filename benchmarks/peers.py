@@ -56,15 +56,19 @@ def waiting(broker):
 
 
 def sending(broker):
+    """The median of five turns, since the time that the broker needs to write to its disk drifts."""
     peers = [
         Case("Celery", {"settings": {"broker_transport_options": {"confirm_publish": True}}}),
         Case("Dramatiq", {"confirm": True}),
         Case("taskiq"),
         Case("taskiq, tuned", {"type": "classic"}),
     ]
-    for case in (OURS, PIKA, *peers):
-        with Stack(broker, case) as stack:
-            yield "confirmed sends a second", case, (rate := 3000 / float(stack.send(3000, 0)))
+    cases = (OURS, PIKA, *peers)
+    with contextlib.ExitStack() as scope:
+        stacks = [scope.enter_context(Stack(broker, case)) for case in cases]
+        turns = [[1000 / float(stack.send(1000, 0)) for stack in stacks] for _ in range(5)]
+    for case, rates in zip(cases, zip(*turns, strict=True), strict=True):
+        yield "confirmed sends a second", case, (rate := statistics.median(rates))
         if case.is_peer:
             yield "confirmed send_many a second", case, rate
     with Stack(broker, OURS, many=True) as stack:

@@ -1,6 +1,8 @@
 """A process's one connection to its broker: making it, failing over among nodes, and replacing it when it fails."""
 
 import contextlib
+import logging
+import numbers
 import os
 import queue
 import socket
@@ -22,7 +24,11 @@ _LASTED = 2.0  # a connection that fails sooner than this may well fail again
 
 def warm_up(settings: Settings) -> None:
     """Fills the caches that a first connection would, so that forked processes share them."""
-    "".encode("idna")
+    socket.getaddrinfo("127.0.0.1", 1, flags=socket.AI_NUMERICHOST)  # which asks nobody
+    isinstance(0.0, numbers.Real)
+    for name in [name for name in logging.root.manager.loggerDict if name.startswith("pika.")]:
+        for level in logging.DEBUG, logging.INFO:
+            logging.getLogger(name).isEnabledFor(level)
     with contextlib.suppress(BrokerUnavailable, UsageError):
         settings.addresses()
 

@@ -57,7 +57,8 @@ def keep_memory_shared() -> None:
     """Call it before a fork.
 
     The garbage collector, and each eviction from Python's method cache, write to pages all over the heap. Each such
-    write would give the child its own copy of a page.
+    write would give the child its own copy of a page. Garbage is not collected first, since the child would fill
+    the holes that it leaves.
     """
     gc.freeze()
     if sys.version_info >= (3, 13):

@@ -1,7 +1,6 @@
 """The template process: imports one version of the app, reports its jobs, and forks its actors."""
 
 import contextlib
-import gc
 import os
 import signal
 import socket
@@ -70,7 +69,6 @@ def main(arguments: list[str]) -> None:
         fork_safety.keep_shared_things_at_exit()
     setproctitle(f"perennial {name} (template)")
     forking = _import_multiprocess(our_path)
-    gc.collect()
     launch.keep_memory_shared()
     _serve(control, forking, descriptors[1], app, target, name)
 

@@ -19,6 +19,9 @@ PIKA = Case("pika, quorum", {"type": "quorum"})
 # and one in the place of the template, which do nothing.
 _LIBRARIES = ["multiprocess", "msgspec", "psutil", "tenacity"]
 FLOOR = Case("pika, as a floor", {"type": "quorum", "imports": _LIBRARIES, "quiet": QUIET})
+# The same with the code of an actor and a supervisor imported, though none of it runs.
+_OUR_CODE = ["actors.tasks.consumer", "supervisor.supervisor"]
+LOADED_FLOOR = Case("pika, loaded floor", FLOOR.options | {"imports": _LIBRARIES + _OUR_CODE})
 DEFAULTS = [Case("Celery"), Case("Dramatiq"), Case("taskiq")]
 
 
@@ -150,8 +153,9 @@ def footprint(broker):
 
 def _hundred(broker, label, **options):
     """Each task has run once, so that no process is as small as it is only at its start."""
-    for case in (OURS, FLOOR, DEFAULTS[0]):
-        with Stack(broker, case, tasks=100, workers=KEPT_AWAKE if case is FLOOR else 4, **options) as stack:
+    for case in (OURS, Case("Perennial, 4 actors", {}, "--max-actors 4"), FLOOR, LOADED_FLOOR, DEFAULTS[0]):
+        workers = KEPT_AWAKE if case.framework == "pika" else 4
+        with Stack(broker, case, tasks=100, workers=workers, **options) as stack:
             stack.start_worker()
             stack.send(0, 0)
             stack.wait(lambda stack=stack: stack.done)

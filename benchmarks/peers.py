@@ -84,9 +84,8 @@ def _percentiles(name, case, seconds):
     yield f"{name}, p99 ms", case, cuts[98] * 1000
 
 
-def latency(broker):
+def _enqueue_to_start(broker, name, cases, messages):
     """The cases take turns of two seconds, since the time that the broker needs to write to its disk drifts."""
-    cases = (OURS, PIKA, FLOOR, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET))
     with contextlib.ExitStack() as scope:
         stacks = [scope.enter_context(Stack(broker, case)) for case in cases]
         for stack in stacks:
@@ -94,12 +93,23 @@ def latency(broker):
             stack.start_worker()
             stack.wait(lambda stack=stack: stack.done)
             stack.settle()
-        for sent in range(200, 1001, 200):
+        for sent in range(200, messages + 1, 200):
             for stack in stacks:
                 stack.send(200, 100)
                 stack.wait(lambda stack=stack, sent=sent: len(stack.notes("latency")) >= sent)
         for stack in stacks:
-            yield from _percentiles("enqueue to start", stack.case, [note[0] for note in stack.notes("latency")])
+            yield from _percentiles(name, stack.case, [note[0] for note in stack.notes("latency")])
+
+
+def latency(broker):
+    cases = (OURS, PIKA, FLOOR, *DEFAULTS, Case("taskiq, tuned", {"type": "classic"}, _TASKIQ_QUIET))
+    yield from _enqueue_to_start(broker, "enqueue to start", cases, 1000)
+
+
+def tail(broker):
+    """A p99 of 1,000 messages rests on ten, so this takes more. Bare pika runs twice, to show what is chance."""
+    cases = (OURS, PIKA, Case("pika, the same again", PIKA.options))
+    yield from _enqueue_to_start(broker, "enqueue to start of 6,000", cases, 6000)
 
 
 def lateness(broker):
@@ -186,4 +196,4 @@ def telemetry(broker):
         yield from _hundred(broker, "100 idle tasks with telemetry", sentry=dsn)
 
 
-SECTIONS = [drain, waiting, sending, latency, lateness, start, footprint, hundred, telemetry]
+SECTIONS = [drain, waiting, sending, latency, tail, lateness, start, footprint, hundred, telemetry]

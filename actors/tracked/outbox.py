@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     details: str  # JSON of all but the body
     body: bytes
     tries: int  # with this one
+    made: float
 
     def messages(
         self, topology: Topology, subscribers: Mapping[str, Sequence[str]], hooks: Iterable[str], now: float
@@ -71,7 +72,7 @@ def take(db: Database, app: str, most: int) -> list[Entry]:
     rows = db.execute(
         "update perennial_outbox set due = NOW + ?, tries = tries + 1 where ROWID IN_ROWS("
         f"select ROWID from {DUE} order by due, seq limit ? SKIP_LOCKED))"
-        " returning seq, kind, target, details, body, tries",
+        " returning seq, kind, target, details, body, tries, made",
         *(TAKEN_FOR, app, most),
     )
     return [Entry(*row) for row in sorted(rows)]
@@ -80,17 +81,18 @@ def take(db: Database, app: str, most: int) -> list[Entry]:
 def remove(db: Database, entries: Sequence[Entry]) -> None:
     """Only once the broker has confirmed them."""
     if entries:
-        db.execute(f"delete from perennial_outbox where seq in ({_numbers(entries)})")
+        _change(db, "delete from perennial_outbox", entries)
 
 
 def put_back(db: Database, entries: Sequence[Entry]) -> None:
     """The waits grow, so that a full queue's messages do not crowd out the others."""
     if entries:
-        db.execute(
-            "update perennial_outbox set due = NOW + case when tries < 60 then tries else 60 end / 2.0"
-            f" where seq in ({_numbers(entries)})"
-        )
+        wait = "case when tries < 60 then tries else 60 end / 2.0"
+        _change(db, f"update perennial_outbox set due = NOW + {wait}", entries)
 
 
-def _numbers(entries: Sequence[Entry]) -> str:
-    return ", ".join(str(entry.seq) for entry in entries)
+def _change(db: Database, statement: str, entries: Sequence[Entry]) -> None:
+    """`made` must match too: a row may have been deleted since, and SQLite then gives its `seq` to a new one."""
+    numbers, pairs = ", ".join(str(entry.seq) for entry in entries), ", ".join(["(?, ?)"] * len(entries))
+    values = (value for entry in entries for value in (entry.seq, entry.made))
+    db.execute(f"{statement} where seq in ({numbers}) and (seq, made) in (values {pairs})", *values)

@@ -199,6 +199,25 @@ def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_d
     assert (first.message_id, second.headers["twin"]) == (second.message_id, True)
 
 
+def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
+    keyed.write(APP)
+    printed = keyed.python("""
+        from actors.tracked import outbox
+        use, outbox.TAKEN_FOR = app.destination.store(app).use, 0
+        job.within(db := connect()).send("old")
+        db.commit()
+        old = use(lambda store: outbox.take(store, app.name, 10))
+        use(lambda store: outbox.remove(store, old))
+        job.within(db).send("new")
+        db.commit()
+        use(lambda store: outbox.put_back(store, old))
+        use(lambda store: outbox.remove(store, old))
+        print([entry.body for entry in use(lambda store: outbox.take(store, app.name, 10))])
+    """)
+    assert "new" in printed
+    assert "old" not in printed
+
+
 def test_once_has_one_effect_however_often_the_handler_runs(keyed):
     keyed.write(APP)
     keyed.python("db = connect(); db.execute('create table effects (one integer)'); db.commit(); credit.send()")

@@ -224,6 +224,13 @@ def tell(seed):
     return scattered_faults(seed, LENGTH, _KINDS, durations=(0.1, 2, 15, 90))
 
 
+def _covers(first, second):
+    """Whether the first letter stands for the second's work too. A message's `sent` is in whole seconds."""
+    is_same_row = first.body.replace(b" ", b"") == second.body.replace(b" ", b"")
+    is_new_message = second.message_id.startswith("id") and second.sent.timestamp() + 1 >= first.died.timestamp()
+    return is_same_row and not is_new_message
+
+
 def live(seed, story):
     world = KeyWorld(seed)
     for fault in story:
@@ -237,9 +244,7 @@ def live(seed, story):
     for letter in letters:
         world.mark("dead", job="handle", id=letter.message_id, key=world.handler.signature.decode(letter.body)["user"])
     findings = history.check(world.history)
-    if len({letter.body.replace(b" ", b"") for letter in letters}) < len(letters) and not any(
-        f.kind == "resend" for f in story
-    ):
+    if any(itertools.starmap(_covers, itertools.combinations(letters, 2))) and all(f.kind != "resend" for f in story):
         findings.add("two letters", "a failing row left more than one dead letter")
     world.store.close()
     return findings.violations, world

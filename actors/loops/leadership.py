@@ -23,13 +23,15 @@ class Leadership(Struct):
     proof: float = -math.inf  # when the last echo was sent
     settles: float = math.inf  # an echo of a copy that was sent at or after this time allows the actor to act
     predecessor: Copy | None = None
+    takeover: int | None = None  # the counter of the copy with which the actor took the record over (rule 14)
 
     def echo(self, copy: Copy, now: float) -> bool:
         """Notes the echo of one of our own copies. Returns False if it is an old one."""
         if copy.counter <= self.seen:
             return False
         if self.since is not None and copy.counter != self.seen + 1:
-            self.since, self.settles, self.predecessor = None, math.inf, None  # another actor got the ones between
+            # Another actor got the ones between.
+            self.since, self.settles, self.predecessor, self.takeover = None, math.inf, None, None
         if self.since is None:
             self.since, self.settles = now, min(self.settles, now + SETTLE)
         self.seen, self.proof = copy.counter, copy.uptime
@@ -72,5 +74,5 @@ class GroupTurns(Generic[L]):
             self._holder, self._next = loop, None
         elif loop in (self._holder, self._next):
             self._holder, self._next = None, min(self._waiting, key=self._waiting.__getitem__, default=None)
-            return self._next
+            return None if self._next is loop else self._next
         return None

@@ -24,6 +24,7 @@ MARGIN = 0.3  # for the kernel to kill a runner and its children
 ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
 _HEARSAY_DELAY = 0.5  # how much later than planned word of the active actor may reach a standby
 _MOST_UNSENT_ACKS = 10
+_TAKEOVER_STEP = 1000  # far more records than an actor writes for one slot between two echoes
 GOODBYE = 1.0  # how long a leaving actor waits for its last echo
 
 
@@ -242,6 +243,8 @@ class LoopMachine:
         self._intent = None
         if not self.record.over and not self._lease_is_over(leadership):
             return
+        if not self._has_taken_over(leadership, now):
+            return
         self._tidy_record(now)
         time = self._clock.read(now)
         plan = plan_next(self.rules, self.record, self.orders, time)
@@ -250,8 +253,11 @@ class LoopMachine:
         elif not self._has_come(plan, time, now):
             return
         elif plan.runs:
-            self._announce(plan, now, worker_free)
-        else:
+            if worker_free and (not plan.dropped or self._is_surely_active(leadership, now)):
+                self._announce(plan, now)
+            else:
+                self.ready = plan.start - self._clock.offset
+        elif self._is_surely_active(leadership, now):
             self._actions.append(Dropped(plan.dropped))
             self._write(replace(plan.record, outcome="skipped"), now)
             self.wake = now.uptime
@@ -264,16 +270,40 @@ class LoopMachine:
             self._publish_by(end)
         return leadership.proof >= end
 
-    def _tidy_record(self, now: Now) -> None:
-        """Brings the record to where the next run can be planned from it."""
+    def _has_taken_over(self, leadership: Leadership, now: Now) -> bool:
+        """A predecessor that is cut off may still write. A leap of the run number outranks all of that (rule 14)."""
+        if leadership.takeover is None:
+            run = self.record.run + _TAKEOVER_STEP
+            if self.record.over == Over.YES:
+                self._write(self.record, now, run=run)
+            else:
+                self._close_run(now, run=run)
+            leadership.takeover = self._counter + 1
+        return leadership.seen >= leadership.takeover
+
+    def _is_surely_active(self, leadership: Leadership, now: Now) -> bool:
+        """Whether no successor can have settled yet. If one can have, this asks for a new echo (rule 14)."""
+        if now.uptime < leadership.proof + SETTLE:
+            return True
+        if leadership.seen == self._counter:
+            self._next_copy = now.uptime
+        return False
+
+    def _close_run(self, now: Now, *, run: int) -> None:
+        """Concludes a run whose runner never did."""
         record = self.record
         if record.blame in ("returned", "died"):
             outcome = SUCCEEDED if record.blame == "returned" else Outcome("failed", record.error)
-            self._conclude(record, outcome, record.written, now, run=record.run + 1)
-        elif record.over != Over.YES:
+            self._conclude(record, outcome, record.written, now, run=run)
+        else:
             if record.runner != self.me:
                 self._actions.append(Interrupted(record.error if record.over else "its runner's lease ran out"))
-            self._write(rerun(record, spend=record.blame in (None, "lost")), now)
+            self._write(rerun(record, spend=record.blame in (None, "lost")), now, run=run)
+
+    def _tidy_record(self, now: Now) -> None:
+        """Brings the record to where the next run can be planned from it."""
+        if self.record.over != Over.YES:
+            self._close_run(now, run=self.record.run + 1)
         if self.orders.reset > self.record.epoch:
             self._clock.offset = 0
             self._write(Record(epoch=self.orders.reset), now)
@@ -302,10 +332,7 @@ class LoopMachine:
         else:
             self._woken = True
 
-    def _announce(self, plan: Plan, now: Now, worker_free: bool) -> None:
-        if not worker_free:
-            self.ready = plan.start - self._clock.offset
-            return
+    def _announce(self, plan: Plan, now: Now) -> None:
         if plan.dropped:
             self._actions.append(Dropped(plan.dropped))
         self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)

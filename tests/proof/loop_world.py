@@ -378,6 +378,10 @@ def tell(seed):
             (("kill actor", 0), ("cut up", 30), ("freeze", 30), ("lose timers", 0), ("crash", 1))
         )
         return [Fault(at + 70.3 * turn, kind, turn % 3, lasts) for turn in range(9)]
+    if seed % 12 in (3, 4):
+        return _deposed(chance, at)
+    if seed % 12 == 6:
+        return _stale_hosts(chance, at)
     length = chance.choice((11, 30, LENGTH))
     while at < length:
         kind = chance.choice(_HOST_OUT + _DATA_LOSS + _OTHERS)
@@ -385,6 +389,29 @@ def tell(seed):
         if _is_promised([*story, fault]):
             story.append(fault)
         at += chance.choice((0.001, 0.02, 0.5, 2, 6, 15, 60))
+    return story
+
+
+def _deposed(chance, at):
+    """Hosts lose their place without knowing it, and go on deciding. Their successors may then be cut off."""
+    story = []
+    for _ in range(9):
+        at += chance.uniform(40, 50)
+        host, lasts = chance.randrange(3), chance.uniform(4.5, 7)
+        if chance.random() < 0.7:
+            story.append(Fault(at, "freeze", host, lasts - 1))
+        story.append(Fault(at, "half close", host, lasts))
+        if chance.random() < 0.7:
+            story += [Fault(at + lasts + 1, "half close", other, 12) for other in range(3) if other != host]
+    return story
+
+
+def _stale_hosts(chance, at):
+    """A host misses some runs, and is back by the time that the broker returns with no data."""
+    story = []
+    for turn in range(6):
+        at += chance.uniform(50, 60)
+        story += [Fault(at, "kill host", turn % 3, 12), Fault(at + 9, "wipe", 0, 12)]
     return story
 
 

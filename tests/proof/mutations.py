@@ -107,6 +107,7 @@ LOOPS = {
     "11: the kernel timer": [mock.patch.object(LoopMachine, "lease_end", property(_nothing, _nothing), create=True)],
     "12: a known death ends the lease": [_patch(loop_machine.ExitReports, of_actor=_nothing)],
     "13: a missing echo is silence": [_patch(loop_machine, ECHO_PATIENCE=math.inf)],
+    "14: the takeover's leap": [_patch(loop_machine, _TAKEOVER_STEP=1)],
     "clock steps are taken out": [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)],
 }
 # The product keeps these two rules in code that does I/O, which the simulation replaces with its own. So these patch

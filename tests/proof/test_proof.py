@@ -61,6 +61,32 @@ def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
     assert act(104)[0].due == 104
 
 
+@pytest.mark.parametrize("missed", ["once", "skip"])
+def test_an_actor_that_may_have_a_successor_drops_no_slot_before_a_new_echo(missed):
+    rules = LoopRules("job", Schedule(Every(1), missed=missed), RetryPolicy(), 60)
+    machine, time = LoopMachine("me", rules, ExitReports(), lambda: 0), 0
+
+    def act(time):
+        now = Now(time, time)
+        while actions := machine.step(now, worker_free=True):
+            for action in actions:
+                if isinstance(action, Publish):
+                    machine.on_copy(action.copy, action.copy.counter, False, now)
+                elif isinstance(action, Start):
+                    machine.finished(SUCCEEDED, now)
+
+    machine.subscribed(Now(1, 1))
+    while not machine.record.slot:
+        act(time := time + 1)
+    before, thawed = machine.record, Now(time + 4.5, time + 4.5)
+    machine.on_timer(Timer(machine.awaited), 0, thawed)
+    (asked,) = (action.copy for action in machine.step(thawed, worker_free=True) if isinstance(action, Publish))
+    assert (asked.record, machine.step(thawed, worker_free=True)) == (before, [])
+    machine.on_copy(asked, asked.counter, False, thawed)
+    machine.step(thawed, worker_free=True)
+    assert machine.record.slot == before.slot + 4
+
+
 def test_acks_go_out_with_the_next_copy_unless_many_wait():
     machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
     machine.subscribed(Now(0, 0))

@@ -27,6 +27,7 @@ class RunKeeper:
         self._nudged = threading.Event()
         self._renewed = self._reviewed = -math.inf
         self._in_doubt = False  # a claim may have been made whose answer was lost
+        self._has_lost_answers = False  # if so, such a claim may still reach the store, however late
 
     def add(self, consumer: TrackedConsumer) -> None:
         self._claimers[consumer] = Claimer(self._db, consumer.job, self._actor.assignment.id)
@@ -45,7 +46,7 @@ class RunKeeper:
                 wake = self._work()
             except StoreUnavailable:
                 self.claims.note_failure()
-                self._in_doubt = True
+                self._in_doubt = self._has_lost_answers = True
                 time.sleep(0.5)
             else:
                 self._nudged.wait(None if wake == math.inf else wake - uptime())
@@ -81,6 +82,7 @@ class RunKeeper:
         if (asked := uptime()) >= self._renewed + keys.RENEWAL:
             holders.renew(self._db, self._actor.app.name, self._actor.assignment.id, keys.LEASE)
             self._renewed = asked
+            self._in_doubt |= self._has_lost_answers  # the lease covers a late claim's rows too, so look for them
             if self._holds_rows:
                 self._actor.lease_timer.set(self, asked + keys.LEASE)
 

@@ -17,10 +17,11 @@ from actors.tracked import holders, joins
 from actors.tracked.attempt import RowAttempt, ending_of, envelope_of
 from actors.tracked.keeper import RunKeeper
 from actors.tracked.upkeep import Upkeep
+from supervisor.fleet import store_watch
 from supervisor.fleet.relay import Relay
 from tests.proof.threads import Event, Killed, Thread
 
-POLL = 4  # slower than a supervisor's, to save steps
+POLL = 4  # slower than a supervisor's, to save steps, except while a dead actor's rows wait to be given back
 
 
 class Remote(Database):
@@ -230,7 +231,7 @@ class Supervisor:
             self.nudged.clear()
             with contextlib.suppress(StoreUnavailable):
                 self._tend()
-            self.nudged.wait(POLL)
+            self.nudged.wait(store_watch.POLL if self._dead else POLL)
 
     def _tend(self):
         world, db = self.world, self._db

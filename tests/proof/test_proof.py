@@ -9,7 +9,7 @@ from actors.loops.record import Timer
 from actors.loops.schedules import Every, Schedule
 from actors.protocol.exit_reports import ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
-from tests.proof import chaos, chaos_report, simulate
+from tests.proof import chaos, chaos_report, simulate, stored_world
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,12 @@ def test_without_any_one_rule_the_checker_fails(name, rule):
     world, rules = simulate.WORLDS[name]
     with simulate.without(rules[rule]):
         assert simulate.search(world, 2_000_000).violations
+
+
+@pytest.mark.parametrize("seed", [7274, 7791, 7863, 7964])
+def test_a_claim_that_reaches_the_store_long_after_its_actor_gave_up_is_put_back(seed):
+    """These rare stories have such a claim, for a job that then has no more work, in an actor that stays busy."""
+    assert stored_world.live(seed, stored_world.tell(seed))[0] == []
 
 
 def test_a_failure_shrinks_to_a_short_story():

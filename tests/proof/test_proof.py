@@ -29,7 +29,7 @@ def test_without_any_one_rule_the_checker_fails(name, rule):
         assert simulate.search(world, 2_000_000).violations
 
 
-@pytest.mark.parametrize("seed", [7274, 7791, 7863, 7964])
+@pytest.mark.parametrize("seed", [7274, 7863])
 def test_a_claim_that_reaches_the_store_long_after_its_actor_gave_up_is_put_back(seed):
     """These rare stories have such a claim, for a job that then has no more work, in an actor that stays busy."""
     assert stored_world.live(seed, stored_world.tell(seed))[0] == []

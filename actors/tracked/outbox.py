@@ -18,6 +18,7 @@ TAKEN_FOR = 10.0  # after this, another host may relay a row again
 _AHEAD = 1.0  # a send for later stays here until shortly before its time
 _ADD = "insert into perennial_outbox (app, kind, target, details, body, tries, made, due)"
 DUE = "perennial_outbox where app = ? and due <= NOW"
+_MADE = "cast(made * 1000000 as bigint)"  # a whole number, since PostgreSQL can be set to round floats
 _ENVELOPES = msgspec.json.Decoder(Envelope)
 
 
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
     details: str  # JSON of all but the body
     body: bytes
     tries: int  # with this one
-    made: float
+    made: int  # in microseconds
 
     def messages(
         self, topology: Topology, subscribers: Mapping[str, Sequence[str]], hooks: Iterable[str], now: float
@@ -72,7 +73,7 @@ def take(db: Database, app: str, most: int) -> list[Entry]:
     rows = db.execute(
         "update perennial_outbox set due = NOW + ?, tries = tries + 1 where ROWID IN_ROWS("
         f"select ROWID from {DUE} order by due, seq limit ? SKIP_LOCKED))"
-        " returning seq, kind, target, details, body, tries, made",
+        f" returning seq, kind, target, details, body, tries, {_MADE}",
         *(TAKEN_FOR, app, most),
     )
     return [Entry(*row) for row in sorted(rows)]
@@ -93,6 +94,6 @@ def put_back(db: Database, entries: Sequence[Entry]) -> None:
 
 def _change(db: Database, statement: str, entries: Sequence[Entry]) -> None:
     """`made` must match too: a row may have been deleted since, and SQLite then gives its `seq` to a new one."""
-    numbers, pairs = ", ".join(str(entry.seq) for entry in entries), ", ".join(["(?, ?)"] * len(entries))
-    values = (value for entry in entries for value in (entry.seq, entry.made))
-    db.execute(f"{statement} where seq in ({numbers}) and (seq, made) in (values {pairs})", *values)
+    numbers = ", ".join(str(entry.seq) for entry in entries)
+    pairs = ", ".join(f"({entry.seq}, {entry.made})" for entry in entries)
+    db.execute(f"{statement} where seq in ({numbers}) and (seq, {_MADE}) in (values {pairs})")

@@ -218,6 +218,19 @@ def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
     assert "old" not in printed
 
 
+def test_a_relayed_row_is_deleted_by_a_server_that_rounds_the_times_it_gives(site, postgres):
+    site.env |= {"STORE_URL": postgres.database(), "PGOPTIONS": "-c extra_float_digits=-3"}
+    site.write(APP)
+    printed = site.python("""
+        from actors.tracked import outbox
+        job.within(db := connect()).send("once")
+        db.commit()
+        app.destination.store(app).use(lambda store: outbox.remove(store, outbox.take(store, app.name, 10)))
+        print(*db.execute("select count(*) from perennial_outbox").fetchone())
+    """)
+    assert printed.split() == ["0"]
+
+
 def test_once_has_one_effect_however_often_the_handler_runs(keyed):
     keyed.write(APP)
     keyed.python("db = connect(); db.execute('create table effects (one integer)'); db.commit(); credit.send()")

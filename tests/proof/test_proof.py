@@ -1,5 +1,7 @@
 """A little of the simulation and of the chaos run."""
 
+from functools import partial
+
 import pytest
 
 from actors.durations import Now
@@ -41,20 +43,22 @@ def test_a_failure_shrinks_to_a_short_story():
         assert 1 <= len(simulate.shortest_story(world, simulate.search(world, 2_000_000))) <= 4
 
 
+def _act(machine, time):
+    """Echoes each copy and ends each run at once. Gives all actions but acks and copies."""
+    now, done = Now(time, time), []
+    while actions := machine.step(now, worker_free=True):
+        done += actions
+        for action in actions:
+            if isinstance(action, Publish):
+                machine.on_copy(action.copy, action.copy.counter, False, now)
+            elif isinstance(action, Start):
+                machine.finished(SUCCEEDED, now)
+    return [action for action in done if not isinstance(action, Ack | Publish)]
+
+
 def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
     machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
-
-    def act(time):
-        now, done = Now(time, time), []
-        while actions := machine.step(now, worker_free=True):
-            done += actions
-            for action in actions:
-                if isinstance(action, Publish):
-                    machine.on_copy(action.copy, action.copy.counter, False, now)
-                elif isinstance(action, Start):
-                    machine.finished(SUCCEEDED, now)
-        return [action for action in done if not isinstance(action, Ack | Publish)]
-
+    act = partial(_act, machine)
     machine.subscribed(Now(1, 1))
     assert [type(action) for time in range(1, 80) for action in act(time)][::2] == [Start, SetTimer]
     machine.on_timer(Timer(54), 0, Now(80, 80))
@@ -71,19 +75,9 @@ def test_an_early_timer_is_sent_on_and_a_stale_one_is_dropped():
 def test_an_actor_that_may_have_a_successor_drops_no_slot_before_a_new_echo(missed):
     rules = LoopRules("job", Schedule(Every(1), missed=missed), RetryPolicy(), 60)
     machine, time = LoopMachine("me", rules, ExitReports(), lambda: 0), 0
-
-    def act(time):
-        now = Now(time, time)
-        while actions := machine.step(now, worker_free=True):
-            for action in actions:
-                if isinstance(action, Publish):
-                    machine.on_copy(action.copy, action.copy.counter, False, now)
-                elif isinstance(action, Start):
-                    machine.finished(SUCCEEDED, now)
-
     machine.subscribed(Now(1, 1))
     while not machine.record.slot:
-        act(time := time + 1)
+        _act(machine, time := time + 1)
     before, thawed = machine.record, Now(time + 4.5, time + 4.5)
     machine.on_timer(Timer(machine.awaited), 0, thawed)
     (asked,) = (action.copy for action in machine.step(thawed, worker_free=True) if isinstance(action, Publish))

@@ -27,9 +27,11 @@ from tests.lab.probe import now
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
 from tests.proof import chaos_report, chaos_stored, history
-from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, relayed, task, users_database, wide
-from tests.proof.chaos_faults import TOPOLOGY, Faults, Machine
+from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, task, users_database, wide
+from tests.proof.chaos_faults import TOPOLOGY, Machine
 from tests.proof.chaos_producer import LOADS
+from tests.proof.chaos_stored_app import relayed
+from tests.proof.chaos_stored_faults import AllFaults
 
 _RECOVERY = 8  # for a link to be found dead and made again, and for a host's copies to catch up
 _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the rest, none may go missing
@@ -56,13 +58,13 @@ class Chaos:
         lossy_until = seconds if self._wipes else _OPENING + (seconds - _OPENING) * _LOSSY_PART
         with ThreadPoolExecutor(32) as pool:
             # Even the shortest run has each kind of a job's trouble.
-            pending = [self._begin(pool, kind, None) for kind in Faults.OF_A_JOB if pace and self._may(kind, None)]
+            pending = [self._begin(pool, kind, None) for kind in AllFaults.OF_A_JOB if pace and self._may(kind, None)]
             while (elapsed := now() - start) < seconds:
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
                 weights, machines = self._choices(elapsed)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
-                    machine = self._chance.choice(machines) if kind in Faults.OF_A_HOST else None
-                    too_late = kind in Faults.LOSE_TASKS and elapsed > lossy_until
+                    machine = self._chance.choice(machines) if kind in AllFaults.OF_A_HOST else None
+                    too_late = kind in AllFaults.LOSE_TASKS and elapsed > lossy_until
                     if pace and not too_late and self._may(kind, machine):
                         pending.append(self._begin(pool, kind, machine))
                         break
@@ -82,18 +84,21 @@ class Chaos:
         """
         spell, into = divmod(int(elapsed) + _SPELL, _SPELLS_EVERY)
         if elapsed < _OPENING or (into < _SPELL and spell % 2 == 0):
-            return Faults.OF_A_JOB | {"store_read_only": 1}, []
+            return AllFaults.OF_A_JOB | {"store_read_only": 1}, []
         if into < _SPELL:
-            return Faults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
+            return AllFaults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
         wipes = {"wipe_broker": 30} if self._wipes else {}
-        return Faults.OF_A_HOST | Faults.OF_THE_BROKER | Faults.OF_A_JOB | Faults.OTHERS | wipes, self.machines
+        return (
+            AllFaults.OF_A_HOST | AllFaults.OF_THE_BROKER | AllFaults.OF_A_JOB | AllFaults.OTHERS | wipes,
+            self.machines,
+        )
 
     def _begin(self, pool, kind, machine):
         return pool.submit(self._inflict, kind, machine, random.Random(self._chance.random()))
 
     def _lock(self, kind, machine):
         brief = kind in ("kill_actor", "freeze_actor", "reload", "kill_template", "freeze_template")
-        shared = "broker" if kind in Faults.OF_THE_BROKER else "store" if kind in Faults.OF_THE_STORE else kind
+        shared = "broker" if kind in AllFaults.OF_THE_BROKER else "store" if kind in AllFaults.OF_THE_STORE else kind
         subject = (kind, machine) if brief else machine or shared
         return self._locks.setdefault(subject, threading.Lock())
 
@@ -105,8 +110,8 @@ class Chaos:
         if self._wipes:
             return self._lock(kind, machine).acquire(blocking=False)
         doubtful = {each for each, until in self._copy_doubtful_until.items() if until > now()}
-        spoils = machine and kind not in Faults.KEEP_COPIES
-        if kind in Faults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
+        spoils = machine and kind not in AllFaults.KEEP_COPIES
+        if kind in AllFaults.LOSE_RECORDS and (len(doubtful) > 1 or self._broker_away_until > now()):
             return False
         if spoils and self._records_lost_until > now() and doubtful - {machine}:
             return False
@@ -116,11 +121,11 @@ class Chaos:
         return True
 
     def _note(self, kind, machine, until):
-        if machine and kind not in Faults.KEEP_COPIES:
+        if machine and kind not in AllFaults.KEEP_COPIES:
             self._copy_doubtful_until[machine] = until
-        elif kind in Faults.LOSE_RECORDS:
+        elif kind in AllFaults.LOSE_RECORDS:
             self._records_lost_until = until
-        elif kind in Faults.OF_THE_BROKER:
+        elif kind in AllFaults.OF_THE_BROKER:
             self._broker_away_until = until
 
     def _inflict(self, kind, machine, chance):
@@ -128,10 +133,10 @@ class Chaos:
         try:
             if (more := getattr(self._faults, kind)(machine, chance, seconds)) is not False:
                 self.done[kind] += 1
-                entry = {"kind": kind, "target": machine and machine.name, "kills": kind in Faults.KILL_UNSEEN}
+                entry = {"kind": kind, "target": machine and machine.name, "kills": kind in AllFaults.KILL_UNSEEN}
                 entry |= {"t": began, "ended": now(), "until": now() + _RECOVERY}
                 self.mark("fault", **entry | (more if isinstance(more, dict) else {}))
-            if kind in Faults.LOSE_TASKS:
+            if kind in AllFaults.LOSE_TASKS:
                 self.mark("loss")
         finally:
             self._note(kind, machine, now() + _RECOVERY / 2)
@@ -194,7 +199,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False):
         with users_database(site.marks.path) as db:
             db.executescript("pragma journal_mode = wal; create table users (id integer primary key, created real)")
         machines = [Machine(site, name, brokers, skew) for name, skew in zip("abc", (-0.2, 0, 0.3), strict=True)]
-        faults = Faults(site, machines, brokers, nodes, postgres)
+        faults = AllFaults(site, machines, brokers, nodes, postgres)
         chaos, stop = Chaos(site, machines, brokers, faults, seed, wipes=wipes), threading.Event()
         stack.callback(stop.set)
         for machine in machines:

@@ -11,9 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
-import psycopg
 
-from actors import App, BrokerUnavailable, Event, Limit, RetryPolicy, Row, current
+from actors import App, BrokerUnavailable, Event, RetryPolicy, Row
 from tests.lab.probe import fail, is_open, mark, now, work
 
 LOOPS = {
@@ -24,8 +23,7 @@ LOOPS = {
     "calendar": {"cron": "*/3 * * * * *"},
 }
 _SECONDS = {"fast": 0.02, "second": 0.4, "polite": 0.1, "long": 4, "calendar": 0.3}
-SCHEDULES = {"grid": {"every": 0.7}, "gaps": {"between": 1}, "clock": {"cron": "*/3 * * * * *"}}
-_LEAKED, _CONNECTIONS = [], []
+_LEAKED = []
 
 app = App("chaos")
 registered, noticed = Event("chaos.registered"), Event("chaos.noticed")
@@ -125,53 +123,6 @@ dozer = app.task(_quick, name="dozer", retry=thrice, processes=(0, 2))
 napper = app.task(_quick, name="napper", retry=thrice)
 
 
-def _stumble():
-    """Work in the store is scarce, so it fails more often than the rest."""
-    if mischief and random.random() < 0.08:
-        fail(random.choice(("raise", "raise", "raise", "exit")))
-
-
-def _have_effect():
-    if not _CONNECTIONS or _CONNECTIONS[0].closed:
-        _CONNECTIONS[:] = [psycopg.connect(os.environ["STORE_URL"], autocommit=True, connect_timeout=5)]
-    with (db := _CONNECTIONS[0]).transaction():
-        if current().once(db):
-            db.execute("insert into effects values (%s, %s)", (current().name, current().id))
-        _stumble()
-    _stumble()
-
-
-@app.task(track=True, retry=patient)
-def credit():
-    work(0, _have_effect)
-
-
-@app.task(retry=patient)
-def relayed():
-    work(0, _have_effect)
-
-
-@app.task(track=True, retry=patient)
-def gather() -> int:
-    work()
-    return 1
-
-
-@app.task(limit=Limit("limited", running=2, rate="10/s", per="lane"), concurrency=2, retry=patient)
-def limited(lane: int, seconds: float):
-    work(seconds, _stumble, lane=lane)
-
-
-@app.task(limit=Limit("ordered", ordered=True, per="lane"), concurrency=2, retry=patient)
-def ordered(lane: int, seconds: float):
-    work(seconds, _stumble, lane=lane)
-
-
-@app.task(track=True, concurrency=2, retry=patient)
-def scheduled(seconds: float):
-    work(seconds, _stumble, wall=time.clock_gettime(time.CLOCK_REALTIME))  # the store's clock, which is never stepped
-
-
 @app.on_start
 def crash_if_fragile():
     if is_open("crash") and " ".join(psutil.Process().cmdline()).strip().endswith(": fragile"):
@@ -179,7 +130,6 @@ def crash_if_fragile():
 
 
 TASKS = [task, welcome, quick1, quick8, narrow, wide, sender, heavy, noisy, fragile, dozer, napper]
-FROM_THE_STORE = [credit, relayed, gather, limited, ordered, scheduled]
 
 
 def send(jobs, sending, count=1, **fields):

@@ -8,18 +8,16 @@ import struct
 import threading
 import time
 
-import psutil
-
 from actors.broker.topology import Topology
 from tests.lab import broker as queues
 from tests.lab.probe import now
 from tests.lab.relay import Relay
-from tests.lab.site import ROOT, is_alive, send_all
-from tests.lab.waiting import until
-from tests.proof.chaos_app import FROM_THE_STORE, LOOPS, TASKS, narrow
+from tests.lab.site import ROOT, send_all
+from tests.proof.chaos_app import LOOPS, TASKS, narrow
+from tests.proof.chaos_stored_app import FROM_THE_STORE
 
 TOPOLOGY = Topology("chaos")
-APP = str(ROOT / "tests" / "proof" / "chaos_app.py")
+APP = str(ROOT / "tests" / "proof" / "chaos_stored_app.py")
 _POOLS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
 _POOLS += [job.name for job in FROM_THE_STORE]
 _LONGEST_BACKOFF = 30
@@ -38,12 +36,19 @@ class Machine:
         self._clock.touch()
         self.set_clock(0)
         self.state = site.folder / f"state-{name}"
+        self.env = {}  # more settings, for this host alone
 
     def start(self):
         options = ("--log-level", "warning", "--grace", "2s")
         most = "12" if self.name == "c" else "100"  # so that on one host the tasks take turns
         self.host = self.site.start(
-            *options, host=self.name, file=APP, AMQP_URL=self._urls, CHAOS_CLOCK=str(self._clock), MAX_ACTORS=most
+            *options,
+            host=self.name,
+            file=APP,
+            AMQP_URL=self._urls,
+            CHAOS_CLOCK=str(self._clock),
+            MAX_ACTORS=most,
+            **self.env,
         )
 
     def set_clock(self, offset):
@@ -64,8 +69,7 @@ class Faults:
         "silence_one_way": 3, "erase_state": 1, "erase_host": 1, "fill_state": 2, "step_clock": 2,
     }  # fmt: skip
     OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 6, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
-    OF_THE_STORE = {"store_outage": 1, "store_read_only": 1, "kill_store": 2}  # noqa: RUF012
-    OTHERS = {"replay": 5, "purge_timers": 1, "delete_timers": 1} | OF_THE_STORE
+    OTHERS = {"replay": 5, "purge_timers": 1, "delete_timers": 1}  # noqa: RUF012
     OF_A_JOB = {"backlog1": 2, "backlog8": 2, "full_queue": 3, "crash_loop": 2, "flood": 2, "hold_gil": 1}  # noqa: RUF012
     LOSE_RECORDS = ("wipe_broker", "purge_loop", "delete_loop")
     LOSE_TASKS = ("wipe_broker", "purge_timers", "delete_timers")
@@ -83,9 +87,9 @@ class Faults:
         "kill_store",
     )  # fmt: skip
 
-    def __init__(self, site, machines, nodes, cluster, postgres):
+    def __init__(self, site, machines, nodes, cluster):
         self._site, self._machines = site, machines
-        self._nodes, self._cluster, self._postgres = nodes, cluster, postgres
+        self._nodes, self._cluster = nodes, cluster
 
     def _suspend(self, processes, seconds):
         send_all(processes, signal.SIGSTOP)
@@ -241,24 +245,6 @@ class Faults:
                     channel.basic_publish("", key, body, properties)
 
         return self._on_a_node(chance, harm, job=job)
-
-    def store_outage(self, _, chance, seconds):
-        self._postgres.stop()
-        time.sleep(seconds)
-        self._postgres.start()
-
-    def kill_store(self, _, chance, seconds):
-        server = psutil.Process(int((self._postgres.folder / "data" / "postmaster.pid").read_text().split()[0]))
-        server.suspend()  # so that it starts no more children
-        send_all(processes := [*server.children(), server], signal.SIGKILL)
-        until(lambda: not any(is_alive(process.pid) for process in processes))
-        time.sleep(seconds / 3)
-        self._postgres.start()
-
-    def store_read_only(self, _, chance, seconds):
-        self._postgres.read_only(True)
-        time.sleep(seconds)
-        self._postgres.read_only(False)
 
     def _send(self, job, call, seconds):
         self._site.python(call, module="tests.proof.chaos_producer")

@@ -10,7 +10,7 @@ import psycopg
 
 from actors import StoreUnavailable
 from tests.lab.probe import is_open, mark, now
-from tests.proof import chaos_app as jobs
+from tests.proof import chaos_stored_app as jobs
 
 _TABLES = "create table sends (job text, id text); create table effects (job text, id text)"
 _WORKERS = 2 * 3 * jobs.limited.concurrency  # on three hosts, each of which may be in a reload

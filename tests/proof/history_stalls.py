@@ -3,7 +3,7 @@
 import math
 
 from tests.proof.history_spans import Spans
-from tests.proof.history_windows import OF_THE_STORE
+from tests.proof.history_stored_windows import OF_THE_STORE
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
 KEY_LEASE = 60.0

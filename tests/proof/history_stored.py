@@ -4,8 +4,40 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from tests.proof.history_loops import check_alive, check_chain, check_early, check_interrupted, check_overlaps
 from tests.proof.history_runs import began
-from tests.proof.history_windows import DIED_ON_RETURN, ENDING_NOT_STORED
+from tests.proof.history_stored_windows import ENDING_NOT_STORED, ending_not_stored
+from tests.proof.history_windows import DIED_ON_RETURN
+
+
+def check(by_job, by_kind, windows, findings):
+    check_transactions(by_job, by_kind, findings)
+    check_effects(by_job, by_kind, findings)
+    check_losses(by_job, by_kind, findings)
+    check_joins(by_kind, findings)
+    for tracked in by_kind["tracked"]:
+        check_repeats(tracked, by_job[tracked["job"]], windows, findings)
+    for limit in by_kind["limit"]:
+        check_limit(limit, by_job, by_kind, findings)
+    for schedule in by_kind["schedule"]:
+        # Its runs' `wall` is the store's clock, so no step of a host's clock excuses an early start.
+        runs = [run for run in by_job[schedule["job"]] if run.id.rpartition("@")[0] == schedule["name"]]
+        loop = schedule | {"job": f"{schedule['job']} {schedule['name']}"}
+        check_overlaps(runs, "overlap", findings)
+        check_early(runs, [], findings)
+        check_chain(loop, runs, findings)
+        check_interrupted(runs, findings)
+        check_alive(loop, runs, by_kind["calm"], findings)
+
+
+def check_losses(by_job, by_kind, findings):
+    """The broker holds no tracked run, so no loss of its data excuses one."""
+    for job in {entry["job"] for entry in by_kind["tracked"]}:
+        done = {run.id for run in by_job[job] if run.ended}
+        done |= {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
+        for sent in by_kind["sent"]:
+            if sent["job"] == job and sent["id"] not in done:
+                findings.add("lost task", f"{job} {sent['id']}, confirmed at {sent['t']:.3f}")
 
 
 def sends_that_committed(by_kind):
@@ -52,7 +84,7 @@ def check_repeats(tracked, runs, windows, findings):
                 findings.add("task run twice at once", f"{after.job}: {after} after {before}")
             elif before.ended and windows.died_on_return(before):
                 findings.excused[DIED_ON_RETURN] += 1
-            elif before.ended and windows.ending_not_stored(before, after, has_result=tracked.get("result")):
+            elif before.ended and ending_not_stored(before, after, windows, has_result=tracked.get("result")):
                 findings.excused[ENDING_NOT_STORED] += 1
             elif before.ended:
                 findings.add("returned task run again", f"{after.job}: {after} after {before}")

@@ -3,6 +3,7 @@
 from collections import deque
 from itertools import zip_longest
 
+from tests.proof.history_stored_windows import outbox_copies
 from tests.proof.history_windows import BROKERS_COPY, DIED_ON_RETURN, SUPERVISOR_AWAY
 
 _MOST_REMEMBERED = 10  # failed runs of one message, which keeps the check linear however often it ran
@@ -13,7 +14,7 @@ def check_message(message, attempts, windows, findings):
     if message.letters and attempts > 1 and all(run.ended for run in message.runs):
         findings.add("innocent letter", f"{message} is a dead letter, and no run of it failed")
     if len(message.runs) > 1 or message.letters > 1:
-        copies = windows.brokers_copies(message)
+        copies = windows.brokers_copies(message) + outbox_copies(message, windows)
         _check_repeats(message, copies, windows, findings)
         _check_attempts(message, attempts, copies, windows, findings)
         _check_letters(message, copies, windows, findings)

@@ -9,7 +9,6 @@ from tests.proof.history_spans import Spans
 SUPERVISOR_AWAY = "supervisor away"
 DIED_ON_RETURN = "died on return"
 BROKERS_COPY = "broker's copy"
-ENDING_NOT_STORED = "ending not stored"
 
 ANSWER = 5.0  # how long a message that was delivered again waits for word of its first run
 ACK = 1.0  # how long after a run its message may still be unacknowledged
@@ -19,19 +18,15 @@ RECONNECT = 2.0  # how long after a fault is undone a connection may still be do
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
 LAST_WORDS = 0.05  # how long a process may go on after a handler's last line without having noted the return
 GIL_WAIT = 0.5  # the same, while its other threads keep the GIL busy
-LEASE = 60.0  # after which the rows of an actor that has not reached the store are given away
 
-OF_THE_STORE = {"store_outage", "store_read_only", "kill_store"}
-_SUPERVISOR_KILLED = {"kill_supervisor", "erase_host"}
+SUPERVISOR_KILLED = {"kill_supervisor", "erase_host"}
 _NODE_LOST = {"kill_broker", "wipe_broker", "partition"}
 _LINKS_DOWN = {"cut_links", "silence_links", "silence_one_way"}
-_SUPERVISOR_MUTE = _SUPERVISOR_KILLED | _NODE_LOST | _LINKS_DOWN | {"freeze_supervisor", "freeze_host"}
-_CONNECTION_LOST = _SUPERVISOR_MUTE | {"reset_links"}
-_ACTOR_HIT = _SUPERVISOR_KILLED | {"kill_actor", "freeze_actor", "freeze_host", "kill_template", "crash_loop"}
-_ACTOR_STOPPED = {"restart", "reload"}
-_ACKS_LOST = _CONNECTION_LOST | _ACTOR_HIT | {"alarm", "restart", "drop_actor", "silence_actor", "hold_gil"}
-_WRITES_WAIT = OF_THE_STORE | {"freeze_actor", "freeze_host", "freeze_supervisor"}
-_RELAY_IN_DOUBT = _CONNECTION_LOST | OF_THE_STORE | {"alarm", "restart"}
+_SUPERVISOR_MUTE = SUPERVISOR_KILLED | _NODE_LOST | _LINKS_DOWN | {"freeze_supervisor", "freeze_host"}
+CONNECTION_LOST = _SUPERVISOR_MUTE | {"reset_links"}
+ACTOR_HIT = SUPERVISOR_KILLED | {"kill_actor", "freeze_actor", "freeze_host", "kill_template", "crash_loop"}
+ACTOR_STOPPED = {"restart", "reload"}
+_ACKS_LOST = CONNECTION_LOST | ACTOR_HIT | {"alarm", "restart", "drop_actor", "silence_actor", "hold_gil"}
 ANY = object()  # in place of a host
 
 
@@ -45,7 +40,7 @@ class Windows:
             if run.cut_short:
                 self._cut_short[run.process].append(run)
 
-    def _spans(self, kinds, host, job=None, *, before=0.0, after=0.0, end="ended"):
+    def spans(self, kinds, host, job=None, *, before=0.0, after=0.0, end="ended"):
         """When faults of these kinds were on a host. One with no target or no job is on them all."""
         key = frozenset(kinds), host, job, before, after, end
         if key not in self._cache:
@@ -68,14 +63,14 @@ class Windows:
         unacknowledged_until = (
             math.inf if self.ack_in_doubt_until(first) or self.may_have_twin(message) else first.last + ACK
         )
-        for start, end in self._spans({"restart"}, first.host).touching(first.start, again.start):
-            unheard = self._spans(_CONNECTION_LOST, ANY, after=RECONNECT).touching(start, end)
+        for start, end in self.spans({"restart"}, first.host).touching(first.start, again.start):
+            unheard = self.spans(CONNECTION_LOST, ANY, after=RECONNECT).touching(start, end)
             if unheard and start <= unacknowledged_until:
                 return True
-        for start, end in self._spans(_SUPERVISOR_KILLED, first.host).touching(first.start, again.start):
+        for start, end in self.spans(SUPERVISOR_KILLED, first.host).touching(first.start, again.start):
             if start <= unacknowledged_until or again.start <= end + ANSWER + PICK_UP:
                 return True
-        for start, end in self._spans(_SUPERVISOR_MUTE, first.host, after=RECONNECT).touching(first.start, again.start):
+        for start, end in self.spans(_SUPERVISOR_MUTE, first.host, after=RECONNECT).touching(first.start, again.start):
             # The wait for an answer may have begun just before the fault.
             unanswered = end - start >= ANSWER and again.start >= start + ANSWER - ACK
             if unanswered and (start <= first.last + ACK or again.start <= end + PICK_UP):
@@ -89,27 +84,14 @@ class Windows:
         if (last_word := self._last_word[run.process]) > run.last + GIL_WAIT:
             return False
         # A process that has nothing to do is silent too, so there must be a sign that it died.
-        faults = self._spans(_ACTOR_HIT, run.host, run.job).touching(run.last, last_word + LAST_WORDS)
+        faults = self.spans(ACTOR_HIT, run.host, run.job).touching(run.last, last_word + LAST_WORDS)
         return bool(faults or self._cut_short.get(run.process))
-
-    def ending_not_stored(self, first, again, *, has_result):
-        """Whether all who knew that a tracked run had returned can have gone before the store had its ending."""
-        waits = self._spans(_WRITES_WAIT, first.host, first.job, before=ACK, after=RECONNECT)
-        stored = max([first.last + ACK, *(end for _, end in waits.touching(first.last, first.last))])
-        if any(end - start >= LEASE for start, end in waits.touching(first.last, first.last)):
-            return True
-        # A supervisor keeps no results, and one that stops does not wait for a store that is down.
-        forgetting = _ACTOR_HIT if has_result else _SUPERVISOR_KILLED
-        if self._spans(OF_THE_STORE, first.host, after=RECONNECT).touching(first.last, stored):
-            forgetting = forgetting | (_ACTOR_STOPPED if has_result else {"restart"})
-        return bool(self._spans(forgetting, first.host, first.job).touching(first.last, min(stored, again.start)))
 
     def brokers_copies(self, message):
         """How many copies of a message can have come of a lost confirm, or of a node's loss while it was a timer."""
         sent, runs = message.sent, message.runs
-        if sent and sent.get("relayed"):  # some host took it from the outbox, and may have failed to delete it there
-            relayed_by = (runs[0].start if runs else math.inf) + ACK
-            losses = self._spans(_RELAY_IN_DOUBT, ANY, after=RECONNECT).touching(began(sent), relayed_by)
+        if sent and sent.get("relayed"):  # no producer published it: see `outbox_copies`
+            losses = []
         elif sent:
             losses = set(self._lost_during(sent))
         else:
@@ -118,13 +100,13 @@ class Windows:
         # A timer queue that has lost a node sends again all that it has not written off, once for each hop.
         since = min((start for start, _ in timer_waits(message)), default=math.inf)
         node_losses = (
-            self._spans(_NODE_LOST, ANY, before=ACK, after=RECONNECT).touching(since, runs[-1].start) if runs else []
+            self.spans(_NODE_LOST, ANY, before=ACK, after=RECONNECT).touching(since, runs[-1].start) if runs else []
         )
         return len(losses) + HOPS * len(node_losses)
 
     def _lost_during(self, send):
         """A producer that is on none of the hosts loses its connection only with a node."""
-        return self._spans(_CONNECTION_LOST, send.get("host")).touching(began(send), send["t"])
+        return self.spans(CONNECTION_LOST, send.get("host")).touching(began(send), send["t"])
 
     def lost_letter_confirms(self, message):
         """How many connections were lost while its dead letter can have been on its way."""
@@ -136,13 +118,13 @@ class Windows:
             self._cut_short.get(last.process) and self._last_word[last.process] <= last.last + ACK
         )
         host, within = (ANY, ANSWER + PICK_UP) if died else (last.host, ACK)
-        return len(self._spans(_CONNECTION_LOST, host).touching(last.last, last.last + within))
+        return len(self.spans(CONNECTION_LOST, host).touching(last.last, last.last + within))
 
     def was_hit(self, run):
         """Whether a kill, a freeze or a stop from outside can have ended this very run."""
-        hits = self._spans(_ACTOR_HIT, run.host, run.job).touching(run.start, run.last + ACK * run.cut_short)
+        hits = self.spans(ACTOR_HIT, run.host, run.job).touching(run.start, run.last + ACK * run.cut_short)
         # A stop kills at the end of its grace period, which is some time after the order.
-        stops = self._spans(_ACTOR_STOPPED, run.host, end="until").touching(run.last, run.last)
+        stops = self.spans(ACTOR_STOPPED, run.host, end="until").touching(run.last, run.last)
         return bool(hits or (stops and run.cut_short and run.failure == "hang"))
 
     def was_bystander(self, run):
@@ -155,8 +137,8 @@ class Windows:
 
     def ack_in_doubt_until(self, run):
         """If the acknowledgement of a run can have been lost, the time by which the broker has the message back."""
-        doubts = self._spans(_ACKS_LOST, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
-        doubts = doubts or self._spans(_NODE_LOST, ANY, before=WRITTEN, after=RECONNECT).touching(run.last, run.last)
+        doubts = self.spans(_ACKS_LOST, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
+        doubts = doubts or self.spans(_NODE_LOST, ANY, before=WRITTEN, after=RECONNECT).touching(run.last, run.last)
         if doubts:
             return doubts[-1][1]
         died = self._cut_short.get(run.process) and self._last_word[run.process] <= run.last + ACK
@@ -164,7 +146,7 @@ class Windows:
 
     def next_calm(self, since, seconds):
         """The end of the first such time in which every supervisor can answer."""
-        for start, end in self._spans(_SUPERVISOR_MUTE | {"alarm"}, ANY, after=ANSWER).touching(since, math.inf):
+        for start, end in self.spans(_SUPERVISOR_MUTE | {"alarm"}, ANY, after=ANSWER).touching(since, math.inf):
             if start > since + seconds:
                 break
             since = end
@@ -172,7 +154,7 @@ class Windows:
 
     def may_have_twin(self, message):
         """Whether an actor can have lost its life or its connection between publishing a timer and acknowledging."""
-        faults = self._spans(_ACKS_LOST, ANY, message.job, before=ACK)
+        faults = self.spans(_ACKS_LOST, ANY, message.job, before=ACK)
         waits = timer_waits(message)
         return bool(waits) and (
             any(faults.touching(*wait) for wait in waits) or any(self.ack_in_doubt_until(run) for run in message.runs)

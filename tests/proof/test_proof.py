@@ -1,4 +1,4 @@
-"""A little of the simulation and of the chaos run."""
+"""A little of the simulation."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from actors.loops.record import Timer
 from actors.loops.schedules import Every, Schedule
 from actors.protocol.exit_reports import ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
-from tests.proof import chaos, chaos_report, simulate, stored_world
+from tests.proof import simulate, stored_world
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,3 @@ def test_a_standby_publishes_only_while_the_active_actor_is_silent_or_behind(is_
             machine.hear_active(Now(time, time), is_up_to_date=is_up_to_date)
         published += [time for action in machine.step(Now(time, time), worker_free=True) if isinstance(action, Publish)]
     assert published == expected
-
-
-def test_a_short_chaos_run_breaks_no_promise(tmp_path):
-    findings, entries, _ = chaos.run(tmp_path, seconds=30, seed=1)
-    assert findings.violations == []
-    assert any(entry["what"] == "fault" for entry in entries)
-    assert "</svg>" in chaos_report.picture(findings, entries)

@@ -11,17 +11,12 @@ from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay
 from tests.lab.site import Site
 
+pytest_plugins = ["tests.lab.selection"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("slow_on_sqlite") and "sqlite" in item.callspec.params.values():
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

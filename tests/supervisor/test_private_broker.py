@@ -28,7 +28,6 @@ from tests.lab import broker as lab
 from tests.lab.broker import channel_to
 from tests.lab.waiting import until
 
-SYSTEMS = programs.find_programs()  # before a test puts another in its place
 SUPERVISOR = """
 import pathlib, sys, time
 from supervisor.private_broker.broker import PrivateBroker
@@ -100,6 +99,12 @@ def join(state):
             return share
 
         yield join
+
+
+@pytest.fixture(scope="module")
+def systems_own():
+    """Its scope has it found before `install` puts another server in its place."""
+    return programs.find_programs()
 
 
 @pytest.fixture(autouse=True)
@@ -265,8 +270,8 @@ def test_an_older_rabbitmq_is_not_let_near_a_newer_ones_data(state, install, tmp
 
 
 @pytest.mark.slow
-def test_data_from_3_10_is_left_whole_by_4_and_both_ways_out_work(state, install, join):
-    old, new = SYSTEMS, lab.programs()
+def test_data_from_3_10_is_left_whole_by_4_and_both_ways_out_work(state, install, join, systems_own):
+    old, new = systems_own, lab.programs()
     if not (old.version == (3, 10) and new.version >= (4, 0)):
         pytest.skip("needs RabbitMQ 3.10 on the system, and scripts/test --slow --rabbitmq4")
 

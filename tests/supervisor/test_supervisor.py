@@ -296,6 +296,7 @@ def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collect
         assert len(set(site.python(script, AMQP_URL=url).split())) == 1
 
 
+@pytest.mark.long
 def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(offline):
     offline.write("""
         @app.task(once_per="number")

@@ -273,7 +273,7 @@ def test_an_older_rabbitmq_is_not_let_near_a_newer_ones_data(state, install, tmp
 def test_data_from_3_10_is_left_whole_by_4_and_both_ways_out_work(state, install, join, systems_own):
     old, new = systems_own, lab.programs()
     if not (old.version == (3, 10) and new.version >= (4, 0)):
-        pytest.skip("needs RabbitMQ 3.10 on the system, and scripts/test --slow --rabbitmq4")
+        pytest.skip("needs RabbitMQ 3.10 on the system, and scripts/release-check rabbitmq-4.2")
 
     def declare(server, **options):
         install(server)

@@ -22,6 +22,8 @@ _OF_RUNS = re.compile("perennial_(runs|lanes|waits|outbox|inbox|paces)").search
 _BY_INDEX = "".join(
     f"set local {each} = off; " for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
 )
+# Under a stricter default, a transaction that has waited for a lock would not see what the lock's last holder wrote.
+_ISOLATION = "isolation level read committed"
 _NO_RIGHT, _NO_SCHEMA = b"42501", b"3F000"
 
 
@@ -37,10 +39,11 @@ class PostgresConnection:
         if statement == "rollback":
             text = statement
         elif statement == "begin":
-            text = f"begin; set local idle_in_transaction_session_timeout = {limit}"
+            text = f"begin {_ISOLATION}; set local idle_in_transaction_session_timeout = {limit}"
         else:
             quoted = self._quote(statement.replace("?", "%s"), parameters)
-            text = f"set local statement_timeout = {limit}; {_BY_INDEX if _OF_RUNS(statement) else ''}{quoted}"
+            plans = _BY_INDEX if _OF_RUNS(statement) else ""
+            text = f"set transaction {_ISOLATION}; set local statement_timeout = {limit}; {plans}{quoted}"
         result = self._request(text)
         if result.status == ExecStatus.FATAL_ERROR:
             cause = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import sentry_sdk
-from sentry_sdk.utils import event_from_exception
 
 from actors.jobs import Job
 from actors.retry import Outcome
@@ -32,11 +31,21 @@ def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: flo
     if error is None:
         _report_text(run, outcome, died_at)
         return
-    event, hint = event_from_exception(error, mechanism={"type": "perennial", "handled": False})
-    event["transaction"] = run.name  # version 3 of the SDK has renamed the scope after the handler's last query
-    if isinstance(error, Interrupt):  # it shows where the handler was, but has no text
-        event["exception"]["values"][-1].update(type="TimedOut", value=outcome.text)
-    sentry_sdk.capture_event(event, hint)
+
+    def describe(event: Any, _: object) -> Any:
+        event["transaction"] = run.name  # version 3 of the SDK has renamed the scope after the handler's last query
+        exceptions = event["exception"]["values"]
+        for exception in exceptions:
+            exception["mechanism"]["handled"] = False
+        exceptions[-1]["mechanism"]["type"] = "perennial"
+        if isinstance(error, Interrupt):  # it shows where the handler was, but has no text
+            exceptions[-1].update(type="TimedOut", value=outcome.text)
+        return event
+
+    # The SDK builds the event itself, so the app's options for what an event may hold apply.
+    with sentry_sdk.new_scope() as scope:
+        scope.add_event_processor(describe)
+        sentry_sdk.capture_exception(error)
 
 
 def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:

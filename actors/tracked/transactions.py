@@ -12,6 +12,7 @@ from actors.errors import UsageError
 from actors.store.sql import Rows, Script, play, translate
 
 T = TypeVar("T")
+_IDLE = 0  # libpq's word for a connection that is in no transaction
 _KINDS = "a psycopg or sqlite3 connection, a SQLAlchemy Connection or Session, or a Django connection"
 
 
@@ -52,10 +53,28 @@ def _by_statements(execute: Callable[[str], object], begin: str) -> Iterator[Non
     execute("commit")
 
 
+def _gives_rows(statement: str) -> bool:
+    """A cursor's `description` cannot tell, since in psycopg's pipeline mode it is None until the rows are fetched."""
+    return statement.startswith(("select ", "pragma ")) or " returning " in statement
+
+
+def _commits_each_statement(driver: Any) -> bool:
+    """Asks the driver's own connection, since a library above it may not know how that was set up."""
+    if hasattr(driver, "in_transaction"):  # sqlite3, or aiosqlite
+        is_automatic = driver.isolation_level is None or getattr(driver, "autocommit", None) is True
+        return is_automatic and not driver.in_transaction
+    return bool(driver.autocommit and driver.info.transaction_status == _IDLE)
+
+
+def _in_a_pipeline(driver: Any) -> bool:
+    """If so, the state of its transaction is known only after a `pipeline()` block, which waits for all answers."""
+    return bool(driver.pgconn.pipeline_status)
+
+
 def _fetch(cursor: Any, statement: str, values: Sequence[object]) -> Rows:
     with contextlib.closing(cursor):
         cursor.execute(statement, values)
-        return list(cursor.fetchall()) if cursor.description else []
+        return list(cursor.fetchall()) if _gives_rows(statement) else []
 
 
 class _Sqlite(Transaction):
@@ -63,8 +82,7 @@ class _Sqlite(Transaction):
 
     def __init__(self, connection: Any) -> None:
         self.driver = connection
-        commits_each = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
-        self.is_open = connection.in_transaction or not commits_each
+        self.is_open = not _commits_each_statement(connection)
 
     def execute(self, statement: str, values: Sequence[object]) -> Rows:
         cursor = self.driver.cursor()
@@ -80,7 +98,7 @@ class _Psycopg(Transaction):
 
     def __init__(self, connection: Any) -> None:
         self.driver = connection
-        self.is_open = not connection.autocommit or connection.info.transaction_status.name != "IDLE"
+        self.is_open = not _commits_each_statement(connection)
 
     def execute(self, statement: str, values: Sequence[object]) -> Rows:
         psycopg = sys.modules["psycopg"]
@@ -108,7 +126,7 @@ class _AsyncPsycopg(_Psycopg):
                     result: T = end.value
                     return result
                 await cursor.execute(self.translate(statement).replace("?", "%s"), values)
-                rows = await cursor.fetchall() if cursor.description else []
+                rows = await cursor.fetchall() if _gives_rows(statement) else []
 
 
 class _SqlAlchemy(Transaction):
@@ -119,13 +137,22 @@ class _SqlAlchemy(Transaction):
             _is_postgres(self._connection.dialect.name),
             self._connection.connection.dbapi_connection,
         )
-        self.is_open = not self._connection._is_autocommit_isolation()
+        if self._connection.dialect.driver == "psycopg" and _in_a_pipeline(
+            self._connection.connection.driver_connection
+        ):
+            raise UsageError("SQLAlchemy cannot read rows inside psycopg's pipeline(). Make this call outside it.")
+        if not self._connection.in_transaction():
+            self._connection.begin()  # as our first statement would, so that any listener for that event runs now
+        if self._connection.dialect.driver == "asyncpg":  # it has no setting of its own, and SQLAlchemy's stands in
+            self.is_open = not self.driver.autocommit
+        else:
+            self.is_open = not _commits_each_statement(self._connection.connection.driver_connection)
 
     def execute(self, statement: str, values: Sequence[object]) -> Rows:
         numbers = itertools.count()
         named = sys.modules["sqlalchemy"].text(re.sub(r"\?", lambda _: f":v{next(numbers)}", statement))
         result = self._connection.execute(named, {f"v{number}": value for number, value in enumerate(values)})
-        return [tuple(row) for row in result] if result.returns_rows else []
+        return [tuple(row) for row in result] if _gives_rows(statement) else []
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
         return _by_statements(self._connection.exec_driver_sql, "begin")
@@ -214,16 +241,22 @@ def check(db: object) -> None:
         _kind_of(db)
 
 
-def run(db: object, script: Callable[[Transaction], Script[T]], twin: str) -> T:
+def run(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
     """`twin` is the async method to name if the connection turns out to be async."""
     if _is_async(db := _unwrapped(db)):
         raise UsageError(f"A {type(db).__name__} is async, so nothing was written. Await {twin}() instead.")
+    if _is_a(db, "psycopg", "Connection") and _in_a_pipeline(db):
+        with db.pipeline():
+            pass
     transaction = _kind_of(db)(db)
     return transaction.play(script(transaction))
 
 
 async def run_async(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
     if _is_a(db := _unwrapped(db), "psycopg", "AsyncConnection"):
+        if _in_a_pipeline(db):
+            async with db.pipeline():
+                pass
         transaction = _AsyncPsycopg(db)
         return await transaction.play_async(script(transaction))
     if not _is_async(db):

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timezone, tzinfo
 
 from actors.errors import UsageError, did_you_mean
 
@@ -58,6 +58,30 @@ def zone(name: object) -> tzinfo:
     by_city = [place for place in places if place.casefold().endswith(f"/{wanted}")]
     hint = f"Did you mean {by_city[0]!r}?" if by_city else "/" in wanted and did_you_mean(wanted[:60], places)
     raise UsageError(f"tz={name!r:.60} is not a time zone. {hint or 'Give a name such as Europe/Berlin, or UTC.'}")
+
+
+def name_to_store(tz: tzinfo) -> str:
+    """The name by which any host finds the same zone, with `stored_zone`."""
+    if isinstance(tz, timezone):
+        return str(timezone(tz.utcoffset(None)))  # such as UTC+02:00, whatever the user has called it
+    if str(tz) not in _zones():
+        raise UsageError(
+            f"tz={tz!r:.60} cannot be stored, since it has no name in the time zone database. Give a name such as"
+            " 'Europe/Berlin', a ZoneInfo, or a datetime.timezone."
+        )
+    return str(tz)
+
+
+def stored_zone(name: str) -> tzinfo:
+    if name.startswith(("UTC+", "UTC-")):
+        return datetime.strptime(name, "UTC%z").tzinfo or UTC
+    if name == "UTC":
+        return UTC
+    if name not in _zones():
+        raise UsageError(f"this host does not know the time zone {name!r:.60}. Upgrade its tzdata package.")
+    from zoneinfo import ZoneInfo
+
+    return ZoneInfo(name)
 
 
 def clean(line: object) -> str:

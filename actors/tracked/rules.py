@@ -8,7 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import options as check
-from actors.loops import plan
+from actors.errors import UsageError
+from actors.formats import Unreadable
+from actors.loops import cron, plan
 from actors.loops.plan import LoopRules
 from actors.loops.record import Over, Record
 from actors.loops.schedules import Between, Cron, Every, Schedule
@@ -18,6 +20,8 @@ from actors.tracked.rows import Change, Row, write
 
 ID_PREFIX = "schedule:"  # of its row's id, which its name follows
 REMOVED = ""  # the rule of a schedule that was removed during a run
+UNREADABLE = "unreadable"  # the outcome of a schedule whose rule a host could not read
+_READ_AGAIN = 10.0  # another host may be able to
 _RECORDS = msgspec.json.Decoder(Record)
 
 
@@ -30,14 +34,21 @@ def write_rule(options: Mapping[str, Any]) -> str:
         case Between(gap):
             rule = {"between": gap}
         case Cron(line, tz):
-            rule = {"cron": line, "tz": str(tz)}
+            rule = {"cron": line, "tz": cron.name_to_store(tz)}
     rule |= {"missed": schedule.missed} if schedule.missed != "once" else {}
     return write(rule | ({"jitter": schedule.jitter} if schedule.jitter else {}))
 
 
 @functools.lru_cache(2000)
 def read_rule(rule: str) -> Schedule:
-    return check.schedule(msgspec.json.decode(rule), "")
+    """Raises `Unreadable`, as for a zone that only a newer host knows."""
+    try:
+        options = msgspec.json.decode(rule, type=dict[str, Any])
+        if "tz" in options:
+            options["tz"] = cron.stored_zone(str(options["tz"]))
+        return check.schedule(options, "")
+    except (UsageError, ValueError, msgspec.DecodeError) as error:
+        raise Unreadable(f"its rule cannot be read: {error}") from None
 
 
 def read_record(text: str | None) -> Record:
@@ -60,10 +71,17 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
     If the state stays "running", its record's slot is to run. Otherwise nothing is due after all.
     """
     record, change, dropped = read_record(row.record), row.unchanged(), 0
+    try:
+        rules = _rules(row, retry)
+    except Unreadable as error:
+        streak = record.streak + (record.outcome != UNREADABLE)
+        record = replace(record, outcome=UNREADABLE, error=str(error), streak=streak)
+        return replace(change, due=now + _READ_AGAIN, record=write(record)), 0
+    if record.outcome == UNREADABLE:
+        record = replace(record, outcome="", error="", streak=record.streak - 1)
     if record.over == Over.NO:  # an interrupted slot runs again
         waits = row.paused and not row.ending and not record.extra
         return replace(change, due=None) if waits else replace(change, state="running"), 0
-    rules = _rules(row, retry)
     if counts_from_now(rules.schedule, record, row.sent):
         record = replace(record, slot=round(row.sent, 3))
     while (next := plan.plan_next(rules, record, row.orders, now)) and next.start <= now + 0.001:

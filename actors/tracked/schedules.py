@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from actors.arguments import Payload
+from actors.formats import Unreadable
 from actors.protocol.orders import Orders
 from actors.store.database import Database
 from actors.store.sql import Script
@@ -68,12 +69,18 @@ def _statuses(job: str, rows: list[tuple[Any, ...]]) -> Iterator[tuple[ScheduleS
     for id, rule, text, switch, paused, owner, due, sent, body, details in rows:
         record = rules.read_record(text)
         state = rules.state_of(record, Orders(switch, bool(paused)), running=owner is not None)
-        if due and rules.counts_from_now(rules.read_rule(rule), record, sent):  # no actor has planned it yet
-            due = rules.read_rule(rule).slots.after(sent, sent)
+        try:
+            schedule = rules.read_rule(rule)
+        except Unreadable:
+            in_words = rule
+        else:
+            in_words = str(schedule)
+            if due and rules.counts_from_now(schedule, record, sent):  # no actor has planned it yet
+                due = schedule.slots.after(sent, sent)
         status = ScheduleStatus(
             name=id.removeprefix(rules.ID_PREFIX),
             job=job,
-            rule=str(rules.read_rule(rule)),
+            rule=in_words,
             arguments={},
             state=state,
             next_run=datetime.fromtimestamp(due, UTC) if due and state in ("waiting", "retrying") else None,

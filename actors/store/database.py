@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -64,6 +65,9 @@ class Database:
         self.is_postgres = is_postgres(location)
         self._connection: Connection | None = None
         self._lock, self._in_transaction = threading.RLock(), False
+        if not self.is_postgres and location != IN_MEMORY:
+            with _FORKING:
+                _FILES.add(self)
 
     def execute(self, statement: str, *parameters: object) -> Rows:
         with self._lock:
@@ -143,6 +147,27 @@ class Database:
             if self._connection is not None:
                 self._connection.close()
             self._connection = None
+
+
+_FILES = weakref.WeakSet[Database]()  # this process's SQLite stores
+_FORKING = threading.Lock()
+_UNTIL_FORKED = contextlib.ExitStack()
+
+
+def _close_files() -> None:
+    """Closes every SQLite store until the fork is over. Each is opened again at its next statement.
+
+    A child inherits SQLite's notes on which files are locked, but not the locks. It would then write to a log that
+    another process is free to delete, even through a new connection.
+    """
+    _FORKING.acquire()
+    _UNTIL_FORKED.callback(_FORKING.release)
+    for db in _FILES:
+        _UNTIL_FORKED.enter_context(db._lock)
+        db.close()
+
+
+os.register_at_fork(before=_close_files, after_in_parent=_UNTIL_FORKED.close, after_in_child=_UNTIL_FORKED.close)
 
 
 def marks(values: Sequence[object]) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -131,6 +132,11 @@ class Site:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(PRELUDE.format(name=name or self.name) + textwrap.dedent(source))
         return path
+
+    def install(self, app):
+        """Makes one of the modules in tests/apps this site's jobs.py."""
+        self.env["APP_NAME"] = self.name
+        shutil.copy(ROOT / "tests" / "apps" / f"{app}.py", self.folder / "jobs.py")
 
     def start(self, *options, host="a", file="jobs.py", cwd=None, under=(), **env):
         """A host's name stands for its state folder. `under` is a command that runs the supervisor's."""

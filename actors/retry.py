@@ -65,6 +65,7 @@ if TYPE_CHECKING:
         "failed",
         "rejected",
         "snoozed",
+        "interrupted",
         "stopped",
         "duplicate",
         "postponed",
@@ -86,13 +87,23 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 SUCCEEDED = Outcome("succeeded")
+INTERRUPTED = Outcome("interrupted", "it gave way to a stop or a reload")
 
 
 class NextStep(NamedTuple):
     """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
 
     kind: Literal[
-        "succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "postponed", "expired", "cancelled"
+        "succeeded",
+        "retried",
+        "dead",
+        "snoozed",
+        "interrupted",
+        "stopped",
+        "duplicate",
+        "postponed",
+        "expired",
+        "cancelled",
     ]
     wait: float | None = None
     attempt: int = 0
@@ -107,8 +118,8 @@ def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) 
             return NextStep("dead")
         case "snoozed":  # the handler has worked, so only failures from here on count
             return NextStep("snoozed", outcome.wait, 1)
-        case "postponed":
-            return NextStep("postponed", outcome.wait, attempt)
+        case "postponed" | "interrupted":
+            return NextStep(outcome.kind, outcome.wait, attempt)
         case "keyed":
             return NextStep("postponed", 0, attempt)
         case _:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from actors.app import App
     from actors.tracked.status import Progress, RunStatus
 
-STOPPING = threading.Event()
+STOPPING = threading.Event()  # set in an actor that a stop or a reload has asked to give way
 KEEP_KEYS = 30 * 86400.0
 
 
@@ -24,6 +24,8 @@ class Run:
     _app: "App"  # from when the handler is called
     _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
     _marks: frozenset[str] = frozenset()  # of its calls of `once`
+    _stopping = STOPPING
+    _has_seen_stopping = False  # so a `Stop` that it raises means "not now", and does not end the work
     # Of a tracked run:
     _row = ""
     _lane: str | None = None
@@ -66,8 +68,20 @@ class Run:
 
     @property
     def stopping(self) -> bool:
-        """Whether this actor has been asked to stop, or this run is cancelled, so that a long run can end early."""
-        return self._cancelled or STOPPING.is_set()
+        """Whether a long run should end early: it is cancelled, or a stop or a reload is waiting for it."""
+        if self._stopping.is_set():
+            self._has_seen_stopping = True
+        return self._cancelled or self._has_seen_stopping
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether this tracked run has been cancelled."""
+        return self._cancelled
+
+    def checkpoint(self) -> None:
+        """Ends the run here if it is `stopping`. Unless it is cancelled, it starts again later as the same attempt."""
+        if self.stopping:
+            raise GiveWay
 
     def once(self, db: object, step: str = "") -> bool:
         """False if a committed transaction has had this run's key, or else its id. Call it in the transaction.
@@ -135,6 +149,10 @@ def current() -> Run:
 
 class Interrupt(BaseException):
     """Raised in a plain handler at its timeout. Not an `Exception`, so that its own retry loop does not swallow it."""
+
+
+class GiveWay(BaseException):
+    """Raised by `checkpoint`. Not an `Exception`, so that the handler's own `except Exception` does not swallow it."""
 
 
 class Stop(Exception):

@@ -206,7 +206,7 @@ class Supervisor:
         if heartbeat.leaving and actor.deadline is None:
             text = f"actor {actor.pid} was signalled, and leaves after its runs"
             self.say(LogEntry("retiring", actor.jobs[0].pool, text))
-            actor.retire(self._config.grace)
+            actor.stop(self._config.grace)
             self._urgent = True
         if self._holds.note_store(heartbeat.store, time.time(), uptime()):
             self._gossip.requests.append("")  # a status request with no id makes us report at once

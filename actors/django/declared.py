@@ -153,9 +153,9 @@ class _Attempt:
         from actors.run import Interrupt
 
         run = self._run
-        job: Any = self._job  # it has all that `outcome_of` reads
         is_late = isinstance(error, Interrupt | CancelledError)
-        outcome = outcome_of(TimedOut("timed out").with_traceback(error.__traceback__) if is_late else error, job)
+        cause = TimedOut("timed out").with_traceback(error.__traceback__) if is_late else error
+        outcome = outcome_of(cause, run, self._job.retry, self._job.timeout)
         if outcome.traceback:
             kind = RunFailed if run._cancelled else TimeoutError if is_late else type(error)
             failure = Failure(run.attempt, self._started.timestamp(), _path(kind), outcome.traceback)

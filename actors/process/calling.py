@@ -15,8 +15,8 @@ from actors.durations import show
 from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
 from actors.process.work_queue import Work
-from actors.retry import SUCCEEDED, Outcome
-from actors.run import RUN, Interrupt, Reject, Snooze, Stop
+from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
+from actors.run import RUN, GiveWay, Interrupt, Reject, Run, Snooze, Stop
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
@@ -37,7 +37,7 @@ def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHIN
             work.prepare()
     except Interrupt as error:
         work.prepare_error = error
-        return outcome_of(error, work)
+        return outcome_of(error, work.run, work.retry, work.timeout)
     except BaseException as error:  # a dataclass's own checks can raise anything
         work.prepare_error = error
         cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error)[0]
@@ -62,7 +62,7 @@ def call(
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
-        return outcome_of(error, work)
+        return outcome_of(error, work.run, work.retry, work.timeout)
     if run._marks:
         run._settle()
     return SUCCEEDED
@@ -78,7 +78,7 @@ async def call_async(app: App, work: Work) -> Outcome:
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
-        return outcome_of(error, work)
+        return outcome_of(error, work.run, work.retry, work.timeout)
     if run._marks:
         run._settle()
     return SUCCEEDED
@@ -129,20 +129,26 @@ def _around(app: App) -> contextlib.AbstractContextManager[object]:
         return stack.pop_all()
 
 
-def outcome_of(error: BaseException, work: Work) -> Outcome:
+def outcome_of(error: BaseException, run: Run, retry: RetryPolicy, timeout: float | None) -> Outcome:
     causes = list(_leaves(error))
     if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]
+    if all(_gives_way(cause, run) for cause in causes):
+        return INTERRUPTED
     if all(isinstance(cause, Snooze) for cause in causes):
         return Outcome("snoozed", wait=max(cause.seconds for cause in causes if isinstance(cause, Snooze)))
     summary, trace = describe(error)
     if isinstance(error, Interrupt):
-        return Outcome("failed", f"timed out after {show(work.timeout or 0)}", trace)
+        return Outcome("failed", f"timed out after {show(timeout or 0)}", trace)
     if all(isinstance(cause, Stop) for cause in causes):
         return Outcome("stopped", describe(causes[0])[0].partition(": ")[2])
-    retried = any(isinstance(each, (TimedOut, Interrupt, *work.retry.on)) for each in (error, *causes))
+    retried = any(isinstance(each, (TimedOut, Interrupt, *retry.on)) for each in (error, *causes))
     rejected = any(isinstance(cause, Reject) for cause in causes)
     return Outcome("failed" if retried and not rejected else "rejected", summary, trace)
+
+
+def _gives_way(error: BaseException, run: Run) -> bool:
+    return isinstance(error, GiveWay) or (isinstance(error, Stop) and run._has_seen_stopping)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

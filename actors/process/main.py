@@ -182,7 +182,7 @@ def _listen(actor: Actor, workers: Workers) -> None:
         actor.dispatcher.apply_update(update)
 
     def on_update(update: ActorUpdate) -> None:
-        if update.retire:
+        if update.give_way:
             STOPPING.set()
         for token in update.timed_out:
             workers.interrupt(token)
@@ -193,7 +193,7 @@ def _listen(actor: Actor, workers: Workers) -> None:
             os.killpg(0, signal.SIGKILL)
         supervisor.leaving = True
         supervisor.hurry()
-        on_update(ActorUpdate(retire=True))
+        on_update(ActorUpdate(retire=True, give_way=True))
 
     signals.forward_to(supervisor.wakeup.writer.fileno())
     spawn("heartbeat", supervisor.run, on_update, on_signal)

@@ -25,6 +25,7 @@ _LEVELS = {
     "stopped": logging.WARNING,
     "expired": logging.WARNING,
     "cancelled": logging.INFO,
+    "interrupted": logging.INFO,
 }
 
 
@@ -85,7 +86,9 @@ class Reporter:
             text, trace = clip(filtered(text, level), LONGEST_LINE), clip(filtered(trace, level), LONGEST_TRACEBACK)
         if kind == "expired" and outcome.kind != "expired":
             text = f"{text}{'; ' if text else ''}it expires before it could run again"
-        if then.wait is not None:
+        if kind == "interrupted":
+            text = f"{text}, and runs again"
+        elif then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
         self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), pace)
 

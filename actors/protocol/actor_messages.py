@@ -83,5 +83,6 @@ class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
     unrun: dict[str, int] = {}  # by job: the token of the message that woke it, which nobody else has had
     due: list[str] = []  # tracked jobs that have work in the store
     timed_out: list[int] = []  # the tokens of runs to interrupt
-    retire: bool = False
+    retire: bool = False  # take no more work, and leave once the runs under way have ended
+    give_way: bool = False  # ask those runs to end early, since a stop or a reload is waiting for them
     ping: bool = False  # asks for a heartbeat

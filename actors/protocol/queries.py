@@ -11,7 +11,7 @@ from actors.retry import Outcome
 
 FORMAT = "perennial.query.1"
 # The outcomes that leave a copy or a dead letter to publish.
-FOLLOWED_UP = ("failed", "rejected", "snoozed")
+FOLLOWED_UP = ("failed", "rejected", "snoozed", "interrupted")
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):

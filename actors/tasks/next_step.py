@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from actors.broker.letters import letter_for
 from actors.broker.messages import DeadLetter, Envelope, digest, new_id
+from actors.durations import LONGEST
 from actors.protocol.queries import Ending
 from actors.retry import NextStep, RetryPolicy, next_step
 
@@ -18,6 +19,8 @@ def follow_up(
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:
         return then, None
+    if then.kind == "interrupted" and envelope.expires:  # it did start in time, and a deploy must not end it
+        envelope = replace(envelope, expires=ending.at + LONGEST)
     if 0 < envelope.expires < ending.at + then.wait:
         return NextStep("expired"), None
     # Other producers may reuse an id, so two of their messages that look alike must not become twins.

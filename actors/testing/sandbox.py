@@ -11,7 +11,7 @@ from typing import Any, Self
 from actors.app import App
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
-from actors.jobs import Loop, SpareLine
+from actors.jobs import Job, Loop, SpareLine
 from actors.process.calling import call_hooks
 from actors.process.threads import EventLoop
 from actors.testing.world import Sent, World
@@ -97,6 +97,12 @@ class Sandbox:
         if not isinstance(job, Loop | SpareLine) or job.app not in self._apps:
             raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps. Give the function itself.")
         self._world.start(job)
+
+    def interrupt(self, job: Job[Any, Any]) -> None:
+        """Asks the job's next run to give way, as a stop or a reload does."""
+        if not isinstance(job, Job) or job.app not in self._apps:
+            raise UsageError(f"{job!r} is not a job of the sandbox's apps. Give the function itself.")
+        self._world.to_interrupt.add(job)
 
     def drain(self) -> None:
         """Runs all that is due now, and all that this sends in turn."""

@@ -5,6 +5,7 @@ import contextvars
 import heapq
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Ran:
     job: str
     id: str
     attempt: int
-    outcome: str  # succeeded, retried, dead, snoozed, stopped, duplicate, expired or cancelled
+    outcome: str  # succeeded, retried, dead, snoozed, interrupted, stopped, duplicate, expired or cancelled
     error: str
     at: datetime
 
@@ -68,6 +69,7 @@ class World:
         self._order, self._pauses = itertools.count(), 0
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
         self._stores = {app: SandboxStore(self, app) for app in apps}
+        self.to_interrupt: set[Job[Any, Any]] = set()  # their next runs are asked to give way
         self.thread: Executor | None = None  # where an async test has plain handlers run
 
     def now(self) -> float:
@@ -168,6 +170,10 @@ class World:
 
     def execute(self, app: App, work: Work) -> None:
         outcome = prepare(work) or work.begin() or work.known_outcome
+        if not outcome and (job := app.jobs[work.run.name]) in self.to_interrupt:
+            self.to_interrupt.remove(job)
+            work.run._stopping = threading.Event()
+            work.run._stopping.set()
         work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
         self.store(app).relay()
 

@@ -14,7 +14,7 @@ from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Reject
 from actors.tasks.attempt import Attempt
 from actors.tracked import rules
-from actors.tracked.rows import KEEP_OTHERS, Change, Row, write
+from actors.tracked.rows import KEEP_OTHERS, Change, Details, Row, write
 
 MOST_LOST = 50
 CANCELLED = Outcome("cancelled")
@@ -111,7 +111,7 @@ class RowAttempt(Attempt):
             self.changed(None, outcome, then)
         else:
             change = replace(self.row.unchanged(), ending=None, progress=progress and write(progress))
-            change.error = None if outcome.kind == "snoozed" else outcome.text or None
+            change.error = None if outcome.kind in ("snoozed", "interrupted") else outcome.text or None
             self._fill_in(change, then, next)
             self.changed(change, outcome, then)
 
@@ -119,7 +119,10 @@ class RowAttempt(Attempt):
         if isinstance(next, Envelope):
             change.attempt, change.turn, change.alone = next.attempt, change.turn + 1, int(next.alone)
             again = self.store_time() + next.wait  # not its `due`, which may be by the clock of a host that died
-            if self.job.limit and self.job.limit.ordered and change.key is not None:
+            if then.kind == "interrupted":  # it keeps its place, and no longer expires
+                if next.expires:
+                    change.details = replace(Details.read(self.row.details), expires=next.expires).write()
+            elif self.job.limit and self.job.limit.ordered and change.key is not None:
                 change.again = again
             else:
                 change.due = again

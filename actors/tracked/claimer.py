@@ -22,7 +22,7 @@ FIRST_READY = least("ready", "perennial_lanes where app = ? and job = ?")
 _CHANGE = {
     "id": "text", "state": "text", "due": "float8", "again": "float8", "key": "text", "attempt": "integer",
     "turn": "integer", "alone": "integer", "ending": "text", "record": "text", "revision": "bigint", "result": "text",
-    "error": "text", "progress": "text", "keep": "float8", "claims": "bigint",
+    "error": "text", "progress": "text", "keep": "float8", "claims": "bigint", "details": "text",
 }  # fmt: skip
 _IS_CANCELLED = "(runs.cancelled = 1 and change.state <> 'succeeded' and change.state <> 'running')"
 _IS_STALE = "(change.state = 'waiting' and runs.switch + runs.triggers <> change.revision)"
@@ -35,6 +35,7 @@ _WRITE = f"""update perennial_runs as runs set
     key = case when {_IS_STALE} then null else change.key end,
     again = change.again, attempt = change.attempt, turn = change.turn, alone = change.alone, ending = change.ending,
     lost = case when change.turn = runs.turn then runs.lost else 0 end,
+    details = coalesce(change.details, runs.details),
     record = change.record, result = change.result, progress = coalesce(change.progress, runs.progress),
     error = case when change.state = 'succeeded' then null else coalesce(change.error, runs.error) end
     from CHANGES as change where runs.id = change.id and runs.claims = change.claims

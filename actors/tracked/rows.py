@@ -124,6 +124,7 @@ class Change(Struct):
     revision: int  # of a schedule's rule and orders. If that has moved on, the row is looked at again at once
     claims: int  # so that a write which the network has held up cannot touch a later claim of the same actor
     again: float = 0  # a retry's time, where `due` must stay since it is the row's place in its key's order
+    details: str | None = None  # None leaves them as they are
     result: str | None = None
     error: str | None = None
     progress: str | None = None

@@ -13,6 +13,7 @@ EVENT_KINDS = {
     "retried",
     "dead",
     "snoozed",
+    "interrupted",
     "stopped",
     "expired",
     "cancelled",

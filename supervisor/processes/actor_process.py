@@ -114,10 +114,16 @@ class ActorProcess:
             self._asked_at = uptime()
             self.send_update(ActorUpdate(ping=True))
 
-    def retire(self, grace: float | None) -> None:
+    def retire(self) -> None:
+        """Has it leave once its runs have finished in their own time."""
         if not self.retiring:
             self.retiring = True
             self.send_update(ActorUpdate(retire=True))
+
+    def stop(self, grace: float | None) -> None:
+        """Retires it for a stop or a reload, which also asks its runs to give way. It is killed after `grace`."""
+        self.retiring = True
+        self.send_update(ActorUpdate(retire=True, give_way=True))
         if grace is not None and self.deadline is None:
             self.deadline = uptime() + grace
 

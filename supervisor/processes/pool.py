@@ -114,7 +114,7 @@ class ActorPool:
                     self._host.say(
                         LogEntry("restarted", self.name, f"actor {actor.pid} has reached {sizes}", logging.WARNING)
                     )
-                    actor.retire(None)
+                    actor.retire()
             if kill:
                 actor.kill(kill)
 
@@ -127,9 +127,9 @@ class ActorPool:
         if measures.retire:
             text = f"a run in actor {actor.pid} is hung past its timeout; it is killed once the other runs have ended"
             self._host.say(LogEntry("retiring", self.name, text, logging.WARNING))
-            actor.retire(None)
+            actor.retire()
         elif measures.interrupt and actor.has_children():
-            actor.retire(None)  # the run's child processes must not outlive it, and they die with the actor
+            actor.retire()  # the run's child processes must not outlive it, and they die with the actor
         return measures.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
@@ -137,7 +137,7 @@ class ActorPool:
         if not self.is_awake:
             self._scaler.wanted = 0
             for actor in serving:
-                actor.retire(None)
+                actor.retire()
             return
         wanted, before = self._scaler.least, self._scaler.wanted
         if self.scales:
@@ -151,9 +151,9 @@ class ActorPool:
                 self._host.say(LogEntry("scaled", self.name, f"from {before} to {wanted} actors"))
         if len(serving) > wanted:
             if idle := [actor for actor in serving if not actor.runs.running()]:
-                idle[-1].retire(None)
+                idle[-1].retire()
             elif turns.spare < 0:
-                serving[-1].retire(None)
+                serving[-1].retire()
         elif now >= self.backoff.not_before:
             for _ in range(wanted - len(serving)):
                 if not start(self):

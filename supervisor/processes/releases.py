@@ -228,10 +228,10 @@ class Releases:
 
     def _retire(self, release: Release, grace: float | None) -> None:
         for actor in release.actors():
-            actor.retire(grace)
+            actor.stop(grace)
         self.old.append(release)
 
     def stop(self, grace: float) -> None:
         self.stopping = True
         for actor in self.actors():
-            actor.retire(grace)
+            actor.stop(grace)

@@ -13,7 +13,7 @@ from supervisor.view import logs
 from supervisor.view.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
-_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "stopped", "duplicate", "expired", "cancelled")
+_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "interrupted", "stopped", "duplicate", "expired", "cancelled")
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",

@@ -89,11 +89,15 @@ def migrate(db: Database) -> None:
 
 
 def steps_left(location: str) -> Script[None]:
-    """For a transaction that holds the lock."""
+    """For a transaction that holds the lock, or for a user's own on SQLite."""
+    if (yield from _version(location))[0] == len(STEPS):
+        return
+    _ = yield "create table if not exists perennial_store (version integer not null, id text not null)", ()
+    # On SQLite only a write takes the lock, and another process may have taken the steps before that.
+    _ = yield "update perennial_store set version = version", ()
     version, id = yield from _version(location)
     if version < len(STEPS):
-        _ = yield "create table if not exists perennial_store (version integer not null, id text not null)", ()
-        _ = yield "delete from perennial_store", ()  # first, since some drivers begin a transaction only at a write
+        _ = yield "delete from perennial_store", ()
         for step in STEPS[version:]:
             for statement in step.split(";"):
                 _ = yield statement, ()

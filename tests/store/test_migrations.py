@@ -1,11 +1,13 @@
 """A store of an earlier version is brought up to date once, whole or not at all."""
 
+import contextlib
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from actors.errors import StoreUnavailable
-from actors.store import migrations
+from actors.store import migrations, sql
 from actors.store.database import Database
 from actors.store.store import Store
 
@@ -35,3 +37,17 @@ def test_a_step_that_fails_leaves_the_store_as_it_was(old, store_url, monkeypatc
         with pytest.raises(StoreUnavailable):
             Store(store_url, "app").identity()
     assert list(Store(store_url, "app").look("job", ["key"])) == ["key"]
+
+
+def test_a_senders_transaction_finds_tables_that_a_supervisor_has_just_made(tmp_path):
+    path = str(tmp_path / "store.sqlite3")
+
+    def make_store_before_first_write(statement, values):
+        if not (statement.startswith("select") or made):
+            made.append(Store(path, "app").identity())
+        return users.execute(statement.replace("NOW", "0"), values).fetchall()
+
+    made = []
+    with contextlib.closing(sqlite3.connect(path)) as users, users:
+        sql.play(migrations.steps_left(path), make_store_before_first_write)
+    assert made == [Store(path, "app").identity()]

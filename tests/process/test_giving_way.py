@@ -46,7 +46,8 @@ def test_a_turn_at_the_ceiling_lets_a_run_finish(site):
     asleep = host.log.count("[plain] asleep")
     site.python("other.send()")
     host.says("[plain] asleep", asleep + 1)
-    assert site.job("plain")["running"] == 1
+    assert not site.marks("began", job="other")
+    site.json("status")  # which takes far longer than a run needs to give way
     site.open("end")
     site.wait_for("finished", 2)
     assert [mark["job"] for mark in site.marks("began")] == ["plain", "other"]

@@ -1,0 +1,140 @@
+"""What the model knows of one run, and how closely it judges times.
+
+Wherever the manual leaves a choice, the model keeps both bounds. The early one says what may happen, and the late one
+what must. A reload gives a run several sets of options, and any of them may then apply.
+"""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from tests.reference.story import FIRST_RETRY, Job
+
+MOMENT = 0.1  # between a claim and its handler's call
+PATIENCE = 2  # how long the engine may leave a run that is free to start
+LEASE = 60 + 25  # with the time to notice that it has lapsed
+FAILURES = ("dead", "cancelled", "expired")
+
+
+class Disagreement(Exception):
+    """The engine has done what the model does not allow, or has not done what it must."""
+
+    def __init__(self, rule, text, run=None, other=None):
+        """`other` is the run that makes it wrong, such as the one that should have gone first."""
+        super().__init__(f"{rule}: {run or 'the engine'} {text}")
+        self.rule = rule
+        self.run = run
+        self.other = other
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    label: int
+    job: str
+    kind: str  # "send", "event", "row" (of a spare line) or "slot" (of a schedule)
+    keys: dict[str, int]
+    sent: float
+    options: set[Job]  # all that any host has had for its job since it was sent
+    due: float = 0
+    lifetime: float | None = None  # given at the send
+    by_outbox: bool = False
+    parts: tuple["Run", ...] = ()  # the runs that it waits for
+    always: bool = False
+
+    state: str = "waiting"  # until it is seen to have ended. `call` says whether its handler is running
+    is_stored: bool = False  # `status` has shown it. Of other runs, only the calls can be seen
+    is_claimed: bool = False  # `status` last showed it as running
+    is_pruned: bool = False
+    call: "HandlerCall | None" = None
+    was_called: bool = False  # since it was sent, or retried by an operator
+    is_cancelled: bool = False
+    is_replay: bool = False
+    is_superseded: bool = False
+    ended: float = inf
+    result: int | None = None
+
+    may_run: bool = True
+    endings: set[str] = field(default_factory=set)  # those that its calls, and commands, have allowed
+    attempts: set[int] = field(default_factory=lambda: {1})  # the numbers that its next call may have
+    earliest: float = 0  # for its next call
+    latest: float = 0
+    first_place: float = 0  # in its key's order
+    last_place: float = 0
+    ready_by: float = inf  # when, at the latest, only a limit or a busy actor kept it from its first call
+    parts_passed: set["Run"] = field(default_factory=set)  # those that have ended as it needs, at some time
+    parts_settled: float = inf  # when its parts first let it start, or made it a dead letter
+    has_failed_part: bool = False
+    lost_until: float = 0  # a host that held it has vanished
+    slack: float = 0  # more patience, for its next call only
+    free_since: float = inf  # from when nothing has kept it waiting
+    history: set[str] = field(default_factory=set)  # words for what has happened to it, such as how calls ended
+
+    def __repr__(self):
+        return f"{'schedule' if self.kind == 'slot' else 'run'} {self.label} of {self.job}"
+
+    def key(self, per):
+        return self.keys[per] if per else None
+
+    def start_afresh(self, now):
+        self.state = "waiting"
+        self.ended = self.ready_by = self.parts_settled = self.free_since = inf
+        self.was_called = self.is_cancelled = self.is_superseded = self.has_failed_part = False
+        self.may_run = True
+        self.endings = set()
+        self.attempts = {1}
+        self.parts_passed = set()
+        self.earliest = now
+        self.latest = max(now, self.due)
+        self.last_place = inf if self.parts else self.latest
+        self.first_place = min(now, self.first_place)
+        self.result = None
+
+    def must_end(self, ending):
+        self.may_run = False
+        self.endings.add(ending)
+        self.latest = 0
+
+    def wait(self, now, least, most):
+        self.earliest = now + least
+        self.latest = now + most
+
+    def fail(self, attempt, policies, now):
+        """`policies` are the options of the hosts that may decide what follows."""
+        wait = min(FIRST_RETRY * 2 ** (attempt - 1), 10 * FIRST_RETRY)
+        self.attempts = {attempt + 1}
+        self.wait(now, wait, wait * 1.1)
+        if all(attempt >= options.attempts for options in policies):
+            self.must_end("dead")
+        elif any(attempt >= options.attempts for options in policies):
+            self.endings.add("dead")
+
+    @property
+    def lifetimes(self):
+        """Those that may apply. `inf` stands for none."""
+        if self.is_replay:
+            return [inf]
+        return [self.lifetime] if self.lifetime else [options.expires or inf for options in self.options]
+
+    def is_surely_before(self, other):
+        """In the order of their sends."""
+        if self.job == other.job and self._is_straight_from_its_queue and other._is_straight_from_its_queue:
+            return self.sent < other.sent
+        return self.last_place < other.first_place
+
+    @property
+    def _is_straight_from_its_queue(self):
+        was_plain = any(options.plain for options in self.options)
+        return self.kind == "event" and not (self.by_outbox or self.is_replay or self.was_called or was_plain)
+
+
+@dataclass(eq=False)
+class HandlerCall:
+    run: Run
+    host: int
+    options: Job  # of the release that runs it
+    attempt: int
+    started: float
+    keys: dict[str, int]
+    cancelled: float = inf
+
+    def key(self, per):
+        return self.keys[per] if per else None

@@ -57,13 +57,15 @@ def test_queues_that_fall_silent_or_cannot_be_declared_stall_only_their_own_jobs
         site.wait_for("beat", since=now())
         assert [problem.partition(":")[0] for problem in site.json("status")["problems"]] == ["bad", "refused", "stuck"]
         assert "inequivalent arg" in site.job("refused")["problem"]
+    assert relay.accepted == 3  # the supervisor's connection and the two actors'
     delete(broker, topology.task("refused").key, topology.task("good").key)
     site.python("bad.send(); refused.send(); good.send()")
     for job, runs in {"bad": 2, "refused": 1, "good": 2}.items():
         site.wait_for("end", runs, job=job)
     site.wait_for("stuck", since=now())
     until(lambda: not any(job["problem"] for job in site.json("status")["jobs"]))
-    assert relay.accepted == 3  # the supervisor's connection and the two actors'
+    if broker.version < (4, 2):  # later ones can close a connection that binds a queue while it is being deleted
+        assert relay.accepted == 3
 
 
 def test_a_pause_lasts_when_every_host_is_replaced_by_one_with_no_state(site, broker):

@@ -34,10 +34,10 @@ class Fleet:
         return self.site.wait_for("start", since=now())[-1]
 
     @contextlib.contextmanager
-    def fault(self):
+    def fault(self, kind, host=None):
         began = now()
         yield
-        self.faults.append({"what": "fault", "t": began, "until": now()})
+        self.faults.append({"what": "fault", "kind": kind, "target": host, "t": began, "until": now()})
 
     def findings(self):
         return history.check([{"what": "loop", "t": 0, "job": "beat", "every": 1.5}, *self.faults, *self.site.marks()])
@@ -89,7 +89,7 @@ def test_duplicated_timers_start_no_second_chain(fleet):
 
 @pytest.mark.parametrize("fault", ["stop", "kill", "wipe"])
 def test_the_loop_outlives_the_broker(fleet, fault):
-    with fleet.fault():
+    with fleet.fault("kill_broker"):
         getattr(fleet.broker, fault)()
         fleet.broker.start()
     fleet.goes_on_as_one_chain()
@@ -98,7 +98,7 @@ def test_the_loop_outlives_the_broker(fleet, fault):
 
 def test_a_killed_actors_slot_runs_again_as_the_next_attempt(fleet):
     run = fleet.run_in_progress()
-    with fleet.fault():
+    with fleet.fault("kill_actor", run["host"]):
         os.kill(run["pid"], signal.SIGKILL)
     fleet.goes_on_as_one_chain()
     assert fleet.said("killed by SIGKILL") >= 1
@@ -107,7 +107,7 @@ def test_a_killed_actors_slot_runs_again_as_the_next_attempt(fleet):
 
 def test_a_frozen_actor_is_replaced(fleet):
     run = fleet.run_in_progress()
-    with fleet.fault():
+    with fleet.fault("freeze_actor", run["host"]):
         os.kill(run["pid"], signal.SIGSTOP)
     fleet.goes_on_as_one_chain()
     assert not is_alive(run["pid"])
@@ -116,7 +116,7 @@ def test_a_frozen_actor_is_replaced(fleet):
 
 def test_a_killed_supervisors_loop_moves_to_another_host(fleet):
     run = fleet.run_in_progress()
-    with fleet.fault():
+    with fleet.fault("kill_supervisor", run["host"]):
         fleet.site.host(run["host"]).kill()
     fleet.goes_on_as_one_chain()
     assert fleet.site.marks("end")[-1]["host"] != run["host"]
@@ -124,7 +124,7 @@ def test_a_killed_supervisors_loop_moves_to_another_host(fleet):
 
 def test_a_host_that_thaws_after_a_takeover_completes_no_slot_twice(fleet):
     run = fleet.run_in_progress()
-    with fleet.fault():
+    with fleet.fault("freeze_host", run["host"]):
         thaw = fleet.site.host(run["host"]).freeze()
     fleet.goes_on_as_one_chain()
     thaw()

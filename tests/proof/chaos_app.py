@@ -14,6 +14,7 @@ import psutil
 
 from actors import App, BrokerUnavailable, Event, RetryPolicy, Row
 from tests.lab.probe import fail, is_open, mark, now, work
+from tests.proof import chaos_taps
 
 LOOPS = {
     "fast": {"every": 0.1},
@@ -25,6 +26,7 @@ LOOPS = {
 _SECONDS = {"fast": 0.02, "second": 0.4, "polite": 0.1, "long": 4, "calendar": 0.3}
 _LEAKED = []
 
+chaos_taps.install()
 app = App("chaos")
 registered, noticed = Event("chaos.registered"), Event("chaos.noticed")
 patient = RetryPolicy(attempts=1000, first="100ms", longest="1s")

@@ -59,7 +59,8 @@ class Machine:
 class Faults:
     """A fault is a method that does its harm and undoes it.
 
-    It returns False if it found nothing to harm, and may return more fields for its entry, such as the job that it hit.
+    It returns False if it found nothing to harm, and may return more fields for its entry: the `job` and the `pids`
+    that it hit, a more exact time `t`, and for a kill the time by which it had `hit`.
     """
 
     OF_A_HOST = {  # noqa: RUF012
@@ -92,27 +93,37 @@ class Faults:
         self._nodes, self._cluster = nodes, cluster
 
     def _suspend(self, processes, seconds):
+        began = now()
         send_all(processes, signal.SIGSTOP)
         time.sleep(seconds)
         send_all(processes, signal.SIGCONT)
-        return bool(processes)
+        return {"t": began, "pids": [process.pid for process in processes]}
+
+    def _kill(self, processes):
+        began = now()
+        send_all(processes, signal.SIGKILL)
+        return {"t": began, "hit": now(), "pids": [process.pid for process in processes]}
 
     def kill_actor(self, machine, chance, seconds):
-        send_all(actors := machine.host.actors(job := chance.choice(_POOLS)), signal.SIGKILL)
-        return bool(actors) and {"job": job}
+        job = chance.choice(_POOLS)
+        actors = machine.host.actors(job)
+        return bool(actors) and self._kill(actors) | {"job": job}
 
     def freeze_actor(self, machine, chance, seconds):
-        return self._suspend(machine.host.actors(job := chance.choice(_POOLS)), seconds) and {"job": job}
+        job = chance.choice(_POOLS)
+        actors = machine.host.actors(job)
+        return bool(actors) and self._suspend(actors, seconds) | {"job": job}
 
     def kill_template(self, machine, chance, seconds):
-        send_all(templates := machine.host.titled("(template)"), signal.SIGKILL)
-        return bool(templates)
+        templates = machine.host.titled("(template)")
+        return bool(templates) and self._kill(templates)
 
     def freeze_template(self, machine, chance, seconds):
-        return self._suspend(machine.host.titled("(template)"), seconds)
+        templates = machine.host.titled("(template)")
+        return bool(templates) and self._suspend(templates, seconds)
 
     def freeze_supervisor(self, machine, chance, seconds):
-        return self._suspend([machine.host.process], seconds)
+        self._suspend([machine.host.process], seconds)
 
     def freeze_host(self, machine, chance, seconds):
         thaw = machine.host.freeze()
@@ -121,8 +132,10 @@ class Faults:
 
     def kill_supervisor(self, machine, chance, seconds):
         machine.host.kill()
+        hit = now()
         time.sleep(seconds / 3)
         machine.start()
+        return {"hit": hit}
 
     def restart(self, machine, chance, seconds):
         if not machine.host.titled("(template)"):
@@ -135,8 +148,10 @@ class Faults:
 
     def erase_host(self, machine, chance, seconds):
         machine.host.kill()
+        hit = now()
         shutil.rmtree(machine.state, ignore_errors=True)
         machine.start()
+        return {"hit": hit}
 
     def fill_state(self, machine, chance, seconds):
         """Each write of the state file goes to /dev/full, and so fails as on a full disk."""
@@ -179,8 +194,9 @@ class Faults:
 
     def kill_broker(self, _, chance, seconds):
         (node := chance.choice(self._nodes)).kill()
+        hit = now()
         node.start()
-        return self._repair("--restarted")
+        return {"hit": hit, "ended": now(), "only_node": not self._cluster} | self._repair("--restarted")
 
     def _repair(self, *options):
         """As an operator must, after a broker was killed while it made a queue."""
@@ -191,7 +207,8 @@ class Faults:
         if self._cluster:
             return False
         self._nodes[0].wipe()
-        return self._nodes[0].start()
+        self._nodes[0].start()
+        return {"only_node": True}
 
     def alarm(self, _, chance, seconds):
         (node := chance.choice(self._nodes)).alarm(True)
@@ -204,7 +221,7 @@ class Faults:
         self._cluster.partition(chance.randrange(3))
         time.sleep(seconds)
         self._cluster.heal()
-        return self._repair()
+        return {"ended": now()} | self._repair()
 
     def _on_a_node(self, chance, harm, **fields):
         try:
@@ -276,8 +293,7 @@ class Faults:
     def crash_loop(self, _, chance, seconds):
         """One job's actors die as they start, on every host."""
         self._site.open("crash")
-        for machine in self._machines:
-            send_all(machine.host.actors("fragile"), signal.SIGKILL)
+        kill = self._kill([actor for machine in self._machines for actor in machine.host.actors("fragile")])
         time.sleep(2 + seconds)
         self._site.close("crash")
-        return {"job": "fragile", "until": now() + _LONGEST_BACKOFF}
+        return {"job": "fragile", "hit": kill["hit"], "pids": kill["pids"], "until": now() + _LONGEST_BACKOFF}

@@ -7,19 +7,18 @@ import json
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.proof import history_keys, history_loops
 from tests.proof import history_stored as stored_work
+from tests.proof.history_acks import Acks
 from tests.proof.history_backlogs import check_backlog
-from tests.proof.history_loops import check_alive, check_chain, check_early, check_interrupted, check_overlaps
+from tests.proof.history_excuses import Excuses
 from tests.proof.history_runs import read_messages, read_runs
 from tests.proof.history_stalls import check_stalls
 from tests.proof.history_tasks import check_message
-from tests.proof.history_windows import Windows
-
-_RECORDING = 1.0  # a run that ends this close to a fault may be too late to be recorded
+from tests.proof.history_windows import Windows, described
 
 
 class Violation(NamedTuple):
@@ -32,11 +31,16 @@ class Findings:
     violations: list = field(default_factory=list)
     runs: list = field(default_factory=list)
     longest_gap: dict = field(default_factory=dict)  # by loop, from the end of one run to the start of the next
-    excused: Counter = field(default_factory=Counter)  # repeats that the manual allows, by the name of their window
+    excuses: Excuses = field(default_factory=Excuses)
     watched: dict = field(default_factory=dict)  # by job, the seconds in which a stall would have counted
 
     def add(self, kind, detail):
         self.violations.append(Violation(kind, detail))
+
+    @property
+    def excused(self):
+        """How many repeats the manual allows, by the name of their window."""
+        return self.excuses.by_window()
 
     @property
     def kinds(self):
@@ -47,33 +51,27 @@ def check(entries):
     by_kind = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry["t"]):
         by_kind[entry["what"]].append(entry)
-    by_kind["fault"] = [_with_defaults(fault) for fault in by_kind["fault"]]
+    by_kind["fault"] = [described(fault) for fault in by_kind["fault"]]
     by_kind["sent"] = sorted(by_kind["sent"] + stored_work.sends_that_committed(by_kind), key=lambda sent: sent["t"])
     findings = Findings(runs=read_runs(by_kind))
     by_job = defaultdict(list)
     for run in findings.runs:
         by_job[run.job].append(run)
+    windows = Windows(by_kind["fault"], findings.runs)
     for loop in by_kind["loop"]:
         runs = [run for run in by_job[loop["job"]] if not run.id.endswith("-trigger")]
-        check_overlaps(by_job[loop["job"]], "overlap", findings)
-        check_early(runs, by_kind["fault"], findings)
-        check_chain(loop, runs, findings)
-        _check_slots(runs, by_kind, findings)
-        check_interrupted(runs, findings)
-        check_alive(loop, runs, by_kind["calm"], findings)
-    _check_keys(findings.runs, by_kind["fault"], findings)
+        history_loops.check_overlaps(by_job[loop["job"]], "overlap", findings)
+        history_loops.check_early(runs, by_kind["fault"], findings)
+        history_loops.check_chain(loop, runs, findings)
+        history_loops.check_slots(runs, by_kind["stored"], windows, findings)
+        history_loops.check_interrupted(runs, findings)
+        history_loops.check_alive(loop, runs, by_kind["calm"], findings)
+    history_keys.check_keys(by_kind, windows, findings)
     _check_messages(by_job, by_kind, findings)
-    windows = Windows(by_kind["fault"], findings.runs)
     _check_tasks(by_job, by_kind, windows, findings)
     stored_work.check(by_job, by_kind, windows, findings)
     check_stalls(by_job, by_kind, findings)
     return findings
-
-
-def _with_defaults(fault):
-    """A fault is undone at `ended`, and the product has had time to get over it by `until`."""
-    ended = fault.get("ended", fault.get("until", fault["t"]))
-    return {"kind": None, "target": None, "job": None, "ended": ended, "until": ended} | fault
 
 
 def _check_tasks(by_job, by_kind, windows, findings):
@@ -81,56 +79,10 @@ def _check_tasks(by_job, by_kind, windows, findings):
     for task in {task["job"]: task for task in by_kind["task"]}.values():
         if not task.get("keyed"):
             messages = read_messages(task["job"], by_job[task["job"]], by_kind)
+            acks = Acks(task["job"], messages, by_kind)
             for message in messages:
-                check_message(message, task["attempts"], windows, findings)
-            check_backlog(task["job"], messages, by_kind, windows, findings)
-
-
-def _during_a_fault(run, faults):
-    return any(
-        fault["t"] - _RECORDING <= run.last <= fault["until"] and fault.get("target") in (None, run.host)
-        for fault in faults
-    )
-
-
-def _check_slots(runs, by_kind, findings):
-    stored = {entry["id"]: entry["t"] for entry in reversed(by_kind["stored"])}
-    ended = {}
-    for run in runs:
-        if earlier := ended.get(run.id):
-            if stored.get(run.id, run.start) < run.start or not _during_a_fault(earlier, by_kind["fault"]):
-                findings.add("done slot run again", f"{run} repeats {earlier}")
-            else:
-                findings.excused["slot not recorded"] += 1
-        if run.ended:
-            ended[run.id] = run
-
-
-def _unseen_kills(faults):
-    """While the store refuses writes no key is stored, so a kill in that time reaches back to its start."""
-    kills = [fault for fault in faults if fault.get("kills")]
-    refusals = [fault for fault in faults if fault["kind"] == "store_read_only"]
-    return kills + [
-        kill | {"t": refusal["t"]}
-        for kill in kills
-        for refusal in refusals
-        if refusal["t"] < kill["t"] <= refusal["ended"] + _RECORDING
-    ]
-
-
-def _check_keys(runs, faults, findings):
-    kills = _unseen_kills(faults)
-    by_key = defaultdict(list)
-    for run in runs:
-        if run.key is not None:
-            by_key[run.job, run.key].append(run)
-    for same in by_key.values():
-        check_overlaps(same, "key run twice at once", findings)
-        for before, after in pairwise(same):
-            if before.ended and _during_a_fault(before, kills):
-                findings.excused["key not stored"] += 1
-            elif before.ended:
-                findings.add("repeated key", f"key {after.key}: {after} repeats {before}")
+                check_message(message, task["attempts"], windows, acks, findings)
+            check_backlog(task["job"], messages, by_kind, windows, acks, findings)
 
 
 def _check_messages(by_job, by_kind, findings):
@@ -140,7 +92,7 @@ def _check_messages(by_job, by_kind, findings):
     done |= {(letter["job"], name) for letter in by_kind["dead"] for name in (letter["id"], letter.get("key"))}
     last_loss = max((loss["t"] for loss in by_kind["loss"]), default=float("-inf"))
     for sent in by_kind["sent"]:
-        is_promised = sent["job"] not in tracked and sent.get("began", sent["t"]) > last_loss
+        is_promised = sent["job"] not in tracked and "expires" not in sent and sent.get("began", sent["t"]) > last_loss
         if is_promised and (sent["job"], sent.get("key", sent["id"])) not in done:
             findings.add("lost task", f"{sent['job']} {sent['id']}, confirmed at {sent['t']:.3f}")
     for row in by_kind["row"]:
@@ -154,7 +106,7 @@ if __name__ == "__main__":
     result = check(map(json.loads, Path(sys.argv[1]).read_bytes().splitlines()))
     for violation in result.violations:
         print(*violation, sep=": ")
-    for window, count in result.excused.most_common():
-        print(f"excused, {window}: {count:,}")
+    for (window, cause), count in Counter((each.window, each.cause) for each in result.excuses.granted).items():
+        print(f"excused, {window}: {count:,} by {cause}")
     print(f"{len(result.runs):,} runs, {len(result.violations):,} broken promises")
     sys.exit(bool(result.violations))

@@ -5,18 +5,22 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
 from tests.proof.history_runs import began
+from tests.proof.history_task_windows import MessageWindows
 from tests.proof.history_windows import ACK
 
 SLACK = 10  # messages, for twins that a death left when no fault was on
 COMING_BACK = 10.0  # how long a job that is at work may take to drop a finished message that came back
 
 
-def check_backlog(job, messages, by_kind, windows, findings):
+def check_backlog(job, messages, by_kind, windows, acks, findings):
     samples = [sample for sample in by_kind["backlog"] if sample["job"] == job]
     if not samples:
         return
-    last_loss = max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
-    stays = [*_stays(messages, last_loss, windows), *_unsure_stays(job, messages, by_kind)]
+    wipes = [fault["ended"] for fault in by_kind["fault"] if fault["kind"] == "wipe_broker"]
+    unsure = _unsure_stays(job, messages, by_kind)
+    stays = [*_stays(messages, unsure, wipes, by_kind, windows, acks)]
+    # A send that failed is known to have arrived if its message is seen. After a wipe there is no telling.
+    stays += [(came, wiped, count) for came, went, count in unsure if (wiped := _first_after(came, wipes)) < went]
     comings, goings = _Tally((came, n) for came, _, n in stays), _Tally((went, n) for _, went, n in stays)
     for sample in samples:
         unfinished = comings.by(sample["t"]) - goings.by(began(sample))
@@ -34,23 +38,42 @@ class _Tally:
         return self._sums[bisect_right(self._times, time)]
 
 
-def _stays(messages, last_loss, windows):
+def _first_after(time, times):
+    index = bisect_left(times, time)
+    return times[index] if index < len(times) else math.inf
+
+
+def _stays(messages, unsure, wipes, by_kind, windows, acks):
     """For each message: from when and until when the queue may hold it, and how many times over."""
     starts = sorted(run.start for message in messages for run in message.runs)
+    losses = [loss["t"] for loss in by_kind["loss"]]
     for message in messages:
-        if not (message.sent or message.runs):
+        sightings = [run.start for run in message.runs] + [each["t"] for each in message.deliveries]
+        if message.sent:
+            came = began(message.sent)
+        elif sightings:
+            seen = min(sightings)
+            came = next((since for since, until, _ in unsure if since <= seen <= until), seen)
+        else:
             continue
-        came = began(message.sent) if message.sent else message.runs[0].start
-        spares = (windows.brokers_copies(message) if message.sent else 0) + windows.may_have_twin(message)
+        has_twin = MessageWindows(message, windows, acks).has_twin()
         if message.runs and (message.letters or any(run.ended for run in message.runs)):
             last = message.runs[-1]
-            went = last.last + ACK
-            if back := windows.ack_in_doubt_until(last) or (spares and went):
-                at_work = starts[index] if (index := bisect_left(starts, back)) < len(starts) else back
-                went = windows.next_calm(at_work, COMING_BACK)
+            latest = last.last + ACK
+            if back := windows.ack_in_doubt_until(last) or (has_twin and latest):
+                at_work = _first_after(back, starts)
+                latest = windows.next_calm(back if at_work == math.inf else at_work, COMING_BACK)
         else:
-            went = last_loss if came < last_loss and not message.runs else math.inf
-        yield came, went, 1 + spares
+            latest = math.inf
+        # Whatever waits in a queue is delivered in the end, unless the broker is wiped first.
+        last_seen = max(sightings, default=came)
+        if (wiped := _first_after(last_seen, wipes)) < latest:
+            went = wiped
+        elif latest < math.inf or _first_after(came, losses) < math.inf:
+            went = min(latest, last_seen)
+        else:
+            went = math.inf
+        yield came, went, 1 + has_twin
 
 
 def _unsure_stays(job, messages, by_kind):
@@ -60,7 +83,10 @@ def _unsure_stays(job, messages, by_kind):
         for each in messages
         if each.sent and each.runs and not each.sent.get("later")
     )
+    stays = []
     for send in by_kind["unsure"]:
         if send["job"] == job:
             index = bisect_left(ran, (send["t"],))
-            yield began(send), ran[index][1] + COMING_BACK if index < len(ran) else math.inf, send.get("count", 1)
+            went = ran[index][1] + COMING_BACK if index < len(ran) else math.inf
+            stays.append((began(send), went, send.get("count", 1)))
+    return stays

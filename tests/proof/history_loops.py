@@ -1,6 +1,9 @@
 """Judges the runs of a loop, or of a stored schedule: their times, their order and their gaps."""
 
+import re
 from itertools import pairwise
+
+from tests.proof.history_windows import ACK, DIED_ON_RETURN, SUPERVISOR_AWAY
 
 _CLOCK_GRAIN = 0.002
 _STEPPING = 0.1
@@ -24,16 +27,48 @@ def check_early(runs, faults, findings):
             findings.add("early start", f"{run} began {run.due - run.wall:.3f} s before its slot")
 
 
+def _period(loop):
+    """The step of its grid, if it has one. Of cron rules this knows only "every N seconds", where N divides a minute."""
+    if (seconds := re.fullmatch(r"\*/(\d+)( \*){5}", loop.get("cron", ""))) and 60 % int(seconds[1]) == 0:
+        return int(seconds[1])
+    return loop.get("every")
+
+
 def check_chain(loop, runs, findings):
+    period = _period(loop)
     for before, after in pairwise(runs):
         step = after.slot - before.slot
         if step < 0:
             findings.add("fork", f"{after} came after the later slot {before}")
-        elif "every" in loop and abs(step - round(step / loop["every"]) * loop["every"]) > _CLOCK_GRAIN:
+        elif period and abs(step - round(step / period) * period) > _CLOCK_GRAIN:
             findings.add("fork", f"{after} is not on the grid of {before}")
         elif "between" in loop and 0 < step < loop["between"] - _CLOCK_GRAIN:
             findings.add("fork", f"{after} follows {before} too soon")
         findings.longest_gap[loop["job"]] = max(findings.longest_gap.get(loop["job"], 0), after.start - before.last)
+
+
+def check_slots(runs, echoes, windows, findings):
+    """`echoes` are the `stored` entries. Once the broker has a slot's "done", nothing excuses another run of it."""
+    stored = {(echo["job"], echo["id"]): echo["t"] for echo in reversed(echoes) if "key" not in echo}
+    ended = {}
+    for run in runs:
+        if earlier := ended.get(run.id):
+            was_stored = stored.get((run.job, run.id), run.start) < run.start
+            options = {} if was_stored else _windows_of(earlier, run, windows)
+            if not findings.excuses.grant_any(run.id, options):
+                findings.add("done slot run again", f"{run} repeats {earlier}")
+        if run.ended:
+            ended[run.id] = run
+
+
+def _windows_of(first, again, windows):
+    if again.process == first.process:
+        return {}
+    unrecorded_until = min(again.start, windows.ack_in_doubt_until(first) or first.last + ACK)
+    away = windows.supervisor_gone(first, unrecorded_until)
+    if again.host != first.host:
+        away += windows.supervisor_mute(first.host, first.last, unrecorded_until, given_up_by=again.start)
+    return {DIED_ON_RETURN: windows.death_on_return(first), SUPERVISOR_AWAY: away}
 
 
 def check_interrupted(runs, findings):

@@ -1,10 +1,12 @@
 """Gathers a history's entries into runs, and runs into the messages that they were for."""
 
+import math
 from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
 class Run:
+    name: str  # the `run` of its entries
     job: str
     id: str
     host: str
@@ -16,9 +18,14 @@ class Run:
     due: float | None
     key: object
     lane: object = None  # its key under a limit
+    attempt: int | None = None
     ended: bool = False  # the handler came to its last line
     raised: bool = False  # an exception left the handler, whoever caused it
     failure: str | None = None  # "raise", "crash" or "hang", if it set out to fail
+
+    @property
+    def pid(self):
+        return self.process[1]
 
     @property
     def slot(self):
@@ -27,6 +34,10 @@ class Run:
     @property
     def cut_short(self):
         return not (self.ended or self.raised)
+
+    def took(self, delivery):
+        """Whether a `delivered` entry is of its process, and from before it began."""
+        return (delivery["host"], delivery["pid"]) == (self.host, self.pid) and delivery["t"] <= self.start
 
     def __str__(self):
         return f"{self.id} on {self.host} from {self.start:.3f} to {self.last:.3f}"
@@ -39,7 +50,9 @@ class Message:
     sent: dict | None = None  # the entry, if its send was confirmed
     unsure: list = field(default_factory=list)  # otherwise, the job's sends that were not: it came from one of them
     runs: list = field(default_factory=list)  # in the order of their starts
+    deliveries: list = field(default_factory=list)  # its `delivered` entries
     letters: int = 0
+    letter_stored: float = math.inf  # when an actor first heard that the broker had its letter
 
     def __str__(self):
         return f"{self.job} {self.id}"
@@ -55,6 +68,7 @@ def read_runs(by_kind):
     for e in by_kind["start"]:
         process = e["host"], e.get("pid"), e.get("born")
         runs[e["run"]] = Run(
+            e["run"],
             e["job"],
             e["id"],
             e["host"],
@@ -66,6 +80,7 @@ def read_runs(by_kind):
             e.get("due"),
             e.get("key"),
             e.get("lane"),
+            e.get("attempt"),
         )
     for what in ("tick", "fail", "end", "raised"):
         for entry in by_kind[what]:
@@ -89,6 +104,12 @@ def read_messages(job, runs, by_kind):
 
     for run in runs:
         message(run.id).runs.append(run)
+    for delivery in by_kind["delivered"]:
+        if delivery["job"] == job:
+            message(delivery["id"]).deliveries.append(delivery)
+    for posted in reversed(by_kind["posted"]):
+        if posted["job"] == job:
+            message(posted["id"]).letter_stored = posted["t"]
     for letter in by_kind["dead"]:
         if letter["job"] == job:
             message(letter["id"]).letters += 1

@@ -82,11 +82,13 @@ def check_repeats(tracked, runs, windows, findings):
         for before, after in pairwise(same):
             if after.start < before.last:
                 findings.add("task run twice at once", f"{after.job}: {after} after {before}")
-            elif before.ended and windows.died_on_return(before):
-                findings.excused[DIED_ON_RETURN] += 1
-            elif before.ended and ending_not_stored(before, after, windows, has_result=tracked.get("result")):
-                findings.excused[ENDING_NOT_STORED] += 1
-            elif before.ended:
+            elif before.ended and not findings.excuses.grant_any(
+                f"{after.job} {after.id}",
+                {
+                    DIED_ON_RETURN: windows.death_on_return(before),
+                    ENDING_NOT_STORED: ending_not_stored(before, after, windows, has_result=tracked.get("result")),
+                },
+            ):
                 findings.add("returned task run again", f"{after.job}: {after} after {before}")
 
 

@@ -25,18 +25,18 @@ def ending_not_stored(first, again, windows, *, has_result):
     waits = windows.spans(_WRITES_WAIT, first.host, first.job, before=ACK, after=RECONNECT)
     stored = max([first.last + ACK, *(end for _, end in waits.touching(first.last, first.last))])
     if any(end - start >= LEASE for start, end in waits.touching(first.last, first.last)):
-        return True
+        return windows.causes(_WRITES_WAIT, first, first.last, stored, after=RECONNECT)
     # A supervisor keeps no results, and one that stops does not wait for a store that is down.
     forgetting = ACTOR_HIT if has_result else SUPERVISOR_KILLED
     if windows.spans(OF_THE_STORE, first.host, after=RECONNECT).touching(first.last, stored):
         forgetting = forgetting | (ACTOR_STOPPED if has_result else {"restart"})
-    return bool(windows.spans(forgetting, first.host, first.job).touching(first.last, min(stored, again.start)))
+    return windows.causes(forgetting, first, first.last, min(stored, again.start))
 
 
 def outbox_copies(message, windows):
     """How often a host can have taken a message from the outbox, and have failed to delete it there."""
     sent, runs = message.sent, message.runs
     if not (sent and sent.get("relayed")):
-        return 0
+        return []
     relayed_by = (runs[0].start if runs else math.inf) + ACK
-    return len(windows.spans(_RELAY_IN_DOUBT, ANY, after=RECONNECT).touching(began(sent), relayed_by))
+    return windows.causes(_RELAY_IN_DOUBT, ANY, began(sent), relayed_by, after=RECONNECT)

@@ -1,86 +1,82 @@
 """Judges the runs and dead letters of one message: no repeat, no overlap, its own attempts and one letter."""
 
-from collections import deque
-from itertools import zip_longest
+from itertools import pairwise
 
-from tests.proof.history_stored_windows import outbox_copies
-from tests.proof.history_windows import BROKERS_COPY, DIED_ON_RETURN, SUPERVISOR_AWAY
+from tests.proof.history_task_windows import BROKERS_COPY, MessageWindows
+from tests.proof.history_windows import DIED_ON_RETURN, SUPERVISOR_AWAY
 
-_MOST_REMEMBERED = 10  # failed runs of one message, which keeps the check linear however often it ran
+FAILURE_NOT_NOTED = "failure not noted"
+_MOST_COMPARED = 10  # later runs of one message, which keeps the check linear however often it ran
 
 
-def check_message(message, attempts, windows, findings):
+def check_message(message, attempts, windows, acks, findings):
     # A kill just before a handler's first line spends an attempt and leaves no mark, but hardly does so twice.
     if message.letters and attempts > 1 and all(run.ended for run in message.runs):
         findings.add("innocent letter", f"{message} is a dead letter, and no run of it failed")
     if len(message.runs) > 1 or message.letters > 1:
-        copies = windows.brokers_copies(message) + outbox_copies(message, windows)
-        _check_repeats(message, copies, windows, findings)
-        _check_attempts(message, attempts, copies, windows, findings)
-        _check_letters(message, copies, windows, findings)
+        own_windows = MessageWindows(message, windows, acks)
+        forks = _forks(message, own_windows)
+        _check_repeats(message, forks, windows, own_windows, findings)
+        _check_attempts(message, attempts, forks, windows, findings)
+        _check_letters(message, forks, own_windows, findings)
 
 
-def _check_repeats(message, copies, windows, findings):
-    """Each run is judged by the one before it, so the retries of a repeat are not further repeats."""
-    failed, longest, before = deque(maxlen=_MOST_REMEMBERED), None, None
-    for run in message.runs:
-        if longest and run.start < longest.last:
-            kind, first = "task run twice at once", longest
-        else:
-            kind, first = "returned task run again", before if before and before.ended else None
-        if first:
-            if first.last <= run.start and windows.died_on_return(first):
-                findings.excused[DIED_ON_RETURN] += 1
-            elif windows.supervisor_away(first, run, message) or _take_forked(failed, run, message, windows):
-                findings.excused[SUPERVISOR_AWAY] += 1
-            elif copies:
-                copies -= 1
-                findings.excused[BROKERS_COPY] += 1
-            else:
-                findings.add(kind, f"{message.job}: {run} after {first}")
-        if run.raised:
-            failed.append(run)
-        longest, before = run if not longest or run.last > longest.last else longest, run
+def _causes_of_repeat(first, again, own_windows):
+    return {
+        SUPERVISOR_AWAY: own_windows.supervisor_away(first, again) + own_windows.overtaken(again, first),
+        BROKERS_COPY: own_windows.brokers_copies(first, again),
+    }
 
 
-def _take_forked(failed, run, message, windows):
-    """A run that failed while its supervisor was away can leave both its retry and its message: one more run."""
-    for earlier in failed:
-        if windows.supervisor_away(earlier, run, message):
-            failed.remove(earlier)
-            return True
-    return False
-
-
-def _forks(message, windows):
-    """The runs that can have repeated a failed one, whose supervisor could not say so."""
-    failed, forks = deque(maxlen=_MOST_REMEMBERED), 0
-    for run in message.runs:
-        forks += _take_forked(failed, run, message, windows)
-        if run.raised or run.failure:
-            failed.append(run)
+def _forks(message, own_windows):
+    """If an attempt that failed is repeated, then its retry and its repeat both go on: one more run for each cause."""
+    forks = {SUPERVISOR_AWAY: [], BROKERS_COPY: []}
+    for index, run in enumerate(message.runs):
+        for later in message.runs[index + 1 : index + 1 + _MOST_COMPARED]:
+            if (run.raised or run.failure) and later.attempt == run.attempt:
+                for window, causes in _causes_of_repeat(run, later, own_windows).items():
+                    forks[window] += causes
     return forks
 
 
-def _check_attempts(message, attempts, copies, windows, findings):
-    failures, charged = 0, -_forks(message, windows)
-    for run, following in zip_longest(message.runs, message.runs[1:]):
-        if not run.failure or (run.failure != "crash" and windows.was_bystander(run)):
+def _check_repeats(message, forks, windows, own_windows, findings):
+    """Each run is judged by the one before it, so the retries of a repeat are not further repeats."""
+    longest = None
+    for before, run in pairwise(message.runs):
+        longest = before if not longest or before.last > longest.last else longest
+        if run.start < longest.last:
+            kind, first, deaths = "task run twice at once", longest, []
+        elif before.ended:
+            kind, first, deaths = "returned task run again", before, windows.death_on_return(before)
+        else:
             continue
-        failures += 1
-        charged += not (following and (windows.was_hit(run) or (run.raised and windows.died_on_return(run))))
+        options = {DIED_ON_RETURN: deaths} | _causes_of_repeat(first, run, own_windows)
+        if not any(findings.excuses.grant_any(str(message), each) for each in (options, forks)):
+            findings.add(kind, f"{message.job}: {run} after {first}")
+
+
+def _check_attempts(message, attempts, forks, windows, findings):
+    failures = [
+        run for run in message.runs if run.failure == "crash" or (run.failure and not windows.was_bystander(run))
+    ]
     # A crash beside other runs has no known culprit, so even a task with one attempt is tried again alone.
-    allowed = max(attempts, 2) if any(run.failure == "crash" for run in message.runs) else attempts
-    if charged > allowed * (1 + copies):
-        findings.add("more runs than attempts", f"{message} failed {failures} times, and has {attempts} attempts")
-    elif failures > allowed:
-        findings.excused[BROKERS_COPY if charged > allowed else "failure not noted"] += failures - allowed
+    allowed = max(attempts, 2) if any(run.failure == "crash" for run in failures) else attempts
+    unnoted = [
+        cause
+        for run in failures
+        if run is not message.runs[-1]
+        for cause in (windows.hits(run) or (windows.death_on_return(run) if run.raised else []))[:1]
+    ]
+    for _ in failures[allowed:]:
+        if not findings.excuses.grant_any(f"the attempts of {message}", {FAILURE_NOT_NOTED: unnoted} | forks):
+            detail = f"{message} failed {len(failures)} times, and has {attempts} attempts"
+            findings.add("more runs than attempts", detail)
+            break
 
 
-def _check_letters(message, copies, windows, findings):
-    extra = message.letters - 1
-    forks = _forks(message, windows)
-    if extra > (by_broker := copies + windows.lost_letter_confirms(message)) + forks:
-        findings.add("two letters", f"{message} has {message.letters} dead letters")
-    elif extra > 0:
-        findings.excused[BROKERS_COPY if extra <= by_broker else SUPERVISOR_AWAY] += extra
+def _check_letters(message, forks, own_windows, findings):
+    lost_confirms = {BROKERS_COPY: own_windows.lost_letter_confirms()}
+    for _ in range(message.letters - 1):
+        if not any(findings.excuses.grant_any(f"the letter of {message}", each) for each in (lost_confirms, forks)):
+            findings.add("two letters", f"{message} has {message.letters} dead letters")
+            break

@@ -38,6 +38,8 @@ class Remote:
         def statement(*args, **options):
             self._travel()
             result = getattr(self._world.store, name)(*args, **options)
+            if name == "complete":
+                self._world.mark("stored", job=args[0], key=args[1])
             self._travel()
             return result
 
@@ -87,11 +89,7 @@ class Actor:
     def set(self, lease, ends):
         self._leases[lease] = ends
         if ends:
-            self.world.after(ends - self.world.now, lambda: self._leases[lease] == ends and self.meet_lease_end())
-
-    def meet_lease_end(self):
-        self.world.mark("fault", until=self.world.now, kills=True)
-        self.die(known=True)
+            self.world.after(ends - self.world.now, lambda: self._leases[lease] == ends and self.die(known=True))
 
     def die(self, *, known):
         if self.alive:
@@ -188,7 +186,9 @@ class KeyWorld(World):
         if user % 10 == 3:
             raise Reject("never")
         run = f"run{next(self.names)}"
-        self.mark("start", run=run, job="handle", id=current().id, host=self.running[0].id, wall=self.wall(), key=user)
+        actor, thread = self.running
+        where = {"host": f"host{actor.number}", "pid": actor.id, "thread": actor.threads.index(thread)}
+        self.mark("start", run=run, job="handle", id=current().id, wall=self.wall(), key=user, **where)
         for _ in range(70 if user == 20 else self.chance.choice((0, 1, 1, 4))):
             self.sleep(1)
             self.mark("tick", run=run)
@@ -200,24 +200,20 @@ class KeyWorld(World):
         actor = self.actors[fault.host]
         match fault.kind:
             case "kill actor" | "kill host":
+                self._write_down("kill_actor" if fault.kind == "kill actor" else "kill_supervisor", fault.host, 0)
                 actor.die(known=fault.kind == "kill actor")
             case "freeze":
+                self._write_down("freeze_actor", fault.host, fault.lasts, pids=[actor.id])
                 actor.thaws = self.now + fault.lasts
             case "lose store" | "store down":
                 for number in range(3) if fault.kind == "store down" else [fault.host]:
+                    self._write_down("store_outage", number, fault.lasts)
                     self.store_returns[number] = max(self.store_returns[number], self.now + fault.lasts)
             case "resend":
                 self.queue.extend(self.sent[-10:])
-        if fault.kind == "kill host" or (fault.lasts > keys.LEASE / 2 and fault.kind != "resend"):
-            # A run that ended and could not store its key before its claim lapsed: the one window for a repeat.
-            self.history.append(
-                {
-                    "what": "fault",
-                    "t": self.now - keys.LEASE * (fault.kind == "kill host"),
-                    "until": self.now + fault.lasts,
-                    "kills": True,
-                }
-            )
+
+    def _write_down(self, kind, host, lasts, **fields):
+        self.mark("fault", kind=kind, target=f"host{host}", ended=self.now + lasts, **fields)
 
 
 def tell(seed):

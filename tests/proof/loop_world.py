@@ -12,7 +12,7 @@ from actors.protocol.actor_messages import JobState
 from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
 from supervisor.fleet.reseeding import Reseeder
-from tests.proof import history
+from tests.proof import chaos_taps, history
 from tests.proof.model_broker import Broker, Connection, Consumer, Gate
 from tests.proof.stories import EPOCH, Fault, World
 
@@ -102,8 +102,8 @@ class Actor(Client):
 
     def receive(self, content, tag, redelivered):
         if isinstance(content, Copy):
-            if content.by == self.id and content.record.outcome == "succeeded":
-                self.world.mark("stored", id=content.record.run_id("loop"))
+            if content.by == self.id and chaos_taps.says_done(content):
+                self.world.mark("stored", job="loop", id=content.record.run_id("loop"))
             self.machine.on_copy(content, tag, redelivered, self.now())
         else:
             self.machine.on_timer(content, tag, self.now())
@@ -145,6 +145,7 @@ class Actor(Client):
                     job="loop",
                     id=record.run_id("loop"),
                     host=self.host.name,
+                    pid=self.id,
                     wall=self.host.wall(),
                     due=due,
                 )
@@ -320,11 +321,37 @@ class LoopWorld(World):
         ]
         return any(fault.kind != "crash" or fault.lasts > 3 for fault in recent) or len(recent) > 1
 
+    def _write_down(self, fault, host, actors):
+        """Under the chaos run's name for it. The checker knows no others, and they excuse nothing."""
+        entry = {"kind": fault.kind, "target": host.name, "ended": self.now + fault.lasts}
+        match fault.kind:
+            case "kill actor":
+                entry |= {"kind": "kill_actor", "ended": self.now, "pids": [actor.id for actor in actors[:1]]}
+            case "kill host" | "erase host":
+                entry |= {"kind": "kill_supervisor"}
+            case "erase all":
+                entry |= {"kind": "erase_host", "target": None}
+            case "freeze":
+                entry |= {"kind": "freeze_host"}
+            case "cut" | "cut up" | "cut down" | "half close":
+                entry |= {"kind": "cut_links"}
+            case "reset links":
+                entry |= {"kind": "reset_links", "ended": self.now}
+            case "stick publishes":
+                entry |= {"kind": "silence_actor", "ended": self.now + protocol.ECHO_PATIENCE}
+            case "crash" | "wipe":
+                entry |= {"kind": "kill_broker", "target": None, "only_node": True}
+            case "alarm":
+                entry |= {"target": None}
+            case "delete queue":
+                entry |= {"kind": "delete_loop", "target": None, "ended": self.now}
+        self.mark("fault", **entry)
+
     def inflict(self, fault):
         host, broker = self.hosts[fault.host], self.broker
         actors = [actor for actor in host.supervisor.actors if actor.alive]
         self.inflicted.append((fault, self.now))
-        self.mark("fault", until=self.now + fault.lasts + _BROKER_NOTICES + LEASE)
+        self._write_down(fault, host, actors)
         match fault.kind:
             case "kill actor" if actors:
                 host.supervisor.reap(actors[0], "died")

@@ -24,6 +24,7 @@ from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings
 from supervisor.fleet.run_log import RunLog
 from supervisor.processes import liveness
+from tests.proof import chaos_taps
 from tests.proof.loop_world import Client
 from tests.proof.model_broker import Gate
 from tests.proof.model_queue import Channel
@@ -41,7 +42,13 @@ class Subscription:
         self._connection.up(self._broker.unsubscribe, self._channel)
 
     def consume(self, prefetch, deliver, priority=0):
-        self._connection.up(self._broker.consume, self._channel, name := next(self._names), prefetch, deliver, priority)
+        def noted(message, tag, redelivered, key):
+            if self.connection.place and (fields := chaos_taps.delivery(message, redelivered)):
+                self._broker.world.mark("delivered", job="task", **self.connection.place, **fields)
+            deliver(message, tag, redelivered, key)
+
+        name = next(self._names)
+        self._connection.up(self._broker.consume, self._channel, name, prefetch, noted, priority)
         return name
 
     def cancel(self, name):
@@ -59,11 +66,15 @@ class Connection:
     most_channels = 2047
     declarations = SimpleNamespace(assume=lambda route: None)
 
-    def __init__(self, connection):
+    def __init__(self, connection, **place):
+        """An actor gives its `host` and `pid`, so that its deliveries are written down."""
+        self.place = place
         self._connection, self._broker = connection, connection.broker
         self._names, self._unanswered = itertools.count(), {}
 
     def subscribe(self, route, on_change):
+        if self.place:
+            self._broker.world.mark("subscribed", job="task", **self.place)
         return Subscription(self, self._connection)
 
     def publish_soon(self, route, message, confirm):
@@ -130,7 +141,7 @@ class Actor(Client):
         self._fill()
 
     def connected(self):
-        self._connection = Connection(self.connection)
+        self._connection = Connection(self.connection, host=self.assignment.host, pid=self.id)
         self.consumer.attach(self._connection)
         self.post()
 

@@ -104,7 +104,7 @@ class TaskWorld(World):
         if work.run.attempt > 1 and how not in ("crash", "raise") and not self.killed[id]:
             self.faults_found.append(("innocent blamed", f"{id} did no harm, and has spent an attempt"))
         self._idle_samples.pop(actor.id, None)
-        self.mark("start", run=run, job="task", id=id, **where)
+        self.mark("start", run=run, job="task", id=id, attempt=work.run.attempt, **where)
 
         def finish():
             if how in ("crash", "raise"):

@@ -51,6 +51,16 @@ def ran(start, end=None, ending="end", *, id="m", fails=None, host="a", pid=1, t
     return [first, *failure, {"what": ending, "t": end or start, "run": name}]
 
 
+def delivered(time, host="a", pid=1, *, id="m", again=True, twin=False):
+    place = {"job": "task", "id": id, "host": host, "pid": pid}
+    return {"what": "delivered", "t": time, "again": again, "twin": twin, **place}
+
+
+def redelivered(start, host, pid=1, asked=None, **fields):
+    """A run of a message that the broker has delivered again."""
+    return [delivered(asked or start, host, pid), *ran(start, host=host, pid=pid, **fields)]
+
+
 def raised(start, **fields):
     return ran(start, ending="raised", fails="raise", **fields)
 
@@ -107,46 +117,91 @@ def test_a_run_that_an_exception_leaves_on_its_last_line_has_not_returned():
 )
 def test_most_faults_excuse_no_repeat_and_no_overlap(kind):
     trouble = fault(kind, 10.2, 30)
-    assert judge(trouble, ran(10), ran(20, host="b")).kinds == AGAIN
-    assert judge(trouble, ran(10, 25), ran(20, host="b")).kinds == AT_ONCE
+    assert judge(trouble, ran(10), redelivered(20, "b")).kinds == AGAIN
+    assert judge(trouble, ran(10, 25), redelivered(20, "b")).kinds == AT_ONCE
 
 
 @pytest.mark.parametrize(
     ("trouble", "again", "kinds"),
     [
         (fault("kill_supervisor", 10.5), 60, FINE),
-        (fault("kill_supervisor", 20), 25, FINE),
+        ([fault("reset_links", 10.5), fault("kill_supervisor", 20)], 25, FINE),
         (fault("cut_links", 9, 16), 15, FINE),
-        (fault("freeze_host", 10.5, 16), 60, FINE),
-        (fault("partition", 20, 30, None), 26, FINE),
+        (fault("freeze_host", 10.5, 16), 16, FINE),
+        (fault("partition", 14, 30, None), 26, FINE),
         ([fault("cut_links", 9, 11), fault("silence_links", 12, 14)], 15, FINE),
         pytest.param(fault("kill_supervisor", 10.5, target="b"), 16, AGAIN, id="another host"),
         pytest.param(fault("kill_supervisor", 8, 9), 11, AGAIN, id="before the first run"),
         pytest.param(fault("kill_supervisor", 10.5), 10.2, AGAIN, id="after the second run"),
-        pytest.param(fault("kill_supervisor", 20), 60, AGAIN, id="far from both runs"),
-        pytest.param(fault("cut_links", 20, 30), 60, AGAIN, id="cut far from both runs"),
+        pytest.param(fault("kill_supervisor", 20), 25, AGAIN, id="killed long after the ack"),
+        pytest.param(fault("cut_links", 20, 30), 26, AGAIN, id="cut long after the ack"),
+        pytest.param(fault("freeze_host", 10.5, 16), 60, AGAIN, id="back in time to answer"),
         pytest.param(fault("cut_links", 9, 11), 15, AGAIN, id="too short"),
         pytest.param(fault("cut_links", 9, 30), 11, AGAIN, id="no wait for an answer"),
+        pytest.param(fault("kill_broker", 10.5, 20, None, only_node=True), 21, AGAIN, id="nobody could ask"),
     ],
 )
 def test_a_supervisor_that_is_away_excuses_a_repeat_only_of_its_own_runs_at_the_time(trouble, again, kinds):
-    findings = judge(trouble, ran(9.9, 10), ran(again, host="c"), ran(70, id="it lived on"))
+    findings = judge(trouble, ran(9.9, 10), redelivered(again, "c"), ran(70, id="it lived on"))
     assert findings.kinds == kinds
     assert findings.excused == ({} if kinds else {"supervisor away": 1})
 
 
-def test_a_supervisor_that_is_cut_off_excuses_an_overlap():
-    assert judge(fault("silence_links", 2, 14), ran(1, 20), ran(12, host="b")).kinds == FINE
+def test_an_excuse_names_its_work_and_its_fault():
+    findings = judge(fault("kill_supervisor", 1.5), ran(1), redelivered(7, "b"))
+    assert findings.excuses.granted == [("supervisor away", "task m", "kill_supervisor on a at 1.500000")]
+
+
+def test_a_message_that_was_not_delivered_again_has_no_excuse_to_run_again():
+    assert judge(fault("kill_supervisor", 1.5), ran(1), ran(7, host="b")).kinds == AGAIN
+
+
+def test_a_supervisor_that_is_cut_off_excuses_an_overlap_only_on_another_host():
+    story = [fault("silence_links", 2, 14), ran(1, 20)]
+    assert judge(*story, redelivered(12, "b")).kinds == FINE
+    assert judge(*story, redelivered(12, "a", pid=2)).kinds == AT_ONCE
+
+
+def test_an_actor_that_was_frozen_with_its_supervisor_may_start_what_another_has_run():
+    runs = [redelivered(9, "b", asked=3), ran(14.1)]
+    assert judge(fault("freeze_host", 1, 14), *runs).kinds == FINE
+    assert judge(fault("freeze_actor", 1, 14), *runs).kinds == AGAIN
+
+
+def test_each_fault_excuses_a_message_once():
+    story = [fault("cut_links", 1.5, 30), ran(1, 20), redelivered(8, "b")]
+    assert judge(*story).kinds == FINE
+    assert judge(*story, redelivered(9, "c")).kinds == AT_ONCE
 
 
 def test_an_excused_repeat_does_not_excuse_the_next():
-    assert judge(fault("kill_supervisor", 1.5), ran(1), ran(7, host="b"), ran(8, host="c")).kinds == AGAIN
+    story = [fault("kill_supervisor", 1.5), ran(1), redelivered(7, "b"), redelivered(18, "c")]
+    assert judge(*story).kinds == AGAIN
+    assert judge(*story, fault("kill_supervisor", 7.5, target="b")).kinds == FINE
+
+
+def subscribed(time):
+    return {"what": "subscribed", "t": time, "job": "task", "host": "a", "pid": 1}
+
+
+@pytest.mark.parametrize(
+    ("more", "kinds"),
+    [
+        ([], AGAIN),
+        pytest.param(delivered(3, "b", id="next"), FINE, id="the next came again too"),
+        pytest.param(subscribed(1.1), FINE, id="the next was of a new subscription"),
+        pytest.param(fault("wipe_broker", 7.1, target=None), FINE, id="the next may have been wiped"),
+    ],
+)
+def test_the_ack_of_a_later_run_shows_that_the_broker_had_an_earlier_one(more, kinds):
+    story = [subscribed(0), ran(1), ran(1.2, id="next"), fault("kill_supervisor", 1.5), redelivered(7, "b")]
+    assert judge(*story, more).kinds == kinds
 
 
 def test_a_run_that_failed_as_its_supervisor_died_may_leave_one_twin():
-    story = [fault("kill_supervisor", 1.5), raised(1), ran(2, host="b"), ran(7, host="c")]
+    story = [fault("kill_supervisor", 1.5), raised(1), ran(2, host="b"), redelivered(7, "c")]
     assert judge(*story).kinds == FINE
-    assert judge(*story, ran(8, host="b")).kinds == AGAIN
+    assert judge(*story, redelivered(18, "b")).kinds == AGAIN
 
 
 @pytest.mark.parametrize(
@@ -156,6 +211,7 @@ def test_a_run_that_failed_as_its_supervisor_died_may_leave_one_twin():
         ([fault("kill_actor", 0.99, 1.02, job="task")], FINE),
         pytest.param([], AGAIN, id="no sign of a death"),
         pytest.param([fault("kill_actor", 0.99, 1.02, job="other")], AGAIN, id="another job's actor"),
+        pytest.param([fault("kill_actor", 0.99, 1.02, pids=[2])], AGAIN, id="another actor of its job"),
         pytest.param([fault("kill_actor", 1.1)], AGAIN, id="killed later"),
         pytest.param([crashed(1.01, id="n", pid=1)], AGAIN, id="its thread went on"),
         pytest.param([crashed(1.6, id="n", pid=1, thread=2)], AGAIN, id="its process went on"),
@@ -168,27 +224,37 @@ def test_only_a_death_right_after_the_last_line_excuses_a_repeat(beside, kinds):
     assert findings.excused == ({} if kinds else {"died on return": 1})
 
 
+TWIN = delivered(22, again=False, twin=True)
+
+
 @pytest.mark.parametrize(
     ("send", "kinds"),
     [
-        (sent(12, began=9), FINE),
+        ([sent(12, began=9), TWIN], FINE),
         (sent(1, later=10), FINE),
-        ({"what": "unsure", "job": "task", "began": 9, "t": 12}, FINE),
-        pytest.param(sent(1), AGAIN, id="confirmed before"),
-        pytest.param(sent(20, began=19), AGAIN, id="sent after"),
+        ([{"what": "unsure", "job": "task", "began": 9, "t": 12}, TWIN], FINE),
+        pytest.param(sent(12, began=9), AGAIN, id="no second try"),
+        pytest.param([sent(1), TWIN], AGAIN, id="confirmed before"),
+        pytest.param([sent(20, began=19), TWIN], AGAIN, id="sent after"),
         pytest.param(sent(20, later=1), AGAIN, id="a timer after"),
+        pytest.param([sent(1, later=1), delivered(2, again=False)], AGAIN, id="a timer long before"),
     ],
 )
-def test_a_lost_node_excuses_one_copy_of_a_send_and_one_for_each_hop_of_a_timer(send, kinds):
+def test_a_lost_node_excuses_one_copy_of_a_send_or_of_a_timer(send, kinds):
     story = [fault("kill_broker", 10, 11, None), send, ran(21), ran(22)]
     assert judge(*story).kinds == kinds
-    more = [ran(23), ran(24), ran(25)] if send.get("later") else [ran(23)]
-    assert judge(*story, *more).kinds == AGAIN
+    assert judge(*story, ran(23)).kinds == AGAIN
+
+
+@pytest.mark.parametrize(("trouble", "kinds"), [([], AGAIN), (fault("restart", 25, 26, "b"), FINE)])
+def test_a_timer_that_comes_twice_runs_again_only_on_a_host_that_does_not_know_of_it(trouble, kinds):
+    story = [fault("kill_broker", 10, 11, None), sent(1, later=10), ran(21), ran(30, host="b")]
+    assert judge(*story, trouble).kinds == kinds
 
 
 @pytest.mark.parametrize(("host", "kinds"), [("a", FINE), ("b", AGAIN), (None, AGAIN)])
 def test_a_reset_excuses_a_copy_only_of_a_send_from_that_host(host, kinds):
-    assert judge(fault("reset_links", 1.5), sent(2, began=1, host=host), ran(3), ran(4)).kinds == kinds
+    assert judge(fault("reset_links", 1.5), sent(2, began=1, host=host), ran(3), TWIN, ran(22)).kinds == kinds
 
 
 @pytest.mark.parametrize("failing", [raised, crashed])
@@ -228,6 +294,7 @@ def test_only_a_blow_to_the_very_run_adds_an_attempt(trouble, kinds):
         (fault("reset_links", 1.1, target="b"), 2, {"two letters"}),
         (fault("reset_links", 5), 2, {"two letters"}),
         (fault("kill_actor", 1.1), 2, {"two letters"}),
+        ([fault("reset_links", 1.5), {"what": "posted", "t": 1.1, "job": "task", "id": "m"}], 2, {"two letters"}),
     ],
 )
 def test_a_message_has_one_letter_unless_its_confirm_was_lost(trouble, count, kinds):
@@ -253,16 +320,24 @@ def test_a_queue_holds_only_what_was_sent_and_is_not_finished(sample, kinds):
 
 
 @pytest.mark.parametrize(
-    ("sample", "kinds"),
-    [(backlog(4, 100), FINE), (backlog(4, 200), {"copied message"}), (backlog(30, 100), {"copied message"})],
+    ("back", "sample", "kinds"),
+    [
+        (5, backlog(4, 100), FINE),
+        (5, backlog(4, 200), {"copied message"}),
+        (3, backlog(4, 100), {"copied message"}),
+        (31, backlog(30, 100), {"copied message"}),
+    ],
 )
-def test_finished_messages_whose_acks_were_lost_come_back_once_and_briefly(sample, kinds):
-    assert judge(hundred(), fault("reset_links", 2.1), sample).kinds == kinds
+def test_finished_messages_whose_acks_were_lost_come_back_once_and_briefly(back, sample, kinds):
+    deliveries = [delivered(back, id=str(id)) for id in range(100)]
+    assert judge(hundred(), fault("reset_links", 2.1), deliveries, sample).kinds == kinds
 
 
-@pytest.mark.parametrize(("at", "kinds"), [(1.5, FINE), (30, {"copied message"})])
-def test_a_send_that_failed_may_be_in_the_queue_until_later_ones_have_run(at, kinds):
-    assert judge({"what": "unsure", "job": "task", "t": 0.5, "count": 500}, hundred(), backlog(at, 500)).kinds == kinds
+@pytest.mark.parametrize(("arrived", "kinds"), [(400, FINE), (0, {"copied message"})])
+def test_a_send_that_failed_was_in_the_queue_only_if_its_messages_then_ran(arrived, kinds):
+    runs = [entry for id in range(arrived) for entry in ran(3, id=f"unsure {id}")]
+    unsure = {"what": "unsure", "job": "task", "t": 0.5, "count": 400}
+    assert judge(unsure, hundred(), runs, backlog(1.5, 500)).kinds == kinds
 
 
 STALLED = {"stalled job"}
@@ -303,12 +378,59 @@ def test_a_loop_stalls_if_it_has_no_run_for_its_patience():
     assert history.check([loop, *run("x", "loop@1", 1, 1), *run("y", "loop@9", 9, 9)]).kinds == STALLED
 
 
+KEY_STORED = {"what": "stored", "t": 2.1, "job": "task", "key": '"7"'}
+REPEATED = {"repeated key"}
+
+
 @pytest.mark.parametrize(
-    ("kills", "kinds"), [([], {"repeated key"}), ([fault("kill_supervisor", 8, kills=True)], FINE)]
+    ("trouble", "kinds"),
+    [
+        (fault("kill_supervisor", 2.5), FINE),
+        ([fault("store_read_only", 1.5, 10, None), fault("kill_supervisor", 8)], FINE),
+        ([fault("kill_actor", 2.5), fault("kill_supervisor", 8)], FINE),
+        (fault("store_outage", 1.5, 70), FINE),
+        pytest.param([fault("kill_supervisor", 2.5), KEY_STORED], REPEATED, id="stored before the kill"),
+        pytest.param(fault("kill_supervisor", 8), REPEATED, id="killed later"),
+        pytest.param(fault("kill_supervisor", 2.5, target="b"), REPEATED, id="another host"),
+        pytest.param(fault("store_outage", 1.5, 50), REPEATED, id="less than a lease"),
+        pytest.param(fault("freeze_supervisor", 1.5, 10), REPEATED, id="only frozen"),
+    ],
 )
-def test_a_store_that_refuses_writes_excuses_a_repeated_key_only_with_a_kill(kills, kinds):
-    runs = run("x", "m", 1, 2, job="task", key=7) + run("y", "m", 20, 21, job="task", key=7)
-    assert judge(runs, fault("store_read_only", 1.5, 10, None), kills, keyed=True).kinds == kinds
+def test_a_key_runs_again_only_if_its_host_was_lost_before_it_was_stored(trouble, kinds):
+    runs = run("x", "m", 1, 2, job="task", key=7) + run("y", "m", 80, 81, job="task", key=7)
+    assert judge(runs, trouble, keyed=True).kinds == kinds
+
+
+SLOT_STORED = {"what": "stored", "t": 2.1, "job": "loop", "id": "loop@1"}
+SLOT_AGAIN = {"done slot run again"}
+
+
+@pytest.mark.parametrize(
+    ("trouble", "kinds"),
+    [
+        (fault("kill_supervisor", 2.5), FINE),
+        (fault("cut_links", 1.5, 12), FINE),
+        (fault("kill_actor", 2.01, job="loop", pids=[1]), FINE),
+        ([fault("alarm", 1, 6, None), fault("kill_supervisor", 5)], FINE),
+        pytest.param([fault("kill_supervisor", 2.5), SLOT_STORED], SLOT_AGAIN, id="stored before the kill"),
+        pytest.param(fault("kill_supervisor", 5), SLOT_AGAIN, id="killed later"),
+        pytest.param(fault("kill_supervisor", 2.5, target="c"), SLOT_AGAIN, id="another host"),
+        pytest.param(fault("cut_links", 1.5, 3), SLOT_AGAIN, id="a short cut"),
+        pytest.param(fault("kill_actor", 2.01, job="other"), SLOT_AGAIN, id="another job"),
+        pytest.param(fault("kill_actor", 2.5, job="loop"), SLOT_AGAIN, id="its supervisor knew"),
+        pytest.param(fault("kill_broker", 1.5, 12, None, only_node=True), SLOT_AGAIN, id="all hosts waited"),
+        pytest.param(fault("flood", 1, 12, None, job="noisy"), SLOT_AGAIN, id="a fault of no window"),
+    ],
+)
+def test_a_finished_slot_runs_again_only_if_its_host_was_lost_before_it_was_stored(trouble, kinds):
+    runs = run("x", "loop@1", 1, 2, pid=1) + run("y", "loop@1", 11, 12, host="b")
+    assert judge({"what": "loop", "t": 0, "job": "loop"}, runs, trouble).kinds == kinds
+
+
+def test_a_slot_that_is_off_its_cron_rule_is_a_fork():
+    loop = {"what": "loop", "t": 0, "job": "loop", "cron": "*/3 * * * * *"}
+    assert judge(loop, run("x", "loop@3", 3, 3), run("y", "loop@9", 9, 9)).kinds == FINE
+    assert judge(loop, run("x", "loop@3", 3, 3), run("y", "loop@7", 7, 7)).kinds == {"fork"}
 
 
 def test_a_dead_letter_of_a_task_that_never_failed_is_found():

@@ -1,0 +1,146 @@
+"""The windows in which a task's message can run again. Each method gives the causes that open one."""
+
+import math
+
+from tests.proof.history_runs import began
+from tests.proof.history_stored_windows import outbox_copies
+from tests.proof.history_windows import (
+    ACK,
+    ACKS_LOST,
+    ANSWER,
+    ANY,
+    CONNECTION_LOST,
+    NODE_LOST,
+    RECONNECT,
+    SUPERVISOR_KILLED,
+    WRITTEN,
+)
+
+BROKERS_COPY = "broker's copy"
+PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
+_TELLING = 0.1  # how long a supervisor may take to tell the others that a letter is stored
+
+
+class MessageWindows:
+    def __init__(self, message, windows, acks):
+        self._message = message
+        self._windows = windows
+        self._acks = acks
+
+    def supervisor_away(self, holder, asker):
+        """Why the supervisor of one run could not speak for it, when the message came to another run's actor."""
+        asked = self._asked_at(asker)
+        if asked is None or asker.process == holder.process or not self._can_have_come_again(holder, asker):
+            return []
+        causes = self._windows.supervisor_gone(holder, asker.start)
+        if asker.host != holder.host:
+            causes += self._windows.supervisor_mute(holder.host, asked, asker.start, given_up_by=asker.start)
+        return causes
+
+    def overtaken(self, late, first):
+        """An actor that was cut off can start a message which another has been given, and has run, meanwhile."""
+        delivery = self._delivery_for(late)
+        return [] if delivery and delivery["t"] > first.start else self.supervisor_away(late, first)
+
+    def _delivery_for(self, run):
+        return next((each for each in reversed(self._message.deliveries) if run.took(each)), None)
+
+    def _asked_at(self, run):
+        """When its actor was delivered a message that may have run already. None if there is no such delivery."""
+        delivery = self._delivery_for(run)
+        if delivery and (delivery["again"] or delivery["twin"]):
+            return delivery["t"]
+        if self.has_twin():  # either of the two can come second, and only one is marked
+            return delivery["t"] if delivery else run.start - PICK_UP
+        return None
+
+    def _can_have_come_again(self, holder, asker):
+        """Whether the broker can have taken the message back from a run, or have had a second one."""
+        if self.has_twin() or self._timer_resent(holder, asker):
+            return True
+        if self._acks.was_taken(holder, asker.start):
+            return False
+        while_held = any(each["again"] and each["t"] <= holder.last + ACK for each in self._deliveries_since(holder))
+        return while_held or self._windows.ack_in_doubt_until(holder) is not None
+
+    def _deliveries_since(self, run):
+        own = self._delivery_for(run)
+        return [each for each in self._message.deliveries if not own or each["t"] > own["t"]]
+
+    def has_twin(self):
+        """Whether a copy came that is marked as a twin, and a fault can have left both it and the original."""
+        message, windows = self._message, self._windows
+        marked = next((each["t"] for each in message.deliveries if each["twin"]), None)
+        if marked is None:
+            return False
+        # A retry, a timer's next hop and a move to the back of the queue each publish a copy, and then ack.
+        sightings = [each["t"] for each in message.deliveries[:1]] + [run.start for run in message.runs[:1]]
+        since = min(sightings) if not message.sent else began(message.sent)
+        was_interrupted = windows.spans(ACKS_LOST, ANY, message.job, before=ACK).touching(since, marked)
+        return bool(was_interrupted or self.lost_confirms() or any(map(windows.ack_in_doubt_until, message.runs)))
+
+    def brokers_copies(self, first, again):
+        """Why the broker held the message twice, and nobody knew it when the second came."""
+        delivery = self._delivery_for(again)
+        was_asked_about = delivery and (delivery["again"] or delivery["twin"])
+        # Every host is told of a timer that has run. Of other messages, only the latest are remembered.
+        resent = [] if was_asked_about else self._timer_resent(first, again)
+        return self.lost_confirms() + (resent if resent and self._can_have_missed(first, again) else [])
+
+    def _can_have_missed(self, first, again):
+        """Whether the second run's host can have been without word of the first run."""
+        windows = self._windows
+        if again.start <= first.last + ACK:
+            return True
+        hosts = first.host, again.host
+        unheard = any(
+            windows.causes(CONNECTION_LOST, host, first.last, first.last + ACK, after=RECONNECT) for host in hosts
+        )
+        forgotten = windows.causes(SUPERVISOR_KILLED | {"restart"}, again.host, first.last, again.start)
+        return bool(unheard or forgotten or windows.ack_in_doubt_until(first))
+
+    def lost_confirms(self):
+        """What cut its publish off from the confirm. A producer on none of the hosts is cut off only with a node."""
+        message = self._message
+        if message.sent and message.sent.get("relayed"):
+            return outbox_copies(message, self._windows)
+        if not any(each["twin"] for each in message.deliveries):  # a second try is always marked
+            return []
+        first_start = message.runs[0].start if message.runs else math.inf
+        sends = [message.sent] if message.sent else [send for send in message.unsure if began(send) < first_start]
+        for send in sends:
+            if causes := self._windows.causes(CONNECTION_LOST, send.get("host"), began(send), send["t"]):
+                return causes
+        return []
+
+    def _timer_resent(self, first, again):
+        """A timer queue that has lost a node sends again all that it had not written off, and marks none of it."""
+        message = self._message
+        earlier = [run for run in message.runs if run.start < first.start and (run.raised or run.failure)]
+        if earlier:
+            since = earlier[-1].last
+        elif message.sent and message.sent.get("later"):
+            since = began(message.sent)
+        else:
+            return []
+        due = [each["t"] for each in message.deliveries if not each["again"] and since <= each["t"] <= first.start]
+        until = min(max(due, default=first.start) + WRITTEN, again.start)
+        return self._windows.causes(NODE_LOST, ANY, since, until, after=RECONNECT)
+
+    def lost_letter_confirms(self):
+        """The connections that were lost while its dead letter was on its way."""
+        message, windows = self._message, self._windows
+        if not message.runs:
+            return []
+        last, confirmed = message.runs[-1], message.letter_stored + _TELLING
+        if last.raised and not windows.has_died_by(last, last.last + ACK):
+            return windows.causes(CONNECTION_LOST, last.host, last.last, min(last.last + ACK, confirmed))
+        # The actor died, so the letter is made by a host that is handed the message afterwards.
+        return [
+            cause
+            for each in message.deliveries
+            if last.last <= each["t"] <= confirmed
+            for cause in windows.causes(
+                CONNECTION_LOST, each["host"], each["t"], min(each["t"] + ANSWER + PICK_UP, confirmed)
+            )
+        ]

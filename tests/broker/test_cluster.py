@@ -61,7 +61,7 @@ def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
         node.kill()
         site.wait_for("end", 3, job="beat", since=now())
         site.python("for id in job.send_many([{}] * 300): mark('sent', job='job', id=id)")
-        faults.append({"what": "fault", "t": began, "until": now()})
+        faults.append({"what": "fault", "kind": "kill_broker", "t": began, "until": now()})
         findings = keeps_its_promises(site, faults, BROKERS_RETRY + 60)  # with the node still down
         print(f"{node.name}: all ran in {now() - began:.1f} s; the loop's longest gap: {findings.longest_gap}")
         node.start()
@@ -139,5 +139,5 @@ def test_timers_behind_a_queue_made_with_a_node_down_either_run_or_are_reported_
     for node in cluster.nodes:
         node.stop()
         node.start()
-    keeps_its_promises(site, [{"what": "fault", "t": began, "until": now()}], BROKERS_RETRY + 60)
+    keeps_its_promises(site, [{"what": "fault", "kind": "kill_broker", "t": began, "until": now()}], BROKERS_RETRY + 60)
     site.healthy()

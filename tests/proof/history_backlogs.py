@@ -56,11 +56,11 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
             came = next((since for since, until, _ in unsure if since <= seen <= until), seen)
         else:
             continue
-        has_twin = MessageWindows(message, windows, acks).has_twin()
+        is_doubled = len(sightings) > 1 and MessageWindows(message, windows, acks).may_be_doubled()
         if message.runs and (message.letters or any(run.ended for run in message.runs)):
             last = message.runs[-1]
             latest = last.last + ACK
-            if back := windows.ack_in_doubt_until(last) or (has_twin and latest):
+            if back := windows.ack_in_doubt_until(last) or (is_doubled and latest):
                 at_work = _first_after(back, starts)
                 latest = windows.next_calm(back if at_work == math.inf else at_work, COMING_BACK)
         else:
@@ -73,7 +73,9 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
             went = min(latest, last_seen)
         else:
             went = math.inf
-        yield came, went, 1 + has_twin
+        yield came, went, 1
+        if is_doubled:
+            yield came, went if went > last_seen else min(went, sorted(sightings)[-2]), 1
 
 
 def _unsure_stays(job, messages, by_kind):

@@ -36,6 +36,8 @@ def check_keys(by_kind, windows, findings):
 
 
 def _windows_of(first, again, windows):
+    if windows.thread_went_on(first):  # which it does only once the store has the key
+        return {}
     waits = windows.spans(_WRITES_WAIT, first.host, first.job, before=ACK, after=RECONNECT)
     since, until = next(iter(waits.touching(first.last, first.last)), (first.last, first.last + ACK))
     outages = windows.causes(_WRITES_WAIT, first, since, again.start)[:1] if until - since >= LEASE else []

@@ -28,7 +28,7 @@ def check_early(runs, faults, findings):
 
 
 def _period(loop):
-    """The step of its grid, if it has one. Of cron rules this knows only "every N seconds", where N divides a minute."""
+    """The step of its grid, if it has one. Of cron rules, this knows only those for every few seconds."""
     if (seconds := re.fullmatch(r"\*/(\d+)( \*){5}", loop.get("cron", ""))) and 60 % int(seconds[1]) == 0:
         return int(seconds[1])
     return loop.get("every")

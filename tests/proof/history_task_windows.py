@@ -18,6 +18,7 @@ from tests.proof.history_windows import (
 
 BROKERS_COPY = "broker's copy"
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
+_MOST_WAITS = 10  # of one message that are looked at
 _TELLING = 0.1  # how long a supervisor may take to tell the others that a letter is stored
 
 
@@ -56,7 +57,7 @@ class MessageWindows:
 
     def _can_have_come_again(self, holder, asker):
         """Whether the broker can have taken the message back from a run, or have had a second one."""
-        if self.has_twin() or self._timer_resent(holder, asker):
+        if self.has_twin() or self._timer_resent(holder, asker.start):
             return True
         if self._acks.was_taken(holder, asker.start):
             return False
@@ -79,12 +80,17 @@ class MessageWindows:
         was_interrupted = windows.spans(ACKS_LOST, ANY, message.job, before=ACK).touching(since, marked)
         return bool(was_interrupted or self.lost_confirms() or any(map(windows.ack_in_doubt_until, message.runs)))
 
+    def may_be_doubled(self):
+        """Whether the broker can have held it twice at any time."""
+        runs = self._message.runs
+        return self.has_twin() or any(self._timer_resent(run, math.inf) for run in runs[:_MOST_WAITS])
+
     def brokers_copies(self, first, again):
         """Why the broker held the message twice, and nobody knew it when the second came."""
         delivery = self._delivery_for(again)
         was_asked_about = delivery and (delivery["again"] or delivery["twin"])
         # Every host is told of a timer that has run. Of other messages, only the latest are remembered.
-        resent = [] if was_asked_about else self._timer_resent(first, again)
+        resent = [] if was_asked_about else self._timer_resent(first, again.start)
         return self.lost_confirms() + (resent if resent and self._can_have_missed(first, again) else [])
 
     def _can_have_missed(self, first, again):
@@ -113,7 +119,7 @@ class MessageWindows:
                 return causes
         return []
 
-    def _timer_resent(self, first, again):
+    def _timer_resent(self, first, by):
         """A timer queue that has lost a node sends again all that it had not written off, and marks none of it."""
         message = self._message
         earlier = [run for run in message.runs if run.start < first.start and (run.raised or run.failure)]
@@ -124,7 +130,7 @@ class MessageWindows:
         else:
             return []
         due = [each["t"] for each in message.deliveries if not each["again"] and since <= each["t"] <= first.start]
-        until = min(max(due, default=first.start) + WRITTEN, again.start)
+        until = min(max(due, default=first.start) + WRITTEN, by)
         return self._windows.causes(NODE_LOST, ANY, since, until, after=RECONNECT)
 
     def lost_letter_confirms(self):
@@ -134,13 +140,11 @@ class MessageWindows:
             return []
         last, confirmed = message.runs[-1], message.letter_stored + _TELLING
         if last.raised and not windows.has_died_by(last, last.last + ACK):
-            return windows.causes(CONNECTION_LOST, last.host, last.last, min(last.last + ACK, confirmed))
+            return windows.lost_connections(last.host, last.last, min(last.last + ACK, confirmed))
         # The actor died, so the letter is made by a host that is handed the message afterwards.
         return [
             cause
             for each in message.deliveries
             if last.last <= each["t"] <= confirmed
-            for cause in windows.causes(
-                CONNECTION_LOST, each["host"], each["t"], min(each["t"] + ANSWER + PICK_UP, confirmed)
-            )
+            for cause in windows.lost_connections(each["host"], each["t"], min(each["t"] + ANSWER + PICK_UP, confirmed))
         ]

@@ -63,9 +63,9 @@ def _check_attempts(message, attempts, forks, windows, findings):
     allowed = max(attempts, 2) if any(run.failure == "crash" for run in failures) else attempts
     unnoted = [
         cause
-        for run in failures
-        if run is not message.runs[-1]
-        for cause in (windows.hits(run) or (windows.death_on_return(run) if run.raised else []))[:1]
+        for run, following in pairwise(message.runs)
+        if run in failures and following.attempt == run.attempt
+        for cause in (windows.hits(run) if run.cut_short else windows.death_on_return(run))[:1]
     ]
     for _ in failures[allowed:]:
         if not findings.excuses.grant_any(f"the attempts of {message}", {FAILURE_NOT_NOTED: unnoted} | forks):
@@ -76,6 +76,13 @@ def _check_attempts(message, attempts, forks, windows, findings):
 
 def _check_letters(message, forks, own_windows, findings):
     lost_confirms = {BROKERS_COPY: own_windows.lost_letter_confirms()}
+    # A repeat leads to a second letter only if the last attempt is made twice.
+    attempts = [run.attempt or 0 for run in message.runs]
+    if (
+        not any(run.start > message.letter_stored for run in message.runs)
+        and attempts.count(max(attempts, default=0)) < 2
+    ):
+        forks = {}
     for _ in range(message.letters - 1):
         if not any(findings.excuses.grant_any(f"the letter of {message}", each) for each in (lost_confirms, forks)):
             findings.add("two letters", f"{message} has {message.letters} dead letters")

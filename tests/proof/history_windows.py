@@ -17,13 +17,14 @@ ANSWER = 5.0  # how long a message that was delivered again waits for word of it
 ACK = 1.0  # how long after a run the broker may still lack its ack or its record
 WRITTEN = 5.0  # how long a busy broker may take to write an ack to its disk
 RECONNECT = 2.0  # how long after a fault is undone a connection may still be down
+HEARTBEAT = 2.0  # the chaos run's AMQP heartbeat
 LAST_WORDS = 0.05  # how long a process may go on after a handler's last line without having noted the return
 GIL_WAIT = 0.5  # the same, while its other threads keep the GIL busy
 
 SUPERVISOR_KILLED = {"kill_supervisor", "erase_host"}
 NODE_LOST = {"kill_broker", "wipe_broker", "partition"}
-_LINKS_DOWN = {"cut_links", "silence_links", "silence_one_way"}
-SUPERVISOR_MUTE = SUPERVISOR_KILLED | NODE_LOST | _LINKS_DOWN | {"freeze_supervisor", "freeze_host"}
+_PAUSES = {"silence_links", "silence_one_way", "freeze_supervisor", "freeze_host"}
+SUPERVISOR_MUTE = SUPERVISOR_KILLED | NODE_LOST | _PAUSES | {"cut_links"}
 CONNECTION_LOST = SUPERVISOR_MUTE | {"reset_links"}
 ACTOR_HIT = SUPERVISOR_KILLED | {"kill_actor", "freeze_actor", "freeze_host", "crash_loop"}
 ACTOR_STOPPED = {"restart", "reload", "kill_template"}
@@ -82,7 +83,7 @@ class Windows:
         return self._spans[key]
 
     def causes(self, kinds, subject, since, until, *, after=0.0, end="ended"):
-        """The faults of these kinds that were on at some moment of a time, and hit a run's process, a host, or `ANY`."""
+        """The faults of these kinds that were on between two times, and hit a run's process, a host, or `ANY`."""
         is_run = isinstance(subject, Run)
         faults = self._select(kinds, subject.host, subject.job) if is_run else self._select(kinds, subject, None)
         return [
@@ -93,10 +94,19 @@ class Windows:
             and not (is_run and "pids" in fault and subject.pid not in fault["pids"])
         ]
 
+    def lost_connections(self, host, since, until):
+        """Like `causes`. A freeze or a silence ends a connection only if it is long enough to miss heartbeats."""
+        pauses = self.spans(_PAUSES, host, after=ACK).longer_than(HEARTBEAT + ACK).touching(since, until)
+        return self.causes(CONNECTION_LOST if pauses else CONNECTION_LOST - _PAUSES, host, since, until)
+
+    def thread_went_on(self, run):
+        """Whether its thread began another run afterwards."""
+        return self._last_in_thread[run.process, run.thread] is not run
+
     def death_on_return(self, run):
         """What killed its process so soon after the handler's last line that nobody could note how the run ended."""
         last_word = self._last_word[run.process]
-        if self._last_in_thread[run.process, run.thread] is not run or last_word > run.last + GIL_WAIT:
+        if self.thread_went_on(run) or last_word > run.last + GIL_WAIT:
             return []
         # A process that has nothing to do is silent too, so there must be a sign that it died.
         faults = self.causes(ACTOR_HIT, run, run.last, last_word + LAST_WORDS, end="hit")

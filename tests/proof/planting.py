@@ -75,12 +75,12 @@ class Source:
         return next(self.runs_from(job, time), None)
 
     def copy_of(self, run, start, *, beside=None, **fields):
-        """The entries of a new run like this one, but from `start`, and in the process of the run `beside` it."""
+        """The entries of a new run like this one, but from `start`, and in the thread of the run `beside` it."""
         self._copies += 1
         name = f"planted {self._copies}"
         if beside:
             place = self.entries_of(beside)[0]
-            fields = {field: place[field] for field in ("host", "pid", "born") if field in place} | fields
+            fields = {field: place[field] for field in ("host", "pid", "born", "thread") if field in place} | fields
         shift = start - run.start
         copies = [entry | {"run": name, "thread": name, "t": entry["t"] + shift} for entry in self.entries_of(run)]
         for entry in copies:

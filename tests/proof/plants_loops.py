@@ -20,7 +20,7 @@ def _pairs(source):
 
 
 def _in_the_gap(source, chance, run, following, **fields):
-    """A run of no length at any time between two runs, in the process of the second."""
+    """A run of no length at any time between two runs, in the thread of the second."""
     start = chance.uniform(run.last, following.start)
     return [entry | {"t": start} for entry in source.copy_of(run, start, beside=following, **fields)]
 

@@ -1,6 +1,6 @@
 """Violations of the promises for plain tasks and keys, to plant in a real history.
 
-A planted repeat comes with the `delivered` entry that a real one would have, so that the lack of one does not give it away.
+A planted repeat comes with the `delivered` entry that a real one would have, or it would be too easy to find.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from tests.proof.history_runs import began, read_messages
 from tests.proof.history_windows import SUPERVISOR_KILLED
 from tests.proof.planting import Plant, Planter, draw, name_of
 
+_JUST_BEFORE = 1e-6
 _LONGEST_QUERY = 6.0  # how long before a planted repeat its message may have been delivered
 
 
@@ -36,8 +37,8 @@ def _delivery(start, time, *, again):
 def _repeat(source, chance, run, after, *, again=True):
     """It runs again where and when its job really next ran something. Yields nothing if the job never did."""
     if beside := source.next_run(run.job, after):
-        copy = source.copy_of(run, beside.start, beside=beside)
-        delivered = max(run.last, beside.start - chance.uniform(0, _LONGEST_QUERY))
+        copy = source.copy_of(run, beside.start - _JUST_BEFORE, beside=beside)
+        delivered = max(run.last, copy[0]["t"] - chance.uniform(0, _LONGEST_QUERY))
         yield Plant(name_of(copy), add=[*copy, _delivery(copy[0], delivered, again=again)])
 
 
@@ -98,7 +99,7 @@ def _failing(source, message, attempts):
     for attempt in attempts:
         if not beside:
             return None
-        start = source.copy_of(message.runs[0], beside.start, beside=beside, attempt=attempt)[0]
+        start = source.copy_of(message.runs[0], beside.start - _JUST_BEFORE, beside=beside, attempt=attempt)[0]
         if entries:
             entries.append(_delivery(start, start["t"], again=attempt == entries[-1]["attempt"]))
         entries += [start, start | {"what": "fail", "how": "raise"}, start | {"what": "raised"}]

@@ -390,6 +390,9 @@ REPEATED = {"repeated key"}
         ([fault("kill_actor", 2.5), fault("kill_supervisor", 8)], FINE),
         (fault("store_outage", 1.5, 70), FINE),
         pytest.param([fault("kill_supervisor", 2.5), KEY_STORED], REPEATED, id="stored before the kill"),
+        pytest.param(
+            [fault("kill_supervisor", 2.5), *ran(2.2, id="n", thread=None)], REPEATED, id="its thread went on"
+        ),
         pytest.param(fault("kill_supervisor", 8), REPEATED, id="killed later"),
         pytest.param(fault("kill_supervisor", 2.5, target="b"), REPEATED, id="another host"),
         pytest.param(fault("store_outage", 1.5, 50), REPEATED, id="less than a lease"),
@@ -397,7 +400,7 @@ REPEATED = {"repeated key"}
     ],
 )
 def test_a_key_runs_again_only_if_its_host_was_lost_before_it_was_stored(trouble, kinds):
-    runs = run("x", "m", 1, 2, job="task", key=7) + run("y", "m", 80, 81, job="task", key=7)
+    runs = run("x", "m", 1, 2, job="task", key=7, pid=1) + run("y", "m", 80, 81, job="task", key=7, pid=2)
     assert judge(runs, trouble, keyed=True).kinds == kinds
 
 

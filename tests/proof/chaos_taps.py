@@ -5,7 +5,7 @@ The checker uses these entries only to narrow an excuse. A repeat still needs a 
 
 import os
 
-from actors.broker.messages import Envelope
+from actors.broker.messages import DeadLetter, Envelope
 from actors.loops.machine import LoopMachine
 from actors.loops.record import Over
 from actors.store.store import Store
@@ -29,6 +29,7 @@ def says_done(copy):
 def install():
     subscribed = TaskMachine.subscribed
     delivered = TaskMachine.delivered
+    ended = TaskMachine.ended
     confirmed = TaskMachine.confirmed
     on_copy = LoopMachine.on_copy
     complete = Store.complete
@@ -43,7 +44,12 @@ def install():
             mark("delivered", job=self.job, **fields)
         delivered(self, message, tag, consumer, redelivered, now)
 
-    def note_letter(self, delivery, receipt, now):
+    def note_letter(self, delivery, next, seconds, now):
+        if isinstance(next, DeadLetter):
+            mark("posting", job=self.job, id=delivery.envelope.id)
+        ended(self, delivery, next, seconds, now)
+
+    def note_confirm(self, delivery, receipt, now):
         if receipt == "confirmed" and not delivery.copy:
             mark("posted", job=self.job, id=delivery.envelope.id)
         confirmed(self, delivery, receipt, now)
@@ -62,6 +68,7 @@ def install():
     if "PROBE_HOST" in os.environ:  # not in the driver or a producer, which import the app too
         TaskMachine.subscribed = note_subscription
         TaskMachine.delivered = note_delivery
-        TaskMachine.confirmed = note_letter
+        TaskMachine.ended = note_letter
+        TaskMachine.confirmed = note_confirm
         LoopMachine.on_copy = note_done_slot
         Store.complete = note_done_key

@@ -51,6 +51,7 @@ class Message:
     unsure: list = field(default_factory=list)  # otherwise, the job's sends that were not: it came from one of them
     runs: list = field(default_factory=list)  # in the order of their starts
     deliveries: list = field(default_factory=list)  # its `delivered` entries
+    postings: list = field(default_factory=list)  # its `posting` entries
     letters: int = 0
     letter_stored: float = math.inf  # when an actor first heard that the broker had its letter
 
@@ -107,6 +108,9 @@ def read_messages(job, runs, by_kind):
     for delivery in by_kind["delivered"]:
         if delivery["job"] == job:
             message(delivery["id"]).deliveries.append(delivery)
+    for posting in by_kind["posting"]:
+        if posting["job"] == job:
+            message(posting["id"]).postings.append(posting)
     for posted in reversed(by_kind["posted"]):
         if posted["job"] == job:
             message(posted["id"]).letter_stored = posted["t"]

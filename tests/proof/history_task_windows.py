@@ -7,7 +7,6 @@ from tests.proof.history_stored_windows import outbox_copies
 from tests.proof.history_windows import (
     ACK,
     ACKS_LOST,
-    ANSWER,
     ANY,
     CONNECTION_LOST,
     NODE_LOST,
@@ -135,16 +134,10 @@ class MessageWindows:
 
     def lost_letter_confirms(self):
         """The connections that were lost while its dead letter was on its way."""
-        message, windows = self._message, self._windows
-        if not message.runs:
-            return []
-        last, confirmed = message.runs[-1], message.letter_stored + _TELLING
-        if last.raised and not windows.has_died_by(last, last.last + ACK):
-            return windows.lost_connections(last.host, last.last, min(last.last + ACK, confirmed))
-        # The actor died, so the letter is made by a host that is handed the message afterwards.
+        confirmed = self._message.letter_stored + _TELLING
         return [
             cause
-            for each in message.deliveries
-            if last.last <= each["t"] <= confirmed
-            for cause in windows.lost_connections(each["host"], each["t"], min(each["t"] + ANSWER + PICK_UP, confirmed))
+            for each in self._message.postings
+            if each["t"] <= confirmed
+            for cause in self._windows.lost_connections(each["host"], each["t"], min(each["t"] + ACK, confirmed))
         ]

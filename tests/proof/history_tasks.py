@@ -76,12 +76,7 @@ def _check_attempts(message, attempts, forks, windows, findings):
 
 def _check_letters(message, forks, own_windows, findings):
     lost_confirms = {BROKERS_COPY: own_windows.lost_letter_confirms()}
-    # A repeat leads to a second letter only if the last attempt is made twice.
-    attempts = [run.attempt or 0 for run in message.runs]
-    if (
-        not any(run.start > message.letter_stored for run in message.runs)
-        and attempts.count(max(attempts, default=0)) < 2
-    ):
+    if len(message.postings) < 2:
         forks = {}
     for _ in range(message.letters - 1):
         if not any(findings.excuses.grant_any(f"the letter of {message}", each) for each in (lost_confirms, forks)):

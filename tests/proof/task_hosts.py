@@ -111,6 +111,8 @@ class SupervisorPipe:
         self._send(self._supervisor.inquiries.ask, self._actor.id, query)
 
     def post(self, posting):
+        host, letter = self._actor.assignment.host, posting.letter
+        self._actor.world.mark("posting", job="task", id=letter.message_id, host=host)
         self._send(self._supervisor.postings.add, self._actor.id, posting)
 
     def concluded(self, *_):

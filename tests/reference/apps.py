@@ -21,14 +21,14 @@ def _add(app, job, handle, read_rows):
     def handler(label: int, a: int, b: int) -> int | None:
         return handle(job, label, a, b)
 
-    declare = app.on(event_of(job.name), **_options(job)) if job.subscriber else app.task(**_options(job))
+    declare = app.on(event_of(job.name), **options_of(job)) if job.subscriber else app.task(**options_of(job))
     task = declare(handler)
     if job.spare_line:
         line = app.spare_line(task, name=f"{job.name}_line", start=0, every=LINE_EVERY, lag=LINE_LAG, concurrency=1)
         line(lambda after, limit: read_rows(job, after, limit))
 
 
-def _options(job):
+def options_of(job):
     options = {
         "name": job.name,
         "concurrency": job.concurrency,

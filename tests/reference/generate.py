@@ -31,6 +31,15 @@ _FEATURES = {
     "hold_back": 0.25, "once": 0.2, "cancel": 0.3, "retry": 0.3, "purge": 0.15, "kill": 0.25, "vanish": 0.1,
     "reload": 0.4,
 }  # fmt: skip
+# Features that meet often in the engine. Half of all stories use one of these groups whole.
+_GROUPS = (
+    {"limit", "reload"},
+    {"limit", "debounce", "reload", "failures"},
+    {"schedule", "failures"},
+    {"schedule", "kill"},
+    {"after", "failures", "retry"},
+    {"plain", "within", "later", "purge"},
+)
 
 
 def story_for(seed):
@@ -42,6 +51,8 @@ class _Writer:
         self._seed = seed
         self._random = random.Random(seed)
         self._features = {name for name, share in _FEATURES.items() if self._random.random() < share}
+        if self._random.random() < 0.5:
+            self._features |= self._pick(*_GROUPS)
         self._labels = itertools.count(1)
         self._sent = []
         self._schedules = []
@@ -69,6 +80,8 @@ class _Writer:
             steps += make()
             if self._random.random() < 0.5:
                 steps.append(self._wait())
+        if self._schedules:  # since the end of a story removes them
+            steps.append(Wait(self._pick(8, 20, 45)))
         return Story(tuple(steps), self._seed)
 
     def _wait(self):
@@ -91,7 +104,7 @@ class _Writer:
             return replace(job, plain=True)
         if self._uses("debounce", 0.6):
             wait = self._pick(1, 5)
-            return replace(job, debounce=Debounce(wait, self._pick(None, "a", "b"), self._pick(None, wait + 2)))
+            return replace(job, debounce=Debounce(wait, self._pick(None, "a", "b"), self._pick(None, wait, wait + 2)))
         if self._uses("limit", 0.8):
             return replace(job, limit=self._pick(self._limits[0], self._limits[0], *self._limits))
         return job
@@ -112,12 +125,14 @@ class _Writer:
         return self._with_gate(job)
 
     def _changed_release(self):
-        change = self._pick("terms", "terms", "terms", "gate", "gate", "option", "roll back", "remove")
+        change = self._pick("terms", "terms", "terms", "gate", "gate", "option", "roll back", "remove", "add")
         jobs, job = self._jobs, self._pick(*self._jobs)
         if change == "roll back":
             return self._pick(*self._releases)
         if change == "remove" and len(jobs) > 1:
             return tuple(each for each in jobs if each is not job)
+        if change == "add" and not any(each.name == "new" for release in self._releases for each in release):
+            return (*jobs, self._job("new"))
         if change == "terms" and job.limit:
             other = self._limit(job.limit.name)
             new = self._pick(other, replace(job.limit, per=other.per), replace(other, per=job.limit.per))
@@ -140,7 +155,9 @@ class _Writer:
         first, *rest = self._random.sample(self._hosts, len(self._hosts))
         steps = [Load((first,), self._jobs)]
         if rest and self._random.random() < 0.7:
-            steps += [*self._pick([], self._send()), self._wait(), Load(tuple(rest), self._jobs)]
+            for _ in range(self._pick(0, 1, 2)):
+                steps += [*self._send(), Wait(0.5)]
+            steps += [self._wait(), Load(tuple(rest), self._jobs)]
         return steps
 
     # Work
@@ -183,21 +200,21 @@ class _Writer:
         return [AddRow(self._pick(*self._jobs).name, next(self._labels), calls=self._calls(), **self._keys())]
 
     def _about_schedules(self):
-        if self._schedules and self._random.random() < 0.75:
-            old = self._pick(*self._schedules)
-            action = self._pick(
-                "pause", "resume", "resume", "trigger", "remove", "unschedule", "same", "same", "change"
-            )
-            if action == "same":
-                return [replace(old, calls=self._calls())]
-            if action != "change":
-                return [Order(old.label, action), *([self._wait()] if action == "pause" else [])]
-            step = self._schedule(old.job, old.label)
-            self._schedules.remove(old)
-        else:
-            step = self._schedule(self._pick(*self._jobs).name, next(self._labels))
-        self._schedules.append(step)
-        return [step, self._wait()]
+        if not self._schedules or self._random.random() < 0.2:
+            self._schedules.append(self._schedule(self._pick(*self._jobs).name, next(self._labels)))
+            return [self._schedules[-1], self._wait()]
+        place = self._random.randrange(len(self._schedules))
+        old = self._schedules[place]
+        action = self._pick("pause", "resume", "trigger", "remove", "unschedule", "set again", "change")
+        if action == "change":
+            self._schedules[place] = self._schedule(old.job, old.label)
+        again = replace(self._schedules[place], calls=self._calls())
+        if action in ("set again", "change"):
+            return [again]
+        undo = {"pause": Order(old.label, "resume"), "remove": again, "unschedule": again}.get(action)
+        if undo and self._random.random() < 0.6:
+            return [Order(old.label, action), *self._pick([], [self._wait()]), undo]
+        return [Order(old.label, action)]
 
     def _schedule(self, job, label):
         rule = self._pick("every", "every", "between", "cron")

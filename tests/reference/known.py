@@ -139,9 +139,21 @@ def a_join_stays_dead_after_its_part_is_retried(found, model):
     return found.run.state == "dead" and any(part.is_replay for part in found.run.parts)
 
 
+@_breaks("stalled")
+def a_start_is_spent_without_a_call(found, model):
+    has_rate = any(options.limit and options.limit.interval for options in found.run.options)
+    uncalled = {"expired uncalled", "succeeded uncalled", "dead uncalled", "killed"}
+    return has_rate and any(
+        run.history & uncalled
+        or (run.is_claimed and _has(run, "once_per"))
+        or (run.kind == "slot" and (model.schedules[run.label].step.missed == "skip" or _has(run, "expires")))
+        for run in _sharing(found.run, model)
+    )
+
+
 @_breaks("wrongly cancelled", *_DEBOUNCE_RULES, *_LIMIT_RULES, "stalled")
 def keys_are_not_made_again_under_new_terms(found, model):
-    return any(len({_per(options) for options in run.options}) > 1 for run in _sharing(found.run, model))
+    return any(len({_per(options) for options in run.options} - {None}) > 1 for run in _sharing(found.run, model))
 
 
 @_breaks(*_LIMIT_RULES)
@@ -161,25 +173,14 @@ def a_host_keeps_its_old_terms(found, model):
 
 
 @_breaks("stalled")
-def a_backlog_waits_at_the_old_rate(found, model):
-    return _has_had_two(found.run, lambda options: options.limit and (options.limit.interval, options.limit.burst))
+def an_old_host_puts_a_key_off_by_its_old_terms(found, model):
+    is_changed = any(_has_had_two(run, lambda each: each.limit or each.debounce) for run in _sharing(found.run, model))
+    return is_changed and model.most_hosts > 1
 
 
 @_breaks("too early")
 def a_wait_is_forgotten_when_the_order_goes(found, model):
     return found.run.was_called and _has_had_two(found.run, lambda each: bool(each.limit and each.limit.ordered))
-
-
-@_breaks("stalled")
-def a_start_is_spent_without_a_call(found, model):
-    has_rate = any(options.limit and options.limit.interval for options in found.run.options)
-    uncalled = {"expired uncalled", "succeeded uncalled", "dead uncalled", "killed"}
-    return has_rate and any(
-        run.history & uncalled
-        or (run.is_claimed and _has(run, "once_per"))
-        or (run.kind == "slot" and (model.schedules[run.label].step.missed == "skip" or _has(run, "expires")))
-        for run in _sharing(found.run, model)
-    )
 
 
 @_breaks("stalled", "key not pruned")

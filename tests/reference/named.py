@@ -179,7 +179,7 @@ _add(
 )
 _add(
     "a backlog drains when two hosts get a higher rate, one after the other",
-    "a backlog waits at the old rate",
+    "an old host puts a key off by its old terms",
     _load(Job("push", limit=Limit("partner", interval=360)), hosts=(0, 1)),
     *(Send("push", label) for label in range(30)),
     Wait(1),

@@ -298,6 +298,14 @@ class _Player:
     # Time
 
     def _read_statuses(self, *, every=False):
+        """Only those that the model expects to change, unless one is wrong: another may then show the first cause."""
+        try:
+            self._read_each_status(every)
+        except Disagreement:
+            self._read_each_status(every=True)
+            raise
+
+    def _read_each_status(self, every):
         for run in list(self._model.runs.values()):
             is_known = run.label in self._ids and run.job in self._tracked and not run.is_pruned
             if is_known and (every or self._model.may_change_unseen(run)):

@@ -354,6 +354,7 @@ class _Actor:
         self.now = self.uptime = engine.now
         no_lease_timer = SimpleNamespace(set=lambda *_: None)
         self.claims = Claims(engine.shared.real, self.id, engine.exit_reports, no_lease_timer, self.now, self.now)
+        self.claims.on_letter = lambda: engine.wake([UPKEEP])
         self.is_leaving = False
         self.is_dead = False
         self.look_at = 0
@@ -395,7 +396,6 @@ class _Actor:
                 for actor in other.actors:
                     actor.claims.renew()
         attempt.finish(outcome)
-        self.engine.wake([UPKEEP] if attempt.claimed and outcome is not SUCCEEDED else [])
 
     def _may_wait_for_a_lease(self, attempt):
         actors = (actor for host in self.engine.hosts.values() for actor in host.actors)

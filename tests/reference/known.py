@@ -167,9 +167,7 @@ def a_host_counts_only_the_jobs_that_it_knows(found, model):
 
 @_breaks(*_LIMIT_RULES)
 def a_host_keeps_its_old_terms(found, model):
-    return (
-        _has_had_two(found.run, lambda options: options.limit) and len({str(jobs) for jobs in model.hosts.values()}) > 1
-    )
+    return model.most_hosts > 1 and any(_has_had_two(run, lambda each: each.limit) for run in _involved(found))
 
 
 @_breaks("stalled")
@@ -187,6 +185,16 @@ def a_wait_is_forgotten_when_the_order_goes(found, model):
 def a_key_outlasts_the_lease_of_a_vanished_host(found, model):
     lost = [run for run in model.runs.values() if "lost" in run.history and _has(run, "once_per")]
     return any(run in lost for run in _sharing(found.run, model))
+
+
+@_breaks("stalled")
+def a_run_with_no_key_yet_holds_up_all_ordered_keys(found, model):
+    is_ordered = any(options.limit and options.limit.ordered and options.limit.per for options in found.run.options)
+    others = [run for run in _sharing(found.run, model) if run.job != found.run.job and run.state == "waiting"]
+    is_busy = {run.job for run in others if run.call}
+    return is_ordered and any(
+        run.job in is_busy and not run.call and (run.kind in ("event", "slot") or run.is_replay) for run in others
+    )
 
 
 @_breaks("unhealthy")

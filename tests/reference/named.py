@@ -289,3 +289,14 @@ _add(
     Wait(1),
     Vanish(0),
 )
+_BY_ACCOUNT = Limit("ledger", per="a", ordered=True)
+_add(
+    "an event that waits for a busy job holds up only its own key",
+    "a run with no key yet holds up all ordered keys",
+    _load(Job("post", subscriber=True, limit=_BY_ACCOUNT, concurrency=1), Job("close", limit=_BY_ACCOUNT)),
+    Send("post", 1, calls=SLOW),
+    Wait(1),
+    Send("post", 2),
+    Wait(0.5),
+    Send("close", 3, a=1),
+)

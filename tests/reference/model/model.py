@@ -371,6 +371,7 @@ class Model:
         if run.kind == "row":  # a line leaves a row whose key has failed, or that it has met already
             pers = {options.once_per for options in run.options if options.once_per}
             twins = [other for per in pers for other in self._same_key(run, per) if other is not run]
+            twins += [each.run for each in self.schedules.values() if each.run.job == run.job]  # whose keys can change
             if any(other.history or (other.kind == "row" and other.sent < run.sent) for other in twins):
                 return True
         return bool(self._endings(run))

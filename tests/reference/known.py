@@ -146,7 +146,7 @@ def a_start_is_spent_without_a_call(found, model):
     return has_rate and any(
         run.history & uncalled
         or (run.is_claimed and _has(run, "once_per"))
-        or (run.kind == "slot" and (model.schedules[run.label].step.missed == "skip" or _has(run, "expires")))
+        or (run.kind == "slot" and (model.schedules[run.label].was_delayed or _has(run, "expires")))
         for run in _sharing(found.run, model)
     )
 
@@ -181,7 +181,19 @@ def a_wait_is_forgotten_when_the_order_goes(found, model):
     return found.run.was_called and _has_had_two(found.run, lambda each: bool(each.limit and each.limit.ordered))
 
 
-@_breaks("stalled", "key not pruned")
+@_breaks("held back", "over rate=")
+def a_duplicate_that_waited_for_its_key_starts_regardless(found, model):
+    pers = {options.once_per for options in found.run.options} - {None}
+    others = [run for run in model.runs.values() if run.job == found.run.job and run is not found.run]
+    return any(run.was_called and run.key(per) == found.run.key(per) for run in others for per in pers)
+
+
+@_breaks("key not pruned")
+def the_key_of_a_dead_actor_stays(found, model):
+    return any(run.history & {"killed", "lost"} for run in model.runs.values() if run.job == found.run.job)
+
+
+@_breaks("stalled")
 def a_key_outlasts_the_lease_of_a_vanished_host(found, model):
     lost = [run for run in model.runs.values() if "lost" in run.history and _has(run, "once_per")]
     return any(run in lost for run in _sharing(found.run, model))
@@ -195,6 +207,13 @@ def a_run_with_no_key_yet_holds_up_all_ordered_keys(found, model):
     return is_ordered and any(
         run.job in is_busy and not run.call and (run.kind in ("event", "slot") or run.is_replay) for run in others
     )
+
+
+@_breaks("stalled")
+def a_removed_slot_strands_the_runs_behind_it(found, model):
+    is_ordered = any(options.limit and options.limit.ordered for options in found.run.options)
+    slots = [run for run in _sharing(found.run, model) if run.kind == "slot" and run.job != found.run.job]
+    return is_ordered and any(model.schedules[run.label].is_removed for run in slots)
 
 
 @_breaks("unhealthy")

@@ -300,3 +300,31 @@ _add(
     Wait(0.5),
     Send("close", 3, a=1),
 )
+_add(
+    "a duplicate that has waited for its key keeps to a hold",
+    "a duplicate that waited for its key starts regardless",
+    _load(Job("fetch", limit=Limit("partner", running=2), once_per="a")),
+    Send("fetch", 1, calls=(Call(takes=3, then="snooze", hold_back=15),)),
+    Send("fetch", 2),
+)
+_add(
+    "the key of a run that is cancelled after its actor's death is pruned",
+    "the key of a dead actor stays",
+    _load(Job("welcome", once_per="a")),
+    Send("welcome", 1, calls=SLOW),
+    Wait(1),
+    Kill(0, "welcome"),
+    Cancel(1),
+)
+_add(
+    "an ordered key goes on when the schedule whose slot was next is removed",
+    "a removed slot strands the runs behind it",
+    _load(Job("sync", limit=_BY_ACCOUNT), Job("post", limit=_BY_ACCOUNT)),
+    Send("post", 1, calls=(Call(hold_back=15),)),
+    Wait(1),
+    Schedule("sync", 2, 30),
+    Wait(1),
+    Send("post", 3),
+    Wait(1),
+    Order(2, "remove"),
+)

@@ -15,7 +15,7 @@ from tests.reference.apps import event_of, make_app, schedule_options
 from tests.reference.engine import Engine
 from tests.reference.model.model import Model
 from tests.reference.model.run import Disagreement
-from tests.reference.story import DAY, Call
+from tests.reference.story import DAY, LINE_EVERY, LINE_LAG, Call
 from tests.reference.workers import START, Workers
 
 TICK = 0.001  # each step takes this long, and so does each round of work
@@ -63,6 +63,7 @@ class _Player:
         self._log = []
         self._calls = 0
         self._poll_at = 0
+        self._moments = []  # at which a spare line should get the chance to read a new row
         self._raised = None  # in a handler, where the engine would take it for the handler's own failure
 
     def play(self):
@@ -163,6 +164,7 @@ class _Player:
             table.append(actors.Row(len(table) + 1, created, {"label": step.label, "a": step.a, "b": step.b}))
             self._behaviours[step.label] = list(step.calls)
             self._model.add_row(step)
+            self._moments += [self._workers.now + LINE_LAG + wait + _POLL for wait in (0, LINE_EVERY)]
 
     def _read_rows(self, job, after, limit):
         return self._tables[job.name][after : after + limit]
@@ -351,7 +353,8 @@ class _Player:
                 self._read_statuses(every=True)
                 for run in model.review()[1]:
                     raise Disagreement("stalled", f"has been free to go on since {run.free_since - START:.3f}", run)
-            next_moment = max(workers.now + TICK, min(workers.next_wake, next_look, self._poll_at))
+            self._moments = [moment for moment in self._moments if moment > workers.now]
+            next_moment = max(workers.now + TICK, min(workers.next_wake, next_look, self._poll_at, *self._moments))
             is_in_the_middle = workers.is_about_to_call or next_look <= workers.now
             if next_moment == math.inf and until is None:
                 return

@@ -16,6 +16,7 @@ class Model:
     def __init__(self, clock):
         self._clock = clock
         self.hosts = {}  # those that are up, each with its jobs by name
+        self.up_since = 0  # from when some host has been up
         self.most_hosts = 0  # that have been up at once
         self.latest = {}  # the jobs of the release that was loaded last
         self.runs = {}  # by label, with each schedule's
@@ -48,6 +49,8 @@ class Model:
             return
         if any(job.name in scheduled and job.debounce for job in jobs):
             raise Disagreement("not refused", "loads a debounce for a task that has schedules")
+        if not self.hosts:
+            self.up_since = self.now
         self.hosts[host] = self.latest = {job.name: job for job in jobs}
         self.most_hosts = max(self.most_hosts, len(self.hosts))
         for job in jobs:
@@ -149,6 +152,10 @@ class Model:
             if run.state in FAILURES and run.is_stored and is_tracked and not run.is_pruned:
                 run.start_afresh(self.now)
                 run.is_replay = True
+            elif run.state == "dead" and run.kind == "row" and is_tracked:  # it may have a row in the store
+                run.start_afresh(self.now)
+                run.is_replay = run.may_be_over = True
+                run.history.add("dead")
         self._note_parts()
 
     def purge(self, job, counted):
@@ -202,6 +209,7 @@ class Model:
             self.limits[options.limit.name].start(call, self.unended, self._queued(options.limit.name))
         run.call = call
         run.was_called = True
+        run.may_be_over = False
         run.ready_by = min(run.ready_by, now)
         run.endings = set()
         run.slack = run.lost_until = 0
@@ -368,6 +376,8 @@ class Model:
     def _may_have_ended_unseen(self, run):
         if run.is_stored or run.kind == "slot":
             return False
+        if run.may_be_over:
+            return True
         if run.kind == "row":  # a line leaves a row whose key has failed, or that it has met already
             pers = {options.once_per for options in run.options if options.once_per}
             twins = [other for per in pers for other in self._same_key(run, per) if other is not run]
@@ -476,6 +486,8 @@ class Model:
     def _may_be_retried(self, run):
         if run.kind == "slot":
             return bool(run.history & {"fail", "reject", "killed"})
+        if "dead" in run.history:
+            return True
         return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in self.latest)
 
     def health(self, warnings):
@@ -495,6 +507,11 @@ class Model:
         """Call it whenever something has happened. Gives when the engine should next look, and the overdue runs."""
         now = self.now
         waiting = [run for run in self.runs.values() if self._is_waiting(run)]
+        for run in waiting:
+            if run.kind == "row":  # `status` cannot show whether it is claimed, and waits for its key
+                run.is_claimed = any(
+                    each.once_per and self._running_with_key(run, each.once_per) for each in run.options
+                )
         ready = {run: self._ready_at(run) for run in waiting}
         alone = {run: self._admitted_at(run) for run in waiting}
         next_look, overdue = inf, []
@@ -509,6 +526,7 @@ class Model:
                         at = max(at, ready[other] if other.was_called else 0, alone[other])
                         slack += other.slack
             if self._may_have_ended_unseen(run):
+                run.may_be_over = True
                 at = inf
             run.free_since = at if at > now else min(run.free_since, now)
             deadline = run.free_since + slack + PATIENCE
@@ -550,7 +568,8 @@ class Model:
         """By when it has only a limit or a busy actor to wait for."""
         if run.kind == "slot":
             return max(run.lost_until, self.schedules[run.label].must_start_at())
-        if not run.may_run:
+        may_wait_its_turn = "dead" in run.endings and "killed" in run.history  # to be found dead by another actor
+        if not (run.may_run or may_wait_its_turn):
             return run.lost_until
         if not run.was_called and not self._are_parts_over(run):
             return inf
@@ -581,8 +600,10 @@ class Model:
 
     def _seen_at(self, run):
         """By when a debounce has counted it as sent."""
+        if run.kind == "row":
+            return max(run.sent, self.up_since) + LINE_LAG + 2 * LINE_EVERY
         if run.parts:
-            return max(part.ended if part.ended < inf else 0 for part in run.parts)
+            return max(self.up_since, *(part.ended if part.ended < inf else 0 for part in run.parts))
         return run.last_place if run.last_place < inf else 0
 
     def _is_settled(self, job):

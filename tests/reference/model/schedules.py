@@ -164,9 +164,11 @@ class ScheduleModel:
 
     @property
     def slack(self):
-        """If a slot may have been dropped, the next one has to do."""
+        """If a slot may have been dropped, the next has to do. After missed slots, the latest has its own jitter."""
         may_be_dropped = self.was_delayed and (self.step.missed == "skip" or self._may_expire)
-        return self.step.period + self.step.jitter if may_be_dropped or self.run.slack else 0
+        if may_be_dropped or self.run.slack:
+            return self.step.period + self.step.jitter
+        return self.step.jitter if self.was_delayed else 0
 
 
 def _rule(step):

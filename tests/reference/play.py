@@ -13,6 +13,7 @@ import actors
 from tests.reference import story as steps
 from tests.reference.apps import event_of, make_app, schedule_options
 from tests.reference.engine import Engine
+from tests.reference.model import aftermath, duties, endings
 from tests.reference.model.model import Model
 from tests.reference.model.run import Disagreement
 from tests.reference.story import DAY, LINE_EVERY, LINE_LAG, Call
@@ -75,7 +76,7 @@ class _Player:
                 self._workers.now += TICK
                 if self._release or isinstance(step, steps.Load):
                     self._take(step)
-                    self._model.review()
+                    duties.review(self._model)
             if self._release:
                 self._drain()
                 is_whole = True
@@ -280,7 +281,7 @@ class _Player:
         slot = current.due and current.due.timestamp()
         model.start(run, host, options, keys, id=current.id, attempt=current.attempt, slot=slot)
         call = run.call
-        model.review()
+        duties.review(model)
         behaviour = self._behaviours[label].pop(0) if self._behaviours[label] else Call()
         if behaviour.once:
             with self._engine.transaction() as db:
@@ -310,7 +311,7 @@ class _Player:
     def _read_each_status(self, every):
         for run in list(self._model.runs.values()):
             is_known = run.label in self._ids and run.job in self._tracked and not run.is_pruned
-            if is_known and (every or self._model.may_change_unseen(run)):
+            if is_known and (every or endings.may_change_unseen(self._model, run)):
                 before = run.state
                 self._model.see(run, self._status(run))
                 if run.state != before:
@@ -346,12 +347,12 @@ class _Player:
             for host in hosts:
                 self._resume(host)
             self._read_statuses()
-            expected, overdue = model.review()
+            expected, overdue = duties.review(model)
             self._poll_at = min(self._poll_at, expected)
             next_look = engine.next_look()
             if overdue:
                 self._read_statuses(every=True)
-                for run in model.review()[1]:
+                for run in duties.review(model)[1]:
                     raise Disagreement("stalled", f"has been free to go on since {run.free_since - START:.3f}", run)
             self._moments = [moment for moment in self._moments if moment > workers.now]
             next_moment = max(workers.now + TICK, min(workers.next_wake, next_look, self._poll_at, *self._moments))
@@ -378,14 +379,14 @@ class _Player:
         self._load(steps.Load(tuple(behind) if self._model.hosts else (0,), self._release))
         self._work(until=None)
         self._read_statuses(every=True)
-        for run in self._model.unfinished():
+        for run in duties.unfinished(self._model):
             raise Disagreement("stalled", "never ends", run)
 
     def _look_back(self):
         """The last checks, on health and pruning. None of them spoils another, so it gives all that fail."""
         found = []
         for host in self._model.hosts:
-            found += self._model.health(self._engine.warnings(host))
+            found += aftermath.health(self._model, self._engine.warnings(host))
         for wait in 60, 40 * DAY:
             self._workers.now += wait
             before = self._workers.now
@@ -394,5 +395,5 @@ class _Player:
                 self._workers.now += 15
                 self._engine.upkeep(min(self._model.hosts))
             self._read_statuses(every=True)
-            found += self._model.after_pruning(before)
-        return [*found, *self._model.after_all_is_old(self._engine.records())]
+            found += aftermath.after_pruning(self._model, before)
+        return [*found, *aftermath.after_all_is_old(self._model, self._engine.records())]

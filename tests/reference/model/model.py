@@ -1,15 +1,22 @@
 """The model. It is told all that users do and can see, and raises `Disagreement` at what the manual does not allow.
 
-It never predicts which run goes next. `start` and `see` judge what did happen, and `review` finds what is overdue.
+It never predicts which run goes next. `start` and `see` judge what did happen, and `duties.py` finds what is overdue.
 """
 
 from dataclasses import replace
 from math import inf
 
+from tests.reference.model.aftermath import see_pruned
+from tests.reference.model.endings import (
+    allowed_endings,
+    earliest_by_debounce,
+    is_dead_by_a_part,
+    may_have_ended_unseen,
+)
 from tests.reference.model.limits import LimitModel
 from tests.reference.model.run import FAILURES, LEASE, MOMENT, PATIENCE, Disagreement, HandlerCall, Run
 from tests.reference.model.schedules import ScheduleModel
-from tests.reference.story import DAY, LINE_EVERY, LINE_LAG
+from tests.reference.story import LINE_LAG
 
 
 class Model:
@@ -171,7 +178,7 @@ class Model:
                 self.cancel(run)
                 dropped.append(run)
             elif not run.is_stored and (is_in_outbox or (is_in_queue and not may_be_fetched)):
-                dropped += [] if self._may_have_ended_unseen(run) else [run]
+                dropped += [] if may_have_ended_unseen(self, run) else [run]
                 run.state = "purged"
             elif run.is_stored or run.by_outbox or run.kind == "row" or run.earliest <= self.now:
                 run.endings.add("cancelled")
@@ -220,7 +227,7 @@ class Model:
         return [
             run
             for run in self.unended
-            if not (run.call or self._endings(run) or run.lost_until)
+            if not (run.call or allowed_endings(self, run) or run.lost_until)
             and all(options.limit and options.limit.name == limit for options in self._live_options(run.job))
             and run.job in self.latest
         ]
@@ -229,10 +236,10 @@ class Model:
         at, keep = self.completed.get((run.job, run.key(per)), (-inf, 0))
         if self.now < at + min([keep, *(options.keep_keys for options in self._all_options(run.job))]):
             raise Disagreement("key repeated", "is called, though its key is complete", run)
-        if other := self._running_with_key(run, per):
+        if other := self.running_with_key(run, per):
             raise Disagreement("key twice at once", f"starts beside {other}, which has its key", run, other)
 
-    def _running_with_key(self, run, per):
+    def running_with_key(self, run, per):
         calls = (other.call for other in self.unended if other.call and other.job == run.job and other.kind != "slot")
         return next(
             (call.run for call in calls if call.options.once_per == per and call.key(per) == run.key(per)), None
@@ -241,29 +248,26 @@ class Model:
     def _all_options(self, job):
         return {options for run in self.runs.values() if run.job == job for options in run.options}
 
-    def _same_key(self, run, per):
+    def same_key(self, run, per):
         """The job's runs that have this one's key, itself included."""
         return [other for other in self.runs.values() if other.job == run.job and other.key(per) == run.key(per)]
 
     def _check_debounce(self, run, debounce):
-        group = self._same_key(run, debounce.per)
+        group = self.same_key(run, debounce.per)
         for other in group:
             if other.call and other.call.options.debounce == debounce:
                 raise Disagreement("debounced twice at once", f"starts beside {other}", run, other)
         if run.was_called or run.is_replay or run.kind == "slot":
             return
-        if (early := self._earliest_by_debounce(run, debounce) - self.now) > MOMENT:
+        if (early := earliest_by_debounce(self, run, debounce) - self.now) > MOMENT:
             raise Disagreement("debounce too short", f"is called {early:.2f} s too soon", run)
         for other in group:
-            is_waiting = other.state == "waiting" and not (other.was_called or other.parts or self._endings(other))
+            is_waiting = other.state == "waiting" and not (
+                other.was_called or other.parts or allowed_endings(self, other)
+            )
             is_due = other.is_stored and max(other.due, other.last_place) < self.now - MOMENT
             if is_waiting and is_due and other.sent > run.sent and run.is_surely_before(other):
                 raise Disagreement("not the last send", f"is called, though {other} was sent later", run, other)
-
-    def _earliest_by_debounce(self, run, debounce):
-        group = [other for other in self._same_key(run, debounce.per) if other.ended >= min(self.now, run.ended) - 1]
-        first = min(other.sent for other in [run, *group])
-        return max(run.due, min(run.due + debounce.wait, first + (debounce.longest or inf)))
 
     def once(self, call, id, is_first):
         run, per = call.run, call.options.once_per
@@ -322,82 +326,18 @@ class Model:
 
     # What `status` shows
 
-    def may_change_unseen(self, run):
-        """Whether the run's status is worth reading now."""
-        if run.kind in ("slot", "row") or run.call or run.is_pruned:
-            return False
-        if run.state != "waiting":
-            return self._is_dead_by_a_part(run) and any(part.is_replay for part in run.parts)
-        if not run.is_stored:
-            return not all(options.plain for options in run.options)
-        return run.is_claimed or any(options.once_per for options in run.options) or bool(self._endings(run))
-
-    def _is_dead_by_a_part(self, run):
-        return run.state == "dead" and run.has_failed_part and not run.was_called
-
-    def _endings(self, run, at=None):
-        """How it may end without another call."""
-        at = self.now if at is None else at
-        endings = set(run.endings)
-        if run.call:
-            return endings
-        if run.has_failed_part and not run.was_called:
-            endings.add("dead")
-        if max(at, run.latest if run.was_called else 0) >= self._may_expire_at(run) - MOMENT:
-            endings.add("expired")
-        if any(each.once_per and (run.job, run.key(each.once_per)) in self.completed for each in run.options):
-            endings.add("succeeded")
-        if self._may_be_superseded(run, at):
-            endings.add("cancelled")
-        return endings
-
-    def _may_expire_at(self, run):
-        """Its lifetime counts from when it may start. A message's time is in whole seconds."""
-        if (lifetime := min(run.lifetimes)) == inf:
-            return inf
-        start = max(run.due, run.parts_settled) if run.parts else run.due
-        if all(options.debounce for options in run.options):
-            start = max(start, min(self._earliest_by_debounce(run, options.debounce) for options in run.options))
-        return start + lifetime - 1
-
-    def _may_be_superseded(self, run, at):
-        return any(
-            other is not run
-            and other.ended >= at - MOMENT
-            and (other.sent > run.sent or self._may_be_later(other, run))
-            for options in run.options
-            if options.debounce
-            for other in self._same_key(run, options.debounce.per)
-        )
-
-    def _may_be_later(self, other, run):
-        return not other.is_surely_before(run)
-
-    def _may_have_ended_unseen(self, run):
-        if run.is_stored or run.kind == "slot":
-            return False
-        if run.may_be_over:
-            return True
-        if run.kind == "row":  # a line leaves a row whose key has failed, or that it has met already
-            pers = {options.once_per for options in run.options if options.once_per}
-            twins = [other for per in pers for other in self._same_key(run, per) if other is not run]
-            twins += [each.run for each in self.schedules.values() if each.run.job == run.job]  # whose keys can change
-            if any(other.history or (other.kind == "row" and other.sent < run.sent) for other in twins):
-                return True
-        return bool(self._endings(run))
-
     def see(self, run, status):
         """`status` has `state`, `result`, `error` and `ended`, or is None if the store does not know the run."""
         if status is None:
             if run.is_stored and not run.is_pruned:
-                self._see_pruned(run)
+                see_pruned(self, run)
             return
         if not run.is_stored:
             run.is_stored = True
             run.last_place = max(self.now, run.latest)
             run.state = "waiting" if run.ended < inf else run.state
         run.is_claimed = status.state == "running"
-        if status.state in ("waiting", "running") and self._is_dead_by_a_part(run):
+        if status.state in ("waiting", "running") and is_dead_by_a_part(run):
             self._revive(run)
         if run.state != "waiting":
             if status.state != run.state:
@@ -416,7 +356,7 @@ class Model:
         self._note_parts()
 
     def _see_ending(self, run, status):
-        if status.state not in (allowed := self._endings(run, status.ended)):
+        if status.state not in (allowed := allowed_endings(self, run, status.ended)):
             text = f"has ended so ({status.error or 'no error'}), but could only {sorted(allowed) or 'go on'}"
             raise Disagreement(f"wrongly {status.state}", text, run)
         if status.state == "succeeded" and status.result != run.result:
@@ -437,218 +377,3 @@ class Model:
                     run.has_failed_part = True
             if run.parts and (run.has_failed_part or len(run.parts_passed) == len(run.parts)):
                 run.parts_settled = min(run.parts_settled, self.now - MOMENT)
-
-    # Pruning
-
-    def _keeps(self, run):
-        """For how long it may be kept once it has ended, under each of its options."""
-        if run.state in ("waiting", "dead"):
-            return [inf]
-        if run.state == "succeeded" or run.is_superseded:
-            return [options.keep_runs for options in run.options]
-        return [7 * DAY]
-
-    def _joins_of(self, run):
-        return [other for other in self.runs.values() if run in other.parts and not other.is_pruned]
-
-    def _see_pruned(self, run):
-        if self.now < run.ended + min(self._keeps(run)) - MOMENT:
-            raise Disagreement("pruned too soon", f"is unknown to `status`, though it was {run.state}", run)
-        run.is_pruned = True
-
-    def _must_be_pruned(self, run, before):
-        is_old = run.ended + max(self._keeps(run)) < before
-        return is_old and all(self._must_be_pruned(join, before) for join in self._joins_of(run))
-
-    def after_pruning(self, before):
-        """Gives each disagreement. Every status has just been read, and the store was pruned from `before` on."""
-        for run in self.runs.values():
-            if run.is_pruned and (joins := self._joins_of(run)):
-                yield Disagreement("pruned too soon", f"is gone, though {joins[0]} is kept", run, joins[0])
-            if run.is_stored and not run.is_pruned and self._must_be_pruned(run, before):
-                joins = [other for other in self.runs.values() if run in other.parts]
-                yield Disagreement("not pruned", "is still kept", run, joins[0] if joins else None)
-
-    def after_all_is_old(self, records):
-        """Gives each disagreement. `records` counts the keys and `once` records that the store still has, by job."""
-        for job, count in records["once"].items():
-            marks = [[run for run, _ in writers] for (name, _), writers in self.once_records.items() if name == job]
-            needed = [runs for runs in marks if any(self._may_be_retried(run) for run in runs)]
-            if count > len(needed):
-                runs = [run for each in marks if each not in needed for run in each]
-                run = min(runs, key=lambda run: run.history == {"return"}, default=None)
-                yield Disagreement("once record not pruned", f"leaves {count} records of `once` in {job}", run)
-        for job, count in records["keys"].items():
-            runs = [run for run in self.runs.values() if run.job == job]
-            if not (job in self.latest and self.latest[job].spare_line):
-                yield Disagreement("key not pruned", f"leaves {count} keys of {job}", runs[0] if runs else None)
-
-    def _may_be_retried(self, run):
-        if run.kind == "slot":
-            return bool(run.history & {"fail", "reject", "killed"})
-        if "dead" in run.history:
-            return True
-        return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in self.latest)
-
-    def health(self, warnings):
-        """Gives each disagreement. Only work that has lost its task is a reason to warn."""
-        is_any_untracked = any(self._lacks_its_task(run) for run in self.unended)
-        if warnings and not is_any_untracked:
-            later = [run for run in self.runs.values() if run.by_outbox and run.due > run.sent]
-            yield Disagreement("unhealthy", f"comes with the warning {warnings[0]!r}", later[0] if later else None)
-
-    def _lacks_its_task(self, run):
-        is_in_store = run.is_stored or run.kind in ("slot", "row")
-        return is_in_store and any(run.job not in jobs or jobs[run.job].plain for jobs in self.hosts.values())
-
-    # What must happen
-
-    def review(self):
-        """Call it whenever something has happened. Gives when the engine should next look, and the overdue runs."""
-        now = self.now
-        waiting = [run for run in self.runs.values() if self._is_waiting(run)]
-        for run in waiting:
-            if run.kind == "row":  # `status` cannot show whether it is claimed, and waits for its key
-                run.is_claimed = any(
-                    each.once_per and self._running_with_key(run, each.once_per) for each in run.options
-                )
-        ready = {run: self._ready_at(run) for run in waiting}
-        alone = {run: self._admitted_at(run) for run in waiting}
-        next_look, overdue = inf, []
-        for run in waiting:
-            self._note_ready(run, ready[run])
-            at, slack = max(ready[run], alone[run]), self._slack(run)
-            if run.kind == "slot" and alone[run] > max(now, self.schedules[run.label].next_slot):
-                self.schedules[run.label].was_delayed = True
-            if limit := self._limit_of(run):
-                for other in limit.may_go_first(run, waiting):
-                    if self._has_a_place(other):
-                        at = max(at, ready[other] if other.was_called else 0, alone[other])
-                        slack += other.slack
-            if self._may_have_ended_unseen(run):
-                run.may_be_over = True
-                at = inf
-            run.free_since = at if at > now else min(run.free_since, now)
-            deadline = run.free_since + slack + PATIENCE
-            if deadline <= now:
-                overdue.append(run)
-            times = (run.free_since + MOMENT, deadline - PATIENCE / 2, deadline)
-            next_look = min([next_look, *(time for time in times if time > now)])
-        return next_look, overdue
-
-    def _is_waiting(self, run):
-        if run.state == "waiting":
-            return not run.call and not (run.kind == "slot" and self.schedules[run.label].is_removed)
-        # A join whose failed part was retried goes on.
-        return self._is_dead_by_a_part(run) and all(part.state == "succeeded" for part in run.parts)
-
-    def _has_a_place(self, run):
-        if run.kind == "slot":
-            return self.schedules[run.label].open_slot is not None or self._ready_at(run) < inf
-        return not run.parts or run.parts_settled < inf
-
-    def _slack(self, run):
-        if run.kind == "row":  # its line may have just read the table
-            return run.slack + LINE_EVERY
-        return run.slack + (self.schedules[run.label].slack if run.kind == "slot" else 0)
-
-    def _note_ready(self, run, at):
-        if not run.was_called:
-            may_be_late = run.parts or run.kind == "row" or any(options.debounce for options in run.options)
-            delay = PATIENCE + self._slack(run) if may_be_late else 0
-            run.ready_by = at + delay if at > self.now else min(run.ready_by, self.now + delay)
-            if may_be_late and not self._is_settled(run.job):
-                run.ready_by = inf
-
-    def _limit_of(self, run):
-        options = self.latest.get(run.job)
-        return self.limits[options.limit.name] if options and options.limit else None
-
-    def _ready_at(self, run):
-        """By when it has only a limit or a busy actor to wait for."""
-        if run.kind == "slot":
-            return max(run.lost_until, self.schedules[run.label].must_start_at())
-        may_wait_its_turn = "dead" in run.endings and "killed" in run.history  # to be found dead by another actor
-        if not (run.may_run or may_wait_its_turn):
-            return run.lost_until
-        if not run.was_called and not self._are_parts_over(run):
-            return inf
-        at = max(run.latest, run.lost_until)
-        options = self.latest.get(run.job)
-        if options and options.debounce:
-            at = max(at, self._latest_by_debounce(run, options.debounce))
-        return at
-
-    def _are_parts_over(self, run):
-        states = {part.state for part in run.parts}
-        return "waiting" not in states or (not run.always and bool(states.intersection(FAILURES)))
-
-    def _latest_by_debounce(self, run, debounce):
-        group = [other for other in self._same_key(run, debounce.per) if other.state == "waiting"]
-        if any(
-            other.call or (other.is_claimed and other.lost_until <= self.now) for other in group if other is not run
-        ):
-            return inf
-        dues = {
-            other: max(other.latest + other.slack, other.lost_until, self._seen_at(other))
-            for other in [run, *group]
-            if other is run or self._are_parts_over(other)
-        }
-        first = min(due for other, due in dues.items() if other is run or (other.is_stored and other.may_run))
-        last = max(dues.values())
-        return max(last, min(last + debounce.wait, first + (debounce.longest or inf)))
-
-    def _seen_at(self, run):
-        """By when a debounce has counted it as sent."""
-        if run.kind == "row":
-            return max(run.sent, self.up_since) + LINE_LAG + 2 * LINE_EVERY
-        if run.parts:
-            return max(self.up_since, *(part.ended if part.ended < inf else 0 for part in run.parts))
-        return run.last_place if run.last_place < inf else 0
-
-    def _is_settled(self, job):
-        """Whether hosts are up, and all have the latest release's options for it and for all that share its limit."""
-        if not self.hosts or job not in self.latest:
-            return False
-        limit = self.latest[job].limit
-
-        def relevant(jobs):
-            return {each for each in jobs.values() if each.name == job or (limit and _is_under(each, limit.name))}
-
-        return all(relevant(jobs) == relevant(self.latest) for jobs in self.hosts.values())
-
-    def _admitted_at(self, run):
-        """By when a worker, its key and its limit must let it start."""
-        if not self._is_settled(run.job):
-            return inf
-        options = self.latest[run.job]
-        if (run.kind == "slot" and options.plain) or (run.kind == "row" and not options.spare_line):
-            return inf
-        calls = [other.call for other in self.unended if other.call and other.job == run.job]
-        if run.kind == "row" and calls:
-            return inf
-        if all(sum(call.host == host for call in calls) >= options.concurrency for host in self.hosts):
-            return inf
-        at = 0
-        if per := options.once_per:
-            if any(call.key(call.options.once_per) == run.key(per) for call in calls):
-                return inf
-            at = self.lost_keys.get((run.job, run.key(per)), 0)
-        if limit := self._limit_of(run):
-            at = max(at, limit.must_admit_at(run, self.unended, self.now))
-        return at
-
-    def unfinished(self):
-        """For the end of a story, when nothing more will happen: the runs that should have ended."""
-        waiting = [run for run in self.runs.values() if self._is_waiting(run) and run.job in self.latest]
-        lacks_a_job = any(run.job not in self.latest for run in self.unended)
-        return [
-            run
-            for run in waiting
-            if not (lacks_a_job or self._may_have_ended_unseen(run))
-            and (run.kind != "row" or self.latest[run.job].spare_line)
-        ]
-
-
-def _is_under(job, limit):
-    return job.limit is not None and job.limit.name == limit

@@ -1,0 +1,76 @@
+"""What the store must keep and must prune once work has ended, and when `status` may warn."""
+
+from math import inf
+
+from tests.reference.model.run import MOMENT, Disagreement
+from tests.reference.story import DAY
+
+
+def _keeps(run):
+    """For how long it may be kept once it has ended, under each of its options."""
+    if run.state in ("waiting", "dead"):
+        return [inf]
+    if run.state == "succeeded" or run.is_superseded:
+        return [options.keep_runs for options in run.options]
+    return [7 * DAY]
+
+
+def _joins_of(model, run):
+    return [other for other in model.runs.values() if run in other.parts and not other.is_pruned]
+
+
+def see_pruned(model, run):
+    if model.now < run.ended + min(_keeps(run)) - MOMENT:
+        raise Disagreement("pruned too soon", f"is unknown to `status`, though it was {run.state}", run)
+    run.is_pruned = True
+
+
+def _must_be_pruned(model, run, before):
+    is_old = run.ended + max(_keeps(run)) < before
+    return is_old and all(_must_be_pruned(model, join, before) for join in _joins_of(model, run))
+
+
+def after_pruning(model, before):
+    """Gives each disagreement. Every status has just been read, and the store was pruned from `before` on."""
+    for run in model.runs.values():
+        if run.is_pruned and (joins := _joins_of(model, run)):
+            yield Disagreement("pruned too soon", f"is gone, though {joins[0]} is kept", run, joins[0])
+        if run.is_stored and not run.is_pruned and _must_be_pruned(model, run, before):
+            joins = [other for other in model.runs.values() if run in other.parts]
+            yield Disagreement("not pruned", "is still kept", run, joins[0] if joins else None)
+
+
+def after_all_is_old(model, records):
+    """Gives each disagreement. `records` counts the keys and `once` records that the store still has, by job."""
+    for job, count in records["once"].items():
+        marks = [[run for run, _ in writers] for (name, _), writers in model.once_records.items() if name == job]
+        needed = [runs for runs in marks if any(_may_be_retried(model, run) for run in runs)]
+        if count > len(needed):
+            runs = [run for each in marks if each not in needed for run in each]
+            run = min(runs, key=lambda run: run.history == {"return"}, default=None)
+            yield Disagreement("once record not pruned", f"leaves {count} records of `once` in {job}", run)
+    for job, count in records["keys"].items():
+        runs = [run for run in model.runs.values() if run.job == job]
+        if not (job in model.latest and model.latest[job].spare_line):
+            yield Disagreement("key not pruned", f"leaves {count} keys of {job}", runs[0] if runs else None)
+
+
+def _may_be_retried(model, run):
+    if run.kind == "slot":
+        return bool(run.history & {"fail", "reject", "killed"})
+    if "dead" in run.history:
+        return True
+    return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in model.latest)
+
+
+def health(model, warnings):
+    """Gives each disagreement. Only work that has lost its task is a reason to warn."""
+    is_any_untracked = any(_lacks_its_task(model, run) for run in model.unended)
+    if warnings and not is_any_untracked:
+        later = [run for run in model.runs.values() if run.by_outbox and run.due > run.sent]
+        yield Disagreement("unhealthy", f"comes with the warning {warnings[0]!r}", later[0] if later else None)
+
+
+def _lacks_its_task(model, run):
+    is_in_store = run.is_stored or run.kind in ("slot", "row")
+    return is_in_store and any(run.job not in jobs or jobs[run.job].plain for jobs in model.hosts.values())

@@ -1,0 +1,76 @@
+"""How a run may end with no further call: as expired, superseded, a duplicate, or a join whose part has failed."""
+
+from math import inf
+
+from tests.reference.model.run import MOMENT
+
+
+def earliest_by_debounce(model, run, debounce):
+    group = [other for other in model.same_key(run, debounce.per) if other.ended >= min(model.now, run.ended) - 1]
+    first = min(other.sent for other in [run, *group])
+    return max(run.due, min(run.due + debounce.wait, first + (debounce.longest or inf)))
+
+
+def is_dead_by_a_part(run):
+    return run.state == "dead" and run.has_failed_part and not run.was_called
+
+
+def allowed_endings(model, run, at=None):
+    """How it may end without another call."""
+    at = model.now if at is None else at
+    endings = set(run.endings)
+    if run.call:
+        return endings
+    if run.has_failed_part and not run.was_called:
+        endings.add("dead")
+    if max(at, run.latest if run.was_called else 0) >= _may_expire_at(model, run) - MOMENT:
+        endings.add("expired")
+    if any(each.once_per and (run.job, run.key(each.once_per)) in model.completed for each in run.options):
+        endings.add("succeeded")
+    if _may_be_superseded(model, run, at):
+        endings.add("cancelled")
+    return endings
+
+
+def _may_expire_at(model, run):
+    """Its lifetime counts from when it may start. A message's time is in whole seconds."""
+    if (lifetime := min(run.lifetimes)) == inf:
+        return inf
+    start = max(run.due, run.parts_settled) if run.parts else run.due
+    if all(options.debounce for options in run.options):
+        start = max(start, min(earliest_by_debounce(model, run, options.debounce) for options in run.options))
+    return start + lifetime - 1
+
+
+def _may_be_superseded(model, run, at):
+    return any(
+        other is not run and other.ended >= at - MOMENT and (other.sent > run.sent or not other.is_surely_before(run))
+        for options in run.options
+        if options.debounce
+        for other in model.same_key(run, options.debounce.per)
+    )
+
+
+def may_have_ended_unseen(model, run):
+    if run.is_stored or run.kind == "slot":
+        return False
+    if run.may_be_over:
+        return True
+    if run.kind == "row":  # a line leaves a row whose key has failed, or that it has met already
+        pers = {options.once_per for options in run.options if options.once_per}
+        twins = [other for per in pers for other in model.same_key(run, per) if other is not run]
+        twins += [each.run for each in model.schedules.values() if each.run.job == run.job]  # whose keys can change
+        if any(other.history or (other.kind == "row" and other.sent < run.sent) for other in twins):
+            return True
+    return bool(allowed_endings(model, run))
+
+
+def may_change_unseen(model, run):
+    """Whether the run's status is worth reading now."""
+    if run.kind in ("slot", "row") or run.call or run.is_pruned:
+        return False
+    if run.state != "waiting":
+        return is_dead_by_a_part(run) and any(part.is_replay for part in run.parts)
+    if not run.is_stored:
+        return not all(options.plain for options in run.options)
+    return run.is_claimed or any(options.once_per for options in run.options) or bool(allowed_endings(model, run))

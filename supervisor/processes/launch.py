@@ -1,5 +1,6 @@
 """Starts a template process, in a session of its own and with only the descriptors that it is given."""
 
+import contextlib
 import gc
 import importlib
 import itertools
@@ -67,6 +68,19 @@ def keep_memory_shared() -> None:
         sys._clear_type_cache()
 
 
+def _held_by_libffi() -> list[int]:
+    """Once Python 3.15 has imported ctypes, libffi keeps its own file open, to map code for C callbacks from it.
+
+    If that descriptor were closed and used again, libffi would map some other file, and the process would crash.
+    """
+    held = []
+    for path in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):  # the descriptor that listed the folder has been closed
+            if path.readlink().name.startswith("libffi"):
+                held.append(int(path.name))
+    return held
+
+
 def by_fork(target: str, descriptors: list[int], output: int) -> Process:
     """Forks the template, so that what both processes need is imported once and shares its memory.
 
@@ -82,7 +96,7 @@ def by_fork(target: str, descriptors: list[int], output: int) -> Process:
         signal.set_wakeup_fd(-1)
         for standard, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
             os.dup2(source, standard)
-        kept = [2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]
+        kept = [2, *sorted([*descriptors, *_held_by_libffi()]), os.sysconf("SC_OPEN_MAX")]
         for below, above in itertools.pairwise(kept):
             os.closerange(below + 1, above)
         for name in _FOR_THE_SUPERVISOR:

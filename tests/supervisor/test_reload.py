@@ -253,3 +253,10 @@ def test_the_first_code_and_reloaded_code_start_from_the_same_bare_process(site,
     for loaded in first, second:
         assert (loaded["stdin"], loaded["told"]) == ("", None)
         assert "amqp://" not in str(loaded["argv"])
+
+
+def test_the_first_code_can_make_many_c_callbacks(site):
+    site.install("many_callbacks")
+    site.start()
+    site.ok("send", "job")
+    assert site.wait_for("called")[0]["total"] == 5000

@@ -18,7 +18,7 @@ class Cluster:
     pass `config="cluster_partition_handling = pause_minority"`.
     """
 
-    def __init__(self, folder, config=""):
+    def __init__(self, folder, config="", advanced=""):
         self.folder = Path(folder).absolute()
         self._epmd_port = Port()
         self._apart = None
@@ -30,7 +30,8 @@ class Cluster:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             for file, secret in shared.items():
                 write_private(self.folder / name / file, secret)
-            self.nodes.append(self._stack.push(Broker(self.folder / name, config, name=name, epmd=self._epmd_port)))
+            node = Broker(self.folder / name, config, advanced, name=name, epmd=self._epmd_port)
+            self.nodes.append(self._stack.push(node))
         self.urls = ",".join(node.url for node in self.nodes)
 
     def __enter__(self):

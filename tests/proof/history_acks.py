@@ -49,8 +49,14 @@ class Acks:
         since = own[-1] if own else -math.inf
         return any(each["again"] and each["t"] > since for each in deliveries)
 
+    def was_wiped(self, since, until):
+        return any(since < wipe["t"] and wipe["ended"] < until for wipe in self._wipes)
+
+    def drained_by(self, time):
+        """When the queue had delivered all that waited in it at a time: by the first run of a later send."""
+        later_send = bisect_right(self._sends, (time,))
+        return self._sends[later_send][1] if later_send < len(self._sends) else math.inf
+
     def _may_hide_a_return(self, since, came_again):
         """Whether the broker was wiped before it had delivered all that it held when a message came again."""
-        later_send = bisect_right(self._sends, (came_again,))
-        drained = self._sends[later_send][1] if later_send < len(self._sends) else math.inf
-        return any(since <= wipe["ended"] and wipe["t"] <= drained for wipe in self._wipes)
+        return any(since <= wipe["ended"] and wipe["t"] <= self.drained_by(came_again) for wipe in self._wipes)

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tests.proof.history_runs import began
 from tests.proof.history_task_windows import MessageWindows
-from tests.proof.history_windows import ACK
+from tests.proof.history_windows import ACK, ACKS_LOST, ANY
 
 SLACK = 10  # messages, for twins that a death left when no fault was on
 COMING_BACK = 10.0  # how long a job that is at work may take to drop a finished message that came back
@@ -63,6 +63,9 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
             if back := windows.ack_in_doubt_until(last) or (is_doubled and latest):
                 at_work = _first_after(back, starts)
                 latest = windows.next_calm(back if at_work == math.inf else at_work, COMING_BACK)
+                drained = max([acks.drained_by(back), *sightings])
+                if not (is_doubled or windows.spans(ACKS_LOST, ANY, message.job).touching(back, drained + ACK)):
+                    latest = min(latest, drained + ACK)
         else:
             latest = math.inf
         # Whatever waits in a queue is delivered in the end, unless the broker is wiped first.

@@ -56,11 +56,13 @@ class MessageWindows:
 
     def _can_have_come_again(self, holder, asker):
         """Whether the broker can have taken the message back from a run, or have had a second one."""
-        if self.has_twin() or self._timer_resent(holder, asker.start):
+        deliveries = self._deliveries_since(holder)
+        came_as_new = any(not each["again"] for each in deliveries)
+        if self.has_twin() or (came_as_new and self._timer_resent(holder, asker.start)):
             return True
-        if self._acks.was_taken(holder, asker.start):
+        if self._acks.was_taken(holder, asker.start) or self._acks.was_wiped(holder.start, self._asked_at(asker)):
             return False
-        while_held = any(each["again"] and each["t"] <= holder.last + ACK for each in self._deliveries_since(holder))
+        while_held = any(each["again"] and each["t"] <= holder.last + ACK for each in deliveries)
         return while_held or self._windows.ack_in_doubt_until(holder) is not None
 
     def _deliveries_since(self, run):
@@ -130,7 +132,7 @@ class MessageWindows:
             return []
         due = [each["t"] for each in message.deliveries if not each["again"] and since <= each["t"] <= first.start]
         until = min(max(due, default=first.start) + WRITTEN, by)
-        return self._windows.causes(NODE_LOST, ANY, since, until, after=RECONNECT)
+        return self._windows.causes(NODE_LOST - {"wipe_broker"}, ANY, since, until, after=RECONNECT, end="hit")
 
     def lost_letter_confirms(self):
         """The connections that were lost while its dead letter was on its way."""

@@ -29,14 +29,19 @@ def print_table(scores):
         print(f"{found:,} of {planted:,} planted faults found; the lowest share of {len(tried)} kinds is {lowest:.1%}")
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("history", type=Path, help="the marks.jsonl of a chaos run")
     parser.add_argument("--seed", type=int, default=0, help="for the draw of places")
-    arguments = parser.parse_args()
-    if not arguments.history.is_file():
-        parser.error(f"there is no file {arguments.history}")
-    results = scores(map(json.loads, arguments.history.read_bytes().splitlines()), arguments.seed)
+    arguments = parser.parse_args(words)
+    try:
+        entries = [json.loads(line) for line in arguments.history.read_bytes().splitlines()]
+        has_runs = "start" in {entry["what"] for entry in entries}
+    except (OSError, ValueError, KeyError, TypeError):
+        has_runs = False
+    if not has_runs:
+        parser.error(f"{arguments.history} is missing or holds no runs: give the marks.jsonl of a chaos run")
+    results = scores(entries, arguments.seed)
     print_table(results)
     return not all(score.is_enough for score in results)
 

@@ -63,6 +63,8 @@ class Source:
         faults = self.by_kind["fault"] or self.entries
         self.first_fault = faults[0]["t"]
         self.last_fault = max(fault.get("ended", fault["t"]) for fault in faults)  # when it was over
+        # Amid faults of all kinds a stall is no violation. A run this long has a spell with few, as `chaos.py` says.
+        self.has_quiet_spell = self.last_fault - self.first_fault > 120
 
     def entries_of(self, run):
         return self._by_run[run.name]

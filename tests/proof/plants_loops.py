@@ -73,7 +73,7 @@ def lost_loop(source, chance):
 
 
 def stalled_loop(source, chance):
-    for job in _loops(source):
+    for job in _loops(source) if source.has_quiet_spell else ():
         meanwhile = [run for run in source.runs_of[job] if source.first_fault < run.last < source.last_fault]
         yield Plant(f"{job} had work", remove=[entry for run in meanwhile for entry in source.entries_of(run)])
 

@@ -6,7 +6,8 @@ A planted repeat comes with the `delivered` entry that a real one would have, or
 from collections import defaultdict
 
 from tests.proof.history_runs import began, read_messages
-from tests.proof.history_windows import SUPERVISOR_KILLED
+from tests.proof.history_spans import Spans
+from tests.proof.history_windows import NODE_LOST, SUPERVISOR_KILLED, WRITTEN
 from tests.proof.planting import Plant, Planter, draw, name_of
 
 _JUST_BEFORE = 1e-6
@@ -60,7 +61,13 @@ def repeat_later(source, chance):
 
 
 def timer_twice(source, chance):
-    timers = [message for message in _finished(source) if message.sent and message.sent.get("later")]
+    """The manual allows this if the broker lost a node meanwhile, so then it would be no violation."""
+    losses = Spans((fault["t"], fault["ended"]) for fault in source.by_kind["fault"] if fault["kind"] in NODE_LOST)
+    timers = [
+        each
+        for each in _finished(source)
+        if each.sent and each.sent.get("later") and not losses.touching(began(each.sent), each.runs[-1].last + WRITTEN)
+    ]
     for message in draw(chance, timers):
         yield from _repeat(source, chance, message.runs[-1], message.runs[-1].last + chance.uniform(0, 10), again=False)
 
@@ -132,19 +139,24 @@ def innocent_letter(source, chance):
 
 
 def copied_messages(source, chance):
+    wipes = [fault["t"] for fault in source.by_kind["fault"] if fault["kind"] == "wipe_broker"]
     stays = defaultdict(list)
     for message in _messages(source):
         if message.sent and message.runs:
-            stays[message.job].append((message.sent["t"], message.runs[-1].last))
+            last_seen = max([message.runs[-1].last, *(each["t"] for each in message.deliveries)])
+            stays[message.job].append((message.sent["t"], last_seen))
+        elif message.sent and not message.sent.get("later"):
+            wiped = next((wipe for wipe in wipes if wipe > message.sent["t"]), 0)
+            stays[message.job].append((message.sent["t"], wiped))
     for sample in draw(chance, source.by_kind["backlog"]):
-        unfinished = sum(sent <= sample["t"] <= finished for sent, finished in stays[sample["job"]])
-        depth = sample["depth"] + unfinished + 100
+        held = sum(sent <= sample["t"] <= last_seen for sent, last_seen in stays[sample["job"]])
+        depth = sample["depth"] + held + 100
         named = f"{sample['job']} held {depth:,} messages at {sample['t']:.3f}"
         yield Plant(named, add=[sample | {"depth": depth}], remove=[sample])
 
 
 def stalled_task(source, chance):
-    for job in {task["job"] for task in source.by_kind["task"]}:
+    for job in {task["job"] for task in source.by_kind["task"]} if source.has_quiet_spell else ():
         meanwhile = [run for run in source.runs_of[job] if source.first_fault < run.last < source.last_fault]
         delay = source.last_fault - source.first_fault
         entries = _entries(source, meanwhile)
@@ -191,13 +203,13 @@ PLANTERS = [
     Planter("A confirmed task never runs", "lost task", lost_task),
     Planter("A finished task runs again at once", _AGAIN, repeat_soon),
     Planter("A finished task runs again 10 s later", _AGAIN, repeat_later),
-    Planter("A task that was sent for later comes due twice", _AGAIN, timer_twice),
+    Planter("A timer comes due twice, though the broker lost no node", _AGAIN, timer_twice),
     Planter("What a killed supervisor finished in its last 15 s runs five more times", _AGAIN, repeats_after_a_kill),
     Planter("A task starts on a second host during its run", "task run twice at once", twice_at_once),
     Planter("A task fails once more than it has attempts", "more runs than attempts", attempt_too_many),
     Planter("A dead letter is stored twice", "two letters", two_letters),
     Planter("A task never runs, and is a dead letter", "innocent letter", innocent_letter),
-    Planter("A queue gains a copy of each unfinished message, and 100 more", "copied message", copied_messages),
+    Planter("A queue gains a copy of each message that it holds, and 100 more", "copied message", copied_messages),
     Planter("A task does not run until the last fault is over", "stalled job", stalled_task),
     Planter("A completed key runs again", "repeated key", key_twice),
     Planter("The same, and the key was never stored", "repeated key", key_twice_and_never_stored),

@@ -37,6 +37,18 @@ def kinds(report):
     return {fault["queue"].partition(".")[2]: fault["kind"] for fault in report["faults"]}
 
 
+def repair_twice_at_once(site, routes):
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(site.run, "repair")
+        both = [pool.submit(site.run, "repair", "--yes", "--json") for _ in range(2)]
+    looked = looking.result()
+    mended, refused = sorted((each.result() for each in both), key=lambda done: done.returncode)
+    assert (looked.returncode, mended.returncode, refused.returncode) == (1, 0, 1), mended.stderr
+    assert looked.stdout.startswith("Would mend 6 queues (half made).")
+    assert "Another `repair`" in refused.stderr
+    assert json.loads(mended.stdout)["mended"] == sorted(route.queue for route in routes)
+
+
 @pytest.mark.slow
 def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     event = f"placed_{site.name}"
@@ -48,15 +60,10 @@ def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     witness = app.witness(app.task("broken").queue).exchange
     has_witness = f'element(1, rabbit_exchange:lookup(rabbit_misc:r(<<"/">>, exchange, <<"{witness}">>)))'
     until(lambda: broker.eval(has_witness) == "ok")
-    with ThreadPoolExecutor() as pool:
-        looking = pool.submit(site.run, "repair")
-        both = [pool.submit(site.run, "repair", "--yes", "--json") for _ in range(2)]
-    looked = looking.result()
-    mended, refused = sorted((each.result() for each in both), key=lambda done: done.returncode)
-    assert (looked.returncode, mended.returncode, refused.returncode) == (1, 0, 1), mended.stderr
-    assert looked.stdout.startswith("Would mend 6 queues (half made).")
-    assert "Another `repair`" in refused.stderr
-    assert json.loads(mended.stdout)["mended"] == sorted(route.queue for route in routes)
+    if broker.version >= (4, 3):  # which finishes such queues itself as it starts
+        assert site.ok("repair") == "No queue needs repair.\n"
+    else:
+        repair_twice_at_once(site, routes)
 
     site.python("broken.later('1s').send(); app.publish(placed)")
     until(lambda: {run["name"] for run in site.marks("ran")} == {"broken", "healthy", "listener", "tick"}, 60)

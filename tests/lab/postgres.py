@@ -35,9 +35,10 @@ def as_ordinary_user(folder):
 
 
 class Postgres:
-    """Entering starts it. The port and the login stay the same over restarts."""
+    """Entering starts it. The port and the login stay the same over restarts. `settings` are the server's own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
+        self._settings = settings
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
         self._bin = _programs()
@@ -70,6 +71,7 @@ class Postgres:
             argv = [self._bin / "postgres", "-D", "data", "-h", LOOPBACK, "-p", str(self.port), "-k", "", "-F"]
             # Memory in files of the folder, so that a killed server leaves none in /dev/shm.
             argv += ["-c", "dynamic_shared_memory_type=mmap"]
+            argv += [f"--{name}={value}" for name, value in self._settings.items()]
             self._server = Child([*self._prefix, *argv], self.folder / "server.log", **self._options)
         until(self._accepts_logins, 60, f"PostgreSQL in {self.folder} to start")
 

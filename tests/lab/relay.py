@@ -4,6 +4,7 @@ import asyncio
 import socket
 import struct
 import threading
+from collections import deque
 from urllib.parse import urlsplit
 
 from supervisor.private_broker.ports import LOOPBACK, Port
@@ -12,9 +13,13 @@ DIRECTIONS = {"both": {"up", "down"}, "up": {"up"}, "down": {"down"}}
 
 
 class Relay:
-    """Relays `self.port` to `port`. "Up" is from the client to the server. Each fault is in force when it returns."""
+    """Relays `self.port` to `port`. "Up" is from the client to the server. Each fault is in force when it returns.
 
-    def __init__(self, port):
+    `round_trip` is the time in seconds that it adds to a request and its answer.
+    """
+
+    def __init__(self, port, round_trip=0.0):
+        self.round_trip = round_trip
         self.target = port
         self.accepted = 0
         self._claim = Port()
@@ -91,6 +96,7 @@ class _End(asyncio.Protocol):
         self.direction = direction
         self.peer = peer
         self.lost = False
+        self._delayed = deque()
         self.closed = relay._loop.create_future()
 
     def connection_made(self, transport):
@@ -122,8 +128,20 @@ class _End(asyncio.Protocol):
     def data_received(self, data):
         if self.direction in self.relay._silent:
             self.lost = True
-        elif not self.peer.transport.is_closing():
+        else:
+            self._in_order(lambda: self._forward(data))
+
+    def _forward(self, data):
+        if not self.peer.transport.is_closing():
             self.peer.transport.write(data)
+
+    def _in_order(self, action):
+        """Only answers are delayed. Each timer takes the oldest action, since timers for one moment have no order."""
+        if self.relay.round_trip and self.direction == "down":
+            self._delayed.append(action)
+            self.relay._loop.call_later(self.relay.round_trip, lambda: self._delayed.popleft()())
+        else:
+            action()
 
     def connection_lost(self, error):
         self.relay._ends.discard(self)
@@ -133,7 +151,7 @@ class _End(asyncio.Protocol):
         elif self.peer and error:
             self.peer.reset()
         elif self.peer:
-            self.peer.transport.close()
+            self._in_order(self.peer.transport.close)
 
     # A blocked broker stops reading, and its client must feel that.
     def pause_writing(self):

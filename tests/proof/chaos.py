@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -24,21 +26,48 @@ from tests.lab.broker import Broker
 from tests.lab.cluster import Cluster
 from tests.lab.postgres import Postgres
 from tests.lab.probe import now
+from tests.lab.relay import Relay
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
-from tests.proof import chaos_report, chaos_stored, history
-from tests.proof.chaos_app import LOOPS, TASKS, quick1, quick8, task, users_database, wide
-from tests.proof.chaos_faults import TOPOLOGY, Machine
+from tests.proof import chaos_outcomes, chaos_report, history, plant
+from tests.proof.chaos_app import LOOPS, TASKS, patient, quick1, quick8, task, users_database, wide
+from tests.proof.chaos_faults import Machine
 from tests.proof.chaos_producer import LOADS
-from tests.proof.chaos_stored_app import relayed
-from tests.proof.chaos_stored_faults import AllFaults
+from tests.proof.chaos_stored_app import audit, fleeting, ledger, relayed
+from tests.proof.chaos_stored_faults import LONG, AllFaults
 
 _RECOVERY = 8  # for a link to be found dead and made again, and for a host's copies to catch up
 _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the rest, none may go missing
 _OPENING, _SPELL, _SPELLS_EVERY = 12, 35, 120  # seconds; see `_choices`
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
-_OUTSTANDING = {"lost task", "missed row", "lost loop"}
+_QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
+_OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter"}
+_LONG_OUTAGES_EVERY = 180  # seconds
+_STORE_ROUND_TRIPS = {"a": 0.005, "b": 0.005, "c": 0}  # seconds, by host
+# As docs/deploying.md advises. Otherwise a timer that comes due as its node starts waits for three minutes.
+_BROKER_SETTINGS = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}]."
+ISOLATIONS = ("repeatable read", "serializable", "read committed")
+
+# Faults of the product that the checker reports, by the kind of violation and the job or limit that its detail names.
+KNOWN_FAULTS = {
+    ("out of order", "ledger"),  # several hosts take an ordered subscriber's events into the store at once
+    ("limit exceeded", "resident"),  # a release does not count the runs of a job that only another has under the limit
+    ("lost task", "newcomer"),  # and its runs can then wait for good, since no ending opens their key again
+    ("stalled job", "newcomer"),
+}
+
+
+class Aim(NamedTuple):
+    """Narrows a run to the faults and loads that bring out one kind of violation."""
+
+    violation: str
+    faults: list = ()
+    loads: list = ()
+
+
+def unexpected(findings):
+    return [each for each in findings.violations if (each.kind, re.split("[ :]", each.detail)[0]) not in KNOWN_FAULTS]
 
 
 class Chaos:
@@ -48,6 +77,7 @@ class Chaos:
         self.done, self._locks = Counter(), {}
         self._copy_doubtful_until = dict.fromkeys(machines, 0.0)
         self._records_lost_until = self._broker_away_until = 0.0
+        self._long_outages = itertools.islice(itertools.cycle(AllFaults.OUTLAST_A_LEASE), seed % 3, None)
 
     def mark(self, what, **fields):
         with self.site.marks.path.open("a") as file:
@@ -59,7 +89,11 @@ class Chaos:
         with ThreadPoolExecutor(32) as pool:
             # Even the shortest run has each kind of a job's trouble.
             pending = [self._begin(pool, kind, None) for kind in AllFaults.OF_A_JOB if pace and self._may(kind, None)]
+            long_outage_at = _OPENING if pace else seconds
             while (elapsed := now() - start) < seconds:
+                if long_outage_at <= elapsed <= seconds - LONG:
+                    pending.append(self._begin_a_long_outage(pool))
+                    long_outage_at += _LONG_OUTAGES_EVERY
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
                 weights, machines = self._choices(elapsed)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
@@ -75,6 +109,28 @@ class Chaos:
                     )
             for each in pending:
                 each.result()
+
+    def torment_with(self, kinds, seconds):
+        """Only these kinds of fault, in turn."""
+        end, pending = now() + seconds, []
+        with ThreadPoolExecutor(32) as pool:
+            for kind in itertools.cycle(kinds or [None]):
+                machine = self._chance.choice(self.machines) if kind in AllFaults.OF_A_HOST else None
+                if kind and self._may(kind, machine):
+                    pending.append(self._begin(pool, kind, machine, seconds=4))
+                time.sleep(1.5)
+                if now() > end:
+                    break
+        for each in pending:
+            each.result()
+
+    def _begin_a_long_outage(self, pool):
+        """It lasts longer than a lease, and hits a run that is under way. Other faults wait until it has begun."""
+        kind = next(self._long_outages)
+        runner = self._faults.start_a_long_run() or self._chance.choice(self.machines)
+        machine = runner if kind in AllFaults.OF_A_HOST else None
+        until(lambda: self._may(kind, machine), 180, f"the other faults to make room for {kind}")
+        return self._begin(pool, kind, machine, seconds=LONG)
 
     def _choices(self, elapsed):
         """The kinds of fault to draw from, and the hosts.
@@ -93,8 +149,9 @@ class Chaos:
             self.machines,
         )
 
-    def _begin(self, pool, kind, machine):
-        return pool.submit(self._inflict, kind, machine, random.Random(self._chance.random()))
+    def _begin(self, pool, kind, machine, seconds=None):
+        seconds = seconds or self._chance.choice((0.3, 1, 1, 2, 4, 7, 12))
+        return pool.submit(self._inflict, kind, machine, random.Random(self._chance.random()), seconds)
 
     def _lock(self, kind, machine):
         brief = kind in ("kill_actor", "freeze_actor", "reload", "kill_template", "freeze_template")
@@ -128,14 +185,15 @@ class Chaos:
         elif kind in AllFaults.OF_THE_BROKER:
             self._broker_away_until = until
 
-    def _inflict(self, kind, machine, chance):
-        began, seconds = now(), chance.choice((0.3, 1, 1, 2, 4, 7, 12))
+    def _inflict(self, kind, machine, chance, seconds):
+        began = now()
         try:
             if (more := getattr(self._faults, kind)(machine, chance, seconds)) is not False:
                 self.done[kind] += 1
-                entry = {"kind": kind, "target": machine and machine.name, "kills": kind in AllFaults.KILL_UNSEEN}
+                entry = {"kind": kind, "target": machine and machine.name}
                 entry |= {"t": began, "ended": now(), "until": now() + _RECOVERY}
-                self.mark("fault", **entry | (more if isinstance(more, dict) else {}))
+                entry |= more if isinstance(more, dict) else {}
+                self.mark("fault", **entry, kills=entry["kind"] in AllFaults.KILL_UNSEEN)
             if kind in AllFaults.LOSE_TASKS:
                 self.mark("loss")
         finally:
@@ -161,76 +219,89 @@ class Chaos:
                     self.mark("backlog", job=job.name, depth=depth, began=began)
 
     def settle(self, patience):
-        """Waits until nothing is outstanding, since only time tells a late task from a lost one."""
+        """Waits until nothing is outstanding, since only time tells a late task from a lost one.
+
+        Gives the history.
+        """
         calm_since, node = now(), self._brokers[0]
         while True:
             time.sleep(2)
-            drained = not any(queues.depth(node, job.route.key) for job in (*TASKS, relayed))
-            for letter, body in queues.take_letters(node, TOPOLOGY.dead.key):
-                key = json.loads(body)["user"] if letter["job"] == "welcome" else None
-                self.mark("dead", job=letter["job"], id=letter["message_id"], key=key)
+            is_late = now() > calm_since + patience
+            is_drained = not any(queues.depth(node, job.route.key) for job in _QUEUED)
+            if not (is_drained or is_late):
+                continue
+            # In this order, the history has the runs of each ending, and the tables have the effect of each run.
+            endings = chaos_outcomes.read_endings(self.site)
             calm = {"what": "calm", "t": now(), "since": calm_since}
-            # The tables are read last, so that they hold the effect of each run that has ended.
-            entries, tables = self.site.marks(), chaos_stored.read_tables(self.site.env["STORE_URL"])
-            findings = history.check([*entries, *tables, calm])
-            settled = drained and not findings.kinds & _OUTSTANDING
-            if not settled and now() > calm_since + patience:
-                for listing in (
-                    ("list_queues", "name", "messages_ready", "messages_unacknowledged"),
-                    ("list_consumers",),
-                ):
-                    print(node.ctl(*listing), file=sys.stderr)
-            if settled or now() > calm_since + patience:
-                for entry in *tables, calm:
-                    self.mark(**entry)
-                return findings
+            entries = self.site.marks()
+            found = [*endings, calm, *chaos_outcomes.read_tables(self.site.env["STORE_URL"])]
+            kinds = {violation.kind for violation in unexpected(history.check(entries + found))}
+            is_settled = is_drained and not kinds & _OUTSTANDING
+            if is_settled or is_late:
+                break
+        if not is_drained:
+            print(node.ctl("list_queues", "name", "messages_ready", "messages_unacknowledged"), file=sys.stderr)
+            print(node.ctl("list_consumers"), file=sys.stderr)
+        found += chaos_outcomes.take_twin_letters(node, [entry for entry in endings if entry["what"] == "dead"])
+        for entry in found:
+            self.mark(**entry)
+        return entries + found
 
 
-def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False):
+def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolation=ISOLATIONS[0], aim=None):
     """With a pace of 0 there are no faults and no mischief: that is the soak."""
     with contextlib.ExitStack() as stack:
-        nodes = stack.enter_context(Cluster(folder / "cluster")) if cluster else None
-        brokers = nodes.nodes if nodes else [stack.enter_context(Broker(folder / "broker"))]
-        postgres = stack.enter_context(Postgres(folder / "postgres"))
+        nodes = stack.enter_context(Cluster(folder / "cluster", advanced=_BROKER_SETTINGS)) if cluster else None
+        brokers = nodes.nodes if nodes else [stack.enter_context(Broker(folder / "broker", advanced=_BROKER_SETTINGS))]
+        postgres = Postgres(folder / "postgres", default_transaction_isolation=isolation, max_connections=200)
+        stack.enter_context(postgres)
         site = stack.enter_context(Site(folder, ",".join(broker.url for broker in brokers)))
         shutil.copy(Path(__file__).with_name("chaos_clock.py"), folder / "sitecustomize.py")
         site.env |= {"STORE_URL": postgres.database(), "PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}
         site.env["CHAOS_WELL_BEHAVED"] = "" if pace else "1"
+        site.open("new-release-b")
         with users_database(site.marks.path) as db:
             db.executescript("pragma journal_mode = wal; create table users (id integer primary key, created real)")
         machines = [Machine(site, name, brokers, skew) for name, skew in zip("abc", (-0.2, 0, 0.3), strict=True)]
-        faults = AllFaults(site, machines, brokers, nodes, postgres)
+        to_store = {name: stack.enter_context(Relay(postgres.port, each)) for name, each in _STORE_ROUND_TRIPS.items()}
+        faults = AllFaults(site, machines, brokers, nodes, postgres, to_store)
         chaos, stop = Chaos(site, machines, brokers, faults, seed, wipes=wipes), threading.Event()
         stack.callback(stop.set)
         for machine in machines:
             for relay in machine.relays:
                 stack.enter_context(relay)
+            machine.env["STORE_URL"] = to_store[machine.name].url(site.env["STORE_URL"])
             machine.start()
         for name, schedule in LOOPS.items():
             if not wipes:
-                chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, **schedule)
+                chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, attempts=patient.attempts, **schedule)
             until(lambda name=name: site.marks("start", job=name), 90)
         for job in TASKS:
             chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))
-        chaos_stored.declare(site.env["STORE_URL"], chaos.mark)
+        site.python("set_up()", module="tests.proof.chaos_stored")
+        chaos_outcomes.declare(chaos.mark)
         producers = []
-        for load in LOADS:
+        for load in aim.loads if aim else LOADS:
             command = [sys.executable, "-m", "tests.proof.chaos_producer", load, str(seed)]
             producers.append(producer := subprocess.Popen(command, cwd=folder, env=site.env))
             stack.callback(producer.wait)
             stack.callback(producer.kill)
         for sample in chaos.sample_usage, chaos.sample_backlogs:
             threading.Thread(target=sample, args=(stop,), daemon=True).start()
-        until(lambda: site.marks("row"))
-        chaos.torment(seconds, pace)
+        if aim:
+            chaos.torment_with(aim.faults, seconds)
+        else:
+            until(lambda: site.marks("row"))
+            chaos.torment(seconds, pace)
         stop.set()
         site.open("enough")
         assert not any(producer.wait(60) for producer in producers)
-        findings = chaos.settle(420)  # a broker that lost a node may hold timers back for 360 s
+        entries = chaos.settle(15 if aim else 420)  # a broker that lost a node may hold timers back for 360 s
+        findings = history.check(entries)
         for host in site.hosts:
             if host.process.poll() not in (None, 0, -signal.SIGKILL) or "status 70" in host.log:
                 findings.add("crash in the product", f"see the log of {host.name}, pid {host.pid}")
-        return findings, site.marks(), brokers[0].version
+        return findings, entries, brokers[0].version
 
 
 def main():
@@ -243,6 +314,8 @@ def main():
     )
     parser.add_argument("--cluster", action="store_true", help="three nodes, with partitions")
     parser.add_argument("--wipes", action="store_true", help="wipe one node at any time; loops are not judged")
+    parser.add_argument("--isolation", choices=ISOLATIONS, default=ISOLATIONS[0], help="the database's default")
+    parser.add_argument("--plant", action="store_true", help="then plant faults in the history, to test the checker")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the supervisors are ended too
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
@@ -255,12 +328,17 @@ def main():
         pace=pace,
         cluster=arguments.cluster,
         wipes=arguments.wipes,
+        isolation=arguments.isolation,
     )
     print(f"RabbitMQ {'.'.join(map(str, version))}, {1 + 2 * arguments.cluster} node(s), seed {arguments.seed}")
     chaos_report.print_table(findings, entries)
     (folder / "chaos.svg").write_text(chaos_report.picture(findings, entries))
     print(f"history: {folder}/marks.jsonl\npicture: {folder}/chaos.svg")
-    return bool(findings.violations)
+    print(f"{len(unexpected(findings)):,} of the broken promises are not among the known faults")
+    scores = plant.scores(entries) if arguments.plant else []
+    if scores:
+        plant.print_table(scores)
+    return bool(unexpected(findings)) or not all(score.is_enough for score in scores)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import time
 
 from tests.lab.probe import is_open, mark
 from tests.proof import chaos_app as jobs
-from tests.proof import chaos_stored
+from tests.proof import chaos_options, chaos_outcomes, chaos_stored
 from tests.proof.chaos_app import app, send, users_database
 
 
@@ -67,7 +67,14 @@ def events(_):
         send([jobs.narrow, jobs.wide], lambda: [app.publish(jobs.noticed)])
 
 
-LOADS = {"tasks": tasks_and_users, "events": events, "transactions": chaos_stored.produce}
+LOADS = {
+    "tasks": tasks_and_users,
+    "events": events,
+    "transactions": chaos_stored.produce,
+    "long transactions": chaos_stored.produce_slowly,
+    "options": chaos_options.produce,
+    "watching endings": chaos_outcomes.watch_endings,
+}
 
 if __name__ == "__main__":
     LOADS[sys.argv[1]](random.Random(sys.argv[2]))

@@ -3,6 +3,8 @@
 import statistics
 from collections import Counter
 
+from tests.proof.history_stored_windows import LEASE
+
 _HOST_COLOURS = {"a": "#1f77b4", "b": "#2ca02c", "c": "#9467bd", None: "#d62728"}
 _WIDTH, _LEFT, _ROW = 1200, 130, 16
 
@@ -11,13 +13,22 @@ def _of(entries, what):
     return [entry for entry in entries if entry["what"] == what]
 
 
+def _is_long(fault):
+    return fault["ended"] - fault["t"] > LEASE
+
+
 def print_table(findings, entries):
     faults, runs = Counter(fault["kind"] for fault in _of(entries, "fault")), Counter(run.job for run in findings.runs)
     print(f"\n{'job':<16}{'runs':>9}{'watched for stalls':>21}{'longest gap':>14}")
     for job, count in sorted(runs.items()):
         gap = f"{findings.longest_gap[job]:>12.1f} s" if job in findings.longest_gap else ""
         print(f"{job:<16}{count:>9,}{findings.watched.get(job, 0):>19.0f} s{gap}")
+    for schedule in _of(entries, "schedule"):
+        name = f"{schedule['job']} {schedule['name']}"
+        print(f"{name:<25}{findings.watched.get(name, 0):>19.0f} s{findings.longest_gap.get(name, 0):>12.1f} s")
     print(f"\n{faults.total():,} faults:", ", ".join(f"{count} {kind}" for kind, count in faults.most_common()))
+    long = [f"{fault['kind']} of {fault['target'] or 'all'}" for fault in _of(entries, "fault") if _is_long(fault)]
+    print(f"{len(long)} longer than a lease:", ", ".join(long))
     last_loss = max((loss["t"] for loss in _of(entries, "loss")), default=0)
     sent = _of(entries, "sent")
     promised = sum(each["began"] > last_loss for each in sent)
@@ -28,6 +39,9 @@ def print_table(findings, entries):
         f"{committed:,} sends committed and {len(_of(entries, 'offered')) - committed:,} not, by producers that were"
         f" killed {killed:,} times; {len(_of(entries, 'effect')):,} effects under once"
     )
+    states = Counter(final["state"] for final in _of(entries, "final") if final["state"] != "unknown")
+    print("tracked runs, by final state:", ", ".join(f"{count:,} {state}" for state, count in states.most_common()))
+    print(f"{len(_of(entries, 'cancel')):,} cancels, {len(_of(entries, 'held')):,} long transactions")
     if len(usage := _of(entries, "usage")) >= 10:
         fifth = len(usage) // 5
         for name, unit in (("memory", 2**20), ("threads", 1), ("descriptors", 1), ("processes", 1)):

@@ -1,6 +1,7 @@
-"""The chaos run's work in the store: a producer of transactions that keeps dying, and what the driver asks of it."""
+"""The chaos run's sends in transactions: one producer that keeps dying, and one whose transactions are long."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -12,33 +13,20 @@ from actors import StoreUnavailable
 from tests.lab.probe import is_open, mark, now
 from tests.proof import chaos_stored_app as jobs
 
-_TABLES = "create table sends (job text, id text); create table effects (job text, id text)"
-_WORKERS = 2 * 3 * jobs.limited.concurrency  # on three hosts, each of which may be in a reload
+_LONG_SECONDS = (12, 12, 12, 40)  # each is longer than the store lets one of the product's own statements wait
 
 
-def declare(url, mark):
-    """Makes the user's tables, and tells the checker what to expect."""
-    with psycopg.connect(url) as db:
-        db.execute(_TABLES)
-    mark("task", job="relayed", attempts=jobs.patient.attempts, once=True, relayed=True)
-    mark("tracked", job="credit", once=True, patience=10)
-    mark("tracked", job="gather", result=True)
-    for job in "limited", "ordered", "scheduled":
-        mark("tracked", job=job)
-    mark("limit", name="limited", jobs=["limited"], running=2, interval=jobs.limited.limit.interval, workers=_WORKERS)
-    mark("limit", name="ordered", jobs=["ordered"], running=1, ordered=True)
+def _connect():
+    return psycopg.connect(os.environ["STORE_URL"], autocommit=True, connect_timeout=5)
+
+
+def set_up():
+    """Makes the user's tables and the schedules."""
+    with _connect() as db:
+        db.execute("create table sends (job text, id text); create table effects (job text, id text)")
     for name, schedule in jobs.SCHEDULES.items():
-        mark("schedule", job="scheduled", name=name, **schedule)
-
-
-def read_tables(url):
-    """As entries. Only the database knows which transactions have committed."""
-    with psycopg.connect(url) as db:
-        return [
-            {"what": what, "t": now(), "job": job, "id": id}
-            for what, table in (("committed", "sends"), ("effect", "effects"))
-            for job, id in db.execute(f"select job, id from {table}")
-        ]
+        jobs.scheduled.schedule(name, arguments={"seconds": 0}, **schedule)
+    jobs.scheduled.schedule(arguments={"seconds": 0}, **jobs.HELD_SCHEDULE)
 
 
 def produce(chance):
@@ -59,7 +47,7 @@ def produce(chance):
 def _live(chance):
     if jobs.mischief:
         signal.setitimer(signal.ITIMER_REAL, chance.uniform(1, 10))  # which kills it, wherever it is
-    with psycopg.connect(os.environ["STORE_URL"], autocommit=True, connect_timeout=5) as db:
+    with _connect() as db:
         for name, schedule in jobs.SCHEDULES.items():  # new arguments must not move a schedule's slots
             jobs.scheduled.within(db).schedule(name, arguments={"seconds": chance.choice((0, 0.3, 1))}, **schedule)
         while not is_open("enough"):
@@ -69,11 +57,9 @@ def _live(chance):
 
 def _transact(db, chance):
     ending = chance.choices(("commit", "roll back", "die before", "die after"), (24, 4, 1, 1))[0]
-    began, sends = now(), []
+    began = now()
     with db.transaction(force_rollback=ending == "roll back"):
-        for job, id, fields in _sends(db, chance):
-            db.execute("insert into sends values (%s, %s)", (job.name, id))
-            sends.append({"job": job.name, "id": id, "began": began, "relayed": not job.is_tracked, **fields})
+        sends = _write_sends(db, chance, began)
         time.sleep(chance.choice((0, 0, 0, 0.6)))  # long enough for a poll to come by
         for send in sends:
             mark("offered", **send)
@@ -81,6 +67,41 @@ def _transact(db, chance):
     _die_if(ending == "die after")
     for send in sends if ending != "roll back" else ():
         mark("sent", **send)
+
+
+def produce_slowly(chance):
+    """Each transaction holds its sends and one schedule for a long time, which must hold up nothing else."""
+    for number, seconds in enumerate(itertools.cycle(_LONG_SECONDS), 1):
+        if is_open("enough"):
+            return
+        with contextlib.suppress(psycopg.Error, StoreUnavailable), _connect() as db:
+            _transact_slowly(db, chance, seconds, arguments={"seconds": number / 1e6})
+        time.sleep(3)
+
+
+def _transact_slowly(db, chance, seconds, arguments):
+    began = now()
+    try:
+        with db.transaction():
+            jobs.scheduled.within(db).schedule(arguments=arguments, **jobs.HELD_SCHEDULE)
+            sends = _write_sends(db, chance, began)
+            while now() < began + seconds and not is_open("enough"):
+                time.sleep(0.1)
+            for send in sends:
+                mark("offered", **send)
+    finally:
+        mark("held", job=jobs.scheduled.name, name=jobs.HELD_SCHEDULE["name"], began=began)
+    for send in sends:
+        mark("sent", **send)
+
+
+def _write_sends(db, chance, began):
+    """Writes a row of the user's own beside each. Gives the fields of their entries."""
+    sends = []
+    for job, id, fields in _sends(db, chance):
+        db.execute("insert into sends values (%s, %s)", (job.name, id))
+        sends.append({"job": job.name, "id": id, "began": began, "relayed": not job.is_tracked, **fields})
+    return sends
 
 
 def _die_if(condition):
@@ -92,8 +113,13 @@ def _sends(db, chance):
     credits = jobs.credit.within(db).send_many([{}] * 2)
     yield from ((jobs.credit, id, {}) for id in credits)
     yield jobs.relayed, jobs.relayed.within(db).send(), {}
-    if chance.random() < 0.3:
-        yield jobs.gather, jobs.gather.within(db).after(credits).send(), {"after": credits}
+    if chance.random() < 0.4:
+        numbers = chance.sample(range(1000), 2)
+        failures = ["", chance.choice(("",) * 6 + ("raise", "exit"))]  # a part that always fails takes its join along
+        parts = [jobs.square.within(db).send(*arguments) for arguments in zip(numbers, failures, strict=True)]
+        yield from ((jobs.square, id, {"result": number**2}) for id, number in zip(parts, numbers, strict=True))
+        fields = {"after": credits + parts, "result": sum(number**2 for number in numbers)}
+        yield jobs.gather, jobs.gather.within(db).after(credits + parts).send(), fields
     lane = chance.randrange(2)
     yield jobs.ordered, jobs.ordered.within(db).send(lane, chance.choice((0, 0, 1.2))), {"lane": lane}
     if chance.random() < 0.05:  # many short runs meet the rate, and a few long ones the number at once

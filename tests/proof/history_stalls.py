@@ -1,65 +1,174 @@
 """Judges whether a job that had work went without a run, while it and at least one host were free of faults."""
 
 import math
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
 
+from tests.proof.history_runs import began
 from tests.proof.history_spans import Spans
-from tests.proof.history_stored_windows import OF_THE_STORE
+from tests.proof.history_stored_windows import FREEZES, LEASE, OF_THE_STORE
+from tests.proof.history_windows import ACK, RECONNECT, SUPERVISOR_KILLED
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
-KEY_LEASE = 60.0
+_CLAIM = 3.0  # how long after a row is free some actor may claim it
 _OF_THE_BROKER = {"kill_broker", "wipe_broker", "partition", "alarm", "purge_timers", "delete_timers"}
 
 
+class _Hold(NamedTuple):
+    """A time in which a host can keep rows that it has claimed from all other hosts."""
+
+    start: float
+    end: float
+    host: str | None  # None for a time in which no host could claim anything
+
+
 def check_stalls(by_job, by_kind, findings):
-    """A loop always has work. It and a tracked task are judged if their entry has a `patience`."""
-    jobs = by_kind["task"] + [job for job in by_kind["loop"] + by_kind["tracked"] if "patience" in job]
+    """A loop always has work. It, a tracked task and a stored schedule are judged if their entry has a `patience`."""
+    others = by_kind["loop"] + by_kind["tracked"] + by_kind["schedule"]
+    jobs = by_kind["task"] + [job for job in others if "patience" in job]
     if not jobs:
         return
     end = max(entries[-1]["t"] for entries in by_kind.values() if entries)
     hosts = {run.host: run.start for run in reversed(findings.runs)}  # each is known to be up from its first run on
     for job in jobs:
-        name, patience = job["job"], job.get("patience", PATIENCE)
-        runs = by_job[name]
-        waiting = _waiting(name, runs, by_kind, end) if job["what"] != "loop" else Spans([(job["t"], end)])
+        name, patience, runs = job["job"], job.get("patience", PATIENCE), by_job[job["job"]]
+        untroubled = [Spans([(since, end)]) - _troubles(job, host, by_kind) for host, since in hosts.items()]
+        holds = _holds(job, by_kind["fault"], untroubled, end)
+        if job["what"] == "loop":
+            waiting = Spans([(job["t"], end)])
+        elif job["what"] == "schedule":
+            name = f"{name} {job['name']}"
+            holds = _amid_runs(holds, runs)
+            runs = [run for run in runs if run.id.rpartition("@")[0] == job["name"]]
+            waiting = _slots_waiting(job, runs, holds, end)
+        elif job["what"] == "tracked":
+            waiting = _rows_waiting(job, runs, by_kind, holds, end)
+        else:
+            waiting = _messages_waiting(name, runs, by_kind, end)
         idle = waiting - Spans((run.start, run.last) for run in runs)
-        clear = [
-            (Spans([(since, end)]) - _troubles(job, host, by_kind["fault"])).longer_than(patience)
-            for host, since in hosts.items()
-        ]
+        clear = [spans.longer_than(patience) for spans in untroubled]
         findings.watched[name] = sum(b - a for a, b in Spans(span for spans in clear for span in spans))
         for a, b in Spans(span for spans in clear for span in (spans & idle).longer_than(patience)):
             findings.add("stalled job", f"{name} had work and no run from {a:.1f} to {b:.1f}")
 
 
-def _troubles(job, host, faults):
-    """A tracked task does without the broker, and most other jobs without the store."""
-    needs_both = job.get("keyed") or job.get("relayed")
-    harmless = _OF_THE_BROKER if job["what"] == "tracked" else () if needs_both else OF_THE_STORE
-    return Spans(
+def _troubles(job, host, by_kind):
+    """Work in the store does without the broker, and most other work without the store."""
+    if job.get("keyed") or job.get("relayed") or job.get("subscriber"):
+        harmless = ()
+    else:
+        harmless = _OF_THE_BROKER if job["what"] in ("tracked", "schedule") else OF_THE_STORE
+    faults = [
         (fault["t"], fault["until"])
-        for fault in faults
+        for fault in by_kind["fault"]
         if fault["target"] in (None, host) and fault["job"] in (None, job["job"]) and fault["kind"] not in harmless
+    ]
+    # A schedule starts no run while a user's transaction holds it.
+    held = [held for held in by_kind["held"] if (held["job"], held["name"]) == (job["job"], job.get("name"))]
+    return Spans(faults + [(each["began"], each["t"]) for each in held])
+
+
+def _holds(job, faults, untroubled, end):
+    """In the order of their starts."""
+    nobody_free = Spans([(-math.inf, end)]) - Spans(span for spans in untroubled for span in spans)
+    holds = [_Hold(start, stop, None) for start, stop in nobody_free]
+    for fault in faults:
+        if fault["target"] is None or fault["job"] not in (None, job["job"]):
+            continue
+        if _leaves_rows_to_their_lease(fault, faults):
+            holds.append(_Hold(fault["t"], fault["until"] + LEASE, fault["target"]))
+        elif fault["kind"] in FREEZES:
+            holds.append(_Hold(fault["t"], fault["ended"] + RECONNECT, fault["target"]))
+        elif fault["kind"] in SUPERVISOR_KILLED | OF_THE_STORE | {"restart"}:
+            holds.append(_Hold(fault["t"], fault["until"], fault["target"]))
+    return sorted(holds, key=lambda hold: hold.start)
+
+
+def _amid_runs(holds, runs):
+    """A job with schedules is always busy. If it was running nothing just before a fault, no host was claiming rows."""
+    busy = Spans((run.start, run.last + _CLAIM) for run in runs)
+    return [hold for hold in holds if hold.host is None or busy.touching(hold.start, hold.start)]
+
+
+def _leaves_rows_to_their_lease(fault, faults):
+    """The next supervisor frees the rows of a dead one's actors, but only if the state folder lists those."""
+    return fault["kind"] == "erase_host" or (
+        fault["kind"] in ("kill_supervisor", "restart")
+        and any(
+            other["kind"] in ("erase_state", "fill_state")
+            and other["target"] == fault["target"]
+            and other["t"] <= fault["t"] <= other["until"]
+            for other in faults
+        )
     )
 
 
+def _free_from(due, holds, *, since, last_host):
+    """When a row that fell due is surely free. It can have been claimed from `since` on, and run on `last_host`."""
+    for hold in holds:
+        can_have_it = hold.host in (None, last_host) or hold.start >= since - ACK
+        if can_have_it and hold.start <= due + _CLAIM:
+            due = max(due, hold.end)
+    return due
+
+
+def _slots_waiting(schedule, runs, holds, end):
+    """A schedule has work one period after each run."""
+    period = schedule.get("every") or schedule.get("between") or schedule.get("period", 0)
+    befores = [(schedule["t"], None), *((run.last, run.host) for run in runs)]
+    starts = [*(run.start for run in runs), end]
+    return Spans(
+        (_free_from(since + period, holds, since=since, last_host=host), start)
+        for (since, host), start in zip(befores, starts, strict=True)
+        if start - since > schedule["patience"]
+    )
+
+
+def _rows_waiting(job, runs, by_kind, holds, end):
+    """When a tracked run that might start had yet to, for the first time or again."""
+    name = job["job"]
+    runs_of = defaultdict(list)
+    for run in runs:
+        runs_of[run.id].append(run)
+    ended = {final["id"]: final["ended"] for final in by_kind["final"] if final["job"] == name and final.get("ended")}
+    ended = {letter["id"]: -math.inf for letter in by_kind["dead"] if letter["job"] == name} | ended
+    parts_ended = {final["id"]: final.get("ended") or math.inf for final in by_kind["final"]}
+    last_loss = _last_loss(by_kind) if job.get("subscriber") else -math.inf
+    waits = []  # from when, until when, and the host of the run before
+    for sent in by_kind["sent"]:
+        if sent["job"] == name and (runs_of[sent["id"]] or began(sent) > last_loss):
+            due = max([sent["t"] + sent.get("later", 0), *(parts_ended.get(id, end) for id in sent.get("after", ()))])
+            started = runs_of[sent["id"]][0].start if runs_of[sent["id"]] else ended.get(sent["id"], end)
+            waits.append((due + job.get("longest", 0), started, None))
+    for same in runs_of.values():
+        waits += [(before.last, after.start, before.host) for before, after in pairwise(same) if not before.ended]
+    waits = [(since, until, host) for since, until, host in waits if until - since > job["patience"]]
+    if any(name in limit["jobs"] for limit in by_kind["limit"]):  # any run that is held keeps others waiting too
+        return Spans((since, until) for since, until, _ in waits) - Spans((hold.start, hold.end) for hold in holds)
+    return Spans((_free_from(since, holds, since=since, last_host=host), until) for since, until, host in waits)
+
+
+def _last_loss(by_kind):
+    return max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
+
+
 def _lease_applies(kill, sent, started):
-    """A key or a row that was claimed by a host which then went unseen waits for its lease, as the manual says."""
-    return sent <= kill["ended"] and kill["t"] <= started <= kill["ended"] + KEY_LEASE + 2 * PATIENCE
+    """A key that was claimed by a host which then went unseen waits for its lease, as the manual says."""
+    return sent <= kill["ended"] and kill["t"] <= started <= kill["ended"] + LEASE + 2 * PATIENCE
 
 
-def _waiting(job, runs, by_kind, end):
+def _messages_waiting(job, runs, by_kind, end):
     """When a confirmed message had yet to start. Timers do not count, since the broker may hold them back."""
     started = {name: run.start for run in reversed(runs) for name in (run.id, run.key)}
     dead = {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
-    last_loss = max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
+    last_loss = _last_loss(by_kind)
     spans, kills = [], [fault for fault in by_kind["fault"] if fault.get("kills")]
-    is_tracked = any(entry["job"] == job for entry in by_kind["tracked"])
     for sent in by_kind["sent"]:
         if sent["job"] == job and not sent.get("later"):
             if (name := sent.get("key", sent["id"])) in started:
-                is_claimed = is_tracked or "key" in sent
-                if not (is_claimed and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
+                if not ("key" in sent and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
                     spans.append((sent["t"], started[name]))
-            elif sent["id"] not in dead and sent.get("began", sent["t"]) > last_loss:
-                spans.append((sent["t"], end))
+            elif sent["id"] not in dead and began(sent) > last_loss:
+                spans.append((sent["t"], min(end, sent["t"] + sent.get("expires", math.inf))))
     return Spans(spans)

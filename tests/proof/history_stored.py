@@ -4,19 +4,22 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from tests.proof.history_limits import check_debounce, check_limit
 from tests.proof.history_loops import check_alive, check_chain, check_early, check_interrupted, check_overlaps
-from tests.proof.history_runs import began
-from tests.proof.history_stored_windows import ENDING_NOT_STORED, ending_not_stored
+from tests.proof.history_outcomes import check_outcomes
+from tests.proof.history_stored_windows import ENDING_NOT_STORED, lost_ending_causes
 from tests.proof.history_windows import DIED_ON_RETURN
 
 
 def check(by_job, by_kind, windows, findings):
     check_transactions(by_job, by_kind, findings)
     check_effects(by_job, by_kind, findings)
-    check_losses(by_job, by_kind, findings)
+    check_outcomes(by_job, by_kind, windows, findings)
     check_joins(by_kind, findings)
     for tracked in by_kind["tracked"]:
-        check_repeats(tracked, by_job[tracked["job"]], windows, findings)
+        check_repeats(tracked, by_job[tracked["job"]], by_kind["seen ended"], windows, findings)
+        if "debounce" in tracked:
+            check_debounce(tracked, by_job[tracked["job"]], by_kind, windows, findings)
     for limit in by_kind["limit"]:
         check_limit(limit, by_job, by_kind, findings)
     for schedule in by_kind["schedule"]:
@@ -28,16 +31,6 @@ def check(by_job, by_kind, windows, findings):
         check_chain(loop, runs, findings)
         check_interrupted(runs, findings)
         check_alive(loop, runs, by_kind["calm"], findings)
-
-
-def check_losses(by_job, by_kind, findings):
-    """The broker holds no tracked run, so no loss of its data excuses one."""
-    for job in {entry["job"] for entry in by_kind["tracked"]}:
-        done = {run.id for run in by_job[job] if run.ended}
-        done |= {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
-        for sent in by_kind["sent"]:
-            if sent["job"] == job and sent["id"] not in done:
-                findings.add("lost task", f"{job} {sent['id']}, confirmed at {sent['t']:.3f}")
 
 
 def sends_that_committed(by_kind):
@@ -73,8 +66,9 @@ def check_effects(by_job, by_kind, findings):
             findings.add("lost effect", f"{job} {id} returned, and had no effect")
 
 
-def check_repeats(tracked, runs, windows, findings):
-    """No fault excuses two runs of one row at once."""
+def check_repeats(tracked, runs, seen_ended, windows, findings):
+    """No fault excuses two runs of one row at once, nor a run after the store had its ending."""
+    stored = {seen["id"]: seen["ended"] for seen in reversed(seen_ended) if seen["job"] == tracked["job"]}
     by_id = defaultdict(list)
     for run in runs:
         by_id[run.id].append(run)
@@ -82,14 +76,14 @@ def check_repeats(tracked, runs, windows, findings):
         for before, after in pairwise(same):
             if after.start < before.last:
                 findings.add("task run twice at once", f"{after.job}: {after} after {before}")
-            elif before.ended and not findings.excuses.grant_any(
-                f"{after.job} {after.id}",
-                {
+            elif before.ended:
+                causes = {
                     DIED_ON_RETURN: windows.death_on_return(before),
-                    ENDING_NOT_STORED: ending_not_stored(before, after, windows, has_result=tracked.get("result")),
-                },
-            ):
-                findings.add("returned task run again", f"{after.job}: {after} after {before}")
+                    ENDING_NOT_STORED: lost_ending_causes(before, after.start, tracked, runs, windows),
+                }
+                was_stored = stored.get(after.id, math.inf) < after.start
+                if was_stored or not findings.excuses.grant_any(f"{after.job} {after.id}", causes):
+                    findings.add("returned task run again", f"{after.job}: {after} after {before}")
 
 
 def check_joins(by_kind, findings):
@@ -100,46 +94,3 @@ def check_joins(by_kind, findings):
             for id in sent.get("after", ()):
                 if not (id in last and last[id].ended and last[id].last <= waiter.start):
                     findings.add("early join", f"{waiter} began before {id} had succeeded")
-
-
-def check_limit(limit, by_job, by_kind, findings):
-    """Runs and sends name their `lane`, which is their key under the limit."""
-    lanes = defaultdict(list)
-    for run in sorted((run for job in limit["jobs"] for run in by_job[job]), key=lambda run: run.start):
-        lanes[run.lane].append(run)
-    for lane, runs in lanes.items():
-        if limit.get("running"):
-            _check_running(limit, runs, findings)
-        if limit.get("interval"):
-            _check_rate(limit, runs, findings)
-        if limit.get("ordered"):
-            sends = [sent for sent in by_kind["sent"] if sent["job"] in limit["jobs"] and sent.get("lane") == lane]
-            _check_order(sends, runs, findings)
-
-
-def _check_running(limit, runs, findings):
-    live = []
-    for run in runs:
-        live = [*(other for other in live if other.last > run.start), run]
-        if len(live) > limit["running"]:
-            findings.add("limit exceeded", f"{limit['name']}: {run} began beside {len(live) - 1} others")
-
-
-def _check_rate(limit, runs, findings):
-    """A handler can begin later than it was let in, so each of the fleet's `workers` may add one to any span."""
-    interval, most = limit["interval"], limit.get("burst", 1) + limit["workers"]
-    paid_until = -math.inf
-    for run in runs:
-        paid_until = max(paid_until, run.start) + interval
-        if (ahead := (paid_until - run.start) / interval) > most + 1e-6:
-            findings.add("rate exceeded", f"{limit['name']}: {run} was {ahead:.1f} starts ahead of the rate")
-
-
-def _check_order(sends, runs, findings):
-    """One send is before another if it was confirmed before the other began."""
-    sends, latest = {sent["id"]: sent for sent in sends}, None
-    for run in runs:
-        if sent := sends.get(run.id):
-            if latest and not sent.get("unconfirmed") and sent["t"] < began(latest):
-                findings.add("out of order", f"{run.job}: {run} came after {latest['id']}, which was sent later")
-            latest = sent if not latest or began(sent) > began(latest) else latest

@@ -1,14 +1,14 @@
-"""The windows in which the manual lets work in the store repeat."""
-
-import math
+"""The windows in which the manual lets work in the store repeat. Each function gives the causes that open one."""
 
 from tests.proof.history_runs import began
 from tests.proof.history_windows import (
     ACK,
     ACTOR_HIT,
     ACTOR_STOPPED,
+    ANSWER,
     ANY,
     CONNECTION_LOST,
+    LAST_WORDS,
     RECONNECT,
     SUPERVISOR_KILLED,
 )
@@ -16,27 +16,66 @@ from tests.proof.history_windows import (
 ENDING_NOT_STORED = "ending not stored"
 LEASE = 60.0  # after which the rows of an actor that has not reached the store are given away
 OF_THE_STORE = {"store_outage", "store_read_only", "kill_store"}
-_WRITES_WAIT = OF_THE_STORE | {"freeze_actor", "freeze_host", "freeze_supervisor"}
-_RELAY_IN_DOUBT = CONNECTION_LOST | OF_THE_STORE | {"alarm", "restart"}
+ACTOR_FROZEN = {"freeze_actor", "freeze_host"}
+FREEZES = ACTOR_FROZEN | {"freeze_supervisor"}
+DELAYS = OF_THE_STORE | FREEZES  # what passes between an actor and the store waits for these
+_UNNOTICED = {"silence_links", "silence_one_way", "partition", "alarm"}  # a host may go on relaying during these
+_INTERRUPTIONS = (CONNECTION_LOST | OF_THE_STORE) - _UNNOTICED  # these only as they begin
 
 
-def ending_not_stored(first, again, windows, *, has_result):
-    """Whether all who knew that a tracked run had returned can have gone before the store had its ending."""
-    waits = windows.spans(_WRITES_WAIT, first.host, first.job, before=ACK, after=RECONNECT)
-    stored = max([first.last + ACK, *(end for _, end in waits.touching(first.last, first.last))])
-    if any(end - start >= LEASE for start, end in waits.touching(first.last, first.last)):
-        return windows.causes(_WRITES_WAIT, first, first.last, stored, after=RECONNECT)
-    # A supervisor keeps no results, and one that stops does not wait for a store that is down.
-    forgetting = ACTOR_HIT if has_result else SUPERVISOR_KILLED
-    if windows.spans(OF_THE_STORE, first.host, after=RECONNECT).touching(first.last, stored):
-        forgetting = forgetting | (ACTOR_STOPPED if has_result else {"restart"})
-    return windows.causes(forgetting, first, first.last, min(stored, again.start))
+def lost_ending_causes(run, until, job, runs, windows):
+    """What took away all who knew that a tracked run had returned, before the store had its ending, and by `until`.
+
+    `job` is the job's `tracked` entry, and `runs` are all its runs.
+    """
+    delays = windows.spans(DELAYS, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
+    stored = max([run.last + ACK, *(end for _, end in delays)])
+    latest = min(stored, until)
+    causes = windows.causes(SUPERVISOR_KILLED, run.host, run.last, latest, after=LAST_WORDS, end="hit")
+    # Only its actor knows a result, and the thread that made one starts nothing else before that is safe.
+    has_result = job.get("result") and not windows.thread_went_on(run)
+    if has_result:
+        causes += windows.causes(ACTOR_HIT, run, run.last, latest, end="hit")
+        causes += [
+            f"the death of {other}"
+            for other in runs
+            if other.process == run.process and other.cut_short and run.last - ACK <= other.last <= latest
+        ]
+    if windows.spans(OF_THE_STORE, run.host, after=RECONNECT).touching(run.last, stored):
+        # Whoever is told to stop does not wait for a store that is down.
+        causes += windows.causes(ACTOR_STOPPED if has_result else {"restart"}, run.host, run.last, latest)
+    causes += [
+        f"a whole lease without the store on {run.host}, from {start + ACK:.6f}"
+        for start, end in delays
+        if end - start >= LEASE and until >= start + LEASE - RECONNECT - ACK
+    ]
+    return causes
 
 
 def outbox_copies(message, windows):
-    """How often a host can have taken a message from the outbox, and have failed to delete it there."""
+    """What interrupted a host between taking a message from the outbox and deleting it there.
+
+    The relay marks each later copy as a twin, so without the delivery of a twin there was no copy.
+    """
     sent, runs = message.sent, message.runs
-    if not (sent and sent.get("relayed")):
+    twins = [delivery["t"] for delivery in message.deliveries if delivery["twin"]]
+    if not (sent and sent.get("relayed") and twins):
         return []
-    relayed_by = (runs[0].start if runs else math.inf) + ACK
-    return windows.causes(_RELAY_IN_DOUBT, ANY, began(sent), relayed_by, after=RECONNECT)
+    # The copy that ran first had left the outbox by then, and its row is deleted as soon as the broker confirms it.
+    deleted_by = min(twins[-1], runs[0].start + ACK) if runs else twins[-1]
+    causes = windows.causes(_UNNOTICED, ANY, began(sent), deleted_by, after=RECONNECT)
+    causes += windows.causes(_INTERRUPTIONS, ANY, began(sent), deleted_by, after=LAST_WORDS, end="t")
+    causes += windows.causes({"restart"}, ANY, began(sent), deleted_by)
+    return causes[: len(twins)] if not runs or _can_have_missed(runs, twins[0], windows) else []
+
+
+def _can_have_missed(runs, twin_delivered, windows):
+    """A twin is asked about, and is dropped if the other copy's supervisor says that it has run."""
+    first = runs[0]
+    answered = next((run.start for run in runs if run.start >= twin_delivered), twin_delivered + ANSWER)
+    return (
+        twin_delivered <= first.last + ACK
+        or first.cut_short
+        or windows.causes(SUPERVISOR_KILLED | {"restart"}, first.host, first.start, answered)
+        or windows.supervisor_mute(first.host, twin_delivered, answered, given_up_by=answered)
+    )

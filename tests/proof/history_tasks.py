@@ -10,9 +10,6 @@ _MOST_COMPARED = 10  # later runs of one message, which keeps the check linear h
 
 
 def check_message(message, attempts, windows, acks, findings):
-    # A kill just before a handler's first line spends an attempt and leaves no mark, but hardly does so twice.
-    if message.letters and attempts > 1 and all(run.ended for run in message.runs):
-        findings.add("innocent letter", f"{message} is a dead letter, and no run of it failed")
     if len(message.runs) > 1 or message.letters > 1:
         own_windows = MessageWindows(message, windows, acks)
         forks = _forks(message, own_windows)

@@ -299,7 +299,7 @@ def test_only_a_blow_to_the_very_run_adds_an_attempt(trouble, kinds):
 )
 def test_a_message_has_one_letter_unless_its_confirm_was_lost(trouble, count, kinds):
     posting = {"what": "posting", "t": 1, "job": "task", "id": "m", "host": "a"}
-    assert judge(trouble, raised(1), posting, letters(count)).kinds == kinds
+    assert judge(trouble, raised(1), posting, letters(count), attempts=1).kinds == kinds
 
 
 def hundred(at=2):

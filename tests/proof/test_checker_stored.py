@@ -73,9 +73,32 @@ def test_no_fault_excuses_two_runs_of_a_row_at_once():
     assert kinds(ran(1, 90), ran(80, host="b"), fault("freeze_host", 2, 89), fault("kill_supervisor", 3)) == AT_ONCE
 
 
-@pytest.mark.parametrize(("killed", "found"), [(1.5, FINE), (6, AGAIN)])
-def test_the_outbox_may_send_twice_only_after_a_fault_around_its_relay(killed, found):
-    assert judge(sent(1, relayed=True), ran(2), ran(20), fault("kill_store", killed, target=None)).kinds == found
+@pytest.mark.parametrize(("killed", "twins", "found"), [(1.5, 1, FINE), (6, 1, AGAIN), (1.5, 0, AGAIN)])
+def test_the_outbox_may_send_twice_only_after_a_fault_around_its_relay(killed, twins, found):
+    twin = [entry("delivered", 1.9, again=False, twin=True, host="a", pid=1)] * twins
+    story = sent(1, relayed=True), twin, ran(2), ran(2.5, host="b")
+    assert judge(*story, fault("kill_store", killed, target=None)).kinds == found
+
+
+@pytest.mark.parametrize(("faults", "found"), [([], AGAIN), ([fault("restart", 8, 9)], FINE)])
+def test_a_twin_from_the_outbox_may_run_only_if_the_first_run_is_forgotten(faults, found):
+    twin = entry("delivered", 12, again=False, twin=True, host="b", pid=1)
+    story = sent(1, relayed=True), ran(2), fault("kill_store", 2.01, 20, target=None), twin, ran(12.1, host="b")
+    assert judge(*story, faults).kinds == found
+
+
+def test_one_fault_excuses_one_repeat_of_a_tracked_run():
+    assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2)) == FINE
+    assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2), ran(20, pid=2)) == AGAIN
+
+
+@pytest.mark.parametrize(("ended", "found"), [(1.1, AGAIN), (9.1, FINE)])
+def test_no_fault_excuses_a_repeat_once_the_store_has_the_ending(ended, found):
+    assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2), entry("seen ended", ended=ended)) == found
+
+
+def test_the_death_of_another_actor_costs_no_result():
+    assert kinds(ran(1), ran(9, pid=2), fault("kill_actor", 1.5, pids=[7]), result=True) == AGAIN
 
 
 @pytest.mark.parametrize(

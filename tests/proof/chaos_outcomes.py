@@ -1,0 +1,128 @@
+"""What the chaos run tells the checker to expect of work in the store, and what it reads back at the end.
+
+It reads as a user would: by `status`, `schedules` and the `dead` command, and from the user's own tables.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+
+import psycopg
+
+from actors import StoreUnavailable, UnknownRun
+from tests.lab import broker as queues
+from tests.lab.probe import is_open, mark, now
+from tests.proof import chaos_stored_app as jobs
+from tests.proof.chaos_faults import APP, TOPOLOGY
+
+_PATIENCE = 10
+_LONGEST_PERIOD = 3  # of a schedule by the calendar
+_WORKERS = 2 * 3 * jobs.limited.concurrency  # on three hosts, each of which may be in a reload
+_DEBOUNCE = jobs.debounced.gate
+_FEATURES = {
+    jobs.credit: {"once": True},
+    jobs.square: {"result": True},
+    jobs.gather: {"result": True},
+    jobs.cancellable: {"result": True},
+    jobs.debounced: {"result": True, "debounce": _DEBOUNCE.wait, "longest": _DEBOUNCE.longest},
+    jobs.audit: {"result": True, "subscriber": True},
+    jobs.ledger: {"result": True, "subscriber": True},
+}
+
+
+def declare(write):
+    write("task", job="relayed", attempts=jobs.relayed.retry.attempts, once=True, relayed=True)
+    write("task", job="fleeting", attempts=jobs.fleeting.retry.attempts)
+    for job in jobs.TRACKED:
+        features = _FEATURES.get(job, {})
+        write("tracked", job=job.name, attempts=job.retry.attempts, has_states=True, patience=_PATIENCE, **features)
+    write("limit", name="limited", jobs=["limited"], running=2, interval=jobs.limited.limit.interval, workers=_WORKERS)
+    for job in "ordered", "ledger":
+        write("limit", name=job, jobs=[job], running=1, ordered=True)
+    write("limit", name="debounced", jobs=["debounced"], running=1)
+    write("limit", name="perishable", jobs=["perishable"], running=1)
+    write("limit", name="resized", jobs=["resized"], running=max(jobs.RESIZED.values()), by_release=True)
+    write("limit", name="resident", jobs=["resident", "newcomer"], running=1, by_release=True)
+    for name, schedule in jobs.SCHEDULES.items():
+        write("schedule", job="scheduled", name=name, patience=_PATIENCE, period=_LONGEST_PERIOD, **schedule)
+    write("schedule", job="scheduled", patience=_PATIENCE, **jobs.HELD_SCHEDULE)
+
+
+def watch_endings(_):
+    """Writes down when the store had each ending, before a repeat can change that. It is one of the run's loads."""
+    names = {job.name for job in jobs.TRACKED} - {jobs.scheduled.name}
+    returned = set()
+    with Path(os.environ["PROBE_FILE"]).open("rb") as history:
+        rest = b""
+        while not is_open("enough"):
+            *lines, rest = (rest + history.read()).split(b"\n")
+            ends = [json.loads(line) for line in lines if line.startswith(b'{"what": "end"')]
+            returned |= {(end["job"], end["id"]) for end in ends if end["job"] in names}
+            with contextlib.suppress(StoreUnavailable):
+                for job, id in list(returned):
+                    if ended := _final_entry(job, id).get("ended"):
+                        mark("seen ended", job=job, id=id, ended=ended)
+                        returned.remove((job, id))
+            time.sleep(0.2)
+
+
+def read_endings(site):
+    """As entries: each tracked run's state, each schedule's, and each dead letter."""
+    tracked = {job.name for job in jobs.TRACKED} - {jobs.scheduled.name}
+    named = [entry for entry in site.marks() if entry["what"] in ("sent", "offered", "start")]
+    wanted = site.folder / "tracked-runs.json"
+    wanted.write_text(json.dumps(sorted({(entry["job"], entry["id"]) for entry in named if entry["job"] in tracked})))
+    states = json.loads(site.python(f"print_states({str(wanted)!r})", module=__name__))
+    letters = [_letter_entry(site, letter) for letter in site.json("dead", "list", file=APP)]
+    return [entry | {"t": now()} for entry in states + letters]
+
+
+def print_states(wanted):
+    """Runs in a process of its own, which has the store's address."""
+    entries = [_final_entry(job, id) for job, id in json.loads(Path(wanted).read_text())]
+    for each in jobs.scheduled.schedules():
+        fields = {"job": each.job, "name": each.name, "state": each.state, "streak": each.streak}
+        entries.append({"what": "schedule state", **fields})
+    print(json.dumps(entries))
+
+
+def _final_entry(job, id):
+    entry = {"what": "final", "job": job, "id": id}
+    try:
+        status = jobs.app.jobs[job].status(id)
+    except UnknownRun:
+        return entry | {"state": "unknown"}
+    ended = status.ended and _on_the_shared_clock(status.ended)
+    return entry | {"state": status.state, "result": status.result, "error": status.error, "ended": ended}
+
+
+def _letter_entry(site, letter):
+    entry = {"what": "dead", "job": letter["job"], "id": letter["message_id"], "error": letter["error"]}
+    entry["died"] = _on_the_shared_clock(datetime.fromisoformat(letter["died"]))
+    if letter["job"] == "welcome":
+        entry["key"] = json.loads(site.json("dead", "show", letter["id"], file=APP)["body"])["user"]
+    return entry
+
+
+def _on_the_shared_clock(moment):
+    return now() - (time.time() - moment.timestamp())
+
+
+def take_twin_letters(broker, letters):
+    """`dead list` shows a letter once, however often the broker holds it. This gives an entry for each further copy."""
+    held = Counter((each["job"], each["message_id"]) for each, _ in queues.take_letters(broker, TOPOLOGY.dead.key))
+    return [letter for letter in letters for _ in range(1, held[letter["job"], letter["id"]])]
+
+
+def read_tables(url):
+    """As entries. Only the database knows which transactions have committed."""
+    with psycopg.connect(url) as db:
+        return [
+            {"what": what, "t": now(), "job": job, "id": id}
+            for what, table in (("committed", "sends"), ("effect", "effects"))
+            for job, id in db.execute(f"select job, id from {table}")
+        ]

@@ -16,6 +16,9 @@
 
 A run is a worker (`workers.py`) that calls the real handler, which sleeps on the story's clock. When the handler
 ends, the worker stores the ending. An actor claims no more rows than it has free workers.
+
+It stands in for the threads around the engine, so it tests neither those nor two transactions at once. Jobs never
+sleep, runs are never stopped by force, and dead letters are thrown away.
 """
 
 import argparse

@@ -190,7 +190,7 @@ def a_duplicate_that_waited_for_its_key_starts_regardless(found, model):
 
 @_breaks("key not pruned")
 def the_key_of_a_dead_actor_stays(found, model):
-    return any(run.history & {"killed", "lost"} for run in model.runs.values() if run.job == found.run.job)
+    return any(run.history & {"killed", "lost", "made anew"} for run in model.runs.values() if run.job == found.run.job)
 
 
 @_breaks("stalled")
@@ -214,6 +214,23 @@ def a_removed_slot_strands_the_runs_behind_it(found, model):
     is_ordered = any(options.limit and options.limit.ordered for options in found.run.options)
     slots = [run for run in _sharing(found.run, model) if run.kind == "slot" and run.job != found.run.job]
     return is_ordered and any(model.schedules[run.label].is_removed for run in slots)
+
+
+@_breaks("stalled")
+def an_old_actor_does_not_wake_a_job_that_is_new_to_its_limit(found, model):
+    releases = [{job.name for job in jobs if _limit_name(job) in _limit_names(found.run)} for jobs in model.releases]
+    return any(sharers and found.run.job not in sharers for sharers in releases)
+
+
+@_breaks("expired run is called")
+def an_event_expires_from_when_it_is_stored(found, model):
+    return found.run.kind == "event" and found.run.is_stored and model.up_since > found.run.sent
+
+
+@_breaks("stalled")
+def a_paused_schedule_that_never_ran_ignores_a_trigger(found, model):
+    schedule = model.schedules.get(found.run.label)
+    return bool(schedule and schedule.is_paused and schedule.owes_a_run and not found.run.was_called)
 
 
 @_breaks("unhealthy")

@@ -328,3 +328,29 @@ _add(
     Wait(1),
     Order(2, "remove"),
 )
+_add(
+    "a job that is new to a limit starts when an old actor's run ends",
+    "an old actor does not wake a job that is new to its limit",
+    _load(Job("push", limit=_ONE_AT_A_TIME)),
+    Send("push", 1, calls=SLOW),
+    Wait(1),
+    _load(Job("push", limit=_ONE_AT_A_TIME), Job("pull", limit=_ONE_AT_A_TIME)),
+    Send("pull", 2),
+)
+_add(
+    "an event that has expired in a tracked subscriber's queue does not run",
+    "an event expires from when it is stored",
+    _load(Job("refresh", subscriber=True, expires=10)),
+    Vanish(0),
+    Send("refresh", 1),
+    Wait(20),
+)
+_add(
+    "a trigger runs a schedule that was paused before its first slot",
+    "a paused schedule that never ran ignores a trigger",
+    _load(Job("sync")),
+    Schedule("sync", 1, 30),
+    Order(1, "pause"),
+    Order(1, "trigger"),
+    Wait(5),
+)

@@ -44,11 +44,16 @@ def _may_expire_at(model, run):
 
 def _may_be_superseded(model, run, at):
     return any(
-        other is not run and other.ended >= at - MOMENT and (other.sent > run.sent or not other.is_surely_before(run))
+        other is not run and other.ended >= at - MOMENT and _may_count_as_later(other, run)
         for options in run.options
         if options.debounce
         for other in model.same_key(run, options.debounce.per)
     )
+
+
+def _may_count_as_later(other, run):
+    """A send from when the task was plain counts from when it is taken from the queue."""
+    return other.sent > run.sent or not other.is_surely_before(run) or any(each.plain for each in other.options)
 
 
 def may_have_ended_unseen(model, run):

@@ -23,6 +23,7 @@ class Model:
     def __init__(self, clock):
         self._clock = clock
         self.hosts = {}  # those that are up, each with its jobs by name
+        self.releases = set()  # all that have been loaded
         self.up_since = 0  # from when some host has been up
         self.most_hosts = 0  # that have been up at once
         self.latest = {}  # the jobs of the release that was loaded last
@@ -59,6 +60,7 @@ class Model:
         if not self.hosts:
             self.up_since = self.now
         self.hosts[host] = self.latest = {job.name: job for job in jobs}
+        self.releases.add(jobs)
         self.most_hosts = max(self.most_hosts, len(self.hosts))
         for job in jobs:
             if job.limit:

@@ -133,7 +133,7 @@ class ScheduleModel:
             self.open_slot = None
             if not self.is_open_slot_extra and self.last_regular is not None:
                 self.last_regular_end = now
-        self.was_delayed |= self.open_slot is not None or self.next_slot <= now
+        self.was_delayed |= self.open_slot is not None or self.is_open_slot_extra or self.next_slot <= now
 
     @property
     def next_slot(self):

@@ -48,7 +48,8 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
     starts = sorted(run.start for message in messages for run in message.runs)
     losses = [loss["t"] for loss in by_kind["loss"]]
     for message in messages:
-        sightings = [run.start for run in message.runs] + [each["t"] for each in message.deliveries]
+        sightings = [each["t"] for each in message.deliveries]
+        sightings += [run.start for run in message.runs if not any(map(run.took, message.deliveries))]
         if message.sent:
             came = began(message.sent)
         elif sightings:

@@ -162,7 +162,7 @@ class Windows:
     def ack_in_doubt_until(self, run):
         """If the broker can have missed a run's ack or record, the time by which that trouble was over."""
         troubles = self.spans(ACKS_LOST, run.host, run.job, before=ACK, after=RECONNECT)
-        unwritten = self.spans(NODE_LOST, ANY, before=WRITTEN, after=RECONNECT)
+        unwritten = self.spans(NODE_LOST - {"wipe_broker"}, ANY, before=WRITTEN, after=RECONNECT)
         if doubts := troubles.touching(run.last, run.last) + unwritten.touching(run.last, run.last):
             return max(end for _, end in doubts)
         return run.last + ACK if self.has_died_by(run, run.last + ACK) else None

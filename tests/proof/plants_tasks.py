@@ -10,6 +10,7 @@ from tests.proof.history_spans import Spans
 from tests.proof.history_windows import NODE_LOST, SUPERVISOR_KILLED, WRITTEN
 from tests.proof.planting import Plant, Planter, draw, name_of
 
+_BEFORE_A_WIPE = 15.0  # seconds in which no entry can show what a queue held, since that was never delivered
 _JUST_BEFORE = 1e-6
 _LONGEST_QUERY = 6.0  # how long before a planted repeat its message may have been delivered
 
@@ -148,7 +149,10 @@ def copied_messages(source, chance):
         elif message.sent and not message.sent.get("later"):
             wiped = next((wipe for wipe in wipes if wipe > message.sent["t"]), 0)
             stays[message.job].append((message.sent["t"], wiped))
-    for sample in draw(chance, source.by_kind["backlog"]):
+    unknown = Spans((wipe - _BEFORE_A_WIPE, wipe) for wipe in wipes)
+    for sample in draw(
+        chance, [each for each in source.by_kind["backlog"] if not unknown.touching(each["t"], each["t"])]
+    ):
         held = sum(sent <= sample["t"] <= last_seen for sent, last_seen in stays[sample["job"]])
         depth = sample["depth"] + held + 100
         named = f"{sample['job']} held {depth:,} messages at {sample['t']:.3f}"

@@ -49,7 +49,8 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
     losses = [loss["t"] for loss in by_kind["loss"]]
     for message in messages:
         sightings = [each["t"] for each in message.deliveries]
-        sightings += [run.start for run in message.runs if not any(map(run.took, message.deliveries))]
+        delivered_to = {(each["host"], each["pid"]) for each in message.deliveries}
+        sightings += [run.start for run in message.runs if (run.host, run.pid) not in delivered_to]
         if message.sent:
             came = began(message.sent)
         elif sightings:

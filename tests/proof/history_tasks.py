@@ -6,7 +6,9 @@ from tests.proof.history_task_windows import BROKERS_COPY, MessageWindows
 from tests.proof.history_windows import DIED_ON_RETURN, SUPERVISOR_AWAY
 
 FAILURE_NOT_NOTED = "failure not noted"
-_MOST_COMPARED = 10  # later runs of one message, which keeps the check linear however often it ran
+# These keep the check quick, however often a message ran. A fork beyond them is not excused.
+_MOST_FORKED = 30
+_MOST_COMPARED = 10
 
 
 def check_message(message, attempts, windows, acks, findings):
@@ -28,7 +30,7 @@ def _causes_of_repeat(first, again, own_windows):
 def _forks(message, own_windows):
     """If an attempt that failed is repeated, then its retry and its repeat both go on: one more run for each cause."""
     forks = {SUPERVISOR_AWAY: [], BROKERS_COPY: []}
-    for index, run in enumerate(message.runs):
+    for index, run in enumerate(message.runs[:_MOST_FORKED]):
         for later in message.runs[index + 1 : index + 1 + _MOST_COMPARED]:
             if (run.raised or run.failure) and later.attempt == run.attempt:
                 for window, causes in _causes_of_repeat(run, later, own_windows).items():
@@ -58,10 +60,11 @@ def _check_attempts(message, attempts, forks, windows, findings):
     ]
     # A crash beside other runs has no known culprit, so even a task with one attempt is tried again alone.
     allowed = max(attempts, 2) if any(run.failure == "crash" for run in failures) else attempts
+    failed = {run.name for run in failures}
     unnoted = [
         cause
-        for run, following in pairwise(message.runs)
-        if run in failures and following.attempt == run.attempt
+        for run, following in pairwise(message.runs[:_MOST_FORKED])
+        if run.name in failed and following.attempt == run.attempt
         for cause in (windows.hits(run) if run.cut_short else windows.death_on_return(run))[:1]
     ]
     for _ in failures[allowed:]:

@@ -1,6 +1,7 @@
-"""Each rule, taken out of the product. The simulation must then find a broken promise."""
+"""Each rule, taken out of the product. The simulation must then find the violation that it prevents."""
 
 import math
+from typing import NamedTuple
 from unittest import mock
 
 from msgspec.structs import replace
@@ -25,6 +26,12 @@ from supervisor.fleet.reseeding import Reseeder
 from supervisor.processes import liveness
 from supervisor.processes.turns import Turns
 from tests.proof import loop_world
+
+
+class Mutation(NamedTuple):
+    kind: str  # of the violation that the rule prevents
+    patches: list
+
 
 _publish, _claim = LoopMachine._publish, Claims.claim
 
@@ -94,67 +101,96 @@ def _patch(target, **replacements):
 
 
 LOOPS = {
-    "1: a single active consumer": [_patch(topology, _ONE_READER=())],
-    "2: the greatest record wins": [_patch(LoopMachine, learn=_take_the_latest)],
-    "3: the copy is published regularly": [_patch(LoopMachine, _publish=_publish_only_on_change)],
-    "4: the newest copy is held": [_patch(LoopMachine, _keep_greatest=_hold_nothing)],
-    "5: only an echo is proof": [_patch(LoopMachine, _publish=_assume_the_echo)],
-    "7: the settling time": [_patch(leadership, SETTLE=0)],
-    "8: no run before its echo": [_patch(LoopMachine, _is_stored=lambda *_: True)],
-    "9: reseeding": [_patch(Reseeder, lost=lambda *_: [])],
-    "10: a successor waits out the lease": [_patch(LoopMachine, _lease_is_over=lambda *_: True)],
-    "10: it gives way to a live runner": [_patch(LoopMachine, _is_live_runner=lambda *_: False)],
-    "11: the kernel timer": [mock.patch.object(LoopMachine, "lease_end", property(_nothing, _nothing), create=True)],
-    "12: a known death ends the lease": [_patch(loop_machine.ExitReports, of_actor=_nothing)],
-    "13: a missing echo is silence": [_patch(loop_machine, ECHO_PATIENCE=math.inf)],
-    "14: the takeover's leap": [_patch(loop_machine, _TAKEOVER_STEP=1)],
-    "clock steps are taken out": [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)],
+    # Without it each actor's copies go to the others, so none has the unbroken echoes that it needs to act.
+    "1: a single active consumer": Mutation("lost loop", [_patch(topology, _ONE_READER=())]),
+    "2: the greatest record wins": Mutation("fork", [_patch(LoopMachine, learn=_take_the_latest)]),
+    "3: the copy is published regularly": Mutation(
+        "needless kill", [_patch(LoopMachine, _publish=_publish_only_on_change)]
+    ),
+    "4: the newest copy is held": Mutation(
+        "interrupted slot not rerun", [_patch(LoopMachine, _keep_greatest=_hold_nothing)]
+    ),
+    "5: only an echo is proof": Mutation("overlap", [_patch(LoopMachine, _publish=_assume_the_echo)]),
+    "7: the settling time": Mutation("fork", [_patch(leadership, SETTLE=0)]),
+    "8: no run before its echo": Mutation("overlap", [_patch(LoopMachine, _is_stored=lambda *_: True)]),
+    "9: reseeding": Mutation("lost loop", [_patch(Reseeder, lost=lambda *_: [])]),
+    "10: a successor waits out the lease": Mutation("overlap", [_patch(LoopMachine, _lease_is_over=lambda *_: True)]),
+    "10: it gives way to a live runner": Mutation(
+        "needless kill", [_patch(LoopMachine, _is_live_runner=lambda *_: False)]
+    ),
+    "11: the kernel timer": Mutation(
+        "overlap", [mock.patch.object(LoopMachine, "lease_end", property(_nothing, _nothing), create=True)]
+    ),
+    "12: a known death ends the lease": Mutation("lost loop", [_patch(loop_machine.ExitReports, of_actor=_nothing)]),
+    "13: a missing echo is silence": Mutation("lost loop", [_patch(loop_machine, ECHO_PATIENCE=math.inf)]),
+    "14: the takeover's leap": Mutation("done slot run again", [_patch(loop_machine, _TAKEOVER_STEP=1)]),
+    "clock steps are taken out": Mutation(
+        "lost loop", [_patch(LoopClock, read=lambda _, now: now.wall, adopt=_nothing)]
+    ),
 }
 # The product keeps these two rules in code that does I/O, which the simulation replaces with its own. So these patch
 # the model. They show that the promises need the rule, not that the product has it: tests on a real broker show that.
 LOOPS_IN_THE_MODEL = {
-    "6: every host keeps a copy (in the model)": [
-        _patch(loop_world.Actor, mirror=_nothing),
-        _patch(loop_world.Supervisor, answer=_nothing),
-    ],
-    "13: reconnecting (in the model)": [_patch(loop_world.Actor, cancelled=_nothing)],
+    "6: every host keeps a copy (in the model)": Mutation(
+        "done slot run again",
+        [_patch(loop_world.Actor, mirror=_nothing), _patch(loop_world.Supervisor, answer=_nothing)],
+    ),
+    "13: reconnecting (in the model)": Mutation("lost loop", [_patch(loop_world.Actor, cancelled=_nothing)]),
 }
 KEYS = {
-    "a live claim is respected": [_patch(Claims, _is_abandoned=lambda *_: True)],
-    "a dead claim lapses": [_patch(Claims, _is_abandoned=lambda *_: False)],
-    "claims are renewed": [_patch(Claims, renew=_nothing)],
-    "the kernel timer": [_patch(Claims, _extend=_nothing)],
-    "a key is completed only after its run": [_patch(Claims, claim=_complete_on_claim)],
-    "the second pass": [_patch(cursor, second_pass=lambda at, *_: cursor.Step([], at, False))],
-    "a failed row waits in the store": [_patch(Passes, _retry=lambda _: math.inf)],
+    "a live claim is respected": Mutation("key run twice at once", [_patch(Claims, _is_abandoned=lambda *_: True)]),
+    "a dead claim lapses": Mutation("missed row", [_patch(Claims, _is_abandoned=lambda *_: False)]),
+    "claims are renewed": Mutation("missed row", [_patch(Claims, renew=_nothing)]),
+    "the kernel timer": Mutation("key run twice at once", [_patch(Claims, _extend=_nothing)]),
+    "a key is completed only after its run": Mutation("missed row", [_patch(Claims, claim=_complete_on_claim)]),
+    "the second pass": Mutation("missed row", [_patch(cursor, second_pass=lambda at, *_: cursor.Step([], at, False))]),
+    "a failed row waits in the store": Mutation("missed row", [_patch(Passes, _retry=lambda _: math.inf)]),
 }
 TASKS = {
-    "1: no ack before the confirm": [_patch(TaskMachine, _publish=_ack_at_once)],
-    "2: the run table keeps what has finished": [_patch(Ring, add=_nothing)],
-    "2: a lost connection's last acks are remembered": [_patch(TaskMachine, unsubscribed=_forget_on_unsubscribing)],
-    "2: a failure is told before the next run": [_patch(_Attempt, note=_note_only_success)],
-    "3: a redelivered message is asked about": [_patch(TaskMachine, _is_in_doubt=lambda *_: False)],
-    "3: every supervisor replies": [_patch(Inquiries, _is_complete=lambda *_: True)],
-    "4: a live run is waited for": [_patch(TaskMachine, _judge=_ignoring("running"))],
-    "4: a suspect runs alone": [_patch(TaskMachine, _judge=_ignoring("alone"))],
-    "4: only a run that was alone is blamed": [
-        _patch(liveness, blames=lambda running, *_, **__: {run.token: "died" for run in running})
-    ],
-    "4: nothing runs while a message is moved": [_patch(TaskMachine, _move_or_reject=_move_at_once)],
-    "5: no start after another's query": [_patch(QueryTable, allows=lambda *_: True)],
-    "6: a copy that may be the second says so": [_patch(TaskMachine, _may_have_been_copied=lambda *_: False)],
-    "7: what waits makes room": [_patch(task_machine, MOST_ASIDE=0)],
-    "7: what waits behind a slow run goes back": [_patch(TaskMachine, _is_slow=lambda *_: False)],
-    "8: a letter on its way counts as running": [_patch(Postings, tokens=lambda _: set())],
+    "1: no ack before the confirm": Mutation("lost task", [_patch(TaskMachine, _publish=_ack_at_once)]),
+    "2: the run table keeps what has finished": Mutation("returned task run again", [_patch(Ring, add=_nothing)]),
+    "2: a lost connection's last acks are remembered": Mutation(
+        "returned task run again", [_patch(TaskMachine, unsubscribed=_forget_on_unsubscribing)]
+    ),
+    "2: a failure is told before the next run": Mutation(
+        "more runs than attempts", [_patch(_Attempt, note=_note_only_success)]
+    ),
+    "3: a redelivered message is asked about": Mutation(
+        "returned task run again", [_patch(TaskMachine, _is_in_doubt=lambda *_: False)]
+    ),
+    "3: every supervisor replies": Mutation(
+        "returned task run again", [_patch(Inquiries, _is_complete=lambda *_: True)]
+    ),
+    "4: a live run is waited for": Mutation(
+        "task run twice at once", [_patch(TaskMachine, _judge=_ignoring("running"))]
+    ),
+    "4: a suspect runs alone": Mutation("more runs than attempts", [_patch(TaskMachine, _judge=_ignoring("alone"))]),
+    "4: only a run that was alone is blamed": Mutation(
+        "innocent blamed", [_patch(liveness, blames=lambda running, *_, **__: {run.token: "died" for run in running})]
+    ),
+    "4: nothing runs while a message is moved": Mutation(
+        "multiplied", [_patch(TaskMachine, _move_or_reject=_move_at_once)]
+    ),
+    "5: no start after another's query": Mutation(
+        "returned task run again", [_patch(QueryTable, allows=lambda *_: True)]
+    ),
+    "6: a copy that may be the second says so": Mutation(
+        "more runs than attempts", [_patch(TaskMachine, _may_have_been_copied=lambda *_: False)]
+    ),
+    "7: what waits makes room": Mutation("idle actor", [_patch(task_machine, MOST_ASIDE=0)]),
+    "7: what waits behind a slow run goes back": Mutation(
+        "idle actor", [_patch(TaskMachine, _is_slow=lambda *_: False)]
+    ),
+    "8: a letter on its way counts as running": Mutation("two letters", [_patch(Postings, tokens=lambda _: set())]),
 }
 SLEEP = {
-    "a message is kept until an actor can take it": [
-        _patch(waker, PATIENCE=0),
-        _patch(Turns, is_starting=lambda *_: False),
-    ],
-    "actors come before wakers": [_patch(waker, _BELOW_ACTORS=0)],
-    "only the waking delivery is not asked about": [
-        _patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)
-    ],
-    "jobs take turns at the ceiling": [_patch(Turns, _has_had_turn=lambda *_: False)],
+    "a message is kept until an actor can take it": Mutation(
+        "deliveries spent", [_patch(waker, PATIENCE=0), _patch(Turns, is_starting=lambda *_: False)]
+    ),
+    "actors come before wakers": Mutation("needless wake", [_patch(waker, _BELOW_ACTORS=0)]),
+    "only the waking delivery is not asked about": Mutation(
+        "returned task run again",
+        [_patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)],
+    ),
+    "jobs take turns at the ceiling": Mutation("starved", [_patch(Turns, _has_had_turn=lambda *_: False)]),
 }

@@ -26,11 +26,12 @@ class Result(NamedTuple):
     violations: list
 
 
-def search(world, steps, first_seed=0):
-    """Stops at the first broken promise."""
+def search(world, steps, first_seed=0, kind=None):
+    """Stops at the first broken promise. Given a kind of violation, it passes over all others."""
     done = faults = 0
     for seed in itertools.count(first_seed):
         violations, lived = world.live(seed, story := world.tell(seed))
+        violations = [each for each in violations if kind in (None, each.kind)]
         done, faults = done + lived.steps, faults + len(story)
         if violations or done >= steps:
             break
@@ -57,16 +58,18 @@ def main():
     parser.add_argument("worlds", nargs="*", metavar="loops|tasks|sleep|keys|stored", default=list(WORLDS))
     parser.add_argument("--steps", type=int, default=2_000_000, help="for each world")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
-    parser.add_argument("--mutate", action="store_true", help="take out each rule in turn, and show what breaks")
+    parser.add_argument(
+        "--mutate", action="store_true", help="take out each rule in turn, and look for what it prevents"
+    )
     arguments, failed = parser.parse_args(), False
     if unknown := set(arguments.worlds) - set(WORLDS):
         parser.error(f"there is no world {unknown.pop()!r}")
     for name in arguments.worlds:
         world, rules = WORLDS[name]
-        for rule, patches in rules.items() if arguments.mutate else [(name, [])]:
+        for rule, (kind, patches) in rules.items() if arguments.mutate else [(name, (None, []))]:
             with without(patches):
-                result = search(world, arguments.steps, arguments.seed)
-                found = ", ".join(sorted({each.kind for each in result.violations})) or "no broken promise"
+                result = search(world, arguments.steps, arguments.seed, kind)
+                found = ", ".join(sorted({each.kind for each in result.violations})) or f"no {kind or 'broken promise'}"
                 print(
                     f"{rule}: {result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps: {found}",
                     flush=True,

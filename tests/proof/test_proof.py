@@ -14,6 +14,7 @@ from actors.retry import SUCCEEDED, RetryPolicy
 from tests.proof import simulate, stored_world
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "steps"),
     [("loops", 400_000), ("tasks", 300_000), ("sleep", 200_000), ("keys", 100_000), ("stored", 30_000)],
@@ -22,13 +23,15 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
     assert simulate.search(simulate.WORLDS[name][0], steps).violations == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "rule"), [(name, rule) for name, (_, rules) in simulate.WORLDS.items() for rule in rules]
 )
-def test_without_any_one_rule_the_checker_fails(name, rule):
+def test_without_any_one_rule_the_checker_finds_what_that_rule_prevents(name, rule):
     world, rules = simulate.WORLDS[name]
-    with simulate.without(rules[rule]):
-        assert simulate.search(world, 2_000_000).violations
+    kind, patches = rules[rule]
+    with simulate.without(patches):
+        assert {each.kind for each in simulate.search(world, 2_000_000, kind=kind).violations} == {kind}
 
 
 @pytest.mark.parametrize("seed", [7274, 7863])
@@ -37,9 +40,10 @@ def test_a_claim_that_reaches_the_store_long_after_its_actor_gave_up_is_put_back
     assert stored_world.live(seed, stored_world.tell(seed))[0] == []
 
 
+@pytest.mark.long
 def test_a_failure_shrinks_to_a_short_story():
     world, rules = simulate.WORLDS["loops"]
-    with simulate.without(rules["11: the kernel timer"]):
+    with simulate.without(rules["11: the kernel timer"].patches):
         assert 1 <= len(simulate.shortest_story(world, simulate.search(world, 2_000_000))) <= 4
 
 

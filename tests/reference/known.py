@@ -183,9 +183,18 @@ def a_wait_is_forgotten_when_the_order_goes(found, model):
 
 @_breaks("held back", "over rate=")
 def a_duplicate_that_waited_for_its_key_starts_regardless(found, model):
-    pers = {options.once_per for options in found.run.options} - {None}
-    others = [run for run in model.runs.values() if run.job == found.run.job and run is not found.run]
-    return any(run.was_called and run.key(per) == found.run.key(per) for run in others for per in pers)
+    return any(
+        twin is not run and twin.was_called
+        for run in _involved(found)
+        for options in run.options
+        if options.once_per
+        for twin in model.same_key(run, options.once_per)
+    )
+
+
+@_breaks("too early", "wrong attempt", "ended run is called")
+def a_death_is_forgotten_when_a_plain_task_becomes_tracked(found, model):
+    return "killed" in found.run.history and _has_had_two(found.run, lambda options: options.plain)
 
 
 @_breaks("key not pruned")
@@ -228,9 +237,11 @@ def an_event_expires_from_when_it_is_stored(found, model):
 
 
 @_breaks("stalled")
-def a_paused_schedule_that_never_ran_ignores_a_trigger(found, model):
+def a_paused_schedule_ignores_a_trigger(found, model):
     schedule = model.schedules.get(found.run.label)
-    return bool(schedule and schedule.is_paused and schedule.owes_a_run and not found.run.was_called)
+    if not (schedule and schedule.is_paused and schedule.owes_a_run):
+        return False
+    return not found.run.was_called or bool(schedule.open_slot and _has(found.run, "limit"))
 
 
 @_breaks("unhealthy")

@@ -347,10 +347,29 @@ _add(
 )
 _add(
     "a trigger runs a schedule that was paused before its first slot",
-    "a paused schedule that never ran ignores a trigger",
+    "a paused schedule ignores a trigger",
     _load(Job("sync")),
     Schedule("sync", 1, 30),
     Order(1, "pause"),
     Order(1, "trigger"),
     Wait(5),
+)
+_add(
+    "a trigger runs the snoozed slot of a paused schedule that has a limit",
+    "a paused schedule ignores a trigger",
+    _load(Job("sync", limit=_ONE_AT_A_TIME)),
+    Schedule("sync", 1, 30, calls=(Call(then="snooze", snooze=30),)),
+    Wait(1),
+    Order(1, "pause"),
+    Order(1, "trigger"),
+    Wait(5),
+)
+_add(
+    "a death spends an attempt although the plain task becomes tracked",
+    "a death is forgotten when a plain task becomes tracked",
+    _load(Job("export", plain=True)),
+    Send("export", 1, calls=SLOW),
+    Wait(1),
+    Kill(0, "export"),
+    _load(Job("export")),
 )

@@ -58,6 +58,7 @@ class ScheduleModel:
             self.owes_a_run = True
         elif action == "pause":
             self.is_paused = self.is_touched = True
+            self.owes_a_run = False  # a trigger that has not run yet may wait for the resume
         elif action == "resume":
             self.is_paused = False
             self._revive()

@@ -11,12 +11,13 @@ import msgspec
 
 from actors import arguments
 from actors import options as check
+from actors.broker.messages import short_id
 from actors.broker.topology import Route
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UsageError
 from actors.loops.plan import LoopRules
 from actors.options import key_function
-from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind
+from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind, Terms
 from actors.retry import RetryPolicy
 from actors.run import KEEP_KEYS
 from actors.sending import Sender, SendOptions, When
@@ -182,12 +183,21 @@ class Task(Queued[P, R], Tracked[R]):
             raise UsageError(f"limit=, debounce= and keep_runs= are for tracked tasks. Give {self.name} track=True.")
         self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
         per = self.gate and self.gate.per
-        self._lane = None if per is None else key_function(per, self.signature, self.name, "per")
+        self._per = None if per is None else key_function(per, self.signature, self.name, "per")
+        ways = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        # An order and a debounce each give runs their places in another way, so those count as part of the keys.
+        self.terms = Terms(
+            job=self.name,
+            limit_name=self.limit.name if self.limit else f",{self.name}",
+            limit_terms=self.gate.terms if self.gate else "",
+            keyed_by=short_id(ways, self.is_ordered, bool(self.debounce)) if self.gate or self.once_per else "",
+            keep_runs=self.keep_runs if self.is_tracked else 0,
+            keep_keys=self.keep_keys,
+        )
 
     @property
-    def sharers(self) -> list[str]:
-        """The names of the jobs under its limit or debounce, its own included."""
-        return self.app.limited[self.limit.name] if self.limit else [self.name] if self.debounce else []
+    def is_ordered(self) -> bool:
+        return bool(self.limit and self.limit.ordered)
 
     @functools.cached_property
     def results(self) -> "Results":
@@ -204,9 +214,9 @@ class Task(Queued[P, R], Tracked[R]):
     def key_of(self, given: Mapping[str, Any]) -> str | None:
         return self._key(self.once_per, given, "once_per") if self.once_per else None
 
-    def lane_of(self, given: Mapping[str, Any]) -> str:
+    def limit_key_of(self, given: Mapping[str, Any]) -> str:
         """Its key under its limit or debounce."""
-        return self._key(self._lane, given, "per") if self._lane else ""
+        return self._key(self._per, given, "per") if self._per else ""
 
     def _key(self, function: Callable[[Mapping[str, Any]], object], given: Mapping[str, Any], option: str) -> str:
         try:
@@ -259,9 +269,9 @@ class Task(Queued[P, R], Tracked[R]):
             warm=warm,
             keyed=self.once_per is not None or self.is_tracked,
             is_tracked=self.is_tracked,
-            keep_runs=self.keep_runs,
             limit=self.limit.name if self.limit else "",
-            sharers=self.sharers,
+            is_debounced=bool(self.debounce),
+            terms=self.terms if self.once_per or self.is_tracked else None,
         )
 
 
@@ -313,5 +323,9 @@ class SpareLine(Job[P, R]):
 
     def spec(self) -> JobSpec:
         return self._spec(
-            f"every {show(self.every)}, for {self.handler.name}", None, keyed=True, handler=self.handler.name
+            f"every {show(self.every)}, for {self.handler.name}",
+            None,
+            keyed=True,
+            handler=self.handler.name,
+            terms=self.handler.terms,
         )

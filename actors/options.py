@@ -194,6 +194,16 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
     return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed)
 
 
+def key_fingerprint(per: Any) -> object:
+    """Changes when `per=` or `once_per=` does. Of a function it has what is the same on every version of Python."""
+    if isinstance(per, str | list | tuple):
+        return sorted(per.replace(",", " ").split() if isinstance(per, str) else per)
+    if not (code := getattr(per, "__code__", None)):
+        return type(per).__name__
+    constants = {repr(each) for each in code.co_consts if isinstance(each, str | int | float) and each != per.__doc__}
+    return code.co_varnames[: code.co_argcount], sorted(code.co_names), sorted(constants)
+
+
 def key_function(per: Any, signature: Signature, job: str, option: str) -> Callable[[Mapping[str, Any]], object]:
     parameters = signature.parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}

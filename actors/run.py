@@ -23,12 +23,12 @@ class Run:
 
     _app: "App"  # from when the handler is called
     _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
-    _marks: frozenset[str] = frozenset()  # of its calls of `once`
+    _may_have_records = False  # of `once`, from this attempt or an earlier one
     _stopping = STOPPING
     _has_seen_stopping = False  # so a `Stop` that it raises means "not now", and does not end the work
     # Of a tracked run:
     _row = ""
-    _lane: str | None = None
+    _limit_key: str | None = None
     _cancelled = False
     _progress: "Progress | None" = None
 
@@ -90,7 +90,7 @@ class Run:
         """
         from actors.tracked import transactions, writing
 
-        return transactions.run(db, writing.marking(self._app, self.name, self._mark(step)), "once_async")
+        return transactions.run(db, writing.marking(self._app, self.name, self._mark(step), self.id), "once_async")
 
     async def once_async(self, db: object, step: str = "") -> bool:
         import asyncio
@@ -98,19 +98,20 @@ class Run:
         from actors.tracked import transactions, writing
 
         await asyncio.to_thread(self._app.destination.store(self._app).prepare)
-        return await transactions.run_async(db, writing.marking(self._app, self.name, self._mark(step)), "once")
+        return await transactions.run_async(
+            db, writing.marking(self._app, self.name, self._mark(step), self.id), "once"
+        )
 
     def _mark(self, step: str) -> str:
         if not isinstance(step, str) or not step.isprintable() or len(step) > 200:
             raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
-        mark = f"{self.key or self.id}\n{step}".removesuffix("\n")
-        self._marks = self._marks | {mark}
-        return mark
+        self._may_have_records = True
+        return f"{self.key or self.id}\n{step}".removesuffix("\n")
 
-    def _settle(self) -> None:
-        keep = getattr(self._app.jobs[self.name], "keep_keys", KEEP_KEYS)
-        for mark in self._marks:
-            self._app.destination.store(self._app).settle(self.name, mark, keep)
+    def _is_over_for_records(self, then: str) -> bool:
+        """Whether it may have records of `once` that no retry or replay will need. A dead slot is never run again."""
+        is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
+        return self._may_have_records and (is_over or (then == "dead" and self._due is not None))
 
     def progress(self, done: float, of: float | None = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""
@@ -131,7 +132,9 @@ class Run:
         """Lets no run of this one's key start for a time, under its limit and on any host."""
         from actors.tracked import tracking
 
-        tracking.hold_back(self._app.jobs[self.name], self._lane, seconds(duration, "hold_back's duration", least=0))
+        tracking.hold_back(
+            self._app.jobs[self.name], self._limit_key, seconds(duration, "hold_back's duration", least=0)
+        )
 
     def __repr__(self) -> str:
         return f"Run(name={self.name!r}, id={self.id!r}, attempt={self.attempt})"

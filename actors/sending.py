@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from actors.app import App
     from actors.jobs import Loop, Task
     from actors.store.database import Database
-    from actors.store.sql import Script
+    from actors.store.sql import PlainScript, Script
     from actors.tracked.runs import After
     from actors.tracked.transactions import Transaction
     from actors.tracked.writing import Write
@@ -40,9 +40,8 @@ class StoreAccess(Protocol):
 
     def use(self, function: "Callable[[Database], T]") -> T: ...
     def wake(self, jobs: Iterable[str]) -> None: ...
-    def settle(self, job: str, mark: str, keep: float) -> None: ...
     def prepare(self) -> None: ...
-    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "Script[T]": ...
+    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "PlainScript[T]": ...
 
 
 class Destination(Protocol):
@@ -208,7 +207,9 @@ class Send:
     def _to_store(self, headers: dict[str, str] | None) -> "Write[Any]":
         from actors.tracked.writing import sending
 
-        return sending(self._app, self._route, self._task, list(self._envelopes(headers)), self._options.after)
+        expires, envelopes = self._options.expires, list(self._envelopes(headers))
+        lifetime = expires.wait if expires and expires.at is None else None
+        return sending(self._app, self._route, self._task, envelopes, self._options.after, lifetime)
 
     def _to_broker(self, headers: dict[str, str] | None) -> None:
         app, route = self._app, self._route

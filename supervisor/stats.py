@@ -95,7 +95,7 @@ class HostStats:
             duplicates=counts["duplicate"],
             expired=counts["expired"],
             dropped_slots=counts["dropped"],
-            rescued=counts["succeeded"] if job.kind == "spare line" else 0,
+            rescued=counts["succeeded"] + counts["handed on"] if job.kind == "spare line" else 0,
             restarts=job_stats.restarts,
             reseeds=job_stats.reseeds,
             rate=round(sum(count for _, count in job_stats.finished) / _RATE_WINDOW, 1),
@@ -125,4 +125,4 @@ class HostStats:
 
 
 def _runs(counters: Counters) -> int:
-    return sum(count for kind, count in counters.counts.items() if kind not in ("duplicate", "dropped"))
+    return sum(count for kind, count in counters.counts.items() if kind not in ("duplicate", "dropped", "handed on"))

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from actors.broker.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.fleet_messages import Census, JobStatus, Waiting, Wake
-from actors.protocol.queries import Findings
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import location_of
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.run_log import RunLog
 from supervisor.processes.actor_index import ActorIndex
+from supervisor.processes.actor_process import ActorProcess
 
 if TYPE_CHECKING:
     from supervisor.fleet.store_watch import StoreWatch
@@ -31,26 +32,32 @@ class StoredWork:
     ) -> None:
         """`post` hands a log entry or a function to the main loop. `call_sleeper` wakes a job that has no actor."""
         self._connection, self._actors, self._post, self._call_sleeper = connection, actors, post, call_sleeper
-        self._recall = log.findings
+        self._log = log
+        self._app: AppSpec | None = None
+        self._tracked: set[str] = set()
         self._watch: StoreWatch | None = None
 
-    def follow(self, app: AppSpec) -> None:
+    def follow(self, app: AppSpec, running_here: list[JobSpec]) -> None:
         """A sender may use the outbox without the app's declaring it, so every store is watched."""
-        if self._watch:
-            self._watch.jobs = app.jobs
-        elif location := location_of(app):
+        if self._watch and app is not self._app:
+            self._watch.follow(app.jobs, running_here)
+        elif not self._watch and (location := location_of(app)):
             from supervisor.fleet.store_watch import StoreWatch
 
             def on_due(jobs: list[str]) -> None:
                 self._post(partial(self._note_due, jobs))
 
             self._watch = StoreWatch(
-                location, Topology(app.name), app.jobs, self._connection, self._recall, on_due, self._post
+                location, Topology(app.name), self._connection, self._log.findings, on_due, self._post
             )
+            self._watch.follow(app.jobs, running_here)
+            self._watch.start()
+        if app is not self._app:
+            self._app, self._tracked = app, {job.name for job in app.jobs if job.is_tracked}
 
     def _note_due(self, jobs: list[str]) -> None:
         for job in jobs:
-            if not self._tell_actors(job):
+            if not self._tell_actors(job) and job in self._tracked:
                 self._call_sleeper(job)
 
     def wake(self, jobs: list[str]) -> None:
@@ -66,14 +73,26 @@ class StoredWork:
             self._connection.tell(Wake(named))
 
     def _tell_actors(self, job: str) -> bool:
+        """Says whether any of them runs its rows. A tracked task's spare line does not."""
         actors = [actor for actor in self._actors.of(job) if not actor.retiring]
         for actor in actors:
             self._actors.update_for(actor).due.append(job)
-        return bool(actors)
+        return any(job not in self._tracked or each.name == job for actor in actors for each in actor.jobs)
 
-    def release(self, actor: str, known: Findings | None) -> None:
+    def release(self, actor: ActorProcess, exit_report: ExitReport) -> None:
+        """Frees the rows and keys of one of our actors, which has died."""
+        if self._watch and any(job.keyed for job in actor.jobs):
+            known, results = self._log.all_after(exit_report), actor.results.read() if actor.results else {}
+            self._watch.release(actor.id, lambda _: known, results, vanished=False)
+
+    def release_orphan(self, actor: str) -> None:
+        """The same for an actor of an earlier supervisor."""
         if self._watch:
-            self._watch.release(actor, known)
+            self._watch.release(actor, self._log.findings, {}, vanished=True)
+
+    def settle(self, runs: dict[str, list[str]]) -> None:
+        if self._watch:
+            self._watch.settle(runs)
 
     @property
     def unreleased(self) -> list[str]:

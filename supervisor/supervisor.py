@@ -102,7 +102,7 @@ class Supervisor:
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
         self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
-        self._stored.follow(first.app)
+        self._stored.follow(first.app, first.jobs)
         self._saved_app = first.app
         app_file.save(first.app)
         self._report_orphans()
@@ -217,6 +217,8 @@ class Supervisor:
         self._queries.on_heartbeat(actor, heartbeat)
         if heartbeat.wake:
             self._stored.wake_everywhere(heartbeat.wake)
+        if heartbeat.settled:
+            self._stored.settle(heartbeat.settled)
         for job, counters in heartbeat.counters.items():
             self.stats.add(job, counters, uptime())
         for entry in heartbeat.log_entries:
@@ -229,8 +231,7 @@ class Supervisor:
     def actor_ended(self, actor: ActorProcess, exit_report: ExitReport, *, unexpected: bool) -> None:
         self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
-        if any(job.is_tracked for job in actor.jobs):
-            self._stored.release(actor.id, self._queries.log.all_after(exit_report))
+        self._stored.release(actor, exit_report)
         for job in actor.jobs:
             self.stats.by_job[job.name].restarts += unexpected
 
@@ -239,7 +240,7 @@ class Supervisor:
             self._gossip.note_exit_report(
                 ExitReport(id=id, at=time.time(), cause="its supervisor was killed"), own=True
             )
-            self._stored.release(id, None)
+            self._stored.release_orphan(id)
 
     # Orders and signals from operators
 
@@ -338,7 +339,7 @@ class Supervisor:
         self._with_actors = [pool for release in releases.all() for pool in release.pools.values() if pool.actors]
         self._state_file.note_queues(job.queue for release in releases.all() for job in release.jobs if job.queue)
         connection.to_count = self._queues_to_count()
-        self._stored.follow(releases.live.app)
+        self._stored.follow(releases.live.app, releases.live.jobs)
         if self._saved_app is not releases.live.app:
             self._saved_app = releases.live.app
             app_file.save(self._saved_app)

@@ -49,7 +49,10 @@ def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: 
 
 def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:
     """The letter itself, and a notice for each hook."""
+    return [(topology.dead, letter.pack()), *((topology.task(hook), notice_of(letter).pack()) for hook in hooks)]
+
+
+def notice_of(letter: DeadLetter) -> Envelope:
+    """What an `on_dead` job is sent."""
     died = letter.died.timestamp()
-    notice = Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe())
-    notice.headers = letter.headers
-    return [(topology.dead, letter.pack()), *((topology.task(hook), notice.pack()) for hook in hooks)]
+    return Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe(), headers=letter.headers)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from actors.app import App
     from actors.jobs import Loop
     from actors.store.database import Database
-    from actors.store.sql import Script
+    from actors.store.sql import PlainScript, Script
     from actors.tracked.transactions import Transaction
 
 T = TypeVar("T")
@@ -63,17 +63,16 @@ class _InMemory:
         from actors.store.database import IN_MEMORY
         from actors.store.store import Store
 
-        self._db = Store(IN_MEMORY, app).db
+        self._db = Store(IN_MEMORY, app)
 
     def use(self, function: "Callable[[Database], T]") -> T:
         return function(self._db)
 
-    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "Script[T]":
+    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "PlainScript[T]":
         yield from ()
         return self._db.play(script)
 
     def wake(self, jobs: Iterable[str]) -> None: ...
-    def settle(self, job: str, mark: str, keep: float) -> None: ...
     def prepare(self) -> None: ...
 
 

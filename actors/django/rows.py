@@ -8,15 +8,15 @@ import msgspec
 
 from actors.django.project import app
 from actors.errors import StoreUnavailable
+from actors.store import tables
 from actors.store.database import Database
-from actors.store.sql import Script
+from actors.store.sql import Script, as_json
 from actors.tracked import status
-from actors.tracked.rows import Details, write
+from actors.tracked.rows import Details
 from actors.tracked.status import RunStatus
 from actors.tracked.writing import Write
 
 _MOST_FAILURES = 20
-_RUN = "id = ? and app = ? and rule is null"
 
 
 class Failure(msgspec.Struct):
@@ -45,7 +45,7 @@ def find(id: str, jobs: Container[str]) -> Stored | None:
 
 
 def _find(id: str, jobs: Container[str]) -> Script[Stored | None]:
-    rows = yield f"select body, details, {status.COLUMNS} from perennial_runs where {_RUN}", (id, app.name)
+    rows = yield tables.runs.FIND_WITH_INPUTS, {"id": id}
     for body, details, *columns in rows:
         if (run := status.read(tuple(columns))).job in jobs:
             return Stored(run, bytes(body), msgspec.json.decode(details or "{}", type=_Details))
@@ -59,8 +59,7 @@ def add_failure(id: str, job: str, failure: Failure) -> None:
         if (found := db.play(_find(id, [job]))) and failure not in found.details.failures:
             found.details.failures.append(failure)
             del found.details.failures[1 : 1 - _MOST_FAILURES]
-            statement = f"update perennial_runs set details = ? where {_RUN} and job = ?"
-            db.execute(statement, write(found.details), id, app.name, job)
+            db.execute(tables.runs.SET_DETAILS, details=as_json(found.details), id=id, job=job)
 
     with contextlib.suppress(StoreUnavailable):
         app.destination.store(app).use(add)

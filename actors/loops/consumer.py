@@ -64,7 +64,7 @@ class _Slot(Work):
 
     def finish(self, outcome: Outcome) -> None:
         consumer = self._consumer
-        consumer.duration, consumer.own_outcome = self.duration, outcome
+        consumer.duration, consumer.own_outcome, consumer.own_run = self.duration, outcome, self.run
         if self.observation:  # here, since an exporter must not hold up the dispatcher
             self.observation.conclude(outcome, next_step(outcome, self.run.attempt, self.retry, 0))
         consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, read_clocks()))
@@ -77,8 +77,9 @@ class LoopConsumer(QueueConsumer):
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
         self.own_outcome: Outcome | None = None  # of the last run in this actor
+        self.own_run: Run | None = None
         self._is_listening = False
-        self._shown: object = None
+        self._last_shown: object = None
 
     def apply_update(self, update: ActorUpdate) -> bool:
         changed = super().apply_update(update)
@@ -154,7 +155,9 @@ class LoopConsumer(QueueConsumer):
             case Start():
                 actor.work_queue.put(self.job_queue, [_Slot(self, action)])
             case Concluded(record, outcome, then):
-                run = Run(self.name, record.run_id(self.name), record.attempt)
+                id = record.run_id(self.name)
+                run = self.own_run if self.own_run and outcome is self.own_outcome and self.own_run.id == id else None
+                run = run or Run(self.name, id, record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:
@@ -191,7 +194,7 @@ class LoopConsumer(QueueConsumer):
         # A standby has its record from its supervisor. A timer's return matters only if the run then has to wait.
         record = machine.record if machine.active or machine.running else None
         shown = (machine.state, record, machine.is_on_time, machine.active, self.trouble)
-        if shown == self._shown and not published:
+        if shown == self._last_shown and not published:
             return
         job_state = JobState(
             job=self.name,
@@ -204,7 +207,7 @@ class LoopConsumer(QueueConsumer):
             awaited=machine.awaited,
             next_run=machine.next_run(read_clocks()),
         )
-        self._shown = shown
+        self._last_shown = shown
         self.actor.supervisor.job_state(job_state)
         if self.connection and (machine.active or machine.running):
             self.connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))

@@ -63,8 +63,6 @@ def call(
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work.run, work.retry, work.timeout)
-    if run._marks:
-        run._settle()
     return SUCCEEDED
 
 
@@ -79,8 +77,6 @@ async def call_async(app: App, work: Work) -> Outcome:
                 _refuse_generator(result, work)
     except BaseException as error:
         return outcome_of(error, work.run, work.retry, work.timeout)
-    if run._marks:
-        run._settle()
     return SUCCEEDED
 
 

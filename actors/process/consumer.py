@@ -9,13 +9,15 @@ from actors.app import App
 from actors.broker.connection import Connection
 from actors.process.lease_timer import LeaseTimer
 from actors.process.reporter import Reporter
+from actors.process.result_log import ResultLog
 from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.work_queue import JobQueue, WorkQueue
-from actors.protocol.actor_messages import STARTING, ActorUpdate
+from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment
+from actors.protocol.states import State
 
 if TYPE_CHECKING:
     from actors.process.dispatcher import Dispatcher
@@ -34,6 +36,7 @@ class Actor(Struct):
     letters: Letters
     exit_reports: ExitReports
     dispatcher: "Dispatcher"
+    results: ResultLog | None = None  # only if it has a tracked task
 
 
 class Consumer:
@@ -46,6 +49,7 @@ class Consumer:
         self.held: str | None = STARTING
         self.leaving = False
         self.wake = math.inf
+        self._shown: JobState | None = None
 
     def apply_update(self, update: ActorUpdate) -> bool:
         """Returns whether the update changed anything for this job."""
@@ -56,6 +60,24 @@ class Consumer:
             self.held = update.held.get(self.name)
         self.leaving |= update.retire
         return before != (self.orders, self.held, self.leaving)
+
+    def show(self, problem: str, *, is_ready: bool, warning: str = "", progress: str = "", set_aside: int = 0) -> None:
+        """A `problem` holds a task back. A `warning` does not, but makes it unhealthy too."""
+        state = State.PAUSED if self.orders.paused else State.IDLE
+        if problem == STARTING or not (problem or is_ready):
+            state, problem = State.CONNECTING, ""
+        elif problem:
+            state = State.HELD
+        else:
+            problem = warning
+        me = self.actor.assignment
+        self.report(JobState(self.name, me.id, me.host, state, problem, set_aside=set_aside, progress=progress))
+
+    def report(self, job_state: JobState) -> None:
+        """Tells the supervisor, if it has changed."""
+        if job_state != self._shown:
+            self._shown = job_state
+            self.actor.supervisor.job_state(job_state)
 
     def attach(self, connection: Connection) -> None:
         """Called with each new connection, so that it can subscribe."""

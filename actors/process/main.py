@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from actors.app import App
 from actors.broker.publisher import publisher_for
@@ -23,20 +23,18 @@ from actors.process.lease_timer import LeaseTimer
 from actors.process.leaving import leave
 from actors.process.log_forwarder import LogForwarder
 from actors.process.reporter import Reporter
+from actors.process.result_log import ResultLog
 from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.process.work_queue import WorkQueue
 from actors.process.workers import Workers
-from actors.protocol.actor_messages import UPKEEP, ActorUpdate, LogEntry
+from actors.protocol.actor_messages import ActorUpdate, LogEntry
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment, JobSpec
 from actors.run import STOPPING
-
-if TYPE_CHECKING:
-    from actors.store.claims import Claims
 
 # The code for each kind of job is imported only in an app that has one.
 _MODULES = {"loop": "actors.loops.consumer", "spare line": "actors.spare_line.consumer"}
@@ -50,7 +48,6 @@ def preload(jobs: Iterable[JobSpec]) -> None:
             importlib.import_module("actors.store.keeper")
         if job.is_tracked:
             importlib.import_module("actors.tracked.consumer")
-            importlib.import_module("actors.tracked.keeper")
 
 
 def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
@@ -60,7 +57,8 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     connector.name = f"{app.name} {assignment.pool} on {assignment.host}, pid {os.getpid()}"
     supervisor = SupervisorPipe(Pipe(pipe, ActorUpdate), assignment.pool)
     work_queue = WorkQueue(assignment.concurrency)
-    runs = RunTable(_map(runs_memory), assignment.concurrency)
+    memory = _map(runs_memory)
+    runs = RunTable(memory, assignment.concurrency)
     letters, reporter = Letters(supervisor, app.dead_hooks), Reporter(supervisor)
     actor = Actor(
         app,
@@ -73,6 +71,7 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
         letters,
         ExitReports(),
         Dispatcher(connector),
+        ResultLog.after(memory, RunTable.size(assignment.concurrency)),
     )
     workers = Workers(app, work_queue, runs, QueryTable(_map(queries_memory)), reporter)
     _listen(actor, workers)
@@ -94,9 +93,8 @@ def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory
     supervisor.ready = True
     supervisor.hurry()
 
-    actor.dispatcher.consumers = _consumers(
-        actor, [*jobs], [job for job in handlers if isinstance(job, Task) and (job.once_per or job.is_tracked)]
-    )
+    needs_store = any(isinstance(job, Task) and (job.once_per or job.is_tracked) for job in handlers)
+    actor.dispatcher.consumers = _consumers(actor, jobs, needs_store=needs_store)
     spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(supervisor, problem))
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
@@ -127,48 +125,38 @@ def _map(descriptor: int) -> mmap.mmap:
     return memory
 
 
-def _consumers(actor: Actor, jobs: list[Job[Any, Any]], keyed: list[Task[Any, Any]]) -> list[Consumer]:
+def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) -> list[Consumer]:
     if loops := [job for job in jobs if isinstance(job, Loop)]:  # they share an actor only with each other
         from actors.loops.consumer import LoopConsumer
         from actors.loops.leadership import GroupTurns
 
         turns = GroupTurns[LoopConsumer]()
         return [LoopConsumer(actor, loop, turns) for loop in loops]
-    claims, consumers = None, list[Consumer]()
-    if keyed:
-        from actors.store.claims import Claims
+    keeper, consumers = None, list[Consumer]()
+    if needs_store:
         from actors.store.keeper import StoreKeeper
-        from actors.store.store import Store
 
-        store = Store(actor.assignment.store, actor.app.name)
-        claims = Claims(store, actor.assignment.id, actor.exit_reports, actor.lease_timer)
-        claims.on_letter = lambda: actor.supervisor.wake([UPKEEP])
-        spawn("store keeper", StoreKeeper(actor, claims, [task for task in keyed if task.once_per]).run)
-        if tracked := [job for job in jobs if isinstance(job, Task) and job.is_tracked]:
-            consumers += _tracked_consumers(actor, tracked, claims)
-            jobs = [job for job in jobs if job not in tracked]
+        keeper = StoreKeeper(actor)
+    with_runner: set[str] = set()  # the untracked handlers whose rows one of our spare lines runs
     for job in jobs:
-        if isinstance(job, Queued):
+        if isinstance(job, Task) and job.is_tracked and keeper:
+            from actors.tracked.consumer import TrackedConsumer
+
+            tracked = TrackedConsumer(actor, job, keeper)
+            consumers += [tracked, tracked.intake]
+        elif isinstance(job, Queued):
             from actors.tasks.consumer import TaskConsumer
 
-            consumers.append(TaskConsumer(actor, job, claims))
-        elif isinstance(job, SpareLine) and claims:
+            consumers.append(TaskConsumer(actor, job, keeper))
+        elif isinstance(job, SpareLine) and keeper:
             from actors.spare_line.consumer import SpareLineConsumer
 
-            consumers.append(SpareLineConsumer(actor, job, claims))
+            runs_rows = not job.handler.is_tracked and job.handler.name not in with_runner
+            with_runner.add(job.handler.name)
+            consumers.append(SpareLineConsumer(actor, job, keeper, runs_rows=runs_rows))
+    if keeper:
+        spawn("store", keeper.run)
     return consumers
-
-
-def _tracked_consumers(actor: Actor, tasks: list[Task[Any, Any]], claims: "Claims") -> list[Consumer]:
-    from actors.tracked.consumer import TrackedConsumer
-    from actors.tracked.keeper import RunKeeper
-
-    keeper = RunKeeper(actor, claims)
-    consumers = [TrackedConsumer(actor, task, claims, keeper) for task in tasks]
-    for consumer in consumers:
-        keeper.add(consumer)
-    spawn("run keeper", keeper.run)
-    return [*consumers, *(consumer.intake for consumer in consumers)]
 
 
 def _listen(actor: Actor, workers: Workers) -> None:

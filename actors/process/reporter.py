@@ -64,6 +64,8 @@ class Reporter:
         kind = then.kind
         if kind == "postponed":
             return
+        if run._is_over_for_records(kind):
+            self._supervisor.settle(run.name, run.id)
         with self._lock:
             counters = self._counters[job]
             counters.counts[kind] = counters.counts.get(kind, 0) + 1

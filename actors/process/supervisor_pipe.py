@@ -83,6 +83,11 @@ class SupervisorPipe:
             self._heartbeat.wake += jobs
         self._send_now()
 
+    def settle(self, job: str, run: str) -> None:
+        with self._lock:
+            self._heartbeat.settled.setdefault(job, []).append(run)
+        self.hurry(ROUTINE)
+
     def stop_run(self, token: int) -> None:
         with self._lock:
             self._heartbeat.to_stop.append(token)

@@ -3,11 +3,15 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import Outcome, RetryPolicy
 from actors.run import Run
 from actors.telemetry.runs import Observation
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 
 class Work:
@@ -15,7 +19,6 @@ class Work:
 
     alone = False  # nothing else may run meanwhile
     on_main_thread = False
-    blocks = False  # it has a `begin`, and that and `finish` do I/O, so an event loop must not call them
     counted = True  # whether its start is reported
     query: int | None = None  # if it may start only while nobody else has asked about its message
     known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
@@ -45,8 +48,8 @@ class Work:
     def prepare(self) -> None:
         """The user's code that comes before the handler. If it raises, the work is rejected."""
 
-    def begin(self) -> Outcome | None:
-        """Claims what the run needs, such as its key. Returns an outcome if the handler is not to be called."""
+    def claim_key(self) -> "Future[Outcome | None] | None":
+        """Asks the store for its key, if it has one. The answer is an outcome if the handler is not to be called."""
         return None
 
     def call(self) -> object:

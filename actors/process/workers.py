@@ -1,10 +1,10 @@
 """An actor's workers, which take work from the work queue and run it, on threads or on one event loop."""
 
+import contextlib
 import contextvars
 import os
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 from actors.app import App
 from actors.process.alarm import Alarm
@@ -19,6 +19,16 @@ from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
 
 _CONTESTED = Outcome("postponed")  # another holder has asked about its message, and so may be running it
+
+
+@contextlib.contextmanager
+def _waiting_for_store(row: Row, work: Work) -> Iterator[None]:
+    """A slow store must not cost a run its time, nor an attempt."""
+    row.pause()
+    spent = uptime() - work.began
+    yield
+    work.began = uptime() - spent
+    row.resume(work.stage, work.began, work.run.key or "")
 
 
 class Workers:
@@ -55,31 +65,33 @@ class Workers:
         alarm.attach()
         while work := self._work_queue.take(work, main=worker == 0):
             context = self._context.copy()
-            if (outcome := context.run(self._begin, row, work, alarm)) is not _CONTESTED:
-                outcome = outcome or context.run(call, self._app, work, self._event_loop.wait_for, alarm)
-                self._note(row, work, outcome)
-                self._finish(row, work, outcome)
+            if (outcome := context.run(self._prepare, row, work, alarm)) is _CONTESTED:
+                continue
+            if not outcome and (asked := work.claim_key()):
+                with _waiting_for_store(row, work):
+                    outcome = asked.result()
+            outcome = (
+                outcome or self._begin(work) or context.run(call, self._app, work, self._event_loop.wait_for, alarm)
+            )
+            self._note(row, work, outcome)
+            self._finish(row, work, outcome)
 
     def _run_event_loop(self) -> None:
         import asyncio
-        from concurrent.futures import ThreadPoolExecutor
 
         loop, tasks = self._event_loop.get(), set[asyncio.Task[None]]()
         free = [self._runs.row(worker) for worker in range(self._work_queue.workers)]
-        helper = ThreadPoolExecutor(1)  # the store has one connection, and the default executor is the user's
         never_rings = Alarm()
-
-        async def step(function: Callable[..., Any], row: Row, work: Work, *more: object) -> Any:
-            if work.blocks:
-                return await loop.run_in_executor(helper, contextvars.copy_context().run, function, row, work, *more)
-            return function(row, work, *more)
 
         async def perform(row: Row, work: Work) -> None:
             try:
-                if (outcome := await step(self._begin, row, work, never_rings)) is not _CONTESTED:
-                    outcome = outcome or await call_async(self._app, work)
+                if (outcome := self._prepare(row, work, never_rings)) is not _CONTESTED:
+                    if not outcome and (asked := work.claim_key()):
+                        with _waiting_for_store(row, work):
+                            outcome = await asyncio.wrap_future(asked)
+                    outcome = outcome or self._begin(work) or await call_async(self._app, work)
                     self._note(row, work, outcome)
-                    await step(self._finish, row, work, outcome)
+                    self._finish(row, work, outcome)
             except BaseException:
                 die()
             free.append(row)
@@ -100,7 +112,7 @@ class Workers:
 
     # The steps around the handler's call, which are the same on a thread and on the event loop
 
-    def _begin(self, row: Row, work: Work, alarm: Alarm) -> Outcome | None:
+    def _prepare(self, row: Row, work: Work, alarm: Alarm) -> Outcome | None:
         """Gives an outcome if the handler is not to be called."""
         run, work.began, alarm.token = work.run, uptime(), work.token
         row.enter(work.token, work.stage, work.began, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
@@ -108,20 +120,15 @@ class Workers:
             row.leave()
             work.contested()
             return _CONTESTED
-        if outcome := prepare(work, alarm):
-            return outcome
-        if work.blocks:
-            row.pause()  # a slow store must not cost a run its time, nor an attempt
-            spent = uptime() - work.began
-            if outcome := work.begin():
-                return outcome
-            work.began = uptime() - spent
-            row.resume(work.stage, work.began, run.key or "")
+        return prepare(work, alarm)
+
+    def _begin(self, work: Work) -> Outcome | None:
+        """Gives an outcome if that is known without calling the handler."""
         if not work.known_outcome:
             work.is_called = True
             if work.counted:
                 self._reporter.started(
-                    work.job_queue.job, run, None if work.start is None else time.time() - work.start
+                    work.job_queue.job, work.run, None if work.start is None else time.time() - work.start
                 )
         return work.known_outcome
 

@@ -63,6 +63,7 @@ class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
     letters: list[Posting] = []
     queries: list[Query] = []
     wake: list[str] = []  # jobs that this actor's writes to the store have given work
+    settled: dict[str, list[str]] = {}  # by job: runs whose records of `once` no retry or replay will need
     to_stop: list[int] = []  # the tokens of cancelled runs that have had their time to end by themselves
 
 

@@ -36,6 +36,11 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     keys: dict[int, str] = {}  # and its key, if it had got that far
     finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
 
+    @property
+    def returned(self) -> list[int]:
+        """The slots and the keys whose handlers had returned."""
+        return [token for token, blame in self.blames.items() if blame == "returned"]
+
     def ending(self, token: int) -> Ending | None:
         """The failure to record for a run, or None if that run is not to blame."""
         if self.blames.get(token) not in ("died", "lost"):
@@ -45,30 +50,25 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
 
 
 class ExitReports:
-    """The latest exit reports, which can be looked up by actor or by run."""
+    """The latest exit reports, which can be looked up by actor."""
 
     def __init__(self) -> None:
         self._exit_reports = OrderedDict[str, ExitReport]()
-        self._by_token: dict[int, ExitReport] = {}
+        self._runs = 0
 
     def add(self, exit_report: ExitReport) -> bool:
         if exit_report.id in self._exit_reports:
             return False
         self._exit_reports[exit_report.id] = exit_report
-        self._by_token.update(dict.fromkeys(exit_report.blames, exit_report))
-        while len(self._exit_reports) > MOST_KEPT or len(self._by_token) > MOST_RUNS_KEPT:
+        self._runs += len(exit_report.blames)
+        while len(self._exit_reports) > MOST_KEPT or self._runs > MOST_RUNS_KEPT:
             _, oldest = self._exit_reports.popitem(last=False)
-            for token in oldest.blames:
-                if self._by_token.get(token) is oldest:
-                    del self._by_token[token]
+            self._runs -= len(oldest.blames)
         return True
 
     def of_actor(self, actor: str) -> ExitReport | None:
         exit_report = self._exit_reports.get(actor)
         return exit_report if exit_report and exit_report.dead else None
-
-    def of_run(self, token: int) -> ExitReport | None:
-        return self._by_token.get(token)
 
     def __iter__(self) -> Iterator[ExitReport]:
         return iter(self._exit_reports.values())

@@ -86,8 +86,9 @@ class RunTable:
     """Holds the end of the actor's earliest lease, two rings of tokens, and a row for each worker."""
 
     def __init__(self, memory: Memory, workers: int) -> None:
-        """`memory` has `RunTable.size(workers)` bytes."""
+        """`memory` has `RunTable.size(workers)` bytes, or more."""
         self._memory, self._words = memory, memoryview(memory).cast("q")
+        self._end = self.size(workers)
         middle, self._rows_at = self._layout(workers)
         self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
         # Runs of loops and of keys whose handler has returned, though that may not be stored yet.
@@ -106,11 +107,11 @@ class RunTable:
         return Row(self._memory, self._words, self._rows_at + worker * _ROW.size)
 
     def running(self) -> list[Running]:
-        return [Running(*row) for row in _ROW.iter_unpack(self._memory[self._rows_at :]) if row[0]]
+        return [Running(*row) for row in _ROW.iter_unpack(self._memory[self._rows_at : self._end]) if row[0]]
 
     def last_start(self) -> float:
         """When the latest run began, even if it is over."""
-        return max(Running(*row).started for row in _ROW.iter_unpack(self._memory[self._rows_at :]))
+        return max(Running(*row).started for row in _ROW.iter_unpack(self._memory[self._rows_at : self._end]))
 
     def set_lease_end(self, uptime: float) -> None:
         struct.pack_into("d", self._memory, 0, uptime)

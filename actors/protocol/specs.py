@@ -8,6 +8,23 @@ Kind = Literal["loop", "task", "subscriber", "spare line", "dead hook"]
 KEPT_AWAKE = 8  # in an app with more tasks and subscribers than this, the others sleep
 
 
+class Terms(msgspec.Struct, frozen=True, kw_only=True):
+    """What all hosts must agree on about a task that has rows or keys in the store."""
+
+    job: str
+    # A task that has no `Limit` is alone under a name of its own, which begins with a comma, as no user's name can.
+    limit_name: str
+    limit_terms: str  # of its limit or debounce, in words
+    keyed_by: str  # stands for the way in which a run's keys are made from its arguments. Empty if it has no keys
+    keep_runs: float
+    keep_keys: float
+
+    def allows(self, other: "Terms") -> bool:
+        """Whether runs may be claimed under the other terms while these are in force."""
+        ours = self.limit_name, self.limit_terms, self.keyed_by
+        return ours == (other.limit_name, other.limit_terms, other.keyed_by)
+
+
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
@@ -24,9 +41,9 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     attempts: int
     keyed: bool = False  # it needs the store
     is_tracked: bool = False
-    keep_runs: float = 0
     limit: str = ""  # its limit's name
-    sharers: list[str] = []  # the jobs under its limit or debounce, itself included
+    is_debounced: bool = False
+    terms: Terms | None = None  # a task's own if it is `keyed`, and a spare line's handler's
     handler: str | None = None  # the task that a spare line runs for each row
 
 

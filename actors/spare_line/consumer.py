@@ -1,131 +1,128 @@
-"""Runs a spare line in an actor, on a thread that needs no broker, while this actor holds the line's lease."""
+"""A spare line in an actor. It reads the user's rows while it is the line's one reader, and needs no broker.
+
+A tracked handler's own actors run the rows that it finds. For any other handler, this actor does.
+"""
 
 import logging
 import math
-import threading
 import time
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from actors.errors import StoreUnavailable, UsageError
+from actors.errors import UsageError
 from actors.formats import LONGEST_ERROR, clip
 from actors.jobs import SpareLine
 from actors.process.consumer import Actor, Consumer
 from actors.process.linux import uptime
-from actors.process.threads import spawn
-from actors.process.work_queue import Work
+from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry
 from actors.protocol.orders import Orders
 from actors.protocol.states import State
-from actors.retry import NextStep, Outcome
-from actors.run import Run
-from actors.spare_line.passes import Passes, SourceFailed
-from actors.store.claims import LINE, Claims
+from actors.spare_line.passes import Passes, Reading, SourceFailed
+from actors.store.keeper import StoreKeeper
+from actors.store.readers import Reader
+from actors.tracked.runner import RowRunner
 
 
 class SpareLineConsumer(Consumer):
-    now, uptime = staticmethod(time.time), staticmethod(uptime)
+    is_holding = False  # two readers at once do no harm, so reading needs no lease
 
-    def __init__(self, actor: Actor, line: SpareLine[Any, Any], claims: Claims) -> None:
+    def __init__(self, actor: Actor, line: SpareLine[Any, Any], keeper: StoreKeeper, *, runs_rows: bool) -> None:
         super().__init__(actor, line.name, line.concurrency)
-        self.host, self._claims = actor.assignment.host, claims
-        self._passes = Passes(line, claims, actor.exit_reports, self)
-        self._changed = threading.Condition()
-        self._outstanding: set[Work] = set()
-        self._left = False
+        self._keeper, self._handler, self._handlers_orders = keeper, line.handler, Orders()
+        self._step_me = partial(actor.dispatcher.post, self)
+        self._passes = Passes(line, keeper.db, time.time, uptime)
+        self._reader = Reader(keeper.db, line.name, actor.assignment.id, uptime)
+        self._readings = JobQueue(line.name, self.job_queue.index, 1)
+        self._reading: Reading | None = None
         self._error, self._failed_at = "", 0.0
-        self._shown: JobState | None = None
-        self._handler, self._handlers_orders = line.handler.name, Orders()
-        spawn(line.name, self._run)
+        self._may_run = False
+        self._rows = RowRunner(actor, keeper, line.handler, self.job_queue, self._step_me) if runs_rows else None
+        keeper.parts += [self, self._rows] if self._rows else [self]
+
+    # The dispatcher
 
     def apply_update(self, update: ActorUpdate) -> bool:
-        if self._handler in update.orders:
-            self._handlers_orders = self._handlers_orders.merge(update.orders[self._handler])
-        return super().apply_update(update) or self._handler in update.orders
-
-    @property
-    def _paused(self) -> bool:
-        return self.orders.paused or self._handlers_orders.paused
+        handler = self._handler.name
+        if handler in update.orders:
+            self._handlers_orders = self._handlers_orders.merge(update.orders[handler])
+        if self._rows and handler in update.due:
+            self._rows.wake_up()
+        if self._rows and update.timed_out:
+            self._rows.time_out(update.timed_out)
+        return super().apply_update(update) or handler in update.orders
 
     def step(self) -> float:
-        with self._changed:
-            self._changed.notify()
-        return math.inf
+        is_paused, problem = self.orders.paused or self._handlers_orders.paused, self._keeper.problem or self.held or ""
+        could_run, self._may_run = self._may_run, not (self.leaving or is_paused or problem)
+        if could_run != self._may_run:
+            self._keeper.nudge()
+        wake = self._rows.dispatch(is_accepting=self._may_run) if self._rows else math.inf
+        self._show_state(is_paused, problem or (self._rows.refusal if self._rows else ""))
+        return wake
 
-    @property
-    def finished(self) -> bool:
-        return self._left
-
-    @property
-    def _may_run(self) -> bool:
-        return not (self.leaving or self.held or self._paused or self._claims.problem)
-
-    def _run(self) -> None:
-        claims = self._claims
-        while not self.leaving:
-            wait = 1.0
-            if not self._may_run:
-                self._release()
-            elif claims.holds(self.name, LINE) or claims.claim(self.name, LINE) is None:
-                wait = min(1, self._turn())
-            self._show()
-            with self._changed:
-                if wait and not self.leaving:
-                    self._changed.wait(wait)
-        self._release()
-        self._left = True
-        self.actor.dispatcher.post(self)
-
-    def _release(self) -> None:
-        if self._claims.holds(self.name, LINE) and not self._claims.problem:
-            self._claims.let_go(self.name, LINE, completed=False)
-
-    def _turn(self) -> float:
-        try:
-            wait = self._passes.turn()
-        except StoreUnavailable:
-            self._claims.note_failure()
-            return 0.5
-        except (SourceFailed, UsageError) as error:
-            text = clip(f"{error} (the cursor stays)", LONGEST_ERROR)
-            if text != self._error:
-                trace = error.traceback if isinstance(error, SourceFailed) else ""
-                self.actor.supervisor.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
-            self._error, self._failed_at = text, uptime()
-            return 0
-        if self._passes.read_at > self._failed_at:
-            self._error = ""
-        return wait
-
-    def perform(self, work: Sequence[Work]) -> bool:
-        self._show()
-        with self._changed:
-            self._outstanding.update(work)
-            self.actor.work_queue.put(self.job_queue, work)
-            self._changed.wait_for(lambda: not self._outstanding or not self._may_run)
-            withdrawn = self.actor.work_queue.withdraw(self.job_queue)
-            self._outstanding.difference_update(withdrawn)
-            self._changed.wait_for(lambda: not self._outstanding)
-        return not withdrawn
-
-    def done(self, work: Work) -> None:
-        with self._changed:
-            self._outstanding.discard(work)
-            if not self._outstanding:
-                self._changed.notify()
-
-    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None:
-        self.actor.reporter.concluded(self.name, run, outcome, then, duration)
-
-    def _show(self) -> None:
-        active, problem = self._claims.holds(self.name, LINE), self._claims.problem or self.held or ""
-        state = State.PAUSED if self._paused else State.HELD if problem else State.IDLE if active else State.STANDBY
+    def _show_state(self, is_paused: bool, problem: str) -> None:
+        active = self._reader.is_reading
+        state = State.PAUSED if is_paused else State.HELD if problem else State.IDLE if active else State.STANDBY
         if problem == STARTING:
             state, problem = State.CONNECTING, ""
         elif state == State.IDLE and self._error:
             state, problem = State.FAILING, self._error
-        behind = round(self._passes.behind) if active else None
-        job_state = JobState(self.name, self.actor.assignment.id, self.host, state, problem, active, behind=behind)
-        if job_state != self._shown:
-            self._shown = job_state
-            self.actor.supervisor.job_state(job_state)
+        behind, me = round(self._passes.behind) if active else None, self.actor.assignment
+        self.report(JobState(self.name, me.id, me.host, state, problem, active, behind=behind))
+
+    @property
+    def finished(self) -> bool:
+        is_reading = self._reading is not None and self._reading.outcome is None
+        return self.leaving and not (self._may_run or is_reading) and (not self._rows or self._rows.is_idle)
+
+    # The store's thread
+
+    def tend(self) -> float:
+        before = self._reader.is_reading, self._error, self._passes.behind
+        try:
+            wake = self._take_turn()
+        except (SourceFailed, UsageError) as error:
+            self._note_failure(error)
+            wake = 0
+        if self._passes.read_at > self._failed_at:
+            self._error = ""
+        if before != (self._reader.is_reading, self._error, self._passes.behind):
+            self._step_me()
+        return wake
+
+    def _take_turn(self) -> float:
+        if self._reading and self._reading.outcome:
+            if self._reading.outcome.kind != "interrupted":
+                self._hand_on(self._passes.take_in(self._reading))
+            self._reading = None
+        if not self._may_run:
+            self._reader.give_up()
+            return math.inf
+        self._reader.keep()
+        if self._reader.is_reading and not self._reading and (reading := self._passes.next_reading(self._readings)):
+            self._reading, reading.on_end = reading, self._on_read
+            self.actor.work_queue.put(self._readings, [reading])
+        is_waiting = self._reader.is_reading and not self._reading
+        return min(self._reader.due, self._passes.due if is_waiting else math.inf)
+
+    def _on_read(self) -> None:
+        self._keeper.nudge()
+        self._step_me()
+
+    def _hand_on(self, added: int) -> None:
+        if added and self._handler.is_tracked:
+            self.actor.reporter.count(self.name, "handed on", added)
+        if added:
+            self.actor.supervisor.wake([self._handler.name])
+
+    def _note_failure(self, error: Exception) -> None:
+        text = clip(f"{error} (the cursor stays)", LONGEST_ERROR)
+        if text != self._error:
+            trace = error.traceback if isinstance(error, SourceFailed) else ""
+            self.actor.supervisor.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
+        self._error, self._failed_at, self._reading = text, uptime(), None
+        self._passes.put_off()
+
+    def on_store_away(self) -> None:
+        """A reading that has ended is taken in once the store is back."""

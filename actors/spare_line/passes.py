@@ -1,43 +1,44 @@
-"""A spare line's turn: its due retries, then its two passes over the user's rows."""
+"""A spare line's two passes over the user's rows. They only add rows to the store, which then run as any others do."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
-from actors.arguments import Payload
-from actors.broker.messages import DeadLetter, Envelope, digest, new_id, short_id
+from actors.broker.messages import Envelope, digest, new_id, short_id
 from actors.errors import BadArguments, UsageError
 from actors.jobs import SpareLine
 from actors.process.work_queue import JobQueue, Work
-from actors.protocol.exit_reports import ExitReports
 from actors.protocol.run_table import Stage
-from actors.retry import SUCCEEDED, NextStep, Outcome
+from actors.retry import SUCCEEDED, Outcome
 from actors.run import Run
 from actors.spare_line import cursor
 from actors.spare_line.cursor import Cursor, Row
-from actors.store.claims import Claims
-from actors.store.store import StoredCursor
-from actors.tasks.attempt import Attempt
+from actors.store import tables
+from actors.store.database import Database
+from actors.store.sql import MOST_ROWS
+from actors.tracked import runs
+from actors.tracked.runs import NewRun
 
 _SWEEP_SHARE = 0.1  # the largest share of the time that goes to the second pass
 
 
-class Runner(Protocol):
-    """Where a spare line's work is run: an actor's work queue, or a test."""
+class StoredCursor(NamedTuple):
+    """A spare line's cursor, as the store keeps it."""
 
-    host: str
-    job_queue: JobQueue
+    position: str  # JSON
+    trail: str
+    horizon: float
+    revision: int
 
-    def now(self) -> float: ...
-    def uptime(self) -> float: ...
-    def perform(self, work: Sequence[Work]) -> bool:
-        """Says whether all of it was run to its end."""
 
-    def done(self, work: Work) -> None: ...
-    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None: ...
+def stored_cursor(db: Database, line: str) -> StoredCursor | None:
+    rows = db.execute(tables.cursors.FIND, line=line)
+    return StoredCursor(*rows[0]) if rows else None
+
+
+def move_cursor(db: Database, line: str, cursor: StoredCursor) -> bool:
+    """Stores it, unless someone else has moved the cursor since `cursor.revision` was read."""
+    return bool(db.execute(tables.cursors.MOVE, line=line, **cursor._asdict()))
 
 
 class SourceFailed(Exception):
@@ -48,29 +49,30 @@ class SourceFailed(Exception):
         self.traceback = outcome.traceback
 
 
-class _Reading(Work):
-    """Calls the spare line's function, and the key function for each row.
+class Reading(Work):
+    """Calls the spare line's function, and the key functions for each row.
 
     It runs on the main thread, where `on_start` made its connections.
     """
 
     on_main_thread, counted, stage = True, False, Stage.READING
+    on_end: Callable[[], object] = staticmethod(lambda: None)
 
-    def __init__(self, line: SpareLine[Any, Any], runner: Runner, after: object) -> None:
-        self._line, self._runner, self._after = line, runner, after
-        self.job_queue, self.timeout, self.retry = runner.job_queue, line.timeout, line.retry
+    def __init__(self, line: SpareLine[Any, Any], job_queue: JobQueue, after: object, now: float) -> None:
+        self._line, self.after, self.now = line, after, now
+        self.job_queue, self.timeout, self.retry = job_queue, line.timeout, line.retry
         self.run = Run(line.name, new_id(), 1)
         self.token = digest(self.run.id)
         self.rows: list[Row] = []
-        self.messages: dict[int, tuple[str, Payload] | UsageError] = {}  # each row's key and body, by its identity
+        self.new_runs: dict[int, NewRun | UsageError] = {}  # for each row, by its identity
         self.error: UsageError | None = None
-        self.outcome = SUCCEEDED
+        self.outcome: Outcome | None = None  # once it has ended
 
     def call(self) -> object:
         async def keep(rows: Any) -> None:
             self._keep(await rows)
 
-        rows = self._line.function(self._after, self._line.batch)
+        rows = self._line.function(self.after, self._line.batch)
         if inspect.isawaitable(rows):
             return keep(rows)
         self._keep(rows)
@@ -79,153 +81,130 @@ class _Reading(Work):
     def _keep(self, rows: Any) -> None:
         rows = list(rows) if isinstance(rows, tuple) or hasattr(rows, "__next__") else rows
         try:
-            self.rows = cursor.check(rows, self._after, self._line.name)
+            self.rows = cursor.check(rows, self.after, self._line.name)
         except UsageError as error:
             self.error = error
-        self.messages = {id(row): self._message(row) for row in self.rows}
+        self.new_runs = {id(row): self._new_run(row) for row in self.rows}
 
-    def _message(self, row: Row) -> tuple[str, Payload] | UsageError:
-        """Returns a row's key and body. An error is returned too, to be raised only when that row's turn comes."""
+    def _new_run(self, row: Row) -> NewRun | UsageError:
+        """An error is returned, to be raised only when that row's turn comes."""
         handler = self._line.handler
         try:
-            payload = handler.signature.encode((), row.arguments)
-            return handler.key_of(handler.signature.decode(*payload)) or "", payload
+            body, types = handler.signature.encode((), row.arguments)
+            envelope = Envelope(body, "", max(0, int(min(row.created.timestamp(), self.now))), types=types)
+            new = runs.with_keys(handler, envelope)
         except (BadArguments, TypeError, ValueError) as error:
             return UsageError(f"{self._line.name}: row {row.position!r:.60}: {error}")
+        envelope.id = short_id(handler.name, new.once_key)
+        if handler.lifetime and not handler.debounce:
+            envelope.expires = envelope.sent + 1 + handler.lifetime
+        return new
 
     def finish(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        self._runner.done(self)
-
-
-class _RowAttempt(Attempt):
-    """A row's run. Its retries wait in the store."""
-
-    skips_failed_keys = True
-
-    def __init__(self, passes: "Passes", key: str, envelope: Envelope, stored: bool) -> None:
-        handler, ending = passes.line.handler, None
-        envelope.id = short_id(handler.name, key)
-        if exit_report := passes.exit_reports.of_run(token := envelope.token_for(handler.name)):
-            ending = (ending := exit_report.ending(token)) and replace(ending, key=key)
-            envelope.alone |= exit_report.blames[token] != "returned"
-        super().__init__(handler, passes.runner.job_queue, passes.claims, envelope, token, ending)
-        self._passes, self._key, self._stored = passes, key, stored
-        self.host, self.run._from_store = passes.runner.host, True
-
-    def now(self) -> float:
-        return self._passes.runner.now()
-
-    def failed_since(self) -> float:
-        return 0
-
-    def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        claims, name = self._passes.claims, self._passes.line.name
-        self._passes.runner.report(self.run, outcome, then, self.duration)
-        if isinstance(next, Envelope):
-            claims.keep_trying(lambda: claims.store.put_retry(name, self._key, next))
-        else:
-            if next:  # a stored row that today's code cannot decode has claimed no key
-                claims.keep_trying(lambda: claims.store.give_up(self.job.name, self._key, next, math.inf))
-            if self._stored:
-                claims.keep_trying(lambda: claims.store.forget_retry(name, self._key))
-        self._passes.runner.done(self)
+        self.on_end()
 
 
 class Passes:
-    """The first pass runs new rows. The second reads recent ones again, to find any that were committed late."""
+    """The first pass finds new rows. The second reads recent ones again, to find any that were committed late.
 
-    def __init__(self, line: SpareLine[Any, Any], claims: Claims, exit_reports: ExitReports, runner: Runner) -> None:
-        self.line, self.claims, self.exit_reports, self.runner = line, claims, exit_reports, runner
+    Its caller runs each `next_reading` and gives it to `take_in`.
+    """
+
+    def __init__(
+        self, line: SpareLine[Any, Any], db: Database, now: Callable[[], float], uptime: Callable[[], float]
+    ) -> None:
+        self._line, self._db, self._now, self._uptime = line, db, now, uptime
         self.behind = 0.0
         self.read_at = 0.0  # the uptime of the last first pass that went well
-        self._store = claims.store
-        self._next_read = self._next_sweep = 0.0
+        self._next_read = self._next_sweep = self._began = 0.0
         self._swept: tuple[Any] | None = None  # how far the second pass has come
+        self._is_first_pass, self._has_moved_old_rows = False, False
+        self._cursor, self._revision = Cursor(line.start, line.start), 0
 
-    def turn(self) -> float:
-        """Gives the seconds until there is more to do."""
-        runner, line = self.runner, self.line
-        retry_in = self._retry()
-        for when, one_pass in ((self._next_read, self._first_pass), (self._next_sweep, self._second_pass)):
-            if runner.uptime() >= when:
-                retry_in = 0
-                try:
-                    self._with_cursor(one_pass)
-                except (SourceFailed, UsageError):
-                    self._next_read = self._next_sweep = runner.uptime() + line.every
-                    raise
-        return max(0, min(retry_in, self._next_read - runner.uptime(), self._next_sweep - runner.uptime()))
+    @property
+    def due(self) -> float:
+        """The uptime of the next reading."""
+        return min(self._next_read, self._next_sweep)
 
-    def _retry(self) -> float:
-        now, waiting = self.runner.now(), self._store.next_retries(self.line.name, self.line.batch)
-        if due := [_RowAttempt(self, key, envelope, True) for key, envelope in waiting.items() if envelope.due <= now]:
-            self.runner.perform(due)
-        return min((envelope.due - now for envelope in waiting.values()), default=math.inf)
-
-    def _with_cursor(self, one_pass: Callable[[Cursor], Cursor]) -> None:
-        line, write = self.line, self.line.write_position
-        if stored := self._store.cursor(line.name):
-            before = Cursor(line.read_position(stored.position), line.read_position(stored.trail), stored.horizon)
-        else:
-            before = Cursor(line.start, line.start)
-        if (after := one_pass(before)) != before or not stored:
-            moved = StoredCursor(
-                write(after.position), write(after.trail), after.horizon, stored.revision if stored else 0
-            )
-            self._store.move_cursor(line.name, moved)
-
-    def _first_pass(self, current: Cursor) -> Cursor:
-        line, now = self.line, self.runner.now()
-        if not (reading := self._read(current.position)):
-            return current
-        step = cursor.first_pass(current, reading.rows, line.batch, now, line.lag, line.trail)
-        self.behind = max(0, now - step.rows[0].created.timestamp() - line.lag) if step.rows else 0
-        if not self._handle(step.rows, reading):
-            return current
-        self.read_at = self.runner.uptime()
-        if not step.more:
-            self.behind, self._next_read = 0, self.runner.uptime() + line.every
-        return step.cursor
-
-    def _second_pass(self, current: Cursor) -> Cursor:
-        line, now, began = self.line, self.runner.now(), self.runner.uptime()
-        swept, self._swept = self._swept, None
-        after = swept[0] if swept and current.trail <= swept[0] <= current.position else current.trail
-        if current.trail != current.position and (reading := self._read(after)):
-            step = cursor.second_pass(current, after, reading.rows, line.batch, now, line.trail)
-            if self._handle(step.rows, reading):
-                current, self._swept = step.cursor, (step.rows[-1].position,) if step.more else None
-        rest = (self.runner.uptime() - began) * (1 / _SWEEP_SHARE - 1)
-        self._next_sweep = self.runner.uptime() + (min(rest, line.every) if self._swept else line.every)
-        return current
-
-    def _read(self, after: object) -> _Reading | None:
-        reading = _Reading(self.line, self.runner, after)
-        if not self.runner.perform([reading]):
+    def next_reading(self, job_queue: JobQueue) -> Reading | None:
+        """Raises `UsageError` if the stored cursor does not fit the line."""
+        self._began = self._uptime()
+        if self._began < self.due:
             return None
-        if reading.outcome is not SUCCEEDED:
+        self._take_over_old_rows()
+        self._load_cursor()
+        # Each gets its turn, however far behind the other is.
+        self._is_first_pass = self._began >= self._next_read and (
+            self._began < self._next_sweep or not self._is_first_pass
+        )
+        if self._is_first_pass:
+            return Reading(self._line, job_queue, self._cursor.position, self._now())
+        current, swept, self._swept = self._cursor, self._swept, None
+        if current.trail == current.position:
+            self._next_sweep = self._began + self._line.every
+            return None
+        after = swept[0] if swept and current.trail <= swept[0] <= current.position else current.trail
+        return Reading(self._line, job_queue, after, self._now())
+
+    def put_off(self) -> None:
+        """After a failure."""
+        self._next_read = self._next_sweep = self._uptime() + self._line.every
+
+    def take_in(self, reading: Reading) -> int:
+        """Stores the rows with the cursor, and gives how many were new. Raises `SourceFailed` or `UsageError`."""
+        line, before = self._line, self._cursor
+        if reading.outcome and reading.outcome is not SUCCEEDED:
             raise SourceFailed(reading.outcome)
         if reading.error:
             raise reading.error
-        return reading
+        if self._is_first_pass:
+            step = cursor.first_pass(before, reading.rows, line.batch, reading.now, line.lag, line.trail)
+        else:
+            step = cursor.second_pass(before, reading.after, reading.rows, line.batch, reading.now, line.trail)
+        with self._db.transaction():
+            added = self._add(step.rows, reading)
+            if step.cursor != before or not self._revision:
+                position, trail = line.write_position(step.cursor.position), line.write_position(step.cursor.trail)
+                move_cursor(self._db, line.name, StoredCursor(position, trail, step.cursor.horizon, self._revision))
+        self._plan_next(step, reading)
+        return added
 
-    def _handle(self, rows: Sequence[Row], reading: _Reading) -> bool:
-        """Says whether every row is now done, or recorded as failed or as waiting for a retry."""
-        handler, envelopes = self.line.handler, dict[str, Envelope]()
+    def _plan_next(self, step: cursor.Step, reading: Reading) -> None:
+        line, now = self._line, self._uptime()
+        if not self._is_first_pass:
+            self._swept = (step.rows[-1].position,) if step.more else None
+            rest = (now - self._began) * (1 / _SWEEP_SHARE - 1)
+            self._next_sweep = now + (min(rest, line.every) if step.more else line.every)
+        elif step.more:
+            self.read_at, self.behind = now, max(0, reading.now - step.rows[0].created.timestamp() - line.lag)
+        else:
+            self.read_at, self.behind, self._next_read = now, 0, now + line.every
+
+    def _load_cursor(self) -> None:
+        line = self._line
+        if stored := stored_cursor(self._db, line.name):
+            self._cursor = Cursor(line.read_position(stored.position), line.read_position(stored.trail), stored.horizon)
+            self._revision = stored.revision
+        else:
+            self._cursor, self._revision = Cursor(line.start, line.start), 0
+
+    def _take_over_old_rows(self) -> None:
+        """Format 2 kept a line's retries under the line's name. Only the app knows to which handler they belong."""
+        if not self._has_moved_old_rows:
+            values = {"line": self._line.name, "job": self._line.handler.name, "most": MOST_ROWS}
+            self._has_moved_old_rows = len(self._db.execute(tables.runs.MOVE_SPARE_ROWS, **values)) < MOST_ROWS
+
+    def _add(self, rows: Sequence[Row], reading: Reading) -> int:
+        """Leaves out those whose keys are complete, or are among the dead letters."""
+        handler, by_key = self._line.handler, dict[str | None, NewRun]()
         for row in rows:
-            if isinstance(message := reading.messages[id(row)], UsageError):
-                raise message
-            key, (body, types) = message
-            envelopes.setdefault(
-                key, Envelope(body, "", max(0, int(min(row.created.timestamp(), self.runner.now()))), types=types)
-            )
-        if not envelopes:
-            return True
-        known = self._store.look(handler.name, list(envelopes))
-        settled = {key for key, claim in known.items() if claim.state == "done" or claim.failed}
-        if unsettled := [key for key in envelopes if key not in settled]:
-            settled |= self._store.retrying(self.line.name, unsettled)
-        return self.runner.perform(
-            [_RowAttempt(self, key, envelopes[key], False) for key in unsettled if key not in settled]
-        )
+            if isinstance(new := reading.new_runs[id(row)], UsageError):
+                raise new
+            by_key.setdefault(new.once_key, new)
+        if not by_key:
+            return 0
+        known = self._db.execute(tables.keys.FIND, job=handler.name, keys=list(by_key))
+        settled = {key for key, state, failed in known if state == "done" or failed}
+        unsettled = [new for key, new in by_key.items() if key not in settled]
+        return len(self._db.play(runs.add(handler.name, unsettled, keyed_for=handler, kind="spare")))

@@ -1,21 +1,26 @@
 """One connection to SQLite or PostgreSQL, made again when it fails. `sql.py` says how statements are written."""
 
 import contextlib
+import math
 import os
 import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from actors.broker.messages import digest
 from actors.errors import StoreUnavailable, UsageError
 from actors.store import sql
-from actors.store.sql import Rows, Script
+from actors.store.errors import Conflict, Refused
+from actors.store.sql import Dialect, Rows, Script, Statement, Values
 
 T = TypeVar("T")
 IN_MEMORY = ":memory:"
+_LOCK = Statement("select pg_advisory_xact_lock(:number)")
+_SHARE_LOCK = Statement("select pg_advisory_xact_lock_shared(:number)")
 
 
 def is_postgres(location: str) -> bool:
@@ -55,78 +60,139 @@ def label(location: str) -> str:
 
 
 class Connection(Protocol):
-    def execute(self, statement: str, parameters: Sequence[object] = ()) -> Rows: ...
+    def schema(self) -> str: ...
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]: ...
+    def kind_of(self, error: Exception) -> type[StoreUnavailable]: ...
+    def roll_back(self) -> None: ...
     def close(self) -> None: ...
 
 
+class Answer:
+    """To a statement that has been queued. Asking for its rows sends all that is queued."""
+
+    def __init__(self, send: Callable[[], None]) -> None:
+        self._send = send
+        self.received: Rows | None = None
+
+    @property
+    def rows(self) -> Rows:
+        if self.received is None:
+            self._send()
+        assert self.received is not None
+        return self.received
+
+
 class Database:
-    def __init__(self, location: str, on_connect: Callable[[], None], clock: Callable[[], float] = time.time) -> None:
-        self.location, self._on_connect, self._clock = location, on_connect, clock
+    """One app's use of a database. Any thread may use it, one at a time. `errors.py` has what it raises."""
+
+    def __init__(self, location: str, app: str, clock: Callable[[], float] | None = None) -> None:
+        """A test gives a `clock`, which then stands in for the store's."""
+        self.location, self.app, self._clock = location, app, clock or time.time
         self.is_postgres = is_postgres(location)
+        self._dialect = Dialect(self.is_postgres, "", has_clock=self.is_postgres and clock is None)
         self._connection: Connection | None = None
-        self._lock, self._in_transaction = threading.RLock(), False
+        self._lock = threading.RLock()
+        self._in_transaction = self._is_patient = False
+        self.last_used = -math.inf  # by the monotonic clock
+        self._queued: list[tuple[str, Values, Answer]] = []
         if not self.is_postgres and location != IN_MEMORY:
             with _FORKING:
                 _FILES.add(self)
 
-    def execute(self, statement: str, *parameters: object) -> Rows:
+    def on_connect(self) -> None:
+        """Called with each new connection, before it is used."""
+
+    @property
+    def dialect(self) -> Dialect:
+        """It connects if it does not know the schema yet."""
+        if not self._dialect.schema:
+            with self._lock, self._naming_errors():
+                self._connected()
+        return self._dialect
+
+    def execute(self, statement: Statement | str, **values: object) -> Rows:
         with self._lock:
-            try:
-                connection = self._connected()
-                return connection.execute(
-                    sql.translate(statement, postgres=self.is_postgres, clock=self._clock), parameters
-                )
-            except BaseException as error:
-                self.close()  # also at a handler's timeout, which may leave a request half made
-                # A store in memory is a test's. Waiting would not mend it, so the test is told at once.
-                is_a_tests = isinstance(error, UsageError) and self.location == IN_MEMORY
-                if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_a_tests:
-                    raise
-                cause = str(error).strip().partition("\n")[0]
-                raise StoreUnavailable(f"the store at {label(self.location)} is unavailable: {cause}") from None
+            return self._queue(statement, values).rows
 
-    def play(self, script: Script[T]) -> T:
-        return sql.play(script, lambda statement, values: self.execute(statement, *values))
+    def queue(self, statement: Statement | str, **values: object) -> Answer:
+        """Only in a transaction. The statement goes with the next one whose rows are needed, or with the commit."""
+        assert self._in_transaction
+        return self._queue(statement, values)
 
-    def table_of(self, columns: Mapping[str, str]) -> str:
-        return sql.table_of(columns, postgres=self.is_postgres)
+    def _queue(self, statement: Statement | str, values: Values) -> Answer:
+        if self._connection is None:
+            if self._in_transaction:
+                raise StoreUnavailable(f"the connection to the store at {label(self.location)} was lost")
+            with self._naming_errors():
+                self._connected()
+        text = sql.render(Statement(statement) if isinstance(statement, str) else statement, self._dialect)
+        answer = Answer(self._send)
+        self._queued.append((text, sql.encoded(values, self.app, self._clock()), answer))
+        return answer
+
+    def _send(self) -> None:
+        queued, self._queued, self.last_used = self._queued, [], time.monotonic()
+        with self._naming_errors():
+            statements = [(text, values) for text, values, _ in queued]
+            results = self._connected().execute(statements, patient=self._is_patient)
+        for (_, _, answer), rows in zip(queued, results, strict=True):
+            answer.received = rows
 
     @contextlib.contextmanager
-    def transaction(self, *, lock: int | None = None, keep: bool = True) -> Iterator[None]:
-        """Within another, it is only a part of that one."""
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # A store in memory is a test's. Waiting would not mend it, so the test is told at once.
+            is_a_tests = isinstance(error, UsageError) and self.location == IN_MEMORY
+            if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_a_tests:
+                self.close()  # also at a handler's timeout, which may leave a request half made
+                raise
+            kind = self._connection.kind_of(error) if self._connection else StoreUnavailable
+            if kind is StoreUnavailable:
+                self.close()
+            what = {Conflict: "is busy", Refused: "refuses a value"}.get(kind, "is unavailable")
+            cause = str(error).strip().partition("\n")[0]
+            raise kind(f"the store at {label(self.location)} {what}: {cause}") from None
+
+    def play(self, script: Script[T]) -> T:
+        return sql.play(script, lambda statement, values: self.execute(statement, **values))
+
+    @contextlib.contextmanager
+    def transaction(self, *, keep: bool = True, patient: bool = False) -> Iterator[None]:
+        """Within another, it is only a part of that one. If it is `patient`, its statements have no time limit."""
         with self._lock:
-            if is_outermost := not self._in_transaction:
-                self.execute("begin" if self.is_postgres else "begin immediate")
-            try:
-                self._in_transaction = True
-                if lock is not None:
-                    self.lock(lock)
+            if self._in_transaction:
                 yield
+                return
+            self._queue("begin", {})
+            self._in_transaction, self._is_patient = True, patient
+            try:
+                yield
+                self.execute("commit" if keep else "rollback")
             except BaseException:
-                if is_outermost and self._connection:
-                    self._roll_back()
+                self._roll_back()
                 raise
             finally:
-                self._in_transaction = not is_outermost
-            if is_outermost:
-                self.execute("commit" if keep else "rollback")
+                self._in_transaction = self._is_patient = False
 
     def _roll_back(self) -> None:
-        with contextlib.suppress(StoreUnavailable):  # the connection is closed then, which does as much
-            self.execute("rollback")
+        self._queued = []
+        if self._connection:
+            with contextlib.suppress(StoreUnavailable), self._naming_errors():  # which closes it, and that does as much
+                self._connection.roll_back()
 
-    def lock(self, number: int) -> None:
-        """Waits for all other transactions that have locked this number. SQLite has only one writer anyway."""
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """Waits for the app's other transactions that have locked this name, unless both locks are `shared`.
+
+        SQLite has only one writer anyway.
+        """
         if self.is_postgres:
-            self.execute("select pg_advisory_xact_lock(?)", number)
+            self.queue(_SHARE_LOCK if shared else _LOCK, number=digest(self.app, name))
 
     @property
     def is_connected(self) -> bool:
         return self._connection is not None
-
-    def has_table(self, name: str) -> bool:
-        statement, values = sql.table_named(name, postgres=self.is_postgres)
-        return bool(self.execute(statement, *values))
 
     def _connected(self) -> Connection:
         if self._connection is None:
@@ -139,14 +205,20 @@ class Database:
                 from actors.store.sqlite import SqliteConnection
 
                 self._connection = SqliteConnection(self.location)
-            self._on_connect()
+            self._dialect = self._dialect._replace(schema=self._connection.schema())
+            self.on_connect()
         return self._connection
+
+    def release(self) -> None:
+        """Gives a server its connection back, until the next statement. An open file is in nobody's way."""
+        if self.is_postgres:
+            self.close()
 
     def close(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
-            self._connection = None
+            self._connection, self._queued = None, []
 
 
 _FILES = weakref.WeakSet[Database]()  # this process's SQLite stores
@@ -168,7 +240,3 @@ def _close_files() -> None:
 
 
 os.register_at_fork(before=_close_files, after_in_parent=_UNTIL_FORKED.close, after_in_child=_UNTIL_FORKED.close)
-
-
-def marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

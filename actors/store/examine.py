@@ -6,7 +6,8 @@ import time
 from typing import NamedTuple
 
 from actors.store.database import IN_MEMORY, Database, check, is_postgres
-from actors.store.migrations import LOCK, check_rights, steps_left
+from actors.store.formats import STEPS
+from actors.store.migrations import check_rights, steps_left, version_of
 
 
 class Examination(NamedTuple):
@@ -21,15 +22,16 @@ def examine(location: str) -> Examination:
     postgres = is_postgres(location)
     # Opening a file would make it. `check` has seen that its folder can be written.
     tried = location if postgres or os.path.lexists(location) else IN_MEMORY
-    with contextlib.closing(Database(tried, lambda: None)) as db:
-        has_tables = db.has_table("perennial_store")
-        with db.transaction(lock=LOCK, keep=False):
-            db.play(steps_left(tried))
-            check_rights(db)
+    with contextlib.closing(Database(tried, "")) as db:
+        stored_format, _ = db.play(version_of(db.dialect, tried))
+        if stored_format in (0, len(STEPS)):  # to try an upgrade would lock out the hosts that use it, for as long
+            with db.transaction(keep=False):
+                db.play(steps_left(db.dialect, tried))
+                check_rights(db)
         if not postgres:
-            return Examination(f"SQLite {db.execute('select sqlite_version()')[0][0]}", 0.0, has_tables)
+            return Examination(f"SQLite {db.execute('select sqlite_version()')[0][0]}", 0.0, stored_format > 0)
         asked = time.time()
         ((version, clock),) = db.execute(
-            "select current_setting('server_version'), extract(epoch from clock_timestamp())::float8"
+            "select current_setting('server_version'), cast(extract(epoch from clock_timestamp()) as float8)"
         )
-        return Examination(f"PostgreSQL {version.split()[0]}", clock - (asked + time.time()) / 2, has_tables)
+        return Examination(f"PostgreSQL {version.split()[0]}", clock - (asked + time.time()) / 2, stored_format > 0)

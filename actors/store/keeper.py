@@ -1,78 +1,119 @@
-"""The thread that looks after the store for one actor: it renews claims and prunes old keys."""
+"""An actor's one thread for the store. It keeps the lease, and gives each part that uses the store its turn."""
 
 import logging
+import math
 import random
+import threading
 import time
-from typing import Any
+from typing import Protocol
 
 from actors.errors import StoreUnavailable
-from actors.jobs import SpareLine, Task
 from actors.process.consumer import Actor
 from actors.process.linux import uptime
-from actors.protocol.actor_messages import LogEntry
-from actors.store import keys
-from actors.store.claims import Claims
+from actors.protocol.actor_messages import UPKEEP, LogEntry
+from actors.store.errors import Conflict
+from actors.store.key_claims import KeyClaims
+from actors.store.lease import Lease
+from actors.store.migrations import check_rights
+from actors.store.store import Store
 
-_PRUNED_AT_ONCE = 2000
-# An idle actor holds no connection. It connects this often, to check the store.
-IDLE_CHECK = 30.0
+IDLE_CHECK = 30.0  # an idle actor holds no connection. It connects this often, to check the store
+_LINGER = 5.0  # for how long after its last statement it keeps the connection
+_AFTER_CONFLICT, _AFTER_FAILURE = 0.02, 0.5
+
+
+class Part(Protocol):
+    """Something in an actor that uses the store. Only the keeper's thread calls these."""
+
+    def tend(self) -> float:
+        """Takes a bounded step, and gives the uptime at which to be called again, unless it nudges the keeper."""
+
+    def on_store_away(self) -> None:
+        """Called again and again while the store is away. A statement that got no answer may have had its effect."""
+
+    @property
+    def is_holding(self) -> bool:
+        """Whether it has runs under the lease."""
 
 
 class StoreKeeper:
-    """Only this class sets `claims.problem`, so that every change to it is logged and reaches the jobs."""
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self.db = Store(actor.assignment.store, actor.app.name)
+        self.lease = Lease(self.db, actor.assignment.id, actor.lease_timer, uptime)
+        self.problem = ""  # why the store cannot be used. Each change is logged, and reaches the jobs
+        self.keys = KeyClaims(self.lease, self.nudge, lambda: actor.supervisor.wake([UPKEEP]))
+        self.parts: list[Part] = [self.keys]
+        self._nudged = threading.Event()
+        self._next_check = 0.0
+        self._conflict = ""
 
-    def __init__(self, actor: Actor, claims: Claims, tasks: list[Task[Any, Any]]) -> None:
-        self._actor, self._claims, self._store, self._tasks = actor, claims, claims.store, tasks
-        self._next_pruning = 0.0
+    def nudge(self) -> None:
+        """Any thread may call this."""
+        if not self._nudged.is_set():
+            self._nudged.set()
 
     def run(self) -> None:
-        claims, more, next_check = self._claims, False, 0.0
         while True:
-            claims.nudge.clear()
-            doubted = claims.take_failure() or bool(claims.problem)
-            if doubted or more or claims.in_use or uptime() >= next_check:
-                more = self._tend(doubted)
-                next_check = uptime() + IDLE_CHECK * random.uniform(0.5, 1)  # so that actors do not connect all at once
-            if not (more or claims.in_use):
-                self._store.release()
-            if claims.problem:
-                time.sleep(0.5)
+            self._nudged.clear()
+            try:
+                wake = self._take_turns()
+            except StoreUnavailable as error:
+                self._set_problem(str(error))
+                self.lease.doubt()
+                for part in self.parts:
+                    part.on_store_away()
+                self.lease.enforce(self._is_holding)
+                time.sleep(_AFTER_FAILURE)
             else:
-                claims.nudge.wait(0.05 if more else keys.RENEWAL)
+                self._nudged.wait(wake - uptime())
 
-    def _tend(self, doubted: bool) -> bool:
-        """Says whether there is more to do at once."""
-        try:
-            self._actor.supervisor.use_store(self._store.identity())
-            if doubted:
-                self._store.try_writing()  # one that is read-only or full still answers
-            self._claims.renew()
-            more = self._prune()
-        except StoreUnavailable as error:
-            self._set_problem(str(error))
-            return False
+    @property
+    def _is_holding(self) -> bool:
+        return any(part.is_holding for part in self.parts)
+
+    def _take_turns(self) -> float:
+        """Gives the uptime by which to call it again."""
+        if self.problem or uptime() >= self._next_check:
+            self._check()
+        wake = self._next_check
+        for part in self.parts:
+            try:
+                if self._is_holding:
+                    self.lease.keep()
+                wake = min(wake, part.tend())
+            except Conflict as error:
+                self._note_conflict(str(error))
+                wake = min(wake, uptime() + _AFTER_CONFLICT)
         self._set_problem("")
-        return more
+        is_holding = self._is_holding
+        self.lease.enforce(is_holding)
+        if is_holding:
+            return min(wake, self.lease.next_renewal)
+        if time.monotonic() >= self.db.last_used + _LINGER:
+            self.db.release()
+        return min(wake, uptime() + _LINGER if self.db.is_connected and self.db.is_postgres else math.inf)
+
+    def _check(self) -> None:
+        self._actor.supervisor.use_store(self.db.identity())
+        if self.problem:  # a store that is read-only or full still answers
+            self.lease.keep()
+            check_rights(self.db)
+        elif not self._is_holding:
+            self.db.release()
+        self._next_check = uptime() + IDLE_CHECK * random.uniform(0.5, 1)  # so that actors do not connect all at once
+
+    def _note_conflict(self, text: str) -> None:
+        if text != self._conflict:
+            self._conflict, supervisor = text, self._actor.supervisor
+            supervisor.say(LogEntry("store", supervisor.pool, f"{text}; it is tried again", logging.WARNING))
 
     def _set_problem(self, problem: str) -> None:
-        claims, supervisor = self._claims, self._actor.supervisor
-        if bool(problem) != bool(claims.problem):
+        supervisor = self._actor.supervisor
+        if bool(problem) != bool(self.problem):
             text = f"{problem}; work that needs it waits" if problem else "the store is back"
             supervisor.say(LogEntry("store", supervisor.pool, text, logging.ERROR if problem else logging.INFO))
-        if problem != claims.problem:
-            claims.problem = problem
+        if problem != self.problem:
+            self.problem = problem
             for consumer in self._actor.dispatcher.consumers:
                 self._actor.dispatcher.post(consumer)
-
-    def _prune(self) -> bool:
-        if uptime() < self._next_pruning:
-            return False
-        more = False
-        for task in self._tasks:
-            lines = [job for job in task.app.jobs.values() if isinstance(job, SpareLine) and job.handler is task]
-            horizons = [cursor.horizon if (cursor := self._store.cursor(line.name)) else 0 for line in lines]
-            before = keys.prune_before(time.time(), task.keep_keys, horizons)
-            more |= self._store.prune(task.name, before, _PRUNED_AT_ONCE) == _PRUNED_AT_ONCE
-        if not more:
-            self._next_pruning = uptime() + min([60, *(task.keep_keys for task in self._tasks)])
-        return more

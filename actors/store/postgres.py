@@ -4,27 +4,42 @@ A pooler lends each transaction whichever session is free. A setting or a prepar
 session, for other clients to meet. So each request is one text, with its own limits and its values quoted in it.
 """
 
-import re
+import math
 import select
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-TIME_LIMIT = 10.0  # for a statement, and for a pause within a transaction
+from actors.errors import StoreUnavailable
+from actors.store.errors import Conflict, Refused
+from actors.store.sql import Rows, Values, in_pyformat
+
+TIME_LIMIT = 10.0  # for a request, and for a pause within a transaction
+LOCK_LIMIT = 2.0  # for waiting on another transaction
 _GRACE = 2.0  # how much longer we wait, so that a server that is alive reports the time limit itself
-# These tables swing between empty and millions of rows faster than their statistics. Each statement has an index.
-_OF_RUNS = re.compile("perennial_(runs|lanes|waits|outbox|inbox|paces)").search
-_BY_INDEX = "".join(
-    f"set local {each} = off; " for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")
-)
 # Under a stricter default, a transaction that has waited for a lock would not see what the lock's last holder wrote.
 _ISOLATION = "isolation level read committed"
-_NO_RIGHT, _NO_SCHEMA = b"42501", b"3F000"
+# Our tables swing between empty and millions of rows faster than their statistics. Each statement has an index.
+_BY_INDEX = [f"set local {each} = off" for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")]
+_SCHEMA = """
+    select quote_ident(coalesce(
+        (select schemaname from pg_tables
+         where tablename = 'perennial_store' and schemaname = any(current_schemas(false))
+         order by array_position(current_schemas(false), schemaname) limit 1),
+        current_schema()))"""
+_NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
+_CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, and the lock's time limit
+_REFUSALS = ("22", "23", "54")  # the classes for bad data, a broken constraint, and a value that is too large
+
+
+class _ServerError(Exception):
+    def __init__(self, text: str, sqlstate: str) -> None:
+        super().__init__(text)
+        self.sqlstate = sqlstate
 
 
 class PostgresConnection:
@@ -34,31 +49,40 @@ class PostgresConnection:
         self._reader = Transformer(self._connection)
         self._pgconn = self._connection.pgconn
 
-    def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        limit = round(TIME_LIMIT * 1000)
-        if statement == "rollback":
-            text = statement
-        elif statement == "begin":
-            text = f"begin {_ISOLATION}; set local idle_in_transaction_session_timeout = {limit}"
-        else:
-            quoted = self._quote(statement.replace("?", "%s"), parameters)
-            plans = _BY_INDEX if _OF_RUNS(statement) else ""
-            text = f"set transaction {_ISOLATION}; set local statement_timeout = {limit}; {plans}{quoted}"
-        result = self._request(text)
-        if result.status == ExecStatus.FATAL_ERROR:
-            cause = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-            raise psycopg.DatabaseError(cause.decode(errors="replace") + self._advice(statement, result))
+    def schema(self) -> str:
+        """The one in which the search path finds the store, or else the one in which it would be made."""
+        ((schema,),) = self.execute([(_SCHEMA, {})], patient=False)[0]
+        return schema or ""
+
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]:
+        """Sends all in one round trip. If it is `patient`, they have no time limit."""
+        texts, answers = list[str](), list[int]()  # the answers are the places of the statements among the texts
+        if statements[0][0] != "begin" and self._pgconn.transaction_status == TransactionStatus.IDLE:
+            texts += [f"set transaction {_ISOLATION}", *_settings(patient)]
+        for text, values in statements:
+            before, after = _settings_around(text, patient)
+            texts += before
+            answers.append(len(texts))
+            texts += [f"begin {_ISOLATION}" if text == "begin" else self._quote(in_pyformat(text), values), *after]
+        results = self._request("; ".join(texts), math.inf if patient else TIME_LIMIT + _GRACE)
+        if results[-1].status == ExecStatus.FATAL_ERROR:
+            raise self._error(texts[min(len(results), len(texts)) - 1], results[-1])
+        return [self._rows(results[place]) for place in answers]
+
+    def _rows(self, result: PGresult) -> Rows:
         if not result.ntuples:
             return []
         self._reader.set_pgresult(result)
-        return self._reader.load_rows(0, result.ntuples, tuple)
+        rows = self._reader.load_rows(0, result.ntuples, tuple)
+        self._reader.set_pgresult(None)  # or it would keep the bodies in memory
+        return rows
 
-    def _request(self, text: str) -> PGresult:
-        """Gives the last statement's result, or the first error.
+    def _request(self, text: str, seconds: float) -> list[PGresult]:
+        """Gives each statement's result, up to the first error.
 
         psycopg's own `execute` would wait without end for a frozen server, or for a pooler that has no session free.
         """
-        pgconn, deadline = self._pgconn, time.monotonic() + TIME_LIMIT + _GRACE
+        pgconn, deadline = self._pgconn, time.monotonic() + seconds
         pgconn.send_query(text.encode())
         while pgconn.flush():
             self._wait(select.POLLIN | select.POLLOUT, deadline)
@@ -67,35 +91,70 @@ class PostgresConnection:
             while pgconn.is_busy():
                 self._wait(select.POLLIN, deadline)
             if (result := pgconn.get_result()) is None:
-                return results[-1]
+                return results
             results.append(result)
 
     def _wait(self, events: int, deadline: float) -> None:
         poll = select.poll()
         poll.register(self._pgconn.socket, events)
-        if not poll.poll(max(0, deadline - time.monotonic()) * 1000):
+        if not poll.poll(None if deadline == math.inf else max(0, deadline - time.monotonic()) * 1000):
             raise TimeoutError(
                 f"no answer in {TIME_LIMIT + _GRACE:g} s. Check the server, and that its pooler has a connection free"
             )
         self._pgconn.consume_input()
 
-    def _advice(self, statement: str, error: PGresult) -> str:
-        if error.error_field(DiagnosticField.SQLSTATE) not in (_NO_RIGHT, _NO_SCHEMA):
-            return ""
+    def _error(self, statement: str, result: PGresult) -> _ServerError:
+        cause = (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message).decode(errors="replace")
+        sqlstate = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
+        return _ServerError(cause + self._advice(statement) if sqlstate in (_NO_RIGHT, _NO_SCHEMA) else cause, sqlstate)
+
+    def _advice(self, statement: str) -> str:
         names = self._request(
             "rollback; select quote_ident(current_user), quote_ident(coalesce(current_schema(), 'public')),"
             " (select string_agg(quote_ident(tablename), ', ' order by tablename) from pg_tables"
-            " where tablename ~ '^perennial_' and schemaname = any(current_schemas(false)))"
-        )
+            " where tablename ~ '^perennial_' and schemaname = any(current_schemas(false)))",
+            TIME_LIMIT + _GRACE,
+        )[-1]
         if not names.ntuples:
             return ""
         user, schema, tables = ((names.get_value(0, column) or b"").decode() for column in range(3))
         if not tables:
             grant = f"grant usage, create on schema {schema} to {user}"
             return f". So that the store's tables can be made, run as the database's owner: `{grant}`"
-        if statement.split()[0] in ("create", "alter", "drop"):
+        if statement.startswith(("create", "alter", "drop")):
             return ". This release must change the store's tables. Start it once as the user who owns them"
         return f". Run as the tables' owner: `grant select, insert, update, delete on {tables} to {user}`"
 
+    def kind_of(self, error: Exception) -> type[StoreUnavailable]:
+        if isinstance(error, _ServerError) and error.sqlstate in _CONFLICTS:
+            return Conflict
+        if isinstance(error, _ServerError) and error.sqlstate.startswith(_REFUSALS):
+            return Refused
+        return Refused if isinstance(error, psycopg.DataError | UnicodeError) else StoreUnavailable
+
+    def roll_back(self) -> None:
+        if self._pgconn.transaction_status != TransactionStatus.IDLE:
+            self._request("rollback", TIME_LIMIT + _GRACE)
+
     def close(self) -> None:
         self._connection.close()
+
+
+def _settings(patient: bool) -> list[str]:
+    """They last until the transaction ends."""
+    limits = [
+        f"set local statement_timeout = {0 if patient else round(TIME_LIMIT * 1000)}",
+        f"set local lock_timeout = {round((TIME_LIMIT if patient else LOCK_LIMIT) * 1000)}",
+        f"set local idle_in_transaction_session_timeout = {round(TIME_LIMIT * 1000)}",
+    ]
+    return limits if patient else limits + _BY_INDEX
+
+
+def _settings_around(statement: str, patient: bool) -> tuple[list[str], list[str]]:
+    """What to send before a statement, and after it."""
+    if statement == "begin":
+        return [], _settings(patient)
+    if statement.startswith("update") and "json_to_recordset" in statement:
+        # With no statistics, the planner may compare each row that it changes with the whole batch.
+        return ["set local enable_nestloop = off"], ["set local enable_nestloop = on"]
+    return [], []

@@ -4,9 +4,10 @@ import contextlib
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from actors.errors import UsageError
+from actors.errors import StoreUnavailable, UsageError
+from actors.store.errors import Refused
+from actors.store.sql import Rows, Values
 
 
 def check_version() -> None:
@@ -25,13 +26,26 @@ class SqliteConnection:
                 Path(path).touch(0o600, exist_ok=False)
         self._connection = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
 
-    def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+    def schema(self) -> str:
+        return "main"
+
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]:
         try:
-            return self._connection.execute(statement, parameters).fetchall()
+            return [
+                self._connection.execute("begin immediate" if text == "begin" else text, values).fetchall()
+                for text, values in statements
+            ]
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
             raise TimeoutError(f"{error}. If your own transaction holds it, send with .within(db)") from None
+
+    def kind_of(self, error: Exception) -> type[StoreUnavailable]:
+        is_of_a_value = isinstance(error, sqlite3.DataError | sqlite3.IntegrityError | OverflowError | UnicodeError)
+        return Refused if is_of_a_value else StoreUnavailable
+
+    def roll_back(self) -> None:
+        self._connection.rollback()
 
     def close(self) -> None:
         self._connection.close()

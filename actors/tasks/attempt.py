@@ -1,13 +1,13 @@
-"""One attempt at a message or at a spare line's row: decode it, claim its key, run it, and decide what follows."""
+"""One attempt at a message or at a row: decode it, claim its key, run it, and decide what follows."""
 
-import math
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from actors.broker.messages import DeadLetter, Envelope, digest
-from actors.durations import show
+from actors.durations import LONGEST, show
 from actors.jobs import Queued, Task
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
@@ -18,7 +18,7 @@ from actors.tasks.next_step import draw_for, follow_up
 from actors.telemetry.runs import Observation
 
 if TYPE_CHECKING:
-    from actors.store.claims import Claims
+    from actors.store.key_claims import Asked, KeyClaims
 
 _SUCCESS = NextStep("succeeded")
 
@@ -27,16 +27,15 @@ class Attempt(Work):
     """One run of a task. Its subclasses say where retries and dead letters go."""
 
     host: str
-    skips_failed_keys = False
-    claims: "Claims | None" = None
-    claimed = False
+    keys: "KeyClaims | None" = None  # only for a message with a key. A row's key is claimed with the row
+    _asked: "Asked | None" = None
     _reported = False  # by an earlier holder of the message
 
     def __init__(
         self,
         job: Queued[Any, Any],
         job_queue: JobQueue,
-        claims: "Claims | None",
+        keys: "KeyClaims | None",
         envelope: Envelope,
         token: int,
         ending: Ending | None = None,
@@ -45,7 +44,7 @@ class Attempt(Work):
         self.job, self.job_queue, self.envelope, self.token, self.ending = job, job_queue, envelope, token, ending
         self.timeout, self.retry = job.timeout, job.retry
         if job.once_per:
-            self.claims, self.blocks = claims, True
+            self.keys = keys
         if ending:
             self.run = Run(job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers)
             self.known_outcome, self.stage = ending.outcome, Stage.OURS
@@ -53,6 +52,8 @@ class Attempt(Work):
         else:
             self.run = Run(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
             self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
+        if envelope.round:
+            self.run._may_have_records = True
 
     @property
     def delayed(self) -> bool:
@@ -69,18 +70,24 @@ class Attempt(Work):
             self.known_outcome = Outcome("expired", f"it was not started, since it expired {show(late)} ago")
             return
         if isinstance(job, Task):
-            self._arguments = self.run._arguments = job.signature.decode(envelope.body, envelope.types)
-            if job.once_per:
+            self._arguments = self.run._arguments = self._decoded()
+            if self.keys:
                 self.run.key = job.key_of(self._arguments)
         else:
             self._letter = DeadLetter.read(self.envelope.letter, self.envelope.body)
 
-    def begin(self) -> Outcome | None:
-        if not (self.claims and self.run.key):
-            return None
-        refusal = self.claims.claim(self.job.name, self.run.key, skip_failed=self.skips_failed_keys)
-        self.claimed = refusal is None
-        return refusal
+    def _decoded(self) -> dict[str, Any]:
+        assert isinstance(self.job, Task)
+        return self.job.signature.decode(self.envelope.body, self.envelope.types)
+
+    def claim_key(self) -> "Asked | None":
+        if self.keys and self.run.key:
+            self._asked = self.keys.claim(self.job.name, self.run.key)
+        return self._asked
+
+    @property
+    def claimed(self) -> bool:
+        return self._asked is not None and self._asked.result() is None
 
     def call(self) -> object:
         return self.job.function(**self._arguments) if isinstance(self.job, Task) else self.job.function(self._letter)
@@ -103,14 +110,20 @@ class Attempt(Work):
             )
         if self.observation or (outcome is not SUCCEEDED and not self._reported):
             self._tell_telemetry(outcome, then)
-        if self.claims and self.claimed and run.key:
-            if isinstance(next, DeadLetter):
-                self.claims.give_up(run.name, run.key, next, self.failed_since())
-                next = None  # the store has it
-            self.claims.let_go(run.name, run.key, completed=then.kind in ("succeeded", "stopped"))
         if isinstance(next, DeadLetter) and not isinstance(self.job, Task):
             next = None  # a hook's own failure makes no letter
-        self.end(outcome, then, next)
+        if not (self.keys and run.key and self.claimed):
+            self.end(outcome, then, next)
+            return
+        letter = next if isinstance(next, DeadLetter) else None  # it is stored with the key
+        self.keys.let_go(
+            run.name,
+            run.key,
+            is_complete=then.kind in ("succeeded", "stopped"),
+            then=partial(self.end, outcome, then, None if letter else next),
+            letter=letter,
+            letter_since=self.failed_since(),
+        )
 
     def _tell_telemetry(self, outcome: Outcome, then: NextStep) -> None:
         observation = self.observation or Observation(self.job, self.run, delayed=self.delayed)
@@ -123,7 +136,7 @@ class Attempt(Work):
 
         A second is added because `sent` is rounded down to whole seconds.
         """
-        return math.inf if self.envelope.replayed else self.envelope.sent + 1
+        return self.now() + LONGEST if self.envelope.replayed else self.envelope.sent + 1
 
     def now(self) -> float:
         return time.time()

@@ -1,8 +1,10 @@
 """Connects a task's state machine to the broker, the work queue and the supervisor. It decides nothing."""
 
 import math
+from collections import deque
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
@@ -18,7 +20,6 @@ from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.tasks.attempt import Attempt
-from actors.tasks.driver import Driver
 from actors.tasks.machine import (
     Ack,
     Action,
@@ -28,12 +29,16 @@ from actors.tasks.machine import (
     PostLetter,
     Publish,
     Remember,
+    Start,
+    TaskMachine,
 )
 from actors.tasks.prefetch import Cancel, Consume
 
 if TYPE_CHECKING:
-    from actors.store.claims import Claims
+    from actors.store.keeper import StoreKeeper
+    from actors.store.key_claims import Asked
 
+_BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
 _REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full, raise its limit"
 
 
@@ -43,9 +48,8 @@ class _Attempt(Attempt):
     _took_up = math.inf
 
     def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
-        super().__init__(
-            consumer.job, consumer.job_queue, consumer.claims, delivery.envelope, delivery.token, delivery.ending
-        )
+        keys = consumer.keeper.keys if consumer.keeper else None
+        super().__init__(consumer.job, consumer.job_queue, keys, delivery.envelope, delivery.token, delivery.ending)
         self._consumer, self.delivery, self.host = consumer, delivery, consumer.host
         # Other producers may reuse an id, so a query cannot tell their messages apart.
         self.query = delivery.query if delivery.envelope.ours else None
@@ -53,9 +57,9 @@ class _Attempt(Attempt):
     def contested(self) -> None:
         self._consumer.tell(self._consumer.machine.contested, self.delivery)
 
-    def begin(self) -> Outcome | None:
+    def claim_key(self) -> "Asked | None":
         self._took_up = uptime()
-        return super().begin()
+        return super().claim_key()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
         """Records the outcome now, since the worker's next run may kill the actor."""
@@ -75,14 +79,17 @@ class _Attempt(Attempt):
             consumer.actor.runs.finished.add(self.token)
         if not (given and given.logged):
             consumer.actor.reporter.concluded(consumer.name, self.run, outcome, then, self.duration)
-        seconds = max(0, uptime() - self._took_up) if self.blocks else self.duration or 0  # with the time in the store
+        seconds = max(0, uptime() - self._took_up) if self.keys else self.duration or 0  # with the time in the store
         consumer.tell(machine.ended, self.delivery, next, seconds, urgent=not self.job_queue.waiting)
 
 
-class TaskConsumer(Driver, QueueConsumer):
-    def __init__(self, actor: Actor, job: Queued[Any, Any], claims: "Claims | None") -> None:
-        QueueConsumer.__init__(self, actor, job.name, job.concurrency, job.route)
-        Driver.__init__(self, actor, job, claims if job.once_per else None)
+class TaskConsumer(QueueConsumer):
+    def __init__(self, actor: Actor, job: Queued[Any, Any], keeper: "StoreKeeper | None") -> None:
+        super().__init__(actor, job.name, job.concurrency, job.route)
+        self.job, self.keeper, self.host = job, keeper if job.once_per else None, actor.assignment.host
+        self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
+        self._events: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._posted, self._stepped = False, 0.0
         self._consumer_tags: dict[int, str] = {}
         self._has_subscribed = False
 
@@ -113,17 +120,55 @@ class TaskConsumer(Driver, QueueConsumer):
     def step(self) -> float:
         machine, next_try, connection = self.machine, self.stay_subscribed(), self.connection
         machine.blocked, machine.alarm = bool(connection and connection.blocked), bool(connection and connection.alarm)
-        wake = self.step_machine()
+        wake = self._step_machine()
         if not self.held:  # or it has not asked for work yet
             self.note_service()
         warning = _REFUSED.format(queue=self.job.route.queue) if machine.refused else ""
-        self.show(
-            BLOCKED if machine.blocked else self.trouble or self.problem, is_ready=self.is_served, warning=warning
-        )
+        problem = BLOCKED if machine.blocked else self.trouble or self.problem
+        self.show(problem, is_ready=self.is_served, warning=warning, set_aside=machine.set_aside)
         return min(next_try, wake)
 
-    def attempt_at(self, delivery: Delivery) -> _Attempt:
-        return _Attempt(self, delivery)
+    def tell(self, event: Callable[..., None], *details: object, urgent: bool = True) -> None:
+        """Has the dispatcher call a method of the machine, with the time as last argument. Any thread may call this."""
+        self._events.append((event, details))
+        if not self._posted and (urgent or uptime() > self._stepped + _BATCHING):
+            self._posted = True
+            self.actor.dispatcher.post(self)
+
+    def tell_of_work(self, event: Callable[..., None], *details: object) -> None:
+        """Like `tell`. After a quiet spell the work starts at once. Otherwise it is batched with what else comes."""
+        if self._posted or uptime() < self._stepped + _BATCHING:
+            self.tell(event, *details)
+        else:
+            self._events.append((event, details))
+            self.actor.dispatcher.step_at_once(self)
+
+    @property
+    def problem(self) -> str:
+        """Why it may start nothing, apart from orders."""
+        return (self.keeper and self.keeper.problem) or self.held or ""
+
+    def _step_machine(self) -> float:
+        machine, events, work_queue = self.machine, self._events, self.actor.work_queue
+        self._posted = False
+        count, now = len(events), read_clocks()
+        self._stepped = now.uptime
+        for _ in range(count):
+            event, details = events.popleft()
+            event(*details, now)
+        machine.accepting = not (self.leaving or self.orders.paused or self.problem)
+        for action in machine.step(now):
+            if isinstance(action, Start):
+                work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in action.deliveries])
+            elif action != "withdraw":
+                self.perform(action)
+            elif withdrawn := work_queue.withdraw(self.job_queue):
+                self.tell(machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
+        return machine.wake
+
+    @property
+    def finished(self) -> bool:
+        return self.leaving and not self.machine.accepting and self.machine.is_idle
 
     def perform(self, action: Action) -> None:
         actor, subscription = self.actor, self.subscription

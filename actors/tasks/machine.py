@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -183,15 +183,6 @@ class TaskMachine:
         elif self._is_counting:
             self._actions.append("resubscribe")
         self._is_counting = False
-
-    def claimed(self, delivery: Delivery, wait: float, now: Now) -> None:
-        """A row from the store, which may start after `wait`. It tells of earlier runs itself, so we ask nobody."""
-        self._unacked[delivery.tag] = delivery
-        self._window.in_hand[delivery.consumer] += 1
-        if wait > 0:
-            self._after(wait, self._make_ready, delivery, now)
-        else:
-            self._ready.append(delivery)
 
     def _has_only_woken_us(self, delivery: Delivery) -> bool:
         """If so, no actor has had it, and there is nothing to ask."""
@@ -580,15 +571,6 @@ class TaskMachine:
         return self._unacked.get(delivery.tag) is delivery
 
     # State, for the consumer to read
-
-    @property
-    def room(self) -> int:
-        """How many more it would take now."""
-        return sum(self._window.free().values())
-
-    def places(self) -> Iterator[int]:
-        """The consumer under which to count each of the next rows. Those that no longer fit belong to none."""
-        return itertools.chain(self._window.free().elements(), itertools.repeat(0))
 
     @property
     def set_aside(self) -> int:

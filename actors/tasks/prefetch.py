@@ -77,10 +77,6 @@ class Window:
         consume = self._consume(1)
         return [consume, *self._cancel(consume.consumer)]
 
-    def free(self) -> Counter[int]:
-        """By consumer, how many more messages it may bring."""
-        return Counter(self._prefetch) - self.in_hand - self.aside
-
     def _most_at_once(self) -> int:
         """One message that has to wait must not make a slow job take two."""
         return min(MOST, self.aside.total())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.errors import UsageError
-from actors.store.sql import Rows, Script
+from actors.store.sql import PlainScript, Rows
 from actors.tracked.transactions import Transaction, _Django, _SqlAlchemy
 
 # Gives True once the write is committed, False once it never will be, and None until then.
@@ -31,7 +31,7 @@ class Commits:
         for connection in self._observers.values():
             connection.close()
 
-    def watch(self, transaction: Transaction, marker: str) -> Script[Verdict]:
+    def watch(self, transaction: Transaction, marker: str) -> PlainScript[Verdict]:
         if isinstance(transaction, _SqlAlchemy):
             yield from _mark(marker)
             return self._at_its_commit(transaction, marker)
@@ -69,10 +69,13 @@ class Commits:
         if context.connection and context.statement is None:
             self._refused.append(context.connection.get_transaction())
 
-    def _watch_postgres(self, driver: Any, marker: str) -> Script[Verdict]:
+    def _watch_postgres(self, driver: Any, marker: str) -> PlainScript[Verdict]:
         """The server tells any connection what became of the transaction, or savepoint, that wrote a row."""
         yield from _mark(marker)
-        ((outer, own),) = yield f"select txid_current(), xmin::text::bigint from {_TABLE} where id = ?", (marker,)
+        ((outer, own),) = yield (
+            f"select txid_current(), xmin::text::bigint from {_TABLE} where id = :id",
+            {"id": marker},
+        )
         number = outer + (own - outer) % 2**32  # a row has only the lower half
         login, password = driver.info.dsn, driver.info.password
 
@@ -85,16 +88,16 @@ class Commits:
         return verdict
 
 
-def markers_seen_by(transaction: Transaction) -> Script[set[str]]:
+def markers_seen_by(transaction: Transaction) -> PlainScript[set[str]]:
     """They include those that it has not committed yet."""
-    if not (yield _finds_table(transaction.is_postgres), ()):
+    if not (yield _finds_table(transaction.is_postgres), {}):
         return set()
-    return {marker for (marker,) in (yield f"select id from {_TABLE}", ())}
+    return {marker for (marker,) in (yield f"select id from {_TABLE}", {})}
 
 
-def _mark(marker: str, kind: str = "temporary") -> Script[None]:
-    _ = yield f"create {kind} table if not exists {_TABLE} (id text primary key)", ()
-    _ = yield f"insert into {_TABLE} (id) values (?)", (marker,)
+def _mark(marker: str, kind: str = "temporary") -> PlainScript[None]:
+    _ = yield f"create {kind} table if not exists {_TABLE} (id text primary key)", {}
+    _ = yield f"insert into {_TABLE} (id) values (:id)", {"id": marker}
 
 
 def _finds_table(is_postgres: bool) -> str:
@@ -129,8 +132,8 @@ def _in_a_test_case(transaction: _Django, marker: str) -> Verdict | None:
     return verdict
 
 
-def _watch_sqlite(driver: sqlite3.Connection, marker: str) -> Script[Verdict]:
-    (path,) = (path for _, name, path in (yield "pragma database_list", ()) if name == "main")
+def _watch_sqlite(driver: sqlite3.Connection, marker: str) -> PlainScript[Verdict]:
+    (path,) = (path for _, name, path in (yield "pragma database_list", {}) if name == "main")
     if not path and getattr(driver, "autocommit", None) is False:
         raise UsageError("A sandbox cannot see the commits of a database in memory with autocommit=False. Use a file.")
     yield from _mark(marker, "" if path else "temporary")

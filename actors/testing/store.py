@@ -5,29 +5,31 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from actors.app import App
-from actors.broker.messages import new_id
+from actors.broker.messages import Envelope, new_id
+from actors.jobs import SpareLine, Task
 from actors.protocol.actor_messages import UPKEEP
-from actors.protocol.exit_reports import ExitReports
-from actors.store.claims import Claims
+from actors.store import letters, outbox, tables
 from actors.store.database import IN_MEMORY, Database
-from actors.store.sql import Script, Statement, translate
+from actors.store.key_claims import KeyClaims
+from actors.store.lease import Lease
+from actors.store.sql import PlainScript, Script, Statement, Values
 from actors.store.store import Store
 from actors.testing.commits import Commits, Verdict, markers_seen_by
 from actors.testing.tracked import HOST, TrackedActor
-from actors.tracked import inbox, joins, outbox
-from actors.tracked.rows import COLUMNS, Row
+from actors.tracked import intake, joins, pruning, terms, upkeep
+from actors.tracked.rows import Row
 from actors.tracked.transactions import Transaction
-from actors.tracked.upkeep import Upkeep
 
 if TYPE_CHECKING:
     from actors.testing.world import World
 
 T = TypeVar("T")
-_ONLY_ADDS = ("insert into perennial_runs", "insert into perennial_outbox")
+_Written = tuple[Statement, Values]
+_ONLY_ADDS = (tables.runs.ADD, tables.outbox.ADD)
 
 
 class _Held(NamedTuple):
-    statements: list[Statement]
+    statements: list[_Written]
     wake: list[str]
     verdict: Verdict
 
@@ -35,8 +37,10 @@ class _Held(NamedTuple):
 class SandboxStore:
     def __init__(self, world: "World", app: App) -> None:
         self._world, self._app = world, app
-        self.claims = Claims(Store(IN_MEMORY, app.name, world.now), HOST, ExitReports(), self, world.now, world.now)
-        self.db, self._commits = self.claims.store.db, Commits()
+        self.db, self._commits = Store(IN_MEMORY, app.name, world.now), Commits()
+        self.lease = Lease(self.db, HOST, self, world.now)
+        self.lease.keep()
+        self.keys: KeyClaims = KeyClaims(self.lease, nudge=lambda: self.keys.tend(), on_letter=lambda: None)
         self._held: dict[str, _Held] = {}  # by marker, in the order of the writes
         self._actors: dict[str, TrackedActor] = {}
         self._pruned_at = world.time
@@ -66,8 +70,13 @@ class SandboxStore:
             actor.show_progress()
         if self._world.time >= self._pruned_at + 1:
             self._pruned_at = self._world.time
-            while Upkeep(self.db, self._app.name).prune():
-                pass
+            self._prune()
+
+    def _prune(self) -> None:
+        jobs = self._app.jobs.values()
+        terms.set_for_release(self.db, [job.terms for job in jobs if isinstance(job, Task) and job.once_per], 0)
+        for _ in pruning.steps(self.db, [job.spec() for job in jobs if isinstance(job, SpareLine)]):
+            pass
 
     def wake(self, jobs: Iterable[str]) -> None:
         for job in jobs:
@@ -79,32 +88,36 @@ class SandboxStore:
                     self._actors[job] = TrackedActor(self._world, self, self._app.jobs[job])
                 self._actors[job].look_at(self._world.time)
 
+    def take_in(self, task: Task[..., object], envelope: Envelope) -> None:
+        """For a message that comes through a tracked task's queue."""
+        intake.store(self.db, task, [envelope.pack()], HOST, self._world.time)
+        self.wake([task.name])
+
     def _join(self) -> None:
-        self.wake(sorted(joins.resolve(self.db, self._app.name)))
-        if Upkeep(self.db, self._app.name).look([], 0).has_joins:
+        self.wake(sorted(joins.resolve(self.db).jobs))
+        self.relay()
+        if upkeep.look(self.db, [], 0).has_joins:
             self._world.at(0, self._join)
 
     def relay(self) -> None:
         """Sends for later leave the outbox at once too, so that a test sees them as sent."""
         app = self._app
-        self.db.execute("update perennial_outbox set due = 0")
-        while entries := outbox.take(self.db, app.name, 1000):
+        while new := letters.announce(self.db, app.topology, app.dead_hooks):
+            self._world.dead += new
+        self.db.execute(tables.outbox.MAKE_ALL_DUE)
+        while entries := outbox.take(self.db, 1000):
             outbox.remove(self.db, entries)
-            for entry in entries:
-                self._world.send(entry.messages(app.topology, {}, app.dead_hooks, self._world.time))
+            self._world.send(entry.message(app.topology, {}, self._world.time) for entry in entries)
 
-    def settle(self, job: str, mark: str, keep: float) -> None:
-        self._world.at(0, lambda: inbox.settle(self.db, self._app.name, job, [mark], keep))
-
-    def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> Script[T]:
+    def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Rehearses the script for its result, and keeps its statements until the transaction has committed."""
         try:
             first = next(script)
         except StopIteration as end:
             result: T = end.value
             return result
-        earlier = list[Statement]()
-        if not first[0].startswith(_ONLY_ADDS):  # its result may depend on what this transaction has written
+        earlier = list[_Written]()
+        if first[0] not in _ONLY_ADDS:  # its result may depend on what this transaction has written
             self._catch_up()
             seen = yield from markers_seen_by(transaction)
             earlier = [each for marker, held in self._held.items() if marker in seen for each in held.statements]
@@ -114,15 +127,14 @@ class SandboxStore:
         self._held[marker] = _Held(statements, list(wake), verdict)
         return result
 
-    def _rehearse(self, earlier: list[Statement], first: Statement, rest: Script[T]) -> tuple[T, list[Statement]]:
-        statements, (text, values) = list[Statement](), first
+    def _rehearse(self, earlier: list[_Written], first: _Written, rest: Script[T]) -> tuple[T, list[_Written]]:
+        statements, (statement, values) = list[_Written](), first
         with self.db.transaction(keep=False):
             self._execute(earlier)
             while True:
-                text = translate(text, postgres=False, clock=self._world.now)  # so that it keeps the send's time
-                statements.append((text, values))
+                statements.append((statement, {**values, "now": self._world.time}))  # so that it keeps the send's time
                 try:
-                    text, values = rest.send(self.db.execute(text, *values))
+                    statement, values = rest.send(self.db.execute(statement, **values))
                 except StopIteration as end:
                     return end.value, statements
 
@@ -135,20 +147,18 @@ class SandboxStore:
                     self._execute(held.statements)
                 self.wake(held.wake)
 
-    def _execute(self, statements: list[Statement]) -> None:
-        for text, values in statements:
-            self.db.execute(text, *values)
+    def _execute(self, statements: list[_Written]) -> None:
+        for statement, values in statements:
+            self.db.execute(statement, **values)
 
     @contextmanager
     def _noting_sends(self) -> Iterator[None]:
         """A tracked task's send is a new row."""
         with self.db.transaction():
-            ((last,),) = self.db.execute("select coalesce(max(seq), 0) from perennial_runs")
+            ((last,),) = self.db.execute(tables.runs.LAST_SEQ)
             yield
-            added = self.db.execute(
-                f"select job, again, {COLUMNS} from perennial_runs where seq > ? and rule is null order by seq", last
-            )
-        for job, again, *columns in added:
+            added = self.db.execute(tables.runs.ADDED_SINCE, seq=last)
+        for job, *columns in added:
             envelope = (row := Row(*columns)).envelope()
-            envelope.due = due if (due := row.due or again) > row.sent else 0
+            envelope.due = row.due if row.due > row.sent else 0
             self._world.note_sent(self._app.jobs[job], envelope)

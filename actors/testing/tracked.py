@@ -1,18 +1,19 @@
-"""Stands in for a tracked task's actor. It claims one row at a time, when the sandbox's clock comes to it."""
+"""Stands in for the actor that runs a task's rows. It claims one at a time, when the sandbox's clock comes to it."""
 
 import math
 from functools import partial
 from typing import TYPE_CHECKING
 
-from actors.broker.messages import Envelope
 from actors.jobs import Task
 from actors.process.work_queue import JobQueue
 from actors.retry import NextStep, Outcome
-from actors.store.keys import LEASE
-from actors.tracked import holders, intake
-from actors.tracked.attempt import KEYED, RowAttempt, ending_of, envelope_of
-from actors.tracked.claimer import Claimer
-from actors.tracked.rows import Change, Row, write
+from actors.run import Run
+from actors.store import tables
+from actors.store.sql import as_json
+from actors.tracked import endings
+from actors.tracked.attempt import RowAttempt
+from actors.tracked.claimer import Claim, Claimer
+from actors.tracked.rows import Write
 
 if TYPE_CHECKING:
     from actors.testing.store import SandboxStore
@@ -26,8 +27,7 @@ class TrackedActor:
     def __init__(self, world: "World", store: "SandboxStore", task: object) -> None:
         assert isinstance(task, Task)
         self.world, self.store, self.task = world, store, task
-        self._claimer = Claimer(store.db, task, HOST)
-        holders.renew(store.db, task.app.name, HOST, LEASE)
+        self._claimer = Claimer(task, store.lease, has_races=False)
         self._in_hand: dict[str, _Attempt] = {}
         self._looks: set[float] = set()  # those that are on the agenda
 
@@ -38,66 +38,57 @@ class TrackedActor:
 
     def _look(self, when: float) -> None:
         self._looks.discard(when)
-        world, found = self.world, self._claimer.claim(1, 1)
-        self._pass_on_wake_ups()
-        if not found.rows:
-            # SQLite may read our clock as the number just below it.
-            least = world.time if found.next_due <= found.now else math.nextafter(world.time, math.inf)
-            self.look_at(max(found.next_due, least))
-        for row, start in found.rows:
-            attempt = self._in_hand[row.id] = _Attempt(self, row)
-            self.look_at(world.time)
-            if start > found.now:
-                world.at(start, partial(world.execute, self.task.app, attempt))
+        world, claimed = self.world, self._claimer.claim(1)
+        self.store.wake(sorted(claimed.to_wake))
+        for run, why, text in claimed.dropped:
+            if why != "superseded":
+                world.report(self.task.app, Run(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why))
+        claims = [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]
+        # SQLite may read a time as the number just beside it.
+        least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
+        self.look_at(least if claims else max(claimed.next_due, least))
+        for claim in claims:
+            attempt = self._in_hand[claim.row.id] = _Attempt(self, claim)
+            if claim.start > claimed.now:
+                world.at(claim.start, partial(world.execute, self.task.app, attempt))
             else:
                 world.execute(self.task.app, attempt)
 
-    def write(self, row: Row, change: Change | None) -> None:
-        keys = {key for key in (row.key, change.key if change else None) if key is not None}
-        self._claimer.write([] if change else [row.id], [change] if change else [], keys)
-        del self._in_hand[row.id]
-        self._pass_on_wake_ups()
+    def write(self, write: Write) -> None:
+        stored = endings.store(self.store.db, self.task.terms, HOST, [write])
+        del self._in_hand[write.row.id]
+        self.store.wake(sorted(stored.to_wake))
         self.look_at(self.world.time)
 
-    def _pass_on_wake_ups(self) -> None:
-        jobs, self._claimer.to_wake = self._claimer.to_wake, set()
-        self.store.wake(sorted(jobs))
-
     def show_progress(self) -> None:
-        if news := {id: write(each.run._progress) for id, each in self._in_hand.items() if each.run._progress}:
-            self._claimer.show_progress(news)
+        attempts = self._in_hand.items()
+        if batch := [
+            {"id": id, "progress": as_json(each.run._progress)} for id, each in attempts if each.run._progress
+        ]:
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+            self.store.db.execute(tables.runs.SHOW_PROGRESS, batch=batch, **values)
 
     def note_cancels(self) -> None:
-        for id in self._claimer.review(self._in_hand) if self._in_hand else ():
-            self._in_hand[id].run._cancelled = True
-
-
-def take_in(world: "World", store: "SandboxStore", task: "Task[..., object]", envelope: Envelope) -> None:
-    """For a message that comes through a tracked task's queue."""
-    intake.store(store.db, task.app.name, task.name, [envelope.pack()], HOST, world.time)
-    store.wake([task.name])
+        if self._in_hand:
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+            for id, _, is_cancelled in self.store.db.execute(tables.runs.STILL_HELD, **values):
+                self._in_hand[id].run._cancelled = bool(is_cancelled)
 
 
 class _Attempt(RowAttempt):
     host = HOST
 
-    def __init__(self, actor: TrackedActor, row: Row) -> None:
-        self._actor, ending = actor, ending_of(row, actor.world.time)
-        super().__init__(actor.task, JOB_QUEUE, actor.store.claims, envelope_of(row), row.token, ending)
-        self.bind(row)
+    def __init__(self, actor: TrackedActor, claim: Claim) -> None:
+        super().__init__(actor.task, JOB_QUEUE, claim)
+        self._actor = actor
 
     def now(self) -> float:
         return self._actor.world.time
 
-    store_time = now
-
     def draw(self) -> float:
         return 0
 
-    def changed(self, change: Change | None, outcome: Outcome, then: NextStep) -> None:
+    def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
         if then.kind != "postponed":
-            self._actor.world.report(self.run, outcome, then)
-        elif outcome is not KEYED:  # a run that is waiting for another holds its key
-            change = self.row.unchanged()
-            change.due = self.now() + outcome.wait
-        self._actor.write(self.row, change)
+            self._actor.world.report(self.job.app, self.run, outcome, then)
+        self._actor.write(write)

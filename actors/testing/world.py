@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from actors import arguments
@@ -24,14 +25,14 @@ from actors.loops.record import Record
 from actors.process.calling import call, prepare
 from actors.process.threads import EventLoop
 from actors.process.work_queue import Work
-from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome
-from actors.run import RUN, Run
+from actors.run import KEEP_KEYS, RUN, Run
 from actors.spare_line.passes import Passes
+from actors.store import once
 from actors.tasks.attempt import Attempt
 from actors.testing.store import SandboxStore
-from actors.testing.tracked import HOST, JOB_QUEUE, take_in
+from actors.testing.tracked import HOST, JOB_QUEUE
 
 MOST_STEPS = 100_000
 MOST_PAUSES = 10_000  # of a `wait` that has no timeout
@@ -164,12 +165,15 @@ class World:
 
     def deliver(self, job: Queued[Any, Any], envelope: Envelope) -> None:
         if isinstance(job, Task) and job.is_tracked:
-            take_in(self, self.store(job.app), job, envelope)
+            self.store(job.app).take_in(job, envelope)
         else:
             self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
     def execute(self, app: App, work: Work) -> None:
-        outcome = prepare(work) or work.begin() or work.known_outcome
+        outcome = prepare(work)
+        if not outcome and (asked := work.claim_key()):
+            outcome = asked.result()
+        outcome = outcome or work.known_outcome
         if not outcome and (job := app.jobs[work.run.name]) in self.to_interrupt:
             self.to_interrupt.remove(job)
             work.run._stopping = threading.Event()
@@ -180,14 +184,16 @@ class World:
     def store_letter(self, app: App, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))
 
-    def report(self, run: Run, outcome: Outcome, then: NextStep) -> None:
+    def report(self, app: App, run: Run, outcome: Outcome, then: NextStep) -> None:
+        if run._is_over_for_records(then.kind):
+            once.settle(self.store(app).db, run.name, [run.id], getattr(app.jobs[run.name], "keep_keys", KEEP_KEYS))
         self.runs.append(
             Ran(run.name, run.id, run.attempt, then.kind, outcome.text, datetime.fromtimestamp(self.time, UTC))
         )
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
         if isinstance(job, SpareLine):
-            self._take_turns(Passes(job, self.store(job.app).claims, ExitReports(), _Runner(self, job.app)), 0)
+            self.at(self.time, partial(self._read, job, Passes(job, self.store(job.app).db, self.now, self.now)))
         else:
             calendar = job.rules.schedule.follows_calendar
             self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
@@ -197,44 +203,23 @@ class World:
         record = Record(slot=self.time, extra=self.time, attempt=1)
         self.at(self.time, lambda: self.execute(loop.app, _Slot(self, loop, record)))
 
-    def _take_turns(self, passes: Passes, wait: float) -> None:
-        self.at(self.time + wait, lambda: self._take_turns(passes, passes.turn()))
+    def _read(self, line: SpareLine[Any, Any], passes: Passes) -> None:
+        if reading := passes.next_reading(JOB_QUEUE):
+            self.execute(line.app, reading)
+            if passes.take_in(reading):
+                self.store(line.app).wake([line.handler.name])
+        self.at(passes.due, partial(self._read, line, passes))
 
     def plan(self, loop: Loop[Any, Any], record: Record) -> None:
         if plan := plan_next(loop.rules, record, Orders(), self.time):
             self.at(plan.start, lambda: self.execute(loop.app, _Slot(self, loop, plan.record)))
 
 
-class _Runner:
-    """Where a spare line's rows are run."""
-
-    host, job_queue = HOST, JOB_QUEUE
-
-    def __init__(self, world: World, app: App) -> None:
-        self._world, self._app = world, app
-
-    def now(self) -> float:
-        return self._world.time
-
-    uptime = now
-
-    def perform(self, work: Sequence[Work]) -> bool:
-        for each in work:
-            self._world.execute(self._app, each)
-        return True
-
-    def done(self, work: Work) -> None:
-        """Does nothing, since `perform` runs the work itself and has nothing to wait for."""
-
-    def report(self, run: Run, outcome: Outcome, then: NextStep, duration: float | None) -> None:
-        self._world.report(run, outcome, then)
-
-
 class _Delivery(Attempt):
     host = HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
-        super().__init__(job, JOB_QUEUE, world.store(job.app).claims, envelope, envelope.token_for(job.name))
+        super().__init__(job, JOB_QUEUE, world.store(job.app).keys, envelope, envelope.token_for(job.name))
         self._world = world
 
     def now(self) -> float:
@@ -244,7 +229,7 @@ class _Delivery(Attempt):
         return 0
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        self._world.report(self.run, outcome, then)
+        self._world.report(self.job.app, self.run, outcome, then)
         if isinstance(next, Envelope):
             self._world.deliver(self.job, next)
         elif next:
@@ -263,7 +248,7 @@ class _Slot(Work):
     def finish(self, outcome: Outcome) -> None:
         world, loop = self._world, self._loop
         record, then = conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
-        world.report(self.run, outcome, then)
+        world.report(loop.app, self.run, outcome, then)
         if self.observation:
             self.observation.conclude(outcome, then)
         if record.letter and record.letter != self._record.letter:

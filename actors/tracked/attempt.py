@@ -1,78 +1,141 @@
-"""One attempt at a row. It runs as any task's does, and ends in a change to the row."""
+"""The work that a held row gives a worker: an attempt at its run, or making its keys. Each ends in a `Write`."""
 
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from actors.broker.messages import DeadLetter, Envelope
+from actors.broker.messages import DeadLetter, Envelope, digest
 from actors.errors import BadArguments
-from actors.jobs import Task
+from actors.formats import Unreadable
+from actors.jobs import SpareLine, Task
+from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
+from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
-from actors.run import Reject
+from actors.run import Reject, Run
+from actors.store.key_claims import POSTPONED
+from actors.store.sql import as_json
 from actors.tasks.attempt import Attempt
 from actors.tracked import rules
-from actors.tracked.rows import KEEP_OTHERS, Change, Details, Row, write
+from actors.tracked.claimer import Claim, Recount
+from actors.tracked.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 
 MOST_LOST = 50
 CANCELLED = Outcome("cancelled")
-KEYED = Outcome("keyed")  # it has not run: its key has been worked out, and it now waits in that key's lane
+_NOT_RUN = NextStep("postponed")
 
 
-def envelope_of(row: Row) -> Envelope:
+def envelope_of(row: Row, lifetime: float | None) -> Envelope:
+    """Raises `Unreadable`."""
     envelope = row.envelope()
-    if row.rule:
+    envelope.expires = row.expires or 0
+    if row.is_schedule:
         record = rules.read_record(row.record)
         envelope.id, envelope.attempt = record.run_id(row.id.removeprefix(rules.ID_PREFIX)), record.attempt
         envelope.sent = int(record.extra or record.slot)
+        envelope.expires = (rules.deadline(row, record, lifetime) or NEVER) if lifetime else 0
     return envelope
 
 
 def ending_of(row: Row, now: float) -> Ending | None:
+    """Raises `Unreadable`."""
     if row.lost >= MOST_LOST and not row.ending:
         cause = f"hosts went without a word {row.lost} times while they held it; it may bring them down"
         return Ending(Outcome("rejected", cause), now, row.id)
     return row.known_ending()
 
 
-class RowAttempt(Attempt):
-    """A subclass gives it its `row`, and is told the change."""
+def _limit_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str:
+    """Under a debounce, a schedule has a key of its own, so that nothing supersedes it."""
+    return row.id if row.is_schedule and task.debounce else task.limit_key_of(arguments)
 
-    job: Task[Any, Any]
-    row: Row
-    result: str | None = None
-    lane: str | None = None
 
-    def bind(self, row: Row) -> None:
-        self.row, self.run._row, self.run._from_store = row, row.id, True
-        if row.rule:
-            record = rules.read_record(row.record)
-            self.run._due = record.extra or record.slot
-        self.run._lane = row.key
+class Recounting(Work):
+    """Makes the limit key of a run that another actor started under other terms, so that it counts against that key."""
 
-    def store_time(self) -> float:
-        """The store's clock, or a moment ahead of it."""
-        raise NotImplementedError
+    counted, stage, known_outcome = False, Stage.READING, POSTPONED
 
-    def changed(self, change: Change | None, outcome: Outcome, then: NextStep) -> None:
-        """None stands for a success with nothing more to store."""
-        raise NotImplementedError
+    def __init__(self, recount: Recount, job_queue: JobQueue, then: Callable[[Recount], object]) -> None:
+        task, row = recount.task, recount.row
+        self._recount, self._then = recount, then
+        self.job_queue, self.timeout, self.retry = job_queue, task.timeout, task.retry
+        self.run, self.token = Run(task.name, row.id, row.attempt), digest(row.token, "recount")
 
     def prepare(self) -> None:
+        task, row, _ = self._recount
+        arguments = task.signature.decode(row.body, row.envelope().types)
+        self._recount = self._recount._replace(limit_key=_limit_key(task, row, arguments))
+
+    def finish(self, outcome: Outcome) -> None:
+        self._then(self._recount)
+
+
+class RowAttempt(Attempt):
+    """A subclass gives it the store's clock as `now`, and is told what to write.
+
+    A row that is held only to have its keys made goes through the same steps, but its handler is not called.
+    """
+
+    job: Task[Any, Any]
+    result: str | None = None
+    _keys: tuple[str, str | None] | None = None  # its limit key and its once key, if they have just been made
+    _was_called = False
+
+    def __init__(self, job: Task[Any, Any], job_queue: JobQueue, claim: Claim) -> None:
+        row = self.row = claim.row
+        self._booking = claim.booking
+        try:
+            if row.state == "running":
+                envelope, ending = envelope_of(row, job.lifetime), ending_of(row, claim.start)
+            else:
+                envelope, ending = row.envelope(), None
+        except Unreadable as error:
+            envelope = Envelope(row.body, row.id, int(row.sent), row.attempt)
+            ending = Ending(Outcome("rejected", f"its row cannot be read: {error}"), claim.start, row.id)
+        super().__init__(job, job_queue, None, envelope, row.token, ending)
+        run = self.run
+        run.key, run._from_store, run._limit_key = row.once_key, True, row.limit_key
+        if row.is_schedule:
+            record = rules.read_record(row.record)
+            run._due = record.extra or record.slot
+        else:
+            run._row = row.id
+            run._may_have_records = row.turn > 0
+
+    def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_too_late(self) -> bool:
+        """Whether it has missed the start that a rate gave it, by so much that it must ask for another."""
+        return False
+
+    def prepare(self) -> None:
+        if self.row.state != "running":
+            self.known_outcome = POSTPONED
+            if self.row.keyed_by != NO_KEY:  # or making them has killed an actor
+                self._make_keys(self._decoded() if self.job.terms.keyed_by else {})
+            return
         super().prepare()
         if self.known_outcome:
             return
         if self.run._cancelled:
             self.known_outcome = CANCELLED
-        elif self.job.gate and self.row.key is None:
-            self.lane, self.known_outcome = self.job.lane_of(self._arguments), KEYED
+        elif self.row.limit_key == NO_KEY:  # it fails here as it did before, unless that was by chance
+            self._make_keys(self._arguments)
+            self.known_outcome = POSTPONED
+        elif self.is_too_late:
+            self.known_outcome = POSTPONED
 
-    def begin(self) -> Outcome | None:
-        return None if self.known_outcome in (CANCELLED, KEYED) else super().begin()
+    def _make_keys(self, arguments: Mapping[str, Any]) -> None:
+        """Every slot of a schedule is to run, so it has no once key."""
+        once_key = None if self.row.is_schedule else self.job.key_of(arguments)
+        self._keys = _limit_key(self.job, self.row, arguments), once_key
 
     def call(self) -> object:
+        self._was_called = True
         result = self.job.function(**self._arguments)
         if result is not None and inspect.isawaitable(result):
             return self._keep_later(result)
@@ -85,51 +148,70 @@ class RowAttempt(Attempt):
         self._keep(await result)
 
     def _keep(self, result: object) -> None:
-        try:
-            self.result = None if self.row.rule else self.job.results.write(result)
-        except BadArguments as error:
-            raise Reject(str(error)) from None
+        if self.job.is_tracked and not self.row.is_schedule:
+            try:
+                self.result = self.job.results.write(result)
+            except BadArguments as error:
+                raise Reject(str(error)) from None
 
     def finish(self, outcome: Outcome) -> None:
-        if outcome is KEYED:
-            self.changed(replace(self.row.unchanged(), key=self.lane), outcome, NextStep("postponed"))
-        elif self.run._cancelled and outcome is not SUCCEEDED:
-            super().finish(CANCELLED)
+        if self.row.state != "running" or self._keys:
+            self.changed(Write(self.row, self._with_keys(), unused=self._booking), outcome, _NOT_RUN)
+        elif outcome is POSTPONED:
+            self.changed(self.giving_back(), outcome, _NOT_RUN)
         else:
-            super().finish(outcome)
+            super().finish(CANCELLED if self.run._cancelled and outcome is not SUCCEEDED else outcome)
+
+    def giving_back(self) -> Write:
+        return Write.giving_back(self.row, self._booking)
+
+    def _with_keys(self) -> Change:
+        job, row = self.job, self.row
+        limit_key, once_key = self._keys or (NO_KEY if job.terms.keyed_by else "", None)
+        place = row.due
+        if job.debounce and not row.is_schedule:
+            place = row.sent
+        elif job.is_ordered and row.turn:  # one that has run keeps its place until it has ended
+            place = row.place
+        return replace(
+            row.unchanged(), keyed_by=job.terms.keyed_by, limit_key=limit_key, once_key=once_key, place=place
+        )
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        progress = self.run._progress
-        if then.kind == "postponed":
-            self.changed(None, outcome, then)
-        elif self.row.rule:
-            change, then, is_first = rules.conclude(self.row, self.job.retry, outcome, self.store_time(), self.draw())
-            change.letter = next if is_first and isinstance(next, DeadLetter) else None
-            change.alone = int(isinstance(next, Envelope) and next.alone)
-            self.changed(change, outcome, then)
-        elif outcome is SUCCEEDED and self.result is None and progress is None:
-            self.changed(None, outcome, then)
-        else:
-            change = replace(self.row.unchanged(), ending=None, progress=progress and write(progress))
+        row, progress = self.row, self.run._progress
+        write = Write(row, None, unused=None if self._was_called else self._booking)
+        if row.is_schedule:
+            write.change, then, is_first = rules.conclude(row, self.job.retry, outcome, self.now(), self.draw())
+            write.change.alone = int(isinstance(next, Envelope) and next.alone)
+            write.letter = next if is_first and isinstance(next, DeadLetter) else None
+        elif not (outcome is SUCCEEDED and self.result is None and progress is None):
+            write.change = change = replace(row.unchanged(), ending=None, progress=progress and as_json(progress))
             change.error = None if outcome.kind in ("snoozed", "interrupted") else outcome.text or None
-            self._fill_in(change, then, next)
-            self.changed(change, outcome, then)
-
-    def _fill_in(self, change: Change, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        if isinstance(next, Envelope):
-            change.attempt, change.turn, change.alone = next.attempt, change.turn + 1, int(next.alone)
-            again = self.store_time() + next.wait  # not its `due`, which may be by the clock of a host that died
-            if then.kind == "interrupted":  # it keeps its place, and no longer expires
-                if next.expires:
-                    change.details = replace(Details.read(self.row.details), expires=next.expires).write()
-            elif self.job.limit and self.job.limit.ordered and change.key is not None:
-                change.again = again
+            if isinstance(next, Envelope):
+                self._plan_again(change, then, next)
             else:
-                change.due = again
-        elif then.kind == "dead":
-            change.state, change.letter = "dead", next
-            change.attempt = next.attempts if next else change.attempt
+                self._end_run(write, change, then, next)
+        self.changed(write, outcome, then)
+
+    def _plan_again(self, change: Change, then: NextStep, next: Envelope) -> None:
+        change.attempt, change.turn, change.alone, change.lost = next.attempt, change.turn + 1, int(next.alone), 0
+        if then.kind == "interrupted":  # it keeps its place
+            change.expires = NEVER
+            return
+        change.due = self.now() + next.wait  # not the envelope's own, which may be by the clock of a host that died
+        if not (self.job.is_ordered or self.job.debounce):
+            change.place = change.due
+
+    def _end_run(self, write: Write, change: Change, then: NextStep, letter: DeadLetter | None) -> None:
+        """The row of a task that is not tracked, which a spare line has found, is not kept once it has a letter."""
+        if then.kind == "dead":
+            change.state, change.keep = "dead", None if self.job.is_tracked else 0
+            change.attempt = letter.attempts if letter else change.attempt
+            write.letter, write.letter_goes_with_row = letter, self.job.is_tracked
+            if any(isinstance(job, SpareLine) and job.handler is self.job for job in self.job.app.jobs.values()):
+                write.letter_since = 0 if self.row.kind == "spare" else self.failed_since()
         elif then.kind in ("expired", "cancelled"):
             change.state, change.keep = then.kind, KEEP_OTHERS
-        else:  # also one that raised Stop, or whose key was complete
-            change.state, change.result, change.keep = "succeeded", self.result, self.job.keep_runs
+        else:  # also one that raised Stop
+            change.state, change.result, change.error = "succeeded", self.result, ""
+            change.keep = self.job.terms.keep_runs

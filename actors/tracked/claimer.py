@@ -1,200 +1,268 @@
-"""One job's claims on its rows in the store, for one actor: taking a batch, and writing back what became of them."""
+"""Claims one job's rows for one actor. It loads a batch, has `admission.py` decide, and stores what was decided."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from actors.jobs import Task
 from actors.protocol.actor_messages import UPKEEP
-from actors.store.database import Database
-from actors.store.sql import least, listed
-from actors.tracked import lanes, outbox, rules
-from actors.tracked.lanes import Lanes
-from actors.tracked.limits import Limit
-from actors.tracked.rows import COLUMNS, HAS_LEASE, KEEP_OTHERS, TAKE, Change, Row, write
+from actors.store import tables
+from actors.store.database import Answer
+from actors.store.errors import Conflict
+from actors.store.lease import Lease
+from actors.store.sql import MOST_BYTES, MOST_ROWS, Rows
+from actors.tracked import admission, endings, rules, terms
+from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules, Slot
+from actors.tracked.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadline
 
-_OURS = "id IN_LIST and job = ? and app = ? and owner = ?"
-_PLAIN = "app = ? and job = ? and state = 'waiting' and key is null"
-FIRST_DUE = least("due", f"perennial_runs where {_PLAIN}")
-FIRST_READY = least("ready", "perennial_lanes where app = ? and job = ?")
-_CHANGE = {
-    "id": "text", "state": "text", "due": "float8", "again": "float8", "key": "text", "attempt": "integer",
-    "turn": "integer", "alone": "integer", "ending": "text", "record": "text", "revision": "bigint", "result": "text",
-    "error": "text", "progress": "text", "keep": "float8", "claims": "bigint", "details": "text",
-}  # fmt: skip
-_IS_CANCELLED = "(runs.cancelled = 1 and change.state <> 'succeeded' and change.state <> 'running')"
-_IS_STALE = "(change.state = 'waiting' and runs.switch + runs.triggers <> change.revision)"
-_WRITE = f"""update perennial_runs as runs set
-    state = case when {_IS_CANCELLED} then 'cancelled' else change.state end,
-    owner = case when change.state = 'running' then runs.owner end,
-    ended = case when {_IS_CANCELLED} or change.state not in ('waiting', 'running') then NOW end,
-    keep = NOW + case when {_IS_CANCELLED} then {KEEP_OTHERS} else change.keep end,
-    due = case when {_IS_STALE} then NOW else change.due end,
-    key = case when {_IS_STALE} then null else change.key end,
-    again = change.again, attempt = change.attempt, turn = change.turn, alone = change.alone, ending = change.ending,
-    lost = case when change.turn = runs.turn then runs.lost else 0 end,
-    details = coalesce(change.details, runs.details),
-    record = change.record, result = change.result, progress = coalesce(change.progress, runs.progress),
-    error = case when change.state = 'succeeded' then null else coalesce(change.error, runs.error) end
-    from CHANGES as change where runs.id = change.id and runs.claims = change.claims
-    and runs.job = ? and runs.app = ? and runs.owner = ?"""
+MOST_TO_KEY = 200  # rows at a time whose keys are to be made
+_FEWEST_KEYS, _MOST_KEYS = 20, 1000  # that one claim looks at
+_FEWEST_OF_A_KEY = 8
 
 
-class Claimed(NamedTuple):
-    rows: list[tuple[Row, float]]  # each with the time at which it may start
-    now: float  # by the store's clock, as are the others
-    next_due: float  # when to look again, unless something is sent
-    dropped_slots: int
+class Claim(NamedTuple):
+    row: Row
+    start: float
+    booking: Booking | None = None
+
+
+class Recount(NamedTuple):
+    """A run that another actor started under other terms."""
+
+    task: Task[Any, Any]
+    row: Row
+    limit_key: str = NO_KEY  # by the terms in force, once a worker has made it
+
+
+class Claimed(Struct):
+    """Its times are by the store's clock."""
+
+    now: float
+    next_due: float = math.inf  # when to look again, unless something is sent or ends
+    runs: list[Claim] = []
+    to_key: list[Row] = []  # held only so that a worker makes their keys
+    to_recount: list[Recount] = []
+    dropped: list[Dropped] = []
+    missed_slots: int = 0
+    put_off: list[Write] = []  # of schedules that are not to run, and that a user's transaction holds
+    to_wake: set[str] = set()
+    refusal: str = ""  # why this release may claim nothing
 
 
 class Claimer:
-    """It has no thread and no clock. Every method may raise `StoreUnavailable`, and may then be called again."""
+    """It has no thread and no clock. If a claim raises `StoreUnavailable`, it may still have taken rows."""
 
-    def __init__(self, db: Database, task: Task[Any, Any], owner: str) -> None:
-        self.to_wake: set[str] = set()  # jobs that our writes have given work
-        self.put_off: dict[str, Change] = {}  # of schedules that a user's transaction holds; `review` tries again
-        self._db, self._task, self._app, self._job, self._owner = db, task, task.app.name, task.name, owner
-        self._sharers = task.sharers or [task.name]  # a job whose limit has been removed may still have lanes
-        self._lanes = Lanes(db, self._app, self._job, task.gate, self._sharers, task.keep_runs)
-        self._lock, self._has_noted_terms = lanes.lock_of(self._app, self._sharers), False
+    def __init__(self, task: Task[Any, Any], lease: Lease, *, has_races: bool = True) -> None:
+        self._task, self._lease, self._db = task, lease, lease.db
+        self._rules = Rules(task.limit, task.debounce, task.lifetime, has_races)
+        self._without_keys: dict[str, list[str]] = {}  # by job: the ids of running runs that count against every key
 
-    def claim(self, room: int, free_workers: int) -> Claimed:
-        """A run under a limit takes up its place once it is claimed, so such runs are not claimed ahead."""
-        if not self._has_noted_terms:
-            gate = self._task.gate
-            terms = f"{gate.name if isinstance(gate, Limit) else ''} {gate.terms}" if gate else ""
-            lanes.note_terms(self._db, self._app, self._job, terms)
-            self._has_noted_terms = True
-        plain, lane, now = self._next()
-        rows = [(row, now) for row in self._claim_plain(room)] if plain <= now else []
-        most = min(room - len(rows), free_workers) if self._task.gate else room - len(rows)
-        if lane <= now and most > 0:
-            with self._db.transaction(lock=self._lock):
-                rows += self._lanes.claim(self._owner, most)
-            self.to_wake |= self._lanes.to_wake
-            self._lanes.to_wake.clear()
-        if len(rows) < room and min(plain, lane) <= now:
-            plain, lane, now = self._next()
-        dropped = 0
-        if any(row.rule is not None for row, _ in rows):
-            rows, dropped = self._begin_slots(rows, now)
-            plain = now  # a slot that was put back may be due soon
-        return Claimed(rows, now, min(plain, lane if most > 0 else math.inf), dropped)
+    def claim(self, room: int, *, to_key: int = MOST_TO_KEY) -> Claimed:
+        """`room` is how many runs the actor can take, and `to_key` for how many rows it can make keys."""
+        db, ours = self._db, self._task.terms
+        self._without_keys = {}
+        values = asdict(ours) | self._lease.values | {"bytes": MOST_BYTES}
+        with db.transaction():
+            db.lock(ours.limit_name, shared=not ours.keyed_by)
+            in_force = db.queue(tables.terms.OF_JOBS, jobs=[ours.job])
+            unkeyed = db.queue(tables.runs.HOLD_TO_KEY, most=to_key, **values)
+            if ours.keyed_by:
+                decisions, taken = self._claim_by_keys(room, values)
+            else:
+                decisions, taken = Decisions(), db.queue(tables.runs.START_DUE, most=room, **values)
+            next_row, next_check = db.queue(tables.runs.NEXT, **values), db.queue(tables.checks.FIRST, **values)
+        ((now, has_unkeyed, first_place),) = next_row.rows
+        claimed = Claimed(now, dropped=decisions.dropped, to_wake=decisions.to_wake)
+        if not in_force.rows:  # no supervisor has set any yet
+            terms.set_if_missing(db, ours)
+            return self.claim(room, to_key=to_key)
+        if refusal := terms.refusal(db, ours, in_force.rows[0]):
+            claimed.refusal, claimed.next_due = refusal, now + 1
+            return claimed
+        claimed.to_key, claimed.to_recount = _in_order(unkeyed.rows), self._to_recount() if to_key else []
+        claimed.runs = self._claims(_in_order(taken.rows if taken else []), decisions, now)
+        if ours.keyed_by:
+            claimed.next_due = min((ready for (ready,) in next_check.rows), default=math.inf)
+        elif first_place is not None:
+            claimed.next_due = first_place
+        if has_unkeyed and to_key and not claimed.to_key:  # someone has locked them
+            claimed.next_due = min(claimed.next_due, now + admission.SOON)
+        if any(claim.row.is_schedule for claim in claimed.runs):
+            self._begin_slots(claimed)
+        return claimed
 
-    def _next(self) -> tuple[float, float, float]:
-        ((plain, lane, now),) = self._db.execute(f"select {FIRST_DUE}, {FIRST_READY}, NOW", *(self._app, self._job) * 2)
-        return math.inf if plain is None else plain, math.inf if lane is None else lane, now
+    def _claims(self, rows: list[Row], decisions: Decisions, now: float) -> list[Claim]:
+        if not self._task.terms.keyed_by:
+            for row in rows:
+                if (lifetime := row.lifetime or self._task.lifetime) and not row.is_schedule:
+                    row.expires = deadline(row.expires, lifetime, row.due)
+            return [Claim(row, now) for row in rows]
+        starts = {start.id: start for start in decisions.starts}
+        for row in rows:
+            row.expires = starts[row.id].expires
+        return [Claim(row, starts[row.id].at, starts[row.id].booking) for row in rows]
 
-    def _claim_plain(self, room: int) -> list[Row]:
-        rows = self._db.execute(
-            f"{TAKE} where ROWID IN_ROWS("
-            f"select ROWID from perennial_runs where {_PLAIN} and due <= NOW order by due, seq limit ? SKIP_LOCKED))"
-            f" and {HAS_LEASE} returning {COLUMNS}",
-            *(self._owner, self._app, self._job, room, self._app, self._owner),
-        )
-        return [Row(*row) for row in sorted(rows)]
-
-    def _begin_slots(self, rows: list[tuple[Row, float]], now: float) -> tuple[list[tuple[Row, float]], int]:
-        """Stores each schedule's slot before it runs, so that it runs again if it is interrupted."""
-        changes, removed, dropped = dict[str, Change](), dict[str, Row](), 0
-        for row, _ in rows:
-            if row.rule == rules.REMOVED:
-                removed[row.id] = row
-            elif row.rule:
-                changes[row.id], missed = rules.begin(row, self._task.retry, max(now, row.due))
-                dropped += missed
-        if removed:
-            self._db.execute(
-                "delete from perennial_runs where ROWID IN_ROWS("
-                f"select ROWID from perennial_runs where {_OURS} and rule = '' SKIP_LOCKED))",
-                *self._ours(removed),
-            )
-        keys = {row.key for row, _ in rows if row.key is not None}
-        self.write([], [*changes.values(), *(row.unchanged() for row in removed.values())], keys)
-        put_back = removed.keys() | {id for id, change in changes.items() if change.state != "running"}
-        for row, _ in rows:
-            if row.id in self.put_off:
-                self.put_off[row.id] = row.unchanged()
-                put_back.add(row.id)
-            elif row.id in changes:
-                row.record = changes[row.id].record
-        return [(row, start) for row, start in rows if row.id not in put_back], dropped
-
-    def write(self, succeeded: Sequence[str], changes: Sequence[Change], keys: set[str]) -> None:
-        """`succeeded` have nothing more to store. `keys` are those that any of these rows had, or now have.
-
-        A row that we no longer hold is left alone.
-        """
-        schedules = [change.id for change in changes if change.id.startswith(rules.ID_PREFIX)]
-        if not (keys or schedules or any(change.letter for change in changes)):
-            self._write(succeeded, changes)
-            return
-        with self._db.transaction(lock=self._lock if keys else None):
-            busy = self._held_by_others(schedules)
-            self._write(succeeded, [change for change in changes if change.id not in busy])
-            self.to_wake.update(lanes.reopen(self._db, self._app, self._sharers, keys))
-        for id in schedules:
-            self.put_off.pop(id, None)
-        self.put_off.update((change.id, change) for change in changes if change.id in busy)
-
-    def _held_by_others(self, ids: Sequence[str]) -> set[str]:
-        """Locks the rest. To wait for a user's transaction would hold up all our runs, and could deadlock with it."""
-        ours = f"select id from perennial_runs where {_OURS}"
-        free = self._db.execute(f"{ours} SKIP_LOCKED", *self._ours(ids)) if ids else []
-        rest = set(ids).difference(id for (id,) in free)
-        return {id for (id,) in self._db.execute(ours, *self._ours(sorted(rest)))} if rest else set()
-
-    def _write(self, succeeded: Sequence[str], changes: Sequence[Change]) -> None:
+    def _claim_by_keys(self, room: int, values: dict[str, Any]) -> tuple[Decisions, Answer | None]:
+        """It takes three round trips, or four with schedules or once keys, however many keys there are."""
         db = self._db
-        if succeeded and (1,) in db.execute(
-            "update perennial_runs set state = 'succeeded', owner = null, error = null, ending = null, ended = NOW,"
-            f" keep = NOW + ? where {_OURS} returning awaited",
-            *(self._task.keep_runs, *self._ours(succeeded)),
-        ):
-            self.to_wake.add(UPKEEP)
-        if write_changes(db, self._app, self._job, self._owner, changes):
-            self.to_wake.add(UPKEEP)
+        sharers = db.queue(tables.terms.SHARERS, **values)
+        # First, so that each send whose check we delete is among the runs that we then see.
+        keys = min(max(room, _FEWEST_KEYS), _MOST_KEYS)
+        checks = db.queue(tables.checks.TAKE, keys=keys, most=2 * MOST_ROWS, **values).rows
+        queues: dict[str, Queue] = {}
+        for key, ready, _ in sorted(checks, key=lambda check: check[1:]):
+            queues.setdefault(key, Queue(key, ready))
+        if not queues:
+            return Decisions(), None
+        batch = self._load(queues, room, values, has_sharers=bool(sharers.rows))
+        decisions = admission.decide(self._rules, batch, room, MOST_BYTES)
+        return decisions, self._store(decisions, batch.now, values)
 
-    def review(self, in_hand: Mapping[str, object]) -> list[str]:
-        """Gives the ids of our runs that have been cancelled. Puts back any that a lost answer left us unaware of."""
-        if changes := list(self.put_off.values()):
-            self.write([], changes, {change.key for change in changes if change.key is not None})
-            self.to_wake.add(self._job)
-        ours = "app = ? and job = ? and state = 'running' and owner = ?"
-        values = self._app, self._job, self._owner
-        held = self._db.execute(f"select id, cancelled from perennial_runs where {ours}", *values)
-        if strays := [id for id, _ in held if id not in in_hand and id not in self.put_off]:
-            rows = self._db.execute(f"select {COLUMNS} from perennial_runs where {_OURS}", *self._ours(strays))
-            found = [Row(*row) for row in rows]
-            self.write([], [row.unchanged() for row in found], {row.key for row in found if row.key is not None})
-        return [id for id, cancelled in held if cancelled and id in in_hand]
-
-    def show_progress(self, progress: Mapping[str, str]) -> None:
-        table = self._db.table_of({"id": "text", "progress": "text"})
-        self._db.execute(
-            f"update perennial_runs as runs set progress = news.progress from {table} as news"
-            " where runs.id = news.id and runs.job = ? and runs.app = ? and runs.owner = ?",
-            write([{"id": id, "progress": text} for id, text in progress.items()]),
-            *(self._job, self._app, self._owner),
+    def _load(self, queues: dict[str, Queue], room: int, values: dict[str, Any], *, has_sharers: bool) -> Batch:
+        db, runs, task = self._db, tables.runs, self._task
+        values = values | {"keys": list(queues), "batch": [{"limit_key": key} for key in queues]}
+        most = max(_FEWEST_OF_A_KEY, MOST_ROWS // len(queues)) if task.debounce else max(room, 50) // len(queues) + 1
+        first, now = db.queue(runs.FIRST_OF_KEYS, most=most + 1, **values), db.queue("select $now")
+        last = db.queue(runs.LAST_OF_KEYS, **values) if task.debounce else None
+        rates = db.queue(tables.rates.FIND, **values) if task.limit else None
+        others = db.queue(runs.FIRST_OF_OTHER_JOBS, **values) if has_sharers else None
+        unkeyed = db.queue(runs.FIRST_WITHOUT_KEYS, **values) if task.is_ordered or task.debounce else None
+        running, under_other_terms = (
+            db.queue(runs.RUNNING_OF_KEYS, **values),
+            db.queue(runs.RUNNING_UNDER_OTHER_TERMS, **values),
         )
 
-    def _ours(self, ids: Mapping[str, object] | Sequence[str]) -> tuple[str, ...]:
-        return listed(ids), self._job, self._app, self._owner
+        batch = Batch(now.rows[0][0], list(queues.values()))
+        for columns in sorted(first.rows):
+            queue = queues[columns[0]]
+            if len(queue.first) < most:
+                queue.first.append(Candidate(*columns))
+            else:
+                queue.is_whole = False
+        for columns in last.rows if last else ():
+            queues[columns[0]].last = Candidate(*columns)
+        for key, last_start, held_until in rates.rows if rates else ():
+            queues[key].last_start, queues[key].held_until = last_start, held_until
+        for key, *other in others.rows if others else ():
+            queues[key].other_jobs.append(OtherJob(*other))
+        for key, count in running.rows:
+            queues[key].running = count
+        self._count_runs_under_other_terms(batch, queues, under_other_terms.rows)
+        places = [place for row in (unkeyed.rows if unkeyed else ()) for place in row if place is not None]
+        batch.first_without_key = min(places, default=math.inf)
+        self._load_once_keys_and_slots(batch)
+        return batch
+
+    def _count_runs_under_other_terms(self, batch: Batch, queues: dict[str, Queue], runs: Rows) -> None:
+        batch.has_runs_under_other_terms = bool(runs)
+        for job, id, old_key, new_key in runs:
+            if old_key in queues:
+                queues[old_key].running -= 1
+            if new_key in queues:
+                queues[new_key].running += 1
+            if new_key is None:
+                batch.running_without_keys += 1
+                self._without_keys.setdefault(job, []).append(id)
+
+    def _to_recount(self) -> list[Recount]:
+        """Some of the runs that the last batch had to count against every key, if this release has their task."""
+        for job, ids in self._without_keys.items():
+            task = self._task.app.jobs.get(job)
+            if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name:
+                rows = self._db.execute(tables.runs.TO_RECOUNT, job=job, ids=ids[:MOST_TO_KEY], bytes=MOST_BYTES)
+                return [Recount(task, row) for row in _in_order(rows)]
+        return []
+
+    def store_recounts(self, recounts: Sequence[Recount]) -> None:
+        with self._db.transaction():
+            for task, row, key in recounts:
+                values = {"job": task.name, "keyed_by": task.terms.keyed_by, "limit_key": key}
+                self._db.queue(tables.runs.RECOUNT, id=row.id, claims=row.claims, **values)
+
+    def _load_once_keys_and_slots(self, batch: Batch) -> None:
+        """Locks the runs that have either, since nothing may happen to those between the decision and the claim."""
+        due = [run for queue in batch.queues for run in queue.first if run.place <= batch.now]
+        if not (runs := [run for run in due if run.kind == "schedule" or run.once_key is not None]):
+            return
+        job, keys = self._task.name, [run.once_key for run in runs if run.once_key is not None]
+        locked = self._db.queue(tables.runs.LOCK_FREE, job=job, ids=[run.id for run in runs])
+        found = self._db.queue(tables.keys.FIND, job=job, keys=keys)
+        batch.once_keys = {key: OnceKey(state, failed) for key, state, failed in found.rows}
+        rows = {row.id: row for row in _in_order(locked.rows)}
+        batch.slots = {run.id: self._slot(rows.get(run.id), batch.now) for run in runs}
+
+    def _slot(self, row: Row | None, now: float) -> Slot:
+        if row is None:
+            return "locked"
+        return (
+            "no call"
+            if row.is_schedule and not rules.would_call(row, self._task.retry, self._task.lifetime, now)
+            else "call"
+        )
+
+    def _store(self, decisions: Decisions, now: float, values: dict[str, Any]) -> Answer | None:
+        """Gives the answer that has the rows which start."""
+        db, task = self._db, self._task
+        if decisions.once_keys:
+            wanted = [{"key": key} for key in sorted(decisions.once_keys)]
+            if len(db.queue(tables.keys.CLAIM, batch=wanted, **values).rows) < len(wanted):
+                raise Conflict(f"another actor has just taken a key of {task.name}")
+        if decisions.dropped:
+            ended = [self._ending_of(each) for each in decisions.dropped]
+            db.queue(tables.runs.END_UNRUN, batch=ended, ids=[each.run.id for each in decisions.dropped], **values)
+            if any(each.run.is_awaited for each in decisions.dropped):
+                decisions.to_wake.add(UPKEEP)
+        if decisions.postponed:
+            due = now + admission.KEY_IS_BUSY
+            db.queue(tables.runs.POSTPONE, ids=decisions.postponed, due=due, lifetime=task.lifetime, **values)
+        if decisions.last_starts and task.limit:
+            latest = [{"limit_key": key, "last": last} for key, last in sorted(decisions.last_starts.items())]
+            db.queue(tables.rates.SET_LAST, batch=latest, interval=task.limit.interval, **values)
+        if decisions.checks:
+            of_job = {"job": task.name, "keyed_by": task.terms.keyed_by}
+            checks = [of_job | {"limit_key": key, "ready": ready} for key, ready in decisions.checks.items()]
+            db.queue(tables.checks.ADD, batch=checks)
+        if decisions.for_other_jobs:
+            keys = [{"limit_key": key} for key in sorted(decisions.for_other_jobs)]
+            others = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=task.name, but_for=task.name)
+            decisions.to_wake.update(job for (job,) in others.rows)
+        ids = [start.id for start in decisions.starts]
+        return db.queue(tables.runs.START, ids=ids, **values) if ids else None
+
+    def _ending_of(self, dropped: Dropped) -> dict[str, object]:
+        keep_runs = self._task.terms.keep_runs
+        state, cause, seconds = {
+            "expired": ("expired", dropped.text, KEEP_OTHERS),
+            "duplicate": ("succeeded", None, keep_runs),
+            "superseded": ("cancelled", dropped.text, keep_runs),
+        }[dropped.why]
+        return {"run": dropped.run.id, "ending": state, "cause": cause, "seconds": seconds}
+
+    def _begin_slots(self, claimed: Claimed) -> None:
+        """Stores each schedule's slot before it runs, so that it runs again if it is interrupted."""
+        writes: dict[str, Write] = {}
+        for row, _, booking in claimed.runs:
+            if row.is_schedule:
+                change, missed = rules.begin(row, self._task.retry, max(claimed.now, row.due))
+                writes[row.id] = Write(row, change, unused=None if change.state == "running" else booking)
+                claimed.missed_slots += missed
+        stored = endings.store(self._db, self._task.terms, self._lease.owner, list(writes.values()))
+        claimed.to_wake |= stored.to_wake
+        claimed.put_off = [Write.giving_back(write.row) for write in stored.put_off]
+        begun = {
+            id: write.change.record for id, write in writes.items() if write.change and write.change.state == "running"
+        }
+        for write in stored.put_off:
+            begun.pop(write.row.id, None)
+        claimed.runs = [claim for claim in claimed.runs if claim.row.id in begun or claim.row.id not in writes]
+        for row, _, _ in claimed.runs:
+            row.record = begun.get(row.id, row.record)
+        if len(begun) < len(writes):
+            claimed.next_due = claimed.now  # a slot that was put back may be due soon
 
 
-def write_changes(db: Database, app: str, job: str, owner: str, changes: Sequence[Change]) -> bool:
-    """Says whether that has left a dead letter in the outbox, or ended a run that another waits for."""
-    if not changes:
-        return False
-    # SQLite's `returning` knows the table by its own name only, and PostgreSQL's by its alias only.
-    returning = "runs.id, runs.state, runs.awaited" if db.is_postgres else "id, state, awaited"
-    written = db.execute(
-        f"{_WRITE.replace('CHANGES', db.table_of(_CHANGE))} returning {returning}",
-        *(write([asdict(change) | {"letter": None} for change in changes]), job, app, owner),
-    )
-    kept = {id for id, state, _ in written if state != "cancelled"}
-    if letters := [change.letter for change in changes if change.letter and change.id in kept]:
-        db.play(outbox.add_letters(app, letters))
-    return bool(letters) or any(awaited for _, _, awaited in written)
+def _in_order(rows: Rows) -> list[Row]:
+    return [Row(*columns) for columns in sorted(rows)]

@@ -1,12 +1,10 @@
 """A process's own way to the store, for sending and asking, and the errands that follow from that."""
 
-import atexit
 import contextlib
 import os
 import threading
 import time
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -14,18 +12,20 @@ from typing import Any, TypeVar
 
 from actors.errors import PerennialError, StoreUnavailable, UsageError
 from actors.settings import Settings
-from actors.store import migrations
+from actors.store import migrations, sql
 from actors.store.database import Database, check, label
-from actors.store.sql import Script
+from actors.store.sql import PlainScript, Script, Statement
 from actors.store.store import Store
-from actors.tracked import inbox
 from actors.tracked.transactions import Transaction
 
 T = TypeVar("T")
 _LINGER = 10.0  # a connection that has been idle for this long is given back
 _BETWEEN_WAKES = 0.002
 _AFTER_COMMIT = (0.0, 0.02)  # twice, since some libraries tell us just before the commit
-_IDENTITY = "select id, current_database() from perennial_store"
+_IDENTITY = Statement("select id, current_database() from $store")
+# Asking for a table that is missing would spoil the user's transaction.
+_HAS_TABLES = Statement("select to_regclass(:table) is not null")
+_FILES = Statement("pragma database_list")
 
 
 class Client:
@@ -42,12 +42,11 @@ class Client:
         self._lock, self._nudge = threading.Lock(), threading.Event()
         self._is_running, self._used = False, 0.0
         self._to_wake: list[tuple[float, frozenset[str]]] = []
-        self._settled = defaultdict[tuple[str, float], list[str]](list)
         self._wakers: dict[frozenset[str], Callable[[], None]] = {}
 
     def use(self, function: Callable[[Database], T]) -> T:
         """The function must be safe to repeat, since a connection that has been idle may turn out to be dead."""
-        db = self._store.db
+        db = self._store
         was_connected = db.is_connected
         self._keep_running()
         try:
@@ -64,21 +63,20 @@ class Client:
         self._keep_running()
         self._nudge.set()
 
-    def settle(self, job: str, mark: str, keep: float) -> None:
-        """A run that called `once` has succeeded, so no retry or replay will need its record for much longer."""
-        with self._lock:
-            self._settled[job, keep].append(mark)
-        self._keep_running()
-
     def prepare(self) -> None:
         """Does all that `within` has to wait for, so that an event loop can have a thread do it."""
-        if self._store.db.is_postgres and self._identity is None:
+        if self._store.is_postgres and self._identity is None:
             self._identity = self.use(lambda db: db.execute(_IDENTITY))[0]
 
-    def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> Script[T]:
+    def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
-        if transaction.is_postgres != self._store.db.is_postgres:
+        if transaction.is_postgres != self._store.is_postgres:
             raise self._elsewhere()
+        self.prepare()
+        dialect = self._store.dialect if transaction.is_postgres else sql.SQLITE
+        return sql.in_dialect(self._checking(transaction, script, wake), dialect, self._app, time.time)
+
+    def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> Script[T]:
         yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite()
         result = yield from script
         if jobs := frozenset(wake):
@@ -88,10 +86,8 @@ class Client:
     def _check_postgres(self, transaction: Transaction) -> Script[None]:
         if transaction.driver in self._checked:
             return
-        self.prepare()
-        # Asking for a table that is missing would spoil the user's transaction.
-        ((has_tables,),) = yield "select to_regclass('perennial_store') is not null", ()
-        if not has_tables or [tuple(row) for row in (yield _IDENTITY, ())] != [self._identity]:
+        ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._store.dialect.schema}.perennial_store"}
+        if not has_tables or [tuple(row) for row in (yield _IDENTITY, {})] != [self._identity]:
             self._identity = None  # in case the store has been made anew
             raise self._elsewhere()
         with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
@@ -99,15 +95,15 @@ class Client:
 
     def _check_sqlite(self) -> Script[None]:
         """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""
-        (path,) = (path for _, name, path in (yield "pragma database_list", ()) if name == "main")
-        location = self._store.db.location
+        (path,) = (path for _, name, path in (yield _FILES, {}) if name == "main")
+        location = self._store.location
         if not (path and Path(location).exists() and Path(location).samefile(path)):
             raise self._elsewhere()
-        yield from migrations.steps_left(location)
+        yield from migrations.steps_left(sql.SQLITE, location)
 
     def _elsewhere(self) -> UsageError:
         return UsageError(
-            f"Nothing was written, since this connection does not reach the store at {label(self._store.db.location)}."
+            f"Nothing was written, since this connection does not reach the store at {label(self._store.location)}."
             " Give a connection to that database and schema, or make this one the store with STORE_URL or App(store=)."
         )
 
@@ -119,7 +115,6 @@ class Client:
                 self._is_running = True
 
     def _run_errands(self) -> None:
-        settled_at = time.monotonic()
         while True:
             self._nudge.clear()
             with self._lock:
@@ -132,9 +127,6 @@ class Client:
             if jobs:
                 self._send_wake(jobs)
                 time.sleep(_BETWEEN_WAKES)
-            if is_idle or now > settled_at + 1:
-                settled_at = now
-                self.flush()
             if is_idle:
                 self._store.release()
                 return
@@ -152,14 +144,6 @@ class Client:
         else:
             connection.cast(Topology(self._app).heartbeats, pack(Wake(sorted(jobs))))
 
-    def flush(self) -> None:
-        """If it fails, those records of `once` are kept for good, which is safe."""
-        with self._lock:
-            settled, self._settled = self._settled, defaultdict(list)
-        with contextlib.suppress(StoreUnavailable):
-            for (job, keep), marks in settled.items():
-                inbox.settle(self._store.db, self._app, job, marks, keep)
-
 
 # By pid too. A parent's client stays here in a forked child, so that no finalizer touches its connection.
 _clients: dict[tuple[int, str, str], Client] = {}
@@ -168,10 +152,3 @@ _clients: dict[tuple[int, str, str], Client] = {}
 def client_for(settings: Settings, app: str) -> Client:
     key = os.getpid(), app, settings.store()
     return _clients.get(key) or _clients.setdefault(key, Client(settings, app, key[2]))
-
-
-@atexit.register
-def _flush_all() -> None:
-    for (pid, _, _), client in list(_clients.items()):
-        if pid == os.getpid():
-            client.flush()

@@ -1,8 +1,9 @@
 """Takes the messages in a tracked task's queue, such as events and other producers' sends, and stores them as rows."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,58 +15,98 @@ from actors.durations import LONGEST
 from actors.formats import Unreadable
 from actors.jobs import Task
 from actors.process.consumer import Actor
-from actors.process.linux import uptime
+from actors.process.linux import read_clocks, uptime
 from actors.process.queue_consumer import QueueConsumer
+from actors.protocol.actor_messages import UPKEEP
 from actors.retry import MOST_ATTEMPTS, Outcome
+from actors.store import letters, sql
 from actors.store.database import Database
-from actors.tracked import outbox, rules, runs
+from actors.store.errors import store_all_that_fit
+from actors.store.keeper import StoreKeeper
+from actors.tracked import rules, runs
 from actors.tracked.runs import NewRun
-
-if TYPE_CHECKING:
-    from actors.tracked.keeper import RunKeeper
 
 _PREFETCH = 200
 
 
-def store(db: Database, app: str, job: str, messages: Sequence[Message], host: str, now: float) -> None:
-    """One of ours that has a row already is dropped, so a message that is delivered twice runs once."""
-    ours, others = list[Envelope](), list[Envelope]()
-    with db.transaction():
-        for message in messages:
-            try:
-                envelope = Envelope.unpack(message, now)
-            except Unreadable as error:
-                outcome = Outcome("rejected", f"the message cannot be read: {error}")
-                letter = letter_for(job, Envelope(message.body, new_id(), int(now)), outcome, host, now)
-                db.play(outbox.add_letters(app, [letter]))
-                continue
-            # A value that the store refuses would hold up every message behind it.
-            envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
-            envelope.due, envelope.wait = min(envelope.due, now + LONGEST), 0
-            if not envelope.id.isprintable() or envelope.id.startswith(rules.ID_PREFIX):
-                envelope.id = new_id()
-            if not (envelope.replayed and runs.retry(db, app, job, envelope.id, ["dead"], envelope)):
-                (ours if envelope.ours else others).append(envelope)
-        db.play(runs.add(app, job, [NewRun(each) for each in ours]))
-        # Other producers may reuse an id, so a message whose id is taken gets a new one.
-        firsts = {each.id: each for each in reversed(others)}
-        added = set(db.play(runs.add(app, job, [NewRun(each) for each in others if firsts[each.id] is each])))
-        renamed = [replace(each, id=new_id()) for each in others if each.id not in added or firsts[each.id] is not each]
-        db.play(runs.add(app, job, [NewRun(each) for each in renamed]))
+def store(db: Database, task: Task[Any, Any], messages: Sequence[Message], host: str, now: float) -> bool:
+    """Says whether any has become a dead letter, since it cannot be read or stored."""
+    rejected = list[tuple[Message, str]]()
+
+    def store_some(some: Sequence[tuple[Message, Envelope]]) -> None:
+        with db.transaction():
+            _add(db, task, [envelope for _, envelope in some])
+
+    readable = list[tuple[Message, Envelope]]()
+    for message in messages:
+        try:
+            readable.append((message, _read(task, message, now)))
+        except Unreadable as error:
+            rejected.append((message, f"the message cannot be read: {error}"))
+    store_all_that_fit(
+        readable, store_some, lambda each, error: rejected.append((each[0], f"it cannot be stored: {error}"))
+    )
+    for message, cause in rejected:
+        letter = letter_for(
+            task.name, Envelope(message.body, new_id(), int(now)), Outcome("rejected", cause), host, now
+        )
+        letters.add(db, [(letter, False)])
+    return bool(rejected)
+
+
+def _read(task: Task[Any, Any], message: Message, now: float) -> Envelope:
+    envelope = Envelope.unpack(message, now)
+    envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
+    envelope.due, envelope.wait = min(envelope.due, now + LONGEST), 0
+    if not envelope.id.isprintable() or envelope.id.startswith(rules.ID_PREFIX):
+        envelope.id = new_id()
+    if task.lifetime and not (envelope.expires or task.debounce):  # a debounced run's counts from when it may start
+        envelope.expires = envelope.sent + 1 + task.lifetime
+    return envelope
+
+
+def _add(db: Database, task: Task[Any, Any], envelopes: list[Envelope]) -> None:
+    """One of ours that has a row already is dropped, so a message that is delivered twice runs once.
+
+    Other producers may reuse an id, so a message of theirs whose id is taken gets a new one. All keep their order.
+    """
+    replayed = set(runs.retry(db, task.name, ids, ["dead"])) if (ids := [e.id for e in envelopes if e.replayed]) else ()
+    theirs = [envelope.id for envelope in envelopes if not envelope.ours]
+    taken, new = set(runs.find(db, task.name, theirs) if theirs else ()), list[NewRun]()
+    for envelope in envelopes:
+        if not envelope.ours and envelope.id in taken:
+            envelope = replace(envelope, id=new_id())
+        taken.add(envelope.id)
+        if envelope.id not in replayed:
+            new.append(NewRun(envelope))
+    added = set(db.play(runs.add(task.name, new)))
+    # Another host may have stored a message with the same id since we looked.
+    lost = [run.envelope for run in new if not run.envelope.ours and run.envelope.id not in added]
+    db.play(runs.add(task.name, [NewRun(replace(envelope, id=new_id())) for envelope in lost]))
 
 
 class Intake(QueueConsumer):
-    """The keeper stores what has `arrived`, and then acknowledges it."""
+    """The store's thread stores what has arrived, and then acknowledges it."""
 
-    def __init__(self, actor: Actor, job: Task[Any, Any], keeper: "RunKeeper") -> None:
-        super().__init__(actor, job.name, 1, job.route)
-        self.arrived = deque[tuple[Subscription, Message, int]]()
-        self._keeper, self._heard = keeper, 0.0
+    is_holding = False
+
+    def __init__(
+        self,
+        actor: Actor,
+        task: Task[Any, Any],
+        keeper: StoreKeeper,
+        on_rows: Callable[[], None],
+        on_trouble: Callable[[], None],
+    ) -> None:
+        super().__init__(actor, task.name, 1, task.route)
+        self._task, self._keeper, self._on_rows, self._on_trouble = task, keeper, on_rows, on_trouble
+        self._arrived = deque[tuple[Subscription, Message, int]]()
+        self._heard = 0.0
 
     def on_subscribed(self, subscription: Subscription) -> None:
         def deliver(message: Message, tag: int, *_: object) -> None:
             self._heard = uptime()
-            self.arrived.append((subscription, message, tag))
+            self._arrived.append((subscription, message, tag))
             self._keeper.nudge()
 
         self._heard = uptime()
@@ -77,17 +118,33 @@ class Intake(QueueConsumer):
     def step(self) -> float:
         trouble, wanted = self.trouble, not (self.held or self.leaving)
         wake = self.stay_subscribed(wanted=wanted)
-        if not wanted and not self.arrived:
+        if not wanted and not self._arrived:
             self.unsubscribe()
         elif uptime() >= self._heard + QUIET:  # task rule 9
             self._heard = uptime()
-            if self.subscription and not (self.arrived or self.subscription.connection.blocked):
+            if self.subscription and not (self._arrived or self.subscription.connection.blocked):
                 self.subscribe()
         self.note_service()
         if trouble != self.trouble:
-            self._keeper.show_all()
-        return min(wake, self._heard + QUIET) if wanted else uptime() + 0.1 if self.arrived else wake
+            self._on_trouble()
+        return min(wake, self._heard + QUIET) if wanted else uptime() + 0.1 if self._arrived else wake
 
     @property
     def finished(self) -> bool:
-        return self.leaving and (not self.arrived or bool(self._keeper.claims.problem))
+        return self.leaving and (not self._arrived or bool(self._keeper.problem))
+
+    def tend(self) -> float:
+        if not (batch := next(sql.in_batches(self._arrived.copy(), lambda each: len(each[1].body)), None)):
+            return math.inf
+        messages = [message for _, message, _ in batch]
+        if store(self._keeper.db, self._task, messages, self.actor.assignment.host, read_clocks().wall):
+            self.actor.supervisor.wake([UPKEEP])
+        for subscription, tag in {subscription: tag for subscription, _, tag in batch}.items():
+            subscription.ack(through=tag)
+        for _ in batch:
+            self._arrived.popleft()
+        self._on_rows()
+        return 0 if self._arrived else math.inf
+
+    def on_store_away(self) -> None:
+        """What has arrived waits."""

@@ -1,93 +1,121 @@
-"""Starts the runs that wait for others, once those have ended.
+"""Starts the runs that wait for others, once those have ended. `join_rules.py` decides about each.
 
-A sender only adds rows to `perennial_waits`, with `open` at 2. We mark each awaited run, and lower that to 1. A marked
-run that has ended is found by an index, and its waits drop to 0. So neither a send nor an ending has to lock the other.
+A sender only adds waits, as `new`. We mark each awaited run, and its waits become `open`. A marked run that has ended
+is found by an index, and its waits become `succeeded` or `failed`. So neither a send nor an ending has to lock the
+other. If a run is retried, its failed waits are `new` again.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
-from actors.protocol.queries import Ending
-from actors.retry import Outcome
+from actors.broker.messages import DeadLetter
+from actors.store import letters, tables
 from actors.store.database import Database
-from actors.store.sql import listed
-from actors.tracked import lanes
-from actors.tracked.rows import Details, write
+from actors.store.sql import MOST_ROWS, Rows
+from actors.tracked.join_rules import Cause, Waiter, judge
+from actors.tracked.rows import Details
 
-_Closed = tuple[str, str, str]  # a wait that is over: the job and id of the waiter, and the id that it waited for
-_AT_ONCE = 2000
-_FAILED = ("dead", "cancelled", "expired")
-_LOCK = 0x6A6F696E
-NEW_WAITS = "perennial_waits where app = ? and open = 2"
-ENDED = "perennial_runs where app = ? and awaited = 1 and ended is not null"
+LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
+_RUNS_AT_ONCE = 500
+_ENDINGS = ("succeeded", "dead", "cancelled", "expired")
 
 
-def resolve(db: Database, app: str) -> set[str]:
-    """Takes one step. Gives the jobs that have a run to start."""
-    with db.transaction(lock=_LOCK):
-        closed = defaultdict[tuple[str, str], list[str]](list)
-        for job, waiter, awaited in _watch_new(db, app) + _close_ended(db, app):
-            closed[job, waiter].append(awaited)
-        return {job for (job, id), ended in sorted(closed.items()) if _start_if_ready(db, app, job, id, ended)}
+class Joined(NamedTuple):
+    jobs: set[str]  # that have a run to start
+    dead: list[DeadLetter]  # the new letters
 
 
-def _watch_new(db: Database, app: str) -> list[_Closed]:
-    """Closes the waits for runs that have been pruned meanwhile, which will never be found to have ended."""
-    ids = {id for (id,) in db.execute(f"select awaited from {NEW_WAITS} limit ?", app, _AT_ONCE)}
+def resolve(db: Database) -> Joined:
+    """Takes one step, with a fixed number of statements that each change a bounded number of rows."""
+    with db.transaction():
+        db.lock(LOCK)
+        retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
+        touched = _reopen(db, [id for (id,) in retried.rows])
+        touched += _watch(db, list({id for (id,) in db.execute(tables.waits.NEW, most=MOST_ROWS)}))
+        ended = db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE)
+        touched += _close(db, list({id for (id,) in ended}))
+        return _judge_all(db, set(touched))
+
+
+def _move(db: Database, ids: list[str], was: str, state: str) -> Rows:
+    """Gives the job and the id of each wait's waiter."""
+    return db.execute(tables.waits.MOVE, ids=ids, was=was, state=state, most=MOST_ROWS) if ids else []
+
+
+def _reopen(db: Database, retried: list[str]) -> Rows:
+    moved = _move(db, retried, "failed", "new")
+    if retried and len(moved) < MOST_ROWS:
+        db.queue(tables.runs.UNMARK_RETRIED, ids=retried)
+    return moved
+
+
+def _watch(db: Database, ids: list[str]) -> Rows:
+    """A row that an actor is writing is left for the next step. One that has been pruned will never be found to end."""
     if not ids:
         return []
-    among = "id IN_LIST and app = ?"
-    # A row that an actor is writing is left for the next step, since waiting for it could deadlock.
-    db.execute(
-        "update perennial_runs set awaited = 1 where ROWID IN_ROWS("
-        f"select ROWID from perennial_runs where {among} and awaited = 0 SKIP_LOCKED))",
-        *(listed(ids), app),
-    )
-    marks = db.execute(f"select id, min(awaited) from perennial_runs where {among} group by id", listed(ids), app)
-    db.execute(
-        "update perennial_waits set open = 1 where awaited IN_LIST and app = ? and open = 2",
-        *(listed(id for id, marked in marks if marked), app),
-    )
-    return _close(db, app, ids.difference(id for id, _ in marks), "open > 0")
+    db.queue(tables.runs.MARK_AWAITED, ids=ids)
+    states = db.execute(tables.runs.STATES, ids=ids)
+    found, unmarked = {id for id, *_ in states}, {id for id, _, _, is_marked in states if not is_marked}
+    _move(db, list(found - unmarked), "new", "open")
+    return _move(db, list(set(ids) - found), "new", "failed")
 
 
-def _close_ended(db: Database, app: str) -> list[_Closed]:
-    ended = db.execute(
-        f"update perennial_runs set awaited = 0 where ROWID IN_ROWS(select ROWID from {ENDED} limit ? SKIP_LOCKED))"
-        " returning id",
-        *(app, _AT_ONCE),
-    )
-    # An event's id can belong to a run of each of its subscribers.
-    unfinished = "select 1 from perennial_runs where id = perennial_waits.awaited and app = perennial_waits.app"
-    return _close(db, app, {id for (id,) in ended}, f"open = 1 and not exists ({unfinished} and ended is null)")
+def _close(db: Database, ids: list[str]) -> Rows:
+    """An event's id can belong to a run of each of its subscribers, and all of those must have ended."""
+    if not ids:
+        return []
+    states = db.execute(tables.runs.STATES, ids=ids)
+    unfinished = {id for id, _, state, _ in states if state not in _ENDINGS}
+    failed = {id for id, _, state, _ in states if state != "succeeded"} - unfinished
+    moved = _move(db, list(failed), "open", "failed")
+    moved += _move(db, list(set(ids) - unfinished - failed), "open", "succeeded")
+    if len(moved) < MOST_ROWS:
+        db.queue(tables.runs.MARK_AWAITED, ids=list(unfinished))
+        db.queue(tables.runs.UNMARK_AWAITED, ids=ids)
+    return moved
 
 
-def _close(db: Database, app: str, ids: set[str], condition: str) -> list[_Closed]:
-    closing = f"update perennial_waits set open = 0 where awaited IN_LIST and app = ? and {condition}"
-    return db.execute(f"{closing} returning job, waiter, awaited", listed(ids), app) if ids else []
+def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
+    joined = Joined(set(), [])
+    if not touched:
+        return joined
+    ids = list({id for _, id in touched})
+    found = [columns for columns in db.execute(tables.waits.WAITERS, ids=ids) if columns[:2] in touched]
+    causes = _causes(db, list({columns[-2] for columns in found if columns[-2] is not None}))
+    changes, checks, new_letters, revived = [], {}, {}, defaultdict[str, list[str]](list)
+    for job, id, state, is_blocked, is_dropped, details, due, sent, keyed_by, key, has_open, failed, now in found:
+        waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed)
+        if not (verdict := judge(waiter, causes.get(failed))):
+            continue
+        due = max(due, now) if verdict.state == "waiting" else due
+        change = {"state": verdict.state, "due": due, "error": verdict.error, "retried": int(state == "dead")}
+        changes.append(change | {"of_job": job, "waiter": id, "was": state})
+        if state == "dead":
+            revived[job].append(id)
+        if verdict.state == "waiting":
+            joined.jobs.add(job)
+            if keyed_by:
+                checks[job, keyed_by, key] = {"job": job, "keyed_by": keyed_by, "limit_key": key}
+        elif verdict.gets_letter:
+            new_letters[job, id] = letters.letter_of_run(job, id, verdict.error or "", 1, sent, now)
+    if changes:
+        changing = db.queue(tables.runs.CHANGE_WAITERS, batch=changes, ids=ids)
+        db.queue(tables.checks.ADD, batch=list(checks.values()))
+        for job, its_ids in revived.items():
+            db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=its_ids)
+        if new_letters:  # a cancel may have come first
+            joined.dead.extend(new_letters[each] for each in changing.rows if each in new_letters)
+            letters.add(db, [(letter, True) for letter in joined.dead])
+    return joined
 
 
-def _start_if_ready(db: Database, app: str, job: str, id: str, ended: list[str]) -> bool:
-    waiter, its = "id = ? and job = ? and app = ? and ended is null and due is null", (id, job, app)
-    if not (found := db.execute(f"select details, NOW from perennial_runs where {waiter}", *its)):
-        return False
-    (details, now), ending = found[0], None
-    if Details.read(details).after == "success":
-        ending = _failure(db, app, id, ended, now)
-    waits = "select 1 from perennial_waits where waiter = ? and job = ? and app = ? and open > 0 limit 1"
-    if not ending and db.execute(waits, *its):
-        return False
-    started = db.execute(
-        "update perennial_runs set due = case when again > NOW and ? then again else NOW end, again = 0, ending = ?"
-        f" where {waiter} returning key",
-        *(not ending, ending, *its),
-    )
-    db.play(lanes.announce(app, job, [key for (key,) in started if key is not None]))
-    return True
+def _causes(db: Database, ids: list[str]) -> dict[str, Cause]:
+    states = db.execute(tables.runs.STATES, ids=ids) if ids else []
+    return {id: Cause(job, state) for id, job, state, _ in states if state != "succeeded"}
 
 
-def _failure(db: Database, app: str, id: str, ended: list[str], now: float) -> str | None:
-    """The ending that makes the waiter a dead letter, if one of these runs has not succeeded."""
-    rows = db.execute("select id, job, state from perennial_runs where id IN_LIST and app = ?", listed(ended), app)
-    causes = [f"the run {each} of {job} is {state}" for each, job, state in rows if state in _FAILED]
-    causes += [f"the run {each} has been pruned" for each in set(ended).difference(each for each, *_ in rows)]
-    return write(Ending(Outcome("rejected", f"it was not started, since {causes[0]}"), now, id)) if causes else None
+def _is_always(details: str | None) -> bool:
+    try:
+        return Details.read(details).after == "any"
+    except ValueError:  # the actor that claims it will make it a dead letter
+        return True

@@ -1,16 +1,14 @@
-"""Limits and debouncing: what users declare, and the rules for when a key's next run may start."""
+"""Limits and debouncing: what users declare. `admission.py` has the rules that follow from it."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from actors import options as check
 from actors.durations import Duration, seconds, show
 from actors.errors import UsageError, did_you_mean
 
 Per = str | Sequence[str] | Callable[..., object] | None
-AHEAD = 0.05  # a start may be booked this far ahead, so that the time which a claim takes does not lower the rate
 _MOST = 1_000_000
 _UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d"}
 
@@ -100,29 +98,3 @@ class Debounce:
 
     def __repr__(self) -> str:
         return f"<debounce: {self.terms}>"
-
-
-class Pace(NamedTuple):
-    """What the store keeps for one key of a limit."""
-
-    last: float = 0  # when the latest run would have started, had all been evenly spaced
-    held: float = 0  # until when a handler has held the key back
-
-
-class Admission(NamedTuple):
-    starts: list[float]  # of the first so many of the runs
-    pace: Pace
-    again: float | None  # when the next may start, or None if that is once a run has ended
-
-
-def admit(limit: Limit, pace: Pace, running: int, wanted: int, now: float) -> Admission:
-    """Decides how many of a key's `wanted` runs may start, and when."""
-    slack, starts = (limit.burst - 1) * limit.interval, list[float]()
-    last = min(pace.last, now + slack + AHEAD)  # it can be later only if the limit has been changed
-    while limit.running is None or running + len(starts) < limit.running:
-        start = max(now, pace.held, last + limit.interval - slack if limit.interval else now)
-        if start > now + AHEAD or len(starts) == wanted:
-            return Admission(starts, Pace(last, pace.held), max(now, start - AHEAD / 2))
-        starts.append(start)
-        last = max(last + limit.interval, start)
-    return Admission(starts, Pace(last, pace.held), None)

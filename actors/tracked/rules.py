@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from actors import options as check
 from actors.errors import UsageError
-from actors.formats import Unreadable
+from actors.formats import Unreadable, decode
 from actors.loops import cron, plan
 from actors.loops.plan import LoopRules
 from actors.loops.record import Over, Record
 from actors.loops.schedules import Between, Cron, Every, Schedule
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome, RetryPolicy
-from actors.tracked.rows import Change, Row, write
+from actors.store.sql import as_json
+from actors.tracked.rows import Change, Row
 
-ID_PREFIX = "schedule:"  # of its row's id, which its name follows
-REMOVED = ""  # the rule of a schedule that was removed during a run
+ID_PREFIX = "schedule:"  # its row's id is this and its name, so that no run has the same
 UNREADABLE = "unreadable"  # the outcome of a schedule whose rule a host could not read
 _READ_AGAIN = 10.0  # another host may be able to
 _RECORDS = msgspec.json.Decoder(Record)
@@ -36,7 +36,7 @@ def write_rule(options: Mapping[str, Any]) -> str:
         case Cron(line, tz):
             rule = {"cron": line, "tz": cron.name_to_store(tz)}
     rule |= {"missed": schedule.missed} if schedule.missed != "once" else {}
-    return write(rule | ({"jitter": schedule.jitter} if schedule.jitter else {}))
+    return as_json(rule | ({"jitter": schedule.jitter} if schedule.jitter else {}))
 
 
 @functools.lru_cache(2000)
@@ -52,7 +52,11 @@ def read_rule(rule: str) -> Schedule:
 
 
 def read_record(text: str | None) -> Record:
-    return _RECORDS.decode(text) if text else Record()
+    """A schedule whose record is damaged begins anew."""
+    try:
+        return decode(_RECORDS, text) if text else Record()
+    except Unreadable:
+        return Record()
 
 
 def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
@@ -70,26 +74,51 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
 
     If the state stays "running", its record's slot is to run. Otherwise nothing is due after all.
     """
-    record, change, dropped = read_record(row.record), row.unchanged(), 0
+    record, dropped = read_record(row.record), 0
     try:
         rules = _rules(row, retry)
     except Unreadable as error:
         streak = record.streak + (record.outcome != UNREADABLE)
         record = replace(record, outcome=UNREADABLE, error=str(error), streak=streak)
-        return replace(change, due=now + _READ_AGAIN, record=write(record)), 0
+        return _waiting(row, record, now + _READ_AGAIN), 0
     if record.outcome == UNREADABLE:
         record = replace(record, outcome="", error="", streak=record.streak - 1)
     if record.over == Over.NO:  # an interrupted slot runs again
         waits = row.paused and not row.ending and not record.extra
-        return replace(change, due=None) if waits else replace(change, state="running"), 0
+        return _waiting(row, record, None) if waits else _running(row, record), 0
     if counts_from_now(rules.schedule, record, row.sent):
         record = replace(record, slot=round(row.sent, 3))
     while (next := plan.plan_next(rules, record, row.orders, now)) and next.start <= now + 0.001:
         dropped += next.dropped
         if next.runs:
-            return replace(change, state="running", record=write(replace(next.record, over=Over.NO))), dropped
+            return _running(row, replace(next.record, over=Over.NO)), dropped
         record = next.record
-    return replace(change, due=next and next.start, record=write(record)), dropped
+    return _waiting(row, record, next and next.start), dropped
+
+
+def would_call(row: Row, retry: RetryPolicy, lifetime: float | None, now: float) -> bool:
+    """Whether a claim would now find a slot that is due and has not expired."""
+    change, _ = begin(row, retry, max(now, row.due))
+    if change.state != "running":
+        return False
+    return bool(row.ending) or (deadline(row, read_record(change.record), lifetime) or now) >= now
+
+
+def _running(row: Row, record: Record) -> Change:
+    return replace(row.unchanged(), state="running", record=as_json(record), failing=int(record.streak > 0))
+
+
+def _waiting(row: Row, record: Record, due: float | None) -> Change:
+    """A schedule that is paused or stopped has no `due`."""
+    change = replace(row.unchanged(), record=as_json(record), failing=int(record.streak > 0))
+    return replace(change, state="parked") if due is None else replace(change, due=due, place=due)
+
+
+def deadline(row: Row, record: Record, lifetime: float | None) -> float | None:
+    """When the record's slot expires. The time counts from its start, with the jitter. One that gave way never does."""
+    if not (lifetime and row.rule) or record.outcome == "interrupted":
+        return None
+    return lifetime + (record.extra or replace(read_rule(row.rule), seed=row.id).start(record.slot))
 
 
 def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: float) -> tuple[Change, NextStep, bool]:
@@ -99,7 +128,7 @@ def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: f
     is_first, record = record.letter is not None, replace(record, letter=None)
     next = plan.plan_next(rules, record, row.orders, now)
     due = next and min(next.timer, next.start)
-    return replace(row.unchanged(), due=due, turn=row.turn + 1, ending=None, record=write(record)), then, is_first
+    return replace(_waiting(row, record, due), turn=row.turn + 1, lost=0, ending=None), then, is_first
 
 
 def state_of(record: Record, orders: Orders, *, running: bool) -> str:

@@ -1,24 +1,33 @@
-"""What senders and operators do to the table of runs: add, look, cancel and retry."""
+"""What senders and operators do to runs: add, look, cancel, retry and drop."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
 
 from actors.broker.messages import Envelope
 from actors.errors import UnknownRun
+from actors.store import once, sql, tables
 from actors.store.database import Database
-from actors.store.sql import Script, inserts, listed
-from actors.tracked import lanes, status
-from actors.tracked.rows import KEEP_OTHERS, Details
+from actors.store.sql import Script
+from actors.tracked import joins, status
+from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, Kind
 from actors.tracked.status import RunStatus
 
-_RUN = "id = ? and job = ? and app = ? and rule is null"
-_ADD = "insert into perennial_runs (app, job, id, state, body, details, key, attempt, sent, due)"
-_NEW_WAIT = 2  # see `joins.py`
+if TYPE_CHECKING:
+    from actors.jobs import Task
+
+_WAITS_AT_ONCE = 20_000
 
 
 class NewRun(NamedTuple):
+    """An envelope's `wait` counts from the store's clock. Without one, its `due` is the time itself."""
+
     envelope: Envelope
-    key: str | None = None
+    limit_key: str = ""
+    once_key: str | None = None
+    lifetime: float | None = None  # takes the place of the envelope's `expires`, and counts from when it may start
 
 
 class After(NamedTuple):
@@ -26,110 +35,147 @@ class After(NamedTuple):
     always: bool
 
 
+def with_keys(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None = None) -> NewRun:
+    """Raises `BadArguments` if its keys cannot be made."""
+    if not task.terms.keyed_by:
+        return NewRun(envelope, lifetime=lifetime)
+    arguments: Mapping[str, Any] = task.signature.decode(envelope.body, envelope.types)
+    return NewRun(envelope, task.limit_key_of(arguments), task.key_of(arguments), lifetime)
+
+
 def as_ours(id: str) -> str:
     """One of our ids may have been kept as a UUID."""
     return id.lower().replace("-", "")
 
 
-def add(app: str, job: str, runs: Sequence[NewRun], after: After | None = None) -> Script[list[str]]:
+def add(
+    job: str,
+    runs: Sequence[NewRun],
+    after: After | None = None,
+    *,
+    keyed_for: "Task[Any, Any] | None" = None,
+    kind: Kind = "run",
+) -> Script[list[str]]:
     """Gives the ids that were added. One that is there already is left as it is.
 
-    An envelope's `wait` counts from the store's clock. Without one, its `due` is the time itself.
+    `keyed_for` is the task by which the runs' keys were made. Without it, an actor makes them.
     """
-    waits = bool(after and after.ids)
-    if after and waits:
-        yield from _add_waits(app, job, [run.envelope.id for run in runs], after.ids)
-    values, added = [], list[str]()
-    for envelope, key in runs:
-        details = Details.of(envelope)
-        details.after = "" if not after else "any" if after.always else "success"
-        counts_from_now = float(bool(envelope.wait or not envelope.due))
-        due = counts_from_now, envelope.wait or float(envelope.due)
-        values.append((app, job, envelope.id, envelope.body, details.write(), key, envelope.attempt, *due))
-    # A row that waits for other runs has no `due`, and keeps its own time in `again` until then.
-    head = _ADD.replace("due)", "again)") if waits else _ADD
-    row = "(?, ?, ?, 'waiting', ?, ?, ?, ?, NOW, NOW * ? + ?)"
-    for statement in inserts(head, row, values, "on conflict (id, job, app) do nothing returning id"):
-        added += [id for (id,) in (yield statement)]
-    if not waits:
-        yield from lanes.announce(app, job, {key for _, key in runs if key is not None})
+    is_parked = bool(after and after.ids)
+    if after and is_parked:
+        yield from _add_waits(job, [run.envelope.id for run in runs], after.ids)
+    keyed_by = keyed_for.terms.keyed_by if keyed_for else ""
+    values = {
+        "job": job,
+        "kind": kind,
+        "state": "parked" if is_parked else "waiting",
+        "keyed_by": keyed_by,
+        "placed_by_send": int(bool(keyed_for and keyed_for.debounce)),
+    }
+    added = list[str]()
+    for some in sql.in_batches(runs, lambda run: len(run.envelope.body)):
+        bodies, parts = sql.joined_bodies([run.envelope.body for run in some])
+        batch = [_columns(run, after) | part for run, part in zip(some, parts, strict=True)]
+        added += [id for (id,) in (yield tables.runs.ADD, values | {"batch": batch, "bodies": bodies})]
+        if keyed_by and not is_parked:
+            keys = dict.fromkeys(run.limit_key for run in some)
+            checks = [{"job": job, "keyed_by": keyed_by, "limit_key": key} for key in keys]
+            _ = yield tables.checks.ADD, {"batch": checks}
     return added
 
 
-def _add_waits(app: str, job: str, waiters: list[str], given: Sequence[str]) -> Script[None]:
-    spellings = listed({*given, *map(as_ours, given)})
-    rows = yield "select id from perennial_runs where id IN_LIST and app = ? and rule is null", (spellings, app)
-    found = {id for (id,) in rows}
+def _columns(run: NewRun, after: After | None) -> dict[str, Any]:
+    envelope = run.envelope
+    details = Details(envelope.types, envelope.headers, envelope.replayed)
+    if after:
+        details.after = "any" if after.always else "success"
+    return {
+        "id": envelope.id,
+        "details": details.write(),
+        "attempt": envelope.attempt,
+        "due": None if envelope.wait else envelope.due or None,
+        "wait": envelope.wait,
+        "expires": NEVER if envelope.replayed else None if run.lifetime else envelope.expires or None,
+        "lifetime": run.lifetime,
+        "limit_key": run.limit_key,
+        "once_key": run.once_key,
+    }
+
+
+def _add_waits(job: str, waiters: list[str], given: Sequence[str]) -> Script[None]:
+    found = {id for (id,) in (yield tables.runs.EXISTING, {"ids": [*{*given, *map(as_ours, given)}]})}
     awaited = [id if id in found else as_ours(id) for id in given]
     if unknown := set(awaited) - found:
         raise UnknownRun(
-            f"Nothing was sent, since {app} has no tracked run {min(unknown)!r:.60} to wait for. after() takes the"
-            " ids of tasks that have track=True, until their rows are pruned."
+            f"Nothing was sent, since there is no tracked run {min(unknown)!r:.60} to wait for. after() takes the"
+            " ids of this app's tasks that have track=True, until their rows are pruned."
         )
-    values = [(app, job, waiter, id, place) for waiter in waiters for place, id in enumerate(awaited)]
-    head = "insert into perennial_waits (app, job, waiter, awaited, place, open)"
-    for statement in inserts(head, f"(?, ?, ?, ?, ?, {_NEW_WAIT})", values, "on conflict do nothing"):
-        _ = yield statement
-
-
-def find(db: Database, app: str, job: str, id: str) -> RunStatus[str] | None:
-    rows = db.execute(f"select {status.COLUMNS} from perennial_runs where {_RUN}", id, job, app)
-    return status.read(rows[0]) if rows else None
-
-
-def awaited_by(db: Database, app: str, job: str, id: str) -> list[RunStatus[str]]:
-    """In the order in which they were given."""
-    rows = db.execute(
-        f"select {status.COLUMNS} from perennial_runs join (select awaited as wanted, place from perennial_waits"
-        " where waiter = ? and job = ? and app = ?) as waits on id = wanted where app = ? order by place",
-        *(id, job, app, app),
+    waits = (
+        {"waiter": waiter, "awaited": id, "place": place} for waiter in waiters for place, id in enumerate(awaited)
     )
-    return [status.read(row) for row in rows]
+    while batch := list(itertools.islice(waits, _WAITS_AT_ONCE)):
+        _ = yield tables.waits.ADD, {"job": job, "batch": batch}
 
 
-def cancel(db: Database, app: str, job: str, id: str, sharers: Sequence[str]) -> None:
-    """Ends a run that waits, and asks one that is running to stop. `sharers` are the jobs under the same limit."""
-    with db.transaction(lock=lanes.lock_of(app, sharers) if sharers else None):
-        rows = db.execute(
-            "update perennial_runs set cancelled = 1, ended = case when owner is null then NOW end,"
-            " keep = case when owner is null then NOW + ? end,"
-            " state = case when owner is null then 'cancelled' else state end"
-            f" where {_RUN} and ended is null returning key",
-            *(KEEP_OTHERS, id, job, app),
-        )
-        lanes.reopen(db, app, sharers, {key for (key,) in rows if key is not None})
+def find(db: Database, job: str, ids: Sequence[str]) -> dict[str, RunStatus[str]]:
+    return {columns[0]: status.read(columns) for columns in db.execute(tables.runs.FIND, job=job, ids=list(ids))}
 
 
-def retry(db: Database, app: str, job: str, id: str, states: Sequence[str], envelope: Envelope | None = None) -> bool:
-    """Starts a run afresh if it has ended in one of these states. It no longer expires, and waits for others anew.
+def awaited_by(db: Database, job: str, id: str) -> list[RunStatus[str]]:
+    """In the order in which they were given."""
+    return [status.read(columns) for columns in db.execute(tables.runs.AWAITED_BY, job=job, id=id)]
 
-    `envelope` is a replayed dead letter, whose arguments it takes.
+
+class Cancelled(NamedTuple):
+    ended: set[str]  # those that waited
+    stopping: set[str]  # those that an actor holds
+    to_wake: set[str]  # the jobs whose runs these were in the way of
+
+
+def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
+    """Ends the runs that wait, and asks those that are running to stop."""
+    with db.transaction():
+        ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
+        asked = db.queue(tables.runs.ASK_TO_STOP, job=job, ids=list(ids))
+        keys = [{"limit_key": key} for key in sorted({key for _, keyed_by, key in ended.rows if keyed_by})]
+        woken = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=job, but_for="")
+    return Cancelled({id for id, _, _ in ended.rows}, {id for (id,) in asked.rows}, {job for (job,) in woken.rows})
+
+
+def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> list[str]:
+    """Starts runs afresh if they have ended in one of these states, and deletes their letters. Gives those that had.
+
+    They no longer expire. The runs that are dead only because they waited for these go on too.
     """
     with db.transaction():
-        rows = db.execute(
-            "update perennial_runs set state = 'waiting', due = NOW, again = 0, attempt = 1, turn = turn + 1, lost = 0,"
-            " cancelled = 0, key = null, ending = null, result = null, error = null, progress = null, started = null,"
-            f" ended = null, keep = null where {_RUN} and state IN_LIST returning details, body",
-            *(id, job, app, listed(states)),
-        )
-        if not rows:
-            return False
-        old = Details.read(rows[0][0])
-        details = Details(0, envelope.types if envelope else old.types, old.headers, True, old.after)
-        waits = db.execute(
-            f"update perennial_waits set open = {_NEW_WAIT} where waiter = ? and job = ? and app = ? returning 1",
-            *(id, job, app),
-        )
-        db.execute(
-            f"update perennial_runs set details = ?, body = ?, due = {'null' if waits else 'due'} where {_RUN}",
-            *(details.write(), envelope.body if envelope else rows[0][1], id, job, app),
-        )
-    return True
+        db.lock(joins.LOCK)
+        found = db.execute(tables.runs.FIND_ENDED, job=job, ids=list(ids), states=list(states))
+        batch = [
+            {"id": id, "state": "parked" if is_unmet else "waiting", "details": _as_replayed(details)}
+            for id, details, is_unmet in found
+        ]
+        retried = [id for id, _, _ in found]
+        db.queue(tables.runs.RETRY, job=job, ids=retried, batch=batch, expires=NEVER)
+        db.queue(tables.waits.RENEW_FAILED, job=job, ids=retried)
+        db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=retried)
+    return retried
 
 
-def forget_dead(db: Database, app: str, job: str, ids: Sequence[str]) -> None:
-    """Lets dead runs be pruned, once their letters have been dropped."""
-    db.execute(
-        "update perennial_runs set keep = NOW where id IN_LIST and job = ? and app = ? and state = 'dead'",
-        *(listed(ids), job, app),
-    )
+def _as_replayed(details: str | None) -> str | None:
+    try:
+        return replace(Details.read(details), replayed=True).write()
+    except ValueError:  # it will be a dead letter again, with that cause
+        return details
+
+
+def drop(db: Database, job: str, ids: Sequence[str]) -> int:
+    """Lets runs that have ended be pruned, and deletes their letters. Gives how many of these ids that was.
+
+    The runs that are dead only because they waited for these go with them.
+    """
+    with db.transaction():
+        dropped = db.execute(tables.runs.DROP, job=job, ids=list(ids))
+        for each in {each for each, _ in dropped}:
+            its_ids = [id for of_job, id in dropped if of_job == each]
+            db.queue(tables.letters.DELETE_OF_RUNS, job=each, ids=its_ids)
+            once.settle(db, each, its_ids)
+    return len({id for each, id in dropped if each == job}.intersection(ids))

@@ -1,6 +1,7 @@
 """What can be known of a tracked run, or of a schedule."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Integral, Real
@@ -90,14 +91,12 @@ class RunFailed(PerennialError):
         return f"the run {status.id} of {status.job} is {status.state}{': ' * bool(status.error)}{status.error}"
 
 
-# `result` is the stored text.
-_DUE = "case when again > due then again else due end"
-COLUMNS = f"id, job, state, attempt, progress, result, error, sent, {_DUE}, started, ended"
-
-
-def read(row: tuple[Any, ...]) -> RunStatus[str]:
+def read(row: Sequence[Any]) -> RunStatus[str]:
+    """From the columns in `tables.runs.STATUS`. Its `result` is the stored text."""
     id, job, state, attempt, progress, result, error, sent, due, started, ended = row
     progress = msgspec.json.decode(progress, type=Progress) if progress else None
+    if state == "parked":
+        state, due = "waiting", None
     times = _time(None if ended else due), _time(started), _time(ended)
     return RunStatus(id, job, state, attempt, progress, result, error or "", datetime.fromtimestamp(sent, UTC), *times)
 

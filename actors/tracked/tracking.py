@@ -11,7 +11,8 @@ from actors import arguments
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UnknownRun, UsageError
 from actors.protocol.actor_messages import UPKEEP
-from actors.tracked import lanes, runs, schedules
+from actors.store import tables
+from actors.tracked import runs, schedules
 from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
 
 if TYPE_CHECKING:
@@ -41,9 +42,11 @@ def clean_id(id: object) -> str:
 def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     app, id = task.app, clean_id(id)
     store = app.destination.store(app)
-    for spelling in dict.fromkeys((id, runs.as_ours(id))):
-        if found := store.use(partial(runs.find, app=app.name, job=task.name, id=spelling)):
-            return decoded(app, found)
+    spellings = [id, runs.as_ours(id)]
+    found = store.use(lambda db: runs.find(db, task.name, spellings))
+    for spelling in spellings:
+        if spelling in found:
+            return decoded(app, found[spelling])
     raise UnknownRun(
         f"{task.name} has no run {id!r:.60}. It may be another task's, or its transaction has not committed, or it"
         f" ended too long ago: one that has succeeded is kept for {show(task.keep_runs)}, by keep_runs=."
@@ -53,20 +56,21 @@ def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
 def cancel(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     app, id = task.app, status(task, id).id
     store = app.destination.store(app)
-    store.use(lambda db: runs.cancel(db, app.name, task.name, id, task.sharers))
-    store.wake([UPKEEP, *task.sharers])
+    cancelled = store.use(lambda db: runs.cancel(db, task.name, [id]))
+    store.wake([UPKEEP, *sorted(cancelled.to_wake)])
     return status(task, id)
 
 
 def awaited_by(app: "App", job: str, id: str) -> list[RunStatus[Any]]:
-    found = app.destination.store(app).use(lambda db: runs.awaited_by(db, app.name, job, id))
+    found = app.destination.store(app).use(lambda db: runs.awaited_by(db, job, id))
     return [decoded(app, each) for each in found]
 
 
 def hold_back(job: "Job[Any, Any]", key: str | None, duration: float) -> None:
     if not (limit := getattr(job, "limit", None)) or key is None:
         raise UsageError(f"hold_back() is for tasks that have a limit=. Give {job.name} one, or raise Snooze.")
-    job.app.destination.store(job.app).use(lambda db: lanes.hold_back(db, job.app.name, limit.name, key, duration))
+    values = {"limit_name": limit.name, "limit_key": key, "seconds": duration}
+    job.app.destination.store(job.app).use(lambda db: db.execute(tables.rates.HOLD_BACK, **values))
 
 
 def pauses(task: "Task[Any, Any]", id: str, timeout: Duration | None) -> Iterator[float]:
@@ -91,7 +95,7 @@ def result_of(task: "Task[Any, Any]", ended: RunStatus[Any]) -> Any:
 def all_schedules(task: "Task[Any, Any]") -> list[ScheduleStatus]:
     app, found = task.app, list[ScheduleStatus]()
     store = app.destination.store(app)
-    page_after = partial(schedules.stored, app=app.name, job=task.name)
+    page_after = partial(schedules.stored, job=task.name)
     while page := store.use(partial(page_after, after=found[-1].name if found else "")):
         found += [dataclasses.replace(each, arguments=_arguments(task, *payload)) for each, payload in page]
     return found

@@ -1,15 +1,12 @@
 """Runs our statements on the user's own connection, in the user's transaction. It imports none of their libraries."""
 
 import contextlib
-import itertools
-import re
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from actors.errors import UsageError
-from actors.store.sql import Rows, Script, play, translate
+from actors.store.sql import PlainScript, Rows, Values, in_pyformat, play
 
 T = TypeVar("T")
 _IDLE = 0  # libpq's word for a connection that is in no transaction
@@ -23,7 +20,7 @@ class Transaction:
     is_open = True  # false if each statement would be committed by itself
     driver: Any  # the driver's own connection
 
-    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+    def execute(self, statement: str, values: Values) -> Rows:
         raise NotImplementedError
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
@@ -33,12 +30,9 @@ class Transaction:
     def after_commit(self, function: Callable[[], None]) -> None:
         """Calls the function after the commit, if the library tells of that."""
 
-    def play(self, script: Script[T]) -> T:
+    def play(self, script: PlainScript[T]) -> T:
         with contextlib.nullcontext() if self.is_open else self.atomic():
-            return play(script, lambda statement, values: self.execute(self.translate(statement), values))
-
-    def translate(self, statement: str) -> str:
-        return translate(statement, postgres=self.is_postgres, clock=time.time)
+            return play(script, self.execute)
 
 
 @contextlib.contextmanager
@@ -71,7 +65,7 @@ def _in_a_pipeline(driver: Any) -> bool:
     return bool(driver.pgconn.pipeline_status)
 
 
-def _fetch(cursor: Any, statement: str, values: Sequence[object]) -> Rows:
+def _fetch(cursor: Any, statement: str, values: Values) -> Rows:
     with contextlib.closing(cursor):
         cursor.execute(statement, values)
         return list(cursor.fetchall()) if _gives_rows(statement) else []
@@ -84,7 +78,7 @@ class _Sqlite(Transaction):
         self.driver = connection
         self.is_open = not _commits_each_statement(connection)
 
-    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+    def execute(self, statement: str, values: Values) -> Rows:
         cursor = self.driver.cursor()
         cursor.row_factory = None
         return _fetch(cursor, statement, values)
@@ -100,11 +94,9 @@ class _Psycopg(Transaction):
         self.driver = connection
         self.is_open = not _commits_each_statement(connection)
 
-    def execute(self, statement: str, values: Sequence[object]) -> Rows:
+    def execute(self, statement: str, values: Values) -> Rows:
         psycopg = sys.modules["psycopg"]
-        return _fetch(
-            psycopg.Cursor(self.driver, row_factory=psycopg.rows.tuple_row), statement.replace("?", "%s"), values
-        )
+        return _fetch(psycopg.Cursor(self.driver, row_factory=psycopg.rows.tuple_row), in_pyformat(statement), values)
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
         transaction: contextlib.AbstractContextManager[object] = self.driver.transaction()
@@ -112,7 +104,7 @@ class _Psycopg(Transaction):
 
 
 class _AsyncPsycopg(_Psycopg):
-    async def play_async(self, script: Script[T]) -> T:
+    async def play_async(self, script: PlainScript[T]) -> T:
         psycopg = sys.modules["psycopg"]
         rows: Any = None
         async with (
@@ -125,7 +117,7 @@ class _AsyncPsycopg(_Psycopg):
                 except StopIteration as end:
                     result: T = end.value
                     return result
-                await cursor.execute(self.translate(statement).replace("?", "%s"), values)
+                await cursor.execute(in_pyformat(statement), values)
                 rows = await cursor.fetchall() if _gives_rows(statement) else []
 
 
@@ -148,10 +140,8 @@ class _SqlAlchemy(Transaction):
         else:
             self.is_open = not _commits_each_statement(self._connection.connection.driver_connection)
 
-    def execute(self, statement: str, values: Sequence[object]) -> Rows:
-        numbers = itertools.count()
-        named = sys.modules["sqlalchemy"].text(re.sub(r"\?", lambda _: f":v{next(numbers)}", statement))
-        result = self._connection.execute(named, {f"v{number}": value for number, value in enumerate(values)})
+    def execute(self, statement: str, values: Values) -> Rows:
+        result = self._connection.execute(sys.modules["sqlalchemy"].text(statement), values)
         return [tuple(row) for row in result] if _gives_rows(statement) else []
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
@@ -184,8 +174,8 @@ class _Django(Transaction):
         )
         self.is_open = connection.in_atomic_block or not connection.get_autocommit()
 
-    def execute(self, statement: str, values: Sequence[object]) -> Rows:
-        return _fetch(self._connection.cursor(), statement.replace("?", "%s"), values)
+    def execute(self, statement: str, values: Values) -> Rows:
+        return _fetch(self._connection.cursor(), in_pyformat(statement), values)
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
         from importlib import import_module
@@ -241,7 +231,7 @@ def check(db: object) -> None:
         _kind_of(db)
 
 
-def run(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
+def run(db: Any, script: Callable[[Transaction], PlainScript[T]], twin: str) -> T:
     """`twin` is the async method to name if the connection turns out to be async."""
     if _is_async(db := _unwrapped(db)):
         raise UsageError(f"A {type(db).__name__} is async, so nothing was written. Await {twin}() instead.")
@@ -252,7 +242,7 @@ def run(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
     return transaction.play(script(transaction))
 
 
-async def run_async(db: Any, script: Callable[[Transaction], Script[T]], twin: str) -> T:
+async def run_async(db: Any, script: Callable[[Transaction], PlainScript[T]], twin: str) -> T:
     if _is_a(db := _unwrapped(db), "psycopg", "AsyncConnection"):
         if _in_a_pipeline(db):
             async with db.pipeline():

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from actors import options as check
 from actors.broker.messages import Envelope
 from actors.broker.topology import Route
-from actors.errors import UsageError
+from actors.errors import BadArguments, UsageError
 from actors.protocol.actor_messages import UPKEEP
+from actors.store import once, outbox
 from actors.store.database import Database
-from actors.store.sql import Script
-from actors.tracked import inbox, outbox, rules, runs, schedules, transactions
+from actors.store.sql import PlainScript, Script
+from actors.tracked import rules, runs, schedules, transactions
+from actors.tracked.rows import NO_KEY
 from actors.tracked.runs import After, NewRun
 
 if TYPE_CHECKING:
@@ -50,21 +52,34 @@ class Write(NamedTuple, Generic[T]):
 
 
 def sending(
-    app: "App", route: Route, task: "Task[Any, Any] | None", envelopes: list[Envelope], after: After | None
+    app: "App",
+    route: Route,
+    task: "Task[Any, Any] | None",
+    envelopes: list[Envelope],
+    after: After | None,
+    lifetime: float | None,
 ) -> Write[Any]:
     """A tracked task's send is its row. Any other goes by way of the outbox."""
     if not (task and task.is_tracked):
-        return Write(app, lambda: outbox.add(app.name, route, envelopes), [UPKEEP])
-    new = [
-        NewRun(each, task.lane_of(task.signature.decode(each.body, each.types)) if task.gate else None)
-        for each in envelopes
-    ]
-    return Write(app, lambda: runs.add(app.name, task.name, new, after), [UPKEEP if after and after.ids else task.name])
+        return Write(app, lambda: outbox.add(route, envelopes), [UPKEEP])
+    new = [_new_run(task, envelope, lifetime) for envelope in envelopes]
+    wake = UPKEEP if after and after.ids else task.name
+    return Write(app, lambda: runs.add(task.name, new, after, keyed_for=task), [wake])
+
+
+def _new_run(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None) -> NewRun:
+    """Arguments that give no key under a limit are refused here. Those that give no once key make a dead letter."""
+    try:
+        return runs.with_keys(task, envelope, lifetime)
+    except BadArguments:
+        if task.gate:
+            task.limit_key_of(task.signature.decode(envelope.body, envelope.types))
+        return NewRun(envelope, NO_KEY, None, lifetime)
 
 
 def keeping(app: "App", route: Route, envelopes: list[Envelope]) -> Write[None]:
     """For a send that the broker did not confirm."""
-    return Write(app, lambda: outbox.add(app.name, route, envelopes, tried=True), [])
+    return Write(app, lambda: outbox.add(route, envelopes, tried=True), [])
 
 
 def scheduling(
@@ -81,13 +96,13 @@ def scheduling(
     timing = check.with_defaults(options, task.app.defaults, check.ScheduleOptions)
     own, rule, payload = schedule_name(name), rules.write_rule(timing), task.signature.encode((), given)
     if task.gate:
-        task.lane_of(task.signature.decode(*payload))
-    return Write(task.app, lambda: schedules.put(task.app.name, task.name, own, rule, payload, headers), [task.name])
+        task.limit_key_of(task.signature.decode(*payload))
+    return Write(task.app, lambda: schedules.put(task.name, own, rule, payload, headers), [task.name])
 
 
 def unscheduling(task: "Task[Any, Any]", name: object) -> Write[bool]:
     own = schedule_name(name)
-    return Write(task.app, lambda: schedules.remove(task.app.name, task.name, own), [])
+    return Write(task.app, lambda: schedules.remove(task.name, own), [])
 
 
 def schedule_name(name: object) -> str:
@@ -96,13 +111,13 @@ def schedule_name(name: object) -> str:
     return name.strip()
 
 
-def marking(app: "App", job: str, mark: str) -> Callable[[transactions.Transaction], Script[bool]]:
+def marking(app: "App", job: str, mark: str, run: str) -> Callable[[transactions.Transaction], PlainScript[bool]]:
     """For `once`."""
     store = app.destination.store(app)
 
-    def script(transaction: transactions.Transaction) -> Script[bool]:
+    def script(transaction: transactions.Transaction) -> PlainScript[bool]:
         if not transaction.is_open:
             raise UsageError("once() needs an open transaction, so that its record commits with your work. Begin one.")
-        return store.within(transaction, inbox.add(app.name, job, mark))
+        return store.within(transaction, once.add(job, mark, run))
 
     return script

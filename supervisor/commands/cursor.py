@@ -8,8 +8,9 @@ import msgspec
 
 from actors import App, SpareLine
 from actors.errors import BrokerUnavailable, UsageError
+from actors.spare_line.passes import StoredCursor, move_cursor, stored_cursor
 from actors.store.database import label
-from actors.store.store import Store, StoredCursor
+from actors.store.store import Store
 from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
 from supervisor.config import check_settings
@@ -23,11 +24,11 @@ def cursor(arguments: Namespace) -> int:
     location = app.settings.store()
     store, where, start = Store(location, app.name), label(location), job.write_position(job.start)
     _check_that_hosts_share(app, store, where)
-    before = now = store.cursor(job.name) or StoredCursor(start, start, 0, 0)
+    before = now = stored_cursor(store, job.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:
         position = job.write_position(_position(job, arguments.position.strip()))
-        while not store.move_cursor(job.name, now := StoredCursor(position, position, 0, before.revision)):
-            before = store.cursor(job.name) or before
+        while not move_cursor(store, job.name, now := StoredCursor(position, position, 0, before.revision)):
+            before = stored_cursor(store, job.name) or before
         text = f"{job.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
     else:
         text = f"{job.name} has read up to {now.position}. Its second pass looks again after {now.trail}."

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from actors.broker import trials
+from actors.tracked.runs import cancel as cancel_runs
 from supervisor.commands import running_app
 from supervisor.commands.common import job_of_kind, note, print_json, print_wrapped
 from supervisor.commands.fleet import Fleet
@@ -16,16 +17,19 @@ def purge(arguments: Namespace) -> int:
     app, spec = running_app.find(arguments)
     job = job_of_kind(arguments.job, spec, "task", "subscriber", "dead hook")
     assert job.queue
-    rows, fleet = RunRows(open_store(app), spec) if job.is_tracked else None, Fleet(app)
+    db, fleet = open_store(app) if job.is_tracked else None, Fleet(app)
+    rows = RunRows(db) if db else None
     timers, found = count_timers(fleet.connection, app, fleet.ask()), fleet.connection.count(job.queue)
     messages, consumers = found or (0, 0)
     runs = rows.count_waiting(job.name) if rows and not arguments.yes else 0
     if arguments.yes:
         messages = trials.purge(fleet.connection, job.queue) if found else 0
-        if rows:
+        if db and rows:
+            to_wake: set[str] = set()
             for page in rows.pages(Filter(["waiting"], job.name)):
-                runs += len(rows.cancel_waiting(job.name, [run.id for run in page]))
-            wake(app, job.sharers)
+                cancelled = cancel_runs(db, job.name, [run.id for run in page])
+                runs, to_wake = runs + len(cancelled.ended), to_wake | cancelled.to_wake
+            wake(app, to_wake)
     if arguments.json:
         print_json({"job": job.name, "purged": arguments.yes, "messages": messages, "runs": runs, "timers": timers})
         return 0

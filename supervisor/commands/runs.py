@@ -10,14 +10,13 @@ from typing import Any
 import msgspec
 
 from actors.durations import seconds, show
-from actors.errors import BrokerUnavailable, PerennialError, UnknownRun, UsageError
+from actors.errors import UnknownRun, UsageError
+from actors.tracked import pruning, runs
 from actors.tracked.rows import Details
 from actors.tracked.status import ENDINGS, RunStatus
 from actors.tracked.tracking import clean_id
-from actors.tracked.upkeep import Upkeep
 from supervisor.commands import running_app
 from supervisor.commands.common import SHORTEST_PREFIX, answer, note, print_fitted, print_json, words_among
-from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
 from supervisor.view.table import print_table
@@ -47,7 +46,7 @@ class _Choice:
             raise UsageError(f"Say which runs to {arguments.command}: their ids, filters such as --job JOB, or --all.")
         self.app, self.spec = running_app.find(arguments)
         self.db = open_store(self.app)
-        self.rows = RunRows(self.db, self.spec)
+        self.rows = RunRows(self.db)
         job = None if arguments.job is None else stored_job(arguments.job, self.spec, self.rows.has_job)
         self.filter = Filter(self.states or states, job, older, newer)
         self._left: list[Run] = []
@@ -142,8 +141,12 @@ def show_run(arguments: Namespace) -> int:
         if run.result
         else None
     )
-    after = choice.rows.awaited_by(run)
-    fields = _summary(run) | {"key": key, "stopping": bool(is_cancelled) and not run.has_ended, "body": arguments_text}
+    after = runs.awaited_by(choice.db, run.job, run.id)
+    fields = _summary(run) | {
+        "key": key or None,
+        "stopping": bool(is_cancelled) and not run.has_ended,
+        "body": arguments_text,
+    }
     if arguments.json:
         print_json(fields | {"result": result, "headers": headers, "after": [_summary(each) for each in after]})
         return 0
@@ -159,13 +162,11 @@ def cancel(arguments: Namespace) -> int:
     choice, cancelled, stopping, jobs = _Choice(arguments, ("running", "waiting")), 0, 0, set[str]()
     for page in choice.pages(("running", "waiting"), "cancelled"):
         for job, ids in by_job(page).items():
-            ended = choice.rows.cancel_waiting(job, ids)
-            for id in set(ids) - ended:
-                choice.rows.cancel(job, id)
-            cancelled, stopping = cancelled + len(ended), stopping + len(ids) - len(ended)
-            jobs.add(job)
+            done = runs.cancel(choice.db, job, ids)
+            cancelled, stopping = cancelled + len(done.ended), stopping + len(done.stopping)
+            jobs |= {job, *done.to_wake}
     if jobs:
-        wake(choice.app, jobs.union(*(job.sharers for job in choice.spec.jobs if job.name in jobs)))
+        wake(choice.app, jobs)
     asked = f", and asked {plural(stopping, 'run')} under way to stop" if stopping else ""
     text = f"Cancelled {plural(cancelled, 'waiting run')}{asked}."
     answer(arguments, {"cancelled": cancelled, "stopping": stopping}, text)
@@ -174,25 +175,16 @@ def cancel(arguments: Namespace) -> int:
 
 def retry(arguments: Namespace) -> int:
     choice, retried, gone = _Choice(arguments, ["dead"]), Counter[str](), set[str]()
-    tracked, revived = {job.name for job in choice.spec.jobs if job.is_tracked}, False
+    tracked = {job.handler or job.name for job in choice.spec.jobs if job.is_tracked or job.handler}
     allowed = ENDINGS if choice.states else ("dead", "cancelled", "expired")
     for page in choice.pages(allowed, "retried"):
         gone |= {run.job for run in page} - tracked
         choice.rows.leave_out(gone)
-        for start in range(0, len(page), 100):
-            with choice.db.transaction():
-                done = [run for run in page[start : start + 100] if run.job in tracked and choice.rows.retry(run)]
-            retried.update(run.job for run in done)
-            revived |= any(run.state == "dead" for run in done)
+        for job, ids in by_job([run for run in page if run.job in tracked]).items():
+            retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page})))
     if retried:
         wake(choice.app, retried)
     answer(arguments, {"retried": retried.total()}, f"Retried {plural(retried.total(), 'run')}.")
-    try:
-        if revived:
-            LetterRows(choice.app, choice.spec).remove_outdated()
-    except PerennialError as error:
-        cause = "the broker is unavailable" if isinstance(error, BrokerUnavailable) else error
-        note(f"Their dead letters stay, since {cause}. Replaying those will not run them again.")
     for job in sorted(gone):
         note(f"Left the runs of {job!r}, which is no tracked task of this app. Bring it back, or drop them.")
     return choice.tell_of_those_left({"succeeded": "To repeat it, add --state succeeded."}) or int(bool(gone))
@@ -201,8 +193,8 @@ def retry(arguments: Namespace) -> int:
 def drop(arguments: Namespace) -> int:
     choice, dropped = _Choice(arguments, ["dead"]), 0
     for page in choice.pages(ENDINGS, "dropped"):
-        dropped += sum(choice.rows.drop(job, ids) for job, ids in by_job(page).items())
-    while dropped and Upkeep(choice.db, choice.app.name).prune():
+        dropped += sum(runs.drop(choice.db, job, ids) for job, ids in by_job(page).items())
+    while dropped and pruning.prune_runs(choice.db):
         pass
     answer(arguments, {"dropped": dropped}, f"Dropped {plural(dropped, 'run')}.")
     return choice.tell_of_those_left(dict.fromkeys(("waiting", "running"), "Cancel it first."))

@@ -11,6 +11,7 @@ import msgspec
 from actors.arguments import Payload
 from actors.durations import show
 from actors.errors import PerennialError, UsageError
+from actors.store import tables
 from actors.tracked import schedules
 from actors.tracked.rules import ID_PREFIX
 from actors.tracked.status import ScheduleStatus
@@ -23,7 +24,6 @@ from supervisor.view.text import plural
 
 _LISTED = 50
 _AT_ONCE = 200
-_OF_APP = "perennial_runs where app = ? and rule <> ''"
 _DONE = {"pause": "paused", "resume": "resumed", "trigger": "triggered", "remove": "removed"}
 
 
@@ -33,38 +33,34 @@ class _Schedules:
         self.db = open_store(self.app)
         self.job = "" if arguments.job is None else stored_job(arguments.job, self.spec, self._has_job)
 
-    def _first(self, column: str, condition: str, *values: object) -> str | None:
-        rows = self.db.execute(f"select {column} from {_OF_APP} and {condition} limit 1", self.app.name, *values)
-        return str(rows[0][0]) if rows else None
-
     def _has_job(self, job: str) -> bool:
-        return bool(self._first("job", "job = ?", job))
+        return bool(self.db.execute(tables.runs.HAS_SCHEDULES, job=job))
 
     def _jobs(self) -> Iterator[str]:
-        job: str | None = ""
-        while job := self._first("job", "job > ? order by job", job):
-            yield job
+        job = ""
+        while found := self.db.execute(tables.listings.NEXT_JOB_WITH_SCHEDULES, after=job):
+            yield (job := found[0][0])
 
     def each(self) -> Iterator[tuple[ScheduleStatus, Payload]]:
         for job in [self.job] if self.job else self._jobs():
             after = ""
-            while page := schedules.stored(self.db, self.app.name, job, after):
+            while page := schedules.stored(self.db, job, after):
                 yield from page
                 after = page[-1][0].name
 
     def exact_name(self, given: str) -> str:
         """Takes another letter case too, if that fits only one."""
         id = ID_PREFIX + schedule_name(given)
-        for same in ("id = ?", "lower(id) = lower(?)"):
-            found = self.db.execute(f"select id from {_OF_APP} and job = ? and {same}", self.app.name, self.job, id)
+        for statement in tables.listings.SCHEDULE_NAMED, tables.listings.SCHEDULES_NAMED_IN_ANY_CASE:
+            found = self.db.execute(statement, job=self.job, id=id)
             if len(found) == 1:
                 return str(found[0][0]).removeprefix(ID_PREFIX)
         raise PerennialError(f"{self.job} has no schedule {given!r:.60}. `schedules list` gives their names.")
 
     def one(self, given: str) -> tuple[ScheduleStatus, Payload]:
         name = self.exact_name(given)
-        before = self._first("id", "job = ? and id < ? order by id desc", self.job, ID_PREFIX + name) or ""
-        for status, payload in schedules.stored(self.db, self.app.name, self.job, before.removeprefix(ID_PREFIX)):
+        ((before,),) = self.db.execute(tables.listings.SCHEDULE_BEFORE, job=self.job, id=ID_PREFIX + name) or [("",)]
+        for status, payload in schedules.stored(self.db, self.job, before.removeprefix(ID_PREFIX)):
             if status.name == name:
                 return status, payload
         raise PerennialError(f"The schedule {name!r:.60} has just been removed.")
@@ -86,7 +82,7 @@ def list_schedules(arguments: Namespace) -> int:
     elif not found:
         print("No schedules.")
     else:
-        ((now,),) = stored.db.execute("select NOW")
+        ((now,),) = stored.db.execute("select $now")
         rows = [
             (each.job, each.name, each.rule, _next(each, now), each.error or each.outcome) for each, _ in found[:most]
         ]
@@ -121,7 +117,7 @@ def change(arguments: Namespace) -> int:
     if bool(arguments.names) == arguments.all:
         raise UsageError(f"Say which of the task's schedules to {what}: their names, or --all.")
     stored = _Schedules(arguments)
-    db, app, job = stored.db, stored.app.name, stored.job
+    db, job = stored.db, stored.job
     if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in stored.spec.jobs):
         raise PerennialError(f"{job} is no tracked task of this app, so nothing would run. Bring it back first.")
     named = dict.fromkeys(map(stored.exact_name, arguments.names))  # before anything is changed
@@ -130,11 +126,7 @@ def change(arguments: Namespace) -> int:
         with db.transaction():
             for name in batch:
                 is_removal = what == "remove"
-                number += (
-                    db.play(schedules.remove(app, job, name))
-                    if is_removal
-                    else schedules.order(db, app, job, name, what)
-                )
+                number += db.play(schedules.remove(job, name)) if is_removal else schedules.order(db, job, name, what)
     wake(stored.app, [job])
     answer(arguments, {_DONE[what]: number}, f"{_DONE[what].capitalize()} {plural(number, 'schedule')} of {job}.")
     return 0

@@ -12,7 +12,8 @@ from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.fleet_messages import Wake, pack
 from actors.protocol.specs import AppSpec
 from actors.store.database import Database, check, is_postgres, label
-from actors.store.migrations import migrate
+from actors.store.formats import STEPS
+from actors.store.migrations import version_of
 from supervisor.commands.common import connect
 from supervisor.config import find_job
 from supervisor.fleet import app_file
@@ -33,14 +34,19 @@ def open_store(app: App) -> Database:
             raise
         raise NoStore("No store is named. Give the supervisors' --store or STORE_URL.") from None
     check(location)
-    db = Database(location, lambda: None)
-    if not ((is_postgres(location) or Path(location).exists()) and db.has_table("perennial_runs")):
+    db = Database(location, app.name)
+    exists = is_postgres(location) or Path(location).exists()
+    if not (stored_format := exists and db.play(version_of(db.dialect, location))[0]):
         db.close()
         raise NoStore(
             f"{label(location)} has never held a tracked run. If the supervisors use another store, give their --store"
             " or STORE_URL."
         )
-    migrate(db)  # which only refuses the store of a later release
+    if stored_format < len(STEPS):
+        raise PerennialError(
+            f"The store at {label(location)} has format {stored_format}, and this release reads {len(STEPS)}. Start a"
+            " supervisor of this release, which upgrades it, or use the earlier release's command."
+        )
     return db
 
 

@@ -117,7 +117,7 @@ def _problem(job: FleetJob) -> str:
 
 def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
     """`jobs` are all of the app's."""
-    readers = {job.name for job in jobs if job.is_tracked or job.kind == "spare line"}
+    readers = {name for job in jobs if job.is_tracked or job.handler for name in (job.name, job.handler)}
     warnings = [
         f"the store has runs or schedules of {name}, which is no tracked task now. Bring it back, or remove them"
         for name in sorted(census.jobs.keys() - readers)

@@ -74,7 +74,7 @@ class RunLog:
             self._ended.popitem(last=False)
 
     def note_exit(self, exit_report: ExitReport) -> None:
-        self._note_finished(exit_report.finished)
+        self._note_finished([*exit_report.finished, *exit_report.returned])
         for token, blame in exit_report.blames.items():
             if ending := exit_report.ending(token):
                 # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
@@ -88,7 +88,9 @@ class RunLog:
 
     def all_after(self, exit_report: ExitReport) -> Findings:
         """All that may concern a dead actor's runs, as a copy that another thread can read."""
-        return Findings(set(exit_report.finished), ended=dict(self._ended), alone=set(self._killed_with_others))
+        return Findings(
+            {*exit_report.finished, *exit_report.returned}, ended=dict(self._ended), alone=set(self._killed_with_others)
+        )
 
     def dump(self) -> bytes:
         """A message whose ack was lost may come again after this supervisor has stopped."""

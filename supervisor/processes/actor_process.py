@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from actors.formats import LONGEST_TRACEBACK, clip
-from actors.process import linux
+from actors.process import linux, result_log
 from actors.process.linux import uptime
+from actors.process.result_log import ResultLog
 from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.pipe import Pipe
@@ -62,8 +63,11 @@ class ActorProcess:
         self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is sampled less often
         self._lifeline, self._output = Lifeline(), Output(poller, on_line)
         ours, theirs = socket.socketpair()
-        memory = linux.shared_memory(RunTable.size(assignment.concurrency))
-        self.runs, self._pipe = RunTable(mmap.mmap(memory, 0), assignment.concurrency), Pipe[Heartbeat](ours, Heartbeat)
+        table_size = RunTable.size(assignment.concurrency)
+        memory = linux.shared_memory(table_size + result_log.SIZE * any(job.is_tracked for job in jobs))
+        mapped = mmap.mmap(memory, 0)
+        self.runs, self.results = RunTable(mapped, assignment.concurrency), ResultLog.after(mapped, table_size)
+        self._pipe = Pipe[Heartbeat](ours, Heartbeat)
         self.timeouts, self._held_the_gil = Timeouts(grace), False
         self._pipe.send(assignment)
         self.exited = not template.fork(

@@ -76,8 +76,11 @@ def test_joins_cancels_and_dead_letters(app):
         assert total.wait(total.after([bad, unwanted, *good], always=True).send()) == [None, None, 2, 4]
         with pytest.raises(RunFailed, match=f"the run {bad} of part is dead"):
             total.wait(total.after([bad]).send())
+        with pytest.raises(RunFailed, match=f"the run {unwanted} of part is cancelled"):
+            total.wait(total.after([unwanted]).send())
         assert {run.id: run.outcome for run in sandbox.runs}[running] == "cancelled"
-    assert [letter.job for letter in sandbox.dead] == ["part", "total"]
+    assert [letter.job for letter in sandbox.dead] == ["part", "total"]  # of the join whose part has no letter
+    assert unwanted in sandbox.dead[1].error
     assert told == sandbox.dead
 
 

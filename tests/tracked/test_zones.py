@@ -44,8 +44,8 @@ def test_a_zone_that_has_no_name_is_refused_at_the_call(report):
 
 def test_a_rule_that_cannot_be_read_fails_alone_until_it_can(report):
     def rename_zone(old, new):
-        statement = "update perennial_runs set rule = replace(rule, ?, ?)"
-        report.app.destination.store(report.app).use(lambda db: db.execute(statement, old, new))
+        statement = "update perennial_runs set rule = replace(rule, :old, :new)"
+        report.app.destination.store(report.app).use(lambda db: db.execute(statement, old=old, new=new))
 
     with Sandbox(report.app, now=MIDNIGHT) as sandbox:
         report.schedule("bad", cron="* * * * *", tz="Asia/Tokyo")

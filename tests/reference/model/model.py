@@ -272,7 +272,8 @@ class Model:
                 raise Disagreement("not the last send", f"is called, though {other} was sent later", run, other)
 
     def once(self, call, id, is_first):
-        run, per = call.run, call.options.once_per
+        run = call.run
+        per = run.kind != "slot" and call.options.once_per  # every slot is to run, and to have its effect
         writers = self.once_records.setdefault((run.job, run.key(per) if per else id), [])
         keep = min(options.keep_keys for options in self._all_options(run.job))
         is_kept = writers and all(self.now < self._may_have_ended_at(each, at) + keep for each, at in writers)

@@ -1,0 +1,68 @@
+"""Results that are not in the store yet, in memory that the supervisor can read even after the actor has died.
+
+It has two halves. Results are added to one while the other waits until all of its results are stored, and is then
+emptied. Pages that are never written to take no memory.
+"""
+
+import mmap
+import struct
+import threading
+
+_HALF = 4 * 2**20
+SIZE = 2 * _HALF
+_ENOUGH = 64 * 2**10  # once a half holds this much we change to the other, if that is free
+_WORD = 8  # a half begins with how many of its bytes are used
+_HEAD = struct.Struct("qq")  # of each result: its run's token, and its length
+
+
+class ResultLog:
+    """Any thread may use it."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._halves = memory[:_HALF], memory[_HALF:SIZE]
+        self._used = [half[:_WORD].cast("q") for half in self._halves]
+        self._unstored, self._current = [0, 0], 0
+        self._freed = threading.Condition()
+
+    @staticmethod
+    def after(memory: mmap.mmap, start: int) -> "ResultLog | None":
+        """The log that follows the run table, in the memory of an actor that has tracked tasks."""
+        return ResultLog(memoryview(memory)[start:]) if len(memory) >= start + SIZE else None
+
+    def add(self, token: int, result: str) -> int:
+        """Gives the half to name in `release`. If both are full, it waits for the store."""
+        data = result.encode()
+        entry = _HEAD.pack(token, len(data)) + data
+        with self._freed:
+            while not self._make_room(len(entry)):
+                self._freed.wait()
+            half = self._current
+            start = _WORD + self._used[half][0]
+            self._halves[half][start : start + len(entry)] = entry
+            self._used[half][0] += len(entry)  # last, so that a reader never sees half a result
+            self._unstored[half] += 1
+        return half
+
+    def _make_room(self, size: int) -> bool:
+        other = 1 - self._current
+        if self._used[self._current][0] + size > _ENOUGH and not self._unstored[other]:
+            self._used[other][0], self._current = 0, other
+        return _WORD + self._used[self._current][0] + size <= _HALF
+
+    def release(self, halves: list[int]) -> None:
+        """These results have been stored."""
+        with self._freed:
+            for half in halves:
+                self._unstored[half] -= 1
+            self._freed.notify_all()
+
+    def read(self) -> dict[int, str]:
+        """By token. Some may have been stored already."""
+        results = {}
+        for half, used in zip(self._halves, self._used, strict=True):
+            place = _WORD
+            while place + _HEAD.size <= min(_WORD + used[0], _HALF):
+                token, size = _HEAD.unpack_from(half, place)
+                start, place = place + _HEAD.size, place + _HEAD.size + max(0, size)
+                results[token] = bytes(half[start:place]).decode(errors="replace")
+        return results

@@ -1,0 +1,71 @@
+"""An actor's one lease, under which it holds all its rows and keys. It is killed before that can lapse."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from actors.store import tables
+from actors.store.database import Database
+
+LEASE = 60.0
+RENEWAL = 2.5
+MARGIN = 0.5  # for the kernel to kill an actor and its children
+
+
+class Timer(Protocol):
+    """What a lease needs of the actor's lease timer, so that a test can stand in for that."""
+
+    def set(self, lease: object, ends: float | None) -> None: ...
+
+
+class Lease:
+    """Only the store's thread uses it."""
+
+    def __init__(self, db: Database, owner: str, timer: Timer, uptime: Callable[[], float]) -> None:
+        self.db, self.owner, self._timer, self._uptime = db, owner, timer, uptime
+        self._beat, self._renewed = 0, -math.inf
+        self._is_enforced = self._is_in_doubt = False
+
+    @property
+    def values(self) -> dict[str, object]:
+        """For a statement that claims something."""
+        return {"owner": self.owner, "beat": self._beat}
+
+    @property
+    def next_renewal(self) -> float:
+        return self._renewed + RENEWAL
+
+    def keep(self) -> None:
+        """Renews it if that is due. Call this before each claim, and while anything is held."""
+        asked = self._uptime()
+        if asked < self.next_renewal and not self._is_in_doubt:
+            return
+        self._beat += 1
+        self.db.execute(tables.holders.RENEW, lease=LEASE, **self.values)
+        self._renewed, self._is_in_doubt = asked, False
+        self.enforce(self._is_enforced)
+
+    def doubt(self) -> None:
+        """A statement got no answer, and may yet arrive. After the next renewal, it can claim nothing."""
+        self._is_in_doubt = True
+
+    def enforce(self, is_holding: bool) -> None:
+        """Sets the kernel's timer while anything is held, and before it is handed to a worker."""
+        self._is_enforced = is_holding
+        self._timer.set(self, self._renewed + LEASE if is_holding else None)
+
+
+class Watch:
+    """Tells when a lease has gone unrenewed for its whole length. It compares no clocks: it only times what it sees."""
+
+    def __init__(self) -> None:
+        self._first_seen: dict[tuple[str, int], float] = {}
+
+    def lapsed(self, holders: Iterable[tuple[str, int, float]], asked: float, answered: float) -> list[tuple[str, int]]:
+        """Each holder is an owner, a beat and a lease. They were read at some uptime between `asked` and `answered`."""
+        before, self._first_seen, found = self._first_seen, {}, []
+        for owner, beat, lease in holders:
+            since = self._first_seen[owner, beat] = before.get((owner, beat), answered)
+            if asked > since + lease + MARGIN:
+                found.append((owner, beat))
+        return found

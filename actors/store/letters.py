@@ -1,0 +1,79 @@
+"""Dead letters in the store, and telling the `on_dead` jobs of them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from actors.broker.letters import letter_for, notice_of
+from actors.broker.messages import DeadLetter, Envelope
+from actors.broker.topology import Topology
+from actors.retry import Outcome
+from actors.store import outbox, sql, tables
+from actors.store.database import Database
+
+_ANNOUNCED_AT_ONCE = 200
+_AS_THEY_ARE = ("id", "job", "kind", "message_id", "error", "traceback", "attempts", "host")
+
+
+class _Details(msgspec.Struct, omit_defaults=True):
+    types: str | None = None
+    headers: dict[str, str] = {}
+
+
+def letter_of_run(job: str, id: str, cause: str, attempts: int, sent: float, now: float) -> DeadLetter:
+    """For a tracked run that fails without an actor's doing. Its row has the rest."""
+    return letter_for(job, Envelope(b"", id, int(sent), attempts), Outcome("rejected", cause), "", now)
+
+
+def add(db: Database, letters: Sequence[tuple[DeadLetter, bool]], *, announced: bool = False) -> None:
+    """With each letter comes whether it belongs to a tracked run's row, which then has its body."""
+    unique = {letter.id: (letter, has_row) for letter, has_row in letters}.values()
+    for some in sql.in_batches(unique, lambda each: 0 if each[1] else len(each[0].body)):
+        bodies, parts = sql.joined_bodies([b"" if has_row else letter.body for letter, has_row in some])
+        batch = [_columns(*each) | part for each, part in zip(some, parts, strict=True)]
+        with db.transaction():
+            db.queue(tables.letters.ADD, batch=batch, bodies=bodies, announced=int(announced))
+
+
+def _columns(letter: DeadLetter, has_row: bool) -> dict[str, Any]:
+    return {name: getattr(letter, name) for name in _AS_THEY_ARE} | {
+        "sent": letter.sent.timestamp(),
+        "died": letter.died.timestamp(),
+        "details": sql.as_json(_Details(letter.types, letter.headers)),
+        "has_row": int(has_row),
+    }
+
+
+def read(columns: Sequence[Any]) -> DeadLetter:
+    """From the columns of `tables.letters.SELECT`."""
+    id, job, kind, message_id, error, traceback, attempts, sent, died, host, text, body = columns
+    details = msgspec.json.decode(text or "{}", type=_Details)
+    return DeadLetter(
+        id=id,
+        job=job,
+        kind=kind,
+        message_id=message_id,
+        error=error,
+        traceback=traceback,
+        attempts=attempts,
+        sent=datetime.fromtimestamp(sent, UTC),
+        died=datetime.fromtimestamp(died, UTC),
+        host=host,
+        body=bytes(body or b""),
+        headers=details.headers,
+        types=details.types,
+    )
+
+
+def announce(db: Database, topology: Topology, hooks: Sequence[str]) -> list[DeadLetter]:
+    """Takes one step: puts a notice of some new letters in the outbox for each hook. Gives those letters."""
+    with db.transaction():
+        found = db.execute(tables.letters.UNANNOUNCED, most=_ANNOUNCED_AT_ONCE)
+        ids = [id for id, _ in next(sql.in_batches(found, lambda each: each[1]), [])]
+        new = sorted(map(read, db.execute(tables.letters.FIND, ids=ids)), key=lambda letter: letter.died)
+        for hook in hooks:
+            db.play(outbox.add(topology.task(hook), [notice_of(letter) for letter in new]))
+        db.queue(tables.letters.MARK_ANNOUNCED, ids=ids)
+    return new

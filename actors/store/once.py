@@ -1,0 +1,19 @@
+"""The records of `current().once(db)`. One is kept until its run is over for good, and then for `keep_keys=`."""
+
+from collections.abc import Sequence
+
+from actors.run import KEEP_KEYS
+from actors.store import tables
+from actors.store.database import Database
+from actors.store.sql import Script
+
+
+def add(job: str, mark: str, run: str) -> Script[bool]:
+    """Says whether the record is new."""
+    return bool((yield tables.inbox.ADD, {"job": job, "mark": mark, "run": run}))
+
+
+def settle(db: Database, job: str, runs: Sequence[str], keep: float = KEEP_KEYS, ended: float | None = None) -> None:
+    """No retry or replay of these runs will come. `keep` is for a job that has no terms in the store."""
+    with db.transaction():
+        db.queue(tables.inbox.SETTLE, job=job, runs=list(runs), default=keep, ended=ended)

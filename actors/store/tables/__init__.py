@@ -1,0 +1,22 @@
+"""The statements on the store's tables, with one module for each table. `actors/store/sql.py` explains their words."""
+
+from actors.store.tables import (
+    checks,
+    cursors,
+    holders,
+    inbox,
+    keys,
+    letters,
+    listings,
+    outbox,
+    rates,
+    readers,
+    runs,
+    terms,
+    waits,
+)
+
+__all__ = [
+    "checks", "cursors", "holders", "inbox", "keys", "letters", "listings", "outbox", "rates", "readers", "runs",
+    "terms", "waits",
+]  # fmt: skip

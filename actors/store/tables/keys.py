@@ -1,0 +1,47 @@
+"""The keys of `once_per=`. One is `free`, `running` or `done`, and `failed` is when it last became a dead letter."""
+
+from actors.store.sql import Statement
+from actors.store.tables.holders import HAS_LEASE
+
+_AMONG = "key $among(:keys) and job = :job and app = :app"
+
+FIND = Statement(f"select key, state, failed from $keys where {_AMONG}")
+# It passes over keys that are taken, since `on conflict` would lock their rows. Sort the keys, against deadlocks.
+CLAIM = Statement(
+    f"""
+    insert into $keys as keys (app, job, key, state, owner, failed, changed)
+    select :app, :job, batch.key, 'running', :owner, 0, $now from $batch as batch
+    where coalesce((select state from $keys where key = batch.key and job = :job and app = :app), 'free') = 'free'
+        and {HAS_LEASE}
+    on conflict (key, job, app) do update set state = 'running', owner = excluded.owner, changed = excluded.changed
+    where keys.state = 'free'
+    returning key""",
+    batch="key text",
+)
+COMPLETE = Statement(f"update $keys set state = 'done', changed = $now where {_AMONG}")
+# A key that belongs to a running row goes with that row. `|| ''` keeps the planner on the primary key.
+_FREE = f"""
+    update $keys set state = 'free' where {_AMONG} and owner = :owner and state || '' = 'running'
+    and key not in (
+        select once_key from $runs
+        where app = :app and job = :job and owner = :owner and state = 'running' and once_key is not null)"""
+FREE = Statement(_FREE)
+FREE_UNDER_LEASE = Statement(f"{_FREE} and {HAS_LEASE}")
+# Gives the keys that get a dead letter. Work that was sent before its key last failed leaves no second one.
+FAIL = Statement(
+    """
+    update $keys as keys set failed = batch.died, changed = $now from $batch as batch
+    where keys.key $among(:keys) and keys.job = :job and keys.app = :app
+        and keys.key = batch.failing and keys.failed <= batch.since
+    returning key""",
+    batch="failing text, died float8, since float8",
+)
+HELD_BY = Statement("select job, key from $keys where app = :app and owner = :owner and state = 'running' limit :most")
+NEXT_JOB = Statement(
+    "select job from $keys where app = :app and job > :after and state <> 'running' order by job limit 1"
+)
+PRUNE = Statement("""
+    delete from $keys where $row $one_of($rows(
+        select $row from $keys where app = :app and job = :job and changed < :before and state <> 'running'
+        limit :most $skip_locked))
+    returning 1""")

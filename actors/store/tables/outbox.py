@@ -1,0 +1,35 @@
+"""Messages that wait for the broker. `made` is when one was first due to leave, and `due` when it is tried next."""
+
+from actors.store.sql import Statement
+
+_MADE = "cast(made * 1000000 as bigint)"  # a whole number, since PostgreSQL can be set to round floats
+# `made` must match too: a row may have been deleted since, and SQLite then gives its `seq` to a new one.
+_TAKEN = f"""seq $one_of($rows(select seq from $batch as batch))
+    and (seq, {_MADE}) in (select seq, made from $batch as batch)"""
+
+ADD = Statement(
+    """
+    insert into $outbox (app, kind, target, details, body, tries, made, due)
+    select :app, :kind, :target, details, $body, :tries, $now + wait, $now + wait from $batch as batch""",
+    batch="details text, wait float8, start integer, size integer",
+)
+# By time, and not by a cursor over `seq`, which is not in the order of the commits.
+TAKE = Statement(f"""
+    update $outbox set due = $now + :seconds, tries = tries + 1 where seq $one_of($rows(
+        select seq from (
+            select seq, sum(size) over (rows unbounded preceding) - size as bytes_before from (
+                select seq, length(body) as size from $outbox where app = :app and due <= $now
+                order by due, seq limit :most $skip_locked) as found) as counted
+        where bytes_before < :bytes))
+    returning seq, kind, target, details, body, tries, {_MADE}""")
+DELETE = Statement(f"delete from $outbox where {_TAKEN}", batch="seq bigint, made bigint")
+# The waits grow, so that a full queue's messages do not crowd out the others.
+PUT_BACK = Statement(
+    f"update $outbox set due = $now + case when tries < 60 then tries else 60 end / 2.0 where {_TAKEN}",
+    batch="seq bigint, made bigint",
+)
+MAKE_ALL_DUE = Statement("update $outbox set due = 0 where app = :app")
+IS_DUE = "select 1 from $outbox where app = :app and due <= $now order by due, seq limit 1"
+COUNT = Statement("""
+    select count(*), $now - min(made) from (
+        select made from $outbox where app = :app order by due, seq limit :most) as first""")

@@ -1,0 +1,353 @@
+"""Tracked runs, stored schedules and the rows that spare lines find. docs/formats.md describes the columns.
+
+Each statement follows one index. One that finds rows by their ids avoids the conditions of the partial indexes, with
+`coalesce(owner, '')` or `app || ''`, since with stale statistics the planner would otherwise scan one of those.
+"""
+
+from actors.store.sql import Statement
+from actors.store.tables import waits
+from actors.store.tables.holders import HAS_LEASE
+from actors.store.tables.terms import ARE_OURS
+
+_AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"
+_ONE = "id = :id and job = :job and app = :app"
+_OURS = f"{_AMONG} and coalesce(owner, '') = :owner"
+_WAITING = "app = :app and job = :job and state = 'waiting'"
+_IS_A_RUN = "kind in ('run', 'spare')"
+
+# The fields of `Row`, `Candidate` and `RunStatus`, in their order.
+_ROW_BUT_BODY = """place, seq, id, kind, state, sent, due, expires, lifetime, attempt, turn, alone, lost, ending,
+    claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers"""
+_ROW = f"{_ROW_BUT_BODY}, details, body"
+_CANDIDATE = """runs.limit_key, runs.place, runs.seq, runs.id, runs.kind, runs.due, runs.expires, runs.lifetime,
+    runs.turn, runs.attempt, runs.ending is not null, runs.once_key, length(runs.body), runs.awaited"""
+STATUS = "id, job, state, attempt, progress, result, error, sent, due, started, ended"
+
+# Senders
+
+ADD = Statement(
+    """
+    insert into $runs (
+        app, job, id, kind, state, body, details, attempt, sent, due, place, expires, lifetime,
+        keyed_by, limit_key, once_key)
+    select :app, :job, id, :kind, :state, $body, details, attempt, $now, coalesce(due, $now + wait),
+        case when :placed_by_send = 1 then $now else coalesce(due, $now + wait) end, expires, lifetime,
+        :keyed_by, limit_key, once_key
+    from $batch as batch where true
+    on conflict (id, job, app) do nothing
+    returning id""",
+    batch="id text, details text, attempt integer, due float8, wait float8, expires float8, lifetime float8,"
+    " limit_key text, once_key text, start integer, size integer",
+)
+EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
+FIND = Statement(f"select {STATUS} from $runs where {_AMONG} and {_IS_A_RUN}")
+AWAITED_BY = Statement(f"""
+    select {STATUS} from (
+        select awaited, place as position from $waits where waiter = :id and job = :job and app = :app) as waits
+    $join_each (select $found from $runs where id = waits.awaited and app || '' = :app limit 1000) $as_runs
+    order by position""")
+FIND_WITH_INPUTS = Statement(
+    f"select body, details, {STATUS} from $runs where id = :id and app || '' = :app and {_IS_A_RUN}"
+)
+SET_DETAILS = Statement(f"update $runs set details = :details where {_ONE}")
+LAST_SEQ = Statement("select coalesce(max(seq), 0) from $runs")
+ADDED_SINCE = Statement(f"select job, {_ROW} from $runs where seq > :seq and kind = 'run' order by seq")
+
+# Claims
+
+_FIRST_THAT_FIT = """$row $one_of($rows(
+    select address from (
+        select address, sum(size) over (rows unbounded preceding) - size as bytes_before from (
+            select $row as address, length(body) as size from $runs where {} limit :most $skip_locked) as found
+        ) as counted
+    where bytes_before < :bytes))"""
+_DUE = f"{_WAITING} and keyed_by = '' and limit_key = '' and place <= $now and owner is null order by place, seq"
+_START = "state = 'running', owner = :owner, started = $now, claims = claims + 1, counted_by = null"
+# Rows with keys of an earlier release go before those with none, since they hold up more.
+_OTHER_KEYED_BY = f"""coalesce(
+    (select keyed_by from $runs where {_WAITING} and keyed_by > :keyed_by and owner is null order by keyed_by limit 1),
+    (select keyed_by from $runs where {_WAITING} and keyed_by < :keyed_by and owner is null
+     order by keyed_by desc limit 1))"""
+_TO_KEY = f"{_WAITING} and keyed_by = {_OTHER_KEYED_BY} and owner is null order by limit_key, place, seq"
+
+# For a job that has no keys.
+START_DUE = Statement(f"""
+    update $runs set {_START} where {_FIRST_THAT_FIT.format(_DUE)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
+START = Statement(f"""
+    update $runs set {_START}, limit_name = :limit_name where {_AMONG} and owner is null and ended is null
+    returning {_ROW}""")
+# Rows whose keys must be made. They go on waiting meanwhile, with an owner.
+HOLD_TO_KEY = Statement(f"""
+    update $runs set owner = :owner, claims = claims + 1
+    where {_FIRST_THAT_FIT.format(_TO_KEY)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
+NEXT = Statement(f"""
+    select $now, {_OTHER_KEYED_BY} is not null,
+        (select place from $runs where {_WAITING} and keyed_by = '' and limit_key = '' order by place, seq limit 1)""")
+
+_OF_KEY = f"{_WAITING} and keyed_by = :keyed_by and limit_key = batch.limit_key"
+FIRST_OF_KEYS = Statement(
+    f"""
+    select {_CANDIDATE} from $batch as batch
+    $join_each (select $found from $runs where {_OF_KEY} order by place, seq limit :most) $as_runs""",
+    batch="limit_key text",
+)
+LAST_OF_KEYS = Statement(
+    f"""
+    select {_CANDIDATE} from $batch as batch
+    $join_each (select $found from $runs where {_OF_KEY} order by place desc, seq desc limit 1) $as_runs""",
+    batch="limit_key text",
+)
+# The first run of each other job under the limit, with the time of that job's first check of the key.
+FIRST_OF_OTHER_JOBS = Statement(
+    """
+    select runs.limit_key, runs.job, runs.place, runs.seq, runs.due,
+        (select ready from $checks
+         where limit_key = runs.limit_key and job = runs.job and app || '' = :app and keyed_by = runs.keyed_by
+         order by app, keyed_by, ready limit 1)
+    from $jobs as jobs cross join $batch as batch
+    $join_each (
+        select $found from $runs
+        where app = :app and job = jobs.job and state = 'waiting' and keyed_by = jobs.keyed_by
+            and limit_key = batch.limit_key
+        order by place, seq limit 1) $as_runs
+    where jobs.app = :app and jobs.limit_name = :limit_name and jobs.job <> :job""",
+    batch="limit_key text",
+)
+RUNNING_OF_KEYS = Statement("""
+    select limit_key, count(*) from $runs where app = :app and limit_name = :limit_name and limit_key $among(:keys)
+    group by limit_key""")
+# Runs of the limit's jobs that started under other terms. With each come the key under which `RUNNING_OF_KEYS` has
+# counted it, if any, and its key by the terms in force, if that is known.
+RUNNING_UNDER_OTHER_TERMS = Statement("""
+    select runs.job, runs.id, case when runs.limit_name = :limit_name then runs.limit_key end,
+        case when runs.keyed_by = jobs.keyed_by then runs.limit_key
+            when runs.counted_by = jobs.keyed_by then runs.counted_key end
+    from $jobs as jobs
+    $join_each (
+        select $found from $runs
+        where app = :app and job = jobs.job and owner is not null and state = 'running'
+            and (keyed_by <> jobs.keyed_by or coalesce(limit_name, '') <> :limit_name)
+        limit 10000) $as_runs
+    where jobs.app = :app and jobs.limit_name = :limit_name""")
+TO_RECOUNT = Statement(f"""
+    select {_ROW} from (
+        select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
+        from $runs where {_AMONG}) as found
+    where bytes_before < :bytes""")
+RECOUNT = Statement("""
+    update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
+        select $row from $runs where id = :id and job = :job and app = :app and claims = :claims $skip_locked))""")
+_FIRST_PLACE_OF_FEW = """(
+    select case when count(*) < 200 then min(place) else 0 end from (
+        select place from $runs where app = :app and job = jobs.job and state = 'waiting' and {} limit 200) as few)"""
+# For each of the limit's jobs, the first places of runs whose keys are not known yet. If there are many, it says 0.
+FIRST_WITHOUT_KEYS = Statement(f"""
+    select
+        (select place from $runs
+         where app = :app and job = jobs.job and state = 'waiting' and keyed_by = '' and limit_key = ''
+         order by place, seq limit 1),
+        {_FIRST_PLACE_OF_FEW.format("keyed_by > '' and keyed_by < jobs.keyed_by")},
+        {_FIRST_PLACE_OF_FEW.format("keyed_by > jobs.keyed_by")}
+    from $jobs as jobs where jobs.app = :app and jobs.limit_name = :limit_name""")
+LOCK_FREE = Statement(
+    f"select {_ROW_BUT_BODY} from $runs where {_AMONG} and owner is null and ended is null $skip_locked"
+)
+END_UNRUN = Statement(
+    """
+    update $runs as runs set state = batch.ending, error = batch.cause, ended = $now, keep = $now + batch.seconds
+    from $batch as batch
+    where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.run
+        and runs.owner is null and runs.ended is null""",
+    batch="run text, ending text, cause text, seconds float8",
+)
+POSTPONE = Statement(f"""
+    update $runs set due = :due, place = :due, expires = coalesce(expires, due + coalesce(lifetime, :lifetime))
+    where {_AMONG} and owner is null and ended is null""")
+
+# Rows that an actor holds
+
+SUCCEED = Statement(f"""
+    update $runs set
+        state = 'succeeded', owner = null, limit_name = null, error = null, ending = null, ended = $now,
+        keep = $now + :keep
+    where {_OURS} returning awaited""")
+STILL_HELD = Statement(f"select id, claims, cancelled from $runs where {_OURS}")
+LOCK_HELD = Statement(
+    f"select id, claims, kind, cancelled, switch + triggers, $now from $runs where {_OURS} $skip_locked"
+)
+CHANGE = Statement(
+    """
+    update $runs as runs set
+        state = batch.state, place = batch.place, due = batch.due, expires = batch.expires,
+        owner = case when batch.state = 'running' then runs.owner end,
+        limit_name = case when batch.state = 'running' then runs.limit_name end,
+        ended = case when batch.state not in ('waiting', 'parked', 'running') then $now end, keep = $now + batch.keep,
+        keyed_by = batch.keyed_by, limit_key = batch.limit_key, once_key = batch.once_key,
+        attempt = batch.attempt, turn = batch.turn, alone = batch.alone, lost = batch.lost, ending = batch.ending,
+        record = batch.record, failing = batch.failing, result = batch.result,
+        error = coalesce(batch.error, runs.error), progress = coalesce(batch.progress, runs.progress)
+    from $batch as batch
+    where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id
+    returning awaited""",
+    batch="id text, state text, place float8, due float8, expires float8, keep float8, keyed_by text, limit_key text,"
+    " once_key text, attempt integer, turn integer, alone integer, lost integer, ending text, record text,"
+    " failing integer, result text, error text, progress text",
+)
+DELETE = Statement(f"delete from $runs where {_AMONG}")
+SHOW_PROGRESS = Statement(
+    """
+    update $runs as runs set progress = batch.progress from $batch as batch
+    where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id
+        and coalesce(runs.owner, '') = :owner""",
+    batch="id text, progress text",
+)
+JOBS_HELD_BY = Statement("select distinct job from $runs where app = :app and owner = :owner")
+HELD_BY = Statement(f"select {_ROW_BUT_BODY} from $runs where app = :app and job = :job and owner = :owner")
+
+# Operators
+
+CANCEL_WAITING = Statement(f"""
+    update $runs set state = 'cancelled', cancelled = 1, ended = $now, keep = $now + :keep
+    where {_AMONG} and {_IS_A_RUN} and owner is null and ended is null
+    returning id, keyed_by, limit_key""")
+ASK_TO_STOP = Statement(f"update $runs set cancelled = 1 where {_AMONG} and {_IS_A_RUN} and ended is null returning id")
+FIND_ENDED = Statement(f"""
+    select id, details, {waits.IS_UNMET} from $runs as runs
+    where {_AMONG} and {_IS_A_RUN} and state || '' $among(:states)""")
+RETRY = Statement(
+    """
+    update $runs as runs set
+        kind = 'run', state = batch.state, details = batch.details, due = $now, place = $now, expires = :expires,
+        attempt = 1, turn = runs.turn + 1, lost = 0, cancelled = 0, blocked = 0, pinned = 0, retried = 1,
+        keyed_by = '', limit_key = '', once_key = null, ending = null, result = null, error = null, progress = null,
+        started = null, ended = null, keep = null
+    from $batch as batch
+    where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id""",
+    batch="id text, state text, details text",
+)
+# With them go the runs that are dead only because they waited for these, and so on.
+DROP = Statement("""
+    with recursive dropped (id, job) as (
+        select id, job from $runs where id $among(:ids) and job || '' = :job and app || '' = :app and ended + 0 > 0
+        union
+        select waits.waiter, waits.job from dropped join $waits as waits on waits.awaited = dropped.id
+        where waits.state = 'failed' and waits.app || '' = :app
+            and (select blocked from $runs where id = waits.waiter and job = waits.job and app = :app) = 1)
+    update $runs set keep = 0
+    where id $one_of($rows(select id from dropped)) and (id, job) in (select id, job from dropped) and app || '' = :app
+    returning job, id""")
+MOVE_SPARE_ROWS = Statement("""
+    update $runs set job = :job where $row $one_of($rows(
+        select $row from $runs as old where app = :app and job = :line and state = 'waiting' and kind = 'spare'
+            and not exists (select 1 from $runs where id = old.id and job = :job and app = :app)
+        limit :most $skip_locked))
+    returning 1""")
+
+# Schedules. An actor plans the next slot as it claims the row, so a change only has to make it due. One that an actor
+# holds is looked at again when it is given back, since its `switch` or its `triggers` has moved on.
+
+_LOOK_AGAIN = ", ".join(
+    f"{column} = case when runs.owner is null then {value} else runs.{column} end"
+    for column, value in [
+        ("state", "'waiting'"),
+        ("due", "$now"),
+        ("place", "$now"),
+        ("keyed_by", "''"),
+        ("limit_key", "''"),
+    ]
+)
+_SCHEDULE = f"{_ONE} and kind || '' = 'schedule'"
+PUT_SCHEDULE = Statement(f"""
+    insert into $runs as runs (app, job, id, kind, state, body, details, rule, sent, due, place)
+    values (:app, :job, :id, 'schedule', 'waiting', :body, :details, :rule, $now, $now, $now)
+    on conflict (id, job, app) do update set
+        kind = 'schedule', body = excluded.body, details = excluded.details, rule = excluded.rule,
+        switch = runs.switch + 1, {_LOOK_AGAIN},
+        sent = case when runs.kind = 'schedule' and runs.rule = excluded.rule then runs.sent else $now end
+    where runs.kind <> 'schedule' or runs.rule <> excluded.rule or runs.body <> excluded.body""")
+REMOVE_SCHEDULE = Statement(
+    f"update $runs set kind = 'removed', paused = 0, switch = switch + 1 where {_SCHEDULE} returning owner"
+)
+PAUSE_SCHEDULE = Statement(
+    f"update $runs as runs set switch = switch + 1, paused = :paused, {_LOOK_AGAIN} where {_SCHEDULE} returning 1"
+)
+TRIGGER_SCHEDULE = Statement(
+    f"update $runs as runs set triggers = triggers + 1, {_LOOK_AGAIN} where {_SCHEDULE} returning 1"
+)
+SCHEDULES = Statement("""
+    select id, rule, record, switch, paused, state, due, sent, body, details from $runs
+    where app = :app and job = :job and id > :after and kind = 'schedule' order by id limit :most""")
+HAS_SCHEDULES = Statement("select 1 from $runs where app = :app and job = :job and kind = 'schedule' limit 1")
+
+# Joins
+
+MARK_AWAITED = Statement("""
+    update $runs set awaited = 1 where $row $one_of($rows(
+        select $row from $runs where id $among(:ids) and app || '' = :app and awaited = 0 $skip_locked))""")
+STATES = Statement("select id, job, state, awaited from $runs where id $among(:ids) and app || '' = :app")
+ENDED_AND_AWAITED = Statement("select id from $runs where app = :app and awaited = 1 and ended is not null limit :most")
+UNMARK_AWAITED = Statement("""
+    update $runs set awaited = 0 where $row $one_of($rows(
+        select $row from $runs where id $among(:ids) and app || '' = :app and ended + 0 > 0 $skip_locked))""")
+RETRIED = Statement("select id from $runs where app = :app and retried = 1 limit :most")
+UNMARK_RETRIED = Statement("""
+    update $runs set retried = 0 where $row $one_of($rows(
+        select $row from $runs where id $among(:ids) and app || '' = :app $skip_locked))""")
+CHANGE_WAITERS = Statement(
+    """
+    update $runs as runs set
+        state = batch.state, due = batch.due, place = batch.due, error = batch.error, retried = batch.retried,
+        blocked = case when batch.state = 'dead' then 1 else 0 end,
+        ended = case when batch.state = 'dead' then $now end
+    from $batch as batch
+    where runs.id $among(:ids) and runs.app || '' = :app and runs.id = batch.waiter and runs.job = batch.of_job
+        and runs.state = batch.was
+    returning job, id""",
+    batch="of_job text, waiter text, was text, state text, due float8, error text, retried integer",
+)
+
+# Supervisors
+
+HAS_ENDED_AND_AWAITED = "select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1"
+HAS_RETRIED = "select 1 from $runs where app = :app and retried = 1 limit 1"
+_OF_LISTED_JOB = "app = :app and job = jobs.job and state = 'waiting'"
+DUE_JOBS = Statement(
+    f"""
+    select job from (
+        select job, coalesce((select keyed_by from $jobs where app = :app and job = batch.job), '') as keyed_by
+        from $batch as batch) as jobs
+    where (select place from $runs where {_OF_LISTED_JOB} and keyed_by = '' and limit_key = ''
+           order by place, seq limit 1) <= $now + :within
+        or (select ready from $checks where app = :app and job = jobs.job and keyed_by = jobs.keyed_by
+            order by ready, seq limit 1) <= $now + :within
+        or (select keyed_by from $runs where {_OF_LISTED_JOB} and keyed_by > '' order by keyed_by limit 1) <> keyed_by
+        or (select keyed_by from $runs where {_OF_LISTED_JOB} and keyed_by > '' order by keyed_by desc limit 1)
+            <> keyed_by""",
+    batch="job text",
+)
+_NEXT_WAITING = """from $runs where app = :app and state = 'waiting'
+    and (job, keyed_by, limit_key, place, seq) > (:job, :keyed_by, :limit_key, :place, :seq)
+    order by job, keyed_by, limit_key, place, seq"""
+COUNT_WAITING = Statement(f"""
+    select job, keyed_by <> '', kind = 'schedule', due <= $now, count(*), $now - min(due)
+    from (select job, keyed_by, kind, due {_NEXT_WAITING} limit :most) as page group by 1, 2, 3, 4""")
+END_OF_WAITING = Statement(f"select job, keyed_by, limit_key, place, seq {_NEXT_WAITING} limit 1 offset :most - 1")
+_NEXT_PARKED = "from $runs where app = :app and state = 'parked' and (job, seq) > (:job, :seq) order by job, seq"
+COUNT_PARKED = Statement(f"""
+    select job, kind = 'schedule', count(*) from (select job, kind {_NEXT_PARKED} limit :most) as page group by 1, 2""")
+END_OF_PARKED = Statement(f"select job, seq {_NEXT_PARKED} limit 1 offset :most - 1")
+COUNT_FAILING = Statement("""
+    select job, count(*) from (
+        select job from $runs where app = :app and failing = 1 and paused = 0 and kind || '' = 'schedule' limit :most
+    ) as first group by job""")
+# With each: whether another run names it in `after`, whether it names any itself, and, if it may have left records of
+# `once` unsettled, when it ended.
+TO_PRUNE = Statement("""
+    select job, id,
+        (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
+        (select 1 from $waits where waiter = runs.id and job = runs.job and app = :app limit 1) is not null,
+        case when state <> 'succeeded' or turn > 0 then ended end
+    from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
+    order by keep limit :most $skip_locked""")
+PIN = Statement(f"update $runs set pinned = 1 where {_AMONG}")
+UNPIN = Statement("update $runs set pinned = 0 where id $among(:ids) and app || '' = :app and pinned = 1")

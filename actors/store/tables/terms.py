@@ -1,0 +1,51 @@
+"""The terms in force: each limit's, by its name, and which limit each job is under and how its keys are made.
+
+`loaded` is when the release that set them was loaded. A job's `recheck` is the newest check that was planned under
+earlier terms and has not been brought forward yet.
+"""
+
+from actors.store.sql import Statement
+
+_TERMS = "job text, limit_name text, limit_terms text, keyed_by text, keep_runs float8, keep_keys float8"
+# A time of loading that lies ahead was stored before the clock was put back.
+_IS_LATER = "(excluded.loaded >= stored.loaded or stored.loaded > $now)"
+
+ARE_OURS = """exists (
+    select 1 from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
+    where jobs.app = :app and jobs.job = :job
+        and jobs.keyed_by = :keyed_by and jobs.limit_name = :limit_name and limits.terms = :limit_terms)"""
+
+OF_JOBS = Statement("""
+    select jobs.job, jobs.limit_name, limits.terms, jobs.keyed_by, jobs.keep_runs, jobs.keep_keys
+    from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
+    where jobs.app = :app and jobs.job $among(:jobs)""")
+OF_LIMITS = Statement("select name, terms, revision from $limits where app = :app and name $among(:names)")
+SHARERS = Statement("select job from $jobs where app = :app and limit_name = :limit_name and job <> :job")
+SET_LIMITS = Statement(
+    f"""
+    insert into $limits as stored (app, name, terms, revision, loaded)
+    select distinct :app, limit_name, limit_terms, 1, $now - :age from $batch as batch where true
+    on conflict (app, name) do update set
+        terms = excluded.terms, loaded = excluded.loaded,
+        revision = stored.revision + case when stored.terms = excluded.terms then 0 else 1 end
+    where {_IS_LATER} and :replace = 1""",
+    batch=_TERMS,
+)
+SET_JOBS = Statement(
+    f"""
+    insert into $jobs as stored (app, job, limit_name, keyed_by, keep_runs, keep_keys, loaded)
+    select :app, job, limit_name, keyed_by, keep_runs, keep_keys, $now - :age from $batch as batch where true
+    on conflict (app, job) do update set
+        limit_name = excluded.limit_name, keyed_by = excluded.keyed_by, keep_runs = excluded.keep_runs,
+        keep_keys = excluded.keep_keys, loaded = excluded.loaded
+    where {_IS_LATER} and :replace = 1""",
+    batch=_TERMS,
+)
+BEGIN_RECHECK = Statement("""
+    update $jobs set recheck = coalesce((select seq from $checks order by seq desc limit 1), 0)
+    where app = :app and limit_name $among(:names)""")
+HAS_RECHECK = "select 1 from $jobs where app = :app and recheck > 0 limit 1"
+NEXT_RECHECK = Statement(
+    "select job, recheck from $jobs where app = :app and recheck > 0 order by job limit 1 $skip_locked"
+)
+SET_RECHECK = Statement("update $jobs set recheck = :recheck where app = :app and job = :job")

@@ -1,0 +1,59 @@
+"""Counts what waits in the store, for operators and for scaling. It reads only rows that have not ended, in pages."""
+
+from collections import defaultdict
+from collections.abc import Generator
+
+from actors.protocol.fleet_messages import Census, Waiting
+from actors.store import tables
+from actors.store.database import Database
+
+_PAGE = 20_000
+_MOST_COUNTED = 100_000  # of failing schedules, and of messages in the outbox
+
+
+def steps(db: Database) -> Generator[None, None, Census]:
+    jobs = defaultdict[str, Waiting](Waiting)
+    yield from _count_waiting(db, jobs)
+    yield from _count_parked(db, jobs)
+    with db.transaction():
+        failing = db.queue(tables.runs.COUNT_FAILING, most=_MOST_COUNTED)
+        outbox = db.queue(tables.outbox.COUNT, most=_MOST_COUNTED)
+    for job, count in failing.rows:
+        jobs[job].failing = count
+    ((depth, age),) = outbox.rows
+    return Census(dict(jobs), depth, max(0.0, age or 0.0))
+
+
+def _count_waiting(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[None, None, None]:
+    after = {"job": "", "keyed_by": "", "limit_key": "", "place": 0, "seq": 0}
+    while True:
+        page = db.execute(tables.runs.COUNT_WAITING, most=_PAGE, **after)
+        for job, is_limited, is_schedule, is_due, count, late in page:
+            waiting = jobs[job]
+            waiting.schedules += count if is_schedule else 0
+            waiting.later += 0 if is_due or is_schedule else count
+            waiting.limited += count if is_due and is_limited else 0
+            waiting.due += count if is_due and not is_limited else 0
+            if is_schedule and not is_limited:
+                waiting.late = max(waiting.late, late)
+        if sum(columns[4] for columns in page) < _PAGE:
+            return
+        if not (last := db.execute(tables.runs.END_OF_WAITING, most=_PAGE, **after)):
+            return
+        after = dict(zip(after, last[0], strict=True))
+        yield
+
+
+def _count_parked(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[None, None, None]:
+    after = {"job": "", "seq": 0}
+    while True:
+        page = db.execute(tables.runs.COUNT_PARKED, most=_PAGE, **after)
+        for job, is_schedule, count in page:
+            jobs[job].schedules += count if is_schedule else 0
+            jobs[job].later += 0 if is_schedule else count
+        if sum(count for _, _, count in page) < _PAGE:
+            return
+        if not (last := db.execute(tables.runs.END_OF_PARKED, most=_PAGE, **after)):
+            return
+        after = dict(zip(after, last[0], strict=True))
+        yield

@@ -1,0 +1,148 @@
+"""Stores what has become of the rows that an actor held, with their keys, dead letters and checks."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from actors.protocol.actor_messages import UPKEEP
+from actors.protocol.specs import Terms
+from actors.store import letters, tables
+from actors.store.database import Answer, Database
+from actors.store.errors import Refused, store_all_that_fit
+from actors.store.key_claims import Failure, note_failures
+from actors.store.sql import in_batches
+from actors.tracked.rows import Meanwhile, Write, reconciled
+
+
+class Stored(NamedTuple):
+    put_off: list[Write]  # someone has locked their rows, as a user's transaction may a schedule. Store them later
+    to_wake: set[str]  # the jobs that have been given work
+    refusals: list[str]  # of rows that have become dead letters, since the store did not take what became of them
+
+
+def store(db: Database, terms: Terms, owner: str, writes: Sequence[Write]) -> Stored:
+    """It can be repeated after an error, since a row that the owner no longer holds is left alone."""
+    stored = Stored([], set(), [])
+
+    def store_some(some: Sequence[Write]) -> None:
+        _Transaction(db, terms, owner, stored).store(some)
+
+    def fail(write: Write, error: Refused) -> None:
+        stored.refusals.append(f"the ending of {write.row.id} cannot be stored, since {error}")
+        store_some([_as_dead(terms.job, write, stored.refusals[-1])])
+
+    for batch in in_batches(writes, _size):
+        store_all_that_fit(batch, store_some, fail)
+    return stored
+
+
+def _size(write: Write) -> int:
+    result = len(write.change.result or "") if write.change else 0
+    return result + (len(write.letter.body) if write.letter and not write.letter_goes_with_row else 0)
+
+
+def _as_dead(job: str, write: Write, cause: str) -> Write:
+    """With nothing in it that came from the run. A schedule goes on instead, a little later."""
+    row, cause = write.row, cause.encode("ascii", "replace").decode()
+    if row.is_schedule:
+        return Write(row, replace(row.unchanged(), due=row.due + 60, place=row.due + 60, ending=None))
+    letter = letters.letter_of_run(job, row.id, cause, row.attempt, row.sent, time.time())
+    return Write(row, replace(row.unchanged(), state="dead", error=cause), letter, letter_goes_with_row=True)
+
+
+class _Transaction:
+    def __init__(self, db: Database, terms: Terms, owner: str, stored: Stored) -> None:
+        self._db, self._terms, self._stored = db, terms, stored
+        self._values = {"job": terms.job, "owner": owner}
+
+    def store(self, writes: Sequence[Write]) -> None:
+        """Plain successes take one round trip. Anything else is first locked, and takes two."""
+        db, awaited = self._db, list[Answer]()
+        with db.transaction():
+            changes, put_off, removed = self._lock([write for write in writes if write.change])
+            changes = self._without_second_letters(changes)
+            if successes := [write for write in writes if not write.change]:
+                ids = [write.row.id for write in successes]
+                awaited.append(db.queue(tables.runs.SUCCEED, ids=ids, keep=self._terms.keep_runs, **self._values))
+            if changes:
+                batch, ids = [write.change for write in changes], [write.row.id for write in changes]
+                awaited.append(db.queue(tables.runs.CHANGE, batch=batch, ids=ids, **self._values))
+            if removed:
+                db.queue(tables.runs.DELETE, ids=[write.row.id for write in removed], **self._values)
+            given_back = [write for write in changes if write.change and write.change.state != "running"]
+            self._let_go_of_keys([*successes, *given_back])
+            woken = self._add_checks([*successes, *given_back, *removed], given_back)
+            has_letters = self._add_letters([*changes, *removed])
+        self._stored.put_off.extend(put_off)
+        self._stored.to_wake.update(job for (job,) in (woken.rows if woken else ()))
+        if has_letters or any((1,) in answer.rows for answer in awaited):
+            self._stored.to_wake.add(UPKEEP)
+
+    def _lock(self, writes: list[Write]) -> tuple[list[Write], list[Write], list[Write]]:
+        """Gives those to store, those to put off, and those of schedules that have been removed."""
+        changes, put_off, removed = list[Write](), list[Write](), list[Write]()
+        if not writes:
+            return changes, put_off, removed
+        ids = [write.row.id for write in writes]
+        locking = self._db.queue(tables.runs.LOCK_HELD, ids=ids, **self._values)
+        held = {(id, claims) for id, claims, _ in self._db.execute(tables.runs.STILL_HELD, ids=ids, **self._values)}
+        locked = {(id, claims): Meanwhile(*rest) for id, claims, *rest in locking.rows}
+        for write in writes:
+            claim = write.row.id, write.row.claims
+            if claim in locked and locked[claim].kind == "removed" and write.change and write.change.state != "running":
+                removed.append(write)
+            elif claim in locked:
+                changes.append(reconciled(write, locked[claim]))
+            elif claim in held:
+                put_off.append(write)
+        return changes, put_off, removed
+
+    def _without_second_letters(self, writes: list[Write]) -> list[Write]:
+        """A row of a spare line and its message are the same work, so whichever fails second gets no letter."""
+        failures = [
+            Failure(write.row.once_key, write.letter.died.timestamp(), write.letter_since)
+            for write in writes
+            if write.letter and write.row.once_key is not None
+        ]
+        if not failures:
+            return writes
+        first = note_failures(self._db, self._terms.job, failures)
+
+        def is_second(write: Write) -> bool:
+            return bool(write.letter) and write.row.once_key is not None and write.row.once_key not in first
+
+        return [replace(write, letter=None) if is_second(write) else write for write in writes]
+
+    def _let_go_of_keys(self, writes: list[Write]) -> None:
+        keyed = [write for write in writes if write.row.once_key is not None and write.row.state == "running"]
+        if done := [write.row.once_key for write in keyed if write.has_succeeded]:
+            self._db.queue(tables.keys.COMPLETE, keys=done, **self._values)
+        if free := [write.row.once_key for write in keyed if not write.has_succeeded]:
+            self._db.queue(tables.keys.FREE, keys=free, **self._values)
+
+    def _add_checks(self, no_longer_held: list[Write], given_back: list[Write]) -> Answer | None:
+        """For the rows that wait again, and for the runs that these were in the way of. The answer has their jobs."""
+        db, job = self._db, self._terms.job
+        if unused := [write.unused for write in given_back if write.unused]:
+            batch, keys = [each._asdict() for each in unused], [each.limit_key for each in unused]
+            db.queue(tables.rates.GIVE_BACK, batch=batch, keys=keys, limit_name=self._terms.limit_name)
+        waiting = [write.change for write in given_back if write.change and write.change.state == "waiting"]
+        soonest = {(each.keyed_by, each.limit_key): each.due for each in sorted(waiting, key=lambda each: -each.due)}
+        if checks := [
+            {"job": job, "keyed_by": keyed_by, "limit_key": key, "ready": due}
+            for (keyed_by, key), due in soonest.items()
+            if keyed_by
+        ]:
+            db.queue(tables.checks.ADD, batch=checks)
+        rows = [write.row for write in no_longer_held]
+        if freed := {row.limit_key for row in rows if row.keyed_by and row.state == "running"}:
+            batch = [{"limit_key": key} for key in sorted(freed)]
+            return db.queue(tables.checks.ADD_FOR_WAITING, batch=batch, job=job, but_for="")
+        return None
+
+    def _add_letters(self, writes: list[Write]) -> bool:
+        new = [(write.letter, write.letter_goes_with_row) for write in writes if write.letter]
+        letters.add(self._db, new)
+        return bool(new)

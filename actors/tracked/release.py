@@ -1,0 +1,75 @@
+"""Frees the rows and the keys of an actor that is dead, and writes into them what is known of its runs."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from actors.broker.messages import digest
+from actors.protocol.queries import Findings
+from actors.store import tables
+from actors.store.database import Database
+from actors.store.sql import MOST_ROWS
+from actors.tracked import endings, terms
+from actors.tracked.rows import Row, Write, after_death
+
+Recall = Callable[[set[int]], Findings]  # what a supervisor knows of the runs and keys with these tokens
+
+
+class Death(NamedTuple):
+    owner: str
+    recall: Recall
+    results: Mapping[int, str] = {}  # by token: those that it had not stored yet
+    vanished: bool = False  # its death is not being reported by its own supervisor
+    lapsed_at: int | None = None  # if only its lease shows that it is dead: the beat at which that stopped
+
+
+class Released(NamedTuple):
+    jobs: set[str]  # that have been given work
+    is_done: bool = False
+    has_more: bool = False  # to do at once. If it has not and is not done, someone has locked a row
+
+
+def release(db: Database, death: Death) -> Released:
+    """Takes one step, which frees one job's rows."""
+    owner = death.owner
+    with db.transaction():
+        if death.lapsed_at is None:
+            db.queue(tables.holders.MARK_DEAD, owner=owner)
+        elif not db.execute(tables.holders.MARK_LAPSED, owner=owner, beat=death.lapsed_at):
+            return Released(
+                set(), is_done=True
+            )  # it has renewed its lease after all, or another host has freed its rows
+        jobs = [job for (job,) in db.queue(tables.runs.JOBS_HELD_BY, owner=owner).rows]
+    woken, is_blocked = set[str](), False
+    for job in sorted(jobs):
+        stored, count = _release_rows(db, death, job)
+        woken |= {job, *stored.to_wake}
+        is_blocked |= bool(stored.put_off)
+        if count > len(stored.put_off) and job != max(jobs):
+            return Released(woken, has_more=True)
+    with db.transaction():
+        has_more = not _release_keys(db, death)
+        if is_done := not (has_more or is_blocked):
+            db.queue(tables.readers.GIVE_UP_ALL, owner=owner)
+            db.queue(tables.holders.DELETE, owner=owner)
+    return Released(woken, is_done, has_more)
+
+
+def _release_rows(db: Database, death: Death, job: str) -> tuple[endings.Stored, int]:
+    rows = [Row(*columns) for columns in db.execute(tables.runs.HELD_BY, job=job, owner=death.owner)]
+    known, its_terms = death.recall({row.token for row in rows}), terms.of(db, job)
+    writes = [
+        Write(row, after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished))
+        for row in rows
+    ]
+    return endings.store(db, its_terms, death.owner, writes), len(rows)
+
+
+def _release_keys(db: Database, death: Death) -> bool:
+    """Says whether it has freed them all. A key whose handler had returned is complete."""
+    held = db.execute(tables.keys.HELD_BY, owner=death.owner, most=MOST_ROWS)
+    returned = death.recall({digest(job, key) for job, key in held}).finished
+    for job in {job for job, _ in held}:
+        keys = [key for each, key in held if each == job]
+        db.queue(tables.keys.COMPLETE, job=job, keys=[key for key in keys if digest(job, key) in returned])
+        db.queue(tables.keys.FREE, job=job, keys=keys, owner=death.owner)
+    return len(held) < MOST_ROWS

@@ -1,0 +1,94 @@
+"""The terms that are in force for each job. The release that was loaded last sets them, on whichever host."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from actors.protocol.specs import JobSpec, Terms
+from actors.run import KEEP_KEYS
+from actors.store import tables
+from actors.store.database import Database
+from actors.store.sql import MOST_ROWS
+
+_JOBS_AT_ONCE = 100
+
+
+def in_force(db: Database, jobs: Sequence[str]) -> dict[str, Terms]:
+    return {columns[0]: _read(columns) for columns in db.execute(tables.terms.OF_JOBS, jobs=list(jobs))}
+
+
+def _read(columns: Sequence[Any]) -> Terms:
+    return Terms(**dict(zip(Terms.__struct_fields__, columns, strict=True)))
+
+
+def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str]:
+    """`age` is how long ago the release was loaded. Gives the jobs whose terms were other ones, or missing."""
+    changed, remaining = list[str](), iter(sorted(ours, key=lambda terms: terms.limit_name))
+    while some := list(itertools.islice(remaining, _JOBS_AT_ONCE)):
+        with db.transaction():
+            before = in_force(db, [terms.job for terms in some])
+            new = [terms for terms in some if terms.job not in before or not before[terms.job].allows(terms)]
+            # No claim is then under way by the old terms, which one by the new terms would not see.
+            names = {terms.limit_name for terms in new} | {
+                before[each.job].limit_name for each in new if each.job in before
+            }
+            for name in sorted(names):
+                db.lock(name)
+            _set(db, some, age, replace=True)
+            if names:
+                db.queue(tables.terms.BEGIN_RECHECK, names=sorted(names))
+        changed += [terms.job for terms in new]
+    return changed
+
+
+def set_if_missing(db: Database, ours: Terms) -> None:
+    """Any release that a supervisor sets comes later than this."""
+    with db.transaction():
+        ((now,),) = db.execute("select $now")
+        _set(db, [ours], now, replace=False)
+
+
+def _set(db: Database, terms: list[Terms], age: float, *, replace: bool) -> None:
+    db.queue(tables.terms.SET_LIMITS, batch=terms, age=age, replace=int(replace))
+    db.queue(tables.terms.SET_JOBS, batch=terms, age=age, replace=int(replace))
+
+
+def refusal(db: Database, ours: Terms, columns_in_force: Sequence[Any]) -> str:
+    """Why this release may claim none of the job's runs, if that is so."""
+    if (theirs := _read(columns_in_force)).allows(ours):
+        return ""
+    ((_, _, revision),) = db.execute(tables.terms.OF_LIMITS, names=[theirs.limit_name])
+    return (
+        f"a release that was loaded later has other terms for it: {theirs.limit_terms or 'no limit'}"
+        f" (revision {revision}), or other keys. Reload this host with that release"
+    )
+
+
+def bring_checks_forward(db: Database) -> bool:
+    """After a change of terms, any key may be free to start. Takes one step, and says whether there may be more."""
+    with db.transaction():
+        if not (found := db.execute(tables.terms.NEXT_RECHECK)):
+            return False
+        ((job, through),) = found
+        older = db.execute(tables.checks.OLDER, through=through, most=MOST_ROWS)
+        least = older[-1][0] if len(older) == MOST_ROWS else 0
+        db.queue(tables.checks.BRING_FORWARD, job=job, least=least, through=through)
+        db.queue(tables.terms.SET_RECHECK, job=job, recheck=max(0, least - 1))
+    return True
+
+
+def of(db: Database, job: str) -> Terms:
+    """Rows that an earlier format of the store had may belong to a job that has no terms. It gets the defaults."""
+    default = Terms(job=job, limit_name=f",{job}", limit_terms="", keyed_by="", keep_runs=86400, keep_keys=KEEP_KEYS)
+    return in_force(db, [job]).get(job, default)
+
+
+def objection(db: Database, jobs: Sequence[JobSpec]) -> str:
+    """Why a release with these jobs must not be loaded over what is in the store, if that is so."""
+    for job in jobs:
+        if job.is_debounced and db.execute(tables.runs.HAS_SCHEDULES, job=job.name):
+            return (
+                f"{job.name} has stored schedules, and a debounced task can have none. Remove them with `schedules"
+                " remove`, or debounce another task"
+            )
+    return ""

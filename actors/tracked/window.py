@@ -1,0 +1,34 @@
+"""How many of a job's rows an actor holds at once. Quick runs are claimed ahead, in batches, and slow ones are not."""
+
+from actors.tasks.prefetch import wanted
+
+SLOW_AFTER = 0.5  # rows that wait this long behind other runs are given back
+_CALM = 2.0  # how long the window may not grow after that
+
+
+class Window:
+    def __init__(self, concurrency: int, *, may_grow: bool) -> None:
+        self.size = self._concurrency = concurrency
+        self._may_grow = may_grow
+        self._runs, self._seconds, self._bytes = 0, 0.0, 0  # since the size was last set
+        self._all_runs, self._calm_until = 0, 0.0
+
+    def count_runs(self, runs: int, seconds: float, size: int, now: float) -> None:
+        """It grows with the work done, so that an actor which keeps dying hands few rows back each time."""
+        self._runs += runs
+        self._seconds += seconds
+        self._bytes += size
+        if self._runs < 3 * self._concurrency:  # one run that had to wait for the GIL must not make a job look slow
+            return
+        self._all_runs += self._runs
+        if self._may_grow and now >= self._calm_until:
+            self.size = min(wanted(self._concurrency, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
+        self._runs, self._seconds, self._bytes = 0, 0.0, 0
+
+    def shrink(self, now: float) -> None:
+        self.size, self._all_runs, self._calm_until = self._concurrency, 0, now + _CALM
+
+    def room(self, held: int) -> int:
+        """How many to claim now. While every worker has a run, it waits until a claim is worth its round trips."""
+        room = self.size - held
+        return room if held < self._concurrency or room >= self.size / 2 else 0

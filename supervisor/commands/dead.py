@@ -21,7 +21,6 @@ from actors.protocol.specs import AppSpec
 from supervisor.commands import orders, running_app
 from supervisor.commands.common import SHORTEST_PREFIX, Alarm, answer, note, print_json, print_with_remark
 from supervisor.commands.dead_queue import Held, go_through, purge
-from supervisor.commands.letter_rows import LetterRows
 from supervisor.commands.spool import Spool
 from supervisor.config import find_job
 from supervisor.view.table import print_table
@@ -158,7 +157,6 @@ def show(arguments: Namespace) -> int:
 
 # Deals with the letters that it can, and adds their ids to the spool.
 _Handle = Callable[[list[DeadLetter], Spool], None]
-_OUTDATED = b"outdated"  # the value there of one that was removed without a replay
 
 
 def drop(arguments: Namespace) -> int:
@@ -171,28 +169,24 @@ def replay(arguments: Namespace) -> int:
 
 class _Dropper:
     def __init__(self, app: App, spec: AppSpec) -> None:
-        self._rows = LetterRows(app, spec)
+        pass
 
     def __call__(self, letters: list[DeadLetter], done: Spool) -> None:
-        self._rows.forget(letters)
         for letter in letters:
             done.add(letter.id)
 
 
 class _Replayer:
     def __init__(self, app: App, spec: AppSpec) -> None:
-        self._app, self._jobs, self._rows = app, {job.name: job for job in spec.jobs}, LetterRows(app, spec)
+        self._app, self._jobs = app, {job.name: job for job in spec.jobs}
         self._triggered: set[str] = set()
 
     def __call__(self, letters: list[DeadLetter], done: Spool) -> None:
         """A letter is done once the broker or the supervisors have its work."""
         messages, sent = [], []
-        outdated = self._rows.take_outdated(letters)
         for letter in letters:
             job = self._jobs.get(letter.job)
-            if letter.id in outdated:
-                done.add(letter.id, _OUTDATED)
-            elif job and job.kind in ("task", "subscriber") and letter.kind == "task":
+            if job and job.kind in ("task", "subscriber") and letter.kind == "task":
                 # A replay that was killed may have sent it already. As twins, with the same round, only one will run.
                 round = digest(_death(letter))
                 again = Envelope(
@@ -248,13 +242,9 @@ def _take_out(arguments: Namespace, verb: str, handler: Callable[[App, AppSpec],
             if arguments.command != "drop" or arguments.ids or arguments.job or (removed := purge(app)) is None:
                 raise
             purged = removed
-            LetterRows(app, spec).forget_all()
         finally:
-            outdated = sum(value == _OUTDATED for value in done)
-            number = len(done) - outdated + purged
+            number = len(done) + purged
             answer(arguments, {verb: number}, f"{verb.capitalize()} {plural(number, 'dead letter')}.")
-    if outdated:
-        note(f"Dropped {plural(outdated, 'letter')} of runs that have been retried already.")
     choice.check()
     for job, number in kept_by_job.items():
         kept_of = f"{plural(number, 'letter')} of {job!r}"

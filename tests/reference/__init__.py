@@ -5,6 +5,6 @@ model/                              what may and must happen, by the manual
 play.py                             takes a story's steps by the public interface, and tells the model
 apps.py, workers.py                 the story's app; its clock, and handlers that wait on it
 engine.py                           the adapter, which alone knows the engine's insides
-known.py, named.py                  the disagreements that the engine is known to have, and a story for each
+named.py                            stories that are easy to get wrong, each with a title
 search.py, __main__.py              `python -m tests.reference --stories N --seed S [--postgres]`
 """

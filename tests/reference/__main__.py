@@ -1,4 +1,4 @@
-"""Compares the engine with the reference model over random stories. It exits with 1 if they disagree in a new way."""
+"""Compares the engine with the reference model over random stories. It exits with 1 if they disagree."""
 
 import argparse
 import contextlib
@@ -23,22 +23,21 @@ def main():
         "--postgres", action="store_true", help="start a PostgreSQL server, and use it in place of SQLite"
     )
     parser.add_argument("--processes", type=_positive, default=1, metavar="N", help="how many play stories (1)")
-    parser.add_argument("--strict", action="store_true", help="report the known disagreements too")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.stories)
     shares = [seeds[first :: options.processes] for first in range(options.processes)]
     began = time.monotonic()
     with _databases(options.postgres) as new_database:
         with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
-            futures = [pool.submit(search_in, new_database(), share, not options.strict) for share in shares]
+            futures = [pool.submit(search_in, new_database(), share) for share in shares]
             parts = [future.result() for future in futures]
-        new = sorted(each for part in parts for each in part.new)
-        _summarise(parts, new, time.monotonic() - began)
-        first_seeds = {rule: seed for seed, rule in reversed(new)}
+        failures = sorted(each for part in parts for each in part.failures)
+        _summarise(parts, failures, time.monotonic() - began)
+        first_seeds = {rule: seed for seed, rule in reversed(failures)}
         with Store(new_database()) as store:
             for rule in sorted(first_seeds, key=first_seeds.get)[:_MOST_REPORTS]:
-                print(f"\n{report(store, first_seeds[rule], rule, allow_known=not options.strict)}")
-    return 1 if new else 0
+                print(f"\n{report(store, first_seeds[rule], rule)}")
+    return 1 if failures else 0
 
 
 def _positive(text):
@@ -59,15 +58,13 @@ def _databases(is_postgres):
         yield server.database
 
 
-def _summarise(parts, new, seconds):
+def _summarise(parts, failures, seconds):
     stories = sum(part.stories for part in parts)
     print(f"{stories:,} stories, with {sum(part.calls for part in parts):,} calls of handlers, in {seconds:.0f} s.")
-    print(f"A disagreement cut {sum(part.cut_short for part in parts):,} of them short.")
-    for name, count in sum((part.known for part in parts), Counter()).most_common():
-        print(f"{count:8,}  known: {name}")
-    for rule, count in Counter(rule for _, rule in new).most_common():
-        seeds = [str(seed) for seed, each in new if each == rule]
-        print(f"{count:8,}  NEW: {rule} (seeds {', '.join(seeds[:8])})")
+    print(f"The engine and the model disagree in {len({seed for seed, _ in failures}):,} of them.")
+    for rule, count in Counter(rule for _, rule in failures).most_common():
+        seeds = [str(seed) for seed, each in failures if each == rule]
+        print(f"{count:8,}  {rule} (seeds {', '.join(seeds[:8])})")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stories on which today's engine goes wrong, each under the name of its disagreement in `known.py`."""
+"""Stories that are easy to get wrong, such as two options together or a reload that changes one. Each is a test."""
 
 from tests.reference.story import (
     AddRow,
@@ -12,6 +12,7 @@ from tests.reference.story import (
     Order,
     Purge,
     Retry,
+    RetryAll,
     Schedule,
     Send,
     Story,
@@ -19,12 +20,12 @@ from tests.reference.story import (
     Wait,
 )
 
-NAMED = {}  # by title: the story, and its disagreement
+NAMED = {}  # by title
 SLOW = (Call(takes=6),)
 
 
-def _add(title, disagreement, *steps):
-    NAMED[title] = Story(steps), disagreement
+def _add(title, *steps):
+    NAMED[title] = Story(steps)
 
 
 def _load(*jobs, hosts=(0,)):
@@ -33,19 +34,16 @@ def _load(*jobs, hosts=(0,)):
 
 _add(
     "an ordered subscriber on two hosts keeps its order",
-    "two hosts store events out of order",
     _load(Job("post", subscriber=True, limit=Limit("ledger", per="a", ordered=True)), hosts=(0, 1)),
     *(Send("post", label) for label in range(4)),
 )
 _add(
     "a debounced subscriber on two hosts runs with the last event",
-    "two hosts store events out of order",
     _load(Job("reindex", subscriber=True, debounce=Debounce(1)), hosts=(0, 1)),
     *(Send("reindex", label) for label in range(3)),
 )
 _add(
     "expired work spends no start of a rate",
-    "a start is spent without a call",
     _load(Job("push", limit=Limit("partner", interval=10), expires=3)),
     Send("push", 1),
     Send("push", 2),
@@ -53,8 +51,12 @@ _add(
     Send("push", 3),
 )
 _add(
+    "a rate goes on starting runs while sends outpace it and expire",
+    _load(Job("push", limit=Limit("partner", interval=0.5), expires=3)),
+    *(step for label in range(45) for step in (Send("push", label), Wait(1 / 3))),
+)
+_add(
     "a duplicate spends no start of a rate",
-    "a start is spent without a call",
     _load(Job("push", limit=Limit("partner", interval=10), once_per="a")),
     Send("push", 1),
     Send("push", 2),
@@ -62,7 +64,6 @@ _add(
 )
 _add(
     "a join whose part has failed spends no start of a rate",
-    "a start is spent without a call",
     _load(Job("push", limit=Limit("partner", interval=10))),
     Send("push", 1, calls=(Call(then="reject"),)),
     Send("push", 2, after=(1,)),
@@ -71,20 +72,17 @@ _add(
 )
 _add(
     "the rows of a spare line keep to a rate",
-    "a spare line ignores limits",
     _load(Job("welcome", limit=Limit("mail", interval=60), once_per="a", spare_line=True)),
     AddRow("welcome", 1),
     AddRow("welcome", 2, a=1),
 )
 _add(
     "the row of a spare line can hold its key back",
-    "a spare line ignores limits",
     _load(Job("welcome", limit=Limit("mail", running=1), once_per="a", spare_line=True)),
     AddRow("welcome", 1, calls=(Call(hold_back=5),)),
 )
 _add(
     "the row of a spare line that snoozes past its expiry does not run again",
-    "a spare line reruns a row whose retry would expire",
     _load(Job("welcome", expires=30, once_per="a", spare_line=True)),
     AddRow("welcome", 1, calls=(Call(then="snooze", snooze=60),)),
     Wait(5),
@@ -93,55 +91,47 @@ _add(
 )
 _add(
     "a join's lifetime counts from the end of its parts",
-    "a join expires while it waits",
     _load(Job("part"), Job("join", expires=3)),
     Send("part", 1, calls=SLOW),
     Send("join", 2, after=(1,)),
 )
 _add(
     "a debounced run's lifetime counts from the end of the pause",
-    "a debounced run expires while it waits",
     _load(Job("reindex", debounce=Debounce(5), expires=3)),
     Send("reindex", 1),
 )
 _add(
     "a slot's lifetime counts from the end of its jitter",
-    "a slot expires during its jitter",
     _load(Job("sync", expires=3)),
     Schedule("sync", 1, 30, jitter=25),
     Wait(200),
 )
 _add(
     "a lifetime that a reload adds counts from when a send for later is due",
-    "a new expires counts from the send",
     _load(Job("remind")),
     Send("remind", 1, later=120),
     _load(Job("remind", expires=3)),
 )
 _add(
     "a schedule of a task with once_per runs every slot, or is refused",
-    "slots are taken for duplicates",
     _load(Job("sync", once_per="a")),
     Schedule("sync", 1, 5),
     Wait(20),
 )
 _add(
     "a backlog runs when a limit becomes a debounce for each document",
-    "keys are not made again under new terms",
     _load(Job("reindex", limit=Limit("search", running=1))),
     *(Send("reindex", label, a=label) for label in range(3)),
     _load(Job("reindex", debounce=Debounce(1, per="a"))),
 )
 _add(
     "a limit that loses its per holds for the work that waits",
-    "keys are not made again under new terms",
     _load(Job("push", limit=Limit("partner", running=1, per="a"))),
     *(Send("push", label, a=label, calls=SLOW) for label in range(2)),
     _load(Job("push", limit=Limit("partner", running=1))),
 )
 _add(
     "an order that gains a per holds for the work that waits",
-    "keys are not made again under new terms",
     _load(Job("post", limit=Limit("ledger", ordered=True))),
     Send("post", 1, calls=(Call(then="snooze"),)),
     Wait(1),
@@ -150,7 +140,6 @@ _add(
 )
 _add(
     "a task that has schedules cannot gain a debounce",
-    "a task with schedules gains a debounce",
     _load(Job("sync")),
     Schedule("sync", 1, 5),
     _load(Job("sync", debounce=Debounce(1))),
@@ -158,7 +147,6 @@ _add(
 _ONE_AT_A_TIME = Limit("partner", running=1)
 _add(
     "an old host counts the runs of a job that a reload has added to its limit",
-    "a host counts only the jobs that it knows",
     _load(Job("push", limit=_ONE_AT_A_TIME), hosts=(0, 1)),
     _load(Job("push", limit=_ONE_AT_A_TIME), Job("pull", limit=_ONE_AT_A_TIME), hosts=(1,)),
     Send("pull", 1, calls=SLOW),
@@ -170,7 +158,6 @@ _add(
 )
 _add(
     "an old host keeps to the terms that were loaded last",
-    "a host keeps its old terms",
     _load(Job("push", limit=Limit("partner", running=2)), hosts=(0, 1)),
     _load(Job("push", limit=_ONE_AT_A_TIME), hosts=(1,)),
     Send("push", 1, calls=SLOW),
@@ -179,7 +166,6 @@ _add(
 )
 _add(
     "a backlog drains when two hosts get a higher rate, one after the other",
-    "an old host puts a key off by its old terms",
     _load(Job("push", limit=Limit("partner", interval=360)), hosts=(0, 1)),
     *(Send("push", label) for label in range(30)),
     Wait(1),
@@ -189,7 +175,6 @@ _add(
 )
 _add(
     "a snooze lasts when ordered becomes running=1",
-    "a wait is forgotten when the order goes",
     _load(Job("post", limit=Limit("ledger", ordered=True))),
     Send("post", 1, calls=(Call(then="snooze", snooze=3600),)),
     Wait(1),
@@ -197,14 +182,12 @@ _add(
 )
 _add(
     "the rows of a tracked task run when it becomes plain",
-    "rows of a task that became plain wait",
     _load(Job("export")),
     Send("export", 1),
     _load(Job("export", plain=True)),
 )
 _add(
     "a chain goes on when its failed link is retried",
-    "a join stays dead after its part is retried",
     _load(Job("step")),
     Send("step", 1, calls=(Call(then="reject"),)),
     Send("step", 2, after=(1,)),
@@ -213,40 +196,42 @@ _add(
     Retry(1),
 )
 _add(
+    "a dead join goes on when all its dead parts are retried",
+    _load(Job("part"), Job("join")),
+    *(Send("part", label, calls=(Call(then="reject"),)) for label in range(20)),
+    Send("join", 20, after=tuple(range(20))),
+    Wait(5),
+    RetryAll(),
+)
+_add(
     "a send for later in a transaction is healthy",
-    "a send for later counts as stuck",
     _load(Job("remind", plain=True)),
     Send("remind", 1, later=120, within="commit"),
 )
 _add(
     "purge drops the sends for later in the outbox",
-    "purge leaves the outbox",
     _load(Job("remind", plain=True)),
     Send("remind", 1, later=120, within="commit"),
     Purge("remind"),
 )
 _add(
     "a chain that has ended is pruned whole",
-    "a chain is pruned one row at a time",
     _load(Job("step", keep_runs=1)),
     Send("step", 0),
     *(Send("step", label, after=(label - 1,)) for label in range(1, 5)),
 )
 _add(
     "the once record of a run that raised Stop is pruned",
-    "once records stay unless the handler returns",
     _load(Job("credit")),
     Send("credit", 1, calls=(Call(then="stop", once=True),)),
 )
 _add(
     "the once record of a run that has expired is pruned",
-    "once records stay unless the handler returns",
     _load(Job("credit", expires=1)),
     Send("credit", 1, calls=(Call(then="fail", once=True),)),
 )
 _add(
     "the once record of a cancelled run is pruned",
-    "once records stay unless the handler returns",
     _load(Job("credit")),
     Send("credit", 1, calls=(Call(then="fail", once=True),)),
     Wait(1),
@@ -254,7 +239,6 @@ _add(
 )
 _add(
     "the keys of a removed job are pruned",
-    "keys of a removed job stay",
     _load(Job("welcome", once_per="a"), Job("other")),
     Send("welcome", 1),
     Wait(1),
@@ -262,7 +246,6 @@ _add(
 )
 _add(
     "a schedule that is made anew runs its first slot again after a death",
-    "a schedule made anew loses its first slot",
     _load(Job("sync")),
     Schedule("sync", 1, 30),
     Wait(1),
@@ -274,7 +257,6 @@ _add(
 )
 _add(
     "a stopped schedule stays so when it is set again with the same values",
-    "an unchanged schedule call revives",
     _load(Job("sync")),
     Schedule("sync", 1, 5, calls=(Call(then="stop"),)),
     Wait(1),
@@ -283,7 +265,6 @@ _add(
 )
 _add(
     "a tracked run with a key starts again one lease after its host has vanished",
-    "a key outlasts the lease of a vanished host",
     _load(Job("welcome", once_per="a")),
     Send("welcome", 1, calls=SLOW),
     Wait(1),
@@ -292,7 +273,6 @@ _add(
 _BY_ACCOUNT = Limit("ledger", per="a", ordered=True)
 _add(
     "an event that waits for a busy job holds up only its own key",
-    "a run with no key yet holds up all ordered keys",
     _load(Job("post", subscriber=True, limit=_BY_ACCOUNT, concurrency=1), Job("close", limit=_BY_ACCOUNT)),
     Send("post", 1, calls=SLOW),
     Wait(1),
@@ -302,14 +282,12 @@ _add(
 )
 _add(
     "a duplicate that has waited for its key keeps to a hold",
-    "a duplicate that waited for its key starts regardless",
     _load(Job("fetch", limit=Limit("partner", running=2), once_per="a")),
     Send("fetch", 1, calls=(Call(takes=3, then="snooze", hold_back=15),)),
     Send("fetch", 2),
 )
 _add(
     "the key of a run that is cancelled after its actor's death is pruned",
-    "the key of a dead actor stays",
     _load(Job("welcome", once_per="a")),
     Send("welcome", 1, calls=SLOW),
     Wait(1),
@@ -318,7 +296,6 @@ _add(
 )
 _add(
     "an ordered key goes on when the schedule whose slot was next is removed",
-    "a removed slot strands the runs behind it",
     _load(Job("sync", limit=_BY_ACCOUNT), Job("post", limit=_BY_ACCOUNT)),
     Send("post", 1, calls=(Call(hold_back=15),)),
     Wait(1),
@@ -330,7 +307,6 @@ _add(
 )
 _add(
     "a job that is new to a limit starts when an old actor's run ends",
-    "an old actor does not wake a job that is new to its limit",
     _load(Job("push", limit=_ONE_AT_A_TIME)),
     Send("push", 1, calls=SLOW),
     Wait(1),
@@ -339,7 +315,6 @@ _add(
 )
 _add(
     "an event that has expired in a tracked subscriber's queue does not run",
-    "an event expires from when it is stored",
     _load(Job("refresh", subscriber=True, expires=10)),
     Vanish(0),
     Send("refresh", 1),
@@ -347,7 +322,6 @@ _add(
 )
 _add(
     "a trigger runs a schedule that was paused before its first slot",
-    "a paused schedule ignores a trigger",
     _load(Job("sync")),
     Schedule("sync", 1, 30),
     Order(1, "pause"),
@@ -356,7 +330,6 @@ _add(
 )
 _add(
     "a trigger runs the snoozed slot of a paused schedule that has a limit",
-    "a paused schedule ignores a trigger",
     _load(Job("sync", limit=_ONE_AT_A_TIME)),
     Schedule("sync", 1, 30, calls=(Call(then="snooze", snooze=30),)),
     Wait(1),
@@ -366,7 +339,6 @@ _add(
 )
 _add(
     "a death spends an attempt although the plain task becomes tracked",
-    "a death is forgotten when a plain task becomes tracked",
     _load(Job("export", plain=True)),
     Send("export", 1, calls=SLOW),
     Wait(1),

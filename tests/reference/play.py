@@ -28,9 +28,7 @@ _RAISED = {"fail": OSError, "reject": actors.Reject, "stop": actors.Stop}
 class Played(NamedTuple):
     disagreements: list[Disagreement]  # it stops at the first, except in the last checks
     log: list[tuple[float, object]]
-    model: Model
     calls: int
-    is_whole: bool  # all its steps were taken, and all its work has ended
 
     @property
     def text(self):
@@ -69,7 +67,6 @@ class _Player:
 
     def play(self):
         found = []
-        is_whole = False
         try:
             for step in self._story.steps:
                 self._note(step)
@@ -79,7 +76,6 @@ class _Player:
                     duties.review(self._model)
             if self._release:
                 self._drain()
-                is_whole = True
                 found += self._look_back()
         except Disagreement as disagreement:
             found.append(disagreement)
@@ -89,7 +85,7 @@ class _Player:
         finally:
             for host in list(self._model.hosts):
                 self._engine.vanish(host)
-        return Played(found, self._log, self._model, self._calls, is_whole)
+        return Played(found, self._log, self._calls)
 
     def _note(self, text):
         self._log.append((self._workers.now - START, text))

@@ -1,4 +1,4 @@
-"""The random search finds faults that are planted in the engine, and the list of known disagreements hides none.
+"""The random search finds faults that are planted in the engine.
 
 A fault is planted through the public interface: the engine gets other options or calls than the model is told of.
 """
@@ -109,7 +109,7 @@ PLANTED = {
 
 
 def _first_seed_that_breaks(rule, store):
-    return next((seed for seed in range(MOST_STORIES) if (seed, rule) in search(store, [seed]).new), None)
+    return next((seed for seed in range(MOST_STORIES) if (seed, rule) in search(store, [seed]).failures), None)
 
 
 @pytest.mark.slow
@@ -120,7 +120,7 @@ def test_a_planted_fault_is_found_under_its_own_rule(rule, plant, monkeypatch):
         seed = _first_seed_that_breaks(rule, store)
         assert seed is not None
         monkeypatch.undo()
-        assert not search(store, [seed]).new
+        assert not search(store, [seed]).failures
 
 
 def test_a_failing_story_shrinks_to_a_few_steps(monkeypatch):

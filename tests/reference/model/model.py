@@ -23,9 +23,7 @@ class Model:
     def __init__(self, clock):
         self._clock = clock
         self.hosts = {}  # those that are up, each with its jobs by name
-        self.releases = set()  # all that have been loaded
         self.up_since = 0  # from when some host has been up
-        self.most_hosts = 0  # that have been up at once
         self.latest = {}  # the jobs of the release that was loaded last
         self.runs = {}  # by label, with each schedule's
         self.schedules = {}
@@ -60,8 +58,6 @@ class Model:
         if not self.hosts:
             self.up_since = self.now
         self.hosts[host] = self.latest = {job.name: job for job in jobs}
-        self.releases.add(jobs)
-        self.most_hosts = max(self.most_hosts, len(self.hosts))
         for job in jobs:
             if job.limit:
                 self.limits.setdefault(job.limit.name, LimitModel(job.limit)).set_terms(job.limit, self.now)
@@ -139,10 +135,8 @@ class Model:
             raise Disagreement("not refused", "takes a schedule for a debounced task")
         elif (old := self.schedules.get(step.label)) and (not old.is_removed or self._is_held(old.run)):
             old.change(step, self.now)
-            old.run.history.add("scheduled again")
         else:
             self.schedules[step.label] = ScheduleModel(step, self._add(step, "slot"), self.now)
-            self.runs[step.label].history |= {"made anew"} if old else set()
 
     def _is_held(self, run):
         return run.call or run.lost_until > self.now

@@ -19,7 +19,7 @@ from actors.store.key_claims import POSTPONED
 from actors.store.sql import as_json
 from actors.tasks.attempt import Attempt
 from actors.tracked import rules
-from actors.tracked.claimer import Claim, Recount
+from actors.tracked.claimer import Claim, Recount, place_of
 from actors.tracked.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 
 MOST_LOST = 50
@@ -47,13 +47,18 @@ def ending_of(row: Row, now: float) -> Ending | None:
     return row.known_ending()
 
 
+def _once_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str | None:
+    """Every slot of a schedule is to run, so it has none."""
+    return None if row.is_schedule else task.key_of(arguments)
+
+
 def _limit_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str:
     """Under a debounce, a schedule has a key of its own, so that nothing supersedes it."""
     return row.id if row.is_schedule and task.debounce else task.limit_key_of(arguments)
 
 
 class Recounting(Work):
-    """Makes the limit key of a run that another actor started under other terms, so that it counts against that key."""
+    """Makes the keys of a run that we do not hold, so that it is in the way of its own key only."""
 
     counted, stage, known_outcome = False, Stage.READING, POSTPONED
 
@@ -64,9 +69,11 @@ class Recounting(Work):
         self.run, self.token = Run(task.name, row.id, row.attempt), digest(row.token, "recount")
 
     def prepare(self) -> None:
-        task, row, _ = self._recount
-        arguments = task.signature.decode(row.body, row.envelope().types)
-        self._recount = self._recount._replace(limit_key=_limit_key(task, row, arguments))
+        task, row, *_ = self._recount
+        if row.keyed_by != NO_KEY:  # or making them has killed an actor
+            arguments = task.signature.decode(row.body, row.envelope().types)
+            once_key = None if row.state == "running" else _once_key(task, row, arguments)
+            self._recount = Recount(task, row, _limit_key(task, row, arguments), once_key)
 
     def finish(self, outcome: Outcome) -> None:
         self._then(self._recount)
@@ -130,9 +137,7 @@ class RowAttempt(Attempt):
             self.known_outcome = POSTPONED
 
     def _make_keys(self, arguments: Mapping[str, Any]) -> None:
-        """Every slot of a schedule is to run, so it has no once key."""
-        once_key = None if self.row.is_schedule else self.job.key_of(arguments)
-        self._keys = _limit_key(self.job, self.row, arguments), once_key
+        self._keys = _limit_key(self.job, self.row, arguments), _once_key(self.job, self.row, arguments)
 
     def call(self) -> object:
         self._was_called = True
@@ -168,11 +173,7 @@ class RowAttempt(Attempt):
     def _with_keys(self) -> Change:
         job, row = self.job, self.row
         limit_key, once_key = self._keys or (NO_KEY if job.terms.keyed_by else "", None)
-        place = row.due
-        if job.debounce and not row.is_schedule:
-            place = row.sent
-        elif job.is_ordered and row.turn:  # one that has run keeps its place until it has ended
-            place = row.place
+        place = place_of(row, job)
         return replace(
             row.unchanged(), keyed_by=job.terms.keyed_by, limit_key=limit_key, once_key=once_key, place=place
         )

@@ -21,6 +21,7 @@ from actors.tracked.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadli
 MOST_TO_KEY = 200  # rows at a time whose keys are to be made
 _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # that one claim looks at
 _FEWEST_OF_A_KEY = 8
+_KEYS_OVERDUE = 0.5  # a job that has not made a run's keys by then is busy or paused, so the limit's others do it
 
 
 class Claim(NamedTuple):
@@ -30,11 +31,15 @@ class Claim(NamedTuple):
 
 
 class Recount(NamedTuple):
-    """A run that another actor started under other terms."""
+    """A run whose keys are to be made, though we do not hold it.
+
+    Either another actor started it under other terms, or it waits for another job and holds up our ordered runs.
+    """
 
     task: Task[Any, Any]
     row: Row
     limit_key: str = NO_KEY  # by the terms in force, once a worker has made it
+    once_key: str | None = None
 
 
 class Claimed(Struct):
@@ -59,11 +64,12 @@ class Claimer:
         self._task, self._lease, self._db = task, lease, lease.db
         self._rules = Rules(task.limit, task.debounce, task.lifetime, has_races)
         self._without_keys: dict[str, list[str]] = {}  # by job: the ids of running runs that count against every key
+        self._slow_to_key: list[str] = []  # the limit's other jobs, if a run without keys has held the last batch up
 
     def claim(self, room: int, *, to_key: int = MOST_TO_KEY) -> Claimed:
         """`room` is how many runs the actor can take, and `to_key` for how many rows it can make keys."""
         db, ours = self._db, self._task.terms
-        self._without_keys = {}
+        self._without_keys, self._slow_to_key = {}, []
         values = asdict(ours) | self._lease.values | {"bytes": MOST_BYTES}
         with db.transaction():
             db.lock(ours.limit_name, shared=not ours.keyed_by)
@@ -118,6 +124,8 @@ class Claimer:
         if not queues:
             return Decisions(), None
         batch = self._load(queues, room, values, has_sharers=bool(sharers.rows))
+        if batch.first_without_key < batch.now - _KEYS_OVERDUE:
+            self._slow_to_key = [job for (job,) in sharers.rows]
         decisions = admission.decide(self._rules, batch, room, MOST_BYTES)
         return decisions, self._store(decisions, batch.now, values)
 
@@ -168,19 +176,33 @@ class Claimer:
                 self._without_keys.setdefault(job, []).append(id)
 
     def _to_recount(self) -> list[Recount]:
-        """Some of the runs that the last batch had to count against every key, if this release has their task."""
+        """Some of the runs that the last batch had to hold against every key, if this release has their task."""
         for job, ids in self._without_keys.items():
-            task = self._task.app.jobs.get(job)
-            if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name:
+            if task := self._under_our_limit(job):
                 rows = self._db.execute(tables.runs.TO_RECOUNT, job=job, ids=ids[:MOST_TO_KEY], bytes=MOST_BYTES)
+                return [Recount(task, row) for row in _in_order(rows)]
+        for task in filter(None, map(self._under_our_limit, self._slow_to_key)):
+            values = asdict(task.terms) | {"most": MOST_TO_KEY, "bytes": MOST_BYTES}
+            if rows := self._db.execute(tables.runs.WITHOUT_KEYS, **values):
                 return [Recount(task, row) for row in _in_order(rows)]
         return []
 
+    def _under_our_limit(self, job: str) -> Task[Any, Any] | None:
+        task = self._task.app.jobs.get(job)
+        return task if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name else None
+
     def store_recounts(self, recounts: Sequence[Recount]) -> None:
-        with self._db.transaction():
-            for task, row, key in recounts:
-                values = {"job": task.name, "keyed_by": task.terms.keyed_by, "limit_key": key}
-                self._db.queue(tables.runs.RECOUNT, id=row.id, claims=row.claims, **values)
+        db = self._db
+        with db.transaction():
+            for task, row, key, once_key in recounts:
+                keys = {"job": task.name, "keyed_by": task.terms.keyed_by, "limit_key": key}
+                values = keys | {"id": row.id, "claims": row.claims}
+                if row.state == "running":
+                    db.queue(tables.runs.RECOUNT, **values)
+                    continue
+                as_read = {"turn": row.turn, "revision": row.switch + row.triggers}
+                db.queue(tables.runs.SET_KEYS, once_key=once_key, place=place_of(row, task), **values, **as_read)
+                db.queue(tables.checks.ADD, batch=[keys])
 
     def _load_once_keys_and_slots(self, batch: Batch) -> None:
         """Locks the runs that have either, since nothing may happen to those between the decision and the claim."""
@@ -262,6 +284,13 @@ class Claimer:
             row.record = begun.get(row.id, row.record)
         if len(begun) < len(writes):
             claimed.next_due = claimed.now  # a slot that was put back may be due soon
+
+
+def place_of(row: Row, task: Task[Any, Any]) -> float:
+    """In its key's order, once its keys have been made."""
+    if task.debounce and not row.is_schedule:
+        return row.sent
+    return row.place if task.is_ordered and row.turn else row.due  # one that has run keeps its place until it has ended
 
 
 def _in_order(rows: Rows) -> list[Row]:

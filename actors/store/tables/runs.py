@@ -137,6 +137,13 @@ TO_RECOUNT = Statement(f"""
 RECOUNT = Statement("""
     update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
         select $row from $runs where id = :id and job = :job and app = :app and claims = :claims $skip_locked))""")
+# For a job under the same limit, which makes another's keys without holding the rows. So a row may have changed.
+WITHOUT_KEYS = Statement(f"select {_ROW} from $runs where {_FIRST_THAT_FIT.format(_TO_KEY)} and {ARE_OURS}")
+SET_KEYS = Statement(f"""
+    update $runs set keyed_by = :keyed_by, limit_key = :limit_key, once_key = :once_key, place = :place
+    where $row $one_of($rows(
+        select $row from $runs where {_ONE} and state || '' = 'waiting' and claims = :claims and turn = :turn
+            and switch + triggers = :revision $skip_locked))""")
 _FIRST_PLACE_OF_FEW = """(
     select case when count(*) < 200 then min(place) else 0 end from (
         select place from $runs where app = :app and job = jobs.job and state = 'waiting' and {} limit 200) as few)"""

@@ -83,12 +83,18 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
         return _waiting(row, record, now + _READ_AGAIN), 0
     if record.outcome == UNREADABLE:
         record = replace(record, outcome="", error="", streak=record.streak - 1)
+    is_triggered = row.triggers > record.triggered
     if record.over == Over.NO:  # an interrupted slot runs again
-        waits = row.paused and not row.ending and not record.extra
-        return _waiting(row, record, None) if waits else _running(row, record), 0
+        if not row.paused or row.ending or record.extra:
+            return _running(row, record), 0
+        return _running(row, replace(record, triggered=row.triggers)) if is_triggered else _waiting(
+            row, record, None
+        ), 0
     if counts_from_now(rules.schedule, record, row.sent):
         record = replace(record, slot=round(row.sent, 3))
-    while (next := plan.plan_next(rules, record, row.orders, now)) and next.start <= now + 0.001:
+    # A trigger that comes before the first slot runs that one, even during a pause.
+    orders = replace(row.orders, paused=False) if is_triggered and not record.slot else row.orders
+    while (next := plan.plan_next(rules, record, orders, now)) and next.start <= now + 0.001:
         dropped += next.dropped
         if next.runs:
             return _running(row, replace(next.record, over=Over.NO)), dropped

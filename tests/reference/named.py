@@ -329,6 +329,18 @@ _add(
     Wait(5),
 )
 _add(
+    "a trigger runs the interrupted slot of a paused schedule",
+    _load(Job("sync"), hosts=(0,)),
+    Schedule("sync", 1, 30, calls=SLOW),
+    Wait(1),
+    Vanish(0),
+    _load(Job("sync"), hosts=(1,)),
+    Order(1, "pause"),
+    Wait(100),
+    Order(1, "trigger"),
+    Wait(5),
+)
+_add(
     "a trigger runs the snoozed slot of a paused schedule that has a limit",
     _load(Job("sync", limit=_ONE_AT_A_TIME)),
     Schedule("sync", 1, 30, calls=(Call(then="snooze", snooze=30),)),

@@ -47,8 +47,10 @@ from supervisor import command_line
 from supervisor.fleet.health import store_warnings
 from supervisor.fleet.store_watch import POLL
 from tests.reference.actors import LineActor, PlainActor, TrackedActor
+from tests.reference.model.run import Disagreement
 
 APP = "story"
+_MOST_STATEMENTS = 50_000
 _PRUNE_EVERY = 10
 _LOOK_AT_LEASES = 10  # real hosts look each second, which would only make stories slower
 
@@ -58,6 +60,7 @@ class Store:
 
     def __init__(self, location=":memory:"):
         self.engine = None
+        self.statements = 0  # in this story
         self.db = real.Store(location, APP, self._now)
         self._exits = contextlib.ExitStack()
 
@@ -94,9 +97,17 @@ class Store:
         return found
 
     def _now(self):
-        return self.engine.now() if self.engine else 0
+        """Each statement asks for it, so this also ends a story in which the engine spins."""
+        if not self.engine:
+            return 0
+        self.statements += 1
+        if self.statements > _MOST_STATEMENTS:
+            self.statements = 0
+            raise Disagreement("never idle", f"has made {_MOST_STATEMENTS:,} statements in one story")
+        return self.engine.now()
 
     def empty(self):
+        self.statements = 0
         for table in self._tables:
             self.db.execute(f"delete from {table}")
 

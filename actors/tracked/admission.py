@@ -43,6 +43,7 @@ class OtherJob(NamedTuple):
     """Another job under the same limit, with its first waiting run of a key."""
 
     job: str
+    keyed_by: str
     place: float
     seq: int
     due: float
@@ -113,7 +114,7 @@ class Decisions(Struct):
     once_keys: set[str] = set()  # those that the starts take
     last_starts: dict[str, float] = {}  # by key, where the rate has been used
     checks: dict[str, float] = {}  # each key's next look
-    for_other_jobs: set[str] = set()  # keys at which the limit's other jobs should look
+    for_other_jobs: list[tuple[str, OtherJob]] = []  # keys at which another of the limit's jobs should look now
     to_wake: set[str] = set()
 
 
@@ -144,8 +145,9 @@ class _Admission:
             self._look_at_debounced(self._debounce, queue)
         else:
             self._look_in_order(queue)
-        if queue.other_jobs and len(self.decisions.dropped) > dropped_before:
-            self.decisions.for_other_jobs.add(queue.key)
+        if len(self.decisions.dropped) > dropped_before:
+            for other in queue.other_jobs:
+                self._tell(other, queue)
 
     def _look_in_order(self, queue: Queue) -> None:
         """Once one run must wait, all behind it do. Those that would never be called are dropped all the same."""
@@ -238,8 +240,10 @@ class _Admission:
             return now + SOON
         older = [other for other in queue.other_jobs if (other.place, other.seq) < (run.place, run.seq)]
         if older and self._is_ordered:
-            self.decisions.for_other_jobs.add(queue.key)
-            return max(min(older, key=lambda other: (other.place, other.seq)).due, self._recheck(run))
+            # Only the job that is next is told. Two that both wait for it would tell one another without end.
+            first = min(older, key=lambda other: (other.place, other.seq))
+            self._tell(first, queue)
+            return max(first.due, self._recheck(run))
         if queue.running + self._batch.running_without_keys >= self._most_running:
             return now + SOON if self._batch.running_without_keys else self._recheck(run)
         # If another job has an older run, let it go first. Otherwise one job could keep the place for ever. A job that
@@ -248,6 +252,12 @@ class _Admission:
             self.decisions.to_wake.update(waiting)
             return now + SOON / 10
         return None
+
+    def _tell(self, other: OtherJob, queue: Queue) -> None:
+        """Has that job look at the key now, unless it is due to already."""
+        if other.check is None or other.check > self._now:
+            self.decisions.for_other_jobs.append((queue.key, other))
+            self.decisions.to_wake.add(other.job)
 
     def _recheck(self, run: Candidate) -> float:
         """The ending of the run in its way adds a check. This one is in case that ending did not see a new send."""

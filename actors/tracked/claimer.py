@@ -243,14 +243,13 @@ class Claimer:
         if decisions.last_starts and task.limit:
             latest = [{"limit_key": key, "last": last} for key, last in sorted(decisions.last_starts.items())]
             db.queue(tables.rates.SET_LAST, batch=latest, interval=task.limit.interval, **values)
-        if decisions.checks:
-            of_job = {"job": task.name, "keyed_by": task.terms.keyed_by}
-            checks = [of_job | {"limit_key": key, "ready": ready} for key, ready in decisions.checks.items()]
+        of_job = {"job": task.name, "keyed_by": task.terms.keyed_by}
+        checks = [of_job | {"limit_key": key, "ready": ready} for key, ready in decisions.checks.items()]
+        checks += [
+            {"job": other.job, "keyed_by": other.keyed_by, "limit_key": key} for key, other in decisions.for_other_jobs
+        ]
+        if checks:
             db.queue(tables.checks.ADD, batch=checks)
-        if decisions.for_other_jobs:
-            keys = [{"limit_key": key} for key in sorted(decisions.for_other_jobs)]
-            others = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=task.name, but_for=task.name)
-            decisions.to_wake.update(job for (job,) in others.rows)
         ids = [start.id for start in decisions.starts]
         return db.queue(tables.runs.START, ids=ids, **values) if ids else None
 

@@ -139,7 +139,7 @@ class _Transaction:
         rows = [write.row for write in no_longer_held]
         if freed := {row.limit_key for row in rows if row.keyed_by and row.state == "running"}:
             batch = [{"limit_key": key} for key in sorted(freed)]
-            return db.queue(tables.checks.ADD_FOR_WAITING, batch=batch, job=job, but_for="")
+            return db.queue(tables.checks.ADD_FOR_WAITING, batch=batch, job=job)
         return None
 
     def _add_letters(self, writes: list[Write]) -> bool:

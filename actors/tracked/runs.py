@@ -137,7 +137,7 @@ def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
         ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
         asked = db.queue(tables.runs.ASK_TO_STOP, job=job, ids=list(ids))
         keys = [{"limit_key": key} for key in sorted({key for _, keyed_by, key in ended.rows if keyed_by})]
-        woken = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=job, but_for="")
+        woken = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=job)
     return Cancelled({id for id, _, _ in ended.rows}, {id for (id,) in asked.rows}, {job for (job,) in woken.rows})
 
 

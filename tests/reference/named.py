@@ -281,6 +281,13 @@ _add(
     Send("close", 3, a=1),
 )
 _add(
+    "two jobs that wait for a third under an order do not keep waking one another",
+    _load(*(Job(name, limit=_BY_ACCOUNT) for name in ("open", "post", "close"))),
+    Send("open", 1, calls=(Call(then="snooze", snooze=60),)),
+    Send("post", 2),
+    Send("close", 3),
+)
+_add(
     "a duplicate that has waited for its key keeps to a hold",
     _load(Job("fetch", limit=Limit("partner", running=2), once_per="a")),
     Send("fetch", 1, calls=(Call(takes=3, then="snooze", hold_back=15),)),

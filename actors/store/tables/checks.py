@@ -23,7 +23,7 @@ ADD_FOR_WAITING = Statement(
     """
     insert into $checks (app, job, keyed_by, limit_key, ready)
     select :app, jobs.job, jobs.keyed_by, batch.limit_key, $now from $jobs as jobs cross join $batch as batch
-    where jobs.app = :app and jobs.keyed_by <> '' and jobs.job <> :but_for
+    where jobs.app = :app and jobs.keyed_by <> ''
         and jobs.limit_name = (select limit_name from $jobs where app = :app and job = :job)
         and (select 1 from $runs
              where app = :app and job = jobs.job and keyed_by = jobs.keyed_by and limit_key = batch.limit_key

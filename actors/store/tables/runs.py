@@ -100,7 +100,7 @@ LAST_OF_KEYS = Statement(
 # The first run of each other job under the limit, with the time of that job's first check of the key.
 FIRST_OF_OTHER_JOBS = Statement(
     """
-    select runs.limit_key, runs.job, runs.place, runs.seq, runs.due,
+    select runs.limit_key, runs.job, runs.keyed_by, runs.place, runs.seq, runs.due,
         (select ready from $checks
          where limit_key = runs.limit_key and job = runs.job and app || '' = :app and keyed_by = runs.keyed_by
          order by app, keyed_by, ready limit 1)

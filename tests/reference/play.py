@@ -353,7 +353,8 @@ class _Player:
             self._moments = [moment for moment in self._moments if moment > workers.now]
             next_moment = max(workers.now + TICK, min(workers.next_wake, next_look, self._poll_at, *self._moments))
             is_in_the_middle = workers.is_about_to_call or next_look <= workers.now
-            if next_moment == math.inf and until is None:
+            is_quiet = min(workers.next_wake, self._poll_at, *self._moments) == math.inf and not is_in_the_middle
+            if until is None and is_quiet and (next_look == math.inf or duties.lacks_a_job(model)):
                 return
             if until is not None and next_moment > until and not is_in_the_middle:
                 workers.now = max(workers.now, until)

@@ -97,7 +97,7 @@ def _are_parts_over(run):
 
 
 def _latest_by_debounce(model, run, debounce):
-    group = [other for other in model.same_key(run, debounce.per) if other.state == "waiting"]
+    group = [other for other in model.debounced_with(run, debounce) if other.state == "waiting"]
     if any(other.call or (other.is_claimed and other.lost_until <= model.now) for other in group if other is not run):
         return inf
     dues = {
@@ -153,14 +153,18 @@ def _admitted_at(model, run):
     return at
 
 
+def lacks_a_job(model):
+    """Whether work waits for a job that has been removed. That can hold up a join or an order for good."""
+    return any(run.job not in model.latest for run in model.unended)
+
+
 def unfinished(model):
     """For the end of a story, when nothing more will happen: the runs that should have ended."""
     waiting = [run for run in model.runs.values() if _is_waiting(model, run) and run.job in model.latest]
-    lacks_a_job = any(run.job not in model.latest for run in model.unended)
     return [
         run
         for run in waiting
-        if not (lacks_a_job or may_have_ended_unseen(model, run))
+        if not (lacks_a_job(model) or may_have_ended_unseen(model, run))
         and (run.kind != "row" or model.latest[run.job].spare_line)
     ]
 

@@ -6,7 +6,7 @@ from tests.reference.model.run import MOMENT
 
 
 def earliest_by_debounce(model, run, debounce):
-    group = [other for other in model.same_key(run, debounce.per) if other.ended >= min(model.now, run.ended) - 1]
+    group = [other for other in model.debounced_with(run, debounce) if other.ended >= min(model.now, run.ended) - 1]
     first = min(other.sent for other in [run, *group])
     return max(run.due, min(run.due + debounce.wait, first + (debounce.longest or inf)))
 
@@ -46,8 +46,8 @@ def _may_be_superseded(model, run, at):
     return any(
         other is not run and other.ended >= at - MOMENT and _may_count_as_later(other, run)
         for options in run.options
-        if options.debounce
-        for other in model.same_key(run, options.debounce.per)
+        if options.debounce and run.kind != "slot"
+        for other in model.debounced_with(run, options.debounce)
     )
 
 

@@ -53,7 +53,8 @@ class Model:
             if not any(job.name in held and (job.debounce or job.once_per or job.plain) for job in jobs):
                 raise Disagreement("refused", "refuses a release that can work")
             return
-        if any(job.name in scheduled and job.debounce for job in jobs):
+        # A host that starts has no earlier release to go on with. Its schedules must then run as if undebounced.
+        if host in self.hosts and any(job.name in scheduled and job.debounce for job in jobs):
             raise Disagreement("not refused", "loads a debounce for a task that has schedules")
         if not self.hosts:
             self.up_since = self.now
@@ -205,7 +206,7 @@ class Model:
             raise Disagreement("expired run is called", "is called after its expiry", run)
         if options.once_per and run.kind != "slot":
             self._check_key(run, options.once_per)
-        if options.debounce:
+        if options.debounce and run.kind != "slot":
             self._check_debounce(run, options.debounce)
         call = HandlerCall(run, host, options, attempt, now, keys)
         if options.limit:
@@ -248,12 +249,15 @@ class Model:
         """The job's runs that have this one's key, itself included."""
         return [other for other in self.runs.values() if other.job == run.job and other.key(per) == run.key(per)]
 
+    def debounced_with(self, run, debounce):
+        return [other for other in self.same_key(run, debounce.per) if other.kind != "slot"]
+
     def _check_debounce(self, run, debounce):
-        group = self.same_key(run, debounce.per)
+        group = self.debounced_with(run, debounce)
         for other in group:
             if other.call and other.call.options.debounce == debounce:
                 raise Disagreement("debounced twice at once", f"starts beside {other}", run, other)
-        if run.was_called or run.is_replay or run.kind == "slot":
+        if run.was_called or run.is_replay:
             return
         if (early := earliest_by_debounce(self, run, debounce) - self.now) > MOMENT:
             raise Disagreement("debounce too short", f"is called {early:.2f} s too soon", run)

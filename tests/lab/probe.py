@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from actors import UsageError, current
+from actors import Stop, UsageError, current
 
 _RUN = contextvars.ContextVar("run")
 
@@ -71,6 +71,20 @@ def fail(how):
                 with contextlib.suppress(BaseException):
                     _hang()
     raise ValueError(f"there is no way to fail called {how!r}")
+
+
+def linger(seconds, *, by_stop=False):
+    """Takes this long, unless it is `stopping`: then it calls `checkpoint`, or raises `Stop`. Give it as `midway`."""
+    end = now() + seconds
+    while (left := end - now()) > 0:
+        if current().stopping:
+            if not current().cancelled:
+                mark("gave way", run=_RUN.get())
+            if by_stop:
+                raise Stop
+            current().checkpoint()
+        time.sleep(min(left, 0.1))
+        mark("tick", run=_RUN.get())
 
 
 def _hang():

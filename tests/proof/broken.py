@@ -78,23 +78,51 @@ BREAKAGES = {
     ),
     "8": Breakage(
         "`once` is true every time",
-        "actors/tracked/inbox.py",
-        "return bool(rows)",
-        "return True",
+        "actors/store/once.py",
+        "return bool((yield tables.inbox.ADD,",
+        "return 1 + len((yield tables.inbox.ADD,",
         Aim("repeated effect", faults=["kill_actor"], loads=["transactions"]),
     ),
     "9": Breakage(
         "a limit does not count the runs under way",
-        "actors/tracked/limits.py",
-        "running + len(starts) < limit.running",
-        "len(starts) < limit.running",
+        "actors/tracked/claimer.py",
+        "queues[key].running = count",
+        "queues[key].running = 0",
         Aim("limit exceeded", loads=["options"]),
+    ),
+    "10": Breakage(
+        "keys that another release made are not made again",
+        "actors/jobs.py",
+        "short_id(ways, self.is_ordered, bool(self.debounce))",
+        'short_id("the same in every release")',
+        Aim("wrong ending", faults=["reload"], loads=["options"]),
+    ),
+    "11": Breakage(
+        "a row that cannot be read kills its actor",
+        "actors/tracked/attempt.py",
+        "except Unreadable as error:",
+        "except ZeroDivisionError as error:",
+        Aim("bad row not named", loads=["transactions"]),
+    ),
+    "11-burst": Breakage(
+        "a burst of joins keeps all other joins waiting",
+        "actors/tracked/joins.py",
+        "    if changes:\n",
+        "    for _ in changes:\n        db.execute('select pg_sleep(0.015)')\n    if changes:\n",
+        Aim("stalled job", faults=["join_burst"], loads=["transactions"]),
+    ),
+    "12": Breakage(
+        "a run that gives way spends an attempt",
+        "actors/retry.py",
+        "NextStep(outcome.kind, outcome.wait, attempt)",
+        "NextStep(outcome.kind, outcome.wait, attempt + 1)",
+        Aim("attempt spent", faults=["reload"], loads=["options"]),
     ),
     "joins": Breakage(
         "every join becomes a dead letter",
         "actors/tracked/joins.py",
-        '_FAILED = ("dead", "cancelled", "expired")',
-        '_FAILED = ("dead", "cancelled", "expired", "succeeded")',
+        '"open", "succeeded")',
+        '"open", "failed")',
         Aim("innocent letter", loads=["transactions"]),
     ),
 }
@@ -127,7 +155,7 @@ def violations_in_place(name, seed):
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     began = time.monotonic()
     findings, _, _ = chaos.run(folder, seconds=_SECONDS, seed=seed, aim=BREAKAGES[name].aim)
-    kinds = Counter(violation.kind for violation in chaos.unexpected(findings))
+    kinds = Counter(violation.kind for violation in findings.violations)
     found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "no violation"
     print(f"{name}: {found}, in {time.monotonic() - began:.0f} s ({folder}/marks.jsonl)", flush=True)
     return kinds

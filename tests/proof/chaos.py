@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
@@ -38,24 +37,16 @@ from tests.proof.chaos_stored_faults import LONG, AllFaults
 
 _RECOVERY = 8  # for a link to be found dead and made again, and for a host's copies to catch up
 _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the rest, none may go missing
-_OPENING, _SPELL, _SPELLS_EVERY = 12, 35, 120  # seconds; see `_choices`
+# In seconds. After the opening come rounds. Each begins with a long outage and ends with a spell of few faults.
+_OPENING, _ROUND, _SPELL = 30, 150, 30
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
-_OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter"}
-_LONG_OUTAGES_EVERY = 180  # seconds
+_OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter", "bad row not named"}
 _STORE_ROUND_TRIPS = {"a": 0.005, "b": 0.005, "c": 0}  # seconds, by host
 # As docs/deploying.md advises. Otherwise a timer that comes due as its node starts waits for three minutes.
 _BROKER_SETTINGS = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}]."
 ISOLATIONS = ("repeatable read", "serializable", "read committed")
-
-# Faults of the product that the checker reports, by the kind of violation and the job or limit that its detail names.
-KNOWN_FAULTS = {
-    ("out of order", "ledger"),  # several hosts take an ordered subscriber's events into the store at once
-    ("limit exceeded", "resident"),  # a release does not count the runs of a job that only another has under the limit
-    ("lost task", "newcomer"),  # and its runs can then wait for good, since no ending opens their key again
-    ("stalled job", "newcomer"),
-}
 
 
 class Aim(NamedTuple):
@@ -64,10 +55,6 @@ class Aim(NamedTuple):
     violation: str
     faults: list = ()
     loads: list = ()
-
-
-def unexpected(findings):
-    return [each for each in findings.violations if (each.kind, re.split("[ :]", each.detail)[0]) not in KNOWN_FAULTS]
 
 
 class Chaos:
@@ -85,17 +72,18 @@ class Chaos:
 
     def torment(self, seconds, pace):
         start, shown = now(), now()
-        lossy_until = seconds if self._wipes else _OPENING + (seconds - _OPENING) * _LOSSY_PART
+        opening = min(_OPENING, 0.4 * seconds)
+        lossy_until = seconds if self._wipes else opening + (seconds - opening) * _LOSSY_PART
         with ThreadPoolExecutor(32) as pool:
             # Even the shortest run has each kind of a job's trouble.
             pending = [self._begin(pool, kind, None) for kind in AllFaults.OF_A_JOB if pace and self._may(kind, None)]
-            long_outage_at = _OPENING if pace else seconds
+            long_outage_at = opening if pace else seconds
             while (elapsed := now() - start) < seconds:
                 if long_outage_at <= elapsed <= seconds - LONG:
                     pending.append(self._begin_a_long_outage(pool))
-                    long_outage_at += _LONG_OUTAGES_EVERY
+                    long_outage_at += _ROUND
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
-                weights, machines = self._choices(elapsed)
+                weights, machines = self._choices(elapsed - opening)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
                     machine = self._chance.choice(machines) if kind in AllFaults.OF_A_HOST else None
                     too_late = kind in AllFaults.LOSE_TASKS and elapsed > lossy_until
@@ -132,16 +120,18 @@ class Chaos:
         until(lambda: self._may(kind, machine), 180, f"the other faults to make room for {kind}")
         return self._begin(pool, kind, machine, seconds=LONG)
 
-    def _choices(self, elapsed):
+    def _choices(self, since_opening):
         """The kinds of fault to draw from, and the hosts.
 
         Amid all kinds at once, any stall has an excuse. So in the opening, and in a spell now and then, the only
         trouble is that of single jobs, or of one host.
         """
-        spell, into = divmod(int(elapsed) + _SPELL, _SPELLS_EVERY)
-        if elapsed < _OPENING or (into < _SPELL and spell % 2 == 0):
+        if since_opening < 0:
+            return AllFaults.OF_A_JOB, []
+        spell, into = divmod(int(since_opening) + _SPELL, _ROUND)
+        if spell and into < _SPELL and spell % 2 == 0:
             return AllFaults.OF_A_JOB | {"store_read_only": 1}, []
-        if into < _SPELL:
+        if spell and into < _SPELL:
             return AllFaults.OF_A_HOST, [self.machines[spell // 2 % len(self.machines)]]
         wipes = {"wipe_broker": 30} if self._wipes else {}
         return (
@@ -235,14 +225,12 @@ class Chaos:
             calm = {"what": "calm", "t": now(), "since": calm_since}
             entries = self.site.marks()
             found = [*endings, calm, *chaos_outcomes.read_tables(self.site.env["STORE_URL"])]
-            kinds = {violation.kind for violation in unexpected(history.check(entries + found))}
-            is_settled = is_drained and not kinds & _OUTSTANDING
+            is_settled = is_drained and not history.check(entries + found).kinds & _OUTSTANDING
             if is_settled or is_late:
                 break
         if not is_drained:
             print(node.ctl("list_queues", "name", "messages_ready", "messages_unacknowledged"), file=sys.stderr)
             print(node.ctl("list_consumers"), file=sys.stderr)
-        found += chaos_outcomes.take_twin_letters(node, [entry for entry in endings if entry["what"] == "dead"])
         for entry in found:
             self.mark(**entry)
         return entries + found
@@ -256,7 +244,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolatio
         postgres = Postgres(folder / "postgres", default_transaction_isolation=isolation, max_connections=200)
         stack.enter_context(postgres)
         site = stack.enter_context(Site(folder, ",".join(broker.url for broker in brokers)))
-        shutil.copy(Path(__file__).with_name("chaos_clock.py"), folder / "sitecustomize.py")
+        shutil.copy(Path(__file__).with_name("chaos_sitecustomize.py"), folder / "sitecustomize.py")
         site.env |= {"STORE_URL": postgres.database(), "PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}
         site.env["CHAOS_WELL_BEHAVED"] = "" if pace else "1"
         site.open("new-release-b")
@@ -334,11 +322,10 @@ def main():
     chaos_report.print_table(findings, entries)
     (folder / "chaos.svg").write_text(chaos_report.picture(findings, entries))
     print(f"history: {folder}/marks.jsonl\npicture: {folder}/chaos.svg")
-    print(f"{len(unexpected(findings)):,} of the broken promises are not among the known faults")
     scores = plant.scores(entries) if arguments.plant else []
     if scores:
         plant.print_table(scores)
-    return bool(unexpected(findings)) or not all(score.is_enough for score in scores)
+    return bool(findings.violations) or not all(score.is_enough for score in scores)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from actors import App, BrokerUnavailable, Event, RetryPolicy, Row
-from tests.lab.probe import fail, is_open, mark, now, work
+from tests.lab.probe import fail, is_open, linger, mark, now, work
 from tests.proof import chaos_taps
 
 LOOPS = {
@@ -58,9 +58,23 @@ def misbehave():
 
 mischief = None if os.environ.get("CHAOS_WELL_BEHAVED") else misbehave
 
+
+def take_time(seconds, first=None, **fields):
+    """A run that gives way to a stop or a reload, in either of the manual's two ways, or else ignores them."""
+    way = random.choice(("checkpoint", "Stop", None))
+
+    def midway():
+        if first:
+            first()
+        if way:
+            linger(seconds, by_stop=way == "Stop")
+
+    work(0 if way else seconds, midway, **fields)
+
+
 for name, schedule in LOOPS.items():
     app.loop(name=name, lease="8s", timeout="7s", memory="200MB", retry=patient, **schedule)(
-        lambda seconds=_SECONDS[name]: work(seconds, mischief)
+        lambda seconds=_SECONDS[name]: take_time(seconds, mischief)
     )
 
 
@@ -97,7 +111,7 @@ def wide():
 @app.task(concurrency=4, retry=thrice)
 def sender(sends: bool = False):
     """Some of its runs send to the queue that may be full, while others are under way."""
-    work(0.3, lambda: sends and send([narrow], lambda: [narrow.send()]))
+    take_time(0.3, lambda: sends and send([narrow], lambda: [narrow.send()]))
 
 
 @app.task(retry=thrice)
@@ -154,7 +168,8 @@ def users_database(beside=None):
 
 
 @app.spare_line(welcome, start=0, every="1s", lag="2s", trail="2m")
-def users(after, limit):
+def users(after, limit, one_in=1):
+    select = "select id, created from users where id > ? and id % ? = 0 order by id limit ?"
     with users_database() as db:
-        rows = db.execute("select id, created from users where id > ? order by id limit ?", (after, limit)).fetchall()
+        rows = db.execute(select, (after, one_in, limit)).fetchall()
     return [Row(id, datetime.fromtimestamp(created, UTC), {"user": id}) for id, created in rows]

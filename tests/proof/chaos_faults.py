@@ -19,7 +19,7 @@ from tests.proof.chaos_stored_app import FROM_THE_STORE
 TOPOLOGY = Topology("chaos")
 APP = str(ROOT / "tests" / "proof" / "chaos_stored_app.py")
 _POOLS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
-_POOLS += [job.name for job in FROM_THE_STORE]
+_POOLS += ["some_users", *(job.name for job in FROM_THE_STORE)]
 _LONGEST_BACKOFF = 30
 
 
@@ -40,7 +40,7 @@ class Machine:
 
     def start(self):
         options = ("--log-level", "warning", "--grace", "2s")
-        most = "12" if self.name == "c" else "100"  # so that on one host the tasks take turns
+        most = "13" if self.name == "c" else "100"  # so that on one host the tasks take turns
         self.host = self.site.start(
             *options,
             host=self.name,

@@ -7,27 +7,29 @@ import contextlib
 import json
 import os
 import time
-from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
 import psycopg
 
 from actors import StoreUnavailable, UnknownRun
-from tests.lab import broker as queues
 from tests.lab.probe import is_open, mark, now
 from tests.proof import chaos_stored_app as jobs
-from tests.proof.chaos_faults import APP, TOPOLOGY
+from tests.proof.chaos_faults import APP
+from tests.proof.chaos_stored import UNKNOWN_ZONE
 
 _PATIENCE = 10
 _LONGEST_PERIOD = 3  # of a schedule by the calendar
 _WORKERS = 2 * 3 * jobs.limited.concurrency  # on three hosts, each of which may be in a reload
-_DEBOUNCE = jobs.debounced.gate
+_DEBOUNCE = jobs.debounced.debounce
 _FEATURES = {
     jobs.credit: {"once": True},
     jobs.square: {"result": True},
     jobs.gather: {"result": True},
     jobs.cancellable: {"result": True},
+    jobs.yielding: {"result": True},
+    jobs.rekeyed: {"keyed": True},
+    jobs.reshaped: {"keyed": True, "longest": 1},
     jobs.debounced: {"result": True, "debounce": _DEBOUNCE.wait, "longest": _DEBOUNCE.longest},
     jobs.audit: {"result": True, "subscriber": True},
     jobs.ledger: {"result": True, "subscriber": True},
@@ -38,23 +40,26 @@ def declare(write):
     write("task", job="relayed", attempts=jobs.relayed.retry.attempts, once=True, relayed=True)
     write("task", job="fleeting", attempts=jobs.fleeting.retry.attempts)
     for job in jobs.TRACKED:
-        features = _FEATURES.get(job, {})
+        features = _FEATURES.get(job, {}) | {"by_release": job in jobs.BY_RELEASE}
         write("tracked", job=job.name, attempts=job.retry.attempts, has_states=True, patience=_PATIENCE, **features)
     write("limit", name="limited", jobs=["limited"], running=2, interval=jobs.limited.limit.interval, workers=_WORKERS)
-    for job in "ordered", "ledger":
+    for job in "ordered", "ledger", "rekeyed":
         write("limit", name=job, jobs=[job], running=1, ordered=True)
     write("limit", name="debounced", jobs=["debounced"], running=1)
     write("limit", name="perishable", jobs=["perishable"], running=1)
-    write("limit", name="resized", jobs=["resized"], running=max(jobs.RESIZED.values()), by_release=True)
-    write("limit", name="resident", jobs=["resident", "newcomer"], running=1, by_release=True)
+    write("limit", name="resized", jobs=["resized"], running=max(jobs.RESIZED.values()))
+    write("limit", name="resident", jobs=["resident", "newcomer"], running=1, only_in={"newcomer": "new"})
+    write("limit", name="rekeyed as one", jobs=["rekeyed"], running=1, only_in={"rekeyed": "new"}, one_key=True)
+    write("limit", name="reshaped", jobs=["reshaped"], running=1, only_in={"reshaped": "old"})
     for name, schedule in jobs.SCHEDULES.items():
         write("schedule", job="scheduled", name=name, patience=_PATIENCE, period=_LONGEST_PERIOD, **schedule)
     write("schedule", job="scheduled", patience=_PATIENCE, **jobs.HELD_SCHEDULE)
+    write("bad schedule", job="scheduled", name=jobs.BAD_SCHEDULE["name"], cause=UNKNOWN_ZONE)
 
 
 def watch_endings(_):
     """Writes down when the store had each ending, before a repeat can change that. It is one of the run's loads."""
-    names = {job.name for job in jobs.TRACKED} - {jobs.scheduled.name}
+    names = {job.name for job in jobs.TRACKED} - {jobs.scheduled.name, jobs.crowd.name}  # a burst is too many
     returned = set()
     with Path(os.environ["PROBE_FILE"]).open("rb") as history:
         rest = b""
@@ -85,7 +90,7 @@ def print_states(wanted):
     """Runs in a process of its own, which has the store's address."""
     entries = [_final_entry(job, id) for job, id in json.loads(Path(wanted).read_text())]
     for each in jobs.scheduled.schedules():
-        fields = {"job": each.job, "name": each.name, "state": each.state, "streak": each.streak}
+        fields = {"job": each.job, "name": each.name, "state": each.state, "streak": each.streak, "error": each.error}
         entries.append({"what": "schedule state", **fields})
     print(json.dumps(entries))
 
@@ -110,12 +115,6 @@ def _letter_entry(site, letter):
 
 def _on_the_shared_clock(moment):
     return now() - (time.time() - moment.timestamp())
-
-
-def take_twin_letters(broker, letters):
-    """`dead list` shows a letter once, however often the broker holds it. This gives an entry for each further copy."""
-    held = Counter((each["job"], each["message_id"]) for each, _ in queues.take_letters(broker, TOPOLOGY.dead.key))
-    return [letter for letter in letters for _ in range(1, held[letter["job"], letter["id"]])]
 
 
 def read_tables(url):

@@ -9,6 +9,7 @@ from tests.lab.probe import is_open, mark
 from tests.proof import chaos_app as jobs
 from tests.proof import chaos_options, chaos_outcomes, chaos_stored
 from tests.proof.chaos_app import app, send, users_database
+from tests.proof.chaos_stored_app import ONE_USER_IN
 
 
 def send_many(name, arguments, later=0):
@@ -37,6 +38,8 @@ def _commit(user, created, chance):
     with users_database() as db:
         db.execute("insert into users values (?, ?)", (user, created))
     mark("row", job="welcome", key=user)
+    if user % ONE_USER_IN == 0:
+        mark("row", job="reshaped", key=user)
     for _ in range(chance.choice((0, 1, 1, 2))):
         send([jobs.welcome], lambda: [app.publish(jobs.registered, user=user)], key=user)
 

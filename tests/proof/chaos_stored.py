@@ -13,6 +13,9 @@ from actors import StoreUnavailable
 from tests.lab.probe import is_open, mark, now
 from tests.proof import chaos_stored_app as jobs
 
+# Ways to damage a run's row, each with words that its dead letter's error must have.
+_DAMAGES = {"details = 'no JSON'": "cannot be read", "body = 'no JSON'": "JSON"}
+UNKNOWN_ZONE = "Nowhere/Atlantis"
 _LONG_SECONDS = (12, 12, 12, 40)  # each is longer than the store lets one of the product's own statements wait
 
 
@@ -27,6 +30,9 @@ def set_up():
     for name, schedule in jobs.SCHEDULES.items():
         jobs.scheduled.schedule(name, arguments={"seconds": 0}, **schedule)
     jobs.scheduled.schedule(arguments={"seconds": 0}, **jobs.HELD_SCHEDULE)
+    with _connect() as db, db.transaction():
+        jobs.scheduled.within(db).schedule(arguments={"seconds": 0}, **jobs.BAD_SCHEDULE)
+        db.execute("update perennial_runs set rule = replace(rule, %s, %s)", (jobs.BAD_SCHEDULE["tz"], UNKNOWN_ZONE))
 
 
 def produce(chance):
@@ -109,7 +115,16 @@ def _die_if(condition):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def _damaged(db, chance, job, id):
+    damage, words = chance.choice(list(_DAMAGES.items()))
+    db.execute(f"update perennial_runs set {damage} where id = %s", (id,))
+    return job, id, {"bad": words}
+
+
 def _sends(db, chance):
+    if jobs.mischief and chance.random() < 0.15:  # a bad row, ahead of good ones of the same job, and of the same key
+        job, *arguments = chance.choice(((jobs.credit,), (jobs.ordered, chance.randrange(2), 0)))
+        yield _damaged(db, chance, job, job.within(db).send(*arguments))
     credits = jobs.credit.within(db).send_many([{}] * 2)
     yield from ((jobs.credit, id, {}) for id in credits)
     yield jobs.relayed, jobs.relayed.within(db).send(), {}
@@ -120,9 +135,9 @@ def _sends(db, chance):
         yield from ((jobs.square, id, {"result": number**2}) for id, number in zip(parts, numbers, strict=True))
         fields = {"after": credits + parts, "result": sum(number**2 for number in numbers)}
         yield jobs.gather, jobs.gather.within(db).after(credits + parts).send(), fields
-    lane = chance.randrange(2)
-    yield jobs.ordered, jobs.ordered.within(db).send(lane, chance.choice((0, 0, 1.2))), {"lane": lane}
+    account = chance.randrange(2)
+    yield jobs.ordered, jobs.ordered.within(db).send(account, chance.choice((0, 0, 1.2))), {"limit_key": account}
     if chance.random() < 0.05:  # many short runs meet the rate, and a few long ones the number at once
         count, seconds = chance.choice(((40, 0), (6, 0.8)))
-        for id in jobs.limited.within(db).send_many([{"lane": lane, "seconds": seconds}] * count):
-            yield jobs.limited, id, {"lane": lane}
+        for id in jobs.limited.within(db).send_many([{"account": account, "seconds": seconds}] * count):
+            yield jobs.limited, id, {"limit_key": account}

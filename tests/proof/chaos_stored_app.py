@@ -7,17 +7,22 @@ import time
 import psycopg
 
 from actors import Debounce, Event, Limit, current
-from tests.lab.probe import fail, is_open, now, work
-from tests.proof.chaos_app import app, mischief, patient, thrice
+from tests.lab.probe import fail, is_open, linger, now, work
+from tests.proof.chaos_app import app, mischief, patient, take_time, thrice, users
 
 SCHEDULES = {"grid": {"every": 0.7}, "gaps": {"between": 1}, "clock": {"cron": "*/3 * * * * *"}}
 HELD_SCHEDULE = {"name": "held", "every": 1}  # which long transactions change
+BAD_SCHEDULE = {"name": "bad", "cron": "* * * * * *", "tz": "Europe/Berlin"}  # whose zone is then made an unknown one
+ONE_USER_IN = 10  # is also a row for the spare line of `reshaped`
 _CONNECTIONS = []
 
 # The app has two releases, whose limits differ. A host loads whichever the driver has last deployed to it.
 _IS_NEW_RELEASE = "PROBE_HOST" in os.environ and is_open(f"new-release-{os.environ['PROBE_HOST']}")
+_RELEASE = "new" if _IS_NEW_RELEASE else "old"
 RESIZED = {"old": 1, "new": 3}
-_resized = Limit("resized", running=RESIZED["new" if _IS_NEW_RELEASE else "old"])
+_resized = Limit("resized", running=RESIZED[_RELEASE])
+_rekeyed = Limit("rekeyed", ordered=True, rate="20/s", per=None if _IS_NEW_RELEASE else "account")
+_reshaped = {"debounce": Debounce("1s", per="user")} if _IS_NEW_RELEASE else {"limit": Limit("reshaped", running=1)}
 _resident = Limit("resident", running=1)
 
 posted = Event("chaos.posted")
@@ -61,37 +66,43 @@ def gather() -> int:
     return sum(part.result or 0 for part in current().after)
 
 
-@app.task(limit=Limit("limited", running=2, rate="10/s", per="lane"), concurrency=2, retry=patient)
-def limited(lane: int, seconds: float):
-    work(seconds, _stumble, lane=lane)
+@app.task(limit=Limit("limited", running=2, rate="10/s", per="account"), concurrency=2, retry=patient)
+def limited(account: int, seconds: float):
+    work(seconds, _stumble, limit_key=account)
 
 
-@app.task(limit=Limit("ordered", ordered=True, per="lane"), concurrency=2, retry=patient)
-def ordered(lane: int, seconds: float):
-    work(seconds, _stumble, lane=lane)
+@app.task(limit=Limit("ordered", ordered=True, per="account"), concurrency=2, retry=patient)
+def ordered(account: int, seconds: float):
+    work(seconds, _stumble, limit_key=account)
 
 
 @app.task(track=True, concurrency=2, retry=patient)
 def scheduled(seconds: float):
-    work(seconds, _stumble, wall=time.clock_gettime(time.CLOCK_REALTIME))  # the store's clock, which is never stepped
+    take_time(seconds, _stumble, wall=time.clock_gettime(time.CLOCK_REALTIME))  # the store's clock is never stepped
 
 
-def _wait_unless_stopping(seconds):
-    end = now() + seconds
-    while now() < end:
-        current().checkpoint()
-        time.sleep(0.05)
+@app.task(track=True, concurrency=2, retry=thrice)
+def yielding(seconds: float) -> str:
+    """It never fails, and lasts longer than a stop's grace period. Some of its sends expire soon."""
+    take_time(seconds)
+    return "finished"
+
+
+@app.task(track=True, concurrency=10, retry=patient)
+def crowd():
+    """It is sent in bursts, of one run and many joins that wait for it."""
+    work()
 
 
 @app.task(track=True, concurrency=3, retry=patient)
 def cancellable(seconds: float) -> str:
-    work(0, lambda: _wait_unless_stopping(seconds))
+    work(0, lambda: linger(seconds))
     return "finished"
 
 
-@app.task(debounce=Debounce("2s", per="lane", longest="6s"), concurrency=2, retry=patient)
-def debounced(lane: int, number: int) -> int:
-    work(0.3, _stumble, lane=lane)
+@app.task(debounce=Debounce("2s", per="account", longest="6s"), concurrency=2, retry=patient)
+def debounced(account: int, number: int) -> int:
+    work(0.3, _stumble, limit_key=account)
     return number
 
 
@@ -107,31 +118,48 @@ def fleeting(seconds: float):
 
 
 @app.on(posted, track=True, retry=patient)
-def audit(lane: int, number: int) -> int:
+def audit(account: int, number: int) -> int:
     work(0, _stumble)
     return number
 
 
-@app.on(posted, limit=Limit("ledger", ordered=True, per="lane"), retry=patient)
-def ledger(lane: int, number: int) -> int:
-    work(0, lane=lane)
+@app.on(posted, limit=Limit("ledger", ordered=True, per="account"), retry=patient)
+def ledger(account: int, number: int) -> int:
+    work(0, limit_key=account)
     return number
 
 
 @app.task(limit=_resized, concurrency=3, retry=patient)
 def resized():
-    work(0.4, lane=0, running=_resized.running)
+    work(0.4, limit_key=0, running=_resized.running)
 
 
 @app.task(limit=_resident, retry=patient)
 def resident():
-    work(0.4, lane=0)
+    work(0.4, limit_key=0)
 
 
 @app.task(track=True, limit=_resident if _IS_NEW_RELEASE else None, retry=patient)
 def newcomer():
     """Only the new release has it share a limit."""
-    work(0.4, lane=0 if _IS_NEW_RELEASE else None)
+    work(0.4, limit_key=0, release=_RELEASE)
+
+
+@app.task(limit=_rekeyed, once_per="number", expires="1h", concurrency=3, retry=patient)
+def rekeyed(account: int, number: int):
+    """It has many options at once. The old release keeps each account's order, and the new one that of all."""
+    take_time(0.1, _stumble, limit_key=account, key=number, release=_RELEASE)
+
+
+@app.task(**_reshaped, once_per="user", concurrency=3, retry=patient)
+def reshaped(user: int):
+    """The old release limits it, and the new one debounces it. No two sends have one user, so all must run."""
+    work(0.15, _stumble, key=user, release=_RELEASE)
+
+
+@app.spare_line(reshaped, start=0, every="1s", lag="2s", trail="2m")
+def some_users(after, limit):
+    return users(after, limit, ONE_USER_IN)
 
 
 @app.task(track=True, retry=patient)
@@ -141,5 +169,6 @@ def marathon(until: float):
 
 
 TRACKED = [credit, square, gather, limited, ordered, scheduled, cancellable, debounced, perishable, audit, ledger]
-TRACKED += [resized, resident, newcomer, marathon]
+BY_RELEASE = [resized, newcomer, rekeyed, reshaped]  # the releases have different terms for these
+TRACKED += [*BY_RELEASE, resident, marathon, yielding, crowd]
 FROM_THE_STORE = [*TRACKED, relayed, fleeting]

@@ -12,6 +12,7 @@ from tests.lab.waiting import until
 from tests.proof.chaos_faults import Faults
 
 LONG = 70  # seconds, which is longer than a lease
+_JOINS = 1000  # in one burst
 
 
 class AllFaults(Faults):
@@ -19,6 +20,7 @@ class AllFaults(Faults):
 
     OF_A_HOST = Faults.OF_A_HOST | {"lose_store": 3}
     OF_THE_STORE = {"store_outage": 1, "store_read_only": 1, "kill_store": 2}  # noqa: RUF012
+    OF_A_JOB = Faults.OF_A_JOB | {"join_burst": 1}
     OTHERS = Faults.OTHERS | OF_THE_STORE
     KEEP_COPIES = (*Faults.KEEP_COPIES, "lose_store")
     OUTLAST_A_LEASE = ("lose_store", "store_outage", "freeze_host")
@@ -61,6 +63,11 @@ class AllFaults(Faults):
         self._postgres.read_only(True)
         time.sleep(seconds)
         self._postgres.read_only(False)
+
+    def join_burst(self, _, chance, seconds):
+        self._site.python(f"send_joins({_JOINS})", module="tests.proof.chaos_options")
+        time.sleep(15)
+        return {"job": "crowd"}
 
     def start_a_long_run(self):
         """It would outlast a long outage. Gives the host that runs it, or None if none has begun to."""

@@ -1,15 +1,18 @@
-"""Writes down what the broker and the store told an actor, which no handler can see. It changes nothing.
+"""Writes down what the broker and the store told an actor or a relay, which no handler can see. It changes nothing.
 
 The checker uses these entries only to narrow an excuse. A repeat still needs a fault as its cause.
 """
 
+import json
 import os
 
 from actors.broker.messages import DeadLetter, Envelope
 from actors.loops.machine import LoopMachine
 from actors.loops.record import Over
-from actors.store.store import Store
+from actors.store.key_claims import KeyClaims
+from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
+from actors.tracked import endings
 from tests.lab.probe import mark
 
 
@@ -32,7 +35,8 @@ def install():
     ended = TaskMachine.ended
     confirmed = TaskMachine.confirmed
     on_copy = LoopMachine.on_copy
-    complete = Store.complete
+    exchange_keys = KeyClaims._exchange
+    store_endings = endings.store
     done_slots = set()
 
     def note_subscription(self, now):
@@ -61,9 +65,19 @@ def install():
             mark("stored", job=self.rules.name, id=slot)
         on_copy(self, copy, tag, redelivered, now)
 
-    def note_done_key(self, job, key, now):
-        complete(self, job, key, now)
-        mark("stored", job=job, key=key)
+    def note_keys_of_messages(self, letting_go, wanted):
+        outcomes = exchange_keys(self, letting_go, wanted)
+        for each in letting_go:
+            if each.is_complete:
+                mark("stored", job=each.job, key=each.key)
+        return outcomes
+
+    def note_keys_of_rows(db, terms, owner, writes):
+        stored = store_endings(db, terms, owner, writes)
+        for write in writes:
+            if write.has_succeeded and write.row.once_key is not None and write not in stored.put_off:
+                mark("stored", job=terms.job, key=write.row.once_key)
+        return stored
 
     if "PROBE_HOST" in os.environ:  # not in the driver or a producer, which import the app too
         TaskMachine.subscribed = note_subscription
@@ -71,4 +85,17 @@ def install():
         TaskMachine.ended = note_letter
         TaskMachine.confirmed = note_confirm
         LoopMachine.on_copy = note_done_slot
-        Store.complete = note_done_key
+        KeyClaims._exchange = note_keys_of_messages
+        endings.store = note_keys_of_rows
+
+
+def install_in_a_supervisor():
+    """It imports none of the app, so its `sitecustomize` calls this."""
+    message = Entry.message
+
+    def note_relaying(self, *arguments):
+        if self.kind == "task":
+            mark("relaying", job=self.target.rpartition(".")[2], id=json.loads(self.details)["id"])
+        return message(self, *arguments)
+
+    Entry.message = note_relaying

@@ -15,6 +15,7 @@ from tests.proof import history_stored as stored_work
 from tests.proof.history_acks import Acks
 from tests.proof.history_backlogs import check_backlog
 from tests.proof.history_excuses import Excuses
+from tests.proof.history_giving_way import check_giving_way
 from tests.proof.history_runs import read_messages, read_runs
 from tests.proof.history_stalls import check_stalls
 from tests.proof.history_tasks import check_message
@@ -70,6 +71,7 @@ def check(entries):
     _check_messages(by_job, by_kind, findings)
     _check_tasks(by_job, by_kind, windows, findings)
     stored_work.check(by_job, by_kind, windows, findings)
+    check_giving_way(by_kind, windows, findings)
     check_stalls(by_job, by_kind, findings)
     return findings
 

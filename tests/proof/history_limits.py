@@ -1,4 +1,4 @@
-"""Judges limits and debouncing. Runs and sends name their `lane`, which is their key under the limit."""
+"""Judges limits and debouncing. Runs and sends name their key under the limit as `limit_key`."""
 
 import math
 from collections import defaultdict
@@ -10,20 +10,29 @@ from tests.proof.history_windows import GIL_WAIT
 _CLAIMED = 1.0  # how long before its handler's first line a run may have been claimed
 
 
-def check_limit(limit, by_job, by_kind, findings):
-    lanes = defaultdict(list)
+def runs_by_key(limit, by_job):
+    """The runs that a limit holds for.
+
+    The entry's `only_in` maps a job to the one release in which it has this limit. With `one_key`, it has no `per=`.
+    """
+    by_key, only_in = defaultdict(list), limit.get("only_in", {})
     for run in sorted((run for job in limit["jobs"] for run in by_job[job]), key=lambda run: run.start):
-        lanes[run.lane].append(run)
-    if limit.get("by_release"):
-        lanes.pop(None, None)  # those runs were of a release in which their job has no limit
+        if only_in.get(run.job, run.release) == run.release:
+            by_key[None if limit.get("one_key") else run.limit_key].append(run)
+    return by_key
+
+
+def check_limit(limit, by_job, by_kind, findings):
     terms = {start["run"]: start["running"] for start in by_kind["start"] if "running" in start}
-    for lane, runs in lanes.items():
+    for limit_key, runs in runs_by_key(limit, by_job).items():
         if limit.get("running"):
             _check_running(limit, runs, terms, findings)
         if limit.get("interval"):
             _check_rate(limit, runs, findings)
         if limit.get("ordered"):
-            sends = [sent for sent in by_kind["sent"] if sent["job"] in limit["jobs"] and sent.get("lane") == lane]
+            sends = [
+                sent for sent in by_kind["sent"] if sent["job"] in limit["jobs"] and sent.get("limit_key") == limit_key
+            ]
             _check_order(sends, runs, findings)
 
 
@@ -61,12 +70,12 @@ def check_debounce(job, runs, by_kind, windows, findings):
     sends = [send for send in by_kind["sent"] + by_kind["unsure"] if send["job"] == job["job"]]
     by_id = {send["id"]: send for send in sends if "id" in send}
     first_runs = {run.id: run for run in reversed(runs)}
-    previous = {}  # by lane, the send that ran last
+    previous = {}  # by key, the send that ran last
     for run in sorted(first_runs.values(), key=lambda run: run.start):
         if not (sent := by_id.get(run.id)):
             continue
-        of_its_key = [send for send in sends if send["lane"] == sent["lane"]]
-        since = previous[sent["lane"]]["t"] if sent["lane"] in previous else -math.inf
+        of_its_key = [send for send in sends if send["limit_key"] == sent["limit_key"]]
+        since = previous[sent["limit_key"]]["t"] if sent["limit_key"] in previous else -math.inf
         first = min((began(send) for send in of_its_key if send["t"] > since), default=began(sent))
         if run.start < min(began(sent) + job["debounce"], first + job["longest"]):
             findings.add("not debounced", f"{run.job}: {run} began before its sends had paused")
@@ -74,4 +83,4 @@ def check_debounce(job, runs, by_kind, windows, findings):
         claimed = min([run.start, *(start for start, _ in freezes)]) - _CLAIMED
         if newer := [send for send in of_its_key if "id" in send and sent["t"] < began(send) and send["t"] < claimed]:
             findings.add("not debounced", f"{run.job}: {run} began although {newer[-1]['id']} superseded it")
-        previous[sent["lane"]] = sent
+        previous[sent["limit_key"]] = sent

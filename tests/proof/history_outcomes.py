@@ -60,9 +60,12 @@ def check_outcomes(by_job, by_kind, windows, findings):
     jobs = {entry["job"] for entry in by_kind["dead"] + by_kind["tracked"]}
     jobs |= {sent["job"] for sent in by_kind["sent"] if "expires" in sent}
     all_work = read_work(jobs & declared.keys(), by_job, by_kind)
-    judge = _Judge(all_work, by_job, by_kind, windows, findings)
+    judge = _Judge(all_work, by_kind, windows, findings)
     for work in all_work.values():
         job = declared[work.job]
+        if "bad" in work.sent:
+            judge.check_bad_row(work)
+            continue
         if work.letter and "attempts" in job:
             judge.check_letter(work, job)
         if "expires" in work.sent:
@@ -71,16 +74,26 @@ def check_outcomes(by_job, by_kind, windows, findings):
             judge.check_cancel(work)
         if job["what"] == "tracked" and not judge.is_slot(work):
             judge.check_ending(work, job)
+    bad = {(schedule["job"], schedule["name"]) for schedule in by_kind["bad schedule"]}
     for schedule in by_kind["schedule state"]:
-        if schedule["state"] not in ("waiting", "running", "retrying") or schedule["streak"]:
+        is_well = schedule["state"] in ("waiting", "running", "retrying") and not schedule["streak"]
+        if not is_well and (schedule["job"], schedule["name"]) not in bad:
             detail = f"is {schedule['state']}, after {schedule['streak']} failed slots"
             findings.add("wrong ending", f"{schedule['job']} {schedule['name']} {detail}")
 
 
+def check_bad_schedules(by_kind, findings):
+    """A schedule that cannot be planned is kept, and is listed as failing, with its cause."""
+    states = {(state["job"], state["name"]): state for state in by_kind["schedule state"]}
+    for bad in by_kind["bad schedule"] if states else ():
+        state = states.get((bad["job"], bad["name"]), {})
+        if not (state.get("streak") and bad["cause"] in state.get("error", "")):
+            findings.add("bad row not named", f"{bad['job']} {bad['name']} is not listed as failing by its cause")
+
+
 class _Judge:
-    def __init__(self, all_work, by_job, by_kind, windows, findings):
+    def __init__(self, all_work, by_kind, windows, findings):
         self._all_work = all_work
-        self._by_job = by_job
         self._windows = windows
         self._add = findings.add
         self._unsure = by_kind["unsure"]
@@ -95,13 +108,24 @@ class _Judge:
     def is_slot(self, work):
         return (work.job, work.id.rpartition("@")[0]) in self._schedules
 
+    def check_bad_row(self, work):
+        """Its producer has damaged the row, and gives as `bad` some words that the letter's error must have."""
+        state = work.final["state"] if work.final else "unknown"
+        if state in ("unknown", "waiting", "running"):
+            self._add("lost task", f"{work} is {state} at the end")
+        if state != "dead" or work.runs or work.sent["bad"] not in (work.letter or {}).get("error", ""):
+            self._add("bad row not named", f"{work} is {state}, and not an unrun dead letter that names its cause")
+
     def check_letter(self, work, job):
         """A letter needs all its attempts to have been spent, by a handler that set out to fail or by kills."""
-        if self._failed_parts(work):
+        if failed := self._failed_parts(work):
+            if set(failed) == {"dead"} and work.letter["what"] == "dead":
+                self._add("two letters", f"{work} has a dead letter beside that of its part")
             return
         key = work.letter.get("key")
         runs = work.runs if key is None else self._by_key[work.job, key]
         spent = [run for run in runs if not run.ended or self._windows.death_on_return(run)]
+        spent = [run for run in spent if not (run.gave_way or self._windows.was_stopped(run))]
         if not any(run.failure for run in runs):
             spent = [run for run in spent if run.ended or self._windows.hits(run)]
         if len(spent) + self._may_have_died_unseen(work) >= job["attempts"]:
@@ -118,7 +142,8 @@ class _Judge:
         return bool(self._windows.spans(ACTOR_HIT, ANY, work.job).touching(since, until))
 
     def _failed_parts(self, work):
-        return [id for id in work.sent.get("after", ()) if self._states.get(id) in _FAILED]
+        """Their states."""
+        return [self._states[id] for id in work.sent.get("after", ()) if self._states.get(id) in _FAILED]
 
     def check_expiry(self, work):
         """A host goes by its own clock, so a run is late only if it is late by that too."""
@@ -128,6 +153,8 @@ class _Judge:
             freezes = self._windows.spans(ACTOR_FROZEN, run.host, run.job, after=GIL_WAIT)
             if age > sent["expires"] + CLOCKS + NOTICE and not freezes.touching(run.start, run.start):
                 self._add("expired work ran", f"{work} began {age - sent['expires']:.1f} s after its expiry")
+            if run.gave_way or self._windows.was_stopped(run) or self._windows.died_beside_others(run):
+                break  # it did start in time, and has not been found at fault, so it may go on
 
     def check_cancel(self, work):
         at = work.cancel["t"]
@@ -156,7 +183,7 @@ class _Judge:
             self._add("wrong result", f"{work} gave {work.final.get('result')!r}, not {work.sent.get('result')!r}")
         elif state == "dead" and not work.letter:
             self.check_letter(Work(work.job, work.id, work.sent, work.runs, letter=work.final), job)
-            if began(work.sent or work.final) > self._last_loss:
+            if "dead" not in self._failed_parts(work):  # the part's letter stands for its joins too
                 self._add("lost letter", f"{work} is dead, and has no dead letter")
 
     def _went_with_the_broker(self, work, job, state):
@@ -171,18 +198,25 @@ class _Judge:
         if state != "dead" and work.letter:
             return "it has a dead letter"
         if state == "succeeded":
-            return None if any(run.ended for run in work.runs) else "no run of it returned"
-        if work.runs and work.runs[-1].ended and not self._may_have_lost_its_ending(work.runs[-1], job):
+            runs = self._by_key[work.job, work.sent["key"]] if "key" in work.sent else work.runs
+            is_duplicate = job.get("keyed") and not work.sent  # whose key is not known, since its send was unsure
+            return None if is_duplicate or any(run.ended for run in runs) else "no run of it returned"
+        if work.runs and work.runs[-1].ended and not self._may_have_lost_its_ending(work.runs[-1]):
             return "its last run returned"
         if state == "cancelled" and not (work.cancelling or self._is_superseded(work, job)):
             return "nobody cancelled it, and no later send superseded it"
         if state == "expired" and work.sent and not self._may_have_expired(work):
             return "its time was not up"
+        if state == "expired" and any(map(self._was_interrupted, work.runs)):
+            return "a stop or a reload had interrupted it"
         return None
 
-    def _may_have_lost_its_ending(self, run, job):
-        causes = lost_ending_causes(run, math.inf, job, self._by_job[run.job], self._windows)
-        return bool(causes or self._windows.death_on_return(run))
+    def _was_interrupted(self, run):
+        return (run.gave_way or self._windows.was_stopped(run)) and not self._may_have_lost_its_ending(run)
+
+    def _may_have_lost_its_ending(self, run):
+        causes = lost_ending_causes(run, math.inf, self._windows)
+        return bool(causes or (not run.cut_short and self._windows.death_on_return(run)))
 
     def _may_have_expired(self, work):
         if "expires" not in work.sent:
@@ -200,4 +234,4 @@ class _Judge:
             return True
         other = self._all_work.get((work.job, id))
         sends = [other.sent] if other and other.sent else [each for each in self._unsure if each["job"] == work.job]
-        return any(each.get("lane") == work.sent["lane"] and each["t"] >= began(work.sent) for each in sends)
+        return any(each.get("limit_key") == work.sent["limit_key"] and each["t"] >= began(work.sent) for each in sends)

@@ -17,8 +17,10 @@ class Run:
     wall: float | None
     due: float | None
     key: object
-    lane: object = None  # its key under a limit
+    limit_key: object = None  # its key under a limit
     attempt: int | None = None
+    release: str | None = None  # of the app, where that has two
+    gave_way: bool = False  # it saw that its actor was leaving, and ended early
     ended: bool = False  # the handler came to its last line
     raised: bool = False  # an exception left the handler, whoever caused it
     failure: str | None = None  # "raise", "crash" or "hang", if it set out to fail
@@ -51,6 +53,7 @@ class Message:
     unsure: list = field(default_factory=list)  # otherwise, the job's sends that were not: it came from one of them
     runs: list = field(default_factory=list)  # in the order of their starts
     deliveries: list = field(default_factory=list)  # its `delivered` entries
+    relayings: list = field(default_factory=list)  # its `relaying` entries
     postings: list = field(default_factory=list)  # its `posting` entries
     letters: int = 0
     letter_stored: float = math.inf  # when an actor first heard that the broker had its letter
@@ -80,15 +83,18 @@ def read_runs(by_kind):
             e.get("wall"),
             e.get("due"),
             e.get("key"),
-            e.get("lane"),
+            e.get("limit_key"),
             e.get("attempt"),
+            e.get("release"),
         )
-    for what in ("tick", "fail", "end", "raised"):
+    for what in ("tick", "fail", "gave way", "end", "raised"):
         for entry in by_kind[what]:
             run = runs[entry["run"]]
             run.last = max(run.last, entry["t"])
             if what == "fail":
                 run.failure = entry["how"]
+            elif what == "gave way":
+                run.gave_way = True
             elif what == "end":
                 run.ended = True
             elif what == "raised":  # even after `end`: a timeout's exception can come on the very last line
@@ -108,6 +114,9 @@ def read_messages(job, runs, by_kind):
     for delivery in by_kind["delivered"]:
         if delivery["job"] == job:
             message(delivery["id"]).deliveries.append(delivery)
+    for relaying in by_kind["relaying"]:
+        if relaying["job"] == job:
+            message(relaying["id"]).relayings.append(relaying)
     for posting in by_kind["posting"]:
         if posting["job"] == job:
             message(posting["id"]).postings.append(posting)

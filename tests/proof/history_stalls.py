@@ -48,21 +48,29 @@ def check_stalls(by_job, by_kind, findings):
             waiting = _messages_waiting(name, runs, by_kind, end)
         idle = waiting - Spans((run.start, run.last) for run in runs)
         clear = [spans.longer_than(patience) for spans in untroubled]
-        findings.watched[name] = sum(b - a for a, b in Spans(span for spans in clear for span in spans))
+        watched = Spans(span for spans in clear for span in spans)
+        if job["what"] == "tracked" and _is_limited(name, by_kind):
+            watched = (watched - Spans((hold.start, hold.end) for hold in holds)).longer_than(patience)
+        findings.watched[name] = sum(b - a for a, b in watched)
         for a, b in Spans(span for spans in clear for span in (spans & idle).longer_than(patience)):
             findings.add("stalled job", f"{name} had work and no run from {a:.1f} to {b:.1f}")
 
 
 def _troubles(job, host, by_kind):
-    """Work in the store does without the broker, and most other work without the store."""
-    if job.get("keyed") or job.get("relayed") or job.get("subscriber"):
+    """Work in the store does without the broker, and most other work without the store. A reload stops no work.
+
+    If the releases have different terms for a job, only some hosts may run it, and the history does not say which.
+    """
+    if (job.get("keyed") and job["what"] == "task") or job.get("relayed") or job.get("subscriber"):
         harmless = ()
     else:
         harmless = _OF_THE_BROKER if job["what"] in ("tracked", "schedule") else OF_THE_STORE
     faults = [
         (fault["t"], fault["until"])
         for fault in by_kind["fault"]
-        if fault["target"] in (None, host) and fault["job"] in (None, job["job"]) and fault["kind"] not in harmless
+        if (fault["target"] in (None, host) or job.get("by_release"))
+        and fault["job"] in (None, job["job"])
+        and fault["kind"] not in {"reload", *harmless}
     ]
     # A schedule starts no run while a user's transaction holds it.
     held = [held for held in by_kind["held"] if (held["job"], held["name"]) == (job["job"], job.get("name"))]
@@ -144,9 +152,13 @@ def _rows_waiting(job, runs, by_kind, holds, end):
     for same in runs_of.values():
         waits += [(before.last, after.start, before.host) for before, after in pairwise(same) if not before.ended]
     waits = [(since, until, host) for since, until, host in waits if until - since > job["patience"]]
-    if any(name in limit["jobs"] for limit in by_kind["limit"]):  # any run that is held keeps others waiting too
+    if _is_limited(name, by_kind):  # any run that is held keeps others waiting too
         return Spans((since, until) for since, until, _ in waits) - Spans((hold.start, hold.end) for hold in holds)
     return Spans((_free_from(since, holds, since=since, last_host=host), until) for since, until, host in waits)
+
+
+def _is_limited(job, by_kind):
+    return any(job in limit["jobs"] for limit in by_kind["limit"])
 
 
 def _last_loss(by_kind):

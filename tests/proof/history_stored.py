@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tests.proof.history_limits import check_debounce, check_limit
 from tests.proof.history_loops import check_alive, check_chain, check_early, check_interrupted, check_overlaps
-from tests.proof.history_outcomes import check_outcomes
+from tests.proof.history_outcomes import check_bad_schedules, check_outcomes
 from tests.proof.history_stored_windows import ENDING_NOT_STORED, lost_ending_causes
 from tests.proof.history_windows import DIED_ON_RETURN
 
@@ -16,8 +16,11 @@ def check(by_job, by_kind, windows, findings):
     check_effects(by_job, by_kind, findings)
     check_outcomes(by_job, by_kind, windows, findings)
     check_joins(by_kind, findings)
+    check_bad_schedules(by_kind, findings)
     for tracked in by_kind["tracked"]:
         check_repeats(tracked, by_job[tracked["job"]], by_kind["seen ended"], windows, findings)
+        if "attempts" in tracked:
+            check_attempts(tracked, by_job[tracked["job"]], windows, findings)
         if "debounce" in tracked:
             check_debounce(tracked, by_job[tracked["job"]], by_kind, windows, findings)
     for limit in by_kind["limit"]:
@@ -79,11 +82,34 @@ def check_repeats(tracked, runs, seen_ended, windows, findings):
             elif before.ended:
                 causes = {
                     DIED_ON_RETURN: windows.death_on_return(before),
-                    ENDING_NOT_STORED: lost_ending_causes(before, after.start, tracked, runs, windows),
+                    ENDING_NOT_STORED: lost_ending_causes(before, after.start, windows),
                 }
                 was_stored = stored.get(after.id, math.inf) < after.start
                 if was_stored or not findings.excuses.grant_any(f"{after.job} {after.id}", causes):
                     findings.add("returned task run again", f"{after.job}: {after} after {before}")
+
+
+def check_attempts(tracked, runs, windows, findings):
+    """An attempt that has raised is made again only if the store can have missed its ending."""
+    by_id = defaultdict(list)
+    for run in runs:
+        by_id[run.id].append(run)
+    for same in by_id.values():
+        for before, after in pairwise(same):
+            if after.attempt is None or before.ended:
+                continue
+            work = f"{after.job} {after.id}"
+            if after.attempt > tracked["attempts"]:
+                findings.add("more runs than attempts", f"{work} made attempt {after.attempt} of {tracked['attempts']}")
+            elif before.raised and before.failure and after.attempt <= before.attempt:
+                causes = {
+                    DIED_ON_RETURN: windows.death_on_return(before),
+                    ENDING_NOT_STORED: lost_ending_causes(before, after.start, windows),
+                }
+                if not findings.excuses.grant_any(f"the attempts of {work}", causes):
+                    findings.add(
+                        "more runs than attempts", f"{work} made attempt {after.attempt} again after it failed"
+                    )
 
 
 def check_joins(by_kind, findings):

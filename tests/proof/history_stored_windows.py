@@ -3,8 +3,6 @@
 from tests.proof.history_runs import began
 from tests.proof.history_windows import (
     ACK,
-    ACTOR_HIT,
-    ACTOR_STOPPED,
     ANSWER,
     ANY,
     CONNECTION_LOST,
@@ -23,27 +21,18 @@ _UNNOTICED = {"silence_links", "silence_one_way", "partition", "alarm"}  # a hos
 _INTERRUPTIONS = (CONNECTION_LOST | OF_THE_STORE) - _UNNOTICED  # these only as they begin
 
 
-def lost_ending_causes(run, until, job, runs, windows):
-    """What took away all who knew that a tracked run had returned, before the store had its ending, and by `until`.
+def lost_ending_causes(run, until, windows):
+    """What took away all who knew how a run had ended, before the store had its ending or its key, and by `until`.
 
-    `job` is the job's `tracked` entry, and `runs` are all its runs.
+    An actor's death is not enough, since its supervisor then reads the ending and the result from its memory.
     """
     delays = windows.spans(DELAYS, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
     stored = max([run.last + ACK, *(end for _, end in delays)])
     latest = min(stored, until)
     causes = windows.causes(SUPERVISOR_KILLED, run.host, run.last, latest, after=LAST_WORDS, end="hit")
-    # Only its actor knows a result, and the thread that made one starts nothing else before that is safe.
-    has_result = job.get("result") and not windows.thread_went_on(run)
-    if has_result:
-        causes += windows.causes(ACTOR_HIT, run, run.last, latest, end="hit")
-        causes += [
-            f"the death of {other}"
-            for other in runs
-            if other.process == run.process and other.cut_short and run.last - ACK <= other.last <= latest
-        ]
     if windows.spans(OF_THE_STORE, run.host, after=RECONNECT).touching(run.last, stored):
         # Whoever is told to stop does not wait for a store that is down.
-        causes += windows.causes(ACTOR_STOPPED if has_result else {"restart"}, run.host, run.last, latest)
+        causes += windows.causes({"restart"}, run.host, run.last, latest)
     causes += [
         f"a whole lease without the store on {run.host}, from {start + ACK:.6f}"
         for start, end in delays
@@ -63,9 +52,13 @@ def outbox_copies(message, windows):
         return []
     # The copy that ran first had left the outbox by then, and its row is deleted as soon as the broker confirms it.
     deleted_by = min(twins[-1], runs[0].start + ACK) if runs else twins[-1]
-    causes = windows.causes(_UNNOTICED, ANY, began(sent), deleted_by, after=RECONNECT)
-    causes += windows.causes(_INTERRUPTIONS, ANY, began(sent), deleted_by, after=LAST_WORDS, end="t")
-    causes += windows.causes({"restart"}, ANY, began(sent), deleted_by)
+    causes = []
+    # The last relay left no copy behind. A history that does not name the relays' hosts leaves them all in doubt.
+    relays = [(each["host"], each["t"]) for each in message.relayings[:-1]]
+    for host, since in relays if message.relayings else [(ANY, began(sent))]:
+        causes += windows.causes(_UNNOTICED, host, since, deleted_by, after=RECONNECT)
+        causes += windows.causes(_INTERRUPTIONS, host, since, deleted_by, after=LAST_WORDS, end="t")
+        causes += windows.causes({"restart"}, host, since, deleted_by)
     return causes[: len(twins)] if not runs or _can_have_missed(runs, twins[0], windows) else []
 
 

@@ -94,6 +94,10 @@ class Windows:
             and not (is_run and "pids" in fault and subject.pid not in fault["pids"])
         ]
 
+    def kills_between(self, kinds, job, since, until):
+        """The faults of these kinds that began between two times, and hit a job's actors on any host."""
+        return [fault["cause"] for fault in self._select(kinds, ANY, job) if since <= fault["t"] <= until]
+
     def lost_connections(self, host, since, until):
         """Like `causes`. A freeze or a silence ends a connection only if it is long enough to miss heartbeats."""
         pauses = self.spans(_PAUSES, host, after=ACK).longer_than(HEARTBEAT + ACK).touching(since, until)
@@ -150,6 +154,15 @@ class Windows:
             # A stop kills at the end of its grace period, which is some time after the order.
             hits += self.causes(ACTOR_STOPPED, run.host, run.last, run.last, end="until")
         return hits
+
+    def was_stopped(self, run):
+        """Whether it was killed at the end of a stop's grace period, and nothing else can have cut it short."""
+        if not run.cut_short or any(other.failure for other in self._cut_short[run.process]):
+            return False
+        return bool(self.causes({"restart"}, run.host, run.last, run.last)) and not self.hits(run)
+
+    def died_beside_others(self, run):
+        return run.cut_short and len(self._cut_short[run.process]) > 1
 
     def was_bystander(self, run):
         """Whether it was still under way when another run crashed its process, or had it killed by hanging first."""

@@ -5,9 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-from tests.proof import planting, plants_loops, plants_stored, plants_tasks
+from tests.proof import planting, plants_deploys, plants_loops, plants_stored, plants_tasks
 
-PLANTERS = [*plants_loops.PLANTERS, *plants_tasks.PLANTERS, *plants_stored.PLANTERS]
+PLANTERS = [*plants_loops.PLANTERS, *plants_tasks.PLANTERS, *plants_stored.PLANTERS, *plants_deploys.PLANTERS]
 
 
 def scores(entries, seed=0):

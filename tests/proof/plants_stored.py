@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 
+from tests.proof.history_limits import runs_by_key
 from tests.proof.history_outcomes import read_work
 from tests.proof.history_runs import began, read_messages
 from tests.proof.history_windows import SUPERVISOR_MUTE
@@ -13,18 +14,22 @@ _JUST_BEFORE = 1e-5  # so that a planted run is not its process's last
 _FAR_AHEAD = 100  # starts, which is more than the burst and all the workers of the chaos run's rate
 
 
-def _work(source, *states, having=None):
+def ended_work(source, *states, having=None):
     """The tracked sends that ended in one of these states, of the jobs whose entry has the field `having`."""
     jobs = {job["job"] for job in source.by_kind["tracked"] if not having or having in job}
     all_work = read_work(jobs, source.runs_of, source.by_kind).values()
-    return [work for work in all_work if work.sent and work.final and work.final["state"] in states]
+    return [
+        work
+        for work in all_work
+        if work.sent and work.final and work.final["state"] in states and "bad" not in work.sent
+    ]
 
 
 def _entries(source, runs):
     return [entry for run in runs for entry in source.entries_of(run)]
 
 
-def _changed(named, entry, **fields):
+def changed(named, entry, **fields):
     return Plant(named, add=[entry | fields], remove=[entry])
 
 
@@ -37,7 +42,7 @@ def _letter(work):
     return {"what": "dead", "t": work.final["t"], "died": work.sent["t"], "job": work.job, "id": work.id}
 
 
-def _dead_unrun(source, work):
+def dead_unrun(source, work):
     add = [work.final | {"state": "dead", "result": None}, _letter(work)]
     return Plant(str(work), add=add, remove=[work.final, *_entries(source, work.runs)])
 
@@ -53,13 +58,13 @@ def _slots(source):
 
 
 def all_dead(source, chance):
-    for work in draw(chance, [work for work in _work(source, "succeeded") if "after" not in work.sent]):
-        yield _dead_unrun(source, work)
+    for work in draw(chance, [work for work in ended_work(source, "succeeded") if "after" not in work.sent]):
+        yield dead_unrun(source, work)
 
 
 def joins_dead(source, chance):
-    for work in draw(chance, [work for work in _work(source, "succeeded") if "after" in work.sent]):
-        yield _dead_unrun(source, work)
+    for work in draw(chance, [work for work in ended_work(source, "succeeded") if "after" in work.sent]):
+        yield dead_unrun(source, work)
 
 
 def keyed_all_dead(source, chance):
@@ -74,31 +79,36 @@ def keyed_all_dead(source, chance):
 
 
 def dead_after_one_failure(source, chance):
-    retried = [work for work in _work(source, "succeeded", "dead") if len(work.runs) > 1 and work.runs[0].failure]
+    retried = [work for work in ended_work(source, "succeeded", "dead") if len(work.runs) > 1 and work.runs[0].failure]
     for work in draw(chance, retried):
         add = [work.final | {"state": "dead"}, *([] if work.letter else [_letter(work)])]
         yield Plant(str(work), add=add, remove=[work.final, *_entries(source, work.runs[1:])])
 
 
+def failed_attempt_again(source, chance):
+    retried = [work for work in ended_work(source, "succeeded", "dead") if len(work.runs) > 1]
+    for work in draw(chance, [work for work in retried if work.runs[0].failure and work.runs[0].raised]):
+        yield changed(str(work), source.entries_of(work.runs[1])[0], attempt=work.runs[0].attempt)
+
+
 def letter_missing(source, chance):
-    last_loss = max((loss["t"] for loss in source.by_kind["loss"]), default=0)
-    for work in draw(chance, [work for work in _work(source, "dead") if began(work.sent) > last_loss]):
+    for work in draw(chance, [work for work in ended_work(source, "dead") if work.letter]):
         yield Plant(str(work), remove=[letter for letter in source.by_kind["dead"] if letter["id"] == work.id])
 
 
 def never_ends(source, chance):
-    for work in draw(chance, _work(source, "succeeded")):
-        yield _changed(str(work), work.final, state=chance.choice(("waiting", "running", "unknown")), ended=None)
+    for work in draw(chance, ended_work(source, "succeeded")):
+        yield changed(str(work), work.final, state=chance.choice(("waiting", "running", "unknown")), ended=None)
 
 
 def succeeds_unrun(source, chance):
-    for work in draw(chance, _work(source, "succeeded")):
+    for work in draw(chance, [work for work in ended_work(source, "succeeded") if work.runs]):
         yield Plant(str(work), remove=_entries(source, work.runs))
 
 
 def dropped_unasked(source, chance):
     unasked = [
-        work for work in _work(source, "succeeded") if not work.cancelling and work.sent.get("expires", 60) >= 60
+        work for work in ended_work(source, "succeeded") if not work.cancelling and work.sent.get("expires", 60) >= 60
     ]
     for work in draw(chance, unasked):
         final = work.final | {"state": chance.choice(("cancelled", "expired")), "result": None}
@@ -106,25 +116,27 @@ def dropped_unasked(source, chance):
 
 
 def result_lost(source, chance):
-    for work in draw(chance, _work(source, "succeeded", having="result")):
-        yield _changed(str(work), work.final, result=None)
+    for work in draw(chance, ended_work(source, "succeeded", having="result")):
+        yield changed(str(work), work.final, result=None)
 
 
 def _run_of(source, work, time):
     """The entries of a run of it, where and when its job really next ran something. None if the job never did."""
     beside = source.next_run(work.job, time)
-    return beside and source.copy_of(beside, beside.start, id=work.id, lane=work.sent.get("lane"))
+    return beside and source.copy_of(beside, beside.start, id=work.id, limit_key=work.sent.get("limit_key"))
 
 
 def runs_after_a_cancel(source, chance):
-    cancelled = [work for work in _work(source, "cancelled") if work.cancel and work.cancel["state"] == "cancelled"]
+    cancelled = [
+        work for work in ended_work(source, "cancelled") if work.cancel and work.cancel["state"] == "cancelled"
+    ]
     for work in draw(chance, cancelled):
         if run := _run_of(source, work, work.cancel["t"]):
             yield Plant(str(work), add=run)
 
 
 def ignores_a_cancel(source, chance):
-    stopped = [work for work in _work(source, "cancelled") if work.cancel and work.runs]
+    stopped = [work for work in ended_work(source, "cancelled") if work.cancel and work.runs]
     for work in draw(chance, [work for work in stopped if work.runs[-1].raised]):  # which had heard of it by then
         tick = {"what": "tick", "t": max(work.cancel["t"], work.runs[-1].last) + 20, "run": work.runs[-1].name}
         yield Plant(str(work), add=[tick])
@@ -137,7 +149,7 @@ def runs_after_its_expiry(source, chance):
 
 
 def superseded_runs(source, chance):
-    for work in draw(chance, _work(source, "cancelled", having="debounce")):
+    for work in draw(chance, ended_work(source, "cancelled", having="debounce")):
         if run := _run_of(source, work, work.sent["t"] + 2):
             yield Plant(name_of(run), add=run)
 
@@ -151,7 +163,7 @@ def _repeat(source, run, delay):
 
 
 def _finished_runs(source):
-    return [work.runs[-1] for work in _work(source, "succeeded") if work.runs]
+    return [work.runs[-1] for work in ended_work(source, "succeeded") if work.runs]
 
 
 def _finished_slots(source):
@@ -208,7 +220,7 @@ def rolled_back_send_runs(source, chance):
 
 def runs_before_its_commit(source, chance):
     offers = {offer["id"]: offer for offer in source.by_kind["offered"]}
-    for work in draw(chance, [work for work in _work(source, "succeeded") if work.id in offers]):
+    for work in draw(chance, [work for work in ended_work(source, "succeeded") if work.id in offers]):
         yield _moved(source, work.runs[0], (began(offers[work.id]) + offers[work.id]["t"]) / 2)
 
 
@@ -224,26 +236,25 @@ def effect_missing(source, chance):
 
 def early_join(source, chance):
     last_runs = {run.id: run for run in _finished_runs(source)}
-    for work in draw(chance, [work for work in _work(source, "succeeded") if "after" in work.sent]):
+    for work in draw(chance, [work for work in ended_work(source, "succeeded") if "after" in work.sent]):
         yield _moved(source, work.runs[0], max(last_runs[id].start for id in work.sent["after"]))
 
 
 # Limits
 
 
-def _lanes(source, term):
+def _runs_by_limit_key(source, term):
     """The entry of each limit that has this term, with the runs of each of its keys."""
     for limit in source.by_kind["limit"]:
-        lanes = defaultdict(list)
-        for run in source.findings.runs:
-            if limit.get(term) and run.job in limit["jobs"] and not (limit.get("by_release") and run.lane is None):
-                lanes[run.lane].append(run)
-        yield from ((limit, runs) for runs in lanes.values())
+        if limit.get(term):
+            yield from ((limit, runs) for runs in runs_by_key(limit, source.runs_of).values())
 
 
 def one_too_many(source, chance):
     """Each run is joined by as many others as its own release allows in all."""
-    places = [(limit, run) for limit, runs in _lanes(source, "running") for run in runs if run.last > run.start]
+    places = [
+        (limit, run) for limit, runs in _runs_by_limit_key(source, "running") for run in runs if run.last > run.start
+    ]
     for limit, run in draw(chance, places):
         running = source.entries_of(run)[0].get("running", limit["running"])
         start = (run.start + run.last) / 2
@@ -252,7 +263,7 @@ def one_too_many(source, chance):
 
 
 def too_fast(source, chance):
-    for _, runs in _lanes(source, "interval"):
+    for _, runs in _runs_by_limit_key(source, "interval"):
         run = chance.choice(runs)
         copies = [source.copy_of(run, run.start + n / 1000, id=f"{run.id} {n}") for n in range(_FAR_AHEAD)]
         yield Plant(name_of(copies[-1]), add=[entry for copy in copies for entry in copy])
@@ -262,7 +273,7 @@ def out_of_order(source, chance):
     sends = {(sent["job"], sent["id"]): sent for sent in source.by_kind["sent"]}
     places = [
         (first, second)
-        for _, runs in _lanes(source, "ordered")
+        for _, runs in _runs_by_limit_key(source, "ordered")
         for first, second in list(pairwise(run for run in runs if (run.job, run.id) in sends))[::2]
         if sends[first.job, first.id]["t"] < began(sends[second.job, second.id])
     ]
@@ -308,7 +319,7 @@ def lost_schedule(source, chance):
 
 def stopped_schedule(source, chance):
     for state in source.by_kind["schedule state"]:
-        yield _changed(f"{state['job']} {state['name']}", state, state="stopped")
+        yield changed(f"{state['job']} {state['name']}", state, state="stopped")
 
 
 def slots_overlap(source, chance):
@@ -319,7 +330,7 @@ def slots_overlap(source, chance):
 
 def early_slot(source, chance):
     for run in draw(chance, _finished_slots(source)):
-        yield _changed(name_of(source.entries_of(run)), source.entries_of(run)[0], wall=run.due - 0.01)
+        yield changed(name_of(source.entries_of(run)), source.entries_of(run)[0], wall=run.due - 0.01)
 
 
 def forked_schedule(source, chance):
@@ -347,6 +358,7 @@ PLANTERS = [
     Planter("Keyed work never starts, and is a dead letter", "innocent letter", keyed_all_dead),
     Planter("A join whose parts have succeeded is a dead letter", "innocent letter", joins_dead),
     Planter("A tracked run is a dead letter after its first failure", "early letter", dead_after_one_failure),
+    Planter("A tracked run makes a failed attempt again", "more runs than attempts", failed_attempt_again),
     Planter("A dead run has no letter", "lost letter", letter_missing),
     Planter("A tracked run's row never ends, or is gone", "lost task", never_ends),
     Planter("A tracked run has succeeded without running", "wrong ending", succeeds_unrun),

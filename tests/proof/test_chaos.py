@@ -6,9 +6,9 @@ from tests.proof import broken, chaos, chaos_report, plant
 
 
 @pytest.mark.long
-def test_a_short_chaos_run_breaks_no_promise_but_by_the_known_faults(tmp_path):
+def test_a_short_chaos_run_breaks_no_promise(tmp_path):
     findings, entries, _ = chaos.run(tmp_path, seconds=30, seed=1)
-    assert chaos.unexpected(findings) == []
+    assert findings.violations == []
     assert any(entry["what"] == "fault" for entry in entries)
     assert "</svg>" in chaos_report.picture(findings, entries)
     # In a short history one fault can cover a tenth of all places, so the full share is asked only of long runs.

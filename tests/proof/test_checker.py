@@ -388,12 +388,9 @@ REPEATED = {"repeated key"}
     [
         (fault("kill_supervisor", 2.5), FINE),
         ([fault("store_read_only", 1.5, 10, None), fault("kill_supervisor", 8)], FINE),
-        ([fault("kill_actor", 2.5), fault("kill_supervisor", 8)], FINE),
         (fault("store_outage", 1.5, 70), FINE),
+        pytest.param([fault("kill_actor", 2.5), fault("kill_supervisor", 8)], REPEATED, id="its supervisor stored it"),
         pytest.param([fault("kill_supervisor", 2.5), KEY_STORED], REPEATED, id="stored before the kill"),
-        pytest.param(
-            [fault("kill_supervisor", 2.5), *ran(2.2, id="n", thread=None)], REPEATED, id="its thread went on"
-        ),
         pytest.param(fault("kill_supervisor", 8), REPEATED, id="killed later"),
         pytest.param(fault("kill_supervisor", 2.5, target="b"), REPEATED, id="another host"),
         pytest.param(fault("store_outage", 1.5, 50), REPEATED, id="less than a lease"),

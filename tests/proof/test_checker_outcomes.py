@@ -4,7 +4,7 @@ import pytest
 
 from tests.proof import history
 from tests.proof.test_checker import FINE, fault, judge, letters, raised, ran, run, sent
-from tests.proof.test_checker_stored import entry, in_lane, kinds, limit
+from tests.proof.test_checker_stored import entry, kinds, limit, of_key
 
 WRONG, INNOCENT, STALLED = {"wrong ending"}, {"innocent letter"}, {"stalled job"}
 
@@ -63,15 +63,25 @@ def test_a_keyed_letter_is_judged_by_the_runs_of_its_key():
     assert judge(letter, [first | {"key": 7}, *rest], keyed=True, attempts=1).kinds == FINE
 
 
-def test_a_dead_run_has_a_letter_unless_the_broker_has_lost_it():
+def test_a_dead_run_has_a_letter_even_if_the_broker_has_lost_its_data():
     dead = [sent(0), *raised(1), final("dead")]
     assert outcome(dead, attempts=1) == {"lost letter"}
-    assert outcome(dead, entry("loss", 5), attempts=1) == FINE
+    assert outcome(dead, entry("loss", 5), attempts=1) == {"lost letter"}
 
 
-@pytest.mark.parametrize(("part", "found"), [("dead", FINE), ("succeeded", INNOCENT)])
-def test_a_join_is_a_dead_letter_only_if_a_part_has_failed(part, found):
-    assert outcome(sent(0, after=["x"]), final(part, "x", job="other"), final("dead"), letters(1)) == found
+@pytest.mark.parametrize(
+    ("part", "count", "found"),
+    [
+        ("dead", 0, FINE),
+        ("dead", 1, {"two letters"}),
+        ("cancelled", 1, FINE),
+        ("cancelled", 0, {"lost letter"}),
+        ("succeeded", 1, INNOCENT),
+        ("succeeded", 0, INNOCENT | {"lost letter"}),
+    ],
+)
+def test_a_join_is_dead_only_if_a_part_has_failed_and_one_failure_makes_one_letter(part, count, found):
+    assert outcome(sent(0, after=["x"]), final(part, "x", job="other"), final("dead"), letters(count)) == found
 
 
 def test_only_an_event_that_was_not_yet_a_row_can_go_with_the_broker():
@@ -125,21 +135,21 @@ def test_a_plain_task_that_expires_need_not_run_and_may_not_run_late():
 
 
 def debounced(*parts):
-    return outcome(sent(0, lane=1), *parts, debounce=2, longest=6)
+    return outcome(sent(0, limit_key=1), *parts, debounce=2, longest=6)
 
 
 @pytest.mark.parametrize(("start", "found"), [(3, FINE), (2.5, {"not debounced"})])
 def test_a_debounced_run_waits_for_a_pause_after_the_last_send(start, found):
     superseded = final("cancelled", error="superseded by x")
-    assert debounced(superseded, sent(1, "x", lane=1), ran(start, id="x"), final("succeeded", "x")) == found
+    assert debounced(superseded, sent(1, "x", limit_key=1), ran(start, id="x"), final("succeeded", "x")) == found
 
 
 def test_a_debounced_send_may_not_run_once_a_later_one_waits():
-    later = [sent(0.5, "x", lane=1), *ran(4, id="x"), final("succeeded", "x")]
+    later = [sent(0.5, "x", limit_key=1), *ran(4, id="x"), final("succeeded", "x")]
     assert debounced(ran(2), final("succeeded"), later) == {"not debounced"}
 
 
-@pytest.mark.parametrize("other", [sent(1, "x", lane=2), sent(-1, "x", lane=1)])
+@pytest.mark.parametrize("other", [sent(1, "x", limit_key=2), sent(-1, "x", limit_key=1)])
 def test_only_a_later_send_of_the_same_key_supersedes(other):
     superseded = final("cancelled", error="superseded by x")
     assert debounced(superseded, other, ran(3, id="x"), final("succeeded", "x")) >= WRONG
@@ -147,9 +157,9 @@ def test_only_a_later_send_of_the_same_key_supersedes(other):
 
 @pytest.mark.parametrize(("second", "found"), [(1, {"limit exceeded"}), (3, FINE)])
 def test_runs_of_two_releases_are_held_to_the_greater_of_their_limits(second, found):
-    one, two = in_lane(0, 1, 9), in_lane(0, 2, 5, id="x")
+    one, two = of_key(0, 1, 9), of_key(0, 2, 5, id="x")
     one[0]["running"], two[0]["running"] = 1, second
-    assert kinds(limit(running=3, by_release=True), one, two) == found
+    assert kinds(limit(running=3), one, two) == found
 
 
 @pytest.mark.parametrize(("state", "streak"), [("stopped", 0), ("waiting", 1)])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.proof import history
-from tests.proof.test_checker import AGAIN, AT_ONCE, FINE, fault, judge, raised, ran, run, sent
+from tests.proof.test_checker import AGAIN, AT_ONCE, ATTEMPTS, FINE, fault, judge, raised, ran, run, sent
 
 
 def kinds(*parts, **options):
@@ -20,9 +20,9 @@ def limit(**terms):
     return {"what": "limit", "t": 0, "name": "limit", "jobs": ["task", "other"], **terms}
 
 
-def in_lane(lane, *when, **fields):
+def of_key(limit_key, *when, **fields):
     first, *rest = ran(*when, **fields)
-    return [first | {"lane": lane}, *rest]
+    return [first | {"limit_key": limit_key}, *rest]
 
 
 def test_a_send_runs_if_and_only_if_its_transaction_commits():
@@ -59,7 +59,7 @@ def test_a_run_that_returned_under_once_has_had_one_effect(effects, found):
         ([fault("restart", 1.5)], {}, AGAIN),
         ([fault("restart", 4), fault("store_outage", 0.5, 5, target=None)], {}, FINE),
         ([fault("kill_actor", 1.5)], {}, AGAIN),
-        ([fault("kill_actor", 1.5)], {"result": True}, FINE),
+        ([fault("kill_actor", 1.5)], {"result": True}, AGAIN),
         ([fault("store_outage", 0.5, 30, target=None)], {}, AGAIN),
         ([fault("store_outage", 0.5, 70, target=None)], {}, FINE),
         ([fault("cut_links", 0.5, 70), fault("wipe_broker", 0.5, 70, target=None)], {}, AGAIN),
@@ -97,8 +97,30 @@ def test_no_fault_excuses_a_repeat_once_the_store_has_the_ending(ended, found):
     assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2), entry("seen ended", ended=ended)) == found
 
 
-def test_the_death_of_another_actor_costs_no_result():
-    assert kinds(ran(1), ran(9, pid=2), fault("kill_actor", 1.5, pids=[7]), result=True) == AGAIN
+@pytest.mark.parametrize(("killed", "found"), [("a", FINE), ("b", AGAIN), ("c", AGAIN)])
+def test_only_a_fault_of_the_host_that_first_relayed_a_message_excuses_its_twin(killed, found):
+    relays = [entry("relaying", 1.2, host="a"), entry("relaying", 1.8, host="b")]
+    twin = entry("delivered", 1.9, again=False, twin=True, host="a", pid=1)
+    story = sent(1, relayed=True), relays, twin, ran(2), ran(2.5, host="b")
+    assert judge(*story, fault("reset_links", 1.5, target=killed)).kinds == found
+
+
+def attempt(number, entries):
+    return [entries[0] | {"attempt": number}, *entries[1:]]
+
+
+@pytest.mark.parametrize(
+    ("second", "faults", "found"),
+    [
+        (2, [], FINE),
+        (1, [], ATTEMPTS),
+        (1, [fault("kill_supervisor", 1.5)], FINE),
+        (1, [fault("kill_supervisor", 1.5, target="b")], ATTEMPTS),
+        (3, [fault("kill_supervisor", 1.5)], ATTEMPTS),
+    ],
+)
+def test_a_tracked_run_makes_each_of_its_attempts_once(second, faults, found):
+    assert kinds(attempt(1, raised(1)), attempt(second, ran(5, pid=2)), faults, attempts=2) == found
 
 
 @pytest.mark.parametrize(
@@ -115,9 +137,9 @@ def test_a_join_starts_only_after_its_runs_have_succeeded(awaited, found):
 
 
 def test_a_limit_counts_the_runs_of_one_key_over_all_its_jobs():
-    two = [limit(running=2), *in_lane(1, 1, 9, id="x"), *in_lane(1, 2, 5, id="y", job="other")]
-    assert kinds(two, in_lane(1, 6), in_lane(2, 3, id="z")) == FINE
-    assert kinds(two, in_lane(1, 3)) == {"limit exceeded"}
+    two = [limit(running=2), *of_key(1, 1, 9, id="x"), *of_key(1, 2, 5, id="y", job="other")]
+    assert kinds(two, of_key(1, 6), of_key(2, 3, id="z")) == FINE
+    assert kinds(two, of_key(1, 3)) == {"limit exceeded"}
 
 
 @pytest.mark.parametrize(
@@ -135,10 +157,10 @@ def test_starts_may_be_ahead_of_a_rate_only_by_its_burst_and_the_workers(starts,
 
 
 def test_order_holds_for_retries_too_and_only_between_sends_that_do_not_overlap():
-    first, ordered = sent(1, "x", lane=1), limit(ordered=True)
-    runs = [*in_lane(1, 4, ending="raised", id="x"), *in_lane(1, 5), *in_lane(1, 6, id="x")]
-    assert kinds(ordered, first, sent(3, lane=1, began=2), runs) == {"out of order"}
-    assert kinds(ordered, first, sent(3, lane=1, began=0.5), runs) == FINE
+    first, ordered = sent(1, "x", limit_key=1), limit(ordered=True)
+    runs = [*of_key(1, 4, ending="raised", id="x"), *of_key(1, 5), *of_key(1, 6, id="x")]
+    assert kinds(ordered, first, sent(3, limit_key=1, began=2), runs) == {"out of order"}
+    assert kinds(ordered, first, sent(3, limit_key=1, began=0.5), runs) == FINE
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,45 @@
+"""Judges that a stop, a reload or a turn at the ceiling spends no attempt.
+
+That the work goes on at all is judged with its ending: as a lost task, a wrong ending or a slot that was not rerun.
+"""
+
+from collections import defaultdict
+from itertools import pairwise
+
+from tests.proof.history_windows import ACKS_LOST, ACTOR_HIT, RECONNECT, SUPERVISOR_KILLED
+
+_KILLS_OF_AN_ACTOR = ACTOR_HIT - SUPERVISOR_KILLED
+
+
+def interruptions(runs, windows):
+    """Each run that gave way or was killed by a stop, with the next run of the same work."""
+    by_work = defaultdict(list)
+    for run in runs:
+        by_work[run.job, run.id].append(run)
+    return [
+        (before, after)
+        for same in by_work.values()
+        for before, after in pairwise(same)
+        if before.gave_way or windows.was_stopped(before)
+    ]
+
+
+def check_giving_way(by_kind, windows, findings):
+    loops = {loop["job"] for loop in by_kind["loop"]}
+    for before, after in interruptions(findings.runs, windows):
+        if (after.attempt or 0) > (before.attempt or 0):
+            causes = _unseen_failures(before, after, windows, is_loop=before.job in loops)
+            if not findings.excuses.grant("killed between two runs", f"an attempt of {after.job} {after.id}", causes):
+                findings.add(
+                    "attempt spent", f"{after.job}: {after} is attempt {after.attempt}, after {before} gave way"
+                )
+
+
+def _unseen_failures(before, after, windows, *, is_loop):
+    """A kill just after one run's last line, or just before another's first, spends an attempt and leaves no mark."""
+    causes = windows.kills_between(_KILLS_OF_AN_ACTOR, before.job, before.last, after.start)
+    if before.gave_way:
+        causes += windows.death_on_return(before)
+    if is_loop:  # its successor may not have heard how the run ended
+        causes += windows.causes(ACKS_LOST - {"restart"}, before, before.last, before.last, after=RECONNECT)
+    return causes

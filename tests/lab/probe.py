@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import ctypes
 import functools
+import itertools
 import json
 import os
 import threading
@@ -119,3 +120,10 @@ class Marks:
             self._entries += map(json.loads, whole.splitlines())
         wanted = fields | ({"what": what} if what else {})
         return [entry for entry in self._entries if wanted.items() <= entry.items()]
+
+
+def most_at_once(marks, **fields):
+    """Of the runs of `work` with these fields, which must all have ended."""
+    ends = {end["run"]: end["t"] for end in marks("end", **fields)}
+    steps = [step for start in marks("start", **fields) for step in ((start["t"], 1), (ends[start["run"]], -1))]
+    return max(itertools.accumulate(change for _, change in sorted(steps)))

@@ -6,7 +6,9 @@ from actors import App, RetryPolicy
 from actors.process.work_queue import JobQueue
 from actors.protocol.queries import Ending
 from actors.retry import Outcome
+from actors.store.sql import as_json
 from actors.tracked.attempt import RowAttempt
+from actors.tracked.claimer import Claim
 from actors.tracked.rows import Row
 
 NOW = 1_800_000_000
@@ -21,15 +23,15 @@ class Attempt(RowAttempt):
 
     store_time = now
 
-    def changed(self, change, outcome, then):
-        self.change = change
+    def changed(self, write, outcome, then):
+        self.write = write
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_a_retry_waits_its_own_time_after_a_failure_on_a_dead_host_with_a_wrong_clock(skew):
-    row = Row(**dict.fromkeys(Row.__struct_fields__, 0) | {"id": "run", "body": b"{}", "attempt": 1, "key": None})
-    ending = Ending(Outcome("failed", "on purpose"), NOW + skew, row.id, logged=True)
-    attempt = Attempt(task, JobQueue("", 0, 1), None, row.envelope(), row.token, ending)
-    attempt.bind(row)
+    ending = Ending(Outcome("failed", "on purpose"), NOW + skew, "run", logged=True)
+    columns = {"id": "run", "kind": "run", "state": "running", "body": b"{}", "attempt": 1, "ending": as_json(ending)}
+    row = Row(**dict.fromkeys(Row.__struct_fields__, 0) | {"once_key": None} | columns)
+    attempt = Attempt(task, JobQueue("", 0, 1), Claim(row, NOW))
     attempt.finish(ending.outcome)
-    assert attempt.change.due - NOW == pytest.approx(10, abs=5)
+    assert attempt.write.change.due - NOW == pytest.approx(10, abs=5)

@@ -1,60 +1,84 @@
 """A statement can reach the store long after its sender has died, or has given up waiting for the answer."""
 
 import contextlib
+import copy
+import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from actors import App, Limit
 from actors.broker.messages import Envelope
 from actors.protocol.queries import Findings
+from actors.store.lease import Lease
 from actors.store.store import Store
-from actors.tracked import holders, runs, writing
+from actors.tracked import endings, runs, terms
 from actors.tracked.claimer import Claimer
+from actors.tracked.release import Death, release
+from actors.tracked.rows import Write
 from tests.lab.waiting import until
 
 app = App("late")
 plain = app.task(lambda: None, name="plain", track=True)
 limited = app.task(lambda: None, name="limited", limit=Limit("one", running=1))
+DEATH = Death("actor", lambda _: Findings())
+
+
+def new_lease(db, owner):
+    lease = Lease(db, owner, Mock(), time.monotonic)
+    lease.keep()
+    return lease
 
 
 @contextlib.contextmanager
 def one_run(url, task):
-    """Gives a connection, and the claimer of an actor that has a lease."""
-    with contextlib.closing(Store(url, app.name).db) as db:
-        db.play(writing.sending(app, task.route, task, [Envelope(b"{}", "run", 0)], None).script())
-        holders.renew(db, app.name, "actor", 60)
-        yield db, Claimer(db, task, "actor")
+    """Gives a connection, and the lease of an actor."""
+    with contextlib.closing(Store(url, app.name)) as db:
+        terms.set_for_release(db, [task.terms], 0)
+        db.play(runs.add(task.name, [runs.with_keys(task, Envelope(b"{}", "run", 0))], keyed_for=task))
+        yield db, new_lease(db, "actor")
 
 
 def state(db, task):
-    return runs.find(db, app.name, task.name, "run").state
+    return runs.find(db, task.name, ["run"])["run"].state
 
 
 @pytest.mark.parametrize("task", [plain, limited])
 def test_a_claim_that_arrives_after_its_actors_death_takes_nothing(store_url, task):
-    with one_run(store_url, task) as (db, claimer):
-        holders.release(db, app.name, "actor", {}, lambda _: Findings())
-        assert claimer.claim(1, 1).rows == []
-        holders.renew(db, app.name, "next", 60)
-        assert len(Claimer(db, task, "next").claim(1, 1).rows) == 1
+    with one_run(store_url, task) as (db, lease):
+        release(db, DEATH)
+        assert Claimer(task, lease).claim(1).runs == []
+        assert len(Claimer(task, new_lease(db, "next")).claim(1).runs) == 1
+
+
+@pytest.mark.parametrize("task", [plain, limited])
+def test_a_claim_that_arrives_after_its_actor_has_given_up_on_it_takes_nothing(store_url, task):
+    with one_run(store_url, task) as (_, lease):
+        as_it_was = copy.copy(lease)
+        lease.doubt()
+        lease.keep()
+        assert Claimer(task, as_it_was).claim(1).runs == []
+        assert len(Claimer(task, lease).claim(1).runs) == 1
 
 
 @pytest.mark.parametrize("task", [plain, limited])
 def test_a_claim_that_is_being_committed_as_its_actor_dies_is_freed_too(postgres, task):
     url = postgres.database()
-    with one_run(url, task) as (db, claimer), contextlib.closing(Store(url, app.name).db) as other:
+    with one_run(url, task) as (db, lease), contextlib.closing(Store(url, app.name)) as other:
         with ThreadPoolExecutor() as pool, db.transaction():
-            assert claimer.claim(1, 1).rows
-            release = pool.submit(holders.release, other, app.name, "actor", {}, lambda _: Findings())
-            until(lambda: release.done() or db.execute("select 1 from pg_locks where not granted"))
+            assert Claimer(task, lease).claim(1).runs
+            releasing = pool.submit(release, other, DEATH)
+            until(lambda: releasing.done() or db.execute("select 1 from pg_locks where not granted"))
+        assert releasing.result().is_done
         assert state(db, task) == "waiting"
 
 
 def test_a_write_that_arrives_again_does_not_free_a_row_that_is_running_again(store_url):
-    with one_run(store_url, plain) as (db, claimer):
-        ((row, _),) = claimer.claim(1, 1).rows
-        claimer.write([], [row.unchanged()], set())
-        assert claimer.claim(1, 1).rows
-        claimer.write([], [row.unchanged()], set())
+    with one_run(store_url, plain) as (db, lease):
+        claimer = Claimer(plain, lease)
+        (claim,) = claimer.claim(1).runs
+        endings.store(db, plain.terms, "actor", [Write.giving_back(claim.row)])
+        assert claimer.claim(1).runs
+        endings.store(db, plain.terms, "actor", [Write.giving_back(claim.row)])
         assert state(db, plain) == "running"

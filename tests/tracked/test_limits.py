@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from actors import App, Debounce, Limit, UsageError
 from actors.broker.topology import Topology
-from actors.tracked.limits import AHEAD, Pace, admit
+from actors.tracked.admission import AHEAD, Batch, Candidate, Queue, Rules, decide
 from tests.lab.broker import publish
-from tests.lab.probe import now
+from tests.lab.probe import most_at_once, now
 
 APP = """
     from actors import Debounce, Limit
@@ -49,12 +49,6 @@ APP = """
 """
 
 
-def most_at_once(site, **fields):
-    ends = {end["run"]: end["t"] for end in site.marks("end", **fields)}
-    steps = [step for start in site.marks("start", **fields) for step in ((start["t"], 1), (ends[start["run"]], -1))]
-    return max(itertools.accumulate(change for _, change in sorted(steps)))
-
-
 def test_a_limit_holds_for_each_key_over_hosts_jobs_and_producers(keyed, broker):
     keyed.write(APP)
     for name in "ab":
@@ -70,7 +64,7 @@ def test_a_limit_holds_for_each_key_over_hosts_jobs_and_producers(keyed, broker)
     publish(broker, route.exchange, route.key, *[json.dumps({"account": 1}).encode()] * 20)
     keyed.wait_for("end", 80)
     keyed.wait_for("posted", 90)
-    assert (most_at_once(keyed, account=0), most_at_once(keyed, account=1)) == (2, 2)
+    assert (most_at_once(keyed.marks, account=0), most_at_once(keyed.marks, account=1)) == (2, 2)
     assert [[each["entry"] for each in keyed.marks("posted", account=n)] for n in range(3)] == [list(range(30))] * 3
 
 
@@ -125,12 +119,15 @@ def test_debounced_work_runs_once_with_the_last_arguments_even_after_a_failure(k
     st.lists(st.tuples(st.floats(0, 0.3), st.integers(1, 20)), min_size=1, max_size=60),
 )
 def test_no_stretch_of_time_has_more_starts_than_the_rate_and_the_burst_allow(rate, burst, looks):
-    limit, pace, time, starts = Limit("any", rate=f"{rate}/s", burst=burst), Pace(), 1000.0, []
+    rules = Rules(Limit("any", rate=f"{rate}/s", burst=burst), None, None)
+    time, last_start, starts = 1000.0, 0.0, []
     for pause, wanted in looks:
         time += pause
-        admitted, pace, again = admit(limit, pace, 0, wanted, time)
+        waiting = [Candidate("", 0, n, str(n), "run", 0, None, None, 0, 1, False, None, 0) for n in range(wanted)]
+        decisions = decide(rules, Batch(time, [Queue("", time, waiting, last_start=last_start)]), wanted, 2**20)
+        admitted, last_start = [start.at for start in decisions.starts], decisions.last_starts.get("", last_start)
         assert all(time <= start <= time + AHEAD for start in admitted)
-        assert again >= time
+        assert len(admitted) == wanted or decisions.checks[""] > time
         starts += admitted
     assert starts
     for (first, a), (last, b) in itertools.combinations(enumerate(starts), 2):

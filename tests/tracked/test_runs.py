@@ -196,7 +196,7 @@ def test_deaths_cost_only_the_guilty_runs_their_attempts_even_with_the_broker_do
 
 
 def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(keyed):
-    keyed.write(APP + "\n    import actors.store.keys as keys\n    keys.LEASE, keys.RENEWAL = 2, 0.3\n")
+    keyed.write(APP + "\n    from actors.store import lease\n    lease.LEASE, lease.RENEWAL = 2, 0.3\n")
     first = keyed.start()
     id = keyed.python("""print(job.send("gate('go') or os.environ['PROBE_HOST']"))""").strip()
     keyed.wait_for("ran")
@@ -215,7 +215,7 @@ def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(
 def test_a_run_that_returned_is_not_repeated_if_its_host_stops_while_the_store_refuses_writes(site, postgres, heir):
     site.env["STORE_URL"] = postgres.database()
     lease = 3 if heir == "b" else 600  # another host waits for the lease, and the same host must not
-    site.write(APP + f"\n    import actors.store.keys as keys\n    keys.LEASE, keys.RENEWAL = {lease}, 0.3\n")
+    site.write(APP + f"\n    from actors.store import lease\n    lease.LEASE, lease.RENEWAL = {lease}, 0.3\n")
     first = site.start()
     id = site.python("""print(job.send("gate('go') or mark('returns')"))""").strip()
     site.wait_for("ran")

@@ -199,6 +199,11 @@ class Task(Queued[P, R], Tracked[R]):
     def is_ordered(self) -> bool:
         return bool(self.limit and self.limit.ordered)
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether its messages must enter the store in the order of its queue."""
+        return self.is_ordered or bool(self.debounce)
+
     @functools.cached_property
     def results(self) -> "Results":
         from actors.tracked.results import Results
@@ -271,6 +276,7 @@ class Task(Queued[P, R], Tracked[R]):
             is_tracked=self.is_tracked,
             limit=self.limit.name if self.limit else "",
             is_debounced=bool(self.debounce),
+            keeps_order=self.keeps_order,
             terms=self.terms if self.once_per or self.is_tracked else None,
         )
 

@@ -346,7 +346,7 @@ class Supervisor:
         connection.tasks = {job.queue: job.name for job in releases.live.jobs if job.queue and job.kind != "loop"}
         calm = not (self._held or connection.problem or self._config.reload) and releases.are_calm
         if calm and self._sleepers.are_calm:
-            self._pace, self._calm_until = CALM_TICK, min(now + _CALM, self._sleepers.waker.next_round)
+            self._pace, self._calm_until = CALM_TICK, min(now + _CALM, self._sleepers.waker.wake)
         else:
             self._pace, self._calm_until = TICK, now
 

@@ -10,6 +10,7 @@ import logging
 import re
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
@@ -28,7 +29,7 @@ from actors.broker.frame_writer import FrameWriter, Outgoing
 from actors.broker.messages import Message, new_id
 from actors.broker.rpc import Request, Rpc
 from actors.broker.subscription import Subscription, message_of
-from actors.broker.topology import Route
+from actors.broker.topology import BELOW_OTHERS, QUIET, Route
 from actors.errors import BrokerRefused, BrokerUnavailable
 
 __all__ = ["Connection", "Outgoing"]
@@ -311,6 +312,17 @@ class Connection:
         """A channel on which to consume the queue that a route leads to."""
         self.has_consumers = True
         return Subscription(self, route, on_change)
+
+    def prove_service(self, route: Route) -> None:
+        """Fails the connection if its node is cut off. This is for a client that may not subscribe to its own queue.
+
+        It subscribes for a moment to another, whose order does not matter, unless a queue has answered lately.
+        """
+        if any(at > time.monotonic() - QUIET / 2 for at in self.served.copy().values()):
+            return
+        with self.together():
+            subscription: Subscription = self.subscribe(route, lambda: subscription.close())
+            subscription.consume(1, lambda *_: None, BELOW_OTHERS)
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
         """Listens to exchanges through a queue that ends with this connection, and drops its oldest when it is full."""

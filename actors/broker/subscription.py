@@ -12,13 +12,14 @@ from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unansw
 from actors.broker.frame_reader import Deliver
 from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
-from actors.broker.topology import QUIET, Route
+from actors.broker.topology import QUIET, Route, lock_of
 from actors.errors import BrokerUnavailable
 
 if TYPE_CHECKING:
     from actors.broker.connection import Connection
 
 PATIENCE = 5  # seconds, for each answer of the broker
+_LOCKED = 405
 
 
 class Subscription:
@@ -35,6 +36,7 @@ class Subscription:
         """
         self.connection, self.queue, self._on_change = connection, route.queue, on_change
         self.problem: str | None = None
+        self.is_locked_out = False  # it has ended because another connection has the queue's lock, which is no fault
         self._changed = threading.Event()
         self._names = (f"perennial-{number}" for number in itertools.count(1))
         self._asked, self._answered = 1, 0  # the first request is for the channel
@@ -42,6 +44,7 @@ class Subscription:
         self._channel: Any = None
         self._early: list[Callable[[], None]] | None = []  # what was asked for before the channel opened
         self._consumers: set[str] = set()
+        self._may_have_lock = False
         self._closed, self._watching, self._silent_for = False, False, 0
         with contextlib.suppress(BrokerUnavailable):  # the connection's `problem` says so
             connection._schedule(lambda: self._declare(route))
@@ -90,14 +93,33 @@ class Subscription:
 
         self._ask(lambda: self._channel.basic_cancel(consumer, accepted))
 
-    def count(self, tell: Callable[[int], None]) -> None:
-        """Tells how many messages wait in the queue."""
+    def count(self, tell: Callable[[int, int], None]) -> None:
+        """Tells how many messages wait in the queue, and how many consumers it has."""
 
         def answered(frame: Any) -> None:
-            tell(frame.method.message_count)
             self._note_answer()
+            tell(frame.method.message_count, frame.method.consumer_count)
 
         self._ask(lambda: self._channel.queue_declare(self.queue, passive=True, callback=answered))
+
+    def lock(self) -> None:
+        """Takes the queue's lock, or else ends with `is_locked_out`. The lock is an exclusive queue."""
+
+        def request() -> None:
+            self._may_have_lock = True
+            arguments = {"x-queue-type": "classic"}
+            self._channel.queue_declare(
+                lock_of(self.queue), exclusive=True, arguments=arguments, callback=self._note_answer
+            )
+
+        self._ask(request)
+
+    def unlock(self) -> None:
+        def unlocked(_: object) -> None:
+            self._may_have_lock = False
+            self._note_answer()
+
+        self._ask(lambda: self._channel.queue_delete(lock_of(self.queue), callback=unlocked))
 
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
@@ -210,7 +232,15 @@ class Subscription:
 
     def _refused(self, error: Exception) -> None:
         self._forget(*self._consumers)
-        if getattr(error, "reply_code", None) == 404:
+        code = getattr(error, "reply_code", None)
+        if self._may_have_lock and code == _LOCKED:
+            self.is_locked_out = True
+        elif self._may_have_lock and self.connection.is_open:  # it belongs to the connection, and outlasts the channel
+            name = lock_of(self.queue)
+            self.connection._rpc.start(
+                name, lambda channel, done: channel.queue_delete(name, callback=done), lambda _: None
+            )
+        if code == 404:
             self._gone(f"{self.queue} has gone")
         elif self.connection.is_open:  # or the connection's own problem says more
             self._end(str(as_ours(error, self.connection.address)))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 EVENTS = "perennial.events"
 QUIET = 8.0  # a consumer that has heard nothing for this long subscribes anew, to prove that it is served
+BELOW_OTHERS = -1  # a consumer's priority: the broker comes to it only when no other consumer has room
 
 # Each timer queue's TTL is a little under a round period, so that common waits take few hops.
 TIMER_QUEUES = {
@@ -66,6 +67,11 @@ def as_version_1(queue: Queue) -> Queue | None:
     if _HAND_OVER[0] not in queue.arguments:
         return None
     return Queue(queue.name, tuple(each for each in queue.arguments if each[0] not in _NEW_IN_VERSION_2))
+
+
+def lock_of(queue: str) -> str:
+    """No job's queue has this name, since no name has a comma."""
+    return f"{queue},lock"
 
 
 def timer_queue_for(wait: float) -> str | None:

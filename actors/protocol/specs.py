@@ -43,6 +43,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     is_tracked: bool = False
     limit: str = ""  # its limit's name
     is_debounced: bool = False
+    keeps_order: bool = False  # its queue may have only one consumer at a time
     terms: Terms | None = None  # a task's own if it is `keyed`, and a spare line's handler's
     handler: str | None = None  # the task that a spare line runs for each row
 

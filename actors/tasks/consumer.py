@@ -196,7 +196,7 @@ class TaskConsumer(QueueConsumer):
                 self.subscribe()
                 actor.dispatcher.post(self)
             case "count":
-                subscription.count(partial(self.tell, self.machine.counted))
+                subscription.count(lambda waiting, _: self.tell(self.machine.counted, waiting))
             case "move":
                 subscription.connection.fail(f"messages wait in {subscription.queue}, and this node delivers none")
             case "reconnect":

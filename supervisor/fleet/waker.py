@@ -1,4 +1,7 @@
-"""Watches the queues of sleeping jobs. It keeps a job's first message until an actor is there to take it."""
+"""Watches the queues of sleeping jobs. It keeps a job's first message until an actor is there to take it.
+
+A queue whose order matters is only counted, since a message that is given back can land behind later ones.
+"""
 
 import math
 from collections import Counter
@@ -7,14 +10,15 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from actors.broker.messages import Envelope, Message
-from actors.broker.topology import QUIET, Route
+from actors.broker.sole_consumer import COUNT_EVERY, is_unattended
+from actors.broker.topology import BELOW_OTHERS, QUIET, Route, Topology
 from actors.formats import Unreadable
 
 # How long we keep a message from other hosts while its job waits for a turn here. We do not watch its queue again until
 # that turn is over, so each host costs the message one delivery.
 PATIENCE = 2.0
-_BELOW_ACTORS = -1  # a consumer's priority: the broker comes to us only when no actor on any host has room
 _ROUNDS = 8  # each quiet queue is subscribed to anew once in this many rounds
+_COUNTED_AT_ONCE = 50
 
 
 class Subscription(Protocol):
@@ -23,6 +27,7 @@ class Subscription(Protocol):
     @property
     def is_served(self) -> bool: ...
     def consume(self, prefetch: int, deliver: Callable[[Message, int, bool, str], None], priority: int) -> str: ...
+    def count(self, tell: Callable[[int, int], None]) -> None: ...
     def close(self) -> None: ...
 
 
@@ -30,6 +35,7 @@ class Connection(Protocol):
     @property
     def most_channels(self) -> int: ...
     def subscribe(self, route: Route, on_change: Callable[[], None]) -> Subscription: ...
+    def prove_service(self, route: Route) -> None: ...
 
 
 class _Kept(NamedTuple):
@@ -38,18 +44,26 @@ class _Kept(NamedTuple):
 
 
 class Waker:
-    def __init__(self, soon: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(self, topology: Topology, soon: Callable[[Callable[[], None]], None]) -> None:
         """`soon` is for any thread. It has the function called on the thread that calls `step`, and then `step`."""
+        self.in_order: Container[str] = ()  # the jobs whose queues are only counted
         self.served: set[str] = set()  # the jobs whose queues have answered, and not failed since
         self.unrun: dict[str, int] = {}  # by job: the token of a message whose only delivery so far was to us
-        self._soon = soon
+        self._topology, self._soon = topology, soon
         self._connection: Connection | None = None
         self._watches: dict[str, Subscription] = {}  # the oldest first
         self._kept: dict[str, _Kept] = {}
         self._changed: set[str] = set()
         self._arrived: list[tuple[str, Subscription, Message, bool]] = []
         self._failures = Counter[str]()
-        self.next_round = math.inf  # the uptime by which `watch` must be called again
+        self._counted: dict[str, Subscription] = {}  # those of the watches that only count, the next one first
+        self._unattended: set[str] = set()
+        self._next_round = self._next_count = math.inf
+
+    @property
+    def wake(self) -> float:
+        """The uptime by which `watch` must be called again."""
+        return min(self._next_round, self._next_count if self._counted else math.inf)
 
     @property
     def is_calm(self) -> bool:
@@ -59,14 +73,22 @@ class Waker:
         """Watches the queues of these jobs and no others. Gives the jobs that need an actor."""
         if connection is not self._connection:
             self._connection, self._watches, self._kept, self.served = connection, {}, {}, set()
-            self.next_round = now + QUIET if connection else math.inf
-        called = [*self._keep_arrivals(now), *self._note_changes()]
+            self._next_round = now + QUIET if connection else math.inf
+            self._counted, self._next_count = {}, now + COUNT_EVERY
+        called = [*self._keep_arrivals(now), *self._note_changes(), *(self._unattended & asleep.keys())]
+        self._unattended.clear()
         if not connection:
             return called
-        if now >= self.next_round:
-            self._renew(now)
-        for job in self._watches.keys() - asleep.keys():
-            self._watches.pop(job).close()
+        if now >= self._next_round:
+            self._renew(connection, now)
+        for job in list(self._watches):
+            if job not in asleep or (job in self.in_order) != (job in self._counted):  # a reload can change that
+                self._watches.pop(job).close()
+        self._counted = {job: each for job, each in self._counted.items() if job in self._watches}
+        if now >= self._next_count:
+            self._next_count = now + COUNT_EVERY
+            for job in [job for job, each in self._counted.items() if each.is_served][:_COUNTED_AT_ONCE]:
+                self._count(job, self._counted.pop(job))
         if new := sorted(asleep.keys() - self._watches.keys() - self._kept.keys() - set(called)):
             called += self._subscribe_all(connection, {job: asleep[job] for job in new})
         return called
@@ -96,8 +118,19 @@ class Waker:
             self._soon(partial(self._arrived.append, (job, subscription, message, redelivered)))
 
         subscription = connection.subscribe(route, lambda: self._soon(partial(self._changed.add, job)))
-        subscription.consume(1, deliver, _BELOW_ACTORS)
         self._watches[job] = subscription
+        if job in self.in_order:
+            self._count(job, subscription)
+        else:
+            subscription.consume(1, deliver, BELOW_OTHERS)
+
+    def _count(self, job: str, subscription: Subscription) -> None:
+        def counted(messages: int, consumers: int) -> None:
+            if is_unattended(messages, consumers):
+                self._soon(partial(self._unattended.add, job))
+
+        self._counted[job] = subscription
+        subscription.count(counted)
 
     def _keep_arrivals(self, now: float) -> list[str]:
         called = []
@@ -128,13 +161,15 @@ class Waker:
         self._changed.clear()
         return called
 
-    def _renew(self, now: float) -> None:
+    def _renew(self, connection: Connection, now: float) -> None:
         """Silence proves nothing, since a node that is cut off is silent too. So some queues are asked anew.
 
         If none of them answers, the subscription ends the connection. Two at least, so that one bad queue does not.
         """
-        self.next_round = now + QUIET
-        served = [job for job, subscription in self._watches.items() if subscription.is_served]
+        self._next_round = now + QUIET
+        served = [job for job, each in self._watches.items() if each.is_served and job not in self._counted]
+        if self._counted and not served:  # such a node still answers a count
+            connection.prove_service(self._topology.unrouted)
         for job in served[: max(2, math.ceil(len(served) / _ROUNDS))]:
             self._watches.pop(job).close()
 

@@ -26,7 +26,7 @@ class Sleepers:
         soon: Callable[[Callable[[], None]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        self.waker = Waker(soon)
+        self.waker = Waker(topology, soon)
         self._releases, self._topology, self._connector, self._soon, self._say = (
             releases,
             topology,
@@ -56,6 +56,7 @@ class Sleepers:
             self._jobs = {
                 job.name: (pool, self._topology.task(job.name, job.event)) for pool in pools for job in pool.jobs
             }
+            self.waker.in_order = {job.name for job in live.jobs if job.keeps_order}
         asleep = {
             job: route
             for job, (pool, route) in self._jobs.items()

@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+from actors.broker.topology import Topology
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.states import State
 from supervisor.fleet.waker import Waker
@@ -29,7 +30,7 @@ class SleepingSupervisor(Supervisor):
     """It has the product's turns and waker. The rival is only a count of actors, and always has work in its spells."""
 
     def __init__(self, host):
-        self.turns, self.waker = Turns(warm=()), Waker(self._soon)
+        self.turns, self.waker = Turns(warm=()), Waker(Topology("app"), self._soon)
         self.turns.start_time = 0.01
         self.waker_connection, self._retiring, self._has_rival = WakerConnection(host), set(), False
         super().__init__(host)

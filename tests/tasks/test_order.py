@@ -1,18 +1,20 @@
 """An ordered or debounced subscriber's events enter the store in the order of its queue, on any number of hosts."""
 
-import signal
 from collections import defaultdict
 from queue import SimpleQueue
 
+import psycopg
 import pytest
 
 from actors.broker.connector import Connector
+from actors.broker.messages import digest
 from actors.broker.sole_consumer import COUNT_EVERY, SoleConsumer
 from actors.broker.topology import Topology, lock_of
 from actors.settings import Settings
 from actors.tracked.arrivals import PREFETCH
 from tests.lab import broker as faults
 from tests.lab.relay import Relay
+from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
 pytestmark = pytest.mark.slow_on_sqlite
@@ -20,6 +22,11 @@ pytestmark = pytest.mark.slow_on_sqlite
 
 def queue_of(site, job="post", event="posted"):
     return Topology(site.name).task(job, f"{site.name}.{event}").queue
+
+
+def wait_until_all_have_ended(site):
+    """Or a fault could make one of them run twice."""
+    until(lambda: len(site.json("runs", "list", "--state", "succeeded", "--count", "200")) == 100)
 
 
 def assert_in_order(site):
@@ -40,26 +47,25 @@ def test_two_hosts_run_each_accounts_events_in_order_and_debounce_to_the_last(ke
 
 @pytest.mark.parametrize("fault", ["reload", "death", "lost connection"])
 def test_the_order_holds_when_the_consumer_goes_with_events_in_hand(site, postgres, broker, relay, fault):
-    site.env["STORE_URL"] = postgres.database()
+    site.env["STORE_URL"] = url = postgres.database()
     site.install("ordered_events")
-    # The long heartbeat lets the test, and not the broker, decide when the first consumer goes.
-    first = site.start("--only", "post", host="a", AMQP_URL=relay.url(broker.url) + "?heartbeat=60")
+    first = site.start("--only", "post", host="a", AMQP_URL=relay.url(broker.url))
     site.python("publish(posted, [0])")
-    site.wait_for("posted", 100)
+    wait_until_all_have_ended(site)
     second = site.start("--only", "post", host="b")
-    until(lambda: second.actors("post"))
-    (actor,) = first.actors("post")
-    relay.silence("down") if fault == "lost connection" else actor.send_signal(signal.SIGSTOP)
-    site.python("publish(posted, [1, 2, 3])")
-    until(lambda: faults.depth(broker, queue_of(site)) <= 300 - PREFETCH)
-    if fault == "reload":
-        second.reload(), first.signal(signal.SIGHUP)
-        until(lambda: len(first.actors("post")) == 2)
-        actor.send_signal(signal.SIGCONT)
-    elif fault == "death":
-        actor.kill()
-    else:
-        relay.cut()
+    with psycopg.connect(url) as db:
+        db.execute("select pg_advisory_xact_lock(%s)", [digest(site.name, "intake post")])  # so nothing is stored
+        until(lambda: second.actors("post"))
+        site.python("publish(posted, [1, 2, 3])")
+        until(lambda: faults.depth(broker, queue_of(site)) <= 300 - PREFETCH)
+        (actor,) = first.actors("post")
+        if fault == "reload":
+            first.reload(), second.reload()
+            until(lambda: not is_alive(actor.pid))
+        elif fault == "death":
+            actor.kill()
+        else:
+            relay.cut()
     assert_in_order(site)
 
 
@@ -75,13 +81,14 @@ def test_a_sleeping_job_is_woken_without_a_delivery_to_the_supervisor(site, post
     assert_in_order(site)
 
 
+@pytest.mark.slow
 def test_a_consumer_makes_way_when_only_its_host_has_lost_the_store(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
     site.install("ordered_events")
     with Relay(postgres.port) as relay:
         site.start("--only", "post", host="a", STORE_URL=relay.url(url))
         site.python("publish(posted, [0])")
-        until(lambda: site.json("runs", "list", "--state", "succeeded", "--count", "200")[99:])
+        wait_until_all_have_ended(site)
         relay.cut()
         site.python("publish(posted, [1, 2, 3])")
         site.start("--only", "post", host="b")
@@ -93,7 +100,7 @@ def connect(broker):
     connectors = []
 
     def connect():
-        connectors.append(Connector(Settings(broker=broker.url)))
+        connectors.append(Connector(Settings(broker.url, environment={})))
         return connectors[-1].connection()
 
     yield connect

@@ -2,8 +2,10 @@
 
 import re
 import sqlite3
+import time
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import psycopg
@@ -12,11 +14,15 @@ import pytest
 from actors import App
 from actors.broker.messages import DeadLetter, Envelope
 from actors.errors import StoreUnavailable, UsageError
+from actors.store import letters, tables
 from actors.store import postgres as postgres_connection
 from actors.store.database import Database
 from actors.store.examine import examine
+from actors.store.lease import Lease
+from actors.store.migrations import check_rights
 from actors.store.store import Store
 from actors.testing import Sandbox
+from actors.tracked import runs
 from tests.lab.pgbouncer import pgbouncer
 from tests.lab.waiting import until
 
@@ -51,7 +57,7 @@ def test_behind_pgbouncer_keys_run_once_and_other_clients_meet_nothing_of_ours(s
 def test_behind_pgbouncer_our_statements_have_their_time_limit(postgres, tmp_path, monkeypatch):
     monkeypatch.setattr(postgres_connection, "TIME_LIMIT", 0.3)
     with pgbouncer(tmp_path / "pgbouncer", postgres.database(), pool_size=1) as url:
-        database = Database(url, lambda: None)
+        database = Database(url, "app")
         with pytest.raises(StoreUnavailable, match="statement timeout"):
             database.execute("select pg_sleep(60)")
         with pytest.raises(StoreUnavailable, match="statement timeout"), database.transaction():
@@ -71,8 +77,8 @@ def test_behind_pgbouncer_our_statements_have_their_time_limit(postgres, tmp_pat
 def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
     site.write("""
-        import actors.store.claims, actors.store.keys
-        actors.store.claims._LINGER = actors.store.keys.RENEWAL = 0.2
+        import actors.store.keeper
+        actors.store.keeper._LINGER = 0.2
 
         @app.task(once_per="user", processes=3)
         def welcome(user: int):
@@ -96,36 +102,47 @@ def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgre
     until(lambda: site.job("welcome")["duplicates"] == 1)
 
 
-def test_an_idle_host_still_forwards_letters_that_others_left_and_notices_that_the_store_is_down(site, postgres):
+def test_an_idle_host_still_announces_letters_that_others_left_and_notices_that_the_store_is_down(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
     site.write("""
-        import actors.store.keeper, actors.store.keys
-        actors.store.keeper.IDLE_CHECK = actors.store.keys.RENEWAL = 0.3
+        import actors.store.keeper
+        actors.store.keeper.IDLE_CHECK = 0.3
 
         @app.task(once_per="user")
         def welcome(user: int): ...
+
+        @app.on_dead
+        def tell(letter):
+            mark("told", error=letter.error)
     """)
     host = site.start()
     site.healthy()
     left = Store(url, site.name)
     now = datetime.now(UTC)
     details = {"kind": "task", "message_id": "m", "attempts": 1, "sent": now, "died": now, "host": "gone"}
-    left.give_up("welcome", "1", DeadLetter(id="l", job="welcome", error="left behind", **details), 0)
+    letters.add(left, [(DeadLetter(id="l", job="welcome", error="left behind", **details), False)])
+    site.wait_for("told", error="left behind")
     assert [letter["error"] for letter in site.letters(1)] == ["left behind"]
-    until(lambda: not left.db.execute("select 1 from perennial_outbox"))
+    until(lambda: not left.execute("select 1 from perennial_outbox"))
     postgres.stop()
     host.says("work that needs it waits")
 
 
-def test_any_text_and_bytes_are_stored_as_they_are(store_url):
-    store = Store(store_url, "app")
-    keys = ["'; drop table perennial_keys; --", "\\'", "\\", "? %s %(x)s $1 %", "é😀\n"]
-    for key in keys:
-        assert store.claim("job", key, key, 1.5)
-    assert {key: claim.owner for key, claim in store.look("job", keys).items()} == {key: key for key in keys}
+def check_that_any_text_and_bytes_are_stored(url):
+    store = Store(url, "app")
+    texts = ["'; drop table perennial_keys; --", "\\'", "\\", "? %s %(x)s $1 % :app $now", "é😀…\n\x01"]
+    lease = Lease(store, "me", Mock(), time.monotonic)
+    lease.keep()
+    for text in texts:  # as a value of its own, in a batch, and in a list
+        store.execute(tables.keys.CLAIM, job=text, batch=[{"key": text}], **lease.values)
+        assert store.execute(tables.keys.FIND, job=text, keys=texts) == [(text, "running", 0)]
     body, due = bytes(range(256)) * 20_000, 1798729922.1234567  # more than a socket takes at once
-    store.put_retry("line", "key", Envelope(body, "", 0, 1, due))
-    assert [(retry.body, retry.due) for retry in store.next_retries("line", 1).values()] == [(body, due)]
+    store.play(runs.add("job", [runs.NewRun(Envelope(body, "id", 0, 1, due))]))
+    assert store.execute("select body, due from $runs") == [(body, due)]
+
+
+def test_any_text_and_bytes_are_stored_as_they_are(store_url):
+    check_that_any_text_and_bytes_are_stored(store_url)
 
 
 def new_user(url, name):
@@ -145,12 +162,12 @@ def test_a_user_who_lacks_a_right_is_given_the_grant_that_mends_it(postgres):
         with pytest.raises(StoreUnavailable, match=cause) as examined:
             examine(url)
         with pytest.raises(StoreUnavailable) as used:
-            Store(url, "app").try_writing()
+            check_rights(Store(url, "app"))
         assert str(used.value) == str(examined.value)
         assert "hunter2" not in str(used.value)
         sql(owner, re.search("`(grant .*)`", str(used.value))[1])
         examine(url)
-        Store(url, "app").try_writing()
+        check_rights(Store(url, "app"))
 
     follow_the_advice(first, "permission denied for schema public")
     follow_the_advice(second, "permission denied for table perennial_store")
@@ -165,11 +182,11 @@ def test_examining_a_store_changes_nothing(store_url):
     assert not fresh.has_tables
     assert not examine(store_url).has_tables
     assert not Path(store_url).exists()
-    Store(store_url, "app").claim("job", "key", "me", 0)
-    database = Database(store_url, lambda: None)
-    before = database.execute("select * from perennial_keys, perennial_store")
+    Store(store_url, "app").play(runs.add("job", [runs.NewRun(Envelope(b"{}", "id", 0))]))
+    database = Database(store_url, "app")
+    before = database.execute("select * from perennial_runs, perennial_store")
     assert examine(store_url).has_tables
-    assert database.execute("select * from perennial_keys, perennial_store") == before
+    assert database.execute("select * from perennial_runs, perennial_store") == before
     database.execute("update perennial_store set version = 99")
     with pytest.raises(StoreUnavailable, match="has format 99"):
         examine(store_url)

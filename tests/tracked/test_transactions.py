@@ -184,12 +184,12 @@ def test_what_commits_while_the_broker_is_down_runs_once_it_is_back(keyed, broke
 def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_delete(keyed, broker):
     keyed.write(APP)
     keyed.python("""
-        from actors.tracked import outbox
+        from actors.store import outbox
         job.within(db := connect()).send("twice")
         db.commit()
         outbox.TAKEN_FOR = 0
-        (entry,) = app.destination.store(app).use(lambda db: outbox.take(db, app.name, 10))
-        app.destination.send(entry.messages(app.topology, {}, [], time.time()))
+        (entry,) = app.destination.store(app).use(lambda db: outbox.take(db, 10))
+        app.destination.send([entry.message(app.topology, {}, time.time())])
     """)
     keyed.start("--only", "tracked")
     queue = Topology(keyed.name).task("job").key
@@ -202,17 +202,17 @@ def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_d
 def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
     keyed.write(APP)
     printed = keyed.python("""
-        from actors.tracked import outbox
+        from actors.store import outbox
         use, outbox.TAKEN_FOR = app.destination.store(app).use, 0
         job.within(db := connect()).send("old")
         db.commit()
-        old = use(lambda store: outbox.take(store, app.name, 10))
+        old = use(lambda store: outbox.take(store, 10))
         use(lambda store: outbox.remove(store, old))
         job.within(db).send("new")
         db.commit()
         use(lambda store: outbox.put_back(store, old))
         use(lambda store: outbox.remove(store, old))
-        print([entry.body for entry in use(lambda store: outbox.take(store, app.name, 10))])
+        print([entry.body for entry in use(lambda store: outbox.take(store, 10))])
     """)
     assert "new" in printed
     assert "old" not in printed
@@ -222,10 +222,10 @@ def test_a_relayed_row_is_deleted_by_a_server_that_rounds_the_times_it_gives(sit
     site.env |= {"STORE_URL": postgres.database(), "PGOPTIONS": "-c extra_float_digits=-3"}
     site.write(APP)
     printed = site.python("""
-        from actors.tracked import outbox
+        from actors.store import outbox
         job.within(db := connect()).send("once")
         db.commit()
-        app.destination.store(app).use(lambda store: outbox.remove(store, outbox.take(store, app.name, 10)))
+        app.destination.store(app).use(lambda store: outbox.remove(store, outbox.take(store, 10)))
         print(*db.execute("select count(*) from perennial_outbox").fetchone())
     """)
     assert printed.split() == ["0"]

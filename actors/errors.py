@@ -1,6 +1,6 @@
 """The errors that we raise. Each message names the cause and the fix, and is fit to show without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class PerennialError(Exception):
@@ -31,6 +31,8 @@ class QueueFull(BrokerUnavailable):
 
 class StoreUnavailable(PerennialError, ConnectionError):
     """The store cannot be reached or used."""
+
+    ids: Sequence[str] = ()  # of a send that may have been stored all the same
 
 
 class UnknownRun(PerennialError, LookupError):

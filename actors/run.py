@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 STOPPING = threading.Event()  # set in an actor that a stop or a reload has asked to give way
 KEEP_KEYS = 30 * 86400.0
+LONGEST_BLOCK = 0.5  # we wait in such steps, since a timeout can interrupt a handler's thread only between two calls
 
 
 class Run:

@@ -15,7 +15,7 @@ from actors.broker.headers import check_headers
 from actors.broker.messages import Envelope, Message, new_id
 from actors.broker.topology import EVENTS, Route
 from actors.durations import LONGEST, Duration, seconds
-from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, UsageError
+from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
 from actors.options import ScheduleOptions
 from actors.run import RUN
 from actors.settings import Settings
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
     from actors.tracked.runs import After
+    from actors.tracked.status import RunStatus
     from actors.tracked.transactions import Transaction
     from actors.tracked.writing import Write
 
@@ -48,10 +49,8 @@ class Destination(Protocol):
     """Where an app's messages go: to the broker and the store, or to a sandbox in a test."""
 
     def now(self) -> float: ...
-    def monotonic(self) -> float: ...
-    def pause(self, waited: float, left: float) -> float: ...
-    def sleep(self, seconds: float) -> None: ...
-    async def sleep_async(self, seconds: float) -> None: ...
+    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]": ...
+    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]": ...
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
     def trigger(self, loop: "Loop[Any, Any]") -> None: ...
     def store(self, app: "App") -> StoreAccess: ...
@@ -84,20 +83,18 @@ class ToBroker(Struct, frozen=True):
     def now(self) -> float:
         return time.time()
 
-    def monotonic(self) -> float:
-        return time.monotonic()
+    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+        """Until the run has ended, or for `limit` seconds."""
+        from actors.tracked import tracking
+        from actors.tracked.client import client_for
 
-    def pause(self, waited: float, left: float) -> float:
-        """How long `wait` sleeps before its next look at a run."""
-        return min(0.5, max(0.005, waited / 10), left)
+        return tracking.wait(client_for(task.app.settings, task.app.name).waits, task, id, limit)
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+        from actors.tracked import tracking
+        from actors.tracked.client import client_for
 
-    async def sleep_async(self, seconds: float) -> None:
-        import asyncio
-
-        await asyncio.sleep(seconds)
+        return await tracking.wait_async(client_for(task.app.settings, task.app.name).waits, task, id, limit)
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         from actors.broker.publisher import publisher_for
@@ -177,8 +174,16 @@ class Send:
     def _write(self, db: object, headers: dict[str, str] | None) -> None:
         if db is None and not (self._task and self._task.is_tracked):
             self._to_broker(headers)
-        else:
+            return
+        from actors.store.errors import InDoubt
+
+        try:
             self._to_store(headers).now(db, self._method)
+        except InDoubt as cause:
+            which = f"the id {self.ids[0]}" if len(self.ids) == 1 else "the ids in this error's `ids`"
+            error = StoreUnavailable(f"{str(cause).rstrip('.')}. The send may have been stored, with {which}")
+            error.ids = self.ids
+            raise error from None
 
     async def soon(self) -> list[str]:
         if self._options.db is None:

@@ -14,6 +14,7 @@ _DEFAULTS = {
     "only": None,
     "grace": "30s",
     "max_actors": None,
+    "store_connections": None,
     "reload": False,
     "metrics": None,
     "log": None,
@@ -82,6 +83,11 @@ def _parser(*, with_commands: bool = True) -> _Parser:
     )
     running.add_argument(
         "--max-actors", metavar="N", help="the most actors on this host (MAX_ACTORS; default: by its memory)"
+    )
+    running.add_argument(
+        "--store-connections",
+        metavar="N",
+        help="the most connections from this host to PostgreSQL (STORE_CONNECTIONS; default: 20)",
     )
     running.add_argument("--log", type=str.lower, choices=["plain", "json"], help="log lines, even on a terminal")
     running.add_argument(

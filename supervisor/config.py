@@ -22,6 +22,7 @@ class Config(Struct, frozen=True):
     metrics: tuple[str, int] | None
     live_view: bool
     max_actors: int | None
+    store_connections: int
 
 
 def max_actors(flag: str | None) -> int | None:
@@ -29,6 +30,17 @@ def max_actors(flag: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"0*[1-9][0-9]{0,6}", text.strip()):
         raise UsageError(f"{name} is {text!r:.60}. Give the most actors that this host may have, such as 32.")
     return None if text is None else int(text)
+
+
+def store_connections(flag: str | None) -> int:
+    name = "STORE_CONNECTIONS" if flag is None else "--store-connections"
+    text = os.environ.get(name, "20") if flag is None else flag
+    if not re.fullmatch(r"[0-9]{1,5}", text.strip()) or int(text) < 2:
+        raise UsageError(
+            f"{name} is {text!r:.60}. Give the most connections that this host may have to PostgreSQL, such as 20."
+            " It needs at least 2: one for the supervisor, and one for its actors to share."
+        )
+    return int(text)
 
 
 def working_folder() -> Path:

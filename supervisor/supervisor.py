@@ -39,6 +39,7 @@ from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
+from supervisor.processes.lender import Lender
 from supervisor.processes.liveness import Kill
 from supervisor.processes.poller import Poller
 from supervisor.processes.pool import ActorPool
@@ -103,6 +104,7 @@ class Supervisor:
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
         self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
         self._stored.follow(first.app, first.jobs)
+        self._lender = Lender(config.store_connections, self._post)
         self._saved_app = first.app
         app_file.save(first.app)
         self._report_orphans()
@@ -179,6 +181,7 @@ class Supervisor:
             release.template,
             self._poller,
             self._queries.memory,
+            self._lender.descriptor_for(release.app),
             self._config.grace,
             self._on_heartbeat,
             on_line,

@@ -12,9 +12,10 @@ from actors.sending import StoreAccess, ToBroker
 
 if TYPE_CHECKING:
     from actors.app import App
-    from actors.jobs import Loop
+    from actors.jobs import Loop, Task
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
+    from actors.tracked.status import RunStatus
     from actors.tracked.transactions import Transaction
 
 T = TypeVar("T")
@@ -42,18 +43,17 @@ class UnlessTesting(ToBroker, frozen=True):
     def store(self, app: "App") -> StoreAccess:
         return _in_memory(app.name) if is_testing() else super().store(app)
 
-    def sleep(self, seconds: float) -> None:
-        _refuse_to_wait()
-        super().sleep(seconds)
+    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+        return _if_ended(task, id) if is_testing() else super().wait(task, id, limit)
 
-    async def sleep_async(self, seconds: float) -> None:
-        _refuse_to_wait()
-        await super().sleep_async(seconds)
+    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+        return _if_ended(task, id) if is_testing() else await super().wait_async(task, id, limit)
 
 
-def _refuse_to_wait() -> None:
-    if is_testing():
+def _if_ended(task: "Task[Any, Any]", id: str) -> "RunStatus[Any]":
+    if not (status := task.status(id)).has_ended:
         raise UsageError("In a test, jobs run only in a sandbox. Send and wait inside `with Sandbox(app)`.")
+    return status
 
 
 class _InMemory:

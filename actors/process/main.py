@@ -35,6 +35,7 @@ from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment, JobSpec
 from actors.run import STOPPING
+from actors.store import loans
 
 # The code for each kind of job is imported only in an app that has one.
 _MODULES = {"loop": "actors.loops.consumer", "spare line": "actors.spare_line.consumer"}
@@ -50,7 +51,16 @@ def preload(jobs: Iterable[JobSpec]) -> None:
             importlib.import_module("actors.tracked.consumer")
 
 
-def run_actor(app: App, assignment: Assignment, pipe: socket.socket, runs_memory: int, queries_memory: int) -> NoReturn:
+def run_actor(
+    app: App,
+    assignment: Assignment,
+    pipe: socket.socket,
+    runs_memory: int,
+    queries_memory: int,
+    lender: int | None = None,
+) -> NoReturn:
+    if lender is not None:
+        loans.borrow_from(lender)
     _seed_random_numbers()
     faulthandler.enable()
     connector = publisher_for(app.settings).connector

@@ -13,8 +13,8 @@ from typing import Protocol, TypeVar
 
 from actors.broker.messages import digest
 from actors.errors import StoreUnavailable, UsageError
-from actors.store import sql
-from actors.store.errors import Conflict, Refused
+from actors.store import loans, sql
+from actors.store.errors import Conflict, InDoubt, Refused
 from actors.store.sql import Dialect, Rows, Script, Statement, Values
 
 T = TypeVar("T")
@@ -60,8 +60,8 @@ def label(location: str) -> str:
 
 
 class Connection(Protocol):
-    def schema(self) -> str: ...
-    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]: ...
+    def schema(self, deadline: float) -> str: ...
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]: ...
     def kind_of(self, error: Exception) -> type[StoreUnavailable]: ...
     def roll_back(self) -> None: ...
     def close(self) -> None: ...
@@ -93,7 +93,10 @@ class Database:
         self._connection: Connection | None = None
         self._lock = threading.RLock()
         self._in_transaction = self._is_patient = False
-        self.last_used = -math.inf  # by the monotonic clock
+        self.last_used = self.last_answered = -math.inf  # by the monotonic clock
+        self._deadline = math.inf  # for the next answer
+        self._loan: loans.Loan | None = None
+        self._is_in_use = self._was_recalled = False
         self._queued: list[tuple[str, Values, Answer]] = []
         if not self.is_postgres and location != IN_MEMORY:
             with _FORKING:
@@ -109,6 +112,28 @@ class Database:
             with self._lock, self._naming_errors():
                 self._connected()
         return self._dialect
+
+    @contextlib.contextmanager
+    def in_use(self, deadline: float = math.inf) -> Iterator[None]:
+        """An actor keeps its connection throughout, and gives it up at the end if others on its host wait for one.
+
+        `deadline` is the monotonic time by which the store must first have answered. Use it on one thread at a time.
+        """
+        try:
+            self._is_in_use, self._deadline = True, deadline
+            yield
+        finally:
+            self._is_in_use, self._deadline = False, math.inf
+            self._give_up_if_recalled()
+
+    def _give_up_if_recalled(self) -> None:
+        if (loan := self._loan) and loan.is_recalled and self._lock.acquire(blocking=False):
+            try:
+                if self._loan is loan and not self._is_in_use:
+                    self.close()
+                    self._was_recalled = True
+            finally:
+                self._lock.release()
 
     def execute(self, statement: Statement | str, **values: object) -> Rows:
         with self._lock:
@@ -132,14 +157,15 @@ class Database:
 
     def _send(self) -> None:
         queued, self._queued, self.last_used = self._queued, [], time.monotonic()
-        with self._naming_errors():
-            statements = [(text, values) for text, values, _ in queued]
-            results = self._connected().execute(statements, patient=self._is_patient)
+        statements = [(text, values) for text, values, _ in queued]
+        with self._naming_errors(is_commit=statements[-1][0] == "commit"):
+            results = self._connected().execute(statements, patient=self._is_patient, deadline=self._deadline)
+        self.last_answered, self._deadline = time.monotonic(), math.inf
         for (_, _, answer), rows in zip(queued, results, strict=True):
             answer.received = rows
 
     @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
+    def _naming_errors(self, *, is_commit: bool = False) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -151,6 +177,7 @@ class Database:
             kind = self._connection.kind_of(error) if self._connection else StoreUnavailable
             if kind is StoreUnavailable:
                 self.close()
+                kind = InDoubt if is_commit and self.is_postgres else kind
             what = {Conflict: "is busy", Refused: "refuses a value"}.get(kind, "is unavailable")
             cause = str(error).strip().partition("\n")[0]
             raise kind(f"the store at {label(self.location)} {what}: {cause}") from None
@@ -196,18 +223,30 @@ class Database:
 
     def _connected(self) -> Connection:
         if self._connection is None:
-            # Imported only now, since each takes long and an app needs one at most.
-            if self.is_postgres:
-                from actors.store.postgres import PostgresConnection
-
-                self._connection = PostgresConnection(self.location)
-            else:
-                from actors.store.sqlite import SqliteConnection
-
-                self._connection = SqliteConnection(self.location)
-            self._dialect = self._dialect._replace(schema=self._connection.schema())
-            self.on_connect()
+            is_known, self._was_recalled = self._was_recalled, False
+            try:
+                self._connection = self._connect()
+                if not is_known:  # a connection that had stayed open would not have looked again either
+                    self._dialect = self._dialect._replace(schema=self._connection.schema(self._deadline))
+                    self.on_connect()
+            except BaseException:
+                self.close()
+                raise
         return self._connection
+
+    def _connect(self) -> Connection:
+        """Each driver is imported only now, since it takes long and an app needs one at most."""
+        if not self.is_postgres:
+            from actors.store.sqlite import SqliteConnection
+
+            return SqliteConnection(self.location)
+        from actors.store.postgres import PostgresConnection
+
+        self._loan = loans.borrow(self._deadline)
+        connection = PostgresConnection(self.location, self._deadline)
+        if self._loan:
+            self._loan.cover(connection.socket, self._give_up_if_recalled)
+        return connection
 
     def release(self) -> None:
         """Gives a server its connection back, until the next statement. An open file is in nobody's way."""
@@ -216,9 +255,15 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if self._connection is not None:
-                self._connection.close()
-            self._connection, self._queued = None, []
+            connection, self._connection = self._connection, None
+            loan, self._loan = self._loan, None
+            self._queued = []
+            try:
+                if connection:
+                    connection.close()
+            finally:
+                if loan:
+                    loan.end()
 
 
 _FILES = weakref.WeakSet[Database]()  # this process's SQLite stores

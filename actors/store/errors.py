@@ -12,6 +12,10 @@ class Conflict(StoreUnavailable):
     """It met another transaction's lock, and nothing was written. It can be tried again at once."""
 
 
+class InDoubt(StoreUnavailable):
+    """A commit got no answer, so it may have had its effect."""
+
+
 class Refused(StoreUnavailable):
     """The store will never take one of its values, and nothing was written."""
 

@@ -57,7 +57,8 @@ class StoreKeeper:
         while True:
             self._nudged.clear()
             try:
-                wake = self._take_turns()
+                with self.db.in_use():
+                    wake = self._take_turns()
             except StoreUnavailable as error:
                 self._set_problem(str(error))
                 self.lease.doubt()

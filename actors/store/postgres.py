@@ -31,6 +31,7 @@ _SCHEMA = """
          where tablename = 'perennial_store' and schemaname = any(current_schemas(false))
          order by array_position(current_schemas(false), schemaname) limit 1),
         current_schema()))"""
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
 _NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
 _CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, and the lock's time limit
 _REFUSALS = ("22", "23", "54")  # the classes for bad data, a broken constraint, and a value that is too large
@@ -43,18 +44,28 @@ class _ServerError(Exception):
 
 
 class PostgresConnection:
-    def __init__(self, url: str) -> None:
-        self._connection = psycopg.connect(url, autocommit=True, connect_timeout=5, client_encoding="utf8")
+    """Each `deadline` is a monotonic time. It can only shorten the usual limits."""
+
+    def __init__(self, url: str, deadline: float) -> None:
+        seconds = round(max(2, min(5, deadline - time.monotonic())))  # libpq takes no less than 2
+        self._connection = psycopg.connect(url, autocommit=True, connect_timeout=seconds, client_encoding="utf8")
+        if (encoding := self._connection.info.parameter_status("server_encoding")) not in _ENCODINGS:
+            self._connection.close()
+            raise ValueError(
+                f"its encoding is {encoding}, which cannot hold every error or result. Name a database that was made"
+                " with `create database NAME encoding 'UTF8' template template0`"
+            )
         self._quote = psycopg.ClientCursor(self._connection).mogrify
         self._reader = Transformer(self._connection)
         self._pgconn = self._connection.pgconn
+        self.socket = self._pgconn.socket
 
-    def schema(self) -> str:
+    def schema(self, deadline: float) -> str:
         """The one in which the search path finds the store, or else the one in which it would be made."""
-        ((schema,),) = self.execute([(_SCHEMA, {})], patient=False)[0]
+        ((schema,),) = self.execute([(_SCHEMA, {})], patient=False, deadline=deadline)[0]
         return schema or ""
 
-    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]:
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]:
         """Sends all in one round trip. If it is `patient`, they have no time limit."""
         texts, answers = list[str](), list[int]()  # the answers are the places of the statements among the texts
         if statements[0][0] != "begin" and self._pgconn.transaction_status == TransactionStatus.IDLE:
@@ -64,7 +75,8 @@ class PostgresConnection:
             texts += before
             answers.append(len(texts))
             texts += [f"begin {_ISOLATION}" if text == "begin" else self._quote(in_pyformat(text), values), *after]
-        results = self._request("; ".join(texts), math.inf if patient else TIME_LIMIT + _GRACE)
+        seconds = math.inf if patient else min(TIME_LIMIT + _GRACE, deadline - time.monotonic())
+        results = self._request("; ".join(texts), seconds)
         if results[-1].status == ExecStatus.FATAL_ERROR:
             raise self._error(texts[min(len(results), len(texts)) - 1], results[-1])
         return [self._rows(results[place]) for place in answers]

@@ -2,12 +2,15 @@
 
 import contextlib
 import sqlite3
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from actors.errors import StoreUnavailable, UsageError
 from actors.store.errors import Refused
 from actors.store.sql import Rows, Values
+
+LOCK_LIMIT = 10.0  # for waiting on another transaction
 
 
 def check_version() -> None:
@@ -24,12 +27,16 @@ class SqliteConnection:
         if path != ":memory:":
             with contextlib.suppress(FileExistsError):
                 Path(path).touch(0o600, exist_ok=False)
-        self._connection = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
+        self._connection = sqlite3.connect(path, timeout=LOCK_LIMIT, isolation_level=None, check_same_thread=False)
+        self._lock_limit = LOCK_LIMIT
 
-    def schema(self) -> str:
+    def schema(self, deadline: float) -> str:
         return "main"
 
-    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool) -> list[Rows]:
+    def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]:
+        if (seconds := max(0, min(LOCK_LIMIT, deadline - time.monotonic()))) != self._lock_limit:
+            self._connection.execute(f"pragma busy_timeout = {round(seconds * 1000)}")
+            self._lock_limit = seconds
         try:
             return [
                 self._connection.execute("begin immediate" if text == "begin" else text, values).fetchall()

@@ -33,6 +33,8 @@ from actors.store import once
 from actors.tasks.attempt import Attempt
 from actors.testing.store import SandboxStore
 from actors.testing.tracked import HOST, JOB_QUEUE
+from actors.tracked.status import RunStatus
+from actors.tracked.tracking import timed_out
 
 MOST_STEPS = 100_000
 MOST_PAUSES = 10_000  # of a `wait` that has no timeout
@@ -76,8 +78,6 @@ class World:
     def now(self) -> float:
         return self.time
 
-    monotonic = now
-
     def store(self, app: App) -> SandboxStore:
         return self._stores[app]
 
@@ -93,8 +93,22 @@ class World:
             for store in self._stores.values():
                 store.close()
 
-    def pause(self, waited: float, left: float) -> float:
+    def wait(self, task: Task[Any, Any], id: str, limit: float) -> RunStatus[Any]:
+        began = self.time
+        while not (status := task.status(id)).has_ended:
+            self.sleep(self._pause(task, id, self.time - began, limit))
+        return status
+
+    async def wait_async(self, task: Task[Any, Any], id: str, limit: float) -> RunStatus[Any]:
+        began = self.time
+        while not (status := await task.status_async(id)).has_ended:
+            await self.sleep_async(self._pause(task, id, self.time - began, limit))
+        return status
+
+    def _pause(self, task: Task[Any, Any], id: str, waited: float, limit: float) -> float:
         """How long `wait` sleeps before its next look at a run: until the next thing happens."""
+        if (left := limit - waited) <= 0:
+            raise timed_out(task, id, limit)
         self.take_commits()
         self._pauses = self._pauses + 1 if waited else 0
         if left == math.inf and not self._agenda:

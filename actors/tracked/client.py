@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actors.errors import PerennialError, StoreUnavailable, UsageError
+from actors.errors import PerennialError, UsageError
 from actors.settings import Settings
 from actors.store import migrations, sql
-from actors.store.database import Database, check, label
+from actors.store.database import Database, check, is_postgres, label
+from actors.store.pool import Pool
 from actors.store.sql import PlainScript, Script, Statement
-from actors.store.store import Store
 from actors.tracked.transactions import Transaction
+from actors.tracked.waiting import Waits
 
 T = TypeVar("T")
 _LINGER = 10.0  # a connection that has been idle for this long is given back
@@ -36,8 +37,10 @@ class Client:
             with contextlib.suppress(OSError):
                 Path(location).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         check(location)
-        self._settings, self._app, self._store = settings, app, Store(location, app)
+        self._settings, self._app, self._location = settings, app, location
+        self._pool, self.waits = Pool(location, app), Waits(self.use)
         self._identity: object = None
+        self._dialect = sql.SQLITE  # until `prepare` has found that of a PostgreSQL store
         self._checked = weakref.WeakSet[Any]()  # the user's connections that are known to reach the store
         self._lock, self._nudge = threading.Lock(), threading.Event()
         self._is_running, self._used = False, 0.0
@@ -45,16 +48,9 @@ class Client:
         self._wakers: dict[frozenset[str], Callable[[], None]] = {}
 
     def use(self, function: Callable[[Database], T]) -> T:
-        """The function must be safe to repeat, since a connection that has been idle may turn out to be dead."""
-        db = self._store
-        was_connected = db.is_connected
+        """The function must be safe to repeat. `Pool.use` says when it is."""
         self._keep_running()
-        try:
-            return function(db)
-        except StoreUnavailable:
-            if not (was_connected and db.is_postgres):
-                raise
-        return function(db)
+        return self._pool.use(function)
 
     def wake(self, jobs: Iterable[str], delays: Iterable[float] = (0,)) -> None:
         """Tells the supervisors that there is work. If that fails, their poll finds it."""
@@ -65,16 +61,15 @@ class Client:
 
     def prepare(self) -> None:
         """Does all that `within` has to wait for, so that an event loop can have a thread do it."""
-        if self._store.is_postgres and self._identity is None:
-            self._identity = self.use(lambda db: db.execute(_IDENTITY))[0]
+        if is_postgres(self._location) and self._identity is None:
+            self._dialect, self._identity = self.use(lambda db: (db.dialect, db.execute(_IDENTITY)[0]))
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
-        if transaction.is_postgres != self._store.is_postgres:
+        if transaction.is_postgres != is_postgres(self._location):
             raise self._elsewhere()
         self.prepare()
-        dialect = self._store.dialect if transaction.is_postgres else sql.SQLITE
-        return sql.in_dialect(self._checking(transaction, script, wake), dialect, self._app, time.time)
+        return sql.in_dialect(self._checking(transaction, script, wake), self._dialect, self._app, time.time)
 
     def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> Script[T]:
         yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite()
@@ -86,7 +81,7 @@ class Client:
     def _check_postgres(self, transaction: Transaction) -> Script[None]:
         if transaction.driver in self._checked:
             return
-        ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._store.dialect.schema}.perennial_store"}
+        ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
         if not has_tables or [tuple(row) for row in (yield _IDENTITY, {})] != [self._identity]:
             self._identity = None  # in case the store has been made anew
             raise self._elsewhere()
@@ -96,14 +91,14 @@ class Client:
     def _check_sqlite(self) -> Script[None]:
         """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""
         (path,) = (path for _, name, path in (yield _FILES, {}) if name == "main")
-        location = self._store.location
+        location = self._location
         if not (path and Path(location).exists() and Path(location).samefile(path)):
             raise self._elsewhere()
         yield from migrations.steps_left(sql.SQLITE, location)
 
     def _elsewhere(self) -> UsageError:
         return UsageError(
-            f"Nothing was written, since this connection does not reach the store at {label(self._store.location)}."
+            f"Nothing was written, since this connection does not reach the store at {label(self._location)}."
             " Give a connection to that database and schema, or make this one the store with STORE_URL or App(store=)."
         )
 
@@ -117,18 +112,18 @@ class Client:
     def _run_errands(self) -> None:
         while True:
             self._nudge.clear()
+            is_released = self._pool.release_idle(_LINGER)
             with self._lock:
                 now = time.monotonic()
                 jobs = {job for at, each in self._to_wake if at <= now for job in each}
                 self._to_wake = [entry for entry in self._to_wake if entry[0] > now]
                 wait = min((at - now for at, _ in self._to_wake), default=1)
-                if is_idle := now > self._used + _LINGER:
+                if is_idle := is_released and now > self._used + _LINGER:
                     self._is_running = False
             if jobs:
                 self._send_wake(jobs)
                 time.sleep(_BETWEEN_WAKES)
             if is_idle:
-                self._store.release()
                 return
             self._nudge.wait(wait)
 

@@ -53,9 +53,8 @@ class Tracked(Generic[R]):
         """Gives the result. Raises `RunFailed` if the run ends otherwise than in success, or `TimeoutError`."""
         from actors.tracked import tracking
 
-        pauses = tracking.pauses(task := self._tracked("wait()"), id, timeout)
-        while not (status := tracking.status(task, id)).has_ended:
-            task.app.destination.sleep(next(pauses))
+        task = self._tracked("wait()")
+        status = task.app.destination.wait(task, tracking.clean_id(id), tracking.time_limit(timeout))
         return tracking.result_of(task, status)
 
     @overload
@@ -65,9 +64,8 @@ class Tracked(Generic[R]):
     async def wait_async(self, id: str, timeout: Duration | None = None) -> Any:
         from actors.tracked import tracking
 
-        pauses = tracking.pauses(task := self._tracked("wait_async()"), id, timeout)
-        while not (status := await _in_a_thread(tracking.status, task, id)).has_ended:
-            await task.app.destination.sleep_async(next(pauses))
+        task = self._tracked("wait_async()")
+        status = await task.app.destination.wait_async(task, tracking.clean_id(id), tracking.time_limit(timeout))
         return tracking.result_of(task, status)
 
     def cancel(self, id: str) -> "RunStatus[Any]":

@@ -1,8 +1,9 @@
 """What a user's calls on a tracked task do: asking after a run, waiting for it, cancelling it, and schedules."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
+from concurrent import futures
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -11,6 +12,7 @@ from actors import arguments
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UnknownRun, UsageError
 from actors.protocol.actor_messages import UPKEEP
+from actors.run import LONGEST_BLOCK
 from actors.store import tables
 from actors.tracked import runs, schedules
 from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
@@ -18,6 +20,7 @@ from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
 if TYPE_CHECKING:
     from actors.app import App
     from actors.jobs import Job, Task
+    from actors.tracked.waiting import Wait, Waits
 
 _LONGEST_ID = 255
 
@@ -47,7 +50,11 @@ def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     for spelling in spellings:
         if spelling in found:
             return decoded(app, found[spelling])
-    raise UnknownRun(
+    raise _unknown(task, id)
+
+
+def _unknown(task: "Task[Any, Any]", id: str) -> UnknownRun:
+    return UnknownRun(
         f"{task.name} has no run {id!r:.60}. It may be another task's, or its transaction has not committed, or it"
         f" ended too long ago: one that has succeeded is kept for {show(task.keep_runs)}, by keep_runs=."
     )
@@ -73,17 +80,49 @@ def hold_back(job: "Job[Any, Any]", key: str | None, duration: float) -> None:
     job.app.destination.store(job.app).use(lambda db: db.execute(tables.rates.HOLD_BACK, **values))
 
 
-def pauses(task: "Task[Any, Any]", id: str, timeout: Duration | None) -> Iterator[float]:
-    """How long to wait before each next look at a run. Raises `TimeoutError` at the end."""
-    destination = task.app.destination
-    began, limit = destination.monotonic(), math.inf if timeout is None else seconds(timeout, "timeout", least=0)
+def time_limit(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else seconds(timeout, "timeout", least=0)
 
-    def each() -> Iterator[float]:
-        while (waited := destination.monotonic() - began) < limit:
-            yield destination.pause(waited, limit - waited)
-        raise TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit)}. It goes on")
 
-    return each()
+def wait(waits: "Waits", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+    with waits.watching(task.name, id, limit) as watched:
+        while not watched.outcome.done() and (left := watched.time_left):
+            futures.wait([watched.outcome], min(left, LONGEST_BLOCK))
+    return _ending(watched, task, id, limit)
+
+
+async def wait_async(waits: "Waits", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+    import asyncio
+
+    loop, is_done = asyncio.get_running_loop(), asyncio.Event()
+
+    def tell(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has been closed
+            loop.call_soon_threadsafe(is_done.set)
+
+    with waits.watching(task.name, id, limit) as watched:
+        watched.outcome.add_done_callback(tell)
+        while not watched.outcome.done() and (left := watched.time_left):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if left == math.inf else left):
+                    await is_done.wait()
+    return _ending(watched, task, id, limit)
+
+
+def _ending(watched: "Wait", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+    try:
+        found = watched.outcome.result(timeout=0)
+    except TimeoutError:
+        raise timed_out(task, id, limit, watched.problem) from None
+    if found is None:
+        raise _unknown(task, id)
+    return decoded(task.app, found)
+
+
+def timed_out(task: "Task[Any, Any]", id: str, limit: float, problem: str = "") -> TimeoutError:
+    if problem:
+        return TimeoutError(f"the run {id} of {task.name} was not seen to end within {show(limit)}, since {problem}")
+    return TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit)}. It goes on")
 
 
 def result_of(task: "Task[Any, Any]", ended: RunStatus[Any]) -> Any:

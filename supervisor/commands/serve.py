@@ -12,7 +12,7 @@ from actors.durations import seconds
 from actors.errors import UsageError
 from actors.protocol.specs import Flags
 from actors.settings import Settings, state_folder
-from supervisor.config import Config, max_actors, working_folder
+from supervisor.config import Config, max_actors, store_connections, working_folder
 from supervisor.main import run
 from supervisor.view import logs
 
@@ -31,6 +31,7 @@ def configure(arguments: Namespace) -> Config:
         metrics=None if arguments.metrics is None else _address(arguments.metrics),
         live_view=terminal and not (arguments.log or arguments.json),
         max_actors=max_actors(arguments.max_actors),
+        store_connections=store_connections(arguments.store_connections),
     )
 
 

@@ -80,6 +80,7 @@ def unit(arguments: Namespace) -> int:
         "--only": config.only and ",".join(find_job(name, app).name for name in config.only),
         "--grace": f"{config.grace:g}" if config.grace != 30 else None,
         "--max-actors": arguments.max_actors and config.max_actors,
+        "--store-connections": arguments.store_connections and config.store_connections,
         "--metrics": arguments.metrics,
         "--log": arguments.log,
         "--log-level": arguments.log_level if arguments.log_level != "info" else None,

@@ -38,6 +38,7 @@ class ActorProcess:
         template: Template,
         poller: Poller,
         queries_memory: int,
+        lender: int | None,
         grace: float,
         on_heartbeat: Callable[["ActorProcess", Heartbeat | None], None],
         on_line: Callable[[str], None],
@@ -70,9 +71,8 @@ class ActorProcess:
         self._pipe = Pipe[Heartbeat](ours, Heartbeat)
         self.timeouts, self._held_the_gil = Timeouts(grace), False
         self._pipe.send(assignment)
-        self.exited = not template.fork(
-            self.id, [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory, queries_memory]
-        )
+        descriptors = [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory, queries_memory]
+        self.exited = not template.fork(self.id, descriptors if lender is None else [*descriptors, lender])
         theirs.close()
         self._lifeline.theirs.close()
         os.close(self._output.writer)

@@ -143,7 +143,7 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
             if linux.child_may_be_suspended():
                 _tell(control, Suspended())
         if control.fileno() in readable:
-            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 5)
+            request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 6)
             if not request:
                 _exit(0)
             child = forking.Process(target=become_actor, args=(descriptors,))
@@ -155,10 +155,10 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
             _tell(control, Forked(request.decode(), child.pid))
 
 
-def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, *memory: int) -> None:
+def _become_actor(app: App | None, target: str, name: str, pipe: int, output: int, lifeline: int, *shared: int) -> None:
     os.setsid()
     _tie_life_to(lifeline)
-    for descriptor in (pipe, lifeline, *memory):
+    for descriptor in (pipe, lifeline, *shared):
         os.set_inheritable(descriptor, False)
     held = socket.socket(fileno=lifeline)
     # A handler's forked child must not keep the lifeline open, since its closing means that this very process is dead.
@@ -175,7 +175,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     except UsageError as error:
         print(error)
         _exit(2)
-    run_actor(app, assignment, connection, *memory)
+    run_actor(app, assignment, connection, *shared)
 
 
 def _first_message(connection: socket.socket, kind: type[T]) -> T:

@@ -24,7 +24,15 @@ from actors import App, Event, Reject, RetryPolicy, Row, Snooze, Stop, current
 from tests.lab.probe import gate, is_open, mark, work
 app = App({name!r})
 """
-_SETTINGS = ("AMQP_URL", "STORE_URL", "STATE_DIRECTORY", "NOTIFY_SOCKET", "JOURNAL_STREAM", "MAX_ACTORS")
+_SETTINGS = (
+    "AMQP_URL",
+    "STORE_URL",
+    "STATE_DIRECTORY",
+    "NOTIFY_SOCKET",
+    "JOURNAL_STREAM",
+    "MAX_ACTORS",
+    "STORE_CONNECTIONS",
+)
 
 
 def is_alive(pid):

@@ -65,6 +65,7 @@ def test_behind_pgbouncer_our_statements_have_their_time_limit(postgres, tmp_pat
 
         # A host that freezes within a transaction loses the pool's only connection to the next client.
         with pytest.raises(StoreUnavailable), database.transaction():
+            database.execute("select 1")
             assert sql(url, "select pg_sleep(0.5)")
 
         with psycopg.connect(url) as other:

@@ -41,6 +41,10 @@ ADD = Statement(
 )
 EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
 FIND = Statement(f"select {STATUS} from $runs where {_AMONG} and {_IS_A_RUN}")
+# The size is null until the run has ended.
+RESULT_SIZES = Statement(f"""
+    select job, id, case when ended is not null then coalesce(length(result), 0) end from $runs
+    where id $among(:ids) and app || '' = :app and {_IS_A_RUN}""")
 AWAITED_BY = Statement(f"""
     select {STATUS} from (
         select awaited, place as position from $waits where waiter = :id and job = :job and app = :app) as waits

@@ -1,0 +1,91 @@
+"""A process's few connections to the store, for the calls of its threads, and the time that such a call may take."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from actors.errors import StoreUnavailable
+from actors.run import LONGEST_BLOCK
+from actors.store.database import Database, label
+from actors.store.errors import Conflict, InDoubt, Refused
+from actors.store.store import Store
+
+T = TypeVar("T")
+SIZE = 4
+CALL_LIMIT = 12.0  # for a call to get its first answer, with its waits for a connection and its further tries
+_LAST_TRY = 0.75  # the share of that after which no try begins, since it would be cut short
+_AFTER_CONFLICT = 0.02
+
+
+class Pool:
+    """Any thread may use it. Calls are served in order, and each connection is made only when a call needs it."""
+
+    def __init__(self, location: str, app: str) -> None:
+        self._all = [Store(location, app) for _ in range(SIZE)]
+        self._lock = threading.Lock()
+        self._calls: dict[threading.Event, Store | None] = {}  # in order, each with its connection once it has one
+
+    def use(self, function: Callable[[Database], T]) -> T:
+        """The function must be safe to repeat: after a conflict, or if a connection that was idle turns out dead."""
+        with self._taking() as (db, since):
+            deadline, last_try = since + CALL_LIMIT, since + _LAST_TRY * CALL_LIMIT
+            may_be_dead, is_in_doubt = db.is_connected and db.is_postgres, False
+            while True:
+                try:
+                    with db.in_use(deadline):
+                        return function(db)
+                except Refused:
+                    raise
+                except StoreUnavailable as error:
+                    is_in_doubt |= isinstance(error, InDoubt)
+                    if time.monotonic() >= last_try or not (may_be_dead or isinstance(error, Conflict)):
+                        raise (InDoubt(str(error)) if is_in_doubt else error) from None
+                    if isinstance(error, Conflict):
+                        time.sleep(_AFTER_CONFLICT)
+                    else:
+                        may_be_dead = False
+
+    @contextlib.contextmanager
+    def _taking(self) -> Iterator[tuple[Store, float]]:
+        """Also gives when the call's time began. It begins anew while the store answers the calls that are ahead."""
+        served, since = threading.Event(), time.monotonic()
+        try:
+            with self._lock:
+                self._calls[served] = None
+                self._serve()
+            while (db := self._calls[served]) is None:
+                served.wait(min(LONGEST_BLOCK, since + CALL_LIMIT - time.monotonic()))
+                since = max(since, *(each.last_answered for each in self._all))
+                if time.monotonic() >= since + CALL_LIMIT:
+                    raise StoreUnavailable(
+                        f"the store at {label(self._all[0].location)} is unavailable: this process's other calls have"
+                        f" had no answer in {CALL_LIMIT:g} s"
+                    )
+            yield db, since
+        finally:
+            with self._lock:
+                self._calls.pop(served, None)
+                self._serve()
+
+    def _serve(self) -> None:
+        """Those that are connected go first, so that one thread's calls use one connection."""
+        free = sorted(self._free(), key=lambda db: not db.is_connected)
+        for served, taken in self._calls.items():
+            if not free:
+                return
+            if taken is None:
+                self._calls[served] = free.pop(0)
+                served.set()
+
+    def _free(self) -> list[Store]:
+        return [db for db in self._all if db not in self._calls.values()]
+
+    def release_idle(self, seconds: float) -> bool:
+        """Gives back the connections that have not been used for so long. Says whether the server has them all."""
+        with self._lock:
+            for db in self._free():
+                if time.monotonic() >= db.last_used + seconds:
+                    db.release()
+            return not (self._calls or any(db.is_connected and db.is_postgres for db in self._all))

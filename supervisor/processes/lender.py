@@ -1,0 +1,114 @@
+"""The supervisor's thread that lends its actors the right to connect to PostgreSQL, by the rules in `lending.py`.
+
+`actors/store/loans.py` describes the exchange. The actors make their own connections, and no statement passes here.
+"""
+
+import contextlib
+import logging
+import math
+import select
+import socket
+import threading
+from collections.abc import Callable
+
+from actors.durations import show
+from actors.process.linux import uptime
+from actors.protocol.actor_messages import LogEntry
+from actors.protocol.specs import AppSpec
+from actors.store.database import is_postgres
+from actors.store.loans import GRANT, RECALL
+from supervisor.config import location_of
+from supervisor.processes.lending import FROZEN, Lending
+
+_TICK = 0.02  # while actors wait
+_READ_AHEAD = 20  # further requests stay in the socket's queue, in order, where they cost us no descriptor
+_WORTH_A_WARNING, _BETWEEN_WARNINGS = 1.0, 600.0
+
+
+class Lender:
+    def __init__(self, most: int, say: Callable[[LogEntry], None]) -> None:
+        """`most` counts the supervisor's own connection too."""
+        self._most, self._say = most, say
+        self._lending = Lending[int](most - 1)  # each borrower is known by the descriptor of its line
+        self._requests, self._for_actors = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._is_running = False
+        self._lines: dict[int, socket.socket] = {}
+        self._connections: dict[int, socket.socket] = {}
+        self._warned = -math.inf
+
+    def descriptor_for(self, app: AppSpec) -> int | None:
+        """The socket on which a new actor asks for loans, or None if the app's store is not PostgreSQL."""
+        if not self._is_running and is_postgres(location_of(app) or ""):
+            self._is_running = True
+            threading.Thread(target=self._run, name="lender", daemon=True).start()
+        return self._for_actors.fileno() if self._is_running else None
+
+    def _run(self) -> None:
+        while True:
+            poll = select.poll()
+            for line in self._lines:
+                poll.register(line, select.POLLIN)
+            if len(self._lending.waiting) < _READ_AHEAD:
+                poll.register(self._requests, select.POLLIN)
+            for ready, _ in poll.poll(_TICK * 1000 if self._lending.waiting else None):
+                if ready == self._requests.fileno():
+                    self._take_request()
+                else:
+                    self._read(ready)
+            self._step()
+
+    def _take_request(self) -> None:
+        """If we have no descriptor to spare, the kernel closes the line, and the actor asks again."""
+        asked, lines, *_ = socket.recv_fds(self._requests, 64, 1)
+        for line in lines:
+            self._lines[line] = _adopt(line)
+            self._lending.asked(line, float(asked))
+
+    def _read(self, line: int) -> None:
+        try:
+            answer, connections, *_ = socket.recv_fds(self._lines[line], 64, 1)
+        except OSError:
+            answer, connections = b"", []
+        for connection in connections:
+            self._connections[line] = _adopt(connection)
+        if answer:
+            self._lending.answered(line)
+        else:
+            self._lending.ended(line)
+            self._close(line)
+
+    def _step(self) -> None:
+        measures = self._lending.step(uptime())
+        for line in measures.revoke:
+            self._close(line)
+            self._warn(f"an actor has not answered for {show(FROZEN)}, so its connection is closed for another's sake")
+        for line, waited in measures.grant.items():
+            self._tell(line, GRANT)
+            if waited >= _WORTH_A_WARNING and uptime() >= self._warned + _BETWEEN_WARNINGS:
+                self._warned = uptime()
+                self._warn(
+                    f"actors take turns at this host's {self._most} connections, and one has waited {show(waited)}."
+                    " For more speed, raise --store-connections, or let jobs share actors with group="
+                )
+        for line in measures.recall:
+            self._tell(line, RECALL)
+
+    def _tell(self, line: int, message: bytes) -> None:
+        with contextlib.suppress(OSError):  # it has hung up, which the next poll finds
+            self._lines[line].send(message)
+
+    def _close(self, line: int) -> None:
+        """A shutdown ends the connection even though a frozen actor, or a child of a dead one, still has it open."""
+        if connection := self._connections.pop(line, None):
+            with connection, contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self._lines.pop(line).close()
+
+    def _warn(self, text: str) -> None:
+        self._say(LogEntry("store", text=text, level=logging.WARNING))
+
+
+def _adopt(descriptor: int) -> socket.socket:
+    adopted = socket.socket(fileno=descriptor)
+    adopted.set_inheritable(False)
+    return adopted

@@ -1,0 +1,79 @@
+"""Which of a host's actors may hold a connection to the store. `lender.py` does the I/O.
+
+Each borrower keeps its loan for as long as nobody waits. Those that wait are served in order, and for each of them
+the oldest loan is recalled.
+"""
+
+import math
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+K = TypeVar("K")
+SHORTEST_LOAN = 0.25  # connecting costs the server several milliseconds, so loans must not change hands too often
+LONG_WAIT = 5.0  # after this, loans are recalled however new they are, since the waiting actors' leases are running
+RETURN_TIME = 0.1  # if a recalled loan is still in use after this, another is recalled too
+REPEAT = 1.0  # how often a recall is repeated, to see that the borrower is alive
+FROZEN = 5.0  # one that has not answered for this long loses its loan
+
+
+class _Loan(Struct):
+    granted: float
+    recalled: float = math.inf  # first
+    next_repeat: float = math.inf
+    unanswered_since: float = math.inf
+
+
+class Measures(NamedTuple, Generic[K]):
+    revoke: list[K]
+    grant: dict[K, float]  # with how long each has waited
+    recall: list[K]
+
+
+class Lending(Generic[K]):
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.waiting: dict[K, float] = {}  # since when. This and the next are in order, oldest first
+        self._loans: dict[K, _Loan] = {}
+
+    def asked(self, borrower: K, at: float) -> None:
+        self.waiting[borrower] = at
+
+    def answered(self, borrower: K) -> None:
+        if loan := self._loans.get(borrower):
+            loan.unanswered_since = math.inf
+
+    def ended(self, borrower: K) -> None:
+        """It has given its loan back, stopped waiting or died."""
+        self.waiting.pop(borrower, None)
+        self._loans.pop(borrower, None)
+
+    def step(self, now: float) -> Measures[K]:
+        """Call it after each event, and often while anyone waits."""
+        measures = Measures[K]([], {}, [])
+        for borrower, asked in list(self.waiting.items()):
+            if len(self._loans) == self._most:
+                frozen = [each for each, loan in self._loans.items() if now >= loan.unanswered_since + FROZEN]
+                if not frozen:
+                    break
+                del self._loans[frozen[0]]
+                measures.revoke.append(frozen[0])
+            del self.waiting[borrower]
+            self._loans[borrower] = _Loan(now)
+            measures.grant[borrower] = now - asked
+        if self.waiting:
+            measures.recall.extend(self._recall(now))
+        return measures
+
+    def _recall(self, now: float) -> list[K]:
+        shortest = 0 if now >= min(self.waiting.values()) + LONG_WAIT else SHORTEST_LOAN
+        coming_back = sum(loan.recalled <= now < loan.recalled + RETURN_TIME for loan in self._loans.values())
+        wanted, recalled = len(self.waiting) - coming_back, []
+        for borrower, loan in self._loans.items():
+            if loan.recalled == math.inf and wanted > 0 and now > loan.granted + shortest:
+                loan.recalled = loan.next_repeat = now
+                wanted -= 1
+            if now >= loan.next_repeat and loan.unanswered_since == math.inf:
+                loan.next_repeat, loan.unanswered_since = now + REPEAT, now
+                recalled.append(borrower)
+        return recalled

@@ -140,7 +140,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
         which.add_argument("ids", metavar="ID", nargs="*")
         which.add_argument("--job", help="all of this job's")
         which.add_argument("--all", action="store_true", help="all of them")
-    runs = command("runs", "", "list, show, cancel, retry or drop tracked runs").add_subparsers(
+    runs = command("runs", "", "list, show, cancel, retry, drop or move tracked runs").add_subparsers(
         metavar="ACTION", required=True
     )
     _add_run_filters(command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs))
@@ -155,6 +155,9 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
         _add_run_filters(which := command(name, f"runs.{name}", text, runs))
         which.add_argument("ids", metavar="ID", nargs="*")
         which.add_argument("--all", action="store_true", help="with no filter")
+    move = command("move", "runs.move", "pass on the rows of a task that was renamed, or is no longer tracked", runs)
+    move.add_argument("job", metavar="OLD", help="the name under which they are stored")
+    move.add_argument("to", metavar="TASK", nargs="?", help="the task that is to run them (default: the same name)")
     schedules = command("schedules", "", "list, show or control stored schedules").add_subparsers(
         metavar="ACTION", required=True
     )

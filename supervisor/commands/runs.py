@@ -1,4 +1,4 @@
-"""`runs list`, `show`, `cancel`, `retry` and `drop`. They need the store, and no broker."""
+"""`runs list`, `show`, `cancel`, `retry`, `drop` and `move`. They need the store, and no broker."""
 
 import dataclasses
 import re
@@ -11,12 +11,15 @@ import msgspec
 
 from actors.durations import seconds, show
 from actors.errors import UnknownRun, UsageError
-from actors.tracked import pruning, runs
+from actors.run import KEEP_KEYS
+from actors.store import tables
+from actors.store.database import Database
+from actors.tracked import joins, moving, pruning, runs
 from actors.tracked.rows import Details
 from actors.tracked.status import ENDINGS, RunStatus
 from actors.tracked.tracking import clean_id
 from supervisor.commands import running_app
-from supervisor.commands.common import SHORTEST_PREFIX, answer, note, print_fitted, print_json, words_among
+from supervisor.commands.common import SHORTEST_PREFIX, answer, job_of_kind, note, print_fitted, print_json, words_among
 from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
 from supervisor.view.table import print_table
@@ -173,6 +176,12 @@ def cancel(arguments: Namespace) -> int:
     return choice.tell_of_those_left({})
 
 
+def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
+    """A dead run with no letter in the store may have one in the broker, which must not be stored after this."""
+    db.lock(joins.LOCK)
+    db.queue(tables.letters.MARK_OBSOLETE, job=job, ids=ids, keep=KEEP_KEYS)
+
+
 def retry(arguments: Namespace) -> int:
     choice, retried, gone = _Choice(arguments, ["dead"]), Counter[str](), set[str]()
     tracked = {job.handler or job.name for job in choice.spec.jobs if job.is_tracked or job.handler}
@@ -181,20 +190,57 @@ def retry(arguments: Namespace) -> int:
         gone |= {run.job for run in page} - tracked
         choice.rows.leave_out(gone)
         for job, ids in by_job([run for run in page if run.job in tracked]).items():
-            retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page})))
+            with choice.db.transaction():
+                _forestall_letters(choice.db, job, ids)
+                retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page})))
     if retried:
         wake(choice.app, retried)
     answer(arguments, {"retried": retried.total()}, f"Retried {plural(retried.total(), 'run')}.")
     for job in sorted(gone):
-        note(f"Left the runs of {job!r}, which is no tracked task of this app. Bring it back, or drop them.")
+        note(f"Left the runs of {job!r}, which is no tracked task of this app. Bring it back, or move or drop them.")
     return choice.tell_of_those_left({"succeeded": "To repeat it, add --state succeeded."}) or int(bool(gone))
 
 
 def drop(arguments: Namespace) -> int:
     choice, dropped = _Choice(arguments, ["dead"]), 0
     for page in choice.pages(ENDINGS, "dropped"):
-        dropped += sum(runs.drop(choice.db, job, ids) for job, ids in by_job(page).items())
+        for job, ids in by_job(page).items():
+            with choice.db.transaction():
+                _forestall_letters(choice.db, job, ids)
+                dropped += runs.drop(choice.db, job, ids)
     while dropped and pruning.prune_runs(choice.db):
         pass
     answer(arguments, {"dropped": dropped}, f"Dropped {plural(dropped, 'run')}.")
     return choice.tell_of_those_left(dict.fromkeys(("waiting", "running"), "Cancel it first."))
+
+
+def move(arguments: Namespace) -> int:
+    app, spec = running_app.find(arguments)
+    db = open_store(app)
+
+    def has_rows(job: str) -> bool:
+        return RunRows(db).has_job(job) or bool(db.execute(tables.runs.HAS_SCHEDULES, job=job))
+
+    job, moved = stored_job(arguments.job, spec, has_rows), Counter[str]()
+    if any(each.name == job and each.is_tracked for each in spec.jobs):
+        raise UsageError(f"{job} is still a tracked task, and runs its own rows. Deploy the change first.")
+    if arguments.to is None and all(each.name != job for each in spec.jobs):
+        raise UsageError(f"{job} is no job of this app. Say which task is to have its runs: runs move {job} TASK")
+    to = job_of_kind(job if arguments.to is None else arguments.to, spec, "task", "subscriber")
+    if to.is_tracked:
+        while step := moving.to_tracked_task(db, job, to.name, with_schedules=not to.is_debounced):
+            moved += step
+    else:
+        while sent := moving.to_plain_task(db, job, to.name, app.topology.task(to.name, to.event)):
+            moved["run"] += sent
+    wake(app, [to.name])
+    schedules = moved.pop("schedule", 0)
+    what = plural(moved.total(), "run") + (f" and {plural(schedules, 'schedule')}" if schedules else "")
+    where = to.name if to.is_tracked else f"the queue of {to.name}"
+    answer(arguments, {"runs": moved.total(), "schedules": schedules}, f"Moved {what} of {job} to {where}.")
+    ((left,),) = db.execute(tables.moves.LEFT, job=job)
+    if left:
+        others = "have ids that it has too" if to.is_tracked else "wait for other runs"
+        schedules_too = "" if to.is_tracked and not to.is_debounced else f", are schedules, which {to.name} cannot have"
+        note(f"Left {left:,} that are running{schedules_too}, or {others}. Move them later, or remove them.")
+    return 1 if left else 0

@@ -8,6 +8,7 @@ from actors.store.tables import (
     keys,
     letters,
     listings,
+    moves,
     outbox,
     rates,
     readers,
@@ -17,6 +18,6 @@ from actors.store.tables import (
 )
 
 __all__ = [
-    "checks", "cursors", "holders", "inbox", "keys", "letters", "listings", "outbox", "rates", "readers", "runs",
-    "terms", "waits",
+    "checks", "cursors", "holders", "inbox", "keys", "letters", "listings", "moves", "outbox", "rates", "readers",
+    "runs", "terms", "waits",
 ]  # fmt: skip

@@ -34,3 +34,48 @@ UNANNOUNCED = Statement("""
 FIND = Statement(f"{SELECT} where letters.id $among(:ids) and letters.app || '' = :app")
 MARK_ANNOUNCED = Statement("update $letters set announced = 1 where id $among(:ids) and app || '' = :app")
 HAS_UNANNOUNCED = "select 1 from $letters where app = :app and announced = 0 order by died limit 1"
+
+# Commands and supervisors
+
+# The columns of `SELECT`, but with no traceback, details or body. The size of the body follows them.
+_OUTLINE = """
+    select id, job, kind, message_id, error, '', attempts, sent, died, host, null, null,
+        coalesce(
+            length(body), (select length(body) from $runs where id = message_id and job = letters.job and app = :app))
+    from $letters as letters"""
+PAGE = Statement(f"""
+    {_OUTLINE} where app = :app and (:job is null or job = :job) and (died, id) > (:died, :id) and died <= :until
+    order by died, id limit :most""")
+NAMED = Statement(f"""
+    {_OUTLINE} where id $among(:ids) and app || '' = :app
+    union all {_OUTLINE} where message_id $among(:ids) and app || '' = :app""")
+LATEST = Statement("select died from $letters where app = :app order by died desc limit 1")
+# With each: whether it belongs to a tracked run's row.
+LOCATE = Statement("select id, job, message_id, body is null from $letters where id $among(:ids) and app || '' = :app")
+DELETE = Statement("delete from $letters where id $among(:ids) and app || '' = :app")
+MOVE_OF_RUNS = Statement("""
+    update $letters set job = :to
+    where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null""")
+_NEXT = "from $letters where app = :app and (died, id) > (:died, :id) order by died, id"
+COUNT = Statement(f"select count(*) from (select 1 {_NEXT} limit :most) as page")
+END_OF_PAGE = Statement(f"select died, id {_NEXT} limit 1 offset :most - 1")
+
+# Up to format 2, a tracked run's letter went to the broker, and some may still be there. A record in the inbox says
+# that such a letter is obsolete, since its run has been retried or dropped. It outlasts the run's row.
+
+OBSOLETE = "revived letter "  # and the run's id
+RUNS_OF_LETTERS = Statement("""
+    select job, id, state, keep is not null, details, length(body),
+        (select id from $letters where message_id = runs.id and job = runs.job and app = :app and body is null limit 1)
+    from $runs as runs where id $among(:ids) and app || '' = :app and kind || '' = 'run'""")
+FIND_OBSOLETE = Statement("select job, mark from $inbox where mark $among(:marks) and app || '' = :app")
+MARK_OBSOLETE = Statement(f"""
+    insert into $inbox (app, job, mark, run, keep)
+    select app, job, '{OBSOLETE}' || id, id, $now + :keep from $runs as runs
+    where id $among(:ids) and job || '' = :job and app || '' = :app and state || '' = 'dead' and blocked = 0
+        and not exists (select 1 from $letters where message_id = runs.id and job = runs.job and app = :app)
+    on conflict do nothing""")
+EXPIRE_OBSOLETE = Statement(
+    "update $inbox set keep = $now + :keep where mark $among(:marks) and job || '' = :job and app || '' = :app"
+)
+DELETE_OBSOLETE = Statement("delete from $inbox where mark $among(:marks) and job || '' = :job and app || '' = :app")

@@ -1,0 +1,71 @@
+"""Moves the rows of a task that has been renamed, or that is no longer tracked, to where they can run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from actors.broker.messages import Envelope, digest
+from actors.broker.topology import Route
+from actors.formats import Unreadable
+from actors.store import outbox, sql, tables
+from actors.store.database import Database
+from actors.tracked import joins
+from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, deadline
+
+_AT_ONCE = 500
+_RUNS = ["run", "spare"]
+
+
+def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) -> Counter[str]:
+    """Takes one step. Moves rows that wait or are dead, with all that belongs to them, and counts them by kind."""
+    values = {"job": job, "to": to}
+    kinds = [*_RUNS, "schedule"] if with_schedules else _RUNS
+    with db.transaction():
+        db.lock(joins.LOCK)
+        for statement in tables.moves.WAITING, tables.moves.PARKED, tables.moves.DEAD:
+            if ids := [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]:
+                for belongings in tables.moves.WAITS, tables.moves.ONCE_RECORDS, tables.letters.MOVE_OF_RUNS:
+                    db.queue(belongings, ids=ids, **values)
+                return Counter(kind for (kind,) in db.execute(tables.moves.RUNS, ids=ids, **values))
+    return Counter()
+
+
+def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
+    """Takes one step. Sends runs that wait only for their time, and gives how many."""
+    with db.transaction():
+        found = db.execute(tables.moves.WAITING, job=job, to=job, kinds=_RUNS, most=_AT_ONCE)
+        ids = [id for id, _ in next(sql.in_batches(found, lambda each: each[1]), [])]
+        if to != job:
+            db.queue(tables.moves.ONCE_RECORDS, job=job, to=to, ids=ids)
+        send_as_messages(db, job, ids, route)
+    return len(ids)
+
+
+def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -> None:
+    """Puts runs in the outbox, and cancels their rows, since nothing will record how they end. Dead ones start afresh.
+
+    The caller's transaction must have locked the rows.
+    """
+    values, envelopes = {"job": job, "ids": list(ids)}, list[Envelope]()
+    for id, state, body, text, sent, attempt, turn, due, expires, lifetime, now in db.execute(
+        tables.moves.TO_SEND, **values
+    ):
+        details = _details(text)
+        envelope = Envelope(bytes(body), id, int(sent), types=details.types, headers=details.headers)
+        envelope.round, envelope.replayed = digest(id, turn, now), details.replayed or state == "dead"
+        if state != "dead":
+            envelope.attempt = attempt
+            if due > now:
+                envelope.due, envelope.wait = due, due - now
+            if (last_start := deadline(expires, lifetime, due)) and last_start < NEVER:
+                envelope.expires = last_start
+        envelopes.append(envelope)
+    db.play(outbox.add(route, envelopes))
+    db.queue(tables.moves.END_AS_SENT, error=f"it was sent on to {route.key}", keep=KEEP_OTHERS, **values)
+    db.queue(tables.letters.DELETE_OBSOLETE, job=job, marks=[tables.letters.OBSOLETE + id for id in ids])
+
+
+def _details(text: str | None) -> Details:
+    try:
+        return Details.read(text)
+    except Unreadable:  # the arguments may do without them. If not, the message becomes a dead letter
+        return Details()

@@ -81,6 +81,7 @@ def location_of(app: AppSpec) -> str | None:
         database.check(location := Settings.of(app).store())
     except UsageError:
         return None
-    # Opening a SQLite file would make it, and one that nobody has made holds no work.
-    is_used = database.is_postgres(location) or Path(location).exists() or any(job.keyed for job in app.jobs)
+    # Opening the default SQLite file would make it, and one that nobody has made holds no work.
+    is_named = Settings.of(app).named_store is not None
+    is_used = is_named or Path(location).exists() or any(job.keyed for job in app.jobs)
     return location if is_used else None

@@ -1,5 +1,7 @@
 """The main loop's side of work in the store: passing wake-ups to actors, and adding its counts to each job's."""
 
+import logging
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -7,15 +9,19 @@ from typing import TYPE_CHECKING
 from actors.broker.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import Census, JobStatus, Waiting, Wake
+from actors.protocol.fleet_messages import Census, JobStatus, LetterStore, Waiting, Wake
 from actors.protocol.specs import AppSpec, JobSpec
+from actors.store.database import label
 from supervisor.config import location_of
 from supervisor.fleet.connection import FleetConnection
+from supervisor.fleet.peers import REPORT_EVERY, Peers
 from supervisor.fleet.run_log import RunLog
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from supervisor.fleet.store_watch import StoreWatch
 
 
@@ -36,6 +42,9 @@ class StoredWork:
         self._app: AppSpec | None = None
         self._tracked: set[str] = set()
         self._watch: StoreWatch | None = None
+        self.letter_store: LetterStore | None = None
+        self._connected_at = math.inf
+        self._asked: tuple[AppSpec, Future[str]] | None = None
 
     def follow(self, app: AppSpec, running_here: list[JobSpec]) -> None:
         """A sender may use the outbox without the app's declaring it, so every store is watched."""
@@ -52,8 +61,38 @@ class StoredWork:
             )
             self._watch.follow(app.jobs, running_here)
             self._watch.start()
+            self.letter_store = LetterStore(label(location))
         if app is not self._app:
             self._app, self._tracked = app, {job.name for job in app.jobs if job.is_tracked}
+
+    def follow_peers(self, peers: Peers, now: float) -> bool:
+        """Lets dead letters be moved once the other hosts are known to have no other store. Says if there is news."""
+        if not (self._watch and (before := self.letter_store)):
+            return False
+        if self._connection.current:
+            self._connected_at = min(self._connected_at, now)
+        id = self._watch.letter_store_id or before.id
+        host = peers.with_another_letter_store(id)
+        has_heard = self._connection.has_peers is False or bool(peers) or now > self._connected_at + REPORT_EVERY
+        self._watch.may_move_letters = bool(id and has_heard and not host)
+        if host and not before.host_with_another:
+            text = f"{host} uses another store, so dead letters stay in the broker. Give every host the same store"
+            self._post(LogEntry("store", text=text, level=logging.WARNING))
+        self.letter_store = LetterStore(before.label, id, host)
+        return self.letter_store != before
+
+    def objection_to(self, app: AppSpec) -> str | None:
+        """Why the store forbids a reload with this code, if it does. None means that it has not answered yet."""
+        known = {job.name for job in self._app.jobs if job.is_debounced} if self._app else set()
+        # What the running code has already must not block a reload that mends something else.
+        if not (self._watch and (new := [job for job in app.jobs if job.is_debounced and job.name not in known])):
+            return ""
+        if not self._asked or self._asked[0] is not app:
+            self._asked = app, self._watch.ask_objection(new)
+        return self._asked[1].result() if self._asked[1].done() else None
+
+    def dead_letters(self, in_queue: int | None) -> int | None:
+        return self._watch.census.letters + (in_queue or 0) if self._watch else in_queue
 
     def _note_due(self, jobs: list[str]) -> None:
         for job in jobs:

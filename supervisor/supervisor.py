@@ -35,6 +35,7 @@ from supervisor.fleet.holds import Holds
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
 from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.state_file import StateFile
+from supervisor.fleet.store_errors import RecentErrors
 from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
@@ -76,6 +77,7 @@ class Supervisor:
         self._calm_until, self._paused, self._with_actors = 0.0, set[str](), list[ActorPool]()
         self._emptied_at = math.inf  # when a stop saw the last actor go
         self.stats = HostStats()
+        self._store_errors = RecentErrors()
 
         first = self._adopt(template)
         first.form_pools(config.only, self)
@@ -98,11 +100,12 @@ class Supervisor:
             id, self._topology, self._state_file, self.connection, self.stats, self._queries, self.actors, self.say
         )
         self._holds = Holds(self._gossip.peers)
-        self.releases = Releases(first, config.only, self, self._load, Watcher() if config.reload else None)
+        self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
+        watcher = Watcher() if config.reload else None
+        self.releases = Releases(first, config.only, self, self._load, self._stored.objection_to, watcher)
         for_waker = Connector(app_settings)
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
         self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
-        self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
         self._stored.follow(first.app, first.jobs)
         self._lender = Lender(config.store_connections, self._post)
         self._saved_app = first.app
@@ -132,6 +135,8 @@ class Supervisor:
         entry.at = entry.at or time.time()
         log(entry)
         self.stats.note(entry)
+        if entry.kind == "store" and entry.level >= logging.WARNING:
+            self._store_errors.add(f"{entry.job}: {entry.text}" if entry.job else entry.text, uptime())
         if entry.kind in EVENT_KINDS:
             self.connection.feed(entry)
 
@@ -327,6 +332,8 @@ class Supervisor:
         if any(actor.retiring for actor in self.actors):
             self._calm_until = now
         self.releases.watch_files()
+        if self._stored.follow_peers(self._gossip.peers, now):
+            self._gossip.requests.append("")
         if not self.releases.stopping:
             self.broker.tend()
 
@@ -408,7 +415,7 @@ class Supervisor:
         return [found[job.name] for job in live.jobs]
 
     def _warnings(self) -> list[str]:
-        return self.connection.warnings + self._stored.warnings
+        return self.connection.warnings + self._stored.warnings + self._queries.runs_that_stops_kill()
 
     def _report(self, now: float, *, leaving: bool = False) -> None:
         requests, self._gossip.requests, self._reported = self._gossip.requests, [], now
@@ -420,6 +427,7 @@ class Supervisor:
             pid=os.getpid(),
             leaving=leaving,
             store=self._holds.store,
+            letter_store=self._stored.letter_store,
             orders=self._state_file.orders,
             answers=requests,
             warnings=self._warnings(),
@@ -429,6 +437,7 @@ class Supervisor:
             report.queues, report.former = queues, sorted(self._state_file.queues.difference(queues))
             report.census = replace(census, jobs={}) if (census := self._stored.census) else None
             report.specs = msgspec.Raw(msgspec.json.encode(self.releases.live.app.jobs))
+            report.store_errors = self._store_errors.shown(now)
             report.probes = self.connection.probes
             report.peers = self._gossip.peers.known(now, self._instance)
             error = self.releases.error and f"the last reload failed: {self.releases.error}"
@@ -444,7 +453,7 @@ class Supervisor:
             broker=self.broker.label,
             broker_problem=self.broker.problem,
             hosts=1 + sum(peer.silent_for <= SILENT for peer in self._gossip.peers.known(now, self._instance)),
-            dead_letters=self.connection.counts.get(self._topology.dead.key),
+            dead_letters=self._stored.dead_letters(self.connection.counts.get(self._topology.dead.key)),
             notice=notice or (releases.error and f"reload failed: {releases.error}"),
             stalled=self.connection.stalled,
             census=self._stored.census,

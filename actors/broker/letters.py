@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actors.broker.headers import is_the_brokers
 from actors.broker.messages import DeadLetter, Envelope, Message, short_id
 from actors.broker.topology import Route, Topology
+from actors.formats import Unreadable, clip
 from actors.loops.record import FailedSlot
 from actors.retry import Outcome
 
@@ -45,6 +47,28 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
 def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: bytes = b"") -> DeadLetter:
     slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
     return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
+
+
+def letter_in(message: Message) -> DeadLetter:
+    """Reads a message from the dead letters' queue. One that is no letter becomes one of no job, with its headers."""
+    try:
+        return DeadLetter.unpack(message)
+    except Unreadable as error:
+        id, never = short_id(message.id, message.body), datetime.fromtimestamp(0, UTC)
+        headers = {str(name): str(value) for name, value in (message.headers or {}).items()}
+        return DeadLetter(
+            id=id,
+            job="",
+            kind="task",
+            message_id=id,
+            error=clip(f"not a dead letter of this release: {error}", 500),
+            attempts=0,
+            sent=never,
+            died=never,
+            host="",
+            body=message.body,
+            headers={name: text for name, text in headers.items() if not is_the_brokers(name)},
+        )
 
 
 def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:

@@ -30,6 +30,20 @@ class Census(msgspec.Struct):
     jobs: dict[str, Waiting] = {}
     outbox: int = 0
     outbox_age: float = 0  # of its oldest message that should have left
+    letters: int = 0
+
+
+class LetterStore(msgspec.Struct, frozen=True):
+    """The store into which a supervisor moves dead letters."""
+
+    label: str
+    id: str = ""  # empty until the store has answered
+    host_with_another: str = ""  # while there is one, it moves none, since they would be scattered over the stores
+
+
+class PastError(msgspec.Struct, frozen=True):
+    text: str
+    age: Time
 
 
 class JobStatus(msgspec.Struct, kw_only=True):
@@ -97,6 +111,8 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     probes: int = 0  # its own that wait in the timer queues
     answers: list[str] = []  # the ids of the status requests that this report answers
     census: Census | None = None  # if the app has a store
+    letter_store: LetterStore | None = None  # likewise
+    store_errors: list[PastError] = []  # the latest, whether or not they have passed
     warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished
     problem: str = ""
 

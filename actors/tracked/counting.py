@@ -1,7 +1,7 @@
 """Counts what waits in the store, for operators and for scaling. It reads only rows that have not ended, in pages."""
 
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from actors.protocol.fleet_messages import Census, Waiting
 from actors.store import tables
@@ -15,13 +15,28 @@ def steps(db: Database) -> Generator[None, None, Census]:
     jobs = defaultdict[str, Waiting](Waiting)
     yield from _count_waiting(db, jobs)
     yield from _count_parked(db, jobs)
+    letters = 0
+    for count in letters_by_page(db):
+        letters += count
+        if count == _PAGE:
+            yield
     with db.transaction():
         failing = db.queue(tables.runs.COUNT_FAILING, most=_MOST_COUNTED)
         outbox = db.queue(tables.outbox.COUNT, most=_MOST_COUNTED)
     for job, count in failing.rows:
         jobs[job].failing = count
     ((depth, age),) = outbox.rows
-    return Census(dict(jobs), depth, max(0.0, age or 0.0))
+    return Census(dict(jobs), depth, max(0.0, age or 0.0), letters)
+
+
+def letters_by_page(db: Database) -> Iterator[int]:
+    after = {"died": -1e18, "id": ""}
+    while True:
+        ((count,),) = db.execute(tables.letters.COUNT, most=_PAGE, **after)
+        yield count
+        if count < _PAGE or not (last := db.execute(tables.letters.END_OF_PAGE, most=_PAGE, **after)):
+            return
+        after = dict(zip(after, last[0], strict=True))
 
 
 def _count_waiting(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[None, None, None]:

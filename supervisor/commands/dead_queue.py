@@ -17,7 +17,6 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import msgspec
 import tenacity
@@ -26,9 +25,9 @@ from actors import App
 from actors.broker import trials
 from actors.broker.failures import BLOCKED
 from actors.broker.headers import is_the_brokers
-from actors.broker.messages import MARKER, DeadLetter, Message, new_id, short_id
+from actors.broker.letters import letter_in
+from actors.broker.messages import MARKER, DeadLetter, Message, new_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
-from actors.formats import Unreadable
 from supervisor.commands.common import Alarm, connect, connect_to, note, refuse_during_alarm
 from supervisor.commands.spool import Spool
 
@@ -51,7 +50,7 @@ class Held:
 
     @functools.cached_property
     def letter(self) -> DeadLetter:
-        return _letter(self.message)
+        return letter_in(self.message)
 
     @property
     def is_marker(self) -> bool:
@@ -279,23 +278,3 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
     if caught:
         raise KeyboardInterrupt
-
-
-def _letter(message: Message) -> DeadLetter:
-    try:
-        return DeadLetter.unpack(message)
-    except Unreadable as error:
-        never = datetime.fromtimestamp(0, UTC)
-        id, text = short_id(message.id, message.body), f"not a dead letter of this release: {error}"
-        return DeadLetter(
-            id=id,
-            job="",
-            kind="task",
-            message_id=id,
-            error=text,
-            attempts=0,
-            sent=never,
-            died=never,
-            host="",
-            body=message.body,
-        )

@@ -1,5 +1,6 @@
 """`status`: every job on every host."""
 
+import contextlib
 import shutil
 import time
 from argparse import Namespace
@@ -8,12 +9,14 @@ from rich.console import Console, Group
 from rich.live import Live
 
 from actors import App
-from actors.errors import BrokerUnavailable
+from actors.errors import BrokerUnavailable, PerennialError
 from actors.protocol.specs import AppSpec
+from actors.tracked import counting
 from supervisor.commands import running_app
 from supervisor.commands.clear import find_leftovers
 from supervisor.commands.common import print_json
 from supervisor.commands.fleet import Fleet
+from supervisor.commands.stored import find_store
 from supervisor.commands.timers import count_timers
 from supervisor.fleet import health
 from supervisor.fleet.health import Status
@@ -35,7 +38,9 @@ class _Survey:
                 if queue := queues.get(job.name):
                     in_the_store = job.waiting.due + job.waiting.limited if job.waiting else 0
                     job.backlog = (fleet.connection.count(queue) or (0, 0))[0] + in_the_store
-            status.dead_letters = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
+            in_queue = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
+            in_store = health.letters_in_stores(reports) if reports else self._count_stored_letters(status)
+            status.dead_letters = None if in_store is None else in_queue + in_store
             status.timers = count_timers(fleet.connection, self._app, reports)
             health.add_leftovers(status, find_leftovers(fleet.connection, self._spec, reports))
         except BrokerUnavailable as error:
@@ -43,6 +48,17 @@ class _Survey:
                 self._fleet = None
             return health.combine(self._spec.name, self._spec.jobs, [], str(error))
         return status
+
+    def _count_stored_letters(self, status: Status) -> int | None:
+        """For when no supervisor counts them."""
+        try:
+            if not (db := find_store(self._app)):
+                return 0
+            with contextlib.closing(db):
+                return sum(counting.letters_by_page(db))
+        except PerennialError as error:
+            status.problems.append(str(error))
+            return None
 
 
 def status(arguments: Namespace) -> int:

@@ -50,6 +50,19 @@ def open_store(app: App) -> Database:
     return db
 
 
+def find_store(app: App) -> Database | None:
+    """For a command that also serves an app with no store. It raises if this host's supervisors have used another."""
+    try:
+        return open_store(app)
+    except NoStore:
+        ours, saved = "", app_file.read(app.name)
+        with contextlib.suppress(UsageError):
+            ours = label(app.settings.store())
+        if saved and saved.store not in ("", ours):
+            raise NoStore(f"The supervisors use the store {saved.store}. Give their --store or STORE_URL.") from None
+        return None
+
+
 def stored_job(name: str, app: AppSpec, has_rows: Callable[[str], bool]) -> str:
     """A job that has gone, or is no longer tracked, can still have rows."""
     if name.strip().isprintable() and has_rows(name.strip()):

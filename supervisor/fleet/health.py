@@ -1,17 +1,18 @@
 """The whole fleet's status, from each supervisor's report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
 from actors.durations import show
-from actors.protocol.fleet_messages import Census, HostReport, JobStatus
+from actors.protocol.fleet_messages import Census, HostReport, JobStatus, PastError, Waiting
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
 
 OVERDUE = 5.0
 FAILED_SLOTS = 2
+KILLED_AT_STOPS = 2
 STUCK_IN_OUTBOX = 60.0
 _SUMMED = (
     "actors", "runs", "failures", "retries", "dead", "duplicates", "expired", "dropped_slots", "rescued", "restarts",
@@ -32,6 +33,7 @@ class Host(msgspec.Struct):
     silent_for: float | None
     problem: str = ""
     jobs: list[JobStatus] = []
+    store_errors: list[PastError] = []  # the latest, whether or not they have passed
 
 
 class Leftover(msgspec.Struct):
@@ -118,18 +120,47 @@ def _problem(job: FleetJob) -> str:
 def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
     """`jobs` are all of the app's."""
     readers = {name for job in jobs if job.is_tracked or job.handler for name in (job.name, job.handler)}
-    warnings = [
-        f"the store has runs or schedules of {name}, which is no tracked task now. Bring it back, or remove them"
-        for name in sorted(census.jobs.keys() - readers)
+    names = {job.name for job in jobs}
+    warnings = [_stranded(name, census.jobs[name], name in names) for name in sorted(census.jobs.keys() - readers)]
+    warnings += [
+        f"{job.name} has stored schedules, and a debounced task can have none. They run, but cannot be changed. Remove"
+        " them with `schedules remove`, or take the debounce away"
+        for job in jobs
+        if job.is_debounced and census.jobs.get(job.name, Waiting()).schedules
     ]
     if census.outbox_age > STUCK_IN_OUTBOX:
         warnings.append("messages are stuck in the outbox. The log says why")
     return warnings
 
 
+def _stranded(job: str, waiting: Waiting, is_a_job: bool) -> str:
+    runs = waiting.due + waiting.limited + waiting.later  # with the schedules whose slots are due
+    what = "runs or schedules" if waiting.schedules else f"{runs:,} waiting run{'s' * (runs != 1)}"
+    command = f"runs move {job}" if is_a_job else f"runs move {job} NEW_NAME"
+    return (
+        f"the store has {what} of {job}, which is no tracked task now. Bring it back, pass them on with `{command}`,"
+        " or remove them"
+    )
+
+
+def killed_at_stops(runs: Iterable[tuple[str, str, int]]) -> list[str]:
+    """Takes each run's job and id, and how often a stop has killed it. Gives one warning for each job at most."""
+    worst = {job: (id, times) for job, id, times in sorted(runs, key=lambda run: run[2]) if times >= KILLED_AT_STOPS}
+    return [
+        f"{job}: its run {id} has been killed at {times} stops, and starts again each time. Raise --grace, or have it"
+        " save its progress and call current().checkpoint()"
+        for job, (id, times) in sorted(worst.items())
+    ]
+
+
+def letters_in_stores(reports: Sequence[HostReport]) -> int:
+    by_store = {each.letter_store.id: each.census.letters for each in reports if each.letter_store and each.census}
+    return sum(by_store.values())
+
+
 def _hosts(reports: Sequence[HostReport]) -> list[Host]:
     answered = {report.id for report in reports}
     silent = {peer.id: peer for report in reports for peer in report.peers if peer.id not in answered}
-    return [Host(report.host, report.pid, None, report.problem, report.jobs) for report in reports] + [
-        Host(peer.host, None, round(peer.silent_for, 1)) for peer in silent.values()
-    ]
+    return [
+        Host(report.host, report.pid, None, report.problem, report.jobs, report.store_errors) for report in reports
+    ] + [Host(peer.host, None, round(peer.silent_for, 1)) for peer in silent.values()]

@@ -33,5 +33,10 @@ class Peers:
                 return report.host
         return None
 
+    def with_another_letter_store(self, own: str) -> str:
+        """Names a host whose store has another id, even one that has gone silent."""
+        stores = ((report.host, report.letter_store) for report, _ in self._heard.values())
+        return next((host for host, store in stores if store and own and store.id not in ("", own)), "")
+
     def __len__(self) -> int:
         return len(self._heard)

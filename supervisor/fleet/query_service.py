@@ -17,6 +17,7 @@ from actors.protocol import queries, query_table
 from actors.protocol.actor_messages import Heartbeat, LogEntry
 from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
+from supervisor.fleet import health
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.inquiries import Inquiries
 from supervisor.fleet.postings import Postings, Send
@@ -77,6 +78,14 @@ class QueryService:
         found.running |= tokens & self.postings.tokens()
         found.add(self.log.findings(tokens))
         return found
+
+    def runs_that_stops_kill(self) -> list[str]:
+        """Warnings about the runs under way that earlier stops have killed."""
+        stops = self.log.stops
+        runs = ((actor, run) for actor in (self._actors if stops else ()) for run in actor.runs.running())
+        return health.killed_at_stops(
+            (actor.jobs[run.job].name, run.id.decode(errors="replace"), stops.get(run.token, 0)) for actor, run in runs
+        )
 
     @property
     def wake(self) -> float:

@@ -21,6 +21,7 @@ _NO_QUERY = 1  # an id that no actor's query has
 class _Saved(msgspec.Struct):
     version: Literal[1]
     done: Done
+    stops: dict[int, int] = {}
 
 
 class RunLog:
@@ -30,6 +31,7 @@ class RunLog:
         self._ended = OrderedDict[int, Ending]()
         self._killed_with_others = OrderedDict[int, str]()
         self._untold, self._told_at = Done([], {}), 0.0
+        self.stops = OrderedDict[int, int]()  # by token: how often a run has been killed at a stop
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
         """Notes what happened on this host, and keeps it to be told to the other hosts."""
@@ -75,6 +77,10 @@ class RunLog:
 
     def note_exit(self, exit_report: ExitReport) -> None:
         self._note_finished([*exit_report.finished, *exit_report.returned])
+        for token in exit_report.stopped:
+            self.stops[token] = self.stops.pop(token, 0) + 1
+            if len(self.stops) > MOST_ENDINGS:
+                self.stops.popitem(last=False)
         for token, blame in exit_report.blames.items():
             if ending := exit_report.ending(token):
                 # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
@@ -94,12 +100,14 @@ class RunLog:
 
     def dump(self) -> bytes:
         """A message whose ack was lost may come again after this supervisor has stopped."""
-        return msgspec.json.encode(_Saved(1, Done([*self._finished_earlier, *self._finished], dict(self._ended))))
+        done = Done([*self._finished_earlier, *self._finished], dict(self._ended))
+        return msgspec.json.encode(_Saved(1, done, dict(self.stops)))
 
     def load(self, data: bytes) -> None:
-        saved = decode(msgspec.json.Decoder(_Saved), data).done
-        self._finished_earlier = set(saved.finished[-MOST_FINISHED:])
-        self._ended.update(saved.ended)
+        saved = decode(msgspec.json.Decoder(_Saved), data)
+        self._finished_earlier = set(saved.done.finished[-MOST_FINISHED:])
+        self._ended.update(saved.done.ended)
+        self.stops.update(saved.stops)
 
     def has_finished(self, token: int) -> bool:
         return token in self._finished or token in self._finished_earlier

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 
 from actors.broker.topology import Topology
 from actors.errors import StoreUnavailable
@@ -18,10 +19,14 @@ from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, Recall, release
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.health import store_warnings
+from supervisor.fleet.letter_mover import LetterMover
+from supervisor.fleet.old_snapshots import OldSnapshots
 from supervisor.fleet.relay import Relay
+from supervisor.fleet.store_errors import Failures
 
 POLL = 0.5
-_PRUNE_EVERY = 10.0
+_PRUNE_EVERY = _SNAPSHOTS_EVERY = 10.0
+_LETTERS_AT_ONCE = 16  # each may have 8 MiB, and the broker can limit only their number
 _COUNT_EVERY, _COUNTING_SHARE = 1.0, 0.02  # with many rows, it counts less often
 _BETWEEN_STEPS = 0.002  # in case a step could do nothing, since someone had locked its rows
 _MOST_UNSETTLED = 100_000  # heartbeats' worth of runs whose records of `once` wait for the store
@@ -38,8 +43,9 @@ class StoreWatch:
         say: Callable[[LogEntry], None],
     ) -> None:
         """`on_due` is told of jobs that have work. It, `recall` and `say` are called on this thread."""
-        self.problem = ""
         self.census = Census()
+        self.letter_store_id = ""
+        self.may_move_letters = False
         self._topology, self._on_due, self._say = topology, on_due, say
         self._db = Store(location, topology.app)
         self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
@@ -51,7 +57,11 @@ class StoreWatch:
         self._counting: Generator[None, None, Census] | None = None
         self._pruning: Iterator[None] | None = None
         self._next_lapses = self._next_count = self._next_pruning = self._counting_took = 0.0
-        self._conflict = ""
+        self._earliest_count = self._next_snapshots = 0.0
+        self._failures = Failures()
+        self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
+        self._connection, self._mover = connection, LetterMover(self._db, topology, _LETTERS_AT_ONCE, self._nudge.set)
+        self._snapshots, self._old_snapshot = OldSnapshots(self._db), ""
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="store watch", daemon=True).start()
@@ -63,6 +73,13 @@ class StoreWatch:
         self._jobs = jobs
         self._releases.append((running_here, uptime()))
         self._nudge.set()
+
+    def ask_objection(self, jobs: Sequence[JobSpec]) -> Future[str]:
+        """Why a release with these jobs must not be loaded, or else nothing."""
+        answer = Future[str]()
+        self._questions.append((jobs, answer))
+        self._nudge.set()
+        return answer
 
     def look_now(self) -> None:
         self._nudge.set()
@@ -83,11 +100,14 @@ class StoreWatch:
     @property
     def is_settled(self) -> bool:
         """Whether nothing would be left half done if the supervisor stopped now."""
-        return bool(self.problem) or not (self._dead or self._unsettled or self._relay.in_flight)
+        return bool(self._failures.problems) or not (self._dead or self._unsettled or self._relay.in_flight)
 
     @property
     def warnings(self) -> list[str]:
-        return [self.problem] if self.problem else store_warnings(self.census, self._jobs)
+        return self._failures.problems or [
+            *store_warnings(self.census, self._jobs),
+            *filter(None, [self._old_snapshot]),
+        ]
 
     # On its own thread
 
@@ -98,30 +118,48 @@ class StoreWatch:
 
     def _take_turns(self) -> bool:
         """Says whether there is more to do at once. A duty that fails stops the others only if the store is away."""
-        problem, more = "", False
-        for duty in self._set_terms, self._free_rows, self._find_work, self._settle, self._count, self._prune:
+        more = False
+        for duty in (
+            self._answer,
+            self._set_terms,
+            self._free_rows,
+            self._find_work,
+            self._move_letters,
+            self._settle,
+            self._count,
+            self._prune,
+            self._look_for_old_snapshots,
+        ):
             try:
                 more |= duty()
-            except Conflict as error:
-                self._note_conflict(str(error))
             except StoreUnavailable as error:
-                problem = problem or str(error)
+                self._note_failure(duty.__name__, error)
                 if duty == self._find_work and not self._db.is_connected:
+                    self._mover.stop()
+                    self.letter_store_id = ""  # it may be another one that comes back
                     break
-        self._set_problem(problem)
+            else:
+                if self._failures.succeeded(duty.__name__):
+                    self._say(LogEntry("store", text="sends in a transaction are relayed again"))
         return more
 
-    def _note_conflict(self, text: str) -> None:
-        if text != self._conflict:
-            self._conflict = text
-            self._say(LogEntry("store", text=f"{text}; it is tried again", level=logging.WARNING))
+    def _note_failure(self, duty: str, error: StoreUnavailable) -> None:
+        if not self._failures.failed(duty, str(error), uptime(), is_conflict=isinstance(error, Conflict)):
+            return
+        if str(error) in self._failures.problems:
+            self._say(LogEntry("store", text=f"{error}; sends in a transaction wait", level=logging.ERROR))
+        else:
+            self._say(LogEntry("store", text=f"{error}; it is tried again", level=logging.WARNING))
 
-    def _set_problem(self, problem: str) -> None:
-        if problem and not self.problem:
-            self._say(LogEntry("store", text=f"{problem}; sends in a transaction wait", level=logging.ERROR))
-        elif self.problem and not problem:
-            self._say(LogEntry("store", text="sends in a transaction are relayed again"))
-        self.problem = problem
+    def _answer(self) -> bool:
+        while self._questions:
+            jobs, answer = self._questions.popleft()
+            objection = ""
+            try:
+                objection = terms.objection(self._db, jobs)
+            finally:  # a store that is away must not hold up a reload
+                answer.set_result(objection)
+        return False
 
     def _set_terms(self) -> bool:
         if self._releases:
@@ -152,6 +190,7 @@ class StoreWatch:
         more = self._relay.step(jobs, has_messages=news.has_messages)
         if news.has_letters:
             letters.announce(db, self._topology, [job.name for job in jobs if job.kind == "dead hook"])
+            self._next_count = self._earliest_count
         if news.has_rechecks:
             terms.bring_checks_forward(db)
         if news.has_joins:
@@ -160,6 +199,12 @@ class StoreWatch:
             for letter in joined.dead:
                 self._say(LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1))
         return more or news.has_letters or news.has_rechecks or news.has_joins
+
+    def _move_letters(self) -> bool:
+        self.letter_store_id = self.letter_store_id or self._db.identity()
+        if self._mover.step(self._connection.current if self.may_move_letters else None):
+            self._next_count = self._earliest_count
+        return self._mover.has_letters
 
     def _tell(self, jobs: Iterable[str]) -> None:
         if due := sorted(job for job in jobs if job != UPKEEP):
@@ -184,7 +229,8 @@ class StoreWatch:
             next(steps)
         except StopIteration as end:
             took, self._counting_took = self._counting_took + uptime() - began, 0
-            self.census, self._next_count = end.value, uptime() + max(_COUNT_EVERY, took / _COUNTING_SHARE)
+            self.census, self._earliest_count = end.value, uptime() + took / _COUNTING_SHARE
+            self._next_count = max(uptime() + _COUNT_EVERY, self._earliest_count)
             return False
         self._counting, self._counting_took = steps, self._counting_took + uptime() - began
         return True
@@ -197,4 +243,12 @@ class StoreWatch:
             self._pruning = steps
             return True
         self._next_pruning = uptime() + _PRUNE_EVERY
+        return False
+
+    def _look_for_old_snapshots(self) -> bool:
+        if uptime() >= self._next_snapshots:
+            warning = self._snapshots.warning(uptime())
+            if warning and not self._old_snapshot:
+                self._say(LogEntry("store", text=warning, level=logging.WARNING))
+            self._old_snapshot, self._next_snapshots = warning, uptime() + _SNAPSHOTS_EVERY
         return False

@@ -223,6 +223,7 @@ class ActorProcess:
             blames=blames,
             ids={run.token: run.id.decode(errors="replace") for run in running},
             keys={run.token: run.key.decode(errors="replace") for run in running if run.key},
+            stopped=[run.token for run in running if self.killed and self.killed.reason == "shutdown"],
             finished=list(finished),
         )
         return exit_report, running

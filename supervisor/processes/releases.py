@@ -98,8 +98,16 @@ class Release:
 
 class Releases:
     def __init__(
-        self, first: Release, only: list[str] | None, host: Host, load: Callable[[], Release], watcher: Watcher | None
+        self,
+        first: Release,
+        only: list[str] | None,
+        host: Host,
+        load: Callable[[], Release],
+        objection_to: Callable[[AppSpec], str | None],
+        watcher: Watcher | None,
     ) -> None:
+        """`objection_to` says why the store forbids new code, if it does, and gives None until it knows."""
+        self._objection_to = objection_to
         self.live, self.old = first, list[Release]()
         self.trial: Release | None = None
         self.error = ""  # why the last reload failed
@@ -199,6 +207,10 @@ class Releases:
         is_renamed = self.live.app.name != trial.app.name
         if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
+        if objection := self._objection_to(trial.app):
+            raise UsageError(objection)
+        if objection is None:
+            return
         trial.form_pools(self._only, self._host, self.live.turns.by_last_use())
         for name, pool in trial.pools.items():
             if name in self.live.pools:

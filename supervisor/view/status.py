@@ -25,6 +25,7 @@ def render(status: Status, width: int) -> list[Text]:
         lines.append(Text(f"{safe(host.host)}, pid {host.pid}: {plural(len(host.jobs), 'job')}{runs}"))
         if host.problem:
             lines.append(Text(f"  {safe(host.problem)}", "yellow"))
+        lines += [Text(f"  {show(each.age)} ago: {safe(each.text)}", "yellow") for each in host.store_errors]
     lines += [Text(f"{safe(job.name)} has rescued {plural(job.rescued, 'row')}") for job in status.jobs if job.rescued]
     for job in status.jobs:
         if job.set_aside:

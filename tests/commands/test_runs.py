@@ -3,7 +3,6 @@
 import pytest
 
 from actors.store.store import Store
-from tests.lab.broker import delete
 from tests.lab.waiting import until
 from tests.test_bad_input import refused
 
@@ -81,32 +80,31 @@ def test_runs_are_chosen_cancelled_retried_and_dropped_with_no_broker_even_if_th
 
 @quick_on("sqlite")
 @pytest.mark.slow_on_sqlite
-def test_a_dead_run_and_its_letter_stay_in_step(keyed, broker):
+def test_a_dead_run_and_its_letter_stay_in_step(keyed):
     site = keyed
     site.write(APP)
     site.start()
     failing = "is_open('mended') or 1 / 0"
     ids = site.python(f"print(*(job.send({failing!r}) for _ in range(4)))").split()
-    retried, unheard, dropped, lost = ids
+    retried, unheard, dropped, last = ids
     site.letters(4)
     site.open("mended")
 
     assert site.json("runs", "retry", retried) == {"retried": 1}
-    assert "will not run them again" in site.run("runs", "retry", unheard, AMQP_URL=NO_BROKER).stderr
+    assert site.json("runs", "retry", unheard, AMQP_URL=NO_BROKER) == {"retried": 1}
     until(lambda: states(site, "--state", "succeeded").keys() == {retried, unheard})
     assert site.json("runs", "show", retried)["result"] is True
-    assert {letter["message_id"] for letter in site.json("dead", "list")} == {unheard, dropped, lost}
+    assert {letter["message_id"] for letter in site.json("dead", "list")} == {dropped, last}
     site.ok("runs", "drop", "--state", "succeeded")  # as they would be pruned in time
     done = site.run("dead", "replay", unheard)
-    assert (done.stdout, "retried already" in done.stderr) == ("Replayed 0 dead letters.\n", True)
+    assert (done.stdout, "There is no dead letter" in done.stderr) == ("Replayed 0 dead letters.\n", True)
 
     assert site.run("dead", "drop", dropped, STORE_URL=str(site.folder / "other.db")).returncode == 1
     assert site.json("dead", "drop", dropped) == {"dropped": 1}
-    delete(broker, f"{site.name}.dead")
-    assert states(site) == {lost: "dead"}
+    assert states(site) == {last: "dead"}
     assert site.json("runs", "drop", "--job", "job") == {"dropped": 1}
     store = Store(site.env["STORE_URL"], site.name)
-    assert store.db.execute("select id from perennial_runs where app = ?", site.name) == []
+    assert store.execute("select id from $runs union all select id from $letters") == []
     store.close()
     assert len(site.marks("ran")) == 6
 

@@ -180,5 +180,5 @@ def test_a_command_waits_for_a_queue_that_another_process_is_still_making(site, 
     with ThreadPoolExecutor() as pool:
         with faults.half_made(broker, Topology(site.name).dead):
             listing = pool.submit(site.json, "dead", "list", AMQP_URL=relay.url(broker.url))
-            until(lambda: relay.accepted > 1 or listing.done())
+            until(lambda: relay.accepted > 2 or listing.done())
         assert listing.result() == []

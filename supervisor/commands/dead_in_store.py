@@ -1,0 +1,110 @@
+"""The `dead` commands for an app that has a store. A letter is replayed and deleted in one transaction."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from actors import App, DeadLetter
+from actors.protocol.specs import AppSpec, JobSpec
+from actors.store import letters, once, outbox, sql, tables
+from actors.store.database import Database
+from actors.tracked import joins, moving, pruning, runs
+from supervisor.commands.dead_choice import Choice, Replays, Tally, replay_of
+from supervisor.commands.spool import Spool
+from supervisor.commands.stored import wake
+
+_PAGE = 500
+
+
+class StoredLetters:
+    def __init__(self, app: App, spec: AppSpec, db: Database) -> None:
+        self._app, self._db, self._replays = app, db, Replays(app, spec)
+
+    def look(self, choice: Choice, see: Callable[[DeadLetter], None]) -> None:
+        for letter, _ in self._outlines(choice):
+            see(letter)
+
+    def whole(self, letter: DeadLetter) -> DeadLetter | None:
+        return next(map(letters.read, self._db.execute(tables.letters.FIND, ids=[letter.id])), None)
+
+    def _outlines(self, choice: Choice) -> Iterator[tuple[DeadLetter, int]]:
+        """From the oldest, each with the size of its body. An index finds ids that are whole and in the right case."""
+        ids = [id for id in sorted(choice.ids) if id.isprintable()]
+        named = list(map(_outline, self._db.execute(tables.letters.NAMED, ids=ids))) if ids else []
+        found = {id for letter, _ in named if choice.job in (None, letter.job) for id in (letter.id, letter.message_id)}
+        if choice.ids and choice.ids <= found:
+            yield from sorted(named, key=lambda each: each[0].died)
+            return
+        # Letters that come meanwhile are left out, so that a job that keeps failing cannot keep us going.
+        ((latest,),) = self._db.execute(tables.letters.LATEST) or [(0,)]
+        values = {"job": choice.job, "until": latest + 0.001, "most": _PAGE}
+        after: dict[str, object] = {"died": -1e18, "id": ""}
+        while page := self._db.execute(tables.letters.PAGE, **values, **after):
+            yield from map(_outline, page)
+            after = {"died": page[-1][8], "id": page[-1][0]}
+
+    def _batches(self, choice: Choice) -> Iterator[dict[str, list[DeadLetter]]]:
+        """By job. A letter comes once, even if it is replayed and dies again before we are through."""
+        with Spool() as seen:
+            chosen = (each for each in self._outlines(choice) if choice.takes(each[0]) and seen.add(each[0].id))
+            for batch in sql.in_batches(chosen, lambda each: each[1]):
+                by_job = defaultdict[str, list[DeadLetter]](list)
+                for letter, _ in batch:
+                    by_job[letter.job].append(letter)
+                yield by_job
+
+    def _locate(self, chosen: list[DeadLetter]) -> tuple[list[str], dict[str, str]]:
+        """Of those that are still there: the ids of the tracked runs that have them, and the others' message ids by id.
+
+        It first takes a lock, so that commands that run at once take turns.
+        """
+        self._db.lock(joins.LOCK)
+        found = self._db.execute(tables.letters.LOCATE, ids=[letter.id for letter in chosen])
+        of_runs = [message_id for _, _, message_id, has_row in found if has_row]
+        return of_runs, {id: message_id for id, _, message_id, has_row in found if not has_row}
+
+    def drop(self, choice: Choice, tally: Tally) -> None:
+        db, has_dropped_runs = self._db, False
+        for batch in self._batches(choice):
+            for job, chosen in batch.items():
+                with db.transaction():
+                    of_runs, others = self._locate(chosen)
+                    runs.drop(db, job, of_runs)
+                    once.settle(db, job, list(others.values()))
+                    db.queue(tables.letters.DELETE, ids=[letter.id for letter in chosen])
+                tally.done += len(of_runs) + len(others)
+                has_dropped_runs |= bool(of_runs)
+        while has_dropped_runs and pruning.prune_runs(db):
+            pass
+
+    def replay(self, choice: Choice, tally: Tally) -> None:
+        woken = set[str]()
+        for batch in self._batches(choice):
+            for name, chosen in batch.items():
+                fitting = [letter for letter in chosen if self._replays.job_for(letter)]
+                tally.kept.update(name for _ in range(len(chosen) - len(fitting)))
+                if fitting and (job := self._replays.job_for(fitting[0])):
+                    tally.done += self._replay(job, fitting)
+                    woken.add(name)
+        if woken:
+            wake(self._app, woken)
+
+    def _replay(self, job: JobSpec, chosen: list[DeadLetter]) -> int:
+        db, route = self._db, self._app.topology.task(job.name, job.event)
+        if job.kind == "loop":
+            self._replays.trigger(job)
+        with db.transaction():
+            of_runs, others = self._locate(chosen)
+            if of_runs and job.is_tracked:
+                runs.retry(db, job.name, of_runs, ["dead"])
+            elif of_runs:
+                moving.send_as_messages(db, job.name, of_runs, route)
+            if others and job.kind != "loop":
+                whole = map(letters.read, db.execute(tables.letters.FIND, ids=list(others)))
+                db.play(outbox.add(route, [replay_of(each) for each in sorted(whole, key=lambda each: each.died)]))
+            db.queue(tables.letters.DELETE, ids=[letter.id for letter in chosen])
+        return len(of_runs) + len(others)
+
+
+def _outline(columns: tuple[Any, ...]) -> tuple[DeadLetter, int]:
+    return letters.read(columns[:-1]), columns[-1] or 0

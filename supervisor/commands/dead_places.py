@@ -1,0 +1,79 @@
+"""Finds where an app's dead letters are: in its store if it has one, or else in their queue."""
+
+import contextlib
+import math
+import time
+
+from actors import App
+from actors.broker.connection import Connection
+from actors.errors import BrokerUnavailable, PerennialError
+from actors.protocol.fleet_messages import LetterStore
+from actors.protocol.specs import AppSpec
+from actors.store.database import Database, label
+from actors.store.migrations import version_of
+from supervisor.commands.common import connect_to, note
+from supervisor.commands.dead_choice import Letters
+from supervisor.commands.dead_in_queue import QueuedLetters
+from supervisor.commands.dead_in_store import StoredLetters
+from supervisor.commands.dead_queue import BATCH
+from supervisor.commands.fleet import Fleet
+from supervisor.commands.stored import find_store
+from supervisor.fleet.letter_mover import LetterMover
+from supervisor.view.text import plural
+
+_LAST_DELIVERIES = 0.2  # a queue stops counting a message a moment before it arrives
+_STALLED = 5.0
+_NOTE_EVERY = 2.0
+
+
+def find(app: App, spec: AppSpec) -> list[Letters]:
+    """There are two places only if the hosts have different stores, since none of them then empties the queue."""
+    db, theirs = find_store(app), _supervisors_stores(app)
+    if any(store.host_with_another for store in theirs):
+        hosts = ", ".join(sorted({store.host_with_another for store in theirs} - {""}))
+        note(f"The hosts have different stores, and letters in the others' are left out. Run this on {hosts} too.")
+        return [QueuedLetters(app, spec), *([StoredLetters(app, spec, db)] if db else [])]
+    ours = db and db.play(version_of(db.dialect, db.location))[1]
+    for store in theirs:
+        if not db or store.id not in ("", ours):
+            but = f", and not in {label(db.location)}" if db else ""
+            raise PerennialError(
+                f"The supervisors keep dead letters in {store.label}{but}. Give their --store or STORE_URL."
+            )
+    if not db:
+        return [QueuedLetters(app, spec)]
+    try:
+        with connect_to(*app.settings.addresses()) as connection:
+            if waiting := _empty_the_queue(app, db, connection):
+                note(f"This leaves out {plural(waiting, 'letter')} in {app.topology.dead.queue}. See `status`.")
+    except BrokerUnavailable as error:
+        note(f"This leaves out any letters that have not reached the store yet: {error}.")
+    return [StoredLetters(app, spec, db)]
+
+
+def _supervisors_stores(app: App) -> list[LetterStore]:
+    """It has a connection of its own, since an alarm blocks one that publishes."""
+    with contextlib.suppress(BrokerUnavailable), connect_to(*app.settings.addresses()) as connection:
+        return [report.letter_store for report in Fleet(app, connection).ask() if report.letter_store]
+    return []
+
+
+def _empty_the_queue(app: App, db: Database, connection: Connection) -> int:
+    """Moves what waits there into the store, unless a supervisor does. Gives how many letters are left."""
+    queue = app.topology.dead.queue
+    if not (waiting := (connection.count(queue) or (0, 0))[0]):
+        return 0
+    mover, fewest = LetterMover(db, app.topology, BATCH, lambda: None), math.inf
+    progressed = noted = time.monotonic()
+    while time.monotonic() < progressed + (_STALLED if waiting else _LAST_DELIVERIES):
+        if not mover.step(connection):
+            time.sleep(0.02)
+        waiting = (connection.count(queue) or (0, 0))[0]
+        if waiting < fewest or (mover.has_letters and not waiting):
+            fewest, progressed = waiting, time.monotonic()
+        if time.monotonic() > noted + _NOTE_EVERY:
+            noted = time.monotonic()
+            note(f"{plural(waiting, 'letter')} still on the way to the store…")
+    if mover.subscription:
+        mover.subscription.sync()  # the broker must have our acknowledgements before the letters are acted on
+    return waiting

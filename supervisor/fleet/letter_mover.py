@@ -1,0 +1,86 @@
+"""Moves dead letters from their queue into the store, and acknowledges each only after the commit."""
+
+from collections import deque
+from collections.abc import Callable
+
+from actors.broker.connection import Connection
+from actors.broker.letters import letter_in
+from actors.broker.messages import MARKER, Message
+from actors.broker.subscription import Subscription
+from actors.broker.topology import QUIET, Topology
+from actors.errors import StoreUnavailable
+from actors.process.linux import uptime
+from actors.store import sql
+from actors.store.database import Database
+from actors.store.errors import Conflict
+from actors.store.migrations import check_rights
+from supervisor.fleet import letter_rows
+
+_AFTER_PROBLEM = 2.0
+
+
+class LetterMover:
+    """One thread must use it. The queue serves one consumer at a time, so other hosts' movers stand by."""
+
+    def __init__(self, db: Database, topology: Topology, prefetch: int, on_arrival: Callable[[], None]) -> None:
+        self._db, self._route, self._prefetch, self._on_arrival = db, topology.dead, prefetch, on_arrival
+        self.subscription: Subscription | None = None
+        self._arrived = deque[tuple[Message, int]]()
+        self._subscribed = self._heard = -QUIET
+        self._has_failed = False
+
+    @property
+    def has_letters(self) -> bool:
+        return bool(self._arrived)
+
+    def step(self, connection: Connection | None) -> int:
+        """Stores one batch, and gives its size. It never waits for the broker. With no connection, it unsubscribes."""
+        self._follow(connection)
+        batch = next(sql.in_batches(self._arrived.copy(), lambda each: len(each[0].body)), [])
+        if not (batch and self.subscription):
+            return 0
+        try:
+            letter_rows.store(self._db, [letter_in(message) for message, _ in batch if message.type != MARKER])
+        except Conflict:
+            raise
+        except StoreUnavailable:  # another host may reach the store
+            self._has_failed = True
+            self.stop()
+            raise
+        self.subscription.ack(through=batch[-1][1])
+        for _ in batch:
+            self._arrived.popleft()
+        return len(batch)
+
+    def _follow(self, connection: Connection | None) -> None:
+        """A quiet subscription is renewed, since a cluster's queue can forget a consumer without saying so."""
+        now = uptime()
+        if subscription := self.subscription:
+            is_quiet = now > self._heard + QUIET and not self._arrived and not subscription.connection.blocked
+            if subscription.connection is not connection or subscription.problem or is_quiet:
+                self.stop()
+        if self.subscription or not connection or connection.blocked:
+            return
+        if self._has_failed:  # each letter that we give back spends a delivery, and a policy may allow only a few
+            check_rights(self._db)
+        if now >= self._subscribed + _AFTER_PROBLEM:
+            self._subscribe(connection)
+
+    def _subscribe(self, connection: Connection) -> None:
+        arrived = self._arrived
+
+        def deliver(message: Message, tag: int, *_: object) -> None:
+            self._heard = uptime()
+            arrived.append((message, tag))
+            self._on_arrival()
+
+        self._subscribed = self._heard = uptime()
+        self._has_failed = False
+        self.subscription = connection.subscribe(self._route, lambda: None)
+        self.subscription.consume(self._prefetch, deliver)
+
+    def stop(self) -> None:
+        """What has not been stored goes back to the queue."""
+        if self.subscription:
+            self.subscription.close()
+        self.subscription, self._arrived = None, deque()

@@ -1,0 +1,76 @@
+"""Stores dead letters that have come through the broker. Their `on_dead` jobs have been told already."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from actors.broker.messages import DeadLetter
+from actors.formats import Unreadable
+from actors.store import letters, tables
+from actors.store.database import Database
+from actors.store.errors import Refused, store_all_that_fit
+from actors.store.tables.letters import OBSOLETE
+from actors.tracked import joins
+from actors.tracked.rows import KEEP_OTHERS, Details
+
+# with its row: it takes its body from its tracked run's row, and goes when that is retried or dropped.
+Place = Literal["alone", "with its row", "nowhere"]
+
+
+class Run(NamedTuple):
+    """The row that has a letter's job and message id. Up to store format 2, its letter went to the broker."""
+
+    state: str
+    is_dropped: bool
+    details: str | None
+    size: int  # of its body
+    letter: str | None  # the id of the letter that it has in the store
+
+
+def place_of(letter: DeadLetter, run: Run | None, *, is_marked_obsolete: bool) -> Place:
+    if run and run.state == "dead" and not run.is_dropped and run.size == len(letter.body):
+        return "with its row" if run.letter in (None, letter.id) else "nowhere"
+    if is_marked_obsolete or (run and run.state != "dead" and _may_have_been_revived(run)):
+        return "nowhere"
+    return "alone"
+
+
+def _may_have_been_revived(run: Run) -> bool:
+    """By a retry or a replay of its own, or of a run that it waited for."""
+    try:
+        details = Details.read(run.details)
+    except Unreadable:
+        return False
+    return details.replayed or bool(details.after)
+
+
+def store(db: Database, arrived: Sequence[DeadLetter]) -> None:
+    """It can be repeated, and stores each letter once."""
+
+    def store_escaped(letter: DeadLetter, _: Refused) -> None:
+        texts = ("id", "job", "message_id", "error", "traceback", "host")
+        escaped = {name: getattr(letter, name).encode("unicode_escape").decode() for name in texts}
+        _store(db, [replace(letter, **escaped | {name: escaped[name][:255] for name in texts[:3]})])
+
+    store_all_that_fit(
+        sorted(arrived, key=lambda letter: letter.died.timestamp()), lambda some: _store(db, some), store_escaped
+    )
+
+
+def _store(db: Database, arrived: Sequence[DeadLetter]) -> None:
+    ids = [letter.message_id for letter in arrived]
+    with db.transaction():
+        db.lock(joins.LOCK)  # so that no run is revived meanwhile
+        found = db.queue(tables.letters.RUNS_OF_LETTERS, ids=ids)
+        marks = set(db.execute(tables.letters.FIND_OBSOLETE, marks=[OBSOLETE + id for id in ids]))
+        runs, new = {(job, id): Run(*rest) for job, id, *rest in found.rows}, list[tuple[DeadLetter, bool]]()
+        for letter in arrived:
+            is_marked = (letter.job, OBSOLETE + letter.message_id) in marks
+            place = place_of(letter, runs.get((letter.job, letter.message_id)), is_marked_obsolete=is_marked)
+            if place != "nowhere":
+                new.append((letter, place == "with its row"))
+        letters.add(db, new, announced=True)
+        for job in {job for job, _ in marks}:
+            its_marks = [mark for each, mark in marks if each == job]
+            db.queue(tables.letters.EXPIRE_OBSOLETE, job=job, marks=its_marks, keep=KEEP_OTHERS)

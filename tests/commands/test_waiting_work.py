@@ -1,11 +1,18 @@
 """Operators can see and drop all the work that waits, by the app's name, even when its code does not load."""
 
+import contextlib
 import json
 import subprocess
 import sys
+import time
 
+import pytest
 from pika import BasicProperties
 
+from actors.store.store import Store
+from actors.tracked import counting
+from supervisor.fleet.health import store_warnings
+from tests.commands.test_runs import quick_on
 from tests.lab.waiting import until
 from tests.test_bad_input import refused
 
@@ -58,6 +65,31 @@ def test_timers_are_counted_stranded_work_is_unhealthy_and_a_live_job_is_purged(
     assert site.marks("ran") == []
 
 
+@quick_on("sqlite")
+def test_sends_for_later_in_the_outbox_are_healthy_and_are_purged(keyed):
+    site = keyed
+    site.write(APP + OLD)
+    site.start()
+    site.healthy()
+    site.python("""
+        import sqlite3, psycopg
+        url = os.environ["STORE_URL"]
+        with psycopg.connect(url) if "://" in url else sqlite3.connect(url) as db:
+            plain.within(db).later("2m").send_many([{}] * 2500)
+            old.within(db).later("2m").send()
+    """)
+    until(lambda: site.json("status")["outbox"] == 2501)
+    in_100_seconds = Store(site.env["STORE_URL"], site.name, lambda: time.time() + 100)
+    with contextlib.closing(in_100_seconds), pytest.raises(StopIteration) as counted:
+        next(counting.steps(in_100_seconds))
+    assert (counted.value.value.outbox, store_warnings(counted.value.value, [])) == (2501, [])
+
+    assert site.ok("purge", "plain").startswith("Would drop 0 waiting messages of plain, and 2,500 in the outbox.")
+    assert "leaves out any of its sends" in site.run("purge", "plain", "--yes", STORE_URL=None).stderr
+    assert site.json("purge", "plain", "--yes")["outbox"] == 2500
+    until(lambda: site.healthy()["outbox"] == 1)
+
+
 def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, broker):
     site.write(APP)
     (site.folder / site.name).mkdir()  # a package of the same name, which must not be imported
@@ -69,7 +101,7 @@ def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, 
     with broker.channel() as channel:
         for id in ("abcd1", "abcd2", "abcd2x"):
             channel.basic_publish("", f"{site.name}.task.plain", b'{"fail": true}', BasicProperties(message_id=id))
-    letters = {letter["message_id"]: letter["id"] for letter in site.letters(3)}
+    letters = {letter["message_id"]: letter["id"] for letter in site.letters(3, STORE_URL="store.sqlite3")}
     site.write("def broken(:")
     by_name = {"file": site.name}
 

@@ -33,3 +33,10 @@ IS_DUE = "select 1 from $outbox where app = :app and due <= $now order by due, s
 COUNT = Statement("""
     select count(*), $now - min(made) from (
         select made from $outbox where app = :app order by due, seq limit :most) as first""")
+# One page, with whether each message is for a certain queue.
+PAGE = Statement("""
+    select seq, app = :app and kind = 'task' and target = :queue from $outbox where seq > :after
+    order by seq limit :most""")
+PURGE = Statement("""
+    delete from $outbox where seq between :first and :last and app || '' = :app and kind = 'task' and target = :queue
+    returning 1""")

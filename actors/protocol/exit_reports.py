@@ -9,15 +9,16 @@ import msgspec
 from actors.broker.messages import new_id
 from actors.formats import Time, Token
 from actors.protocol.queries import Ending
-from actors.retry import Outcome
+from actors.retry import INTERRUPTED, Outcome
 
 # returned: the handler finished.
 # died: this run killed the actor.
 # suspect: it was one of several that ran at once.
 # lost: the actor was frozen or cut off.
 # interrupted: the run was not the cause.
+# stopped: a stop killed it, at the end of the grace period.
 # A report may hold any other text, since a later release may have more kinds. That counts as no blame.
-Blame = Literal["returned", "died", "suspect", "lost", "interrupted"]
+Blame = Literal["returned", "died", "suspect", "lost", "interrupted", "stopped"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
 
@@ -43,11 +44,14 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
         return [token for token, blame in self.blames.items() if blame == "returned"]
 
     def ending(self, token: int) -> Ending | None:
-        """The failure to record for a run, or None if that run is not to blame."""
-        if self.blames.get(token) not in ("died", "lost"):
+        """What to record for a run: a failure if it is to blame. One that a stop has killed counts as giving way."""
+        blame = self.blames.get(token)
+        if blame not in ("died", "lost", "stopped"):
             return None
-        outcome = Outcome("failed", self.cause, self.traceback)
-        return Ending(outcome, self.at, self.ids.get(token) or new_id(), self.keys.get(token), died=True)
+        id, key = self.ids.get(token) or new_id(), self.keys.get(token)
+        if blame == "stopped":
+            return Ending(INTERRUPTED, self.at, id, key, logged=True)
+        return Ending(Outcome("failed", self.cause, self.traceback), self.at, id, key, died=True)
 
 
 class ExitReports:

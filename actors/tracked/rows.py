@@ -215,7 +215,7 @@ def after_death(row: Row, known: Findings, result: str | None, keep_runs: float,
         change.ending = as_json(known.ended[token])
         if row.state == "waiting":  # making its keys has killed the actor
             change.keyed_by, change.limit_key = NO_KEY, NO_KEY
-    elif token in known.alone:  # it was killed beside other runs, or by a stop
+    elif token in known.alone:  # it was killed beside other runs
         change.alone = 1
         change.expires = NEVER if row.state == "running" else row.expires
     change.lost += vanished

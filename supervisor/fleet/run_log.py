@@ -85,7 +85,7 @@ class RunLog:
             if ending := exit_report.ending(token):
                 # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
                 # fault too, and costs an attempt as well.
-                was_suspect = self._killed_with_others.get(token) == "suspect"
+                was_suspect = ending.died and self._killed_with_others.get(token) == "suspect"
                 self._note_ending(token, replace(ending, attempts=2) if was_suspect else ending)
             elif blame in ("suspect", "interrupted"):
                 self._killed_with_others[token] = blame

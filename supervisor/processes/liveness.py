@@ -76,7 +76,7 @@ def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loop
     `cut_off` means that the actor lost its lease through no fault of its runs.
     """
     if kill and kill.reason == "shutdown":
-        return {}
+        return {run.token: "stopped" for run in running}
     if kill and kill.guilty:
         return {run.token: "died" if run.token in kill.guilty else "interrupted" for run in running}
     if cut_off and not kill:

@@ -185,10 +185,8 @@ class ActorPool:
 
 
 def _killed(actor: ActorProcess, run: Running, exit_report: ExitReport) -> LogEntry:
-    text = (
-        exit_report.cause
-        if exit_report.ending(run.token)
-        else f"with actor {actor.pid} ({exit_report.cause}); it runs again"
-    )
+    ending = exit_report.ending(run.token)
+    is_to_blame = ending and ending.died
+    text = exit_report.cause if is_to_blame else f"with actor {actor.pid} ({exit_report.cause}); it runs again"
     id = run.id.decode(errors="replace")
     return LogEntry("killed", actor.jobs[run.job].name, text, logging.WARNING, id, run.attempt)

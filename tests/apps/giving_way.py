@@ -5,7 +5,7 @@ import os
 import time
 
 from actors import App, RetryPolicy, Stop, current
-from tests.lab.probe import is_open, mark
+from tests.lab.probe import gate, is_open, mark
 
 app = App(os.environ["APP_NAME"])
 no_retry = RetryPolicy(attempts=1)
@@ -13,6 +13,8 @@ no_retry = RetryPolicy(attempts=1)
 
 def watch_stopping():
     mark("began")
+    if is_open("stubborn"):
+        gate("end")
     while not is_open("end"):
         if current().stopping:
             raise Stop
@@ -47,7 +49,7 @@ plain = app.task(watch_stopping, name="plain", retry=no_retry, expires="5s", pro
 other = app.task(pass_checkpoints, name="other", retry=no_retry, processes=(0, 1))
 keyed = app.task(pass_checkpoints, name="keyed", retry=no_retry, once_per=lambda: "only")
 tracked = app.task(watch_stopping, name="tracked", retry=no_retry, track=True, expires="5s")
-scheduled = app.task(watch_stopping, name="scheduled", retry=no_retry, track=True)
+scheduled = app.task(watch_stopping, name="scheduled", retry=no_retry, track=True, expires="5s")
 awaited = app.task(pass_checkpoints_in_a_task_group, name="awaited", retry=no_retry, track=True)
 hourly = app.loop(every="1h", name="hourly", retry=no_retry)(watch_stopping)
 

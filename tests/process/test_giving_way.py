@@ -9,11 +9,13 @@ from tests.lab.waiting import until
 JOBS = ["plain", "keyed", "tracked", "scheduled", "awaited", "hourly"]
 
 
-@pytest.mark.parametrize("cause", ["reload", "stop"])
+@pytest.mark.parametrize("cause", ["reload", "stop", "grace period"])
 def test_runs_that_give_way_go_on_in_the_new_code(site, cause):
     site.env["STORE_URL"] = str(site.folder / "store.sqlite3")
     site.install("giving_way")
-    host = site.start()
+    if cause == "grace period":  # some runs do not give way, so the stop kills them
+        site.open("stubborn")
+    host = site.start("--grace", "1s" if cause == "grace period" else "30s")
     site.healthy()
     site.python("""
         plain.send(), keyed.send(), scheduled.schedule("daily", every="1d")
@@ -25,7 +27,7 @@ def test_runs_that_give_way_go_on_in_the_new_code(site, cause):
         host.reload()
     else:
         assert host.stop() == 0
-        assert "grace period" not in host.log
+        assert ("grace period" in host.log) == (cause == "grace period")
         site.start()
     second = {mark["job"]: mark for mark in site.wait_for("began", 2 * len(JOBS))[len(JOBS) :]}
     assert {job: (mark["id"], mark["attempt"]) for job, mark in second.items()} == {

@@ -55,7 +55,8 @@ def test_only_the_guilty_run_is_blamed():
     assert blames([one]) == {1: "died"}
     assert blames([one, two]) == {1: "suspect", 2: "suspect"}
     assert blames([one, two], Kill("timeout", "", (2,))) == {1: "interrupted", 2: "died"}
-    assert blames([one], Kill("shutdown", "")) == blames([one], cut_off=True) == {}
+    assert blames([one], Kill("shutdown", "")) == {1: "stopped"}
+    assert blames([one], cut_off=True) == {}
 
 
 def test_a_late_run_is_interrupted_once_and_killed_when_its_neighbours_have_had_their_time():

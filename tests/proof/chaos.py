@@ -219,15 +219,19 @@ class Chaos:
             is_late = now() > calm_since + patience
             is_drained = not any(queues.depth(node, job.route.key) for job in _QUEUED)
             if not (is_drained or is_late):
+                print("waiting for the queues to drain", file=sys.stderr, flush=True)
                 continue
             # In this order, the history has the runs of each ending, and the tables have the effect of each run.
             endings = chaos_outcomes.read_endings(self.site)
             calm = {"what": "calm", "t": now(), "since": calm_since}
             entries = self.site.marks()
             found = [*endings, calm, *chaos_outcomes.read_tables(self.site.env["STORE_URL"])]
-            is_settled = is_drained and not history.check(entries + found).kinds & _OUTSTANDING
-            if is_settled or is_late:
+            outstanding = [each for each in history.check(entries + found).violations if each.kind in _OUTSTANDING]
+            if is_late or not outstanding:
                 break
+            print(
+                f"waiting for {len(outstanding):,} more, such as {outstanding[0].detail}", file=sys.stderr, flush=True
+            )
         if not is_drained:
             print(node.ctl("list_queues", "name", "messages_ready", "messages_unacknowledged"), file=sys.stderr)
             print(node.ctl("list_consumers"), file=sys.stderr)

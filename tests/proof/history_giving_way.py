@@ -6,7 +6,7 @@ That the work goes on at all is judged with its ending: as a lost task, a wrong 
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.proof.history_windows import ACKS_LOST, ACTOR_HIT, RECONNECT, SUPERVISOR_KILLED
+from tests.proof.history_windows import ACK, ACKS_LOST, ACTOR_HIT, CONNECTION_LOST, RECONNECT, SUPERVISOR_KILLED
 
 _KILLS_OF_AN_ACTOR = ACTOR_HIT - SUPERVISOR_KILLED
 
@@ -29,7 +29,7 @@ def check_giving_way(by_kind, windows, findings):
     for before, after in interruptions(findings.runs, windows):
         if (after.attempt or 0) > (before.attempt or 0):
             causes = _unseen_failures(before, after, windows, is_loop=before.job in loops)
-            if not findings.excuses.grant("killed between two runs", f"an attempt of {after.job} {after.id}", causes):
+            if not findings.excuses.grant("interruption not noted", f"an attempt of {after.job} {after.id}", causes):
                 findings.add(
                     "attempt spent", f"{after.job}: {after} is attempt {after.attempt}, after {before} gave way"
                 )
@@ -42,4 +42,5 @@ def _unseen_failures(before, after, windows, *, is_loop):
         causes += windows.death_on_return(before)
     if is_loop:  # its successor may not have heard how the run ended
         causes += windows.causes(ACKS_LOST - {"restart"}, before, before.last, before.last, after=RECONNECT)
+        causes += windows.causes(CONNECTION_LOST, after.host, before.last, before.last + ACK, after=RECONNECT)
     return causes

@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from actors.broker.topology import Topology
-from actors.store.database import Database
 from actors.store.store import Store
 from benchmarks.peers import OURS
 from benchmarks.stack import Case, Stack, cpu_seconds, family, pss_mib
@@ -133,11 +132,11 @@ _KEYED = """
 
 
 def _old_keys(url, app, count):
-    Store(url, app).identity()
-    database = Database(url, lambda: None)
+    database = Store(url, app)
     numbers = f"with recursive n(i) as (select 1 union all select i + 1 from n where i < {count})"
     database.execute(
-        f"{numbers} insert into perennial_keys select '{app}', 'welcome', '\"' || i || 'x\"', 'done', '', 0, 0, 1e10 from n"
+        f"{numbers} insert into $keys (app, job, key, state, owner, failed, changed)"
+        " select :app, 'welcome', '\"' || i || 'x\"', 'done', '', 0, 1e10 from n"
     )
     database.close()
 

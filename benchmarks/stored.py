@@ -20,6 +20,9 @@ from tests.lab.broker import Broker
 from tests.lab.waiting import until
 
 RATE, US, MANY = "no-op jobs a second, one process", "Perennial", 100_000
+NEARBY, DISTANT = 0.001, 0.005  # round trips to the database, in seconds
+_IS_UNDER_WAY = """select exists (select from perennial_runs where state = 'waiting')
+    or exists (select from perennial_runs where owner is not null)"""
 
 
 class Servers:
@@ -60,6 +63,49 @@ def peers(servers):
         command = [servers.peers_python, "-P", stored_peers.__file__, peer, url := servers.database()]
         yield RATE, peer, float(subprocess.check_output(command, timeout=300))
         servers.drop(url)
+
+
+def _rate_of_sends(stack, sends):
+    """Of the handler's calls, from the first claim to the last stored ending."""
+    stack.python(f"{stack.job}.send_many({sends})")
+    stack.db.execute("checkpoint")
+    stack.start()
+    until(lambda: time.sleep(0.5) or not stack.value(_IS_UNDER_WAY), 300)
+    return stack.value("select count(started) / (max(ended) - min(started)) from perennial_runs")
+
+
+def _rate_of_keys(stack, count):
+    """For a task that is not tracked, whose runs have no rows: from the first key that is complete to the last."""
+    stack.python(f"{stack.job}.send_many({{'key': key}} for key in range({count}))")
+    stack.start()
+    stack.site.hosts[0].says("broker: connected")
+    until(
+        lambda: time.sleep(0.5) or stack.value("select count(*) from perennial_keys where state = 'done'") == count, 300
+    )
+    return stack.value("select count(*) / (max(changed) - min(changed)) from perennial_keys")
+
+
+def features(servers):
+    """Each as a share of the no-op's rate, with the database a millisecond away."""
+    with Stack(servers, "noop", NEARBY) as stack:
+        stack.python("noop.send(0)")
+        stack.copy_row(MANY)
+        noop = _drain_rate(stack)
+    yield "runs a second, 1 ms from the database", "a tracked no-op", noop
+    three_of_each_key = "{'key': number % 10_000} for number in range(30_000)"
+    for case, job, measure, work in (
+        ("it returns a value", "returning", _rate_of_sends, "{'number': number} for number in range(50_000)"),
+        ("a limit over 10,000 keys", "limited", _rate_of_sends, three_of_each_key),
+        ("an order over 10,000 keys", "ordered", _rate_of_sends, three_of_each_key),
+        ("a debounce over 10,000 keys", "debounced", _rate_of_sends, "{'key': key} for key in range(10_000)"),
+        ("a debounce that supersedes two sends of three", "debounced", _rate_of_sends, three_of_each_key),
+        ("once_per", "once", _rate_of_keys, 20_000),
+        ("once_per, tracked", "tracked_once", _rate_of_sends, "{'key': key} for key in range(20_000)"),
+    ):
+        with Stack(servers, job, NEARBY) as stack:
+            rate = measure(stack, work)
+        yield "runs a second, 1 ms from the database", case, rate
+        yield "no-ops in the time of one run, 1 ms from the database", case, noop / rate
 
 
 def millions(servers):
@@ -155,11 +201,12 @@ def together(servers):
 
 
 def rate(servers):
-    with Stack(servers, "paced") as stack:
-        stack.python("paced.send_many([{}] * 2000)")
-        stack.start("abc")
-        starts = sorted(stack.notes(1300))[300:1300]  # once all three are up
-        yield "starts a second under a rate of 100, on three hosts", US, (len(starts) - 1) / (starts[-1] - starts[0])
+    for case, hosts, round_trip in ("three hosts", "abc", 0), ("one host, 5 ms from the database", "a", DISTANT):
+        with Stack(servers, "paced", round_trip) as stack:
+            stack.python("paced.send_many([{}] * 2000)")
+            stack.start(hosts)
+            starts = sorted(stack.notes(1300))[300:1300]  # once all are up
+            yield "starts a second under a rate of 100", case, (len(starts) - 1) / (starts[-1] - starts[0])
 
 
 def crowded_key(servers):
@@ -179,7 +226,8 @@ def crowded_key(servers):
 
 
 SECTIONS = {
-    each.__name__: each for each in (drain, peers, millions, soak, commits, schedules, together, rate, crowded_key)
+    each.__name__: each
+    for each in (drain, features, peers, millions, soak, commits, schedules, together, rate, crowded_key)
 }
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 
-from actors import App, Limit, current
+from actors import App, Debounce, Limit, current
 
 app = App("stored")
 notes = os.open(os.environ["NOTES"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -15,6 +15,36 @@ def _note(number):
 
 @app.task(track=True)
 def noop(number: int):
+    pass
+
+
+@app.task(track=True)
+def returning(number: int) -> int:
+    return number
+
+
+@app.task(limit=Limit("limited", running=2, per="key"), concurrency=50)
+def limited(key: int):
+    pass
+
+
+@app.task(limit=Limit("ordered", per="key", ordered=True), concurrency=50)
+def ordered(key: int):
+    pass
+
+
+@app.task(debounce=Debounce("100ms", per="key"), concurrency=50)
+def debounced(key: int):
+    pass
+
+
+@app.task(once_per="key", concurrency=50)
+def once(key: int):
+    pass
+
+
+@app.task(once_per="key", concurrency=50, track=True)
+def tracked_once(key: int):
     pass
 
 

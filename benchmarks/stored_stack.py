@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 
@@ -11,6 +12,7 @@ from benchmarks.stack import cpu_seconds, family
 from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import LOOPBACK
 from tests.lab.postgres import Postgres
+from tests.lab.relay import Relay
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
@@ -29,7 +31,8 @@ class DurablePostgres(Postgres):
 
 
 class Stack(contextlib.ExitStack):
-    def __init__(self, servers, job):
+    def __init__(self, servers, job, round_trip=0.0):
+        """`round_trip` is added to each of the supervisors' requests to the database, in seconds."""
         super().__init__()
         folder, url = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-"))), servers.database()
         self.callback(servers.drop, url)
@@ -37,18 +40,22 @@ class Stack(contextlib.ExitStack):
         self.job, self._notes, self.site = job, folder / "notes", self.enter_context(Site(folder, servers.broker.url))
         self._notes.touch()
         self.site.env |= {"STORE_URL": url, "NOTES": str(self._notes)}
+        self._supervisors_url = url
+        if round_trip:
+            self._supervisors_url = self.enter_context(Relay(urlsplit(url).port, round_trip)).url(url)
 
     def python(self, source):
         return self.site.python(source, module="benchmarks.stored_app")
 
     def start(self, hosts="a"):
         for host in hosts:
-            self.site.start("--only", self.job, host=host, file=_APP)
+            self.site.start("--only", self.job, host=host, file=_APP, STORE_URL=self._supervisors_url)
 
     def copy_row(self, count, **columns):
         """Copies the first row, which is of the product's own making. `columns` are SQL, in which `n` counts."""
-        kept = {name: name for name in ("app", "job", "state", "body", "details", "key", "sent", "due", "rule")}
-        columns = kept | {"id": "md5(random()::text)"} | columns
+        kept = ("app", "job", "kind", "state", "body", "details", "keyed_by", "limit_key", "sent", "due", "rule")
+        columns = {name: name for name in kept} | {"id": "md5(random()::text)"} | columns
+        columns["place"] = columns["due"]
         self.db.execute(
             f"insert into perennial_runs ({', '.join(columns)}) select {', '.join(columns.values())} from"
             f" (select * from perennial_runs order by seq limit 1) as first, generate_series(1, {count}) as n"

@@ -13,9 +13,6 @@ from actors.loops.clock import LoopClock
 from actors.loops.machine import Ack, LoopMachine
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Ring
-from actors.spare_line import cursor
-from actors.spare_line.passes import Passes
-from actors.store.claims import Claims
 from actors.tasks import machine as task_machine
 from actors.tasks.consumer import _Attempt
 from actors.tasks.machine import TaskMachine
@@ -33,7 +30,7 @@ class Mutation(NamedTuple):
     patches: list
 
 
-_publish, _claim = LoopMachine._publish, Claims.claim
+_publish = LoopMachine._publish
 
 
 def _take_the_latest(self, record, now):
@@ -54,12 +51,6 @@ def _assume_the_echo(self, now, **options):
     _publish(self, now, **options)
     self._leadership.echo(self._actions[-1].copy, now.uptime)
     self._echoed = self.record
-
-
-def _complete_on_claim(self, job, key, **options):
-    if not (refusal := _claim(self, job, key, **options)) and key:
-        self.keep_trying(lambda: self.store.complete(job, key, 0))
-    return refusal
 
 
 _publish_copy, _judge, _unsubscribed = TaskMachine._publish, TaskMachine._judge, TaskMachine.unsubscribed
@@ -136,15 +127,6 @@ LOOPS_IN_THE_MODEL = {
         [_patch(loop_world.Actor, mirror=_nothing), _patch(loop_world.Supervisor, answer=_nothing)],
     ),
     "13: reconnecting (in the model)": Mutation("lost loop", [_patch(loop_world.Actor, cancelled=_nothing)]),
-}
-KEYS = {
-    "a live claim is respected": Mutation("key run twice at once", [_patch(Claims, _is_abandoned=lambda *_: True)]),
-    "a dead claim lapses": Mutation("missed row", [_patch(Claims, _is_abandoned=lambda *_: False)]),
-    "claims are renewed": Mutation("missed row", [_patch(Claims, renew=_nothing)]),
-    "the kernel timer": Mutation("key run twice at once", [_patch(Claims, _extend=_nothing)]),
-    "a key is completed only after its run": Mutation("missed row", [_patch(Claims, claim=_complete_on_claim)]),
-    "the second pass": Mutation("missed row", [_patch(cursor, second_pass=lambda at, *_: cursor.Step([], at, False))]),
-    "a failed row waits in the store": Mutation("missed row", [_patch(Passes, _retry=lambda _: math.inf)]),
 }
 TASKS = {
     "1: no ack before the confirm": Mutation("lost task", [_patch(TaskMachine, _publish=_ack_at_once)]),

@@ -6,15 +6,16 @@ import itertools
 import sys
 from typing import NamedTuple
 
-from tests.proof import key_world, loop_world, mutations, sleep_world, stored_mutations, stored_world, task_world
+from tests.proof import key_world, limit_world, loop_world, mutations, sleep_world, stored_mutations, stored_world, task_world
 from tests.proof.stories import shrink
 
 WORLDS = {
     "loops": (loop_world, mutations.LOOPS | mutations.LOOPS_IN_THE_MODEL),
     "tasks": (task_world, mutations.TASKS),
     "sleep": (sleep_world, mutations.SLEEP),
-    "keys": (key_world, mutations.KEYS),
+    "keys": (key_world, stored_mutations.KEYS),
     "stored": (stored_world, stored_mutations.STORED),
+    "limits": (limit_world, stored_mutations.LIMITS),
 }
 
 
@@ -55,7 +56,7 @@ def without(patches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("worlds", nargs="*", metavar="loops|tasks|sleep|keys|stored", default=list(WORLDS))
+    parser.add_argument("worlds", nargs="*", metavar="|".join(WORLDS), default=list(WORLDS))
     parser.add_argument("--steps", type=int, default=2_000_000, help="for each world")
     parser.add_argument("--seed", type=int, default=0, help="of the first story")
     parser.add_argument(

@@ -1,274 +1,258 @@
-"""The hosts of `stored_world.py`: the product's keeper, attempts and relay, each on a connection that can fail."""
+"""Simulated hosts for work in the store.
+
+An actor has the product's keeper, lease, consumers and work queue, and a supervisor has its `StoreWatch`. The pipes
+between them, the dispatcher, the workers and the kernel's timer are the model's.
+"""
 
 import contextlib
 import math
-from collections import deque
+import mmap
+import sys
+import threading
+import time
 from types import SimpleNamespace
+from unittest import mock
 
-from actors.broker.topology import Topology
-from actors.errors import StoreUnavailable
-from actors.process.calling import prepare
-from actors.process.work_queue import JobQueue
-from actors.protocol.actor_messages import UPKEEP
+from actors.jobs import SpareLine
+from actors.process import linux, result_log
+from actors.process.calling import call, prepare
+from actors.process.work_queue import WorkQueue
+from actors.protocol.actor_messages import UPKEEP, ActorUpdate
+from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Findings
-from actors.retry import SUCCEEDED
-from actors.store.database import Database
-from actors.tracked import holders, joins
-from actors.tracked.attempt import RowAttempt, ending_of, envelope_of
-from actors.tracked.keeper import RunKeeper
-from actors.tracked.upkeep import Upkeep
+from actors.protocol.run_table import RunTable
+from actors.spare_line.consumer import SpareLineConsumer
+from actors.store import keeper, sqlite
+from actors.tracked.consumer import TrackedConsumer
 from supervisor.fleet import store_watch
-from supervisor.fleet.relay import Relay
-from tests.proof.threads import Event, Killed, Thread
+from tests.proof.stored_server import Connection
+from tests.proof.threads import Event, Thread, sleep, this_process
 
-POLL = 4  # slower than a supervisor's, to save steps, except while a dead actor's rows wait to be given back
+_POLL = 2.0  # slower than a supervisor's, to save steps
+_WORKERS = 100  # so only each job's `concurrency=` counts
 
 
-class Remote(Database):
-    """The store as one process reaches it. A transaction takes no time, so those of two processes never interleave."""
-
-    def __init__(self, process, host):
-        super().__init__(":memory:", lambda: None)
-        self._process, self._host, self._world, self._db = process, host, host.world, host.world.db
-        self._is_inside = False
-
-    def execute(self, statement, *values):
-        if self._is_inside:
-            return self._db.execute(statement, *values)
-        world, host = self._world, self._host
-        if statement.startswith("update") and world.now < max(host.killed_until, host.delayed_until):
-            self._be_late(statement, values)
-        with self._request():
-            return self._db.execute(statement, *values)
-
-    def _be_late(self, statement, values):
-        """The statement may be on its way when its sender dies or gives up, and take effect later."""
-        world, host = self._world, self._host
-        if world.chance.random() < (0.7 if "'running', owner" in statement else 0.3):  # a claim, or any other write
-            world.after(world.chance.uniform(0.1, 4), self._db.execute, statement, *values)
-            if world.now >= host.killed_until:
-                raise StoreUnavailable("no answer")
-            host.killed_until = 0
-            world.fault("kill_actor" if isinstance(self._process, Actor) else "erase_host", host, 0)
-            self._process.die()
-            raise Killed
-
-    @contextlib.contextmanager
-    def transaction(self, **options):
-        if self._is_inside:
-            yield
-            return
-        with self._request(), self._db.transaction(**options):
-            self._is_inside = True
-            try:
-                yield
-            finally:
-                self._is_inside = False
-
-    @contextlib.contextmanager
-    def _request(self):
-        world, host = self._world, self._host
-        world.sleep(world.chance.choice((0.001, 0.002, 0.02)))
-        if world.now < host.store_returns:
-            raise StoreUnavailable("down")
+@contextlib.contextmanager
+def simulated(world):
+    """Gives the product the world's clocks, threads and store."""
+    ours = {"time": lambda: this_process().host.wall(), "monotonic": world.uptime, "sleep": sleep}
+    clocks = SimpleNamespace(**vars(time) | ours)
+    threads = SimpleNamespace(**vars(threading) | {"Event": Event})
+    patches = [
+        mock.patch.object(sqlite, "SqliteConnection", Connection),
+        mock.patch.multiple(keeper, threading=threads, random=world.chance),
+        mock.patch.multiple(store_watch, threading=threads, POLL=_POLL, _COUNT_EVERY=math.inf),
+    ]
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("actors.", "supervisor.")) and module is not linux:
+            if vars(module).get("time") is time:
+                patches.append(mock.patch.object(module, "time", clocks))
+            if vars(module).get("uptime") is linux.uptime:
+                patches.append(mock.patch.object(module, "uptime", world.uptime))
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
         yield
-        if world.now < host.answers_return and world.chance.random() < 0.3:
-            world.sleep(0.1)
-            raise StoreUnavailable("no answer")
 
 
-class Attempt(RowAttempt):
-    host = ""
+class _Unheard:
+    """Takes the calls that no promise rests on, such as those for the log and the counters."""
 
-    def __init__(self, consumer, held):
-        self._consumer, self._held, row = consumer, held, held.row
-        ending = ending_of(row, self.now())
-        super().__init__(consumer.job, JobQueue("", 0, 1), None, envelope_of(row), row.token, ending)
-        self.bind(row)
-
-    def now(self):
-        return self._consumer.actor.host.wall()
-
-    def store_time(self):
-        return self._consumer.actor.world.now + self._consumer.clock_offset
-
-    def changed(self, change, outcome, then):
-        self._held.change = change
-        self._consumer.ended(self._held)
+    def __getattr__(self, name):
+        return lambda *_, **__: None
 
 
-class Consumer:
-    """Stands for a tracked task's consumer and workers, towards the keeper."""
-
-    leaving, progress, is_claiming, intake = False, "", False, SimpleNamespace(arrived=deque())
-
-    def __init__(self, actor, job):
-        self.actor, self.job, self.name = actor, job, job.name
-        self.look_at, self.clock_offset, self.to_write, self.in_hand = math.inf, 0, deque(), {}
-        self.room = self.free_workers = self._free = job.concurrency
-
-    def tell(self, event, rows):
-        event(rows)
-
-    def wake_up(self):
-        self.look_at = 0
-        self.actor.keeper.nudge()
-
-    def claimed(self, rows):
-        self.is_claiming = False
-        self.room = self.free_workers = self._free = self._free - len(rows)
-        for held in rows:
-            self.actor.after(held.wait, self._start, held)
-
-    def _start(self, held):
-        attempt = Attempt(self, held)
-        if outcome := prepare(attempt) or attempt.begin() or attempt.known_outcome:
-            attempt.finish(outcome)
-        else:
-            self.actor.world.handle(self.actor, attempt, lambda outcome: self._finish(attempt, outcome))
-
-    def _finish(self, attempt, outcome):
-        if outcome is SUCCEEDED:
-            self.actor.known.finished.add(attempt.token)
-        else:
-            self.actor.known.ended[attempt.token] = attempt.ending_for(outcome)
-        attempt.finish(outcome)
-
-    def ended(self, held):
-        self._free += 1
-        self.to_write.append(held)
-        if not self.is_claiming:
-            self.room = self.free_workers = self._free
-        if self.job.gate:
-            self.look_at = 0
-        self.actor.keeper.nudge()
-
-
-class Actor:
-    """One for all the jobs, as in a `group=`."""
-
-    problem = ""
-
+class Process:
     def __init__(self, host):
-        self.host, self.world, self.id = host, host.world, f"actor{next(host.world.names)}"
-        self.alive, self.thaws, self.known, self._lease_ends = True, 0, Findings(), None
-        self.store = SimpleNamespace(db=Remote(self, host))
-        self.app, self.assignment = self.world.app, self
-        self.lease_timer = self.supervisor = self.dispatcher = self.reporter = self
-        self.keeper = RunKeeper(self, self)
-        self.keeper._nudged = Event(self.world)
-        self.consumers = {job.name: Consumer(self, job) for job in self.world.tracked}
-        for consumer in self.consumers.values():
-            self.keeper.add(consumer)
-        self.world.threads.append((self, Thread(self, self._keep)))
+        self.host, self.world = host, host.world
+        self.alive, self.thaws = True, 0
 
-    def _keep(self):
-        try:
-            self.keeper.run()
-        except Exception as error:
-            self.world.crashes.append(repr(error))
-            self.die()
+    def after(self, seconds, action, *arguments):
+        """Unless the process is dead by then. A freeze puts it off."""
 
-    def after(self, seconds, action, *args):
         def act():
             if self.alive and self.thaws > self.world.now:
                 self.world.after(self.thaws - self.world.now, act)
             elif self.alive:
-                action(*args)
+                action(*arguments)
 
         self.world.after(seconds, act)
 
+
+class _Pipe(_Unheard):
+    """From an actor to its supervisor."""
+
+    def __init__(self, actor):
+        self.wake = actor.world.wake
+        self.ending = actor.endings.__setitem__
+
+
+class Actor(Process):
+    """One for all of the app's jobs, as in a `group=`. It is its own dispatcher and lease timer."""
+
+    def __init__(self, host, app):
+        super().__init__(host)
+        self.app, self.id = app, f"actor{next(self.world.names)}"
+        self.assignment = SimpleNamespace(id=self.id, host=host.name, store=":memory:", jobs=list(app.jobs))
+        self.work_queue = WorkQueue(_WORKERS)
+        self.runs = RunTable(bytearray(RunTable.size(1)), 1)
+        self.results = result_log.ResultLog(memoryview(mmap.mmap(-1, result_log.SIZE)))
+        self.endings, self.calling = {}, []
+        self.supervisor, self.reporter = _Pipe(self), _Unheard()
+        self.dispatcher = self.lease_timer = self
+        self.connection, self.refusal = None, ""
+        self.is_leaving = False
+        self._lease_ends = None
+        self._steps_at = {}
+        self.keeper = keeper.StoreKeeper(self)
+        self.consumers = [self._consumer(job) for job in app.jobs.values() if job.name != "relayed"]
+        Thread(self, self.keeper.run)
+        self._fill()
+        self.update(ActorUpdate(held={}))
+
+    def _consumer(self, job):
+        if isinstance(job, SpareLine):
+            return SpareLineConsumer(self, job, self.keeper, runs_rows=not job.handler.is_tracked)
+        return TrackedConsumer(self, job, self.keeper) if job.is_tracked else self.world.consumer(self, job)
+
+    # The dispatcher
+
+    def update(self, update):
+        self.is_leaving |= update.retire
+        for consumer in self.consumers:
+            if consumer.apply_update(update):
+                self.post(consumer)
+
+    def post(self, consumer, delay=0):
+        if (at := self.world.now + delay) < self._steps_at.get(consumer, math.inf):
+            self._steps_at[consumer] = at
+            self.after(delay, self._step, consumer, at)
+
+    def _step(self, consumer, at):
+        if self._steps_at.get(consumer) == at:
+            del self._steps_at[consumer]
+            self.post(consumer, consumer.step() - self.world.now)
+            if self.is_leaving and all(each.finished for each in self.consumers):
+                self._die()
+
+    # The workers
+
+    def _fill(self, finished=None):
+        for work in self.work_queue.take_all(finished, lambda: self.after(0, self._fill)):
+            Thread(self, self._perform, work)
+
+    def _perform(self, work):
+        work.began = self.world.now
+        outcome = prepare(work)
+        if not outcome and (asked := work.claim_key()):
+            answered = Event()
+            asked.add_done_callback(lambda _: answered.set())
+            answered.wait()
+            outcome = asked.result()
+        if not (outcome := outcome or work.known_outcome):
+            work.is_called = True
+            self.calling.append(work)
+            outcome = call(self.app, work, None)
+            if not self.alive:
+                return
+            self.calling.remove(work)
+            work.duration = self.world.now - work.began
+        work.note(outcome, self.runs)
+        work.finish(outcome)
+        self._fill(work)
+
+    # Its end
+
     def set(self, _, ends):
-        """The kernel timer, which no freeze holds up."""
+        """The kernel's timer, which no freeze holds up."""
         if ends and ends != self._lease_ends:
-            self.world.after(ends - self.world.now, lambda: self._lease_ends == ends and self.die())
+            self.world.after(ends - self.world.now, lambda: self._lease_ends == ends and self._die())
         self._lease_ends = ends
 
-    def wake(self, jobs):
-        self.world.wake(jobs)
+    def kill(self):
+        self.world.fault("kill_actor", self.host, 0)
+        self._die(dict.fromkeys((work.token for work in self.calling), "died" if len(self.calling) == 1 else "suspect"))
 
-    def die(self):
+    def _die(self, blames=None):
         if self.alive:
             self.alive = False
-            self.host.supervisor.bury(self)
-
-    def note_use(self, *_):
-        pass
-
-    note_failure = post = count = note_use
+            self.world.on_death(self)
+            ids = {work.token: work.run.id for work in self.calling}
+            report = ExitReport(id=self.id, at=self.host.wall(), cause="it was killed", blames=blames or {}, ids=ids)
+            self.host.supervisor.after(0.01, self.host.supervisor.bury, self, report)
 
 
-class Supervisor:
-    """Does what `StoreWatch` does, and stands for its connection to the broker."""
+class Supervisor(Process):
+    """It is its own connection to the broker."""
 
     problem = ""
 
     def __init__(self, host):
-        self.host, self.world, self.alive, self.thaws = host, host.world, True, 0
-        self.nudged, self._db, self._dead = Event(self.world), Remote(self, host), deque()
-        self._upkeep = Upkeep(self._db, "app")
-        self._relay = Relay(self._db, Topology("app"), self, self.nudged.set, lambda _: None)
-        self.world.threads.append((self, Thread(self, self._run)))
+        super().__init__(host)
+        self.actors = []
+        app = host.app
+        self.watch = store_watch.StoreWatch(":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say)
+        Thread(self, self.watch._run)
+        self.load(app)
+
+    def load(self, app):
+        self.watch.follow(self.world.specs[app], self.world.specs[app])
+        for actor in self.actors:
+            actor.after(0, actor.update, ActorUpdate(retire=True))
         self._start_actor()
 
     def _start_actor(self):
-        if self.alive:
-            self.actor = Actor(self.host)
-
-    def die(self):
-        self.host.vanish(1)
-
-    def bury(self, actor):
-        self._dead.append(actor)
-        self.nudged.set()
-        self.world.after(0.5, self._start_actor)
-
-    def publish(self, route, message, on_receipt):
-        self.world.after(0.01, self.world.broker_takes, self, route, message, on_receipt)
-
-    def _run(self):
-        while True:
-            self.nudged.clear()
-            with contextlib.suppress(StoreUnavailable):
-                self._tend()
-            self.nudged.wait(store_watch.POLL if self._dead else POLL)
-
-    def _tend(self):
-        world, db = self.world, self._db
-        while self._dead:
-            holders.release(db, "app", self._dead[0].id, world.terms, lambda _: self._dead[0].known)
-            self._dead.popleft()
-        news = self._upkeep.look(list(world.terms), POLL)
-        self.tell(news.due)
-        if news.has_joins:
-            self.tell(sorted(joins.resolve(db, "app")))
-        if news.has_holders:
-            self.tell(self._upkeep.release_lapsed(world.terms, lambda _: Findings(), lambda: world.now))
-        self._relay.step([], has_mail=news.has_mail)
+        self.actors.append(Actor(self.host, self.host.app))
 
     def tell(self, jobs):
-        for job in jobs:
-            self.nudged.set() if job == UPKEEP else self.actor.consumers[job].wake_up()
+        if UPKEEP in jobs:
+            self.watch.look_now()
+        for actor in self.actors:
+            actor.after(0, actor.update, ActorUpdate(due=list(jobs)))
+
+    def say(self, entry):
+        pass
+
+    def publish(self, route, message, on_receipt):
+        self.world.after(0.01, self.world.broker_takes, self, message, on_receipt)
+
+    def bury(self, actor, report):
+        died = {token: ending for token in report.blames if (ending := report.ending(token))}
+        finished = actor.runs.finished.tokens() | actor.runs.returned.tokens()
+        known = Findings(finished, ended=died | actor.endings, alone=set(report.blames))
+        self.watch.release(actor.id, lambda _: known, actor.results.read(), vanished=False)
+        self.actors.remove(actor)
+        self.after(0.5, lambda: all(each.is_leaving for each in self.actors) and self._start_actor())
+
+    def kill(self, lasts=1):
+        """With its actors and all that it knows, so that only their leases show that they are dead."""
+        if self.alive:
+            self.world.fault("erase_host", self.host, lasts)
+            for actor in self.actors:
+                if actor.alive:
+                    self.world.on_death(actor)
+                actor.alive = False
+            self.alive = False
+            self.world.after(lasts, self.host.start)
 
 
 class Host:
-    def __init__(self, world, name):
-        self.world, self.name, self.skew = world, name, 0
+    """Each of its times says until when a fault lasts."""
+
+    def __init__(self, world, name, app, skew=0):
+        self.world, self.name, self.app, self.skew = world, name, app, skew
         self.store_returns = self.answers_return = self.killed_until = self.delayed_until = 0
-        self.start()
-
-    @property
-    def is_busy(self):
-        actor = self.supervisor.actor
-        return actor.alive and actor.thaws <= self.world.now and any(each.in_hand for each in actor.consumers.values())
-
-    def wall(self):
-        return self.world.wall() + self.skew
 
     def start(self):
         self.supervisor = Supervisor(self)
 
-    def vanish(self, seconds):
-        if self.supervisor.alive:
-            self.supervisor.alive = self.supervisor.actor.alive = False
-            self.world.after(seconds, self.start)
+    @property
+    def actors(self):
+        return [actor for actor in self.supervisor.actors if actor.alive]
+
+    @property
+    def is_busy(self):
+        return any(actor.calling and actor.thaws <= self.world.now for actor in self.actors)
+
+    def wall(self):
+        return self.world.wall() + self.skew

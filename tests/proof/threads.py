@@ -1,71 +1,77 @@
-"""Threads in simulated time. Each is a real one, but only one runs at a time."""
+"""Threads in simulated time. Each is a greenlet, so only one runs at a time and a story repeats exactly."""
 
-import threading
+import math
+import traceback
 
-
-class Killed(BaseException):
-    pass
-
-
-def _held_lock():
-    (lock := threading.Lock()).acquire()
-    return lock
+from greenlet import getcurrent, greenlet
 
 
-class Thread:
+class Thread(greenlet):
     """Runs only when the world says so. Its process has a `world`, is `alive` or not, and `thaws` at some time."""
 
-    def __init__(self, process, function):
-        self._process, self._turn, self._back = process, _held_lock(), _held_lock()
-        self.ended, self._error, self._sleeps = False, None, 0
-        threading.Thread(target=self._run, args=(function,), daemon=True).start()
-        process.world.after(0, self.resume)
+    def __init__(self, process, function, *arguments):
+        super().__init__()
+        self.process = process
+        self._call = function, arguments
+        self._sleeps = 0
+        process.world.threads.add(self)
+        self.wake()
 
-    def _run(self, function):
-        self._turn.acquire()
+    def run(self):
+        function, arguments = self._call
         try:
-            function()
-        except Killed:
-            pass
-        except BaseException as error:
-            self._error = error
-        self.ended = True
-        self._back.release()
-
-    def resume(self, sleep=None):
-        """With the number of a sleep, it does nothing if that one is over."""
-        process, world = self._process, self._process.world
-        if self.ended or sleep not in (None, self._sleeps):
-            return
-        if process.alive and process.thaws > world.now:
-            world.after(process.thaws - world.now, self.resume, sleep)
-            return
-        world.running = process, self
-        self._turn.release()
-        self._back.acquire()
-        if self._error:
-            raise self._error
+            function(*arguments)
+        except Exception:
+            if self.process.alive:
+                self.process.world.crashes.append(traceback.format_exc())
+        self.process.world.threads.remove(self)
 
     def sleep(self, seconds):
-        """With None, until it is woken."""
-        if self._process.alive:
-            if seconds is not None:
-                self._process.world.after(seconds, self.resume, self._sleeps)
-            self._back.release()
-            self._turn.acquire()
+        if self.process.alive:
+            if seconds < math.inf:
+                self.process.world.after(seconds, self._resume, self._sleeps)
+            self.parent.switch()
             self._sleeps += 1
-        if not self._process.alive:
-            raise Killed
+        if not self.process.alive:
+            raise self.GreenletExit
 
     def wake(self):
-        self._process.world.after(0, self.resume, self._sleeps)
+        self.process.world.after(0, self._resume, self._sleeps)
+
+    def _resume(self, sleep):
+        """It does nothing if the sleep with this number is over."""
+        process, world = self.process, self.process.world
+        if self.dead or sleep != self._sleeps or not process.alive:
+            return
+        if process.thaws > world.now:
+            world.after(process.thaws - world.now, self._resume, sleep)
+        else:
+            self.parent = getcurrent()
+            self.switch()
+
+    def end(self):
+        """For the end of a story."""
+        self.process.alive = False
+        self.throw()
+
+
+def sleep(seconds):
+    getcurrent().sleep(seconds)
+
+
+def this_process():
+    return getcurrent().process
 
 
 class Event:
     """As `threading.Event`, for one waiter."""
 
-    def __init__(self, world):
-        self._world, self._is_set, self._waiter = world, False, None
+    def __init__(self):
+        self._is_set = False
+        self._waiter = None
+
+    def is_set(self):
+        return self._is_set
 
     def set(self):
         if self._waiter and not self._is_set:
@@ -75,8 +81,8 @@ class Event:
     def clear(self):
         self._is_set = False
 
-    def wait(self, seconds):
+    def wait(self, seconds=math.inf):
         if not self._is_set:
-            self._waiter = self._world.running[1]
+            self._waiter = getcurrent()
             self._waiter.sleep(seconds)
             self._waiter = None

@@ -101,6 +101,14 @@ _add(
     Send("reindex", 1),
 )
 _add(
+    "a run that was killed beside another still expires",
+    _load(Job("push", limit=Limit("partner", interval=10, burst=2), expires=3)),
+    Send("push", 1, calls=SLOW),
+    Send("push", 2, calls=SLOW),
+    Wait(1),
+    Kill(0, "push"),
+)
+_add(
     "a slot's lifetime counts from the end of its jitter",
     _load(Job("sync", expires=3)),
     Schedule("sync", 1, 30, jitter=25),

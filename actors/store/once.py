@@ -17,3 +17,8 @@ def settle(db: Database, job: str, runs: Sequence[str], keep: float = KEEP_KEYS,
     """No retry or replay of these runs will come. `keep` is for a job that has no terms in the store."""
     with db.transaction():
         db.queue(tables.inbox.SETTLE, job=job, runs=list(runs), default=keep, ended=ended)
+
+
+def settling(job: str, runs: Sequence[str]) -> Script[None]:
+    """The same, for any connection."""
+    _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "default": KEEP_KEYS, "ended": None}

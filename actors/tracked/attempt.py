@@ -107,6 +107,7 @@ class RowAttempt(Attempt):
         if row.is_schedule:
             record = rules.read_record(row.record)
             run._due = record.extra or record.slot
+            run._may_have_records = bool(record.again or row.ending or row.alone or row.lost)
         else:
             run._row = row.id
             run._may_have_records = row.turn > 0

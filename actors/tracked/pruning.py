@@ -36,7 +36,7 @@ def prune_runs(db: Database) -> bool:
         last_end = defaultdict[str, float](float)
         for job, id, is_named, has_waits, ended in found:
             (to_pin if is_named else waiters if has_waits else to_delete)[job].append(id)
-            if ended is not None and not is_named:
+            if not is_named:  # a death may have kept us from hearing that its records of `once` can go
                 to_settle[job].append(id)
                 last_end[job] = max(last_end[job], ended)
         for job, ids in to_pin.items():

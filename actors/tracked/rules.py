@@ -59,6 +59,12 @@ def read_record(text: str | None) -> Record:
         return Record()
 
 
+def open_slot(id: str, text: str | None) -> str | None:
+    """The run's id of the slot in a row's record, if that slot has begun and has not ended."""
+    record = read_record(text)
+    return record.run_id(id.removeprefix(ID_PREFIX)) if record.again or record.over == Over.NO else None
+
+
 def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
     assert row.rule
     return LoopRules(row.id.removeprefix(ID_PREFIX), replace(read_rule(row.rule), seed=row.id), retry, 0)

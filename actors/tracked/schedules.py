@@ -7,7 +7,7 @@ from typing import Any, Literal
 from actors.arguments import Payload
 from actors.formats import Unreadable
 from actors.protocol.orders import Orders
-from actors.store import tables
+from actors.store import once, tables
 from actors.store.database import Database
 from actors.store.sql import Script
 from actors.tracked import rules
@@ -29,6 +29,8 @@ def remove(job: str, name: str) -> Script[bool]:
     rows = yield tables.runs.REMOVE_SCHEDULE, {"job": job, "id": id}
     if rows and rows[0][0] is None:
         _ = yield tables.runs.DELETE, {"job": job, "ids": [id]}
+        if slot := rules.open_slot(id, rows[0][1]):
+            yield from once.settling(job, [slot])
     return bool(rows)
 
 

@@ -246,6 +246,25 @@ _add(
     Cancel(1),
 )
 _add(
+    "the once record of a run whose host has vanished is pruned",
+    _load(Job("credit")),
+    Send("credit", 1, calls=(Call(takes=6, once=True),)),
+    Wait(1),
+    Vanish(0),
+)
+_add(
+    "the once record of a snoozed slot is pruned when its schedule is removed",
+    _load(Job("sync")),
+    Schedule("sync", 1, 30, calls=(Call(then="snooze", once=True),)),
+    Wait(1),
+)
+_add(
+    "the once record of a slot that took two attempts is pruned",
+    _load(Job("sync")),
+    Schedule("sync", 1, 30, calls=(Call(then="fail", once=True),)),
+    Wait(10),
+)
+_add(
     "the keys of a removed job are pruned",
     _load(Job("welcome", once_per="a"), Job("other")),
     Send("welcome", 1),

@@ -277,7 +277,7 @@ PUT_SCHEDULE = Statement(f"""
         sent = case when runs.kind = 'schedule' and runs.rule = excluded.rule then runs.sent else $now end
     where runs.kind <> 'schedule' or runs.rule <> excluded.rule or runs.body <> excluded.body""")
 REMOVE_SCHEDULE = Statement(
-    f"update $runs set kind = 'removed', paused = 0, switch = switch + 1 where {_SCHEDULE} returning owner"
+    f"update $runs set kind = 'removed', paused = 0, switch = switch + 1 where {_SCHEDULE} returning owner, record"
 )
 PAUSE_SCHEDULE = Statement(
     f"update $runs as runs set switch = switch + 1, paused = :paused, {_LOOK_AGAIN} where {_SCHEDULE} returning 1"
@@ -351,13 +351,12 @@ COUNT_FAILING = Statement("""
     select job, count(*) from (
         select job from $runs where app = :app and failing = 1 and paused = 0 and kind || '' = 'schedule' limit :most
     ) as first group by job""")
-# With each: whether another run names it in `after`, whether it names any itself, and, if it may have left records of
-# `once` unsettled, when it ended.
+# With each: whether another run names it in `after`, whether it names any itself, and when it ended.
 TO_PRUNE = Statement("""
     select job, id,
         (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
         (select 1 from $waits where waiter = runs.id and job = runs.job and app = :app limit 1) is not null,
-        case when state <> 'succeeded' or turn > 0 then ended end
+        ended
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
 PIN = Statement(f"update $runs set pinned = 1 where {_AMONG}")

@@ -56,8 +56,8 @@ def after_all_is_old(model, records):
 
 
 def _may_be_retried(model, run):
-    if run.kind == "slot":
-        return bool(run.history & {"fail", "reject", "killed"})
+    if run.kind == "slot":  # the end of a story removes its schedule
+        return False
     if "dead" in run.history:
         return True
     return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in model.latest)

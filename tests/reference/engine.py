@@ -50,7 +50,7 @@ from tests.reference.actors import LineActor, PlainActor, TrackedActor
 from tests.reference.model.run import Disagreement
 
 APP = "story"
-_MOST_STATEMENTS = 50_000
+_MOST_STATEMENTS = 200_000
 _PRUNE_EVERY = 10
 _LOOK_AT_LEASES = 10  # real hosts look each second, which would only make stories slower
 

@@ -64,8 +64,9 @@ def _may_be_retried(model, run):
 
 
 def health(model, warnings):
-    """Gives each disagreement. Only work that has lost its task is a reason to warn."""
+    """Gives each disagreement. Only work that has lost its task, or has had no host to relay it, is a reason to warn."""
     is_any_untracked = any(_lacks_its_task(model, run) for run in model.unended)
+    warnings = [each for each in warnings if not (model.was_outbox_stuck and "outbox" in each)]
     if warnings and not is_any_untracked:
         later = [run for run in model.runs.values() if run.by_outbox and run.due > run.sent]
         yield Disagreement("unhealthy", f"comes with the warning {warnings[0]!r}", later[0] if later else None)

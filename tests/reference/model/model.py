@@ -14,7 +14,7 @@ from tests.reference.model.endings import (
     may_have_ended_unseen,
 )
 from tests.reference.model.limits import LimitModel
-from tests.reference.model.run import FAILURES, LEASE, MOMENT, PATIENCE, Disagreement, HandlerCall, Run
+from tests.reference.model.run import FAILURES, LEASE, MOMENT, PATIENCE, STUCK, Disagreement, HandlerCall, Run
 from tests.reference.model.schedules import ScheduleModel
 from tests.reference.story import LINE_LAG
 
@@ -24,6 +24,7 @@ class Model:
         self._clock = clock
         self.hosts = {}  # those that are up, each with its jobs by name
         self.up_since = 0  # from when some host has been up
+        self.was_outbox_stuck = False  # since no host was up
         self.latest = {}  # the jobs of the release that was loaded last
         self.runs = {}  # by label, with each schedule's
         self.schedules = {}
@@ -58,6 +59,7 @@ class Model:
             raise Disagreement("not refused", "loads a debounce for a task that has schedules")
         if not self.hosts:
             self.up_since = self.now
+            self.was_outbox_stuck |= any(run.by_outbox and self.now > run.due + STUCK for run in self.unended)
         self.hosts[host] = self.latest = {job.name: job for job in jobs}
         for job in jobs:
             if job.limit:

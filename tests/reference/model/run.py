@@ -12,6 +12,7 @@ from tests.reference.story import FIRST_RETRY, Job
 MOMENT = 0.1  # between a claim and its handler's call
 PATIENCE = 2  # how long the engine may leave a run that is free to start
 LEASE = 60 + 25  # with the time to notice that it has lapsed
+STUCK = 60 - 2  # after which `status` may warn of a message in the outbox
 FAILURES = ("dead", "cancelled", "expired")
 
 

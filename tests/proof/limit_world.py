@@ -41,7 +41,7 @@ class LimitWorld(Fleet):
             for job in jobs:
                 self.declare(job)
         self.declare("index", debounce=_PAUSE, longest=float("inf"))
-        self.mark("limit", name="debounce", jobs=["index"], running=1)
+        self.mark("limit", name="debounce", jobs=["index"], running=1, ordered=True)
         self.declare("welcome", keyed=True)
         for round in range(self.length // 2):
             with self.db.transaction():

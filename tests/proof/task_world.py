@@ -14,7 +14,7 @@ from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.orders import Orders
 from actors.retry import SUCCEEDED, Outcome
 from actors.tasks import consumer as tasks
-from actors.tasks import driver, prefetch
+from actors.tasks import prefetch
 from actors.tasks.attempt import Attempt
 from actors.tasks.machine import SUSPECT_AFTER
 from tests.proof import history, loop_world
@@ -198,7 +198,6 @@ def live(seed, story, kind=TaskWorld):
     clocks = {"read_clocks": lambda: Now(world.wall(), world.now), "uptime": lambda: world.now}
     with (
         mock.patch.multiple(tasks, **clocks),
-        mock.patch.multiple(driver, **clocks),
         mock.patch.object(Attempt, "now", lambda _: world.wall()),
         mock.patch.object(prefetch, "MOST", 16),
         mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),

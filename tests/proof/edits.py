@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from types import CodeType
 
+from actors.store.sql import Statement
+
 
 class InFunction:
     """`old` must be in the function's source exactly once."""
@@ -41,7 +43,7 @@ class InStatements:
             (module, name, statement)
             for module in self._modules
             for name, statement in vars(module).items()
-            if self._only in (None, name) and self._old in getattr(statement, "text", "")
+            if self._only in (None, name) and isinstance(statement, Statement) and self._old in statement.text
         ]
         assert self._real, f"no statement has {self._old!r}"
         for module, name, statement in self._real:

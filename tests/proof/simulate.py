@@ -6,7 +6,18 @@ import itertools
 import sys
 from typing import NamedTuple
 
-from tests.proof import key_world, limit_world, loop_world, mutations, sleep_world, stored_mutations, stored_world, task_world
+from tests.proof import (
+    admission_cases,
+    join_cases,
+    key_world,
+    limit_world,
+    loop_world,
+    mutations,
+    sleep_world,
+    stored_mutations,
+    stored_world,
+    task_world,
+)
 from tests.proof.stories import shrink
 
 WORLDS = {
@@ -16,6 +27,8 @@ WORLDS = {
     "keys": (key_world, stored_mutations.KEYS),
     "stored": (stored_world, stored_mutations.STORED),
     "limits": (limit_world, stored_mutations.LIMITS),
+    "admission": (admission_cases, stored_mutations.ADMISSION),
+    "joins": (join_cases, stored_mutations.JOIN_RULES),
 }
 
 

@@ -1,12 +1,13 @@
 """Each rule of work in the store, taken out of the product. The simulation must then find what it prevents."""
 
+import math
 from unittest import mock
 
 from actors.spare_line import cursor
 from actors.store import outbox, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
-from actors.tracked import join_rules, release, rows, rules
+from actors.tracked import admission, join_rules, release, rows, rules
 from actors.tracked.admission import _Admission
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claimer
@@ -167,4 +168,117 @@ KEYS = {
         "two letters", [tables.keys], "keys.failed <= batch.since", "true"
     ),
     "the second pass": _replace("missed row", cursor, second_pass=lambda at, *_: cursor.Step([], at, False)),
+}
+
+_KEY_IS_TAKEN = "or run.once_key in self.decisions.once_keys"
+ADMISSION = {
+    "a claim fits the actor's room": _edit(
+        "more than the actor has room for", _Admission._take, "self._room -= 1", "pass"
+    ),
+    "a claim's bodies are bounded": _edit("too many bytes", _Admission._take, "self._bytes_left -= run.size", "pass"),
+    "a run waits for its time": _edit("early start", _Admission._wait_for_others, "due > now", "False"),
+    "a hold is kept": _edit("hold ignored", _Admission._next_start, "queue.held_until", "0"),
+    "a rate spaces the starts of one claim": _edit(
+        "rate exceeded", _Admission._book, "queue.last_start = self", "self"
+    ),
+    "a burst may start together": _replace("idle actor", admission, _slack=lambda _: 0),
+    "a slower rate's last start is forgotten": _edit(
+        "looked at too late", _Admission._last_start, "self._now + _slack(limit) + AHEAD", "math.inf"
+    ),
+    "a start is booked only a moment ahead": _edit(
+        "claimed long before its start", _Admission._start_or_postpone, "at > self._now + AHEAD", "False"
+    ),
+    "a start is not booked past the expiry": _edit(
+        "expired work ran", _Admission._start_or_postpone, "and at > expires", "and False"
+    ),
+    "a run that has an ending spends no start": _edit(
+        "start spent without a call",
+        _Admission._start_or_postpone,
+        "None if run.has_ending else self._book",
+        "self._book",
+    ),
+    "a schedule with no slot due spends no start": _edit(
+        "start spent without a call", _Admission._look_in_order, '== "no call"', '== ""'
+    ),
+    "a schedule that a user holds is passed over": _edit(
+        "waits for a user's lock", _Admission._look_in_order, '== "locked"', '== ""'
+    ),
+    "expired runs are dropped": _edit("void run kept", _Admission._reason_to_drop, "expires < self._now", "False"),
+    "also behind a run that must wait": _edit(
+        "void run kept", _Admission._look_in_order, "drop := self._", "drop := not is_stuck and self._"
+    ),
+    "a run that waits is looked at when it expires": _edit(
+        "expiry missed", _Admission._look_in_order, "if expires and not run.has_ending:", "if False:"
+    ),
+    "a debounced run's lifetime counts from the pause's end": _edit(
+        "wrongly dropped", _Admission._look_at_debounced, "_deadline(last, start)", "_deadline(last, last.due)"
+    ),
+    "a schedule does not expire": _edit("wrongly dropped", _Admission._deadline, 'run.kind == "schedule"', "False"),
+    "a run that has an ending is not dropped": _edit(
+        "ending lost", _Admission._reason_to_drop, "if run.has_ending:", "if False:"
+    ),
+    "a duplicate is dropped": _edit("repeated key", _Admission._reason_to_drop, 'key.state == "done"', "False"),
+    "so is a spare row whose key has failed": _edit("repeated key", _Admission._reason_to_drop, "key.failed", "False"),
+    "but not a send whose key has failed": _edit(
+        "wrongly dropped", _Admission._reason_to_drop, 'run.kind == "spare"', "True"
+    ),
+    "a run waits for its once key": _edit(
+        "key run twice at once", _Admission._once_key_is_busy, "return is_running or", "return"
+    ),
+    "also if the same claim takes it": _edit("key run twice at once", _Admission._once_key_is_busy, _KEY_IS_TAKEN, ""),
+    "others pass a run that waits for its once key": _edit(
+        "held up by a duplicate", _Admission._start_or_postpone, "if self._is_ordered or self._debounce:", "if True:"
+    ),
+    "a full key is looked at again, in case an ending missed a send": _replace(
+        "key forgotten", _Admission, _recheck=lambda *_: math.inf
+    ),
+    "a key with more runs than were loaded is looked at again": _edit(
+        "key forgotten", _Admission._look_in_order, "not (queue.is_whole or is_stuck)", "False"
+    ),
+    "keys share a claim": _edit("key starved", _Admission._has_room, " and self._taken < self._share", ""),
+    "a key that gets nothing keeps its turn": _edit(
+        "key loses its turn", _Admission._start_or_postpone, "self._now if self._taken else queue.ready", "self._now"
+    ),
+    "another job's older run goes first": _edit(
+        "job starved", _Admission._wait_for_others, "other.check is not None and", "False and"
+    ),
+    "unless that job is slow to take its turn": _edit(
+        "held up by a paused job", _Admission._wait_for_others, "now - SOON <= other.check", "other.check"
+    ),
+    "other jobs are told of a dropped run": _edit(
+        "job not told", _Admission.look_at, "self._tell(other, queue)", "pass"
+    ),
+    "only the job that is next in an order is told": _edit(
+        "jobs wake one another",
+        _Admission._wait_for_others,
+        "self._tell(first, queue)",
+        "[self._tell(other, queue) for other in queue.other_jobs]",
+    ),
+    "a debounce runs the last send": _edit(
+        "not the last send", _Admission._look_at_debounced, "queue.last or queue.first[-1]", "queue.first[0]"
+    ),
+    "longest= counts from the first send": _edit(
+        "idle actor", _Admission._look_at_debounced, "min(run.due for run in queue.first)", "last.due"
+    ),
+    "so that send is superseded last": _edit(
+        "longest wait forgotten", _Admission._look_at_debounced, "queue.first[1:]", "queue.first"
+    ),
+    "a debounced retry does not wait for another pause": _edit(
+        "idle actor", _Admission._look_at_debounced, "if last.turn", "if False"
+    ),
+}
+
+JOIN_RULES = {
+    "only a join that waits can die by a part": _edit(
+        "join changed after its start or its end", join_rules.judge, 'waiter.state == "parked" and must', "must"
+    ),
+    "a join that was dropped stays dead": _edit(
+        "dropped join goes on", join_rules.judge, " and not waiter.is_dropped", ""
+    ),
+    "so does one that has failed by itself": _edit(
+        "dead letter goes on by itself", join_rules.judge, " and waiter.is_blocked", ""
+    ),
+    "a join whose part was pruned has a letter": _edit(
+        "pruned part not named", join_rules.judge, "cause is not None and", "cause is None or"
+    ),
 }

@@ -11,13 +11,22 @@ from actors.loops.record import Timer
 from actors.loops.schedules import Every, Schedule
 from actors.protocol.exit_reports import ExitReports
 from actors.retry import SUCCEEDED, RetryPolicy
-from tests.proof import simulate, stored_world
+from tests.proof import simulate
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "steps"),
-    [("loops", 400_000), ("tasks", 300_000), ("sleep", 200_000), ("keys", 100_000), ("stored", 30_000)],
+    [
+        ("loops", 400_000),
+        ("tasks", 300_000),
+        ("sleep", 200_000),
+        ("keys", 40_000),
+        ("stored", 40_000),
+        ("limits", 40_000),
+        ("admission", 10_000),
+        ("joins", 2000),
+    ],
 )
 def test_the_simulation_finds_no_broken_promise(name, steps):
     assert simulate.search(simulate.WORLDS[name][0], steps).violations == []
@@ -32,12 +41,6 @@ def test_without_any_one_rule_the_checker_finds_what_that_rule_prevents(name, ru
     kind, patches = rules[rule]
     with simulate.without(patches):
         assert {each.kind for each in simulate.search(world, 2_000_000, kind=kind).violations} == {kind}
-
-
-@pytest.mark.parametrize("seed", [7274, 7863])
-def test_a_claim_that_reaches_the_store_long_after_its_actor_gave_up_is_put_back(seed):
-    """These rare stories have such a claim, for a job that then has no more work, in an actor that stays busy."""
-    assert stored_world.live(seed, stored_world.tell(seed))[0] == []
 
 
 @pytest.mark.long

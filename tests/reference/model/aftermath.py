@@ -64,7 +64,7 @@ def _may_be_retried(model, run):
 
 
 def health(model, warnings):
-    """Gives each disagreement. Only work that has lost its task, or has had no host to relay it, is a reason to warn."""
+    """Gives each disagreement. The only reasons to warn are work that has lost its task, or had no host to relay it."""
     is_any_untracked = any(_lacks_its_task(model, run) for run in model.unended)
     warnings = [each for each in warnings if not (model.was_outbox_stuck and "outbox" in each)]
     if warnings and not is_any_untracked:

@@ -34,13 +34,11 @@ class Findings(Struct, omit_defaults=True):
     running: set[Token] = set()
     ended: dict[Token, Ending] = {}
     alone: set[Token] = set()  # died beside other runs, so it must run alone next time
-    interrupted: set[Token] = set()  # those of them that were surely not the cause, as when a stop killed them
 
     def add(self, other: "Findings") -> None:
         self.finished |= other.finished
         self.running |= other.running
         self.alone |= other.alone
-        self.interrupted |= other.interrupted
         for token, ending in other.ended.items():
             self.ended[token] = surer(self.ended.get(token, ending), ending)
 

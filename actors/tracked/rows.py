@@ -217,7 +217,6 @@ def after_death(row: Row, known: Findings, result: str | None, keep_runs: float,
             change.keyed_by, change.limit_key = NO_KEY, NO_KEY
     elif token in known.alone:  # it was killed beside other runs
         change.alone = 1
-        change.expires = NEVER if row.state == "running" and token in known.interrupted else row.expires
     change.lost += vanished
     if vanished and change.lost >= SUSPECT_AFTER:
         change.alone = 1

@@ -95,10 +95,7 @@ class RunLog:
     def all_after(self, exit_report: ExitReport) -> Findings:
         """All that may concern a dead actor's runs, as a copy that another thread can read."""
         return Findings(
-            {*exit_report.finished, *exit_report.returned},
-            ended=dict(self._ended),
-            alone=set(self._killed_with_others),
-            interrupted={token for token, blame in self._killed_with_others.items() if blame == "interrupted"},
+            {*exit_report.finished, *exit_report.returned}, ended=dict(self._ended), alone=set(self._killed_with_others)
         )
 
     def dump(self) -> bytes:
@@ -121,5 +118,4 @@ class RunLog:
             finished=(tokens & self._finished) | (tokens & self._finished_earlier),
             ended={token: ending for token in tokens if (ending := self._ended.get(token))},
             alone={token for token in tokens if token in self._killed_with_others},
-            interrupted={token for token in tokens if self._killed_with_others.get(token) == "interrupted"},
         )

@@ -58,6 +58,8 @@ def test_an_import_that_crashes_the_process_is_reported(offline):
         (["send", "job"], {}, ["job is a loop"]),
         (["dead", "drop"], {}, ["--all"]),
         (["--max-actors", "0"], {}, ["--max-actors is '0'"]),
+        (["--store-connections", "1"], {}, ["--store-connections is '1'", "at least 2"]),
+        ([], {"STORE_CONNECTIONS": "many"}, ["STORE_CONNECTIONS is 'many'"]),
         (["runs", "cancel"], {}, ["--all"]),
         (["runs", "list", "--state", "ded"], {}, ["Did you mean 'dead'?"]),
         (["runs", "list", "--older-than", "ages"], {}, ["--older-than='ages' is not a duration"]),

@@ -146,6 +146,27 @@ def test_any_text_and_bytes_are_stored_as_they_are(store_url):
     check_that_any_text_and_bytes_are_stored(store_url)
 
 
+def database_in(postgres, encoding):
+    url = postgres.database()
+    sql(url, f"create database {urlsplit(url).path[1:]}_encoded encoding '{encoding}' locale 'C' template template0")
+    return f"{url}_encoded"
+
+
+def test_a_database_with_no_encoding_holds_any_text(postgres):
+    check_that_any_text_and_bytes_are_stored(database_in(postgres, "SQL_ASCII"))
+
+
+def test_a_database_whose_encoding_cannot_hold_all_text_is_refused_with_the_fix(site, postgres):
+    site.env["STORE_URL"] = url = database_in(postgres, "LATIN1")
+    site.install("endless_runs")
+    with pytest.raises(StoreUnavailable, match=r"its encoding is LATIN1.*create database NAME encoding 'UTF8'"):
+        examine(url)
+    site.start().says("its encoding is LATIN1")
+    until(lambda: "LATIN1" in (site.job("job")["problem"] or ""))
+    assert not site.json("status")["healthy"]
+    assert sql(url, "select to_regclass('perennial_store')") == [(None,)]
+
+
 def new_user(url, name):
     """The URL of the same database, for a user who has been granted nothing."""
     parts = urlsplit(url)

@@ -1,0 +1,65 @@
+"""The supervisor's one thread for the store resolves joins, and relays the outbox between their steps."""
+
+import contextlib
+
+import pytest
+
+from actors.broker.messages import Envelope
+from actors.broker.topology import Topology
+from actors.store import outbox
+from actors.store.postgres import PostgresConnection
+from actors.store.sql import MOST_ROWS
+from actors.store.store import Store
+from actors.tracked import joins, runs, upkeep
+from tests.lab.relay import Relay
+from tests.lab.waiting import until
+
+
+def add_joins(db, count, parts):
+    """All of them wait for the same parts, which have succeeded."""
+
+    def new(name, count):
+        return [runs.NewRun(Envelope(b"{}", f"{name}{number}", 0)) for number in range(count)]
+
+    ids = db.play(runs.add("job", new("part", parts)))
+    db.execute("update $runs set state = 'succeeded', ended = $now, keep = $now + 3600")
+    db.play(runs.add("join", new("join", count), runs.After(tuple(ids), False)))
+
+
+@pytest.mark.parametrize(
+    ("count", "parts"), [(2000, 1), (10, 1000), pytest.param(1000, 1000, marks=pytest.mark.slow)]
+)
+def test_each_step_has_a_few_round_trips_of_a_bounded_size(postgres, monkeypatch, count, parts):
+    answers, execute = [], PostgresConnection.execute
+
+    def recording(*arguments, **options):
+        answers.append(execute(*arguments, **options))
+        return answers[-1]
+
+    with contextlib.closing(Store(postgres.database(), "app")) as db:
+        add_joins(db, count, parts)
+        monkeypatch.setattr(PostgresConnection, "execute", recording)
+        steps = 0
+        while upkeep.look(db, [], 0).has_joins:
+            answers.clear()
+            joins.resolve(db)
+            steps += 1
+            assert 0 < len(answers) <= 15
+            assert max(len(rows) for answer in answers for rows in answer) <= 2 * MOST_ROWS
+            assert steps <= 2 * count * parts / MOST_ROWS + 3
+        assert db.execute("select count(*) from $runs where state = 'waiting'") == [(count,)]
+
+
+@pytest.mark.parametrize("count", [50, pytest.param(1000, marks=pytest.mark.slow)])
+def test_another_jobs_send_is_relayed_while_joins_of_many_parts_are_resolved(site, postgres, count):
+    site.env["STORE_URL"] = url = postgres.database()
+    site.install("endless_runs")
+    with Relay(postgres.port, round_trip=0.005) as link, contextlib.closing(Store(url, site.name)) as db:
+        site.start(STORE_URL=link.url(url))
+        site.healthy()
+        with db.transaction(patient=True):
+            add_joins(db, count, 1000)
+        until(lambda: db.execute("select 1 from $waits where state <> 'new' limit 1"))
+        db.play(outbox.add(Topology(site.name).task("plain"), [Envelope(b"{}", "sent meanwhile", 0)]))
+        site.wait_for("plain")
+        assert db.execute("select 1 from $waits where state = 'new' or state = 'open' limit 1")

@@ -11,6 +11,7 @@ from actors.errors import StoreUnavailable
 from actors.process.consumer import Actor
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import UPKEEP, LogEntry
+from actors.store import presence
 from actors.store.errors import Conflict
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
@@ -97,6 +98,8 @@ class StoreKeeper:
 
     def _check(self) -> None:
         self._actor.supervisor.use_store(self.db.identity())
+        if not (self.db.is_postgres or self.lease.has_file_lock):
+            self.lease.has_file_lock = presence.show(self.db.location, self.lease.owner)
         if self.problem:  # a store that is read-only or full still answers
             self.lease.keep()
             check_rights(self.db)

@@ -25,6 +25,8 @@ class Lease:
         self.db, self.owner, self._timer, self._uptime = db, owner, timer, uptime
         self._beat, self._renewed = 0, -math.inf
         self._is_enforced = self._is_in_doubt = False
+        self.has_file_lock = False  # which keeps its rows ours for as long as we live; see `presence.py`
+        self._last_failure = -math.inf  # under that lock
 
     @property
     def values(self) -> dict[str, object]:
@@ -48,11 +50,13 @@ class Lease:
     def doubt(self) -> None:
         """A statement got no answer, and may yet arrive. After the next renewal, it can claim nothing."""
         self._is_in_doubt = True
+        if self.has_file_lock:  # the timer then kills only an actor that has stopped trying, as a frozen one has
+            self._last_failure = self._uptime()
 
     def enforce(self, is_holding: bool) -> None:
         """Sets the kernel's timer while anything is held, and before it is handed to a worker."""
         self._is_enforced = is_holding
-        self._timer.set(self, self._renewed + LEASE if is_holding else None)
+        self._timer.set(self, max(self._renewed, self._last_failure) + LEASE if is_holding else None)
 
 
 class Watch:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from actors.store import tables
+from actors.store import presence, tables
 from actors.store.database import Database
 from actors.store.lease import Watch
 from actors.store.sql import Statement
@@ -36,9 +36,15 @@ class Lapses:
 
     def __init__(self, db: Database, recall: Recall, uptime: Callable[[], float]) -> None:
         self._db, self._recall, self._uptime, self._watch = db, recall, uptime, Watch()
+        self._present: set[str] = set()  # at the last look
 
     def find(self) -> list[Death]:
         asked = self._uptime()
         holders = self._db.execute(tables.holders.ALL)
         lapsed = self._watch.lapsed(holders, asked, self._uptime())
+        if not self._db.is_postgres:
+            # Its lock must be free at two looks, so that the kernel has had time to kill its children too.
+            before = self._present
+            self._present = presence.present(self._db.location, [owner for owner, _, _ in holders])
+            lapsed = [(owner, beat) for owner, beat in lapsed if owner not in before | self._present]
         return [Death(owner, self._recall, vanished=True, lapsed_at=beat) for owner, beat in lapsed]

@@ -30,6 +30,7 @@ from actors.tracked.rows import Row, Write
 from actors.tracked.window import SLOW_AFTER, Window
 
 CANCEL_GRACE = 5.0  # how long a cancelled run sees `stopping` before it is stopped
+STRAYS_EVERY = 30.0  # a failover that we did not notice may have undone an ending, which leaves the row ours
 _REVIEW_EVERY = 0.4  # how often progress is written, and cancelled runs are looked for
 _BETWEEN_CLAIMS = 0.005  # when rows fall due one after another, this gathers them into batches
 _GATHERING = 0.02  # how long endings wait for others, while the workers have more to do
@@ -98,6 +99,7 @@ class RowRunner:
         self._to_key = 0  # how many of those that are held are only to have their keys made
         self._look_at = self._ended_since = self._reviewed = 0.0
         self._refused_since = math.inf
+        self._next_strays = uptime() + STRAYS_EVERY
         self._is_claiming = self._is_in_doubt = False
 
     # Any thread
@@ -177,7 +179,8 @@ class RowRunner:
         self._is_in_doubt = True
 
     def tend(self) -> float:
-        if self._is_in_doubt:
+        # Only while the lease is being renewed, since otherwise its lapse frees the strays.
+        if self._is_in_doubt or self._keeper.lease.next_renewal > self._next_strays:
             self._give_back_strays()
         if recounted := list(self._recounted.copy()):
             self._claimer.store_recounts(recounted)
@@ -313,6 +316,7 @@ class RowRunner:
             Row(*columns) for columns in lease.db.execute(tables.runs.HELD_BY, job=self.task.name, owner=lease.owner)
         ]
         self._put_off += self._store([Write.giving_back(row) for row in rows if row.id not in ours])
+        self._next_strays = lease.next_renewal + STRAYS_EVERY
         self._is_in_doubt = False
 
     def _review(self) -> None:

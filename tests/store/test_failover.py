@@ -60,3 +60,17 @@ def test_a_run_whose_own_host_finds_it_unclaimed_never_overlaps_itself_and_ends_
     assert result(site) == "a"
     assert [mark["what"] for mark in site.marks()] in (["start", "end"], ["start", "raised", "start", "end"])
     assert "KeyError" not in host.log
+
+
+def test_a_run_whose_ending_is_lost_runs_again_though_its_actor_saw_no_error(site, postgres):
+    """A pooler can hide a failover. The actor's other run keeps its lease from lapsing."""
+    site.env |= {"STORE_URL": (url := postgres.database()), "STRAYS_EVERY": "1"}
+    site.install("endless_runs")
+    site.start()
+    site.open("short")
+    id = site.python("job.send('long'); job.wait(id := job.send('short'), '30s'); print(id)").strip()
+    with psycopg.connect(url) as db:
+        owner = until(lambda: db.execute("select owner from perennial_runs where state = 'running'").fetchone())
+        undo = "update perennial_runs set state = 'running', ended = null, keep = null, owner = %s where id = %s"
+        db.execute(undo, [*owner, id])
+    site.wait_for("end", 2, timeout=20, name="short")

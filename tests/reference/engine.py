@@ -12,13 +12,14 @@
     vanish(host)            all of the host's actors die, and nobody is told
     command(app, *words)    an operator's command. It gives the command's JSON
     warnings(host)          what makes `status` unhealthy, or has for a moment
+    letters()               the ids of the runs that have dead letters in the store
     records()               how many keys and `once` records the store holds
 
 A run is a worker (`workers.py`) that calls the real handler, which sleeps on the story's clock. When the handler
 ends, the worker stores the ending. An actor claims no more rows than it has free workers.
 
 It stands in for the threads around the engine, so it tests neither those nor two transactions at once. Jobs never
-sleep, runs are never stopped by force, and dead letters are thrown away.
+sleep, runs are never stopped by force, and the letters that go to the broker are thrown away.
 """
 
 import argparse
@@ -88,6 +89,7 @@ class Store:
         found = {
             "supervisor.commands.running_app.find": lambda arguments: (arguments.app, arguments.app.spec()),
             "supervisor.commands.purge.Fleet": lambda _: SimpleNamespace(connection=self.engine.broker, ask=list),
+            "supervisor.commands.purge.find_store": lambda _: self.db,
             "supervisor.commands.purge.count_timers": lambda *_: 0,
             "supervisor.commands.purge.trials": SimpleNamespace(purge=_Broker.purge),
         }
@@ -322,6 +324,9 @@ class Engine:
         supervisor = self.hosts[host]
         lasting = store_warnings(self._count(), supervisor.jobs)
         return supervisor.passing_warnings + lasting
+
+    def letters(self):
+        return [id for (id,) in self.db.execute("select message_id from perennial_letters")]
 
     def records(self):
         """By job."""

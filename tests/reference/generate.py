@@ -13,6 +13,7 @@ from tests.reference.story import (
     Kill,
     Limit,
     Load,
+    Move,
     Order,
     Purge,
     Retry,
@@ -29,7 +30,7 @@ _FEATURES = {
     "limit": 0.6, "debounce": 0.25, "expires": 0.25, "once_per": 0.25, "spare_line": 0.1, "subscriber": 0.2,
     "plain": 0.15, "keep": 0.25, "schedule": 0.25, "after": 0.3, "later": 0.35, "within": 0.25, "failures": 0.6,
     "hold_back": 0.25, "once": 0.2, "cancel": 0.3, "retry": 0.3, "purge": 0.15, "kill": 0.25, "vanish": 0.1,
-    "reload": 0.4,
+    "reload": 0.4, "move": 0.2,
 }  # fmt: skip
 # Features that meet often in the engine. Half of all stories use one of these groups whole.
 _GROUPS = (
@@ -39,6 +40,7 @@ _GROUPS = (
     {"schedule", "kill"},
     {"after", "failures", "retry"},
     {"plain", "within", "later", "purge"},
+    {"plain", "later", "reload", "move"},
 )
 
 
@@ -148,7 +150,20 @@ class _Writer:
         return tuple(new if each is job else each for each in jobs)
 
     def _reload(self):
-        self._jobs = self._changed_release()
+        if self._uses("move", 0.4):
+            return self._rename()
+        before, steps = self._jobs, self._roll_out(self._changed_release())
+        made_plain = [job.name for job in self._jobs if job.plain and job not in before]
+        return steps + [Move(name) for name in made_plain if self._uses("move", 0.8)]
+
+    def _rename(self):
+        old = self._pick(*self._jobs)
+        new = replace(old, name=f"{old.name[0]}{len(self._releases)}")
+        steps = self._roll_out(tuple(new if job is old else job for job in self._jobs))
+        return [*steps, *self._pick([], [self._wait()]), Move(old.name, new.name)]
+
+    def _roll_out(self, release):
+        self._jobs = release
         self._releases.append(self._jobs)
         in_use = {job.limit.name: job.limit for job in self._jobs if job.limit}
         self._limits = [in_use.get(each.name, each) for each in self._limits]

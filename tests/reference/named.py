@@ -9,6 +9,7 @@ from tests.reference.story import (
     Kill,
     Limit,
     Load,
+    Move,
     Order,
     Purge,
     Retry,
@@ -193,6 +194,35 @@ _add(
     _load(Job("export")),
     Send("export", 1),
     _load(Job("export", plain=True)),
+    Move("export"),
+)
+_add(
+    "the rows of a tracked task run under its new name",
+    _load(Job("export")),
+    Send("export", 1),
+    Schedule("export", 2, 5),
+    _load(Job("report")),
+    Move("export", "report"),
+    Wait(12),
+)
+_add(
+    "a run that was sent on to a plain task runs after a rollback",
+    _load(Job("export")),
+    Send("export", 1, later=120),
+    _load(Job("export", plain=True)),
+    Move("export"),
+    _load(Job("export")),
+)
+_add(
+    "a dead join has a letter once the dead part that stood for it has been retried",
+    _load(Job("part"), Job("join")),
+    Send("part", 1, calls=(Call(then="reject"),)),
+    Send("part", 2, later=120),
+    Send("join", 3, after=(1, 2)),
+    Wait(2),
+    Cancel(2),
+    Wait(2),
+    Retry(1),
 )
 _add(
     "a chain goes on when its failed link is retried",

@@ -171,7 +171,8 @@ class _Player:
 
     @_take.register
     def _schedule(self, step: steps.Schedule):
-        if not self._is_tracked(step.job):
+        old = self._model.schedules.get(step.label)
+        if not self._is_tracked(step.job) or (old and old.run.job != step.job):
             return
         try:
             self._app.jobs[step.job].schedule(str(step.label), **schedule_options(step))
@@ -233,6 +234,25 @@ class _Player:
             counted = sum(value for name, value in answer.items() if type(value) is int and name != "timers")
             self._model.purge(step.job, counted)
             self._read_statuses()
+
+    @_take.register
+    def _move(self, step: steps.Move):
+        """Says whether it has moved anything."""
+        model, target = self._model, self._model.latest.get(step.to or step.job)
+        if not target or self._is_tracked(step.job) or target.plain != (step.to is None):
+            return False
+        self._read_statuses(every=True)
+        theirs = [run for run in model.runs.values() if run.job == step.job]
+        has_rows = any(run.is_stored and run.state == "waiting" for run in theirs)
+        if step.to and (not has_rows or any(run.kind == "row" for run in theirs)):
+            return False
+        answer = self._engine.command(self._app, "runs", "move", step.job, target.name)
+        if step.to:
+            model.move_to_tracked(step.job, target)
+        else:
+            model.move_to_plain(step.job)
+        self._read_statuses(every=True)
+        return answer["runs"] > 0
 
     @_take.register
     def _kill(self, step: steps.Kill):
@@ -319,6 +339,8 @@ class _Player:
             status = self._tracked[run.job].status(self._ids[run.label])
         except actors.UnknownRun:
             return None
+        if run.was_sent_on and "sent on" in status.error:  # the row that it has left behind
+            return None
         ended = status.ended and status.ended.timestamp()
         return SimpleNamespace(state=status.state, result=status.result, error=status.error, ended=ended)
 
@@ -354,7 +376,7 @@ class _Player:
             next_moment = max(workers.now + TICK, min(workers.next_wake, next_look, self._poll_at, *self._moments))
             is_in_the_middle = workers.is_about_to_call or next_look <= workers.now
             is_quiet = min(workers.next_wake, self._poll_at, *self._moments) == math.inf and not is_in_the_middle
-            if until is None and is_quiet and (next_look == math.inf or duties.lacks_a_job(model)):
+            if until is None and is_quiet and (next_look == math.inf or duties.lacks_a_task(model)):
                 return
             if until is not None and next_moment > until and not is_in_the_middle:
                 workers.now = max(workers.now, until)
@@ -375,13 +397,18 @@ class _Player:
         behind = [host for host, jobs in self._model.hosts.items() if jobs != self._model.latest]
         self._load(steps.Load(tuple(behind) if self._model.hosts else (0,), self._release))
         self._work(until=None)
+        made_plain = [job.name for job in self._release if job.plain and job.name in self._tracked]
+        while any(self._move(steps.Move(job)) for job in made_plain):
+            self._note("The rows of tasks that have become plain are moved")
+            self._work(until=None)
         self._read_statuses(every=True)
         for run in duties.unfinished(self._model):
             raise Disagreement("stalled", "never ends", run)
 
     def _look_back(self):
         """The last checks, on health and pruning. None of them spoils another, so it gives all that fail."""
-        found = []
+        letters = self._engine.letters()
+        found = list(aftermath.letters(self._model, {label: letters.count(id) for label, id in self._ids.items()}))
         for host in self._model.hosts:
             found += aftermath.health(self._model, self._engine.warnings(host))
         for wait in 60, 40 * DAY:

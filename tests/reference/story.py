@@ -159,6 +159,14 @@ class Purge(Part):
 
 
 @part
+class Move(Part):
+    """`runs move`, for the rows of a task that has become plain, or that has the new name `to`."""
+
+    job: str
+    to: str | None = None
+
+
+@part
 class Kill(Part):
     """The job's actors on this host die, and their supervisor sees that."""
 

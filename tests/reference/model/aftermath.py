@@ -2,7 +2,8 @@
 
 from math import inf
 
-from tests.reference.model.run import MOMENT, Disagreement
+from tests.reference.model.endings import is_dead_by_a_part
+from tests.reference.model.run import FAILURES, MOMENT, Disagreement
 from tests.reference.story import DAY
 
 
@@ -19,6 +20,11 @@ def _joins_of(model, run):
     return [other for other in model.runs.values() if run in other.parts and not other.is_pruned]
 
 
+def _is_named_by_a_row_left_behind(model, run):
+    """Nothing shows when such a row is pruned."""
+    return any(run in row.parts for row in model.rows_left_behind)
+
+
 def see_pruned(model, run):
     if model.now < run.ended + min(_keeps(run)) - MOMENT:
         raise Disagreement("pruned too soon", f"is unknown to `status`, though it was {run.state}", run)
@@ -26,7 +32,7 @@ def see_pruned(model, run):
 
 
 def _must_be_pruned(model, run, before):
-    is_old = run.ended + max(_keeps(run)) < before
+    is_old = run.ended + max(_keeps(run)) < before and not _is_named_by_a_row_left_behind(model, run)
     return is_old and all(_must_be_pruned(model, join, before) for join in _joins_of(model, run))
 
 
@@ -61,6 +67,21 @@ def _may_be_retried(model, run):
     if "dead" in run.history:
         return True
     return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in model.latest)
+
+
+def letters(model, counts):
+    """Gives each disagreement. `counts` has the number of dead letters by label. One failure makes one letter."""
+    for run in model.runs.values():
+        if not run.is_stored:
+            continue
+        failed = {part.state for part in run.parts if part.state in FAILURES} if is_dead_by_a_part(run) else set()
+        may_share_one = "dead" in failed or any(options.spare_line for options in run.options)
+        if counts[run.label] > (run.state == "dead"):
+            yield Disagreement("letter too many", f"is {run.state}, and has {counts[run.label]} letters", run)
+        elif counts[run.label] and failed == {"dead"} and not any(part.is_replay for part in run.parts):
+            yield Disagreement("letter too many", "has a letter beside that of its part", run)
+        elif run.state == "dead" and not (counts[run.label] or may_share_one):
+            yield Disagreement("letter missing", "is dead, and no letter stands for it", run)
 
 
 def health(model, warnings):

@@ -136,7 +136,7 @@ def _admitted_at(model, run):
     if not _is_settled(model, run.job):
         return inf
     options = model.latest[run.job]
-    if (run.kind == "slot" and options.plain) or (run.kind == "row" and not options.spare_line):
+    if ((run.kind == "slot" or run.is_stored) and options.plain) or (run.kind == "row" and not options.spare_line):
         return inf
     calls = [other.call for other in model.unended if other.call and other.job == run.job]
     if run.kind == "row" and calls:
@@ -153,18 +153,22 @@ def _admitted_at(model, run):
     return at
 
 
-def lacks_a_job(model):
-    """Whether work waits for a job that has been removed. That can hold up a join or an order for good."""
-    return any(run.job not in model.latest for run in model.unended)
+def lacks_a_task(model):
+    """Whether work waits for a task that has been removed, or in the store for one that is plain.
+
+    Until an operator moves it, that can hold up a join or an order.
+    """
+    return any(run.job not in model.latest or (run.is_stored and model.latest[run.job].plain) for run in model.unended)
 
 
 def unfinished(model):
     """For the end of a story, when nothing more will happen: the runs that should have ended."""
     waiting = [run for run in model.runs.values() if _is_waiting(model, run) and run.job in model.latest]
+    lacks_a_job = any(run.job not in model.latest for run in model.unended)
     return [
         run
         for run in waiting
-        if not (lacks_a_job(model) or may_have_ended_unseen(model, run))
+        if not (lacks_a_job or may_have_ended_unseen(model, run))
         and (run.kind != "row" or model.latest[run.job].spare_line)
     ]
 

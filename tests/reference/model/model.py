@@ -27,6 +27,7 @@ class Model:
         self.was_outbox_stuck = False  # since no host was up
         self.latest = {}  # the jobs of the release that was loaded last
         self.runs = {}  # by label, with each schedule's
+        self.rows_left_behind = []  # by runs that `runs move` has sent on
         self.schedules = {}
         self.limits = {}
         self.completed = {}  # by job and key: when it was, and for how long it is kept at least
@@ -184,6 +185,44 @@ class Model:
         if counted < len(dropped):
             run = max(dropped, key=lambda run: (run.by_outbox and not run.is_stored, run.due))
             raise Disagreement("purge misses", f"is among {len(dropped)} to purge, but {counted} are counted", run)
+
+    def move_to_tracked(self, job, to):
+        for run in self.runs.values():
+            if run.kind == "slot":
+                moves = not (to.debounce or self._is_held(run) or self.schedules[run.label].is_removed)
+            else:
+                moves = run.is_stored and (run.state == "dead" or self._waits_in_the_store(run))
+            if run.job == job and moves:
+                run.job = to.name
+                run.options |= self._live_options(to.name)
+                self._move_once_records(run, job)
+
+    def _move_once_records(self, run, old_job):
+        for (job, mark), writers in list(self.once_records.items()):
+            if job == old_job and any(writer is run for writer, _ in writers):
+                self.once_records.setdefault((run.job, mark), []).extend(writers)
+
+    def move_to_plain(self, job):
+        """Each run goes on as a message. The joins that wait for it see its row, which is cancelled."""
+        for run in self.unended:
+            has_parts_to_wait_for = not run.was_called and len(run.parts_passed) < len(run.parts)
+            if run.job != job or not (run.is_stored and self._waits_in_the_store(run)) or has_parts_to_wait_for:
+                continue
+            row = replace(run, state="cancelled", ended=self.now)
+            for join in self.runs.values():
+                join.parts = tuple(row if part is run else part for part in join.parts)
+            self.rows_left_behind.append(row)
+            if run.slack or not run.may_run:  # its actor has died, and no other has found that and spent the attempt
+                run.attempts |= {attempt - 1 for attempt in run.attempts}
+                run.may_run, run.earliest, run.endings = True, 0, set()
+            run.parts, run.parts_passed = (), set()
+            run.is_stored = False
+            run.was_sent_on = run.by_outbox = True
+            run.last_place = inf
+        self._note_parts()
+
+    def _waits_in_the_store(self, run):
+        return run.state == "waiting" and not (run.call or run.is_claimed)
 
     # Handlers
 

@@ -45,6 +45,7 @@ class Run:
     is_stored: bool = False  # `status` has shown it. Of other runs, only the calls can be seen
     is_claimed: bool = False  # `status` last showed it as running
     is_pruned: bool = False
+    was_sent_on: bool = False  # as a message, by `runs move`
     may_be_over: bool = False  # it is not stored, and has had a chance to end with no call
     call: "HandlerCall | None" = None
     was_called: bool = False  # since it was sent, or retried by an operator

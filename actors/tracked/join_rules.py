@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 from actors.tracked.rows import RowState
 
+_WITH_NO_LETTER = ("cancelled", "expired")
+
 
 class Waiter(NamedTuple):
     state: RowState
@@ -12,6 +14,7 @@ class Waiter(NamedTuple):
     always: bool  # it starts however the others end
     has_open_waits: bool
     failed: str | None  # the id of a run that it waited for, and that has not succeeded
+    has_letter: bool = False
 
 
 class Cause(NamedTuple):
@@ -28,12 +31,15 @@ class Verdict(NamedTuple):
 def judge(waiter: Waiter, cause: Cause | None) -> Verdict | None:
     """`cause` is the run that `waiter.failed` names, or None if that has been pruned. None means no change."""
     must_die = waiter.failed is not None and not waiter.always
-    if waiter.state == "parked" and must_die:
+    is_blocked = waiter.state == "dead" and waiter.is_blocked and not waiter.is_dropped
+    # The dead run whose letter stood for it may have been retried, while another run keeps it dead.
+    lacks_letter = is_blocked and not waiter.has_letter and cause is not None and cause.state in _WITH_NO_LETTER
+    if (waiter.state == "parked" or lacks_letter) and must_die:
         what = f"of {cause.job} is {cause.state}" if cause else "has been pruned"
         # One failure makes one letter. A run that is dead has one already, and replaying that revives this run too.
         has_letter = cause is not None and cause.state == "dead"
         return Verdict("dead", f"it was not started, since the run {waiter.failed} {what}", not has_letter)
-    is_revived = waiter.state == "dead" and waiter.is_blocked and not waiter.is_dropped and not must_die
+    is_revived = is_blocked and not must_die
     if is_revived and waiter.has_open_waits:
         return Verdict("parked")
     if (is_revived or waiter.state == "parked") and not waiter.has_open_waits:

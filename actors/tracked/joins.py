@@ -83,14 +83,16 @@ def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
     found = [columns for columns in db.execute(tables.waits.WAITERS, ids=ids) if columns[:2] in touched]
     causes = _causes(db, list({columns[-2] for columns in found if columns[-2] is not None}))
     changes, checks, new_letters, revived = [], {}, {}, defaultdict[str, list[str]](list)
-    for job, id, state, is_blocked, is_dropped, details, due, sent, keyed_by, key, has_open, failed, now in found:
-        waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed)
+    for job, id, state, is_blocked, is_dropped, details, due, sent, keyed_by, key, *rest in found:
+        has_letter, has_open, failed, now = rest
+        waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed, has_letter)
         if not (verdict := judge(waiter, causes.get(failed))):
             continue
         due = max(due, now) if verdict.state == "waiting" else due
-        change = {"state": verdict.state, "due": due, "error": verdict.error, "retried": int(state == "dead")}
+        is_revived = state == "dead" and verdict.state != "dead"
+        change = {"state": verdict.state, "due": due, "error": verdict.error, "retried": int(is_revived)}
         changes.append(change | {"of_job": job, "waiter": id, "was": state})
-        if state == "dead":
+        if is_revived:
             revived[job].append(id)
         if verdict.state == "waiting":
             joined.jobs.add(job)

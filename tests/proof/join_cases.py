@@ -15,14 +15,22 @@ def tell(seed):
 
 def live(seed, story):
     choice = random.Random(seed).choice
-    waiter = Waiter(choice(_STATES), *(choice((False, True)) for _ in range(4)), failed=choice((None, "part")))
+    flags = ("is_blocked", "is_dropped", "always", "has_open_waits", "has_letter")
+    waiter = Waiter(choice(_STATES), failed=choice((None, "part")), **{flag: choice((False, True)) for flag in flags})
     cause = choice((None, Cause("job", "dead"), Cause("job", "expired"))) if waiter.failed else None
     verdict = judge(waiter, cause)
-    kinds = _violations(waiter, cause, verdict) if verdict else []
+    kinds = _violations(waiter, cause, verdict)
     return [Violation(kind, f"{waiter} and {cause} give {verdict}") for kind in kinds], SimpleNamespace(steps=1)
 
 
 def _violations(waiter, cause, verdict):
+    is_blocked = waiter.state == "dead" and waiter.is_blocked and not (waiter.is_dropped or waiter.always)
+    if not verdict:
+        if is_blocked and cause and cause.state != "dead" and not waiter.has_letter:
+            yield "dead join with no letter"
+        return
+    if waiter.state == "dead" and waiter.has_letter and verdict.gets_letter:
+        yield "two letters"
     if waiter.state not in ("parked", "dead"):
         yield "join changed after its start or its end"
     if waiter.state == "dead" and waiter.is_dropped:

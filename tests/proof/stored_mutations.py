@@ -77,7 +77,7 @@ _JOINS = {
     "a dead part's letter stands for its joins": _edit("two letters", join_rules.judge, "not has_letter", "True"),
     "a join whose part was cancelled has a letter": _edit("lost letter", join_rules.judge, "not has_letter", "False"),
     "a dead join goes on when its part is retried": _edit(
-        "innocent letter", join_rules.judge, "and waiter.is_blocked", "and False"
+        "innocent letter", join_rules.judge, "is_blocked and not must_die", "False"
     ),
     "a join that goes on waits for its parts again": _edit(
         "early join", join_rules.judge, 'Verdict("parked")', 'Verdict("waiting")'
@@ -270,7 +270,7 @@ ADMISSION = {
 
 JOIN_RULES = {
     "only a join that waits can die by a part": _edit(
-        "join changed after its start or its end", join_rules.judge, 'waiter.state == "parked" and must', "must"
+        "join changed after its start or its end", join_rules.judge, '(waiter.state == "parked" or lacks_letter) and', ""
     ),
     "a join that was dropped stays dead": _edit(
         "dropped join goes on", join_rules.judge, " and not waiter.is_dropped", ""
@@ -278,6 +278,10 @@ JOIN_RULES = {
     "so does one that has failed by itself": _edit(
         "dead letter goes on by itself", join_rules.judge, " and waiter.is_blocked", ""
     ),
+    "a dead join gets a letter once no dead part stands for it": _edit(
+        "dead join with no letter", join_rules.judge, " or lacks_letter", ""
+    ),
+    "but only once": _edit("two letters", join_rules.judge, " and not waiter.has_letter", ""),
     "a join whose part was pruned has a letter": _edit(
         "pruned part not named", join_rules.judge, "cause is not None and", "cause is None or"
     ),

@@ -24,6 +24,7 @@ RENEW_FAILED = Statement("""
     where waiter $among(:ids) and job = :job and app = :app and state <> 'succeeded' and state = 'failed'""")
 WAITERS = Statement(f"""
     select job, id, state, blocked, keep is not null, details, due, sent, keyed_by, limit_key,
+        (select 1 from $letters where message_id = runs.id and job = runs.job and app = runs.app limit 1) is not null,
         ({_FIND} and state in ('new', 'open') limit 1) is not null,
         (select awaited from $waits
          where waiter = runs.id and job = runs.job and app = runs.app and state <> 'succeeded' and state = 'failed'

@@ -20,7 +20,7 @@ from actors.process.linux import read_clocks, uptime
 from actors.process.queue_consumer import QueueConsumer
 from actors.protocol.actor_messages import UPKEEP
 from actors.retry import MOST_ATTEMPTS, Outcome
-from actors.store import letters
+from actors.store import letters, tables
 from actors.store.database import Database
 from actors.store.errors import store_all_that_fit
 from actors.store.keeper import StoreKeeper
@@ -78,6 +78,8 @@ def _add(db: Database, task: Task[Any, Any], envelopes: list[Envelope]) -> None:
     Other producers may reuse an id, so a message of theirs whose id is taken gets a new one. All keep their order.
     """
     replayed = set(runs.retry(db, task.name, ids, ["dead"])) if (ids := [e.id for e in envelopes if e.replayed]) else ()
+    if sent_on := [envelope.id for envelope in envelopes if envelope.round]:
+        db.queue(tables.moves.FORGET_SENT, job=task.name, ids=sent_on)
     theirs = [envelope.id for envelope in envelopes if not envelope.ours]
     taken, new = set(runs.find(db, task.name, theirs) if theirs else ()), list[NewRun]()
     for envelope in envelopes:

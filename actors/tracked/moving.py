@@ -60,7 +60,7 @@ def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -
                 envelope.expires = last_start
         envelopes.append(envelope)
     db.play(outbox.add(route, envelopes))
-    db.queue(tables.moves.END_AS_SENT, error=f"it was sent on to {route.key}", keep=KEEP_OTHERS, **values)
+    db.queue(tables.moves.END_AS_SENT, error=tables.moves.SENT_ON + route.key, keep=KEEP_OTHERS, **values)
     db.queue(tables.letters.DELETE_OBSOLETE, job=job, marks=[tables.letters.OBSOLETE + id for id in ids])
 
 

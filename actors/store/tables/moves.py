@@ -2,6 +2,7 @@
 
 from actors.store.sql import Statement
 
+SENT_ON = "it was sent on to "  # and the queue's name: the error of a run that has become a message
 _AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"
 # Only rows that no actor holds, and whose ids the other job does not have.
 _MOVABLE = """select id, length(body) from $runs as runs
@@ -31,6 +32,8 @@ END_AS_SENT = Statement(f"""
     update $runs set state = 'cancelled', cancelled = 1, blocked = 0, details = null, error = :error, ended = $now,
         keep = $now + :keep
     where {_AMONG} and owner is null""")
+# Such a row must not make its own message look like a duplicate, if the task is tracked again when that arrives.
+FORGET_SENT = Statement(f"delete from $runs where {_AMONG} and state || '' = 'cancelled' and error like '{SENT_ON}%'")
 LEFT = Statement("""
     select (select count(*) from $runs where app = :app and job = :job and state = 'waiting' and owner is null)
         + (select count(*) from $runs where app = :app and job = :job and state = 'parked')

@@ -69,7 +69,7 @@ class KeyWorld(Fleet):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.table, self.queue, self._sent = {}, deque(), []
+        self.table, self.queue, self._sent, self.letters = {}, deque(), [], []
 
     def use(self):
         for user in range(1, _USERS + 1):

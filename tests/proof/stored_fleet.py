@@ -24,7 +24,6 @@ FAULTS = (
 DURATIONS = (0.1, 2, 8, 80)
 ATTEMPTS = 1000
 _OF_THE_BUSY = ("kill actor", "kill host", "freeze actor", "freeze host", "kill without the store")
-_MOST_STEPS = 100_000  # an engine that spins must not keep its story going for long
 _LONGEST_CALM = 300  # for a lease to lapse, and for the longest run, with its retries
 
 
@@ -58,6 +57,7 @@ class Fleet(World):
     releases = ()
     with_effects = ()  # the jobs whose handlers use `once`
     length = 40  # of the time in which work is sent and faults begin
+    most_steps = 150_000  # an engine that spins must not keep its story going
     calm = 5  # the least time without faults, at the end
 
     def __init__(self, seed):
@@ -93,11 +93,13 @@ class Fleet(World):
         self.run_for(max([self.length, *(fault.at + fault.lasts for fault in story)]))
         calm_since = self.now
         self.run_for(self.calm)
-        while self.has_work(calm_since) and self.now < calm_since + _LONGEST_CALM and self.steps < _MOST_STEPS:
+        while self.has_work(calm_since) and self.now < calm_since + _LONGEST_CALM and self.steps < self.most_steps / 2:
             self.run_for(2)
         self.mark("calm", since=calm_since)
         Thread(self._user, self.look_back)
         self.run_for(0.2)
+        if self.steps >= self.most_steps:
+            return [history.Violation("never idle", f"the story took over {self.most_steps:,} steps")]
         findings = history.check(self.history)
         for error in self.crashes:
             findings.add("crash in the product", error)

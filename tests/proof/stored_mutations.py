@@ -4,7 +4,7 @@ import math
 from unittest import mock
 
 from actors.spare_line import cursor
-from actors.store import outbox, tables
+from actors.store import lease, outbox, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
 from actors.tracked import admission, join_rules, release, rows, rules
@@ -156,7 +156,7 @@ KEYS = {
     "a key whose handler had returned is completed after a death": _edit(
         "repeated key", release._release_keys, "if digest(job, key) in returned", "if False"
     ),
-    "the lease is renewed": _edit("missed row", Lease.keep, "asked < self.next_renewal", "self._beat"),
+    "the lease is renewed": _replace("missed row", lease, RENEWAL=1e9),
     "the kernel timer": _replace("key run twice at once", Lease, enforce=_nothing),
     "a key is completed only if its run succeeds": _edit(
         "missed row", KeyClaims._exchange, "done if each.is_complete else free", "done"

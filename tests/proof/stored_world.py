@@ -39,7 +39,7 @@ class StoredWorld(Fleet):
                 self._set_schedules()
             self.conclude(has_committed=commits)
             sleep(1)
-            if commits and self.chance.random() < 0.15 and not any(parts.values()):
+            if commits and self.chance.random() < 0.25 and not any(parts.values()):
                 self._cancel(self.chance.choice(list(parts)))
             to_retry += [id for id, rejects in parts.items() if commits and rejects == "once"]
             sleep(3)
@@ -50,7 +50,7 @@ class StoredWorld(Fleet):
 
     def _send_part(self, rejects):
         result = self.chance.choice((None, next(self.names) + 1))
-        arguments = {"seconds": self.chance.choice((0, 1, 3)), "rejects": rejects}
+        arguments = {"seconds": self.chance.choice((0, 1, 3, 7)), "rejects": rejects}
         return self.send("fragile" if rejects else "credit", **arguments, **({"result": result} if result else {}))
 
     def _set_schedules(self):

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import random
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ def scattered_faults(seed, length, kinds, durations):
 class World:
     """All that happens in one story follows from its seed and its faults."""
 
+    most_steps = math.inf
+
     def __init__(self, seed):
         self.now, self.steps, self.chance, self.history = 1000.0, 0, random.Random(seed), []
         self._agenda, self._order = [], itertools.count()
@@ -37,7 +40,7 @@ class World:
 
     def run_for(self, seconds):
         end = self.now + seconds
-        while self._agenda and self._agenda[0][0] <= end:
+        while self._agenda and self._agenda[0][0] <= end and self.steps < self.most_steps:
             self.now, _, action, args = heapq.heappop(self._agenda)
             self.steps += 1
             action(*args)

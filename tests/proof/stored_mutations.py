@@ -270,7 +270,10 @@ ADMISSION = {
 
 JOIN_RULES = {
     "only a join that waits can die by a part": _edit(
-        "join changed after its start or its end", join_rules.judge, '(waiter.state == "parked" or lacks_letter) and', ""
+        "join changed after its start or its end",
+        join_rules.judge,
+        '(waiter.state == "parked" or lacks_letter) and',
+        "",
     ),
     "a join that was dropped stays dead": _edit(
         "dropped join goes on", join_rules.judge, " and not waiter.is_dropped", ""
@@ -283,6 +286,6 @@ JOIN_RULES = {
     ),
     "but only once": _edit("two letters", join_rules.judge, " and not waiter.has_letter", ""),
     "a join whose part was pruned has a letter": _edit(
-        "pruned part not named", join_rules.judge, "cause is not None and", "cause is None or"
+        "pruned part not named", join_rules.judge, "= cause is not None and", "= cause is None or"
     ),
 }

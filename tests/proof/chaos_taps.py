@@ -13,6 +13,7 @@ from actors.store.key_claims import KeyClaims
 from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
 from actors.tracked import endings
+from supervisor.fleet.inquiries import Inquiries
 from tests.lab.probe import mark
 
 
@@ -91,11 +92,15 @@ def install():
 
 def install_in_a_supervisor():
     """It imports none of the app, so its `sitecustomize` calls this."""
-    message = Entry.message
+    message, connected = Entry.message, Inquiries.connected
 
     def note_relaying(self, *arguments):
         if self.kind == "task":
             mark("relaying", job=self.target.rpartition(".")[2], id=json.loads(self.details)["id"])
         return message(self, *arguments)
 
-    Entry.message = note_relaying
+    def note_connection(self, *arguments, **options):
+        mark("connected")  # the checker does not read it, but whoever looks into a repeat will want to
+        connected(self, *arguments, **options)
+
+    Entry.message, Inquiries.connected = note_relaying, note_connection

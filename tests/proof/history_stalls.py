@@ -39,7 +39,7 @@ def check_stalls(by_job, by_kind, findings):
             waiting = Spans([(job["t"], end)])
         elif job["what"] == "schedule":
             name = f"{name} {job['name']}"
-            holds = _amid_runs(holds, runs)
+            holds = _amid_runs(holds, runs, by_kind["fault"])
             runs = [run for run in runs if run.id.rpartition("@")[0] == job["name"]]
             waiting = _slots_waiting(job, runs, holds, end)
         elif job["what"] == "tracked":
@@ -93,9 +93,13 @@ def _holds(job, faults, untroubled, end):
     return sorted(holds, key=lambda hold: hold.start)
 
 
-def _amid_runs(holds, runs):
-    """A job with schedules is always busy. If it was running nothing just before a fault, no host was claiming rows."""
-    busy = Spans((run.start, run.last + _CLAIM) for run in runs)
+def _amid_runs(holds, runs, faults):
+    """A job with schedules is always busy. If it was running nothing just before a fault, no host was claiming rows.
+
+    But while the store is away, a host still has the rows that it had then.
+    """
+    outages = [(fault["t"], fault["ended"] + _CLAIM) for fault in faults if fault["kind"] in OF_THE_STORE]
+    busy = Spans([*((run.start, run.last + _CLAIM) for run in runs), *outages])
     return [hold for hold in holds if hold.host is None or busy.touching(hold.start, hold.start)]
 
 

@@ -1,6 +1,7 @@
 """The windows in which the manual lets work in the store repeat. Each function gives the causes that open one."""
 
 from tests.proof.history_runs import began
+from tests.proof.history_spans import Spans
 from tests.proof.history_windows import (
     ACK,
     ANSWER,
@@ -26,16 +27,18 @@ def lost_ending_causes(run, until, windows):
 
     An actor's death is not enough, since its supervisor then reads the ending and the result from its memory.
     """
-    delays = windows.spans(DELAYS, run.host, run.job, before=ACK, after=RECONNECT).touching(run.last, run.last)
-    stored = max([run.last + ACK, *(end for _, end in delays)])
+    delays = windows.spans(DELAYS, run.host, run.job, before=ACK, after=RECONNECT)
+    held = windows.schedule_held(run)
+    waits = (Spans([*delays, *held]) if held else delays).touching(run.last, run.last)
+    stored = max([run.last + ACK, *(end for _, end in waits)])
     latest = min(stored, until)
     causes = windows.causes(SUPERVISOR_KILLED, run.host, run.last, latest, after=LAST_WORDS, end="hit")
-    if windows.spans(OF_THE_STORE, run.host, after=RECONNECT).touching(run.last, stored):
-        # Whoever is told to stop does not wait for a store that is down.
+    if Spans([*windows.spans(OF_THE_STORE, run.host, after=RECONNECT), *held]).touching(run.last, stored):
+        # Whoever is told to stop does not wait for a store that is down, or for a user's transaction.
         causes += windows.causes({"restart"}, run.host, run.last, latest)
     causes += [
         f"a whole lease without the store on {run.host}, from {start + ACK:.6f}"
-        for start, end in delays
+        for start, end in delays.touching(run.last, stored)
         if end - start >= LEASE and until >= start + LEASE - RECONNECT - ACK
     ]
     return causes

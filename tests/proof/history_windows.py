@@ -47,8 +47,9 @@ def described(fault):
 
 
 class Windows:
-    def __init__(self, faults, runs):
-        self._faults = faults
+    def __init__(self, faults, runs, held=()):
+        """`held` are the entries of users' transactions that held a schedule."""
+        self._faults, self._held = faults, held
         self._selected = {}
         self._spans = {}
         self._silences = {}
@@ -92,6 +93,13 @@ class Windows:
             if fault["t"] <= until
             and since <= fault[end] + after
             and not (is_run and "pids" in fault and subject.pid not in fault["pids"])
+        ]
+
+    def schedule_held(self, run):
+        """When a user's transaction held its schedule's row, or had let go of it too lately for a write."""
+        schedule = run.job, run.id.rpartition("@")[0]
+        return [
+            (held["began"] - ACK, held["t"] + ACK) for held in self._held if (held["job"], held["name"]) == schedule
         ]
 
     def kills_between(self, kinds, job, since, until):

@@ -179,6 +179,8 @@ def test_a_stored_schedule_is_neither_stopped_nor_failing_at_the_end(state, stre
         ([fault("freeze_actor", 1.5, 39, job="other")], STALLED),
         ([fault("kill_supervisor", 1.5, 3)], STALLED),
         ([fault("erase_host", 1.5, 3)], FINE),
+        ([fault("erase_host", 9, 10)], STALLED),
+        ([fault("kill_store", 1, 8, target=None), fault("erase_host", 9, 10)], FINE),
         ([entry("held", 39, name="s", began=1)], FINE),
         ([entry("held", 39, name="another", began=1)], STALLED),
     ],

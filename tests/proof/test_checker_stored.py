@@ -69,6 +69,12 @@ def test_a_tracked_run_may_repeat_only_if_its_ending_can_have_missed_the_store(f
     assert kinds(ran(1), ran(80, host="b"), faults, **options) == found
 
 
+@pytest.mark.parametrize(("name", "since", "found"), [("s", 1, FINE), ("s", 5, AGAIN), ("another", 1, AGAIN)])
+def test_the_ending_of_a_slot_waits_for_a_transaction_that_holds_its_schedule(name, since, found):
+    slots = ran(1, id="s@1") + ran(40, id="s@1", host="b")
+    assert kinds(slots, entry("held", 30, name=name, began=since), fault("erase_host", 20)) == found
+
+
 def test_no_fault_excuses_two_runs_of_a_row_at_once():
     assert kinds(ran(1, 90), ran(80, host="b"), fault("freeze_host", 2, 89), fault("kill_supervisor", 3)) == AT_ONCE
 

@@ -153,8 +153,8 @@ class _Judge:
             freezes = self._windows.spans(ACTOR_FROZEN, run.host, run.job, after=GIL_WAIT)
             if age > sent["expires"] + CLOCKS + NOTICE and not freezes.touching(run.start, run.start):
                 self._add("expired work ran", f"{work} began {age - sent['expires']:.1f} s after its expiry")
-            if run.gave_way or self._windows.was_stopped(run) or self._windows.died_beside_others(run):
-                break  # it did start in time, and has not been found at fault, so it may go on
+            if run.gave_way or self._windows.was_stopped(run):
+                break  # it did start in time, and a deploy must not end it
 
     def check_cancel(self, work):
         at = work.cancel["t"]

@@ -169,9 +169,6 @@ class Windows:
             return False
         return bool(self.causes({"restart"}, run.host, run.last, run.last)) and not self.hits(run)
 
-    def died_beside_others(self, run):
-        return run.cut_short and len(self._cut_short[run.process]) > 1
-
     def was_bystander(self, run):
         """Whether it was still under way when another run crashed its process, or had it killed by hanging first."""
         return run.cut_short and any(

@@ -79,10 +79,14 @@ def test_workers_that_a_server_forks_without_pythons_hooks_can_send(site):
     """)
     site.start()
     site.python("""
-        import atexit
+        import atexit, psutil
         from actors.broker.publisher import publisher_for
+        from tests.lab.waiting import until
         job.send("master")
         connection = publisher_for(app.settings).connector.latest
+        # A child that is forked while another thread asks for the GIL would wait for ever to hand it over.
+        others = [psutil.Process(thread.native_id) for thread in threading.enumerate()[1:]]
+        until(lambda: all(thread.status() == psutil.STATUS_SLEEPING for thread in others))
         for sends in True, False:
             if not (worker := ctypes.PyDLL(None).fork()):  # as uWSGI does
                 try:

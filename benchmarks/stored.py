@@ -76,9 +76,9 @@ def _rate_of_sends(stack, sends):
 
 def _rate_of_keys(stack, count):
     """For a task that is not tracked, whose runs have no rows: from the first key that is complete to the last."""
+    stack.python("noop.send(0)")  # which makes the tables
     stack.python(f"{stack.job}.send_many({{'key': key}} for key in range({count}))")
     stack.start()
-    stack.site.hosts[0].says("broker: connected")
     until(
         lambda: time.sleep(0.5) or stack.value("select count(*) from perennial_keys where state = 'done'") == count, 300
     )

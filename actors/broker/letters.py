@@ -52,7 +52,8 @@ def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: 
 def letter_in(message: Message) -> DeadLetter:
     """Reads a message from the dead letters' queue. One that is no letter becomes one of no job, with its headers."""
     try:
-        return DeadLetter.unpack(message)
+        letter = DeadLetter.unpack(message)
+        return replace(letter, sent=_in_utc(letter.sent), died=_in_utc(letter.died))
     except Unreadable as error:
         id, never = short_id(message.id, message.body), datetime.fromtimestamp(0, UTC)
         headers = {str(name): str(value) for name, value in (message.headers or {}).items()}
@@ -69,6 +70,13 @@ def letter_in(message: Message) -> DeadLetter:
             body=message.body,
             headers={name: text for name, text in headers.items() if not is_the_brokers(name)},
         )
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return datetime.fromtimestamp(time.timestamp(), UTC)
+    except (ValueError, OverflowError):
+        raise Unreadable(f"its time {time} is out of range") from None
 
 
 def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:

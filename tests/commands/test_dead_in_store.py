@@ -2,17 +2,24 @@
 
 import contextlib
 import json
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from urllib.request import urlopen
 
 import pytest
 from msgspec.structs import replace
 from pika import BasicProperties
 
-from actors.broker.letters import letter_for
+from actors.broker.letters import letter_for, letter_in
 from actors.broker.messages import Envelope
 from actors.retry import Outcome
+from actors.store import letters as stored_letters
 from actors.store.store import Store
+from supervisor.private_broker.ports import Port
+from tests.commands.test_dead import MEASURED
 from tests.commands.test_runs import NO_BROKER, quick_on, states
 from tests.lab import broker as faults
 from tests.lab.waiting import until
@@ -42,15 +49,30 @@ def in_queue(site, broker):
     return faults.depth(broker, f"{site.name}.dead")
 
 
+def metrics(port):
+    with urlopen(f"http://127.0.0.1:{port.number}/metrics") as response:
+        return response.read().decode()
+
+
+def test_a_letter_with_a_time_that_could_not_be_read_from_the_store_counts_as_no_letter():
+    letter = a_letter("plain", "id")
+    assert letter_in(letter.pack()) == letter
+    message = letter.pack()
+    message.headers = {"letter": replace(letter, died=datetime.max.replace(tzinfo=UTC)).describe()}
+    assert "out of range" in letter_in(message).error
+
+
 @quick_on("sqlite")
 def test_letters_are_announced_once_outlast_the_queue_and_need_no_broker(keyed, broker):
     site = keyed
     site.install("failing")
-    host = site.start()
+    port = Port()
+    host = site.start("--metrics", str(port.number))
     ids = site.python("print(plain.send(1), plain.send(2), tracked.send(3), tracked.send(4))").split()
     until(lambda: stored_jobs(site) == ["plain", "plain", "tracked", "tracked"])
     site.wait_for("told", 4)
     until(lambda: site.json("status")["dead_letters"] == 4)
+    until(lambda: f'dead_letters{{app="{site.name}"}} 4.0' in metrics(port))
     host.stop()
     assert in_queue(site, broker) == 0
     faults.delete(broker, f"{site.name}.dead")
@@ -232,3 +254,26 @@ def test_a_letter_that_keeps_dying_is_replayed_once_by_each_command(keyed):
         site.wait_for("told", 2400 * times, timeout=120)
         until(lambda: len(stored_jobs(site)) == 2400)
         assert site.json("dead", "replay", "--all") == {"replayed": 2400}
+
+
+@pytest.mark.slow
+def test_many_letters_are_counted_listed_replayed_and_dropped_in_bounded_memory(keyed):
+    site = keyed
+    site.install("failing")
+    with contextlib.closing(Store(site.env["STORE_URL"], site.name)) as store:
+        stored_letters.add(store, [(a_letter("gone", f"m{number}"), False) for number in range(45_000)])
+        stored_letters.add(store, [(a_letter("plain", f"m{number}", b" " * 2**20), False) for number in range(200)])
+
+    def dead(*words):
+        command = [sys.executable, "-c", MEASURED, "jobs.py", "dead", *words]
+        done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        seconds, kilobytes = done.stderr.splitlines()[-1].split()
+        print(f"dead {' '.join(words)}: {seconds} s, {int(kilobytes) // 1024} MiB")
+        assert int(kilobytes) < 250 * 1024
+        return done.stdout
+
+    assert site.json("status")["dead_letters"] == 45_200
+    assert len(dead("list").splitlines()) == 1 + 45_200
+    assert dead("replay", "--job", "plain") == "Replayed 200 dead letters.\n"
+    assert dead("drop", "--all") == "Dropped 45,000 dead letters.\n"

@@ -72,7 +72,8 @@ FIND_OBSOLETE = Statement("select job, mark from $inbox where mark $among(:marks
 MARK_OBSOLETE = Statement(f"""
     insert into $inbox (app, job, mark, run, keep)
     select app, job, '{OBSOLETE}' || id, id, $now + :keep from $runs as runs
-    where id $among(:ids) and job || '' = :job and app || '' = :app and state || '' = 'dead' and blocked = 0
+    where id $among(:ids) and job || '' = :job and app || '' = :app and state || '' = 'dead'
+        and blocked = 0 and keep is null
         and not exists (select 1 from $letters where message_id = runs.id and job = runs.job and app = :app)
     on conflict do nothing""")
 EXPIRE_OBSOLETE = Statement(

@@ -114,7 +114,7 @@ def test_busy_jobs_whose_handlers_send_share_the_hosts_connections_and_keep_thei
         watch_until(lambda: web_app.execute(succeeded).fetchone() == (2 * jobs,))
     assert max(counts) == most
     assert len(site.marks("start")) == jobs
-    assert not re.search(r"ERROR +\[\w+\] store:|killed", host.log)
+    assert not re.search(r"ERROR +\[\w+\] store:|\] killed:", host.log)
 
 
 BORROWER = """

@@ -5,10 +5,8 @@ Their tables are not named with a schema, since SQLite allows none in an index. 
 
 from collections.abc import Callable
 
-import msgspec
-
 from actors.broker.messages import DeadLetter
-from actors.formats import Unreadable
+from actors.formats import LONGEST_LINE, Unreadable, clip
 from actors.store.sql import Dialect, Script, Statement, as_json
 
 # With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
@@ -81,13 +79,16 @@ drop table perennial_retries
 
 # Rows that have ended are left as they are, so that a long history costs little. Those that wait lose their keys, which
 # actors then make again from the arguments, in the same order.
+# A process of format 2 that is still connected fails, since its statements name columns that have gone. Only the one
+# that removes a schedule does not, and the constraint refuses that.
 _VERSION_3 = """
 drop index perennial_runs_waiting;
 drop index perennial_runs_in_lanes;
 drop index perennial_runs_running;
 drop index perennial_runs_ended;
 drop index perennial_runs_schedules;
-alter table perennial_runs add column kind text not null default 'run';
+alter table perennial_runs add column kind text not null default 'run'
+    constraint upgrade_this_producer check (kind <> 'schedule' or rule <> '');
 alter table perennial_runs add column place double precision not null default 0;
 alter table perennial_runs add column expires double precision;
 alter table perennial_runs add column lifetime double precision;
@@ -102,9 +103,14 @@ alter table perennial_runs add column retried integer not null default 0;
 alter table perennial_runs add column pinned integer not null default 0;
 alter table perennial_runs add column failing integer not null default 0;
 delete from perennial_runs where rule = '' and owner is null;
+update perennial_waits set open = 2
+    where (waiter, job, app) in (select id, job, app from perennial_runs where IS_A_JOIN_ABOUT_TO_DIE);
+update perennial_runs set due = null, ending = null where IS_A_JOIN_ABOUT_TO_DIE;
 update perennial_runs set
     kind = case when rule = '' then 'removed' when rule is not null then 'schedule'
-        when (app, job) in (select app, job from perennial_keys where key = '') then 'spare' else 'run' end,
+        when (app, job) in (select app, line from perennial_cursors)
+            or (app, job) in (select app, job from perennial_keys where key = '') then 'spare'
+        else 'run' end,
     state = case when due is null and state = 'waiting' then 'parked' else state end,
     place = coalesce(due, 0), due = case when due > again then due else again end,
     failing = case when record like '%"streak"%' then 1 else 0 end,
@@ -126,9 +132,9 @@ create index perennial_runs_failing on perennial_runs (app, job, id) where faili
 drop index perennial_waits_by_awaited;
 drop index perennial_waits_new;
 alter table perennial_waits add column state text not null default 'succeeded';
-update perennial_waits set state = 'new' where open > 0 or exists (
-    select 1 from perennial_runs where id = perennial_waits.awaited and app = perennial_waits.app
-    and state in ('dead', 'cancelled', 'expired'));
+update perennial_waits set state = 'new' where open > 0 or coalesce((
+    select min(case when state = 'succeeded' then 1 else 0 end) from perennial_runs
+    where id = perennial_waits.awaited and app || '' = perennial_waits.app), 0) = 0;
 alter table perennial_waits drop column open;
 create index perennial_waits_by_awaited on perennial_waits (awaited, state);
 create index perennial_waits_unmet on perennial_waits (waiter, job, app, state) where state <> 'succeeded';
@@ -177,28 +183,45 @@ create index perennial_letters_by_job on perennial_letters (app, job, died, id);
 create index perennial_letters_by_message on perennial_letters (message_id, job, app);
 create index perennial_letters_unannounced on perennial_letters (app, died) where announced = 0
 """
+# Format 2 had an actor end a join whose part had failed. Such a join waits again, so that it dies in today's way.
+_ABOUT_TO_DIE = """state = 'waiting' and ending like '%"rejected","text":"it was not started, since the run %'"""
 # In PostgreSQL, and in SQLite.
 _EXPRESSIONS = {
+    "IS_A_JOIN_ABOUT_TO_DIE": (_ABOUT_TO_DIE, _ABOUT_TO_DIE),
     "EXPIRY_IN_DETAILS": (
-        """cast(substring(details from '^[{]"expires":([0-9.e+]+)') as float8)""",
-        "json_extract(details, '$.expires')",
+        """cast(substring(details from '^[{]"expires":([0-9]{1,20}([.][0-9]{1,20})?(e[0-9]{1,2})?)[,}]') as float8)""",
+        "case when json_valid(details) then cast(json_extract(details, '$.expires') as real) end",
     ),
     "FIRST_LINE_OF_MARK": ("split_part(mark, chr(10), 1)", "substr(mark, 1, instr(mark || char(10), char(10)) - 1)"),
 }
 _TYPED_RETRIES = Statement("select app, job, id, body from $runs where kind = 'spare' and substr(body, 1, 2) = :prefix")
 _SET_BODY = Statement("update $runs set body = :body, details = :details where id = :id and job = :job and app = :of")
+# All at the start, so that a transaction which is in the way cannot make us give up after the long part of the work.
+_LOCK_FORMAT_2 = Statement("lock table $runs, $waits, $lanes, $paces, $terms, $holders, $keys, $inbox, $outbox")
 _LETTERS_IN_OUTBOX = Statement(
-    "select seq, app, details, body from $outbox where kind = 'letter' and seq > :after order by seq limit 20"
+    "select seq, details from $outbox where kind = 'letter' and seq > :after order by seq limit 500"
 )
-_ADD_LETTER = Statement("""
+_ITS_RUN = "from $runs where id = batch.message_id and job = batch.job and app = outbox.app"
+# A letter whose tracked run is dead takes its body from that row. If the run has been retried, the letter is obsolete.
+_ADD_LETTERS = Statement(
+    f"""
     insert into $letters
         (app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, details, body, announced)
-    select :of, :id, :job, :kind, :message_id, :error, :traceback, :attempts, :sent, :died, :host, :details,
-        case when not exists (
-            select 1 from $runs where id = :message_id and job = :job and app = :of and state = 'dead')
-        then cast(:body as $bytes) end, 0
-    where true on conflict do nothing""")
-_LEAVE_OUTBOX = Statement("delete from $outbox where seq = :seq")
+    select outbox.app, batch.id, batch.job, batch.kind, message_id, error, traceback, attempts, sent, died, host,
+        batch.details, case when not exists (select 1 {_ITS_RUN} and state = 'dead') then outbox.body end, 0
+    from $batch as batch cross join $outbox as outbox
+    where outbox.seq = batch.seq and coalesce(
+        (select state = 'dead' or coalesce(details, '') not like '%"replayed"_true%' {_ITS_RUN}),
+        not exists (
+            select 1 from $inbox
+            where mark = 'revived letter ' || batch.message_id and job = batch.job and app = outbox.app))
+    on conflict (id, app) do update set
+        error = excluded.error, traceback = excluded.traceback, attempts = excluded.attempts, died = excluded.died,
+        host = excluded.host""",
+    batch="seq bigint, id text, job text, kind text, message_id text, error text, traceback text, attempts bigint,"
+    " sent float8, died float8, host text, details text",
+)
+_LEAVE_OUTBOX = Statement("delete from $outbox where seq in (select seq from $batch as batch)", batch="seq bigint")
 
 
 def _each_of(statements: str) -> Script[None]:
@@ -207,6 +230,8 @@ def _each_of(statements: str) -> Script[None]:
 
 
 def _version_3(dialect: Dialect) -> Script[None]:
+    if dialect.is_postgres:
+        _ = yield _LOCK_FORMAT_2, {}
     statements = _VERSION_3
     for name, (in_postgres, in_sqlite) in _EXPRESSIONS.items():
         statements = statements.replace(name, in_postgres if dialect.is_postgres else in_sqlite)
@@ -227,16 +252,29 @@ def _move_letters_out_of_outbox() -> Script[None]:
     """One that cannot be read stays there, and the relay reports it."""
     seq = -1
     while page := (yield _LETTERS_IN_OUTBOX, {"after": seq}):
-        for seq, app, description, body in page:
+        batch, ids = list[dict[str, object]](), set[object]()
+        for seq, description in page:
             try:
-                letter = DeadLetter.read(description, bytes(body))
+                columns = _columns_of(DeadLetter.read(description, b""))
             except Unreadable:
                 continue
-            times = {"sent": letter.sent.timestamp(), "died": letter.died.timestamp()}
-            details = as_json({"types": letter.types, "headers": letter.headers})
-            fields = {name: value for name, value in msgspec.structs.asdict(letter).items() if name != "headers"}
-            _ = yield _ADD_LETTER, fields | times | {"of": app, "details": details}
-            _ = yield _LEAVE_OUTBOX, {"seq": seq}
+            if columns["id"] in ids:  # one statement cannot write a letter twice, so the next page begins here
+                seq -= 1
+                break
+            batch.append(columns | {"seq": seq})
+            ids.add(columns["id"])
+        _ = yield _ADD_LETTERS, {"batch": batch}
+        _ = yield _LEAVE_OUTBOX, {"batch": [{"seq": each["seq"]} for each in batch]}
+
+
+def _columns_of(letter: DeadLetter) -> dict[str, object]:
+    texts = "id", "job", "kind", "message_id", "error", "traceback", "host"
+    return {name: clip(getattr(letter, name), LONGEST_LINE) for name in texts} | {
+        "attempts": letter.attempts,
+        "sent": letter.sent.timestamp(),
+        "died": letter.died.timestamp(),
+        "details": as_json({"types": letter.types, "headers": letter.headers}),
+    }
 
 
 # Step N upgrades format N - 1 to format N.

@@ -1,8 +1,12 @@
 """Brings a store of any earlier format up to this release's. `formats.py` has the steps."""
 
+import contextlib
+from collections.abc import Iterator
+
 from actors.broker.messages import new_id
-from actors.errors import StoreUnavailable
+from actors.errors import PerennialError, StoreUnavailable
 from actors.store.database import Database, label
+from actors.store.errors import Conflict
 from actors.store.formats import STEPS
 from actors.store.sql import Dialect, Script, Statement
 
@@ -29,15 +33,46 @@ def migrate(db: Database) -> None:
     """Any number of hosts may call it at once: one takes the steps, all or none of them."""
     if not db.is_postgres:
         db.execute("pragma journal_mode = wal")
-    if db.play(version_of(db.dialect, db.location))[0] < len(STEPS):
-        with db.transaction(patient=True):
-            db.play(steps_left(db.dialect, db.location))
+    with contextlib.suppress(Conflict):  # in PostgreSQL, an upgrade under way has locked the version
+        if db.play(version_of(db.dialect, db.location))[0] == len(STEPS):
+            return
+    with _explaining_locks(db), db.transaction(patient=True):
+        db.play(_take_steps(db.dialect, db.location))
+
+
+def has_current_tables(db: Database) -> bool:
+    """For a command. It refuses a store of an earlier format, which that release's supervisors may be using."""
+    with _explaining_locks(db):
+        version, _ = db.play(version_of(db.dialect, db.location))
+    if 0 < version < len(STEPS):
+        raise PerennialError(
+            f"The store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Start a"
+            " supervisor of this release, which upgrades it, or use the earlier release's command."
+        )
+    return version > 0
+
+
+@contextlib.contextmanager
+def _explaining_locks(db: Database) -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailable as error:
+        if not (isinstance(error, Conflict) or "database is locked" in str(error)):
+            raise
+        raise StoreUnavailable(
+            f"the store at {label(db.location)} is not ready for this release: another process is upgrading it, or a"
+            " long transaction has locked its tables"
+        ) from None
 
 
 def steps_left(dialect: Dialect, location: str) -> Script[None]:
-    """For a transaction of ours, or for a user's own on SQLite."""
-    if (yield from version_of(dialect, location))[0] == len(STEPS):
-        return
+    """For a user's own transaction on SQLite, or for a trial."""
+    if (yield from version_of(dialect, location))[0] < len(STEPS):
+        yield from _take_steps(dialect, location)
+
+
+def _take_steps(dialect: Dialect, location: str) -> Script[None]:
+    """The lock comes first. To wait for it after reading the version would deadlock with whoever alters that table."""
     yield from _take_lock(dialect)
     version, id = yield from version_of(dialect, location)  # another process may have taken the steps meanwhile
     if version == len(STEPS):

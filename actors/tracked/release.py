@@ -56,12 +56,23 @@ def release(db: Database, death: Death) -> Released:
 
 def _release_rows(db: Database, death: Death, job: str) -> tuple[endings.Stored, int]:
     rows = [Row(*columns) for columns in db.execute(tables.runs.HELD_BY, job=job, owner=death.owner)]
-    known, its_terms = death.recall({row.token for row in rows}), terms.of(db, job)
+    known, its_terms = _known_of(rows, death.recall), terms.of(db, job)
     writes = [
         Write(row, after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished))
         for row in rows
     ]
     return endings.store(db, its_terms, death.owner, writes), len(rows)
+
+
+def _known_of(rows: list[Row], recall: Recall) -> Findings:
+    """What a supervisor saved, or told others, before store format 3 is under tokens that lack the time of the send."""
+    earlier = {digest(row.id, row.seq, row.turn): row.token for row in rows}
+    known = recall({*earlier, *earlier.values()})
+    return Findings(
+        finished={earlier.get(token, token) for token in known.finished},
+        ended={earlier.get(token, token): ending for token, ending in known.ended.items()},
+        alone={earlier.get(token, token) for token in known.alone},
+    )
 
 
 def _release_keys(db: Database, death: Death) -> bool:

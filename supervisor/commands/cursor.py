@@ -9,7 +9,8 @@ import msgspec
 from actors import App, SpareLine
 from actors.errors import BrokerUnavailable, UsageError
 from actors.spare_line.passes import StoredCursor, move_cursor, stored_cursor
-from actors.store.database import label
+from actors.store.database import Database, label
+from actors.store.migrations import has_current_tables
 from actors.store.store import Store
 from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
@@ -22,6 +23,8 @@ def cursor(arguments: Namespace) -> int:
     assert isinstance(job, SpareLine)
     check_settings(spec, [job.spec()])
     location = app.settings.store()
+    with contextlib.closing(Database(location, app.name)) as as_it_is:
+        has_current_tables(as_it_is)  # it refuses one that is not upgraded, and a new one is made below
     store, where, start = Store(location, app.name), label(location), job.write_position(job.start)
     _check_that_hosts_share(app, store, where)
     before = now = stored_cursor(store, job.name) or StoredCursor(start, start, 0, 0)

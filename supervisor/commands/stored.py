@@ -12,8 +12,7 @@ from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.fleet_messages import Wake, pack
 from actors.protocol.specs import AppSpec
 from actors.store.database import Database, check, is_postgres, label
-from actors.store.formats import STEPS
-from actors.store.migrations import version_of
+from actors.store.migrations import has_current_tables
 from supervisor.commands.common import connect
 from supervisor.config import find_job
 from supervisor.fleet import app_file
@@ -36,16 +35,11 @@ def open_store(app: App) -> Database:
     check(location)
     db = Database(location, app.name)
     exists = is_postgres(location) or Path(location).exists()
-    if not (stored_format := exists and db.play(version_of(db.dialect, location))[0]):
+    if not (exists and has_current_tables(db)):
         db.close()
         raise NoStore(
             f"{label(location)} has never held a tracked run. If the supervisors use another store, give their --store"
             " or STORE_URL."
-        )
-    if stored_format < len(STEPS):
-        raise PerennialError(
-            f"The store at {label(location)} has format {stored_format}, and this release reads {len(STEPS)}. Start a"
-            " supervisor of this release, which upgrades it, or use the earlier release's command."
         )
     return db
 

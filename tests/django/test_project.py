@@ -1,10 +1,12 @@
 """`actors.django` in a project that follows the manual."""
 
+import contextlib
+
 import psycopg
 import pytest
 
 from actors.django.location import store_of
-from actors.store import database
+from actors.store import database, migrations
 from tests.django.project import MAIN, Project
 
 
@@ -183,7 +185,8 @@ def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url)
     )
     done = project.manage("test", "--noinput", STORE_URL=store_url)  # a real send would fail, since there is no broker
     assert done.returncode == 0 and "Ran 8 tests" in done.stderr, done.stderr
-    assert not database.Database(store_url, lambda: None).has_table("perennial_store")
+    with contextlib.closing(database.Database(store_url, "shop")) as db:
+        assert not migrations.has_current_tables(db)
 
 
 def test_with_sqlite_a_transaction_that_reads_first_is_not_failed_by_an_actors_write(offline):

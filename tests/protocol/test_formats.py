@@ -21,9 +21,9 @@ from actors.loops import record as records
 from actors.loops.machine import LoopMachine
 from actors.protocol import fleet_messages, queries
 from actors.protocol.exit_reports import ExitReports
-from actors.store import keys
+from actors.spare_line.passes import stored_cursor
+from actors.store import keys, letters, tables
 from actors.store.store import Store
-from actors.tracked import outbox
 from supervisor.fleet import state_file
 from supervisor.view.text import safe
 
@@ -68,11 +68,13 @@ def test_version_1_of_the_store_opens_whole(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "store")) as db:
         db.executescript(Path(__file__).with_name("store_1.sql").read_text())
     store = Store(str(tmp_path / "store"), "shop")
-    found = store.look("welcome", [keys.text_of(7), keys.text_of([1, "a"])])
-    assert sorted((claim.state, bool(claim.failed)) for claim in found.values()) == [("done", False), ("free", True)]
-    assert store.cursor("users")[:2] == ("9", "4")
-    assert [(retry.body, retry.attempt) for retry in store.next_retries("users", 9).values()] == [(b'{"user":8}', 2)]
-    assert [DeadLetter.read(each.details, each.body).id for each in outbox.take(store.db, "shop", 10)] == ["0a"]
+    found = store.execute(tables.keys.FIND, job="welcome", keys=[keys.text_of(7), keys.text_of([1, "a"])])
+    assert sorted((state, bool(failed)) for _, state, failed in found) == [("done", False), ("free", True)]
+    assert stored_cursor(store, "users")[:2] == ("9", "4")
+    retries = store.execute("select job, kind, state, body, attempt from $runs")
+    assert retries == [("users", "spare", "waiting", b'{"user":8}', 2)]
+    (letter,) = map(letters.read, store.execute(tables.letters.FIND, ids=["0a"]))
+    assert (letter.job, letter.error, letter.attempts, letter.body) == ("welcome", "no", 5, b"{}")
 
 
 def test_each_version_of_the_queues_keeps_its_names_and_arguments():

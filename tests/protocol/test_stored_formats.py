@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab import broker as faults
 from tests.lab.waiting import until
+from tests.protocol import old_stores
 
 STORED = Path(__file__).parent / "stored" / "0.2.0"
 MESSAGES = json.loads((STORED / "messages.json").read_bytes())
@@ -161,12 +162,9 @@ def test_the_state_file_keeps_its_records_orders_and_former_queues(upgraded, bro
     assert [leftover["queue"] for leftover in upgraded.json("status")["leftovers"]] == ["stored.loop.broken"]
 
 
-def test_the_store_keeps_its_keys_cursor_retry_and_letter_and_the_actors_list_frees_its_claims(upgraded):
-    place(upgraded, "store.sqlite3", "store.sqlite3")
-    listed = place(upgraded, "actors.json", "state-a/actors/1eda23a8cc87b5c1.json")
-    # A list counts only in the very file in which it was written.
-    boot, file = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), listed.stat()
-    listed.write_text(listed.read_text().replace("BOOT_ID DEVICE INODE", f"{boot} {file.st_dev} {file.st_ino}"))
+def test_the_store_keeps_its_keys_cursor_retry_and_letter_and_the_actors_list_frees_its_claims(upgraded, store_url):
+    upgraded.env["STORE_URL"] = store_url
+    old_stores.list_dead_actors(upgraded, old_stores.restore("0.2.0", store_url))
     upgraded.python("welcome.send(1); welcome.send(50)")  # one is complete, and a listed actor had claimed the other
     upgraded.start("--only", "welcome,users")
     upgraded.wait_for("welcomed", 3)  # gives up before a claim would lapse

@@ -147,7 +147,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
         from actors.store.keeper import StoreKeeper
 
         keeper = StoreKeeper(actor)
-    with_runner: set[str] = set()  # the untracked handlers whose rows one of our spare lines runs
+    lines_of: dict[str, list[Any]] = {}  # the spare lines' consumers, by their handler
     for job in jobs:
         if isinstance(job, Task) and job.is_tracked and keeper:
             from actors.tracked.consumer import TrackedConsumer
@@ -161,9 +161,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
         elif isinstance(job, SpareLine) and keeper:
             from actors.spare_line.consumer import SpareLineConsumer
 
-            runs_rows = not job.handler.is_tracked and job.handler.name not in with_runner
-            with_runner.add(job.handler.name)
-            consumers.append(SpareLineConsumer(actor, job, keeper, runs_rows=runs_rows))
+            consumers.append(SpareLineConsumer(actor, job, keeper, lines_of.setdefault(job.handler.name, [])))
     if keeper:
         spawn("store", keeper.run)
     return consumers

@@ -1,6 +1,6 @@
 """A spare line in an actor. It reads the user's rows while it is the line's one reader, and needs no broker.
 
-A tracked handler's own actors run the rows that it finds. For any other handler, this actor does.
+A tracked handler's own actors run the rows that it finds. For any other handler, the reader does.
 """
 
 import logging
@@ -27,7 +27,10 @@ from actors.tracked.runner import RowRunner
 class SpareLineConsumer(Consumer):
     is_holding = False  # two readers at once do no harm, so reading needs no lease
 
-    def __init__(self, actor: Actor, line: SpareLine[Any, Any], keeper: StoreKeeper, *, runs_rows: bool) -> None:
+    def __init__(
+        self, actor: Actor, line: SpareLine[Any, Any], keeper: StoreKeeper, siblings: list["SpareLineConsumer"]
+    ) -> None:
+        """It joins `siblings`, which are this actor's lines with the same handler. The first runs the rows of all."""
         super().__init__(actor, line.name, line.concurrency)
         self._keeper, self._handler, self._handlers_orders = keeper, line.handler, Orders()
         self._step_me = partial(actor.dispatcher.post, self)
@@ -37,6 +40,8 @@ class SpareLineConsumer(Consumer):
         self._reading: Reading | None = None
         self._error, self._failed_at = "", 0.0
         self._may_run = False
+        self._siblings, runs_rows = siblings, not (siblings or line.handler.is_tracked)
+        siblings.append(self)
         self._rows = RowRunner(actor, keeper, line.handler, self.job_queue, self._step_me) if runs_rows else None
         keeper.parts += [self, self._rows] if self._rows else [self]
 
@@ -57,7 +62,10 @@ class SpareLineConsumer(Consumer):
         could_run, self._may_run = self._may_run, not (self.leaving or is_paused or problem)
         if could_run != self._may_run:
             self._keeper.nudge()
-        wake = self._rows.dispatch(is_accepting=self._may_run) if self._rows else math.inf
+        is_accepting = any(line._may_run and line._reader.is_reading for line in self._siblings)
+        wake = self._rows.dispatch(is_accepting=is_accepting) if self._rows else math.inf
+        if self is not self._siblings[0]:
+            self._siblings[0]._step_me()
         self._show_state(is_paused, problem or (self._rows.refusal if self._rows else ""))
         return wake
 
@@ -79,7 +87,7 @@ class SpareLineConsumer(Consumer):
     # The store's thread
 
     def tend(self) -> float:
-        before = self._reader.is_reading, self._error, self._passes.behind
+        before = self._to_show
         try:
             wake = self._take_turn()
         except (SourceFailed, UsageError) as error:
@@ -87,9 +95,13 @@ class SpareLineConsumer(Consumer):
             wake = 0
         if self._passes.read_at > self._failed_at:
             self._error = ""
-        if before != (self._reader.is_reading, self._error, self._passes.behind):
+        if before != self._to_show:
             self._step_me()
         return wake
+
+    @property
+    def _to_show(self) -> object:
+        return self._reader.is_reading, self._error, round(self._passes.behind)
 
     def _take_turn(self) -> float:
         if self._reading and self._reading.outcome:
@@ -113,7 +125,9 @@ class SpareLineConsumer(Consumer):
     def _hand_on(self, added: int) -> None:
         if added and self._handler.is_tracked:
             self.actor.reporter.count(self.name, "handed on", added)
-        if added:
+        if added and (runner := self._siblings[0]._rows):
+            runner.wake_up()
+        elif added:
             self.actor.supervisor.wake([self._handler.name])
 
     def _note_failure(self, error: Exception) -> None:

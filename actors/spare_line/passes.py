@@ -1,6 +1,7 @@
 """A spare line's two passes over the user's rows. They only add rows to the store, which then run as any others do."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -115,12 +116,19 @@ class Passes:
         self, line: SpareLine[Any, Any], db: Database, now: Callable[[], float], uptime: Callable[[], float]
     ) -> None:
         self._line, self._db, self._now, self._uptime = line, db, now, uptime
-        self.behind = 0.0
+        self._age_of_unread = self._age_of_waiting = 0.0  # of the oldest such row, as far as we know
+        self._backlog_since = math.inf
         self.read_at = 0.0  # the uptime of the last first pass that went well
         self._next_read = self._next_sweep = self._began = 0.0
         self._swept: tuple[Any] | None = None  # how far the second pass has come
-        self._is_first_pass, self._has_moved_old_rows = False, False
+        self._is_first_pass = False
+        self._may_have_old_retries = True
         self._cursor, self._revision = Cursor(line.start, line.start), 0
+
+    @property
+    def behind(self) -> float:
+        """How long the oldest row has waited beyond the lag."""
+        return max(0, max(self._age_of_unread, self._age_of_waiting) - self._line.lag)
 
     @property
     def due(self) -> float:
@@ -132,13 +140,17 @@ class Passes:
         self._began = self._uptime()
         if self._began < self.due:
             return None
-        self._take_over_old_rows()
+        if self._may_have_old_retries:
+            self._move_old_retries()
+            return None
         self._load_cursor()
         # Each gets its turn, however far behind the other is.
         self._is_first_pass = self._began >= self._next_read and (
             self._began < self._next_sweep or not self._is_first_pass
         )
         if self._is_first_pass:
+            if self._wait_for_backlog():
+                return None
             return Reading(self._line, job_queue, self._cursor.position, self._now())
         current, swept, self._swept = self._cursor, self._swept, None
         if current.trail == current.position:
@@ -177,9 +189,10 @@ class Passes:
             rest = (now - self._began) * (1 / _SWEEP_SHARE - 1)
             self._next_sweep = now + (min(rest, line.every) if step.more else line.every)
         elif step.more:
-            self.read_at, self.behind = now, max(0, reading.now - step.rows[0].created.timestamp() - line.lag)
+            self.read_at, self._age_of_unread = now, reading.now - step.rows[0].created.timestamp()
         else:
-            self.read_at, self.behind, self._next_read = now, 0, now + line.every
+            self.read_at, self._age_of_unread = now, 0
+            self._next_read = now + line.every
 
     def _load_cursor(self) -> None:
         line = self._line
@@ -189,11 +202,33 @@ class Passes:
         else:
             self._cursor, self._revision = Cursor(line.start, line.start), 0
 
-    def _take_over_old_rows(self) -> None:
-        """Format 2 kept a line's retries under the line's name. Only the app knows to which handler they belong."""
-        if not self._has_moved_old_rows:
-            values = {"line": self._line.name, "job": self._line.handler.name, "most": MOST_ROWS}
-            self._has_moved_old_rows = len(self._db.execute(tables.runs.MOVE_SPARE_ROWS, **values)) < MOST_ROWS
+    def _wait_for_backlog(self) -> bool:
+        """Puts off the first pass if a whole batch is waiting to run, and says whether it has.
+
+        So the cursor stays near what has run, and moving it on skips a backlog. A tracked handler's rows are not held
+        back: they can be listed and cancelled, and one key of a limit must not keep the line from the other keys' rows.
+        """
+        line, now = self._line, self._began
+        if line.handler.is_tracked:
+            return False
+        values = {"job": line.handler.name, "keyed_by": line.handler.terms.keyed_by, "most": line.batch}
+        ((count, self._age_of_waiting),) = self._db.execute(tables.runs.COUNT_DUE, **values)
+        if count < line.batch:
+            self._backlog_since = math.inf
+            return False
+        self._backlog_since = min(self._backlog_since, now)
+        self._next_read = now + min(now - self._backlog_since, line.every)  # each wait is as long as all before it
+        return True
+
+    def _move_old_retries(self) -> None:
+        """Takes one step. Format 2 kept them under the line's name, and only the app knows whose they are."""
+        db, line, handler = self._db, self._line.name, self._line.handler.name
+        with db.transaction():
+            keys = [key for (key,) in db.execute(tables.runs.OLD_RETRIES, job=line, most=MOST_ROWS)]
+            batch = [{"old_id": key, "new_id": short_id(handler, key)} for key in keys]
+            db.queue(tables.runs.MOVE_OLD_RETRIES, job=line, handler=handler, ids=keys, batch=batch)
+            db.queue(tables.runs.DELETE, job=line, ids=keys)  # those for which the handler has a row already
+        self._may_have_old_retries = len(keys) == MOST_ROWS
 
     def _add(self, rows: Sequence[Row], reading: Reading) -> int:
         """Leaves out those whose keys are complete, or are among the dead letters."""

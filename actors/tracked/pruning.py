@@ -34,9 +34,10 @@ def prune_runs(db: Database) -> bool:
         found = db.execute(tables.runs.TO_PRUNE, most=MOST_ROWS)
         to_pin, waiters, to_delete, to_settle = (defaultdict[str, list[str]](list) for _ in range(4))
         last_end = defaultdict[str, float](float)
-        for job, id, is_named, has_waits, ended in found:
+        for job, id, is_named, has_waits, ended, is_dead in found:
             (to_pin if is_named else waiters if has_waits else to_delete)[job].append(id)
-            if not is_named:  # a death may have kept us from hearing that its records of `once` can go
+            # A death may have kept us from hearing that its records of `once` can go. A dead run's go with its letter.
+            if not (is_named or is_dead):
                 to_settle[job].append(id)
                 last_end[job] = max(last_end[job], ended)
         for job, ids in to_pin.items():

@@ -116,7 +116,7 @@ def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(
     broker.start()
     host.says("[welcome] dead")
     assert [(letter["job"], letter["attempts"]) for letter in keyed.letters(1)] == [("welcome", 3)]
-    assert faults.depth(broker, f"{keyed.name}.dead") == 1
+    assert faults.depth(broker, f"{keyed.name}.dead") == 0  # so there is no second one on its way to the store
     assert len(keyed.marks("try", user=13)) == 6
     keyed.open("fixed")
     keyed.ok("dead", "replay", "--all")
@@ -125,24 +125,29 @@ def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(
 
 def test_kill_9_at_each_step_loses_no_row(keyed):
     keyed.write(f"""{APP}
-    from actors.store.store import Store
+    from actors.spare_line import passes
+    from actors.tracked import claimer, endings
 
-    def dies_once(step, after):
-        original = getattr(Store, step)
+    def dies_once(owner, step, after):
+        original = getattr(owner, step)
 
-        def method(self, name, subject, *args, **options):
-            result = original(self, name, subject, *args, **options) if after else None
-            if subject != "" and not is_open(f"{{step}}-{{after}}"):
+        def method(*args, **options):
+            result = original(*args, **options) if after else None
+            has_no_effect = after and step == "claim" and not result.runs
+            if not (has_no_effect or is_open(f"{{step}}-{{after}}")):
                 open(f"gate-{{step}}-{{after}}", "w").close()
                 mark("killed")
                 os.kill(os.getpid(), signal.SIGKILL)
-            return result if after else original(self, name, subject, *args, **options)
+            return result if after else original(*args, **options)
 
-        setattr(Store, step, method)
+        setattr(owner, step, method)
 
-    for step in ("claim", "complete", "move_cursor"):
-        dies_once(step, after=False)
-        dies_once(step, after=True)
+    if "cursor" not in sys.argv:
+        for after in False, True:
+            dies_once(passes, "move_cursor", after)  # in the transaction that stores the rows
+            dies_once(claimer.Claimer, "claim", after)
+            dies_once(endings, "store", after)
+        dies_once(passes.Passes, "take_in", after=True)
 
     @app.around
     def dies_in_a_run():
@@ -154,7 +159,7 @@ def test_kill_9_at_each_step_loses_no_row(keyed):
     """)
     register(keyed, range(101, 221), age=60)
     keyed.start()
-    until(lambda: len(keyed.marks("killed")) == 7 and cursor(keyed) == 220, 90)
+    until(lambda: len(keyed.marks("killed")) == 8 and cursor(keyed) == 220, 90)
     assert welcomed(keyed, 120) == list(range(101, 221))
 
 

@@ -247,12 +247,24 @@ DROP = Statement("""
     update $runs set keep = 0
     where id $one_of($rows(select id from dropped)) and (id, job) in (select id, job from dropped) and app || '' = :app
     returning job, id""")
-MOVE_SPARE_ROWS = Statement("""
-    update $runs set job = :job where $row $one_of($rows(
-        select $row from $runs as old where app = :app and job = :line and state = 'waiting' and kind = 'spare'
-            and not exists (select 1 from $runs where id = old.id and job = :job and app = :app)
-        limit :most $skip_locked))
-    returning 1""")
+
+# Spare lines
+
+# With the count comes the age of the oldest that has not had an attempt.
+COUNT_DUE = Statement(f"""
+    select count(*), coalesce($now - min(case when attempt = 1 and turn = 0 then sent end), 0) from (
+        select sent, attempt, turn from $runs
+        where {_WAITING} and keyed_by = :keyed_by and limit_key = '' and place <= $now
+        order by place, seq limit :most) as first""")
+# Up to format 2, a retry had the line as its job and its key as its id.
+OLD_RETRIES = Statement(f"select id from $runs where {_WAITING} and kind = 'spare' limit :most $skip_locked")
+MOVE_OLD_RETRIES = Statement(
+    """
+    update $runs as runs set job = :handler, id = batch.new_id from $batch as batch
+    where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.old_id
+        and not exists (select 1 from $runs where id = batch.new_id and job = :handler and app = :app)""",
+    batch="old_id text, new_id text",
+)
 
 # Schedules. An actor plans the next slot as it claims the row, so a change only has to make it due. One that an actor
 # holds is looked at again when it is given back, since its `switch` or its `triggers` has moved on.
@@ -351,12 +363,12 @@ COUNT_FAILING = Statement("""
     select job, count(*) from (
         select job from $runs where app = :app and failing = 1 and paused = 0 and kind || '' = 'schedule' limit :most
     ) as first group by job""")
-# With each: whether another run names it in `after`, whether it names any itself, and when it ended.
+# With each: whether another run names it in `after`, whether it names any, when it ended, and whether it is dead.
 TO_PRUNE = Statement("""
     select job, id,
         (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
         (select 1 from $waits where waiter = runs.id and job = runs.job and app = :app limit 1) is not null,
-        ended
+        ended, state = 'dead'
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
 PIN = Statement(f"update $runs set pinned = 1 where {_AMONG}")

@@ -277,6 +277,7 @@ class Task(Queued[P, R], Tracked[R]):
             limit=self.limit.name if self.limit else "",
             is_debounced=bool(self.debounce),
             keeps_order=self.keeps_order,
+            keep_keys=self.keep_keys,
             terms=self.terms if self.once_per or self.is_tracked else None,
         )
 

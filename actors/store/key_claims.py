@@ -27,8 +27,9 @@ class Failure(NamedTuple):
 
 
 def note_failures(db: Database, job: str, failures: Sequence[Failure]) -> set[str]:
-    """Gives the keys that are to get a letter."""
+    """For a transaction. Gives the keys that are to get a letter."""
     batch = [{"failing": each.key, "died": each.died, "since": each.since} for each in failures]
+    db.queue(tables.keys.ADD_MISSING, job=job, batch=batch)  # the key of a run that killed its actor may be pruned
     return {key for (key,) in db.execute(tables.keys.FAIL, job=job, batch=batch, keys=[each.key for each in failures])}
 
 

@@ -13,12 +13,12 @@ def add(job: str, mark: str, run: str) -> Script[bool]:
     return bool((yield tables.inbox.ADD, {"job": job, "mark": mark, "run": run}))
 
 
-def settle(db: Database, job: str, runs: Sequence[str], keep: float = KEEP_KEYS, ended: float | None = None) -> None:
-    """No retry or replay of these runs will come. `keep` is for a job that has no terms in the store."""
+def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> None:
+    """No retry or replay of these runs will come. Without `keep`, the job's terms in the store give it."""
     with db.transaction():
-        db.queue(tables.inbox.SETTLE, job=job, runs=list(runs), default=keep, ended=ended)
+        db.queue(tables.inbox.SETTLE, job=job, runs=list(runs), keep=keep, default=KEEP_KEYS, ended=ended)
 
 
 def settling(job: str, runs: Sequence[str]) -> Script[None]:
     """The same, for any connection."""
-    _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "default": KEEP_KEYS, "ended": None}
+    _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "keep": None, "default": KEEP_KEYS, "ended": None}

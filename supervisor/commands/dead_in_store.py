@@ -19,6 +19,7 @@ _PAGE = 500
 class StoredLetters:
     def __init__(self, app: App, spec: AppSpec, db: Database) -> None:
         self._app, self._db, self._replays = app, db, Replays(app, spec)
+        self._keep_keys = {job.name: job.keep_keys for job in spec.jobs}
 
     def look(self, choice: Choice, see: Callable[[DeadLetter], None]) -> None:
         for letter, _ in self._outlines(choice):
@@ -70,7 +71,7 @@ class StoredLetters:
                 with db.transaction():
                     of_runs, others = self._locate(chosen)
                     runs.drop(db, job, of_runs)
-                    once.settle(db, job, list(others.values()))
+                    once.settle(db, job, list(others.values()), self._keep_keys.get(job))
                     db.queue(tables.letters.DELETE, ids=[letter.id for letter in chosen])
                 tally.done += len(of_runs) + len(others)
                 has_dropped_runs |= bool(of_runs)

@@ -215,8 +215,9 @@ class StoreWatch:
         for runs in batch:
             for job, ids in runs.items():
                 by_job[job] += ids
+        keep = {job.name: job.keep_keys for job in self._jobs} if by_job else {}
         for job, ids in by_job.items():
-            once.settle(self._db, job, ids)
+            once.settle(self._db, job, ids, keep.get(job))
         for _ in batch:
             self._unsettled.popleft()
         return bool(self._unsettled)

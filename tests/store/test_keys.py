@@ -9,11 +9,12 @@ import psycopg
 import pytest
 
 from actors.errors import StoreUnavailable
-from actors.store.database import Database
+from actors.store import tables
+from actors.store.key_claims import Failure, note_failures
 from actors.store.store import Store
-from tests.lab import broker as faults
 from tests.lab.waiting import until
 from tests.proof import history
+from tests.protocol.old_stores import query
 
 
 @pytest.mark.slow_on_sqlite
@@ -101,10 +102,16 @@ def test_keys_are_pruned_after_their_time(keyed, store_url):
     keyed.start()
     keyed.python("welcome.send(1)")
     keyed.wait_for("ran")
-    store = Store(store_url, keyed.name)
-    until(lambda: not store.look("welcome", ["1"]) and not store.look("welcome", ['"1"']))
+    until(lambda: not query(store_url, "select key from perennial_keys"))
     keyed.python("welcome.send(1)")
     assert len(keyed.wait_for("ran", 2)) == 2
+
+
+def test_a_failure_gets_its_letter_though_its_key_has_been_pruned(store_url):
+    """The key of a run that killed its actor is free, and so can be pruned before another actor concludes that run."""
+    with contextlib.closing(Store(store_url, "app")) as store, store.transaction():
+        assert note_failures(store, "job", [Failure("key", died=1000, since=900)]) == {"key"}
+        assert note_failures(store, "job", [Failure("key", died=1001, since=900)]) == set()
 
 
 def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, postgres):
@@ -150,22 +157,16 @@ def test_a_host_with_another_store_starts_no_keyed_jobs_and_says_why(site):
 
 def test_a_store_of_a_later_format_is_refused_and_left_alone(store_url):
     Store(store_url, "app").identity()
-    database = Database(store_url, lambda: None)
-    database.execute("update perennial_store set version = 99")
+    query(store_url, "update perennial_store set version = 99")
     with pytest.raises(StoreUnavailable, match="has format 99"):
         Store(store_url, "app").identity()
-    assert database.execute("select version from perennial_store") == [(99,)]
+    assert query(store_url, "select version from perennial_store") == [(99,)]
 
 
 def test_postgresql_finds_a_key_by_its_primary_index_before_it_has_statistics(postgres):
-    Store(url := postgres.database(), "app").identity()
-    database = Database(url, lambda: None)
-    database.execute(
-        "insert into perennial_keys select 'app', 'job', i, 'done', '', 0, 0, 0 from generate_series(1, 50000) i"
-    )
-    plan = database.execute(
-        "explain select 1 from perennial_keys where app = 'app' and job = 'job' and key in ('7', '8')"
-    )
+    with contextlib.closing(Store(postgres.database(), "app")) as store:
+        store.execute("insert into $keys select 'app', 'job', i, 'done', '', 0, 0 from generate_series(1, 50000) i")
+        plan = store.execute(f"explain {tables.keys.FIND.text}", job="job", keys=["7", "8"])
     assert re.search(r"Index Cond: \(\(key = ANY", str(plan))
 
 
@@ -177,8 +178,8 @@ def test_a_run_that_holds_the_gil_for_its_whole_lease_spends_its_attempts_and_na
 ):
     site.env["STORE_URL"] = "store.sqlite3"
     site.write(f"""
-        import actors.store.keys
-        actors.store.keys.LEASE = {lease}
+        import actors.store.lease
+        actors.store.lease.LEASE = {lease}
 
         @app.task(once_per="user", processes=2, retry=RetryPolicy(attempts=2, first="100ms"))
         def welcome(user: int):
@@ -188,7 +189,7 @@ def test_a_run_that_holds_the_gil_for_its_whole_lease_spends_its_attempts_and_na
     site.python("welcome.send(1)")
     site.start(AMQP_URL=broker.url + options)
     assert [run["attempt"] for run in site.wait_for("start", 2, gil + 40)] == [1, 2]
-    until(lambda: faults.depth(broker, f"{site.name}.dead"), gil + 40)
+    until(lambda: query(str(site.folder / "store.sqlite3"), "select id from perennial_letters"), gil + 40)
     assert [(letter["attempts"], "GIL" in letter["error"]) for letter in site.letters(1)] == [(2, True)]
     assert len(site.marks("start")) == 2
 

@@ -8,7 +8,7 @@ ADD = Statement("""
 SETTLE = Statement("""
     update $inbox
     set keep = coalesce(:ended, $now)
-        + coalesce((select keep_keys from $jobs where app = :app and job = :job), :default)
+        + coalesce(:keep, (select keep_keys from $jobs where app = :app and job = :job), :default)
     where $row $one_of($rows(
         select $row from $inbox where run $among(:runs) and job = :job and app = :app and keep is null
         $skip_locked))""")

@@ -27,6 +27,12 @@ _FREE = f"""
         where app = :app and job = :job and owner = :owner and state = 'running' and once_key is not null)"""
 FREE = Statement(_FREE)
 FREE_UNDER_LEASE = Statement(f"{_FREE} and {HAS_LEASE}")
+ADD_MISSING = Statement(
+    """
+    insert into $keys (app, job, key, state, owner, failed, changed)
+    select :app, :job, failing, 'free', '', 0, $now from $batch as batch where true on conflict do nothing""",
+    batch="failing text",
+)
 # Gives the keys that get a dead letter. Work that was sent before its key last failed leaves no second one.
 FAIL = Statement(
     """

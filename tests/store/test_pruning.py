@@ -1,0 +1,96 @@
+"""Keys and records of `once` go when nothing can need them any more, and not before."""
+
+import contextlib
+import sqlite3
+from datetime import UTC, datetime
+
+import pytest
+
+from actors import App, Limit, Reject, RetryPolicy, Row, current
+from actors.testing import Sandbox
+from tests.lab.waiting import until
+from tests.protocol.old_stores import query
+
+
+def test_records_go_after_a_stop_an_expiry_or_a_cancel_and_keys_after_their_job_has_been_removed(site, tmp_path):
+    site.env["STORE_URL"] = path = str(tmp_path / "store.sqlite3")
+    site.install("once_records")
+    host = site.start()
+    site.python("""
+        for task in plain, tracked:
+            task.send("stop")
+            task.expires("10m").send("fail")  # it expires before its retry
+            task.send("die")
+        tracked.send("run on")
+        keyed.send("succeed")
+    """)
+    runs = site.wait_for("recorded", 8)
+    site.ok("runs", "cancel", next(run["id"] for run in runs if run["then"] == "run on"))
+    site.letters(2)
+    site.open("removed")
+    host.reload()
+    assert query(path, "select job, state from perennial_keys") == [("keyed", "done")]
+    query(path, "update perennial_keys set changed = changed - 3600")
+
+    def with_records():
+        kept = {run for (run,) in query(path, "select run from perennial_inbox")}
+        return sorted((run["job"], run["then"]) for run in runs if run["id"] in kept)
+
+    # A dead letter may be replayed, and the removed job's record has its hour.
+    until(lambda: with_records() == [("keyed", "succeed"), ("plain", "die"), ("tracked", "die")], what=with_records)
+    until(lambda: not query(path, "select key from perennial_keys"))
+    site.ok("dead", "drop", "--all")
+    until(lambda: with_records() == [("keyed", "succeed")], what=with_records)
+
+
+@pytest.fixture
+def db(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "users.sqlite3")) as db:
+        yield db
+
+
+def records_in(app):
+    return app.destination.store(app).use(lambda db: db.execute("select count(*) from $inbox"))[0][0]
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+def test_a_record_goes_with_a_run_that_ends_while_it_waits_for_its_retry(db, ending):
+    app = App("shop")
+
+    @app.task(limit=Limit("one", rate="1/h"), retry=RetryPolicy(first="1m"), keep_keys="10d", expires="30m")
+    def charge():
+        with db:
+            current().once(db)
+        raise ValueError("no")
+
+    with Sandbox(app) as sandbox:
+        id = charge.send()
+        sandbox.drain()
+        if ending == "cancelled":
+            charge.cancel(id)
+        sandbox.advance("1h")
+        assert charge.status(id).state == ending
+        sandbox.advance("9d")
+        assert records_in(app) == 1
+        sandbox.advance("1d")
+        assert records_in(app) == 0
+
+
+def test_the_record_of_a_spare_lines_dead_row_is_kept_for_the_replay_of_its_letter(db):
+    app = App("shop")
+
+    @app.task(once_per="user", keep_keys="1s")
+    def welcome(user: int):
+        with db:
+            current().once(db)
+        raise Reject("no")
+
+    @app.spare_line(welcome, start=0, every="1h")
+    def users(after, limit):
+        return [Row(1, datetime(2020, 1, 1, tzinfo=UTC), {"user": 1})][after:]
+
+    with Sandbox(app) as sandbox:
+        sandbox.start(users)
+        for _ in range(3):
+            sandbox.advance("1m")
+            assert (len(sandbox.dead), records_in(app)) == (1, 1)

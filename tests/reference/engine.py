@@ -12,6 +12,7 @@
     vanish(host)            all of the host's actors die, and nobody is told
     command(app, *words)    an operator's command. It gives the command's JSON
     warnings(host)          what makes `status` unhealthy, or has for a moment
+    version()               a value that stays the same only while the store does
     letters()               the ids of the runs that have dead letters in the store
     records()               how many keys and `once` records the store holds
 
@@ -154,6 +155,8 @@ class Engine:
         self.broker = _Broker(self.now)
         self.numbers = itertools.count()
         self.hosts = {}
+        self._specs = {}  # by app
+        self._prune_at = 0
         self._vanished = set()  # the actors whose leases have yet to lapse
         store.empty()
 
@@ -197,7 +200,7 @@ class Engine:
         connection.execute("commit" if commit else "rollback")
 
     def load(self, host, app):
-        spec = app.spec()
+        spec = self._specs[app] = self._specs.get(app) or app.spec()
         if host in self.hosts and (objection := terms.objection(self.db, spec.jobs)):
             raise UsageError(objection)
         supervisor = self.hosts.setdefault(host, _Host(self))
@@ -254,8 +257,8 @@ class Engine:
         if self._vanished:
             self._release_lapsed(supervisor)
         supervisor.look_at = now + _LOOK_AT_LEASES if self._vanished else math.inf
-        if now >= supervisor.prune_at:
-            supervisor.prune_at = now + _PRUNE_EVERY
+        if now >= self._prune_at:  # by whichever host comes first
+            self._prune_at = now + _PRUNE_EVERY
             for _ in pruning.steps(self.db, supervisor.jobs):
                 pass
 
@@ -325,6 +328,10 @@ class Engine:
         lasting = store_warnings(self._count(), supervisor.jobs)
         return supervisor.passing_warnings + lasting
 
+    def version(self):
+        """PostgreSQL has no such count, so there it is new each time."""
+        return object() if self.db.is_postgres else self.shared.users.total_changes
+
     def letters(self):
         return [id for (id,) in self.db.execute("select message_id from perennial_letters")]
 
@@ -346,7 +353,6 @@ class _Host:
         self.actors = []
         self.is_nudged = False
         self.look_at = math.inf
-        self.prune_at = 0
         self.passing_warnings = []
 
     @property

@@ -57,6 +57,7 @@ class _Player:
         self._release = ()  # the one that was loaded last
         self._tracked = {}  # by job: a tracked task of that name, which can give a status
         self._ids = {}  # by label
+        self._statuses = {}  # by run: the latest, with the store's version
         self._behaviours = {}  # by label: what its next calls do
         self._tables = defaultdict(list)  # by job: the rows for its spare line
         self._log = []
@@ -66,13 +67,13 @@ class _Player:
         self._raised = None  # in a handler, where the engine would take it for the handler's own failure
 
     def play(self):
-        found = []
+        found, take = [], self._take
         try:
             for step in self._story.steps:
                 self._note(step)
                 self._workers.now += TICK
                 if self._release or isinstance(step, steps.Load):
-                    self._take(step)
+                    take(step)
                     duties.review(self._model)
             if self._release:
                 self._drain()
@@ -252,6 +253,7 @@ class _Player:
             model.move_to_tracked(step.job, target)
         else:
             model.move_to_plain(step.job)
+        self._statuses.clear()
         self._read_statuses(every=True)
         return answer["runs"] > 0
 
@@ -336,6 +338,14 @@ class _Player:
                     self._note(f"  {run.label} is {run.state}")
 
     def _status(self, run):
+        """It is asked for again only if the store may have changed."""
+        version, status = self._statuses.get(run, (None, None))
+        if version != self._engine.version():
+            status = self._ask_status(run)
+            self._statuses[run] = self._engine.version(), status
+        return status
+
+    def _ask_status(self, run):
         try:
             status = self._tracked[run.job].status(self._ids[run.label])
         except actors.UnknownRun:

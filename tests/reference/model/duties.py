@@ -121,8 +121,12 @@ def _seen_at(model, run):
 
 def _is_settled(model, job):
     """Whether hosts are up, and all have the latest release's options for it and for all that share its limit."""
-    if not model.hosts or job not in model.latest:
-        return False
+    if job not in model.settled:
+        model.settled[job] = bool(model.hosts) and job in model.latest and _do_hosts_agree(model, job)
+    return model.settled[job]
+
+
+def _do_hosts_agree(model, job):
     limit = model.latest[job].limit
 
     def relevant(jobs):

@@ -26,6 +26,7 @@ class Model:
         self.up_since = 0  # from when some host has been up
         self.was_outbox_stuck = False  # since no host was up
         self.latest = {}  # the jobs of the release that was loaded last
+        self.settled = {}  # by job: whether the hosts agree on it. It is worked out anew when they change
         self.runs = {}  # by label, with each schedule's
         self.rows_left_behind = []  # by runs that `runs move` has sent on
         self.schedules = {}
@@ -61,6 +62,7 @@ class Model:
         if not self.hosts:
             self.up_since = self.now
             self.was_outbox_stuck |= any(run.by_outbox and self.now > run.due + STUCK for run in self.unended)
+        self.settled = {}
         self.hosts[host] = self.latest = {job.name: job for job in jobs}
         for job in jobs:
             if job.limit:
@@ -83,6 +85,7 @@ class Model:
 
     def vanish(self, host):
         del self.hosts[host]
+        self.settled = {}
         for run in self.unended:
             if run.call and run.call.host == host:
                 run.lost_until = inf

@@ -33,17 +33,17 @@ def _code_named(code, name):
 
 
 class InStatements:
-    """Changes `old` in every statement of these modules of `actors.store.tables`, or only in the one that is named."""
+    """Changes `old` in every statement of these modules of `actors.store.tables`."""
 
-    def __init__(self, modules, old, new, *, only=None):
-        self._modules, self._old, self._new, self._only = modules, old, new, only
+    def __init__(self, modules, old, new):
+        self._modules, self._old, self._new = modules, old, new
 
     def __enter__(self):
         self._real = [
             (module, name, statement)
             for module in self._modules
             for name, statement in vars(module).items()
-            if self._only in (None, name) and isinstance(statement, Statement) and self._old in statement.text
+            if isinstance(statement, Statement) and self._old in statement.text
         ]
         assert self._real, f"no statement has {self._old!r}"
         for module, name, statement in self._real:

@@ -16,7 +16,7 @@ from tests.proof.stored_fleet import ATTEMPTS, DURATIONS, FAULTS, Fleet, handler
 from tests.proof.stories import scattered_faults
 from tests.proof.threads import sleep, this_process
 
-_KINDS = (*FAULTS, "resend")
+_KINDS = (*FAULTS, "resend", "lose answers")
 _USERS = 20
 
 

@@ -28,6 +28,7 @@ from tests.proof import loop_world
 class Mutation(NamedTuple):
     kind: str  # of the violation that the rule prevents
     patches: list
+    faults: tuple = ()  # if only these show it, the stories have no others, since those often repair the harm
 
 
 _publish = LoopMachine._publish

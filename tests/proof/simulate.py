@@ -40,12 +40,20 @@ class Result(NamedTuple):
     violations: list
 
 
-def search(world, steps, first_seed=0, kind=None):
-    """Stops at the first broken promise. Given a kind of violation, it passes over all others."""
+def search(world, steps, first_seed=0, mutation=None):
+    """Stops at the first broken promise. Given a mutation, it applies that and looks only for its kind of violation."""
+    with without(mutation.patches if mutation else []):
+        return _search(world, steps, first_seed, mutation)
+
+
+def _search(world, steps, first_seed, mutation):
     done = faults = 0
     for seed in itertools.count(first_seed):
-        violations, lived = world.live(seed, story := world.tell(seed))
-        violations = [each for each in violations if kind in (None, each.kind)]
+        story = world.tell(seed)
+        if mutation and mutation.faults:
+            story = [fault for fault in story if fault.kind in mutation.faults]
+        violations, lived = world.live(seed, story)
+        violations = [each for each in violations if not mutation or each.kind == mutation.kind]
         done, faults = done + lived.steps, faults + len(story)
         if violations or done >= steps:
             break
@@ -80,17 +88,15 @@ def main():
         parser.error(f"there is no world {unknown.pop()!r}")
     for name in arguments.worlds:
         world, rules = WORLDS[name]
-        for rule, (kind, patches) in rules.items() if arguments.mutate else [(name, (None, []))]:
-            with without(patches):
-                result = search(world, arguments.steps, arguments.seed, kind)
-                found = ", ".join(sorted({each.kind for each in result.violations})) or f"no {kind or 'broken promise'}"
-                print(
-                    f"{rule}: {result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps: {found}",
-                    flush=True,
-                )
-                if result.violations and not arguments.mutate:
-                    story = shortest_story(world, result)
-                    print(f"seed {result.seed}", *story, *world.live(result.seed, story)[0][:3], sep="\n  ")
+        for rule, mutation in rules.items() if arguments.mutate else [(name, None)]:
+            result = search(world, arguments.steps, arguments.seed, mutation)
+            wanted = mutation.kind if mutation else "broken promise"
+            found = ", ".join(sorted({each.kind for each in result.violations})) or f"no {wanted}"
+            counts = f"{result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps"
+            print(f"{rule}: {counts}: {found}", flush=True)
+            if result.violations and not mutation:
+                story = shortest_story(world, result)
+                print(f"seed {result.seed}", *story, *world.live(result.seed, story)[0][:3], sep="\n  ")
             failed |= bool(result.violations) != arguments.mutate
     return failed
 

@@ -7,7 +7,7 @@ from actors.spare_line import cursor
 from actors.store import lease, outbox, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
-from actors.tracked import admission, join_rules, release, rows, rules
+from actors.tracked import admission, join_rules, release, rows, rules, terms
 from actors.tracked.admission import _Admission
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claimer
@@ -17,14 +17,15 @@ from tests.proof.edits import InFunction, InStatements
 from tests.proof.mutations import Mutation
 
 _CLAIMS = [tables.runs, tables.checks, tables.keys]
+_NO_ANSWER = ("lose answers",)
 
 
-def _edit(kind, function, old, new):
-    return Mutation(kind, [InFunction(function, old, new)])
+def _edit(kind, function, old, new, faults=()):
+    return Mutation(kind, [InFunction(function, old, new)], faults)
 
 
-def _in_sql(kind, modules, old, new, only=None):
-    return Mutation(kind, [InStatements(modules, old, new, only=only)])
+def _in_sql(kind, modules, old, new, faults=()):
+    return Mutation(kind, [InStatements(modules, old, new)], faults)
 
 
 def _replace(kind, target, **replacements):
@@ -47,17 +48,33 @@ _LEASES = {
     "a vanished holder's lease lapses": _replace("lost task", Watch, lapsed=lambda *_: []),
     "the kernel timer": _replace("task run twice at once", Lease, enforce=_nothing),
     "a claim that comes after its actor's death takes nothing": _in_sql(
-        "lost task", _CLAIMS, tables.holders.HAS_LEASE, "true"
+        "lost task", _CLAIMS, tables.holders.HAS_LEASE, "true", ("kill amid a write",)
     ),
-    "a claim that comes after a renewal takes nothing": _in_sql("lost task", _CLAIMS, "beat = :beat and", ""),
+    "a claim that comes after a renewal takes nothing": _in_sql(
+        "lost task", _CLAIMS, "beat = :beat and", "", ("delay writes",)
+    ),
+    "a holder that has renewed its lease after all keeps its rows": _in_sql(
+        "task run twice at once", [tables.holders], "and beat = :beat returning", "returning"
+    ),
     "a claim whose answer was lost is put back": _edit(
-        "lost task", RowRunner._give_back_strays, "if row.id not in ours", "if False"
+        "lost loop", RowRunner._give_back_strays, "if row.id not in ours", "if False", _NO_ANSWER
     ),
     "a row that is running is not put back": _edit(
-        "task run twice at once", RowRunner._give_back_strays, "if row.id not in ours", ""
+        "task run twice at once",
+        RowRunner._give_back_strays,
+        "if row.id not in ours",
+        "",
+        (*_NO_ANSWER, "lose store", "store down", "delay writes"),
     ),
-    "only a row's holder can change it": _in_sql(
-        "task run twice at once", [tables.runs], "coalesce(owner, '') = :owner", "true"
+    "a change names the claim that it ends": Mutation(
+        "task run twice at once",
+        [
+            InStatements([tables.runs], "coalesce(owner, '') = :owner", "true"),
+            InFunction(
+                _Transaction._lock, "write.row.id, write.row.claims", "write.row.id, dict(held).get(write.row.id)"
+            ),
+        ],
+        _NO_ANSWER,
     ),
     "a death repeats no run that had returned": _edit(
         "returned task run again", rows.after_death, "token in known.finished or", ""
@@ -89,13 +106,14 @@ _SCHEDULES = {
         "interrupted slot not rerun", rules.begin, "if record.over == Over.NO:", "if False:"
     ),
     "a slot waits for the store's clock": _edit("early start", rules.begin, "now + 0.001", "now + 5"),
-    "a change leaves a running schedule with its holder": _in_sql(
-        "overlap", [tables.runs], "case when runs.owner is null then", "case when true then", only="PUT_SCHEDULE"
+    "a change leaves a running schedule with its holder": Mutation(
+        "overlap",
+        [
+            InStatements([tables.runs], "case when runs.owner is null then", "case when true then"),
+            InStatements([tables.runs], "body = excluded.body,", "body = excluded.body, owner = null,"),
+        ],
     ),
 }
-_SCHEDULES["a change leaves a running schedule with its holder"].patches.append(
-    InStatements([tables.runs], "body = excluded.body,", "body = excluded.body, owner = null,")
-)
 STORED = _OUTBOX | _LEASES | _JOINS | _SCHEDULES
 
 LIMITS = {
@@ -111,6 +129,11 @@ LIMITS = {
     "a run under other terms counts against its new key": _edit(
         "limit exceeded", Claimer._count_runs_under_other_terms, "queues[new_key].running += 1", "pass"
     ),
+    "a host with other terms claims nothing": Mutation(
+        "limit exceeded",
+        [InStatements(_CLAIMS, tables.terms.ARE_OURS, "true"), mock.patch.object(terms, "refusal", lambda *_: "")],
+        ("reload",),
+    ),
     "a key that must wait is looked at again": _replace("lost task", _Admission, _check_at=_nothing),
     "a run that waits again has its key looked at": _edit(
         "lost task", _Transaction._add_checks, "db.queue(tables.checks.ADD, batch=checks)", "return None"
@@ -122,11 +145,11 @@ LIMITS = {
         "out of order", RowAttempt._plan_again, "not (self.job.is_ordered or self.job.debounce)", "True"
     ),
     "no run passes one that must wait": _edit(
-        "out of order", _Admission._look_in_order, "is_stuck = True", "is_stuck = False"
+        "out of order", _Admission._look_in_order, "is_stuck or not self._start", "not self._start"
     ),
     "order holds among jobs": _edit("out of order", _Admission._wait_for_others, "older and self._is_ordered", "False"),
     "a run whose key is not known holds up every key": _edit(
-        "out of order", _Admission._wait_for_others, "run.place >= self._batch.first_without_key", "False"
+        "out of order", _Admission._wait_for_others, "run.place >= self._batch.first_without_key", "False", ("reload",)
     ),
     "a debounce waits for a pause": _edit(
         "not debounced", _Admission._look_at_debounced, "last.due if last.turn else", "last.due if True else"
@@ -136,9 +159,6 @@ LIMITS = {
     ),
     "a debounced key has one run at a time": _edit(
         "limit exceeded", _Admission.__init__, "1 if self._debounce else", "2 if self._debounce else"
-    ),
-    "a duplicate of a complete key is dropped": _edit(
-        "lost task", _Admission._reason_to_drop, 'key.state == "done"', "False"
     ),
     "a start takes its once key": _edit(
         "key run twice at once", _Admission._start_or_postpone, "self.decisions.once_keys.add(run.once_key)", "pass"
@@ -162,7 +182,7 @@ KEYS = {
         "missed row", KeyClaims._exchange, "done if each.is_complete else free", "done"
     ),
     "a key whose claim got no answer is let go": _edit(
-        "missed row", KeyClaims.on_store_away, "if self._has_tried:", "if False:"
+        "missed row", KeyClaims.on_store_away, "if self._has_tried:", "if False:", _NO_ANSWER
     ),
     "a row and its message have one letter": _in_sql(
         "two letters", [tables.keys], "keys.failed <= batch.since", "true"

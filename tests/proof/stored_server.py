@@ -28,7 +28,7 @@ class Server:
     def __init__(self, world):
         self._world = world
         self._sqlite, tables = _database()
-        self._ambushes = []  # late requests that arrive just after the next send
+        self._ambushes = []  # late requests that arrive just after a send
         self._sqlite.roll_back()
         for table in tables:
             self.read(f"delete from {table}")
@@ -49,16 +49,20 @@ class Server:
         plain = sql.in_dialect(script, sql.SQLITE, "app", self._world.wall)
         return sql.play(plain, lambda text, values: self._sqlite._connection.execute(text, values).fetchall())
 
-    def execute_late(self, statements, options):
-        """A late claim does harm only if it finds work, so half of the requests wait until there is some."""
+    def execute_late(self, host, statements, options):
+        """A late claim does harm only if it finds work when its actor is no longer in doubt. Half wait for that."""
         if self._world.chance.random() < 0.5:
-            self._ambushes.append((statements, options))
+            self._ambushes.append((host, statements, options))
         else:
             self._world.after(self._world.chance.uniform(0.1, 4), self.execute, statements, options)
 
     def on_send(self):
-        while self._ambushes:
-            self.execute(*self._ambushes.pop(0))
+        ambushes, self._ambushes = self._ambushes, []
+        for host, statements, options in ambushes:
+            if self._world.now > host.delayed_until + 1:
+                self.execute(statements, options)
+            else:
+                self._ambushes.append((host, statements, options))
 
     def roll_back(self):
         self._sqlite.roll_back()
@@ -86,13 +90,15 @@ class Connection(SqliteConnection):
             raise ConnectionError("the connection was lost amid a transaction")
         rows = server.execute(statements, options)
         if not server.in_transaction and world.now < host.answers_return and world.chance.random() < 0.3:
+            cut_off_until = min(host.answers_return, world.now + world.chance.choice((0, 0, 3, 15)))
+            host.store_returns = max(host.store_returns, cut_off_until)
             sleep(0.1)
             raise ConnectionError("no answer")
         return rows
 
     def _maybe_be_late(self, statements, options):
         if self._world.chance.random() < 0.5:
-            self._server.execute_late(statements, options)
+            self._server.execute_late(self._host, statements, options)
             if self._world.now < self._host.killed_until:
                 self._host.killed_until = 0
                 self._process.kill()

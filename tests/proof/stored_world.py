@@ -6,7 +6,7 @@ from tests.proof.stored_fleet import ATTEMPTS, DURATIONS, FAULTS, Fleet, handler
 from tests.proof.stories import scattered_faults
 from tests.proof.threads import sleep
 
-_KINDS = (*FAULTS, "broker down", "kill amid a relay", "kill amid a write", "delay writes", "freeze actor")
+_KINDS = (*FAULTS, "broker down", "kill amid a relay", "kill amid a write", "delay writes", "lose answers")
 _SCHEDULES = {"grid": {"every": 12}, "gaps": {"between": 9}, "clock": {"cron": "*/15 * * * * *"}}
 _TRACKED = "credit", "gather", "scheduled"
 

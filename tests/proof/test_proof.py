@@ -38,9 +38,8 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
 )
 def test_without_any_one_rule_the_checker_finds_what_that_rule_prevents(name, rule):
     world, rules = simulate.WORLDS[name]
-    kind, patches = rules[rule]
-    with simulate.without(patches):
-        assert {each.kind for each in simulate.search(world, 2_000_000, kind=kind).violations} == {kind}
+    found = simulate.search(world, 2_000_000, mutation=rules[rule]).violations
+    assert {each.kind for each in found} == {rules[rule].kind}
 
 
 @pytest.mark.long

@@ -168,12 +168,16 @@ class TrackedActor(_RowActor):
         self.claim()
 
     def _take_in(self):
-        """The broker deals a queue's messages to its consumers in turn, and each stores its own."""
+        """The broker deals a queue's messages to its consumers in turn, and each stores its own.
+
+        An actor that must keep their order subscribes only if the queue has no other consumer.
+        """
         if self.engine.broker.queues[self.job.route.key]:
-            consumers = [actor for actor in self.engine.staying(self.job.name) if isinstance(actor, TrackedActor)]
-            if self.task.is_ordered or self.task.debounce:  # such a queue has one reader
-                consumers = consumers[:1]
-            for (_, message, _), actor in zip(self.engine.broker.take(self.job.route.key), itertools.cycle(consumers)):
+            staying = self.engine.staying(self.job.name)
+            subscribed = [actor for actor in staying if not actor.task.keeps_order] or staying[:1]
+            consumers = [actor for actor in subscribed if isinstance(actor, TrackedActor)]
+            taken = self.engine.broker.take(self.job.route.key) if consumers else []
+            for (_, message, _), actor in zip(taken, itertools.cycle(consumers)):
                 actor.arrived.append(message)
         if self.arrived:
             intake.store(self.engine.db, self.task, self.arrived, self.id, self.now())

@@ -55,6 +55,10 @@ class Attempt(Work):
         if envelope.round:
             self.run._may_have_records = True
 
+    def note_redelivery(self) -> None:
+        """An earlier holder may have called `once` before it died."""
+        self.run._may_have_records = True
+
     @property
     def delayed(self) -> bool:
         """Sent with `later`, snoozed or replayed."""

@@ -53,6 +53,8 @@ class _Attempt(Attempt):
         self._consumer, self.delivery, self.host = consumer, delivery, consumer.host
         # Other producers may reuse an id, so a query cannot tell their messages apart.
         self.query = delivery.query if delivery.envelope.ours else None
+        if delivery.count:
+            self.note_redelivery()
 
     def contested(self) -> None:
         self._consumer.tell(self._consumer.machine.contested, self.delivery)

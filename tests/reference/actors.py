@@ -23,6 +23,7 @@ from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimer
 _JOB_QUEUE = JobQueue("", 0, 1)
 _BETWEEN_CLAIMS = 0.005
 _REVIEW_EVERY = 0.4
+_AGAIN = 0  # the time of a message that is to be delivered again, which puts it first
 
 
 class _Actor:
@@ -194,8 +195,10 @@ class PlainActor(_Actor):
         return 0 if self.room > 0 and self.engine.broker.count(self.job.route.key)[0] else math.inf
 
     def work(self):
-        for _, message, ending in self.engine.broker.take(self.job.route.key, max(0, self.room)):
-            new_attempt = functools.partial(_Delivery, self, Envelope.unpack(message, self.now()), ending)
+        for due, message, ending in self.engine.broker.take(self.job.route.key, max(0, self.room)):
+            new_attempt = functools.partial(
+                _Delivery, self, Envelope.unpack(message, self.now()), ending, due == _AGAIN
+            )
             self.start(functools.partial(self._run_when_key_is_free, new_attempt), message)
 
     def _run_when_key_is_free(self, new_attempt):
@@ -208,16 +211,18 @@ class PlainActor(_Actor):
     def die(self, report):
         for message in self.workers.values():
             token = Envelope.unpack(message, self.now()).token_for(self.job.name)
-            self.engine.broker.queues[self.job.route.key].append((0, message, report and report.ending(token)))
+            self.engine.broker.queues[self.job.route.key].append((_AGAIN, message, report and report.ending(token)))
         super().die(report)
 
 
 class _Delivery(Attempt):
-    def __init__(self, actor, envelope, ending):
+    def __init__(self, actor, envelope, ending, is_redelivered):
         self._actor = actor
         self.host = actor.id
         self.now = actor.now
         super().__init__(actor.job, _JOB_QUEUE, actor.keys, envelope, envelope.token_for(actor.job.name), ending)
+        if is_redelivered:
+            self.note_redelivery()
 
     def draw(self):
         return 0.5

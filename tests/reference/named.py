@@ -283,6 +283,13 @@ _add(
     Vanish(0),
 )
 _add(
+    "the once record of a message that is delivered again is pruned",
+    _load(Job("credit", plain=True)),
+    Send("credit", 1, calls=(Call(takes=6, once=True),)),
+    Wait(1),
+    Vanish(0),
+)
+_add(
     "the once record of a snoozed slot is pruned when its schedule is removed",
     _load(Job("sync")),
     Schedule("sync", 1, 30, calls=(Call(then="snooze", once=True),)),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tests.proof import (
     admission_cases,
+    fence_cases,
     join_cases,
     key_world,
     limit_world,
@@ -29,6 +30,7 @@ WORLDS = {
     "limits": (limit_world, stored_mutations.LIMITS),
     "admission": (admission_cases, stored_mutations.ADMISSION),
     "joins": (join_cases, stored_mutations.JOIN_RULES),
+    "fences": (fence_cases, stored_mutations.FENCES),
 }
 
 

@@ -82,6 +82,7 @@ class Fleet(World):
             finally:
                 for thread in list(world.threads):
                     thread.end()
+                world.server.roll_back()
 
     def _live(self, story):
         self.db = Store(":memory:", "app")

@@ -50,12 +50,6 @@ _LEASES = {
     "a claim that comes after its actor's death takes nothing": _in_sql(
         "lost task", _CLAIMS, tables.holders.HAS_LEASE, "true", ("kill amid a write",)
     ),
-    "a claim that comes after a renewal takes nothing": _in_sql(
-        "lost task", _CLAIMS, "beat = :beat and", "", ("delay writes",)
-    ),
-    "a holder that has renewed its lease after all keeps its rows": _in_sql(
-        "task run twice at once", [tables.holders], "and beat = :beat returning", "returning"
-    ),
     "a claim whose answer was lost is put back": _edit(
         "lost loop", RowRunner._give_back_strays, "if row.id not in ours", "if False", _NO_ANSWER
     ),
@@ -65,16 +59,6 @@ _LEASES = {
         "if row.id not in ours",
         "",
         (*_NO_ANSWER, "lose store", "store down", "delay writes"),
-    ),
-    "a change names the claim that it ends": Mutation(
-        "task run twice at once",
-        [
-            InStatements([tables.runs], "coalesce(owner, '') = :owner", "true"),
-            InFunction(
-                _Transaction._lock, "write.row.id, write.row.claims", "write.row.id, dict(held).get(write.row.id)"
-            ),
-        ],
-        _NO_ANSWER,
     ),
     "a death repeats no run that had returned": _edit(
         "returned task run again", rows.after_death, "token in known.finished or", ""
@@ -307,5 +291,17 @@ JOIN_RULES = {
     "but only once": _edit("two letters", join_rules.judge, " and not waiter.has_letter", ""),
     "a join whose part was pruned has a letter": _edit(
         "pruned part not named", join_rules.judge, "= cause is not None and", "= cause is None or"
+    ),
+}
+
+FENCES = {
+    "a claim that comes after a renewal takes nothing": _in_sql(
+        "row held by an actor that does not know", _CLAIMS, "beat = :beat and", ""
+    ),
+    "a holder that has renewed its lease after all keeps its rows": _in_sql(
+        "row taken from its holder", [tables.holders], "and beat = :beat returning", "returning"
+    ),
+    "a change names the claim that it ends": _edit(
+        "row taken from its holder", _Transaction._lock, "write.row.claims", "dict(held).get(write.row.id)"
     ),
 }

@@ -19,19 +19,21 @@ _WRITES = ("insert", "update", "delete")
 @functools.cache
 def _database():
     """All stories use the same one, since making its tables and preparing its statements takes longer than a story."""
-    db = Store(":memory:", "app")
-    tables = [name for (name,) in db.execute("select name from sqlite_master where type = 'table'")]
-    return db._connection, [name for name in tables if name != "perennial_store"]
+    return Store(":memory:", "app")
+
+
+def empty_database():
+    db = _database()
+    for (table,) in db.execute("select name from sqlite_master where type = 'table' and name <> 'perennial_store'"):
+        db.execute(f"delete from {table}")
+    return db
 
 
 class Server:
     def __init__(self, world):
         self._world = world
-        self._sqlite, tables = _database()
+        self._sqlite = empty_database()._connection
         self._ambushes = []  # late requests that arrive just after a send
-        self._sqlite.roll_back()
-        for table in tables:
-            self.read(f"delete from {table}")
 
     @property
     def in_transaction(self):
@@ -97,7 +99,8 @@ class Connection(SqliteConnection):
         return rows
 
     def _maybe_be_late(self, statements, options):
-        if self._world.chance.random() < 0.5:
+        is_a_claim = any("owner = :owner, started" in text for text, _ in statements)
+        if self._world.chance.random() < (0.7 if is_a_claim else 0.2):
             self._server.execute_late(self._host, statements, options)
             if self._world.now < self._host.killed_until:
                 self._host.killed_until = 0

@@ -26,6 +26,7 @@ from tests.proof import simulate
         ("limits", 40_000),
         ("admission", 10_000),
         ("joins", 2000),
+        ("fences", 2000),
     ],
 )
 def test_the_simulation_finds_no_broken_promise(name, steps):

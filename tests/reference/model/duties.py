@@ -33,8 +33,8 @@ def review(model):
         if may_have_ended_unseen(model, run):
             run.may_be_over = True
             at = inf
-            if run.by_outbox and run.latest > now:  # its message must be relayed all the same
-                next_look = min(next_look, run.latest)
+        if run.by_outbox and run.latest > now:  # its message must be relayed, whether or not it can run then
+            next_look = min(next_look, run.latest)
         run.free_since = at if at > now else min(run.free_since, now)
         deadline = run.free_since + slack + PATIENCE
         if deadline <= now:

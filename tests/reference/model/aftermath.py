@@ -9,11 +9,13 @@ from tests.reference.story import DAY
 
 def _keeps(run):
     """For how long it may be kept once it has ended, under each of its options."""
-    if run.state in ("waiting", "dead"):
+    if run.state == "waiting":
         return [inf]
+    # The spare line of a task that has become plain runs its rows, and keeps none.
+    untracked = [0 for options in run.options if options.plain and options.spare_line]
     if run.state == "succeeded" or run.is_superseded:
-        return [options.keep_runs for options in run.options]
-    return [7 * DAY]
+        return [*untracked, *(options.keep_runs for options in run.options)]
+    return [*untracked, inf if run.state == "dead" else 7 * DAY]
 
 
 def _joins_of(model, run):
@@ -66,7 +68,8 @@ def _may_be_retried(model, run):
         return False
     if "dead" in run.history:
         return True
-    return run.state == "dead" or "dead" in run.endings or (run.state == "waiting" and run.job not in model.latest)
+    is_held_up = run.state == "waiting" and any(other.job not in model.latest for other in model.unended)
+    return run.state == "dead" or "dead" in run.endings or is_held_up
 
 
 def letters(model, counts):

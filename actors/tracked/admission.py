@@ -140,6 +140,7 @@ class _Admission:
         if not queue.first:
             return
         self._taken = 0
+        self._forget_slower_rate(queue)
         dropped_before = len(self.decisions.dropped)
         if self._debounce and queue.first[0].kind != "schedule":
             self._look_at_debounced(self._debounce, queue)
@@ -148,6 +149,15 @@ class _Admission:
         if len(self.decisions.dropped) > dropped_before:
             for other in queue.other_jobs:
                 self._tell(other, queue)
+
+    def _forget_slower_rate(self, queue: Queue) -> None:
+        """A key's last start can lie this far ahead only if it was booked under other terms."""
+        if (
+            self._limit
+            and self._limit.interval
+            and queue.last_start > (latest := self._now + _slack(self._limit) + AHEAD)
+        ):
+            queue.last_start = self.decisions.last_starts[queue.key] = latest
 
     def _look_in_order(self, queue: Queue) -> None:
         """Once one run must wait, all behind it do. Those that would never be called are dropped all the same."""
@@ -279,16 +289,12 @@ class _Admission:
         earliest = max(self._now, queue.held_until)
         if not (self._limit and self._limit.interval):
             return earliest
-        return max(earliest, self._last_start(queue, self._limit) + self._limit.interval - _slack(self._limit))
-
-    def _last_start(self, queue: Queue, limit: Limit) -> float:
-        """It can be later than this only if the limit has been changed."""
-        return min(queue.last_start, self._now + _slack(limit) + AHEAD)
+        return max(earliest, queue.last_start + self._limit.interval - _slack(self._limit))
 
     def _book(self, queue: Queue, at: float) -> Booking | None:
         if not (self._limit and self._limit.interval):
             return None
-        before = self._last_start(queue, self._limit)
+        before = queue.last_start
         queue.last_start = self.decisions.last_starts[queue.key] = max(before + self._limit.interval, at)
         return Booking(queue.key, before, queue.last_start)
 

@@ -163,6 +163,8 @@ class _Case:
             return
         slack = (self.limit.burst - 1) * interval
         evenly = min(queue.last_start, NOW + slack + AHEAD)  # a later one is from a slower rate
+        if evenly < queue.last_start and queue.key not in self.decided.last_starts:
+            yield "old rate kept"
         for run in self._called(queue):
             if self._starts[run.id].at < evenly + interval - slack - 1e-9:
                 yield "rate exceeded"

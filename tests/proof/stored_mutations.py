@@ -187,7 +187,10 @@ ADMISSION = {
     ),
     "a burst may start together": _replace("idle actor", admission, _slack=lambda _: 0),
     "a slower rate's last start is forgotten": _edit(
-        "looked at too late", _Admission._last_start, "self._now + _slack(limit) + AHEAD", "math.inf"
+        "looked at too late", _Admission.look_at, "self._forget_slower_rate(queue)", "pass"
+    ),
+    "also by the next claim": _edit(
+        "old rate kept", _Admission._forget_slower_rate, "self.decisions.last_starts[queue.key] = ", ""
     ),
     "a start is booked only a moment ahead": _edit(
         "claimed long before its start", _Admission._start_or_postpone, "at > self._now + AHEAD", "False"

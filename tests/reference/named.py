@@ -183,6 +183,13 @@ _add(
     _load(Job("push", limit=Limit("partner", interval=0.5)), hosts=(1,)),
 )
 _add(
+    "a backlog drains at a higher rate although a burst was spent under the old one",
+    _load(Job("push", limit=Limit("partner", interval=360, burst=3))),
+    *(Send("push", label) for label in range(6)),
+    Wait(1),
+    _load(Job("push", limit=Limit("partner", interval=0.5))),
+)
+_add(
     "a snooze lasts when ordered becomes running=1",
     _load(Job("post", limit=Limit("ledger", ordered=True))),
     Send("post", 1, calls=(Call(then="snooze", snooze=3600),)),

@@ -29,7 +29,7 @@ from tests.lab.relay import Relay
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
 from tests.proof import chaos_outcomes, chaos_report, history, plant
-from tests.proof.chaos_app import LOOPS, TASKS, patient, quick1, quick8, task, users_database, wide
+from tests.proof.chaos_app import LOOP_LEASE, LOOPS, TASKS, patient, quick1, quick8, task, users_database, wide
 from tests.proof.chaos_faults import Machine
 from tests.proof.chaos_producer import LOADS
 from tests.proof.chaos_stored_app import audit, fleeting, ledger, relayed
@@ -266,7 +266,8 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolatio
             machine.start()
         for name, schedule in LOOPS.items():
             if not wipes:
-                chaos.mark("loop", job=name, patience=_LOOP_PATIENCE, attempts=patient.attempts, **schedule)
+                options = {"patience": _LOOP_PATIENCE, "attempts": patient.attempts, "lease": LOOP_LEASE}
+                chaos.mark("loop", job=name, **options, **schedule)
             until(lambda name=name: site.marks("start", job=name), 90)
         for job in TASKS:
             chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))

@@ -23,6 +23,7 @@ LOOPS = {
     "long": {"every": 6},
     "calendar": {"cron": "*/3 * * * * *"},
 }
+LOOP_LEASE = 8
 _SECONDS = {"fast": 0.02, "second": 0.4, "polite": 0.1, "long": 4, "calendar": 0.3}
 _LEAKED = []
 
@@ -73,7 +74,7 @@ def take_time(seconds, first=None, **fields):
 
 
 for name, schedule in LOOPS.items():
-    app.loop(name=name, lease="8s", timeout="7s", memory="200MB", retry=patient, **schedule)(
+    app.loop(name=name, lease=LOOP_LEASE, timeout="7s", memory="200MB", retry=patient, **schedule)(
         lambda seconds=_SECONDS[name]: take_time(seconds, mischief)
     )
 

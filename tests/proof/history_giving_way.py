@@ -25,22 +25,23 @@ def interruptions(runs, windows):
 
 
 def check_giving_way(by_kind, windows, findings):
-    loops = {loop["job"] for loop in by_kind["loop"]}
+    leases = {loop["job"]: loop.get("lease", 0) for loop in by_kind["loop"]}
     for before, after in interruptions(findings.runs, windows):
         if (after.attempt or 0) > (before.attempt or 0):
-            causes = _unseen_failures(before, after, windows, is_loop=before.job in loops)
+            causes = _unseen_failures(before, after, windows, lease=leases.get(before.job))
             if not findings.excuses.grant("interruption not noted", f"an attempt of {after.job} {after.id}", causes):
                 findings.add(
                     "attempt spent", f"{after.job}: {after} is attempt {after.attempt}, after {before} gave way"
                 )
 
 
-def _unseen_failures(before, after, windows, *, is_loop):
+def _unseen_failures(before, after, windows, *, lease):
     """A kill just after one run's last line, or just before another's first, spends an attempt and leaves no mark."""
     causes = windows.kills_between(_KILLS_OF_AN_ACTOR, before.job, before.last, after.start)
     if before.gave_way:
         causes += windows.death_on_return(before)
-    if is_loop:  # its successor may not have heard how the run ended
+    # A loop's successor that has not heard how the run ended waits out the lease, and then takes the run for lost.
+    if lease is not None and after.start >= before.start + lease:
         causes += windows.causes(ACKS_LOST - {"restart"}, before, before.last, before.last, after=RECONNECT)
         causes += windows.causes(CONNECTION_LOST, after.host, before.last, before.last + ACK, after=RECONNECT)
     return causes

@@ -4,7 +4,6 @@ from tests.proof.history_runs import began
 from tests.proof.history_spans import Spans
 from tests.proof.history_windows import (
     ACK,
-    ANSWER,
     ANY,
     CONNECTION_LOST,
     LAST_WORDS,
@@ -62,16 +61,4 @@ def outbox_copies(message, windows):
         causes += windows.causes(_UNNOTICED, host, since, deleted_by, after=RECONNECT)
         causes += windows.causes(_INTERRUPTIONS, host, since, deleted_by, after=LAST_WORDS, end="t")
         causes += windows.causes({"restart"}, host, since, deleted_by)
-    return causes[: len(twins)] if not runs or _can_have_missed(runs, twins[0], windows) else []
-
-
-def _can_have_missed(runs, twin_delivered, windows):
-    """A twin is asked about, and is dropped if the other copy's supervisor says that it has run."""
-    first = runs[0]
-    answered = next((run.start for run in runs if run.start >= twin_delivered), twin_delivered + ANSWER)
-    return (
-        twin_delivered <= first.last + ACK
-        or first.cut_short
-        or windows.causes(SUPERVISOR_KILLED | {"restart"}, first.host, first.start, answered)
-        or windows.supervisor_mute(first.host, twin_delivered, answered, given_up_by=answered)
-    )
+    return causes[: len(twins)]

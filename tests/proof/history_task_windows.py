@@ -92,7 +92,23 @@ class MessageWindows:
         was_asked_about = delivery and (delivery["again"] or delivery["twin"])
         # Every host is told of a timer that has run. Of other messages, only the latest are remembered.
         resent = [] if was_asked_about else self._timer_resent(first, again.start)
-        return self.lost_confirms() + (resent if resent and self._can_have_missed(first, again) else [])
+        lost_confirms, sent = self.lost_confirms(), self._message.sent
+        if lost_confirms and sent and sent.get("relayed") and not self._can_have_missed_its_twin(first, again):
+            lost_confirms = []
+        return lost_confirms + (resent if resent and self._can_have_missed(first, again) else [])
+
+    def _can_have_missed_its_twin(self, first, again):
+        """A twin is asked about, and is dropped if the other copy's supervisor says that it has run.
+
+        The original is not marked. So if it comes second, its own host must have heard of the twin's run.
+        """
+        if again.start <= first.last + ACK:
+            return True
+        if self._windows.causes(SUPERVISOR_KILLED | {"restart"}, first.host, first.start, again.start):
+            return True
+        earlier, later = self._delivery_for(first), self._delivery_for(again)
+        came_unasked = earlier and earlier["twin"] and not (later and (later["again"] or later["twin"]))
+        return came_unasked and self._can_have_missed(first, again)
 
     def _can_have_missed(self, first, again):
         """Whether the second run's host can have been without word of the first run."""

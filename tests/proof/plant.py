@@ -1,6 +1,7 @@
 """Plants violations of every kind in the history of a chaos run, and prints the share that the checker finds."""
 
 import argparse
+import gc
 import json
 import sys
 from pathlib import Path
@@ -12,7 +13,11 @@ PLANTERS = [*plants_loops.PLANTERS, *plants_tasks.PLANTERS, *plants_stored.PLANT
 
 def scores(entries, seed=0):
     source = planting.Source(entries)
-    return [planting.score(source, planter, seed) for planter in PLANTERS]
+    gc.freeze()  # or each collection would go through the whole history
+    try:
+        return [planting.score(source, planter, seed) for planter in PLANTERS]
+    finally:
+        gc.unfreeze()
 
 
 def print_table(scores):

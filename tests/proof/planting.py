@@ -66,6 +66,13 @@ class Source:
         # Amid faults of all kinds a stall is no violation. A run this long has a spell with few, as `chaos.py` says.
         self.has_quiet_spell = self.last_fault - self.first_fault > 120
 
+    def bearing_on(self, plants):
+        """All entries but those of the loops and plain tasks that these plants leave alone, which only slow a check."""
+        entries = [entry for plant in plants for entry in (*plant.add, *plant.remove)]
+        apart = {job["job"] for job in self.by_kind["loop"] + self.by_kind["task"]}
+        apart -= {entry.get("job") for entry in entries}
+        return [entry for entry in self.entries if entry.get("job") not in apart or entry["what"] == "fault"]
+
     def entries_of(self, run):
         return self._by_run[run.name]
 
@@ -112,7 +119,7 @@ def score(source, planter, seed=0):
         if not plants:
             continue
         removed = {id(entry) for plant in plants for entry in plant.remove}
-        entries = [entry for entry in source.entries if id(entry) not in removed]
+        entries = [entry for entry in source.bearing_on(plants) if id(entry) not in removed]
         entries += [entry for plant in plants for entry in plant.add]
         new = set(history.check(entries).violations) - known
         details = "\n".join(violation.detail for violation in new if violation.kind == planter.kind)

@@ -318,7 +318,8 @@ def lost_schedule(source, chance):
 
 
 def stopped_schedule(source, chance):
-    for state in source.by_kind["schedule state"]:
+    names = {schedule["name"] for schedule in source.by_kind["schedule"]}
+    for state in [state for state in source.by_kind["schedule state"] if state["name"] in names]:
         yield changed(f"{state['job']} {state['name']}", state, state="stopped")
 
 

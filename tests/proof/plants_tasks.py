@@ -198,7 +198,8 @@ def key_twice_at_once(source, chance):
 
 def missed_row(source, chance):
     letters = {(letter["job"], letter.get("key")) for letter in source.by_kind["dead"]}
-    for runs in draw(chance, [runs for runs in _keys(source) if (runs[0].job, runs[0].key) not in letters]):
+    rows = {(row["job"], row["key"]) for row in source.by_kind["row"]} - letters
+    for runs in draw(chance, [runs for runs in _keys(source) if (runs[0].job, runs[0].key) in rows]):
         yield Plant(f"{runs[0].job} key {runs[0].key},", remove=_entries(source, runs))
 
 

@@ -94,6 +94,15 @@ def test_a_stop_or_a_reload_spends_no_attempt(first, number, faults, found):
     assert kinds(*story) == judge(*story).kinds == found
 
 
+@pytest.mark.parametrize(
+    ("start", "cut_off", "found"), [(12, "a", FINE), (12, "b", FINE), (12, "c", SPENT), (5, "a", SPENT)]
+)
+def test_a_loop_spends_an_attempt_only_if_its_successor_has_waited_for_word_in_vain(start, cut_off, found):
+    story = [*gave_way(1, 3), *attempt(2, ran(start, host="b"))]
+    story = [each | {"job": "loop", "id": "loop@1", "wall": 1, "due": 1} for each in story]
+    assert kinds(entry("loop", job="loop", lease=8), story, fault("cut_links", 2, 20, cut_off)) == found
+
+
 @pytest.mark.parametrize("first", [gave_way(1, 3), KILLED_BY_A_STOP])
 @pytest.mark.parametrize(
     ("ending", "found"),

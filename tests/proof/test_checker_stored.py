@@ -93,6 +93,12 @@ def test_a_twin_from_the_outbox_may_run_only_if_the_first_run_is_forgotten(fault
     assert judge(*story, faults).kinds == found
 
 
+def test_a_twin_that_came_during_the_first_run_may_not_run_long_after_it():
+    twin = entry("delivered", 2, again=False, twin=True, host="b", pid=1)
+    story = sent(1, relayed=True), fault("kill_store", 1.5, 20, target=None), twin, ran(2, 3)
+    assert judge(*story, ran(12, host="b")).kinds == AGAIN
+
+
 def test_one_fault_excuses_one_repeat_of_a_tracked_run():
     assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2)) == FINE
     assert kinds(ran(1), fault("kill_supervisor", 1.5), ran(9, pid=2), ran(20, pid=2)) == AGAIN

@@ -12,8 +12,8 @@ from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
 from actors.broker.rpc import SHORT_WAIT
-from actors.broker.topology import EVENTS, Queue, Route
-from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.broker.topology import EVENTS, Route, to_subscriber
+from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.run import STOPPING
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Batch:
         self._places: Sequence[int] = range(self.size)  # where each of those messages is in the batch
         self._receipts = _Receipts(self.size)
         self._nodes_tried = 1
+        self._was_refused, self._seen_with_messages = False, set[str]()
 
     @property
     def confirmed(self) -> int:
@@ -69,7 +70,6 @@ class Batch:
                     self._try_next_node(f"{error}, while declaring the route to {_name(self._messages[0][0])}")
                 time.sleep(SHORT_WAIT)
             else:
-                self._published_at = time.monotonic()
                 return
 
     def wait(self) -> None:
@@ -82,7 +82,7 @@ class Batch:
             hopeless = not self._waits_for_alarm(connection) and (connection.blocked or self._is_late())
             if not (complete or hopeless or connection.problem):
                 continue
-            self._keep_unconfirmed(last_try=hopeless)
+            self._keep_unconfirmed()
             if not self._messages:
                 return  # the last confirm has only just come
             if hopeless:
@@ -107,25 +107,45 @@ class Batch:
         self._publisher.leave_node(self._connection, problem)
         self._nodes_tried, self._deadline = self._nodes_tried + 1, time.monotonic() + SEND_TIMEOUT
 
-    def _keep_unconfirmed(self, *, last_try: bool) -> None:
+    def _keep_unconfirmed(self) -> None:
         """Sets up the next try, or raises if a message is not to be tried again."""
         connection, error = self._connection, self._new_error()
         places, messages = list[int](), list[Outgoing]()
+        after_refusal: dict[Route, list[Route]] = {}
         for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
             if receipt == "confirmed":
                 continue
+            routes = [route]
             if receipt == "refused":
-                if route.exchange == EVENTS:
-                    raise self._event_refused(route)
-                if last_try or not connection.declarations.may_be_unfinished(route.queue, self._published_at):
-                    raise task_refused(route.queue)
-            elif receipt != "returned":
-                if error and forbids(error, route, message):
-                    raise as_ours(error, connection.address)
+                routes = after_refusal[route] = after_refusal.get(route) or self._routes_after_refusal(route)
+            elif receipt != "returned" and error and forbids(error, route, message):
+                raise as_ours(error, connection.address)
+            if receipt != "returned" and (receipt != "refused" or route.exchange == EVENTS):
                 message = message.as_twin()  # the first try may have arrived too
-            places.append(place)
-            messages.append((route, message))
+            places += [place] * len(routes)
+            messages += [(each, message) for each in routes]
+        self._was_refused = bool(after_refusal)
         self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
+
+    def _routes_after_refusal(self, route: Route) -> list[Route]:
+        """Raises `QueueFull`, unless the queue that refused may only be in the making, by another client.
+
+        Such a queue counts as empty. So a queue is full if it refuses a message after we have seen others in it.
+        """
+        if route.exchange == EVENTS:
+            return self._subscribers_in_the_making(route)
+        if route.queue in self._seen_with_messages:
+            raise task_refused(route.queue)
+        if self._depths([route.queue])[route.queue]:
+            self._seen_with_messages.add(route.queue)
+        return [route]
+
+    def _subscribers_in_the_making(self, route: Route) -> list[Route]:
+        """If one may be, a twin goes to each of this app's queues that may have refused, whether new or full."""
+        depths, is_new = self._depths(route.queues), self._connection.declarations.may_be_unfinished
+        if not any(is_new(queue) and not depth for queue, depth in depths.items()):
+            raise event_refused(route.key, depths)
+        return [to_subscriber(route, queue) for queue, depth in depths.items() if is_new(queue) or depth != 0]
 
     def _new_error(self) -> Exception | None:
         """What has ended the publishing channel during the latest try."""
@@ -134,6 +154,8 @@ class Batch:
 
     def _why_unconfirmed(self) -> str:
         route = self._messages[0][0]
+        if self._was_refused:
+            return f"{route.queue} refuses messages although it looks empty. Most likely the broker is still making it"
         cause = f": {describe(error)}" if (error := self._new_error()) else " in time"
         return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
 
@@ -153,14 +175,15 @@ class Batch:
             )
         return BrokerUnavailable(problem)
 
-    def _event_refused(self, route: Route) -> QueueFull:
+    def _depths(self, queues: list[str]) -> dict[str, int | None]:
+        """With None where the broker did not say in time."""
         deadline = time.monotonic() + _TIME_TO_EXPLAIN
-        depths: dict[str, int | None] = {need.name: None for need in route.needs if isinstance(need, Queue)}
+        depths: dict[str, int | None] = dict.fromkeys(queues)
         with contextlib.suppress(BrokerUnavailable):
             for name in depths:
                 if (left := deadline - time.monotonic()) > 0:
                     depths[name] = (self._connection.count(name, left, fatal=False) or (0, 0))[0]
-        return event_refused(route.key, depths)
+        return depths
 
 
 def _name(route: Route) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from actors.broker.rpc import Rpc
 from actors.broker.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
 
-_TIME_TO_MAKE = 1.0  # how long a quorum queue may still be in the making, after the broker has said that it exists
+_TIME_TO_MAKE = 10.0  # how long a quorum queue may still be in the making, after the broker has said that it exists
 
 
 class Declarations:
@@ -75,7 +75,7 @@ class Declarations:
     def _note(self, need: Declaration, answer: Any) -> None:
         if isinstance(need, Binding):
             self._bound_exchanges.add(need.exchange)
-        elif isinstance(need, Queue) and not answer.method.message_count:
+        elif isinstance(need, Queue) and not (answer.method.message_count or answer.method.consumer_count):
             self._found_empty[need.name] = time.monotonic()
 
     def forget(self, queue: str | None = None) -> None:
@@ -87,9 +87,9 @@ class Declarations:
         if exchange in self._bound_exchanges:
             self.forget()
 
-    def may_be_unfinished(self, queue: str, at: float) -> bool:
-        """Whether another client may still have been making the queue then. Such a queue can refuse a message."""
-        return queue in self._found_empty and at < self._found_empty[queue] + _TIME_TO_MAKE
+    def may_be_unfinished(self, queue: str) -> bool:
+        """Whether another client may have been making the queue lately. Such a queue can refuse a message."""
+        return queue in self._found_empty and time.monotonic() < self._found_empty[queue] + _TIME_TO_MAKE
 
 
 def _involves(known: Route | Declaration, queue: str) -> bool:

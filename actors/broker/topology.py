@@ -61,6 +61,18 @@ class Route(NamedTuple):
         bindings = (need for need in self.needs if isinstance(need, Binding) and need.exchange == self.exchange)
         return next((binding.queue for binding in bindings), self.exchange)
 
+    @property
+    def queues(self) -> list[str]:
+        """All that it declares. For an event, those are the queues of this app's subscribers."""
+        return [need.name for need in self.needs if isinstance(need, Queue)]
+
+
+def to_subscriber(event: Route, queue: str) -> Route:
+    """The part of an event's route that leads to one of its subscribers alone."""
+    needs = [need for need in event.needs if isinstance(need, Exchange) or need[0] == queue]
+    direct = next(need for need in needs if isinstance(need, Binding))
+    return Route(direct.exchange, direct.key, tuple(dict.fromkeys(needs)))
+
 
 def as_version_1(queue: Queue) -> Queue | None:
     """The queue as 0.2.0 made it, if that differs. A queue's arguments cannot be changed, so such a one stays so."""

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from actors.broker.topology import Topology
-from tests.lab.broker import delete, depth, suspended
+from tests.lab.broker import delete, depth, half_made, suspended
 from tests.lab.waiting import until
 
 APP = """
@@ -146,6 +146,30 @@ def test_an_event_that_one_full_queue_refuses_reaches_the_other_subscriber_once(
     assert failed["error"] == "QueueFull"
     assert f"{queues['crowded']} ({depth(broker, queues['crowded'])} waiting)" in failed["text"]
     assert all(words in failed["text"] for words in ("max-length", "another app", "not published again"))
+
+
+@pytest.mark.parametrize("job", ["target", "crowded"])
+def test_a_send_waits_for_a_queue_that_another_client_is_slow_to_make(site, broker, queues, job):
+    route = Topology(site.name).task(job, f"{site.name}.happened" if job == "crowded" else "")
+    send = "app.publish, happened" if job == "crowded" else "target.send"
+    code = f"""
+        other.send()
+        healthy.send()
+        mark("ready")
+        gate("half made")
+        threading.Timer(2, mark, ["has waited"]).start()
+        show(attempt({send}))
+    """
+    with ThreadPoolExecutor() as pool:
+        producer = pool.submit(produce, site, code)
+        site.wait_for("ready")
+        with half_made(broker, route):
+            site.open("half made")
+            site.wait_for("has waited")
+        assert producer.result() is None
+    assert len(waiting(broker, queues[job])) == 1
+    originals = [headers for _, headers in waiting(broker, queues["healthy"]) if not headers.get("twin")]
+    assert len(originals) == 1 + (job == "crowded")
 
 
 def test_a_full_queue_fails_its_own_sends_only_and_takes_more_once_it_has_room(site, broker, relay, queues, limit):

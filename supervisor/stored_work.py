@@ -137,6 +137,10 @@ class StoredWork:
     def unreleased(self) -> list[str]:
         return self._watch.unreleased if self._watch else []
 
+    def leave(self) -> None:
+        if self._watch:
+            self._watch.leave()
+
     @property
     def is_settled(self) -> bool:
         return not self._watch or self._watch.is_settled

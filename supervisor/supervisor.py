@@ -270,6 +270,7 @@ class Supervisor:
     def has_stopped(self) -> bool:
         if not self.releases.stopping or self.actors:
             return False
+        self._stored.leave()
         self._emptied_at = min(self._emptied_at, uptime())
         storing_letters = self._queries.postings.in_flight and not self.connection.problem
         return (self._stored.is_settled and not storing_letters) or uptime() > self._emptied_at + _LAST_CONFIRMS

@@ -59,7 +59,7 @@ class Connection:
         self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
         self._abandoned = False
         self._on_change = on_change
-        self._unpublished: set[Callable[[Exception | None], None]] = set()  # each waits for its route's declaration
+        self._unanswered: set[Callable[[Exception | None], None]] = set()  # each waits for a count or a declaration
         self._problem: str | None = None
         self._held_back: dict[int, list[Callable[[], None]]] = {}  # by thread, while it is inside `together`
         refused: list[Any] = []
@@ -147,11 +147,11 @@ class Connection:
         self.fail(describe(reason))
         if confirming := getattr(self, "_confirming", None):  # the connection can end before we have made one
             confirming.close()
-        self._lose_unpublished()
+        self._lose_unanswered()
 
-    def _lose_unpublished(self) -> None:
+    def _lose_unanswered(self) -> None:
         """pika's I/O thread may end without having made the calls that it was asked to."""
-        for go_on in self._unpublished.copy():
+        for go_on in self._unanswered.copy():
             go_on(ConnectionError())
 
     def _schedule(self, function: Callable[[], None]) -> None:
@@ -191,7 +191,7 @@ class Connection:
                 if calls:
                     self._schedule(make_calls)
             except BrokerUnavailable:
-                self._lose_unpublished()
+                self._lose_unanswered()
 
     def open_channel(self, on_open: Callable[[Any], None]) -> Any:
         """A plain channel. Like `call_later` and the `writer`, this is only for pika's I/O thread."""
@@ -263,7 +263,7 @@ class Connection:
         once = threading.Lock()
 
         def go_on(error: Exception | None) -> None:
-            self._unpublished.discard(go_on)
+            self._unanswered.discard(go_on)
             if once.acquire(blocking=False):
                 try:
                     if error or not self.may_publish:
@@ -275,7 +275,7 @@ class Connection:
         if self.declarations.cover(route):
             go_on(None)
             return
-        self._unpublished.add(go_on)
+        self._unanswered.add(go_on)
         self.prepare_soon(route, go_on)
         with contextlib.suppress(BrokerUnavailable):
             self._schedule(lambda: self.call_later(PATIENCE, lambda: go_on(TimeoutError())))
@@ -357,6 +357,27 @@ class Connection:
             )
         return (found.message_count, found.consumer_count) if found else None
 
+    def count_soon(self, queue: str, tell: Callable[[tuple[int, int]], None]) -> None:
+        """Like `count`, but it neither waits nor raises. It tells once, and tells zeros if there is no answer."""
+        once = threading.Lock()
+
+        def done(answer: Any) -> None:
+            self._unanswered.discard(done)
+            if once.acquire(blocking=False):
+                is_known = not isinstance(answer, Exception)
+                tell((answer.method.message_count, answer.method.consumer_count) if is_known else (0, 0))
+
+        def ask() -> None:
+            self.call_later(PATIENCE, lambda: done(TimeoutError()))
+            # Not shared with a request that is under way, whose answer may be from before our last publish.
+            self._rpc.start(object(), lambda channel, to: channel.queue_declare(queue, passive=True, callback=to), done)
+
+        self._unanswered.add(done)
+        try:
+            self._schedule(ask)
+        except BrokerUnavailable as error:
+            done(error)
+
     def has_exchange(self, name: str) -> bool:
         with self._translated(fatal=False):
             found = self._find(
@@ -396,7 +417,7 @@ class Connection:
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
         self._connection._ioloop_thread.join(0.5)
         self._confirming.close()
-        self._lose_unpublished()
+        self._lose_unanswered()
         _close_poller(self._connection._connection)
 
     @property
@@ -438,6 +459,8 @@ def _parameters_for(address: Address, name: str, timeout: float) -> _Parameters:
         socket_timeout=timeout,
         stack_timeout=timeout,
         client_properties={"connection_name": name},
+        # As much as any broker takes. Past this, pika ends the connection, and would do so again at each delivery.
+        max_inbound_message_body_size=512 * 2**20,
     )
     if (tls := address.tls) is not None:
         try:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 PATIENCE = 5  # seconds, for each answer of the broker
 _LOCKED = 405
+# All that RabbitMQ 3 takes by default. It can only become a dead letter, and a longer one could not be stored.
+_LONGEST_BODY = 128 * 2**20
 
 
 class Subscription:
@@ -300,4 +302,6 @@ def _keep_deep_messages(channel: Any) -> None:
 
 
 def message_of(properties: Any, body: bytes) -> Message:
-    return Message(body, properties.type, properties.message_id, properties.timestamp, properties.headers)
+    return Message(
+        body[:_LONGEST_BODY], properties.type, properties.message_id, properties.timestamp, properties.headers
+    )

@@ -13,7 +13,6 @@ from actors.store import sql, tables
 from actors.store.database import Database
 from actors.store.sql import Script
 
-TAKEN_FOR = 10.0  # after this, another host may relay a row again
 _AHEAD = 1.0  # a send for later stays here until shortly before its time
 _ENVELOPES = msgspec.json.Decoder(Envelope)
 
@@ -30,7 +29,15 @@ class Entry(NamedTuple):
     def message(
         self, topology: Topology, subscribers: Mapping[str, Sequence[str]], now: float
     ) -> tuple[Route, Message]:
-        """Raises `Unreadable` for what a later release has written."""
+        """Raises `Unreadable` if the row is damaged."""
+        try:
+            return self._message(topology, subscribers, now)
+        except (OverflowError, ValueError) as error:
+            raise Unreadable(str(error)) from None
+
+    def _message(
+        self, topology: Topology, subscribers: Mapping[str, Sequence[str]], now: float
+    ) -> tuple[Route, Message]:
         if self.kind == "event":
             route = topology.event(self.target, tuple(subscribers.get(self.target, ())))
             message = self._envelope().pack(is_event=True)
@@ -38,11 +45,14 @@ class Entry(NamedTuple):
             envelope = self._envelope()
             route, message = topology.after(envelope.due - now, queue), envelope.pack()
         else:
-            raise Unreadable(f"its kind is {self.kind!r:.40}")
+            raise Unreadable(f"it is a {self.kind!r:.40} for {self.target!r:.80}")
         return route, message.as_twin() if self.tries > 1 else message
 
     def _envelope(self) -> Envelope:
-        return replace(decode(_ENVELOPES, self.details), body=self.body)
+        envelope = decode(_ENVELOPES, self.details)
+        if max(len(envelope.id.encode()), len(self.target.encode())) > 255 or not 0 <= envelope.sent < 2**63:
+            raise Unreadable("its id, its target or its time does not fit in a message")
+        return replace(envelope, body=self.body)
 
 
 def add(route: Route, envelopes: Sequence[Envelope], *, tried: bool = False) -> Script[None]:
@@ -57,8 +67,9 @@ def add(route: Route, envelopes: Sequence[Envelope], *, tried: bool = False) -> 
         _ = yield tables.outbox.ADD, values | {"batch": batch, "bodies": bodies}
 
 
-def take(db: Database, most: int) -> list[Entry]:
-    rows = db.execute(tables.outbox.TAKE, seconds=TAKEN_FOR, most=most, bytes=sql.MOST_BYTES)
+def take(db: Database, most: int, but: Sequence[int] = ()) -> list[Entry]:
+    """Counts a try of the first rows that are due. They keep their places, in case we die. `but` has those in hand."""
+    rows = db.execute(tables.outbox.TAKE, most=most, bytes=sql.MOST_BYTES, batch=[{"held": seq} for seq in but])
     return [Entry(*columns) for columns in sorted(rows)]
 
 
@@ -66,6 +77,16 @@ def remove(db: Database, entries: Sequence[Entry]) -> None:
     """Only once the broker has confirmed them."""
     if entries:
         db.execute(tables.outbox.DELETE, batch=_named(entries))
+
+
+def narrow(db: Database, events: Sequence[tuple[Entry, Sequence[str]]]) -> None:
+    """Replaces each event with a message for each of these subscribers' queues."""
+    if events:
+        with db.transaction():
+            for entry, queues in events:
+                for queue in queues:
+                    db.queue(tables.outbox.COPY_FOR_QUEUE, seq=entry.seq, made=entry.made, queue=queue)
+            remove(db, [entry for entry, _ in events])
 
 
 def put_back(db: Database, entries: Sequence[Entry]) -> None:

@@ -1,4 +1,4 @@
-"""Lets one actor at a time read a source, such as a spare line's table. Another takes over if that one goes silent."""
+"""Lets one process at a time read a spare line's table, or the outbox. Another takes over if that one goes silent."""
 
 import math
 from collections.abc import Callable

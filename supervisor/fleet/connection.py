@@ -112,6 +112,13 @@ class FleetConnection:
         else:
             confirm("lost")
 
+    def count(self, queue: str, tell: Callable[[tuple[int, int]], None]) -> None:
+        """`tell` is called once, on any thread, with its messages and its consumers. Both are 0 if we cannot tell."""
+        if (connection := self.current) and not connection.blocked:
+            connection.count_soon(queue, tell)
+        else:
+            tell((0, 0))
+
     def cast(self, route: Route, message: Message) -> None:
         if connection := self.current:
             connection.cast(route, message)

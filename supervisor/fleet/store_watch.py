@@ -51,7 +51,7 @@ class StoreWatch:
         self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
         self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)  # one whose terms are to be set
         self._nudge = threading.Event()
-        self._relay = Relay(self._db, topology, connection, self._nudge.set, say)
+        self._relay = Relay(self._db, topology, connection, self._nudge.set, say, uptime)
         self._lapses, self._dead = upkeep.Lapses(self._db, recall, uptime), deque[Death]()
         self._unsettled = deque[dict[str, list[str]]](maxlen=_MOST_UNSETTLED)
         self._counting: Generator[None, None, Census] | None = None
@@ -80,6 +80,12 @@ class StoreWatch:
         self._questions.append((jobs, answer))
         self._nudge.set()
         return answer
+
+    def leave(self) -> None:
+        """The supervisor is about to stop."""
+        if not self._relay.is_leaving:
+            self._relay.is_leaving = True
+            self._nudge.set()
 
     def look_now(self) -> None:
         self._nudge.set()

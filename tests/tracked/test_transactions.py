@@ -187,7 +187,6 @@ def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_d
         from actors.store import outbox
         job.within(db := connect()).send("twice")
         db.commit()
-        outbox.TAKEN_FOR = 0
         (entry,) = app.destination.store(app).use(lambda db: outbox.take(db, 10))
         app.destination.send([entry.message(app.topology, {}, time.time())])
     """)
@@ -203,7 +202,7 @@ def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
     keyed.write(APP)
     printed = keyed.python("""
         from actors.store import outbox
-        use, outbox.TAKEN_FOR = app.destination.store(app).use, 0
+        use = app.destination.store(app).use
         job.within(db := connect()).send("old")
         db.commit()
         old = use(lambda store: outbox.take(store, 10))

@@ -14,18 +14,29 @@ ADD = Statement(
     batch="details text, wait float8, start integer, size integer",
 )
 # By time, and not by a cursor over `seq`, which is not in the order of the commits.
-TAKE = Statement(f"""
-    update $outbox set due = $now + :seconds, tries = tries + 1 where seq $one_of($rows(
+TAKE = Statement(
+    f"""
+    update $outbox set tries = tries + 1 where seq $one_of($rows(
         select seq from (
             select seq, sum(size) over (rows unbounded preceding) - size as bytes_before from (
                 select seq, length(body) as size from $outbox where app = :app and due <= $now
+                and seq not in (select held from $batch as batch)
                 order by due, seq limit :most $skip_locked) as found) as counted
         where bytes_before < :bytes))
-    returning seq, kind, target, details, body, tries, {_MADE}""")
+    returning seq, kind, target, details, body, tries, {_MADE}""",
+    batch="held bigint",
+)
+COPY_FOR_QUEUE = Statement(f"""
+    insert into $outbox (app, kind, target, details, body, tries, made, due)
+    select app, 'task', :queue, details, body, tries, made, due from $outbox where seq = :seq and {_MADE} = :made""")
 DELETE = Statement(f"delete from $outbox where {_TAKEN}", batch="seq bigint, made bigint")
-# The waits grow, so that a full queue's messages do not crowd out the others.
+# After its first two tries a row keeps its place, so that a lost connection changes no order. Then the waits grow, so
+# that a full queue's messages do not crowd out the others. They also differ, to part a row from one that the broker
+# forbids, which takes along all that are published with it.
 PUT_BACK = Statement(
-    f"update $outbox set due = $now + case when tries < 60 then tries else 60 end / 2.0 where {_TAKEN}",
+    f"""
+    update $outbox set due = $now + case when tries < 60 then tries else 60 end / 2.0 + seq * tries * 61 % 101 / 100.0
+    where tries > 2 and {_TAKEN}""",
     batch="seq bigint, made bigint",
 )
 MAKE_ALL_DUE = Statement("update $outbox set due = 0 where app = :app")

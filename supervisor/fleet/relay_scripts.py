@@ -1,0 +1,93 @@
+"""What to ask of the broker for the outbox's rows, and what becomes of each. `relay.py` does the asking.
+
+A script yields a list of requests, and is sent their answers.
+
+When one subscriber's queue is full, the broker refuses an event that the others have, and does not say which queue it
+was. So we count this app's subscribers' queues around an event, and publish it again to each that may have missed it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+from actors.broker.confirms import Receipt
+
+_MOST_SINGLY = 100
+_MOST_COUNTS = 10  # a refusal comes at once, and the other queues may take a moment to write the event
+
+
+class Count(NamedTuple):
+    """Its answer is the queue's messages and consumers. Both are 0 if it is missing or slow."""
+
+    queue: str
+
+
+class Publish(NamedTuple):
+    """Its answer is a `Receipt`."""
+
+    row: int
+    only_to: str = ""  # one subscriber's queue
+
+
+class Fate(NamedTuple):
+    row: int
+    receipt: Receipt
+    missed_by: Sequence[str] = ()  # the only queues that still lack a refused event. If empty, we cannot tell
+
+
+Script = Generator[Sequence[Count | Publish], list[Any], None]
+Settle = Callable[[Fate], None]
+
+
+def relay_task(row: int, settle: Settle) -> Script:
+    (receipt,) = yield [Publish(row)]
+    settle(Fate(row, receipt))
+
+
+def relay_events(rows: deque[int], queues: Sequence[str], settle: Settle) -> Script:
+    """For the events of one name, in their order. More may be added to `rows` meanwhile.
+
+    One goes ahead. If every subscriber takes it, the rest follow together. So does a backlog after a refusal, at the
+    price of a twin for each subscriber, since it would hold up the outbox if it went one by one.
+    """
+    counts = [Count(queue) for queue in queues] if len(queues) > 1 else []
+    while rows:
+        first, suspects = rows.popleft(), queues
+        before = dict(zip(queues, (yield counts), strict=False))
+        (receipt,) = yield [Publish(first)]
+        if receipt == "refused":
+            for _ in range(_MOST_COUNTS):
+                if len(suspects) > 1:
+                    after = zip(suspects, (yield [Count(queue) for queue in suspects]), strict=True)
+                    suspects = [queue for queue, found in after if not has_it(before[queue], found)]
+            yield from _find_who_missed([first], suspects, settle)
+            if len(rows) <= _MOST_SINGLY:
+                continue
+        else:
+            settle(Fate(first, receipt))
+        rest = [rows.popleft() for _ in range(len(rows))]
+        is_lost = receipt in ("lost", "returned")  # then none may overtake it
+        receipts: list[Receipt] = ["lost"] * len(rest) if is_lost else (yield [Publish(row) for row in rest])
+        refused = []
+        for row, receipt in zip(rest, receipts, strict=True):
+            if receipt == "refused":
+                refused.append(row)
+            else:
+                settle(Fate(row, receipt))
+        yield from _find_who_missed(refused, queues, settle)
+
+
+def has_it(before: tuple[int, int], after: tuple[int, int]) -> bool:
+    """Whether a queue took the one event that was published between two counts: it was idle, or has grown by one."""
+    messages, consumers = before
+    return (messages == 0 and consumers > 0) or after[0] == messages + 1
+
+
+def _find_who_missed(rows: Sequence[int], suspects: Sequence[str], settle: Settle) -> Script:
+    """If none of the suspects refuses an event, the queue that did may be another app's."""
+    requests = [Publish(row, queue) for row in rows for queue in suspects]
+    receipts = dict(zip(requests, (yield requests), strict=True))
+    for row in rows:
+        found = {queue: receipts[Publish(row, queue)] for queue in suspects}
+        missed_by = [queue for queue in suspects if found[queue] != "confirmed"] if "refused" in found.values() else []
+        settle(Fate(row, "refused", missed_by))

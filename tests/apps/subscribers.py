@@ -1,0 +1,24 @@
+"""An event with three subscribers, and a task."""
+
+import os
+
+from actors import App, Event
+from tests.lab.probe import mark
+
+app = App(os.environ["APP_NAME"])
+happened = Event(f"{app.name}.happened")
+
+
+def note(number: int, padding: str = ""):
+    mark("ran", number=number)
+
+
+for name in "running", "stopped", "full":
+    app.on(happened, name=name)(note)
+task = app.task(note, name="task")
+
+
+def connect():
+    import psycopg
+
+    return psycopg.connect(os.environ["STORE_URL"])

@@ -40,9 +40,13 @@ def write(arguments: Mapping[str, Any]) -> bytes | None:
     return body
 
 
-def check_limits(body: bytes) -> None:
+def check_size(body: bytes) -> None:
     if len(body) > LARGEST:
         raise BadArguments(f"the arguments take {len(body):,} bytes, and the limit is 8 MiB. Send a reference to them.")
+
+
+def check_limits(body: bytes) -> None:
+    check_size(body)
     if len(body) > DEEPEST and body.count(b"{") + body.count(b"[") > DEEPEST:
         for depth, level in enumerate(_levels(parse(body)), 1):
             if depth > DEEPEST and any(isinstance(value, dict | list) for value in level):

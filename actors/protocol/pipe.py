@@ -46,15 +46,19 @@ class Pipe(Generic[T]):
             self.unsent.clear()
 
     def receive(self) -> list[T]:
+        has_line = False  # only new bytes are searched, since one line can be a very large dead letter
         try:
-            while len(self._read) < 2**20 or b"\n" not in self._read:
+            while len(self._read) < 2**20 or not has_line:
                 if not (data := self.socket.recv(65536)):
                     raise ConnectionResetError
                 self._read += data
+                has_line = has_line or b"\n" in data
         except BlockingIOError:
             pass
         except OSError:
             self.closed = True
+        if not has_line:
+            return []
         *lines, self._read = self._read.split(b"\n")
         return [self._decoder.decode(line) for line in lines]
 

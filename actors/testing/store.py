@@ -16,7 +16,7 @@ from actors.store.sql import PlainScript, Script, Statement, Values
 from actors.store.store import Store
 from actors.testing.commits import Commits, Verdict, markers_seen_by
 from actors.testing.tracked import HOST, TrackedActor
-from actors.tracked import intake, joins, pruning, terms, upkeep
+from actors.tracked import joins, message_rows, pruning, terms, upkeep
 from actors.tracked.rows import Row
 from actors.tracked.transactions import Transaction
 
@@ -90,7 +90,7 @@ class SandboxStore:
 
     def take_in(self, task: Task[..., object], envelope: Envelope) -> None:
         """For a message that comes through a tracked task's queue."""
-        intake.store(self.db, task, [envelope.pack()], HOST, self._world.time)
+        message_rows.store(self.db, task, [envelope.pack()], HOST, self._world.time)
         self.wake([task.name])
 
     def _join(self) -> None:

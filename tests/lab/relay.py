@@ -15,11 +15,12 @@ DIRECTIONS = {"both": {"up", "down"}, "up": {"up"}, "down": {"down"}}
 class Relay:
     """Relays `self.port` to `port`. "Up" is from the client to the server. Each fault is in force when it returns.
 
-    `round_trip` is the time in seconds that it adds to a request and its answer.
+    `round_trip` is the time in seconds that it adds to a request and its answer. `rate` is the most bytes a second
+    that each direction of a connection carries.
     """
 
-    def __init__(self, port, round_trip=0.0):
-        self.round_trip = round_trip
+    def __init__(self, port, round_trip=0.0, rate=None):
+        self.round_trip, self.rate = round_trip, rate
         self.target = port
         self.accepted = 0
         self._claim = Port()
@@ -97,6 +98,7 @@ class _End(asyncio.Protocol):
         self.peer = peer
         self.lost = False
         self._delayed = deque()
+        self._busy_until = 0.0
         self.closed = relay._loop.create_future()
 
     def connection_made(self, transport):
@@ -130,6 +132,15 @@ class _End(asyncio.Protocol):
             self.lost = True
         else:
             self._in_order(lambda: self._forward(data))
+            if self.relay.rate:
+                self._throttle(len(data))
+
+    def _throttle(self, size):
+        loop = self.relay._loop
+        self._busy_until = max(self._busy_until, loop.time()) + size / self.relay.rate
+        if self._busy_until > loop.time() + 0.005:
+            self.transport.pause_reading()
+            loop.call_at(self._busy_until, self.transport.resume_reading)
 
     def _forward(self, data):
         if not self.peer.transport.is_closing():

@@ -4,7 +4,7 @@ import math
 from unittest import mock
 
 from actors.spare_line import cursor
-from actors.store import lease, outbox, tables
+from actors.store import lease, outbox, readers, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
 from actors.tracked import admission, join_rules, release, rows, rules, terms
@@ -38,7 +38,7 @@ def _nothing(*_, **__):
 
 _OUTBOX = {
     "a row leaves the outbox only after its confirm": _replace("lost task", outbox, put_back=outbox.remove),
-    "a row that a dead host took is relayed again": _replace("lost task", outbox, TAKEN_FOR=1e9),
+    "a row that a dead host took is relayed again": _replace("lost task", readers, TERM=1e9),
     "once: a record is added only once": _in_sql(
         "repeated effect", [tables.inbox], "on conflict do nothing", "on conflict do update set keep = null"
     ),

@@ -16,7 +16,7 @@ from actors.store import once, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
 from actors.tasks.attempt import Attempt
-from actors.tracked import endings, intake
+from actors.tracked import endings, message_rows
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimer
 
@@ -181,7 +181,7 @@ class TrackedActor(_RowActor):
             for (_, message, _), actor in zip(taken, itertools.cycle(consumers)):
                 actor.arrived.append(message)
         if self.arrived:
-            intake.store(self.engine.db, self.task, self.arrived, self.id, self.now())
+            message_rows.store(self.engine.db, self.task, self.arrived, self.id, self.now())
             self.arrived = []
             self.engine.wake([self.task.name])
 

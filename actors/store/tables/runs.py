@@ -53,6 +53,12 @@ AWAITED_BY = Statement(f"""
 FIND_WITH_INPUTS = Statement(
     f"select body, details, {STATUS} from $runs where id = :id and app || '' = :app and {_IS_A_RUN}"
 )
+NOTE_DEATHS = Statement(
+    f"""
+    update $runs as runs set ending = batch.noted_ending, alone = batch.noted_alone
+    from $batch as batch where {_AMONG} and id = batch.noted_id""",
+    batch="noted_id text, noted_ending text, noted_alone integer",
+)
 SET_DETAILS = Statement(f"update $runs set details = :details where {_ONE}")
 LAST_SEQ = Statement("select coalesce(max(seq), 0) from $runs")
 ADDED_SINCE = Statement(f"select job, {_ROW} from $runs where seq > :seq and kind = 'run' order by seq")

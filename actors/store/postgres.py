@@ -4,6 +4,7 @@ A pooler lends each transaction whichever session is free. A setting or a prepar
 session, for other clients to meet. So each request is one text, with its own limits and its values quoted in it.
 """
 
+import base64
 import math
 import select
 import time
@@ -32,6 +33,7 @@ _SCHEMA = """
          order by array_position(current_schemas(false), schemaname) limit 1),
         current_schema()))"""
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
+_GAP = "\0"  # where bodies go in a request. No quoted value can hold it
 _NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
 _CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, and the lock's time limit
 _REFUSALS = ("22", "23", "54")  # the classes for bad data, a broken constraint, and a value that is too large
@@ -70,13 +72,17 @@ class PostgresConnection:
         texts, answers = list[str](), list[int]()  # the answers are the places of the statements among the texts
         if statements[0][0] != "begin" and self._pgconn.transaction_status == TransactionStatus.IDLE:
             texts += [f"set transaction {_ISOLATION}", *_settings(patient)]
+        bodies = list[bytes]()
         for text, values in statements:
+            if isinstance(value := values.get("bodies"), bytes):
+                bodies += [value] * text.count(":bodies")
+                text = text.replace(":bodies", f"decode('{_GAP}', 'base64')")
             before, after = _settings_around(text, patient)
             texts += before
             answers.append(len(texts))
             texts += [f"begin {_ISOLATION}" if text == "begin" else self._quote(in_pyformat(text), values), *after]
         seconds = math.inf if patient else min(TIME_LIMIT + _GRACE, deadline - time.monotonic())
-        results = self._request("; ".join(texts), seconds)
+        results = self._request("; ".join(texts), seconds, bodies)
         if results[-1].status == ExecStatus.FATAL_ERROR:
             raise self._error(texts[min(len(results), len(texts)) - 1], results[-1])
         return [self._rows(results[place]) for place in answers]
@@ -89,13 +95,13 @@ class PostgresConnection:
         self._reader.set_pgresult(None)  # or it would keep the bodies in memory
         return rows
 
-    def _request(self, text: str, seconds: float) -> list[PGresult]:
+    def _request(self, text: str, seconds: float, bodies: Sequence[bytes] = ()) -> list[PGresult]:
         """Gives each statement's result, up to the first error.
 
         psycopg's own `execute` would wait without end for a frozen server, or for a pooler that has no session free.
         """
         pgconn, deadline = self._pgconn, time.monotonic() + seconds
-        pgconn.send_query(text.encode())
+        pgconn.send_query(_filled_in(text, bodies))
         while pgconn.flush():
             self._wait(select.POLLIN | select.POLLOUT, deadline)
         results: list[PGresult] = []
@@ -150,6 +156,15 @@ class PostgresConnection:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _filled_in(text: str, bodies: Sequence[bytes]) -> bytes:
+    """Bodies go in last, since quoting them with the other values would take ten times their size in memory."""
+    first, *rest = text.encode().split(_GAP.encode())
+    pieces = [first]
+    for body, after in zip(bodies, rest, strict=True):
+        pieces += [base64.b64encode(body), after]
+    return b"".join(pieces)
 
 
 def _settings(patient: bool) -> list[str]:

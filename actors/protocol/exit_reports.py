@@ -35,7 +35,7 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     blames: dict[int, str] = msgspec.field(default_factory=dict, name="fates")
     ids: dict[int, str] = {}  # by token, the id of each run that is to blame
     keys: dict[int, str] = {}  # and its key, if it had got that far
-    stopped: list[Token] = []  # the runs that were killed since their supervisor was stopping
+    stopped: list[Token] = []  # a digest of the job and the id of each run that was killed at a stop
     finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
 
     @property

@@ -84,7 +84,8 @@ class QueryService:
         stops = self.log.stops
         runs = ((actor, run) for actor in (self._actors if stops else ()) for run in actor.runs.running())
         return health.killed_at_stops(
-            (actor.jobs[run.job].name, run.id.decode(errors="replace"), stops.get(run.token, 0)) for actor, run in runs
+            (actor.jobs[run.job].name, run.id.decode(errors="replace"), stops.get(actor.name_of(run), 0))
+            for actor, run in runs
         )
 
     @property

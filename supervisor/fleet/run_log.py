@@ -31,7 +31,7 @@ class RunLog:
         self._ended = OrderedDict[int, Ending]()
         self._killed_with_others = OrderedDict[int, str]()
         self._untold, self._told_at = Done([], {}), 0.0
-        self.stops = OrderedDict[int, int]()  # by token: how often a run has been killed at a stop
+        self.stops = OrderedDict[int, int]()  # how often each run in `ExitReport.stopped` has been killed so
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
         """Notes what happened on this host, and keeps it to be told to the other hosts."""
@@ -77,8 +77,8 @@ class RunLog:
 
     def note_exit(self, exit_report: ExitReport) -> None:
         self._note_finished([*exit_report.finished, *exit_report.returned])
-        for token in exit_report.stopped:
-            self.stops[token] = self.stops.pop(token, 0) + 1
+        for run in exit_report.stopped:
+            self.stops[run] = self.stops.pop(run, 0) + 1
             if len(self.stops) > MOST_ENDINGS:
                 self.stops.popitem(last=False)
         for token, blame in exit_report.blames.items():

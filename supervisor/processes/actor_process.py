@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from actors.broker.messages import digest
 from actors.formats import LONGEST_TRACEBACK, clip
 from actors.process import linux, result_log
 from actors.process.linux import uptime
@@ -183,6 +184,10 @@ class ActorProcess:
         running = [run for run in self.runs.running() if run.stage != Stage.OURS]
         return [run._replace(timeout=liveness.CANCELLED) if run.token in self._to_stop else run for run in running]
 
+    def name_of(self, run: Running) -> int:
+        """Stands for its job and its id. Unlike its token, it stays the same when the run starts again."""
+        return digest(self.jobs[run.job].name, run.id)
+
     def has_children(self) -> bool:
         """Whether any other process is in its group, even one whose parent has gone."""
         import psutil
@@ -223,7 +228,7 @@ class ActorProcess:
             blames=blames,
             ids={run.token: run.id.decode(errors="replace") for run in running},
             keys={run.token: run.key.decode(errors="replace") for run in running if run.key},
-            stopped=[run.token for run in running if self.killed and self.killed.reason == "shutdown"],
+            stopped=[self.name_of(run) for run in running if self.killed and self.killed.reason == "shutdown"],
             finished=list(finished),
         )
         return exit_report, running

@@ -221,15 +221,15 @@ class _Admission:
         if (wait := self._wait_for_others(queue, run, run.due)) is not None:
             self._check_at(queue, wait)
             return False
+        if not self._has_room():  # first, since its once key may be complete by the time that there is room
+            self._check_at(queue, self._now if self._taken else queue.ready)
+            return False
         if self._once_key_is_busy(run):
             self._check_at(queue, self._now + KEY_IS_BUSY)
             if self._is_ordered or self._debounce:
                 return False
             self.decisions.postponed.append(run.id)
             return True
-        if not self._has_room():
-            self._check_at(queue, self._now if self._taken else queue.ready)
-            return False
         at = self._now if run.has_ending else self._next_start(queue)
         if at > self._now + AHEAD or (expires and not run.has_ending and at > expires):
             self._check_at(queue, max(self._now + 0.001, at - AHEAD / 2))

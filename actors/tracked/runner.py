@@ -18,7 +18,7 @@ from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.queries import FOLLOWED_UP
 from actors.protocol.run_table import RunTable
-from actors.retry import SUCCEEDED, NextStep, Outcome
+from actors.retry import INTERRUPTED, SUCCEEDED, NextStep, Outcome
 from actors.run import Run
 from actors.store import tables
 from actors.store.keeper import StoreKeeper
@@ -44,6 +44,7 @@ class _Attempt(RowAttempt):
     write: Write | None = None
     result_half: int | None = None  # of the result log
     cancelled_at = math.inf
+    is_lost = False  # the store has said that its row is not ours, as it may after a failover
     progress: object = None  # as it was last stored
     is_ahead = False  # no worker was free for it when it was claimed
 
@@ -72,6 +73,8 @@ class _Attempt(RowAttempt):
             actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
+        if self.is_lost and not write.has_succeeded:  # nobody has cancelled it, and we may have claimed it again
+            write, outcome, then = self.giving_back(), INTERRUPTED, NextStep("interrupted")
         if not self._reported:
             self._runner.actor.reporter.concluded(self._runner.name, self.run, outcome, then, self.duration)
         self._runner.end(self, write)
@@ -241,9 +244,8 @@ class RowRunner:
         free_workers = self.job_queue.limit - (len(self._held) - self._to_key)
         for claim in [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]:
             row = claim.row
-            if earlier := self._held.get(
-                row.id
-            ):  # the store has lost our first claim, as at a failover. That run goes on
+            if earlier := self._held.get(row.id):
+                # The store has lost our first claim, as at a failover. The run that it began goes on under this one.
                 earlier.row.claims = row.claims
                 continue
             attempt = self._held[row.id] = _Attempt(self, claim, now + claim.start - claimed.now)
@@ -339,16 +341,16 @@ class RowRunner:
     def _stop_where_needed(self, attempts: list[_Attempt], is_cancelled: dict[str, bool]) -> None:
         """A run whose row is no longer ours may be under way elsewhere, so it gets no time to end by itself."""
         for attempt in attempts:
-            if attempt.row.id not in is_cancelled and attempt.cancelled_at > -math.inf:
-                attempt.cancelled_at = -math.inf
+            if attempt.row.id not in is_cancelled and not attempt.is_lost:
+                attempt.is_lost = True
                 self._say(
                     f"the run {attempt.run.id} is stopped, since the store says that it is not ours", logging.ERROR
                 )
             elif is_cancelled.get(attempt.row.id):
                 attempt.cancelled_at = min(attempt.cancelled_at, uptime())
-            if attempt.cancelled_at < math.inf:
+            if attempt.is_lost or attempt.cancelled_at < math.inf:
                 attempt.run._cancelled = True
-            if uptime() >= attempt.cancelled_at + CANCEL_GRACE:
+            if attempt.is_lost or uptime() >= attempt.cancelled_at + CANCEL_GRACE:
                 self.actor.supervisor.stop_run(attempt.token)
 
     def _store_progress(self, attempts: list[_Attempt]) -> None:

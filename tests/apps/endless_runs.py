@@ -1,5 +1,7 @@
 """Runs that show progress until a gate of their name opens, and a plain task to send in a transaction."""
 
+import asyncio
+import contextlib
 import os
 import time
 
@@ -30,3 +32,15 @@ def join(): ...
 @app.task(processes=1)
 def plain():
     mark("plain")
+
+
+@app.task(track=True, concurrency=2)
+async def slow_to_stop() -> int:
+    mark("began")
+    try:
+        await asyncio.sleep(0 if is_open("stopped") else 100)
+    finally:
+        while not is_open("stopped"):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.02)
+    return current().attempt

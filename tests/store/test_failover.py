@@ -74,3 +74,18 @@ def test_a_run_whose_ending_is_lost_runs_again_though_its_actor_saw_no_error(sit
         undo = "update perennial_runs set state = 'running', ended = null, keep = null, owner = %s where id = %s"
         db.execute(undo, [*owner, id])
     site.wait_for("end", 2, timeout=20, name="short")
+
+
+def test_a_run_that_is_claimed_again_while_it_is_being_stopped_is_not_taken_for_cancelled(site, postgres):
+    site.env["STORE_URL"] = url = postgres.database()
+    site.install("endless_runs")
+    host = site.start("--only", "slow_to_stop")
+    id = site.python("print(slow_to_stop.send())").strip()
+    site.wait_for("began")
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("update perennial_runs set state = 'waiting', owner = null, place = place + 3600")
+        host.says("is stopped, since the store says that it is not ours")
+        db.execute("update perennial_runs set place = due")
+        until(lambda: db.execute("select from perennial_runs where state = 'running'").fetchall())
+    site.open("stopped")
+    assert site.python(f"print(slow_to_stop.wait('{id}', '30s'))").strip() == "1"

@@ -112,7 +112,7 @@ class Actor(Process):
 
     def _consumer(self, job):
         if isinstance(job, SpareLine):
-            return SpareLineConsumer(self, job, self.keeper, runs_rows=not job.handler.is_tracked)
+            return SpareLineConsumer(self, job, self.keeper, siblings=[])
         return TrackedConsumer(self, job, self.keeper) if job.is_tracked else self.world.consumer(self, job)
 
     # The dispatcher

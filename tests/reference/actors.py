@@ -11,6 +11,7 @@ from actors.process.calling import call, prepare
 from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.exit_reports import ExitReport
+from actors.protocol.queries import Findings
 from actors.spare_line.passes import Passes
 from actors.store import once, tables
 from actors.store.key_claims import KeyClaims
@@ -68,6 +69,9 @@ class _Actor:
             raise self.engine.workers.current.GreenletExit
         self.calling.remove(attempt)
         return outcome
+
+    def token_of(self, message):
+        return Envelope.unpack(message, self.now()).token_for(self.job.name)
 
     def settle(self, run, then):
         if run._is_over_for_records(then.kind):
@@ -178,10 +182,12 @@ class TrackedActor(_RowActor):
             subscribed = [actor for actor in staying if not actor.task.keeps_order] or staying[:1]
             consumers = [actor for actor in subscribed if isinstance(actor, TrackedActor)]
             taken = self.engine.broker.take(self.job.route.key) if consumers else []
-            for (_, message, _), actor in zip(taken, itertools.cycle(consumers)):
-                actor.arrived.append(message)
+            for (_, message, ending), actor in zip(taken, itertools.cycle(consumers)):
+                actor.arrived.append((message, ending))
         if self.arrived:
-            message_rows.store(self.engine.db, self.task, self.arrived, self.id, self.now())
+            ended = {self.token_of(message): ending for message, ending in self.arrived if ending}
+            messages = [message for message, _ in self.arrived]
+            message_rows.store(self.engine.db, self.task, messages, self.id, self.now(), Findings(ended=ended))
             self.arrived = []
             self.engine.wake([self.task.name])
 
@@ -210,7 +216,7 @@ class PlainActor(_Actor):
 
     def die(self, report):
         for message in self.workers.values():
-            token = Envelope.unpack(message, self.now()).token_for(self.job.name)
+            token = self.token_of(message)
             self.engine.broker.queues[self.job.route.key].append((_AGAIN, message, report and report.ending(token)))
         super().die(report)
 

@@ -183,7 +183,7 @@ class Model:
             elif not run.is_stored and (is_in_outbox or (is_in_queue and not may_be_fetched)):
                 dropped += [] if may_have_ended_unseen(self, run) else [run]
                 run.state = "purged"
-            elif run.is_stored or run.by_outbox or run.kind == "row" or run.earliest <= self.now:
+            elif run.is_stored or run.by_outbox or run.kind == "row" or run.earliest <= self.now or run.slack:
                 run.endings.add("cancelled")
         if counted < len(dropped):
             run = max(dropped, key=lambda run: (run.by_outbox and not run.is_stored, run.due))

@@ -18,6 +18,7 @@ AHEAD = 0.1  # a start may be booked this far ahead, so that the time which a cl
 KEY_IS_BUSY = 1.0  # how long a run waits whose once key belongs to another run
 SOON = 0.1  # how long we wait for what nobody will tell us of, such as the end of a user's transaction
 LONGEST_RECHECK = 5.0
+KEYS_OVERDUE = 0.5  # a run's keys are usually made well within this time
 
 
 class Candidate(Struct):
@@ -186,6 +187,9 @@ class _Admission:
         start = last.due if last.turn else debounce.start(min(run.due for run in queue.first), last.due)
         if (wait := self._wait_for_others(queue, last, start)) is not None:
             self._check_at(queue, wait)
+            return
+        if start == last.due + debounce.wait and self._batch.first_without_key < self._now - KEYS_OVERDUE:
+            self._check_at(queue, self._now + SOON)  # that send may have this key, and so have broken the pause
             return
         # The first stays until all the others have gone, since `longest=` counts from it.
         earlier = queue.first if queue.is_whole else queue.first[1:]

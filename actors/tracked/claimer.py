@@ -21,7 +21,6 @@ from actors.tracked.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadli
 MOST_TO_KEY = 200  # rows at a time whose keys are to be made
 _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # that one claim looks at
 _FEWEST_OF_A_KEY = 8
-_KEYS_OVERDUE = 0.5  # a job that has not made a run's keys by then is busy or paused, so the limit's others do it
 
 
 class Claim(NamedTuple):
@@ -124,7 +123,7 @@ class Claimer:
         if not queues:
             return Decisions(), None
         batch = self._load(queues, room, values, has_sharers=bool(sharers.rows))
-        if batch.first_without_key < batch.now - _KEYS_OVERDUE:
+        if batch.first_without_key < batch.now - admission.KEYS_OVERDUE:  # that job is busy or paused
             self._slow_to_key = [job for (job,) in sharers.rows]
         decisions = admission.decide(self._rules, batch, room, MOST_BYTES)
         return decisions, self._store(decisions, batch.now, values)

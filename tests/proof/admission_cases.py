@@ -42,6 +42,8 @@ class _Case:
         self.batch.once_keys = {"done": OnceKey("done"), "busy": OnceKey("running"), "failed": OnceKey("free", 1)}
         schedules = [run for queue in self.batch.queues for run in queue.first if run.kind == "schedule"]
         self.batch.slots = {run.id: self._pick("call", "no call", "locked") for run in schedules}
+        if self.debounce and self._is(0.2):
+            self.batch.first_without_key = NOW - 2
         rules = Rules(self.limit, self.debounce, self.lifetime)
         self.decided = admission.decide(rules, copy.deepcopy(self.batch), self.room, self.most_bytes)
         self._starts = {start.id: start for start in self.decided.starts}
@@ -127,7 +129,7 @@ class _Case:
     def _may_start_at(self, queue, run):
         if not self.debounce or run.turn:
             return run.due
-        return max(run.due, min(run.due + 5, queue.first[0].due + (self.debounce.longest or math.inf)))
+        return max(run.due, min(run.due + 5, queue.first[0].due + self.debounce.longest))
 
     def _expires(self, queue, run):
         return self._may_start_at(queue, run) + self.lifetime if self.lifetime and run.kind != "schedule" else math.inf
@@ -188,7 +190,8 @@ class _Case:
         """Whether nothing but time is in the way of its first run."""
         run = queue.first[-1] if self.debounce else queue.first[0]
         is_plain = run.kind == "run" and not run.once_key and run.id not in self._dropped
-        return is_plain and queue.is_whole and not (queue.running or queue.other_jobs)
+        has_others = queue.running or queue.other_jobs or self.batch.first_without_key < math.inf
+        return is_plain and queue.is_whole and not has_others
 
     def _free_at(self, queue):
         run = queue.first[-1] if self.debounce else queue.first[0]
@@ -240,5 +243,8 @@ class _Case:
         superseded = [run for run in queue.first if self._dropped.get(run.id) == "superseded"]
         if queue.last in superseded or any(run.id in self._starts and run != queue.last for run in queue.first):
             yield "not the last send"
+        waits_for_a_pause = not (queue.last.turn or self.debounce.longest < math.inf)
+        if queue.last.id in self._starts and waits_for_a_pause and self.batch.first_without_key < math.inf:
+            yield "pause not known"
         if not queue.is_whole and queue.first[0] in superseded:
             yield "longest wait forgotten"

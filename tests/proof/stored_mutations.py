@@ -264,6 +264,9 @@ ADMISSION = {
     "a debounce runs the last send": _edit(
         "not the last send", _Admission._look_at_debounced, "queue.last or queue.first[-1]", "queue.first[0]"
     ),
+    "a debounce waits for sends whose keys are not known": _edit(
+        "pause not known", _Admission._look_at_debounced, "start == last.due + debounce.wait", "False"
+    ),
     "longest= counts from the first send": _edit(
         "idle actor", _Admission._look_at_debounced, "min(run.due for run in queue.first)", "last.due"
     ),

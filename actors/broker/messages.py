@@ -125,6 +125,11 @@ class Envelope(msgspec.Struct):
         return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
 
     @property
+    def due_by(self) -> float:
+        """From when a lifetime counts. A second is added because `sent` is rounded down."""
+        return max(self.sent + 1, self.due)
+
+    @property
     def _due_ms(self) -> int:
         return math.ceil(round(self.due * 1000, 2))  # or each hop's rounding could add a millisecond
 

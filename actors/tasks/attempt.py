@@ -67,7 +67,7 @@ class Attempt(Work):
     def prepare(self) -> None:
         job, envelope = self.job, self.envelope
         if job.lifetime and not (envelope.expires or envelope.replayed):  # an event, or another producer's message
-            envelope = self.envelope = replace(envelope, expires=envelope.sent + 1 + job.lifetime)
+            envelope = self.envelope = replace(envelope, expires=envelope.due_by + job.lifetime)
         if self.ending:
             return
         if envelope.expires and (late := self.now() - envelope.expires) > 0:

@@ -72,7 +72,7 @@ def _tidy(task: Task[Any, Any], envelope: Envelope, now: float) -> None:
     if not envelope.id.isprintable() or envelope.id.startswith(rules.ID_PREFIX):
         envelope.id = new_id()
     if task.lifetime and not (envelope.expires or task.debounce):  # a debounced run's counts from when it may start
-        envelope.expires = envelope.sent + 1 + task.lifetime
+        envelope.expires = envelope.due_by + task.lifetime
 
 
 def _notes(job: str, envelopes: Sequence[Envelope], known: Findings) -> list[dict[str, Any]]:

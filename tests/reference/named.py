@@ -122,6 +122,18 @@ _add(
     _load(Job("remind", expires=3)),
 )
 _add(
+    "so does one that a reload adds to a plain task",
+    _load(Job("remind", plain=True)),
+    Send("remind", 1, later=120),
+    _load(Job("remind", plain=True, expires=10)),
+)
+_add(
+    "so does one that a reload adds as it makes the task tracked",
+    _load(Job("remind", plain=True)),
+    Send("remind", 1, later=120),
+    _load(Job("remind", expires=3)),
+)
+_add(
     "a schedule of a task with once_per runs every slot, or is refused",
     _load(Job("sync", once_per="a")),
     Schedule("sync", 1, 5),
@@ -132,6 +144,16 @@ _add(
     _load(Job("reindex", limit=Limit("search", running=1))),
     *(Send("reindex", label, a=label) for label in range(3)),
     _load(Job("reindex", debounce=Debounce(1, per="a"))),
+)
+_add(
+    "a debounce keeps the last send when a reload and its rollback have changed the keys",
+    _load(Job("reindex", debounce=Debounce(1, per="a"))),
+    Send("reindex", 1),
+    _load(Job("reindex", debounce=Debounce(1, per="b"))),
+    Send("reindex", 2),
+    _load(Job("reindex", debounce=Debounce(1, per="a"))),
+    Vanish(0),
+    Wait(5),
 )
 _add(
     "a limit that loses its per holds for the work that waits",

@@ -316,3 +316,28 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
     points = produce(site, code)
     assert points > 50
     assert waiting(broker, queues["target"]) == [(point, {}) for point in range(points)]
+
+
+@pytest.mark.slow
+def test_sends_during_the_first_start_of_100_jobs_find_no_queue_full(site):
+    site.write("""
+        from actors import BrokerUnavailable, QueueFull
+
+        tasks = [app.task(lambda: mark("ran"), name=f"job{number}", group="all") for number in range(100)]
+
+        def send(task):
+            while True:
+                try:
+                    return task.send()
+                except QueueFull:
+                    raise
+                except BrokerUnavailable as error:  # the broker has taken longer than a send may
+                    mark("late", error=str(error))
+    """)
+    site.start().says("broker: connected")
+    site.python("""
+        from concurrent.futures import ThreadPoolExecutor
+        list(ThreadPoolExecutor(100).map(send, tasks))
+    """)
+    until(lambda: len({run["job"] for run in site.marks("ran")}) == 100, 120)
+    print(len(site.marks("late")), "sends ran out of time")

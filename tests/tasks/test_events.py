@@ -1,5 +1,7 @@
 """Events reach each subscriber of each service once."""
 
+import os
+import signal
 from collections import Counter
 
 from tests.lab.waiting import until
@@ -72,3 +74,23 @@ def test_the_send_command_says_when_an_event_does_not_fit_a_subscriber(site):
     assert done.returncode == 0
     assert "dead letter of welcome" in done.stderr
     assert not site.run("send", f"{site.name}.joined", '{"user_id": 1}').stderr
+
+
+def test_a_death_spends_an_attempt_although_a_reload_has_made_the_subscriber_tracked(site, postgres):
+    site.env["STORE_URL"] = postgres.database()
+    source = """
+        happened = Event(app.name + ".happened")
+
+        @app.on(happened, track={})
+        def handle():
+            mark("ran")
+            gate("end")
+    """
+    site.write(source.format(False))
+    host = site.start()
+    site.python("app.publish(happened)")
+    (first,) = site.wait_for("ran")
+    site.write(source.format(True))
+    host.reload()
+    os.kill(first["pid"], signal.SIGKILL)
+    assert [run["attempt"] for run in site.wait_for("ran", 2)] == [1, 2]

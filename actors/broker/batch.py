@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
+from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
 from actors.broker.topology import EVENTS, Route, to_subscriber
-from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
 from actors.run import STOPPING
 
 if TYPE_CHECKING:
@@ -110,42 +111,46 @@ class Batch:
     def _keep_unconfirmed(self) -> None:
         """Sets up the next try, or raises if a message is not to be tried again."""
         connection, error = self._connection, self._new_error()
-        places, messages = list[int](), list[Outgoing]()
-        after_refusal: dict[Route, list[Route]] = {}
+        places, messages, refusing = list[int](), list[Outgoing](), set[str]()
         for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
             if receipt == "confirmed":
                 continue
             routes = [route]
-            if receipt == "refused":
-                routes = after_refusal[route] = after_refusal.get(route) or self._routes_after_refusal(route)
-            elif receipt != "returned" and error and forbids(error, route, message):
-                raise as_ours(error, connection.address)
-            if receipt != "returned" and (receipt != "refused" or route.exchange == EVENTS):
+            if receipt == "refused" and route.exchange == EVENTS:
+                message = message.as_twin()
+                routes = self._subscribers_in_the_making(route, message)
+            elif receipt == "refused":
+                refusing.add(route.queue)
+            elif receipt != "returned":
+                if error and forbids(error, route, message):
+                    raise as_ours(error, connection.address)
                 message = message.as_twin()  # the first try may have arrived too
             places += [place] * len(routes)
             messages += [(each, message) for each in routes]
-        self._was_refused = bool(after_refusal)
+        self._raise_if_full(refusing)
         self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
 
-    def _routes_after_refusal(self, route: Route) -> list[Route]:
-        """Raises `QueueFull`, unless the queue that refused may only be in the making, by another client.
+    def _raise_if_full(self, refusing: set[str]) -> None:
+        """A queue that another client is still making refuses messages too, but it counts as empty.
 
-        Such a queue counts as empty. So a queue is full if it refuses a message after we have seen others in it.
+        So a queue is full only if it refuses a message after we have seen others in it.
         """
-        if route.exchange == EVENTS:
-            return self._subscribers_in_the_making(route)
-        if route.queue in self._seen_with_messages:
-            raise task_refused(route.queue)
-        if self._depths([route.queue])[route.queue]:
-            self._seen_with_messages.add(route.queue)
-        return [route]
+        if full := refusing & self._seen_with_messages:
+            raise task_refused(min(full))
+        self._seen_with_messages |= {queue for queue, depth in self._depths(sorted(refusing)).items() if depth}
+        self._was_refused = bool(refusing)
 
-    def _subscribers_in_the_making(self, route: Route) -> list[Route]:
-        """If one may be, a twin goes to each of this app's queues that may have refused, whether new or full."""
-        depths, is_new = self._depths(route.queues), self._connection.declarations.may_be_unfinished
-        if not any(is_new(queue) and not depth for queue, depth in depths.items()):
-            raise event_refused(route.key, depths)
-        return [to_subscriber(route, queue) for queue, depth in depths.items() if is_new(queue) or depth != 0]
+    def _subscribers_in_the_making(self, event: Route, twin: Message) -> list[Route]:
+        """Raises `QueueFull` unless some may be, and none of this app's other subscribers is full."""
+        depths, is_new = self._depths(event.queues), self._connection.declarations.may_be_unfinished
+        if not (unfinished := [queue for queue, depth in depths.items() if is_new(queue) and not depth]):
+            raise event_refused(event.key, depths)
+        if others := [queue for queue, depth in depths.items() if depth != 0 and queue not in unfinished]:
+            try:
+                self._publisher.send((to_subscriber(event, queue), twin) for queue in others)
+            except QueueFull:
+                raise event_refused(event.key, depths) from None
+        return [to_subscriber(event, queue) for queue in unfinished]
 
     def _new_error(self) -> Exception | None:
         """What has ended the publishing channel during the latest try."""

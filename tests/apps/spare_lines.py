@@ -30,7 +30,8 @@ app.spare_line(limited, name="for_limited", start=0, every="200ms")(rows_up_to(2
 @app.task(once_per="user", concurrency=2)
 async def slow(user: int):
     mark("ran", user=user)
-    while not is_open("go"):
+    await asyncio.sleep(0.1)  # the line gets a turn to read after each run
+    while user > 30 and not is_open("go"):
         await asyncio.sleep(0.02)
 
 

@@ -6,10 +6,22 @@ import sqlite3
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from actors.store.database import is_postgres
+from tests.lab.broker import delete
 
 STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def stored_site(site, broker):
+    """Many tests share the stored app's name, so none may leave a queue, even of a job that it has not started."""
+    site.name = "stored"
+    yield site
+    site.__exit__()
+    tasks = "render", "join", "post", "call", "index", "report", "charge", "welcome", "mail", "alert", "export"
+    delete(broker, *(f"stored.task.{task}" for task in tasks), "stored.on.stored.registered.greet")
 
 
 def folder_of(release, store_url):

@@ -54,9 +54,9 @@ APP = """
 
 
 @pytest.fixture
-def upgraded(site, broker):
+def upgraded(stored_site, broker):
     """Today's app, and a broker with the exchanges and queues that the old release declared."""
-    site.name = "stored"
+    site = stored_site
     site.env["STORE_URL"] = "store.sqlite3"
     site.write(APP)
     with broker.channel() as channel:

@@ -89,7 +89,8 @@ def test_every_run_and_schedule_reads_as_it_did(offline, store_url):
     assert now["schedules"] == before["schedules"]
 
 
-def test_waiting_work_runs_once_and_in_order_and_the_rest_stays_as_it_is(site, store_url, broker):
+def test_waiting_work_runs_once_and_in_order_and_the_rest_stays_as_it_is(stored_site, store_url, broker):
+    site = stored_site
     upgrade = Upgrade(site, store_url)
     host = site.start()
     expected = sorted((job, case, attempt) for job, cases in TO_RUN.items() for case, attempt in cases.items())
@@ -160,8 +161,9 @@ def assert_the_schedules_go_on(upgrade):
     assert old_stores.query(upgrade.store_url, "select id from perennial_runs where id like '%removed'") == []
 
 
-def test_a_run_that_had_returned_when_its_old_supervisor_lost_the_store_is_not_repeated(site, tmp_path):
+def test_a_run_that_had_returned_when_its_old_supervisor_lost_the_store_is_not_repeated(stored_site, tmp_path):
     """That is what happens on a host of 0.3.3 if a new process upgrades the store under it."""
+    site = stored_site
     upgrade = Upgrade(site, str(tmp_path / "store.sqlite3"))
     (row,) = old_stores.query(
         upgrade.store_url, f"select id, seq, turn from perennial_runs where id = '{upgrade.ids['hang a1']}'"

@@ -64,16 +64,16 @@ def test_in_real_actors_the_rows_of_a_limited_handler_wait_as_its_runs(lines):
 def test_a_backlog_stays_in_the_users_table_shows_as_behind_and_is_skipped_by_moving_the_cursor(lines):
     for host in "ab":
         lines.start("--only", "slow,for_slow", host=host)
-    lines.wait_for("ran", 2)
+    lines.wait_for("ran", 32)
     until(lambda: len(lines.job("for_slow")["hosts"]) == 2)
     assert "slow" not in str(lines.json("status")["problems"])
     assert lines.job("for_slow")["behind"] > 365 * 86400
-    assert lines.json("cursor", "for_slow")["position"] <= 30
-    assert len(lines.marks("ran")) == 2  # its concurrency, since only the host that reads runs them
+    assert lines.json("cursor", "for_slow")["position"] <= 70
+    assert len(lines.marks("ran")) == 32  # two are under way, since only the host that reads runs them
     lines.ok("cursor", "for_slow", "990")
     lines.open("go")
     lines.wait_for("ran", user=1000)
-    assert not [run for run in lines.marks("ran") if 30 < run["user"] <= 990]
+    assert not [run for run in lines.marks("ran") if 80 < run["user"] <= 990]
     until(lambda: lines.job("for_slow")["behind"] == 0)
 
 

@@ -113,37 +113,49 @@ def test_a_senders_transaction_upgrades_a_sqlite_store_and_its_rollback_undoes_t
     assert query(path, f"select state from perennial_runs where id = '{id}'") == [("waiting",)]
 
 
-@pytest.mark.slow_on_sqlite
-def test_others_say_why_they_wait_during_an_upgrade_and_one_that_is_killed_loses_nothing(site, old):
-    site.name, site.env["STORE_URL"] = "stored", old
-    site.install("stored_work")
-    site.open("upgraded")
-    before = contents(old)
+@contextlib.contextmanager
+def upgrade_under_way(site):
+    """It has done all but commit. At the end, its process is killed."""
     with subprocess.Popen([sys.executable, ROOT / "tests/apps/slow_upgrade.py"], env=site.env) as upgrading:
         try:
             site.wait_for("upgrading")
-            host = site.start("--only", "render,mail")
-            site.python("mail.send('needs no store')")
-            site.wait_for("ran", case="needs no store")
-            refusal = site.python("""
-                from actors import StoreUnavailable
-                try:
-                    render.send("refused")
-                except StoreUnavailable as error:
-                    print(error)
-            """)
-            assert "another process is upgrading it" in refusal
-            listing = site.run("runs", "list")
-            assert listing.returncode
-            assert re.search("upgrading it|Start a supervisor of this release", listing.stderr), listing.stderr
-            host.says("another process is upgrading it")
-            until(lambda: "another process is upgrading it" in str(site.json("status")["problems"]))
-            thaw = host.freeze()
+            yield
         finally:
             upgrading.kill()
-    # A supervisor's request that was waiting for the lock may have got it, but then gets no further.
+
+
+def test_an_upgrade_that_is_killed_leaves_the_store_as_it_was_for_the_next(offline, old):
+    offline.env["STORE_URL"], before = old, contents(old)
+    with upgrade_under_way(offline):
+        pass
     assert contents(old) == before
-    thaw()
+    opened(old)
+    assert len(contents(old)["perennial_runs"]) == len(before["perennial_runs"])
+
+
+@pytest.mark.slow
+def test_others_say_why_they_wait_during_an_upgrade_and_take_it_over_if_it_is_killed(stored_site, old):
+    site = stored_site
+    site.env["STORE_URL"] = old
+    site.install("stored_work")
+    site.open("upgraded")
+    with upgrade_under_way(site):
+        host = site.start("--only", "render,mail")
+        site.python("mail.send('needs no store')")
+        site.wait_for("ran", case="needs no store")
+        refusal = site.python("""
+            from actors import StoreUnavailable
+            try:
+                render.send("refused")
+            except StoreUnavailable as error:
+                print(error)
+        """)
+        assert "another process is upgrading it" in refusal
+        listing = site.run("runs", "list")
+        assert listing.returncode
+        assert re.search("upgrading it|Start a supervisor of this release", listing.stderr), listing.stderr
+        host.says("another process is upgrading it")
+        until(lambda: "another process is upgrading it" in str(site.json("status")["problems"]))
     site.wait_for("ran", case="waiting")
     site.wait_for("ran", case="in the outbox")
     assert not site.marks("ran", case="refused")
@@ -272,9 +284,10 @@ WAITS = """
 
 
 @pytest.mark.slow
-def test_a_million_rows_are_upgraded_and_waiting_work_then_runs(site, old):
+def test_a_million_rows_are_upgraded_and_waiting_work_then_runs(stored_site, old):
     """Three quarters of them wait, which is what takes the time."""
-    site.name, site.env["STORE_URL"] = "stored", old
+    site = stored_site
+    site.env["STORE_URL"] = old
     site.install("stored_work")
     site.open("upgraded")
     query(old, MILLION, WAITS)

@@ -37,6 +37,7 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
             _set(db, some, age, replace=True)
             if names:
                 db.queue(tables.terms.BEGIN_RECHECK, names=sorted(names))
+                db.queue(tables.runs.OUTDATE_KEYS, names=sorted(names), jobs=[terms.job for terms in ours])
         changed += [terms.job for terms in new]
     return changed
 

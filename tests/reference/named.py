@@ -162,6 +162,14 @@ _add(
     _load(Job("push", limit=Limit("partner", running=1))),
 )
 _add(
+    "a limit that gains a per counts the run of a job that the same reload removes",
+    _load(Job("push", limit=Limit("partner", running=1))),
+    Send("push", 1, calls=SLOW),
+    Wait(1),
+    _load(Job("pull", limit=Limit("partner", running=1, per="a"))),
+    Send("pull", 2),
+)
+_add(
     "an order that gains a per holds for the work that waits",
     _load(Job("post", limit=Limit("ledger", ordered=True))),
     Send("post", 1, calls=(Call(then="snooze"),)),

@@ -139,6 +139,12 @@ RUNNING_UNDER_OTHER_TERMS = Statement("""
             and (keyed_by <> jobs.keyed_by or coalesce(limit_name, '') <> :limit_name)
         limit 10000) $as_runs
     where jobs.app = :app and jobs.limit_name = :limit_name""")
+# When a limit's terms change, a job that the release lacks keeps its old keys. No terms are named 'outdated', so the
+# runs that it has under way then count as started under other terms.
+OUTDATE_KEYS = Statement("""
+    update $runs set keyed_by = 'outdated' where $row $one_of($rows(
+        select $row from $runs where app = :app and limit_name $among(:names) and not (job $among(:jobs))
+        $skip_locked))""")
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before

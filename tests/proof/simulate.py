@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import itertools
+import math
 import sys
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ WORLDS = {
     "joins": (join_cases, stored_mutations.JOIN_RULES),
     "fences": (fence_cases, stored_mutations.FENCES),
 }
+# These have few distinct cases, so more steps would only repeat them.
+_ENOUGH_STEPS = {"admission": 500_000, "joins": 20_000, "fences": 200_000}
 
 
 class Result(NamedTuple):
@@ -91,7 +94,7 @@ def main():
     for name in arguments.worlds:
         world, rules = WORLDS[name]
         for rule, mutation in rules.items() if arguments.mutate else [(name, None)]:
-            result = search(world, arguments.steps, arguments.seed, mutation)
+            result = search(world, min(arguments.steps, _ENOUGH_STEPS.get(name, math.inf)), arguments.seed, mutation)
             wanted = mutation.kind if mutation else "broken promise"
             found = ", ".join(sorted({each.kind for each in result.violations})) or f"no {wanted}"
             counts = f"{result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps"

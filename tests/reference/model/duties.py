@@ -35,6 +35,8 @@ def review(model):
             at = inf
         if run.by_outbox and run.latest > now:  # its message must be relayed, whether or not it can run then
             next_look = min(next_look, run.latest)
+        if run.lost_until > now:
+            next_look = min(next_look, run.lost_until)
         run.free_since = at if at > now else min(run.free_since, now)
         deadline = run.free_since + slack + PATIENCE
         if deadline <= now:

@@ -76,7 +76,7 @@ class Model:
         for call in calls:
             run = call.run
             run.fail(call.attempt, run.options, self.now)
-            run.slack = max(0, run.latest - self.now)  # the wait may count from when another actor finds it
+            run.slack = max(MOMENT, run.latest - self.now)  # a wait may count from when another actor finds it
             if len(calls) > 1:  # nobody may be able to tell which was to blame
                 run.may_run = True
                 run.attempts.add(call.attempt)
@@ -253,6 +253,7 @@ class Model:
         if options.debounce and run.kind != "slot":
             self._check_debounce(run, options.debounce)
         call = HandlerCall(run, host, options, attempt, now, keys)
+        call.began_untracked = options.plain and self.latest.get(run.job, options).plain
         if options.limit:
             self.limits[options.limit.name].start(call, self.unended, self._queued(options.limit.name))
         run.call = call
@@ -340,7 +341,7 @@ class Model:
             raise Disagreement("wrong stopping", f"sees stopping={is_stopping}", run)
         if then == "return" or (then == "stop" and not run.is_cancelled):
             run.must_end("succeeded")
-            run.result = result if then == "return" else None
+            run.result = result if then == "return" and not call.began_untracked else None
             if (per := call.options.once_per) and run.kind != "slot":
                 self.completed[run.job, run.key(per)] = self.now, call.options.keep_keys
             elif per:  # whether a slot completes its key is left open

@@ -125,8 +125,9 @@ class Run:
 
     @property
     def _is_straight_from_its_queue(self):
-        was_plain = any(options.plain for options in self.options)
-        return self.kind == "event" and not (self.by_outbox or self.is_replay or self.was_called or was_plain)
+        """Several hosts take a queue's events at once, unless the job has an order or a debounce."""
+        has_one_reader = all(each.debounce or (each.limit and each.limit.ordered) for each in self.options)
+        return self.kind == "event" and has_one_reader and not (self.by_outbox or self.is_replay or self.was_called)
 
 
 @dataclass(eq=False)
@@ -138,6 +139,7 @@ class HandlerCall:
     started: float
     keys: dict[str, int]
     cancelled: float = inf
+    began_untracked: bool = False  # by the latest release too, so no result is due even if it has a row
 
     def key(self, per):
         return self.keys[per] if per else None

@@ -8,7 +8,7 @@ from actors.broker.topology import Route
 from actors.formats import Unreadable
 from actors.store import outbox, sql, tables
 from actors.store.database import Database
-from actors.tracked import joins
+from actors.tracked import joins, rules
 from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, deadline
 
 _AT_ONCE = 500
@@ -23,9 +23,12 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
         db.lock(joins.LOCK)
         for statement in tables.moves.WAITING, tables.moves.PARKED, tables.moves.DEAD:
             if ids := [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]:
-                for belongings in tables.moves.WAITS, tables.moves.ONCE_RECORDS, tables.letters.MOVE_OF_RUNS:
+                for belongings in tables.moves.WAITS, tables.letters.MOVE_OF_RUNS:
                     db.queue(belongings, ids=ids, **values)
-                return Counter(kind for (kind,) in db.execute(tables.moves.RUNS, ids=ids, **values))
+                moved = db.execute(tables.moves.RUNS, ids=ids, **values)
+                slots = [slot for _, id, record in moved if (slot := rules.open_slot(id, record))]
+                db.queue(tables.moves.ONCE_RECORDS, ids=ids + slots, **values)
+                return Counter(kind for kind, _, _ in moved)
     return Counter()
 
 

@@ -243,6 +243,15 @@ _add(
     Wait(12),
 )
 _add(
+    "a slot that is retried under its task's new name has its effect once",
+    _load(Job("sync")),
+    Schedule("sync", 1, 30, calls=(Call(then="fail", once=True), Call(once=True))),
+    Wait(1),
+    _load(Job("refresh")),
+    Move("sync", "refresh"),
+    Wait(5),
+)
+_add(
     "a run that was sent on to a plain task runs after a rollback",
     _load(Job("export")),
     Send("export", 1, later=120),

@@ -19,7 +19,7 @@ DEAD = Statement(
 # No terms are named 'moved', so the other job's actors make the keys again, and the rows keep their order.
 RUNS = Statement(f"""
     update $runs set job = :to, keyed_by = case when keyed_by = '' then '' else 'moved' end where {_AMONG}
-    returning kind""")
+    returning kind, id, record""")
 WAITS = Statement("update $waits set job = :to where waiter $among(:ids) and job = :job and app = :app")
 ONCE_RECORDS = Statement("""
     update $inbox as inbox set job = :to where run $among(:ids) and job = :job and app = :app and keep is null

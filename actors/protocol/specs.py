@@ -22,7 +22,9 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     def allows(self, other: "Terms") -> bool:
         """Whether runs may be claimed under the other terms while these are in force."""
         ours = self.limit_name, self.limit_terms, self.keyed_by
-        return ours == (other.limit_name, other.limit_terms, other.keyed_by)
+        # The spare line of a task that is not tracked runs rows too, but it keeps neither them nor their results.
+        would_lose_runs = self.keep_runs > 0 and other.keep_runs == 0
+        return ours == (other.limit_name, other.limit_terms, other.keyed_by) and not would_lose_runs
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):

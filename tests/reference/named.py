@@ -271,6 +271,13 @@ _add(
     Retry(1),
 )
 _add(
+    "an old host's spare line leaves the runs of a task that has become tracked",
+    _load(Job("welcome", plain=True, once_per="a", spare_line=True)),
+    _load(Job("welcome", once_per="a", spare_line=True, concurrency=1), hosts=(1,)),
+    *(Send("welcome", label, a=label, calls=SLOW) for label in (1, 3)),
+    Wait(20),
+)
+_add(
     "a chain goes on when its failed link is retried",
     _load(Job("step")),
     Send("step", 1, calls=(Call(then="reject"),)),

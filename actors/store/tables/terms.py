@@ -13,7 +13,8 @@ _IS_LATER = "(excluded.loaded >= stored.loaded or stored.loaded > $now)"
 ARE_OURS = """exists (
     select 1 from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
     where jobs.app = :app and jobs.job = :job
-        and jobs.keyed_by = :keyed_by and jobs.limit_name = :limit_name and limits.terms = :limit_terms)"""
+        and jobs.keyed_by = :keyed_by and jobs.limit_name = :limit_name and limits.terms = :limit_terms
+        and (jobs.keep_runs = 0 or cast(:keep_runs as float8) > 0))"""
 
 OF_JOBS = Statement("""
     select jobs.job, jobs.limit_name, limits.terms, jobs.keyed_by, jobs.keep_runs, jobs.keep_keys

@@ -115,16 +115,18 @@ def _die_if(condition):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _damaged(db, chance, job, id):
-    damage, words = chance.choice(list(_DAMAGES.items()))
-    db.execute(f"update perennial_runs set {damage} where id = %s", (id,))
-    return job, id, {"bad": words}
+def _bad_rows(db, chance):
+    """They go ahead of good rows of the same job, and of the same key."""
+    for damage, words in _DAMAGES.items():
+        job, *arguments = chance.choice(((jobs.credit,), (jobs.ordered, chance.randrange(2), 0)))
+        id = job.within(db).send(*arguments)
+        db.execute(f"update perennial_runs set {damage} where id = %s", (id,))
+        yield job, id, {"bad": words}
 
 
 def _sends(db, chance):
-    if jobs.mischief and chance.random() < 0.15:  # a bad row, ahead of good ones of the same job, and of the same key
-        job, *arguments = chance.choice(((jobs.credit,), (jobs.ordered, chance.randrange(2), 0)))
-        yield _damaged(db, chance, job, job.within(db).send(*arguments))
+    if jobs.mischief and chance.random() < 0.3:
+        yield from _bad_rows(db, chance)
     credits = jobs.credit.within(db).send_many([{}] * 2)
     yield from ((jobs.credit, id, {}) for id in credits)
     yield jobs.relayed, jobs.relayed.within(db).send(), {}

@@ -6,7 +6,7 @@ The checker uses these entries only to narrow an excuse. A repeat still needs a 
 import json
 import os
 
-from actors.broker.messages import DeadLetter, Envelope
+from actors.broker.messages import Envelope
 from actors.loops.machine import LoopMachine
 from actors.loops.record import Over
 from actors.store.key_claims import KeyClaims
@@ -33,8 +33,6 @@ def says_done(copy):
 def install():
     subscribed = TaskMachine.subscribed
     delivered = TaskMachine.delivered
-    ended = TaskMachine.ended
-    confirmed = TaskMachine.confirmed
     on_copy = LoopMachine.on_copy
     exchange_keys = KeyClaims._exchange
     store_endings = endings.store
@@ -48,16 +46,6 @@ def install():
         if fields := delivery(message, redelivered):
             mark("delivered", job=self.job, **fields)
         delivered(self, message, tag, consumer, redelivered, now)
-
-    def note_letter(self, delivery, next, seconds, now):
-        if isinstance(next, DeadLetter):
-            mark("posting", job=self.job, id=delivery.envelope.id)
-        ended(self, delivery, next, seconds, now)
-
-    def note_confirm(self, delivery, receipt, now):
-        if receipt == "confirmed" and not delivery.copy:
-            mark("posted", job=self.job, id=delivery.envelope.id)
-        confirmed(self, delivery, receipt, now)
 
     def note_done_slot(self, copy, tag, redelivered, now):
         slot = copy.record.run_id(self.rules.name)
@@ -83,8 +71,6 @@ def install():
     if "PROBE_HOST" in os.environ:  # not in the driver or a producer, which import the app too
         TaskMachine.subscribed = note_subscription
         TaskMachine.delivered = note_delivery
-        TaskMachine.ended = note_letter
-        TaskMachine.confirmed = note_confirm
         LoopMachine.on_copy = note_done_slot
         KeyClaims._exchange = note_keys_of_messages
         endings.store = note_keys_of_rows

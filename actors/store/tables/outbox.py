@@ -18,11 +18,11 @@ TAKE = Statement(
     f"""
     update $outbox set tries = tries + 1 where seq $one_of($rows(
         select seq from (
-            select seq, sum(size) over (rows unbounded preceding) - size as bytes_before from (
+            select seq, size, sum(size) over (rows unbounded preceding) as total from (
                 select seq, length(body) as size from $outbox where app = :app and due <= $now
                 and seq not in (select held from $batch as batch)
                 order by due, seq limit :most $skip_locked) as found) as counted
-        where bytes_before < :bytes))
+        where total <= :bytes or total = size))
     returning seq, kind, target, details, body, tries, {_MADE}""",
     batch="held bigint",
 )

@@ -260,15 +260,17 @@ class Connection:
 
     def publish_soon(self, route: Route, message: Message, confirm: Confirm) -> None:
         """Like `publish`, but it neither waits nor raises. What cannot be published is "lost"."""
-        once = threading.Lock()
+        # `go_on` refers to itself, so only the garbage collector frees it. It must not keep a large message till then.
+        once, unsent = threading.Lock(), [message]
 
         def go_on(error: Exception | None) -> None:
             self._unanswered.discard(go_on)
             if once.acquire(blocking=False):
+                outgoing = route, unsent.pop()
                 try:
                     if error or not self.may_publish:
                         raise ConnectionError
-                    self._confirming.publish([(route, message)], [confirm])
+                    self._confirming.publish([outgoing], [confirm])
                 except ConnectionError:
                     confirm("lost")
 

@@ -144,6 +144,17 @@ def test_a_queues_lock_has_one_holder_and_ends_with_its_subscription(site, broke
     faults.delete(broker, route.queue)
 
 
+@pytest.mark.slow
+def test_a_client_that_may_not_subscribe_still_finds_out_that_its_node_serves_no_queue(site, broker, connect):
+    route, served, cut_off = Topology(site.name).unrouted, connect(), connect()
+    served.prove_service(route)
+    until(lambda: served.served and served.count(route.queue) == (0, 0))
+    with faults.suspended(broker, f"['%2F_{route.queue}']"):
+        cut_off.prove_service(route)
+        assert "does not answer" in until(lambda: cut_off.problem)
+    assert not served.problem
+
+
 def _is_gone(broker, queue):
     return "not_found" in broker.eval(
         f'element(2, rabbit_amqqueue:lookup({{resource, <<"/">>, queue, <<"{queue}">>}}))'

@@ -97,6 +97,7 @@ def test_a_damaged_row_is_a_dead_letter_and_its_neighbours_are_relayed(site, db)
     assert sorted(run["number"] for run in site.wait_for("ran", 6)) == list(range(6))
 
 
+@pytest.mark.slow
 def test_a_message_that_the_broker_forbids_does_not_keep_its_neighbours_in_the_outbox(site, broker, db):
     site.python("""
         with connect() as db:

@@ -353,7 +353,9 @@ class _Player:
         if run.was_sent_on and "sent on" in status.error:  # the row that it has left behind
             return None
         ended = status.ended and status.ended.timestamp()
-        return SimpleNamespace(state=status.state, result=status.result, error=status.error, ended=ended)
+        return SimpleNamespace(
+            state=status.state, result=status.result, error=status.error, due=status.due, ended=ended
+        )
 
     def _work(self, until):
         """Moves the clock to each moment at which a handler ends, the engine wants to look, or the model expects it to.

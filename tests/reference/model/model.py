@@ -202,14 +202,13 @@ class Model:
 
     def _move_once_records(self, run, old_job):
         for (job, mark), writers in list(self.once_records.items()):
-            if job == old_job and any(writer is run for writer, _ in writers):
+            if job == old_job and writers[0][0] is run:
                 self.once_records.setdefault((run.job, mark), []).extend(writers)
 
     def move_to_plain(self, job):
         """Each run goes on as a message. The joins that wait for it see its row, which is cancelled."""
         for run in self.unended:
-            has_parts_to_wait_for = not run.was_called and len(run.parts_passed) < len(run.parts)
-            if run.job != job or not (run.is_stored and self._waits_in_the_store(run)) or has_parts_to_wait_for:
+            if run.job != job or not (run.is_stored and self._waits_in_the_store(run)) or run.is_parked:
                 continue
             row = replace(run, state="cancelled", ended=self.now)
             for join in self.runs.values():
@@ -373,7 +372,7 @@ class Model:
     # What `status` shows
 
     def see(self, run, status):
-        """`status` has `state`, `result`, `error` and `ended`, or is None if the store does not know the run."""
+        """`status` has `state`, `result`, `error`, `due` and `ended`, or is None if the store does not know the run."""
         if status is None:
             if run.is_stored and not run.is_pruned:
                 see_pruned(self, run)
@@ -383,6 +382,7 @@ class Model:
             run.last_place = max(self.now, run.latest)
             run.state = "waiting" if run.ended < inf else run.state
         run.is_claimed = status.state == "running"
+        run.is_parked = status.due is None
         if status.state in ("waiting", "running") and is_dead_by_a_part(run):
             self._revive(run)
         if run.state != "waiting":

@@ -44,6 +44,7 @@ class Run:
     state: str = "waiting"  # until it is seen to have ended. `call` says whether its handler is running
     is_stored: bool = False  # `status` has shown it. Of other runs, only the calls can be seen
     is_claimed: bool = False  # `status` last showed it as running
+    is_parked: bool = False  # `status` last showed it with no time, as it does while a join waits
     is_pruned: bool = False
     was_sent_on: bool = False  # as a message, by `runs move`
     may_be_over: bool = False  # it is not stored, and has had a chance to end with no call

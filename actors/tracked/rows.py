@@ -87,8 +87,11 @@ class Row(Struct):
 
     @property
     def token(self) -> int:
-        """With `sent`, since SQLite may give a new row the `seq` of one that has been deleted."""
-        return digest(self.id, self.seq, self.turn, self.sent)
+        """With a time, since SQLite may give a new row the `seq` of one that has been deleted.
+
+        A schedule's `sent` can change while a slot runs, so its time is the slot's, in its record.
+        """
+        return digest(self.id, self.seq, self.turn, self.record if self.is_schedule else self.sent)
 
     @property
     def orders(self) -> Orders:

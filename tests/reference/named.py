@@ -373,6 +373,15 @@ _add(
     Wait(60),
 )
 _add(
+    "a death counts against a slot whose rule was changed while it ran",
+    _load(Job("sync")),
+    Schedule("sync", 1, 30, calls=SLOW),
+    Wait(1),
+    Schedule("sync", 1, 15),
+    Kill(0, "sync"),
+    Wait(5),
+)
+_add(
     "a stopped schedule stays so when it is set again with the same values",
     _load(Job("sync")),
     Schedule("sync", 1, 5, calls=(Call(then="stop"),)),

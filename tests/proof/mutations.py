@@ -170,7 +170,7 @@ SLEEP = {
     "a message is kept until an actor can take it": Mutation(
         "deliveries spent", [_patch(waker, PATIENCE=0), _patch(Turns, is_starting=lambda *_: False)]
     ),
-    "actors come before wakers": Mutation("needless wake", [_patch(waker, _BELOW_ACTORS=0)]),
+    "actors come before wakers": Mutation("needless wake", [_patch(waker, BELOW_OTHERS=0)]),
     "only the waking delivery is not asked about": Mutation(
         "returned task run again",
         [_patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)],

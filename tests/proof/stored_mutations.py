@@ -18,6 +18,7 @@ from tests.proof.mutations import Mutation
 
 _CLAIMS = [tables.runs, tables.checks, tables.keys]
 _NO_ANSWER = ("lose answers",)
+_UNSTORED = ("kill without the store",)
 
 
 def _edit(kind, function, old, new, faults=()):
@@ -61,13 +62,13 @@ _LEASES = {
         (*_NO_ANSWER, "lose store", "store down", "delay writes"),
     ),
     "a death repeats no run that had returned": _edit(
-        "returned task run again", rows.after_death, "token in known.finished or", ""
+        "returned task run again", rows.after_death, "token in known.finished or", "", _UNSTORED
     ),
     "a result outlasts its actor": _edit(
-        "returned task run again", release._release_rows, "death.results.get(row.token)", "None"
+        "returned task run again", release._release_rows, "death.results.get(row.token)", "None", _UNSTORED
     ),
     "a failure outlasts its actor": _edit(
-        "more runs than attempts", rows.after_death, "if token in known.ended:", "if False:"
+        "more runs than attempts", rows.after_death, "if token in known.ended:", "if False:", _UNSTORED
     ),
     "a cancel reaches a run that is under way": _replace("cancel ignored", RowRunner, _stop_where_needed=_nothing),
 }

@@ -162,6 +162,7 @@ alter table perennial_rates rename column key to limit_key;
 create index perennial_rates_by_age on perennial_rates (app, keep);
 
 alter table perennial_holders add column dead integer not null default 0;
+alter table perennial_holders add column lapsed integer not null default 0;
 create table perennial_readers (
     app text, job text, owner text not null, until double precision not null, primary key (app, job));
 delete from perennial_keys where key = '';

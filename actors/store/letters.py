@@ -1,7 +1,6 @@
 """Dead letters in the store, and telling the `on_dead` jobs of them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -30,11 +29,15 @@ def letter_of_run(job: str, id: str, cause: str, attempts: int, sent: float, now
 def add(db: Database, letters: Sequence[tuple[DeadLetter, bool]], *, announced: bool = False) -> None:
     """With each letter comes whether it belongs to a tracked run's row, which then has its body."""
     unique = {letter.id: (letter, has_row) for letter, has_row in letters}.values()
-    for some in sql.in_batches(unique, lambda each: 0 if each[1] else len(each[0].body)):
+    for some in sql.in_batches(unique, lambda each: size_of(*each)):
         bodies, parts = sql.joined_bodies([b"" if has_row else letter.body for letter, has_row in some])
         batch = [_columns(*each) | part for each, part in zip(some, parts, strict=True)]
         with db.transaction():
             db.queue(tables.letters.ADD, batch=batch, bodies=bodies, announced=int(announced))
+
+
+def size_of(letter: DeadLetter, has_row: bool) -> int:
+    return len(letter.traceback) + (0 if has_row else len(letter.body))
 
 
 def _columns(letter: DeadLetter, has_row: bool) -> dict[str, Any]:
@@ -47,9 +50,9 @@ def _columns(letter: DeadLetter, has_row: bool) -> dict[str, Any]:
 
 
 def read(columns: Sequence[Any]) -> DeadLetter:
-    """From the columns of `tables.letters.SELECT`."""
+    """From the columns of `tables.letters.SELECT`. If its details are damaged, it has no headers or types."""
     id, job, kind, message_id, error, traceback, attempts, sent, died, host, text, body = columns
-    details = msgspec.json.decode(text or "{}", type=_Details)
+    details = sql.from_json(text, _Details) or _Details()
     return DeadLetter(
         id=id,
         job=job,
@@ -58,8 +61,8 @@ def read(columns: Sequence[Any]) -> DeadLetter:
         error=error,
         traceback=traceback,
         attempts=attempts,
-        sent=datetime.fromtimestamp(sent, UTC),
-        died=datetime.fromtimestamp(died, UTC),
+        sent=sql.as_datetime(sent),
+        died=sql.as_datetime(died),
         host=host,
         body=bytes(body or b""),
         headers=details.headers,

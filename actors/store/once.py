@@ -13,12 +13,10 @@ def add(job: str, mark: str, run: str) -> Script[bool]:
     return bool((yield tables.inbox.ADD, {"job": job, "mark": mark, "run": run}))
 
 
-def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> None:
+def settling(job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> Script[None]:
     """No retry or replay of these runs will come. Without `keep`, the job's terms in the store give it."""
-    with db.transaction():
-        db.queue(tables.inbox.SETTLE, job=job, runs=list(runs), keep=keep, default=KEEP_KEYS, ended=ended)
+    _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "keep": keep, "default": KEEP_KEYS, "ended": ended}
 
 
-def settling(job: str, runs: Sequence[str]) -> Script[None]:
-    """The same, for any connection."""
-    _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "keep": None, "default": KEEP_KEYS, "ended": None}
+def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> None:
+    db.play(settling(job, runs, keep, ended))

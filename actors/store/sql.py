@@ -18,12 +18,14 @@ $body                      one row's part of the value `:bodies`; see `joined_bo
 import functools
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 MOST_ROWS, MOST_BYTES = 2000, 8 * 2**20  # that one statement writes, or reads with their bodies
+_YEAR_9999 = 253_370_764_800
 
 
 class Statement(NamedTuple):
@@ -99,6 +101,19 @@ def in_pyformat(text: str) -> str:
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def from_json(text: str | None, kind: type[T]) -> T | None:
+    """For a column that we can do without, so that one damaged row cannot keep others from being read."""
+    try:
+        return msgspec.json.decode(text, type=kind) if text else None
+    except msgspec.DecodeError:
+        return None
+
+
+def as_datetime(seconds: float) -> datetime:
+    """A damaged time is moved into the range that a datetime has."""
+    return datetime.fromtimestamp(max(0, min(_YEAR_9999, seconds)), UTC)
 
 
 def encoded(values: Values, app: str, now: float) -> Values:

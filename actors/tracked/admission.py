@@ -170,6 +170,7 @@ class _Admission:
             expires = self._deadline(run, run.due)
             if self._batch.slots.get(run.id) == "locked":
                 self._check_at(queue, self._now + SOON)
+                is_stuck |= self._is_ordered and run.kind != "schedule"  # a user may hold a schedule for long
             elif self._batch.slots.get(run.id) == "no call":
                 self._take_without_call(queue, run)
             elif drop := self._reason_to_drop(run, expires):
@@ -183,7 +184,8 @@ class _Admission:
 
     def _look_at_debounced(self, debounce: Debounce, queue: Queue) -> None:
         """Only the last send runs. It does not wait again if it is being retried."""
-        last = queue.last or queue.first[-1]
+        # `queue.last` was read a moment later, so there may be sends before it that `queue.first` lacks.
+        last = queue.last if queue.last and not queue.is_whole else queue.first[-1]
         start = last.due if last.turn else debounce.start(min(run.due for run in queue.first), last.due)
         if (wait := self._wait_for_others(queue, last, start)) is not None:
             self._check_at(queue, wait)
@@ -198,6 +200,8 @@ class _Admission:
         expires = self._deadline(last, start)
         if not queue.is_whole:
             self._check_at(queue, queue.ready)
+        elif self._batch.slots.get(last.id) == "locked":
+            self._check_at(queue, self._now + SOON)
         elif drop := self._reason_to_drop(last, expires):
             self.decisions.dropped.append(drop)
         else:

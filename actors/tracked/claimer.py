@@ -53,6 +53,7 @@ class Claimed(Struct):
     missed_slots: int = 0
     put_off: list[Write] = []  # of schedules that are not to run, and that a user's transaction holds
     to_wake: set[str] = set()
+    errors: list[str] = []  # of schedules whose slots the store has refused
     refusal: str = ""  # why this release may claim nothing
 
 
@@ -92,7 +93,8 @@ class Claimer:
         if ours.keyed_by:
             claimed.next_due = min((ready for (ready,) in next_check.rows), default=math.inf)
         elif first_place is not None:
-            claimed.next_due = first_place
+            is_locked = first_place <= now and not claimed.runs and not claimed.to_key
+            claimed.next_due = now + admission.SOON if is_locked else first_place
         if has_unkeyed and to_key and not claimed.to_key:  # someone has locked them
             claimed.next_due = min(claimed.next_due, now + admission.SOON)
         if any(claim.row.is_schedule for claim in claimed.runs):
@@ -132,15 +134,15 @@ class Claimer:
         db, runs, task = self._db, tables.runs, self._task
         values = values | {"keys": list(queues), "batch": [{"limit_key": key} for key in queues]}
         most = max(_FEWEST_OF_A_KEY, MOST_ROWS // len(queues)) if task.debounce else max(room, 50) // len(queues) + 1
+        # Others commit between our statements. A run can go from running to waiting, and from having no key to having
+        # one, so we read in that direction. Otherwise a run could be in none of the answers.
+        running = db.queue(runs.RUNNING_OF_KEYS, **values)
+        under_other_terms = db.queue(runs.RUNNING_UNDER_OTHER_TERMS, **values)
+        unkeyed = db.queue(runs.FIRST_WITHOUT_KEYS, **values) if task.keeps_order else None
         first, now = db.queue(runs.FIRST_OF_KEYS, most=most + 1, **values), db.queue("select $now")
         last = db.queue(runs.LAST_OF_KEYS, **values) if task.debounce else None
         rates = db.queue(tables.rates.FIND, **values) if task.limit else None
         others = db.queue(runs.FIRST_OF_OTHER_JOBS, **values) if has_sharers else None
-        unkeyed = db.queue(runs.FIRST_WITHOUT_KEYS, **values) if task.is_ordered or task.debounce else None
-        running, under_other_terms = (
-            db.queue(runs.RUNNING_OF_KEYS, **values),
-            db.queue(runs.RUNNING_UNDER_OTHER_TERMS, **values),
-        )
 
         batch = Batch(now.rows[0][0], list(queues.values()))
         for columns in sorted(first.rows):
@@ -213,16 +215,15 @@ class Claimer:
         found = self._db.queue(tables.keys.FIND, job=job, keys=keys)
         batch.once_keys = {key: OnceKey(state, failed) for key, state, failed in found.rows}
         rows = {row.id: row for row in _in_order(locked.rows)}
-        batch.slots = {run.id: self._slot(rows.get(run.id), batch.now) for run in runs}
+        batch.slots = {run.id: self._slot(run, rows.get(run.id), batch.now) for run in runs}
 
-    def _slot(self, row: Row | None, now: float) -> Slot:
-        if row is None:
+    def _slot(self, run: Candidate, row: Row | None, now: float) -> Slot:
+        """A row that has been changed since we read it is left for the next claim, as if it were still locked."""
+        if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
             return "locked"
-        return (
-            "no call"
-            if row.is_schedule and not rules.would_call(row, self._task.retry, self._task.lifetime, now)
-            else "call"
-        )
+        if row.is_schedule and not rules.would_call(row, self._task.retry, self._task.lifetime, now):
+            return "no call"
+        return "call"
 
     def _store(self, decisions: Decisions, now: float, values: dict[str, Any]) -> Answer | None:
         """Gives the answer that has the rows which start."""
@@ -275,8 +276,9 @@ class Claimer:
         begun = {
             id: write.change.record for id, write in writes.items() if write.change and write.change.state == "running"
         }
-        for write in stored.put_off:
-            begun.pop(write.row.id, None)
+        claimed.errors = list(stored.refusals.values())
+        for id in [*stored.refusals, *(write.row.id for write in stored.put_off)]:
+            begun.pop(id, None)
         claimed.runs = [claim for claim in claimed.runs if claim.row.id in begun or claim.row.id not in writes]
         for row, _, _ in claimed.runs:
             row.record = begun.get(row.id, row.record)

@@ -20,19 +20,19 @@ from actors.tracked.rows import Meanwhile, Write, reconciled
 class Stored(NamedTuple):
     put_off: list[Write]  # someone has locked their rows, as a user's transaction may a schedule. Store them later
     to_wake: set[str]  # the jobs that have been given work
-    refusals: list[str]  # of rows that have become dead letters, since the store did not take what became of them
+    refusals: dict[str, str]  # by id: why the store did not take what became of a row, which is now a dead letter
 
 
 def store(db: Database, terms: Terms, owner: str, writes: Sequence[Write]) -> Stored:
     """It can be repeated after an error, since a row that the owner no longer holds is left alone."""
-    stored = Stored([], set(), [])
+    stored = Stored([], set(), {})
 
     def store_some(some: Sequence[Write]) -> None:
         _Transaction(db, terms, owner, stored).store(some)
 
     def fail(write: Write, error: Refused) -> None:
-        stored.refusals.append(f"the ending of {write.row.id} cannot be stored, since {error}")
-        store_some([_as_dead(terms.job, write, stored.refusals[-1])])
+        cause = stored.refusals[write.row.id] = f"the ending of {write.row.id} cannot be stored, since {error}"
+        store_some([_as_dead(terms.job, write, cause)])
 
     for batch in in_batches(writes, _size):
         store_all_that_fit(batch, store_some, fail)
@@ -41,7 +41,7 @@ def store(db: Database, terms: Terms, owner: str, writes: Sequence[Write]) -> St
 
 def _size(write: Write) -> int:
     result = len(write.change.result or "") if write.change else 0
-    return result + (len(write.letter.body) if write.letter and not write.letter_goes_with_row else 0)
+    return result + (letters.size_of(write.letter, write.letter_goes_with_row) if write.letter else 0)
 
 
 def _as_dead(job: str, write: Write, cause: str) -> Write:

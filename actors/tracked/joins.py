@@ -14,10 +14,10 @@ from actors.store.database import Database
 from actors.store.sql import MOST_ROWS, Rows
 from actors.tracked.join_rules import Cause, Waiter, judge
 from actors.tracked.rows import Details
+from actors.tracked.status import ENDINGS
 
 LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
 _RUNS_AT_ONCE = 500
-_ENDINGS = ("succeeded", "dead", "cancelled", "expired")
 
 
 class Joined(NamedTuple):
@@ -55,7 +55,7 @@ def _watch(db: Database, ids: list[str]) -> Rows:
         return []
     db.queue(tables.runs.MARK_AWAITED, ids=ids)
     states = db.execute(tables.runs.STATES, ids=ids)
-    found, unmarked = {id for id, *_ in states}, {id for id, _, _, is_marked in states if not is_marked}
+    found, unmarked = {id for id, *_ in states}, {id for id, _, _, is_marked, _ in states if not is_marked}
     _move(db, list(found - unmarked), "new", "open")
     return _move(db, list(set(ids) - found), "new", "failed")
 
@@ -65,13 +65,16 @@ def _close(db: Database, ids: list[str]) -> Rows:
     if not ids:
         return []
     states = db.execute(tables.runs.STATES, ids=ids)
-    unfinished = {id for id, _, state, _ in states if state not in _ENDINGS}
-    failed = {id for id, _, state, _ in states if state != "succeeded"} - unfinished
+    unfinished = {id for id, _, state, *_ in states if state not in ENDINGS}
+    failed = {id for id, _, state, *_ in states if state != "succeeded"} - unfinished
     moved = _move(db, list(failed), "open", "failed")
     moved += _move(db, list(set(ids) - unfinished - failed), "open", "succeeded")
     if len(moved) < MOST_ROWS:
-        db.queue(tables.runs.MARK_AWAITED, ids=list(unfinished))
-        db.queue(tables.runs.UNMARK_AWAITED, ids=ids)
+        # A run loses its mark only if we saw that it had ended, and that each unfinished run with its id has one.
+        unmarked = {id for id, _, state, is_marked, _ in states if state not in ENDINGS and not is_marked}
+        seen = [f"{job} {id}" for id, job, state, *_ in states if state in ENDINGS and id not in unmarked]
+        db.queue(tables.runs.MARK_AWAITED, ids=list(unmarked))
+        db.queue(tables.runs.UNMARK_AWAITED, ids=ids, runs=seen)
     return moved
 
 
@@ -84,8 +87,8 @@ def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
     causes = _causes(db, list({columns[-2] for columns in found if columns[-2] is not None}))
     changes, checks, new_letters, revived = [], {}, {}, defaultdict[str, list[str]](list)
     for job, id, state, is_blocked, is_dropped, details, due, sent, keyed_by, key, *rest in found:
-        has_letter, has_open, failed, now = rest
-        waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed, has_letter)
+        error, has_letter, has_open, failed, now = rest
+        waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed, has_letter, error)
         if not (verdict := judge(waiter, causes.get(failed))):
             continue
         due = max(due, now) if verdict.state == "waiting" else due
@@ -113,7 +116,7 @@ def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
 
 def _causes(db: Database, ids: list[str]) -> dict[str, Cause]:
     states = db.execute(tables.runs.STATES, ids=ids) if ids else []
-    return {id: Cause(job, state) for id, job, state, _ in states if state != "succeeded"}
+    return {id: Cause(job, state, is_dropped) for id, job, state, _, is_dropped in states if state != "succeeded"}
 
 
 def _is_always(details: str | None) -> bool:

@@ -7,7 +7,7 @@ from actors.broker.messages import digest
 from actors.protocol.queries import Findings
 from actors.store import tables
 from actors.store.database import Database
-from actors.store.sql import MOST_ROWS
+from actors.store.sql import MOST_ROWS, Rows, Statement
 from actors.tracked import endings, terms
 from actors.tracked.rows import Row, Write, after_death
 
@@ -24,44 +24,60 @@ class Death(NamedTuple):
 
 class Released(NamedTuple):
     jobs: set[str]  # that have been given work
+    errors: list[str]  # of rows that have become dead letters, since the store refused their endings
     is_done: bool = False
     has_more: bool = False  # to do at once. If it has not and is not done, someone has locked a row
 
 
 def release(db: Database, death: Death) -> Released:
     """Takes one step, which frees one job's rows."""
-    owner = death.owner
-    with db.transaction():
-        if death.lapsed_at is None:
-            db.queue(tables.holders.MARK_DEAD, owner=owner)
-        elif not db.execute(tables.holders.MARK_LAPSED, owner=owner, beat=death.lapsed_at):
-            return Released(
-                set(), is_done=True
-            )  # it has renewed its lease after all, or another host has freed its rows
-        jobs = [job for (job,) in db.queue(tables.runs.JOBS_HELD_BY, owner=owner).rows]
-    woken, is_blocked = set[str](), False
+    woken, errors, is_blocked = set[str](), list[str](), False
+    jobs = [job for (job,) in _ask_while_dead(db, death, tables.runs.JOBS_HELD_BY)]
     for job in sorted(jobs):
-        stored, count = _release_rows(db, death, job)
+        rows = [Row(*columns) for columns in _ask_while_dead(db, death, tables.runs.HELD_BY, job=job)]
+        stored = _release_rows(db, death, job, rows)
         woken |= {job, *stored.to_wake}
+        errors += stored.refusals.values()
         is_blocked |= bool(stored.put_off)
-        if count > len(stored.put_off) and job != max(jobs):
-            return Released(woken, has_more=True)
+        if len(rows) > len(stored.put_off) and job != max(jobs):
+            return Released(woken, errors, has_more=True)
     with db.transaction():
+        if not _mark_as_dead(db, death):
+            return Released(woken, errors, is_done=True)
         has_more = not _release_keys(db, death)
         if is_done := not (has_more or is_blocked):
-            db.queue(tables.readers.GIVE_UP_ALL, owner=owner)
-            db.queue(tables.holders.DELETE, owner=owner)
-    return Released(woken, is_done, has_more)
+            db.queue(tables.readers.GIVE_UP_ALL, owner=death.owner)
+            db.queue(tables.holders.DELETE, owner=death.owner)
+    return Released(woken, errors, is_done, has_more)
 
 
-def _release_rows(db: Database, death: Death, job: str) -> tuple[endings.Stored, int]:
-    rows = [Row(*columns) for columns in db.execute(tables.runs.HELD_BY, job=job, owner=death.owner)]
+def _mark_as_dead(db: Database, death: Death) -> bool:
+    """It can then claim nothing, nor renew its lease before we commit.
+
+    Gives False if it has renewed a lapsed lease after all, or if another host has freed its rows.
+    """
+    if death.lapsed_at is None:
+        db.queue(tables.holders.MARK_DEAD, owner=death.owner)
+        return True
+    return bool(db.execute(tables.holders.MARK_LAPSED, owner=death.owner, beat=death.lapsed_at))
+
+
+def _ask_while_dead(db: Database, death: Death, statement: Statement, **values: object) -> Rows:
+    """So the answer has nothing that an actor has claimed since it came back."""
+    with db.transaction():
+        if not _mark_as_dead(db, death):
+            return []
+        answer = db.queue(statement, owner=death.owner, **values)
+    return answer.rows
+
+
+def _release_rows(db: Database, death: Death, job: str, rows: list[Row]) -> endings.Stored:
     known, its_terms = _known_of(rows, death.recall), terms.of(db, job)
     writes = [
         Write(row, after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished))
         for row in rows
     ]
-    return endings.store(db, its_terms, death.owner, writes), len(rows)
+    return endings.store(db, its_terms, death.owner, writes)
 
 
 def _known_of(rows: list[Row], recall: Recall) -> Findings:

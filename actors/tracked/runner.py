@@ -257,6 +257,8 @@ class RowRunner:
 
     def _report(self, claimed: Claimed) -> None:
         reporter = self.actor.reporter
+        for error in claimed.errors:
+            self._say(error, logging.ERROR)
         if claimed.missed_slots:
             reporter.count(self.name, "dropped", claimed.missed_slots)
         for run, why, text in claimed.dropped:
@@ -296,7 +298,7 @@ class RowRunner:
         """Gives those that have to be stored later."""
         lease = self._keeper.lease
         stored = endings.store(lease.db, self.task.terms, lease.owner, writes)
-        for refusal in stored.refusals:
+        for refusal in stored.refusals.values():
             self._say(f"{refusal}; it is a dead letter", logging.ERROR)
         if any(write.row.state != "running" or (write.change and write.change.state == "waiting") for write in writes):
             self._look_at = 0

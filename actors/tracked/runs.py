@@ -121,8 +121,20 @@ def find(db: Database, job: str, ids: Sequence[str]) -> dict[str, RunStatus[str]
 
 
 def awaited_by(db: Database, job: str, id: str) -> list[RunStatus[str]]:
-    """In the order in which they were given."""
-    return [status.read(columns) for columns in db.execute(tables.runs.AWAITED_BY, job=job, id=id)]
+    """In the order in which they were given. Their results are read in batches of a bounded size."""
+    awaited = db.execute(tables.runs.AWAITED_BY, job=job, id=id)
+    found = find_in_batches(db, {(of_job, id): size for of_job, id, size in awaited})
+    return [found[of_job, id] for of_job, id, _ in awaited if (of_job, id) in found]
+
+
+def find_in_batches(db: Database, sizes: Mapping[tuple[str, str], int]) -> dict[tuple[str, str], RunStatus[str]]:
+    """Both are by job and id. `sizes` are those of the runs' results."""
+    found = {}
+    for some in sql.in_batches(sizes, lambda run: sizes[run]):
+        for job in {job for job, _ in some}:
+            for id, run in find(db, job, [id for of_job, id in some if of_job == job]).items():
+                found[job, id] = run
+    return found
 
 
 class Cancelled(NamedTuple):
@@ -134,11 +146,13 @@ class Cancelled(NamedTuple):
 def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
     """Ends the runs that wait, and asks those that are running to stop."""
     with db.transaction():
-        ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
+        # First, since it locks the rows. Otherwise one could go back to waiting between the two, and be claimed again.
         asked = db.queue(tables.runs.ASK_TO_STOP, job=job, ids=list(ids))
+        ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
         keys = [{"limit_key": key} for key in sorted({key for _, keyed_by, key in ended.rows if keyed_by})]
         woken = db.queue(tables.checks.ADD_FOR_WAITING, batch=keys, job=job)
-    return Cancelled({id for id, _, _ in ended.rows}, {id for (id,) in asked.rows}, {job for (job,) in woken.rows})
+    ended_ids = {id for id, _, _ in ended.rows}
+    return Cancelled(ended_ids, {id for (id,) in asked.rows} - ended_ids, {job for (job,) in woken.rows})
 
 
 def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> list[str]:
@@ -173,6 +187,7 @@ def drop(db: Database, job: str, ids: Sequence[str]) -> int:
     The runs that are dead only because they waited for these go with them.
     """
     with db.transaction():
+        db.lock(joins.LOCK)
         dropped = db.execute(tables.runs.DROP, job=job, ids=list(ids))
         for each in {each for each, _ in dropped}:
             its_ids = [id for of_job, id in dropped if of_job == each]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, Generic, Literal, TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 
 from actors.errors import PerennialError, UsageError
 from actors.formats import clip
+from actors.store.sql import as_datetime, from_json
 
 RunState = Literal["waiting", "running", "succeeded", "dead", "cancelled", "expired"]
 ENDINGS = ("succeeded", "dead", "cancelled", "expired")
@@ -94,12 +95,12 @@ class RunFailed(PerennialError):
 def read(row: Sequence[Any]) -> RunStatus[str]:
     """From the columns in `tables.runs.STATUS`. Its `result` is the stored text."""
     id, job, state, attempt, progress, result, error, sent, due, started, ended = row
-    progress = msgspec.json.decode(progress, type=Progress) if progress else None
+    progress = from_json(progress, Progress)
     if state == "parked":
         state, due = "waiting", None
     times = _time(None if ended else due), _time(started), _time(ended)
-    return RunStatus(id, job, state, attempt, progress, result, error or "", datetime.fromtimestamp(sent, UTC), *times)
+    return RunStatus(id, job, state, attempt, progress, result, error or "", as_datetime(sent), *times)
 
 
 def _time(at: float | None) -> datetime | None:
-    return None if at is None else datetime.fromtimestamp(at, UTC)
+    return None if at is None else as_datetime(at)

@@ -11,6 +11,7 @@ from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
 
 _JOBS_AT_ONCE = 100
+_LOCK = "terms, of all jobs"  # no limit has this name, since it has a comma
 
 
 def in_force(db: Database, jobs: Sequence[str]) -> dict[str, Terms]:
@@ -26,6 +27,7 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
     changed, remaining = list[str](), iter(sorted(ours, key=lambda terms: terms.limit_name))
     while some := list(itertools.islice(remaining, _JOBS_AT_ONCE)):
         with db.transaction():
+            db.lock(_LOCK)
             before = in_force(db, [terms.job for terms in some])
             new = [terms for terms in some if terms.job not in before or not before[terms.job].allows(terms)]
             # No claim is then under way by the old terms, which one by the new terms would not see.

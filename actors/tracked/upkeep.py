@@ -17,10 +17,10 @@ _FLAGS = Statement(f"""select
 
 class News(NamedTuple):
     due: list[str]  # the jobs that have work, or will within the time that was asked for
-    has_messages: bool  # in the outbox
-    has_letters: bool  # of which the `on_dead` jobs have not been told
-    has_joins: bool
-    has_rechecks: bool
+    has_messages: bool = False  # in the outbox
+    has_letters: bool = False  # of which the `on_dead` jobs have not been told
+    has_joins: bool = False
+    has_rechecks: bool = False
 
 
 def look(db: Database, jobs: Sequence[str], within: float) -> News:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from actors.errors import StoreUnavailable
-from actors.store import sql, tables
+from actors.store import tables
 from actors.store.database import Database
 from actors.tracked import runs
 from actors.tracked.status import RunStatus
@@ -114,11 +114,9 @@ def _look(waits: list[Wait], db: Database) -> None:
             wait.goes_on(now)
         else:
             ended[run].append(wait)
-    for some in sql.in_batches(ended, lambda run: sizes[run]):
-        for job in {job for job, _ in some}:
-            for id, status in runs.find(db, job, [id for of_job, id in some if of_job == job]).items():
-                for wait in ended[job, id] if status.has_ended else ():  # or it has just been retried
-                    wait.outcome.set_result(status)
+    for run, status in runs.find_in_batches(db, {run: sizes[run] for run in ended}).items():
+        for wait in ended[run] if status.has_ended else ():  # or it has just been retried
+            wait.outcome.set_result(status)
 
 
 def _fail(waits: list[Wait], error: Exception, failing_since: float) -> None:

@@ -59,6 +59,7 @@ class StoreWatch:
         self._next_lapses = self._next_count = self._next_pruning = self._counting_took = 0.0
         self._earliest_count = self._next_snapshots = 0.0
         self._failures = Failures()
+        self._news = upkeep.News([])
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
         self._connection, self._mover = connection, LetterMover(self._db, topology, _LETTERS_AT_ONCE, self._nudge.set)
         self._snapshots, self._old_snapshot = OldSnapshots(self._db), ""
@@ -130,6 +131,10 @@ class StoreWatch:
             self._set_terms,
             self._free_rows,
             self._find_work,
+            self._relay_messages,
+            self._announce_letters,
+            self._recheck_limits,
+            self._resolve_joins,
             self._move_letters,
             self._settle,
             self._count,
@@ -184,27 +189,39 @@ class StoreWatch:
         for death in self._dead.copy():
             released = release(self._db, death)
             self._tell(released.jobs)
+            for error in released.errors:
+                self._say(LogEntry("store", text=f"{error}; it is a dead letter", level=logging.ERROR))
             if released.is_done:
                 self._dead.remove(death)
             more |= released.has_more
         return more
 
     def _find_work(self) -> bool:
-        db, jobs = self._db, self._jobs
-        news = upkeep.look(db, sorted({job.handler or job.name for job in jobs if job.is_tracked or job.handler}), POLL)
-        self._tell(news.due)
-        more = self._relay.step(jobs, has_messages=news.has_messages)
-        if news.has_letters:
-            letters.announce(db, self._topology, [job.name for job in jobs if job.kind == "dead hook"])
+        """The four duties after this one act on what it has found."""
+        jobs = {job.handler or job.name for job in self._jobs if job.is_tracked or job.handler}
+        self._news = upkeep.look(self._db, sorted(jobs), POLL)
+        self._tell(self._news.due)
+        return False
+
+    def _relay_messages(self) -> bool:
+        return self._relay.step(self._jobs, has_messages=self._news.has_messages)
+
+    def _announce_letters(self) -> bool:
+        if self._news.has_letters:
+            letters.announce(self._db, self._topology, [job.name for job in self._jobs if job.kind == "dead hook"])
             self._next_count = self._earliest_count
-        if news.has_rechecks:
-            terms.bring_checks_forward(db)
-        if news.has_joins:
-            joined = joins.resolve(db)
+        return self._news.has_letters
+
+    def _recheck_limits(self) -> bool:
+        return self._news.has_rechecks and terms.bring_checks_forward(self._db)
+
+    def _resolve_joins(self) -> bool:
+        if self._news.has_joins:
+            joined = joins.resolve(self._db)
             self._tell(joined.jobs)
             for letter in joined.dead:
                 self._say(LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1))
-        return more or news.has_letters or news.has_rechecks or news.has_joins
+        return self._news.has_joins
 
     def _move_letters(self) -> bool:
         self.letter_store_id = self.letter_store_id or self._db.identity()

@@ -5,7 +5,11 @@ from collections import Counter
 
 import pytest
 
+from actors.broker.messages import Envelope
+from actors.broker.topology import Topology
+from actors.store import letters
 from actors.store.store import Store
+from actors.tracked import joins, runs
 
 DAMAGE = {
     "details = 'not JSON'": "its row cannot be read",
@@ -26,10 +30,10 @@ def test_a_row_that_cannot_be_read_is_a_dead_letter_and_its_neighbours_run(keyed
                 db.execute(f"update $runs set {change} where id = :id", id=id, garbage=b"\xff{")
                 causes[id] = cause
     host = keyed.start("--only", "plain,ordered")
-    letters = keyed.letters(len(causes))
+    dead = keyed.letters(len(causes))
     keyed.wait_for("ran", 40 - len(causes))
-    assert {letter["message_id"] for letter in letters} == causes.keys()
-    assert all(causes[letter["message_id"]] in letter["error"] for letter in letters)
+    assert {letter["message_id"] for letter in dead} == causes.keys()
+    assert all(causes[letter["message_id"]] in letter["error"] for letter in dead)
     assert (len(keyed.marks("ran")), "died" in host.log) == (40 - len(causes), False)
 
 
@@ -56,3 +60,25 @@ def test_a_result_outlasts_an_actor_that_its_next_run_kills(keyed):
             assert number % 100 == 99 or returns_or_crashes.wait(id, "60s") == number
     """)
     assert Counter(entry["number"] for entry in keyed.marks("ran")) == Counter(range(399))
+
+
+def test_a_damaged_letter_or_progress_is_read_as_far_as_it_can_be(store_url):
+    with contextlib.closing(Store(store_url, "app")) as db:
+        db.play(runs.add("job", [runs.NewRun(Envelope(b"{}", "run", 0))]))
+        letters.add(db, [(letters.letter_of_run("job", "run", "the cause", 1, 0, 0), True)])
+        db.execute("update $letters set details = '{', died = 1e300")
+        db.execute("update $runs set progress = '[', sent = -1e300")
+        assert [letter.error for letter in letters.announce(db, Topology("app"), ["hook"])] == ["the cause"]
+        assert runs.find(db, "job", ["run"])["run"].state == "waiting"
+
+
+def test_a_dead_join_names_the_part_that_still_keeps_it_dead(store_url):
+    with contextlib.closing(Store(store_url, "app")) as db:
+        db.play(runs.add("part", [runs.NewRun(Envelope(b"{}", id, 0)) for id in ("one", "two")]))
+        db.play(runs.add("join", [runs.NewRun(Envelope(b"{}", "join", 0))], runs.After(("one", "two"), always=False)))
+        db.execute("update $runs set state = 'dead', ended = 1 where job = 'part'")
+        joins.resolve(db)
+        named, other = ("one", "two") if "one of" in runs.find(db, "join", ["join"])["join"].error else ("two", "one")
+        runs.retry(db, "part", [named], ["dead"])
+        joins.resolve(db)
+        assert f"the run {other} of part is dead" in runs.find(db, "join", ["join"])["join"].error

@@ -26,9 +26,7 @@ def add_joins(db, count, parts):
     db.play(runs.add("join", new("join", count), runs.After(tuple(ids), False)))
 
 
-@pytest.mark.parametrize(
-    ("count", "parts"), [(2000, 1), (10, 1000), pytest.param(1000, 1000, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("count", "parts"), [(2000, 1), (10, 1000), pytest.param(1000, 1000, marks=pytest.mark.slow)])
 def test_each_step_has_a_few_round_trips_of_a_bounded_size(postgres, monkeypatch, count, parts):
     answers, execute = [], PostgresConnection.execute
 

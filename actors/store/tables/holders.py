@@ -5,13 +5,17 @@ from actors.store.sql import Statement
 # SQL from an actor that has died, or that has given up waiting for an answer, can still reach the database. So a claim
 # works only while the lease is as it was when the claim was sent.
 HAS_LEASE = """exists (
-    select 1 from $holders where app = :app and owner = :owner and beat = :beat and dead = 0 $keep_as_found)"""
+    select 1 from $holders where app = :app and owner = :owner and beat = :beat and dead = 0 and lapsed = 0
+    $keep_as_found)"""
 
+# An idle actor lets its lease lapse, and renews it when it has work again.
 RENEW = Statement("""
     insert into $holders as holders (app, owner, beat, lease) values (:app, :owner, :beat, :lease)
-    on conflict (app, owner) do update set beat = excluded.beat where holders.beat < excluded.beat""")
+    on conflict (app, owner) do update set beat = excluded.beat, lapsed = 0 where holders.beat < excluded.beat""")
 ALL = Statement("select owner, beat, lease from $holders where app = :app")
 # A supervisor that knows of the death counts the beat on, so that hosts which know less leave the rows to it.
 MARK_DEAD = Statement("update $holders set dead = 1, beat = beat + 1 where app = :app and owner = :owner")
-MARK_LAPSED = Statement("update $holders set dead = 1 where app = :app and owner = :owner and beat = :beat returning 1")
+MARK_LAPSED = Statement(
+    "update $holders set lapsed = 1 where app = :app and owner = :owner and beat = :beat returning 1"
+)
 DELETE = Statement("delete from $holders where app = :app and owner = :owner")

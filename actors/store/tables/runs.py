@@ -9,9 +9,9 @@ from actors.store.tables import waits
 from actors.store.tables.holders import HAS_LEASE
 from actors.store.tables.terms import ARE_OURS
 
-_AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"
+AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"
 _ONE = "id = :id and job = :job and app = :app"
-_OURS = f"{_AMONG} and coalesce(owner, '') = :owner"
+_OURS = f"{AMONG} and coalesce(owner, '') = :owner"
 _WAITING = "app = :app and job = :job and state = 'waiting'"
 _IS_A_RUN = "kind in ('run', 'spare')"
 
@@ -40,13 +40,13 @@ ADD = Statement(
     " limit_key text, once_key text, start integer, size integer",
 )
 EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
-FIND = Statement(f"select {STATUS} from $runs where {_AMONG} and {_IS_A_RUN}")
+FIND = Statement(f"select {STATUS} from $runs where {AMONG} and {_IS_A_RUN}")
 # The size is null until the run has ended.
 RESULT_SIZES = Statement(f"""
     select job, id, case when ended is not null then coalesce(length(result), 0) end from $runs
     where id $among(:ids) and app || '' = :app and {_IS_A_RUN}""")
-AWAITED_BY = Statement(f"""
-    select {STATUS} from (
+AWAITED_BY = Statement("""
+    select job, id, coalesce(length(result), 0) from (
         select awaited, place as position from $waits where waiter = :id and job = :job and app = :app) as waits
     $join_each (select $found from $runs where id = waits.awaited and app || '' = :app limit 1000) $as_runs
     order by position""")
@@ -56,7 +56,7 @@ FIND_WITH_INPUTS = Statement(
 NOTE_DEATHS = Statement(
     f"""
     update $runs as runs set ending = batch.noted_ending, alone = batch.noted_alone
-    from $batch as batch where {_AMONG} and id = batch.noted_id""",
+    from $batch as batch where {AMONG} and id = batch.noted_id""",
     batch="noted_id text, noted_ending text, noted_alone integer",
 )
 SET_DETAILS = Statement(f"update $runs set details = :details where {_ONE}")
@@ -84,7 +84,7 @@ _TO_KEY = f"{_WAITING} and keyed_by = {_OTHER_KEYED_BY} and owner is null order 
 START_DUE = Statement(f"""
     update $runs set {_START} where {_FIRST_THAT_FIT.format(_DUE)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
 START = Statement(f"""
-    update $runs set {_START}, limit_name = :limit_name where {_AMONG} and owner is null and ended is null
+    update $runs set {_START}, limit_name = :limit_name where {AMONG} and owner is null and ended is null
     returning {_ROW}""")
 # Rows whose keys must be made. They go on waiting meanwhile, with an owner.
 HOLD_TO_KEY = Statement(f"""
@@ -148,7 +148,7 @@ OUTDATE_KEYS = Statement("""
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
-        from $runs where {_AMONG}) as found
+        from $runs where {AMONG}) as found
     where bytes_before < :bytes""")
 RECOUNT = Statement("""
     update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
@@ -164,16 +164,19 @@ _FIRST_PLACE_OF_FEW = """(
     select case when count(*) < 200 then min(place) else 0 end from (
         select place from $runs where app = :app and job = jobs.job and state = 'waiting' and {} limit 200) as few)"""
 # For each of the limit's jobs, the first places of runs whose keys are not known yet. If there are many, it says 0.
+# It passes over a schedule that a user's transaction holds, since nobody can make that one's key.
 FIRST_WITHOUT_KEYS = Statement(f"""
     select
-        (select place from $runs
+        (select place from $runs as runs
          where app = :app and job = jobs.job and state = 'waiting' and keyed_by = '' and limit_key = ''
+             and (kind <> 'schedule' or owner is not null or (
+                 select 1 from $runs where id = runs.id and job = runs.job and app = runs.app $keep_as_found) = 1)
          order by place, seq limit 1),
         {_FIRST_PLACE_OF_FEW.format("keyed_by > '' and keyed_by < jobs.keyed_by")},
         {_FIRST_PLACE_OF_FEW.format("keyed_by > jobs.keyed_by")}
     from $jobs as jobs where jobs.app = :app and jobs.limit_name = :limit_name""")
 LOCK_FREE = Statement(
-    f"select {_ROW_BUT_BODY} from $runs where {_AMONG} and owner is null and ended is null $skip_locked"
+    f"select {_ROW_BUT_BODY} from $runs where {AMONG} and owner is null and ended is null $skip_locked"
 )
 END_UNRUN = Statement(
     """
@@ -185,7 +188,7 @@ END_UNRUN = Statement(
 )
 POSTPONE = Statement(f"""
     update $runs set due = :due, place = :due, expires = coalesce(expires, due + coalesce(lifetime, :lifetime))
-    where {_AMONG} and owner is null and ended is null""")
+    where {AMONG} and owner is null and ended is null""")
 
 # Rows that an actor holds
 
@@ -216,7 +219,7 @@ CHANGE = Statement(
     " once_key text, attempt integer, turn integer, alone integer, lost integer, ending text, record text,"
     " failing integer, result text, error text, progress text",
 )
-DELETE = Statement(f"delete from $runs where {_AMONG}")
+DELETE = Statement(f"delete from $runs where {AMONG}")
 SHOW_PROGRESS = Statement(
     """
     update $runs as runs set progress = batch.progress from $batch as batch
@@ -231,12 +234,12 @@ HELD_BY = Statement(f"select {_ROW_BUT_BODY} from $runs where app = :app and job
 
 CANCEL_WAITING = Statement(f"""
     update $runs set state = 'cancelled', cancelled = 1, ended = $now, keep = $now + :keep
-    where {_AMONG} and {_IS_A_RUN} and owner is null and ended is null
+    where {AMONG} and {_IS_A_RUN} and owner is null and ended is null
     returning id, keyed_by, limit_key""")
-ASK_TO_STOP = Statement(f"update $runs set cancelled = 1 where {_AMONG} and {_IS_A_RUN} and ended is null returning id")
+ASK_TO_STOP = Statement(f"update $runs set cancelled = 1 where {AMONG} and {_IS_A_RUN} and ended is null returning id")
 FIND_ENDED = Statement(f"""
     select id, details, {waits.IS_UNMET} from $runs as runs
-    where {_AMONG} and {_IS_A_RUN} and state || '' $among(:states)""")
+    where {AMONG} and {_IS_A_RUN} and state || '' $among(:states)""")
 RETRY = Statement(
     """
     update $runs as runs set
@@ -319,11 +322,15 @@ HAS_SCHEDULES = Statement("select 1 from $runs where app = :app and job = :job a
 MARK_AWAITED = Statement("""
     update $runs set awaited = 1 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app and awaited = 0 $skip_locked))""")
-STATES = Statement("select id, job, state, awaited from $runs where id $among(:ids) and app || '' = :app")
+STATES = Statement(
+    "select id, job, state, awaited, keep is not null from $runs where id $among(:ids) and app || '' = :app"
+)
 ENDED_AND_AWAITED = Statement("select id from $runs where app = :app and awaited = 1 and ended is not null limit :most")
+# Each of `:runs` is a job's name, a space and an id.
 UNMARK_AWAITED = Statement("""
     update $runs set awaited = 0 where $row $one_of($rows(
-        select $row from $runs where id $among(:ids) and app || '' = :app and ended + 0 > 0 $skip_locked))""")
+        select $row from $runs where id $among(:ids) and app || '' = :app and job || ' ' || id $among(:runs)
+        $skip_locked))""")
 RETRIED = Statement("select id from $runs where app = :app and retried = 1 limit :most")
 UNMARK_RETRIED = Statement("""
     update $runs set retried = 0 where $row $one_of($rows(
@@ -383,5 +390,5 @@ TO_PRUNE = Statement("""
         ended, state = 'dead'
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
-PIN = Statement(f"update $runs set pinned = 1 where {_AMONG}")
+PIN = Statement(f"update $runs set pinned = 1 where {AMONG}")
 UNPIN = Statement("update $runs set pinned = 0 where id $among(:ids) and app || '' = :app and pinned = 1")

@@ -23,7 +23,7 @@ RENEW_FAILED = Statement("""
     update $waits set state = 'new'
     where waiter $among(:ids) and job = :job and app = :app and state <> 'succeeded' and state = 'failed'""")
 WAITERS = Statement(f"""
-    select job, id, state, blocked, keep is not null, details, due, sent, keyed_by, limit_key,
+    select job, id, state, blocked, keep is not null, details, due, sent, keyed_by, limit_key, error,
         (select 1 from $letters where message_id = runs.id and job = runs.job and app = runs.app limit 1) is not null,
         ({_FIND} and state in ('new', 'open') limit 1) is not null,
         (select awaited from $waits

@@ -100,6 +100,9 @@ class KeyWorld(Fleet):
     def inflict(self, fault):
         for envelope in self._sent[-10:] if fault.kind == "resend" else ():
             self.publish(envelope)
+        host = self.hosts[fault.host]
+        if fault.kind == "step clock":  # it is put right again, since `lag=` is by the reader's clock
+            self.after(fault.lasts, setattr, host, "skew", 0)
         super().inflict(fault)
 
     def has_work(self, calm_since):
@@ -107,8 +110,10 @@ class KeyWorld(Fleet):
         return settled < _USERS or self.queue or super().has_work(calm_since)
 
     def look_back(self):
-        ids = [id for (id,) in self.db.execute("select id from $letters")]
-        self.letters = sorted(map(letters.read, self.db.execute(tables.letters.FIND, ids=ids)), key=lambda it: it.died)
+        """The letters are in the order in which they were stored, since `died` is by each host's clock."""
+        self.letters = [
+            letters.read(each) for each in self.db.execute(f"{tables.letters.SELECT} order by letters.rowid")
+        ]
         for letter in self.letters:
             self.mark("dead", job="welcome", id=letter.message_id, key=json.loads(letter.body)["key"])
 
@@ -126,6 +131,7 @@ def tell(seed):
 
 def live(seed, story):
     violations, world = KeyWorld.live(seed, story)
-    if any(itertools.starmap(_covers, itertools.combinations(world.letters, 2))):
+    by_row = sorted(world.letters, key=lambda letter: json.loads(letter.body)["key"])
+    if any(itertools.starmap(_covers, itertools.pairwise(by_row))):
         violations.append(Violation("two letters", "a failing row left more than one dead letter"))
     return violations, world

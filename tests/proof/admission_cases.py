@@ -42,6 +42,8 @@ class _Case:
         self.batch.once_keys = {"done": OnceKey("done"), "busy": OnceKey("running"), "failed": OnceKey("free", 1)}
         schedules = [run for queue in self.batch.queues for run in queue.first if run.kind == "schedule"]
         self.batch.slots = {run.id: self._pick("call", "no call", "locked") for run in schedules}
+        with_keys = [run for queue in self.batch.queues for run in queue.first if run.once_key]
+        self.batch.slots |= {run.id: "locked" for run in with_keys if self._is(0.15)}
         if self.debounce and self._is(0.2):
             self.batch.first_without_key = NOW - 2
         rules = Rules(self.limit, self.debounce, self.lifetime)
@@ -69,7 +71,8 @@ class _Case:
         runs = [self._run(key, seq, age) for seq, age in enumerate(ages)]
         queue = Queue(key, NOW - 2, runs, is_whole=self._is(0.85), running=self._pick(0, 0, 0, 1, 3))
         if self.debounce:
-            queue.last = runs[-1] if queue.is_whole else self._run(key, len(runs), min(ages))
+            is_newer = self._is(0.2) or not queue.is_whole  # it is read a moment after the others
+            queue.last = runs[-1] if not is_newer else self._run(key, len(runs), min(ages))
         if self.limit:
             queue.last_start = NOW + self._pick(-1000, -1000, -0.92, -0.5, 5000)
             queue.held_until = self._pick(0, 0, 0, NOW + 30)
@@ -157,8 +160,11 @@ class _Case:
         if why in ("expired", "duplicate") and run.has_ending:
             yield "ending lost"
         is_void = (self._expires(queue, run) < NOW or is_duplicate) and run.place <= NOW and not run.has_ending
-        if is_void and not why and not self.debounce:
+        if is_void and not (why or self.debounce or slot == "locked"):
             yield "void run kept"
+        passed = [each for each in self._left(queue) if each.seq < run.seq and each.kind != "schedule"]
+        if self.limit and self.limit.ordered and passed and run in self._called(queue):
+            yield "out of order"
 
     def _of_rate(self, queue):
         if not (self.limit and (interval := self.limit.interval)):
@@ -178,7 +184,7 @@ class _Case:
         if (left or not queue.is_whole) and check == math.inf:
             yield "key forgotten"
         waiting = [run for run in left if run.place <= NOW and run.id not in self.decided.postponed]
-        expiries = [self._expires(queue, run) for run in waiting if not run.has_ending]
+        expiries = [self._expires(queue, run) for run in waiting if not (run.has_ending or run.id in self.batch.slots)]
         if not self.debounce and check > min(expiries, default=math.inf) + 0.01:
             yield "expiry missed"
         if self._is_free(queue) and not self._starts and check > self._free_at(queue) + 1e-9:
@@ -237,14 +243,17 @@ class _Case:
 
     def _has_a_free_run_behind_a_busy_key(self, queue):
         keys = [run.once_key for run in queue.first[:2]]
-        return keys == ["busy", "free"] and self._is_unhindered(queue) and not queue.other_jobs
+        return keys == ["busy", "free"] and self._is_unhindered(queue) and not (queue.other_jobs or self.batch.slots)
 
     def _of_debounce(self, queue):
+        last = queue.first[-1] if queue.is_whole else queue.last
+        if queue.last != last and queue.last.id in self._starts:
+            yield "sends left behind"
         superseded = [run for run in queue.first if self._dropped.get(run.id) == "superseded"]
-        if queue.last in superseded or any(run.id in self._starts and run != queue.last for run in queue.first):
+        if last in superseded or any(run.id in self._starts and run != last for run in queue.first):
             yield "not the last send"
-        waits_for_a_pause = not (queue.last.turn or self.debounce.longest < math.inf)
-        if queue.last.id in self._starts and waits_for_a_pause and self.batch.first_without_key < math.inf:
+        waits_for_a_pause = not (last.turn or self.debounce.longest < math.inf)
+        if last.id in self._starts and waits_for_a_pause and self.batch.first_without_key < math.inf:
             yield "pause not known"
         if not queue.is_whole and queue.first[0] in superseded:
             yield "longest wait forgotten"

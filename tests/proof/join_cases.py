@@ -17,7 +17,11 @@ def live(seed, story):
     choice = random.Random(seed).choice
     flags = ("is_blocked", "is_dropped", "always", "has_open_waits", "has_letter")
     waiter = Waiter(choice(_STATES), failed=choice((None, "part")), **{flag: choice((False, True)) for flag in flags})
-    cause = choice((None, Cause("job", "dead"), Cause("job", "expired"))) if waiter.failed else None
+    cause = (
+        choice((None, Cause("job", "dead"), Cause("job", "dead", is_dropped=True), Cause("job", "expired")))
+        if waiter.failed
+        else None
+    )
     verdict = judge(waiter, cause)
     kinds = _violations(waiter, cause, verdict)
     return [Violation(kind, f"{waiter} and {cause} give {verdict}") for kind in kinds], SimpleNamespace(steps=1)
@@ -28,7 +32,11 @@ def _violations(waiter, cause, verdict):
     if not verdict:
         if is_blocked and cause and cause.state != "dead" and not waiter.has_letter:
             yield "dead join with no letter"
+        if is_blocked and cause == Cause("job", "dead"):  # its error is not about that part yet
+            yield "cause not named"
         return
+    if waiter.state == "parked" and verdict.state == "dead" and cause and cause.is_dropped and not verdict.gets_letter:
+        yield "dead join with no letter"
     if waiter.state == "dead" and waiter.has_letter and verdict.gets_letter:
         yield "two letters"
     if waiter.state not in ("parked", "dead"):

@@ -76,8 +76,12 @@ _JOINS = {
     "a join waits for all its parts": _edit("early join", join_rules.judge, "and not waiter.has_open_waits", ""),
     "a join needs its parts to succeed": _edit("early join", join_rules.judge, "waiter.failed is not None", "False"),
     "a join with always= does not": _edit("innocent letter", join_rules.judge, "and not waiter.always", ""),
-    "a dead part's letter stands for its joins": _edit("two letters", join_rules.judge, "not has_letter", "True"),
-    "a join whose part was cancelled has a letter": _edit("lost letter", join_rules.judge, "not has_letter", "False"),
+    "a dead part's letter stands for its joins": _edit(
+        "two letters", join_rules.judge, "else not is_covered", "else True"
+    ),
+    "a join whose part was cancelled has a letter": _edit(
+        "lost letter", join_rules.judge, "else not is_covered", "else False"
+    ),
     "a dead join goes on when its part is retried": _edit(
         "innocent letter", join_rules.judge, "is_blocked and not must_die", "False"
     ),
@@ -263,8 +267,15 @@ ADMISSION = {
         "[self._tell(other, queue) for other in queue.other_jobs]",
     ),
     "a debounce runs the last send": _edit(
-        "not the last send", _Admission._look_at_debounced, "queue.last or queue.first[-1]", "queue.first[0]"
+        "not the last send", _Admission._look_at_debounced, "else queue.first[-1]", "else queue.first[0]"
     ),
+    "but not one that is newer than the others that were read": _edit(
+        "sends left behind", _Admission._look_at_debounced, "queue.last and not queue.is_whole", "queue.last"
+    ),
+    "a debounced run that someone has locked is left": _edit(
+        "waits for a user's lock", _Admission._look_at_debounced, '== "locked"', '== ""'
+    ),
+    "a locked run holds up an order": _edit("out of order", _Admission._look_in_order, "is_stuck |=", "_ ="),
     "a debounce waits for sends whose keys are not known": _edit(
         "pause not known", _Admission._look_at_debounced, "start == last.due + debounce.wait", "False"
     ),
@@ -283,7 +294,7 @@ JOIN_RULES = {
     "only a join that waits can die by a part": _edit(
         "join changed after its start or its end",
         join_rules.judge,
-        '(waiter.state == "parked" or lacks_letter) and',
+        '(waiter.state == "parked" or is_blocked) and',
         "",
     ),
     "a join that was dropped stays dead": _edit(
@@ -293,11 +304,17 @@ JOIN_RULES = {
         "dead letter goes on by itself", join_rules.judge, " and waiter.is_blocked", ""
     ),
     "a dead join gets a letter once no dead part stands for it": _edit(
-        "dead join with no letter", join_rules.judge, " or lacks_letter", ""
+        "dead join with no letter", join_rules.judge, "lacks_letter if is_blocked", "False if is_blocked"
     ),
     "but only once": _edit("two letters", join_rules.judge, " and not waiter.has_letter", ""),
+    "a join whose dead part was dropped has a letter": _edit(
+        "dead join with no letter", join_rules.judge, " and not cause.is_dropped", ""
+    ),
+    "a dead join names the part that keeps it so": _edit(
+        "cause not named", join_rules.judge, "error != waiter.error", "False"
+    ),
     "a join whose part was pruned has a letter": _edit(
-        "pruned part not named", join_rules.judge, "= cause is not None and", "= cause is None or"
+        "pruned part not named", join_rules.judge, "is_covered = cause is not None and", "is_covered = cause is None or"
     ),
 }
 

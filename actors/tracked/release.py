@@ -1,6 +1,6 @@
 """Frees the rows and the keys of an actor that is dead, and writes into them what is known of its runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from actors.broker.messages import digest
@@ -29,6 +29,20 @@ class Released(NamedTuple):
     has_more: bool = False  # to do at once. If it has not and is not done, someone has locked a row
 
 
+def forget_idle(db: Database, owners: Sequence[str]) -> set[str]:
+    """Deals at once with those of these dead actors that held nothing, as most do, and gives them."""
+    with db.transaction():
+        db.queue(tables.holders.MARK_ALL_DEAD, owners=list(owners))
+        idle = set(owners) - {owner for (owner,) in db.execute(tables.holders.MAY_HOLD, owners=list(owners))}
+        _forget(db, sorted(idle))
+    return idle
+
+
+def _forget(db: Database, owners: list[str]) -> None:
+    db.queue(tables.readers.GIVE_UP_ALL, owners=owners)
+    db.queue(tables.holders.DELETE, owners=owners)
+
+
 def release(db: Database, death: Death) -> Released:
     """Takes one step, which frees one job's rows."""
     woken, errors, is_blocked = set[str](), list[str](), False
@@ -46,8 +60,7 @@ def release(db: Database, death: Death) -> Released:
             return Released(woken, errors, is_done=True)
         has_more = not _release_keys(db, death)
         if is_done := not (has_more or is_blocked):
-            db.queue(tables.readers.GIVE_UP_ALL, owner=death.owner)
-            db.queue(tables.holders.DELETE, owner=death.owner)
+            _forget(db, [death.owner])
     return Released(woken, errors, is_done, has_more)
 
 

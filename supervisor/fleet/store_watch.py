@@ -14,9 +14,10 @@ from actors.protocol.fleet_messages import Census
 from actors.protocol.specs import JobSpec
 from actors.store import letters, once
 from actors.store.errors import Conflict
+from actors.store.sql import MOST_ROWS
 from actors.store.store import Store
 from actors.tracked import counting, joins, pruning, terms, upkeep
-from actors.tracked.release import Death, Recall, release
+from actors.tracked.release import Death, Recall, forget_idle, release
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.health import store_warnings
 from supervisor.fleet.letter_mover import LetterMover
@@ -185,8 +186,14 @@ class StoreWatch:
         if uptime() >= self._next_lapses:
             self._next_lapses, known = uptime() + 1, {death.owner for death in self._dead.copy()}
             self._dead += [death for death in self._lapses.find() if death.owner not in known]
-        more = False
-        for death in self._dead.copy():
+        more, deaths, idle = False, self._dead.copy(), set[str]()
+        # Reloads during an outage can leave hundreds of our own. One by one, they would hold up the few that had runs.
+        if len(ours := [death.owner for death in deaths if death.lapsed_at is None]) > 1:
+            idle = forget_idle(self._db, ours[:MOST_ROWS])
+        for death in sorted(deaths, key=lambda death: death.lapsed_at is not None):
+            if death.owner in idle:
+                self._dead.remove(death)
+                continue
             released = release(self._db, death)
             self._tell(released.jobs)
             for error in released.errors:

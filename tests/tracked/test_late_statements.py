@@ -11,11 +11,12 @@ import pytest
 from actors import App, Limit
 from actors.broker.messages import Envelope
 from actors.protocol.queries import Findings
+from actors.store import tables
 from actors.store.lease import Lease
 from actors.store.store import Store
 from actors.tracked import endings, runs, terms
 from actors.tracked.claimer import Claimer
-from actors.tracked.release import Death, release
+from actors.tracked.release import Death, forget_idle, release
 from actors.tracked.rows import Write
 from tests.lab.waiting import until
 
@@ -50,6 +51,24 @@ def test_a_claim_that_arrives_after_its_actors_death_takes_nothing(store_url, ta
         release(db, DEATH)
         assert Claimer(task, lease).claim(1).runs == []
         assert len(Claimer(task, new_lease(db, "next")).claim(1).runs) == 1
+
+
+def test_of_many_dead_actors_only_those_that_hold_nothing_are_forgotten_at_once(store_url):
+    with one_run(store_url, plain) as (db, lease):
+        idle, keyed = new_lease(db, "idle"), new_lease(db, "keyed")
+        db.execute(tables.keys.CLAIM, job="other", batch=[{"key": "7"}], **keyed.values)
+        assert Claimer(plain, lease).claim(1).runs
+        assert forget_idle(db, ["actor", "idle", "keyed", "never held a lease"]) == {"idle", "never held a lease"}
+        release(db, DEATH)
+        assert Claimer(plain, idle).claim(1).runs == []
+        assert state(db, plain) == "waiting"
+
+
+def test_a_dead_actor_whose_claim_is_being_committed_is_not_taken_for_idle(postgres):
+    url = postgres.database()
+    with one_run(url, plain) as (db, lease), contextlib.closing(Store(url, app.name)) as other, db.transaction():
+        assert Claimer(plain, lease).claim(1).runs
+        assert forget_idle(other, ["actor", "idle"]) == {"idle"}
 
 
 @pytest.mark.parametrize("task", [plain, limited])

@@ -8,4 +8,4 @@ TAKE = Statement("""
     where readers.owner = :owner or readers.until < $now or readers.until > $now + 2 * :seconds
     returning 1""")
 GIVE_UP = Statement("delete from $readers where app = :app and job = :job and owner = :owner")
-GIVE_UP_ALL = Statement("delete from $readers where app = :app and owner = :owner")
+GIVE_UP_ALL = Statement("delete from $readers where app = :app and owner $among(:owners)")

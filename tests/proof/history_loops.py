@@ -48,17 +48,23 @@ def check_chain(loop, runs, findings):
 
 
 def check_slots(runs, echoes, windows, findings):
-    """`echoes` are the `stored` entries. Once the broker has a slot's "done", nothing excuses another run of it."""
+    """`echoes` are the `stored` entries. Once the broker has a slot's "done", only its loss excuses another run."""
     stored = {(echo["job"], echo["id"]): echo["t"] for echo in reversed(echoes) if "key" not in echo}
     ended = {}
     for run in runs:
         if earlier := ended.get(run.id):
             was_stored = stored.get((run.job, run.id), run.start) < run.start
             options = {} if was_stored else _windows_of(earlier, run, windows)
-            if not findings.excuses.grant_any(run.id, options):
+            if not findings.excuses.grant_any(run.id, options | _records_lost(earlier, run, windows)):
                 findings.add("done slot run again", f"{run} repeats {earlier}")
         if run.ended:
             ended[run.id] = run
+
+
+def _records_lost(first, again, windows):
+    """The driver never loses the broker's copy and the runner's on purpose, but a killed broker can lose a queue."""
+    is_erased = windows.causes({"erase_state", "erase_host"}, first.host, first.last, again.start)
+    return {"records lost": windows.queue_lost(first.job, first.last, again.start) if is_erased else []}
 
 
 def _windows_of(first, again, windows):

@@ -102,6 +102,15 @@ class Windows:
             (held["began"] - ACK, held["t"] + ACK) for held in self._held if (held["job"], held["name"]) == schedule
         ]
 
+    def queue_lost(self, job, since, until):
+        """The faults of the broker between two times after which `repair` had to make a loop's queue again."""
+        return [
+            fault["cause"]
+            for fault in self._select(NODE_LOST, ANY, job)
+            if since <= fault["t"] <= until
+            and any(queue.endswith(f".loop.{job}") for queue in fault.get("mended") or ())
+        ]
+
     def kills_between(self, kinds, job, since, until):
         """The faults of these kinds that began between two times, and hit a job's actors on any host."""
         return [fault["cause"] for fault in self._select(kinds, ANY, job) if since <= fault["t"] <= until]

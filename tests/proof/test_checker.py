@@ -403,6 +403,7 @@ def test_a_key_runs_again_only_if_its_host_was_lost_before_it_was_stored(trouble
 
 
 SLOT_STORED = {"what": "stored", "t": 2.1, "job": "loop", "id": "loop@1"}
+QUEUE_LOST = fault("kill_broker", 3, 5, None, only_node=True, mended=["app.loop.loop"])
 SLOT_AGAIN = {"done slot run again"}
 
 
@@ -413,6 +414,11 @@ SLOT_AGAIN = {"done slot run again"}
         (fault("cut_links", 1.5, 12), FINE),
         (fault("kill_actor", 2.01, job="loop", pids=[1]), FINE),
         ([fault("alarm", 1, 6, None), fault("kill_supervisor", 5)], FINE),
+        ([SLOT_STORED, QUEUE_LOST, fault("erase_state", 4)], FINE),
+        pytest.param([SLOT_STORED, QUEUE_LOST], SLOT_AGAIN, id="its host had a copy"),
+        pytest.param(
+            [SLOT_STORED, QUEUE_LOST | {"mended": []}, fault("erase_state", 4)], SLOT_AGAIN, id="the broker had"
+        ),
         pytest.param([fault("kill_supervisor", 2.5), SLOT_STORED], SLOT_AGAIN, id="stored before the kill"),
         pytest.param(fault("kill_supervisor", 5), SLOT_AGAIN, id="killed later"),
         pytest.param(fault("kill_supervisor", 2.5, target="c"), SLOT_AGAIN, id="another host"),

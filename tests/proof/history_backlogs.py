@@ -68,6 +68,8 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
                 drained = max([acks.drained_by(back), *sightings])
                 if not (is_doubled or windows.spans(ACKS_LOST, ANY, message.job).touching(back, drained + ACK)):
                     latest = min(latest, drained + ACK)
+                # It can wait long behind others that came back, and is no copy for that.
+                latest = max([latest, *(each["t"] for each in message.deliveries if each["again"])])
         else:
             latest = math.inf
         # Whatever waits in a queue is delivered in the end, unless the broker is wiped first.

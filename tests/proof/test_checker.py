@@ -326,10 +326,11 @@ def test_a_queue_holds_only_what_was_sent_and_is_not_finished(sample, kinds):
         (5, backlog(4, 100), FINE),
         (5, backlog(4, 200), {"copied message"}),
         (3, backlog(4, 100), {"copied message"}),
-        (31, backlog(30, 100), {"copied message"}),
+        (31, backlog(30, 100), FINE),
+        (31, backlog(30, 200), {"copied message"}),
     ],
 )
-def test_finished_messages_whose_acks_were_lost_come_back_once_and_briefly(back, sample, kinds):
+def test_finished_messages_whose_acks_were_lost_count_once_until_they_come_back(back, sample, kinds):
     deliveries = [delivered(back, id=str(id)) for id in range(100)]
     assert judge(hundred(), fault("reset_links", 2.1), deliveries, sample).kinds == kinds
 

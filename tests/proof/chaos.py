@@ -72,7 +72,7 @@ class Chaos:
         with self.site.marks.path.open("a") as file:
             file.write(json.dumps({"what": what, "t": now(), **fields}) + "\n")
 
-    def torment(self, seconds, pace):
+    def torment(self, seconds, pace, least_faults):
         start, shown, self._pauses = now(), now(), _PAUSES
         opening = min(_OPENING, 0.4 * seconds)
         lossy_until = seconds if self._wipes else opening + (seconds - opening) * _LOSSY_PART
@@ -80,7 +80,7 @@ class Chaos:
             # Even the shortest run has each kind of a job's trouble.
             pending = [self._begin(pool, kind, None) for kind in AllFaults.OF_A_JOB if pace and self._may(kind, None)]
             long_outage_at = opening if pace else seconds
-            while (elapsed := now() - start) < seconds:
+            while (elapsed := now() - start) < seconds or (pace and self.done.total() < least_faults):
                 if long_outage_at <= elapsed <= seconds - LONG:
                     pending.append(self._begin_a_long_outage(pool))
                     long_outage_at += _ROUND
@@ -244,7 +244,9 @@ class Chaos:
         return entries + found
 
 
-def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolation=ISOLATIONS[0], aim=None):
+def run(
+    folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolation=ISOLATIONS[0], aim=None, least_faults=0
+):
     """With a pace of 0 there are no faults and no mischief: that is the soak."""
     with contextlib.ExitStack() as stack:
         nodes = stack.enter_context(Cluster(folder / "cluster", advanced=_BROKER_SETTINGS)) if cluster else None
@@ -289,7 +291,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolatio
             chaos.torment_with(aim.faults, seconds)
         else:
             until(lambda: site.marks("row"))
-            chaos.torment(seconds, pace)
+            chaos.torment(seconds, pace, least_faults)
         stop.set()
         site.open("enough")
         assert not any(producer.wait(60) for producer in producers)
@@ -304,6 +306,7 @@ def run(folder, *, seconds, seed, pace=1.0, cluster=False, wipes=False, isolatio
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--faults", type=int, default=0, help="go on after that time until there have been this many")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pace", type=float, default=0.7, help="mean seconds between attempts at a fault")
     parser.add_argument(
@@ -326,6 +329,7 @@ def main():
         cluster=arguments.cluster,
         wipes=arguments.wipes,
         isolation=arguments.isolation,
+        least_faults=arguments.faults,
     )
     print(f"RabbitMQ {'.'.join(map(str, version))}, {1 + 2 * arguments.cluster} node(s), seed {arguments.seed}")
     chaos_report.print_table(findings, entries)

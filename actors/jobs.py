@@ -174,7 +174,9 @@ class Task(Queued[P, R], Tracked[R]):
         self.limit, self.debounce = options.get("limit"), options.get("debounce")
         for option, given, kind in ("limit", self.limit, Limit), ("debounce", self.debounce, Debounce):
             if not isinstance(given, kind | None):
-                raise UsageError(f"{option}={given!r:.60} must be a {kind.__name__}, from `actors`.")
+                raise UsageError(
+                    f"{option}={given!r:.60} must be a {kind.__name__}, from `actors`, such as {kind.example(given)}."
+                )
         if self.limit and self.debounce:
             raise UsageError(f"{self.name} has both limit= and debounce=. Have the debounced task send a limited one.")
         self.gate = self.limit or self.debounce

@@ -58,6 +58,14 @@ class Limit:
         }
         return ", ".join(text for text, applies in parts.items() if applies)
 
+    @staticmethod
+    def example(given: object) -> str:
+        """The code that someone probably meant who gave this in place of a limit."""
+        if type(given) is int:
+            return f'Limit("NAME", running={given})'
+        rate = given if isinstance(given, str) and "/" in given else "100/m"
+        return f'Limit("NAME", rate="{rate:.60}")'
+
     def __repr__(self) -> str:
         return f"<limit {self.name}: {self.terms}>"
 
@@ -95,6 +103,12 @@ class Debounce:
     def start(self, first: float, last: float) -> float:
         """When to run, given when a key's first and last waiting sends fell due."""
         return max(last, min(last + self.wait, first + self.longest))
+
+    @staticmethod
+    def example(given: object) -> str:
+        """The code that someone probably meant who gave this in place of a debounce."""
+        wait = given if isinstance(given, str) else "30s"
+        return f'Debounce("{wait:.60}")'
 
     def __repr__(self) -> str:
         return f"<debounce: {self.terms}>"

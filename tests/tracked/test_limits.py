@@ -151,7 +151,8 @@ def test_a_rate_may_be_spelt_in_any_usual_way(rate):
         (lambda: Limit("any", runing=1), "Did you mean 'running'"),
         (lambda: Debounce("30s", longest="5s"), "shorter than the wait"),
         (lambda: App("a").task(print_it, limit=Limit("any", running=1, per="acount")), "Did you mean 'account'"),
-        (lambda: App("a").task(print_it, limit="100/m"), "must be a Limit"),
+        (lambda: App("a").task(print_it, limit="100/m"), 'must be a Limit.*"NAME", rate="100/m"'),
+        (lambda: App("a").task(print_it, debounce="45s"), 'such as Debounce."45s"'),
         (lambda: App("a").task(print_it, limit=Limit("any", running=1), track=False), "track=True"),
     ],
 )

@@ -33,9 +33,12 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
 
 
 def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
-    """Takes one step. Sends runs that wait only for their time, and gives how many."""
+    """Takes one step. Sends runs that wait only for their time, and gives how many.
+
+    A run that a join waits for stays, since the join could never learn how its message had ended.
+    """
     with db.transaction():
-        found = db.execute(tables.moves.WAITING, job=job, to=job, kinds=_RUNS, most=_AT_ONCE)
+        found = db.execute(tables.moves.NOT_AWAITED, job=job, to=job, kinds=_RUNS, most=_AT_ONCE)
         ids = [id for id, _ in next(sql.in_batches(found, lambda each: each[1]), [])]
         if to != job:
             db.queue(tables.moves.ONCE_RECORDS, job=job, to=to, ids=ids)

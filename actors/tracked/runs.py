@@ -158,7 +158,8 @@ def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
 def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> list[str]:
     """Starts runs afresh if they have ended in one of these states, and deletes their letters. Gives those that had.
 
-    They no longer expire. The runs that are dead only because they waited for these go on too.
+    They no longer expire. One that never started keeps a time that lies ahead. The runs that are dead only because
+    they waited for these go on too.
     """
     with db.transaction():
         db.lock(joins.LOCK)

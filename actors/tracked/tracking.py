@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import re
 from concurrent import futures
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,11 @@ def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
 
 
 def _unknown(task: "Task[Any, Any]", id: str) -> UnknownRun:
+    if re.fullmatch("[0-9a-f]{4,31}", id.lower()):
+        return UnknownRun(
+            f"{task.name} has no run {id!r}. If that is the start of an id, as in `runs list`, give the whole id:"
+            f" `runs show {id}` prints it."
+        )
     return UnknownRun(
         f"{task.name} has no run {id!r:.60}. It may be another task's, or its transaction has not committed, or it"
         f" ended too long ago: one that has succeeded is kept for {show(task.keep_runs)}, by keep_runs=."

@@ -13,6 +13,7 @@ from actors.errors import PerennialError, UsageError
 from supervisor.commands import dead_places, running_app
 from supervisor.commands.common import answer, note, print_json, print_with_remark
 from supervisor.commands.dead_choice import Choice, Letters, Tally
+from supervisor.commands.dead_in_store import StoredLetters
 from supervisor.commands.spool import Spool
 from supervisor.view.table import print_table
 from supervisor.view.text import plural, safe
@@ -23,6 +24,15 @@ def _find(arguments: Namespace, ids: list[str], job: str | None) -> tuple[Choice
     choice, places = Choice(spec, ids, job), dead_places.find(app, spec)
     choice.complete_ids(places)
     return choice, places
+
+
+def _check(choice: Choice, places: list[Letters]) -> None:
+    """Raises if an id has named no letter."""
+    for place in places:
+        for id in choice.missing:
+            if isinstance(place, StoredLetters) and (why := place.why_no_letter(choice, id)):
+                raise PerennialError(why)
+    choice.check()
 
 
 def _summary(letter: DeadLetter) -> dict[str, Any]:
@@ -86,7 +96,7 @@ def _latest(choice: Choice, place: Letters) -> DeadLetter | None:
 def show(arguments: Namespace) -> int:
     choice, places = _find(arguments, [arguments.id], None)
     found = [letter for place in places if (letter := _latest(choice, place))]
-    choice.check()
+    _check(choice, places)
     if not found:
         raise PerennialError("That letter has just been replayed or dropped.")
     letter = max(found, key=lambda each: each.died.timestamp())
@@ -129,7 +139,7 @@ def _take_out(arguments: Namespace, verb: str) -> int:
             (place.drop if verb == "dropped" else place.replay)(choice, tally)
     finally:
         answer(arguments, {verb: tally.done}, f"{verb.capitalize()} {plural(tally.done, 'dead letter')}.")
-    choice.check()
+    _check(choice, places)
     for job, number in tally.kept.items():
         kept_of = f"{plural(number, 'letter')} of {job!r}"
         note(f"Kept {kept_of}: no job of this app can run them. Bring it back, or drop them.")

@@ -57,12 +57,17 @@ class Choice:
             self._found |= named
         return taken
 
+    @property
+    def missing(self) -> list[str]:
+        """The ids that no letter has had so far."""
+        return sorted(self.ids - self._found)
+
     def check(self) -> None:
         if self.job is not None and self.job not in self._jobs:
             raise UsageError(f"There is no job {self.job!r:.60}. {did_you_mean(self.job, self._jobs)}")
-        if missing := self.ids - self._found:
+        if self.missing:
             raise PerennialError(
-                f"There is no dead letter {', '.join(sorted(missing))}. `dead list` gives their ids, and the first"
+                f"There is no dead letter {', '.join(self.missing)}. `dead list` gives their ids, and the first"
                 f" {SHORTEST_PREFIX} or more characters will do."
             )
 

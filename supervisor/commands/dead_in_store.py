@@ -9,7 +9,10 @@ from actors.protocol.specs import AppSpec, JobSpec
 from actors.store import letters, once, outbox, sql, tables
 from actors.store.database import Database
 from actors.tracked import joins, moving, pruning, runs
+from supervisor.commands.common import SHORTEST_PREFIX
 from supervisor.commands.dead_choice import Choice, Replays, Tally, replay_of
+from supervisor.commands.failed_parts import FailedParts
+from supervisor.commands.run_rows import RunRows, short_id
 from supervisor.commands.spool import Spool
 from supervisor.commands.stored import wake
 
@@ -20,6 +23,7 @@ class StoredLetters:
     def __init__(self, app: App, spec: AppSpec, db: Database) -> None:
         self._app, self._db, self._replays = app, db, Replays(app, spec)
         self._keep_keys = {job.name: job.keep_keys for job in spec.jobs}
+        self._parts = FailedParts(db)
 
     def look(self, choice: Choice, see: Callable[[DeadLetter], None]) -> None:
         for letter, _ in self._outlines(choice):
@@ -27,6 +31,16 @@ class StoredLetters:
 
     def whole(self, letter: DeadLetter) -> DeadLetter | None:
         return next(map(letters.read, self._db.execute(tables.letters.FIND, ids=[letter.id])), None)
+
+    def why_no_letter(self, choice: Choice, id: str) -> str:
+        """Empty unless the id is that of a join for which its part's letter stands."""
+        found = RunRows(self._db).named(id, by_prefix=len(id) >= SHORTEST_PREFIX) if id.isprintable() else []
+        if len(found) != 1 or (run := found[0]).state != "dead" or choice.job not in (None, run.job):
+            return ""
+        parts = FailedParts(self._db)
+        parts.add_joins_among(run.job, [run.id])
+        advice = parts.advice()
+        return advice and f"The run {short_id(run.id)} of {run.job} is dead, but has no letter of its own. {advice}"
 
     def _outlines(self, choice: Choice) -> Iterator[tuple[DeadLetter, int]]:
         """From the oldest, each with the size of its body. An index finds ids that are whole and in the right case."""
@@ -89,6 +103,7 @@ class StoredLetters:
                     woken.add(name)
         if woken:
             wake(self._app, woken)
+        self._parts.warn()
 
     def _replay(self, job: JobSpec, chosen: list[DeadLetter]) -> int:
         db, route = self._db, self._app.topology.task(job.name, job.event)
@@ -97,7 +112,7 @@ class StoredLetters:
         with db.transaction():
             of_runs, others = self._locate(chosen)
             if of_runs and job.is_tracked:
-                runs.retry(db, job.name, of_runs, ["dead"])
+                self._parts.add_joins_among(job.name, runs.retry(db, job.name, of_runs, ["dead"]))
             elif of_runs:
                 moving.send_as_messages(db, job.name, of_runs, route)
             if others and job.kind != "loop":

@@ -1,22 +1,19 @@
 """Finds where an app's dead letters are: in its store if it has one, or else in their queue."""
 
-import contextlib
 import math
 import time
 
 from actors import App
 from actors.broker.connection import Connection
-from actors.errors import BrokerUnavailable, PerennialError
-from actors.protocol.fleet_messages import LetterStore
+from actors.errors import BrokerUnavailable
 from actors.protocol.specs import AppSpec
-from actors.store.database import Database, label
-from actors.store.migrations import version_of
+from actors.store.database import Database
+from supervisor.commands import supervisors_store
 from supervisor.commands.common import connect_to, note
 from supervisor.commands.dead_choice import Letters
 from supervisor.commands.dead_in_queue import QueuedLetters
 from supervisor.commands.dead_in_store import StoredLetters
 from supervisor.commands.dead_queue import BATCH
-from supervisor.commands.fleet import Fleet
 from supervisor.commands.stored import find_store
 from supervisor.fleet.letter_mover import LetterMover
 from supervisor.view.text import plural
@@ -28,18 +25,12 @@ _NOTE_EVERY = 2.0
 
 def find(app: App, spec: AppSpec) -> list[Letters]:
     """There are two places only if the hosts have different stores, since none of them then empties the queue."""
-    db, theirs = find_store(app), _supervisors_stores(app)
+    db, theirs = find_store(app), supervisors_store.ask(app)
     if any(store.host_with_another for store in theirs):
         hosts = ", ".join(sorted({store.host_with_another for store in theirs} - {""}))
         note(f"The hosts have different stores, and letters in the others' are left out. Run this on {hosts} too.")
         return [QueuedLetters(app, spec), *([StoredLetters(app, spec, db)] if db else [])]
-    ours = db and db.play(version_of(db.dialect, db.location))[1]
-    for store in theirs:
-        if not db or store.id not in ("", ours):
-            but = f", and not in {label(db.location)}" if db else ""
-            raise PerennialError(
-                f"The supervisors keep dead letters in {store.label}{but}. Give their --store or STORE_URL."
-            )
+    supervisors_store.check(app, theirs)
     if not db:
         return [QueuedLetters(app, spec)]
     try:
@@ -49,13 +40,6 @@ def find(app: App, spec: AppSpec) -> list[Letters]:
     except BrokerUnavailable as error:
         note(f"This leaves out any letters that have not reached the store yet: {error}.")
     return [StoredLetters(app, spec, db)]
-
-
-def _supervisors_stores(app: App) -> list[LetterStore]:
-    """It has a connection of its own, since an alarm blocks one that publishes."""
-    with contextlib.suppress(BrokerUnavailable), connect_to(*app.settings.addresses()) as connection:
-        return [report.letter_store for report in Fleet(app, connection).ask() if report.letter_store]
-    return []
 
 
 def _empty_the_queue(app: App, db: Database, connection: Connection) -> int:

@@ -8,7 +8,7 @@ from actors.store import tables
 from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
 from actors.tracked.runs import cancel as cancel_runs
-from supervisor.commands import running_app
+from supervisor.commands import running_app, supervisors_store
 from supervisor.commands.common import job_of_kind, note, print_json, print_wrapped
 from supervisor.commands.fleet import Fleet
 from supervisor.commands.run_rows import Filter, RunRows
@@ -38,6 +38,8 @@ def purge(arguments: Namespace) -> int:
     fleet = Fleet(app)
     reports, unreached = fleet.ask(), ""
     try:
+        if not job.is_tracked:
+            supervisors_store.check(app, [report.letter_store for report in reports if report.letter_store])
         db = open_store(app) if job.is_tracked else find_store(app)
         in_outbox = (
             _purge_outbox(db, job.queue, is_trial=not arguments.yes) if db else 0
@@ -46,8 +48,6 @@ def purge(arguments: Namespace) -> int:
         if job.is_tracked:
             raise
         db, in_outbox, unreached = None, 0, str(error)
-    if not (db or unreached) and (theirs := [report.letter_store for report in reports if report.letter_store]):
-        unreached = f"The supervisors use the store {theirs[0].label}. Give their --store or STORE_URL."
     if unreached:
         note(f"This leaves out any of its sends that wait in the store's outbox. {unreached}")
     rows = RunRows(db) if db and job.is_tracked else None

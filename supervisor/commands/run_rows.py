@@ -1,6 +1,7 @@
 """How commands choose tracked runs: by their ids, or by filters, a page at a time."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from actors.tracked.status import RunStatus
 STATES = ("running", "waiting", "dead", "cancelled", "expired", "succeeded")
 _PAGE = 2000
 _FAR = 1e18
+_SHOWN_DIGITS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Filter:
     job: str | None = None
     older_than: float | None = None  # seconds since it was sent
     newer_than: float | None = None
+    with_replaced: bool = True  # runs that were cancelled as superseded, or as sent on by `runs move`
 
 
 class RunRows:
@@ -72,12 +75,19 @@ class RunRows:
         return {
             "job": chosen.job,
             "states": [state for state in chosen.states if state in ("cancelled", "expired", "succeeded")],
+            "with_replaced": int(chosen.with_replaced),
             "left_out": sorted(self._left_out),
             "sent_by": _FAR if chosen.older_than is None else now - chosen.older_than,
             "sent_since": 0 if chosen.newer_than is None else now - chosen.newer_than,
             "untouched_since": None,
             "keep": _FAR,
         }
+
+    def count_replaced(self, chosen: Filter) -> dict[str, int]:
+        """By "superseded" and "sent on"."""
+        if "cancelled" not in chosen.states:
+            return {}
+        return dict(self._db.execute(tables.listings.COUNT_REPLACED, **self._values(chosen, self.now())))
 
     def count_waiting(self, job: str) -> int:
         return int(self._db.execute(tables.listings.COUNT_WAITING, job=job)[0][0])
@@ -86,6 +96,10 @@ class RunRows:
         """Its body, its details, its key under a limit, and whether it has been asked to stop."""
         found = self._db.execute(tables.listings.INPUTS, id=run.id, job=run.job)
         return found[0] if found else (b"{}", None, None, 0)
+
+
+def short_id(id: str) -> str:
+    return id[:_SHOWN_DIGITS] if re.fullmatch("[0-9a-f]{32}", id) else id
 
 
 def by_job(page: Sequence[RunStatus[str]]) -> dict[str, list[str]]:

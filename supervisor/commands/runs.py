@@ -1,7 +1,6 @@
 """`runs list`, `show`, `cancel`, `retry`, `drop` and `move`. They need the store, and no broker."""
 
 import dataclasses
-import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,16 +17,20 @@ from actors.tracked import joins, moving, pruning, runs
 from actors.tracked.rows import Details
 from actors.tracked.status import ENDINGS, RunStatus
 from actors.tracked.tracking import clean_id
-from supervisor.commands import running_app
+from supervisor.commands import left_behind, running_app
 from supervisor.commands.common import SHORTEST_PREFIX, answer, job_of_kind, note, print_fitted, print_json, words_among
-from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job
+from supervisor.commands.failed_parts import FailedParts
+from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job, short_id
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
 from supervisor.view.table import print_table
 from supervisor.view.text import plural
 
 Run = RunStatus[str]
 _LISTED = 50
-_SHOWN_DIGITS = 12
+_SKIPPED = {
+    "superseded": "that a later send superseded, whose arguments are out of date",
+    "sent on": "that `runs move` sent on as messages, which would run twice",
+}
 
 
 class _Choice:
@@ -50,7 +53,7 @@ class _Choice:
         self.app, self.spec = running_app.find(arguments)
         self.db = open_store(self.app)
         self.rows = RunRows(self.db)
-        job = None if arguments.job is None else stored_job(arguments.job, self.spec, self.rows.has_job)
+        job = None if arguments.job is None else stored_job(arguments.job, self.spec, self.db, self.rows.has_job)
         self.filter = Filter(self.states or states, job, older, newer)
         self._left: list[Run] = []
 
@@ -89,7 +92,8 @@ class _Choice:
     def tell_of_those_left(self, hints: dict[str, str]) -> int:
         """Says which of the named runs were in another state, with any hint for that state. Gives the exit status."""
         for run in self._left:
-            note(f"Left {_short(run.id)} of {run.job}, whose state is {run.state}. {hints.get(run.state, '')}".rstrip())
+            hint = hints.get(run.state, "")
+            note(f"Left {short_id(run.id)} of {run.job}, whose state is {run.state}. {hint}".rstrip())
         return 1 if self._left else 0
 
 
@@ -103,17 +107,13 @@ def list_runs(arguments: Namespace) -> int:
         print("No runs.")
     else:
         rows = [
-            (_short(run.id), run.job, run.state, show(max(0, round(now - run.sent.timestamp()))), _news(run, now))
+            (short_id(run.id), run.job, run.state, show(max(0, round(now - run.sent.timestamp()))), _news(run, now))
             for run in found[:most]
         ]
         print_fitted([("id", "job", "state", "age", ""), *rows])
     if len(found) > most:
         note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
     return 0
-
-
-def _short(id: str) -> str:
-    return id[:_SHOWN_DIGITS] if re.fullmatch("[0-9a-f]{32}", id) else id
 
 
 def _news(run: Run, now: float) -> str:
@@ -156,7 +156,7 @@ def show_run(arguments: Namespace) -> int:
     for name in ("sent", "due", "started", "ended"):
         fields[name] = fields[name] and f"{fields[name]:%Y-%m-%d %H:%M:%S} UTC"
     fields |= {"result": result and bytes(result).decode()} | {f"header {name}": text for name, text in headers.items()}
-    awaited = [("after", f"{_short(each.id)} of {each.job}: {each.state}") for each in after]
+    awaited = [("after", f"{short_id(each.id)} of {each.job}: {each.state}") for each in after]
     print_table([*((name, value) for name, value in fields.items() if value), *awaited])
     return 0
 
@@ -186,6 +186,9 @@ def retry(arguments: Namespace) -> int:
     choice, retried, gone = _Choice(arguments, ["dead"]), Counter[str](), set[str]()
     tracked = {job.handler or job.name for job in choice.spec.jobs if job.is_tracked or job.handler}
     allowed = ENDINGS if choice.states else ("dead", "cancelled", "expired")
+    choice.filter = dataclasses.replace(choice.filter, with_replaced=False)
+    skipped = {} if choice.ids else choice.rows.count_replaced(choice.filter)
+    parts = FailedParts(choice.db)
     for page in choice.pages(allowed, "retried"):
         gone |= {run.job for run in page} - tracked
         choice.rows.leave_out(gone)
@@ -193,9 +196,13 @@ def retry(arguments: Namespace) -> int:
             with choice.db.transaction():
                 _forestall_letters(choice.db, job, ids)
                 retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page})))
+            parts.add_joins_among(job, ids)
     if retried:
         wake(choice.app, retried)
     answer(arguments, {"retried": retried.total()}, f"Retried {plural(retried.total(), 'run')}.")
+    for why, number in sorted(skipped.items()):
+        note(f"Skipped {plural(number, 'run')} {_SKIPPED[why]}. To retry such a run, give its id.")
+    parts.warn()
     for job in sorted(gone):
         note(f"Left the runs of {job!r}, which is no tracked task of this app. Bring it back, or move or drop them.")
     return choice.tell_of_those_left({"succeeded": "To repeat it, add --state succeeded."}) or int(bool(gone))
@@ -221,7 +228,7 @@ def move(arguments: Namespace) -> int:
     def has_rows(job: str) -> bool:
         return RunRows(db).has_job(job) or bool(db.execute(tables.runs.HAS_SCHEDULES, job=job))
 
-    job, moved = stored_job(arguments.job, spec, has_rows), Counter[str]()
+    job, moved = stored_job(arguments.job, spec, db, has_rows), Counter[str]()
     if any(each.name == job and each.is_tracked for each in spec.jobs):
         raise UsageError(f"{job} is still a tracked task, and runs its own rows. Deploy the change first.")
     if arguments.to is None and all(each.name != job for each in spec.jobs):
@@ -238,9 +245,7 @@ def move(arguments: Namespace) -> int:
     what = plural(moved.total(), "run") + (f" and {plural(schedules, 'schedule')}" if schedules else "")
     where = to.name if to.is_tracked else f"the queue of {to.name}"
     answer(arguments, {"runs": moved.total(), "schedules": schedules}, f"Moved {what} of {job} to {where}.")
-    ((left,),) = db.execute(tables.moves.LEFT, job=job)
-    if left:
-        others = "have ids that it has too" if to.is_tracked else "wait for other runs"
-        schedules_too = "" if to.is_tracked and not to.is_debounced else f", are schedules, which {to.name} cannot have"
-        note(f"Left {left:,} that are running{schedules_too}, or {others}. Move them later, or remove them.")
+    left = left_behind.describe(db, job, to)
+    for text in left:
+        note(text)
     return 1 if left else 0

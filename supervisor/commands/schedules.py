@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,7 @@ from actors.tracked.writing import schedule_name
 from supervisor.commands import running_app
 from supervisor.commands.common import answer, note, print_fitted, print_json
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
+from supervisor.config import find_job
 from supervisor.view.table import print_table
 from supervisor.view.text import plural
 
@@ -31,7 +33,7 @@ class _Schedules:
     def __init__(self, arguments: Namespace) -> None:
         self.app, self.spec = running_app.find(arguments)
         self.db = open_store(self.app)
-        self.job = "" if arguments.job is None else stored_job(arguments.job, self.spec, self._has_job)
+        self.job = "" if arguments.job is None else stored_job(arguments.job, self.spec, self.db, self._has_job)
 
     def _has_job(self, job: str) -> bool:
         return bool(self.db.execute(tables.runs.HAS_SCHEDULES, job=job))
@@ -112,8 +114,21 @@ def show_schedule(arguments: Namespace) -> int:
     return 0
 
 
+def _refuse_name_as_task(arguments: Namespace) -> None:
+    _, spec = running_app.find(arguments)
+    try:
+        find_job(arguments.job, spec)
+    except UsageError:
+        raise UsageError(
+            f"{arguments.job!r:.60} is no task of {spec.name}. Give the task, and then its schedules' names or --all:"
+            f" `schedules {arguments.command} TASK {shlex.quote(arguments.job):.60}`."
+        ) from None
+
+
 def change(arguments: Namespace) -> int:
     what, number = arguments.command, 0
+    if not (arguments.names or arguments.all):
+        _refuse_name_as_task(arguments)
     if bool(arguments.names) == arguments.all:
         raise UsageError(f"Say which of the task's schedules to {what}: their names, or --all.")
     stored = _Schedules(arguments)

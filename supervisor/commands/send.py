@@ -10,6 +10,7 @@ from actors import arguments as json_arguments
 from actors.app import EVENT_NAMES
 from actors.arguments import Payload
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
+from supervisor.commands import supervisors_store
 from supervisor.commands.common import answer, job_of_kind, load, note
 from supervisor.view.text import plural
 
@@ -26,6 +27,11 @@ def send(arguments: Namespace) -> int:
     else:
         task = app.jobs[job_of_kind(name, spec, "task", "subscriber", besides=EVENT_NAMES).name]
         assert isinstance(task, Task)
+        if task.is_tracked:
+            try:
+                supervisors_store.check(app)
+            except supervisors_store.OtherStore as error:
+                raise PerennialError(f"{error} Nothing was sent.") from None
         check, deliver = task.signature.decode, task.sender.send_encoded
     bodies = _read(arguments.arguments, check)
     for subscriber in app.subscribers(event or ""):

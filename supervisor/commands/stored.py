@@ -2,7 +2,7 @@
 
 import contextlib
 import queue
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from actors import App
@@ -11,8 +11,10 @@ from actors.errors import BrokerUnavailable, PerennialError, UsageError
 from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.fleet_messages import Wake, pack
 from actors.protocol.specs import AppSpec
+from actors.store import tables
 from actors.store.database import Database, check, is_postgres, label
 from actors.store.migrations import has_current_tables
+from supervisor.commands import supervisors_store
 from supervisor.commands.common import connect
 from supervisor.config import find_job
 from supervisor.fleet import app_file
@@ -23,6 +25,12 @@ class NoStore(PerennialError):
 
 
 def open_store(app: App) -> Database:
+    """Refuses a store that the supervisors do not use, if any answer."""
+    supervisors_store.check(app)
+    return _open(app)
+
+
+def _open(app: App) -> Database:
     """It makes no file and no table, and upgrades none: supervisors of an earlier release may be using them."""
     if app.settings.named_store is None and (saved := app_file.read(app.name)) and is_postgres(saved.store):
         raise NoStore(f"The supervisors use the store {saved.store}. Give its whole URL with --store or STORE_URL.")
@@ -47,7 +55,7 @@ def open_store(app: App) -> Database:
 def find_store(app: App) -> Database | None:
     """For a command that also serves an app with no store. It raises if this host's supervisors have used another."""
     try:
-        return open_store(app)
+        return _open(app)
     except NoStore:
         ours, saved = "", app_file.read(app.name)
         with contextlib.suppress(UsageError):
@@ -57,11 +65,15 @@ def find_store(app: App) -> Database | None:
         return None
 
 
-def stored_job(name: str, app: AppSpec, has_rows: Callable[[str], bool]) -> str:
+def stored_job(name: str, app: AppSpec, db: Database, has_rows: Callable[[str], bool]) -> str:
     """A job that has gone, or is no longer tracked, can still have rows."""
     if name.strip().isprintable() and has_rows(name.strip()):
         return name.strip()
-    if not (job := find_job(name, app)).is_tracked and not has_rows(job.name):
+
+    def stranded() -> Iterator[str]:  # only read if the name is wrong
+        yield from (job for (job,) in db.execute(tables.listings.JOBS_WITH_WORK))
+
+    if not (job := find_job(name, app, stranded())).is_tracked and not has_rows(job.name):
         raise UsageError(f"{job.name} is not a tracked task, so the store has nothing of it.")
     return job.name
 

@@ -163,8 +163,8 @@ def test_hosts_with_a_file_each_leave_letters_in_the_queue_and_one_with_no_store
     host = site.start(STORE_URL=first)
     site.python("plain.send(1)")
     until(lambda: stored_jobs(site, first) == ["plain"])
-    refused(site.run("dead", "list"), 1, f"keep dead letters in {first}", "Give their --store")
-    refused(site.run("dead", "drop", "--all", STORE_URL=second), 1, f"keep dead letters in {first}")
+    refused(site.run("dead", "list"), 1, f"use the store {first}", "Give their --store")
+    refused(site.run("dead", "drop", "--all", STORE_URL=second), 1, f"use the store {first}")
 
     other = site.start(host="b", STORE_URL=second)
     host.says("dead letters stay in the broker")

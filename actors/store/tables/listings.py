@@ -1,17 +1,23 @@
 """The statements with which commands look for runs and schedules. They only read the table of runs."""
 
 from actors.store.sql import Statement
+from actors.store.tables.moves import SENT_ON
 from actors.store.tables.runs import STATUS
+from actors.store.tables.waits import IS_UNMET
 
 _IS_A_RUN = "kind in ('run', 'spare')"
+# Why other work has taken a cancelled run's place, or else ''.
+_REPLACED = f"""case when state || '' <> 'cancelled' then ''
+    when error like 'superseded by %' then 'superseded'
+    when error like '{SENT_ON}%' then 'sent on' else '' end"""
 # With `:untouched_since`, it leaves out what has been sent or has ended since then, or has been cancelled or dropped.
-_CHOSEN = f"""
-    select {STATUS}, keep from $runs
+_FILTERED = f"""$runs
     where app = :app and {_IS_A_RUN} and (:job is null or job = :job) and not (job $among(:left_out))
         and sent <= :sent_by and sent >= :sent_since
         and (:untouched_since is null
             or ended is null and cancelled = 0 and sent <= :untouched_since
             or ended <= :untouched_since and (keep is null or keep > $now))"""
+_CHOSEN = f"select {STATUS}, keep from {_FILTERED}"
 _ENDED = "ended is not null and pinned = 0"
 
 RUNNING = Statement(f"{_CHOSEN} and owner is not null and state = 'running' order by job, started limit :most")
@@ -20,7 +26,10 @@ PARKED = Statement(f"{_CHOSEN} and state = 'parked' order by job, seq limit :mos
 DEAD = Statement(f"{_CHOSEN} and {_ENDED} and keep is null and state = 'dead' order by ended desc limit :most")
 ENDED = Statement(f"""
     {_CHOSEN} and {_ENDED} and keep > $now and keep <= :keep and state || '' $among(:states)
+        and (:with_replaced = 1 or {_REPLACED} = '')
     order by keep desc limit :most""")
+COUNT_REPLACED = Statement(f"""
+    select {_REPLACED}, count(*) from {_FILTERED} and {_ENDED} and keep > $now and {_REPLACED} <> '' group by 1""")
 NAMED = Statement(f"""
     select {STATUS} from $runs
     where id >= :id and id <= :last and substr(id, 1, :length) = :id and app || '' = :app and {_IS_A_RUN}
@@ -29,6 +38,21 @@ INPUTS = Statement("select body, details, limit_key, cancelled from $runs where 
 COUNT_WAITING = Statement(f"""
     select (select count(*) from $runs where app = :app and job = :job and state = 'waiting' and {_IS_A_RUN})
         + (select count(*) from $runs where app = :app and job = :job and state = 'parked' and {_IS_A_RUN})""")
+JOBS_WITH_WORK = Statement(f"""
+    select job from $runs where app = :app and state = 'waiting'
+    union select job from $runs where app = :app and state = 'parked'
+    union select job from $runs where app = :app and {_ENDED} and keep is null""")
+
+UNMET_JOINS = Statement(f"""
+    select id, details from $runs as runs where id $among(:ids) and job || '' = :job and app || '' = :app
+        and {IS_UNMET}""")
+# With each: whether it is a join that is dead only for as long as a part of its own has failed.
+FAILED_PARTS = Statement("""
+    select runs.job, runs.id, runs.state, runs.blocked = 1 and runs.keep is null from (
+        select distinct awaited from $waits
+        where waiter $among(:ids) and job = :job and app = :app and state <> 'succeeded') as waits
+    $join_each (select $found from $runs where id = waits.awaited and app || '' = :app limit 1000) $as_runs
+    where runs.state || '' in ('dead', 'cancelled', 'expired')""")
 
 _SCHEDULES = "from $runs where app = :app and kind = 'schedule'"
 NEXT_JOB_WITH_SCHEDULES = Statement(f"select job {_SCHEDULES} and job > :after order by job limit 1")

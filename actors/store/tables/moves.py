@@ -4,14 +4,18 @@ from actors.store.sql import Statement
 from actors.store.tables.runs import AMONG
 
 SENT_ON = "it was sent on to "  # and the queue's name: the error of a run that has become a message
+_HAS_TWIN = "(:to <> :job and (select 1 from $runs where id = runs.id and job = :to and app = :app) is not null)"
+_PARKED_WAITER = """(
+    select waiter from $waits as waits where awaited = runs.id and app || '' = :app
+        and (select state from $runs where id = waits.waiter and job = waits.job and app = :app) = 'parked'
+    limit 1)"""
 # Only rows that no actor holds, and whose ids the other job does not have.
-_MOVABLE = """select id, length(body) from $runs as runs
-    where app = :app and job = :job and owner is null and kind || '' $among(:kinds)
-        and (:to = :job or not exists (select 1 from $runs where id = runs.id and job = :to and app = :app))"""
+_MOVABLE = f"""select id, length(body) from $runs as runs
+    where app = :app and job = :job and owner is null and kind || '' $among(:kinds) and not {_HAS_TWIN}"""
+_IN_ORDER = "order by keyed_by, limit_key, place, seq limit :most $skip_locked"
 
-WAITING = Statement(
-    f"{_MOVABLE} and state = 'waiting' order by keyed_by, limit_key, place, seq limit :most $skip_locked"
-)
+WAITING = Statement(f"{_MOVABLE} and state = 'waiting' {_IN_ORDER}")
+NOT_AWAITED = Statement(f"{_MOVABLE} and state = 'waiting' and {_PARKED_WAITER} is null {_IN_ORDER}")
 PARKED = Statement(f"{_MOVABLE} and state = 'parked' order by seq limit :most $skip_locked")
 DEAD = Statement(
     f"{_MOVABLE} and ended is not null and pinned = 0 and keep is null and state = 'dead' limit :most $skip_locked"
@@ -34,7 +38,16 @@ END_AS_SENT = Statement(f"""
     where {AMONG} and owner is null""")
 # Such a row must not make its own message look like a duplicate, if the task is tracked again when that arrives.
 FORGET_SENT = Statement(f"delete from $runs where {AMONG} and state || '' = 'cancelled' and error like '{SENT_ON}%'")
-LEFT = Statement("""
-    select (select count(*) from $runs where app = :app and job = :job and state = 'waiting' and owner is null)
-        + (select count(*) from $runs where app = :app and job = :job and state = 'parked')
-        + (select count(*) from $runs where app = :app and job = :job and owner is not null)""")
+_OF_JOB = f"""select id, kind, state, owner, {_PARKED_WAITER} as waiter, {_HAS_TWIN} as has_twin
+    from $runs as runs where app = :app and job = :job"""
+# How many rows wait or run, by what may keep them from moving. With each count comes a run that waits for one of them.
+LEFT = Statement(f"""
+    select owner is not null, kind = 'schedule', state = 'parked', has_twin, waiter is not null, count(*), min(waiter)
+    from (
+        {_OF_JOB} and state = 'waiting' and owner is null and kind <> 'removed'
+        union all {_OF_JOB} and state = 'parked' and kind <> 'removed'
+        union all {_OF_JOB} and owner is not null) as found
+    group by 1, 2, 3, 4, 5""")
+SCHEDULES_LEFT = Statement("""
+    select id from $runs where app = :app and job = :job and kind = 'schedule' and coalesce(owner, '') = ''
+    order by id limit :most""")

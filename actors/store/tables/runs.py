@@ -240,10 +240,13 @@ ASK_TO_STOP = Statement(f"update $runs set cancelled = 1 where {AMONG} and {_IS_
 FIND_ENDED = Statement(f"""
     select id, details, {waits.IS_UNMET} from $runs as runs
     where {AMONG} and {_IS_A_RUN} and state || '' $among(:states)""")
+# A run that was sent for later keeps its time. The wait for a next attempt, or a snooze, is not kept.
+_DUE_AGAIN = "case when runs.started is null and runs.attempt = 1 and runs.due > $now then runs.due else $now end"
 RETRY = Statement(
-    """
+    f"""
     update $runs as runs set
-        kind = 'run', state = batch.state, details = batch.details, due = $now, place = $now, expires = :expires,
+        kind = 'run', state = batch.state, details = batch.details, expires = :expires,
+        due = {_DUE_AGAIN}, place = {_DUE_AGAIN},
         attempt = 1, turn = runs.turn + 1, lost = 0, cancelled = 0, blocked = 0, pinned = 0, retried = 1,
         keyed_by = '', limit_key = '', once_key = null, ending = null, result = null, error = null, progress = null,
         started = null, ended = null, keep = null

@@ -206,9 +206,11 @@ class Model:
                 self.once_records.setdefault((run.job, mark), []).extend(writers)
 
     def move_to_plain(self, job):
-        """Each run goes on as a message. The joins that wait for it see its row, which is cancelled."""
+        """Each run goes on as a message. One that a join still waits for stays. Other joins see a cancelled row."""
         for run in self.unended:
             if run.job != job or not (run.is_stored and self._waits_in_the_store(run)) or run.is_parked:
+                continue
+            if any(join.is_parked and run in join.parts for join in self.unended):
                 continue
             row = replace(run, state="cancelled", ended=self.now)
             for join in self.runs.values():

@@ -80,14 +80,14 @@ class Run:
 
     def start_afresh(self, now):
         self.state = "waiting"
+        self.earliest = max(now, self.due)
         self.ended = self.ready_by = self.parts_settled = self.free_since = inf
         self.was_called = self.is_cancelled = self.is_superseded = self.has_failed_part = False
         self.may_run = True
         self.endings = set()
         self.attempts = {1}
         self.parts_passed = set()
-        self.earliest = now
-        self.latest = max(now, self.due)
+        self.latest = self.earliest
         self.last_place = inf if self.parts else self.latest
         self.first_place = min(now, self.first_place)
         self.result = None

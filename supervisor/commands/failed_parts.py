@@ -1,0 +1,61 @@
+"""Finds the runs that keep joins dead, so that a command can say which to retry."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+from actors.formats import Unreadable
+from actors.store import tables
+from actors.store.database import Database
+from actors.store.sql import MOST_ROWS
+from actors.tracked.rows import Details
+from supervisor.commands.common import note
+from supervisor.commands.run_rows import short_id
+
+_MOST_NAMED = 5
+
+
+class FailedParts:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._joins = defaultdict[str, list[str]](list)  # their ids, by job
+
+    def add_joins_among(self, job: str, ids: Sequence[str]) -> None:
+        """Only those that need their parts to succeed."""
+        for id, details in self._db.execute(tables.listings.UNMET_JOINS, job=job, ids=list(ids)):
+            with contextlib.suppress(Unreadable):  # it will be a dead letter, with that cause
+                if Details.read(details).after != "any":
+                    self._joins[job].append(id)
+
+    def warn(self) -> None:
+        """Call it once all have been retried, since the parts may be among them."""
+        if advice := self.advice():
+            note(f"A run that was started again will be dead again at once. {advice}")
+
+    def advice(self) -> str:
+        """Empty if no part has failed."""
+        if not (parts := self._find()):
+            return ""
+        named, more = parts[:_MOST_NAMED], len(parts) - _MOST_NAMED
+        listed = "; ".join(f"{short_id(id)} of {job}, which is {state}" for job, id, state in named)
+        rest = f"; and {more:,} more, which `runs show` lists" if more > 0 else ""
+        ids = " ".join(dict.fromkeys(short_id(id) for _, id, _ in named))
+        return f"It waits for {listed}{rest}. It goes on after `runs retry {ids}{' …' if rest else ''}`."
+
+    def _find(self) -> list[tuple[str, str, str]]:
+        """The job, id and state of each. In place of a part that is dead by its own parts, it gives those."""
+        found, seen = list[tuple[str, str, str]](), set[tuple[str, str]]()
+        pending = {job: list(ids) for job, ids in self._joins.items()}
+        while pending:
+            of_job, ids = pending.popitem()
+            for start in range(0, len(ids), MOST_ROWS):
+                parts = self._db.execute(tables.listings.FAILED_PARTS, job=of_job, ids=ids[start : start + MOST_ROWS])
+                for job, id, state, is_blocked in parts:
+                    if (job, id) in seen:
+                        continue
+                    seen.add((job, id))
+                    if is_blocked:
+                        pending.setdefault(job, []).append(id)
+                    else:
+                        found.append((job, id, state))
+        return sorted(found)

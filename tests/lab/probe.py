@@ -22,7 +22,7 @@ def now():
 
 
 @functools.cache
-def _born(pid):
+def born(pid):
     """Tells apart processes that have had the same pid."""
     return round(now(), 3)
 
@@ -41,7 +41,7 @@ def work(seconds=0.0, midway=None, **fields):
     """A run that leaves a trace as it goes, so that one which is killed shows how long it lived."""
     run, end = os.urandom(6).hex(), now() + seconds
     _RUN.set(run)
-    mark("start", run=run, **{"thread": threading.get_native_id(), "born": _born(os.getpid())} | fields)
+    mark("start", run=run, **{"thread": threading.get_native_id(), "born": born(os.getpid())} | fields)
     try:
         if midway:
             midway()

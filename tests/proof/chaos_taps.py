@@ -12,9 +12,9 @@ from actors.loops.record import Over
 from actors.store.key_claims import KeyClaims
 from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
-from actors.tracked import endings
+from actors.tracked import endings, rules
 from supervisor.fleet.inquiries import Inquiries
-from tests.lab.probe import mark
+from tests.lab.probe import born, mark, now
 
 
 def delivery(message, redelivered):
@@ -55,17 +55,22 @@ def install():
         on_copy(self, copy, tag, redelivered, now)
 
     def note_keys_of_messages(self, letting_go, wanted):
+        began = now()
         outcomes = exchange_keys(self, letting_go, wanted)
         for each in letting_go:
             if each.is_complete:
-                mark("stored", job=each.job, key=each.key)
+                mark("stored", job=each.job, key=each.key, began=began, born=born(os.getpid()))
         return outcomes
 
-    def note_keys_of_rows(db, terms, owner, writes):
+    def note_rows(db, terms, owner, writes):
+        began = now()
         stored = store_endings(db, terms, owner, writes)
         for write in writes:
-            if write.has_succeeded and write.row.once_key is not None and write not in stored.put_off:
-                mark("stored", job=terms.job, key=write.row.once_key)
+            is_ending = write.row.state == "running" and not (write.change and write.change.state == "running")
+            if is_ending and write not in stored.put_off:
+                id, key = write.row.id.removeprefix(rules.ID_PREFIX), write.row.once_key
+                fields = {"key": key} if write.has_succeeded and key is not None else {}
+                mark("stored", job=terms.job, id=id, began=began, born=born(os.getpid()), **fields)
         return stored
 
     if "PROBE_HOST" in os.environ:  # not in the driver or a producer, which import the app too
@@ -73,7 +78,7 @@ def install():
         TaskMachine.delivered = note_delivery
         LoopMachine.on_copy = note_done_slot
         KeyClaims._exchange = note_keys_of_messages
-        endings.store = note_keys_of_rows
+        endings.store = note_rows
 
 
 def install_in_a_supervisor():

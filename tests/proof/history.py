@@ -58,7 +58,7 @@ def check(entries):
     by_job = defaultdict(list)
     for run in findings.runs:
         by_job[run.job].append(run)
-    windows = Windows(by_kind["fault"], findings.runs, by_kind["held"])
+    windows = Windows(by_kind["fault"], findings.runs, by_kind["held"], by_kind["stored"])
     for loop in by_kind["loop"]:
         runs = [run for run in by_job[loop["job"]] if not run.id.endswith("-trigger")]
         history_loops.check_overlaps(by_job[loop["job"]], "overlap", findings)

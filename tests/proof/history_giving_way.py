@@ -6,9 +6,7 @@ That the work goes on at all is judged with its ending: as a lost task, a wrong 
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.proof.history_windows import ACK, ACKS_LOST, ACTOR_HIT, CONNECTION_LOST, RECONNECT, SUPERVISOR_KILLED
-
-_KILLS_OF_AN_ACTOR = ACTOR_HIT - SUPERVISOR_KILLED
+from tests.proof.history_windows import ACK, ACKS_LOST, CONNECTION_LOST, RECONNECT
 
 
 def interruptions(runs, windows):
@@ -36,10 +34,8 @@ def check_giving_way(by_kind, windows, findings):
 
 
 def _unseen_failures(before, after, windows, *, lease):
-    """A kill just after one run's last line, or just before another's first, spends an attempt and leaves no mark."""
-    causes = windows.kills_between(_KILLS_OF_AN_ACTOR, before.job, before.last, after.start)
-    if before.gave_way:
-        causes += windows.death_on_return(before)
+    """A kill just after a run's last line spends an attempt, since nobody knows that the run gave way."""
+    causes = windows.death_on_return(before) if before.gave_way else []
     # A loop's successor that has not heard how the run ended waits out the lease, and then takes the run for lost.
     if lease is not None and after.start >= before.start + lease:
         causes += windows.causes(ACKS_LOST - {"restart"}, before, before.last, before.last, after=RECONNECT)

@@ -26,6 +26,8 @@ def lost_ending_causes(run, until, windows):
 
     An actor's death is not enough, since its supervisor then reads the ending and the result from its memory.
     """
+    if windows.was_written(run, until):
+        return []
     delays = windows.spans(DELAYS, run.host, run.job, before=ACK, after=RECONNECT)
     held = windows.schedule_held(run)
     waits = (Spans([*delays, *held]) if held else delays).touching(run.last, run.last)

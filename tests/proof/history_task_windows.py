@@ -50,9 +50,14 @@ class MessageWindows:
         delivery = self._delivery_for(run)
         if delivery and (delivery["again"] or delivery["twin"]):
             return delivery["t"]
-        if self.has_twin():  # either of the two can come second, and only one is marked
+        if self.has_twin() and self._can_have_come_to(run):  # either can come second, and only one is marked
             return delivery["t"] if delivery else run.start - PICK_UP
         return None
+
+    def _can_have_come_to(self, run):
+        """Only the original's first delivery leaves no entry, so a run that has none can follow only runs of twins."""
+        earlier = (self._delivery_for(each) for each in self._message.runs if each.start < run.start)
+        return self._delivery_for(run) or all(delivery and delivery["twin"] for delivery in earlier)
 
     def _can_have_come_again(self, holder, asker):
         """Whether the broker can have taken the message back from a run, or have had a second one."""
@@ -104,6 +109,8 @@ class MessageWindows:
         """
         if again.start <= first.last + ACK:
             return True
+        if not self._can_have_come_to(again):
+            return False
         if self._windows.causes(SUPERVISOR_KILLED | {"restart"}, first.host, first.start, again.start):
             return True
         earlier, later = self._delivery_for(first), self._delivery_for(again)

@@ -47,9 +47,13 @@ def described(fault):
 
 
 class Windows:
-    def __init__(self, faults, runs, held=()):
-        """`held` are the entries of users' transactions that held a schedule."""
+    def __init__(self, faults, runs, held=(), stored=()):
+        """`held` are the entries of users' transactions that held a schedule, and `stored` those of actors' writes."""
         self._faults, self._held = faults, held
+        self._writes = defaultdict(list)
+        for entry in stored:
+            if "began" in entry:
+                self._writes[(entry["host"], entry["pid"], entry.get("born")), entry["job"]].append(entry)
         self._selected = {}
         self._spans = {}
         self._silences = {}
@@ -102,6 +106,14 @@ class Windows:
             (held["began"] - ACK, held["t"] + ACK) for held in self._held if (held["job"], held["name"]) == schedule
         ]
 
+    def was_written(self, run, until):
+        """Whether its actor stored its ending by a time. Endings go in order, so a much later one shows that too."""
+        writes, name = self._writes.get((run.process, run.job), []), run.id.rpartition("@")[0] or run.id
+        later = run.last + ACK if not self.schedule_held(run) else math.inf
+        return any(
+            write["t"] < until and write["began"] > (run.last if write.get("id") == name else later) for write in writes
+        )
+
     def queue_lost(self, job, since, until):
         """The faults of the broker between two times after which `repair` had to make a loop's queue again."""
         return [
@@ -110,10 +122,6 @@ class Windows:
             if since <= fault["t"] <= until
             and any(queue.endswith(f".loop.{job}") for queue in fault.get("mended") or ())
         ]
-
-    def kills_between(self, kinds, job, since, until):
-        """The faults of these kinds that began between two times, and hit a job's actors on any host."""
-        return [fault["cause"] for fault in self._select(kinds, ANY, job) if since <= fault["t"] <= until]
 
     def lost_connections(self, host, since, until):
         """Like `causes`. A freeze or a silence ends a connection only if it is long enough to miss heartbeats."""

@@ -154,7 +154,7 @@ def copied_messages(source, chance):
         chance, [each for each in source.by_kind["backlog"] if not unknown.touching(each["t"], each["t"])]
     ):
         held = sum(sent <= sample["t"] <= last_seen for sent, last_seen in stays[sample["job"]])
-        depth = sample["depth"] + held + 100
+        depth = max(sample["depth"], held) + held + 100  # a slow broker says that a queue is empty
         named = f"{sample['job']} held {depth:,} messages at {sample['t']:.3f}"
         yield Plant(named, add=[sample | {"depth": depth}], remove=[sample])
 

@@ -83,9 +83,9 @@ KILLED_BY_A_STOP = [*attempt(1, ran(1, 3, "tick")), fault("restart", 1, 3.2)]
     [
         (1, [], FINE),
         (2, [], SPENT),
-        (2, [fault("kill_actor", 4, target="b", job="task")], FINE),
-        (2, [fault("kill_actor", 4, target="b", job="other")], SPENT),
-        (2, [fault("kill_actor", 7, target="b", job="task")], SPENT),
+        (2, [fault("kill_actor", 3.01, job="task")], FINE),
+        (2, [fault("kill_actor", 3.01, job="other")], SPENT),
+        (2, [fault("kill_actor", 4, target="b", job="task")], SPENT),
         (2, [fault("kill_supervisor", 4, target="b")], SPENT),
     ],
 )

@@ -75,6 +75,15 @@ def test_the_ending_of_a_slot_waits_for_a_transaction_that_holds_its_schedule(na
     assert kinds(slots, entry("held", 30, name=name, began=since), fault("erase_host", 20)) == found
 
 
+@pytest.mark.parametrize(
+    ("id", "began", "pid", "found"), [("m", 1.1, 1, AGAIN), ("x", 1.1, 1, FINE), ("x", 5, 1, AGAIN), ("m", 5, 2, FINE)]
+)
+def test_no_outage_excuses_a_repeat_once_its_actor_has_written_that_ending_or_a_later_one(id, began, pid, found):
+    write = entry("stored", began + 0.1, id, began=began, host="a", pid=pid)
+    trouble = [fault("store_outage", 1.5, 4), fault("store_outage", 6, 20), fault("kill_supervisor", 10)]
+    assert kinds(ran(1), trouble, write, ran(30, host="b")) == found
+
+
 def test_no_fault_excuses_two_runs_of_a_row_at_once():
     assert kinds(ran(1, 90), ran(80, host="b"), fault("freeze_host", 2, 89), fault("kill_supervisor", 3)) == AT_ONCE
 

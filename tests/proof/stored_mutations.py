@@ -88,7 +88,9 @@ _JOINS = {
     "a join that goes on waits for its parts again": _edit(
         "early join", join_rules.judge, 'Verdict("parked")', 'Verdict("waiting")'
     ),
-    "a join stays dead while any part is": _edit("early join", join_rules.judge, " and not must_die", ""),
+    "a join stays dead while any part is": _edit(
+        "early join", join_rules.judge, "not waiter.always", 'not waiter.always and waiter.state != "dead"'
+    ),
 }
 _SCHEDULES = {
     "an interrupted slot runs again": _edit(

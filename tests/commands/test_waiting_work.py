@@ -44,7 +44,7 @@ def test_timers_are_counted_stranded_work_is_unhealthy_and_a_live_job_is_purged(
     site.ok("pause", "tracked")
     id = site.python(
         """
-        old.send(), old.later("1h").send(), plain.later("50s").send()
+        old.send(), old.later("1h").send(), plain.later("20m").send()
         plain.send_many([{}] * 3)
         tracked.schedule("kept", cron="0 0 1 1 *")
         print(tracked.send_many([{}] * 2)[0])

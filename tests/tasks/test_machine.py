@@ -1,5 +1,7 @@
 """The task machine's rules for cases that the simulation seldom draws: host killers and other producers' messages."""
 
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -144,17 +146,20 @@ def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monk
 @given(st.integers(1, 4), st.lists(st.sampled_from(["take", "set aside", "quick run", "slow run"]), max_size=200))
 def test_a_window_that_takes_work_is_never_without_a_consumer(concurrency, events):
     """Or a node's death at that moment would strand what its cancelled consumers hold."""
-    window, live = Window(concurrency), set()
+    window, live = Window(concurrency), Counter()
     for event in ["take", *events]:
         if event == "take":
-            window.in_hand.update(window.free())
+            window.in_hand.update(live - window.in_hand - window.aside)
         elif holder := next(window.in_hand.elements(), None):
             window.in_hand[holder] -= 1
             window.aside[holder] += event == "set aside"
             if event != "set aside":
                 window.count_run(1 if event == "slow run" else 0, 1)
         for action in window.adjust(0):
-            (live.remove if isinstance(action, Cancel) else live.add)(action.consumer)
+            if isinstance(action, Cancel):
+                del live[action.consumer]
+            else:
+                live[action.consumer] = action.prefetch
             assert live
 
 

@@ -159,6 +159,7 @@ create index perennial_checks_by_time on perennial_checks (app, job, keyed_by, r
 create index perennial_checks_by_key on perennial_checks (limit_key, job, app, keyed_by, ready);
 alter table perennial_paces rename to perennial_rates;
 alter table perennial_rates rename column key to limit_key;
+alter table perennial_rates add column booked double precision not null default 1e11;
 create index perennial_rates_by_age on perennial_rates (app, keep);
 
 alter table perennial_holders add column dead integer not null default 0;

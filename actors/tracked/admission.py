@@ -61,6 +61,7 @@ class Queue(Struct):
     last: Candidate | None = None  # only under a debounce
     running: int = 0
     last_start: float = 0  # when the latest run would have started, had all been evenly spaced
+    booked: float = math.inf  # when that was stored
     held_until: float = 0  # by `hold_back`
     other_jobs: list[OtherJob] = []
 
@@ -152,12 +153,11 @@ class _Admission:
                 self._tell(other, queue)
 
     def _forget_slower_rate(self, queue: Queue) -> None:
-        """A key's last start can lie this far ahead only if it was booked under other terms."""
-        if (
-            self._limit
-            and self._limit.interval
-            and queue.last_start > (latest := self._now + _slack(self._limit) + AHEAD)
-        ):
+        """A key's last start can lie this far after its booking only if that was made under other terms."""
+        if not (self._limit and self._limit.interval):
+            return
+        latest = min(self._now, queue.booked) + _slack(self._limit) + AHEAD
+        if queue.last_start > latest:
             queue.last_start = self.decisions.last_starts[queue.key] = latest
 
     def _look_in_order(self, queue: Queue) -> None:

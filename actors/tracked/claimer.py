@@ -153,8 +153,9 @@ class Claimer:
                 queue.is_whole = False
         for columns in last.rows if last else ():
             queues[columns[0]].last = Candidate(*columns)
-        for key, last_start, held_until in rates.rows if rates else ():
-            queues[key].last_start, queues[key].held_until = last_start, held_until
+        for key, *rate in rates.rows if rates else ():
+            queue = queues[key]
+            queue.last_start, queue.booked, queue.held_until = rate
         for key, *other in others.rows if others else ():
             queues[key].other_jobs.append(OtherJob(*other))
         for key, count in running.rows:

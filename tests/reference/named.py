@@ -220,6 +220,16 @@ _add(
     _load(Job("push", limit=Limit("partner", interval=0.5))),
 )
 _add(
+    "a higher rate counts from a key's last start, though nothing waited when it was raised",
+    _load(Job("push", limit=Limit("partner", interval=360, burst=3))),
+    Send("push", 1),
+    Send("push", 2),
+    Wait(1),
+    _load(Job("push", limit=Limit("partner", interval=10))),
+    Wait(30),
+    Send("push", 3),
+)
+_add(
     "a snooze lasts when ordered becomes running=1",
     _load(Job("post", limit=Limit("ledger", ordered=True))),
     Send("post", 1, calls=(Call(then="snooze", snooze=3600),)),

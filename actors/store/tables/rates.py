@@ -4,14 +4,14 @@ from actors.store.sql import Statement
 
 _LONGER_KEEP = "keep = case when excluded.keep > rates.keep then excluded.keep else rates.keep end"
 
-FIND = Statement(
-    "select limit_key, last, held from $rates where limit_key $among(:keys) and name = :limit_name and app || '' = :app"
-)
+FIND = Statement("""
+    select limit_key, last, booked, held from $rates
+    where limit_key $among(:keys) and name = :limit_name and app || '' = :app""")
 SET_LAST = Statement(
     f"""
-    insert into $rates as rates (app, name, limit_key, last, held, keep)
-    select :app, :limit_name, limit_key, last, 0, last + :interval from $batch as batch where true
-    on conflict (limit_key, name, app) do update set last = excluded.last, {_LONGER_KEEP}""",
+    insert into $rates as rates (app, name, limit_key, last, booked, held, keep)
+    select :app, :limit_name, limit_key, last, $now, 0, last + :interval from $batch as batch where true
+    on conflict (limit_key, name, app) do update set last = excluded.last, booked = $now, {_LONGER_KEEP}""",
     batch="limit_key text, last float8",
 )
 # A start can be given back only while it is its key's latest.

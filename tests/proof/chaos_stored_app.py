@@ -62,8 +62,9 @@ def square(number: int, fails: str = "") -> int:
 
 @app.task(track=True, retry=patient)
 def gather() -> int:
+    parts = current().after  # first, since it can fail
     work()
-    return sum(part.result or 0 for part in current().after)
+    return sum(part.result or 0 for part in parts)
 
 
 @app.task(limit=Limit("limited", running=2, rate="10/s", per="account"), concurrency=2, retry=patient)

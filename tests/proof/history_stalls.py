@@ -153,7 +153,8 @@ def _rows_waiting(job, runs, by_kind, holds, end):
             due = max([sent["t"] + sent.get("later", 0), *(parts_ended.get(id, end) for id in sent.get("after", ()))])
             started = runs_of[sent["id"]][0].start if runs_of[sent["id"]] else ended.get(sent["id"], end)
             waits.append((due + job.get("longest", 0), started, None))
-    for same in runs_of.values():
+    held = {held["name"] for held in by_kind["held"] if held["job"] == name}  # which are judged as schedules alone
+    for same in (same for id, same in runs_of.items() if id.rpartition("@")[0] not in held):
         waits += [(before.last, after.start, before.host) for before, after in pairwise(same) if not before.ended]
     waits = [(since, until, host) for since, until, host in waits if until - since > job["patience"]]
     if _is_limited(name, by_kind):  # any run that is held keeps others waiting too

@@ -1,6 +1,7 @@
 """The windows in which a task's message can run again. Each method gives the causes that open one."""
 
 import math
+from itertools import pairwise
 
 from tests.proof.history_runs import began
 from tests.proof.history_stored_windows import outbox_copies
@@ -63,7 +64,11 @@ class MessageWindows:
         """Whether the broker can have taken the message back from a run, or have had a second one."""
         deliveries = self._deliveries_since(holder)
         came_as_new = any(not each["again"] for each in deliveries)
-        if self.has_twin() or (came_as_new and self._timer_resent(holder, asker.start)):
+        # A second copy of a timer may have had its first delivery earlier, or to an actor that did not live to see it.
+        came_in_pairs = any(
+            (one["host"], one["pid"]) == (two["host"], two["pid"]) for one, two in pairwise(self._message.deliveries)
+        )
+        if self.has_twin() or ((came_as_new or came_in_pairs) and self._timer_resent(holder, asker.start)):
             return True
         if self._acks.was_taken(holder, asker.start) or self._acks.was_wiped(holder.start, self._asked_at(asker)):
             return False

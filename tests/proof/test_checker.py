@@ -302,6 +302,13 @@ def test_a_message_has_one_letter_unless_its_confirm_was_lost(trouble, count, ki
     assert judge(trouble, raised(1), posting, letters(count), attempts=1).kinds == kinds
 
 
+@pytest.mark.parametrize(("copies", "kinds"), [(2, FINE), (1, AGAIN)])
+def test_a_timer_that_the_broker_holds_twice_may_run_again_once_its_first_run_is_forgotten(copies, kinds):
+    came = [delivered(9 - number / 10) for number in range(copies)]
+    faults = [fault("kill_broker", 2, 3, None, only_node=True), fault("kill_supervisor", 20)]
+    assert judge(sent(1, later=2), came, ran(10), redelivered(30, "b"), faults).kinds == kinds
+
+
 def hundred(at=2):
     """Sent together, and all run at one time."""
     return [entry for id in range(100) for entry in (sent(1, str(id)), *ran(at, id=str(id)))]

@@ -191,6 +191,12 @@ def test_a_stored_schedule_may_pause_only_while_something_can_hold_its_row(troub
     assert kinds(entry("schedule", 0, name="s", every=1, patience=10), slots, other_host, trouble) == found
 
 
+@pytest.mark.parametrize(("name", "found"), [("s", FINE), ("another", STALLED)])
+def test_the_retry_of_a_slot_may_wait_for_a_transaction_that_holds_its_schedule(name, found):
+    slots = raised(1, id="s@1") + ran(30, id="s@1")
+    assert kinds(slots, entry("held", 29, name=name, began=1), patience=10) == found
+
+
 def test_a_tracked_retry_that_does_not_come_is_a_stall():
     assert kinds(sent(0), raised(1), ran(30), patience=10) == STALLED
 

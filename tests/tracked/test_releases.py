@@ -1,9 +1,17 @@
 """A deploy changes a limit while work waits. `tests/reference` has many more such stories, without real processes."""
 
+import contextlib
+
 import pytest
 
+from actors import App, Limit
+from actors.broker.messages import Envelope
+from actors.store.store import Store
+from actors.tracked import runs, terms
+from actors.tracked.claimer import Claimer
 from tests.lab.probe import most_at_once, now
 from tests.lab.waiting import until
+from tests.tracked.test_late_statements import new_lease
 
 
 @pytest.fixture
@@ -70,3 +78,13 @@ def test_a_sleeping_jobs_backlog_drains_when_its_rate_is_raised(fleet):
     reloaded = now()
     host.reload()
     assert len(fleet.wait_for("mailed", 19, since=reloaded)) == 19
+
+
+def test_the_run_of_a_task_that_is_renamed_meanwhile_holds_up_only_its_own_key(store_url):
+    with contextlib.closing(Store(store_url, "app")) as db:
+        for name, accounts, expected in ("old", "1", ["1"]), ("new", "12", ["2"]):
+            task = App("app").task(lambda account: None, name=name, limit=Limit("one", running=1, per="account"))
+            terms.set_for_release(db, [task.terms], 0)
+            sends = [runs.with_keys(task, Envelope(b'{"account":"%s"}' % id.encode(), id, 0)) for id in accounts]
+            db.play(runs.add(name, sends, keyed_for=task))
+            assert [claim.row.id for claim in Claimer(task, new_lease(db, name)).claim(5).runs] == expected

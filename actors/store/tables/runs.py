@@ -140,10 +140,13 @@ RUNNING_UNDER_OTHER_TERMS = Statement("""
         limit 10000) $as_runs
     where jobs.app = :app and jobs.limit_name = :limit_name""")
 # When a limit's terms change, a job that the release lacks keeps its old keys. No terms are named 'outdated', so the
-# runs that it has under way then count as started under other terms.
+# runs that it has under way then count as started under other terms, unless the release makes keys in the same way.
 OUTDATE_KEYS = Statement("""
     update $runs set keyed_by = 'outdated' where $row $one_of($rows(
-        select $row from $runs where app = :app and limit_name $among(:names) and not (job $among(:jobs))
+        select $row from $runs as runs where app = :app and limit_name $among(:names) and not (job $among(:jobs))
+            and not exists (
+                select 1 from $jobs
+                where app = :app and limit_name = runs.limit_name and job $among(:jobs) and keyed_by = runs.keyed_by)
         $skip_locked))""")
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (

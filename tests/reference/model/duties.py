@@ -107,7 +107,7 @@ def _latest_by_debounce(model, run, debounce):
     dues = {
         other: max(other.latest + other.slack, other.lost_until, _seen_at(model, other))
         for other in [run, *group]
-        if other is run or _are_parts_over(other)
+        if other is run or other.parts_settled < inf or _are_parts_over(other)  # a part may have been retried since
     }
     first = min(due for other, due in dues.items() if other is run or (other.is_stored and other.may_run))
     last = max(dues.values())
@@ -157,7 +157,7 @@ def _admitted_at(model, run):
             return inf
         at = model.lost_keys.get((run.job, run.key(per)), 0)
     if limit := _limit_of(model, run):
-        at = max(at, limit.must_admit_at(run, model.unended, model.now))
+        at = max(at, limit.must_admit_at(run, model.unended, model.now, model.latest))
     return at
 
 
@@ -173,10 +173,13 @@ def unfinished(model):
     """For the end of a story, when nothing more will happen: the runs that should have ended."""
     waiting = [run for run in model.runs.values() if _is_waiting(model, run) and run.job in model.latest]
     lacks_a_job = any(run.job not in model.latest for run in model.unended)
+    # `runs move` does not send on a run that a join waits for. It tells the operator to cancel the join.
+    awaited = [part for run in waiting if run.is_parked for part in run.parts if part in waiting]
+    is_stranded = any(part.is_stored and model.latest[part.job].plain for part in awaited)
     return [
         run
         for run in waiting
-        if not (lacks_a_job or may_have_ended_unseen(model, run))
+        if not (lacks_a_job or is_stranded or may_have_ended_unseen(model, run))
         and (run.kind != "row" or model.latest[run.job].spare_line)
     ]
 

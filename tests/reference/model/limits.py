@@ -60,14 +60,17 @@ class LimitModel:
     def hold_back(self, call, seconds, now):
         self.holds.append((now, now + seconds, call))
 
-    def must_admit_at(self, run, runs, now):
-        """As far as places, the rate and holds go. A run that is claimed may have a place without being called."""
+    def must_admit_at(self, run, runs, now, jobs):
+        """As far as places, the rate and holds go. A run that is claimed may have a place without being called.
+
+        One whose task is not among the release's `jobs` may count against every key, since nobody can make its own.
+        """
         claimed = [
             other
             for other in runs
             if other is not run
             and (other.call or other.is_claimed or other.lost_until > now)
-            and self._share_a_key(run, other)
+            and (self._share_a_key(run, other) or other.job not in jobs)
             and any(map(self._covers, other.options))
         ]
         if self.terms.places and len(claimed) >= self.terms.places:

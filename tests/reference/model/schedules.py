@@ -135,6 +135,7 @@ class ScheduleModel:
             if not self.is_open_slot_extra and self.last_regular is not None:
                 self.last_regular_end = now
         self.was_delayed |= self.open_slot is not None or self.is_open_slot_extra or self.next_slot <= now
+        self.was_delayed |= self.is_rule_changed and self.last_slot + self.step.period <= now  # by the old grid
 
     @property
     def next_slot(self):

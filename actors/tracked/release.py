@@ -29,12 +29,23 @@ class Released(NamedTuple):
     has_more: bool = False  # to do at once. If it has not and is not done, someone has locked a row
 
 
-def forget_idle(db: Database, owners: Sequence[str]) -> set[str]:
-    """Deals at once with those of these dead actors that held nothing, as most do, and gives them."""
+def forget_idle(db: Database, deaths: Sequence[Death]) -> set[str]:
+    """Deals at once with those of these actors that held nothing, as most do, and gives them."""
+    holders, owners = tables.holders, [death.owner for death in deaths]
+    dead = [death.owner for death in deaths if death.lapsed_at is None]
+    leases = [f"{death.owner} {death.lapsed_at}" for death in deaths if death.lapsed_at is not None]
     with db.transaction():
-        db.queue(tables.holders.MARK_ALL_DEAD, owners=list(owners))
-        idle = set(owners) - {owner for (owner,) in db.execute(tables.holders.MAY_HOLD, owners=list(owners))}
-        _forget(db, sorted(idle))
+        answers = (
+            db.queue(holders.MARK_ALL_DEAD, owners=dead),
+            db.queue(holders.MARK_ALL_LAPSED, owners=owners, leases=leases),
+            db.queue(holders.EXISTING, owners=owners),
+            db.queue(holders.WITH_WORK, owners=owners),
+        )
+        marked_dead, marked_lapsed, existing, with_work = ({owner for (owner,) in each.rows} for each in answers)
+        marked = marked_dead | marked_lapsed
+        idle = set(owners) - with_work - (existing - marked)
+        # One whose lease has lapsed may be alive. Unless we have locked that lease, it may be making a new one.
+        _forget(db, sorted(idle.intersection([*marked, *dead])))
     return idle
 
 

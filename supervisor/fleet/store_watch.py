@@ -186,11 +186,11 @@ class StoreWatch:
         if uptime() >= self._next_lapses:
             self._next_lapses, known = uptime() + 1, {death.owner for death in self._dead.copy()}
             self._dead += [death for death in self._lapses.find() if death.owner not in known]
-        more, deaths, idle = False, self._dead.copy(), set[str]()
-        # Reloads during an outage can leave hundreds of our own. One by one, they would hold up the few that had runs.
-        if len(ours := [death.owner for death in deaths if death.lapsed_at is None]) > 1:
-            idle = forget_idle(self._db, ours[:MOST_ROWS])
-        for death in sorted(deaths, key=lambda death: death.lapsed_at is not None):
+        more = False
+        deaths = sorted(self._dead.copy(), key=lambda death: death.lapsed_at is not None)[:MOST_ROWS]
+        # An outage or a lost host can leave hundreds. One by one, they would hold up every other duty.
+        idle = forget_idle(self._db, deaths) if len(deaths) > 1 else set()
+        for death in deaths:
             if death.owner in idle:
                 self._dead.remove(death)
                 continue

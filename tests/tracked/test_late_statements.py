@@ -53,12 +53,27 @@ def test_a_claim_that_arrives_after_its_actors_death_takes_nothing(store_url, ta
         assert len(Claimer(task, new_lease(db, "next")).claim(1).runs) == 1
 
 
+def deaths(*owners, lapsed_at=None):
+    return [DEATH._replace(owner=owner, lapsed_at=lapsed_at) for owner in owners]
+
+
+def test_of_many_lapsed_leases_only_those_that_are_idle_and_unrenewed_are_forgotten_at_once(store_url):
+    with one_run(store_url, plain) as (db, lease):
+        assert Claimer(plain, lease).claim(1).runs
+        new_lease(db, "idle")
+        renewed = new_lease(db, "renewed")
+        renewed.doubt()
+        renewed.keep()
+        assert forget_idle(db, deaths("actor", "idle", "renewed", "gone", lapsed_at=1)) == {"idle", "gone"}
+        assert sorted(owner for owner, _, _ in db.execute(tables.holders.ALL)) == ["actor", "renewed"]
+
+
 def test_of_many_dead_actors_only_those_that_hold_nothing_are_forgotten_at_once(store_url):
     with one_run(store_url, plain) as (db, lease):
         idle, keyed = new_lease(db, "idle"), new_lease(db, "keyed")
         db.execute(tables.keys.CLAIM, job="other", batch=[{"key": "7"}], **keyed.values)
         assert Claimer(plain, lease).claim(1).runs
-        assert forget_idle(db, ["actor", "idle", "keyed", "never held a lease"]) == {"idle", "never held a lease"}
+        assert forget_idle(db, deaths("actor", "idle", "keyed", "never held a lease")) == {"idle", "never held a lease"}
         release(db, DEATH)
         assert Claimer(plain, idle).claim(1).runs == []
         assert state(db, plain) == "waiting"
@@ -68,7 +83,7 @@ def test_a_dead_actor_whose_claim_is_being_committed_is_not_taken_for_idle(postg
     url = postgres.database()
     with one_run(url, plain) as (db, lease), contextlib.closing(Store(url, app.name)) as other, db.transaction():
         assert Claimer(plain, lease).claim(1).runs
-        assert forget_idle(other, ["actor", "idle"]) == {"idle"}
+        assert forget_idle(other, deaths("actor", "idle")) == {"idle"}
 
 
 @pytest.mark.parametrize("task", [plain, limited])

@@ -15,15 +15,18 @@ RENEW = Statement("""
 ALL = Statement("select owner, beat, lease from $holders where app = :app")
 # A supervisor that knows of the death counts the beat on, so that hosts which know less leave the rows to it.
 MARK_DEAD = Statement("update $holders set dead = 1, beat = beat + 1 where app = :app and owner = :owner")
-# The same for many. It passes over one whose last claim is still being committed.
-MARK_ALL_DEAD = Statement("""
-    update $holders set dead = 1, beat = beat + 1 where $row $one_of($rows(
-        select $row from $holders where app = :app and owner $among(:owners) and dead = 0 $skip_locked))""")
-MAY_HOLD = Statement("""
-    select owner from $holders where app = :app and owner $among(:owners) and dead = 0
-    union select owner from $runs where app = :app and owner is not null and owner $among(:owners)
-    union select owner from $keys where app = :app and state = 'running' and owner $among(:owners)""")
 MARK_LAPSED = Statement(
     "update $holders set lapsed = 1 where app = :app and owner = :owner and beat = :beat returning 1"
 )
+# The same for many. They pass over a lease that is locked, as by a claim that is still being committed.
+_FREE = "select $row from $holders where app = :app and owner $among(:owners)"
+MARK_ALL_DEAD = Statement(f"""
+    update $holders set dead = 1, beat = beat + 1 where $row $one_of($rows({_FREE} $skip_locked)) returning owner""")
+MARK_ALL_LAPSED = Statement(f"""
+    update $holders set lapsed = 1
+    where $row $one_of($rows({_FREE} and owner || ' ' || beat $among(:leases) $skip_locked)) returning owner""")
+EXISTING = Statement("select owner from $holders where app = :app and owner $among(:owners)")
+WITH_WORK = Statement("""
+    select owner from $runs where app = :app and owner is not null and owner $among(:owners)
+    union select owner from $keys where app = :app and state = 'running' and owner $among(:owners)""")
 DELETE = Statement("delete from $holders where app = :app and owner $among(:owners)")

@@ -32,7 +32,9 @@ def set_up():
     jobs.scheduled.schedule(arguments={"seconds": 0}, **jobs.HELD_SCHEDULE)
     with _connect() as db, db.transaction():
         jobs.scheduled.within(db).schedule(arguments={"seconds": 0}, **jobs.BAD_SCHEDULE)
-        db.execute("update perennial_runs set rule = replace(rule, %s, %s)", (jobs.BAD_SCHEDULE["tz"], UNKNOWN_ZONE))
+        zones = {"known": jobs.BAD_SCHEDULE["tz"], "unknown": UNKNOWN_ZONE}
+        damage = "rule = replace(rule, %(known)s, %(unknown)s)"
+        db.execute(f"update perennial_runs set {damage} where strpos(rule, %(known)s) > 0", zones)
 
 
 def produce(chance):

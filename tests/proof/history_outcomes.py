@@ -100,8 +100,10 @@ class _Judge:
         self._schedules = {(schedule["job"], schedule["name"]) for schedule in by_kind["schedule"]}
         self._states = {final["id"]: final["state"] for final in by_kind["final"]}
         self._last_loss = max((loss["t"] for loss in by_kind["loss"]), default=-math.inf)
-        self._by_key = defaultdict(list)
+        self._by_key, self._crashes = defaultdict(list), defaultdict(list)
         for run in findings.runs:
+            if run.failure == "crash":
+                self._crashes[run.job].append(run.start)
             if run.key is not None:
                 self._by_key[run.job, run.key].append(run)
 
@@ -139,7 +141,11 @@ class _Judge:
         """A kill just before a handler's first line spends an attempt and leaves no mark, but hardly does so twice."""
         since = began(work.sent) if work.sent else -math.inf
         until = work.letter.get("died", work.letter["t"]) + _STEP_BACK
-        return bool(self._windows.spans(ACTOR_HIT, ANY, work.job).touching(since, until))
+        if self._windows.spans(ACTOR_HIT, ANY, work.job).touching(since, until):
+            return True
+        # So does another run's crash, but only if this one then crashes too. By the manual, both deaths then count.
+        own = min((run.start for run in work.runs if run.failure == "crash"), default=-math.inf)
+        return any(since <= crash < own for crash in self._crashes[work.job])
 
     def _failed_parts(self, work):
         """Their states."""

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.proof import history
-from tests.proof.test_checker import FINE, fault, judge, letters, raised, ran, run, sent
+from tests.proof.test_checker import FINE, crashed, fault, judge, letters, raised, ran, run, sent
 from tests.proof.test_checker_stored import entry, kinds, limit, of_key
 
 WRONG, INNOCENT, STALLED = {"wrong ending"}, {"innocent letter"}, {"stalled job"}
@@ -54,6 +54,14 @@ def test_a_dead_letter_needs_a_handler_that_set_out_to_fail_in_all_its_attempts(
 @pytest.mark.parametrize(("faults", "found"), [([], INNOCENT), ([fault("kill_actor", 1.5)], FINE)])
 def test_the_only_attempt_of_a_harmless_task_can_be_spent_only_by_a_kill(faults, found):
     assert judge(sent(0), ran(1, 1.5, "tick"), letters(1), faults, attempts=1).kinds == found
+
+
+@pytest.mark.parametrize(
+    ("fails", "other_crashes_at", "is_early"), [(crashed, 1, False), (crashed, 5, True), (raised, 1, True)]
+)
+def test_a_neighbours_crash_spends_an_attempt_only_of_a_run_that_then_crashes_too(fails, other_crashes_at, is_early):
+    found = judge(sent(0), crashed(other_crashes_at, id="other"), fails(2), fails(3), letters(1)).kinds
+    assert ("early letter" in found) == is_early
 
 
 def test_a_keyed_letter_is_judged_by_the_runs_of_its_key():

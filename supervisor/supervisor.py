@@ -101,6 +101,7 @@ class Supervisor:
         )
         self._holds = Holds(self._gossip.peers)
         self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
+        actor_list.unreleased = lambda: self._stored.unreleased
         watcher = Watcher() if config.reload else None
         self.releases = Releases(first, config.only, self, self._load, self._stored.objection_to, watcher)
         for_waker = Connector(app_settings)
@@ -240,15 +241,22 @@ class Supervisor:
         self._queries.inquiries.drop(actor.id)
         self._gossip.note_exit_report(exit_report, own=True)
         self._stored.release(actor, exit_report)
+        self._list_actors()
         for job in actor.jobs:
             self.stats.by_job[job.name].restarts += unexpected
 
     def _report_orphans(self) -> None:
-        for id in self._actor_list.orphans():
+        orphans = self._actor_list.orphans()
+        for id in orphans:
             self._gossip.note_exit_report(
                 ExitReport(id=id, at=time.time(), cause="its supervisor was killed"), own=True
             )
             self._stored.release_orphan(id)
+        if orphans:
+            self._list_actors()
+
+    def _list_actors(self) -> None:
+        self._actor_list.write([actor.id for actor in self.actors])
 
     # Orders and signals from operators
 
@@ -470,7 +478,7 @@ class Supervisor:
         self._gossip.flush()
         self._queries.close()
         # The next supervisor frees their rows, and finds in the saved run log which runs had ended.
-        self._actor_list.write([*(actor.id for actor in self.actors), *self._stored.unreleased])
+        self._list_actors()
         self._report(uptime(), leaving=True)
         self._state_file.flush()
         self._sleepers.close()

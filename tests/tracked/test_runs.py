@@ -7,6 +7,7 @@ import pytest
 from actors.broker.topology import Topology
 from tests.lab.broker import publish
 from tests.lab.probe import now
+from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
 APP = """
@@ -253,3 +254,23 @@ def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
 def test_a_send_on_a_new_machine_waits_for_the_first_supervisor(offline):
     offline.write(APP)
     assert offline.python("print(state(job.send()))").strip() == "waiting"
+
+
+def test_rows_are_freed_at_once_although_the_supervisor_that_was_to_free_them_is_killed_too(site, postgres):
+    site.env["STORE_URL"] = postgres.database()
+    site.install("endless_runs")
+    first = site.start("--only", "job")
+    site.python("job.send('long')")
+    site.wait_for("start")
+    postgres.read_only(True)
+    try:
+        for host in first, None:
+            host = host or site.start("--only", "job")
+            host.says("[job] store:" if host is not first else "starting:")
+            family = host.family()
+            host.kill()
+            until(lambda family=family: not any(is_alive(process.pid) for process in family))
+    finally:
+        postgres.read_only(False)
+    site.start("--only", "job")
+    assert len(site.wait_for("start", 2, timeout=25)) == 2  # a lease takes 60 s to lapse

@@ -113,6 +113,11 @@ class Database:
                 self._connected()
         return self._dialect
 
+    def find_schema(self) -> None:
+        """Looks where the store lies. Call it again if another process may have made the store since we connected."""
+        with self._naming_errors():
+            self._dialect = self._dialect._replace(schema=self._connected().schema(self._deadline))
+
     @contextlib.contextmanager
     def in_use(self, deadline: float = math.inf) -> Iterator[None]:
         """An actor keeps its connection throughout, and gives it up at the end if others on its host wait for one.
@@ -227,7 +232,7 @@ class Database:
             try:
                 self._connection = self._connect()
                 if not is_known:  # a connection that had stayed open would not have looked again either
-                    self._dialect = self._dialect._replace(schema=self._connection.schema(self._deadline))
+                    self.find_schema()
                     self.on_connect()
             except BaseException:
                 self.close()

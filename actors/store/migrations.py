@@ -17,6 +17,9 @@ _EXISTS_IN_POSTGRES = Statement(
     "select 1 from pg_tables where tablename = 'perennial_store' and quote_ident(schemaname) = :schema"
 )
 _EXISTS_IN_SQLITE = Statement("select 1 from main.sqlite_master where name = 'perennial_store'")
+# Not `if not exists`, which needs the right to create a schema even if it does exist.
+_HAS_SCHEMA = Statement("select 1 from pg_namespace where quote_ident(nspname) = :schema")
+_MAKE_SCHEMA = Statement("create schema $schema")
 _VERSION = Statement("select version, id from $store")
 _MAKE = Statement("create table if not exists $store (version integer not null, id text primary key)")
 _TOUCH = Statement("update $store set version = version")
@@ -37,6 +40,9 @@ def migrate(db: Database) -> None:
         if db.play(version_of(db.dialect, db.location))[0] == len(STEPS):
             return
     with _explaining_locks(db), db.transaction(patient=True):
+        if db.is_postgres:
+            db.execute(_LOCK)
+            db.find_schema()  # a process with other rights than ours may just have made the store in another
         db.play(_take_steps(db.dialect, db.location))
 
 
@@ -80,6 +86,8 @@ def _take_steps(dialect: Dialect, location: str) -> Script[None]:
     if 0 < version < _FIRST_WITH_A_KEY:  # first, since a table that is published for replication needs one to change
         for statement in [_KEY_IN_POSTGRES] if dialect.is_postgres else [_DROP, _MAKE]:
             _ = yield statement, {}
+    if dialect.is_postgres and dialect.schema and not (yield _HAS_SCHEMA, {"schema": dialect.schema}):
+        _ = yield _MAKE_SCHEMA, {}
     _ = yield _MAKE, {}
     for step in STEPS[version:]:
         yield from step(dialect)

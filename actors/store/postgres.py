@@ -16,6 +16,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from actors.errors import StoreUnavailable
+from actors.store import placement
 from actors.store.errors import Conflict, Refused
 from actors.store.sql import Rows, Values, in_pyformat
 
@@ -26,12 +27,11 @@ _GRACE = 2.0  # how much longer we wait, so that a server that is alive reports 
 _ISOLATION = "isolation level read committed"
 # Our tables swing between empty and millions of rows faster than their statistics. Each statement has an index.
 _BY_INDEX = [f"set local {each} = off" for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")]
-_SCHEMA = """
-    select quote_ident(coalesce(
-        (select schemaname from pg_tables
-         where tablename = 'perennial_store' and schemaname = any(current_schemas(false))
-         order by array_position(current_schemas(false), schemaname) limit 1),
-        current_schema()))"""
+_QUOTED = "select quote_ident(nullif(:schema, ''))"
+_NAMES_FOR_ADVICE = """
+    select quote_ident(current_user), exists (select from pg_namespace where quote_ident(nspname) = :schema),
+        (select string_agg(:schema || '.' || quote_ident(tablename), ', ' order by tablename) from pg_tables
+         where tablename ~ '^perennial_' and quote_ident(schemaname) = :schema)"""
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
 _GAP = "\0"  # where bodies go in a request. No quoted value can hold it
 _NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
@@ -61,10 +61,13 @@ class PostgresConnection:
         self._reader = Transformer(self._connection)
         self._pgconn = self._connection.pgconn
         self.socket = self._pgconn.socket
+        self._is_advising = False
 
     def schema(self, deadline: float) -> str:
-        """The one in which the search path finds the store, or else the one in which it would be made."""
-        ((schema,),) = self.execute([(_SCHEMA, {})], patient=False, deadline=deadline)[0]
+        """The one that has the store, or else the one in which it would be made. It is quoted."""
+        (found,) = self.execute([(placement.SCHEMAS, {})], patient=False, deadline=deadline)[0]
+        chosen = placement.choose(placement.Schemas(*found))
+        ((schema,),) = self.execute([(_QUOTED, {"schema": chosen})], patient=False, deadline=deadline)[0]
         return schema or ""
 
     def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]:
@@ -124,24 +127,28 @@ class PostgresConnection:
     def _error(self, statement: str, result: PGresult) -> _ServerError:
         cause = (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message).decode(errors="replace")
         sqlstate = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
-        return _ServerError(cause + self._advice(statement) if sqlstate in (_NO_RIGHT, _NO_SCHEMA) else cause, sqlstate)
+        if sqlstate in (_NO_RIGHT, _NO_SCHEMA) and not self._is_advising:  # the catalogs can be closed to us too
+            self._is_advising = True
+            try:
+                cause += self._advice(statement)
+            finally:
+                self._is_advising = False
+        return _ServerError(cause, sqlstate)
 
     def _advice(self, statement: str) -> str:
-        names = self._request(
-            "rollback; select quote_ident(current_user), quote_ident(coalesce(current_schema(), 'public')),"
-            " (select string_agg(quote_ident(tablename), ', ' order by tablename) from pg_tables"
-            " where tablename ~ '^perennial_' and schemaname = any(current_schemas(false)))",
-            TIME_LIMIT + _GRACE,
-        )[-1]
-        if not names.ntuples:
-            return ""
-        user, schema, tables = ((names.get_value(0, column) or b"").decode() for column in range(3))
+        self.roll_back()
+        if not (schema := self.schema(math.inf)):
+            return ". The search path in the URL names no schema that exists and that this role may use"
+        question = _NAMES_FOR_ADVICE, {"schema": schema}
+        ((user, has_schema, tables),) = self.execute([question], patient=False, deadline=math.inf)[0]
         if not tables:
             grant = f"grant usage, create on schema {schema} to {user}"
-            return f". So that the store's tables can be made, run as the database's owner: `{grant}`"
+            fix = grant if has_schema else f"create schema {schema}; {grant}"
+            return f". So that the store's tables can be made, run as the database's owner: `{fix}`"
         if statement.startswith(("create", "alter", "drop")):
             return ". This release must change the store's tables. Start it once as the user who owns them"
-        return f". Run as the tables' owner: `grant select, insert, update, delete on {tables} to {user}`"
+        fix = f"grant usage on schema {schema} to {user}; grant select, insert, update, delete on {tables} to {user}"
+        return f". Run as the tables' owner: `{fix}`"
 
     def kind_of(self, error: Exception) -> type[StoreUnavailable]:
         if isinstance(error, _ServerError) and error.sqlstate in _CONFLICTS:

@@ -3,7 +3,8 @@
 A statement takes its values by name, as in `:job`. `:app` is always given, and a list is passed as JSON. These words
 stand for what differs between the two databases:
 
-$runs, $keys, ...          that table, with its schema: `$runs` is `public.perennial_runs`, for example
+$runs, $keys, ...          that table, with its schema: `$runs` is `perennial.perennial_runs`, for example
+$schema                    that schema
 $now                       the store's clock, in seconds since 1970
 $batch                     a table made from the list `:batch`, with the columns that the statement declares
 id $among(:ids)            whether a text column is one of those in a list
@@ -35,7 +36,7 @@ class Statement(NamedTuple):
 
 class Dialect(NamedTuple):
     is_postgres: bool
-    schema: str  # quoted. It is empty if the connection's search path has none that exists
+    schema: str  # quoted. It is empty if the search path in the URL has none that exists
     has_clock: bool  # if not, `:now` is given too. A SQLite file serves one host, whose clock is the store's
 
 
@@ -75,6 +76,8 @@ def render(statement: Statement, dialect: Dialect) -> str:
         word = found[1]
         if word == "now":
             return "date_part('epoch', statement_timestamp())" if dialect.has_clock else "cast(:now as float8)"
+        if word == "schema":
+            return dialect.schema
         if word == "batch":
             return _batch_table(statement.batch, dialect)
         if word in _WORDS:

@@ -17,6 +17,8 @@ from tests.lab.waiting import until
 
 
 def _programs():
+    if server := os.environ.get("TEST_POSTGRES_SERVER"):
+        return Path(server).resolve().parent
     packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
     if initdb := packaged[-1] if packaged else shutil.which("initdb"):
         return Path(initdb).resolve().parent
@@ -87,11 +89,13 @@ class Postgres:
             wanted = ("on" if on else "off",)
             until(lambda: connection.execute("SHOW default_transaction_read_only").fetchone() == wanted)
 
-    def database(self):
-        """The URL of a new, empty database."""
+    def database(self, *, store_on_path=True):
+        """The URL of a new, empty database. By default, a test's own queries find the store without its schema."""
         name = f"lab{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
+            if store_on_path:
+                connection.execute(f'ALTER DATABASE {name} SET search_path = "$user", public, perennial')
         return self._url(name)
 
     def _url(self, database):

@@ -187,12 +187,12 @@ def test_a_user_who_lacks_a_right_is_given_the_grant_that_mends_it(postgres):
             check_rights(Store(url, "app"))
         assert str(used.value) == str(examined.value)
         assert "hunter2" not in str(used.value)
-        sql(owner, re.search("`(grant .*)`", str(used.value))[1])
+        sql(owner, re.search("`(.*)`", str(used.value))[1])
         examine(url)
         check_rights(Store(url, "app"))
 
-    follow_the_advice(first, "permission denied for schema public")
-    follow_the_advice(second, "permission denied for table perennial_store")
+    follow_the_advice(first, "permission denied for database")
+    follow_the_advice(second, "permission denied for schema perennial")
     sql(owner, f"revoke delete on perennial_runs from {urlsplit(second).username}")
     follow_the_advice(second, "permission denied for table perennial_runs")
 

@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
         status: int = getattr(importlib.import_module(f"supervisor.commands.{module}"), function)(arguments)
         sys.stdout.flush()
     except PerennialError as error:
-        from supervisor.view.text import safe, without_passwords
+        from supervisor.text import safe, without_passwords
 
         print(f"error: {safe(without_passwords(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -18,19 +18,19 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.pipe import Wakeup
 from actors.settings import state_folder
 from supervisor.config import Config, find_job
+from supervisor.monitoring import logs, output_thread
+from supervisor.monitoring.logs import log
+from supervisor.monitoring.systemd import Notifier
 from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.poller import Poller
 from supervisor.processes.template import Template
-from supervisor.systemd import Notifier
-from supervisor.view import logs, outlet
-from supervisor.view.logs import log
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 if TYPE_CHECKING:
+    from supervisor.monitoring.metrics import Metrics
     from supervisor.supervisor import Supervisor
-    from supervisor.view.live import LiveView
-    from supervisor.view.metrics import Metrics
+    from supervisor.terminal.live import LiveView
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ONE_SIGNAL = 0.05  # signals this close count as one, since `timeout` and `sudo` can deliver one twice
@@ -90,7 +90,7 @@ def run(config: Config) -> int:
         stack.callback(signals.close)
         id = os.urandom(8).hex()
         actor_list, template = _fork_template(config, id, poller, stack)
-        output = outlet.install()
+        output = output_thread.install()
         _end_with_any_thread(poller)
 
         from supervisor.supervisor import Supervisor  # imported while the template imports the app
@@ -107,11 +107,11 @@ def run(config: Config) -> int:
         stack.callback(supervisor.close)
         metrics = view = None
         if config.metrics:
-            from supervisor.view.metrics import Metrics
+            from supervisor.monitoring.metrics import Metrics
 
             metrics = Metrics(*config.metrics)
         if config.live_view:
-            from supervisor.view.live import LiveView
+            from supervisor.terminal.live import LiveView
 
             view = stack.enter_context(LiveView(output, poller.watch, poller.forget, supervisor.order, signals.stop))
         jobs = plural(len(supervisor.releases.live.jobs), "job")

@@ -25,17 +25,18 @@ from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
 from actors.protocol.specs import Assignment
 from actors.settings import Settings, state_folder
+from supervisor.broker_watch.watch import BrokerWatch
 from supervisor.config import Config
 from supervisor.fleet import app_file
-from supervisor.fleet.broker_watch import BrokerWatch
 from supervisor.fleet.connection import FleetConnection, Heard
 from supervisor.fleet.feed import EVENT_KINDS
 from supervisor.fleet.gossip import Gossip
-from supervisor.fleet.holds import Holds
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
-from supervisor.fleet.query_service import QueryService
+from supervisor.fleet.startup_wait import Holds
 from supervisor.fleet.state_file import StateFile
-from supervisor.fleet.store_errors import RecentErrors
+from supervisor.monitoring.logs import log
+from supervisor.monitoring.snapshot import Snapshot
+from supervisor.monitoring.stats import HostStats
 from supervisor.processes import file_limit, launch
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_list import ActorList
@@ -45,13 +46,12 @@ from supervisor.processes.liveness import Kill
 from supervisor.processes.poller import Poller
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases, Watcher
-from supervisor.processes.sleepers import Sleepers
 from supervisor.processes.template import Template
 from supervisor.processes.template_messages import ID_SIZE, Exited, Forked, Suspended
-from supervisor.stats import HostStats
-from supervisor.stored_work import StoredWork
-from supervisor.view.logs import log
-from supervisor.view.snapshot import Snapshot
+from supervisor.redelivery.service import QueryService
+from supervisor.sleeping_jobs import Sleepers
+from supervisor.store_watch.errors import RecentErrors
+from supervisor.store_watch.service import StoredWork
 
 TICK, CALM_TICK = 0.1, 1.0
 _CALM = 4.0  # while nothing happens, actors are watched at each tick, and all else this often

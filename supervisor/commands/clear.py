@@ -13,7 +13,7 @@ from supervisor.commands.common import note, print_json, print_wrapped
 from supervisor.commands.fleet import Fleet
 from supervisor.commands.timers import count_timers
 from supervisor.fleet.health import Leftover
-from supervisor.view.text import plural, safe
+from supervisor.text import plural, safe
 
 
 def find_leftovers(connection: Connection, app: AppSpec, reports: Sequence[HostReport]) -> list[Leftover]:

@@ -28,8 +28,8 @@ from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
 from supervisor.fleet import app_file
 from supervisor.processes import loading
-from supervisor.view.table import row
-from supervisor.view.text import safe
+from supervisor.terminal.table import row
+from supervisor.text import safe
 
 SHORTEST_PREFIX = 4  # of an id
 _LEAST_ROOM = 30

@@ -8,7 +8,7 @@ from actors.store import tables
 from actors.store.database import Database
 from actors.tracked.rules import ID_PREFIX
 from supervisor.commands.run_rows import short_id
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 _MOST_NAMED = 10
 

@@ -13,7 +13,7 @@ from actors.errors import UsageError
 from actors.loops.schedules import Cron, Schedule
 from supervisor.commands.common import job_of_kind, load, note, print_json
 from supervisor.config import check_settings
-from supervisor.view.table import print_table
+from supervisor.terminal.table import print_table
 
 _MOST_SLOTS = 10_000
 

@@ -16,7 +16,7 @@ from supervisor.commands import running_app
 from supervisor.commands.common import answer, job_of_kind
 from supervisor.commands.fleet import Fleet
 from supervisor.config import find_job
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 _PATIENCE = 8.0
 _NOTHING = "so nothing was changed and nothing will take effect later"

@@ -14,7 +14,7 @@ from supervisor.commands.fleet import Fleet
 from supervisor.commands.run_rows import Filter, RunRows
 from supervisor.commands.stored import find_store, open_store, wake
 from supervisor.commands.timers import count_timers
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 
 def _purge_outbox(db: Database, queue: str, *, is_trial: bool) -> int:

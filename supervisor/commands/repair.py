@@ -12,7 +12,7 @@ from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
 from supervisor.commands import running_app
 from supervisor.commands.common import connect_to, note, print_json, print_wrapped
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
-from supervisor.view.text import plural, safe
+from supervisor.text import plural, safe
 
 _PATIENCE = 120.0  # a deletion takes five seconds for each member, and the broker makes queues one by one
 _UNSEEN_NODES = (

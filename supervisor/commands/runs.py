@@ -22,8 +22,8 @@ from supervisor.commands.common import SHORTEST_PREFIX, answer, job_of_kind, not
 from supervisor.commands.failed_parts import FailedParts
 from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job, short_id
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
-from supervisor.view.table import print_table
-from supervisor.view.text import plural
+from supervisor.terminal.table import print_table
+from supervisor.text import plural
 
 Run = RunStatus[str]
 _LISTED = 50

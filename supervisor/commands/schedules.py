@@ -21,8 +21,8 @@ from supervisor.commands import running_app
 from supervisor.commands.common import answer, note, print_fitted, print_json
 from supervisor.commands.stored import count_of, open_store, stored_job, wake
 from supervisor.config import find_job
-from supervisor.view.table import print_table
-from supervisor.view.text import plural
+from supervisor.terminal.table import print_table
+from supervisor.text import plural
 
 _LISTED = 50
 _AT_ONCE = 200

@@ -12,7 +12,7 @@ from actors.arguments import Payload
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
 from supervisor.commands import supervisors_store
 from supervisor.commands.common import answer, job_of_kind, load, note
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 
 def send(arguments: Namespace) -> int:

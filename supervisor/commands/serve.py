@@ -14,7 +14,7 @@ from actors.protocol.specs import Flags
 from actors.settings import Settings, state_folder
 from supervisor.config import Config, max_actors, store_connections, working_folder
 from supervisor.main import run
-from supervisor.view import logs
+from supervisor.monitoring import logs
 
 
 def configure(arguments: Namespace) -> Config:

@@ -20,7 +20,7 @@ from supervisor.commands.stored import find_store
 from supervisor.commands.timers import count_timers
 from supervisor.fleet import health
 from supervisor.fleet.health import Status
-from supervisor.view.status import render
+from supervisor.terminal.status import render
 
 
 class _Survey:

@@ -16,8 +16,8 @@ from supervisor.commands import running_app
 from supervisor.commands.common import connect, note, words_among
 from supervisor.config import find_job
 from supervisor.fleet import feed
-from supervisor.view.logs import sentence
-from supervisor.view.text import safe
+from supervisor.monitoring.logs import sentence
+from supervisor.text import safe
 
 
 def tail(arguments: Namespace) -> int:

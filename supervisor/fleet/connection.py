@@ -21,13 +21,14 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import FleetMessage, StatusRequest
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Done, Query, Reply
-from supervisor.fleet import feed, stalls
-from supervisor.fleet.catch_all import CatchAll
-from supervisor.fleet.notices import Notices
+from supervisor.broker_watch import stalls
+from supervisor.broker_watch.catch_all import CatchAll
+from supervisor.broker_watch.deleted_queues import Witnesses
+from supervisor.broker_watch.notices import Notices
+from supervisor.broker_watch.timer_queues import TimerQueues
+from supervisor.fleet import feed
 from supervisor.fleet.order_queue import OrderQueue, StoredOrders
 from supervisor.fleet.peers import SILENT
-from supervisor.fleet.timer_queues import TimerQueues
-from supervisor.fleet.witnesses import Witnesses
 
 Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 

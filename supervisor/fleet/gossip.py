@@ -19,12 +19,12 @@ from actors.protocol.states import State
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.order_queue import StoredOrders
 from supervisor.fleet.peers import Peers
-from supervisor.fleet.query_service import QueryService
 from supervisor.fleet.reseeding import Reseeder
 from supervisor.fleet.state_file import StateFile
+from supervisor.monitoring.stats import HostStats
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.stats import HostStats
+from supervisor.redelivery.service import QueryService
 
 
 def _needs_exit_reports(actor: ActorProcess) -> bool:

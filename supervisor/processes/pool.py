@@ -15,7 +15,7 @@ from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.liveness import Kill, Signs
 from supervisor.processes.pool_rules import Backoff, Scaler
-from supervisor.processes.turns import Seen, Turns
+from supervisor.sleeping.awake_pools import Seen, Turns
 
 
 class Host(Protocol):

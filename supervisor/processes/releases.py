@@ -15,7 +15,7 @@ from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
-from supervisor.processes.turns import Turns
+from supervisor.sleeping.awake_pools import Turns
 
 TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
 MOST_OLD = 3  # while this many old releases are finishing their runs, a reload waits

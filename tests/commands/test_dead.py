@@ -9,7 +9,7 @@ import pika
 import pytest
 
 from actors import DeadLetter
-from supervisor.commands.dead_queue import IN_HAND
+from supervisor.commands.dead.queue_reader import IN_HAND
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
@@ -21,7 +21,7 @@ APP = """
     def new(number: int): ...
 """
 LOOK = """
-    from supervisor.commands.dead_queue import go_through
+    from supervisor.commands.dead.queue_reader import go_through
 
     def look():
         ids = set()
@@ -86,7 +86,7 @@ def test_neither_looks_nor_killed_looks_nor_failed_replays_use_up_a_delivery_lim
     assert site.python(f"{LOOK}\n    print({{look() for _ in range(5)}})") == f"{{{count}}}\n"
 
     killed = """
-        from supervisor.commands.dead_queue import go_through
+        from supervisor.commands.dead.queue_reader import go_through
         for _ in range(4):
             if not os.fork():  # dies as soon as it has many letters in hand, or else after a few single ones
                 visits = iter(range(5, -1, -1))

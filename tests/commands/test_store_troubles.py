@@ -6,9 +6,9 @@ import psycopg
 import pytest
 
 from actors.store.store import Store
-from supervisor.fleet import old_snapshots
-from supervisor.fleet.old_snapshots import OldSnapshots
-from supervisor.fleet.store_errors import LONGEST_CONFLICT, MOST_SHOWN, SHOWN_FOR, Failures, RecentErrors
+from supervisor.store_watch import old_snapshots
+from supervisor.store_watch.errors import LONGEST_CONFLICT, MOST_SHOWN, SHOWN_FOR, Failures, RecentErrors
+from supervisor.store_watch.old_snapshots import OldSnapshots
 from tests.lab.waiting import until
 
 

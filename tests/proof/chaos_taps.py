@@ -13,7 +13,7 @@ from actors.store.key_claims import KeyClaims
 from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
 from actors.tracked import endings, rules
-from supervisor.fleet.inquiries import Inquiries
+from supervisor.redelivery.open_queries import Inquiries
 from tests.lab.probe import born, mark, now
 
 

@@ -16,12 +16,12 @@ from actors.protocol.run_table import Ring
 from actors.tasks import machine as task_machine
 from actors.tasks.consumer import _Attempt
 from actors.tasks.machine import TaskMachine
-from supervisor.fleet import waker
-from supervisor.fleet.inquiries import Inquiries
-from supervisor.fleet.postings import Postings
 from supervisor.fleet.reseeding import Reseeder
 from supervisor.processes import liveness
-from supervisor.processes.turns import Turns
+from supervisor.redelivery.open_queries import Inquiries
+from supervisor.redelivery.pending_letters import Postings
+from supervisor.sleeping import waker
+from supervisor.sleeping.awake_pools import Turns
 from tests.proof import loop_world
 
 

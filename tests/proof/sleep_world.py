@@ -5,9 +5,9 @@ from unittest import mock
 from actors.broker.topology import Topology
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.states import State
-from supervisor.fleet.waker import Waker
-from supervisor.processes import turns
-from supervisor.processes.turns import Seen, Turns
+from supervisor.sleeping import awake_pools
+from supervisor.sleeping.awake_pools import Seen, Turns
+from supervisor.sleeping.waker import Waker
 from tests.proof import task_world
 from tests.proof.loop_world import Client
 from tests.proof.task_hosts import Actor, Connection, Supervisor
@@ -110,10 +110,10 @@ class SleepWorld(TaskWorld):
             return
         if self.broker.most_returns > (1 if self._is_trickle else 3):
             self.faults_found.append(("deliveries spent", f"a message came back {self.broker.most_returns} times"))
-        if self._is_trickle and turns.IDLE > 2 and self.wakes > 1:
+        if self._is_trickle and awake_pools.IDLE > 2 and self.wakes > 1:
             self.faults_found.append(("needless wake", f"{self.wakes} for work that keeps one actor awake"))
 
 
 def live(seed, story):
-    with mock.patch.object(turns, "IDLE", (0.5, 3)[seed % 2]):
+    with mock.patch.object(awake_pools, "IDLE", (0.5, 3)[seed % 2]):
         return task_world.live(seed, story, SleepWorld)

@@ -24,7 +24,7 @@ from actors.protocol.run_table import RunTable
 from actors.spare_line.consumer import SpareLineConsumer
 from actors.store import keeper, sqlite
 from actors.tracked.consumer import TrackedConsumer
-from supervisor.fleet import store_watch
+from supervisor.store_watch import watch
 from tests.proof.stored_server import Connection
 from tests.proof.threads import Event, Thread, sleep, this_process
 
@@ -41,7 +41,7 @@ def simulated(world):
     patches = [
         mock.patch.object(sqlite, "SqliteConnection", Connection),
         mock.patch.multiple(keeper, threading=threads, random=world.chance),
-        mock.patch.multiple(store_watch, threading=threads, POLL=_POLL, _COUNT_EVERY=math.inf),
+        mock.patch.multiple(watch, threading=threads, POLL=_POLL, _COUNT_EVERY=math.inf),
     ]
     for name, module in list(sys.modules.items()):
         if name.startswith(("actors.", "supervisor.")) and module is not linux:
@@ -191,7 +191,7 @@ class Supervisor(Process):
         super().__init__(host)
         self.actors = []
         app = host.app
-        self.watch = store_watch.StoreWatch(":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say)
+        self.watch = watch.StoreWatch(":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say)
         Thread(self, self.watch._run)
         self.load(app)
 

@@ -20,10 +20,10 @@ from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable, Stage
 from actors.tasks.consumer import TaskConsumer
-from supervisor.fleet.inquiries import Inquiries
-from supervisor.fleet.postings import Postings
-from supervisor.fleet.run_log import RunLog
 from supervisor.processes import liveness
+from supervisor.redelivery.open_queries import Inquiries
+from supervisor.redelivery.pending_letters import Postings
+from supervisor.redelivery.run_log import RunLog
 from tests.proof import chaos_taps
 from tests.proof.loop_world import Client
 from tests.proof.model_broker import Gate

@@ -25,7 +25,7 @@ from actors.spare_line.passes import stored_cursor
 from actors.store import keys, letters, tables
 from actors.store.store import Store
 from supervisor.fleet import state_file
-from supervisor.view.text import safe
+from supervisor.text import safe
 
 RECORD = {
     "epoch": 0, "slot": 1800000000.5, "run": 7, "over": 2, "runner": "ab", "written": 1800000001.0, "offset": 0.0,

@@ -47,7 +47,7 @@ from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, release
 from supervisor import command_line
 from supervisor.fleet.health import store_warnings
-from supervisor.fleet.store_watch import POLL
+from supervisor.store_watch.watch import POLL
 from tests.reference.actors import LineActor, PlainActor, TrackedActor
 from tests.reference.model.run import Disagreement
 

@@ -2,7 +2,7 @@
 
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State
-from supervisor.view.jobs_table import table
+from supervisor.terminal.jobs_table import table
 
 
 def test_a_long_name_takes_the_place_of_the_cpu_column():

@@ -12,9 +12,9 @@ from actors.protocol.orders import Orders
 from actors.protocol.run_table import Running, Stage
 from actors.store import keys
 from actors.tasks import prefetch
+from supervisor.broker_watch.stalls import PROBE_EVERY, PROBED, Stalls
 from supervisor.fleet import health
 from supervisor.fleet.reseeding import Reseeder
-from supervisor.fleet.stalls import PROBE_EVERY, PROBED, Stalls
 from supervisor.processes import liveness
 from supervisor.processes.liveness import Kill, Timeouts
 from supervisor.processes.pool_rules import Backoff, Scaler

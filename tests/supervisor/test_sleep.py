@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.broker.topology import Queue, Topology, as_version_1
-from supervisor.processes import ceiling, turns
-from supervisor.processes.turns import Seen, Turns
+from supervisor.processes import ceiling
+from supervisor.sleeping import awake_pools
+from supervisor.sleeping.awake_pools import Seen, Turns
 from tests.lab import broker as faults
 from tests.lab.cluster import Cluster
 from tests.lab.probe import now
@@ -207,7 +208,7 @@ def test_the_default_ceiling_follows_the_lowest_memory_limit_above_us(tmp_path):
 def test_whatever_the_pools_do_they_stay_within_their_room_and_each_gets_turns(room, kinds):
     rule, alive, woken = Turns(warm=range(4)), set(), dict.fromkeys(range(len(kinds)), 0.0)
     rule.start_time = 0.01
-    longest_round = len(kinds) * (turns.LONG_TURN if "waits" in kinds else turns.TURN) + 2 * len(kinds)
+    longest_round = len(kinds) * (awake_pools.LONG_TURN if "waits" in kinds else awake_pools.TURN) + 2 * len(kinds)
     for at in range(1, int(3 * longest_round)):
         for pool in filter(rule.is_asleep, woken):
             rule.call(pool, at)

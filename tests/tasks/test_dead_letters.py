@@ -69,7 +69,7 @@ def test_replay_and_drop_take_only_what_is_named(site, letters):
 def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     letters(30)
     script = """
-        from supervisor.commands.dead_queue import go_through
+        from supervisor.commands.dead.queue_reader import go_through
         for _ in range(25):
             seen = []
             go_through(app, seen.extend)
@@ -91,7 +91,7 @@ def test_replays_that_are_killed_or_run_twice_at_once_run_each_letter_once(site,
 
     site.python("""
         from supervisor import cli
-        from supervisor.commands.dead_queue import _Reading
+        from supervisor.commands.dead.queue_reader import _Reading
         if not os.fork():  # dies once a whole batch is sent, and before it is acknowledged
             _Reading._copy_those_that_stay = lambda _, letters: letters[1:] and os.kill(os.getpid(), signal.SIGKILL)
             cli.main(["jobs.py", "dead", "replay", "--all"])
@@ -111,7 +111,7 @@ def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_re
     (first,) = site.json("dead", "list")
     slow = """
         from supervisor import cli
-        from supervisor.commands.dead_queue import _Reading
+        from supervisor.commands.dead.queue_reader import _Reading
         go_round = _Reading.go_round
 
         def once_it_has_died_again(reading, visit):

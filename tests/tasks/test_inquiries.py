@@ -5,7 +5,7 @@ import pytest
 from actors.protocol import query_table
 from actors.protocol.queries import Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
-from supervisor.fleet.inquiries import Inquiries
+from supervisor.redelivery.open_queries import Inquiries
 
 
 def supervisor(name, *peers):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.broker.topology import Topology
-from supervisor.fleet.relay_scripts import Count, relay_events
+from supervisor.store_watch.relay_scripts import Count, relay_events
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from supervisor.commands.common import load, print_json, print_wrapped
 from supervisor.commands.doctor import broker, host
 from supervisor.commands.doctor.findings import Finding
-from supervisor.view.text import plural, safe, without_passwords
+from supervisor.text import plural, safe, without_passwords
 
 _LABELS = {"ok": "ok", "warning": "warning", "problem": "PROBLEM", "unseen": "unseen"}
 _CHECK_WIDTH = 14

@@ -12,7 +12,7 @@ from actors.protocol.specs import KEPT_AWAKE, AppSpec
 from supervisor.commands.common import connect_to
 from supervisor.commands.doctor.findings import Finding, sentence
 from supervisor.commands.fleet import Fleet
-from supervisor.view.text import plural
+from supervisor.text import plural
 
 _SPARE_CHANNELS = 4  # of an actor, beside one for each job
 _SUPERVISORS_CHANNELS = 16

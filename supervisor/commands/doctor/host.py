@@ -17,7 +17,7 @@ from actors.store.examine import examine
 from supervisor.commands import supervisors_store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
 from supervisor.processes.file_limit import descriptors_needed
-from supervisor.view.text import size
+from supervisor.text import size
 
 _LEAST_ROOM = 100 * 2**20
 _FORGETFUL = ("tmpfs", "ramfs", "overlay")

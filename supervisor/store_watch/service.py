@@ -15,14 +15,14 @@ from actors.store.database import label
 from supervisor.config import location_of
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.peers import REPORT_EVERY, Peers
-from supervisor.fleet.run_log import RunLog
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
+from supervisor.redelivery.run_log import RunLog
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from supervisor.fleet.store_watch import StoreWatch
+    from supervisor.store_watch.watch import StoreWatch
 
 
 class StoredWork:
@@ -51,7 +51,7 @@ class StoredWork:
         if self._watch and app is not self._app:
             self._watch.follow(app.jobs, running_here)
         elif not self._watch and (location := location_of(app)):
-            from supervisor.fleet.store_watch import StoreWatch
+            from supervisor.store_watch.watch import StoreWatch
 
             def on_due(jobs: list[str]) -> None:
                 self._post(partial(self._note_due, jobs))

@@ -10,7 +10,7 @@ from actors.broker.letters import Posting, messages_for
 from actors.broker.messages import Message, digest
 from actors.broker.topology import Route, Topology
 from actors.protocol.query_table import QueryTable
-from supervisor.fleet.run_log import RunLog
+from supervisor.redelivery.run_log import RunLog
 
 _AGAIN = 1.0
 

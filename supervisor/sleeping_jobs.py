@@ -9,10 +9,10 @@ from actors.durations import show
 from actors.protocol.actor_messages import STARTING, LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State
-from supervisor.fleet.waker import Waker
-from supervisor.fleet.waker_connection import WakerConnection
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases
+from supervisor.sleeping.waker import Waker
+from supervisor.sleeping.waker_connection import WakerConnection
 
 _LONG_WAIT = 300.0  # a job that has waited this long for a turn is not healthy
 

@@ -13,7 +13,7 @@ import msgspec
 
 from actors.durations import show
 from actors.protocol.actor_messages import LogEntry
-from supervisor.view.text import place_of, plural, safe
+from supervisor.text import place_of, plural, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))

@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 
 from actors.errors import UsageError
 from actors.protocol.counters import BUCKETS
-from supervisor.view import logs
-from supervisor.view.snapshot import Snapshot
+from supervisor.monitoring import logs
+from supervisor.monitoring.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
 _OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "interrupted", "stopped", "duplicate", "expired", "cancelled")

@@ -12,10 +12,10 @@ from rich.text import Text
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State
-from supervisor.view import jobs_table
-from supervisor.view.logs import sentence
-from supervisor.view.snapshot import Snapshot
-from supervisor.view.text import plural, safe, without_libraries
+from supervisor.monitoring.logs import sentence
+from supervisor.monitoring.snapshot import Snapshot
+from supervisor.terminal import jobs_table
+from supervisor.text import plural, safe, without_libraries
 
 _KEYS = "↑↓ select  p pause  r resume  t trigger  e last error  Ctrl-C stop"
 _LEAST_LOG_LINES = 6

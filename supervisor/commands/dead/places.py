@@ -10,20 +10,20 @@ from actors.protocol.specs import AppSpec
 from actors.store.database import Database
 from supervisor.commands import supervisors_store
 from supervisor.commands.common import connect_to, note
-from supervisor.commands.dead_choice import Letters
-from supervisor.commands.dead_in_queue import QueuedLetters
-from supervisor.commands.dead_in_store import StoredLetters
-from supervisor.commands.dead_queue import BATCH
+from supervisor.commands.dead.choice import Letters
+from supervisor.commands.dead.in_queue import QueuedLetters
+from supervisor.commands.dead.in_store import StoredLetters
+from supervisor.commands.dead.queue_reader import BATCH
 from supervisor.commands.stored import find_store
-from supervisor.fleet.letter_mover import LetterMover
-from supervisor.view.text import plural
+from supervisor.store_watch.letter_mover import LetterMover
+from supervisor.text import plural
 
 _LAST_DELIVERIES = 0.2  # a queue stops counting a message a moment before it arrives
 _STALLED = 5.0
 _NOTE_EVERY = 2.0
 
 
-def find(app: App, spec: AppSpec) -> list[Letters]:
+def find_places(app: App, spec: AppSpec) -> list[Letters]:
     """There are two places only if the hosts have different stores, since none of them then empties the queue."""
     db, theirs = find_store(app), supervisors_store.ask(app)
     if any(store.host_with_another for store in theirs):

@@ -17,10 +17,10 @@ from rich.live import Live
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
-from supervisor.view import screen
-from supervisor.view.logs import LOGGER, log
-from supervisor.view.outlet import Outlet
-from supervisor.view.snapshot import Snapshot
+from supervisor.monitoring.logs import LOGGER, log
+from supervisor.monitoring.output_thread import Outlet
+from supervisor.monitoring.snapshot import Snapshot
+from supervisor.terminal import screen
 
 _KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
 _MOVES = {

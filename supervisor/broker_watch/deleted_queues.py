@@ -6,8 +6,8 @@ from collections import deque
 from actors.broker.connection import Connection
 from actors.broker.topology import Topology
 from actors.errors import BrokerUnavailable
-from supervisor.fleet.notices import Notices
-from supervisor.fleet.strays import SHIELD
+from supervisor.broker_watch.catch_all_rules import SHIELD
+from supervisor.broker_watch.notices import Notices
 
 _AT_ONCE = 10
 

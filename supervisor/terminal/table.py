@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from supervisor.view.text import safe
+from supervisor.text import safe
 
 
 def row(cells: Iterable[str | Text], widths: Iterable[int], gap: str = " ") -> Text:

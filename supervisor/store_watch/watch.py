@@ -20,10 +20,10 @@ from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, Recall, forget_idle, release
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.health import store_warnings
-from supervisor.fleet.letter_mover import LetterMover
-from supervisor.fleet.old_snapshots import OldSnapshots
-from supervisor.fleet.relay import Relay
-from supervisor.fleet.store_errors import Failures
+from supervisor.store_watch.errors import Failures
+from supervisor.store_watch.letter_mover import LetterMover
+from supervisor.store_watch.old_snapshots import OldSnapshots
+from supervisor.store_watch.relay import Relay
 
 POLL = 0.5
 _PRUNE_EVERY = _SNAPSHOTS_EVERY = 10.0

@@ -10,8 +10,8 @@ from actors.broker.messages import Message
 from actors.broker.subscription import Subscription
 from actors.broker.topology import QUIET, Topology
 from actors.process.linux import uptime
-from supervisor.fleet.notices import Notices
-from supervisor.fleet.strays import rescue
+from supervisor.broker_watch.catch_all_rules import rescue
+from supervisor.broker_watch.notices import Notices
 
 _PREFETCH = 200
 

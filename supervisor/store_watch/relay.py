@@ -24,7 +24,7 @@ from actors.store.outbox import Entry
 from actors.store.readers import Reader
 from actors.store.sql import MOST_BYTES
 from supervisor.fleet.connection import FleetConnection
-from supervisor.fleet.relay_scripts import Count, Fate, Script, relay_events, relay_task
+from supervisor.store_watch.relay_scripts import Count, Fate, Script, relay_events, relay_task
 
 _BATCH = 200
 _TROUBLED = 4  # tries, after which a message is reported

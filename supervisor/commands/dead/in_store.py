@@ -10,10 +10,10 @@ from actors.store import letters, once, outbox, sql, tables
 from actors.store.database import Database
 from actors.tracked import joins, moving, pruning, runs
 from supervisor.commands.common import SHORTEST_PREFIX
-from supervisor.commands.dead_choice import Choice, Replays, Tally, replay_of
+from supervisor.commands.dead.choice import Choice, Replays, Tally, replay_of
+from supervisor.commands.dead.spool import Spool
 from supervisor.commands.failed_parts import FailedParts
 from supervisor.commands.run_rows import RunRows, short_id
-from supervisor.commands.spool import Spool
 from supervisor.commands.stored import wake
 
 _PAGE = 500

@@ -10,18 +10,19 @@ from rich.cells import cell_len
 
 from actors import DeadLetter
 from actors.errors import PerennialError, UsageError
-from supervisor.commands import dead_places, running_app
+from supervisor.commands import running_app
 from supervisor.commands.common import answer, note, print_json, print_with_remark
-from supervisor.commands.dead_choice import Choice, Letters, Tally
-from supervisor.commands.dead_in_store import StoredLetters
-from supervisor.commands.spool import Spool
-from supervisor.view.table import print_table
-from supervisor.view.text import plural, safe
+from supervisor.commands.dead.choice import Choice, Letters, Tally
+from supervisor.commands.dead.in_store import StoredLetters
+from supervisor.commands.dead.places import find_places
+from supervisor.commands.dead.spool import Spool
+from supervisor.terminal.table import print_table
+from supervisor.text import plural, safe
 
 
 def _find(arguments: Namespace, ids: list[str], job: str | None) -> tuple[Choice, list[Letters]]:
     app, spec = running_app.find(arguments)
-    choice, places = Choice(spec, ids, job), dead_places.find(app, spec)
+    choice, places = Choice(spec, ids, job), find_places(app, spec)
     choice.complete_ids(places)
     return choice, places
 

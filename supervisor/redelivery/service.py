@@ -19,11 +19,11 @@ from actors.protocol.queries import Done, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
 from supervisor.fleet import health
 from supervisor.fleet.connection import FleetConnection
-from supervisor.fleet.inquiries import Inquiries
-from supervisor.fleet.postings import Postings, Send
-from supervisor.fleet.run_log import RunLog
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
+from supervisor.redelivery.open_queries import Inquiries
+from supervisor.redelivery.pending_letters import Postings, Send
+from supervisor.redelivery.run_log import RunLog
 
 
 class QueryService:

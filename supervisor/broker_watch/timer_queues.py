@@ -10,7 +10,7 @@ from actors.broker.subscription import Subscription
 from actors.broker.topology import TIMER_QUEUES, Topology
 from actors.errors import BrokerUnavailable
 from actors.process.linux import uptime
-from supervisor.fleet.stalls import PROBED, Stalls
+from supervisor.broker_watch.stalls import PROBED, Stalls
 
 
 class TimerQueues:

@@ -29,7 +29,7 @@ from actors.broker.letters import letter_in
 from actors.broker.messages import MARKER, DeadLetter, Message, new_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
 from supervisor.commands.common import Alarm, connect, connect_to, note, refuse_during_alarm
-from supervisor.commands.spool import Spool
+from supervisor.commands.dead.spool import Spool
 
 BATCH = 250
 # A queue's length limit does not count what its reader holds. So holding more than a batch makes room for the copies.

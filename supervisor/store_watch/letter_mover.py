@@ -14,7 +14,7 @@ from actors.store import sql
 from actors.store.database import Database
 from actors.store.errors import Conflict
 from actors.store.migrations import check_rights
-from supervisor.fleet import letter_rows
+from supervisor.store_watch import letter_rows
 
 _AFTER_PROBLEM = 2.0
 

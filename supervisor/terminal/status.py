@@ -4,8 +4,8 @@ from rich.text import Text
 
 from actors.durations import show
 from supervisor.fleet.health import Status
-from supervisor.view import jobs_table
-from supervisor.view.text import plural, safe
+from supervisor.terminal import jobs_table
+from supervisor.text import plural, safe
 
 _MOST_NAMED = 6
 

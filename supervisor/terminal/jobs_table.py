@@ -10,8 +10,8 @@ from rich.text import Text
 from actors.durations import show
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State
-from supervisor.view.table import row
-from supervisor.view.text import count, safe, size
+from supervisor.terminal.table import row
+from supervisor.text import count, safe, size
 
 Recent = Sequence[tuple[str, float]]
 

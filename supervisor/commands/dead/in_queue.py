@@ -6,9 +6,9 @@ from actors import App, DeadLetter
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import AppSpec
 from supervisor.commands.common import Alarm
-from supervisor.commands.dead_choice import Choice, Replays, Tally, death_of, replay_of
-from supervisor.commands.dead_queue import Held, go_through, purge
-from supervisor.commands.spool import Spool
+from supervisor.commands.dead.choice import Choice, Replays, Tally, death_of, replay_of
+from supervisor.commands.dead.queue_reader import Held, go_through, purge
+from supervisor.commands.dead.spool import Spool
 
 
 class QueuedLetters:

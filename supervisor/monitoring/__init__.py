@@ -1,0 +1,1 @@
+"""What a running supervisor shows of itself: logs, counters, Prometheus metrics and notifications to systemd."""

@@ -1,0 +1,1 @@
+"""Decides whether a message that the broker delivers again has already run, on this host or on another."""

@@ -1,1 +1,0 @@
-"""What people read: the live view, tables and log lines."""

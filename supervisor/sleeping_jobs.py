@@ -17,7 +17,7 @@ from supervisor.sleeping.waker_connection import WakerConnection
 _LONG_WAIT = 300.0  # a job that has waited this long for a turn is not healthy
 
 
-class Sleepers:
+class SleepingJobs:
     def __init__(
         self,
         releases: Releases,
@@ -42,7 +42,7 @@ class Sleepers:
 
     @property
     def are_calm(self) -> bool:
-        return self.waker.is_calm and not self._releases.live.turns.waiting
+        return self.waker.is_calm and not self._releases.live.awake_pools.waiting
 
     @property
     def _can_wake(self) -> bool:
@@ -50,7 +50,7 @@ class Sleepers:
 
     def step(self, now: float, paused: Container[str], held: Mapping[str, str]) -> None:
         live, self._paused, self._held = self._releases.live, paused, held
-        turns, can_wake = live.turns, self._can_wake
+        awake_pools, can_wake = live.awake_pools, self._can_wake
         if live is not self._release:
             self._release, pools = live, (pool for pool in live.pools.values() if pool.sleeps)
             self._jobs = {
@@ -60,15 +60,15 @@ class Sleepers:
         asleep = {
             job: route
             for job, (pool, route) in self._jobs.items()
-            if can_wake and turns.is_asleep(pool.name) and job not in paused and job not in held
+            if can_wake and awake_pools.is_asleep(pool.name) and job not in paused and job not in held
         }
         if asleep and not self._connection:
             self._connection = WakerConnection(self._connector, lambda: self._soon(lambda: None))
         for job in self.waker.watch(now, self._connection.current if self._connection else None, asleep):
             if job in self._jobs:
-                turns.call(self._jobs[job][0].name, now)
-        for name in [name for name in turns.waiting if all(job.name in paused for job in live.pools[name].jobs)]:
-            del turns.waiting[name]
+                awake_pools.call(self._jobs[job][0].name, now)
+        for name in [name for name in awake_pools.waiting if all(job.name in paused for job in live.pools[name].jobs)]:
+            del awake_pools.waiting[name]
         if can_wake:
             self._take_turns(live, now)
         self.give_back(now)
@@ -76,15 +76,15 @@ class Sleepers:
     def call(self, job: str, now: float) -> None:
         """The job has work in the store."""
         if job in self._jobs and job not in self._paused and job not in self._held:
-            self._releases.live.turns.call(self._jobs[job][0].name, now)
+            self._releases.live.awake_pools.call(self._jobs[job][0].name, now)
 
     def _take_turns(self, live: Release, now: float) -> None:
-        turns, before = live.turns, set(live.turns.awake)
-        seen = {name: live.pools[name].seen() for name in turns.with_actors}
-        turns.step(now, seen, live.room - self._releases.extra_actors())
-        for name in turns.awake.keys() - before:
+        awake_pools, before = live.awake_pools, set(live.awake_pools.awake)
+        seen = {name: live.pools[name].activity() for name in awake_pools.with_actors}
+        awake_pools.step(now, seen, live.room - self._releases.extra_actors())
+        for name in awake_pools.awake.keys() - before:
             self._say(LogEntry("woken", name, level=logging.DEBUG))
-        for name in before - turns.awake.keys():
+        for name in before - awake_pools.awake.keys():
             self._say(LogEntry("asleep", name, level=logging.DEBUG))
             if seen[name].ready:
                 live.pools[name].backoff.forget()
@@ -97,7 +97,7 @@ class Sleepers:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):
                 due.add(job)
-            elif live.turns.is_starting(pool.name, now) and not pool.seen().stuck:
+            elif live.awake_pools.is_starting(pool.name, now) and not pool.activity().stuck:
                 starting.add(job)
         self.waker.give_back(now, due, starting)
 
@@ -107,13 +107,13 @@ class Sleepers:
         if job not in self._jobs or status.actors or status.problem:
             return
         pool, held = self._jobs[job][0], self._held.get(job)
-        if pool.name in live.turns.awake:
-            is_early = live.turns.is_starting(pool.name, now)
+        if pool.name in live.awake_pools.awake:
+            is_early = live.awake_pools.is_starting(pool.name, now)
             if is_early and job in self.waker.served and status.state in (State.STARTING, State.CONNECTING):
                 status.state, status.on_demand = State.WAKING, True
             return
         trouble = self._connection.trouble if self._connection else ""
-        waited = now - live.turns.waiting.get(pool.name, now)
+        waited = now - live.awake_pools.waiting.get(pool.name, now)
         if job in self._paused:
             state, status.on_demand = State.PAUSED, True
         elif not live.template.alive and self._releases.error:
@@ -122,7 +122,7 @@ class Sleepers:
             state, status.problem = State.HELD, held
         elif waited > _LONG_WAIT:
             state, status.problem = State.WAKING, f"it has waited {show(waited)} for a turn. Raise --max-actors"
-        elif pool.name in live.turns.waiting:
+        elif pool.name in live.awake_pools.waiting:
             state, status.on_demand = State.WAKING, job in self.waker.served
         elif job in self.waker.served and not (held or trouble):
             state, status.on_demand = State.ASLEEP, True

@@ -32,7 +32,7 @@ from supervisor.fleet.connection import FleetConnection, Heard
 from supervisor.fleet.feed import EVENT_KINDS
 from supervisor.fleet.gossip import Gossip
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
-from supervisor.fleet.startup_wait import Holds
+from supervisor.fleet.startup_wait import StartupWait
 from supervisor.fleet.state_file import StateFile
 from supervisor.monitoring.logs import log
 from supervisor.monitoring.snapshot import Snapshot
@@ -48,8 +48,8 @@ from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases, Watcher
 from supervisor.processes.template import Template
 from supervisor.processes.template_messages import ID_SIZE, Exited, Forked, Suspended
-from supervisor.redelivery.service import QueryService
-from supervisor.sleeping_jobs import Sleepers
+from supervisor.redelivery.service import RedeliveryService
+from supervisor.sleeping_jobs import SleepingJobs
 from supervisor.store_watch.errors import RecentErrors
 from supervisor.store_watch.service import StoredWork
 
@@ -67,7 +67,7 @@ class Supervisor:
         self._config, self._id, self._poller, self._wakeup, self._actor_list = config, id, poller, wakeup, actor_list
         self.host, self.max_actors = socket.gethostname(), config.max_actors
         self._inbox = deque[Heard | Callable[[], None]]()
-        self.actors = ActorIndex(actor_list)
+        self.actors = ActorIndex()
         self._next_look = math.inf  # at the inbox, while loops' heartbeats keep coming. They need not wake us meanwhile
         self._urgent = True  # something has happened that should not wait for the next tick
         self._ticked = self._reported = uptime()
@@ -95,18 +95,17 @@ class Supervisor:
         self.connection = FleetConnection(connector, self._topology, id, self.host, self._post)
         self.broker = BrokerWatch(self.connection, private, self.say)
         saved = state_folder() / "runs" / f"{short_id(self.app, config.only)}.json"
-        self._queries = QueryService(id, self._topology, self.connection, self.actors, saved, self._post, self.say)
+        self._queries = RedeliveryService(id, self._topology, self.connection, self.actors, saved, self._post, self.say)
         self._gossip = Gossip(
             id, self._topology, self._state_file, self.connection, self.stats, self._queries, self.actors, self.say
         )
-        self._holds = Holds(self._gossip.peers)
+        self._holds = StartupWait(self._gossip.peers)
         self._stored = StoredWork(self.connection, self.actors, self._queries.log, self._post, self._call_sleeper)
-        actor_list.unreleased = lambda: self._stored.unreleased
         watcher = Watcher() if config.reload else None
         self.releases = Releases(first, config.only, self, self._load, self._stored.objection_to, watcher)
         for_waker = Connector(app_settings)
         for_waker.name = f"{self.app} waker on {self.host}, pid {os.getpid()}"
-        self._sleepers = Sleepers(self.releases, self._topology, for_waker, self._post_urgently, self.say)
+        self._sleepers = SleepingJobs(self.releases, self._topology, for_waker, self._post_urgently, self.say)
         self._stored.follow(first.app, first.jobs)
         self._lender = Lender(config.store_connections, self._post)
         self._saved_app = first.app
@@ -193,6 +192,7 @@ class Supervisor:
             on_line,
         )
         self.actors.add(actor, pool)
+        self._list_actors()
         self._gossip.welcome(actor)
         unrun = self._sleepers.waker.unrun
         self.actors.update_for(actor).unrun = {job: unrun.pop(job) for job in assignment.jobs if job in unrun}
@@ -256,7 +256,7 @@ class Supervisor:
             self._list_actors()
 
     def _list_actors(self) -> None:
-        self._actor_list.write([actor.id for actor in self.actors])
+        self._actor_list.write([*(actor.id for actor in self.actors), *self._stored.unreleased])
 
     # Orders and signals from operators
 

@@ -12,7 +12,7 @@ from supervisor.broker_watch.notices import Notices
 _AT_ONCE = 10
 
 
-class Witnesses:
+class DeletedQueues:
     """Binds each queue to its witness, an exchange that goes when the queue does, and looks for those in turn."""
 
     def __init__(self, topology: Topology, notices: Notices) -> None:

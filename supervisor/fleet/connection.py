@@ -23,7 +23,7 @@ from actors.protocol.orders import Orders
 from actors.protocol.queries import Done, Query, Reply
 from supervisor.broker_watch import stalls
 from supervisor.broker_watch.catch_all import CatchAll
-from supervisor.broker_watch.deleted_queues import Witnesses
+from supervisor.broker_watch.deleted_queues import DeletedQueues
 from supervisor.broker_watch.notices import Notices
 from supervisor.broker_watch.timer_queues import TimerQueues
 from supervisor.fleet import feed
@@ -71,7 +71,7 @@ class FleetConnection:
         self._closing = False
         self._orders: dict[str, Orders] = {}
         self._notices = Notices(post)
-        self._witnesses = Witnesses(topology, self._notices)
+        self._witnesses = DeletedQueues(topology, self._notices)
         self._stalled: list[str] = []
         self._stall = ""
         connector.on_change = self._changed.set

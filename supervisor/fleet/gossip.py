@@ -24,7 +24,7 @@ from supervisor.fleet.state_file import StateFile
 from supervisor.monitoring.stats import HostStats
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.redelivery.service import QueryService
+from supervisor.redelivery.service import RedeliveryService
 
 
 def _needs_exit_reports(actor: ActorProcess) -> bool:
@@ -40,7 +40,7 @@ class Gossip:
         state_file: StateFile,
         connection: FleetConnection,
         stats: HostStats,
-        queries: QueryService,
+        queries: RedeliveryService,
         actors: ActorIndex,
         say: Callable[[LogEntry], None],
     ) -> None:

@@ -13,7 +13,7 @@ _WAIT_FOR_PEERS = 1.0
 _WAIT_FOR_ORDERS = 20.0  # a dead host may hold them, until the broker misses its heartbeats
 
 
-class Holds:
+class StartupWait:
     def __init__(self, peers: Peers) -> None:
         # When this host began to use its store, by the wall clock, and the store's id.
         self.store: tuple[float, str] | None = None

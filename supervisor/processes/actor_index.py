@@ -5,15 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from actors.protocol.actor_messages import ActorUpdate
-from supervisor.processes.actor_list import ActorList
 from supervisor.processes.actor_process import ActorProcess
 
 _BATCHING = 0.25  # far less than the time for which a newly active actor settles
 
 
 class ActorIndex:
-    def __init__(self, on_disk: ActorList) -> None:
-        self._on_disk = on_disk
+    def __init__(self) -> None:
         self._by_id: dict[str, ActorProcess] = {}
         self._by_topic = defaultdict[object, list[ActorProcess]](list)  # by a job's name, and by pool
         self._updates = defaultdict[ActorProcess, ActorUpdate](ActorUpdate)
@@ -24,7 +22,6 @@ class ActorIndex:
         self._by_id[actor.id] = actor
         for topic in (pool, *actor.job_names):
             self._by_topic[topic].append(actor)
-        self._on_disk.write(self._by_id)
 
     def remove(self, actor: ActorProcess, pool: object) -> None:
         del self._by_id[actor.id]
@@ -34,7 +31,6 @@ class ActorIndex:
             self._by_topic[topic].remove(actor)
             if not self._by_topic[topic]:
                 del self._by_topic[topic]
-        self._on_disk.write(self._by_id)
 
     def get(self, id: str) -> ActorProcess | None:
         return self._by_id.get(id)

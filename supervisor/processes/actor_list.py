@@ -5,7 +5,7 @@ If that supervisor is killed, a later one learns from it which actors are dead (
 
 import contextlib
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -37,13 +37,10 @@ class ActorList:
         locks.try_lock(self.descriptor)
         draft.rename(self._path)
         self._place, self._is_empty = _place(self.descriptor), True
-        # Gives the dead actors whose rows in the store are not free yet. They stay listed, for the next supervisor.
-        self.unreleased: Callable[[], Collection[str]] = list
 
     def write(self, actors: Collection[str]) -> None:
-        actors = [*actors, *self.unreleased()]
         self._is_empty = not actors
-        text = msgspec.json.encode(_List(1, self._place, actors))
+        text = msgspec.json.encode(_List(1, self._place, list(actors)))
         with contextlib.suppress(OSError):  # without the list, a successor waits out a lease
             os.pwrite(self.descriptor, text, 0)
             os.ftruncate(self.descriptor, len(text))

@@ -15,7 +15,7 @@ from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.liveness import Kill, Signs
 from supervisor.processes.pool_rules import Backoff, Scaler
-from supervisor.sleeping.awake_pools import Seen, Turns
+from supervisor.sleeping.awake_pools import AwakePools, PoolActivity
 
 
 class Host(Protocol):
@@ -29,8 +29,8 @@ class Host(Protocol):
 
 
 class ActorPool:
-    def __init__(self, name: str, jobs: list[JobSpec], host: Host, turns: Turns) -> None:
-        self.name, self.jobs, self._host, self._turns = name, jobs, host, turns
+    def __init__(self, name: str, jobs: list[JobSpec], host: Host, awake_pools: AwakePools) -> None:
+        self.name, self.jobs, self._host, self._awake_pools = name, jobs, host, awake_pools
         self.backoff = Backoff()
         self.concurrency = max(job.concurrency for job in jobs)
         self.keyed = any(job.keyed for job in jobs)
@@ -50,21 +50,21 @@ class ActorPool:
 
     @property
     def is_awake(self) -> bool:
-        return not self.sleeps or self.name in self._turns.awake
+        return not self.sleeps or self.name in self._awake_pools.awake
 
     def takes(self, job: str) -> bool:
         """Whether one of its actors is subscribed to the job's queue."""
         return any(job in actor.job_states and actor.job_states[job].state == State.IDLE for actor in self.serving)
 
-    def seen(self) -> Seen:
+    def activity(self) -> PoolActivity:
         actors, serving = self.actors, self.serving
         for actor in serving:
             if actor.ready_since is not None:
-                self._turns.start_time = min(self._turns.start_time, actor.ready_since - actor.began)
+                self._awake_pools.start_time = min(self._awake_pools.start_time, actor.ready_since - actor.began)
         states = [job_state for actor in serving for job_state in actor.job_states.values()]
         subscribed = {each.job for each in states if each.state in (State.IDLE, State.PAUSED) and not each.problem}
         ready, has_died = len(subscribed) == len(self.jobs), bool(self.backoff.cause) and not serving
-        return Seen(
+        return PoolActivity(
             actors=len(actors),
             ready=ready,
             stuck=not ready and (has_died or any(each.problem for each in states)),
@@ -133,7 +133,7 @@ class ActorPool:
         return measures.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
-        serving, turns = self.serving, self._turns
+        serving, awake_pools = self.serving, self._awake_pools
         if not self.is_awake:
             self._scaler.wanted = 0
             for actor in serving:
@@ -146,13 +146,13 @@ class ActorPool:
             }
             backlog = sum(backlogs.get(job.queue or "", 0) for job in self.jobs if job.name in taking)
             wanted = self._scaler.decide(now, backlog, sum(len(actor.runs.running()) for actor in serving))
-            wanted = self._scaler.wanted = min(wanted, max(self._scaler.least, len(serving) + turns.spare))
+            wanted = self._scaler.wanted = min(wanted, max(self._scaler.least, len(serving) + awake_pools.spare))
             if before and wanted != before:
                 self._host.say(LogEntry("scaled", self.name, f"from {before} to {wanted} actors"))
         if len(serving) > wanted:
             if idle := [actor for actor in serving if not actor.runs.running()]:
                 idle[-1].retire()
-            elif turns.spare < 0:
+            elif awake_pools.spare < 0:
                 serving[-1].retire()
         elif now >= self.backoff.not_before:
             for _ in range(wanted - len(serving)):
@@ -160,7 +160,7 @@ class ActorPool:
                     break
         if self.scales:  # what it has taken or freed beyond its least
             least = self._scaler.least
-            turns.spare -= max(least, len(self.serving)) - max(least, len(serving))
+            awake_pools.spare -= max(least, len(self.serving)) - max(least, len(serving))
 
     def take_over_scale(self, old: "ActorPool") -> None:
         self._scaler.wanted = min(self._scaler.most, old._scaler.wanted)

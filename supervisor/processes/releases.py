@@ -15,7 +15,7 @@ from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
-from supervisor.sleeping.awake_pools import Turns
+from supervisor.sleeping.awake_pools import AwakePools
 
 TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
 MOST_OLD = 3  # while this many old releases are finishing their runs, a reload waits
@@ -55,7 +55,7 @@ class Release:
         self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
         self.flags = Flags()  # for its actors
-        self.turns = Turns(())
+        self.awake_pools = AwakePools(())
         self.room = 0  # for sleeping jobs' actors, and for those that jobs have beyond their least
 
     @property
@@ -73,19 +73,19 @@ class Release:
         by_pool = defaultdict[str, list[JobSpec]](list)
         for job in self.jobs:
             by_pool[job.pool].append(job)
-        self.turns = Turns(warm={job.pool for job in self.jobs if job.warm})
-        self.pools = {name: ActorPool(name, jobs, host, self.turns) for name, jobs in by_pool.items()}
-        sleepers = [name for name, pool in self.pools.items() if pool.sleeps]
+        self.awake_pools = AwakePools(warm={job.pool for job in self.jobs if job.warm})
+        self.pools = {name: ActorPool(name, jobs, host, self.awake_pools) for name, jobs in by_pool.items()}
+        sleeping = [name for name, pool in self.pools.items() if pool.sleeps]
         fixed, loaded = sum(pool.least for pool in self.pools.values()), self.template.loaded
         assert loaded
         self.room = ceiling.room(
-            host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleepers)
+            host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleeping)
         )
-        first = [name for name in recent if name in sleepers][: min(KEPT_AWAKE, self.room)]
-        for name in first or sleepers[: not fixed]:  # some actor must show that it gets through `on_start`
-            self.turns.wake(name, self.began)
-        self.turns.spare = self.room - len(self.turns.awake)
-        file_limit.make_room(len(host.actors) + fixed + len(self.turns.awake), self.jobs)
+        first = [name for name in recent if name in sleeping][: min(KEPT_AWAKE, self.room)]
+        for name in first or sleeping[: not fixed]:  # some actor must show that it gets through `on_start`
+            self.awake_pools.wake(name, self.began)
+        self.awake_pools.spare = self.room - len(self.awake_pools.awake)
+        file_limit.make_room(len(host.actors) + fixed + len(self.awake_pools.awake), self.jobs)
         if loaded.hazard:
             text = (
                 f"importing the app {loaded.hazard}, so each actor imports it anew; to share memory, use @app.on_start"
@@ -211,7 +211,7 @@ class Releases:
             raise UsageError(objection)
         if objection is None:
             return
-        trial.form_pools(self._only, self._host, self.live.turns.by_last_use())
+        trial.form_pools(self._only, self._host, self.live.awake_pools.by_last_use())
         for name, pool in trial.pools.items():
             if name in self.live.pools:
                 pool.take_over_scale(self.live.pools[name])
@@ -223,9 +223,9 @@ class Releases:
     def _promote(self, trial: Release) -> None:
         before, after = ({job.name for job in release.jobs} for release in (self.live, trial))
         self._retire(self.live, None)
-        for name, since in self.live.turns.waiting.items():
+        for name, since in self.live.awake_pools.waiting.items():
             if name in trial.pools and trial.pools[name].sleeps:
-                trial.turns.call(name, since)
+                trial.awake_pools.call(name, since)
         self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
         changes = {"added": after - before, "removed": before - after}
         text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)

@@ -28,7 +28,7 @@ class _Open(Struct):
     echoes: int = 0  # rounds that have come back to us, and so have reached every supervisor that can be reached
 
 
-class Inquiries:
+class OpenQueries:
     def __init__(self, me: str, table: QueryTable, look: Callable[[Query], Findings], now: float) -> None:
         """`look` gives what this host knows about a query's messages."""
         self._me, self._table, self._look = me, table, look

@@ -34,7 +34,7 @@ class _Open(Struct):
     unconfirmed: dict[int, Send]
 
 
-class Postings:
+class PendingLetters:
     def __init__(self, topology: Topology, table: QueryTable, log: RunLog) -> None:
         self._topology, self._table, self._log = topology, table, log
         self._open: dict[int, _Open] = {}

@@ -21,12 +21,12 @@ from supervisor.fleet import health
 from supervisor.fleet.connection import FleetConnection
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.redelivery.open_queries import Inquiries
-from supervisor.redelivery.pending_letters import Postings, Send
+from supervisor.redelivery.open_queries import OpenQueries
+from supervisor.redelivery.pending_letters import PendingLetters, Send
 from supervisor.redelivery.run_log import RunLog
 
 
-class QueryService:
+class RedeliveryService:
     def __init__(
         self,
         me: str,
@@ -46,8 +46,8 @@ class QueryService:
         self._saved = saved
         with contextlib.suppress(OSError, Unreadable):  # without it, a few tasks may run again
             self.log.load(saved.read_bytes())
-        self.inquiries = Inquiries(me, table, self._look, uptime())
-        self.postings = Postings(topology, table, self.log)
+        self.inquiries = OpenQueries(me, table, self._look, uptime())
+        self.postings = PendingLetters(topology, table, self.log)
         self._last_connection: object = None
         self._refusing: set[str] = set()
 

@@ -15,7 +15,7 @@ _TO_CONNECT = 3.0
 _TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run, so another must make room
 
 
-class Seen(NamedTuple):
+class PoolActivity(NamedTuple):
     """How a pool is doing."""
 
     actors: int = 0  # with those that are leaving
@@ -33,7 +33,7 @@ class _Turn:
     used: float = 0
 
 
-class Turns:
+class AwakePools:
     def __init__(self, warm: Container[str]) -> None:
         """Of the `warm` pools, those that were used last stay awake while there is room."""
         self.awake: dict[str, _Turn] = {}
@@ -67,7 +67,7 @@ class Turns:
     def by_last_use(self) -> list[str]:
         return sorted(self.awake, key=lambda pool: -self.awake[pool].used)
 
-    def step(self, now: float, seen: Mapping[str, Seen], room: int) -> None:
+    def step(self, now: float, seen: Mapping[str, PoolActivity], room: int) -> None:
         """`room` is how many actors all these pools may have together."""
         self._leaving = {pool: since for pool, since in self._leaving.items() if seen[pool].actors}
         for pool, turn in self.awake.items():
@@ -101,7 +101,7 @@ class Turns:
         for pool in [pool for pool, turn in self.awake.items() if now >= turn.used + idle and pool not in kept]:
             self._put_to_sleep(pool, now)
 
-    def _has_had_turn(self, pool: str, seen: Mapping[str, Seen], now: float) -> bool:
+    def _has_had_turn(self, pool: str, seen: Mapping[str, PoolActivity], now: float) -> bool:
         turn, each, length = self.awake[pool], seen[pool], max(TURN, _TURN_STARTS * self.start_time)
         if each.stuck:
             return now >= turn.began + TURN

@@ -13,7 +13,7 @@ from actors.store.key_claims import KeyClaims
 from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
 from actors.tracked import endings, rules
-from supervisor.redelivery.open_queries import Inquiries
+from supervisor.redelivery.open_queries import OpenQueries
 from tests.lab.probe import born, mark, now
 
 
@@ -83,7 +83,7 @@ def install():
 
 def install_in_a_supervisor():
     """It imports none of the app, so its `sitecustomize` calls this."""
-    message, connected = Entry.message, Inquiries.connected
+    message, connected = Entry.message, OpenQueries.connected
 
     def note_relaying(self, *arguments):
         if self.kind == "task":
@@ -94,4 +94,4 @@ def install_in_a_supervisor():
         mark("connected")  # the checker does not read it, but whoever looks into a repeat will want to
         connected(self, *arguments, **options)
 
-    Entry.message, Inquiries.connected = note_relaying, note_connection
+    Entry.message, OpenQueries.connected = note_relaying, note_connection

@@ -18,10 +18,10 @@ from actors.tasks.consumer import _Attempt
 from actors.tasks.machine import TaskMachine
 from supervisor.fleet.reseeding import Reseeder
 from supervisor.processes import liveness
-from supervisor.redelivery.open_queries import Inquiries
-from supervisor.redelivery.pending_letters import Postings
+from supervisor.redelivery.open_queries import OpenQueries
+from supervisor.redelivery.pending_letters import PendingLetters
 from supervisor.sleeping import waker
-from supervisor.sleeping.awake_pools import Turns
+from supervisor.sleeping.awake_pools import AwakePools
 from tests.proof import loop_world
 
 
@@ -142,7 +142,7 @@ TASKS = {
         "returned task run again", [_patch(TaskMachine, _is_in_doubt=lambda *_: False)]
     ),
     "3: every supervisor replies": Mutation(
-        "returned task run again", [_patch(Inquiries, _is_complete=lambda *_: True)]
+        "returned task run again", [_patch(OpenQueries, _is_complete=lambda *_: True)]
     ),
     "4: a live run is waited for": Mutation(
         "task run twice at once", [_patch(TaskMachine, _judge=_ignoring("running"))]
@@ -164,16 +164,18 @@ TASKS = {
     "7: what waits behind a slow run goes back": Mutation(
         "idle actor", [_patch(TaskMachine, _is_slow=lambda *_: False)]
     ),
-    "8: a letter on its way counts as running": Mutation("two letters", [_patch(Postings, tokens=lambda _: set())]),
+    "8: a letter on its way counts as running": Mutation(
+        "two letters", [_patch(PendingLetters, tokens=lambda _: set())]
+    ),
 }
 SLEEP = {
     "a message is kept until an actor can take it": Mutation(
-        "deliveries spent", [_patch(waker, PATIENCE=0), _patch(Turns, is_starting=lambda *_: False)]
+        "deliveries spent", [_patch(waker, PATIENCE=0), _patch(AwakePools, is_starting=lambda *_: False)]
     ),
     "actors come before wakers": Mutation("needless wake", [_patch(waker, BELOW_OTHERS=0)]),
     "only the waking delivery is not asked about": Mutation(
         "returned task run again",
         [_patch(TaskMachine, _has_only_woken_us=lambda self, delivery: self.unrun is not None)],
     ),
-    "jobs take turns at the ceiling": Mutation("starved", [_patch(Turns, _has_had_turn=lambda *_: False)]),
+    "jobs take turns at the ceiling": Mutation("starved", [_patch(AwakePools, _has_had_turn=lambda *_: False)]),
 }

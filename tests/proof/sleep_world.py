@@ -6,7 +6,7 @@ from actors.broker.topology import Topology
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.states import State
 from supervisor.sleeping import awake_pools
-from supervisor.sleeping.awake_pools import Seen, Turns
+from supervisor.sleeping.awake_pools import AwakePools, PoolActivity
 from supervisor.sleeping.waker import Waker
 from tests.proof import task_world
 from tests.proof.loop_world import Client
@@ -30,7 +30,7 @@ class SleepingSupervisor(Supervisor):
     """It has the product's turns and waker. The rival is only a count of actors, and always has work in its spells."""
 
     def __init__(self, host):
-        self.turns, self.waker = Turns(warm=()), Waker(Topology("app"), self._soon)
+        self.turns, self.waker = AwakePools(warm=()), Waker(Topology("app"), self._soon)
         self.turns.start_time = 0.01
         self.waker_connection, self._retiring, self._has_rival = WakerConnection(host), set(), False
         super().__init__(host)
@@ -64,14 +64,14 @@ class SleepingSupervisor(Supervisor):
             turns.call(job, now)
         if rival_works := world.rival_works:
             turns.call("rival", now)
-        task = Seen(
+        task = PoolActivity(
             actors=len(self.actors),
             ready=any(each.state in (State.IDLE, State.PAUSED) for each in states),
             running=any(actor.runs.running() for actor in serving),
             last_run=max((actor.runs.last_start() for actor in serving), default=0),
             set_aside=any(each.set_aside for each in states),
         )
-        rival = Seen(self._has_rival, self._has_rival, running=rival_works, last_run=now if rival_works else 0)
+        rival = PoolActivity(self._has_rival, self._has_rival, running=rival_works, last_run=now if rival_works else 0)
         turns.step(now, {"task": task, "rival": rival}, room=1)
         is_taken = world.orders.paused or any(each.state == State.IDLE for each in states)
         self.waker.give_back(now, ["task"] * is_taken, ["task"] * turns.is_starting("task", now))

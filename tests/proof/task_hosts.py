@@ -21,8 +21,8 @@ from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable, Stage
 from actors.tasks.consumer import TaskConsumer
 from supervisor.processes import liveness
-from supervisor.redelivery.open_queries import Inquiries
-from supervisor.redelivery.pending_letters import Postings
+from supervisor.redelivery.open_queries import OpenQueries
+from supervisor.redelivery.pending_letters import PendingLetters
 from supervisor.redelivery.run_log import RunLog
 from tests.proof import chaos_taps
 from tests.proof.loop_world import Client
@@ -210,8 +210,8 @@ class Supervisor(Client):
         self.id, self.actors, self._untold, self._connection = f"supervisor{next(self.world.names)}", [], [], None
         self.table = QueryTable(bytearray(query_table.SIZE))
         self.log = RunLog(self.table)
-        self.inquiries = Inquiries(self.id, self.table, self._look, self.world.now)
-        self.postings = Postings(self.world.app.topology, self.table, self.log)
+        self.inquiries = OpenQueries(self.id, self.table, self._look, self.world.now)
+        self.postings = PendingLetters(self.world.app.topology, self.table, self.log)
         self._wake = math.inf
         self.later(0.3, self.spawn)  # once it has heard of the others
         self._report()

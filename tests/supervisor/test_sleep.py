@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from actors.broker.topology import Queue, Topology, as_version_1
 from supervisor.processes import ceiling
 from supervisor.sleeping import awake_pools
-from supervisor.sleeping.awake_pools import Seen, Turns
+from supervisor.sleeping.awake_pools import AwakePools, PoolActivity
 from tests.lab import broker as faults
 from tests.lab.cluster import Cluster
 from tests.lab.probe import now
@@ -206,19 +206,19 @@ def test_the_default_ceiling_follows_the_lowest_memory_limit_above_us(tmp_path):
 
 @given(st.integers(1, 5), st.lists(st.sampled_from(["busy", "brief", "crashing", "waits"]), min_size=1, max_size=12))
 def test_whatever_the_pools_do_they_stay_within_their_room_and_each_gets_turns(room, kinds):
-    rule, alive, woken = Turns(warm=range(4)), set(), dict.fromkeys(range(len(kinds)), 0.0)
+    rule, alive, woken = AwakePools(warm=range(4)), set(), dict.fromkeys(range(len(kinds)), 0.0)
     rule.start_time = 0.01
     longest_round = len(kinds) * (awake_pools.LONG_TURN if "waits" in kinds else awake_pools.TURN) + 2 * len(kinds)
     for at in range(1, int(3 * longest_round)):
         for pool in filter(rule.is_asleep, woken):
             rule.call(pool, at)
         how = {
-            "busy": Seen(1, ready=True, running=True, last_run=at),
-            "brief": Seen(1, ready=True),
-            "crashing": Seen(1, stuck=True),
-            "waits": Seen(1, ready=True, set_aside=True),
+            "busy": PoolActivity(1, ready=True, running=True, last_run=at),
+            "brief": PoolActivity(1, ready=True),
+            "crashing": PoolActivity(1, stuck=True),
+            "waits": PoolActivity(1, ready=True, set_aside=True),
         }
-        rule.step(at, {pool: how[kinds[pool]] if pool in alive else Seen() for pool in woken}, room)
+        rule.step(at, {pool: how[kinds[pool]] if pool in alive else PoolActivity() for pool in woken}, room)
         assert len(alive | set(rule.awake)) <= room
         alive = set(rule.awake)
         woken |= dict.fromkeys(alive, at)
@@ -226,11 +226,11 @@ def test_whatever_the_pools_do_they_stay_within_their_room_and_each_gets_turns(r
 
 
 def test_a_slow_start_keeps_a_pool_awake_in_proportion():
-    rule = Turns(warm=())
+    rule = AwakePools(warm=())
     rule.start_time = 5
     rule.wake("pool", 0)
     for at, is_awake in (5, True), (304, True), (305, False):
-        rule.step(at, {"pool": Seen(1, ready=True)}, 8)
+        rule.step(at, {"pool": PoolActivity(1, ready=True)}, 8)
         assert bool(rule.awake) == is_awake
 
 

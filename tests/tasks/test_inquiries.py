@@ -5,11 +5,11 @@ import pytest
 from actors.protocol import query_table
 from actors.protocol.queries import Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
-from supervisor.redelivery.open_queries import Inquiries
+from supervisor.redelivery.open_queries import OpenQueries
 
 
 def supervisor(name, *peers):
-    inquiries = Inquiries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
+    inquiries = OpenQueries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
     inquiries.connected(-10, has_peers=True, is_first=False)
     for peer in peers:
         inquiries.hear_of(peer, 0)
@@ -39,7 +39,7 @@ def test_a_query_is_repeated_less_often_while_it_does_not_come_back():
 
 @pytest.mark.parametrize(("is_first", "wait"), [(True, 1), (False, 5)])
 def test_a_new_supervisor_that_finds_nobody_listening_waits_for_any_that_may_be_cut_off(is_first, wait):
-    new = Inquiries("a", QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
+    new = OpenQueries("a", QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
     new.connected(0, has_peers=False, is_first=is_first)
     new.ask("actor", Query(7, "job", [1]))
     assert [second for second in range(9) if new.step(second)[1]] == [wait]

@@ -23,12 +23,12 @@ from actors.telemetry.sdks import OPENTELEMETRY, tracing_is_set_up
 
 if TYPE_CHECKING:
     from actors.app import App
+    from actors.connections.transaction import Transaction
     from actors.jobs import Loop, Task
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
     from actors.tracked.runs import After
     from actors.tracked.status import RunStatus
-    from actors.tracked.transactions import Transaction
     from actors.tracked.writing import Write
 
 P = ParamSpec("P")

@@ -12,11 +12,11 @@ from actors.sending import StoreAccess, ToBroker
 
 if TYPE_CHECKING:
     from actors.app import App
+    from actors.connections.transaction import Transaction
     from actors.jobs import Loop, Task
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
     from actors.tracked.status import RunStatus
-    from actors.tracked.transactions import Transaction
 
 T = TypeVar("T")
 

@@ -20,12 +20,13 @@ import functools
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 MOST_ROWS, MOST_BYTES = 2000, 8 * 2**20  # that one statement writes, or reads with their bodies
+PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 _YEAR_9999 = 253_370_764_800
 
 
@@ -99,7 +100,7 @@ def _batch_table(columns: str, dialect: Dialect) -> str:
 @functools.lru_cache(1000)
 def in_pyformat(text: str) -> str:
     """With `%(job)s` for `:job`, as psycopg and Django take it."""
-    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", text.replace("%", "%%"))
+    return PARAMETER.sub(r"%(\1)s", text.replace("%", "%%"))
 
 
 def as_json(value: object) -> str:
@@ -146,23 +147,33 @@ def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list
         yield batch
 
 
+class Steps(Generic[T]):
+    """A script's statements, for a `for` loop that sets `rows` to each one's answer. Afterwards it has the `result`."""
+
+    result: T
+
+    def __init__(self, script: Generator[tuple[Any, Values], Rows, T]) -> None:
+        self._script = script
+        self.rows: Any = None
+
+    def __iter__(self) -> Iterator[tuple[Any, Values]]:
+        try:
+            while True:
+                yield self._script.send(self.rows)
+        except StopIteration as end:
+            self.result = end.value
+
+
 def play(script: Generator[tuple[Any, Values], Rows, T], execute: Callable[[Any, Values], Rows]) -> T:
-    rows: Any = None
-    try:
-        while True:
-            rows = execute(*script.send(rows))
-    except StopIteration as end:
-        result: T = end.value
-        return result
+    steps = Steps(script)
+    for statement, values in steps:
+        steps.rows = execute(statement, values)
+    return steps.result
 
 
 def in_dialect(script: Script[T], dialect: Dialect, app: str, clock: Callable[[], float]) -> PlainScript[T]:
     """For a connection that is not ours."""
-    rows: Any = None
-    while True:
-        try:
-            statement, values = script.send(rows)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        rows = yield render(statement, dialect), encoded(values, app, clock())
+    steps = Steps(script)
+    for statement, values in steps:
+        steps.rows = yield render(statement, dialect), encoded(values, app, clock())
+    return steps.result

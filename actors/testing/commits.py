@@ -5,12 +5,18 @@ import sqlite3
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from actors.connections import postgres, sqlite
+from actors.connections.django import Django
+from actors.connections.transaction import Transaction
 from actors.errors import UsageError
 from actors.store.sql import PlainScript, Rows
-from actors.tracked.transactions import Transaction, _Django, _SqlAlchemy
+
+if TYPE_CHECKING:
+    from actors.connections.sqlalchemy import SqlAlchemy
 
 # Gives True once the write is committed, False once it never will be, and None until then.
 Verdict = Callable[[], bool | None]
@@ -32,19 +38,21 @@ class Commits:
             connection.close()
 
     def watch(self, transaction: Transaction, marker: str) -> PlainScript[Verdict]:
-        if isinstance(transaction, _SqlAlchemy):
+        if _is_sqlalchemy(transaction):
             yield from _mark(marker)
             return self._at_its_commit(transaction, marker)
-        if isinstance(transaction, _Django) and (verdict := _in_a_test_case(transaction, marker)):
+        if isinstance(transaction, Django) and (verdict := _in_a_test_case(transaction, marker)):
             yield from _mark(marker)
             return verdict
         if transaction.is_postgres:
-            return (yield from self._watch_postgres(transaction.driver, marker))
-        return (yield from _watch_sqlite(transaction.driver, marker))
+            return (yield from self._watch_postgres(transaction, marker))
+        return (yield from _watch_sqlite(transaction, marker))
 
-    def _at_its_commit(self, transaction: _SqlAlchemy, marker: str) -> Verdict:
+    def _at_its_commit(self, transaction: "SqlAlchemy", marker: str) -> Verdict:
         """SQLAlchemy tells of a commit, also for a session that a test keeps inside an outer transaction."""
-        connection, driver, found = transaction._connection, transaction.driver, list[bool]()
+        connection: Any = transaction.connection
+        driver = connection.connection.dbapi_connection  # which is sync even for an async driver
+        found: list[bool] = []
         outermost = connection.get_transaction()
         if connection.dialect not in self._dialects:
             self._dialects.add(connection.dialect)
@@ -69,7 +77,7 @@ class Commits:
         if context.connection and context.statement is None:
             self._refused.append(context.connection.get_transaction())
 
-    def _watch_postgres(self, driver: Any, marker: str) -> PlainScript[Verdict]:
+    def _watch_postgres(self, transaction: Transaction, marker: str) -> PlainScript[Verdict]:
         """The server tells any connection what became of the transaction, or savepoint, that wrote a row."""
         yield from _mark(marker)
         ((outer, own),) = yield (
@@ -77,15 +85,46 @@ class Commits:
             {"id": marker},
         )
         number = outer + (own - outer) % 2**32  # a row has only the lower half
-        login, password = driver.info.dsn, driver.info.password
+        login = _login_of(transaction)
 
         def verdict() -> bool | None:
             if login not in self._observers:
-                self._observers[login] = sys.modules["psycopg"].connect(login, password=password, autocommit=True)
+                self._observers[login] = import_module("psycopg").connect(login, autocommit=True)
             ((status,),) = self._observers[login].execute("select txid_status(%s::bigint)", [number])
             return None if status == "in progress" else bool(status == "committed")
 
         return verdict
+
+
+def _is_sqlalchemy(transaction: Transaction) -> "TypeGuard[SqlAlchemy]":
+    """That module imports SQLAlchemy, so it is loaded only once a test has used one of its connections."""
+    module = sys.modules.get("actors.connections.sqlalchemy")
+    return module is not None and isinstance(transaction, module.SqlAlchemy)
+
+
+def _login_of(transaction: Transaction) -> str:
+    """What another connection needs to reach the same database."""
+    driver = transaction.driver
+    if isinstance(transaction, postgres.Asyncpg):
+        parameters = _asyncpg_login(driver)
+    else:
+        info = driver.info
+        given = info.dsn_parameters if hasattr(info, "dsn_parameters") else info.get_parameters()  # psycopg2 or 3
+        parameters = {name: value for name, value in given.items() if value} | {"password": info.password}
+    return str(import_module("psycopg.conninfo").make_conninfo(**parameters))
+
+
+def _asyncpg_login(driver: Any) -> dict[str, Any]:
+    """asyncpg has no public names for these."""
+    try:
+        address, given = driver._addr, driver._params
+        login = {"user": given.user, "password": given.password, "dbname": given.database}
+    except AttributeError:
+        raise UsageError(
+            "A sandbox cannot see the commits of this version of asyncpg. Use it through SQLAlchemy in this test."
+        ) from None
+    host, port = address.rsplit("/.s.PGSQL.", 1) if isinstance(address, str) else address
+    return login | {"host": host, "port": port}
 
 
 def markers_seen_by(transaction: Transaction) -> PlainScript[set[str]]:
@@ -116,9 +155,9 @@ def _has(driver: Any, marker: str, *, is_postgres: bool) -> bool:
     return bool(fetch(_finds_table(is_postgres)) and fetch(f"select 1 from {_TABLE} where id = '{marker}'"))
 
 
-def _in_a_test_case(transaction: _Django, marker: str) -> Verdict | None:
+def _in_a_test_case(transaction: Django, marker: str) -> Verdict | None:
     """Django's `TestCase` never commits, so the end of the outermost block within it stands for the commit."""
-    connection = sys.modules["django.db"].connections[transaction._connection.alias]
+    connection = sys.modules["django.db"].connections[transaction.connection.alias]
     own = [block for block in connection.atomic_blocks if not block._from_testcase]
     if len(own) == len(connection.atomic_blocks):
         return None
@@ -132,10 +171,13 @@ def _in_a_test_case(transaction: _Django, marker: str) -> Verdict | None:
     return verdict
 
 
-def _watch_sqlite(driver: sqlite3.Connection, marker: str) -> PlainScript[Verdict]:
+def _watch_sqlite(transaction: Transaction, marker: str) -> PlainScript[Verdict]:
+    driver = transaction.driver
     (path,) = (path for _, name, path in (yield "pragma database_list", {}) if name == "main")
     if not path and getattr(driver, "autocommit", None) is False:
         raise UsageError("A sandbox cannot see the commits of a database in memory with autocommit=False. Use a file.")
+    if not path and isinstance(transaction, sqlite.Aiosqlite):
+        raise UsageError("A sandbox cannot see the commits of a database in memory through aiosqlite. Use a file.")
     yield from _mark(marker, "" if path else "temporary")
     return partial(_in_a_file, driver, Path(path), marker) if path else partial(_in_memory, driver, marker)
 
@@ -143,7 +185,7 @@ def _watch_sqlite(driver: sqlite3.Connection, marker: str) -> PlainScript[Verdic
 def _is_in_transaction(driver: sqlite3.Connection) -> bool:
     try:
         return driver.in_transaction
-    except sqlite3.ProgrammingError:  # it is closed
+    except (sqlite3.ProgrammingError, ValueError):  # it is closed. The second is aiosqlite's
         return False
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from actors.app import App
 from actors.broker.messages import Envelope, new_id
+from actors.connections.transaction import Transaction
 from actors.jobs import SpareLine, Task
 from actors.protocol.actor_messages import UPKEEP
 from actors.store import letters, outbox, tables
@@ -18,7 +19,6 @@ from actors.testing.commits import Commits, Verdict, markers_seen_by
 from actors.testing.tracked import HOST, TrackedActor
 from actors.tracked import joins, message_rows, pruning, terms, upkeep
 from actors.tracked.rows import Row
-from actors.tracked.transactions import Transaction
 
 if TYPE_CHECKING:
     from actors.testing.world import World

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
 from actors.settings import Settings
 from actors.store import migrations, sql
 from actors.store.database import Database, check, is_postgres, label
 from actors.store.pool import Pool
 from actors.store.sql import PlainScript, Script, Statement
-from actors.tracked.transactions import Transaction
 from actors.tracked.waiting import Waits
 
 T = TypeVar("T")
@@ -27,6 +27,9 @@ _IDENTITY = Statement("select id, current_database() from $store")
 # Asking for a table that is missing would spoil the user's transaction.
 _HAS_TABLES = Statement("select to_regclass(:table) is not null")
 _FILES = Statement("pragma database_list")
+# SQLite waits for its write lock only in a transaction that has not read yet. So before we read, we run this: a write
+# that needs no table and changes no data.
+_TAKE_WRITE_LOCK = Statement("pragma main.incremental_vacuum(1)")
 
 
 class Client:
@@ -67,12 +70,12 @@ class Client:
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
         if transaction.is_postgres != is_postgres(self._location):
-            raise self._elsewhere()
+            raise self._elsewhere(transaction)
         self.prepare()
         return sql.in_dialect(self._checking(transaction, script, wake), self._dialect, self._app, time.time)
 
     def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> Script[T]:
-        yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite()
+        yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite(transaction)
         result = yield from script
         if jobs := frozenset(wake):
             transaction.after_commit(self._wakers.setdefault(jobs, partial(self.wake, jobs, _AFTER_COMMIT)))
@@ -84,22 +87,25 @@ class Client:
         ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
         if not has_tables or [tuple(row) for row in (yield _IDENTITY, {})] != [self._identity]:
             self._identity = None  # in case the store has been made anew
-            raise self._elsewhere()
+            raise self._elsewhere(transaction)
         with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
             self._checked.add(transaction.driver)
 
-    def _check_sqlite(self) -> Script[None]:
+    def _check_sqlite(self, transaction: Transaction) -> Script[None]:
         """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""
         (path,) = (path for _, name, path in (yield _FILES, {}) if name == "main")
         location = self._location
         if not (path and Path(location).exists() and Path(location).samefile(path)):
-            raise self._elsewhere()
+            raise self._elsewhere(transaction)
+        if transaction.driver.in_transaction:
+            _ = yield _TAKE_WRITE_LOCK, {}
         yield from migrations.steps_left(sql.SQLITE, location)
 
-    def _elsewhere(self) -> UsageError:
+    def _elsewhere(self, transaction: Transaction) -> UsageError:
         return UsageError(
             f"Nothing was written, since this connection does not reach the store at {label(self._location)}."
-            " Give a connection to that database and schema, or make this one the store with STORE_URL or App(store=)."
+            " Give a connection to that database, or make this one the store with STORE_URL or App(store=)."
+            + transaction.how_to_choose
         )
 
     def _keep_running(self) -> None:

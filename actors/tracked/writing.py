@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from actors import options as check
 from actors.broker.messages import Envelope
 from actors.broker.topology import Route
+from actors.connections.transaction import ScriptFor, Transaction
 from actors.errors import BadArguments, UsageError
 from actors.protocol.actor_messages import UPKEEP
 from actors.store import once, outbox
@@ -111,13 +112,16 @@ def schedule_name(name: object) -> str:
     return name.strip()
 
 
-def marking(app: "App", job: str, mark: str, run: str) -> Callable[[transactions.Transaction], PlainScript[bool]]:
+def marking(app: "App", job: str, mark: str, run: str) -> ScriptFor[bool]:
     """For `once`."""
     store = app.destination.store(app)
 
-    def script(transaction: transactions.Transaction) -> PlainScript[bool]:
+    def script(transaction: Transaction) -> PlainScript[bool]:
         if not transaction.is_open:
-            raise UsageError("once() needs an open transaction, so that its record commits with your work. Begin one.")
+            raise UsageError(
+                "once() needs an open transaction, so that its record commits with your work. This connection commits"
+                " each statement by itself: begin a transaction, or turn its autocommit off."
+            )
         return store.within(transaction, once.add(job, mark, run))
 
     return script

@@ -1,0 +1,1 @@
+"""Users' own database connections and engines. Nothing here imports a library that the user has not."""

@@ -1,0 +1,98 @@
+"""A user's connection through psycopg, psycopg2 or asyncpg."""
+
+import functools
+import re
+import sys
+from typing import Any, TypeVar
+
+from actors.connections.transaction import ScriptFor, Transaction, fetch, gives_rows
+from actors.store.sql import PARAMETER, PlainScript, Rows, Values, in_pyformat
+
+T = TypeVar("T")
+_IDLE = 0  # libpq's word for a connection that is in no transaction
+
+
+def is_in_a_pipeline(driver: Any) -> bool:
+    return bool(driver.pgconn.pipeline_status)
+
+
+class Psycopg(Transaction):
+    """Its cursors are plain ones, whatever the connection's factories make, and they prepare no statement."""
+
+    is_postgres = True
+
+    def execute(self, statement: str, values: Values) -> Rows:
+        return fetch(self._cursor(sys.modules["psycopg"].Cursor), in_pyformat(statement), values, prepare=False)
+
+    async def execute_async(self, statement: str, values: Values) -> Rows:
+        async with self._cursor(sys.modules["psycopg"].AsyncCursor) as cursor:
+            await cursor.execute(in_pyformat(statement), values, prepare=False)
+            return list(await cursor.fetchall()) if gives_rows(statement) else []
+
+    def _cursor(self, kind: Any) -> Any:
+        return kind(self.driver, row_factory=_plain_row)
+
+    def checking_if_open(self) -> PlainScript[bool]:
+        yield from ()
+        return not self.driver.autocommit or self.driver.info.transaction_status != _IDLE
+
+    def play(self, script_for: ScriptFor[T]) -> T:
+        """In a pipeline, the transaction's state is known only after a `pipeline()` block, which awaits all answers."""
+        if is_in_a_pipeline(self.driver):
+            with self.driver.pipeline():
+                pass
+        return super().play(script_for)
+
+    async def play_async(self, script_for: ScriptFor[T]) -> T:
+        if is_in_a_pipeline(self.driver):
+            async with self.driver.pipeline():
+                pass
+        return await super().play_async(script_for)
+
+
+def _plain_row(cursor: object) -> Any:
+    return with_text_decoded
+
+
+def with_text_decoded(row: Any) -> tuple[Any, ...]:
+    """In the encoding SQL_ASCII, psycopg gives text as bytes. We read nothing else as bytes on a user's connection."""
+    return tuple(value.decode() if isinstance(value, bytes) else value for value in row)
+
+
+class Psycopg2(Transaction):
+    is_postgres = True
+
+    def execute(self, statement: str, values: Values) -> Rows:
+        cursor = self.driver.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
+        return fetch(cursor, in_pyformat(statement), values)
+
+    def checking_if_open(self) -> PlainScript[bool]:
+        if not self.driver.autocommit:
+            return True
+        if self.driver.info.transaction_status == _IDLE:
+            _ = yield "select 1", {}  # inside `with connection:`, the first statement begins one in spite of autocommit
+        return bool(self.driver.info.transaction_status != _IDLE)
+
+
+class Asyncpg(Transaction):
+    is_postgres = True
+
+    async def execute_async(self, statement: str, values: Values) -> Rows:
+        text, names = _numbered(statement)
+        return [tuple(record.values()) for record in await self.driver.fetch(text, *(values[name] for name in names))]
+
+    def checking_if_open(self) -> PlainScript[bool]:
+        if not self.driver.is_in_transaction():
+            # SQLAlchemy begins its transaction only with the first statement. And asyncpg calls one that has failed
+            # not open, which this makes an error.
+            _ = yield "select 1", {}
+        return bool(self.driver.is_in_transaction())
+
+
+@functools.lru_cache(1000)
+def _numbered(statement: str) -> tuple[str, list[str]]:
+    """With `$1` for `:job`, and the names in the order of their numbers."""
+    # Our JSON is text already. As a `json` parameter, it would go through any codec that the user has set for that.
+    statement = re.sub(r"cast\((:\w+) as json\)", r"cast(cast(\1 as text) as json)", statement)
+    names = list(dict.fromkeys(PARAMETER.findall(statement)))
+    return PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", statement), names

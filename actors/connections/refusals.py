@@ -1,0 +1,47 @@
+"""Says what to change when a user's connection cannot take our write."""
+
+import contextlib
+from collections.abc import Iterator
+
+from actors.connections.transaction import Transaction
+from actors.errors import UsageError
+
+FAILED = "Nothing was written, since an earlier statement of this transaction has failed. Roll it back first."
+_READ_ONLY = (
+    "Nothing was written, since this connection or its transaction is read-only. Roll back, and give one that can"
+    " write to the primary database."
+)
+_NO_RIGHT = (
+    "Nothing was written, since this connection's role may not use the store's tables. Roll back. Then grant that role"
+    " `usage` on the store's schema, and `select, insert, update, delete` on its tables, which are named perennial_*."
+)
+
+
+def other_vendor(name: str) -> UsageError:
+    return UsageError(f"The connection is to {name}, and the store must be PostgreSQL or SQLite.")
+
+
+@contextlib.contextmanager
+def explained(transaction: Transaction) -> Iterator[None]:
+    """Other errors stay as they are, since the user's code may catch them, as to retry after a deadlock."""
+    try:
+        yield
+    except Exception as error:
+        match _code_of(error):
+            case "25006" | "SQLITE_READONLY":
+                raise UsageError(_READ_ONLY + transaction.how_to_choose) from error
+            case "25P02":
+                raise UsageError(FAILED) from error
+            case "42501":
+                raise UsageError(_NO_RIGHT) from error
+        raise
+
+
+def _code_of(error: BaseException | None) -> object:
+    """Each driver has its own name for the database's code. SQLAlchemy and Django wrap the driver's error."""
+    while error:
+        for name in ("sqlstate", "pgcode", "sqlite_errorname"):
+            if code := getattr(error, name, None):
+                return code
+        error = error.__cause__
+    return None

@@ -1,0 +1,91 @@
+"""A user's SQLAlchemy `Connection` or `Session`. The async ones get here through their `run_sync`."""
+
+from collections.abc import Callable
+
+import sqlalchemy
+from sqlalchemy.orm import Session
+
+from actors.connections import postgres, sqlite
+from actors.connections.refusals import FAILED, other_vendor
+from actors.connections.transaction import Transaction
+from actors.errors import UsageError
+from actors.store.sql import PlainScript, Rows, Values
+
+_DRIVERS: dict[str, type[Transaction]] = {
+    "psycopg": postgres.Psycopg,
+    "psycopg2": postgres.Psycopg2,
+    "asyncpg": postgres.Asyncpg,
+    "pysqlite": sqlite.Sqlite3,
+    "aiosqlite": sqlite.Aiosqlite,
+}
+# A session that sends reads to a replica tells a write by its clause. This one is shown to it, and is never run.
+_A_WRITE = sqlalchemy.update(sqlalchemy.table("perennial_runs"))
+_HOW_TO_CHOOSE = (
+    ' To pick one of a session\'s connections, give session.connection(bind_arguments={"bind": engine}) in its place.'
+)
+
+
+class SqlAlchemy(Transaction):
+    def __init__(self, db: Session | sqlalchemy.Connection) -> None:
+        self._session = db if isinstance(db, Session) else None
+        self.connection = _for_writing(db) if isinstance(db, Session) else db
+        self.how_to_choose = _HOW_TO_CHOOSE if self._session else ""
+        super().__init__(self.connection.connection.driver_connection)
+        self._bare = _kind_of_driver(self.connection.dialect)(self.driver)
+        self.is_postgres = self._bare.is_postgres
+        if isinstance(self._bare, postgres.Psycopg) and postgres.is_in_a_pipeline(self.driver):
+            raise UsageError("SQLAlchemy cannot read rows inside psycopg's pipeline(). Make this call outside it.")
+
+    def checking_if_open(self) -> PlainScript[bool]:
+        """It asks the driver, since SQLAlchemy may not know how that was set up."""
+        if not self.connection.in_transaction():
+            self.connection.begin()  # as our first statement would, so that any listener for that event runs now
+        return self._bare.checking_if_open()
+
+    def execute(self, statement: str, values: Values) -> Rows:
+        # An engine that streams results would put even an insert in a server-side cursor.
+        options = {"stream_results": False, "yield_per": None}
+        result = self.connection.execute(sqlalchemy.text(statement), values, execution_options=options)
+        if not result.returns_rows:
+            return []
+        return [postgres.with_text_decoded(row) if self.is_postgres else tuple(row) for row in result]
+
+    def _listen_for_commit(self, function: Callable[[], None]) -> None:
+        """A connection tells only of a commit that is about to be made, so a wake-up is repeated a little later."""
+        target, event = (self._session, "after_commit") if self._session else (self.connection, "commit")
+        key = f"perennial {event}"
+        if not hasattr(target, key):
+            waiting: list[Callable[[], None]] = []
+            setattr(target, key, waiting)
+
+            def call_all(_: object) -> None:
+                if not (self._session and self._session.in_nested_transaction()):
+                    while waiting:
+                        waiting.pop()()
+
+            sqlalchemy.event.listen(target, event, call_all)
+        if function not in (functions := getattr(target, key)):
+            functions.append(function)
+
+
+def _for_writing(session: Session) -> sqlalchemy.Connection:
+    if not session.is_active:
+        raise UsageError(FAILED)
+    try:
+        bind = session.get_bind(mapper=None, clause=_A_WRITE)
+    except Exception as error:  # `get_bind` may be the user's own, or one for shards, and need a model
+        raise UsageError(
+            f"Nothing was written, since this session picks its database by the model.{_HOW_TO_CHOOSE}"
+        ) from error
+    return session.connection(bind_arguments={"bind": bind})
+
+
+def _kind_of_driver(dialect: sqlalchemy.Dialect) -> type[Transaction]:
+    if dialect.name not in ("postgresql", "sqlite"):
+        raise other_vendor(dialect.name)
+    if dialect.driver not in _DRIVERS:
+        raise UsageError(
+            f"Nothing was written, since we cannot tell whether {dialect.driver} has a transaction open. Use an engine"
+            f" with one of these drivers: {', '.join(_DRIVERS)}."
+        )
+    return _DRIVERS[dialect.driver]

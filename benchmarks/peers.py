@@ -37,12 +37,14 @@ def _rate_of_draining(broker, case, count):
 
 
 def drain(broker):
+    """No-op tasks. "With headers" adds the W3C trace header that every message of an app with tracing carries."""
+    ours = [OURS, Case("Perennial, with headers", {"headers": True})]
     tuned = [
         Case("Celery, tuned", _CELERY_DEEP, f"-P solo {_QUIET}"),
         Case("Dramatiq, tuned", {}, "-t 1", {"dramatiq_queue_prefetch": "1000"}),
         Case("taskiq, tuned", {"type": "classic", "prefetch": 1000}, _TASKIQ_QUIET),
     ]
-    for case in (OURS, PIKA, Case("pika, classic", {"type": "classic"}), *DEFAULTS, *tuned):
+    for case in (*ours, PIKA, Case("pika, classic", {"type": "classic"}), *DEFAULTS, *tuned):
         yield "no-op tasks a second", case, _rate_of_draining(broker, case, 50_000 if case.is_peer else 100_000)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from actors.broker.channels import Outgoing, publish
 from actors.broker.confirms import Confirm, Confirms, Receipt
 from actors.broker.declarations import Declarations
 from actors.broker.failures import unanswering
-from actors.broker.frame_writer import FrameWriter, Outgoing
 from actors.broker.rpc import Schedule
 
 
@@ -20,9 +20,11 @@ class ConfirmChannel:
     our numbers and the broker's out of step.
     """
 
-    def __init__(self, connection: Any, schedule: Schedule, writer: FrameWriter, declarations: Declarations) -> None:
+    def __init__(self, connection: Any, schedule: Schedule, declarations: Declarations) -> None:
         self.last_error: Exception | None = None  # why the last channel was given up
-        self._connection, self._schedule, self._writer, self._declarations = connection, schedule, writer, declarations
+        self._connection = connection
+        self._schedule = schedule
+        self._declarations = declarations
         self._inbox: dict[object, tuple[Sequence[Outgoing], Iterable[Confirm]]] = {}
         self._closed = False
         self._channel: Any = None
@@ -68,7 +70,7 @@ class ConfirmChannel:
         try:
             if self._ready:
                 unwritten, self._unwritten = self._unwritten, []
-                self._writer.publish(self._channel, unwritten)
+                publish(self._channel, unwritten)
             elif self._unwritten and self._channel is None:
                 self._open()
         except Exception as error:  # what was numbered and not written would shift all later confirms

@@ -1,4 +1,4 @@
-"""One connection to the broker. This is the only file that imports pika.
+"""One connection to the broker.
 
 Publishes, confirms and deliveries are handled on pika's I/O thread, through the plain channel inside its thread-safe
 one, which would add a thread and a hand-over to each. So no callback given to a connection may wait for anything.
@@ -8,35 +8,34 @@ import contextlib
 import itertools
 import logging
 import re
+import socket
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, Self
+from queue import SimpleQueue
+from typing import Any
 
 import pika
-from pika import data, exceptions
+from pika import exceptions
 
 from actors.broker.addresses import Address
-from actors.broker.cast_channel import CastChannel
+from actors.broker.channels import CastChannel, Outgoing, message_of
 from actors.broker.confirm_channel import ConfirmChannel
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe, too_old
-from actors.broker.frame_reader import FrameReader
-from actors.broker.frame_writer import FrameWriter, Outgoing
 from actors.broker.messages import Message, new_id
+from actors.broker.pika_private import ConsumerChannel, Internals
 from actors.broker.rpc import Request, Rpc
-from actors.broker.subscription import Subscription, message_of
+from actors.broker.subscription import Subscription
 from actors.broker.topology import BELOW_OTHERS, QUIET, Route
-from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
 
 __all__ = ["Connection", "Outgoing"]
 
 PATIENCE = 10.0
 OLDEST_RABBITMQ = (3, 10)
-_LISTENER = "listener"  # a consumer's tag
 _NUMBER = re.compile(r"\d+")
 
 # pika logs a traceback for each failed connect. We report the cause ourselves, once.
@@ -75,13 +74,17 @@ class Connection:
         finally:
             for inner in refused:
                 _close_poller(inner)
-        self._rpc = Rpc(self._connection._connection, self._schedule)
-        self.reader = FrameReader(self._connection._connection)
-        self.writer = FrameWriter(self._connection._connection, data.encode_table)
-        self.declarations = Declarations(self._rpc)
-        self._confirming = ConfirmChannel(self._connection._connection, self._schedule, self.writer, self.declarations)
-        self._casting = CastChannel(self._connection._connection, self.writer, self._on_channel_close)
-        server: dict[str, Any] = self._connection._connection.server_properties or {}
+        try:
+            self._internals = Internals(self._connection)
+        except UsageError:
+            self._connection.abort(0)
+            raise
+        self._plain = self._internals.plain
+        self.rpc = Rpc(self._plain, self.schedule)
+        self.declarations = Declarations(self.rpc)
+        self._confirming = ConfirmChannel(self._plain, self.schedule, self.declarations)
+        self._casting = CastChannel(self._plain, self._on_channel_close)
+        server: dict[str, Any] = self._plain.server_properties or {}
         self.version = tuple(map(int, _NUMBER.findall(str(server.get("version")))[:3]))
         try:
             if server.get("product") == "RabbitMQ" and self.version < OLDEST_RABBITMQ:
@@ -89,8 +92,6 @@ class Connection:
             with self._translated():
                 self._connection.add_on_connection_blocked_callback(lambda *_: self._block(True))
                 self._connection.add_on_connection_unblocked_callback(lambda *_: self._block(False))
-                self._schedule(self.reader.install)
-                self._schedule(self.writer.install)
         except BrokerUnavailable:
             self.close()
             raise
@@ -102,11 +103,11 @@ class Connection:
 
     @property
     def is_open(self) -> bool:
-        return bool(self._connection._connection.is_open)
+        return self._plain.is_open
 
     @property
     def most_channels(self) -> int:
-        return int(self._connection._connection.params.channel_max)
+        return self._plain.params.channel_max
 
     @property
     def may_publish(self) -> bool:
@@ -118,17 +119,17 @@ class Connection:
 
     def check_confirms(self) -> None:
         """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
-        if not self._connection._ioloop_thread.is_alive():  # pika tells nobody if it crashes
+        if not self._internals.io_thread.is_alive():  # pika tells nobody if it crashes
             self._abandoned = True
             self.fail("pika's I/O thread has ended")
         if self.unconfirmed:
             with contextlib.suppress(BrokerUnavailable):
-                self._schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
+                self.schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
         """For a caller whose confirm never came. Every unconfirmed publish on that channel gets the receipt "lost"."""
         with contextlib.suppress(BrokerUnavailable):
-            self._schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
+            self.schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
 
     def fail(self, problem: str) -> None:
         self._problem = self._problem or problem
@@ -154,7 +155,7 @@ class Connection:
         for go_on in self._unanswered.copy():
             go_on(ConnectionError())
 
-    def _schedule(self, function: Callable[[], None]) -> None:
+    def schedule(self, function: Callable[[], None]) -> None:
         """Has pika's I/O thread call a function. An error fails the connection, or it would end the thread silently."""
 
         def guarded() -> None:
@@ -189,31 +190,20 @@ class Connection:
             del self._held_back[threading.get_ident()]
             try:
                 if calls:
-                    self._schedule(make_calls)
+                    self.schedule(make_calls)
             except BrokerUnavailable:
                 self._lose_unanswered()
 
-    def open_channel(self, on_open: Callable[[Any], None]) -> Any:
-        """A plain channel. Like `call_later` and the `writer`, this is only for pika's I/O thread."""
-        return self._connection._connection.channel(on_open_callback=on_open)
+    def open_channel(self, on_open: Callable[[ConsumerChannel], None]) -> ConsumerChannel:
+        """A channel to consume on. Like `call_later`, this is only for pika's I/O thread."""
+        return self._internals.open_consumer_channel(on_open)
 
     def call_later(self, seconds: float, function: Callable[[], None]) -> None:
-        self._connection._connection.ioloop.call_later(seconds, function)
+        self._plain.ioloop.call_later(seconds, function)
 
     def _on_channel_close(self, _: object, reason: BaseException) -> None:
         if isinstance(reason, exceptions.ChannelClosedByBroker):
             self.fail(describe(reason))
-
-    def _watch(self, channel: Any) -> None:
-        """pika has no public way to hear why the broker closed a channel."""
-
-        def register() -> None:
-            if channel.is_open:
-                channel._channel.add_on_close_callback(self._on_channel_close)
-            else:
-                self.fail("the broker closed a channel")
-
-        self._connection.add_callback_threadsafe(register)
 
     @contextlib.contextmanager
     def _translated(self, *, fatal: bool = True) -> Iterator[None]:
@@ -242,7 +232,7 @@ class Connection:
     def prepare_soon(self, route: Route, done: Callable[[Exception | None], None] = lambda _: None) -> None:
         """Like `prepare`, without waiting. `done` is called with any error, unless the broker never answers."""
         try:
-            self._schedule(lambda: self.declarations.start(route, done))
+            self.schedule(lambda: self.declarations.start(route, done))
         except BrokerUnavailable as error:
             done(error)
 
@@ -280,7 +270,7 @@ class Connection:
         self._unanswered.add(go_on)
         self.prepare_soon(route, go_on)
         with contextlib.suppress(BrokerUnavailable):
-            self._schedule(lambda: self.call_later(PATIENCE, lambda: go_on(TimeoutError())))
+            self.schedule(lambda: self.call_later(PATIENCE, lambda: go_on(TimeoutError())))
 
     def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
         """Publishes, and calls `confirm` once for each message, in any order. If it raises, nothing was published.
@@ -328,28 +318,30 @@ class Connection:
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
         """Listens to exchanges through a queue that ends with this connection, and drops its oldest when it is full."""
-        queue = f"{routes[0].exchange}.listener.{new_id()[:12]}"
+        name = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         self.has_consumers = True
+        answers = SimpleQueue[Any]()
 
-        def receive(_: object, __: object, properties: Any, body: bytes) -> None:
+        def receive(_channel: object, _method: object, properties: Any, body: bytes) -> None:
             deliver(message_of(properties, body))
 
-        def receive_plain(message: Message, *_: object) -> None:
-            deliver(message)
-
-        with self._translated():
-            channel = self._connection.channel()
-            self._watch(channel)
-            channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
+        def subscribe(channel: ConsumerChannel) -> None:
+            channel.add_on_cancel_callback(lambda _: self.fail(f"{name} has gone"))
+            # Only the last request asks for an answer. If an earlier one is refused, the channel closes.
+            channel.queue_declare(name, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
             for route in routes:
-                self.prepare(route)
-                channel.queue_bind(queue, route.exchange, route.key)
-            channel.add_on_cancel_callback(lambda _: self.fail(f"{queue} has gone"))
-            self.reader.consumers[channel._channel.channel_number, _LISTENER.encode()] = receive_plain
-            consume: Callable[..., object] = partial(
-                channel._channel.basic_consume, queue, receive, auto_ack=True, consumer_tag=_LISTENER
-            )
-            channel._blocking_rpc("basic_consume", lambda done: consume(callback=done), PATIENCE)
+                channel.queue_bind(name, route.exchange, route.key)
+            channel.basic_consume(name, receive, auto_ack=True, callback=answers.put)
+
+        def closed(channel: object, reason: BaseException) -> None:
+            self._on_channel_close(channel, reason)
+            answers.put(reason)
+
+        for route in routes:
+            self.prepare(route)
+        with self._translated():
+            self.schedule(lambda: self.open_channel(subscribe).add_on_close_callback(closed))
+            self.rpc.wait(answers, PATIENCE)
 
     def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""
@@ -372,11 +364,11 @@ class Connection:
         def ask() -> None:
             self.call_later(PATIENCE, lambda: done(TimeoutError()))
             # Not shared with a request that is under way, whose answer may be from before our last publish.
-            self._rpc.start(object(), lambda channel, to: channel.queue_declare(queue, passive=True, callback=to), done)
+            self.rpc.start(object(), lambda channel, to: channel.queue_declare(queue, passive=True, callback=to), done)
 
         self._unanswered.add(done)
         try:
-            self._schedule(ask)
+            self.schedule(ask)
         except BrokerUnavailable as error:
             done(error)
 
@@ -389,7 +381,7 @@ class Connection:
 
     def _find(self, name: str, request: Request, timeout: float) -> Any:
         try:
-            return self._rpc.call(("find", name), request, timeout).method
+            return self.rpc.call(("find", name), request, timeout).method
         except exceptions.ChannelClosedByBroker as error:
             if error.reply_code != 404:
                 raise
@@ -397,14 +389,12 @@ class Connection:
 
     def delete(self, queue: str) -> None:
         with self._translated():
-            self._rpc.call(
-                ("delete", queue), lambda channel, done: channel.queue_delete(queue, callback=done), PATIENCE
-            )
+            self.rpc.call(("delete", queue), lambda channel, done: channel.queue_delete(queue, callback=done), PATIENCE)
 
     def answers(self, timeout: float) -> bool:
         """Whether the broker answers a request that involves no queue."""
         try:
-            self._rpc.call("ping", lambda channel, done: channel.basic_qos(callback=done), timeout)
+            self.rpc.call("ping", lambda channel, done: channel.basic_qos(callback=done), timeout)
         except Exception:
             return False
         return True
@@ -417,19 +407,21 @@ class Connection:
         self.fail("the connection was closed")
         self._connection.abort(0)
         self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
-        self._connection._ioloop_thread.join(0.5)
+        self._internals.io_thread.join(0.5)
         self._confirming.close()
         self._lose_unanswered()
-        _close_poller(self._connection._connection)
+        _close_poller(self._plain)
 
-    @property
-    def _socket(self) -> Any:
-        return getattr(self._connection._connection._transport, "_sock", None)
+    def cut(self) -> None:
+        """Ends the connection at once, without a goodbye. The broker takes back all its messages in one step."""
+        if sock := self._internals.socket:
+            with contextlib.suppress(OSError):  # it has ended already
+                sock.shutdown(socket.SHUT_RDWR)
 
     def disown(self) -> None:
         """Closes the socket without telling the broker, as a forked child must."""
-        if self._socket is not None:
-            self._socket.close()
+        if sock := self._internals.socket:
+            sock.close()
 
 
 def _close_poller(inner: Any) -> None:
@@ -438,21 +430,8 @@ def _close_poller(inner: Any) -> None:
         inner.ioloop.close()
 
 
-class _Parameters(pika.ConnectionParameters):
-    """Without pika's checks and deep copies, which would cost each new actor a twentieth of its memory."""
-
-    _DEFAULTS = pika.ConnectionParameters()
-
-    def __init__(self, **fields: object) -> None:
-        for slot in pika.connection.Parameters.__slots__:
-            setattr(self, slot, fields.get(slot[1:], getattr(self._DEFAULTS, slot)))
-
-    def __deepcopy__(self, _: object) -> Self:
-        return self
-
-
-def _parameters_for(address: Address, name: str, timeout: float) -> _Parameters:
-    parameters = _Parameters(
+def _parameters_for(address: Address, name: str, timeout: float) -> pika.ConnectionParameters:
+    parameters = pika.ConnectionParameters(
         host=address.host,
         port=address.port,
         virtual_host=address.vhost,

@@ -2,14 +2,13 @@
 
 import contextlib
 import itertools
-import socket
 import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from actors.broker.channels import message_of, publish
 from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unanswering
-from actors.broker.frame_reader import Deliver
 from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
 from actors.broker.topology import QUIET, Route, lock_of
@@ -18,10 +17,10 @@ from actors.errors import BrokerUnavailable
 if TYPE_CHECKING:
     from actors.broker.connection import Connection
 
+Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
+
 PATIENCE = 5  # seconds, for each answer of the broker
 _LOCKED = 405
-# All that RabbitMQ 3 takes by default. It can only become a dead letter, and a longer one could not be stored.
-_LONGEST_BODY = 128 * 2**20
 
 
 class Subscription:
@@ -45,11 +44,10 @@ class Subscription:
         # The rest belongs to pika's I/O thread.
         self._channel: Any = None
         self._early: list[Callable[[], None]] | None = []  # what was asked for before the channel opened
-        self._consumers: set[str] = set()
         self._may_have_lock = False
         self._closed, self._watching, self._silent_for = False, False, 0
         with contextlib.suppress(BrokerUnavailable):  # the connection's `problem` says so
-            connection._schedule(lambda: self._declare(route))
+            connection.schedule(lambda: self._declare(route))
 
     @property
     def is_served(self) -> bool:
@@ -60,25 +58,21 @@ class Subscription:
         """Adds a consumer, and gives its name."""
         name, served, queue = next(self._names), self.connection.served, self.queue
 
-        def guarded(message: Message, tag: int, redelivered: bool, key: str) -> None:
+        def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
             served[queue] = time.monotonic()
+            key = method.routing_key
+            if not isinstance(key, str):  # pika leaves one that is not UTF-8 as bytes
+                key = key.decode(errors="replace")
             try:
-                deliver(message, tag, redelivered, key)
+                deliver(message_of(properties, body), method.delivery_tag, method.redelivered, key)
             except Exception as error:  # pika would report only a lost connection
                 self.connection.fail(describe(error))
-
-        def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
-            key = method.routing_key  # pika leaves one that is not UTF-8 as bytes
-            key = key if isinstance(key, str) else key.decode(errors="replace")
-            guarded(message_of(properties, body), method.delivery_tag, method.redelivered, key)
 
         def accepted(_: object) -> None:
             served[queue] = time.monotonic()
             self._note_answer()
 
         def request() -> None:
-            self._consumers.add(name)
-            self.connection.reader.consumers[self._channel.channel_number, name.encode()] = guarded
             self._channel.basic_qos(prefetch_count=prefetch)
             arguments = {"x-priority": priority} if priority else None
             self._channel.basic_consume(queue, receive, consumer_tag=name, arguments=arguments, callback=accepted)
@@ -88,12 +82,7 @@ class Subscription:
 
     def cancel(self, consumer: str) -> None:
         """Cancels a consumer. What it has delivered can still be acknowledged."""
-
-        def accepted(_: object) -> None:
-            self._forget(consumer)
-            self._note_answer()
-
-        self._ask(lambda: self._channel.basic_cancel(consumer, accepted))
+        self._ask(lambda: self._channel.basic_cancel(consumer, self._note_answer))
 
     def count(self, tell: Callable[[int, int], None]) -> None:
         """Tells how many messages wait in the queue, and how many consumers it has."""
@@ -126,7 +115,7 @@ class Subscription:
     def cast(self, route: Route, message: Message) -> None:
         """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
         if self.connection.may_publish:
-            self._soon(lambda: self.connection.writer.publish(self._channel, [(route, message)]))
+            self._soon(lambda: publish(self._channel, [(route, message)]))
 
     def ack(self, *tags: int, through: int = 0) -> None:
         """`through` stands for that tag and all before it."""
@@ -159,7 +148,7 @@ class Subscription:
 
     def close(self) -> None:
         with contextlib.suppress(BrokerUnavailable):
-            self.connection._schedule(self._close)
+            self.connection.schedule(self._close)
 
     def give_up(self, problem: str) -> None:
         """Ends it because the queue is silent. Unless other queues answer, the fault may be the node's, so we leave."""
@@ -174,8 +163,7 @@ class Subscription:
 
         A clean close cancels our consumers first, so the next reader would start while we still hold messages.
         """
-        with contextlib.suppress(Exception):
-            self.connection._socket.shutdown(socket.SHUT_RDWR)
+        self.connection.cut()
 
     def _end(self, problem: str) -> None:
         if not (self.problem or self._closed):
@@ -208,7 +196,7 @@ class Subscription:
                 action()
 
         with contextlib.suppress(BrokerUnavailable):  # the broker has taken its messages back
-            self.connection._schedule(act)
+            self.connection.schedule(act)
 
     # On pika's I/O thread
 
@@ -224,7 +212,6 @@ class Subscription:
         self.connection.declarations.start(route, declared)
 
     def _opened(self, channel: Any) -> None:
-        _keep_deep_messages(channel)
         channel.add_on_cancel_callback(lambda _: self._gone(cancelled(self.queue)))
         channel.add_on_return_callback(lambda *_: self._gone(f"{self.queue} has gone"))
         early, self._early = self._early or [], None
@@ -233,13 +220,12 @@ class Subscription:
         self._note_answer()
 
     def _refused(self, error: Exception) -> None:
-        self._forget(*self._consumers)
         code = getattr(error, "reply_code", None)
         if self._may_have_lock and code == _LOCKED:
             self.is_locked_out = True
         elif self._may_have_lock and self.connection.is_open:  # it belongs to the connection, and outlasts the channel
             name = lock_of(self.queue)
-            self.connection._rpc.start(
+            self.connection.rpc.start(
                 name, lambda channel, done: channel.queue_delete(name, callback=done), lambda _: None
             )
         if code == 404:
@@ -276,32 +262,7 @@ class Subscription:
             self._watching = True
             self.connection.call_later(1, tick)
 
-    def _forget(self, *consumers: str) -> None:
-        for name in consumers:
-            self._consumers.discard(name)
-            self.connection.reader.consumers.pop((self._channel.channel_number, name.encode()), None)
-
     def _close(self) -> None:
         self._closed = True
-        self._forget(*self._consumers)
-        with contextlib.suppress(Exception):  # there is no channel yet, or it is closed already
-            # Or pika would cancel them first. If the node died just then, their messages would stay with it.
-            self._channel._consumers.clear()
-            self._channel.close()
-
-
-def _keep_deep_messages(channel: Any) -> None:
-    """pika throws a message away if its headers nest more than 32 deep. We take it without its properties."""
-    on_deliver = channel._on_deliver
-
-    def deliver(method: object, header: Any, body: bytes) -> None:
-        header.decode_error = None
-        on_deliver(method, header, body)
-
-    channel._on_deliver = deliver
-
-
-def message_of(properties: Any, body: bytes) -> Message:
-    return Message(
-        body[:_LONGEST_BODY], properties.type, properties.message_id, properties.timestamp, properties.headers
-    )
+        if self._channel is not None and not (self._channel.is_closing or self._channel.is_closed):
+            self._channel.close_without_cancelling()

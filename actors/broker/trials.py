@@ -14,7 +14,7 @@ _Done = Callable[[object], None]
 
 def _ask(connection: Connection, request: Request, timeout: float = _PATIENCE) -> Any:
     try:
-        return connection._rpc.call(object(), request, timeout)
+        return connection.rpc.call(object(), request, timeout)
     except Exception as error:
         raise as_ours(error, connection.address) from None
 
@@ -22,7 +22,7 @@ def _ask(connection: Connection, request: Request, timeout: float = _PATIENCE) -
 def _refusal(connection: Connection, request: Request, *expected: int) -> int | None:
     """The code with which the broker refuses a request, if it does. Any other failure is raised."""
     try:
-        connection._rpc.call(object(), request, _PATIENCE)
+        connection.rpc.call(object(), request, _PATIENCE)
     except Exception as error:
         if (code := getattr(error, "reply_code", None)) not in expected:
             raise as_ours(error, connection.address) from None
@@ -42,7 +42,7 @@ def has_leader(connection: Connection, queue: str, timeout: float) -> bool:
         channel.basic_cancel(consumer, done)
 
     try:
-        connection._rpc.call(object(), request, timeout)
+        connection.rpc.call(object(), request, timeout)
     except TimeoutError:
         if connection.problem:
             raise connection.lost() from None
@@ -87,7 +87,3 @@ def may_bind(connection: Connection, queue: str, exchange: str) -> bool:
         channel.queue_unbind(queue, exchange, ",trial", callback=done)
 
     return not _refusal(connection, request, _FORBIDDEN)
-
-
-def most_channels(connection: Connection) -> int:
-    return int(connection._connection._connection.params.channel_max)

@@ -12,6 +12,9 @@ if "tasks" in OPTIONS:
 else:
     options["processes"] = OPTIONS["workers"]
 
+if OPTIONS.get("headers"):
+    app.on_send(lambda: {"traceparent": f"00-{'5' * 32}-{'7' * 16}-01"})
+
 if OPTIONS.get("waits"):
     import asyncio
 

@@ -63,7 +63,7 @@ def _without_other_queues(route: Route) -> Route:
 
 def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
     """Each request under way takes one of the connection's channels."""
-    with ThreadPoolExecutor(max(1, min(_AT_ONCE, trials.most_channels(connection) // 2))) as pool:
+    with ThreadPoolExecutor(max(1, min(_AT_ONCE, connection.most_channels // 2))) as pool:
         return dict(zip(queues, pool.map(work, queues), strict=True))
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from actors import App
-from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import KEPT_AWAKE, AppSpec
@@ -21,7 +20,7 @@ _SUPERVISORS_CHANNELS = 16
 def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) -> Iterator[Finding]:
     jobs_in = Counter(job.pool for job in spec.jobs)
     channels = max(_SUPERVISORS_CHANNELS, max(jobs_in.values(), default=0) + _SPARE_CHANNELS)
-    if (allowed := trials.most_channels(connection)) < channels:
+    if (allowed := connection.most_channels) < channels:
         text = f"A connection needs up to {channels:,}, and may have {allowed:,}."
         yield Finding("channels", "problem", f"{text} Raise channel_max, or split large groups.")
 

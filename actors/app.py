@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
-from actors import arguments
+from actors import arguments, scopes
 from actors import options as check
 from actors.arguments import Payload
 from actors.broker.topology import Topology
 from actors.errors import BadArguments, UsageError, did_you_mean
+from actors.hooks import ActorHooks, Only
 from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
@@ -57,22 +58,25 @@ class App:
         broker: str | None = None,
         store: object = None,
         defaults: Defaults | None = None,
+        scope: str | None = None,
         **unknown: None,
     ) -> None:
         for option in unknown:
-            raise UsageError(f"App has no option {option!r}. {did_you_mean(option, ['broker', 'store', 'defaults'])}")
+            known = ("broker", "store", "defaults", "scope")
+            raise UsageError(f"App has no option {option!r}. {did_you_mean(option, known)}")
         if not isinstance(broker, str | None):
             raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
         self.name = check.word(name, "an app", 50)
         self.settings = Settings(broker, None if store is None else store_as_text(store))
         self.defaults = check.defaults({} if defaults is None else defaults)
+        self.scope = scopes.header_name(scope)  # empty if it has none
         self.topology = Topology(self.name)
         self.destination: Destination = ToBroker(self.settings)
         self.jobs: dict[str, Job[Any, Any]] = {}
         self.task_count = 0  # with subscribers
         self.registered_types: Registry = {}
-        self.start_hooks: list[Callable[[], object]] = []
-        self.stop_hooks: list[Callable[[], object]] = []
+        self.start_hooks = ActorHooks("on_start")
+        self.stop_hooks = ActorHooks("on_stop")
         self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
@@ -131,18 +135,26 @@ class App:
         self.dead_hooks.append(hook.name)
         return hook
 
-    def on_start(self, function: Hook) -> Hook:
-        """Declares a function that is called once in each actor, before its first run."""
-        if not callable(function) or inspect.isgeneratorfunction(function):
-            raise UsageError("@app.on_start takes a function with no `yield`. To wrap each run, use @app.around.")
-        self.start_hooks.append(function)
+    @overload
+    def on_start(self, function: Hook, *, only: Only = None) -> Hook: ...
+    @overload
+    def on_start(self, *, only: Only = None) -> Callable[[Hook], Hook]: ...
+    def on_start(self, function: Any = None, *, only: Only = None) -> Any:
+        """Is called once in each actor, before its first run. `only` names the jobs or groups whose actors call it."""
+        if function is None:
+            return lambda function: self.on_start(function, only=only)
+        self.start_hooks.add(function, only)
         return function
 
-    def on_stop(self, function: Hook) -> Hook:
-        """Is called once in each actor, after its last run."""
-        if not callable(function) or inspect.isgeneratorfunction(function):
-            raise UsageError("@app.on_stop takes a function with no `yield`. To wrap each run, use @app.around.")
-        self.stop_hooks.append(function)
+    @overload
+    def on_stop(self, function: Hook, *, only: Only = None) -> Hook: ...
+    @overload
+    def on_stop(self, *, only: Only = None) -> Callable[[Hook], Hook]: ...
+    def on_stop(self, function: Any = None, *, only: Only = None) -> Any:
+        """Is called once in each actor, after its last run. `only` names the jobs or groups whose actors call it."""
+        if function is None:
+            return lambda function: self.on_stop(function, only=only)
+        self.stop_hooks.add(function, only)
         return function
 
     def on_send(self, function: SendHook) -> SendHook:
@@ -228,8 +240,10 @@ class App:
             subscriber.signature.check_same(fields, decoded)
         return payload
 
-    def publish_encoded(self, event: Event, payloads: list[Payload]) -> list[str]:
-        return self._send(event, payloads, SendOptions()).now()
+    def publish_encoded(
+        self, event: Event, payloads: list[Payload], headers: dict[str, str] | None = None
+    ) -> list[str]:
+        return self._send(event, payloads, SendOptions(headers=headers)).now()
 
     def _send(self, event: Event, payloads: list[Payload], options: SendOptions) -> Send:
         route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
@@ -245,6 +259,8 @@ class App:
         for job in self.jobs.values():
             if isinstance(job, Task):
                 _ = job.signature.decoder, job.is_tracked and job.results
+        self.start_hooks.check_names(self.jobs.values())
+        self.stop_hooks.check_names(self.jobs.values())
         jobs = [job.spec() for job in self.jobs.values()]
         broker, store = self.settings.app_broker, self.settings.app_store
         return AppSpec(name=self.name, broker=broker, store=store, jobs=jobs, environment=from_environment())

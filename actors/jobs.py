@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import msgspec
 
-from actors import arguments
+from actors import arguments, scopes
 from actors import options as check
 from actors.broker.messages import short_id
 from actors.broker.topology import Route
@@ -93,6 +93,7 @@ class Job(Generic[P, R]):
             memory=self.memory,
             timeout=self.timeout,
             attempts=self.retry.attempts,
+            scope=self.app.scope,
             **more,
         )
 
@@ -186,13 +187,23 @@ class Task(Queued[P, R], Tracked[R]):
         self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
         per = self.gate and self.gate.per
         self._per = None if per is None else key_function(per, self.signature, self.name, "per")
-        ways = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        # A limit without per= is for all runs together. A debounce drops work, which one scope must not do to another.
+        self._is_gate_scoped = bool(self.app.scope and (self._per or self.debounce))
+        ways: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        if self._is_gate_scoped or (self.app.scope and self.once_per):
+            ways += (self.app.scope,)
+        limit_terms = self.gate.terms if self.gate else ""
+        if self._is_gate_scoped:
+            limit_terms += f", in each {self.app.scope}"
         # An order and a debounce each give runs their places in another way, so those count as part of the keys.
+        keyed_by = short_id(ways, self.is_ordered, bool(self.debounce))[:8]
+        # Its first half stands for `per=` alone, so that a limit can tell whether another job's keys are like its own.
+        keyed_by = short_id((ways[0], self.app.scope if self._is_gate_scoped else None))[:8] + keyed_by
         self.terms = Terms(
             job=self.name,
             limit_name=self.limit.name if self.limit else f",{self.name}",
-            limit_terms=self.gate.terms if self.gate else "",
-            keyed_by=short_id(ways, self.is_ordered, bool(self.debounce)) if self.gate or self.once_per else "",
+            limit_terms=limit_terms,
+            keyed_by=keyed_by if self.gate or self.once_per else "",
             keep_runs=self.keep_runs if self.is_tracked else 0,
             keep_keys=self.keep_keys,
         )
@@ -218,12 +229,15 @@ class Task(Queued[P, R], Tracked[R]):
                 f"{what} is for tracked tasks, and {self.name} keeps no row of its runs. Give it track=True."
             )
 
-    def key_of(self, given: Mapping[str, Any]) -> str | None:
-        return self._key(self.once_per, given, "once_per") if self.once_per else None
+    def key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str | None:
+        if not self.once_per:
+            return None
+        return keys.in_scope(self._key(self.once_per, given, "once_per"), scopes.scope_in(headers, self.app.scope))
 
-    def limit_key_of(self, given: Mapping[str, Any]) -> str:
+    def limit_key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str:
         """Its key under its limit or debounce."""
-        return self._key(self._per, given, "per") if self._per else ""
+        key = self._key(self._per, given, "per") if self._per else ""
+        return keys.in_scope(key, scopes.scope_in(headers, self.app.scope)) if self._is_gate_scoped else key
 
     def _key(self, function: Callable[[Mapping[str, Any]], object], given: Mapping[str, Any], option: str) -> str:
         try:
@@ -268,7 +282,7 @@ class Task(Queued[P, R], Tracked[R]):
         least, most = self.processes or (0 if warm else 1, 1)
         schedule = f"on {self.event}" if self.event else "when sent"
         return self._spec(
-            f"{schedule}, {self.gate.terms}" if self.gate else schedule,
+            f"{schedule}, {self.terms.limit_terms}" if self.gate else schedule,
             self.route,
             event=self.event,
             least=least,

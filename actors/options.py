@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, get_args
 
 from actors.arguments import Signature, signature_of
 from actors.durations import Duration, seconds
@@ -13,9 +13,12 @@ from actors.loops.schedules import Between, Cron, Every, Missed, Schedule
 from actors.retry import RetryPolicy
 
 if TYPE_CHECKING:
+    from uuid import UUID
+
     from actors.tracked.limits import Debounce, Limit
 
 SHORTEST_PERIOD = 0.01
+ScheduleName: TypeAlias = "str | int | UUID"
 
 
 class JobOptions(TypedDict, total=False):

@@ -11,6 +11,8 @@ from actors.durations import Duration, seconds
 from actors.errors import UsageError
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from actors.app import App
     from actors.tracked.status import Progress, RunStatus
 
@@ -114,7 +116,7 @@ class Run:
         is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
         return self._may_have_records and (is_over or (then == "dead" and self._due is not None))
 
-    def progress(self, done: float, of: float | None = None, text: str = "") -> None:
+    def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""
         from actors.tracked.status import Progress
 

@@ -16,7 +16,7 @@ from actors.broker.messages import Envelope, Message, new_id
 from actors.broker.topology import EVENTS, Route
 from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
-from actors.options import ScheduleOptions
+from actors.options import ScheduleName, ScheduleOptions
 from actors.run import RUN
 from actors.settings import Settings
 from actors.telemetry.sdks import OPENTELEMETRY, tracing_is_set_up
@@ -53,6 +53,8 @@ class Destination(Protocol):
     async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]": ...
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
     def trigger(self, loop: "Loop[Any, Any]") -> None: ...
+    def after_send(self) -> None: ...
+    async def after_send_async(self) -> None: ...
     def store(self, app: "App") -> StoreAccess: ...
 
 
@@ -106,6 +108,12 @@ class ToBroker(Struct, frozen=True):
         from actors.loops.trigger import trigger
 
         trigger(publisher_for(self.settings).connector.connection(), loop.app.topology, loop.name)
+
+    def after_send(self) -> None:
+        """This is where an eager sandbox runs what was sent."""
+
+    async def after_send_async(self) -> None:
+        """The same, after a send on the user's async connection."""
 
     def store(self, app: "App") -> StoreAccess:
         from actors.tracked.client import client_for
@@ -169,6 +177,7 @@ class Send:
         with self._headers() as headers:
             if not (db is None and framework and framework.put_off(lambda: self._write(None, headers))):
                 self._write(db, headers)
+        self._app.destination.after_send()
         return self.ids
 
     def _write(self, db: object, headers: dict[str, str] | None) -> None:
@@ -190,6 +199,7 @@ class Send:
             return await _in_thread(self._app, self.now)
         with self._headers() as headers:
             await self._to_store(headers).soon(self._options.db, self._method)
+        await self._app.destination.after_send_async()
         return self.ids
 
     def _headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
@@ -237,6 +247,9 @@ def headers_for_a_send(app: "App") -> dict[str, str] | None:
     for hook in app.send_hooks:
         if (more := hook()) is not None:
             headers |= check_headers(more, headers, getattr(hook, "__name__", "on_send"))
+    run = RUN.get() if app.scope and app.scope not in headers else None
+    if run and app.scope in run.headers:  # what a run sends stays in its scope
+        headers |= check_headers({app.scope: run.headers[app.scope]}, headers, "the run's scope")
     return headers or None
 
 
@@ -308,25 +321,25 @@ class Sender(Generic[P]):
     def _send(self, payloads: list[Payload]) -> Send:
         return Send(self._task.app, self._task.route, self._task, payloads, self._options)
 
-    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+    def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Makes or changes a schedule. With the same values as before, its next slot does not move."""
         self._scheduling(name, options).now(_connection(self._task.app, self._options), "schedule")
 
-    async def schedule_async(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+    async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         if self._options.db is None:
             return await _in_thread(self._task.app, lambda: self.schedule(name, **options))
         return await self._scheduling(name, options).soon(self._options.db, "schedule")
 
-    def unschedule(self, name: str) -> bool:
+    def unschedule(self, name: ScheduleName) -> bool:
         """Says whether there was such a schedule. A run that is under way finishes."""
         return self._unscheduling(name).now(_connection(self._task.app, self._options), "unschedule")
 
-    async def unschedule_async(self, name: str) -> bool:
+    async def unschedule_async(self, name: ScheduleName) -> bool:
         if self._options.db is None:
             return await _in_thread(self._task.app, lambda: self.unschedule(name))
         return await self._unscheduling(name).soon(self._options.db, "unschedule")
 
-    def _scheduling(self, name: str, options: Mapping[str, Any]) -> "Write[None]":
+    def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "Write[None]":
         from actors.tracked.writing import scheduling
 
         self._task.require_tracking("schedule()")
@@ -334,8 +347,9 @@ class Sender(Generic[P]):
             raise UsageError("A schedule can go within() a transaction, but takes no other option of a send.")
         return scheduling(self._task, name, options, headers_for_a_send(self._task.app))
 
-    def _unscheduling(self, name: str) -> "Write[bool]":
+    def _unscheduling(self, name: ScheduleName) -> "Write[bool]":
         from actors.tracked.writing import unscheduling
 
         self._task.require_tracking("unschedule()")
-        return unscheduling(self._task, name)
+        app = self._task.app
+        return unscheduling(self._task, name, headers_for_a_send(app) if app.scope else None)

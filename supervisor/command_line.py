@@ -130,6 +130,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     send = command("send", "send.send", "send a task or publish an event")
     send.add_argument("job", metavar="JOB", help="a task's or an event's name")
     send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
+    send.add_argument("--scope", help="whose work it is: the value of the header that App(scope=) names")
     dead = command("dead", "", "list, show, replay or drop dead letters").add_subparsers(
         metavar="ACTION", required=True
     )
@@ -163,6 +164,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     )
     listing = command("list", "schedules.list_schedules", "list schedules: 50, unless --count is given", schedules)
     listing.add_argument("--job", help="only this task's")
+    listing.add_argument("--scope", help="only this scope's")
     listing.add_argument(
         "--state", type=_plain, choices=["waiting", "running", "retrying", "paused", "stopped", "failing"]
     )
@@ -170,6 +172,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     one = command("show", "schedules.show_schedule", "show one schedule, with its arguments", schedules)
     one.add_argument("job", metavar="TASK")
     one.add_argument("name", metavar="NAME")
+    one.add_argument("--scope", help="whose schedule, if several scopes have one of that name")
     for name, text in (
         ("pause", "start no more slots of these schedules"),
         ("resume", "undo a pause, or a Stop"),
@@ -180,6 +183,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
         which.add_argument("job", metavar="TASK")
         which.add_argument("names", metavar="NAME", nargs="*")
         which.add_argument("--all", action="store_true", help="all of this task's")
+        which.add_argument("--scope", help="only this scope's")
     for name, what, text in (
         ("pause", "JOB", "stop starting a job's runs, on all hosts"),
         ("resume", "JOB", "undo a pause, or a loop's Stop"),

@@ -277,7 +277,7 @@ def test_a_bad_header_is_bad_arguments(shape):
 
 
 def test_new_kinds_of_value_are_keys_and_old_keys_keep_their_text():
-    key_of = task_for(Any, once_per="value").key_of
+    key_of = functools.partial(task_for(Any, once_per="value").key_of, headers=None)
     for new, old in [(Path("a"), "a"), (SafeString("a"), "a"), (UserId(7), 7), (Fraction(1, 3), "1/3")]:
         assert key_of({"value": new}) == key_of({"value": old})
     assert str(ID) in key_of({"value": Order(orderId=ID)})

@@ -62,6 +62,7 @@ def call(
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
+        work.on_error(error)
         return outcome_of(error, work.run, work.retry, work.timeout)
     return SUCCEEDED
 
@@ -76,6 +77,7 @@ async def call_async(app: App, work: Work) -> Outcome:
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
+        work.on_error(error)
         return outcome_of(error, work.run, work.retry, work.timeout)
     return SUCCEEDED
 

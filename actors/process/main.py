@@ -93,7 +93,7 @@ def run_actor(
     try:
         if event_loop.on_this_thread:
             event_loop.get()  # a plain start hook may ask for it
-        call_hooks(app.start_hooks, event_loop.wait_for)
+        call_hooks(app.start_hooks.for_actor(handlers), event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
         supervisor.say(
@@ -109,7 +109,7 @@ def run_actor(
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
     _hang_up(actor.dispatcher)
-    leave(supervisor, 0, app.stop_hooks, event_loop)
+    leave(supervisor, 0, app.stop_hooks.for_actor(handlers), event_loop)
 
 
 def _seed_random_numbers() -> None:

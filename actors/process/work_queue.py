@@ -29,6 +29,7 @@ class Work:
     observation: Observation | None = None  # only if the app has imported Sentry or OpenTelemetry
     time_out: Callable[[], object] | None = None  # has an async handler's timeout come now, from any thread
     prepare_error: BaseException | None = None
+    on_error: Callable[[BaseException], object] = staticmethod(lambda _: None)  # gives a sandbox the handler's error
 
     job_queue: "JobQueue"
     run: Run

@@ -48,6 +48,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     keeps_order: bool = False  # its queue may have only one consumer at a time
     keep_keys: float | None = None  # a task's. It also holds for the records of `once`, which need no terms
     terms: Terms | None = None  # a task's own if it is `keyed`, and a spare line's handler's
+    scope: str = ""  # the header that `App(scope=)` names
     handler: str | None = None  # the task that a spare line runs for each row
 
 

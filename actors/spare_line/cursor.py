@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ class Row:
     position: Any
     created: datetime
     arguments: Mapping[str, Any]
+    scope: str | int | UUID | None = None  # whose row it is, in an app that has a scope
 
 
 class Cursor(Struct, frozen=True):

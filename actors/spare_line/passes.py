@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from actors import scopes
 from actors.broker.messages import Envelope, digest, new_id, short_id
 from actors.errors import BadArguments, UsageError
 from actors.jobs import SpareLine
@@ -93,8 +94,9 @@ class Reading(Work):
         try:
             body, types = handler.signature.encode((), row.arguments)
             envelope = Envelope(body, "", max(0, int(min(row.created.timestamp(), self.now))), types=types)
+            envelope.headers = _headers_of(row, handler.app.scope)
             new = runs.with_keys(handler, envelope)
-        except (BadArguments, TypeError, ValueError) as error:
+        except (BadArguments, UsageError, TypeError, ValueError) as error:
             return UsageError(f"{self._line.name}: row {row.position!r:.60}: {error}")
         envelope.id = short_id(handler.name, new.once_key)
         if handler.lifetime and not handler.debounce:
@@ -104,6 +106,20 @@ class Reading(Work):
     def finish(self, outcome: Outcome) -> None:
         self.outcome = outcome
         self.on_end()
+
+
+def _headers_of(row: Row, header: str) -> dict[str, str] | None:
+    """A row must be in the same scope as its message. Otherwise the two would have different keys, and both run."""
+    if not header:
+        if row.scope is not None:
+            raise UsageError("it has scope=, and the app has none. Give App(scope=), or remove this.")
+        return None
+    if row.scope is None:
+        raise UsageError(
+            f"the app has scope={header!r}, so give each Row its scope=, as its message has it in that header, or ''"
+            " if it has none."
+        )
+    return {header: scopes.as_text(row.scope, "a row's scope")}
 
 
 class Passes:

@@ -10,6 +10,15 @@ def text_of(key: object, simplify: Callable[[object], object] | None = None) -> 
     """Equal keys give equal text, whether they come as 7, 7.0 or "7"; a long one is shortened to its hash."""
     hook = (lambda value: _plain(simplify(value))) if simplify else None  # for the classes that msgspec does not know
     text = msgspec.json.encode(_plain(key), order="sorted", enc_hook=hook)
+    return _shortened(text)
+
+
+def in_scope(key: str, scope: str) -> str:
+    """Such as `"acme"/"7"`, which is no JSON, and so is no key of work that has no scope."""
+    return _shortened(msgspec.json.encode(scope) + b"/" + key.encode()) if scope else key
+
+
+def _shortened(text: bytes) -> str:
     return text.decode() if len(text) <= 200 else f"sha256:{hashlib.sha256(text).hexdigest()}"
 
 

@@ -76,7 +76,7 @@ class Attempt(Work):
         if isinstance(job, Task):
             self._arguments = self.run._arguments = self._decoded()
             if self.keys:
-                self.run.key = job.key_of(self._arguments)
+                self.run.key = job.key_of(self._arguments, envelope.headers)
         else:
             self._letter = DeadLetter.read(self.envelope.letter, self.envelope.body)
 

@@ -1,6 +1,7 @@
 """The sandbox that a test uses to move the clock, and to see what was sent and run."""
 
 import asyncio
+import contextlib
 import contextvars
 import time
 from collections.abc import Callable
@@ -8,37 +9,48 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any, Self
 
+from actors import options as check
 from actors.app import App
+from actors.broker.messages import DeadLetter
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
+from actors.hooks import ActorHooks
 from actors.jobs import Job, Loop, SpareLine
 from actors.process.calling import call_hooks
 from actors.process.threads import EventLoop
-from actors.testing.world import Sent, World
+from actors.testing.commit_calls import calling_after_commits
+from actors.testing.world import Ran, Sent, World
 
 
 class Sandbox:
-    """While it is entered, the apps' sends come here. Nothing runs until `drain` or `advance`."""
+    """While it is entered, the apps' sends come here. Nothing runs until `drain` or `advance`.
 
-    def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True) -> None:
+    With `eager`, a send runs at once, or at its transaction's commit, and raises its handler's error.
+    """
+
+    def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True, eager: bool = False) -> None:
         if not apps or not all(isinstance(app, App) for app in apps):
             raise UsageError("Sandbox takes one app or more, as in Sandbox(app).")
         if now is not None and not (isinstance(now, datetime) and now.utcoffset() is not None):
             raise UsageError(f"now={now!r:.60} must be a datetime with a time zone, such as datetime.now(UTC).")
         self._apps, self._on_start = apps, on_start
         self._lent_loop: asyncio.AbstractEventLoop | None = None
-        self._world = World(apps, now.timestamp() if now else round(time.time(), 3))
-        self.runs, self.dead = self._world.runs, self._world.dead
+        self._is_eager = check.flag(eager, "eager")
+        self._world = World(apps, now.timestamp() if now else round(time.time(), 3), is_eager=eager)
+        self._patches = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         self._take_over_sends()
         self._start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_class: object = None, *_: object) -> None:
         try:
-            for app in self._apps if self._on_start else ():
-                call_hooks(app.stop_hooks, self._world.event_loop.wait_for)
+            try:
+                if self._is_eager and error_class is None:  # a commit that we were not told of must not hide an error
+                    self._advance(0)
+            finally:
+                self._call_hooks(lambda app: app.stop_hooks)
         finally:
             self._close()
 
@@ -51,9 +63,9 @@ class Sandbox:
         await self._off_the_loop(self._start)
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error_class: object = None, *_: object) -> None:
         try:
-            await self._off_the_loop(self.__exit__)
+            await self._off_the_loop(self.__exit__, error_class)
         finally:
             self._thread.shutdown(wait=False)
 
@@ -67,16 +79,27 @@ class Sandbox:
         self._destinations = [app.destination for app in self._apps]
         for app in self._apps:
             app.destination = self._world
+        if self._is_eager:
+            self._patches.enter_context(calling_after_commits(self._world.after_send, self._world.after_send_async))
 
     def _start(self) -> None:
         try:
-            for app in self._apps if self._on_start else ():
-                call_hooks(app.start_hooks, self._world.event_loop.wait_for)
+            self._call_hooks(lambda app: app.start_hooks)
+            if self._is_eager:
+                self._advance(0)
         except BaseException:
             self._close()
             raise
 
+    def _call_hooks(self, hooks_of: Callable[[App], ActorHooks]) -> None:
+        """The sandbox stands for the actors of every job."""
+        for app in self._apps if self._on_start else ():
+            hooks_of(app).check_names(app.jobs.values())
+            with self._world.busy():
+                call_hooks(hooks_of(app).for_actor(app.jobs.values()), self._world.event_loop.wait_for)
+
     def _close(self) -> None:
+        self._patches.close()
         for app, destination in zip(self._apps, self._destinations, strict=True):
             app.destination = destination
         self._world.close()
@@ -85,7 +108,18 @@ class Sandbox:
     def sent(self) -> list[Sent]:
         """A send in a transaction is among them once that has committed."""
         self._world.take_commits()
+        self._world.after_send()
         return self._world.sent
+
+    @property
+    def runs(self) -> list[Ran]:
+        self._world.after_send()
+        return self._world.runs
+
+    @property
+    def dead(self) -> list[DeadLetter]:
+        self._world.after_send()
+        return self._world.dead
 
     @property
     def now(self) -> datetime:

@@ -1,12 +1,13 @@
 """Stands in for the broker, the store and an actor, in simulated time."""
 
 import asyncio
+import contextlib
 import contextvars
 import heapq
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -65,7 +66,7 @@ class Ran:
 
 
 class World:
-    def __init__(self, apps: Sequence[App], now: float) -> None:
+    def __init__(self, apps: Sequence[App], now: float, *, is_eager: bool = False) -> None:
         self.time, self.event_loop, self._apps = now, EventLoop(on_this_thread=False), apps
         self.sent, self.runs, self.dead = list[Sent](), list[Ran](), list[DeadLetter]()
         self._agenda: list[tuple[float, bool, int, Callable[[], None]]] = []
@@ -74,6 +75,9 @@ class World:
         self._stores = {app: SandboxStore(self, app) for app in apps}
         self.to_interrupt: set[Job[Any, Any]] = set()  # their next runs are asked to give way
         self.thread: Executor | None = None  # where an async test has plain handlers run
+        self._is_eager = is_eager
+        self._busy = threading.Lock()  # is held while jobs or hooks run
+        self._errors: list[tuple[str, BaseException]] = []  # with their jobs' names, for an eager sandbox to raise
 
     def now(self) -> float:
         return self.time
@@ -86,6 +90,7 @@ class World:
             store.take_commits()
 
     def close(self) -> None:
+        self._is_eager = False
         try:
             self.take_commits()
         finally:
@@ -143,10 +148,67 @@ class World:
         """`last` puts it after all else that is due at that time."""
         heapq.heappush(self._agenda, (max(when, self.time), last, next(self._order), step))
 
+    def after_send(self) -> None:
+        """In an eager sandbox, runs all that is due. What a run or a hook sends waits until that has ended."""
+        if not self._is_eager or self._busy.locked():
+            return
+        self.take_commits()  # on this thread, since some connections serve only the thread that made them
+        if not self._is_due(self.time):
+            return
+        if self._is_on_the_event_loop():
+            self._run_beside_the_event_loop()
+        else:
+            self._run_on_the_handlers_thread()
+
+    async def after_send_async(self) -> None:
+        if self._is_eager and not self._busy.locked():
+            await asyncio.to_thread(self.after_send)
+
+    def _run_on_the_handlers_thread(self) -> None:
+        if self.thread:
+            self.thread.submit(contextvars.copy_context().run, self.run_until, self.time).result()
+        else:
+            self.run_until(self.time)
+
+    def _run_beside_the_event_loop(self) -> None:
+        """A plain `send` blocks the test's event loop, so async handlers need another one meanwhile."""
+        blocked = self.event_loop
+        self.event_loop = EventLoop(on_this_thread=False)
+        try:
+            self._run_on_the_handlers_thread()
+        finally:
+            self.event_loop.stop()
+            self.event_loop = blocked
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Around jobs and hooks. These blocks nest if a handler waits for a run, and the outermost raises errors."""
+        if not self._busy.acquire(blocking=False):
+            yield
+            return
+        try:
+            yield
+        finally:
+            errors = self._errors
+            self._errors = []
+            self._busy.release()
+        if errors:
+            (_, first), *others = errors
+            if others:
+                first.add_note(f"More runs have failed since, of {', '.join(sorted({job for job, _ in others}))}.")
+            raise first
+
+    def _is_due(self, end: float) -> bool:
+        return bool(self._agenda) and self._agenda[0][0] <= end + _ROUNDING
+
     def run_until(self, end: float) -> None:
+        with self.busy():
+            self._take_steps(end)
+
+    def _take_steps(self, end: float) -> None:
         for _ in range(MOST_STEPS):
             self.take_commits()
-            if not self._agenda or self._agenda[0][0] > end + _ROUNDING:
+            if not self._is_due(end):
                 self.time = max(self.time, end)  # the last step may have moved it further
                 return
             self.time, _, _, step = heapq.heappop(self._agenda)
@@ -192,7 +254,12 @@ class World:
             self.to_interrupt.remove(job)
             work.run._stopping = threading.Event()
             work.run._stopping.set()
-        work.finish(outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for))
+        errors = [work.prepare_error] if work.prepare_error else []
+        work.on_error = errors.append
+        outcome = outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for)
+        if self._is_eager and errors and outcome.kind in ("failed", "rejected"):
+            self._errors.append((work.run.name, errors[0]))
+        work.finish(outcome)
         self.store(app).relay()
 
     def store_letter(self, app: App, letter: DeadLetter) -> None:
@@ -216,6 +283,7 @@ class World:
         """Even one that has not been started. Its schedule does not move."""
         record = Record(slot=self.time, extra=self.time, attempt=1)
         self.at(self.time, lambda: self.execute(loop.app, _Slot(self, loop, record)))
+        self.after_send()
 
     def _read(self, line: SpareLine[Any, Any], passes: Passes) -> None:
         if reading := passes.next_reading(JOB_QUEUE):

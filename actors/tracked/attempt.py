@@ -49,12 +49,12 @@ def ending_of(row: Row, now: float) -> Ending | None:
 
 def _once_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str | None:
     """Every slot of a schedule is to run, so it has none."""
-    return None if row.is_schedule else task.key_of(arguments)
+    return None if row.is_schedule else task.key_of(arguments, row.envelope().headers)
 
 
 def _limit_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str:
     """Under a debounce, a schedule has a key of its own, so that nothing supersedes it."""
-    return row.id if row.is_schedule and task.debounce else task.limit_key_of(arguments)
+    return row.id if row.is_schedule and task.debounce else task.limit_key_of(arguments, row.envelope().headers)
 
 
 class Recounting(Work):

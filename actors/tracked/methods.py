@@ -4,7 +4,7 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast, overload
 
 from actors.durations import Duration
-from actors.options import ScheduleOptions
+from actors.options import ScheduleName, ScheduleOptions
 
 if TYPE_CHECKING:
     from actors.jobs import Task
@@ -77,18 +77,18 @@ class Tracked(Generic[R]):
     async def cancel_async(self, id: str) -> "RunStatus[Any]":
         return cast("RunStatus[Any]", await _in_a_thread(self.cancel, id))
 
-    def schedule(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+    def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Makes or changes a schedule. With the same values as before, its next slot does not move."""
         self._tracked("schedule()").sender.schedule(name, **options)
 
-    async def schedule_async(self, name: str, **options: Unpack[ScheduleOptions]) -> None:
+    async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         await self._tracked("schedule_async()").sender.schedule_async(name, **options)
 
-    def unschedule(self, name: str) -> bool:
+    def unschedule(self, name: ScheduleName) -> bool:
         """Says whether there was such a schedule. A run that is under way finishes."""
         return self._tracked("unschedule()").sender.unschedule(name)
 
-    async def unschedule_async(self, name: str) -> bool:
+    async def unschedule_async(self, name: ScheduleName) -> bool:
         return await self._tracked("unschedule_async()").sender.unschedule_async(name)
 
     def schedules(self) -> "list[ScheduleStatus]":

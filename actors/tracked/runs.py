@@ -40,7 +40,8 @@ def with_keys(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None
     if not task.terms.keyed_by:
         return NewRun(envelope, lifetime=lifetime)
     arguments: Mapping[str, Any] = task.signature.decode(envelope.body, envelope.types)
-    return NewRun(envelope, task.limit_key_of(arguments), task.key_of(arguments), lifetime)
+    headers = envelope.headers
+    return NewRun(envelope, task.limit_key_of(arguments, headers), task.key_of(arguments, headers), lifetime)
 
 
 def as_ours(id: str) -> str:

@@ -1,20 +1,59 @@
 """Schedules that are made at run time. Each is one row among the runs, which waits for its next slot and never ends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from actors import scopes
 from actors.arguments import Payload
 from actors.formats import Unreadable
 from actors.protocol.orders import Orders
 from actors.store import once, tables
 from actors.store.database import Database
-from actors.store.sql import Script
+from actors.store.sql import Rows, Script
 from actors.tracked import rules
 from actors.tracked.rows import Details
 from actors.tracked.status import ScheduleStatus
 
+if TYPE_CHECKING:
+    from actors.jobs import Task
+
 _PAGE = 1000
+Use = Callable[[Callable[[Database], Rows]], Rows]
+
+
+class Address(NamedTuple):
+    """A schedule as a caller names it. The other functions here take the name under which it is stored."""
+
+    job: str
+    name: str
+    scope: str
+    header: str  # that `App(scope=)` names
+
+    @staticmethod
+    def of(task: "Task[Any, Any]", name: str, headers: Mapping[str, str] | None) -> "Address":
+        header = task.app.scope
+        scope = scopes.as_text(scopes.scope_in(headers, header), "a schedule's scope")
+        return Address(task.name, name, scope, header)
+
+    def stored_name(self) -> Script[str]:
+        """A schedule from before the app had a scope keeps its plain name. Its stored headers say whose it is."""
+        if not self.header:
+            return self.name
+        qualified = scopes.qualified(self.name, self.scope)
+        ids = [rules.ID_PREFIX + self.name, rules.ID_PREFIX + qualified]
+        rows = yield tables.listings.SCHEDULE_DETAILS, {"job": self.job, "ids": ids}
+        found = {id.removeprefix(rules.ID_PREFIX): _details(text) for id, text in rows}
+        if qualified in found:
+            return qualified
+        owner = scopes.scope_in(found[self.name].headers, self.header) if self.name in found else scopes.NO_SCOPE
+        return self.name if owner == self.scope else qualified
+
+
+class Stored(NamedTuple):
+    stored_name: str
+    status: ScheduleStatus  # its `arguments` are for the caller to fill in
+    payload: Payload
 
 
 def put(job: str, name: str, rule: str, payload: Payload, headers: dict[str, str] | None) -> Script[None]:
@@ -40,26 +79,44 @@ def order(db: Database, job: str, name: str, what: Literal["pause", "resume", "t
     return bool(db.execute(statement, job=job, id=rules.ID_PREFIX + name, paused=int(what == "pause")))
 
 
-def stored(db: Database, job: str, after: str = "") -> list[tuple[ScheduleStatus, Payload]]:
-    """The next page of a job's schedules, by name. Their `arguments` are for the caller to fill in."""
-    rows = db.execute(tables.runs.SCHEDULES, job=job, after=rules.ID_PREFIX + after, most=_PAGE)
-    return [_status(job, columns) for columns in rows]
+def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator[list[Stored]]:
+    """A job's schedules by name: those of one scope, or else all. `use` calls a function with the database."""
+    suffix = "" if scope is None else scopes.qualified("", scope)
+    values = {"job": job, "suffix": suffix, "most": _PAGE, "after": rules.ID_PREFIX}
+    while rows := use(lambda db: db.execute(tables.listings.SCHEDULES, **values)):
+        page = [_read(job, header, columns) for columns in rows]
+        yield [each for each in page if scope in (None, each.status.scope)]
+        values["after"] = rows[-1][0]
 
 
-def _status(job: str, columns: Sequence[Any]) -> tuple[ScheduleStatus, Payload]:
+def find(db: Database, job: str, header: str, stored_name: str) -> Stored | None:
+    rows = db.execute(tables.listings.SCHEDULE_WITH_ID, job=job, id=rules.ID_PREFIX + stored_name)
+    return _read(job, header, rows[0]) if rows else None
+
+
+def named(db: Database, job: str, header: str, name: str) -> list[Stored]:
+    """The job's schedules of this name, in every scope and letter case."""
+    rows = db.execute(tables.listings.SCHEDULES_NAMED, job=job, id=rules.ID_PREFIX + name)
+    found = [_read(job, header, columns) for columns in rows]
+    return [each for each in found if each.status.name.lower() == name.lower()]
+
+
+def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
     id, rule, text, switch, paused, row_state, due, sent, body, details = columns
     record, due = rules.read_record(text), None if row_state == "parked" else due
     state = rules.state_of(record, Orders(switch, bool(paused)), running=row_state == "running")
     try:
-        schedule, types = rules.read_rule(rule), Details.read(details).types
+        schedule = rules.read_rule(rule)
     except Unreadable:
-        in_words, types = rule, None
+        in_words = rule
     else:
         in_words = str(schedule)
         if due and rules.counts_from_now(schedule, record, sent):  # no actor has planned it yet
             due = schedule.slots.after(sent, sent)
+    stored_name, details = id.removeprefix(rules.ID_PREFIX), _details(details)
+    name, scope = scopes.split(stored_name)
     status = ScheduleStatus(
-        name=id.removeprefix(rules.ID_PREFIX),
+        name=name,
         job=job,
         rule=in_words,
         arguments={},
@@ -69,5 +126,13 @@ def _status(job: str, columns: Sequence[Any]) -> tuple[ScheduleStatus, Payload]:
         outcome=record.outcome,
         error=record.error,
         streak=record.streak,
+        scope=scopes.scope_in(details.headers, header) if scope is None else scope,
     )
-    return status, Payload(body, types)
+    return Stored(stored_name, status, Payload(body, details.types))
+
+
+def _details(text: str | None) -> Details:
+    try:
+        return Details.read(text)
+    except Unreadable:  # its slots fail with that cause, and it can still be listed, changed and removed
+        return Details()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, Generic, Literal, TypeVar
 
@@ -25,8 +26,8 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str = ""
 
     @staticmethod
-    def checked(done: float, of: float | None, text: str) -> "Progress":
-        if not all(isinstance(each, Real) and math.isfinite(each) for each in (done, 0 if of is None else of)):
+    def checked(done: float | Decimal, of: float | Decimal | None, text: str) -> "Progress":
+        if not all(_is_finite(each) for each in (done, 0 if of is None else of)):
             raise UsageError(f"progress({done!r:.30}, of={of!r:.30}) takes numbers. Give words as text=.")
         return Progress(
             _plain(done), None if of is None else _plain(of), clip(str(text), _LONGEST_TEXT) if text else ""
@@ -37,8 +38,16 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{amount} {self.text}".rstrip()
 
 
-def _plain(number: float) -> int | float:
-    return int(number) if isinstance(number, Integral) else float(number)
+def _is_finite(value: object) -> bool:
+    try:
+        return isinstance(value, Real | Decimal) and math.isfinite(value)
+    except (ValueError, OverflowError):  # a signalling NaN, or an int beyond any float
+        return False
+
+
+def _plain(number: float | Decimal) -> int | float:
+    is_whole = isinstance(number, Integral) or (isinstance(number, Decimal) and number == int(number))
+    return int(number) if is_whole else float(number)
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class ScheduleStatus:
     outcome: str  # of the latest run
     error: str
     streak: int  # slots that have failed in a row
+    scope: str = ""  # the value of the header that `App(scope=)` names
 
 
 class RunFailed(PerennialError):

@@ -5,15 +5,15 @@ import dataclasses
 import math
 import re
 from concurrent import futures
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from actors import arguments
+from actors import arguments, scopes
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UnknownRun, UsageError
 from actors.protocol.actor_messages import UPKEEP
 from actors.run import LONGEST_BLOCK
+from actors.sending import headers_for_a_send
 from actors.store import tables
 from actors.tracked import runs, schedules
 from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
@@ -138,12 +138,15 @@ def result_of(task: "Task[Any, Any]", ended: RunStatus[Any]) -> Any:
 
 
 def all_schedules(task: "Task[Any, Any]") -> list[ScheduleStatus]:
-    app, found = task.app, list[ScheduleStatus]()
-    store = app.destination.store(app)
-    page_after = partial(schedules.stored, job=task.name)
-    while page := store.use(partial(page_after, after=found[-1].name if found else "")):
-        found += [dataclasses.replace(each, arguments=_arguments(task, *payload)) for each, payload in page]
-    return found
+    """In an app with a scope, only those of the caller's."""
+    app = task.app
+    scope = scopes.scope_in(headers_for_a_send(app), app.scope) if app.scope else None
+    found = [
+        dataclasses.replace(each.status, arguments=_arguments(task, *each.payload))
+        for page in schedules.pages(app.destination.store(app).use, task.name, app.scope, scope)
+        for each in page
+    ]
+    return sorted(found, key=lambda each: each.name)
 
 
 def _arguments(task: "Task[Any, Any]", body: bytes, types: str | None) -> dict[str, Any]:

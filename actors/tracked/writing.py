@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from actors import options as check
+from actors import scopes
 from actors.broker.messages import Envelope
 from actors.broker.topology import Route
 from actors.connections.transaction import ScriptFor, Transaction
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from actors.jobs import Task
 
 T = TypeVar("T")
-_LONGEST_NAME = 200
 
 
 class Write(NamedTuple, Generic[T]):
@@ -74,7 +74,7 @@ def _new_run(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None)
         return runs.with_keys(task, envelope, lifetime)
     except BadArguments:
         if task.gate:
-            task.limit_key_of(task.signature.decode(envelope.body, envelope.types))
+            task.limit_key_of(task.signature.decode(envelope.body, envelope.types), envelope.headers)
         return NewRun(envelope, NO_KEY, None, lifetime)
 
 
@@ -97,19 +97,29 @@ def scheduling(
     timing = check.with_defaults(options, task.app.defaults, check.ScheduleOptions)
     own, rule, payload = schedule_name(name), rules.write_rule(timing), task.signature.encode((), given)
     if task.gate:
-        task.limit_key_of(task.signature.decode(*payload))
-    return Write(task.app, lambda: schedules.put(task.name, own, rule, payload, headers), [task.name])
+        task.limit_key_of(task.signature.decode(*payload), headers)
+    address = schedules.Address.of(task, own, headers)
+
+    def script() -> Script[None]:
+        yield from schedules.put(task.name, (yield from address.stored_name()), rule, payload, headers)
+
+    return Write(task.app, script, [task.name])
 
 
-def unscheduling(task: "Task[Any, Any]", name: object) -> Write[bool]:
-    own = schedule_name(name)
-    return Write(task.app, lambda: schedules.remove(task.name, own), [])
+def unscheduling(task: "Task[Any, Any]", name: object, headers: dict[str, str] | None) -> Write[bool]:
+    address = schedules.Address.of(task, schedule_name(name), headers)
+
+    def script() -> Script[bool]:
+        return (yield from schedules.remove(task.name, (yield from address.stored_name())))
+
+    return Write(task.app, script, [])
 
 
 def schedule_name(name: object) -> str:
-    if not isinstance(name, str) or not name.strip().isprintable() or not 0 < len(name.strip()) <= _LONGEST_NAME:
-        raise UsageError(f"{name!r:.60} cannot be a schedule's name. Give text of up to {_LONGEST_NAME} characters.")
-    return name.strip()
+    text = scopes.as_text(name.strip() if isinstance(name, str) else name, "a schedule's name")
+    if not text:
+        raise UsageError(f"{name!r:.60} cannot be a schedule's name. Give text that is not blank, an int or a UUID.")
+    return text
 
 
 def marking(app: "App", job: str, mark: str, run: str) -> ScriptFor[bool]:

@@ -19,7 +19,7 @@ _MOST_SLOTS = 10_000
 
 
 def check(arguments: Namespace) -> int:
-    _, app = load(arguments)
+    code, app = load(arguments)
     check_settings(app, app.jobs)
     if arguments.json:
         print_json({"app": app.name, "jobs": app.jobs})
@@ -36,6 +36,10 @@ def check(arguments: Namespace) -> int:
         for job in app.jobs
     ]
     print_table([("job", "kind", "runs", "attempts", "timeout", "actors"), *rows])
+    if code.scope:
+        print(f"Keys and schedules are kept apart by the header {code.scope!r}.")
+    for decorator, function, names in [*code.start_hooks.restricted(), *code.stop_hooks.restricted()]:
+        print(f"The {decorator} hook {function} runs only in the actors of {', '.join(names)}.")
     return 0
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from actors.arguments import Payload
+from actors import scopes
 from actors.durations import show
 from actors.errors import PerennialError, UsageError
 from actors.store import tables
 from actors.tracked import schedules
-from actors.tracked.rules import ID_PREFIX
+from actors.tracked.schedules import Stored
 from actors.tracked.status import ScheduleStatus
 from actors.tracked.writing import schedule_name
 from supervisor.commands import running_app
@@ -34,6 +34,8 @@ class _Schedules:
         self.app, self.spec = running_app.find(arguments)
         self.db = open_store(self.app)
         self.job = "" if arguments.job is None else stored_job(arguments.job, self.spec, self.db, self._has_job)
+        self._header = next((job.scope for job in self.spec.jobs if job.scope), "")
+        self._scope = None if arguments.scope is None else scopes.as_text(arguments.scope, "a scope")
 
     def _has_job(self, job: str) -> bool:
         return bool(self.db.execute(tables.runs.HAS_SCHEDULES, job=job))
@@ -43,52 +45,61 @@ class _Schedules:
         while found := self.db.execute(tables.listings.NEXT_JOB_WITH_SCHEDULES, after=job):
             yield (job := found[0][0])
 
-    def each(self) -> Iterator[tuple[ScheduleStatus, Payload]]:
+    def each(self) -> Iterator[Stored]:
         for job in [self.job] if self.job else self._jobs():
-            after = ""
-            while page := schedules.stored(self.db, job, after):
+            for page in schedules.pages(lambda function: function(self.db), job, self._header, self._scope):
                 yield from page
-                after = page[-1][0].name
 
-    def exact_name(self, given: str) -> str:
+    def one(self, given: str) -> Stored:
         """Takes another letter case too, if that fits only one."""
-        id = ID_PREFIX + schedule_name(given)
-        for statement in tables.listings.SCHEDULE_NAMED, tables.listings.SCHEDULES_NAMED_IN_ANY_CASE:
-            found = self.db.execute(statement, job=self.job, id=id)
-            if len(found) == 1:
-                return str(found[0][0]).removeprefix(ID_PREFIX)
-        raise PerennialError(f"{self.job} has no schedule {given!r:.60}. `schedules list` gives their names.")
+        name = schedule_name(given)
+        if self._scope is not None or not self._header:
+            exact = name if self._scope is None else scopes.qualified(name, self._scope)
+            if schedule := schedules.find(self.db, self.job, self._header, exact):
+                return schedule
+        found = schedules.named(self.db, self.job, self._header, name)
+        found = [each for each in found if self._scope in (None, each.status.scope)]
+        found = [each for each in found if each.status.name == name] or found
+        owners = sorted({each.status.scope for each in found})
+        if len(owners) > 1:
+            raise UsageError(
+                f"{self.job} has a schedule {name!r:.60} in {len(owners):,} scopes, such as {owners[0]!r:.60} and"
+                f" {owners[-1]!r:.60}. Choose one with --scope."
+            )
+        if len(found) != 1:
+            where = "" if self._scope is None else f" in the scope {self._scope!r:.60}"
+            raise PerennialError(
+                f"{self.job} has no schedule {given!r:.60}{where}. `schedules list` gives their names."
+            )
+        return found[0]
 
-    def one(self, given: str) -> tuple[ScheduleStatus, Payload]:
-        name = self.exact_name(given)
-        ((before,),) = self.db.execute(tables.listings.SCHEDULE_BEFORE, job=self.job, id=ID_PREFIX + name) or [("",)]
-        for status, payload in schedules.stored(self.db, self.job, before.removeprefix(ID_PREFIX)):
-            if status.name == name:
-                return status, payload
-        raise PerennialError(f"The schedule {name!r:.60} has just been removed.")
 
-
-def _fields(status: ScheduleStatus, payload: Payload) -> dict[str, Any]:
-    return dataclasses.asdict(status) | {"arguments": msgspec.Raw(bytes(payload.body))}
+def _fields(schedule: Stored) -> dict[str, Any]:
+    return dataclasses.asdict(schedule.status) | {"arguments": msgspec.Raw(bytes(schedule.payload.body))}
 
 
 def list_schedules(arguments: Namespace) -> int:
     most, state = count_of(arguments.count) or _LISTED, arguments.state
     stored = _Schedules(arguments)
     chosen = (
-        each for each in stored.each() if state in (None, each[0].state) or (state == "failing" and each[0].streak)
+        each
+        for each in stored.each()
+        if state in (None, each.status.state) or (state == "failing" and each.status.streak)
     )
     found = list(itertools.islice(chosen, most + 1))
     if arguments.json:
-        print_json([_fields(*each) for each in found[:most]])
+        print_json([_fields(each) for each in found[:most]])
     elif not found:
         print("No schedules.")
     else:
         ((now,),) = stored.db.execute("select $now")
-        rows = [
-            (each.job, each.name, each.rule, _next(each, now), each.error or each.outcome) for each, _ in found[:most]
+        shown = [each.status for each in found[:most]]
+        rows = [("task", "scope", "name", "runs", "next", "last")]
+        rows += [
+            (each.job, each.scope, each.name, each.rule, _next(each, now), each.error or each.outcome) for each in shown
         ]
-        print_fitted([("task", "name", "runs", "next", "last"), *rows])
+        has_scopes = any(each.scope for each in shown)
+        print_fitted(rows if has_scopes else [(row[0], *row[2:]) for row in rows])
     if len(found) > most:
         note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
     return 0
@@ -103,7 +114,7 @@ def _next(status: ScheduleStatus, now: float) -> str:
 
 
 def show_schedule(arguments: Namespace) -> int:
-    fields = _fields(*_Schedules(arguments).one(arguments.name))
+    fields = _fields(_Schedules(arguments).one(arguments.name))
     if arguments.json:
         print_json(fields)
         return 0
@@ -135,8 +146,8 @@ def change(arguments: Namespace) -> int:
     db, job = stored.db, stored.job
     if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in stored.spec.jobs):
         raise PerennialError(f"{job} is no tracked task of this app, so nothing would run. Bring it back first.")
-    named = dict.fromkeys(map(stored.exact_name, arguments.names))  # before anything is changed
-    names = iter(named) if named else (status.name for status, _ in stored.each())
+    named = dict.fromkeys(stored.one(name).stored_name for name in arguments.names)  # before anything is changed
+    names = iter(named) if named else (each.stored_name for each in stored.each())
     while batch := list(itertools.islice(names, _AT_ONCE)):
         with db.transaction():
             for name in batch:

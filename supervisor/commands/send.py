@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from actors import Event, Task
+from actors import App, Event, Task, scopes
 from actors import arguments as json_arguments
 from actors.app import EVENT_NAMES
 from actors.arguments import Payload
@@ -20,10 +20,11 @@ def send(arguments: Namespace) -> int:
     name = arguments.job.strip()
     events = {event.casefold(): event for event in EVENT_NAMES} | {event: event for event in EVENT_NAMES}
     event = None if name in app.jobs else events.get(name) or events.get(name.casefold())
+    headers = _scope_header(app, arguments.scope)
     check: Callable[[bytes], object]
     deliver: Callable[[list[Payload]], list[str]]
     if event:
-        check, deliver = json_arguments.parse, partial(app.publish_encoded, Event(event))
+        check, deliver = json_arguments.parse, partial(app.publish_encoded, Event(event), headers=headers)
     else:
         task = app.jobs[job_of_kind(name, spec, "task", "subscriber", besides=EVENT_NAMES).name]
         assert isinstance(task, Task)
@@ -32,7 +33,7 @@ def send(arguments: Namespace) -> int:
                 supervisors_store.check(app)
             except supervisors_store.OtherStore as error:
                 raise PerennialError(f"{error} Nothing was sent.") from None
-        check, deliver = task.signature.decode, task.sender.send_encoded
+        check, deliver = task.signature.decode, task.sender._with_headers(headers).send_encoded
     bodies = _read(arguments.arguments, check)
     for subscriber in app.subscribers(event or ""):
         try:
@@ -53,6 +54,14 @@ def send(arguments: Namespace) -> int:
     text = f"Sent {plural(len(ids), 'message')}." if arguments.arguments == "-" else ids[0]
     answer(arguments, {"sent": len(ids), "ids": ids}, text)
     return 0
+
+
+def _scope_header(app: App, scope: str | None) -> dict[str, str]:
+    if scope is None:
+        return {}
+    if not app.scope:
+        raise UsageError(f"--scope is for an app that has App(scope=), and {app.name} has none. Nothing was sent.")
+    return {app.scope: scopes.as_text(scope, "a scope")}
 
 
 def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:

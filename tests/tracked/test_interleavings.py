@@ -75,7 +75,7 @@ class Actor:
         until(lambda: not endings.store(self.db, task.terms, self.lease.owner, [write]).put_off)
 
     def store_key(self, task, row, key=0):
-        self.store(task, row, keyed_by=task.terms.keyed_by, limit_key=task.limit_key_of({"key": key}))
+        self.store(task, row, keyed_by=task.terms.keyed_by, limit_key=task.limit_key_of({"key": key}, None))
 
     def state(self, task, id):
         return runs.find(self.db, task.name, [id])[id].state

@@ -2,7 +2,7 @@
 
 from actors.store.sql import Statement
 from actors.store.tables.moves import SENT_ON
-from actors.store.tables.runs import STATUS
+from actors.store.tables.runs import AMONG, STATUS
 from actors.store.tables.waits import IS_UNMET
 
 _IS_A_RUN = "kind in ('run', 'spare')"
@@ -56,6 +56,16 @@ FAILED_PARTS = Statement("""
 
 _SCHEDULES = "from $runs where app = :app and kind = 'schedule'"
 NEXT_JOB_WITH_SCHEDULES = Statement(f"select job {_SCHEDULES} and job > :after order by job limit 1")
-SCHEDULE_NAMED = Statement(f"select id {_SCHEDULES} and job = :job and id = :id")
-SCHEDULES_NAMED_IN_ANY_CASE = Statement(f"select id {_SCHEDULES} and job = :job and lower(id) = lower(:id)")
-SCHEDULE_BEFORE = Statement(f"select id {_SCHEDULES} and job = :job and id < :id order by id desc limit 1")
+_OF_JOB = f"select id, rule, record, switch, paused, state, due, sent, body, details {_SCHEDULES} and job = :job"
+# The id of a schedule in a scope ends in a space: see `actors/scopes.py`. With the `:suffix` of a scope, this leaves
+# out the ids of the other scopes.
+SCHEDULES = Statement(f"""
+    {_OF_JOB} and id > :after
+        and (id not like '% ' or substr(id, length(id) - length(:suffix) + 1) = :suffix)
+    order by id limit :most""")
+SCHEDULE_WITH_ID = Statement(f"{_OF_JOB} and id = :id")
+# In every scope and letter case, which no index can serve.
+SCHEDULES_NAMED = Statement(f"""
+    {_OF_JOB} and (lower(id) = lower(:id) or lower(substr(id, 1, length(:id) + 2)) = lower(:id) || ' (') order by id""")
+# It also finds one that has been removed while it runs, so that a new one of its name cannot overlap it.
+SCHEDULE_DETAILS = Statement(f"select id, details from $runs where {AMONG}")

@@ -318,9 +318,6 @@ PAUSE_SCHEDULE = Statement(
 TRIGGER_SCHEDULE = Statement(
     f"update $runs as runs set triggers = triggers + 1, {_LOOK_AGAIN} where {_SCHEDULE} returning 1"
 )
-SCHEDULES = Statement("""
-    select id, rule, record, switch, paused, state, due, sent, body, details from $runs
-    where app = :app and job = :job and id > :after and kind = 'schedule' order by id limit :most""")
 HAS_SCHEDULES = Statement("select 1 from $runs where app = :app and job = :job and kind = 'schedule' limit 1")
 
 # Joins

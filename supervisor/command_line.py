@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from actors.errors import UsageError, did_you_mean
@@ -21,7 +21,7 @@ _DEFAULTS = {
     "log_level": "info",
 }
 _APP_HELP = "a file or a dotted module, with :NAME if it has several apps. Operators' commands also take the app's name"
-_WITH_ACTIONS = ("dead", "runs", "schedules")
+_WITH_ACTIONS = ("dead", "runs", "schedules", "store")
 _HINTS = {
     **dict.fromkeys(("reload", "restart"), "To load new code, send the supervisor SIGHUP, as `systemctl reload` does."),
     "stop": "To stop a supervisor, send it SIGTERM. To stop a job, use `pause`.",
@@ -184,6 +184,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
         which.add_argument("names", metavar="NAME", nargs="*")
         which.add_argument("--all", action="store_true", help="all of this task's")
         which.add_argument("--scope", help="only this scope's")
+    _add_store_commands(command)
     for name, what, text in (
         ("pause", "JOB", "stop starting a job's runs, on all hosts"),
         ("resume", "JOB", "undo a pause, or a loop's Stop"),
@@ -217,6 +218,17 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
     unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")
     unit.add_argument("--env-file", metavar="FILE", help="where AMQP_URL is (default: /etc/perennial/APP.env)")
+
+
+def _add_store_commands(command: Callable[..., Any]) -> None:
+    store = command("store", "", "say what a copied, moved or lost store is to be")
+    actions = store.add_subparsers(metavar="ACTION", required=True)
+    disarm = command("disarm", "store.disarm", "delete a copy's work and pause its schedules, as for staging", actions)
+    disarm.add_argument("--force", action="store_true", help="it looks like the real store, but is a snapshot of it")
+    adopt = command("adopt", "store.adopt", "make a store that was moved or restored the real one", actions)
+    for each in disarm, adopt:
+        each.add_argument("--yes", action="store_true", help="do it; without this, say what would happen")
+    command("acknowledge", "store.acknowledge", "accept the loss of a store that vanished or was replaced", actions)
 
 
 def _plain_start(words: list[str]) -> argparse.Namespace | None:

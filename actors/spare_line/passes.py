@@ -140,6 +140,7 @@ class Passes:
         self._is_first_pass = False
         self._may_have_old_retries = True
         self._cursor, self._revision = Cursor(line.start, line.start), 0
+        self._disarmed = 0.0  # when the store was, if it is a copy. Rows from before then are the original's work
 
     @property
     def behind(self) -> float:
@@ -152,7 +153,7 @@ class Passes:
         return min(self._next_read, self._next_sweep)
 
     def next_reading(self, job_queue: JobQueue) -> Reading | None:
-        """Raises `UsageError` if the stored cursor does not fit the line."""
+        """Raises `UsageError` if the stored cursor does not fit the line, or may have been lost."""
         self._began = self._uptime()
         if self._began < self.due:
             return None
@@ -212,6 +213,12 @@ class Passes:
 
     def _load_cursor(self) -> None:
         line = self._line
+        self._disarmed, has_lost_work = (self._db.execute(tables.identity.FOR_SPARE_LINES) or [(0, False)])[0]
+        if has_lost_work:
+            raise UsageError(
+                f"{line.name} waits, since its cursor and keys were lost with the store and old rows could run again."
+                " Set its place with `cursor`, and then run `store acknowledge`"
+            )
         if stored := stored_cursor(self._db, line.name):
             self._cursor = Cursor(line.read_position(stored.position), line.read_position(stored.trail), stored.horizon)
             self._revision = stored.revision
@@ -250,6 +257,8 @@ class Passes:
         """Leaves out those whose keys are complete, or are among the dead letters."""
         handler, by_key = self._line.handler, dict[str | None, NewRun]()
         for row in rows:
+            if self._disarmed and row.created.timestamp() <= self._disarmed:
+                continue
             if isinstance(new := reading.new_runs[id(row)], UsageError):
                 raise new
             by_key.setdefault(new.once_key, new)

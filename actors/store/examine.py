@@ -5,8 +5,9 @@ import os
 import time
 from typing import NamedTuple
 
-from actors.store.database import IN_MEMORY, Database, check, is_postgres
-from actors.store.formats import STEPS
+from actors.errors import StoreUnavailable
+from actors.store.database import IN_MEMORY, Database, check, is_postgres, label
+from actors.store.formats import STEPS, TABLES
 from actors.store.migrations import check_rights, steps_left, version_of
 
 
@@ -14,6 +15,23 @@ class Examination(NamedTuple):
     version: str  # such as "PostgreSQL 15.13"
     clock_ahead: float  # the seconds by which the database's clock is ahead of this host's
     has_tables: bool
+
+
+def tables_beside(db: Database) -> set[str]:
+    """The names of all tables in the store's schema or file, the user's too."""
+    in_postgres = "select tablename from pg_tables where quote_ident(schemaname) = :schema"
+    in_sqlite = "select name from main.sqlite_master where type = 'table'"
+    return {name for (name,) in db.execute(in_postgres if db.is_postgres else in_sqlite, schema=db.dialect.schema)}
+
+
+def _check_that_it_is_whole(db: Database, *, has_version: bool) -> None:
+    ours = {f"perennial_{table}" for table in TABLES}
+    missing = ours - tables_beside(db)
+    if missing if has_version else "perennial_runs" not in missing:
+        raise StoreUnavailable(
+            f"the store at {label(db.location)} has lost {', '.join(sorted(missing)) or 'the row of perennial_store'}."
+            " Restore it from a backup, or drop the rest of its tables to begin with an empty store"
+        )
 
 
 def examine(location: str) -> Examination:
@@ -25,6 +43,7 @@ def examine(location: str) -> Examination:
     with contextlib.closing(Database(tried, "")) as db:
         stored_format, _ = db.play(version_of(db.dialect, tried))
         if stored_format in (0, len(STEPS)):  # to try an upgrade would lock out the hosts that use it, for as long
+            _check_that_it_is_whole(db, has_version=stored_format > 0)
             with db.transaction(keep=False):
                 db.play(steps_left(db.dialect, tried))
                 check_rights(db)

@@ -9,6 +9,13 @@ from actors.broker.messages import DeadLetter
 from actors.formats import LONGEST_LINE, Unreadable, clip
 from actors.store.sql import Dialect, Script, Statement, as_json
 
+# Each without its prefix, `perennial_`: those of this release's format, and those that only earlier ones have.
+TABLES = (
+    "store", "runs", "checks", "rates", "waits", "limits", "jobs", "keys", "holders", "readers", "cursors", "inbox",
+    "outbox", "letters", "lines", "losses",
+)  # fmt: skip
+FORMER_TABLES = ("retries", "lanes", "paces", "terms")
+
 # With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
 # primary index and the other indexes are partial.
 _VERSION_1 = """
@@ -166,6 +173,8 @@ alter table perennial_holders add column dead integer not null default 0;
 alter table perennial_holders add column lapsed integer not null default 0;
 create table perennial_readers (
     app text, job text, owner text not null, until double precision not null, primary key (app, job));
+create table perennial_lines (
+    app text, line text, job text not null, seen double precision not null, primary key (app, line));
 delete from perennial_keys where key = '';
 alter table perennial_keys drop column beat;
 create index perennial_keys_held on perennial_keys (app, owner) where state = 'running';
@@ -183,7 +192,12 @@ create table perennial_letters (
 create index perennial_letters_by_time on perennial_letters (app, died, id);
 create index perennial_letters_by_job on perennial_letters (app, job, died, id);
 create index perennial_letters_by_message on perennial_letters (message_id, job, app);
-create index perennial_letters_unannounced on perennial_letters (app, died) where announced = 0
+create index perennial_letters_unannounced on perennial_letters (app, died) where announced = 0;
+
+alter table perennial_store add column home text not null default '';
+alter table perennial_store add column disarmed double precision not null default 0;
+create table perennial_losses (
+    app text, id text, noticed double precision not null, acknowledged integer not null, primary key (app, id))
 """
 # Format 2 had an actor end a join whose part had failed. Such a join waits again, so that it dies in today's way.
 _ABOUT_TO_DIE = """state = 'waiting' and ending like '%"rejected","text":"it was not started, since the run %'"""

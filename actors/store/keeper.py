@@ -16,7 +16,7 @@ from actors.store.errors import Conflict
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
 from actors.store.migrations import check_rights
-from actors.store.store import Store
+from actors.store.store import GuardedStore
 
 IDLE_CHECK = 30.0  # an idle actor holds no connection. It connects this often, to check the store
 _LINGER = 5.0  # for how long after its last statement it keeps the connection
@@ -40,7 +40,7 @@ class Part(Protocol):
 class StoreKeeper:
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
-        self.db = Store(actor.assignment.store, actor.app.name)
+        self.db = GuardedStore(actor.assignment.store, actor.app.name)
         self.lease = Lease(self.db, actor.assignment.id, actor.lease_timer, uptime)
         self.problem = ""  # why the store cannot be used. Each change is logged, and reaches the jobs
         self.keys = KeyClaims(self.lease, self.nudge, lambda: actor.supervisor.wake([UPKEEP]))
@@ -97,7 +97,7 @@ class StoreKeeper:
         return min(wake, uptime() + _LINGER if self.db.is_connected and self.db.is_postgres else math.inf)
 
     def _check(self) -> None:
-        self._actor.supervisor.use_store(self.db.identity())
+        self._actor.supervisor.use_store(self.db.verify())
         if not (self.db.is_postgres or self.lease.has_file_lock):
             self.lease.has_file_lock = presence.show(self.db.location, self.lease.owner)
         if self.problem:  # a store that is read-only or full still answers

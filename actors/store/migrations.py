@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from actors.broker.messages import new_id
 from actors.errors import PerennialError, StoreUnavailable
+from actors.store import tables
+from actors.store.copies import find_home
 from actors.store.database import Database, label
 from actors.store.errors import Conflict
-from actors.store.formats import STEPS
+from actors.store.formats import STEPS, TABLES
 from actors.store.sql import Dialect, Script, Statement
 
 _LOCK = Statement("select pg_advisory_xact_lock(1885696613)")  # a number that every release agrees on
@@ -29,7 +31,6 @@ _SET_VERSION = Statement("""
     insert into $store (version, id) values (:version, :id)
     on conflict (id) do update set version = excluded.version""")
 _FIRST_WITH_A_KEY = 3  # before this format, the table of the version had no primary key
-_WRITTEN = "runs checks rates waits limits jobs keys holders readers cursors inbox outbox letters"
 
 
 def migrate(db: Database) -> None:
@@ -92,6 +93,8 @@ def _take_steps(dialect: Dialect, location: str) -> Script[None]:
     for step in STEPS[version:]:
         yield from step(dialect)
     _ = yield _SET_VERSION, {"version": len(STEPS), "id": id or new_id()}
+    home = yield from find_home(dialect, location)
+    _ = yield tables.identity.SET_FIRST_HOME, {"home": home.write()}
 
 
 def _take_lock(dialect: Dialect) -> Script[None]:
@@ -119,7 +122,7 @@ def version_of(dialect: Dialect, location: str) -> Script[tuple[int, str]]:
 def check_rights(db: Database) -> None:
     """Tries each kind of write on each table that jobs write to, and touches no row."""
     with db.transaction():
-        for table in _WRITTEN.split():
+        for table in (each for each in TABLES if each != "store"):
             db.queue(f"insert into ${table} select * from ${table} where false")
             db.queue(f"update ${table} set app = app where false")
             db.queue(f"delete from ${table} where false")

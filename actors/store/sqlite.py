@@ -1,14 +1,13 @@
 """A connection to a SQLite file."""
 
-import contextlib
 import sqlite3
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from actors.errors import StoreUnavailable, UsageError
 from actors.store.errors import Refused
 from actors.store.sql import Rows, Values
+from actors.store.sqlite_file import OpenFile, make_if_missing
 
 LOCK_LIMIT = 10.0  # for waiting on another transaction
 
@@ -25,8 +24,8 @@ class SqliteConnection:
     def __init__(self, path: str) -> None:
         check_version()
         if path != ":memory:":
-            with contextlib.suppress(FileExistsError):
-                Path(path).touch(0o600, exist_ok=False)
+            make_if_missing(path)
+        self._file = None if path == ":memory:" else OpenFile(path)
         self._connection = sqlite3.connect(path, timeout=LOCK_LIMIT, isolation_level=None, check_same_thread=False)
         self._lock_limit = LOCK_LIMIT
 
@@ -34,6 +33,8 @@ class SqliteConnection:
         return "main"
 
     def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]:
+        if self._file:
+            self._file.check()
         if (seconds := max(0, min(LOCK_LIMIT, deadline - time.monotonic()))) != self._lock_limit:
             self._connection.execute(f"pragma busy_timeout = {round(seconds * 1000)}")
             self._lock_limit = seconds

@@ -1,6 +1,9 @@
 """The store: a database whose tables are made, or brought up to date, as we connect."""
 
+from actors.errors import StoreUnavailable
+from actors.store import copies, losses
 from actors.store.database import Database
+from actors.store.identity import lost_stores
 from actors.store.migrations import migrate, version_of
 
 
@@ -11,3 +14,29 @@ class Store(Database):
     def identity(self) -> str:
         """The same for every host that reaches this store, by whatever name."""
         return self.play(version_of(self.dialect, self.location))[1]
+
+
+class GuardedStore(Store):
+    """For those who act on what is stored: actors and supervisors. It refuses a copy, and records a loss.
+
+    Senders use a plain `Store`, so that nothing is refused while a store that has moved waits for its operator.
+    """
+
+    _last_id = ""
+
+    def on_connect(self) -> None:
+        super().on_connect()
+        self.verify()
+
+    def verify(self) -> str:
+        """Gives the store's id. Call it now and then, since a pooler can lead an open connection to another store."""
+        remembered = losses.remembered(self.app, self.location)
+        found = copies.standing(self)
+        if found.is_copy:
+            self.close()  # so that every other statement is refused too
+            raise StoreUnavailable(copies.refusal(self.location))
+        losses.record(self, lost_stores([self._last_id, remembered], found.id))
+        if found.id != remembered:
+            losses.remember(self.app, self.location, found.id)
+        self._last_id = found.id
+        return found.id

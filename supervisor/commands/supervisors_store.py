@@ -6,7 +6,7 @@ from pathlib import Path
 
 from actors import App
 from actors.errors import BrokerUnavailable, PerennialError, UsageError
-from actors.protocol.fleet_messages import LetterStore
+from actors.protocol.fleet_messages import HostReport, LetterStore
 from actors.store.database import Database, is_postgres, label
 from actors.store.migrations import version_of
 from supervisor.commands.common import connect_to
@@ -18,10 +18,23 @@ class OtherStore(PerennialError):
 
 
 def ask(app: App) -> list[LetterStore]:
+    return [report.letter_store for report in _reports(app) if report.letter_store]
+
+
+def working_on(app: App, id: str) -> list[tuple[str, str]]:
+    """The hosts that use a store with this id and have no trouble with it, each with its name for that store."""
+    return [
+        (report.host, store.label)
+        for report in _reports(app)
+        if (store := report.letter_store) and store.id == id and not report.warnings
+    ]
+
+
+def _reports(app: App) -> list[HostReport]:
     """Empty with no broker. It has a connection of its own, since an alarm blocks one that publishes."""
     with contextlib.suppress(BrokerUnavailable, UsageError), connect_to(*app.settings.addresses()) as connection:
         if connection.has_exchange(app.topology.heartbeats.exchange):  # asking would make it
-            return [report.letter_store for report in Fleet(app, connection).ask() if report.letter_store]
+            return Fleet(app, connection).ask()
     return []
 
 

@@ -12,10 +12,10 @@ from actors.process.linux import uptime
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.fleet_messages import Census
 from actors.protocol.specs import JobSpec
-from actors.store import letters, once
+from actors.store import letters, losses, once
 from actors.store.errors import Conflict
 from actors.store.sql import MOST_ROWS
-from actors.store.store import Store
+from actors.store.store import GuardedStore
 from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, Recall, forget_idle, release
 from supervisor.fleet.connection import FleetConnection
@@ -27,6 +27,7 @@ from supervisor.store_watch.relay import Relay
 
 POLL = 0.5
 _PRUNE_EVERY = _SNAPSHOTS_EVERY = 10.0
+_VERIFY_EVERY = 2.0
 _LETTERS_AT_ONCE = 16  # each may have 8 MiB, and the broker can limit only their number
 _COUNT_EVERY, _COUNTING_SHARE = 1.0, 0.02  # with many rows, it counts less often
 _BETWEEN_STEPS = 0.002  # in case a step could do nothing, since someone had locked its rows
@@ -48,7 +49,7 @@ class StoreWatch:
         self.letter_store_id = ""
         self.may_move_letters = False
         self._topology, self._on_due, self._say = topology, on_due, say
-        self._db = Store(location, topology.app)
+        self._db = GuardedStore(location, topology.app)
         self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
         self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)  # one whose terms are to be set
         self._nudge = threading.Event()
@@ -64,6 +65,8 @@ class StoreWatch:
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
         self._connection, self._mover = connection, LetterMover(self._db, topology, _LETTERS_AT_ONCE, self._nudge.set)
         self._snapshots, self._old_snapshot = OldSnapshots(self._db), ""
+        self._loss = ""  # the warning, while work has been lost and nobody has acknowledged that
+        self._next_verifying = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="store watch", daemon=True).start()
@@ -112,10 +115,8 @@ class StoreWatch:
 
     @property
     def warnings(self) -> list[str]:
-        return self._failures.problems or [
-            *store_warnings(self.census, self._jobs),
-            *filter(None, [self._old_snapshot]),
-        ]
+        others = self._failures.problems or [*store_warnings(self.census, self._jobs), self._old_snapshot]
+        return [warning for warning in (self._loss, *others) if warning]
 
     # On its own thread
 
@@ -132,6 +133,7 @@ class StoreWatch:
             self._set_terms,
             self._free_rows,
             self._find_work,
+            self._verify,
             self._relay_messages,
             self._announce_letters,
             self._recheck_limits,
@@ -204,10 +206,20 @@ class StoreWatch:
         return more
 
     def _find_work(self) -> bool:
-        """The four duties after this one act on what it has found."""
+        """The duties that relay, announce, recheck and resolve act on what it has found."""
         jobs = {job.handler or job.name for job in self._jobs if job.is_tracked or job.handler}
         self._news = upkeep.look(self._db, sorted(jobs), POLL)
         self._tell(self._news.due)
+        return False
+
+    def _verify(self) -> bool:
+        """Looks whether it is still the same store, and whether the loss of an earlier one is to be reported."""
+        if uptime() >= self._next_verifying or not self.letter_store_id:
+            self.letter_store_id = self._db.verify()
+            loss = losses.warning(self._db)
+            if loss and loss != self._loss:
+                self._say(LogEntry("store", text=loss, level=logging.ERROR))
+            self._loss, self._next_verifying = loss, uptime() + _VERIFY_EVERY
         return False
 
     def _relay_messages(self) -> bool:
@@ -231,7 +243,6 @@ class StoreWatch:
         return self._news.has_joins
 
     def _move_letters(self) -> bool:
-        self.letter_store_id = self.letter_store_id or self._db.identity()
         if self._mover.step(self._connection.current if self.may_move_letters else None):
             self._next_count = self._earliest_count
         return self._mover.has_letters

@@ -98,6 +98,20 @@ class Postgres:
                 connection.execute(f'ALTER DATABASE {name} SET search_path = "$user", public, perennial')
         return self._url(name)
 
+    def dump(self, url):
+        """That database as SQL, from `pg_dump`."""
+        argv = [self._bin / "pg_dump", "--inserts", "--no-owner", url]
+        lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()
+        return "\n".join(line for line in lines if not line.startswith("\\"))  # those are for psql
+
+    def standby(self, folder):
+        """A streaming replica of this server. Entering starts it."""
+        standby = Postgres(folder, **self._settings)
+        standby._password = self._password
+        argv = [self._bin / "pg_basebackup", "-D", "data", "-R", "-c", "fast", "--no-sync", "-d", self._url("postgres")]
+        subprocess.run([*standby._prefix, *argv], check=True, **standby._options)
+        return standby
+
     def _url(self, database):
         return f"postgresql://lab:{self._password}@{LOOPBACK}:{self.port}/{database}"
 

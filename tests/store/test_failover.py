@@ -20,9 +20,11 @@ def promote(site, postgres):
     with psycopg.connect(postgres.database(), autocommit=True) as admin:
         admin.execute(f"create database {name}_standby template {name}")
 
+        ((oid,),) = admin.execute("select oid from pg_database where datname = %s", [name])
+
         def promote():
             admin.execute(f"drop database {name} with (force)")
-            admin.execute(f"alter database {name}_standby rename to {name}")
+            admin.execute(f"create database {name} template {name}_standby oid {oid}")  # a standby has the same oid
 
         yield promote
 

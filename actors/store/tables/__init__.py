@@ -4,6 +4,7 @@ from actors.store.tables import (
     checks,
     cursors,
     holders,
+    identity,
     inbox,
     keys,
     letters,
@@ -18,6 +19,6 @@ from actors.store.tables import (
 )
 
 __all__ = [
-    "checks", "cursors", "holders", "inbox", "keys", "letters", "listings", "moves", "outbox", "rates", "readers",
-    "runs", "terms", "waits",
+    "checks", "cursors", "holders", "identity", "inbox", "keys", "letters", "listings", "moves", "outbox", "rates",
+    "readers", "runs", "terms", "waits",
 ]  # fmt: skip

@@ -15,6 +15,7 @@ from actors.settings import state_folder
 from actors.store.database import is_postgres, label
 from actors.store.examine import examine
 from supervisor.commands import supervisors_store
+from supervisor.commands.doctor import store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
 from supervisor.processes.file_limit import descriptors_needed
 from supervisor.text import size
@@ -42,6 +43,7 @@ def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
     found = examine(location)
     tables = "has its tables" if found.has_tables else "lets us make its tables"
     yield Finding("store", "ok", f"{found.version} at {label(location)} {tables}.")
+    yield from store.check(app.name, location)
     if is_postgres(location):
         yield compare_clock("the store's", found.clock_ahead, 1)
     elif app.settings.broker is not None:

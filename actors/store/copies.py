@@ -1,0 +1,75 @@
+"""Finds out whether a store is a copy, and carries out what an operator decides for one."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from actors.broker.messages import new_id
+from actors.errors import StoreUnavailable
+from actors.store import identity, tables
+from actors.store.database import IN_MEMORY, Database, label
+from actors.store.identity import Home
+from actors.store.sql import Dialect, Script
+
+
+class Standing(NamedTuple):
+    id: str
+    is_copy: bool  # and no operator has said yet what it is for
+
+
+class Work(NamedTuple):
+    """What a store would act on by itself, for all of its apps."""
+
+    runs: int
+    schedules: int
+    outbox: int
+
+
+def find_home(dialect: Dialect, location: str) -> Script[Home]:
+    if dialect.is_postgres:
+        ((database, table, may_identify_server),) = yield tables.identity.OIDS, {}
+        server = (yield tables.identity.SYSTEM_IDENTIFIER, {})[0][0] if may_identify_server else ""
+        return Home(server, database, table)
+    if location == IN_MEMORY:
+        return Home()
+    try:
+        return Home(table=str(Path(location).stat().st_ino))
+    except OSError as error:
+        raise StoreUnavailable(f"the store at {location} is unavailable: {error.strerror}") from None
+
+
+def standing(db: Database) -> Standing:
+    """The store must have this release's format."""
+    if not (rows := db.execute(tables.identity.FIND)):
+        db.close()
+        raise StoreUnavailable(f"the store at {label(db.location)} is unavailable: perennial_store has been emptied")
+    ((id, recorded),) = rows
+    actual = db.play(find_home(db.dialect, db.location))
+    return Standing(id, identity.is_copy(Home.read(recorded), actual))
+
+
+def refusal(location: str) -> str:
+    return (
+        f"the store at {label(location)} is a copy, or has been moved or restored, so none of its work runs. If it is a"
+        " copy, as for staging, run `store disarm`. If it is the real store, run `store adopt`"
+    )
+
+
+def count_work(db: Database) -> Work:
+    with db.transaction(patient=True):
+        return Work(*db.execute(tables.identity.COUNT_WORK)[0])
+
+
+def adopt(db: Database) -> None:
+    """Makes it the real store from now on, with its id and all its work."""
+    db.execute(tables.identity.SET_HOME, home=db.play(find_home(db.dialect, db.location)).write())
+
+
+def disarm(db: Database) -> Work:
+    """Makes it a store of its own, with the original's history and none of its work. Gives what it had."""
+    with db.transaction(patient=True):
+        work = count_work(db)
+        id = identity.DISARMED + new_id()
+        for statement in tables.identity.DISARM:
+            db.execute(statement, id=id)
+        adopt(db)
+    return work

@@ -1,0 +1,124 @@
+"""`store`: an operator's decisions about a store that is a copy, has moved, or has been lost."""
+
+import contextlib
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from actors import App
+from actors.errors import PerennialError
+from actors.store import copies, losses
+from actors.store.copies import Work
+from actors.store.database import Database, check, is_postgres, label
+from actors.store.formats import STEPS
+from actors.store.identity import DISARMED
+from actors.store.migrations import has_current_tables, migrate, version_of
+from actors.store.store import GuardedStore
+from supervisor.commands import running_app, supervisors_store
+from supervisor.commands.common import note, print_json, print_wrapped
+from supervisor.text import plural
+
+_DRY_RUN = "Nothing was changed. Add --yes to go ahead."
+
+
+@contextlib.contextmanager
+def _existing(app: App) -> Iterator[tuple[Database, int, str]]:
+    """Also gives its format and id. It makes no file and no table."""
+    check(location := app.settings.store())
+    with contextlib.closing(Database(location, app.name)) as db:
+        exists = is_postgres(location) or Path(location).exists()
+        version, id = db.play(version_of(db.dialect, location)) if exists else (0, "")
+        if not version:
+            raise PerennialError(f"There is no store at {label(location)}. Check --store or STORE_URL.")
+        yield db, version, id
+
+
+def _show(arguments: Namespace, as_json: dict[str, object], text: str) -> int:
+    if arguments.json:
+        print_json(as_json)
+    else:
+        print_wrapped(text, indent=0)
+    return 0
+
+
+def _in_words(work: Work) -> tuple[str, str, str]:
+    return (
+        plural(work.runs, "unfinished run"),
+        plural(work.schedules, "schedule"),
+        plural(work.outbox, "unsent message"),
+    )
+
+
+def disarm(arguments: Namespace) -> int:
+    app, _ = running_app.find(arguments)
+    with _existing(app) as (db, version, id):
+        where, is_current = label(db.location), version == len(STEPS)
+        if not (is_current and copies.standing(db).is_copy):
+            if id.startswith(DISARMED) and not arguments.force:  # so that a script may be run again
+                return _show(arguments, {"disarmed": False}, f"{where} has been disarmed before. Nothing was changed.")
+            _check_that_it_may_be_forced(app, where, id, force=arguments.force)
+        if not (is_current or arguments.yes):
+            _show(arguments, {"disarmed": False}, f"Would upgrade {where}, delete its work and pause its schedules.")
+            note(_DRY_RUN)
+            return 0
+        if not is_current:
+            migrate(db)
+        work = copies.disarm(db) if arguments.yes else copies.count_work(db)
+        if arguments.yes:  # whichever store was here before, the operator has replaced it on purpose
+            losses.remember(app.name, db.location, copies.standing(db).id)
+    runs, schedules, outbox = _in_words(work)
+    delete, pause = ("Deleted", "paused") if arguments.yes else ("Would delete", "pause")
+    text = f"{delete} {runs} and {outbox}, and {pause} {schedules}, of all the apps in {where}."
+    _show(arguments, {"disarmed": arguments.yes} | work._asdict(), text)
+    if not arguments.yes:
+        note(_DRY_RUN)
+    return 0
+
+
+def _check_that_it_may_be_forced(app: App, where: str, id: str, *, force: bool) -> None:
+    if not force:
+        raise PerennialError(
+            f"{where} looks like the real store, so nothing was changed. A disk's snapshot, a base backup or a copy of"
+            " an earlier release's store looks so too. If it is one of those, add --force."
+        )
+    for host, theirs in supervisors_store.working_on(app, id):
+        if theirs == where:
+            raise PerennialError(f"The supervisor on {host} is working on {where}, so nothing was changed. Stop it.")
+
+
+def adopt(arguments: Namespace) -> int:
+    app, _ = running_app.find(arguments)
+    with _existing(app) as (db, version, id):
+        where = label(db.location)
+        if version < len(STEPS) or not copies.standing(db).is_copy:
+            return _show(arguments, {"adopted": False}, f"{where} is the real store already. Nothing was changed.")
+        if working := supervisors_store.working_on(app, id):
+            host, theirs = working[0]
+            raise PerennialError(
+                f"The supervisor on {host} is still working on the original, at {theirs}, so all work would run twice."
+                " Stop it first. If this store is only a copy, use `store disarm`."
+            )
+        work = copies.count_work(db)
+        if arguments.yes:
+            copies.adopt(db)
+    runs, schedules, outbox = _in_words(work)
+    text = f"{where} {'is now' if arguments.yes else 'would be'} the real store, with {runs}, {schedules} and {outbox}."
+    _show(arguments, {"adopted": arguments.yes} | work._asdict(), text)
+    if not arguments.yes:
+        note(_DRY_RUN)
+    return 0
+
+
+def acknowledge(arguments: Namespace) -> int:
+    app, _ = running_app.find(arguments)
+    check(location := app.settings.store())
+    if losses.remembered(app.name, location):  # then a store that is missing is a loss, and a new one is made below
+        with contextlib.closing(Database(location, app.name)) as db:
+            has_current_tables(db)  # it refuses one that is not upgraded
+    else:
+        with _existing(app) as (db, _, _):
+            has_current_tables(db)
+    with contextlib.closing(GuardedStore(location, app.name)) as store:
+        count = losses.acknowledge(store)
+    text = f"The loss is acknowledged, and {label(location)} is the store." if count else "No loss is known."
+    return _show(arguments, {"acknowledged": count}, text)

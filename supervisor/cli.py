@@ -10,22 +10,23 @@ from actors import settings
 from actors.errors import PerennialError, UsageError
 from actors.protocol.specs import Flags
 from supervisor.command_line import parse
+from supervisor.text import safe, without_passwords
 
 
 def main(words: list[str]) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = parse(words)
-        if arguments.run != "serve.serve":  # which undoes what `__main__` has done once it is ready
+        # `__main__` has disabled the garbage collector and blocked signals. A supervisor undoes that when it is ready.
+        if arguments.run != "serve.serve":
             gc.enable()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))
         settings.use(Flags(*(getattr(arguments, name, None) for name in ("broker", "store", "state_dir"))))
+        # Only this command's module is imported, so that it starts quickly.
         module, _, function = arguments.run.partition(".")
         status: int = getattr(importlib.import_module(f"supervisor.commands.{module}"), function)(arguments)
         sys.stdout.flush()
     except PerennialError as error:
-        from supervisor.text import safe, without_passwords
-
         print(f"error: {safe(without_passwords(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

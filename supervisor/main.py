@@ -40,7 +40,10 @@ class Signals:
     """Signal handlers only wake the main loop, which then reads which signals came."""
 
     def __init__(self, poller: Poller) -> None:
-        self.wakeup, self.stops, self.reload, self._last = Wakeup(), 0, False, 0.0
+        self.wakeup = Wakeup()
+        self.stops = 0  # how often we have been asked to stop
+        self.reload = False
+        self._last_stop = 0.0
         signal.set_wakeup_fd(self.wakeup.writer.fileno(), warn_on_full_buffer=False)
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
@@ -56,19 +59,22 @@ class Signals:
         for number in self.wakeup.signals():
             if number == signal.SIGHUP:
                 self.reload = True
-            elif uptime() > self._last + _ONE_SIGNAL:
+            elif uptime() > self._last_stop + _ONE_SIGNAL:
                 self.stop()
 
     def stop(self) -> None:
-        self.stops, self._last = self.stops + 1, uptime()
+        self.stops += 1
+        self._last_stop = uptime()
 
 
-def _end_with_any_thread(poller: Poller) -> None:
+def _exit_if_a_thread_fails(poller: Poller) -> None:
     """A supervisor that has lost a thread would look alive and do half its work. So it ends, to be started again."""
-    wakeup, failures = Wakeup(), list[str]()
+    wakeup = Wakeup()
+    failures: list[str] = []
 
     def on_failure(failure: threading.ExceptHookArgs) -> None:
-        name, trace = failure.thread.name if failure.thread else "", traceback.format_exception(failure.exc_value)
+        name = failure.thread.name if failure.thread else ""
+        trace = traceback.format_exception(failure.exc_value)
         text = f"the supervisor's {name} thread failed with {failure.exc_value!r}"
         log(LogEntry("crashed", text=text, level=logging.CRITICAL, traceback="".join(trace)))
         if not name.startswith("pika"):  # those end with their connection, which is replaced
@@ -91,9 +97,10 @@ def run(config: Config) -> int:
         id = os.urandom(8).hex()
         actor_list, template = _fork_template(config, id, poller, stack)
         output = output_thread.install()
-        _end_with_any_thread(poller)
+        _exit_if_a_thread_fails(poller)
 
-        from supervisor.supervisor import Supervisor  # imported while the template imports the app
+        # This is heavy. Importing it after the fork overlaps with the app's import, and keeps it out of the actors.
+        from supervisor.supervisor import Supervisor
 
         while not (template.loaded or template.failed or signals.stops):
             poller.wait(1)
@@ -107,24 +114,24 @@ def run(config: Config) -> int:
         stack.callback(supervisor.close)
         metrics = view = None
         if config.metrics:
-            from supervisor.monitoring.metrics import Metrics
+            from supervisor.monitoring.metrics import Metrics  # heavy: prometheus_client
 
             metrics = Metrics(*config.metrics)
         if config.live_view:
-            from supervisor.terminal.live import LiveView
+            from supervisor.terminal.live import LiveView  # heavy: rich
 
             view = stack.enter_context(LiveView(output, poller.watch, poller.forget, supervisor.order, signals.stop))
-        jobs = plural(len(supervisor.releases.live.jobs), "job")
-        supervisor.say(LogEntry("starting", text=f"{supervisor.app}, with {jobs}, as pid {os.getpid()}"))
+        jobs = plural(len(supervisor.parts.releases.live.jobs), "job")
+        supervisor.say(LogEntry("starting", text=f"{supervisor.parts.app}, with {jobs}, as pid {os.getpid()}"))
         if not linux.AVAILABLE:
             supervisor.say(LogEntry("starting", text=linux.LACKING, level=logging.WARNING))
         _serve(supervisor, config, signals, metrics, view)
-    log(LogEntry("stopped", text=supervisor.app))
+    log(LogEntry("stopped", text=supervisor.parts.app))
     return 0
 
 
 def _fork_template(config: Config, id: str, poller: Poller, stack: contextlib.ExitStack) -> tuple[ActorList, Template]:
-    """It must come before any thread is started."""
+    """Call it before any thread is started, since a fork would copy that thread's locks while they are held."""
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         actor_list = ActorList(state_folder() / "actors", id)
@@ -143,9 +150,11 @@ def _fork_template(config: Config, id: str, poller: Poller, stack: contextlib.Ex
 def _serve(
     supervisor: "Supervisor", config: Config, signals: Signals, metrics: "Metrics | None", view: "LiveView | None"
 ) -> None:
-    notifier, stops, shown = Notifier(), 0, 0.0
-    while not supervisor.has_stopped():
-        supervisor.turn(0.2 if view else 1)
+    notifier = Notifier()
+    stops = 0
+    shown_at = 0.0
+    while not supervisor.has_stopped:
+        supervisor.step(longest_wait=0.2 if view else 1)
         logs.OUTPUT.report_dropped()
         if signals.reload:
             signals.reload = False
@@ -155,12 +164,15 @@ def _serve(
             gently = f"runs have {show(config.grace)} to finish; signal again to stop at once"
             supervisor.say(LogEntry("stopping", text="at once" if stops > 1 else gently))
             supervisor.stop(at_once=stops > 1)
-        if stops or supervisor.broker.has_answered:
-            notifier.enter("STOPPING" if stops else "RELOADING" if supervisor.releases.trial else "READY")
-        if (notifier.wanted or metrics) and uptime() >= shown + 0.9:
-            snapshot, shown = supervisor.snapshot(), uptime()
+        if stops:
+            notifier.enter("STOPPING")
+        elif supervisor.parts.broker.has_answered:
+            notifier.enter("RELOADING" if supervisor.parts.releases.trial else "READY")
+        if (notifier.wanted or metrics) and uptime() >= shown_at + 0.9:
+            snapshot = supervisor.reports.snapshot()
+            shown_at = uptime()
             notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
             if metrics:
                 metrics.snapshot = snapshot
         if view and view.due:
-            view.draw(supervisor.snapshot())
+            view.draw(supervisor.reports.snapshot())

@@ -1,7 +1,7 @@
-"""Connects the rules for sleeping jobs, which are the turns and the waker, to the pools and the broker."""
+"""Connects the rules in `sleeping/` to this host's pools and to the broker."""
 
 import logging
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from actors.broker.connector import Connector
 from actors.broker.topology import Route, Topology
@@ -26,14 +26,12 @@ class SleepingJobs:
         soon: Callable[[Callable[[], None]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        self.waker = Waker(topology, soon)
-        self._releases, self._topology, self._connector, self._soon, self._say = (
-            releases,
-            topology,
-            connector,
-            soon,
-            say,
-        )
+        self._waker = Waker(topology, soon)
+        self._releases = releases
+        self._topology = topology
+        self._connector = connector
+        self._soon = soon
+        self._say = say
         self._connection: WakerConnection | None = None  # made once a job sleeps
         self._release: Release | None = None
         self._jobs: dict[str, tuple[ActorPool, Route]] = {}
@@ -41,22 +39,32 @@ class SleepingJobs:
         self._held: Mapping[str, str] = {}
 
     @property
-    def are_calm(self) -> bool:
-        return self.waker.is_calm and not self._releases.live.awake_pools.waiting
+    def is_steady(self) -> bool:
+        """Whether no job is being woken."""
+        return self._waker.is_idle and not self._releases.live.awake_pools.waiting
+
+    @property
+    def wake(self) -> float:
+        """The uptime by which `step` must be called again."""
+        return self._waker.wake
+
+    def take_unrun(self, jobs: Iterable[str]) -> dict[str, int]:
+        """For a new actor: the tokens of the messages that woke these jobs. It may run those without a query."""
+        return {job: self._waker.unrun.pop(job) for job in jobs if job in self._waker.unrun}
 
     @property
     def _can_wake(self) -> bool:
         return self._releases.live.template.alive and not self._releases.stopping
 
     def step(self, now: float, paused: Container[str], held: Mapping[str, str]) -> None:
-        live, self._paused, self._held = self._releases.live, paused, held
-        awake_pools, can_wake = live.awake_pools, self._can_wake
+        """`held` has the reason for each job that may not take work yet."""
+        self._paused = paused
+        self._held = held
+        live = self._releases.live
+        awake_pools = live.awake_pools
+        can_wake = self._can_wake
         if live is not self._release:
-            self._release, pools = live, (pool for pool in live.pools.values() if pool.sleeps)
-            self._jobs = {
-                job.name: (pool, self._topology.task(job.name, job.event)) for pool in pools for job in pool.jobs
-            }
-            self.waker.in_order = {job.name for job in live.jobs if job.keeps_order}
+            self._follow(live)
         asleep = {
             job: route
             for job, (pool, route) in self._jobs.items()
@@ -64,70 +72,89 @@ class SleepingJobs:
         }
         if asleep and not self._connection:
             self._connection = WakerConnection(self._connector, lambda: self._soon(lambda: None))
-        for job in self.waker.watch(now, self._connection.current if self._connection else None, asleep):
+        for job in self._waker.watch(now, self._connection.current if self._connection else None, asleep):
             if job in self._jobs:
-                awake_pools.call(self._jobs[job][0].name, now)
+                awake_pools.request_wake(self._jobs[job][0].name, now)
         for name in [name for name in awake_pools.waiting if all(job.name in paused for job in live.pools[name].jobs)]:
             del awake_pools.waiting[name]
         if can_wake:
-            self._take_turns(live, now)
+            self._wake_and_put_to_sleep(live, now)
         self.give_back(now)
 
-    def call(self, job: str, now: float) -> None:
-        """The job has work in the store."""
-        if job in self._jobs and job not in self._paused and job not in self._held:
-            self._releases.live.awake_pools.call(self._jobs[job][0].name, now)
+    def _follow(self, live: Release) -> None:
+        self._release = live
+        pools = [pool for pool in live.pools.values() if pool.sleeps]
+        self._jobs = {job.name: (pool, self._topology.task(job.name, job.event)) for pool in pools for job in pool.jobs}
+        self._waker.in_order = {job.name for job in live.jobs if job.keeps_order}
 
-    def _take_turns(self, live: Release, now: float) -> None:
-        awake_pools, before = live.awake_pools, set(live.awake_pools.awake)
-        seen = {name: live.pools[name].activity() for name in awake_pools.with_actors}
-        awake_pools.step(now, seen, live.room - self._releases.extra_actors())
+    def request_wake(self, job: str, now: float) -> None:
+        """For a job that has work in the store, which the waker cannot see."""
+        if job in self._jobs and job not in self._paused and job not in self._held:
+            self._releases.live.awake_pools.request_wake(self._jobs[job][0].name, now)
+
+    def _wake_and_put_to_sleep(self, live: Release, now: float) -> None:
+        awake_pools = live.awake_pools
+        before = set(awake_pools.awake)
+        activity = {name: live.pools[name].activity() for name in awake_pools.with_actors}
+        awake_pools.step(now, activity, live.room - self._releases.extra_actors())
         for name in awake_pools.awake.keys() - before:
             self._say(LogEntry("woken", name, level=logging.DEBUG))
         for name in before - awake_pools.awake.keys():
             self._say(LogEntry("asleep", name, level=logging.DEBUG))
-            if seen[name].ready:
+            if activity[name].ready:
                 live.pools[name].backoff.forget()
-                self.waker.served.update(job.name for job in live.pools[name].jobs)
+                self._waker.served.update(job.name for job in live.pools[name].jobs)
 
     def give_back(self, now: float) -> None:
-        """Returns the messages that the waker keeps for an actor that can now take them, or that is not coming."""
-        due, starting, live, can_wake = set(), set(), self._releases.live, self._can_wake
-        for job in self.waker.kept:
+        """Has the waker give back each message whose actor can now take it, or is not coming."""
+        live = self._releases.live
+        can_wake = self._can_wake
+        due, starting = set(), set()
+        for job in self._waker.kept:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):
                 due.add(job)
             elif live.awake_pools.is_starting(pool.name, now) and not pool.activity().stuck:
                 starting.add(job)
-        self.waker.give_back(now, due, starting)
+        self._waker.give_back(now, due, starting)
 
-    def describe(self, status: JobStatus, now: float) -> None:
+    def complete_status(self, status: JobStatus, now: float) -> None:
         """Corrects the status of a job that sleeps, or whose actor is on its way."""
-        job, live = status.name, self._releases.live
+        job = status.name
+        live = self._releases.live
         if job not in self._jobs or status.actors or status.problem:
             return
-        pool, held = self._jobs[job][0], self._held.get(job)
+        pool, _ = self._jobs[job]
+        held = self._held.get(job)
         if pool.name in live.awake_pools.awake:
             is_early = live.awake_pools.is_starting(pool.name, now)
-            if is_early and job in self.waker.served and status.state in (State.STARTING, State.CONNECTING):
-                status.state, status.on_demand = State.WAKING, True
+            if is_early and job in self._waker.served and status.state in (State.STARTING, State.CONNECTING):
+                status.state = State.WAKING
+                status.on_demand = True
             return
         trouble = self._connection.trouble if self._connection else ""
         waited = now - live.awake_pools.waiting.get(pool.name, now)
         if job in self._paused:
-            state, status.on_demand = State.PAUSED, True
+            state = State.PAUSED
+            status.on_demand = True
         elif not live.template.alive and self._releases.error:
-            state, status.problem = State.HELD, f"it cannot wake, since its code does not load: {self._releases.error}"
+            state = State.HELD
+            status.problem = f"it cannot wake, since its code does not load: {self._releases.error}"
         elif held and held != STARTING:
-            state, status.problem = State.HELD, held
+            state = State.HELD
+            status.problem = held
         elif waited > _LONG_WAIT:
-            state, status.problem = State.WAKING, f"it has waited {show(waited)} for a turn. Raise --max-actors"
+            state = State.WAKING
+            status.problem = f"it has waited {show(waited)} for a turn. Raise --max-actors"
         elif pool.name in live.awake_pools.waiting:
-            state, status.on_demand = State.WAKING, job in self.waker.served
-        elif job in self.waker.served and not (held or trouble):
-            state, status.on_demand = State.ASLEEP, True
+            state = State.WAKING
+            status.on_demand = job in self._waker.served
+        elif job in self._waker.served and not (held or trouble):
+            state = State.ASLEEP
+            status.on_demand = True
         else:
-            state, status.problem = State.CONNECTING, trouble
+            state = State.CONNECTING
+            status.problem = trouble
         if status.state == State.RUNNING:  # its last actor is still finishing a run
             state = State.PAUSING if state == State.PAUSED else State.RUNNING
         status.state = state

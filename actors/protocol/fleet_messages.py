@@ -11,6 +11,7 @@ from actors.protocol.orders import Orders
 from actors.protocol.states import State
 
 FORMAT = "perennial.heartbeat.1"
+NO_REQUEST_ID = ""  # for a status request whose sender does not wait for the reports
 
 
 class Waiting(msgspec.Struct):

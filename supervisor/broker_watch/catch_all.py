@@ -1,4 +1,8 @@
-"""Consumes the catch-all, where timers land whose queue is missing, and what a policy makes a queue drop."""
+"""Consumes the catch-all queue, and sends its messages on as `catch_all_rules.py` decides.
+
+Two kinds of message land there: timers whose destination queue is missing, and messages that a queue has dropped
+because of a broker policy.
+"""
 
 import time
 from collections import deque
@@ -10,62 +14,64 @@ from actors.broker.messages import Message
 from actors.broker.subscription import Subscription
 from actors.broker.topology import QUIET, Topology
 from actors.process.linux import uptime
-from supervisor.broker_watch.catch_all_rules import rescue
-from supervisor.broker_watch.notices import Notices
+from supervisor.broker_watch.catch_all_rules import reroute
 
 _PREFETCH = 200
 
 
 class CatchAll:
-    """Its subscription is renewed whenever it is quiet, by which the supervisor finds out if its node is cut off."""
+    """It subscribes again whenever the queue is quiet. A node that is cut off from its cluster fails to answer that."""
 
     def __init__(
         self,
         connection: Connection,
         topology: Topology,
         host: str,
-        jobs: Callable[[], Mapping[str, str]],
-        notices: Notices,
+        task_queues: Callable[[], Mapping[str, str]],
+        report: Callable[[str, bool], None],
     ) -> None:
-        self._connection, self._topology, self._host, self._jobs, self._notices = (
-            connection,
-            topology,
-            host,
-            jobs,
-            notices,
-        )
-        self._refused = deque[Callable[[], None]]()  # each tries again to send a stray on
+        """`task_queues` gives jobs' names by queue. `report` takes a warning, and whether work was lost."""
+        self._connection = connection
+        self._topology = topology
+        self._host = host
+        self._task_queues = task_queues
+        self._report = report
+        self._retries = deque[Callable[[], None]]()  # each publishes again a message that was not confirmed
         self._subscribe()
 
     def _subscribe(self) -> None:
         subscription = self._subscription = self._connection.subscribe(self._topology.unrouted, lambda: None)
-        self._heard = uptime()
-        subscription.consume(_PREFETCH, lambda message, tag, _, key: self._rescue(subscription, message, tag, key))
+        self._active_at = uptime()
+        subscription.consume(_PREFETCH, lambda message, tag, _, key: self._send_on(subscription, message, tag, key))
 
-    def tend(self) -> None:
-        """To be called every second."""
+    def step(self) -> None:
+        """Call it every second."""
         if self._connection.blocked:
             return
-        if self._subscription.problem or uptime() > self._heard + QUIET:
-            self._refused.clear()
+        if self._subscription.problem or uptime() > self._active_at + QUIET:
+            self._retries.clear()
             self._subscription.close()
             self._subscribe()
-        for _ in range(len(self._refused)):
-            self._refused.popleft()()
+        for _ in range(len(self._retries)):
+            retry = self._retries.popleft()
+            retry()
 
-    def _rescue(self, subscription: Subscription, stray: Message, tag: int, key: str) -> None:
-        route, message, news, is_loss = rescue(stray, key, self._topology, self._jobs(), self._host, time.time())
-        if news:
-            self._notices.add(news, is_loss=is_loss)
+    def _send_on(self, subscription: Subscription, message: Message, tag: int, key: str) -> None:
+        decision = reroute(message, key, self._topology, self._task_queues(), self._host, time.time())
+        if decision.warning:
+            self._report(decision.warning, decision.is_loss)
 
         def confirm(receipt: Receipt) -> None:
             if receipt == "confirmed":
                 subscription.ack(tag)
             elif subscription is self._subscription:
-                self._refused.append(send)  # giving it back would count against a policy's delivery-limit
+                self._retries.append(send)  # we keep it, since a requeue would count against a policy's delivery-limit
 
         def send() -> None:
-            self._heard = uptime()
-            self._connection.publish_soon(route, message, confirm) if route else subscription.ack(tag)
+            self._active_at = uptime()
+            if decision.route:
+                self._connection.publish_soon(decision.route, decision.message, confirm)
+            else:
+                subscription.ack(tag)
 
         send()

@@ -1,4 +1,4 @@
-"""Where a message goes that has landed in the catch-all, and what that says about the broker's policies."""
+"""Decides where to send a message that has landed in the catch-all queue, and which policy to blame for that."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,49 +12,55 @@ from actors.broker.topology import Route, Topology
 from actors.formats import Unreadable
 from actors.retry import Outcome
 
-SHIELD = "Apply the policy that shields our queues (see Policies in the manual)"
+POLICY_ADVICE = "Apply the policy that shields our queues (see Policies in the manual)"
 _POLICIES = {"expired": "message-ttl", "delivery_limit": "delivery-limit"}
 
 
-class Rescue(NamedTuple):
-    route: Route | None  # None if it is dropped
+class Decision(NamedTuple):
+    route: Route | None  # None if the message is to be dropped
     message: Message
-    news: str = ""
-    is_loss: bool = False
+    warning: str = ""
+    is_loss: bool = False  # whether the warning reports lost work
 
 
-def rescue(stray: Message, key: str, topology: Topology, jobs: Mapping[str, str], host: str, now: float) -> Rescue:
+def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, str], host: str, now: float) -> Decision:
     """`key` is its routing key. `jobs` has the names of the app's tasks and subscribers, by queue."""
-    death = _latest_death(stray)
+    death = _latest_death(arrived)
     origin, reason = str(death.get("queue")), str(death.get("reason"))
-    headers = {name: value for name, value in (stray.headers or {}).items() if not is_the_brokers(name)}
-    message = replace(stray, headers=headers)
-    own = {route.key: route for route in (topology.dead, topology.orders)}
+    headers = {name: value for name, value in (arrived.headers or {}).items() if not is_the_brokers(name)}
+    message = replace(arrived, headers=headers)
+    our_routes = {route.key: route for route in (topology.dead, topology.orders)}
 
-    if home := topology.task_by_queue(origin) or own.get(origin):
+    # One of our queues has dropped it.
+    if origin_route := topology.task_by_queue(origin) or our_routes.get(origin):
         if reason != "maxlen":
-            news = f"{origin} drops messages, by a policy's {_POLICIES.get(reason, reason)}, and we put them back"
-            return Rescue(home, message.as_twin(), f"{news}. {SHIELD}")
-        # Putting it back would only push out the next.
+            warning = f"{origin} drops messages, by a policy's {_POLICIES.get(reason, reason)}, and we put them back"
+            return Decision(origin_route, message.as_twin(), f"{warning}. {POLICY_ADVICE}")
+        # The queue is full, so putting this message back would only push out another.
         cause = f"{origin} is full, and a policy's overflow=drop-head has it drop its oldest messages"
-        if origin in own:
-            return Rescue(None, message, f"{cause}, which are lost. {SHIELD}", is_loss=True)
+        if origin in our_routes:
+            return Decision(None, message, f"{cause}, which are lost. {POLICY_ADVICE}", is_loss=True)
         letter = _as_letter(message, jobs.get(origin, origin), cause, host, now)
-        return Rescue(topology.dead, letter, f"{cause}, which become dead letters. {SHIELD}")
+        return Decision(topology.dead, letter, f"{cause}, which become dead letters. {POLICY_ADVICE}")
 
+    # A policy has replaced a timer's routing key. The broker has noted the original one.
     match death.get("routing-keys"):
-        case [str(own_key), *_] if own_key != key and origin in topology.timer_queues():
-            news = "a policy's dead-letter-routing-key sends timers astray, and we send them on"
-            return Rescue(topology.task_by_queue(own_key) or topology.due(own_key), message, f"{news}. {SHIELD}")
+        case [str(intended_key), *_] if intended_key != key and origin in topology.timer_queues():
+            warning = "a policy's dead-letter-routing-key sends timers astray, and we send them on"
+            return Decision(
+                topology.task_by_queue(intended_key) or topology.due(intended_key),
+                message,
+                f"{warning}. {POLICY_ADVICE}",
+            )
 
     if key.startswith(topology.loop("").key):
-        return Rescue(None, message)  # it is a probe, or its loop arms another timer or is reseeded
-    # A timer came due while its job's queue was missing. Its route declares the queue again.
-    return Rescue(topology.task_by_queue(key) or topology.dead, message)
+        return Decision(None, message)  # a probe, or a loop's timer. That loop gets a new one
+    # A timer came due while its job's queue was missing. Publishing it declares the queue again.
+    return Decision(topology.task_by_queue(key) or topology.dead, message)
 
 
 def _latest_death(message: Message) -> Mapping[str, Any]:
-    """The broker's note of which queue gave the message up last, and why."""
+    """The newest entry of the `x-death` header, in which the broker says which queue dropped the message, and why."""
     deaths = (message.headers or {}).get("x-death")
     return deaths[0] if isinstance(deaths, list) and deaths and isinstance(deaths[0], dict) else {}
 

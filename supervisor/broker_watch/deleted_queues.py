@@ -1,47 +1,54 @@
-"""Notices that a queue has been deleted with its messages, even if it has been made again since."""
+"""Notices that a queue has been deleted with its messages, even if it has been declared again since.
+
+Each queue is bound to a marker exchange of its own (`Topology.witness`), which the broker deletes when it loses its
+last binding. So a missing marker proves that the queue was deleted.
+"""
 
 import contextlib
 from collections import deque
+from collections.abc import Callable
 
 from actors.broker.connection import Connection
 from actors.broker.topology import Topology
 from actors.errors import BrokerUnavailable
-from supervisor.broker_watch.catch_all_rules import SHIELD
-from supervisor.broker_watch.notices import Notices
+from supervisor.broker_watch.catch_all_rules import POLICY_ADVICE
 
-_AT_ONCE = 10
+_CHECKED_AT_ONCE = 10
+_MOST_NAMED = 3
 
 
 class DeletedQueues:
-    """Binds each queue to its witness, an exchange that goes when the queue does, and looks for those in turn."""
+    def __init__(self, topology: Topology, report: Callable[[str, bool], None]) -> None:
+        """`report` takes a warning, and whether it should make `status` unhealthy."""
+        self._topology = topology
+        self._report = report
+        self._marked = deque[str]()  # the queues that have a marker. The next to be checked comes first
 
-    def __init__(self, topology: Topology, notices: Notices) -> None:
-        self._topology, self._notices = topology, notices
-        self._bound = deque[str]()
-
-    def tend(self, connection: Connection, queues: list[str]) -> None:
-        self._bound = deque(queue for queue in self._bound if queue in queues)
-        batch = list(self._bound)[:_AT_ONCE]
-        self._bound.rotate(-len(batch))
-        if not all(self._stands(connection, queue) for queue in batch):
-            self._report([queue for queue in self._bound if not self._stands(connection, queue)])
-            connection.declarations.forget()
+    def check(self, connection: Connection, queues: list[str]) -> None:
+        """Checks the next few markers, and gives one to each of these queues that has none yet."""
+        self._marked = deque(queue for queue in self._marked if queue in queues)
+        batch = list(self._marked)[:_CHECKED_AT_ONCE]
+        self._marked.rotate(-len(batch))
+        if not all(self._has_marker(connection, queue) for queue in batch):
+            deleted = [queue for queue in self._marked if not self._has_marker(connection, queue)]
+            self._warn_of(deleted)
+            self._marked = deque(queue for queue in self._marked if queue not in deleted)
+            connection.declarations.forget()  # so that each queue is declared again at its next use
         for queue in queues:
-            if queue not in self._bound and connection.count(queue, fatal=False):
+            if queue not in self._marked and connection.count(queue, fatal=False):
                 with contextlib.suppress(BrokerUnavailable):
                     connection.prepare(self._topology.witness(queue), fatal=False)
-                    self._bound.append(queue)
+                    self._marked.append(queue)
 
-    def _stands(self, connection: Connection, queue: str) -> bool:
+    def _has_marker(self, connection: Connection, queue: str) -> bool:
         return connection.has_exchange(self._topology.witness(queue).exchange)
 
-    def _report(self, gone: list[str]) -> None:
-        if len(gone) == len(self._bound):
-            self._notices.add("all our queues have vanished, so the broker has lost its data and the tasks that waited")
-        elif gone:
-            self._notices.add(
-                f"{', '.join(gone[:3])}{' and others' * (len(gone) > 3)} vanished, with all that waited there. Unless"
-                f" someone deleted it, the cause is a policy's `expires`. {SHIELD}",
-                is_loss=True,
+    def _warn_of(self, deleted: list[str]) -> None:
+        if len(deleted) == len(self._marked):
+            self._report(
+                "all our queues have vanished, so the broker has lost its data and the tasks that waited", False
             )
-        self._bound = deque(queue for queue in self._bound if queue not in gone)
+        elif deleted:
+            names = ", ".join(deleted[:_MOST_NAMED]) + (" and others" if len(deleted) > _MOST_NAMED else "")
+            cause = "Unless someone deleted it, the cause is a policy's `expires`"
+            self._report(f"{names} vanished, with all that waited there. {cause}. {POLICY_ADVICE}", True)

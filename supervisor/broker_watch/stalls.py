@@ -1,4 +1,7 @@
-"""Which timer queues have stopped giving their timers back, as told by the probes that are sent through them."""
+"""Decides which timer queues are stalled: their messages expire, but never come out.
+
+A probe is a message that a supervisor sends through a timer queue to itself, to see that the queue works.
+"""
 
 from collections.abc import Mapping
 
@@ -18,15 +21,19 @@ class Stalls:
             self._heard[timer_queue] = now
 
     def stalled(self, now: float) -> list[str]:
-        """A purge deletes every probe in a timer queue, so a silence as long as its delay proves nothing."""
+        """A queue's own delay is added to the wait: after a purge, the first new probe takes that long."""
         return [name for name, heard in self._heard.items() if now > heard + TIMER_QUEUES[name] + _PATIENCE]
 
 
 def describe(stalled: list[str], backlogs: Mapping[str, int]) -> str:
-    """A timer that a full queue refuses holds up those behind it, so a backlog is the first thing to suspect."""
+    """A warning that names the stalled timer queues and the likely cause.
+
+    If a timer's destination is full, the timers behind it wait too. So the longest `backlogs` are the first suspects.
+    """
     text = f"timers are stuck in {', '.join(stalled)}, so retries and `later` tasks wait."
     restart = "restart the broker's nodes one at a time, which loses nothing"
-    if not (longest := sorted(filter(backlogs.get, backlogs), key=lambda queue: -backlogs[queue])[:3]):
+    longest = sorted((queue for queue in backlogs if backlogs[queue]), key=lambda queue: -backlogs[queue])[:3]
+    if not longest:
         return f"{text} If it lasts, {restart}"
     return (
         f"{text} The likely cause is a full queue: {', '.join(longest)}. Let its job catch up, or raise its max-length."

@@ -15,13 +15,15 @@ from supervisor.broker_watch.stalls import PROBED, Stalls
 
 class TimerQueues:
     def __init__(self, connection: Connection, topology: Topology, supervisor: str) -> None:
-        self._connection, self._topology = connection, topology
+        self._connection = connection
+        self._topology = topology
         self.probe_route = topology.probes(supervisor)
         self._routes = {timer_queue: topology.timer(timer_queue, self.probe_route) for timer_queue in TIMER_QUEUES}
         self._stalls = Stalls(uptime())
         self._probed_at: list[float] = []
         self._channels: dict[str, Subscription] = {}
-        self._to_use = itertools.cycle([None, *reversed(self._routes.values())])
+        # The first round keeps none alive, since they have only just been declared.
+        self._to_keep_alive = itertools.cycle([None, *reversed(self._routes.values())])
 
     def probe(self) -> None:
         connection = self._connection
@@ -37,30 +39,32 @@ class TimerQueues:
                 self._channels[timer_queue] = connection.subscribe(route, lambda: None)
             self._channels[timer_queue].cast(route, Message(timer_queue.encode(), PROBE))
         self._probed_at = [*self._probed_at[-9:], uptime()]
-        self._use_next()
+        self._keep_next_alive()
 
     @property
-    def probes(self) -> int:
-        """How many of ours are in the timer queues now."""
+    def probes_in_flight(self) -> int:
+        """How many of our probes are in the timer queues now."""
         now = uptime()
         return sum(now < sent + TIMER_QUEUES[timer_queue] for sent in self._probed_at for timer_queue in PROBED)
 
-    def _use_next(self) -> None:
+    def _keep_next_alive(self) -> None:
         """A policy's `expires` deletes a quorum queue that has had no consumer for a time, whatever waits in it.
 
-        So each has one for a moment, in turn. The timer that it is handed goes back to its place.
+        So we subscribe to one queue after another for a moment. A timer that is delivered to us is not acknowledged,
+        and returns to its place.
         """
-        if route := next(self._to_use):
-            visit = self._connection.subscribe(route, lambda: None)
-            visit.consume(1, lambda *_: None)
-            with contextlib.closing(visit), contextlib.suppress(BrokerUnavailable):
-                visit.sync()
+        if route := next(self._to_keep_alive):
+            subscription = self._connection.subscribe(route, lambda: None)
+            subscription.consume(1, lambda *_: None)
+            with contextlib.closing(subscription), contextlib.suppress(BrokerUnavailable):
+                subscription.sync()
 
-    def excuse(self) -> None:
-        """No probe could be sent lately."""
+    def forgive_silence(self) -> None:
+        """Starts the watch afresh, since no probe could be sent lately."""
         self._stalls = Stalls(uptime())
 
     def hear(self, probe: Message) -> None:
+        # The probe has passed through a quorum queue, which proves that our node is not cut off.
         self._connection.served[self.probe_route.key] = time.monotonic()
         self._stalls.hear(probe.body.decode(errors="replace"), uptime())
 

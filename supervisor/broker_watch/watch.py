@@ -1,70 +1,98 @@
-"""Logs when the broker comes and goes, and keeps the private broker running."""
+"""Logs when the broker comes and goes, and keeps the private broker running. The main loop calls it."""
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from actors.errors import BrokerRefused
 from actors.protocol.actor_messages import LogEntry
+from supervisor.broker_watch.checks import BrokerChecks
 from supervisor.fleet.connection import FleetConnection
+from supervisor.private_broker.broker import PrivateBroker
 
-if TYPE_CHECKING:
-    from supervisor.private_broker.broker import PrivateBroker
-
-_REMINDER = 60.0
+_State = Literal["connecting", "up", "blocked", "down"]
+_REPEAT_WARNING_AFTER = 60.0
 
 
 class BrokerWatch:
     def __init__(
-        self, connection: FleetConnection, private: "PrivateBroker | None", say: Callable[[LogEntry], None]
+        self,
+        connection: FleetConnection,
+        checks: BrokerChecks,
+        private: PrivateBroker | None,
+        say: Callable[[LogEntry], None],
     ) -> None:
-        self.private, self._connection, self._say = private, connection, say
         self.ever_connected = False
-        self._state, self._said = "connecting", 0.0
-        self._stalled: list[str] = []
+        self._connection = connection
+        self._checks = checks
+        self._private = private
+        self._say = say
+        self._logged_state: _State = "connecting"
+        self._logged_at = 0.0
+        self._logged_stalls: list[str] = []
 
     @property
     def has_answered(self) -> bool:
         """Whether the first attempt to connect has ended: we are connected, or the broker is down and we wait."""
-        return self._state != "connecting"
+        return self._logged_state != "connecting"
 
     @property
     def label(self) -> str:
-        connection = self._connection.current
-        return f"{'private, ' if self.private else ''}{connection.address}" if connection else ""
+        if not (connection := self._connection.current):
+            return ""
+        return f"private, {connection.address}" if self._private else str(connection.address)
 
     @property
     def problem(self) -> str:
-        return (
-            "the private broker is starting" if self.private and not self.ever_connected else self._connection.problem
-        )
+        return "the private broker is starting" if self._is_private_broker_starting else self._connection.problem
 
-    def tend(self) -> None:
-        if self.private and (news := self.private.tend()):
+    @property
+    def _is_private_broker_starting(self) -> bool:
+        return bool(self._private) and not self.ever_connected
+
+    def keep_private_broker_running(self) -> None:
+        if self._private and (news := self._private.keep_running()):
             self._say(LogEntry("broker", text=news))
 
-    def follow(self, now: float) -> None:
-        """Logs changes in the connection. A refused login ends the supervisor at the start, and later is an outage."""
-        connection, trouble, problem = self._connection.current, self._connection.trouble, self._connection.problem
-        if isinstance(trouble, BrokerRefused) and not (self.ever_connected or self.private):
+    def leave_private_broker(self) -> None:
+        if self._private:
+            self._private.leave()
+
+    def log_changes(self, now: float) -> None:
+        """It raises if the very first login is refused, which ends the supervisor. Later, that is only an outage."""
+        # Each is read once, since the fleet's thread changes them.
+        connection = self._connection.current
+        trouble = self._connection.trouble
+        problem = self._connection.problem
+        if isinstance(trouble, BrokerRefused) and not (self.ever_connected or self._private):
             raise trouble
+        state: _State
         if not problem:
-            self._follow_timers(self._connection.stalled)
-        state = "up" if not problem else "blocked" if connection else "down" if trouble else "connecting"
-        if state == "connecting" or (state == self._state and (not problem or now < self._said + _REMINDER)):
+            state = "up"
+            self._log_stalls()
+        elif connection:
+            state = "blocked"
+        elif trouble:
+            state = "down"
+        else:
+            return
+        is_reminder_due = bool(problem) and now >= self._logged_at + _REPEAT_WARNING_AFTER
+        if state == self._logged_state and not is_reminder_due:
             return
         if connection and not problem:
             self.ever_connected = True
             self._say(LogEntry("broker", text=f"connected to {connection.address}"))
-        elif self.private and not self.ever_connected:
+        elif self._is_private_broker_starting:
             self._say(LogEntry("broker", text="waiting for the private node to start"))
         else:
             self._say(LogEntry("broker", text=f"{problem}; waiting for it", level=logging.WARNING))
-        self._state, self._said = state, now
+        self._logged_state = state
+        self._logged_at = now
 
-    def _follow_timers(self, stalled: list[str]) -> None:
-        if set(stalled) - set(self._stalled):
-            self._say(LogEntry("broker", text=self._connection.stall, level=logging.ERROR))
-        elif self._stalled and not stalled:
+    def _log_stalls(self) -> None:
+        stalled = self._checks.stalled_queues
+        if set(stalled) - set(self._logged_stalls):
+            self._say(LogEntry("broker", text=self._checks.stall_warning, level=logging.ERROR))
+        elif self._logged_stalls and not stalled:
             self._say(LogEntry("broker", text="timers are no longer known to be stuck"))
-        self._stalled = stalled
+        self._logged_stalls = stalled

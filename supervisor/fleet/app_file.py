@@ -1,7 +1,6 @@
 """The file in which a supervisor leaves its app's jobs, for commands that do not import the app. It has no password."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
@@ -12,6 +11,7 @@ from actors.errors import UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.settings import Settings, state_folder
 from actors.store.database import label
+from supervisor.files import replace_file
 
 
 class AppFile(msgspec.Struct):
@@ -31,17 +31,14 @@ def _path(app: str) -> Path:
 
 def save(app: AppSpec) -> None:
     """A failure is not reported, since the state file beside it reports the same trouble."""
-    settings, store, path = Settings.of(app), "", _path(app.name)
+    settings = Settings.of(app)
+    store = ""
     with contextlib.suppress(UsageError):
         store = label(settings.store())
-    draft = path.with_suffix(f".{os.getpid()}.new")
+    content = AppFile(app.jobs, has_named_broker=settings.broker is not None, store=store)
     with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        try:
-            draft.write_bytes(msgspec.json.encode(AppFile(app.jobs, settings.broker is not None, store)))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        _folder().mkdir(mode=0o700, exist_ok=True)
+        replace_file(_path(app.name), msgspec.json.encode(content))
 
 
 def read(app: str) -> AppFile | None:
@@ -52,7 +49,7 @@ def read(app: str) -> AppFile | None:
 
 
 def names() -> list[str]:
-    """Of the apps that have run with this state folder."""
+    """The names of the apps that have run with this state folder."""
     with contextlib.suppress(OSError):
         return sorted(unquote(path.stem) for path in _folder().glob("*.json"))
     return []

@@ -1,4 +1,8 @@
-"""Keeps the records, orders and exit reports that hosts exchange, and passes each to the actors that need it."""
+"""Keeps what hosts tell each other, and passes each piece to the actors that need it.
+
+That is loops' records, operators' orders, and the exit reports of dead actors. Every host keeps its own copy, and
+merges in whatever it hears, so there is no leader.
+"""
 
 import logging
 import math
@@ -13,8 +17,8 @@ from actors.loops.record import Record, Timer, pack
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport, ExitReports
-from actors.protocol.fleet_messages import FleetMessage, HostReport, StatusRequest
-from actors.protocol.orders import Orders
+from actors.protocol.fleet_messages import NO_REQUEST_ID, FleetMessage, HostReport, StatusRequest
+from actors.protocol.orders import Order, Orders
 from actors.protocol.states import State
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.order_queue import StoredOrders
@@ -24,7 +28,9 @@ from supervisor.fleet.state_file import StateFile
 from supervisor.monitoring.stats import HostStats
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
-from supervisor.redelivery.service import RedeliveryService
+
+_MOST_REQUESTS = 1000
+_MOST_UNSENT_EXITS = 200  # kept during an outage
 
 
 def _needs_exit_reports(actor: ActorProcess) -> bool:
@@ -40,28 +46,51 @@ class Gossip:
         state_file: StateFile,
         connection: FleetConnection,
         stats: HostStats,
-        queries: RedeliveryService,
         actors: ActorIndex,
+        on_exit_report: Callable[[ExitReport], None],
         say: Callable[[LogEntry], None],
     ) -> None:
+        """`me` is this supervisor's id. `on_exit_report` is called once for each, from whichever host it comes."""
         self.peers = Peers()
-        self.requests: list[str] = []  # the ids of the status requests that our next report answers
-        self._me, self._topology, self._state_file = me, topology, state_file
-        self._connection, self._stats, self._queries, self._say = connection, stats, queries, say
-        self._reseeder, self._exit_reports = Reseeder(), ExitReports()
-        self._untold: list[ExitReport] = []
-        self._actors = actors
-        self._followed = self._alarm = False
         self.has_heard_orders = False  # from the broker or another host
+        self._me = me
+        self._topology = topology
+        self._state_file = state_file
+        self._connection = connection
+        self._stats = stats
+        self._actors = actors
+        self._on_exit_report = on_exit_report
+        self._say = say
+        self._reseeder = Reseeder()
+        self._exit_reports = ExitReports()
+        self._unsent_exit_reports: list[ExitReport] = []
+        self._requests: list[str] = []  # the ids of the status requests that our next report answers
+        # What the actors were last told.
+        self._is_feed_followed = False
+        self._has_alarm = False
         connection.keep_orders(state_file.orders)
+
+    def request_report(self) -> None:
+        """Has the main loop send this host's full report at once."""
+        self._requests.append(NO_REQUEST_ID)
+
+    @property
+    def is_report_requested(self) -> bool:
+        return bool(self._requests)
+
+    def take_requests(self) -> list[str]:
+        requests, self._requests = self._requests, []
+        return requests
 
     def welcome(self, actor: ActorProcess) -> None:
         """Tells a new actor all that it has missed."""
-        update, known = self._actors.update_for(actor), self._state_file
+        update = self._actors.update_for(actor)
+        known = self._state_file
         update.records = {name: known.records[name] for name in actor.job_names if name in known.records}
         update.orders = {name: known.orders[name] for name in actor.job_names if name in known.orders}
         update.exit_reports = list(self._exit_reports) if _needs_exit_reports(actor) else []
-        update.followed, update.alarm = self._followed, self._alarm
+        update.followed = self._is_feed_followed
+        update.alarm = self._has_alarm
 
     def hear(self, message: FleetMessage | StoredOrders) -> None:
         match message:
@@ -75,25 +104,22 @@ class Gossip:
                 self._note_all_orders(message.orders)
                 for loop, asked in message.triggers.items():
                     self.note_orders(loop, self._state_file.orders.get(loop, Orders()).then("trigger", asked))
-                if message.id != self._me and len(self.requests) < 1000:
-                    self.requests.append(message.id)
+                if message.id != self._me and len(self._requests) < _MOST_REQUESTS:
+                    self._requests.append(message.id)
             case HostReport() if message.id != self._me:
                 self.peers.hear(message, uptime())
-                if message.leaving:
-                    self._queries.inquiries.forget(message.id)
-                else:
-                    self._queries.inquiries.hear_of(message.id, uptime())
                 self._note_all_orders(message.orders)
                 self._state_file.note_queues(message.queues + message.former)
                 for loop, record in message.records.items():
-                    self._note_record(loop, record, "")
+                    self._note_record(loop, record)
 
     def note_job_state(self, job_state: JobState, *, own: bool) -> None:
+        """Only a loop's job state matters here. It is our `own` if it comes from an actor of this host."""
         if job_state.record is None:
             return
-        self._note_record(job_state.job, job_state.record, job_state.actor)
+        self._note_record(job_state.job, job_state.record, source=job_state.actor)
         if self._exit_reports.of_actor(job_state.actor):
-            return
+            return  # it has arrived after the news of that actor's death
         self._reseeder.hear(job_state, uptime(), own=own)
         if job_state.active:
             self._stats.by_job[job_state.job].active = job_state, uptime()
@@ -102,7 +128,8 @@ class Gossip:
                 if actor.id != job_state.actor:
                     self._actors.batched_update_for(actor).heard[job_state.job] = is_up_to_date
 
-    def _note_record(self, loop: str, record: Record, source: str) -> None:
+    def _note_record(self, loop: str, record: Record, source: str | None = None) -> None:
+        """Stores it if it is newer than ours, and passes it to the loop's actors, except the `source` actor."""
         if not record.over and (exit_report := self._exit_reports.of_actor(record.runner)):
             record = record.after(loop, exit_report)
         if self._state_file.note_record(loop, record):
@@ -118,6 +145,12 @@ class Gossip:
         for job, each in orders.items():
             self.note_orders(job, each)
 
+    def give_order(self, job: str, what: Order, wall: float) -> None:
+        """For an order that is given on this host, with a key of the live view."""
+        orders = self._state_file.orders.get(job, Orders()).then(what, wall)
+        self.note_orders(job, orders)
+        self._connection.tell(StatusRequest(NO_REQUEST_ID, {job: orders}))
+
     def note_orders(self, job: str, orders: Orders) -> None:
         before = self._state_file.orders.get(job, Orders())
         if self._state_file.note_orders(job, orders):
@@ -130,16 +163,17 @@ class Gossip:
 
     def note_exit_report(self, exit_report: ExitReport, *, own: bool) -> None:
         # Actors get the exit report without its list of finished messages, since they learn of those by queries.
-        whole, exit_report = exit_report, replace(exit_report, finished=[])
+        whole = exit_report
+        exit_report = replace(whole, finished=[])
         if not self._exit_reports.add(exit_report):
             return
-        self._queries.log.note_exit(whole)
+        self._on_exit_report(whole)
         if own:
-            self._untold = [*self._untold[-200:], whole]
+            self._unsent_exit_reports = [*self._unsent_exit_reports[-_MOST_UNSENT_EXITS:], whole]
         if exit_report.dead:
             self._reseeder.forget(exit_report.id)
             for loop, record in list(self._state_file.records.items()):
-                self._note_record(loop, record.after(loop, exit_report), "")
+                self._note_record(loop, record.after(loop, exit_report))
         for actor in filter(_needs_exit_reports, self._actors):
             self._actors.update_for(actor).exit_reports.append(exit_report)
 
@@ -147,25 +181,30 @@ class Gossip:
         return math.inf if self._connection.problem else self._reseeder.next
 
     def reseed(self, now: float) -> None:
+        """Publishes a new timer for each loop whose timer is overdue."""
         if self._connection.problem:
             return
-        for loop, due, overdue in self._reseeder.lost(now):
+        for loop, due, overdue in self._reseeder.take_lost(now):
             self._connection.publish(self._topology.loop(loop), pack(Timer(due)))
             self._stats.by_job[loop].reseeds += 1
             text = f"its timer was {show(overdue)} overdue, so a new one was sent"
             self._say(LogEntry("reseeded", loop, text, logging.WARNING))
 
     def flush(self) -> None:
-        if self._untold and not self._connection.problem:
-            for exit_report in self._untold:
+        """Sends our exit reports to the other hosts, and tells our actors what has changed about the broker."""
+        if not self._connection.problem:
+            for exit_report in self._unsent_exit_reports:
                 self._connection.tell(exit_report)
-            self._untold = []
-        if self._followed != (followed := uptime() < self._connection.followed_at + 10):
-            self._followed = followed
+            self._unsent_exit_reports.clear()
+        is_feed_followed = self._connection.is_feed_followed
+        if is_feed_followed != self._is_feed_followed:
+            self._is_feed_followed = is_feed_followed
             for actor in self._actors:
-                self._actors.update_for(actor).followed = followed
-        # Only a connection that publishes is told of an alarm, and is then blocked. Ours finds out for the actors.
-        if self._alarm != (alarm := self._connection.problem == BLOCKED):
-            self._alarm = alarm
+                self._actors.update_for(actor).followed = is_feed_followed
+        # The broker announces an alarm only to a connection that publishes, and then blocks it. Ours publishes all the
+        # time, so it finds out first, and the actors can keep their own connections from being blocked.
+        has_alarm = self._connection.problem == BLOCKED
+        if has_alarm != self._has_alarm:
+            self._has_alarm = has_alarm
             for actor in self._actors:
-                self._actors.update_for(actor).alarm = alarm
+                self._actors.update_for(actor).alarm = has_alarm

@@ -55,6 +55,7 @@ class Status(msgspec.Struct, kw_only=True):
 
 
 def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], trouble: str = "") -> Status:
+    """`trouble` says why the broker could not be asked, if so."""
     by_job: dict[str, list[tuple[HostReport, JobStatus]]] = {spec.name: [] for spec in specs}
     for report in reports:
         for job in report.jobs:
@@ -82,10 +83,12 @@ def add_leftovers(status: Status, leftovers: list[Leftover]) -> None:
 
 
 def _absent(spec: JobSpec, state: State) -> FleetJob:
+    """For a job that no host reports."""
     return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
 
 
 def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
+    """Sums one job's counts over the hosts. Its state is that of the host which does the most for it."""
     report, lead = max(
         entries, key=lambda e: (e[1].active, e[1].state == State.RUNNING, e[1].actors, e[1].on_demand, not e[1].problem)
     )
@@ -118,10 +121,10 @@ def _problem(job: FleetJob) -> str:
 
 
 def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
-    """`jobs` are all of the app's."""
+    """Warns of work in the store that nothing will run. `jobs` are all of the app's, whichever this host runs."""
     readers = {name for job in jobs if job.is_tracked or job.handler for name in (job.name, job.handler)}
     names = {job.name for job in jobs}
-    warnings = [_stranded(name, census.jobs[name], name in names) for name in sorted(census.jobs.keys() - readers)]
+    warnings = [_without_task(name, census.jobs[name], name in names) for name in sorted(census.jobs.keys() - readers)]
     warnings += [
         f"{job.name} has stored schedules, and a debounced task can have none. They run, but cannot be changed. Remove"
         " them with `schedules remove`, or take the debounce away"
@@ -133,7 +136,7 @@ def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
     return warnings
 
 
-def _stranded(job: str, waiting: Waiting, is_a_job: bool) -> str:
+def _without_task(job: str, waiting: Waiting, is_a_job: bool) -> str:
     runs = waiting.due + waiting.limited + waiting.later  # with the schedules whose slots are due
     what = "runs or schedules" if waiting.schedules else f"{runs:,} waiting run{'s' * (runs != 1)}"
     command = f"runs move {job}" if is_a_job else f"runs move {job} NEW_NAME"

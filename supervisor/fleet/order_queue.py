@@ -1,7 +1,8 @@
 """Keeps the operators' orders in the broker, so that they outlast every host's state folder.
 
-The queue has one active consumer, which holds the newest orders and acknowledges all that those cover. When it goes,
-the broker hands them to the next supervisor. An app that has had no order has no such queue.
+Each message has all the orders that one supervisor knows. The queue has one active consumer. It leaves the newest
+message unacknowledged, and acknowledges the older ones that add nothing to it. When that supervisor goes, the broker
+delivers the newest message to the next. An app that has had no order has no such queue.
 """
 
 import contextlib
@@ -29,7 +30,9 @@ class StoredOrders(msgspec.Struct):
 class OrderQueue:
     def __init__(self, connection: Connection, topology: Topology, hear: Callable[[StoredOrders], None]) -> None:
         """It publishes nothing yet, so it can read during an alarm."""
-        self._connection, self._route, self._hear = connection, topology.orders, hear
+        self._connection = connection
+        self._route = topology.orders
+        self._hear = hear
         self._subscription: Subscription | None = None
         self._sent: dict[str, Orders] = {}
         self.had_orders = any(connection.count(self._route.queue, fatal=False) or ())
@@ -38,7 +41,7 @@ class OrderQueue:
                 self._subscribe().sync()
 
     def keep(self, orders: dict[str, Orders]) -> None:
-        """Sees to it that the broker has these. To be called when they change, and now and then."""
+        """Publishes the orders, unless the broker has them. Call it when they change, and every few seconds."""
         if not (orders or self.had_orders) or self._connection.blocked:
             return
         if not self._subscription or self._subscription.problem:
@@ -56,20 +59,20 @@ class OrderQueue:
     def _subscribe(self) -> Subscription:
         subscription = self._subscription = self._connection.subscribe(self._route, lambda: None)
         self._sent = {}  # the queue may have been deleted
-        held: dict[int, dict[str, Orders]] = {}
+        held: dict[int, dict[str, Orders]] = {}  # the unacknowledged messages, by delivery tag
 
         def deliver(message: Message, tag: int, *_: object) -> None:
             if (stored := _unpack(message)) is None:
-                return  # held, so that a later release finds it whole
+                return  # it may be from a later release, so it stays unacknowledged for that one to read
             self._hear(stored)
-            spent = [older for older, orders in held.items() if covers(stored.orders, orders)]
-            for older in spent:
+            obsolete = [older for older, orders in held.items() if covers(stored.orders, orders)]
+            for older in obsolete:
                 del held[older]
             if any(covers(orders, stored.orders) for orders in held.values()):
-                spent.append(tag)
+                obsolete.append(tag)
             else:
                 held[tag] = stored.orders
-            subscription.ack(*spent)
+            subscription.ack(*obsolete)
 
         subscription.consume(_PREFETCH, deliver)
         return subscription

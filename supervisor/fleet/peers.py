@@ -3,27 +3,29 @@
 from actors.protocol.fleet_messages import HostReport, Peer
 
 REPORT_EVERY = 5.0
-SILENT = 3 * REPORT_EVERY
+SILENT = 3 * REPORT_EVERY  # a supervisor that has not reported for this long is taken to be down
 _FORGOTTEN = 3600.0
 
 
 class Peers:
     def __init__(self) -> None:
-        self._heard: dict[str, tuple[HostReport, float]] = {}
+        self._heard: dict[str, tuple[HostReport, float]] = {}  # by id: its last report, and when that came
 
     def hear(self, report: HostReport, now: float) -> None:
         self._heard.pop(report.id, None)
         if not report.leaving:
             self._heard[report.id] = report, now
 
-    def known(self, now: float, own_instance: str) -> list[Peer]:
-        """The other supervisors. A silent one is dropped after an hour, or once another has started in its place."""
-        taken = {own_instance} | {report.instance for report, at in self._heard.values() if now - at <= SILENT}
+    def forget_gone(self, now: float, own_instance: str) -> None:
+        """A silent supervisor is forgotten after an hour, or as soon as another has started in its place."""
+        running = {own_instance} | {report.instance for report, at in self._heard.values() if now - at <= SILENT}
         self._heard = {
             id: (report, at)
             for id, (report, at) in self._heard.items()
-            if now - at <= SILENT or (now - at < _FORGOTTEN and report.instance not in taken)
+            if now - at <= SILENT or (now - at < _FORGOTTEN and report.instance not in running)
         }
+
+    def known(self, now: float) -> list[Peer]:
         return [Peer(report.id, report.host, now - at) for report, at in self._heard.values()]
 
     def with_another_store(self, own: tuple[float, str], now: float) -> str | None:

@@ -9,16 +9,18 @@ from actors.protocol.actor_messages import JobState
 
 OVERDUE = 1.0
 _FOR_ANOTHER_HOST = 1.5  # other hosts wait this much longer, so that the loop's own supervisor goes first
-_AGAIN = 2.0
-_STALE = 2 * COPY_EVERY + 1
+_AGAIN = 2.0  # between two reseeds of one timer
+_STALE = 2 * COPY_EVERY + 1  # a loop whose actor has been silent for this long is not reseeded
 
 
 class _Wait(Struct):
+    """A loop that waits for its timer."""
+
     actor: str
-    timer: float
+    timer: float  # the due time that the timer carries. The other times are uptimes
     due: float
     heard: float
-    not_before: float
+    not_before: float  # the earliest time for a reseed
 
 
 class Reseeder:
@@ -35,12 +37,16 @@ class Reseeder:
         due = now + job_state.next_run
         not_before = due + OVERDUE + (0 if own else _FOR_ANOTHER_HOST)
         if known and known.timer == job_state.awaited and job_state.next_run < 0:
+            # The same timer is still overdue. Hearing that again must not bring the next reseed forward.
             not_before = max(not_before, min(known.not_before, now + _AGAIN))
         self._waits[job_state.job] = _Wait(job_state.actor, job_state.awaited, due, now, not_before)
         self.next = min(self.next, not_before)
 
-    def lost(self, now: float) -> list[tuple[str, float, float]]:
-        """Each loop to reseed now, the due time that its timer must carry, and how overdue it is."""
+    def take_lost(self, now: float) -> list[tuple[str, float, float]]:
+        """Returns each loop to reseed now, the due time that its timer must carry, and how overdue it is.
+
+        Those loops are not returned again for a while.
+        """
         found = []
         for job, wait in self._waits.items():
             if wait.not_before <= now < wait.heard + _STALE:

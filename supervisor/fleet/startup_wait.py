@@ -1,8 +1,10 @@
-"""Decides which jobs may not start yet.
+"""Decides which jobs must wait before they take work.
 
-The other hosts must be heard first, because a job may have been paused, or they may use another store.
+A host that has just started first listens to the others. A job may have been paused while this host was down. Or the
+others may use a different store, and a keyed job could then run the same key twice.
 """
 
+import math
 from collections.abc import Iterable
 
 from actors.protocol.actor_messages import STARTING
@@ -10,46 +12,53 @@ from actors.protocol.specs import JobSpec
 from supervisor.fleet.peers import Peers
 
 _WAIT_FOR_PEERS = 1.0
-_WAIT_FOR_ORDERS = 20.0  # a dead host may hold them, until the broker misses its heartbeats
+_WAIT_FOR_ORDERS = 20.0  # a dead host may hold the message with the orders, until the broker misses its heartbeats
+_WAIT_FOR_OBJECTIONS = 0.5  # after we have announced our store, for a host that uses another
 
 
 class StartupWait:
     def __init__(self, peers: Peers) -> None:
         # When this host began to use its store, by the wall clock, and the store's id.
         self.store: tuple[float, str] | None = None
-        self._peers, self._store_at = peers, 0.0
-        self._connected_at: float | None = None
+        self._peers = peers
+        self._store_known_at = 0.0
+        self._first_connected_at = math.inf
+
+    def note_connected(self, now: float) -> None:
+        self._first_connected_at = min(self._first_connected_at, now)
 
     def note_store(self, identity: str, wall: float, now: float) -> bool:
-        """Says whether the store differs from the one that we knew."""
-        if news := bool(identity) and (not self.store or self.store[1] != identity):
-            self.store, self._store_at = (wall, identity), now
-        return news
+        """Takes the id of the store that an actor has opened, if any. Returns whether that is a new one."""
+        if not identity or (self.store and self.store[1] == identity):
+            return False
+        self.store = wall, identity
+        self._store_known_at = now
+        return True
 
     def reasons(
-        self,
-        jobs: Iterable[JobSpec],
-        now: float,
-        *,
-        connected: bool,
-        broker_is_down: bool,
-        has_peers: bool,
-        orders_unread: bool,
+        self, jobs: Iterable[JobSpec], now: float, *, broker_is_down: bool, has_peers: bool, orders_unread: bool
     ) -> dict[str, str]:
         """Why each held job must wait. `has_peers` says whether anyone was listening when we first connected."""
-        if self._connected_at is None and connected:
-            self._connected_at = now
-        wait = _WAIT_FOR_ORDERS if orders_unread else _WAIT_FOR_PEERS if has_peers and not self._peers else 0
-        unheard = self._connected_at is None or now < self._connected_at + wait
-        keyed = ""
-        if not self.store or (self._peers and now < self._store_at + _WAIT_FOR_PEERS / 2):
-            keyed = STARTING
-        elif host := self._peers.with_another_store(self.store, now):
-            keyed = f"{host} uses another store for this app, so keys could run twice. Give every host the same store"
+        if orders_unread:
+            wait = _WAIT_FOR_ORDERS
+        elif has_peers and not self._peers:
+            wait = _WAIT_FOR_PEERS
+        else:
+            wait = 0
+        is_still_listening = now < self._first_connected_at + wait
+        reason_if_keyed = self._reason_if_keyed(now)
         reasons = {}
         for job in jobs:
-            if unheard and not ((job.kind == "spare line" or job.is_tracked) and broker_is_down):
+            needs_no_broker = job.kind == "spare line" or job.is_tracked
+            if is_still_listening and not (needs_no_broker and broker_is_down):
                 reasons[job.name] = STARTING
-            elif job.keyed and keyed:
-                reasons[job.name] = keyed
+            elif job.keyed and reason_if_keyed:
+                reasons[job.name] = reason_if_keyed
         return reasons
+
+    def _reason_if_keyed(self, now: float) -> str:
+        if not self.store or (self._peers and now < self._store_known_at + _WAIT_FOR_OBJECTIONS):
+            return STARTING
+        if host := self._peers.with_another_store(self.store, now):
+            return f"{host} uses another store for this app, so keys could run twice. Give every host the same store"
+        return ""

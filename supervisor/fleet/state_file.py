@@ -1,7 +1,6 @@
 """The state file: this host's copy of an app's records and orders (loop rule 6 in docs/promises.md)."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -16,9 +15,11 @@ from actors.loops.record import Record
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.orders import Orders
 from supervisor import locks
+from supervisor.files import replace_file
 
 VERSION = 1
-_PACE = 0.2
+_BETWEEN_WRITES = 0.2
+_AFTER_FAILED_WRITE = 2.0
 _LARGEST = 64 * 2**20
 
 
@@ -48,7 +49,8 @@ class StateFile:
     def __init__(self, state_folder: Path, app: str, say: Callable[[LogEntry], None]) -> None:
         self._path = state_folder / "apps" / f"{quote(app, safe='')}.json"
         self._say = say
-        self._changed, self._writing = threading.Event(), threading.Lock()
+        self._changed = threading.Event()
+        self._writing = threading.Lock()
         self._trouble = ""
         self._written = b"", State(VERSION)  # while the file still holds these bytes, it need not be parsed
         self.records: dict[str, Record] = {}
@@ -61,21 +63,28 @@ class StateFile:
             self._changed.set()
         except OSError as error:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}. Choose another --state-dir.") from None
-        self.records, self.orders, self.queues = dict(state.records), dict(state.orders), set(state.queues)
+        self.records = dict(state.records)
+        self.orders = dict(state.orders)
+        self.queues = set(state.queues)
         threading.Thread(target=self._keep, name="state file", daemon=True).start()
 
     def note_record(self, loop: str, record: Record) -> bool:
-        if news := record.rank > self.records.get(loop, Record()).rank:
-            self.records[loop] = record
-            self._changed.set()
-        return news
+        """Keeps the record if it is newer than ours. Returns whether it was."""
+        if record.rank <= self.records.get(loop, Record()).rank:
+            return False
+        self.records[loop] = record
+        self._changed.set()
+        return True
 
     def note_orders(self, job: str, orders: Orders) -> bool:
+        """Merges the orders into ours. Returns whether that has changed them."""
         known = self.orders.get(job, Orders())
-        if news := known.merge(orders) != known:
-            self.orders[job] = known.merge(orders)
-            self._changed.set()
-        return news
+        merged = known.merge(orders)
+        if merged == known:
+            return False
+        self.orders[job] = merged
+        self._changed.set()
+        return True
 
     def note_queues(self, queues: Iterable[str]) -> None:
         if new := set(queues) - self.queues:
@@ -86,7 +95,7 @@ class StateFile:
         while self._changed.wait():
             self._changed.clear()
             self.flush()
-            time.sleep(2 if self._trouble else _PACE)
+            time.sleep(_AFTER_FAILED_WRITE if self._trouble else _BETWEEN_WRITES)
 
     def flush(self) -> None:
         try:
@@ -101,6 +110,7 @@ class StateFile:
             self._changed.set()
 
     def _save(self) -> State:
+        """Merges our state with the file's, and writes the result back."""
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._writing, self._path.with_suffix(".lock").open("a") as lock:
             # A frozen supervisor may hold the lock. If we go ahead without it, the file is at worst a moment out of
@@ -108,25 +118,19 @@ class StateFile:
             locks.lock_within(lock.fileno(), 0.5)
             state = self._read()
             for loop, record in self.records.copy().items():
-                if (saved := state.records.get(loop)) is not record and (not saved or record.rank >= saved.rank):
+                saved = state.records.get(loop)
+                if saved is not record and (not saved or record.rank >= saved.rank):
                     state.records[loop] = record
             for job, orders in self.orders.copy().items():
                 state.orders[job] = orders.merge(state.orders.get(job, orders))
             state.queues |= self.queues.copy()
             data = msgspec.json.encode(state)
             self._written = data, state
-            draft = self._path.with_suffix(f".{os.getpid()}.new")
-            try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._path)
-            finally:
-                draft.unlink(missing_ok=True)
+            replace_file(self._path, data, sync=True)
         return state
 
     def _read(self) -> State:
+        """A file that is missing counts as empty. So does a damaged one, which is renamed."""
         try:
             with self._path.open("rb") as file:
                 data = file.read(_LARGEST)

@@ -100,7 +100,7 @@ def _priority(entry: LogEntry) -> str:
 
 
 class _Output(logging.Handler):
-    """Writes to `sys.stdout`, which is an `Outlet` by then, and counts the lines that it has no room for."""
+    """Writes to `sys.stdout`, which is a `NonBlockingOutput`, and counts the lines that it has no room for."""
 
     dropped = 0
     _reported = 0

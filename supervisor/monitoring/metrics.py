@@ -53,7 +53,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         if not (snapshot := self.snapshot):
             return
-        app, census = snapshot.app, snapshot.census
+        app = snapshot.app
+        store = snapshot.store_counts
         runs = CounterMetricFamily("perennial_runs", "Runs by outcome", labels=[*_LABELS, "outcome"])
         for job, outcome in itertools.product(snapshot.jobs, _OUTCOMES):
             runs.add_metric([app, job.name, outcome], snapshot.counters[job.name].counts.get(outcome, 0))
@@ -80,11 +81,11 @@ class Metrics(Collector):
             ("broker_up", "Whether the broker is reachable and not blocked", not snapshot.broker_problem),
             ("stalled_timer_queues", "Timer queues that give nothing back", len(snapshot.stalled)),
             ("dead_letters", "Dead letters that wait for someone", snapshot.dead_letters),
-            ("outbox", "Messages that wait in the store's outbox", census.outbox if census else None),
+            ("outbox", "Messages that wait in the store's outbox", store.outbox if store else None),
             (
                 "outbox_age_seconds",
                 "Of the oldest that should have left",
-                census.outbox_age if census else None,
+                store.outbox_age if store else None,
             ),
         ):
             gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=["app"])

@@ -14,7 +14,7 @@ _AT_ONCE = 4096
 _PATIENCE, _LONGEST_DRAIN = 1.0, 10.0  # at the exit, for a reader that has stopped and for one that is slow
 
 
-class Outlet(io.TextIOBase):
+class NonBlockingOutput(io.TextIOBase):
     """A text stream whose `write` never waits. What does not fit in its buffer is dropped, a whole write at a time."""
 
     def __init__(self, descriptor: int, encoding: str) -> None:
@@ -73,10 +73,10 @@ class Outlet(io.TextIOBase):
                 pass
 
 
-def install() -> Outlet:
+def install() -> NonBlockingOutput:
     """Replaces `sys.stdout`, which it gives, and `sys.stderr`. It starts threads, so nothing may be forked after it."""
     sys.stdout.flush()
-    output = Outlet(1, sys.stdout.encoding)
-    errors = output if os.path.sameopenfile(1, 2) else Outlet(2, sys.stderr.encoding)
+    output = NonBlockingOutput(1, sys.stdout.encoding)
+    errors = output if os.path.sameopenfile(1, 2) else NonBlockingOutput(2, sys.stderr.encoding)
     vars(sys).update(stdout=output, stderr=errors)
     return output

@@ -1,6 +1,7 @@
 """What this host's jobs have done, and how each is doing now."""
 
-from collections import defaultdict, deque
+import logging
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 
 from msgspec import Struct, field
@@ -8,12 +9,14 @@ from msgspec import Struct, field
 from actors.loops.record import Record
 from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.counters import Counters
-from actors.protocol.fleet_messages import JobStatus
+from actors.protocol.fleet_messages import JobStatus, PastError
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool
 
+SHOWN_FOR = 600.0  # how long `status` shows an error of the store
+MOST_SHOWN = 5
 _RATE_WINDOW = 5.0
 _NOT_SUBSCRIBED = (State.CONNECTING, State.HELD)
 
@@ -24,15 +27,34 @@ class JobStats(Struct):
     reseeds: int = 0
     error: str = ""
     traceback: str = ""
+    # The outcomes and durations of its last runs.
     recent: deque[tuple[str, float]] = field(default_factory=lambda: deque(maxlen=20))
+    # When how many runs ended, for its rate.
     finished: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=1000))
     # The latest job state from a loop's active actor on any host, and when it came.
     active: tuple[JobState, float] | None = None
 
 
+class RecentErrors:
+    """The store's latest errors on this host. `status` shows them even if the store works again."""
+
+    def __init__(self) -> None:
+        self._times = OrderedDict[str, float]()
+
+    def add(self, text: str, now: float) -> None:
+        self._times.pop(text, None)
+        self._times[text] = now
+        if len(self._times) > MOST_SHOWN:
+            self._times.popitem(last=False)
+
+    def shown(self, now: float) -> list[PastError]:
+        return [PastError(text, round(now - at, 1)) for text, at in self._times.items() if now - at < SHOWN_FOR]
+
+
 class HostStats:
     def __init__(self) -> None:
         self.by_job = defaultdict[str, JobStats](JobStats)
+        self.store_errors = RecentErrors()
 
     def add(self, job: str, counters: Counters, now: float) -> None:
         job_stats = self.by_job[job]
@@ -40,11 +62,16 @@ class HostStats:
         if counters.last:
             job_stats.recent.append((counters.last, counters.duration or 0))
             job_stats.finished.append((now, _runs(counters)))
+            while job_stats.finished[0][0] < now - _RATE_WINDOW:
+                job_stats.finished.popleft()
 
-    def note(self, entry: LogEntry) -> None:
+    def note(self, entry: LogEntry, now: float) -> None:
         if entry.kind in ("retried", "dead", "failed", "crashed"):
             job_stats = self.by_job[entry.job]
-            job_stats.error, job_stats.traceback = entry.text, entry.traceback
+            job_stats.error = entry.text
+            job_stats.traceback = entry.traceback
+        elif entry.kind == "store" and entry.level >= logging.WARNING:
+            self.store_errors.add(f"{entry.job}: {entry.text}" if entry.job else entry.text, now)
 
     def statuses(
         self,
@@ -76,9 +103,8 @@ class HostStats:
 
     def _counts(self, job: JobSpec, now: float) -> JobStatus:
         job_stats = self.by_job[job.name]
-        counters, counts = job_stats.counters, defaultdict(int, job_stats.counters.counts)
-        while job_stats.finished and job_stats.finished[0][0] < now - _RATE_WINDOW:
-            job_stats.finished.popleft()
+        counters = job_stats.counters
+        counts = defaultdict(int, counters.counts)
         return JobStatus(
             name=job.name,
             kind=job.kind,
@@ -98,7 +124,7 @@ class HostStats:
             rescued=counts["succeeded"] + counts["handed on"] if job.kind == "spare line" else 0,
             restarts=job_stats.restarts,
             reseeds=job_stats.reseeds,
-            rate=round(sum(count for _, count in job_stats.finished) / _RATE_WINDOW, 1),
+            rate=round(sum(count for at, count in job_stats.finished if at >= now - _RATE_WINDOW) / _RATE_WINDOW, 1),
         )
 
     @staticmethod
@@ -107,21 +133,28 @@ class HostStats:
         status.progress = next((job_state.progress for job_state in job_states if job_state.progress), "")
         status.set_aside = sum(job_state.set_aside for job_state in job_states)
         if pool.backoff.crash_loop:
-            status.state, status.problem = State.CRASHING, f"crash loop: {pool.backoff.cause}"
+            status.state = State.CRASHING
+            status.problem = f"crash loop: {pool.backoff.cause}"
             status.error = status.error or pool.backoff.cause
         elif job_states:
+            # Of several actors, the one that is doing the most stands for the job.
             lead = max(job_states, key=lambda s: (s.active, s.state != State.PAUSED, s.state == State.IDLE, s.problem))
-            status.state, status.problem = lead.state, lead.problem
-            status.active, status.behind = lead.active, lead.behind
+            status.state = lead.state
+            status.problem = lead.problem
+            status.active = lead.active
+            status.behind = lead.behind
         elif pool.backoff.cause:
             status.state = State.RESTARTING
 
     def _add_record(self, status: JobStatus, record: Record, now: float) -> None:
-        status.streak, status.error = record.streak, record.error or status.error
+        status.streak = record.streak
+        status.error = record.error or status.error
         status.last = record.outcome or status.last
         status.last_success = record.succeeded or status.last_success
-        if (active := self.by_job[status.name].active) and active[0].next_run is not None:
-            status.next_run = round(active[0].next_run - (now - active[1]), 3)
+        if active := self.by_job[status.name].active:
+            job_state, heard_at = active
+            if job_state.next_run is not None:
+                status.next_run = round(job_state.next_run - (now - heard_at), 3)
 
 
 def _runs(counters: Counters) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from actors.errors import UsageError
 from supervisor import locks
+from supervisor.files import open_private
 from supervisor.private_broker import files
 from supervisor.private_broker.node import STOP_PATIENCE
 from supervisor.private_broker.programs import find_programs
@@ -16,7 +17,7 @@ from supervisor.processes.pool_rules import Backoff
 
 
 class PrivateBroker:
-    """A state folder's node runs for as long as any supervisor has one of these and keeps calling `tend`."""
+    """A state folder's node runs for as long as any supervisor has one of these and keeps calling `keep_running`."""
 
     def __init__(self, state_dir: Path) -> None:
         find_programs()
@@ -24,8 +25,8 @@ class PrivateBroker:
         self._keeper: subprocess.Popen[bytes] | None = None
         self._up_since: float | None = None
         self._backoff = Backoff(steady=30, first=1)  # a node takes some seconds just to boot
-        self._announced = False
-        self._users: int | None = None
+        self._announced = False  # whether the next start has been logged already, with the death before it
+        self._users: int | None = None  # our share of the users' lock, until we leave
         try:
             self._join()
         except OSError as error:
@@ -34,8 +35,8 @@ class PrivateBroker:
                 " Choose a folder that you can write to, with --state-dir or STATE_DIRECTORY"
             ) from None
 
-    def tend(self) -> str | None:
-        """Start the node if it is not running. Never blocks. Returns a text to log, if there is any."""
+    def keep_running(self) -> str | None:
+        """Starts the node if it is not running. Never blocks. Returns a text to log, if there is any."""
         if self._keeper:
             self._keeper.poll()
         now = time.monotonic()
@@ -47,7 +48,7 @@ class PrivateBroker:
             lock = locks.open_lock(self.folder / files.KEEPER_LOCK)
             try:
                 if locks.try_lock(lock):
-                    return self._news_of_death(now) or self._start(lock, now)
+                    return self._note_death(now) or self._start(lock, now)
             finally:
                 os.close(lock)
         except OSError as error:
@@ -56,7 +57,7 @@ class PrivateBroker:
         return None
 
     def leave(self) -> None:
-        """Stop using the node. If we were its last user, wait until it has gone."""
+        """Stops using the node. If we were its last user, it waits until it has gone."""
         if self._users is None:
             return
         users, self._users = self._users, None
@@ -66,7 +67,9 @@ class PrivateBroker:
             keeper = os.open(self.folder / files.KEEPER_LOCK, os.O_RDWR)
             stack.callback(os.close, keeper)
             deadline = time.monotonic() + STOP_PATIENCE + 5
-            in_use = 0  # counted, since a lock seen held once may be only the keeper or another supervisor testing it
+            # Others hold the users' lock for a moment when they test it. So it counts as in use only if it is held
+            # three times in a row.
+            in_use = 0
             while locks.is_held(keeper):
                 in_use = in_use + 1 if locks.is_held(users) else 0
                 if in_use == 3 or time.monotonic() > deadline:
@@ -84,8 +87,11 @@ class PrivateBroker:
             os.close(self._users)
         self._users = users
 
-    def _news_of_death(self, now: float) -> str | None:
-        """What to log about the death of a node that we saw running, unless it was stopping when we arrived."""
+    def _note_death(self, now: float) -> str | None:
+        """If a node that we saw running has died, this delays the next start, and returns a text to log.
+
+        A node that was stopped on purpose leaves no cause, and is started again at once.
+        """
         up_since, self._up_since = self._up_since, None
         if up_since is None or not (cause := files.read(self.folder / files.CAUSE)):
             return None
@@ -93,15 +99,16 @@ class PrivateBroker:
         return f"the private node died: {cause}; starting it again{self._back_off(now, now - up_since)}"
 
     def _back_off(self, now: float, lived: float) -> str:
+        """Delays the next start, and returns words that say by how long."""
         pause = self._backoff.died(now, lived, "", of_a_run=False)
         return f" in {pause:g} s" if pause else ""
 
     def _start(self, lock: int, now: float) -> str | None:
         """The keeper inherits the lock that we took, so two supervisors never start a node each."""
-        # Written ahead, because a keeper that is killed can say nothing.
+        # This cause is written now, since a keeper that is killed cannot write one. Otherwise the keeper replaces it.
         files.write_private(self.folder / files.CAUSE, "its keeper process was killed or crashed")
         root = str(Path(__file__).parents[2])
-        with open(self.folder / "keeper.log", "wb", opener=files.private) as log:
+        with open(self.folder / "keeper.log", "wb", opener=open_private) as log:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-m", "supervisor.private_broker.keeper", self.folder, str(lock)],
                 cwd=root,  # so that it imports this very package, and nothing from the user's folder

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from supervisor.private_broker.files import private
+from supervisor.files import open_private
 from supervisor.processes.lifeline import Lifeline
 
 
@@ -17,7 +17,7 @@ class Child:
 
     def __init__(self, argv: Sequence[str | Path], log: Path, inherit: Sequence[int] = (), **options: Any) -> None:
         self._lifeline = Lifeline()
-        with self._lifeline.theirs as theirs, open(log, "wb", opener=private) as output:
+        with self._lifeline.theirs as theirs, open(log, "wb", opener=open_private) as output:
             self._process = subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,

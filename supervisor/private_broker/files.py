@@ -1,7 +1,8 @@
-"""The files through which supervisors, the keeper and producers meet, and the ways to read and write them."""
+"""The files in the private broker's folder, by which supervisors, the keeper and producers find each other."""
 
-import os
 from pathlib import Path
+
+from supervisor.files import replace_file
 
 URL = "url"
 USERS_LOCK = "users.lock"  # shared by every supervisor
@@ -10,17 +11,8 @@ CAUSE = "cause"  # why the node is gone, unless it was stopped on purpose
 DATA_VERSION = "data/version"  # the RabbitMQ that last booted with this data
 
 
-def private(path: str, flags: int) -> int:
-    """An opener that creates files for this user only."""
-    return os.open(path, flags, 0o600)
-
-
 def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a reader never sees half of it."""
-    draft = path.with_name(f"{path.name}.new")
-    with open(draft, "w", encoding="utf-8", opener=private) as file:
-        file.write(text)
-    draft.replace(path)
+    replace_file(path, text.encode(), private=True)
 
 
 def read(path: Path) -> str:

@@ -16,13 +16,13 @@ from supervisor.private_broker.programs import find_programs
 
 
 def keep(folder: Path, lock: int) -> str | None:
-    """Run the node once. Returns why it ended, unless that was on purpose."""
+    """Runs the node once. Returns why it ended, unless that was on purpose."""
     users = open_lock(folder / USERS_LOCK)
     unfinished = folder / "data" / "never-booted"
     programs = find_programs()
     made_by, installed = versions.parse(read(folder / DATA_VERSION)), programs.version
     if made_by and installed and installed < made_by:  # RabbitMQ cannot go back, and may damage the data by trying
-        return versions.way_out(folder / "data", made_by, installed)
+        return versions.incompatible_data(folder / "data", made_by, installed)
     node = Node(folder, programs)
     try:
         if not unfinished.parent.exists():
@@ -31,7 +31,8 @@ def keep(folder: Path, lock: int) -> str | None:
         server = node.start(inherit=[lock])
         booted = False
         while server.status is None:
-            if not booted and (booted := node.port.answers()):
+            if not booted and node.port.answers():
+                booted = True
                 unfinished.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):  # a full disk is no reason to end a node that runs
                     write_private(folder / DATA_VERSION, versions.show(installed) if installed else "")
@@ -45,7 +46,7 @@ def keep(folder: Path, lock: int) -> str | None:
             node.erase()  # a first boot that was cut short can leave data that fails every later one
         cause = node.cause_of_death()
         if "disabled_required_feature_flag" in cause:  # how RabbitMQ refuses data that is several releases old
-            return versions.way_out(folder / "data", made_by, installed)
+            return versions.incompatible_data(folder / "data", made_by, installed)
         return cause
     finally:
         node.close()

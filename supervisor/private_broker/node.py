@@ -81,7 +81,7 @@ class Node:
     def start(self, inherit: Sequence[int] = ()) -> Child:
         """Returns before the node has booted. It accepts logins as soon as its port answers."""
         self.kill()
-        self._lay_out()
+        self._write_files()
         if self._runs_epmd:
             self._epmd = start_epmd(self.programs.epmd, self._epmd_port, self.folder)
         log = self.folder / "console.log"
@@ -99,7 +99,7 @@ class Node:
                 child.kill()
 
     def erase(self) -> None:
-        """Delete the data of a node that is not running. Its ports and login stay."""
+        """Deletes the data of a node that is not running. Its ports and login stay."""
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self.folder / "data")
 
@@ -114,7 +114,7 @@ class Node:
             return f"it was killed by signal {-status} ({signal.strsignal(-status)})"
         if status == 0:
             return "something told it to stop"
-        return _complaint(read(self.folder / "console.log")) or f"it exited with status {status}"
+        return _error_in(read(self.folder / "console.log")) or f"it exited with status {status}"
 
     def _secret(self, name: str) -> str:
         kept = read(self.folder / name)
@@ -124,7 +124,7 @@ class Node:
         kept = re.fullmatch("([0-9]{5}) ([0-9]{5}) ([0-9]{5})", read(self.folder / "ports"))
         return [Port(int(kept[group]) if kept else None) for group in (1, 2, 3)]
 
-    def _lay_out(self) -> None:
+    def _write_files(self) -> None:
         files = {
             "password": self._password,
             ".erlang.cookie": self._cookie,
@@ -143,7 +143,7 @@ class Node:
                 (self.folder / name).unlink(missing_ok=True)
 
 
-def _complaint(console: str) -> str:
+def _error_in(console: str) -> str:
     """The part of a dead node's output that says why, on one line."""
     console = re.sub(r"\x1b\[[0-9;]*m", "", console)
     printed = re.sub(r"(?m)^\d{4}-\d\d-\d\d .*\n?", "", console).strip()  # without the log, which is mixed in

@@ -38,8 +38,8 @@ def find_programs(server: str | None = None) -> Programs:
             " conda-forge's rabbitmq-server. Or name another broker with --broker or AMQP_URL"
         )
     folder = Path(found).absolute().parent
-    kegs = sorted(folder.parent.glob("opt/erlang*/bin"), reverse=True)  # Homebrew may keep its Erlang off PATH
-    epmd = shutil.which("epmd", path=":".join(map(str, [folder, path, *kegs, os.defpath])))
+    homebrew = sorted(folder.parent.glob("opt/erlang*/bin"), reverse=True)  # Homebrew may keep its Erlang off PATH
+    epmd = shutil.which("epmd", path=":".join(map(str, [folder, path, *homebrew, os.defpath])))
     if not epmd:
         raise UsageError(f"{found} needs Erlang, whose epmd is not on PATH. Install Erlang, or add its bin to PATH")
     return Programs(folder / Path(found).name, folder / "rabbitmqctl", Path(epmd).absolute(), version)

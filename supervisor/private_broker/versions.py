@@ -19,13 +19,13 @@ def show(version: Version) -> str:
 
 
 def of_server(server: Path) -> Version | None:
-    """Read from the name of a library beside it, since asking would start Erlang. None if it is only a wrapper."""
+    """Reads the version from the name of a library, since asking would start Erlang. None for a wrapper script."""
     libraries = server.resolve().parent.parent.glob("plugins/rabbit_common-*")
     return next((parse(library.name) for library in libraries), None)
 
 
-def way_out(data: Path, made_by: Version | None, installed: Version | None) -> str:
-    """For data that the installed RabbitMQ cannot take over."""
+def incompatible_data(data: Path, made_by: Version | None, installed: Version | None) -> str:
+    """Explains that the installed RabbitMQ cannot open the node's data, and what the user can do."""
     old = f"RabbitMQ {show(made_by)}" if made_by else "an older RabbitMQ"
     new = f"RabbitMQ {show(installed)}" if installed else "the installed one"
     return (

@@ -225,7 +225,7 @@ class Releases:
         self._retire(self.live, None)
         for name, since in self.live.awake_pools.waiting.items():
             if name in trial.pools and trial.pools[name].sleeps:
-                trial.awake_pools.call(name, since)
+                trial.awake_pools.request_wake(name, since)
         self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
         changes = {"added": after - before, "removed": before - after}
         text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)

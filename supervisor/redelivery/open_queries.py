@@ -1,4 +1,8 @@
-"""A supervisor's part in queries: it publishes its actors' queries, gathers the replies, and replies to other hosts."""
+"""A supervisor's part in queries (task rule 3 in docs/promises.md).
+
+An actor that gets a redelivered message asks what became of the earlier delivery. Its supervisor publishes that query
+in rounds, until every other supervisor has replied or is given up on, and then answers the actor.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,10 +19,10 @@ ROUND = 0.5  # a query is published again this often
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
 _WAIT_IF_FIRST = 1.0  # for other supervisors that start at the same time as an app's first
-_HOST_LOST_FOR = 60.0
+_HOST_LOST_FOR = 60.0  # for this long after we give up on a supervisor, answers say that a host was lost
 
 
-class _Open(Struct):
+class _Pending(Struct):
     actor: str
     query: Query
     replies: dict[str, Findings] = field(default_factory=dict)
@@ -29,15 +33,18 @@ class _Open(Struct):
 
 
 class OpenQueries:
-    def __init__(self, me: str, table: QueryTable, look: Callable[[Query], Findings], now: float) -> None:
-        """`look` gives what this host knows about a query's messages."""
-        self._me, self._table, self._look = me, table, look
-        self._open: dict[int, _Open] = {}
+    def __init__(self, me: str, table: QueryTable, look_up: Callable[[Query], Findings], now: float) -> None:
+        """`look_up` gives what this host knows about a query's messages."""
+        self._me = me
+        self._table = table
+        self._look_up = look_up
+        self._open: dict[int, _Pending] = {}
         self._to_reply: list[Query] = []
         self._peers: dict[str, float] = {}  # when each was last heard
-        self.has_peers = False  # or ever had
-        self._connected_at, self._all_known_at = math.inf, 0.0
-        self._host_lost_at = now  # this very host may just have gone down
+        self.has_peers = False  # whether we have ever known of another supervisor
+        self._connected_at = math.inf
+        self._all_known_at = 0.0  # by then, every supervisor that is alive has had time to make itself known
+        self._host_lost_at = now  # we may have just started because this host went down
 
     def connected(self, now: float, *, has_peers: bool, is_first: bool) -> None:
         """`has_peers` says whether anyone was listening when we first connected.
@@ -47,15 +54,18 @@ class OpenQueries:
         """
         self.has_peers |= has_peers
         wait = _WAIT_IF_FIRST if is_first and not self.has_peers else PATIENCE
-        self._connected_at, self._all_known_at = now, now + wait
-        for inquiry in self._open.values():
-            inquiry.next_round, inquiry.wait = 0, _FIRST_WAIT
+        self._connected_at = now
+        self._all_known_at = now + wait
+        for pending in self._open.values():
+            pending.next_round = 0
+            pending.wait = _FIRST_WAIT
 
     def disconnected(self) -> None:
         self._connected_at = math.inf
 
     def hear_of(self, peer: str, now: float) -> None:
-        self._peers[peer], self.has_peers = now, True
+        self._peers[peer] = now
+        self.has_peers = True
 
     def forget(self, peer: str) -> None:
         """Stops waiting for a supervisor that has said that it is leaving."""
@@ -63,24 +73,25 @@ class OpenQueries:
 
     def ask(self, actor: str, query: Query) -> None:
         self._note(query)
-        self._open[query.id] = _Open(actor, replace(query, by=self._me))
+        self._open[query.id] = _Pending(actor, replace(query, by=self._me))
 
     def hear(self, content: Query | Reply, now: float) -> None:
         if content.by != self._me:
             self.hear_of(content.by, now)
         if isinstance(content, Reply):
-            if inquiry := self._open.get(content.query):
-                inquiry.replies[content.by] = content.findings
+            if pending := self._open.get(content.query):
+                pending.replies[content.by] = content.findings
         elif content.by != self._me:
             if self._me not in content.replied:
                 self._note(content)
                 self._to_reply.append(content)
-        elif inquiry := self._open.get(content.id):
-            inquiry.echoes += 1
-            inquiry.next_round, inquiry.wait = inquiry.last_round + ROUND, _FIRST_WAIT
+        elif pending := self._open.get(content.id):
+            pending.echoes += 1
+            pending.next_round = pending.last_round + ROUND
+            pending.wait = _FIRST_WAIT
 
     def _note(self, query: Query) -> None:
-        """Must come before `look` (task rule 5).
+        """Writes the query in the query table. This must come before `look_up` (task rule 5).
 
         An actor enters a run in its run table before it reads the query table. We write the query table before we read
         the run table. So at least one of us sees the other.
@@ -91,32 +102,40 @@ class OpenQueries:
     def step(self, now: float) -> tuple[list[Query | Reply], list[tuple[str, Answer]]]:
         """What to publish, and the answers for our actors."""
         to_reply, self._to_reply = self._to_reply, []
-        outgoing: list[Query | Reply] = [Reply(query.id, self._me, self._look(query)) for query in to_reply]
+        outgoing: list[Query | Reply] = [Reply(query.id, self._me, self._look_up(query)) for query in to_reply]
         answers = []
-        for inquiry in list(self._open.values()):
-            if now >= inquiry.next_round:
-                inquiry.last_round, inquiry.next_round = now, now + inquiry.wait
-                inquiry.wait = min(_LONGEST_WAIT, 2 * inquiry.wait)
-                outgoing.append(replace(inquiry.query, replied=list(inquiry.replies)))
-            if self._is_complete(inquiry, now):
-                answers.append((inquiry.actor, self._answer(self._open.pop(inquiry.query.id), now)))
+        for pending in list(self._open.values()):
+            if now >= pending.next_round:
+                pending.last_round = now
+                pending.next_round = now + pending.wait
+                pending.wait = min(_LONGEST_WAIT, 2 * pending.wait)
+                outgoing.append(replace(pending.query, replied=list(pending.replies)))
+            self._give_up_on_silent_peers(pending, now)
+            if self._is_complete(pending, now):
+                answers.append((pending.actor, self._answer(self._open.pop(pending.query.id), now)))
         return outgoing, answers
 
-    def _is_complete(self, inquiry: _Open, now: float) -> bool:
-        if now < max(self._connected_at, self._all_known_at):
-            return False
+    def _knows_all_peers(self, now: float) -> bool:
+        return now >= max(self._connected_at, self._all_known_at)
+
+    def _give_up_on_silent_peers(self, pending: _Pending, now: float) -> None:
+        """Time is counted in echoes, so a delay in the broker does not make a supervisor look dead."""
+        if not self._knows_all_peers(now):
+            return
         for peer, heard in list(self._peers.items()):
-            long_gone = inquiry.echoes and now > max(heard, self._connected_at) + SILENT
-            if peer not in inquiry.replies and (long_gone or inquiry.echoes * ROUND > PATIENCE):
+            long_gone = pending.echoes and now > max(heard, self._connected_at) + SILENT
+            if peer not in pending.replies and (long_gone or pending.echoes * ROUND > PATIENCE):
                 del self._peers[peer]  # so that later queries do not wait for it, until it is heard again
                 self._host_lost_at = now
-        return self._peers.keys() <= inquiry.replies.keys()
 
-    def _answer(self, inquiry: _Open, now: float) -> Answer:
-        findings = self._look(inquiry.query)
-        for reply in inquiry.replies.values():
+    def _is_complete(self, pending: _Pending, now: float) -> bool:
+        return self._knows_all_peers(now) and self._peers.keys() <= pending.replies.keys()
+
+    def _answer(self, pending: _Pending, now: float) -> Answer:
+        findings = self._look_up(pending.query)
+        for reply in pending.replies.values():
             findings.add(reply)
-        return Answer(inquiry.query.id, inquiry.query.job, findings, now < self._host_lost_at + _HOST_LOST_FOR)
+        return Answer(pending.query.id, pending.query.job, findings, now < self._host_lost_at + _HOST_LOST_FOR)
 
     @property
     def wake(self) -> float:
@@ -125,4 +144,4 @@ class OpenQueries:
 
     def drop(self, actor: str) -> None:
         """Forgets the queries of an actor that has ended."""
-        self._open = {id: inquiry for id, inquiry in self._open.items() if inquiry.actor != actor}
+        self._open = {id: pending for id, pending in self._open.items() if pending.actor != actor}

@@ -27,35 +27,45 @@ class _Saved(msgspec.Struct):
 class RunLog:
     def __init__(self, table: QueryTable) -> None:
         self._table = table
-        self._finished, self._finished_earlier = set[int](), set[int]()
-        self._ended = OrderedDict[int, Ending]()
-        self._killed_with_others = OrderedDict[int, str]()
-        self._untold, self._told_at = Done([], {}), 0.0
-        self.stops = OrderedDict[int, int]()  # how often each run in `ExitReport.stopped` has been killed so
+        # Messages are known by their tokens. Once the first set is full it replaces the second, which bounds both.
+        self._finished = set[int]()
+        self._finished_earlier = set[int]()
+        self._ended = OrderedDict[int, Ending]()  # runs that failed, and whose retry or letter is not confirmed yet
+        self._killed_with_others = OrderedDict[int, str]()  # runs that died beside others, and how each was blamed
+        self._unsent = Done([], {})
+        self._sent_at = 0.0
+        self.kills_by_stops = OrderedDict[int, int]()  # by run: how often a stop has killed it
 
     def note_own(self, finished: list[int], ended: dict[int, Ending]) -> None:
         """Notes what happened on this host, and keeps it to be told to the other hosts."""
         self.note(Done(finished, ended))
-        self._untold.finished.extend(finished)
-        self._untold.ended.update(ended)
+        self._unsent.finished.extend(finished)
+        self._unsent.ended.update(ended)
 
-    def take_untold(self, now: float) -> list[Done]:
+    def take_unsent(self, now: float) -> list[Done]:
         """What the other hosts have yet to be told.
 
         It goes out in batches. By then most failed runs have had their retry confirmed, so we need only say that they
         have finished, and not how they ended.
         """
-        if now < self.wake:
+        if not self._has_unsent or now < self.wake:
             return []
-        untold, self._untold, self._told_at = self._untold, Done([], {}), now
-        return [Done(untold.finished, {token: each for token, each in untold.ended.items() if token in self._ended})]
+        unsent, self._unsent = self._unsent, Done([], {})
+        self._sent_at = now
+        return [Done(unsent.finished, {token: each for token, each in unsent.ended.items() if token in self._ended})]
+
+    @property
+    def _has_unsent(self) -> bool:
+        return bool(self._unsent.finished or self._unsent.ended)
 
     @property
     def wake(self) -> float:
-        return self._told_at + _BATCHING if self._untold.finished or self._untold.ended else math.inf
+        """The uptime by which `take_unsent` must be called again."""
+        return self._sent_at + _BATCHING if self._has_unsent else math.inf
 
     def note(self, done: Done) -> None:
-        # After a restart, the broker can hand out a timer a second time, unmarked. This makes its holder ask first.
+        # After a restart, the broker can deliver a timer a second time without marking it as redelivered. An entry in
+        # the query table makes the actor that gets it send a query first.
         for token in done.finished:
             self._table.note(token, _NO_QUERY)
         self._note_finished(done.finished)
@@ -78,9 +88,9 @@ class RunLog:
     def note_exit(self, exit_report: ExitReport) -> None:
         self._note_finished([*exit_report.finished, *exit_report.returned])
         for run in exit_report.stopped:
-            self.stops[run] = self.stops.pop(run, 0) + 1
-            if len(self.stops) > MOST_ENDINGS:
-                self.stops.popitem(last=False)
+            self.kills_by_stops[run] = self.kills_by_stops.pop(run, 0) + 1
+            if len(self.kills_by_stops) > MOST_ENDINGS:
+                self.kills_by_stops.popitem(last=False)
         for token, blame in exit_report.blames.items():
             if ending := exit_report.ending(token):
                 # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
@@ -93,27 +103,27 @@ class RunLog:
                     self._killed_with_others.popitem(last=False)
 
     def all_after(self, exit_report: ExitReport) -> Findings:
-        """All that may concern a dead actor's runs, as a copy that another thread can read."""
+        """All that we know that may concern a dead actor's runs. It is a copy, so another thread can read it."""
         return Findings(
             {*exit_report.finished, *exit_report.returned}, ended=dict(self._ended), alone=set(self._killed_with_others)
         )
 
     def dump(self) -> bytes:
-        """A message whose ack was lost may come again after this supervisor has stopped."""
+        """For the next supervisor, since a message whose ack was lost may come again after this one has stopped."""
         done = Done([*self._finished_earlier, *self._finished], dict(self._ended))
-        return msgspec.json.encode(_Saved(1, done, dict(self.stops)))
+        return msgspec.json.encode(_Saved(1, done, dict(self.kills_by_stops)))
 
     def load(self, data: bytes) -> None:
         saved = decode(msgspec.json.Decoder(_Saved), data)
         self._finished_earlier = set(saved.done.finished[-MOST_FINISHED:])
         self._ended.update(saved.done.ended)
-        self.stops.update(saved.stops)
+        self.kills_by_stops.update(saved.stops)
 
     def has_finished(self, token: int) -> bool:
         return token in self._finished or token in self._finished_earlier
 
     def findings(self, tokens: set[int]) -> Findings:
-        """Any thread may call this."""
+        """What we know of these messages. Any thread may call this."""
         return Findings(
             finished=(tokens & self._finished) | (tokens & self._finished_earlier),
             ended={token: ending for token in tokens if (ending := self._ended.get(token))},

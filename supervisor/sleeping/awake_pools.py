@@ -1,4 +1,8 @@
-"""Which pools of sleeping jobs are awake: they wake when called, sleep when idle, and take turns at the ceiling."""
+"""Decides which pools of sleeping jobs have an actor.
+
+A pool wakes when it has work, and sleeps once it is idle. If more pools have work than `--max-actors` allows, they take
+turns: each stays awake for a while, and then makes room for the one that has waited longest.
+"""
 
 import math
 from collections.abc import Container, Mapping
@@ -7,9 +11,13 @@ from typing import NamedTuple
 
 from actors.protocol.specs import KEPT_AWAKE
 
-IDLE, _IDLE_STARTS = 10.0, 60  # a pool sleeps after this many idle seconds, or this many times an actor's start
-TURN, _TURN_STARTS = 2.0, 10  # and while others wait, it has this long for its work
-LONG_TURN = 60.0  # for one that has messages set aside, since giving them back counts as a delivery
+# A pool sleeps after this many idle seconds, or this many times the time that an actor takes to start, if that is more.
+IDLE = 10.0
+_IDLE_STARTS = 60
+# The length of a turn while other pools wait, in the same two forms.
+TURN = 2.0
+_TURN_STARTS = 10
+LONG_TURN = 60.0  # for a pool that has messages set aside, since giving them back counts as a delivery
 _BETWEEN_RUNS = 0.1  # a pool that has started nothing for this long has run out of work
 _TO_CONNECT = 3.0
 _TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run, so another must make room
@@ -18,32 +26,32 @@ _TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run
 class PoolActivity(NamedTuple):
     """How a pool is doing."""
 
-    actors: int = 0  # with those that are leaving
+    actors: int = 0  # including those that are leaving
     ready: bool = False  # its jobs are subscribed or paused
     stuck: bool = False  # its actor has died, or is held back
     running: bool = False
-    last_run: float = 0  # when the latest began
-    set_aside: bool = False
+    last_run: float = 0  # when its latest run began
+    set_aside: bool = False  # it holds messages that wait, as for a key
 
 
 @dataclass
 class _Turn:
     began: float
     ready_at: float = math.inf
-    used: float = 0
+    used: float = 0  # when the pool was last busy
 
 
 class AwakePools:
     def __init__(self, warm: Container[str]) -> None:
         """Of the `warm` pools, those that were used last stay awake while there is room."""
         self.awake: dict[str, _Turn] = {}
-        self.waiting: dict[str, float] = {}  # since when, and in that order
-        self.spare = 0  # how many more actors fit, or if negative, how many must still make room
-        self.start_time = math.inf  # the least that an actor has needed to get through `on_start`
+        self.waiting: dict[str, float] = {}  # the pools that have work and no actor, and since when. Oldest first
+        self.spare = 0  # how many more actors fit. If negative, that many must still make room
+        self.start_time = math.inf  # the shortest time in which an actor has got through `on_start`
         self._warm = warm
-        self._leaving: dict[str, float] = {}
+        self._leaving: dict[str, float] = {}  # the pools that were put to sleep and still have an actor, and since when
 
-    def call(self, pool: str, now: float) -> None:
+    def request_wake(self, pool: str, now: float) -> None:
         if pool not in self.awake:
             self.waiting.setdefault(pool, now)
 
@@ -67,33 +75,42 @@ class AwakePools:
     def by_last_use(self) -> list[str]:
         return sorted(self.awake, key=lambda pool: -self.awake[pool].used)
 
-    def step(self, now: float, seen: Mapping[str, PoolActivity], room: int) -> None:
+    def step(self, now: float, activity: Mapping[str, PoolActivity], room: int) -> None:
         """`room` is how many actors all these pools may have together."""
-        self._leaving = {pool: since for pool, since in self._leaving.items() if seen[pool].actors}
+        self._leaving = {pool: since for pool, since in self._leaving.items() if activity[pool].actors}
         for pool, turn in self.awake.items():
-            each = seen[pool]
+            each = activity[pool]
             if each.ready:
                 turn.ready_at = min(turn.ready_at, now)
             is_busy = each.running or each.set_aside or not each.ready
             turn.used = now if is_busy else max(turn.used, turn.ready_at, each.last_run)
         self._put_idle_to_sleep(now)
-        free = room - sum(max(1, seen[pool].actors) for pool in self.with_actors)
+        free = room - sum(max(1, activity[pool].actors) for pool in self.with_actors)
         # A pool waits for its own last actor too, or a job with one process could have two runs at once.
-        called = [pool for pool in self.waiting if pool not in self._leaving]
-        while called and free > 0:
-            self.wake(called.pop(0), now)
+        next_up = [pool for pool in self.waiting if pool not in self._leaving]
+        while next_up and free > 0:
+            self.wake(next_up.pop(0), now)
             free -= 1
-        if not called:
+        if next_up:
+            self._make_room(now, activity, len(next_up), free)
+        else:
             self.spare = 0 if self.waiting else max(0, free)
-            return
-        free += sum(seen[pool].actors for pool, since in self._leaving.items() if now < since + _TO_LEAVE)
-        done = [pool for pool in reversed(self.by_last_use()) if pool in seen and self._has_had_turn(pool, seen, now)]
-        for pool in done[: max(0, len(called) - free)]:
+
+    def _make_room(self, now: float, activity: Mapping[str, PoolActivity], needed: int, free: int) -> None:
+        """Puts pools that have had their turn to sleep, beginning with the one that has been idle longest."""
+        free += sum(activity[pool].actors for pool, since in self._leaving.items() if now < since + _TO_LEAVE)
+        done = [
+            pool
+            for pool in reversed(self.by_last_use())
+            if pool in activity and self._has_had_turn(pool, activity, now)
+        ]
+        for pool in done[: max(0, needed - free)]:
             self._put_to_sleep(pool, now)
             free += 1
-            if seen[pool].set_aside or not seen[pool].ready:
-                self.call(pool, now)  # its messages would only wake it again, at the cost of a delivery
-        self.spare = min(0, free - len(called))
+            if activity[pool].set_aside or not activity[pool].ready:
+                # It still has work. Waiting for the waker to find that would cost its messages another delivery.
+                self.request_wake(pool, now)
+        self.spare = min(0, free - needed)
 
     def _put_idle_to_sleep(self, now: float) -> None:
         kept = [pool for pool in self.by_last_use() if pool in self._warm][:KEPT_AWAKE]
@@ -101,8 +118,10 @@ class AwakePools:
         for pool in [pool for pool, turn in self.awake.items() if now >= turn.used + idle and pool not in kept]:
             self._put_to_sleep(pool, now)
 
-    def _has_had_turn(self, pool: str, seen: Mapping[str, PoolActivity], now: float) -> bool:
-        turn, each, length = self.awake[pool], seen[pool], max(TURN, _TURN_STARTS * self.start_time)
+    def _has_had_turn(self, pool: str, activity: Mapping[str, PoolActivity], now: float) -> bool:
+        turn = self.awake[pool]
+        each = activity[pool]
+        length = max(TURN, _TURN_STARTS * self.start_time)
         if each.stuck:
             return now >= turn.began + TURN
         if each.set_aside or not each.ready:

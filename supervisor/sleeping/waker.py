@@ -1,6 +1,8 @@
-"""Watches the queues of sleeping jobs. It keeps a job's first message until an actor is there to take it.
+"""Watches the queues of sleeping jobs, and says which of them need an actor (task rule 11 in docs/promises.md).
 
-A queue whose order matters is only counted, since a message that is given back can land behind later ones.
+The waker consumes each queue with a lower priority than any actor. It keeps the first message unacknowledged until this
+host's actor has subscribed, and then gives it back. A queue whose order matters is polled for its length instead, since
+a message that is given back can land behind later ones.
 """
 
 import math
@@ -45,19 +47,20 @@ class _Kept(NamedTuple):
 
 class Waker:
     def __init__(self, topology: Topology, soon: Callable[[Callable[[], None]], None]) -> None:
-        """`soon` is for any thread. It has the function called on the thread that calls `step`, and then `step`."""
+        """Any thread may call `soon`. It has the main loop call the given function, and then `watch`."""
         self.in_order: Container[str] = ()  # the jobs whose queues are only counted
         self.served: set[str] = set()  # the jobs whose queues have answered, and not failed since
         self.unrun: dict[str, int] = {}  # by job: the token of a message whose only delivery so far was to us
-        self._topology, self._soon = topology, soon
+        self._topology = topology
+        self._soon = soon
         self._connection: Connection | None = None
         self._watches: dict[str, Subscription] = {}  # the oldest first
         self._kept: dict[str, _Kept] = {}
-        self._changed: set[str] = set()
+        self._changed: set[str] = set()  # the jobs whose subscriptions have answered or failed since the last call
         self._arrived: list[tuple[str, Subscription, Message, bool]] = []
         self._failures = Counter[str]()
         self._counted: dict[str, Subscription] = {}  # those of the watches that only count, the next one first
-        self._unattended: set[str] = set()
+        self._unattended: set[str] = set()  # the counted jobs that have messages and no consumer
         self._next_round = self._next_count = math.inf
 
     @property
@@ -66,19 +69,17 @@ class Waker:
         return min(self._next_round, self._next_count if self._counted else math.inf)
 
     @property
-    def is_calm(self) -> bool:
+    def is_idle(self) -> bool:
         return not self._kept
 
     def watch(self, now: float, connection: Connection | None, asleep: Mapping[str, Route]) -> list[str]:
         """Watches the queues of these jobs and no others. Gives the jobs that need an actor."""
         if connection is not self._connection:
-            self._connection, self._watches, self._kept, self.served = connection, {}, {}, set()
-            self._next_round = now + QUIET if connection else math.inf
-            self._counted, self._next_count = {}, now + COUNT_EVERY
-        called = [*self._keep_arrivals(now), *self._note_changes(), *(self._unattended & asleep.keys())]
+            self._start_afresh(connection, now)
+        to_wake = [*self._keep_arrivals(now), *self._note_changes(), *(self._unattended & asleep.keys())]
         self._unattended.clear()
         if not connection:
-            return called
+            return to_wake
         if now >= self._next_round:
             self._renew(connection, now)
         for job in list(self._watches):
@@ -89,12 +90,22 @@ class Waker:
             self._next_count = now + COUNT_EVERY
             for job in [job for job, each in self._counted.items() if each.is_served][:_COUNTED_AT_ONCE]:
                 self._count(job, self._counted.pop(job))
-        if new := sorted(asleep.keys() - self._watches.keys() - self._kept.keys() - set(called)):
-            called += self._subscribe_all(connection, {job: asleep[job] for job in new})
-        return called
+        if new := sorted(asleep.keys() - self._watches.keys() - self._kept.keys() - set(to_wake)):
+            to_wake += self._subscribe_all(connection, {job: asleep[job] for job in new})
+        return to_wake
+
+    def _start_afresh(self, connection: Connection | None, now: float) -> None:
+        """All subscriptions have ended with the old connection."""
+        self._connection = connection
+        self._watches = {}
+        self._kept = {}
+        self._counted = {}
+        self.served = set()
+        self._next_round = now + QUIET if connection else math.inf
+        self._next_count = now + COUNT_EVERY
 
     def _subscribe_all(self, connection: Connection, routes: dict[str, Route]) -> list[str]:
-        """Gives the jobs for which the connection has no channel left. They have to look for themselves."""
+        """Returns the jobs for which no channel is left. Those are woken, so that their actors check for work."""
         # Some channels are still closing after a round, and declaring a queue takes one more until that is done.
         usable = connection.most_channels - connection.most_channels // _ROUNDS - 4
         declaring = sum(not subscription.is_served for subscription in self._watches.values())
@@ -104,7 +115,7 @@ class Waker:
         return list(routes) if free < 2 and not declaring else []
 
     def give_back(self, now: float, due: Container[str], starting: Container[str]) -> None:
-        """Returns the messages of the jobs that are `due`, and those kept too long with no actor `starting`."""
+        """Gives back the messages of the `due` jobs, and those kept too long unless an actor is `starting`."""
         for job, kept in list(self._kept.items()):
             if job in due or (now >= kept.until and job not in starting):
                 self._kept.pop(job).subscription.close()
@@ -133,42 +144,42 @@ class Waker:
         subscription.count(counted)
 
     def _keep_arrivals(self, now: float) -> list[str]:
-        called = []
+        to_wake = []
         for job, subscription, message, redelivered in self._arrived:
             if self._watches.get(job) is not subscription:
                 continue  # we have closed it, which gave the message back
             self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE)
             self.served.add(job)
-            called.append(job)
+            to_wake.append(job)
             if not redelivered and (token := _token_of(message, job)):
                 self.unrun[job] = token
         self._arrived.clear()
-        return called
+        return to_wake
 
     def _note_changes(self) -> list[str]:
         """A queue that fails twice in a row gets its actor, which says what is wrong with it and keeps trying."""
-        called = []
+        to_wake = []
         for job in self._changed & self._watches.keys():
             if self._watches[job].problem:
                 del self._watches[job]
                 self.served.discard(job)
                 self._failures[job] += 1
                 if self._failures[job] > 1:
-                    called.append(job)
+                    to_wake.append(job)
             elif self._watches[job].is_served:
                 self.served.add(job)
                 del self._failures[job]
         self._changed.clear()
-        return called
+        return to_wake
 
     def _renew(self, connection: Connection, now: float) -> None:
-        """Silence proves nothing, since a node that is cut off is silent too. So some queues are asked anew.
+        """Subscribes again to some queues, since a node that is cut off from its cluster looks like an empty queue.
 
-        If none of them answers, the subscription ends the connection. Two at least, so that one bad queue does not.
+        If none of them answers, the connection is ended. We renew at least two, so that one bad queue cannot end it.
         """
         self._next_round = now + QUIET
         served = [job for job, each in self._watches.items() if each.is_served and job not in self._counted]
-        if self._counted and not served:  # such a node still answers a count
+        if self._counted and not served:  # a node that is cut off still answers counts, so they prove nothing
             connection.prove_service(self._topology.unrouted)
         for job in served[: max(2, math.ceil(len(served) / _ROUNDS))]:
             self._watches.pop(job).close()

@@ -10,7 +10,9 @@ from actors.broker.connector import Connector
 class WakerConnection:
     def __init__(self, connector: Connector, on_change: Callable[[], None]) -> None:
         self.trouble = ""  # why the last attempt to connect failed
-        self._connector, self._on_change, self._changed = connector, on_change, threading.Event()
+        self._connector = connector
+        self._on_change = on_change
+        self._changed = threading.Event()
         self._closing = False
         connector.on_change = self._changed.set
         threading.Thread(

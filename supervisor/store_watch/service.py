@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from actors.broker.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import Census, JobStatus, LetterStore, Waiting, Wake
+from actors.protocol.fleet_messages import Census, JobStatus, LetterStore, Waiting
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.store.database import label
 from supervisor.config import location_of
@@ -32,13 +32,16 @@ class StoredWork:
         self,
         connection: FleetConnection,
         actors: ActorIndex,
-        log: RunLog,
+        run_log: RunLog,
         post: Callable[[LogEntry | Callable[[], None]], None],
-        call_sleeper: Callable[[str], None],
+        wake_sleeping_job: Callable[[str], None],
     ) -> None:
-        """`post` hands a log entry or a function to the main loop. `call_sleeper` wakes a job that has no actor."""
-        self._connection, self._actors, self._post, self._call_sleeper = connection, actors, post, call_sleeper
-        self._log = log
+        """`post` hands a log entry or a function to the main loop."""
+        self._connection = connection
+        self._actors = actors
+        self._run_log = run_log
+        self._post = post
+        self._wake_sleeping_job = wake_sleeping_job
         self._app: AppSpec | None = None
         self._tracked: set[str] = set()
         self._watch: StoreWatch | None = None
@@ -47,26 +50,33 @@ class StoredWork:
         self._asked: tuple[AppSpec, Future[str]] | None = None
 
     def follow(self, app: AppSpec, running_here: list[JobSpec]) -> None:
-        """A sender may use the outbox without the app's declaring it, so every store is watched."""
+        """Takes the live release's app, and starts the store watch once that has a store.
+
+        It is started even if no job needs the store, since any sender may use the outbox.
+        """
         if self._watch and app is not self._app:
             self._watch.follow(app.jobs, running_here)
         elif not self._watch and (location := location_of(app)):
-            from supervisor.store_watch.watch import StoreWatch
+            from supervisor.store_watch.watch import StoreWatch  # heavy: the whole engine, and a driver
 
             def on_due(jobs: list[str]) -> None:
                 self._post(partial(self._note_due, jobs))
 
             self._watch = StoreWatch(
-                location, Topology(app.name), self._connection, self._log.findings, on_due, self._post
+                location, Topology(app.name), self._connection, self._run_log.findings, on_due, self._post
             )
             self._watch.follow(app.jobs, running_here)
             self._watch.start()
             self.letter_store = LetterStore(label(location))
         if app is not self._app:
-            self._app, self._tracked = app, {job.name for job in app.jobs if job.is_tracked}
+            self._app = app
+            self._tracked = {job.name for job in app.jobs if job.is_tracked}
 
     def follow_peers(self, peers: Peers, now: float) -> bool:
-        """Lets dead letters be moved once the other hosts are known to have no other store. Says if there is news."""
+        """Lets dead letters be moved into the store, once we know that no other host uses a different one.
+
+        Returns whether `letter_store` has changed, which the other hosts must then be told.
+        """
         if not (self._watch and (before := self.letter_store)):
             return False
         if self._connection.current:
@@ -82,14 +92,19 @@ class StoredWork:
         return self.letter_store != before
 
     def objection_to(self, app: AppSpec) -> str | None:
-        """Why the store forbids a reload with this code, if it does. None means that it has not answered yet."""
+        """Why the store forbids a reload with this code. Empty if it does not, and None until it has answered.
+
+        The first call for an app puts the question to the store's thread.
+        """
         known = {job.name for job in self._app.jobs if job.is_debounced} if self._app else set()
-        # What the running code has already must not block a reload that mends something else.
-        if not (self._watch and (new := [job for job in app.jobs if job.is_debounced and job.name not in known])):
+        # Only newly debounced jobs are checked. A fault that the running code has too must not block other fixes.
+        new = [job for job in app.jobs if job.is_debounced and job.name not in known]
+        if not (self._watch and new):
             return ""
         if not self._asked or self._asked[0] is not app:
             self._asked = app, self._watch.ask_objection(new)
-        return self._asked[1].result() if self._asked[1].done() else None
+        _, answer = self._asked
+        return answer.result() if answer.done() else None
 
     def dead_letters(self, in_queue: int | None) -> int | None:
         return self._watch.census.letters + (in_queue or 0) if self._watch else in_queue
@@ -97,10 +112,13 @@ class StoredWork:
     def _note_due(self, jobs: list[str]) -> None:
         for job in jobs:
             if not self._tell_actors(job) and job in self._tracked:
-                self._call_sleeper(job)
+                self._wake_sleeping_job(job)
 
     def wake(self, jobs: list[str]) -> None:
-        """A job that sleeps is woken only if the work is still there, since another host may be awake."""
+        """Passes a wake-up to the jobs' actors.
+
+        For a job that sleeps, we first look in the store, since a host where it is awake may have taken the work.
+        """
         for job in jobs:
             if not self._tell_actors(job) and self._watch:
                 self._watch.look_now()
@@ -109,10 +127,13 @@ class StoredWork:
         """One of our actors has given these jobs work."""
         self.wake(jobs)
         if named := [job for job in jobs if job != UPKEEP]:
-            self._connection.tell(Wake(named))
+            self._connection.send_wake_up(named)
 
     def _tell_actors(self, job: str) -> bool:
-        """Says whether any of them runs its rows. A tracked task's spare line does not."""
+        """Tells the job's actors that it has work. Returns whether any of them can run that work.
+
+        An actor that has only the spare line of a tracked task cannot: it finds rows, and the task's actors run them.
+        """
         actors = [actor for actor in self._actors.of(job) if not actor.retiring]
         for actor in actors:
             self._actors.update_for(actor).due.append(job)
@@ -121,13 +142,14 @@ class StoredWork:
     def release(self, actor: ActorProcess, exit_report: ExitReport) -> None:
         """Frees the rows and keys of one of our actors, which has died."""
         if self._watch and any(job.keyed for job in actor.jobs):
-            known, results = self._log.all_after(exit_report), actor.results.read() if actor.results else {}
+            known = self._run_log.all_after(exit_report)
+            results = actor.results.read() if actor.results else {}
             self._watch.release(actor.id, lambda _: known, results, vanished=False)
 
     def release_orphan(self, actor: str) -> None:
-        """The same for an actor of an earlier supervisor."""
+        """Frees the rows and keys of an actor whose supervisor was killed."""
         if self._watch:
-            self._watch.release(actor, self._log.findings, {}, vanished=True)
+            self._watch.release(actor, self._run_log.findings, {}, vanished=True)
 
     def settle(self, runs: dict[str, list[str]]) -> None:
         if self._watch:
@@ -146,7 +168,7 @@ class StoredWork:
         return not self._watch or self._watch.is_settled
 
     @property
-    def census(self) -> Census | None:
+    def counts(self) -> Census | None:
         return self._watch.census if self._watch else None
 
     @property
@@ -154,13 +176,18 @@ class StoredWork:
         return self._watch.warnings if self._watch else []
 
     def backlogs(self, jobs: Iterable[JobSpec], in_queues: Mapping[str, int]) -> Mapping[str, int]:
-        """By queue. A tracked task's has its rows that are due, but for those under a limit: no actor helps them."""
+        """Adds each tracked task's due rows to the length of its queue.
+
+        Rows that wait for a limit are left out, since more actors would not start them sooner.
+        """
         if not (rows := self._watch.census.jobs if self._watch else None):
             return in_queues
         due = {job.queue: rows[job.name].due for job in jobs if job.queue and job.name in rows}
         return {**in_queues, **{queue: in_queues.get(queue, 0) + count for queue, count in due.items()}}
 
-    def describe(self, job: JobSpec, status: JobStatus) -> None:
+    def complete_status(self, job: JobSpec, status: JobStatus) -> None:
         if job.is_tracked and self._watch:
             waiting = self._watch.census.jobs.get(job.name, Waiting())
-            status.waiting, status.limit, status.backlog = waiting, job.limit, (status.backlog or 0) + waiting.limited
+            status.waiting = waiting
+            status.limit = job.limit
+            status.backlog = (status.backlog or 0) + waiting.limited

@@ -18,7 +18,7 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
 from supervisor.monitoring.logs import LOGGER, log
-from supervisor.monitoring.output_thread import Outlet
+from supervisor.monitoring.output_thread import NonBlockingOutput
 from supervisor.monitoring.snapshot import Snapshot
 from supervisor.terminal import screen
 
@@ -41,7 +41,7 @@ _ORDERS: dict[str, Order] = {"p": "pause", "r": "resume", "t": "trigger"}
 class LiveView(logging.Handler):
     def __init__(
         self,
-        output: Outlet,
+        output: NonBlockingOutput,
         watch: Callable[[int, Callable[[], None]], None],
         forget: Callable[[int], None],
         order: Callable[[str, Order], None],

@@ -6,8 +6,9 @@ import psycopg
 import pytest
 
 from actors.store.store import Store
+from supervisor.monitoring.stats import MOST_SHOWN, SHOWN_FOR, RecentErrors
 from supervisor.store_watch import old_snapshots
-from supervisor.store_watch.errors import LONGEST_CONFLICT, MOST_SHOWN, SHOWN_FOR, Failures, RecentErrors
+from supervisor.store_watch.errors import LONGEST_CONFLICT, Failures
 from supervisor.store_watch.old_snapshots import OldSnapshots
 from tests.lab.waiting import until
 

@@ -232,7 +232,7 @@ class Supervisor(Client):
 
     def tick(self):
         if self.connection:
-            for _, due, _ in self.reseeder.lost(self.world.now):
+            for _, due, _ in self.reseeder.take_lost(self.world.now):
                 self.connection.up(self.broker.publish, Timer(due))
             while self.untold:
                 self.connection.up(self.broker.broadcast, self.untold.pop())

@@ -105,7 +105,7 @@ LOOPS = {
     "5: only an echo is proof": Mutation("overlap", [_patch(LoopMachine, _publish=_assume_the_echo)]),
     "7: the settling time": Mutation("fork", [_patch(leadership, SETTLE=0)]),
     "8: no run before its echo": Mutation("overlap", [_patch(LoopMachine, _is_stored=lambda *_: True)]),
-    "9: reseeding": Mutation("lost loop", [_patch(Reseeder, lost=lambda *_: [])]),
+    "9: reseeding": Mutation("lost loop", [_patch(Reseeder, take_lost=lambda *_: [])]),
     "10: a successor waits out the lease": Mutation("overlap", [_patch(LoopMachine, _lease_is_over=lambda *_: True)]),
     "10: it gives way to a live runner": Mutation(
         "needless kill", [_patch(LoopMachine, _is_live_runner=lambda *_: False)]

@@ -61,9 +61,9 @@ class SleepingSupervisor(Supervisor):
         states = [actor.reporter.state for actor in serving if actor.reporter.state]
         asleep = {"task": world.task.route} if turns.is_asleep("task") and not world.orders.paused else {}
         for job in self.waker.watch(now, self.waker_connection.current, asleep):
-            turns.call(job, now)
+            turns.request_wake(job, now)
         if rival_works := world.rival_works:
-            turns.call("rival", now)
+            turns.request_wake("rival", now)
         task = PoolActivity(
             actors=len(self.actors),
             ready=any(each.state in (State.IDLE, State.PAUSED) for each in states),

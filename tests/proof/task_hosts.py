@@ -108,7 +108,7 @@ class SupervisorPipe:
         self._actor.later(0.02, self._send, self._supervisor.log.note_own, tokens, {})
 
     def ask(self, query):
-        self._send(self._supervisor.inquiries.ask, self._actor.id, query)
+        self._send(self._supervisor.queries.ask, self._actor.id, query)
 
     def post(self, posting):
         host, letter = self._actor.assignment.host, posting.letter
@@ -210,7 +210,7 @@ class Supervisor(Client):
         self.id, self.actors, self._untold, self._connection = f"supervisor{next(self.world.names)}", [], [], None
         self.table = QueryTable(bytearray(query_table.SIZE))
         self.log = RunLog(self.table)
-        self.inquiries = OpenQueries(self.id, self.table, self._look, self.world.now)
+        self.queries = OpenQueries(self.id, self.table, self._look, self.world.now)
         self.postings = PendingLetters(self.world.app.topology, self.table, self.log)
         self._wake = math.inf
         self.later(0.3, self.spawn)  # once it has heard of the others
@@ -234,7 +234,7 @@ class Supervisor(Client):
     def _reap(self, actor):
         self.read(actor)
         self.actors.remove(actor)
-        self.inquiries.drop(actor.id)
+        self.queries.drop(actor.id)
         running = [run for run in actor.runs.running() if run.stage != Stage.OURS]
         exit_report = ExitReport(
             id=actor.id,
@@ -267,12 +267,12 @@ class Supervisor(Client):
 
     def connected(self):
         self._connection, self.connection.listener = Connection(self.connection), self._hear
-        self.inquiries.connected(self.world.now, has_peers=True, is_first=False)
+        self.queries.connected(self.world.now, has_peers=True, is_first=False)
         self._cast(("greeting", self.id))
 
     def disconnected(self):
         self._connection.close()
-        self.inquiries.disconnected()
+        self.queries.disconnected()
 
     def _cast(self, content):
         if self.connection:
@@ -285,13 +285,13 @@ class Supervisor(Client):
     def _hear(self, content):
         match content:
             case Query() | Reply():
-                self.inquiries.hear(content, self.world.now)
+                self.queries.hear(content, self.world.now)
             case Done():
                 self.log.note(content)
             case ExitReport():
                 self.log.note_exit(content)
             case (kind, peer) if peer != self.id:
-                self.inquiries.hear_of(peer, self.world.now)
+                self.queries.hear_of(peer, self.world.now)
                 if kind == "greeting":
                     self._cast(("report", self.id))
         self._step()
@@ -300,9 +300,9 @@ class Supervisor(Client):
         now = self.world.now
         while self.connection and self._untold:
             self._cast(self._untold.pop(0))
-        outgoing, answers = self.inquiries.step(now)
+        outgoing, answers = self.queries.step(now)
         sends, to_tell = self.postings.step(now)
-        for content in [*outgoing, *self.log.take_untold(now)]:
+        for content in [*outgoing, *self.log.take_unsent(now)]:
             self._cast(content)
         for send in sends:
             confirm = partial(self.later, 0, self._confirmed, send)
@@ -311,7 +311,7 @@ class Supervisor(Client):
             self.tell(id, ActorUpdate(answers=[answer]))
         for id, number, is_stored in to_tell:
             self.tell(id, ActorUpdate(letters={number: is_stored}))
-        if (wake := min(self.inquiries.wake, self.postings.wake, self.log.wake)) < self._wake:
+        if (wake := min(self.queries.wake, self.postings.wake, self.log.wake)) < self._wake:
             self._wake = wake
             self.later(wake - now + 1e-6, self._woken, wake)
 

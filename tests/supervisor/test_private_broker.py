@@ -33,7 +33,7 @@ import pathlib, sys, time
 from supervisor.private_broker.broker import PrivateBroker
 broker = PrivateBroker(pathlib.Path(sys.argv[1]))
 while True:
-    broker.tend()
+    broker.keep_running()
     time.sleep(0.1)
 """
 
@@ -47,7 +47,7 @@ class Share:
         self.news = []
 
     def tend(self):
-        if line := self.broker.tend():
+        if line := self.broker.keep_running():
             self.news.append(line)
 
     def until(self, condition):

@@ -90,8 +90,8 @@ def test_a_loop_is_reseeded_a_second_past_its_time_and_first_by_its_own_supervis
         reseeder.hear(
             JobState("job", "actor", "host", "waiting", active=True, awaited=77, next_run=5), 0, own=reseeder is own
         )
-    assert [now / 2 for now in range(60) if own.lost(now / 2)] == [6, 8, 10]
-    assert [now / 2 for now in range(60) if other.lost(now / 2)] == [7.5, 9.5]
+    assert [now / 2 for now in range(60) if own.take_lost(now / 2)] == [6, 8, 10]
+    assert [now / 2 for now in range(60) if other.take_lost(now / 2)] == [7.5, 9.5]
 
 
 @given(

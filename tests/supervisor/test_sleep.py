@@ -211,7 +211,7 @@ def test_whatever_the_pools_do_they_stay_within_their_room_and_each_gets_turns(r
     longest_round = len(kinds) * (awake_pools.LONG_TURN if "waits" in kinds else awake_pools.TURN) + 2 * len(kinds)
     for at in range(1, int(3 * longest_round)):
         for pool in filter(rule.is_asleep, woken):
-            rule.call(pool, at)
+            rule.request_wake(pool, at)
         how = {
             "busy": PoolActivity(1, ready=True, running=True, last_run=at),
             "brief": PoolActivity(1, ready=True),

@@ -1,0 +1,40 @@
+"""Single messages to an app's supervisors. Unlike a task's send, they are never retried, and may be lost."""
+
+import queue
+import time
+from collections.abc import Iterable
+
+from actors.broker.confirms import Receipt
+from actors.broker.connection import PATIENCE, Connection
+from actors.broker.messages import Message
+from actors.broker.topology import Route, Topology
+from actors.protocol.fleet_messages import Wake, pack
+
+_CHECK_EVERY = 0.02
+
+
+def publish_and_wait(
+    connection: Connection, route: Route, message: Message, timeout: float, *, declare_timeout: float = PATIENCE
+) -> Receipt | None:
+    """Returns the broker's receipt. Returns None if none comes in time, or once an alarm blocks the connection."""
+    receipts = queue.SimpleQueue[Receipt]()
+    connection.publish([(route, message)], receipts.put, declare_timeout)
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return receipts.get(timeout=_CHECK_EVERY)
+        except queue.Empty:
+            if connection.blocked or connection.problem or time.monotonic() > deadline:
+                return None
+
+
+def send_wake_up(connection: Connection, topology: Topology, jobs: Iterable[str], *, timeout: float = 0) -> None:
+    """Tells every supervisor that the store has new work for these jobs. If that is lost, their poll finds the work.
+
+    A process that is about to exit gives a `timeout`, for which this waits until the broker has the message.
+    """
+    message = pack(Wake(sorted(jobs)))
+    if timeout:
+        publish_and_wait(connection, topology.heartbeats, message, timeout)
+    else:
+        connection.cast(topology.heartbeats, message)

@@ -1,0 +1,118 @@
+"""What a supervisor says of itself: reports for other hosts and commands, and snapshots for the view and metrics."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from actors.broker.messages import short_id
+from actors.process.linux import uptime
+from actors.protocol.fleet_messages import HostReport, JobStatus
+from actors.settings import state_folder
+from supervisor.fleet.peers import REPORT_EVERY, SILENT
+from supervisor.monitoring.snapshot import Snapshot
+from supervisor.wiring import Parts
+
+_BETWEEN_ANSWERS = 0.05  # status requests that come faster than this share one report
+
+
+class Reports:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._sent_at = uptime()
+        # Unlike the supervisor's id, this stays the same after a restart.
+        self._instance = short_id(parts.host_name, str(state_folder()), parts.config.only)
+
+    def is_due(self, now: float) -> bool:
+        interval = _BETWEEN_ANSWERS if self._parts.gossip.is_report_requested else REPORT_EVERY
+        return now >= self._sent_at + interval and not self._parts.connection.problem
+
+    def send(self, now: float, *, leaving: bool = False) -> None:
+        """The regular report is only a heartbeat. The details are added if someone has asked, and in the last one."""
+        parts = self._parts
+        self._sent_at = now
+        report = HostReport(
+            id=parts.id,
+            instance=self._instance,
+            host=parts.host_name,
+            pid=os.getpid(),
+            leaving=leaving,
+            store=parts.startup_wait.store,
+            letter_store=parts.stored_work.letter_store,
+            orders=parts.state_file.orders,
+            answers=parts.gossip.take_requests(),
+            warnings=self._warnings(),
+        )
+        if report.answers or leaving:
+            self._add_details(report, now)
+        parts.connection.tell(report)
+
+    def _add_details(self, report: HostReport, now: float) -> None:
+        parts, releases = self._parts, self._parts.releases
+        report.jobs = self._job_statuses(now)
+        report.records = parts.state_file.records
+        report.queues = [job.queue for job in releases.live.app.jobs if job.queue]
+        report.former = sorted(parts.state_file.queues.difference(report.queues))
+        if counts := parts.stored_work.counts:
+            report.census = replace(counts, jobs={})  # each job's counts are in its status already
+        report.specs = msgspec.Raw(msgspec.json.encode(releases.live.app.jobs))
+        report.store_errors = parts.stats.store_errors.shown(now)
+        report.probes = parts.broker_checks.probes_in_flight
+        parts.gossip.peers.forget_gone(now, self._instance)
+        report.peers = parts.gossip.peers.known(now)
+        if releases.delay:
+            report.problem = releases.delay
+        elif releases.error:
+            report.problem = f"the last reload failed: {releases.error}"
+
+    def snapshot(self) -> Snapshot:
+        parts, now = self._parts, uptime()
+        jobs = self._job_statuses(now)
+        stats = {job.name: parts.stats.by_job[job.name] for job in jobs}
+        parts.gossip.peers.forget_gone(now, self._instance)
+        live_peers = sum(peer.silent_for <= SILENT for peer in parts.gossip.peers.known(now))
+        letters_in_queue = parts.broker_checks.queue_lengths.get(parts.topology.dead.key)
+        return Snapshot(
+            app=parts.app,
+            broker=parts.broker.label,
+            broker_problem=parts.broker.problem,
+            hosts=1 + live_peers,
+            dead_letters=parts.stored_work.dead_letters(letters_in_queue),
+            notice=self._notice(),
+            stalled=parts.broker_checks.stalled_queues,
+            store_counts=parts.stored_work.counts,
+            warnings=self._warnings(),
+            jobs=jobs,
+            counters={name: each.counters for name, each in stats.items()},
+            recent={name: each.recent for name, each in stats.items()},
+            tracebacks={name: each.traceback for name, each in stats.items()},
+        )
+
+    def _notice(self) -> str:
+        releases = self._parts.releases
+        if releases.stopping:
+            return "stopping"
+        if releases.trial:
+            return "reloading"
+        if releases.delay:
+            return releases.delay
+        return f"reload failed: {releases.error}" if releases.error else ""
+
+    def _job_statuses(self, now: float) -> list[JobStatus]:
+        """In the order in which the app declares its jobs."""
+        parts, releases = self._parts, self._parts.releases
+        backlogs = parts.stored_work.backlogs(releases.live.jobs, parts.broker_checks.queue_lengths)
+        statuses: dict[str, JobStatus] = {}
+        for name, pool in releases.live.pools.items():
+            old_pools = [release.pools[name] for release in releases.old if name in release.pools]
+            old_actors = [actor for old_pool in old_pools for actor in old_pool.actors]
+            for status in parts.stats.statuses(pool, old_actors, now, parts.state_file.records, backlogs):
+                parts.sleeping_jobs.complete_status(status, now)
+                statuses[status.name] = status
+        for job in releases.live.jobs:
+            parts.stored_work.complete_status(job, statuses[job.name])
+        return [statuses[job.name] for job in releases.live.jobs]
+
+    def _warnings(self) -> list[str]:
+        parts = self._parts
+        return [*parts.broker_checks.warnings, *parts.stored_work.warnings, *parts.redelivery.warnings]

@@ -143,7 +143,7 @@ update perennial_waits set state = 'new' where open > 0 or coalesce((
     select min(case when state = 'succeeded' then 1 else 0 end) from perennial_runs
     where id = perennial_waits.awaited and app || '' = perennial_waits.app), 0) = 0;
 alter table perennial_waits drop column open;
-create index perennial_waits_by_awaited on perennial_waits (awaited, state);
+create index perennial_waits_by_awaited on perennial_waits (awaited, state, waiter);
 create index perennial_waits_unmet on perennial_waits (waiter, job, app, state) where state <> 'succeeded';
 create index perennial_waits_new on perennial_waits (app) where state = 'new';
 

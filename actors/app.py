@@ -17,7 +17,7 @@ from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
 from actors.sending import Destination, Framework, Send, SendOptions, ToBroker, checked_connection
-from actors.settings import Settings, from_environment, store_as_text
+from actors.settings import Settings, checked_store, from_environment
 
 if TYPE_CHECKING:
     from actors.arguments.custom import Registry
@@ -67,7 +67,7 @@ class App:
         if not isinstance(broker, str | None):
             raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
         self.name = check.word(name, "an app", 50)
-        self.settings = Settings(broker, None if store is None else store_as_text(store))
+        self.settings = Settings(broker, None if store is None else checked_store(store))
         self.defaults = check.defaults({} if defaults is None else defaults)
         self.scope = scopes.header_name(scope)  # empty if it has none
         self.topology = Topology(self.name)

@@ -5,8 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import unquote
 
 from actors.broker import addresses
 from actors.broker.addresses import Address
@@ -31,18 +30,19 @@ def from_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in ("AMQP_URL", "STORE_URL") if name in os.environ}
 
 
-def store_as_text(store: object) -> str:
-    """What `App(store=)` was given. `str` would hide the password of a SQLAlchemy engine or URL."""
-    url: Any = getattr(store, "url", store)
-    if not hasattr(url, "render_as_string"):
-        return str(store)
-    if url.get_backend_name() == "sqlite":
-        return str(url.database or "")
-    # The store speaks through libpq, which spells the first of these options of asyncpg otherwise and lacks the second.
-    query = {"sslmode" if name == "ssl" else name: value for name, value in url.query.items()}
-    query.pop("prepared_statement_cache_size", None)
-    plain = url.set(query={}).render_as_string(hide_password=False).replace(" ", "%20")
-    return f"{plain}?{urlencode(query, doseq=True, quote_via=quote)}" if query else str(plain)
+def checked_store(store: object) -> object:
+    """What `App(store=)` was given, as text. A SQLAlchemy engine or URL is read later, once it is all set up."""
+    if hasattr(getattr(store, "url", store), "render_as_string"):
+        return store
+    if isinstance(store, os.PathLike):
+        return os.fspath(store)
+    has_no_text = type(store).__str__ is object.__str__ or isinstance(store, bytes)
+    if has_no_text or set(str(store)) == {"*"}:  # the second is a secret that hides itself, such as pydantic's
+        raise UsageError(
+            f"App(store=) cannot use this {type(store).__name__}. Give a postgresql:// URL as text, the path of a"
+            " SQLite file, or a SQLAlchemy engine."
+        )
+    return str(store)
 
 
 @functools.cache
@@ -66,7 +66,7 @@ class Settings:
     """What `App(...)` was given."""
 
     app_broker: str | None = None
-    app_store: str | None = None
+    given_store: object = None  # text, or a SQLAlchemy engine or URL
     environment: Mapping[str, str] | None = field(default=None, hash=False)  # None means this process's own
 
     @staticmethod
@@ -79,7 +79,7 @@ class Settings:
 
     def as_flags(self) -> Flags:
         """Keeps an actor to this broker and store, even if a .env file has changed by the time it imports the app."""
-        has_store = _first(flags.store, self._variable("STORE_URL")) is not None
+        has_store = self._outside_store is not None
         broker = _first(flags.broker, self._variable("AMQP_URL"))
         return Flags(broker, self.store() if has_store else None, flags.state_folder)
 
@@ -101,8 +101,23 @@ class Settings:
             ) from None
 
     @property
+    def app_store(self) -> str | None:
+        """`App(store=)` as text. An engine is not looked at if a flag or the environment names the store instead."""
+        if isinstance(self.given_store, str | None):
+            return self.given_store
+        if self._outside_store is not None:
+            return None
+        from actors.connections import engines
+
+        return engines.location_of(self.given_store)
+
+    @property
+    def _outside_store(self) -> str | None:
+        return _first(flags.store, self._variable("STORE_URL"))
+
+    @property
     def named_store(self) -> str | None:
-        return _first(flags.store, self._variable("STORE_URL"), self.app_store)
+        return _first(self._outside_store, self.app_store)
 
     def store(self) -> str:
         """A PostgreSQL URL, or the path of a SQLite file."""
@@ -114,8 +129,13 @@ class Settings:
                 " --store, STORE_URL or App(store=): a postgresql:// URL, or a SQLite file if there is one host."
             )
         setting = addresses.unwrap(setting)
-        scheme, is_url, rest = setting.partition("://")
-        if is_url and scheme.lower().partition("+")[0] in ("postgres", "postgresql"):
+        scheme, separator, rest = setting.partition("://")
+        is_url = bool(separator)
+        vendor = scheme.lower().partition("+")[0]
+        if is_url and vendor == "sqlite" and rest.startswith("/") and "?" not in rest:
+            setting = unquote(rest[1:])  # as in SQLAlchemy, an absolute path has a fourth slash
+            is_url = False
+        if is_url and vendor in ("postgres", "postgresql"):
             if ":***@" in rest:
                 raise UsageError(
                     "The store's password is ***, as SQLAlchemy hides it. Give App(store=) the engine itself."
@@ -123,8 +143,8 @@ class Settings:
             return f"postgresql://{rest}"
         if is_url or setting in ("", ":memory:") or "=" in setting or ("@" in setting and ":" in setting):
             raise UsageError(
-                "The store must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, or the plain path of a"
-                " SQLite file. Check --store, STORE_URL and App(store=)."
+                "The store must be a URL such as postgresql://USER:PASSWORD@HOST/DATABASE, or a SQLite file: its path,"
+                " or sqlite:///PATH with no options. Check --store, STORE_URL and App(store=)."
             )
         path = Path(setting).expanduser()
         return str(path.absolute() if self.environment is None or path.is_absolute() else _first_folder() / path)

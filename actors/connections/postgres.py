@@ -37,17 +37,21 @@ class Psycopg(Transaction):
         return not self.driver.autocommit or self.driver.info.transaction_status != _IDLE
 
     def play(self, script_for: ScriptFor[T]) -> T:
-        """In a pipeline, the transaction's state is known only after a `pipeline()` block, which awaits all answers."""
-        if is_in_a_pipeline(self.driver):
-            with self.driver.pipeline():
-                pass
-        return super().play(script_for)
+        """In a pipeline, answers are sure to have come only at the end of a `pipeline()` block."""
+        if not is_in_a_pipeline(self.driver):
+            return super().play(script_for)
+        with self.driver.pipeline():  # so that the transaction's state is known
+            pass
+        with self.driver.pipeline():  # so that our errors are raised here, and not at a later statement of the user's
+            return super().play(script_for)
 
     async def play_async(self, script_for: ScriptFor[T]) -> T:
-        if is_in_a_pipeline(self.driver):
-            async with self.driver.pipeline():
-                pass
-        return await super().play_async(script_for)
+        if not is_in_a_pipeline(self.driver):
+            return await super().play_async(script_for)
+        async with self.driver.pipeline():
+            pass
+        async with self.driver.pipeline():
+            return await super().play_async(script_for)
 
 
 def _plain_row(cursor: object) -> Any:

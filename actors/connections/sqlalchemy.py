@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import sqlalchemy
+from sqlalchemy.engine import Connection, Dialect
 from sqlalchemy.orm import Session
 
 from actors.connections import postgres, sqlite
@@ -26,7 +27,7 @@ _HOW_TO_CHOOSE = (
 
 
 class SqlAlchemy(Transaction):
-    def __init__(self, db: Session | sqlalchemy.Connection) -> None:
+    def __init__(self, db: Session | Connection) -> None:
         self._session = db if isinstance(db, Session) else None
         self.connection = _for_writing(db) if isinstance(db, Session) else db
         self.how_to_choose = _HOW_TO_CHOOSE if self._session else ""
@@ -68,7 +69,7 @@ class SqlAlchemy(Transaction):
             functions.append(function)
 
 
-def _for_writing(session: Session) -> sqlalchemy.Connection:
+def _for_writing(session: Session) -> Connection:
     if not session.is_active:
         raise UsageError(FAILED)
     try:
@@ -80,7 +81,7 @@ def _for_writing(session: Session) -> sqlalchemy.Connection:
     return session.connection(bind_arguments={"bind": bind})
 
 
-def _kind_of_driver(dialect: sqlalchemy.Dialect) -> type[Transaction]:
+def _kind_of_driver(dialect: Dialect) -> type[Transaction]:
     if dialect.name not in ("postgresql", "sqlite"):
         raise other_vendor(dialect.name)
     if dialect.driver not in _DRIVERS:

@@ -111,7 +111,7 @@ def _login_of(transaction: Transaction) -> str:
         info = driver.info
         given = info.dsn_parameters if hasattr(info, "dsn_parameters") else info.get_parameters()  # psycopg2 or 3
         parameters = {name: value for name, value in given.items() if value} | {"password": info.password}
-    return str(import_module("psycopg.conninfo").make_conninfo(**parameters))
+    return str(import_module("psycopg.conninfo").make_conninfo(**parameters | {"client_encoding": "utf8"}))
 
 
 def _asyncpg_login(driver: Any) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""Turns the SQLAlchemy engine in `App(store=)` into a URL or a path with which we connect as the engine does.
+
+A supervisor runs none of the user's code, so only settings can be carried over. An engine that connects by code of
+the user's is refused.
+"""
+
+import functools
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import sqlalchemy
+from sqlalchemy.engine import URL, Engine
+
+from actors.connections import parameters
+from actors.errors import UsageError
+
+_IS_ASKING = ContextVar("is asking an engine how it connects", default=False)
+
+
+class _Arguments(Exception):
+    """Stops a connection from being made, and carries what the driver would have been given."""
+
+    def __init__(self, positional: list[Any], named: dict[str, Any]) -> None:
+        super().__init__()  # with no arguments, since SQLAlchemy's pool logs the error, and they hold the password
+        self.positional = positional
+        self.named = named
+
+
+@functools.cache
+def location_of(store: Any) -> str:
+    """`store` is an engine, an async engine or a `URL`. It raises `UsageError` rather than leave a setting out."""
+    url = store if isinstance(store, URL) else store.url
+    if (vendor := url.get_backend_name()) not in ("postgresql", "sqlite"):
+        raise UsageError(f"App(store=) is given a {vendor} database, and the store must be PostgreSQL or SQLite.")
+    if store is url:
+        positional, named = url.get_dialect()().create_connect_args(url)
+    else:
+        positional, named = _arguments_of(getattr(store, "sync_engine", store))
+    if vendor == "sqlite":
+        return _sqlite_path(positional[0], is_uri=bool(named.get("uri")))
+    return parameters.as_url({"dsn": positional[0] or None, **named} if positional else dict(named))
+
+
+def _arguments_of(engine: Engine) -> tuple[list[Any], dict[str, Any]]:
+    """An engine shows its `connect_args` only to a `do_connect` listener, so we begin to connect and stop there."""
+    if any(listener is not _stop_if_asking for listener in _connect_listeners(engine)):
+        raise parameters.not_carried_over("has a do_connect listener")
+    if not sqlalchemy.event.contains(engine, "do_connect", _stop_if_asking):
+        sqlalchemy.event.listen(engine, "do_connect", _stop_if_asking)  # it stays, as other threads may be calling it
+    pool = engine.pool.recreate()  # an empty one, which has to connect
+    asking = _IS_ASKING.set(True)
+    try:
+        pool.connect().close()
+    except _Arguments as arguments:
+        return arguments.positional, arguments.named
+    except Exception:  # only a creator can have raised it, and its text may hold a password
+        pass
+    finally:
+        _IS_ASKING.reset(asking)
+        pool.dispose()
+    raise parameters.not_carried_over("connects through creator=, async_creator= or pool=")
+
+
+def _connect_listeners(engine: Any) -> list[object]:
+    """SQLAlchemy documents no way to list them."""
+    try:
+        return list(engine.dialect.dispatch.do_connect)
+    except (AttributeError, TypeError):
+        raise parameters.not_carried_over("is of a version of SQLAlchemy whose listeners we cannot see") from None
+
+
+def _stop_if_asking(dialect: object, record: object, positional: list[Any], named: dict[str, Any]) -> None:
+    if _IS_ASKING.get():
+        raise _Arguments(list(positional), dict(named))
+
+
+def _sqlite_path(name: str, *, is_uri: bool) -> str:
+    mode = "rwc"
+    if is_uri and name.startswith("file:"):
+        uri = urlsplit(name)
+        name = unquote(uri.path)
+        mode = parse_qs(uri.query).get("mode", [mode])[-1]
+    if name in ("", ":memory:") or mode not in ("rw", "rwc"):
+        raise UsageError(
+            "The engine in App(store=) keeps its SQLite database in memory or opens it read-only. The store is shared"
+            " by several processes, so give an engine that writes to a file. A test needs no store in a Sandbox."
+        )
+    return name

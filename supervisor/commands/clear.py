@@ -9,27 +9,33 @@ from actors.errors import PerennialError
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import AppSpec
 from supervisor.commands import running_app
-from supervisor.commands.common import note, print_json, print_wrapped
+from supervisor.commands.broker import count_timers
 from supervisor.commands.fleet import Fleet
-from supervisor.commands.timers import count_timers
+from supervisor.commands.output import note, print_json, print_wrapped
 from supervisor.fleet.health import Leftover
 from supervisor.text import plural, safe
 
 
 def find_leftovers(connection: Connection, app: AppSpec, reports: Sequence[HostReport]) -> list[Leftover]:
+    """The queues that the app once had, that no running version uses, and that have no consumer."""
     used = {job.queue for job in app.jobs}.union(*(report.queues for report in reports))
     former = sorted({queue for report in reports for queue in report.former} - used)
-    return [
-        Leftover(queue, found[0], is_a_loops=queue.startswith(Topology(app.name).loop("").key))
-        for queue in former
-        if (found := connection.count(queue)) and not found[1]
-    ]
+    leftovers = []
+    for queue in former:
+        if counted := connection.count(queue):
+            messages, consumers = counted
+            if not consumers:
+                leftovers.append(
+                    Leftover(queue, messages, is_a_loops=queue.startswith(Topology(app.name).loop("").key))
+                )
+    return leftovers
 
 
 def clear(arguments: Namespace) -> int:
     app, spec = running_app.find(arguments)
     fleet = Fleet(app)
-    if not (reports := fleet.ask()):
+    reports = fleet.ask()
+    if not reports:
         raise PerennialError("No supervisor answered, and only they know which queues the app has had. Start one.")
     leftovers = find_leftovers(fleet.connection, spec, reports)
     for leftover in leftovers:

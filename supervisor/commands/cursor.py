@@ -12,8 +12,10 @@ from actors.spare_line.passes import StoredCursor, move_cursor, stored_cursor
 from actors.store.database import Database, label
 from actors.store.migrations import has_current_tables
 from actors.store.store import Store
-from supervisor.commands.common import answer, job_of_kind, load
 from supervisor.commands.fleet import Fleet
+from supervisor.commands.output import answer
+from supervisor.commands.running_app import load
+from supervisor.commands.values import job_of_kind
 from supervisor.config import check_settings
 
 
@@ -24,13 +26,18 @@ def cursor(arguments: Namespace) -> int:
     check_settings(spec, [job.spec()])
     location = app.settings.store()
     with contextlib.closing(Database(location, app.name)) as as_it_is:
-        has_current_tables(as_it_is)  # it refuses one that is not upgraded, and a new one is made below
-    store, where, start = Store(location, app.name), label(location), job.write_position(job.start)
+        has_current_tables(as_it_is)  # it raises if the store needs an upgrade. A missing store is made below
+    store = Store(location, app.name)
+    where = label(location)
+    start = job.write_position(job.start)
     _check_that_hosts_share(app, store, where)
     before = now = stored_cursor(store, job.name) or StoredCursor(start, start, 0, 0)
     if arguments.position is not None:
         position = job.write_position(_position(job, arguments.position.strip()))
-        while not move_cursor(store, job.name, now := StoredCursor(position, position, 0, before.revision)):
+        while True:  # the move fails if an actor has moved the cursor since we read it
+            now = StoredCursor(position, position, 0, before.revision)
+            if move_cursor(store, job.name, now):
+                break
             before = stored_cursor(store, job.name) or before
         text = f"{job.name} has moved from {before.position} to {now.position}. Kept keys do not run again."
     else:

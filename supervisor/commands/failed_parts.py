@@ -1,4 +1,7 @@
-"""Finds the runs that keep joins dead, so that a command can say which to retry."""
+"""Finds the failed runs that keep a join dead, so that a command can say which to retry.
+
+A join is a run that was sent to start after other runs, which are its parts.
+"""
 
 import contextlib
 from collections import defaultdict
@@ -9,7 +12,7 @@ from actors.store import tables
 from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
 from actors.tracked.rows import Details
-from supervisor.commands.common import note
+from supervisor.commands.output import note
 from supervisor.commands.run_rows import short_id
 
 _MOST_NAMED = 5
@@ -21,7 +24,7 @@ class FailedParts:
         self._joins = defaultdict[str, list[str]](list)  # their ids, by job
 
     def add_joins_among(self, job: str, ids: Sequence[str]) -> None:
-        """Only those that need their parts to succeed."""
+        """Notes those of these runs that are joins, and that need their parts to succeed."""
         for id, details in self._db.execute(tables.listings.UNMET_JOINS, job=job, ids=list(ids)):
             with contextlib.suppress(Unreadable):  # it will be a dead letter, with that cause
                 if Details.read(details).after != "any":
@@ -36,15 +39,17 @@ class FailedParts:
         """Empty if no part has failed."""
         if not (parts := self._find()):
             return ""
-        named, more = parts[:_MOST_NAMED], len(parts) - _MOST_NAMED
+        named = parts[:_MOST_NAMED]
+        more = len(parts) - _MOST_NAMED
         listed = "; ".join(f"{short_id(id)} of {job}, which is {state}" for job, id, state in named)
         rest = f"; and {more:,} more, which `runs show` lists" if more > 0 else ""
         ids = " ".join(dict.fromkeys(short_id(id) for _, id, _ in named))
         return f"It waits for {listed}{rest}. It goes on after `runs retry {ids}{' …' if rest else ''}`."
 
     def _find(self) -> list[tuple[str, str, str]]:
-        """The job, id and state of each. In place of a part that is dead by its own parts, it gives those."""
-        found, seen = list[tuple[str, str, str]](), set[tuple[str, str]]()
+        """The job, id and state of each failed part. If a part is itself a dead join, it gives that one's parts."""
+        found: list[tuple[str, str, str]] = []
+        seen: set[tuple[str, str]] = set()
         pending = {job: list(ids) for job, ids in self._joins.items()}
         while pending:
             of_job, ids = pending.popitem()

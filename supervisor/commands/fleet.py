@@ -13,7 +13,7 @@ from actors.formats import Unreadable
 from actors.protocol import fleet_messages
 from actors.protocol.fleet_messages import HostReport, StatusRequest
 from actors.protocol.orders import Orders
-from supervisor.commands.common import connect
+from supervisor.commands.broker import connect
 from supervisor.fleet.connection import has_listeners
 from supervisor.fleet.peers import SILENT
 
@@ -22,10 +22,11 @@ _PATIENCE = 3.0
 
 class Fleet:
     def __init__(self, app: App, connection: Connection | None = None) -> None:
-        self.connection, self._route = connection or connect(app), app.topology.heartbeats
+        self.connection = connection or connect(app)
+        self._route = app.topology.heartbeats
         self._reports = queue.SimpleQueue[HostReport]()
         self._nobody_listens = not has_listeners(self.connection, app.topology)
-        self._absent: set[str] = set()
+        self._absent: set[str] = set()  # the supervisors that did not answer the previous request
         self._is_listening = False
 
     def _hear(self, message: Message) -> None:
@@ -41,17 +42,21 @@ class Fleet:
         if self._nobody_listens:
             self._nobody_listens = False
             return []
-        if not self._is_listening:  # only now, or the next command could take us for a supervisor and wait
+        # We listen as late as we can, since other commands take any listener for a supervisor, and wait for its answer.
+        if not self._is_listening:
             self.connection.listen(self._hear, self._route)
             self._is_listening = True
-        request, answers, expected = StatusRequest(new_id(), orders or {}), dict[str, HostReport](), set[str]()
+        request = StatusRequest(new_id(), orders or {})
+        answers: dict[str, HostReport] = {}
+        expected: set[str] = set()
         self.connection.cast(self._route, fleet_messages.pack(request))
         deadline = time.monotonic() + _PATIENCE
         while not (answers and expected - self._absent <= answers.keys()) and time.monotonic() < deadline:
             if self.connection.blocked or self.connection.problem:
                 raise BrokerUnavailable(self.connection.problem or BLOCKED)
             with contextlib.suppress(queue.Empty):
-                if request.id in (report := self._reports.get(timeout=0.05)).answers and not report.leaving:
+                report = self._reports.get(timeout=0.05)
+                if request.id in report.answers and not report.leaving:
                     answers[report.id] = report
                     expected.update(peer.id for peer in report.peers if peer.silent_for <= SILENT)
         self._absent = expected - answers.keys()

@@ -15,7 +15,8 @@ _MOST_NAMED = 10
 
 def describe(db: Database, job: str, to: JobSpec) -> list[str]:
     """A sentence or two for each kind of row that still waits or runs."""
-    counts, waiter = Counter[str](), ""
+    counts = Counter[str]()
+    waiter = ""  # an example of a run that waits for one of those left
     takes_schedules = to.is_tracked and not to.is_debounced
     for is_held, is_schedule, is_parked, has_twin, is_awaited, count, its_waiter in db.execute(
         tables.moves.LEFT, job=job, to=to.name
@@ -29,7 +30,8 @@ def describe(db: Database, job: str, to: JobSpec) -> list[str]:
         elif is_parked:
             why = "parked"
         elif is_awaited:
-            why, waiter = "awaited", its_waiter
+            why = "awaited"
+            waiter = its_waiter
         else:
             why = "new"
         counts[why] += count

@@ -11,11 +11,14 @@ from actors import Loop
 from actors.durations import show
 from actors.errors import UsageError
 from actors.loops.schedules import Cron, Schedule
-from supervisor.commands.common import job_of_kind, load, note, print_json
+from supervisor.commands.output import note, print_json
+from supervisor.commands.running_app import load
+from supervisor.commands.values import job_of_kind
 from supervisor.config import check_settings
 from supervisor.terminal.table import print_table
 
 _MOST_SLOTS = 10_000
+_END_OF_TIME = 1e11  # in the year 5138
 
 
 def check(arguments: Namespace) -> int:
@@ -59,14 +62,15 @@ def next_slots(arguments: Namespace) -> int:
         print_json([datetime.fromtimestamp(slot, zone).isoformat() for slot in slots])
         return 0
     for slot in slots:
-        local, jitter = datetime.fromtimestamp(slot, zone), schedule.start(slot) - slot
+        local = datetime.fromtimestamp(slot, zone)
+        jitter = schedule.start(slot) - slot
         in_utc = f"  = {local.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if zone is not UTC else ""
         print(f"{local:%a %Y-%m-%d %H:%M:%S} {zone}{in_utc}{f'  starts {show(jitter)} later' if jitter else ''}")
     return 0
 
 
 def _slots(schedule: Schedule, after: float) -> Iterator[float]:
-    while (after := schedule.slots.after(after, after)) < 1e11:
+    while (after := schedule.slots.after(after, after)) < _END_OF_TIME:
         yield after
 
 

@@ -22,7 +22,7 @@ from actors.broker.connection import Connection
 from actors.broker.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.protocol.specs import AppSpec
-from supervisor.commands.common import connect_to, scratch_queue
+from supervisor.commands.broker import connect_to, scratch_queue
 
 T = TypeVar("T")
 _Failure = Literal["silence", "error"]

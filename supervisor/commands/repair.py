@@ -10,7 +10,8 @@ from actors.broker.connection import Connection
 from actors.broker.topology import Binding, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
 from supervisor.commands import running_app
-from supervisor.commands.common import connect_to, note, print_json, print_wrapped
+from supervisor.commands.broker import connect_to
+from supervisor.commands.output import note, print_json, print_wrapped
 from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
 from supervisor.text import plural, safe
 

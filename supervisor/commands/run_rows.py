@@ -2,18 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from actors.store import tables
 from actors.store.database import Database
 from actors.store.sql import Statement
-from actors.tracked import status
+from actors.tracked import runs, status
 from actors.tracked.status import RunStatus
 
 STATES = ("running", "waiting", "dead", "cancelled", "expired", "succeeded")
 _PAGE = 2000
-_FAR = 1e18
+_FAR = 1e18  # a time that is later than any real one
 _SHOWN_DIGITS = 12
 
 
@@ -32,6 +32,7 @@ class RunRows:
         self._left_out: set[str] = set()
 
     def leave_out(self, jobs: set[str]) -> None:
+        """Later pages have no runs of these jobs."""
         self._left_out |= jobs
 
     def now(self) -> float:
@@ -41,13 +42,17 @@ class RunRows:
         return bool(self.first(Filter(job=job), 1))
 
     def named(self, id: str, *, by_prefix: bool) -> list[RunStatus[str]]:
-        """An event's id names a run of each subscriber. A prefix gives enough rows to tell if it fits several ids."""
+        """The runs with this id. An event has one in each of its subscribers.
+
+        With `by_prefix`, it gives only enough rows to tell whether several ids begin that way.
+        """
         last = f"{id}zzzz" if by_prefix else id  # the range holds the letters and digits in any collation
         return [status.read(row) for row in self._db.execute(tables.listings.NAMED, id=id, last=last, length=len(id))]
 
     def first(self, chosen: Filter, most: int) -> list[RunStatus[str]]:
         """Those that run, then those that wait, by job and time, then the dead, then the others, from the latest."""
-        found, values = list[RunStatus[str]](), self._values(chosen, self.now())
+        found: list[RunStatus[str]] = []
+        values = self._values(chosen, self.now())
         for statement in _statements(chosen):
             if len(found) < most:
                 rows = self._db.execute(statement, most=most - len(found), **values)
@@ -59,8 +64,9 @@ class RunRows:
 
         What is sent or ends meanwhile is left out, so that a busy job cannot keep the caller going.
         """
-        now, found_any = self.now(), True
-        while found_any:  # once more, for a run that has moved to an index that we had been through
+        now = self.now()
+        found_any = True
+        while found_any:  # a run may have changed state, and so moved to an index that we have read already
             found_any = False
             for statement in _statements(chosen):
                 keep = _FAR
@@ -84,7 +90,7 @@ class RunRows:
         }
 
     def count_replaced(self, chosen: Filter) -> dict[str, int]:
-        """By "superseded" and "sent on"."""
+        """Counts the cancelled runs whose work has gone elsewhere, under "superseded" and "sent on"."""
         if "cancelled" not in chosen.states:
             return {}
         return dict(self._db.execute(tables.listings.COUNT_REPLACED, **self._values(chosen, self.now())))
@@ -107,6 +113,25 @@ def by_job(page: Sequence[RunStatus[str]]) -> dict[str, list[str]]:
     for run in page:
         ids.setdefault(run.job, []).append(run.id)
     return ids
+
+
+@dataclasses.dataclass
+class Cancellations:
+    ended: int = 0  # runs that were waiting
+    stopping: int = 0  # runs under way, which have been asked to stop
+    to_wake: set[str] = dataclasses.field(default_factory=set)
+
+
+def cancel_pages(db: Database, pages: Iterable[Sequence[RunStatus[str]]]) -> Cancellations:
+    """The caller must then wake the jobs in `to_wake`."""
+    total = Cancellations()
+    for page in pages:
+        for job, ids in by_job(page).items():
+            cancelled = runs.cancel(db, job, ids)
+            total.ended += len(cancelled.ended)
+            total.stopping += len(cancelled.stopping)
+            total.to_wake |= {job, *cancelled.to_wake}
+    return total
 
 
 def _statements(chosen: Filter) -> Iterator[Statement]:

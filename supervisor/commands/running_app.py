@@ -1,7 +1,11 @@
-"""Finds the app for an operator's command: by its name if supervisors know it, so that its code need not load."""
+"""Finds the app that a command names.
+
+Most commands need only the app's name and jobs, which its supervisors know, so they work without the app's code.
+"""
 
 import contextlib
 import importlib.util
+import sys
 from argparse import Namespace
 
 import msgspec
@@ -11,23 +15,40 @@ from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.settings import Settings, from_environment, state_folder
 from actors.store.database import is_postgres
-from supervisor.commands.common import connect_to, import_app
+from supervisor.commands.broker import connect_to
 from supervisor.commands.fleet import Fleet
 from supervisor.fleet import app_file
 from supervisor.fleet.app_file import AppFile
+from supervisor.processes import loading
+
+
+def _import_app(target: str) -> tuple[App, AppSpec]:
+    with contextlib.redirect_stdout(sys.stderr):  # what the app prints as it loads must not spoil --json
+        return loading.load(target)
+
+
+def load(arguments: Namespace) -> tuple[App, AppSpec]:
+    """For a command that needs the app's code. The others use `find`."""
+    try:
+        return _import_app(arguments.app)
+    except UsageError as error:
+        if app_file.read(arguments.app.strip()):
+            raise UsageError(f"{error} (`{arguments.command}` needs the app's code, and not only its name.)") from None
+        raise
 
 
 def find(arguments: Namespace) -> tuple[App, AppSpec]:
-    """An app that is found by its name has no `jobs`, so take them from the spec.
+    """Takes an app's name or its code. Use the jobs in the spec, since an `App` that is found by name has none.
 
-    A package often has its app's name. The name comes first if it has run here and needs no setting from the code.
+    A word such as `shop` may be both. It counts as the name if that app has run on this host, and we have its broker
+    and store without the code. Otherwise the code is tried first.
     """
     name = arguments.app.strip()
     saved = app_file.read(name)
     if (saved and not _missing_settings(saved)) or not _names_code(name):
         return _by_name(name, saved)
     try:
-        return import_app(name)
+        return _import_app(name)
     except UsageError as error:
         if saved:
             return _by_name(name, saved)
@@ -55,12 +76,15 @@ def _by_name(name: str, saved: AppFile | None) -> tuple[App, AppSpec]:
     if saved and saved.has_named_broker and Settings().broker is None:
         raise UsageError(f"The supervisors of {name} do not use the private broker. Give their --broker or AMQP_URL.")
     store = saved.store if saved and saved.store and not is_postgres(saved.store) else None
-    app, trouble = App(name, store=store), "no supervisor of it answers"
+    app = App(name, store=store)
+    trouble = "no supervisor of it answers"
     try:
         jobs = _reported_jobs(app)
     except BrokerUnavailable as error:
         jobs, trouble = [], str(error)
-    if not (jobs := jobs or (saved.jobs if saved else [])):
+    if saved and not jobs:
+        jobs = saved.jobs
+    if not jobs:
         others = f" It knows {', '.join(known[:10])}." if (known := app_file.names()) else ""
         raise UsageError(
             f"There is no module {name!r} here, and no app of that name in the state folder {state_folder()}.{others}"
@@ -73,7 +97,7 @@ def _reported_jobs(app: App) -> list[JobSpec]:
     """During a deploy, these are the jobs of every version that runs."""
     jobs: dict[str, JobSpec] = {}
     with connect_to(*app.settings.addresses()) as connection:
-        # Asking would make the exchange, and a mistyped name must leave nothing behind.
+        # Asking would declare the exchange, and a mistyped name must leave nothing behind.
         reports = Fleet(app, connection).ask() if connection.has_exchange(app.topology.heartbeats.exchange) else []
     for report in reports:
         with contextlib.suppress(msgspec.ValidationError):  # a later release may have more kinds of job

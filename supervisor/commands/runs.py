@@ -18,10 +18,11 @@ from actors.tracked.rows import Details
 from actors.tracked.status import ENDINGS, RunStatus
 from actors.tracked.tracking import clean_id
 from supervisor.commands import left_behind, running_app
-from supervisor.commands.common import SHORTEST_PREFIX, answer, job_of_kind, note, print_fitted, print_json, words_among
 from supervisor.commands.failed_parts import FailedParts
-from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job, short_id
-from supervisor.commands.stored import count_of, open_store, stored_job, wake
+from supervisor.commands.output import answer, note, print_json
+from supervisor.commands.run_rows import STATES, Filter, RunRows, by_job, cancel_pages, short_id
+from supervisor.commands.store_access import open_store, stored_job, wake
+from supervisor.commands.values import PREFIX_HINT, SHORTEST_PREFIX, complete_id, count_of, job_of_kind, words_among
 from supervisor.terminal.table import print_table
 from supervisor.text import plural
 
@@ -33,6 +34,10 @@ _SKIPPED = {
 }
 
 
+def _age(text: str | None, flag: str) -> float | None:
+    return None if text is None else seconds(text, flag, least=0)
+
+
 class _Choice:
     """The runs that the command line names, by their ids or by filters."""
 
@@ -40,11 +45,10 @@ class _Choice:
         """`states` are those that filters choose among, unless --state is given."""
         given = vars(arguments)
         self.ids: list[str] = given.get("ids", [])
-        self.count, self.states = count_of(given.get("count")), words_among(given.get("state") or [], STATES, "--state")
-        older, newer = (
-            None if (age := given.get(name)) is None else seconds(age, f"--{name.replace('_', '-')}", least=0)
-            for name in ("older_than", "newer_than")
-        )
+        self.count = count_of(given.get("count"))
+        self.states = words_among(given.get("state") or [], STATES, "--state")
+        older = _age(given.get("older_than"), "--older-than")
+        newer = _age(given.get("newer_than"), "--newer-than")
         is_filtered = bool(self.count or older is not None or newer is not None)
         if self.ids and (is_filtered or given.get("all")):
             raise UsageError("Give ids or filters, not both. Only --job and --state go with ids.")
@@ -55,29 +59,24 @@ class _Choice:
         self.rows = RunRows(self.db)
         job = None if arguments.job is None else stored_job(arguments.job, self.spec, self.db, self.rows.has_job)
         self.filter = Filter(self.states or states, job, older, newer)
-        self._left: list[Run] = []
+        self._left: list[Run] = []  # the named runs that the command cannot act on, because of their state
 
     def named(self) -> list[Run]:
         """Raises before anything is changed, if an id is unknown."""
         return list({(run.job, run.id): run for id in self.ids for run in self._with_id(clean_id(id))}.values())
 
     def _with_id(self, id: str) -> list[Run]:
-        plain = id.lower().replace("-", "")  # it may have been kept as a UUID
-        tries = [(id, False), (plain, False), *[(id, True), (plain, True)] * (len(plain) >= SHORTEST_PREFIX)]
-        for spelling, by_prefix in dict.fromkeys(tries):
-            found = [
-                run for run in self.rows.named(spelling, by_prefix=by_prefix) if self.filter.job in (None, run.job)
-            ]
-            if len(ids := sorted({run.id for run in found})) > 1:
-                raise UsageError(
-                    f"Several runs' ids begin with {id!r}, such as {ids[0]} and {ids[1]}. Give more of it."
-                )
-            if found:
-                return found
-        raise UnknownRun(
-            f"{self.filter.job or self.app.name} has no run {id!r:.60}. `runs list` gives their ids, and the first"
-            f" {SHORTEST_PREFIX} or more characters will do."
-        )
+        """Whole ids are tried before prefixes. The caller may have kept the id as a UUID, with dashes."""
+        spellings = dict.fromkeys([id, id.lower().replace("-", "")])
+        may_be_prefix = len(id.replace("-", "")) >= SHORTEST_PREFIX
+        for by_prefix in (False, True) if may_be_prefix else (False,):
+            for spelling in spellings:
+                named = self.rows.named(spelling, by_prefix=by_prefix)
+                found = [run for run in named if self.filter.job in (None, run.job)]
+                if whole := complete_id(spelling, {run.id for run in found}, "runs"):
+                    return [run for run in found if run.id == whole]
+        owner = self.filter.job or self.app.name
+        raise UnknownRun(f"{owner} has no run {id!r:.60}. `runs list` gives their ids, and {PREFIX_HINT}.")
 
     def pages(self, allowed: Sequence[str], verb: str) -> Iterable[list[Run]]:
         """`allowed` are the states that the command can act on."""
@@ -100,23 +99,24 @@ class _Choice:
 def list_runs(arguments: Namespace) -> int:
     choice = _Choice(arguments, STATES)
     most = choice.count or _LISTED
-    found, now = choice.rows.first(choice.filter, most + 1), choice.rows.now()
+    found = choice.rows.first(choice.filter, most + 1)
+    now = choice.rows.now()
     if arguments.json:
         print_json([_summary(run) for run in found[:most]])
     elif not found:
         print("No runs.")
     else:
         rows = [
-            (short_id(run.id), run.job, run.state, show(max(0, round(now - run.sent.timestamp()))), _news(run, now))
+            (short_id(run.id), run.job, run.state, show(max(0, round(now - run.sent.timestamp()))), _remark(run, now))
             for run in found[:most]
         ]
-        print_fitted([("id", "job", "state", "age", ""), *rows])
+        print_table([("id", "job", "state", "age", ""), *rows], cut=True)
     if len(found) > most:
         note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
     return 0
 
 
-def _news(run: Run, now: float) -> str:
+def _remark(run: Run, now: float) -> str:
     parts = [f"attempt {run.attempt}"] if run.attempt > 1 and not run.has_ended else []
     if run.state == "waiting" and not run.due:
         parts.append("after other runs")
@@ -138,7 +138,8 @@ def show_run(arguments: Namespace) -> int:
         jobs = ", ".join(each.job for each in (run, *others))
         raise UsageError(f"That event has a run in each of {jobs}. Choose one with --job.")
     body, details, key, is_cancelled = choice.rows.inputs(run)
-    arguments_text, headers = bytes(body).decode(errors="backslashreplace"), Details.read(details).headers or {}
+    arguments_text = bytes(body).decode(errors="backslashreplace")
+    headers = Details.read(details).headers or {}
     result = (
         msgspec.json.decode(run.result.partition("\n")[0], type=dict[str, msgspec.Raw])["result"]
         if run.result
@@ -162,17 +163,13 @@ def show_run(arguments: Namespace) -> int:
 
 
 def cancel(arguments: Namespace) -> int:
-    choice, cancelled, stopping, jobs = _Choice(arguments, ("running", "waiting")), 0, 0, set[str]()
-    for page in choice.pages(("running", "waiting"), "cancelled"):
-        for job, ids in by_job(page).items():
-            done = runs.cancel(choice.db, job, ids)
-            cancelled, stopping = cancelled + len(done.ended), stopping + len(done.stopping)
-            jobs |= {job, *done.to_wake}
-    if jobs:
-        wake(choice.app, jobs)
-    asked = f", and asked {plural(stopping, 'run')} under way to stop" if stopping else ""
-    text = f"Cancelled {plural(cancelled, 'waiting run')}{asked}."
-    answer(arguments, {"cancelled": cancelled, "stopping": stopping}, text)
+    choice = _Choice(arguments, ("running", "waiting"))
+    done = cancel_pages(choice.db, choice.pages(("running", "waiting"), "cancelled"))
+    if done.to_wake:
+        wake(choice.app, done.to_wake)
+    asked = f", and asked {plural(done.stopping, 'run')} under way to stop" if done.stopping else ""
+    text = f"Cancelled {plural(done.ended, 'waiting run')}{asked}."
+    answer(arguments, {"cancelled": done.ended, "stopping": done.stopping}, text)
     return choice.tell_of_those_left({})
 
 
@@ -183,7 +180,9 @@ def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
 
 
 def retry(arguments: Namespace) -> int:
-    choice, retried, gone = _Choice(arguments, ["dead"]), Counter[str](), set[str]()
+    choice = _Choice(arguments, ["dead"])
+    retried = Counter[str]()
+    gone: set[str] = set()  # jobs that have runs, and are no longer tracked tasks
     tracked = {job.handler or job.name for job in choice.spec.jobs if job.is_tracked or job.handler}
     allowed = ENDINGS if choice.states else ("dead", "cancelled", "expired")
     choice.filter = dataclasses.replace(choice.filter, with_replaced=False)
@@ -209,7 +208,8 @@ def retry(arguments: Namespace) -> int:
 
 
 def drop(arguments: Namespace) -> int:
-    choice, dropped = _Choice(arguments, ["dead"]), 0
+    choice = _Choice(arguments, ["dead"])
+    dropped = 0
     for page in choice.pages(ENDINGS, "dropped"):
         for job, ids in by_job(page).items():
             with choice.db.transaction():
@@ -228,7 +228,8 @@ def move(arguments: Namespace) -> int:
     def has_rows(job: str) -> bool:
         return RunRows(db).has_job(job) or bool(db.execute(tables.runs.HAS_SCHEDULES, job=job))
 
-    job, moved = stored_job(arguments.job, spec, db, has_rows), Counter[str]()
+    job = stored_job(arguments.job, spec, db, has_rows)
+    moved = Counter[str]()
     if any(each.name == job and each.is_tracked for each in spec.jobs):
         raise UsageError(f"{job} is still a tracked task, and runs its own rows. Deploy the change first.")
     if arguments.to is None and all(each.name != job for each in spec.jobs):

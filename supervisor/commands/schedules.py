@@ -18,8 +18,9 @@ from actors.tracked.schedules import Stored
 from actors.tracked.status import ScheduleStatus
 from actors.tracked.writing import schedule_name
 from supervisor.commands import running_app
-from supervisor.commands.common import answer, note, print_fitted, print_json
-from supervisor.commands.stored import count_of, open_store, stored_job, wake
+from supervisor.commands.output import answer, note, print_json
+from supervisor.commands.store_access import open_store, stored_job, wake
+from supervisor.commands.values import count_of
 from supervisor.config import find_job
 from supervisor.terminal.table import print_table
 from supervisor.text import plural
@@ -79,7 +80,8 @@ def _fields(schedule: Stored) -> dict[str, Any]:
 
 
 def list_schedules(arguments: Namespace) -> int:
-    most, state = count_of(arguments.count) or _LISTED, arguments.state
+    most = count_of(arguments.count) or _LISTED
+    state = arguments.state
     stored = _Schedules(arguments)
     chosen = (
         each
@@ -99,7 +101,7 @@ def list_schedules(arguments: Namespace) -> int:
             (each.job, each.scope, each.name, each.rule, _next(each, now), each.error or each.outcome) for each in shown
         ]
         has_scopes = any(each.scope for each in shown)
-        print_fitted(rows if has_scopes else [(row[0], *row[2:]) for row in rows])
+        print_table(rows if has_scopes else [(row[0], *row[2:]) for row in rows], cut=True)
     if len(found) > most:
         note(f"There are more than {most:,}. Choose with --state or --job, or raise --count.")
     return 0
@@ -137,7 +139,8 @@ def _refuse_name_as_task(arguments: Namespace) -> None:
 
 
 def change(arguments: Namespace) -> int:
-    what, number = arguments.command, 0
+    what = arguments.command
+    number = 0
     if not (arguments.names or arguments.all):
         _refuse_name_as_task(arguments)
     if bool(arguments.names) == arguments.all:

@@ -10,8 +10,10 @@ from actors import arguments as json_arguments
 from actors.app import EVENT_NAMES
 from actors.arguments import Payload
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
-from supervisor.commands import supervisors_store
-from supervisor.commands.common import answer, job_of_kind, load, note
+from supervisor.commands.output import answer, note
+from supervisor.commands.running_app import load
+from supervisor.commands.store_access import OtherStore, check_same_store
+from supervisor.commands.values import job_of_kind
 from supervisor.text import plural
 
 
@@ -30,8 +32,8 @@ def send(arguments: Namespace) -> int:
         assert isinstance(task, Task)
         if task.is_tracked:
             try:
-                supervisors_store.check(app)
-            except supervisors_store.OtherStore as error:
+                check_same_store(app)
+            except OtherStore as error:
                 raise PerennialError(f"{error} Nothing was sent.") from None
         check, deliver = task.signature.decode, task.sender._with_headers(headers).send_encoded
     bodies = _read(arguments.arguments, check)

@@ -13,22 +13,25 @@ from actors.errors import BrokerUnavailable, PerennialError
 from actors.protocol.specs import AppSpec
 from actors.tracked import counting
 from supervisor.commands import running_app
+from supervisor.commands.broker import count_timers, queue_length
 from supervisor.commands.clear import find_leftovers
-from supervisor.commands.common import print_json
 from supervisor.commands.fleet import Fleet
-from supervisor.commands.stored import find_store
-from supervisor.commands.timers import count_timers
+from supervisor.commands.output import print_json
+from supervisor.commands.store_access import find_store
 from supervisor.fleet import health
 from supervisor.fleet.health import Status
 from supervisor.terminal.status import render
 
 
-class _Survey:
+class _StatusSource:
+    """Gathers the status. It keeps its connection from one call to the next, for --watch."""
+
     def __init__(self, app: App, spec: AppSpec) -> None:
-        self._app, self._spec = app, spec
+        self._app = app
+        self._spec = spec
         self._fleet: Fleet | None = None
 
-    def take(self) -> Status:
+    def gather(self) -> Status:
         try:
             fleet = self._fleet = self._fleet or Fleet(self._app)
             reports = fleet.ask()
@@ -37,8 +40,8 @@ class _Survey:
             for job in status.jobs:
                 if queue := queues.get(job.name):
                     in_the_store = job.waiting.due + job.waiting.limited if job.waiting else 0
-                    job.backlog = (fleet.connection.count(queue) or (0, 0))[0] + in_the_store
-            in_queue = (fleet.connection.count(self._app.topology.dead.key) or (0, 0))[0]
+                    job.backlog = queue_length(fleet.connection, queue) + in_the_store
+            in_queue = queue_length(fleet.connection, self._app.topology.dead.key)
             in_store = health.letters_in_stores(reports) if reports else self._count_stored_letters(status)
             status.dead_letters = None if in_store is None else in_queue + in_store
             status.timers = count_timers(fleet.connection, self._app, reports)
@@ -62,15 +65,16 @@ class _Survey:
 
 
 def status(arguments: Namespace) -> int:
-    survey, console = _Survey(*running_app.find(arguments)), Console(highlight=False)
+    source = _StatusSource(*running_app.find(arguments))
+    console = Console(highlight=False)
     width = console.width if console.is_terminal else max(120, shutil.get_terminal_size().columns)
     if arguments.watch and console.is_terminal and not arguments.json:
         with Live(console=console, screen=True, auto_refresh=False) as live:
             while True:
-                live.update(Group(*render(survey.take(), console.width)), refresh=True)
+                live.update(Group(*render(source.gather(), console.width)), refresh=True)
                 time.sleep(1)
     while True:
-        found = survey.take()
+        found = source.gather()
         if arguments.json:
             print_json(found)
         else:

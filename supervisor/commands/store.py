@@ -14,8 +14,9 @@ from actors.store.formats import STEPS
 from actors.store.identity import DISARMED
 from actors.store.migrations import has_current_tables, migrate, version_of
 from actors.store.store import GuardedStore
-from supervisor.commands import running_app, supervisors_store
-from supervisor.commands.common import note, print_json, print_wrapped
+from supervisor.commands import running_app
+from supervisor.commands.output import note, print_json, print_wrapped
+from supervisor.commands.store_access import hosts_working_on
 from supervisor.text import plural
 
 _DRY_RUN = "Nothing was changed. Add --yes to go ahead."
@@ -81,7 +82,7 @@ def _check_that_it_may_be_forced(app: App, where: str, id: str, *, force: bool) 
             f"{where} looks like the real store, so nothing was changed. A disk's snapshot, a base backup or a copy of"
             " an earlier release's store looks so too. If it is one of those, add --force."
         )
-    for host, theirs in supervisors_store.working_on(app, id):
+    for host, theirs in hosts_working_on(app, id):
         if theirs == where:
             raise PerennialError(f"The supervisor on {host} is working on {where}, so nothing was changed. Stop it.")
 
@@ -92,7 +93,7 @@ def adopt(arguments: Namespace) -> int:
         where = label(db.location)
         if version < len(STEPS) or not copies.standing(db).is_copy:
             return _show(arguments, {"adopted": False}, f"{where} is the real store already. Nothing was changed.")
-        if working := supervisors_store.working_on(app, id):
+        if working := hosts_working_on(app, id):
             host, theirs = working[0]
             raise PerennialError(
                 f"The supervisor on {host} is still working on the original, at {theirs}, so all work would run twice."

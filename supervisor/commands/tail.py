@@ -13,7 +13,9 @@ from actors.broker.publisher import publisher_for
 from actors.formats import Unreadable
 from actors.protocol.actor_messages import LogEntry
 from supervisor.commands import running_app
-from supervisor.commands.common import connect, note, words_among
+from supervisor.commands.broker import connect
+from supervisor.commands.output import note
+from supervisor.commands.values import words_among
 from supervisor.config import find_job
 from supervisor.fleet import feed
 from supervisor.monitoring.logs import sentence
@@ -24,7 +26,8 @@ def tail(arguments: Namespace) -> int:
     events = words_among(arguments.event, sorted(feed.EVENT_KINDS), "--event")
     app, spec = running_app.find(arguments)
     jobs = {find_job(name, spec).name for option in arguments.job for name in option.split(",")}
-    host, id = arguments.host.strip().lower(), arguments.id.strip().lower()
+    host = arguments.host.strip().lower()
+    id = arguments.id.strip().lower()
 
     def is_wanted(item: feed.Item) -> bool:
         is_ours = (not jobs or item.job in jobs) and (not events or item.event in events)
@@ -40,7 +43,8 @@ def tail(arguments: Namespace) -> int:
         note(f"following {app.name} at {connection.address}")
         while not connection.problem:
             with contextlib.suppress(queue.Empty, Unreadable):
-                if is_wanted(item := feed.unpack(messages.get(timeout=0.5))):
+                item = feed.unpack(messages.get(timeout=0.5))
+                if is_wanted(item):
                     print(msgspec.json.encode(item).decode() if arguments.json else _line(item), flush=True)
         note(f"{connection.problem}; events are missed until the broker is back")
         raise connection.lost()

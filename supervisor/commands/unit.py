@@ -9,7 +9,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from actors.errors import UsageError
-from supervisor.commands.common import load, note
+from supervisor.commands.output import note
+from supervisor.commands.running_app import load
 from supervisor.commands.serve import configure
 from supervisor.config import find_job
 from supervisor.processes import loading

@@ -1,14 +1,19 @@
 """Lays out rows in columns, for the live view and for commands."""
 
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from supervisor.text import safe
 
+_LONGEST_REMARK = 200
+_LEAST_ROOM_FOR_REMARK = 30
 
-def row(cells: Iterable[str | Text], widths: Iterable[int], gap: str = " ") -> Text:
+
+def row(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
     """A negative width aligns its column to the left. A cell that is too long is cut short."""
     line = Text()
     for index, (cell, width) in enumerate(zip(cells, widths, strict=True)):
@@ -16,15 +21,37 @@ def row(cells: Iterable[str | Text], widths: Iterable[int], gap: str = " ") -> T
         if room < 0:
             cell = Text.assemble(cell)
             cell.truncate(abs(width), overflow="ellipsis")
-        line.append(gap * bool(index) + " " * (room if width > 0 else 0))
+        if index:
+            line.append(" ")
+        line.append(" " * (room if width > 0 else 0))
         line.append(cell)
         line.append(" " * (room if width < 0 else 0))
     return line
 
 
-def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Each column is as wide as its longest cell, but for the last, which may be very long."""
-    cells = [[safe(str(cell)) for cell in each] for each in rows]
-    widths = [-max(map(cell_len, column)) for column in list(zip(*cells, strict=True))[:-1]]
-    for *first, last in cells:
-        print(f"{row(first, widths, '  ')}  {last}".rstrip())
+def print_table(rows: Iterable[Sequence[object]], *, widths: Sequence[int] | None = None, cut: bool = False) -> None:
+    """Each column but the last is as wide as its longest cell. The last may be very long, unless it is `cut` to fit.
+
+    For more rows than should be kept in memory, give the `widths` of all columns but the last.
+    """
+    lines: Iterable[list[str]] = ([safe(str(cell)) for cell in each] for each in rows)
+    if widths is None:
+        lines = list(lines)
+        widths = [max(map(cell_len, column)) for column in list(zip(*lines, strict=True))[:-1]]
+    for *cells, last in lines:
+        head = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        print((_with_remark(head, last) if cut else f"{head}  {last}").rstrip())
+
+
+def _with_remark(head: str, remark: str) -> str:
+    """On a terminal the remark is cut at the edge. If little of it would be left, it gets a line of its own."""
+    room = _LONGEST_REMARK
+    if sys.stdout.isatty():
+        width = max(40, shutil.get_terminal_size().columns)
+        room = width - cell_len(head) - 2
+        if room < min(_LEAST_ROOM_FOR_REMARK, cell_len(remark)):
+            head = f"{head.rstrip()}\n"
+            room = width - 2
+    if cell_len(remark) > room:
+        remark = set_cell_size(remark, max(0, room - 1)) + "…"
+    return f"{head}  {remark}"

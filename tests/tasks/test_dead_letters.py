@@ -112,14 +112,14 @@ def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_re
     slow = """
         from supervisor import cli
         from supervisor.commands.dead.queue_reader import _Reading
-        go_round = _Reading.go_round
+        read_batches = _Reading.read_batches
 
         def once_it_has_died_again(reading, visit):
             while reading._arrivals.empty():
                 time.sleep(0.01)
-            go_round(reading, visit)
+            read_batches(reading, visit)
 
-        _Reading.go_round, _Reading._wait_for_turn = once_it_has_died_again, lambda reading, **_: None
+        _Reading.read_batches, _Reading._wait_until_active = once_it_has_died_again, lambda reading, **_: None
         assert cli.main(["jobs.py", "dead", "replay", "--all"]) == 0
     """
     assert site.python(slow) == "Replayed 1 dead letter.\n"

@@ -1,6 +1,7 @@
 """`dead list`, `show`, `replay` and `drop`."""
 
 import base64
+import itertools
 import textwrap
 from argparse import Namespace
 from typing import Any
@@ -11,18 +12,19 @@ from rich.cells import cell_len
 from actors import DeadLetter
 from actors.errors import PerennialError, UsageError
 from supervisor.commands import running_app
-from supervisor.commands.common import answer, note, print_json, print_with_remark
 from supervisor.commands.dead.choice import Choice, Letters, Tally
 from supervisor.commands.dead.in_store import StoredLetters
 from supervisor.commands.dead.places import find_places
 from supervisor.commands.dead.spool import Spool
+from supervisor.commands.output import answer, note, print_json
 from supervisor.terminal.table import print_table
 from supervisor.text import plural, safe
 
 
 def _find(arguments: Namespace, ids: list[str], job: str | None) -> tuple[Choice, list[Letters]]:
     app, spec = running_app.find(arguments)
-    choice, places = Choice(spec, ids, job), find_places(app, spec)
+    choice = Choice(spec, ids, job)
+    places = find_places(app, spec)
     choice.complete_ids(places)
     return choice, places
 
@@ -47,10 +49,10 @@ def _summary(letter: DeadLetter) -> dict[str, Any]:
 def list_letters(arguments: Namespace) -> int:
     """Prints only once the queue is free again, so that a pager cannot keep other commands waiting."""
     choice, places = _find(arguments, [], arguments.job)
-    jobs = {"job"}
+    jobs = {"job"}  # the cells of that column, for its width
 
     def see(letter: DeadLetter) -> None:
-        if choice.takes(letter):
+        if choice.select(letter):
             jobs.add(safe(letter.job))
             summaries.add(letter.id, msgspec.json.encode(_summary(letter)), letter.died.timestamp())
 
@@ -74,20 +76,19 @@ def _print_array(summaries: Spool) -> None:
 
 
 def _print_rows(summaries: Spool, job_width: int) -> None:
-    def print_row(id: str, job: str, died: str, attempts: object, error: str) -> None:
-        padded = safe(job) + " " * (job_width - cell_len(safe(job)))
-        print_with_remark(f"{safe(id):16}  {padded}  {died:19}  {attempts!s:8}", safe(error))
-
-    print_row("id", "job", "died (UTC)", "attempts", "error")
-    for each in map(msgspec.json.decode, summaries):
-        print_row(each["id"], each["job"], each["died"][:19].replace("T", " "), each["attempts"], each["error"])
+    titles = ("id", "job", "died (UTC)", "attempts", "error")
+    rows = (
+        (each["id"], each["job"], each["died"][:19].replace("T", " "), each["attempts"], each["error"])
+        for each in map(msgspec.json.decode, summaries)
+    )
+    print_table(itertools.chain([titles], rows), widths=(16, job_width, 19, 8), cut=True)
 
 
 def _latest(choice: Choice, place: Letters) -> DeadLetter | None:
     latest = list[DeadLetter]()
 
     def see(letter: DeadLetter) -> None:
-        if choice.takes(letter):
+        if choice.select(letter):
             latest[:] = [max([letter, *latest], key=lambda each: each.died.timestamp())]
 
     place.look(choice, see)
@@ -113,31 +114,29 @@ def show(arguments: Namespace) -> int:
             }
         )
         return 0
-    print_table(
-        (
-            _summary(letter) | {f"header {name}": value for name, value in letter.headers.items()} | {"body": body}
-        ).items()
-    )
+    headers = [(f"header {name}", value) for name, value in letter.headers.items()]
+    print_table([*_summary(letter).items(), *headers, ("body", body)])
     print("", *map(safe, letter.traceback.splitlines()), sep="\n")
     return 0
 
 
 def drop(arguments: Namespace) -> int:
-    return _take_out(arguments, "dropped")
+    return _drop_or_replay(arguments, "dropped")
 
 
 def replay(arguments: Namespace) -> int:
-    return _take_out(arguments, "replayed")
+    return _drop_or_replay(arguments, "replayed")
 
 
-def _take_out(arguments: Namespace, verb: str) -> int:
+def _drop_or_replay(arguments: Namespace, verb: str) -> int:
     if not (arguments.ids or arguments.job or arguments.all) or (arguments.all and arguments.ids):
         raise UsageError(f"Say which letters to {arguments.command}: their ids, --job JOB, or --all.")
     choice, places = _find(arguments, arguments.ids, arguments.job)
     tally = Tally()
     try:
         for place in places:
-            (place.drop if verb == "dropped" else place.replay)(choice, tally)
+            act = place.drop if verb == "dropped" else place.replay
+            act(choice, tally)
     finally:
         answer(arguments, {verb: tally.done}, f"{verb.capitalize()} {plural(tally.done, 'dead letter')}.")
     _check(choice, places)

@@ -14,7 +14,8 @@ from actors.broker.messages import Envelope, digest
 from actors.errors import PerennialError, UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.commands import orders
-from supervisor.commands.common import SHORTEST_PREFIX, note
+from supervisor.commands.output import note
+from supervisor.commands.values import PREFIX_HINT, SHORTEST_PREFIX, complete_id
 from supervisor.config import find_job
 
 _WHOLE_ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")  # a letter's, or that of one of our messages
@@ -24,38 +25,41 @@ class Choice:
     """The letters that the command line names."""
 
     def __init__(self, app: AppSpec, ids: list[str], job: str | None) -> None:
-        self.ids, self.job = {id.strip().lower() for id in ids}, job
+        self.ids = {id.strip().lower() for id in ids}
+        self.job = job
         self._found: set[str] = set()
         self._jobs = {each.name for each in app.jobs}
         with contextlib.suppress(UsageError):  # a job that has been removed can still have letters
             self.job = job and find_job(job, app).name
 
     def complete_ids(self, places: Sequence["Letters"]) -> None:
-        """Goes through the letters once more if an id may be a prefix, since one that fits several must change none."""
-        short = [id for id in self.ids if len(id) >= SHORTEST_PREFIX and not _WHOLE_ID.fullmatch(id)]
-        fits: dict[str, set[str]] = {id: set() for id in short}
+        """Replaces each prefix with its whole id. This comes first, since an ambiguous one must change nothing."""
+        prefixes = [id for id in self.ids if len(id) >= SHORTEST_PREFIX and not _WHOLE_ID.fullmatch(id)]
+        if not prefixes:
+            return
+        candidates: dict[str, set[str]] = {prefix: set() for prefix in prefixes}
 
         def see(letter: DeadLetter) -> None:
             if self.job in (None, letter.job):
-                for prefix, id in itertools.product(short, (letter.id, letter.message_id.lower())):
-                    if id == prefix or (id.startswith(prefix) and len(fits[prefix]) < 2):
-                        fits[prefix].add(id)
+                for prefix, id in itertools.product(prefixes, (letter.id, letter.message_id.lower())):
+                    if id == prefix or (id.startswith(prefix) and len(candidates[prefix]) < 2):  # two show ambiguity
+                        candidates[prefix].add(id)
 
-        for place in places if short else ():
+        for place in places:
             place.look(self, see)
-        for prefix, ids in fits.items():
-            if len(ids) > 1 and prefix not in ids:
-                some = " and ".join(sorted(ids))
-                raise UsageError(f"Several letters' ids begin with {prefix!r}, such as {some}. Give more of it.")
-            if ids and prefix not in ids:
-                self.ids = self.ids - {prefix} | ids
+        for prefix in prefixes:
+            if whole := complete_id(prefix, candidates[prefix], "letters"):
+                self.ids.remove(prefix)
+                self.ids.add(whole)
 
-    def takes(self, letter: DeadLetter) -> bool:
+    def select(self, letter: DeadLetter) -> bool:
+        """Returns whether the letter is among those named, and notes its job and ids as found, for `check`."""
         self._jobs.add(letter.job)
         named = self.ids & {letter.id, letter.message_id.lower()}
-        if taken := self.job in (None, letter.job) and bool(named or not self.ids):
+        is_selected = self.job in (None, letter.job) and bool(named or not self.ids)
+        if is_selected:
             self._found |= named
-        return taken
+        return is_selected
 
     @property
     def missing(self) -> list[str]:
@@ -63,12 +67,12 @@ class Choice:
         return sorted(self.ids - self._found)
 
     def check(self) -> None:
+        """Raises if the job or an id has not turned up. Call it after all letters have been through `select`."""
         if self.job is not None and self.job not in self._jobs:
             raise UsageError(f"There is no job {self.job!r:.60}. {did_you_mean(self.job, self._jobs)}")
         if self.missing:
             raise PerennialError(
-                f"There is no dead letter {', '.join(self.missing)}. `dead list` gives their ids, and the first"
-                f" {SHORTEST_PREFIX} or more characters will do."
+                f"There is no dead letter {', '.join(self.missing)}. `dead list` gives their ids, and {PREFIX_HINT}."
             )
 
 
@@ -79,8 +83,13 @@ class Tally:
 
 
 class Letters(Protocol):
+    """A place that holds dead letters: their queue, or the store."""
+
     def look(self, choice: Choice, see: Callable[[DeadLetter], None]) -> None:
-        """Shows at least the letters that may be chosen, some perhaps twice, and perhaps with no traceback or body."""
+        """Calls `see` with every letter that the choice may select, and perhaps with others.
+
+        A letter may come twice, and may lack its traceback and body.
+        """
 
     def whole(self, letter: DeadLetter) -> DeadLetter | None:
         """Gives all of a letter that `look` has shown, unless it has gone since."""
@@ -94,7 +103,9 @@ class Replays:
     """How letters run again: a task's as a message, and a loop's by one trigger."""
 
     def __init__(self, app: App, spec: AppSpec) -> None:
-        self._app, self._jobs, self._triggered = app, {job.name: job for job in spec.jobs}, set[str]()
+        self._app = app
+        self._jobs = {job.name: job for job in spec.jobs}
+        self._triggered: set[str] = set()
 
     def job_for(self, letter: DeadLetter) -> JobSpec | None:
         """None if no job of the app can run it."""
@@ -105,17 +116,23 @@ class Replays:
 
     def trigger(self, loop: JobSpec) -> None:
         if loop.name not in self._triggered:
-            note(orders.give(self._app, loop, "trigger")[1])
+            note(orders.give(self._app, loop, "trigger").text)
             self._triggered.add(loop.name)
 
 
 def death_of(letter: DeadLetter) -> str:
-    """Work that dies again gets a letter with the same id, which this tells from the first."""
+    """Identifies one failure. The id alone does not, since work that fails again gets a letter with the same id."""
     return f"{letter.id} {letter.died.timestamp()}"
 
 
 def replay_of(letter: DeadLetter) -> Envelope:
-    """A replay that was killed may have sent it already. As twins, with the same round, only one will run."""
+    """The message that runs the letter's work again.
+
+    An earlier `dead replay` may have sent it, and been killed before it removed the letter. So it is marked as a
+    possible duplicate (a twin), with a token that depends only on the letter. Of two such messages, only one runs.
+    """
     again = Envelope(letter.body, letter.message_id, int(time.time()), twin=True, replayed=True)
-    again.round, again.types, again.headers = digest(death_of(letter)), letter.types, letter.headers
+    again.round = digest(death_of(letter))
+    again.types = letter.types
+    again.headers = letter.headers
     return again

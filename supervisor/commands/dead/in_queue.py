@@ -5,7 +5,7 @@ from collections.abc import Callable
 from actors import App, DeadLetter
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import AppSpec
-from supervisor.commands.common import Alarm
+from supervisor.commands.broker import Alarm
 from supervisor.commands.dead.choice import Choice, Replays, Tally, death_of, replay_of
 from supervisor.commands.dead.queue_reader import Held, go_through, purge
 from supervisor.commands.dead.spool import Spool
@@ -13,7 +13,8 @@ from supervisor.commands.dead.spool import Spool
 
 class QueuedLetters:
     def __init__(self, app: App, spec: AppSpec) -> None:
-        self._app, self._replays = app, Replays(app, spec)
+        self._app = app
+        self._replays = Replays(app, spec)
 
     def look(self, choice: Choice, see: Callable[[DeadLetter], None]) -> None:
         def visit(batch: list[Held]) -> None:
@@ -28,20 +29,24 @@ class QueuedLetters:
     def drop(self, choice: Choice, tally: Tally) -> None:
         def visit(batch: list[Held]) -> None:
             for held in batch:
-                held.remove = choice.takes(held.letter)
-                tally.done += held.remove and done.add(held.letter.id)
+                held.remove = choice.select(held.letter)
+                if held.remove and done.add(held.letter.id):
+                    tally.done += 1
 
         with Spool() as done:
             try:
                 go_through(self._app, visit)
             except Alarm:  # the letters may be what has filled the disk, so dropping them all must still work
-                if choice.ids or choice.job or (purged := purge(self._app)) is None:
+                if choice.ids or choice.job:
+                    raise
+                purged = purge(self._app)
+                if purged is None:
                     raise
                 tally.done += purged
 
     def replay(self, choice: Choice, tally: Tally) -> None:
         def visit(batch: list[Held]) -> None:
-            chosen = [held for held in batch if choice.takes(held.letter)]
+            chosen = [held for held in batch if choice.select(held.letter)]
             new = [held.letter for held in chosen if held.letter.id not in done]
             try:
                 self._send(list({letter.id: letter for letter in new}.values()), done)
@@ -49,9 +54,12 @@ class QueuedLetters:
                 for letter in new:
                     if letter.id in done:
                         deaths.add(death_of(letter))
-                for held in chosen:  # what we have replayed may have died again by now, with the same id, and must stay
+                # Work we have replayed may have failed again by now. Its new letter has the same id, and must stay.
+                for held in chosen:
                     held.remove = death_of(held.letter) in deaths
-            tally.kept.update(letter.job for letter in new if letter.id not in done and kept.add(letter.id))
+            for letter in new:
+                if letter.id not in done and kept.add(letter.id):
+                    tally.kept[letter.job] += 1
 
         with Spool() as done, Spool() as deaths, Spool() as kept:
             try:

@@ -9,19 +9,21 @@ from actors.protocol.specs import AppSpec, JobSpec
 from actors.store import letters, once, outbox, sql, tables
 from actors.store.database import Database
 from actors.tracked import joins, moving, pruning, runs
-from supervisor.commands.common import SHORTEST_PREFIX
 from supervisor.commands.dead.choice import Choice, Replays, Tally, replay_of
 from supervisor.commands.dead.spool import Spool
 from supervisor.commands.failed_parts import FailedParts
 from supervisor.commands.run_rows import RunRows, short_id
-from supervisor.commands.stored import wake
+from supervisor.commands.store_access import wake
+from supervisor.commands.values import SHORTEST_PREFIX
 
 _PAGE = 500
 
 
 class StoredLetters:
     def __init__(self, app: App, spec: AppSpec, db: Database) -> None:
-        self._app, self._db, self._replays = app, db, Replays(app, spec)
+        self._app = app
+        self._db = db
+        self._replays = Replays(app, spec)
         self._keep_keys = {job.name: job.keep_keys for job in spec.jobs}
         self._parts = FailedParts(db)
 
@@ -33,7 +35,7 @@ class StoredLetters:
         return next(map(letters.read, self._db.execute(tables.letters.FIND, ids=[letter.id])), None)
 
     def why_no_letter(self, choice: Choice, id: str) -> str:
-        """Empty unless the id is that of a join for which its part's letter stands."""
+        """Explains that the id is a run's which is dead only because a run that it waited for failed. Else empty."""
         found = RunRows(self._db).named(id, by_prefix=len(id) >= SHORTEST_PREFIX) if id.isprintable() else []
         if len(found) != 1 or (run := found[0]).state != "dead" or choice.job not in (None, run.job):
             return ""
@@ -43,7 +45,10 @@ class StoredLetters:
         return advice and f"The run {short_id(run.id)} of {run.job} is dead, but has no letter of its own. {advice}"
 
     def _outlines(self, choice: Choice) -> Iterator[tuple[DeadLetter, int]]:
-        """From the oldest, each with the size of its body. An index finds ids that are whole and in the right case."""
+        """The letters without their bodies, oldest first, each with its body's size.
+
+        If an index finds all the chosen ids, only those letters are given. Otherwise all are, a page at a time.
+        """
         ids = [id for id in sorted(choice.ids) if id.isprintable()]
         named = list(map(_outline, self._db.execute(tables.letters.NAMED, ids=ids))) if ids else []
         found = {id for letter, _ in named if choice.job in (None, letter.job) for id in (letter.id, letter.message_id)}
@@ -61,17 +66,17 @@ class StoredLetters:
     def _batches(self, choice: Choice) -> Iterator[dict[str, list[DeadLetter]]]:
         """By job. A letter comes once, even if it is replayed and dies again before we are through."""
         with Spool() as seen:
-            chosen = (each for each in self._outlines(choice) if choice.takes(each[0]) and seen.add(each[0].id))
+            chosen = (each for each in self._outlines(choice) if choice.select(each[0]) and seen.add(each[0].id))
             for batch in sql.in_batches(chosen, lambda each: each[1]):
                 by_job = defaultdict[str, list[DeadLetter]](list)
                 for letter, _ in batch:
                     by_job[letter.job].append(letter)
                 yield by_job
 
-    def _locate(self, chosen: list[DeadLetter]) -> tuple[list[str], dict[str, str]]:
-        """Of those that are still there: the ids of the tracked runs that have them, and the others' message ids by id.
+    def _lock_and_find(self, chosen: list[DeadLetter]) -> tuple[list[str], dict[str, str]]:
+        """Takes a lock against other commands, and then finds which of the letters are still there.
 
-        It first takes a lock, so that commands that run at once take turns.
+        Returns the ids of the tracked runs that own some of them, and a map from letter id to message id for the rest.
         """
         self._db.lock(joins.LOCK)
         found = self._db.execute(tables.letters.LOCATE, ids=[letter.id for letter in chosen])
@@ -83,7 +88,7 @@ class StoredLetters:
         for batch in self._batches(choice):
             for job, chosen in batch.items():
                 with db.transaction():
-                    of_runs, others = self._locate(chosen)
+                    of_runs, others = self._lock_and_find(chosen)
                     runs.drop(db, job, of_runs)
                     once.settle(db, job, list(others.values()), self._keep_keys.get(job))
                     db.queue(tables.letters.DELETE, ids=[letter.id for letter in chosen])
@@ -110,7 +115,7 @@ class StoredLetters:
         if job.kind == "loop":
             self._replays.trigger(job)
         with db.transaction():
-            of_runs, others = self._locate(chosen)
+            of_runs, others = self._lock_and_find(chosen)
             if of_runs and job.is_tracked:
                 self._parts.add_joins_among(job.name, runs.retry(db, job.name, of_runs, ["dead"]))
             elif of_runs:

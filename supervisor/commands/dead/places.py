@@ -8,29 +8,30 @@ from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import AppSpec
 from actors.store.database import Database
-from supervisor.commands import supervisors_store
-from supervisor.commands.common import connect_to, note
+from supervisor.commands.broker import connect_to, queue_length
 from supervisor.commands.dead.choice import Letters
 from supervisor.commands.dead.in_queue import QueuedLetters
 from supervisor.commands.dead.in_store import StoredLetters
 from supervisor.commands.dead.queue_reader import BATCH
-from supervisor.commands.stored import find_store
+from supervisor.commands.output import note
+from supervisor.commands.store_access import check_same_store, find_store, supervisors_stores
 from supervisor.store_watch.letter_mover import LetterMover
 from supervisor.text import plural
 
 _LAST_DELIVERIES = 0.2  # a queue stops counting a message a moment before it arrives
-_STALLED = 5.0
+_STALLED = 5.0  # we give up once the queue has not shrunk for this long
 _NOTE_EVERY = 2.0
 
 
 def find_places(app: App, spec: AppSpec) -> list[Letters]:
     """There are two places only if the hosts have different stores, since none of them then empties the queue."""
-    db, theirs = find_store(app), supervisors_store.ask(app)
+    db = find_store(app)
+    theirs = supervisors_stores(app)
     if any(store.host_with_another for store in theirs):
         hosts = ", ".join(sorted({store.host_with_another for store in theirs} - {""}))
         note(f"The hosts have different stores, and letters in the others' are left out. Run this on {hosts} too.")
         return [QueuedLetters(app, spec), *([StoredLetters(app, spec, db)] if db else [])]
-    supervisors_store.check(app, theirs)
+    check_same_store(app, theirs)
     if not db:
         return [QueuedLetters(app, spec)]
     try:
@@ -45,16 +46,19 @@ def find_places(app: App, spec: AppSpec) -> list[Letters]:
 def _empty_the_queue(app: App, db: Database, connection: Connection) -> int:
     """Moves what waits there into the store, unless a supervisor does. Gives how many letters are left."""
     queue = app.topology.dead.queue
-    if not (waiting := (connection.count(queue) or (0, 0))[0]):
+    waiting = queue_length(connection, queue)
+    if not waiting:
         return 0
-    mover, fewest = LetterMover(db, app.topology, BATCH, lambda: None), math.inf
+    mover = LetterMover(db, app.topology, BATCH, lambda: None)
+    fewest = math.inf
     progressed = noted = time.monotonic()
     while time.monotonic() < progressed + (_STALLED if waiting else _LAST_DELIVERIES):
         if not mover.step(connection):
             time.sleep(0.02)
-        waiting = (connection.count(queue) or (0, 0))[0]
+        waiting = queue_length(connection, queue)
         if waiting < fewest or (mover.has_letters and not waiting):
-            fewest, progressed = waiting, time.monotonic()
+            fewest = waiting
+            progressed = time.monotonic()
         if time.monotonic() > noted + _NOTE_EVERY:
             noted = time.monotonic()
             note(f"{plural(waiting, 'letter')} still on the way to the store…")

@@ -1,12 +1,14 @@
-"""Goes through the dead letters' queue without wearing its letters out.
+"""Reads the whole dead letters' queue, and leaves the letters in it.
 
-AMQP cannot look at a message without taking it. One that is given back has spent a delivery, and a policy may allow it
-only a few. So we publish a fresh copy at the back of the queue, and acknowledge the letter once that is confirmed. An
-interruption can leave a letter there twice, but cannot lose it. When our first copy comes round, all have been seen,
-and are in their old order. The copies in hand then go back with one delivery spent, which the next reading undoes.
+AMQP cannot look at a message without taking it. Requeuing it raises its delivery count, and a policy's delivery-limit
+may then drop it. So we publish a fresh copy at the back of the queue, and acknowledge the letter once that is
+confirmed. An interruption can leave a letter there twice, but cannot lose it.
 
-A reader that is killed spends a delivery of each letter in hand too, and those go back to the front. So a reading takes
-one letter at a time until it is past all that are worn, and only then takes batches.
+One such pass is a round. When the round's first copy is delivered to us, we have seen all letters, and they are in
+their old order. The copies that we hold by then are requeued with a delivery count of one, which the next round resets.
+
+If a reader is killed, the letters that it held return to the front, with a higher count. So we first take one letter at
+a time, until we are past all whose count is high. Only then do we take batches.
 """
 
 import contextlib
@@ -28,14 +30,15 @@ from actors.broker.headers import is_the_brokers
 from actors.broker.letters import letter_in
 from actors.broker.messages import MARKER, DeadLetter, Message, new_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
-from supervisor.commands.common import Alarm, connect, connect_to, note, refuse_during_alarm
+from supervisor.commands.broker import Alarm, connect, connect_to, queue_length, refuse_during_alarm
 from supervisor.commands.dead.spool import Spool
+from supervisor.commands.output import note
 
 BATCH = 250
 # A queue's length limit does not count what its reader holds. So holding more than a batch makes room for the copies.
 IN_HAND = 2 * BATCH
 _IN_HAND_WHEN_FULL = (5000, 65_000)  # AMQP counts prefetch in 16 bits
-_WORN = 2  # deliveries spent
+_HIGH_DELIVERY_COUNT = 2
 _ROUND = "perennial-round"  # a header with the id of the round that published the message
 _NOTE_EVERY = 2.0
 
@@ -72,10 +75,10 @@ def go_through(app: App, visit: Visit) -> None:
     """Shows `visit` every letter, in batches, or raises. It may be shown a letter more than once."""
     connect(app)  # a broker that is down is reported at once, and not waited for
     for in_hand in (1, *_IN_HAND_WHEN_FULL):
-        with contextlib.suppress(_NoRoom), contextlib.closing(_take_turn(app, in_hand)) as reading:
+        with contextlib.suppress(_NoRoom), contextlib.closing(_start_reading(app, in_hand)) as reading:
             if in_hand == 1:
-                reading.pass_the_worn(visit)
-            return reading.go_round(visit)
+                reading.read_singly(visit)
+            return reading.read_batches(visit)
     raise PerennialError(
         f"{app.topology.dead.queue} is so far over its length limit that letters cannot be put back. Raise max-length"
         " in its policy before you try again, since each try counts against any delivery-limit."
@@ -90,18 +93,18 @@ def purge(app: App) -> int | None:
         return None if found[1] else trials.purge(connection, app.topology.dead.queue)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_temporary(error: BaseException) -> bool:
     """While another process is still making the queue, RabbitMQ lets us declare it, and hangs up when we consume."""
     return isinstance(error, BrokerUnavailable) and not isinstance(error, BrokerRefused | Alarm)
 
 
 @tenacity.retry(
-    retry=tenacity.retry_if_exception(_may_pass),
+    retry=tenacity.retry_if_exception(_is_temporary),
     stop=tenacity.stop_after_delay(10),
     wait=tenacity.wait_fixed(0.25),
     reraise=True,
 )
-def _take_turn(app: App, in_hand: int) -> "_Reading":
+def _start_reading(app: App, in_hand: int) -> "_Reading":
     with contextlib.ExitStack() as on_failure:
         reading = on_failure.enter_context(contextlib.closing(_Reading(app)))
         reading.begin(in_hand)
@@ -113,13 +116,17 @@ class _Reading:
     """One command's use of the queue, which serves one reader at a time."""
 
     def __init__(self, app: App) -> None:
-        self._app, self._route, self._connection = app, app.topology.dead, connect(app)
+        self._app = app
+        self._route = app.topology.dead
+        self._connection = connect(app)
         refuse_during_alarm(self._connection, app)
         self._subscription = self._connection.subscribe(self._route)
         self._arrivals = queue.SimpleQueue[Held]()
-        self._copied, self._noted = Spool(), time.monotonic()
-        self._round = self._opening_round = new_id()
-        self._end_is_marked = self._at_end = False
+        self._copied = Spool()  # digests of the letters that this round has copied
+        self._noted = time.monotonic()
+        self._round = self._opening_round = new_id()  # the opening round is the one that takes letters singly
+        self._end_is_marked = False  # whether the queue has a message of this round, by which we will know its end
+        self._at_end = False
         self._put_off: list[Held] = []
 
     def close(self) -> None:
@@ -130,52 +137,60 @@ class _Reading:
     def begin(self, in_hand: int) -> None:
         is_unused = self._connection.count(self._route.queue) in (None, (0, 0))
         self._consume(in_hand)
-        self._wait_for_turn(is_empty=is_unused)
+        self._wait_until_active(is_empty=is_unused)
 
     def _consume(self, in_hand: int) -> None:
         put = self._arrivals.put
         self._consumer = self._subscription.consume(in_hand, lambda message, tag, *_: put(Held(message, tag)))
 
-    def _wait_for_turn(self, *, is_empty: bool = False) -> None:
-        """Only a delivery shows that it is our turn, so an empty queue is sent a marker to deliver.
+    def _wait_until_active(self, *, is_empty: bool = False) -> None:
+        """Waits until we are the active consumer. Only a delivery shows that, so an empty queue is sent a marker.
 
-        It also looks empty while another reader holds all its letters. If it is full, a marker could then push one
-        out, so we give that reader time to finish.
+        The queue also looks empty while another reader holds all its letters. If it is at its length limit, a marker
+        could then push a letter out. So unless we know that it `is_empty`, we first give that reader time to finish.
         """
         if is_empty:
-            self._knock()
+            self._publish_marker()
         while self._arrivals.empty():
             time.sleep(0.002)
             self._check()
-            if self._note("waiting for another `dead` command to finish…") and not self._waiting():
-                self._knock()
+            if self._is_note_due:
+                self._note("waiting for another `dead` command to finish…")
+                if not self._waiting():
+                    self._publish_marker()
 
     def _waiting(self) -> int:
-        return (self._connection.count(self._route.queue) or (0, 0))[0]
+        return queue_length(self._connection, self._route.queue)
 
-    def _knock(self) -> None:
-        self._subscription.sync()  # which says so if the queue does not answer
+    def _publish_marker(self) -> None:
+        self._subscription.sync()  # it raises if the queue does not answer
         with contextlib.suppress(QueueFull):  # then it has something else to deliver
             self._publish([Message(b"", MARKER, new_id())])
 
-    def pass_the_worn(self, visit: Visit) -> None:
-        """Takes one letter at a time, and then waits for a turn with many in hand. Another reader may come between."""
+    def read_singly(self, visit: Visit) -> None:
+        """Takes one letter at a time while their delivery counts are high, and then subscribes again for batches.
+
+        Another reader may become the active consumer in between.
+        """
         while True:
             held = self._arrivals.get()
-            self._copied.clear()  # our own copy may come round here, and is no twin
+            self._copied.clear()  # our own copy may be delivered here, and must not be dropped as a duplicate
             with self._dealing_with([held], visit):
-                if held.message.earlier_deliveries < _WORN:
+                if held.message.earlier_deliveries < _HIGH_DELIVERY_COUNT:
                     first = self._consumer
                     self._consume(IN_HAND)
                     self._subscription.cancel(first)
                     self._subscription.sync()  # before we acknowledge, or that consumer would get the next letter
                     break
-            self._wait_for_turn()
-        self._round, self._end_is_marked = new_id(), False
+            self._wait_until_active()
+        self._round = new_id()
+        self._end_is_marked = False
         self._copied.clear()
-        self._wait_for_turn(is_empty=(held.is_marker or held.remove) and not self._waiting() and self._arrivals.empty())
+        self._wait_until_active(
+            is_empty=(held.is_marker or held.remove) and not self._waiting() and self._arrivals.empty()
+        )
 
-    def go_round(self, visit: Visit) -> None:
+    def read_batches(self, visit: Visit) -> None:
         seen = 0
         while not self._at_end:
             if batch := self._take_batch():
@@ -185,21 +200,27 @@ class _Reading:
                 with contextlib.suppress(QueueFull):  # there will be room once more have been removed
                     self._publish([Message(b"", MARKER, new_id(), headers={_ROUND: self._round})])
                     self._end_is_marked = True
-            self._note(f"{seen:,} read so far…")
+            if self._is_note_due:
+                self._note(f"{seen:,} read so far…")
 
     def _take_batch(self) -> list[Held]:
-        """The oldest letter went to the back by itself. If it comes last, it stays in hand, to return to the front."""
+        """The opening round has moved the oldest letter to the back.
+
+        If that is the last to arrive, we put it off and never acknowledge it, so that it returns to the front.
+        """
         batch: list[Held] = []
         with contextlib.suppress(queue.Empty):
             while len(batch) < BATCH and not self._at_end:
                 held = self._arrivals.get(timeout=0.02)
                 self._at_end = held.round == self._round
                 if self._at_end and not held.is_marker:
-                    batch += filter(self._is_twin, self._put_off)
+                    batch += [each for each in self._put_off if not self._note_copy(each)]
                 elif held.round == self._opening_round != self._round:
-                    batch, self._put_off = batch + self._put_off, [held]
+                    batch += self._put_off
+                    self._put_off = [held]
                 else:
-                    batch, self._put_off = [*batch, *self._put_off, held], []
+                    batch += [*self._put_off, held]
+                    self._put_off = []
         self._check()
         return batch
 
@@ -217,11 +238,11 @@ class _Reading:
                 raise
             self._copy_those_that_stay(letters)
             yield
-            # One for all, since the broker holds many back while its queue is busy, and forgets them if we go.
+            # One ack for all. While the queue is busy the broker delays single acks, and drops them at our exit.
             self._acknowledge(through=batch[-1].tag)
 
     def _copy_those_that_stay(self, letters: list[Held]) -> None:
-        staying = [held for held in letters if not held.remove and not self._is_twin(held)]
+        staying = [held for held in letters if not held.remove and self._note_copy(held)]
         try:
             self._publish([self._copy(held.message) for held in staying])
         except BrokerUnavailable as error:
@@ -237,12 +258,15 @@ class _Reading:
         self._check()
         self._subscription.sync()
 
-    def _is_twin(self, held: Held) -> bool:
-        """Whether this round has already kept the very same letter, as an interrupted one may have left it twice."""
-        if not held.letter.job:  # not ours, so equal bytes prove nothing
-            return False
+    def _note_copy(self, held: Held) -> bool:
+        """Notes that this round keeps the letter. Returns False if it has kept the very same letter already.
+
+        An interrupted round can leave a letter in the queue twice.
+        """
+        if not held.letter.job:  # another program's message, of which two equal ones may both be meant
+            return True
         description = str((held.message.headers or {})["letter"]).encode()
-        return not self._copied.add(hashlib.blake2b(description + held.message.body, digest_size=16).hexdigest())
+        return self._copied.add(hashlib.blake2b(description + held.message.body, digest_size=16).hexdigest())
 
     def _copy(self, message: Message) -> Message:
         headers = {name: value for name, value in (message.headers or {}).items() if not is_the_brokers(name)}
@@ -258,12 +282,13 @@ class _Reading:
         if self._connection.blocked or self._connection.problem:
             raise BrokerUnavailable(f"{self._connection.problem or BLOCKED}. No letter was lost")
 
-    def _note(self, text: str) -> bool:
-        """Says it if we have been silent for a while, and gives whether it did."""
-        if is_due := time.monotonic() > self._noted + _NOTE_EVERY:
-            self._noted = time.monotonic()
-            note(text)
-        return is_due
+    @property
+    def _is_note_due(self) -> bool:
+        return time.monotonic() > self._noted + _NOTE_EVERY
+
+    def _note(self, text: str) -> None:
+        self._noted = time.monotonic()
+        note(text)
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ class Spool:
             raise PerennialError(f"Cannot write a temporary file: {error}. Set TMPDIR to a folder with room.") from None
 
     def add(self, key: str, value: bytes = b"", rank: float = 0) -> bool:
-        """Says whether it was added, which it is not if the key is there with the same rank or a higher one."""
+        """Adds the value, unless the key is there with the same rank or a higher one. Returns whether it was added."""
         statement = """
             insert into spool values (?, ?, ?)
             on conflict (key) do update set rank = excluded.rank, value = excluded.value where excluded.rank > rank"""

@@ -2,9 +2,10 @@
 
 from argparse import Namespace
 
-from supervisor.commands.common import load, print_json, print_wrapped
 from supervisor.commands.doctor import broker, host
 from supervisor.commands.doctor.findings import Finding
+from supervisor.commands.output import print_json, print_wrapped
+from supervisor.commands.running_app import load
 from supervisor.text import plural, safe, without_passwords
 
 _LABELS = {"ok": "ok", "warning": "warning", "problem": "PROBLEM", "unseen": "unseen"}

@@ -16,7 +16,7 @@ from actors.broker.topology import TIMER_QUEUES, Route
 from actors.durations import show
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.protocol.specs import AppSpec
-from supervisor.commands.common import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
+from supervisor.commands.broker import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
 from supervisor.commands.doctor import connections, permissions, policies
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded, sentence, some_of
 from supervisor.commands.queue_faults import find_faults, routes_of

@@ -8,7 +8,7 @@ from actors import App
 from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import KEPT_AWAKE, AppSpec
-from supervisor.commands.common import connect_to
+from supervisor.commands.broker import connect_to
 from supervisor.commands.doctor.findings import Finding, sentence
 from supervisor.commands.fleet import Fleet
 from supervisor.text import plural

@@ -14,9 +14,9 @@ from actors.protocol.specs import AppSpec
 from actors.settings import state_folder
 from actors.store.database import is_postgres, label
 from actors.store.examine import examine
-from supervisor.commands import supervisors_store
 from supervisor.commands.doctor import store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
+from supervisor.commands.store_access import check_same_store
 from supervisor.processes.file_limit import descriptors_needed
 from supervisor.text import size
 
@@ -36,7 +36,7 @@ def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
         yield Finding("store", "ok", "No job needs one.")
         return
     location = app.settings.store()
-    supervisors_store.check(app)
+    check_same_store(app)
     if app.settings.named_store is None and not state_folder().exists():
         yield Finding("store", "ok", f"A supervisor will make {location}.")
         return

@@ -1,0 +1,102 @@
+"""How commands reach the broker."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator, Sequence
+
+from actors import App
+from actors.broker.addresses import Address
+from actors.broker.connection import Connection
+from actors.broker.connector import TIMEOUT
+from actors.broker.failures import BLOCKED
+from actors.broker.messages import MARKER, Message, new_id
+from actors.broker.notifying import publish_and_wait
+from actors.broker.publisher import publisher_for
+from actors.broker.topology import Binding, Exchange, Queue, Route
+from actors.errors import BrokerUnavailable
+from actors.protocol.fleet_messages import HostReport
+
+
+class Alarm(BrokerUnavailable):
+    """The broker had a memory or disk alarm before the command touched anything."""
+
+
+def connect(app: App) -> Connection:
+    return publisher_for(app.settings).connector.connection()
+
+
+@contextlib.contextmanager
+def connect_to(*addresses: Address) -> Iterator[Connection]:
+    """A new connection, besides the one that `connect` shares, to the first of these nodes that answers."""
+    name = f"perennial command on {socket.gethostname()}, pid {os.getpid()}"
+    errors: list[BrokerUnavailable] = []
+    for address in addresses:
+        try:
+            connection = Connection(address, name, TIMEOUT, lambda: None)
+        except BrokerUnavailable as error:
+            errors.append(error)
+            continue
+        with contextlib.closing(connection):
+            yield connection
+        return
+    raise type(errors[0])("; ".join(map(str, errors)))
+
+
+@contextlib.contextmanager
+def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
+    """A temporary queue that is named like a task's, so that the same policies apply. No real job has a comma."""
+    task = app.topology.task(f",trial-{new_id()[:12]}")
+    arguments = (
+        ("x-queue-type", "quorum"),
+        ("x-delivery-limit", 1_000_000_000),
+        ("x-overflow", "reject-publish"),
+        ("x-dead-letter-exchange", task.queue),  # no such exchange exists, so what it drops is gone
+        ("x-expires", 120_000),  # in case we are killed
+    )
+    needs = (*nowhere(app).needs, Queue(task.queue, arguments), Binding(task.queue, task.exchange, task.key))
+    route = task._replace(needs=needs)
+    connection.prepare(route, fatal=False)
+    try:
+        yield route
+    finally:
+        with contextlib.suppress(BrokerUnavailable):
+            connection.delete(route.queue)
+
+
+def nowhere(app: App) -> Route:
+    """A route whose messages the broker confirms and throws away."""
+    dead = app.topology.dead
+    exchange = tuple(need for need in dead.needs if isinstance(need, Exchange) and need.name == dead.exchange)
+    return Route(dead.exchange, "", exchange, mandatory=False)
+
+
+def refuse_during_alarm(connection: Connection, app: App) -> None:
+    """The broker announces an alarm only to a connection that publishes, so this publishes two messages to nowhere.
+
+    The first may be confirmed even during an alarm. The second is confirmed only if the broker still reads from us.
+    """
+    for _ in range(2):
+        if publish_and_wait(connection, nowhere(app), Message(b"", MARKER), TIMEOUT) is not None:
+            continue
+        if connection.blocked:
+            raise Alarm(f"{BLOCKED}. Nothing was touched. Try again once it has passed")
+        if not connection.problem:
+            connection.fail("no answer in time")
+        raise connection.lost()
+
+
+def queue_length(connection: Connection, queue: str) -> int:
+    """How many messages wait in the queue. It is 0 if there is no such queue."""
+    counted = connection.count(queue)
+    return counted[0] if counted else 0
+
+
+def count_timers(connection: Connection, app: App, reports: Sequence[HostReport]) -> int:
+    """The messages in the timer queues, without the supervisors' probes.
+
+    AMQP cannot look inside a queue, so each supervisor reports how many probes it has there. Those of a supervisor that
+    has stopped count as timers until they come out, within a minute.
+    """
+    waiting = sum(queue_length(connection, queue) for queue in app.topology.timer_queues())
+    return max(0, waiting - sum(report.probes for report in reports))

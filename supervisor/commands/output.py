@@ -1,0 +1,33 @@
+"""How commands print. Results go to the standard output, and remarks to the standard error."""
+
+import shutil
+import sys
+import textwrap
+from argparse import Namespace
+
+import msgspec
+
+from supervisor.text import safe
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def answer(arguments: Namespace, as_json: object, as_text: str) -> None:
+    """Prints the command's result, in the form that --json chooses."""
+    if arguments.json:
+        print_json(as_json)
+    else:
+        print(safe(as_text))
+
+
+def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
+    """Fits a paragraph to the terminal, without breaking a name or a command's option."""
+    width = max(40, min(120, shutil.get_terminal_size().columns) - 1)
+    wrapper = textwrap.TextWrapper(width, first, " " * indent, break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(safe(text)))
+
+
+def note(text: str) -> None:
+    print(safe(text), file=sys.stderr)

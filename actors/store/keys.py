@@ -38,4 +38,9 @@ def _plain(key: object) -> object:
 
 def prune_before(now: float, keep: float, horizons: list[float]) -> float:
     """Keys that ended before this may go: no spare line can still come to their rows."""
-    return min([now - keep, *(horizon - 86400 for horizon in horizons)])
+    return min([now - keep, *map(behind_line, horizons)])
+
+
+def behind_line(horizon: float) -> float:
+    """The time before which work must have ended to be surely behind a spare line, whose table has its own clock."""
+    return horizon - 86400

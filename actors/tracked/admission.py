@@ -49,6 +49,7 @@ class OtherJob(NamedTuple):
     seq: int
     due: float
     check: float | None  # when that job is to look at the key
+    is_schedule: bool = False
 
 
 class Queue(Struct):
@@ -190,8 +191,12 @@ class _Admission:
         if (wait := self._wait_for_others(queue, last, start)) is not None:
             self._check_at(queue, wait)
             return
-        if start == last.due + debounce.wait and self._batch.first_without_key < self._now - KEYS_OVERDUE:
-            self._check_at(queue, self._now + SOON)  # that send may have this key, and so have broken the pause
+        # A send that has no key yet may have this one. If it came before the start, it is the last, and may have broken
+        # the pause. We do not wait for the very newest sends, since under a steady stream there are always some.
+        has_paused = start == last.due + debounce.wait
+        must_have_keys = max(start, self._now - KEYS_OVERDUE) if has_paused else start
+        if self._batch.first_without_key < must_have_keys:
+            self._check_at(queue, self._now + SOON)
             return
         # The first stays until all the others have gone, since `longest=` counts from it.
         earlier = queue.first if queue.is_whole else queue.first[1:]
@@ -261,6 +266,8 @@ class _Admission:
             # Only the job that is next is told. Two that both wait for it would tell one another without end.
             first = min(older, key=lambda other: (other.place, other.seq))
             self._tell(first, queue)
+            if first.is_schedule:  # it can be removed, or be given another key, and nobody would tell us
+                return now + 10 * SOON
             return max(first.due, self._recheck(run))
         if queue.running + self._batch.running_without_keys >= self._most_running:
             return now + SOON if self._batch.running_without_keys else self._recheck(run)

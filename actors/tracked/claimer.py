@@ -124,9 +124,10 @@ class Claimer:
             queues.setdefault(key, Queue(key, ready))
         if not queues:
             return Decisions(), None
-        batch = self._load(queues, room, values, has_sharers=bool(sharers.rows))
+        removed = [job for job, keyed_by, is_older in sharers.rows if is_older and not self._has(job, keyed_by)]
+        batch = self._load(queues, room, values | {"removed": removed}, has_sharers=bool(sharers.rows))
         if batch.first_without_key < batch.now - admission.KEYS_OVERDUE:  # that job is busy or paused
-            self._slow_to_key = [job for (job,) in sharers.rows]
+            self._slow_to_key = [job for job, _, _ in sharers.rows]
         decisions = admission.decide(self._rules, batch, room, MOST_BYTES)
         return decisions, self._store(decisions, batch.now, values)
 
@@ -193,6 +194,11 @@ class Claimer:
         task = self._task.app.jobs.get(job)
         return task if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name else None
 
+    def _has(self, job: str, keyed_by: str) -> bool:
+        """Whether this release has the job under our limit, and makes its keys in that way."""
+        task = self._under_our_limit(job)
+        return task is not None and task.terms.keyed_by == keyed_by
+
     def store_recounts(self, recounts: Sequence[Recount]) -> None:
         db = self._db
         with db.transaction():
@@ -239,8 +245,7 @@ class Claimer:
             if any(each.run.is_awaited for each in decisions.dropped):
                 decisions.to_wake.add(UPKEEP)
         if decisions.postponed:
-            due = now + admission.KEY_IS_BUSY
-            db.queue(tables.runs.POSTPONE, ids=decisions.postponed, due=due, lifetime=task.lifetime, **values)
+            db.queue(tables.runs.POSTPONE, ids=decisions.postponed, place=now + admission.KEY_IS_BUSY, **values)
         if decisions.last_starts and task.limit:
             latest = [{"limit_key": key, "last": last} for key, last in sorted(decisions.last_starts.items())]
             db.queue(tables.rates.SET_LAST, batch=latest, interval=task.limit.interval, **values)
@@ -291,7 +296,9 @@ def place_of(row: Row, task: Task[Any, Any]) -> float:
     """In its key's order, once its keys have been made."""
     if task.debounce and not row.is_schedule:
         return row.sent
-    return row.place if task.is_ordered and row.turn else row.due  # one that has run keeps its place until it has ended
+    if task.is_ordered and row.turn:  # one that has run keeps its place until it has ended
+        return min(row.place, row.due)
+    return row.due
 
 
 def _in_order(rows: Rows) -> list[Row]:

@@ -45,9 +45,8 @@ def judge(waiter: Waiter, cause: Cause | None) -> Verdict | None:
         # One that is dead already names the run that keeps it so, since the one that it named may have been retried.
         is_news = not is_blocked or gets_letter or (is_covered and error != waiter.error)
         return Verdict("dead", error, gets_letter) if is_news else None
-    is_revived = is_blocked and not must_die
-    if is_revived and waiter.has_open_waits:
+    if is_blocked and waiter.has_open_waits:
         return Verdict("parked")
-    if (is_revived or waiter.state == "parked") and not waiter.has_open_waits:
+    if (is_blocked or waiter.state == "parked") and not waiter.has_open_waits:
         return Verdict("waiting")
     return None

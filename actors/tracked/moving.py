@@ -8,7 +8,7 @@ from actors.broker.topology import Route
 from actors.formats import Unreadable
 from actors.store import outbox, sql, tables
 from actors.store.database import Database
-from actors.tracked import joins, rules
+from actors.tracked import joins, rules, terms
 from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, deadline
 
 _AT_ONCE = 500
@@ -29,6 +29,7 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
                 slots = [slot for _, id, record in moved if (slot := rules.open_slot(id, record))]
                 db.queue(tables.moves.ONCE_RECORDS, ids=ids + slots, **values)
                 return Counter(kind for kind, _, _ in moved)
+    terms.recheck_limit_of(db, job)  # other jobs' runs may have waited behind those that have gone
     return Counter()
 
 
@@ -43,6 +44,8 @@ def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
         if to != job:
             db.queue(tables.moves.ONCE_RECORDS, job=job, to=to, ids=ids)
         send_as_messages(db, job, ids, route)
+    if not ids:
+        terms.recheck_limit_of(db, job)
     return len(ids)
 
 

@@ -53,7 +53,7 @@ def deadline(expires: float | None, lifetime: float | None, may_start: float) ->
 class Row(Struct):
     """Its fields are the columns that a claim returns, in this order."""
 
-    place: float  # in its job's or its key's order. Only an order or a debounce makes it differ from `due`
+    place: float  # in its job's or its key's order. An order, a debounce or a busy once key moves it from `due`
     seq: int  # orders the rows that have the same place
     id: str
     kind: Kind

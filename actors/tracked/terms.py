@@ -39,7 +39,6 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
             _set(db, some, age, replace=True)
             if names:
                 db.queue(tables.terms.BEGIN_RECHECK, names=sorted(names))
-                db.queue(tables.runs.OUTDATE_KEYS, names=sorted(names), jobs=[terms.job for terms in ours])
         changed += [terms.job for terms in new]
     return changed
 
@@ -65,6 +64,11 @@ def refusal(db: Database, ours: Terms, columns_in_force: Sequence[Any]) -> str:
         f"a release that was loaded later has other terms for it: {theirs.limit_terms or 'no limit'}"
         f" (revision {revision}), or other keys. Reload this host with that release"
     )
+
+
+def recheck_limit_of(db: Database, job: str) -> None:
+    """Has every key of the job's limit looked at again."""
+    db.execute(tables.terms.BEGIN_RECHECK, names=[of(db, job).limit_name])
 
 
 def bring_checks_forward(db: Database) -> bool:

@@ -83,7 +83,7 @@ _JOINS = {
         "lost letter", join_rules.judge, "else not is_covered", "else False"
     ),
     "a dead join goes on when its part is retried": _edit(
-        "innocent letter", join_rules.judge, "is_blocked and not must_die", "False"
+        "innocent letter", join_rules.judge, "(is_blocked or waiter.state ==", "(waiter.state =="
     ),
     "a join that goes on waits for its parts again": _edit(
         "early join", join_rules.judge, 'Verdict("parked")', 'Verdict("waiting")'

@@ -205,6 +205,7 @@ class Engine:
             raise UsageError(objection)
         supervisor = self.hosts.setdefault(host, _Host(self))
         terms.set_for_release(self.db, list({job.terms.job: job.terms for job in spec.jobs if job.terms}.values()), 0)
+        pruning.note_spare_lines(self.db, spec.jobs)  # as a supervisor does in its next round of pruning
         supervisor.jobs = spec.jobs
         supervisor.is_nudged = True
         for actor in supervisor.actors:

@@ -500,3 +500,177 @@ _add(
     Kill(0, "export"),
     _load(Job("export")),
 )
+
+_X_IN_ORDER = Limit("x", ordered=True)
+_X_BY_A = Limit("x", per="a", ordered=True)
+_add(
+    "a run whose job leaves a limit counts against every key if the same deploy changes per=",
+    _load(Job("pull", limit=_X_IN_ORDER), Job("push", limit=_X_IN_ORDER)),
+    Send("pull", 1, a=1, calls=SLOW),
+    Wait(1),
+    Send("push", 2, a=1),
+    _load(Job("pull"), Job("push", limit=_X_BY_A)),
+)
+_add(
+    "a run whose job leaves a limit does not keep a new key waiting once it has ended",
+    _load(Job("pull", limit=_X_BY_A)),
+    Send("pull", 1, a=1, calls=SLOW),
+    Wait(1),
+    _load(Job("pull"), Job("push", limit=Limit("x", per="b", ordered=True))),
+    Send("push", 2, b=1),
+)
+_add(
+    "a run whose job is removed holds up only its own key, although the other job has once_per=",
+    _load(Job("pull", limit=Limit("x", running=1, per="a"))),
+    Send("pull", 1, a=1, calls=SLOW),
+    Wait(1),
+    _load(Job("push", limit=Limit("x", running=1, per="a"), once_per="b")),
+    Send("push", 2, a=2),
+)
+_add(
+    "a limit goes on as soon as the run ends whose job has moved to another limit",
+    _load(Job("push", limit=_X_IN_ORDER), Job("pull", limit=_X_IN_ORDER)),
+    Send("pull", 1, calls=SLOW),
+    Wait(2),
+    _load(Job("push", limit=_X_IN_ORDER), Job("pull", limit=Limit("y", ordered=True))),
+    Send("push", 2),
+)
+_add(
+    "a run that has waited for its once key keeps its place when an order is added",
+    _load(Job("post", limit=Limit("x", running=2), once_per="a")),
+    Send("post", 1, calls=(Call(takes=1, then="snooze"),)),
+    Send("post", 2),
+    Wait(1),
+    Send("post", 3),
+    _load(Job("post", limit=_X_IN_ORDER, once_per="a")),
+)
+_add(
+    "a run that has waited for its once key goes before another job's when an order is added",
+    _load(Job("push", limit=Limit("x", interval=3)), Job("pull", limit=Limit("x", interval=3), once_per="a")),
+    Send("pull", 1, calls=(Call(then="snooze"),)),
+    Send("pull", 2),
+    Wait(0.5),
+    _load(Job("push", limit=_X_IN_ORDER), Job("pull", limit=_X_IN_ORDER, once_per="a")),
+    Send("push", 3),
+)
+_BUSY_SUBSCRIBER = Job("reindex", subscriber=True, debounce=Debounce(1, per="a"), concurrency=1)
+_add(
+    "an event breaks a debounce's pause although no worker is free to make its key",
+    _load(_BUSY_SUBSCRIBER),
+    Send("reindex", 1, a=1, calls=(Call(takes=0.9),)),
+    Wait(0.8),
+    Send("reindex", 2),
+    Wait(0.8),
+    Send("reindex", 3),
+)
+_add(
+    "an event that came before longest= had passed is the last, although no worker was free to make its key",
+    _load(Job("reindex", subscriber=True, debounce=Debounce(2, per="a", longest=2.5), concurrency=1)),
+    Send("reindex", 1, a=1, calls=SLOW),
+    Wait(0.5),
+    Send("reindex", 2),
+    Wait(1),
+    Send("reindex", 3),
+    Wait(1),
+    Send("reindex", 4),
+)
+_add(
+    "an event that comes after the pause, just before a worker is free, may get a run of its own",
+    _load(_BUSY_SUBSCRIBER),
+    Send("reindex", 1, a=1, calls=(Call(takes=1),)),
+    Send("reindex", 2),
+    Wait(1.7),
+    Send("reindex", 3),
+)
+_add(
+    "a removed task's paused schedule does not hold up an order",
+    _load(Job("pull", limit=_X_IN_ORDER), Job("push", limit=_X_IN_ORDER)),
+    Schedule("pull", 1, 30),
+    Order(1, "pause"),
+    _load(Job("push", limit=_X_IN_ORDER)),
+    Send("push", 2),
+    Wait(5),
+)
+_add(
+    "a removed task's schedule does not hold up an order once its slot is due",
+    _load(Job("pull", limit=_X_IN_ORDER)),
+    Schedule("pull", 1, 5),
+    Wait(1),
+    _load(Job("push", limit=_X_IN_ORDER)),
+    Wait(5),
+    Send("push", 2),
+    Wait(5),
+)
+_add(
+    "an order goes on when a busy job's schedule is removed from its head",
+    _load(Job("pull", limit=_X_BY_A, concurrency=1), Job("push", limit=_X_BY_A)),
+    Schedule("pull", 1, 5),
+    Send("pull", 2, a=1, calls=(Call(takes=30),)),
+    Wait(6),
+    Send("push", 3),
+    Wait(8),
+    Order(1, "unschedule"),
+)
+_add(
+    "an order goes on when a removed task's snoozed run is moved out of it",
+    _load(Job("pull", limit=_X_IN_ORDER), Job("push", limit=_X_IN_ORDER)),
+    Send("pull", 1, calls=(Call(then="snooze", snooze=20),)),
+    Send("push", 2),
+    Wait(1),
+    _load(Job("fetch"), Job("push", limit=_X_IN_ORDER)),
+    Wait(1),
+    Move("pull", to="fetch"),
+)
+_add(
+    "a spare line's row that fails under a plain task leaves nothing to move",
+    _load(Job("welcome", once_per="b", spare_line=True, attempts=1)),
+    Send("welcome", 1, calls=(Call(then="fail"),)),
+    _load(Job("welcome", plain=True, once_per="b", spare_line=True, attempts=1), hosts=(1,)),
+)
+for before, after in (2, 1), (1, 2):
+    _add(
+        f"the release that finds a killed run may judge it, when attempts= goes from {before} to {after}",
+        _load(Job("export", attempts=before)),
+        Send("export", 1, calls=SLOW),
+        Wait(1),
+        Kill(0, "export"),
+        _load(Job("export", attempts=after)),
+    )
+_add(
+    "a retry expires by the time at which longest= let its run start",
+    _load(Job("reindex", debounce=Debounce(5, longest=7))),
+    Send("reindex", 1),
+    Wait(3.5),
+    Send("reindex", 2, calls=(Call(takes=6, then="fail"),), expires=8),
+)
+_add(
+    "a host that lacks a spare line keeps the keys that another host's line needs",
+    _load(Job("welcome", once_per="b", spare_line=True, keep_runs=10, keep_keys=5), hosts=(0, 1)),
+    AddRow("welcome", 1),
+    Wait(8),
+    _load(Job("other")),
+    *(Wait(5) for _ in range(8)),
+)
+_add(
+    "a spare line does not add a superseded row again once keep_runs= has passed",
+    _load(Job("reindex", debounce=Debounce(5), once_per="b", spare_line=True, keep_runs=10)),
+    AddRow("reindex", 1),
+    AddRow("reindex", 2, b=1),
+    Wait(3),
+    Send("reindex", 3),
+    Wait(2),
+    Wait(8),
+    Send("reindex", 4, later=4),
+    Wait(8),
+)
+NAMED["a host that stays finds a slot with jitter in time, when the one that planned it has gone"] = Story(
+    (
+        _load(Job("f"), hosts=(0, 1)),
+        Send("f", 1),
+        Schedule("f", 2, 5, jitter=4, missed="skip"),
+        Wait(20),
+        Vanish(0),
+        Wait(6),
+    ),
+    seed=48543,
+)

@@ -244,7 +244,7 @@ class _Player:
             return False
         self._read_statuses(every=True)
         theirs = [run for run in model.runs.values() if run.job == step.job]
-        has_runs = any(run.is_stored and run.state in ("waiting", "dead") for run in theirs)
+        has_runs = any(run.is_stored and (run.state == "waiting" or aftermath.is_kept_as_dead(run)) for run in theirs)
         has_schedules = any(each.run in theirs and not each.is_removed for each in model.schedules.values())
         if not (has_runs or has_schedules) or (step.to and any(run.kind == "row" for run in theirs)):
             return False

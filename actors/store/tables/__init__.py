@@ -8,6 +8,7 @@ from actors.store.tables import (
     inbox,
     keys,
     letters,
+    lines,
     listings,
     moves,
     outbox,
@@ -19,6 +20,6 @@ from actors.store.tables import (
 )
 
 __all__ = [
-    "checks", "cursors", "holders", "identity", "inbox", "keys", "letters", "listings", "moves", "outbox", "rates",
-    "readers", "runs", "terms", "waits",
+    "checks", "cursors", "holders", "identity", "inbox", "keys", "letters", "lines", "listings", "moves", "outbox",
+    "rates", "readers", "runs", "terms", "waits",
 ]  # fmt: skip

@@ -11,4 +11,3 @@ MOVE = Statement("""
         revision = cursors.revision + 1
     where cursors.revision = :revision
     returning 1""")
-HORIZONS = Statement("select line, horizon from $cursors where app = :app")

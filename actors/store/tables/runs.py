@@ -107,18 +107,22 @@ LAST_OF_KEYS = Statement(
     $join_each (select $found from $runs where {_OF_KEY} order by place desc, seq desc limit 1) $as_runs""",
     batch="limit_key text",
 )
+_IS_REMOVED = "jobs.job $among(:removed)"
+# A removed task's schedule never runs, so it has no place in an order.
+_HAS_A_PLACE = f"not (kind || '' = 'schedule' and {_IS_REMOVED})"
 # The first run of each other job under the limit, with the time of that job's first check of the key.
 FIRST_OF_OTHER_JOBS = Statement(
-    """
+    f"""
     select runs.limit_key, runs.job, runs.keyed_by, runs.place, runs.seq, runs.due,
         (select ready from $checks
          where limit_key = runs.limit_key and job = runs.job and app || '' = :app and keyed_by = runs.keyed_by
-         order by app, keyed_by, ready limit 1)
+         order by app, keyed_by, ready limit 1),
+        runs.kind = 'schedule'
     from $jobs as jobs cross join $batch as batch
     $join_each (
         select $found from $runs
         where app = :app and job = jobs.job and state = 'waiting' and keyed_by = jobs.keyed_by
-            and limit_key = batch.limit_key
+            and limit_key = batch.limit_key and {_HAS_A_PLACE}
         order by place, seq limit 1) $as_runs
     where jobs.app = :app and jobs.limit_name = :limit_name and jobs.job <> :job""",
     batch="limit_key text",
@@ -126,28 +130,30 @@ FIRST_OF_OTHER_JOBS = Statement(
 RUNNING_OF_KEYS = Statement("""
     select limit_key, count(*) from $runs where app = :app and limit_name = :limit_name and limit_key $among(:keys)
     group by limit_key""")
-# Runs of the limit's jobs that started under other terms. With each come the key under which `RUNNING_OF_KEYS` has
-# counted it, if any, and its key by the terms in force, if that is known.
-RUNNING_UNDER_OTHER_TERMS = Statement("""
-    select runs.job, runs.id, case when runs.limit_name = :limit_name then runs.limit_key end,
-        case when runs.keyed_by = jobs.keyed_by then runs.limit_key
-            when runs.counted_by = jobs.keyed_by then runs.counted_key end
-    from $jobs as jobs
-    $join_each (
-        select $found from $runs
-        where app = :app and job = jobs.job and owner is not null and state = 'running'
-            and (keyed_by <> jobs.keyed_by or coalesce(limit_name, '') <> :limit_name)
-        limit 10000) $as_runs
-    where jobs.app = :app and jobs.limit_name = :limit_name""")
-# When a limit's terms change, a job that the release lacks keeps its old keys. No terms are named 'outdated', so the
-# runs that it has under way then count as started under other terms, unless the release makes keys in the same way.
-OUTDATE_KEYS = Statement("""
-    update $runs set keyed_by = 'outdated' where $row $one_of($rows(
-        select $row from $runs as runs where app = :app and limit_name $among(:names) and not (job $among(:jobs))
-            and not exists (
-                select 1 from $jobs
-                where app = :app and limit_name = runs.limit_name and job $among(:jobs) and keyed_by = runs.keyed_by)
-        $skip_locked))""")
+# Runs that count against the limit, but started under other terms or belong to a job that has been removed or has left
+# the limit. With each come the key under which `RUNNING_OF_KEYS` has counted it, if any, and its key by the terms in
+# force, if that is known. The first 8 characters of a `keyed_by` stand for `per=`.
+_AS_COUNTED = "runs.job, runs.id, runs.limit_name, runs.keyed_by, runs.limit_key, runs.counted_by, runs.counted_key"
+RUNNING_UNDER_OTHER_TERMS = Statement(f"""
+    select job, id, case when limit_name = :limit_name then limit_key end,
+        case when substr(keyed_by, 1, 8) = substr(in_force, 1, 8) then limit_key
+            when substr(counted_by, 1, 8) = substr(in_force, 1, 8) then counted_key end
+    from (
+        select {_AS_COUNTED}, case when {_IS_REMOVED} then :keyed_by else jobs.keyed_by end as in_force
+        from $jobs as jobs
+        $join_each (
+            select $found from $runs
+            where app = :app and job = jobs.job and owner is not null and state = 'running'
+                and (keyed_by <> jobs.keyed_by or coalesce(limit_name, '') <> :limit_name or {_IS_REMOVED})
+            limit 10000) $as_runs
+        where jobs.app = :app and jobs.limit_name = :limit_name
+        union all
+        select * from (
+            select {_AS_COUNTED}, cast(:keyed_by as text) from $runs as runs
+            where app = :app and limit_name = :limit_name
+                and job not in (select job from $jobs where app = :app and limit_name = :limit_name)
+            limit 10000) as of_jobs_that_left
+    ) as running""")
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
@@ -163,15 +169,18 @@ SET_KEYS = Statement(f"""
     where $row $one_of($rows(
         select $row from $runs where {_ONE} and state || '' = 'waiting' and claims = :claims and turn = :turn
             and switch + triggers = :revision $skip_locked))""")
-_FIRST_PLACE_OF_FEW = """(
-    select case when count(*) < 200 then min(place) else 0 end from (
-        select place from $runs where app = :app and job = jobs.job and state = 'waiting' and {} limit 200) as few)"""
+# A run that has been postponed goes back to the time at which it was due, once its keys are made again.
+_FIRST_PLACE_OF_FEW = f"""(
+    select case when count(*) < 200 then min(case when due < place then due else place end) else 0 end from (
+        select place, due from $runs
+        where app = :app and job = jobs.job and state = 'waiting' and {{}} and {_HAS_A_PLACE} limit 200) as few)"""
 # For each of the limit's jobs, the first places of runs whose keys are not known yet. If there are many, it says 0.
 # It passes over a schedule that a user's transaction holds, since nobody can make that one's key.
 FIRST_WITHOUT_KEYS = Statement(f"""
     select
         (select place from $runs as runs
          where app = :app and job = jobs.job and state = 'waiting' and keyed_by = '' and limit_key = ''
+             and {_HAS_A_PLACE}
              and (kind <> 'schedule' or owner is not null or (
                  select 1 from $runs where id = runs.id and job = runs.job and app = runs.app $keep_as_found) = 1)
          order by place, seq limit 1),
@@ -189,9 +198,8 @@ END_UNRUN = Statement(
         and runs.owner is null and runs.ended is null""",
     batch="run text, ending text, cause text, seconds float8",
 )
-POSTPONE = Statement(f"""
-    update $runs set due = :due, place = :due, expires = coalesce(expires, due + coalesce(lifetime, :lifetime))
-    where {AMONG} and owner is null and ended is null""")
+# It keeps its `due`, which gives it its place again if a deploy adds an order.
+POSTPONE = Statement(f"update $runs set place = :place where {AMONG} and owner is null and ended is null")
 
 # Rows that an actor holds
 
@@ -385,13 +393,15 @@ COUNT_FAILING = Statement("""
     select job, count(*) from (
         select job from $runs where app = :app and failing = 1 and paused = 0 and kind || '' = 'schedule' limit :most
     ) as first group by job""")
-# With each: whether another run names it in `after`, whether it names any, when it ended, and whether it is dead.
+# With each: whether another run names it in `after`, whether it names any, when it ended, whether it is dead, and
+# whether it is a spare line's row that has been cancelled or superseded, and not dropped.
 TO_PRUNE = Statement("""
     select job, id,
         (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
         (select 1 from $waits where waiter = runs.id and job = runs.job and app = :app limit 1) is not null,
-        ended, state = 'dead'
+        ended, state = 'dead', kind = 'spare' and state = 'cancelled' and keep > 0
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
+KEEP_LONGER = Statement(f"update $runs set keep = $now + :seconds where {AMONG}")
 PIN = Statement(f"update $runs set pinned = 1 where {AMONG}")
 UNPIN = Statement("update $runs set pinned = 0 where id $among(:ids) and app || '' = :app and pinned = 1")

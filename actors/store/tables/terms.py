@@ -21,7 +21,10 @@ OF_JOBS = Statement("""
     from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
     where jobs.app = :app and jobs.job $among(:jobs)""")
 OF_LIMITS = Statement("select name, terms, revision from $limits where app = :app and name $among(:names)")
-SHARERS = Statement("select job from $jobs where app = :app and limit_name = :limit_name and job <> :job")
+# The limit's other jobs. With each comes whether its terms were set by an earlier release than this job's.
+SHARERS = Statement("""
+    select job, keyed_by, loaded < (select loaded from $jobs where app = :app and job = :job)
+    from $jobs where app = :app and limit_name = :limit_name and job <> :job""")
 SET_LIMITS = Statement(
     f"""
     insert into $limits as stored (app, name, terms, revision, loaded)

@@ -18,6 +18,10 @@ def _keeps(run):
     return [*untracked, inf if run.state == "dead" else 7 * DAY]
 
 
+def is_kept_as_dead(run):
+    return run.state == "dead" and min(_keeps(run)) == inf
+
+
 def _joins_of(model, run):
     return [other for other in model.runs.values() if run in other.parts and not other.is_pruned]
 

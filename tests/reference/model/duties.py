@@ -27,7 +27,7 @@ def review(model):
             model.schedules[run.label].was_delayed = True
         if limit := _limit_of(model, run):
             for other in limit.may_go_first(run, waiting):
-                if _has_a_place(model, other):
+                if _has_a_place(model, other, limit):
                     at = max(at, ready[other] if other.was_called else 0, alone[other])
                     slack += other.slack
         if may_have_ended_unseen(model, run):
@@ -35,6 +35,8 @@ def review(model):
             at = inf
         if run.by_outbox and run.latest > now:  # its message must be relayed, whether or not it can run then
             next_look = min(next_look, run.latest)
+        if run.kind == "slot":
+            next_look = min(next_look, model.schedules[run.label].next_poll(now))
         if run.lost_until > now:
             next_look = min(next_look, run.lost_until)
         run.free_since = at if at > now else min(run.free_since, now)
@@ -53,9 +55,12 @@ def _is_waiting(model, run):
     return is_dead_by_a_part(run) and all(part.state == "succeeded" for part in run.parts)
 
 
-def _has_a_place(model, run):
+def _has_a_place(model, run, limit):
+    if run.job in model.latest and _limit_of(model, run) is not limit:
+        return False
     if run.kind == "slot":
-        return model.schedules[run.label].open_slot is not None or _ready_at(model, run) < inf
+        has_a_slot = model.schedules[run.label].open_slot is not None or _ready_at(model, run) < inf
+        return has_a_slot and run.job in model.latest
     return not run.parts or run.parts_settled < inf
 
 

@@ -6,7 +6,8 @@ from tests.reference.model.run import MOMENT
 
 
 def earliest_by_debounce(model, run, debounce):
-    group = [other for other in model.debounced_with(run, debounce) if other.ended >= min(model.now, run.ended) - 1]
+    waited_until = min(model.now, run.ended, run.ready_by if run.was_called else inf)
+    group = [other for other in model.debounced_with(run, debounce) if other.ended >= waited_until - 1]
     first = min(other.sent for other in [run, *group])
     return max(run.due, min(run.due + debounce.wait, first + (debounce.longest or inf)))
 

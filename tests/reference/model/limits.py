@@ -63,14 +63,14 @@ class LimitModel:
     def must_admit_at(self, run, runs, now, jobs):
         """As far as places, the rate and holds go. A run that is claimed may have a place without being called.
 
-        One whose task is not among the release's `jobs` may count against every key, since nobody can make its own.
+        `jobs` are those of the latest release.
         """
         claimed = [
             other
             for other in runs
             if other is not run
             and (other.call or other.is_claimed or other.lost_until > now)
-            and (self._share_a_key(run, other) or other.job not in jobs)
+            and (self._share_a_key(run, other) or self._may_have_no_key(other, jobs))
             and any(map(self._covers, other.options))
         ]
         if self.terms.places and len(claimed) >= self.terms.places:
@@ -81,6 +81,11 @@ class LimitModel:
             if asker.options.limit.per != self.terms.per or self._share_a_key(run, asker)
         ]
         return max([self._next_by_rate(run, spent_at=self.changed), *held])
+
+    def _may_have_no_key(self, run, jobs):
+        """Nobody can make a new key for a run whose task has left the limit, so it may count against every key."""
+        has_left = run.job not in jobs or not self._covers(jobs[run.job])
+        return has_left and any(not each.limit or each.limit.per != self.terms.per for each in run.options)
 
     def may_go_first(self, run, waiting):
         """Those of the waiting runs that the order may make this one wait for."""

@@ -14,7 +14,7 @@ from tests.reference.model.endings import (
     may_have_ended_unseen,
 )
 from tests.reference.model.limits import LimitModel
-from tests.reference.model.run import FAILURES, LEASE, MOMENT, PATIENCE, STUCK, Disagreement, HandlerCall, Run
+from tests.reference.model.run import FAILURES, KEYING, LEASE, MOMENT, PATIENCE, STUCK, Disagreement, HandlerCall, Run
 from tests.reference.model.schedules import ScheduleModel
 from tests.reference.story import LINE_LAG
 
@@ -68,7 +68,7 @@ class Model:
             if job.limit:
                 self.limits.setdefault(job.limit.name, LimitModel(job.limit)).set_terms(job.limit, self.now)
         for run in self.runs.values():
-            run.options |= self._live_options(run.job)
+            run.add_options(self._live_options(run.job))
         self._restart_leases()
 
     def kill(self, host, job):
@@ -76,6 +76,7 @@ class Model:
         for call in calls:
             run = call.run
             run.fail(call.attempt, run.options, self.now)
+            run.killed_in = call.attempt
             run.slack = max(MOMENT, run.latest - self.now)  # a wait may count from when another actor finds it
             if len(calls) > 1:  # nobody may be able to tell which was to blame
                 run.may_run = True
@@ -197,7 +198,7 @@ class Model:
                 moves = run.is_stored and (run.state == "dead" or self._waits_in_the_store(run))
             if run.job == job and moves:
                 run.job = to.name
-                run.options |= self._live_options(to.name)
+                run.add_options(self._live_options(to.name))
                 self._move_once_records(run, job)
 
     def _move_once_records(self, run, old_job):
@@ -262,7 +263,7 @@ class Model:
         run.may_be_over = False
         run.ready_by = min(run.ready_by, now)
         run.endings = set()
-        run.slack = run.lost_until = 0
+        run.slack = run.lost_until = run.killed_in = 0
         run.free_since = inf
 
     def _queued(self, limit):
@@ -312,8 +313,18 @@ class Model:
                 other.was_called or other.parts or allowed_endings(self, other)
             )
             is_due = other.is_stored and max(other.due, other.last_place) < self.now - MOMENT
-            if is_waiting and is_due and other.sent > run.sent and run.is_surely_before(other):
+            is_later = other.sent > run.sent and run.is_surely_before(other)
+            if is_waiting and is_due and is_later and not self._may_be_overlooked(other, run, debounce):
                 raise Disagreement("not the last send", f"is called, though {other} was sent later", run, other)
+
+    def _may_be_overlooked(self, later, run, debounce):
+        """A send whose key an actor has to make may get a run of its own, if it came when `run` was due already."""
+        if later.kind == "send" and len(later.options) == 1 and not later.is_replay:
+            return False
+        may_start = earliest_by_debounce(self, run, debounce)
+        is_by_longest = may_start < run.last_place + debounce.wait and debounce.longest
+        is_recent = later.last_place > self.now - KEYING - MOMENT
+        return later.last_place > may_start - MOMENT and (is_recent or is_by_longest)
 
     def once(self, call, id, is_first):
         run = call.run

@@ -11,6 +11,7 @@ from tests.reference.story import FIRST_RETRY, Job
 
 MOMENT = 0.1  # between a claim and its handler's call
 PATIENCE = 2  # how long the engine may leave a run that is free to start
+KEYING = 0.5  # how long a debounce may overlook a send that has no key yet, if that came after the pause
 LEASE = 60 + 25  # with the time to notice that it has lapsed
 STUCK = 60 - 2  # after which `status` may warn of a message in the outbox
 FAILURES = ("dead", "cancelled", "expired")
@@ -68,6 +69,7 @@ class Run:
     parts_settled: float = inf  # when its parts first let it start, or made it a dead letter
     has_failed_part: bool = False
     lost_until: float = 0  # a host that held it has vanished
+    killed_in: int = 0  # the attempt in which its actor died, until its next call
     slack: float = 0  # more patience, for its next call only
     free_since: float = inf  # from when nothing has kept it waiting
     history: set[str] = field(default_factory=set)  # words for what has happened to it, such as how calls ended
@@ -85,6 +87,7 @@ class Run:
         self.was_called = self.is_cancelled = self.is_superseded = self.has_failed_part = False
         self.may_run = True
         self.endings = set()
+        self.killed_in = 0
         self.attempts = {1}
         self.parts_passed = set()
         self.latest = self.earliest
@@ -110,6 +113,17 @@ class Run:
             self.must_end("dead")
         elif any(attempt >= options.attempts for options in policies):
             self.endings.add("dead")
+
+    def add_options(self, more):
+        """The actor that next finds a killed run decides what follows, and that may have these options."""
+        self.options |= more
+        if not self.killed_in or self.state != "waiting" or self.is_cancelled:
+            return
+        if any(self.killed_in >= options.attempts for options in more):
+            self.endings.add("dead")
+        if any(self.killed_in < options.attempts for options in more) and not self.may_run:
+            self.may_run = True
+            self.latest = self.earliest + self.slack
 
     @property
     def lifetimes(self):

@@ -148,6 +148,13 @@ class ScheduleModel:
         last = self.last_end if step.rule == "between" else self.last_slot or 0
         return max(last, self.set_at if self.is_rule_changed else 0) + step.period
 
+    def next_poll(self, now):
+        """A slot is skipped unless a host finds it in time, and its jitter can put it anywhere in a long span."""
+        if self.step.missed != "skip" or not self.step.jitter or self.is_paused:
+            return inf
+        seconds = range(int(self.step.jitter) + 1)
+        return min((self.next_slot + each for each in seconds if self.next_slot + each > now), default=inf)
+
     def must_start_at(self):
         if self.is_removed or (not self.owes_a_run and (self.is_paused or self.may_be_stopped)):
             return inf

@@ -7,7 +7,9 @@ from actors.errors import UsageError
 
 MOST_BYTES = 8192  # of all names and values together
 _LONGEST_NAME = 128
-_OURS = frozenset("attempt due wait round redeliveries token twin alone replayed letter types expires headers".split())  # noqa: SIM905
+_OURS = frozenset(
+    "attempt due wait round redeliveries token twin not-for alone replayed letter types expires headers".split()  # noqa: SIM905
+)
 _ROUTING = ("CC", "BCC")  # the broker takes these for more routing keys
 _BROKERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count", "x-acquired-count", "x-original-")
 

@@ -43,6 +43,13 @@ class Message(msgspec.Struct):
             return self
         return msgspec.structs.replace(self, headers={**(self.headers or {}), "twin": True})
 
+    def for_other_apps(self, app: str) -> "Message":
+        """Marks a second copy of an event as one that this app's subscribers must drop, since they get their own."""
+        return msgspec.structs.replace(self, headers={**(self.headers or {}), "not-for": app})
+
+    def is_not_for(self, app: str) -> bool:
+        return self.headers is not None and self.headers.get("not-for") == app and self.type in (TASK, TASK_2)
+
 
 def new_id() -> str:
     return os.urandom(16).hex()

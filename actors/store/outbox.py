@@ -19,7 +19,7 @@ _ENVELOPES = msgspec.json.Decoder(Envelope)
 
 class Entry(NamedTuple):
     seq: int
-    kind: str  # "task" or "event"
+    kind: str  # "task", "event", or "others" for an event that only other apps may still lack
     target: str  # the task's queue, or the event's name
     details: str  # JSON of all but the body
     body: bytes
@@ -38,9 +38,11 @@ class Entry(NamedTuple):
     def _message(
         self, topology: Topology, subscribers: Mapping[str, Sequence[str]], now: float
     ) -> tuple[Route, Message]:
-        if self.kind == "event":
+        if self.kind in ("event", "others"):
             route = topology.event(self.target, tuple(subscribers.get(self.target, ())))
             message = self._envelope().pack(is_event=True)
+            if self.kind == "others":
+                message = message.for_other_apps(topology.app)
         elif self.kind == "task" and (queue := topology.task_by_queue(self.target)):
             envelope = self._envelope()
             route, message = topology.after(envelope.due - now, queue), envelope.pack()
@@ -80,13 +82,16 @@ def remove(db: Database, entries: Sequence[Entry]) -> None:
 
 
 def narrow(db: Database, events: Sequence[tuple[Entry, Sequence[str]]]) -> None:
-    """Replaces each event with a message for each of these subscribers' queues."""
+    """Adds a copy of each event for each of these subscribers' queues.
+
+    The event itself stays for other apps, since nothing shows whether one of their queues has refused it too.
+    """
     if events:
         with db.transaction():
             for entry, queues in events:
                 for queue in queues:
                     db.queue(tables.outbox.COPY_FOR_QUEUE, seq=entry.seq, made=entry.made, queue=queue)
-            remove(db, [entry for entry, _ in events])
+            db.queue(tables.outbox.KEEP_FOR_OTHER_APPS, batch=_named([entry for entry, _ in events]))
 
 
 def put_back(db: Database, entries: Sequence[Entry]) -> None:

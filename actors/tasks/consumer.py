@@ -90,6 +90,7 @@ class TaskConsumer(QueueConsumer):
         super().__init__(actor, job.name, job.concurrency, job.route)
         self.job, self.keeper, self.host = job, keeper if job.once_per else None, actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
+        self.machine.app = job.app.name
         self._events: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._posted, self._stepped = False, 0.0
         self._consumer_tags: dict[int, str] = {}

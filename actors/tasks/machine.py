@@ -101,6 +101,7 @@ Action = (
 class TaskMachine:
     def __init__(self, me: str, job: str, concurrency: int) -> None:
         self.job, self._me, self._concurrency = job, me, concurrency
+        self.app = ""  # the name of the job's app
         self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
         self.blocked = False  # the broker reads nothing from us
         self.alarm = False  # it would stop reading if we published
@@ -157,6 +158,9 @@ class TaskMachine:
             self._actions.append(GiveBack(list(range(self._next_tag, tag))))
         self._next_tag, self._heard, ending = tag + 1, now.uptime, None
         self._is_counting, self._move_at = False, math.inf
+        if message.headers and message.is_not_for(self.app):
+            self._to_ack.append(tag)
+            return
         try:
             envelope = Envelope.unpack(message, now.wall)
         except Unreadable as error:

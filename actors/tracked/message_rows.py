@@ -48,6 +48,8 @@ def store(
                 db.queue(tables.runs.NOTE_DEATHS, job=task.name, ids=[note["noted_id"] for note in notes], batch=notes)
 
     for message in messages:
+        if message.is_not_for(task.app.name):
+            continue
         envelope = Envelope(message.body, new_id(), int(now))
         try:
             envelope = Envelope.unpack(message, now)

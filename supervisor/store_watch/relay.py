@@ -24,11 +24,12 @@ from actors.store.outbox import Entry
 from actors.store.readers import Reader
 from actors.store.sql import MOST_BYTES
 from supervisor.fleet.connection import FleetConnection
-from supervisor.store_watch.relay_scripts import Count, Fate, Script, relay_events, relay_task
+from supervisor.store_watch.relay_scripts import Count, Fate, Script, relay_events, relay_whole
 
 _BATCH = 200
 _TROUBLED = 4  # tries, after which a message is reported
 _AFTER_LOSS = 0.25  # time enough to notice that the connection has gone
+_FULL_FOR = 60.0  # how long a queue counts as full after a refusal, unless it takes a message. Retries come sooner
 _SOURCE = ",outbox"  # its name among the store's readers. No job's name has a comma
 
 
@@ -70,6 +71,7 @@ class Relay:
         self._answered = deque[_Round]()
         self._fates: list[Fate] = []
         self._reported: set[str] = set()
+        self._full_until: dict[str, float] = {}  # by queue
         self._resume_at = 0.0
 
     @property
@@ -111,8 +113,11 @@ class Relay:
                 unreadable.append((entry, f"its row in the outbox cannot be read: {error}"))
                 continue
             self._held[entry.seq] = _Held(entry, route, message)
-            if entry.kind == "task":
-                scripts.append(relay_task(entry.seq, self._note_fate))
+            if entry.kind == "others" and self._has_a_full_queue(route):
+                # That queue would refuse it again, so other apps would get one more copy at each try.
+                self._fates.append(Fate(entry.seq, "refused"))
+            elif entry.kind != "event":
+                scripts.append(relay_whole(entry.seq, self._note_fate))
             elif entry.target in self._events:
                 self._events[entry.target].append(entry.seq)
             else:
@@ -120,6 +125,9 @@ class Relay:
         for script in scripts:
             self._advance(script, None)
         self._bury(unreadable, jobs)
+
+    def _has_a_full_queue(self, route: Route) -> bool:
+        return any(self._uptime() < self._full_until.get(queue, 0) for queue in route.queues)
 
     def _relay_events(self, first: Entry, route: Route) -> Script:
         rows = self._events[first.target] = deque([first.seq])
@@ -155,7 +163,11 @@ class Relay:
         entry = self._held[fate.row].entry
         if fate.receipt == "confirmed":
             self._reported.discard(entry.target)
-        elif fate.receipt != "refused":
+            self._full_until.pop(entry.target, None)
+        elif fate.receipt == "refused":
+            queues = [entry.target] if entry.kind == "task" else fate.missed_by
+            self._full_until |= dict.fromkeys(queues, self._uptime() + _FULL_FOR)
+        else:
             self._resume_at = self._uptime() + _AFTER_LOSS
         if fate.receipt != "confirmed" and entry.tries >= _TROUBLED and entry.target not in self._reported:
             self._reported.add(entry.target)

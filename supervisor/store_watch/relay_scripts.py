@@ -4,6 +4,7 @@ A script yields a list of requests, and is sent their answers.
 
 When one subscriber's queue is full, the broker refuses an event that the others have, and does not say which queue it
 was. So we count this app's subscribers' queues around an event, and publish it again to each that may have missed it.
+Other apps' queues are unknown to us, so the event is later published once more, for them alone.
 """
 
 from collections import deque
@@ -32,14 +33,14 @@ class Publish(NamedTuple):
 class Fate(NamedTuple):
     row: int
     receipt: Receipt
-    missed_by: Sequence[str] = ()  # the only queues that still lack a refused event. If empty, we cannot tell
+    missed_by: Sequence[str] = ()  # the app's only queues that still lack a refused event. If empty, we cannot tell
 
 
 Script = Generator[Sequence[Count | Publish], list[Any], None]
 Settle = Callable[[Fate], None]
 
 
-def relay_task(row: int, settle: Settle) -> Script:
+def relay_whole(row: int, settle: Settle) -> Script:
     (receipt,) = yield [Publish(row)]
     settle(Fate(row, receipt))
 

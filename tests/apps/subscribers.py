@@ -13,8 +13,9 @@ def note(number: int, padding: str = ""):
     mark("ran", number=number)
 
 
-for name in "running", "stopped", "full":
+for name in "running", "full":
     app.on(happened, name=name)(note)
+app.on(happened, name="stopped", track=True, keep_runs=0)(note)
 task = app.task(note, name="task")
 
 

@@ -27,10 +27,10 @@ def outbox(db):
     return Counter(target for (target,) in db.execute("select target from perennial_outbox"))
 
 
-def publish_within(site, count):
+def publish_within(site, count, first=0):
     site.python(f"""
         with connect() as db:
-            for number in range({count}):
+            for number in range({first}, {first + count}):
                 app.within(db).publish(happened, number=number)
     """)
 
@@ -42,14 +42,19 @@ def another_apps_queue(site, broker):
         channel.exchange_declare("perennial.events", "topic", durable=True)
         channel.queue_declare(queue := f"other-{site.name}", durable=True)
         channel.queue_bind(queue, "perennial.events", f"{site.name}.happened")
-        bodies = iter(lambda: channel.basic_get(queue, auto_ack=True)[2], None)
-        yield lambda: [json.loads(body)["number"] for body in bodies]
+
+        def next_body():
+            return channel.basic_get(queue, auto_ack=True)[2]
+
+        yield lambda: [json.loads(body)["number"] for body in iter(next_body, None)]
         channel.queue_delete(queue)
 
 
-def test_an_event_is_tried_again_only_for_the_subscriber_whose_queue_is_full(site, broker, db):
-    full, stopped = (Topology(site.name).task(job, f"{site.name}.happened").queue for job in ("full", "stopped"))
+def test_each_subscriber_gets_an_event_although_queues_of_two_apps_are_full_together(site, broker, db):
+    event = f"{site.name}.happened"
+    full, stopped = (Topology(site.name).task(job, event).queue for job in ("full", "stopped"))
     faults.limit(broker, full, 2)
+    faults.limit(broker, f"other-{site.name}", 5)
     site.python("""
         from actors import QueueFull
         try:
@@ -63,14 +68,17 @@ def test_an_event_is_tried_again_only_for_the_subscriber_whose_queue_is_full(sit
     with another_apps_queue(site, broker) as numbers:
         publish_within(site, 20)
         host.says(f"a message for {full} waits in the outbox, since its queue refuses it")
-        until(lambda: outbox(db) == {full: 20})
-        assert (faults.depth(broker, stopped), numbers()) == (20, list(range(20)))
-    site.start("--only", "full", host="b")
-    faults.limit(broker, full, 1000)
-    until(lambda: {run["number"] for run in site.marks("ran", job="full")} == set(range(-1, 20)))
-    until(lambda: not outbox(db))
-    assert faults.depth(broker, stopped) == 20
-    assert sorted(run["number"] for run in site.marks("ran", job="running")) == list(range(20))
+        until(lambda: outbox(db) == {full: 20, event: 20})
+        assert (faults.depth(broker, stopped), numbers()) == (20, list(range(5)))
+        faults.limit(broker, f"other-{site.name}", 1000)
+        site.start("--only", "full,stopped", host="b")
+        faults.limit(broker, full, 1000)
+        until(lambda: not outbox(db))
+        assert set(numbers()) >= set(range(5, 20))
+    publish_within(site, 1, first=20)  # it follows all the copies, in each queue
+    for job in "running", "stopped", "full":
+        site.wait_for("ran", job=job, number=20)
+        assert sorted(run["number"] for run in site.marks("ran", job=job) if run["number"] >= 0) == list(range(21))
 
 
 def test_events_leave_the_outbox_in_order_although_two_hosts_relay_it(site, broker, db):

@@ -29,6 +29,7 @@ TAKE = Statement(
 COPY_FOR_QUEUE = Statement(f"""
     insert into $outbox (app, kind, target, details, body, tries, made, due)
     select app, 'task', :queue, details, body, tries, made, due from $outbox where seq = :seq and {_MADE} = :made""")
+KEEP_FOR_OTHER_APPS = Statement(f"update $outbox set kind = 'others' where {_TAKEN}", batch="seq bigint, made bigint")
 DELETE = Statement(f"delete from $outbox where {_TAKEN}", batch="seq bigint, made bigint")
 # After its first two tries a row keeps its place, so that a lost connection changes no order. Then the waits grow, so
 # that a full queue's messages do not crowd out the others. They also differ, to part a row from one that the broker

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
@@ -183,16 +184,41 @@ def _as_replayed(details: str | None) -> str | None:
         return details
 
 
+@dataclass
+class _ToDrop:
+    """Runs that are to be dropped, once the runs that are dead only because of them have been."""
+
+    runs: list[tuple[str, str]]  # each one's job and id
+    after: tuple[str, str] = ("", "")  # the last of their failed waits that has been dealt with
+
+
 def drop(db: Database, job: str, ids: Sequence[str]) -> int:
     """Lets runs that have ended be pruned, and deletes their letters. Gives how many of these ids that was.
 
-    The runs that are dead only because they waited for these go with them.
+    The runs that are dead only because they waited for these go with them, and so on. There can be any number, so it
+    takes many small transactions. Those runs go first, so that a drop which is interrupted can be repeated.
     """
-    with db.transaction():
-        db.lock(joins.LOCK)
-        dropped = db.execute(tables.runs.DROP, job=job, ids=list(ids))
-        for each in {each for each, _ in dropped}:
-            its_ids = [id for of_job, id in dropped if of_job == each]
-            db.queue(tables.letters.DELETE_OF_RUNS, job=each, ids=its_ids)
-            once.settle(db, each, its_ids)
-    return len({id for each, id in dropped if each == job}.intersection(ids))
+    ended = db.execute(tables.runs.FIND_ENDED, job=job, ids=list(ids), states=list(status.ENDINGS))
+    stack = [_ToDrop([(job, id) for id, _, _ in ended])]
+    while stack:
+        with db.transaction():
+            db.lock(joins.LOCK)
+            top = stack[-1]
+            values = {"awaited": top.after[0], "waiter": top.after[1], "most": sql.MOST_ROWS}
+            page = db.execute(tables.waits.FAILED, ids=[id for _, id in top.runs], **values)
+            if waiters := {(of_job, waiter) for _, waiter, of_job, goes_too in page if goes_too}:
+                stack.append(_ToDrop(sorted(waiters)))
+            elif len(page) == sql.MOST_ROWS:
+                top.after = page[-1][:2]
+            else:
+                _drop_these(db, stack.pop().runs)
+    return len(ended)
+
+
+def _drop_these(db: Database, runs: list[tuple[str, str]]) -> None:
+    """One that has been retried meanwhile is left alone."""
+    for job in sorted({job for job, _ in runs}):
+        found = db.execute(tables.runs.DROP, job=job, ids=[id for of_job, id in runs if of_job == job])
+        ids = [id for (id,) in found]
+        db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=ids)
+        once.settle(db, job, ids)

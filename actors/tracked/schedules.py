@@ -10,7 +10,7 @@ from actors.formats import Unreadable
 from actors.protocol.orders import Orders
 from actors.store import once, tables
 from actors.store.database import Database
-from actors.store.sql import Rows, Script
+from actors.store.sql import MOST_BYTES, Rows, Script
 from actors.tracked import rules
 from actors.tracked.rows import Details
 from actors.tracked.status import ScheduleStatus
@@ -82,7 +82,7 @@ def order(db: Database, job: str, name: str, what: Literal["pause", "resume", "t
 def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator[list[Stored]]:
     """A job's schedules by name: those of one scope, or else all. `use` calls a function with the database."""
     suffix = "" if scope is None else scopes.qualified("", scope)
-    values = {"job": job, "suffix": suffix, "most": _PAGE, "after": rules.ID_PREFIX}
+    values = {"job": job, "suffix": suffix, "most": _PAGE, "bytes": MOST_BYTES, "after": rules.ID_PREFIX}
     while rows := use(lambda db: db.execute(tables.listings.SCHEDULES, **values)):
         page = [_read(job, header, columns) for columns in rows]
         yield [each for each in page if scope in (None, each.status.scope)]

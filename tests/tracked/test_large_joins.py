@@ -1,12 +1,13 @@
 """The supervisor's one thread for the store resolves joins, and relays the outbox between their steps."""
 
 import contextlib
+from unittest import mock
 
 import pytest
 
 from actors.broker.messages import Envelope
 from actors.broker.topology import Topology
-from actors.store import outbox
+from actors.store import once, outbox, sql
 from actors.store.postgres import PostgresConnection
 from actors.store.sql import MOST_ROWS
 from actors.store.store import Store
@@ -61,3 +62,25 @@ def test_another_jobs_send_is_relayed_while_joins_of_many_parts_are_resolved(sit
         db.play(outbox.add(Topology(site.name).task("plain"), [Envelope(b"{}", "sent meanwhile", 0)]))
         site.wait_for("plain")
         assert db.execute("select 1 from $waits where state = 'new' or state = 'open' limit 1")
+
+
+def test_a_drop_takes_its_dead_joins_along_in_bounded_steps_and_can_be_repeated(store_url, monkeypatch):
+    monkeypatch.setattr(sql, "MOST_ROWS", 10)
+    with contextlib.closing(Store(store_url, "app")) as db:
+        add_joins(db, 35, 1)
+        db.play(runs.add("last", [runs.NewRun(Envelope(b"{}", "last", 0))], runs.After(("join3", "join34"), False)))
+        db.execute("update $runs set state = 'dead', keep = null where job = 'job'")
+        while upkeep.look(db, [], 0).has_joins:
+            joins.resolve(db)
+
+        def kept():
+            return {id for (id,) in db.execute("select id from $runs where state = 'dead' and keep is null")}
+
+        assert len(kept()) == 37
+        interrupting = mock.patch.object(once, "settle", side_effect=[None, None, KeyboardInterrupt])
+        with interrupting, pytest.raises(KeyboardInterrupt):
+            runs.drop(db, "job", ["part0"])
+        assert "part0" in kept()
+        assert 37 - 20 <= len(kept()) < 37
+        assert runs.drop(db, "job", ["part0"]) == 1
+        assert not kept()

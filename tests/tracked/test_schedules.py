@@ -1,9 +1,14 @@
 """Schedules that are made at run time."""
 
+import contextlib
 from itertools import pairwise
 
 import pytest
 
+from actors.arguments import Payload
+from actors.store.sql import MOST_BYTES
+from actors.store.store import Store
+from actors.tracked import schedules
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
@@ -129,3 +134,11 @@ def test_a_bad_schedule_is_refused_before_anything_is_stored(offline, tmp_path):
     expected = ["61", "Mars/Olympus", "exactly one of", "Did you mean 'account'", "no option 'args'", "schedule's name"]
     assert [words in error for words, error in zip(expected, errors, strict=True)] == [True] * 6
     assert not (tmp_path / "store.sqlite3").exists()
+
+
+def test_a_page_of_schedules_is_bounded_in_bytes(store_url):
+    with contextlib.closing(Store(store_url, "app")) as db:
+        for name in "abc":
+            db.play(schedules.put("job", name, "{}", Payload(bytes(MOST_BYTES // 2), None), None))
+        pages = list(schedules.pages(lambda ask: ask(db), "job", ""))
+    assert [[each.status.name for each in page] for page in pages] == [["a", "b"], ["c"]]

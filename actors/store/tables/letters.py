@@ -27,6 +27,11 @@ ADD = Statement(
 DELETE_OF_RUNS = Statement(
     "delete from $letters where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null"
 )
+# The row of a letter that has no body is missing only if someone has deleted it by hand.
+DELETE_WITHOUT_RUNS = Statement("""
+    delete from $letters as letters
+    where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null
+        and (select 1 from $runs where id = letters.message_id and job = :job and app = :app) is null""")
 UNANNOUNCED = Statement("""
     select id, coalesce(
         length(body), (select length(body) from $runs where id = message_id and job = letters.job and app = :app), 0)

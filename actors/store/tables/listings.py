@@ -56,13 +56,19 @@ FAILED_PARTS = Statement("""
 
 _SCHEDULES = "from $runs where app = :app and kind = 'schedule'"
 NEXT_JOB_WITH_SCHEDULES = Statement(f"select job {_SCHEDULES} and job > :after order by job limit 1")
-_OF_JOB = f"select id, rule, record, switch, paused, state, due, sent, body, details {_SCHEDULES} and job = :job"
+_SCHEDULE_COLUMNS = "id, rule, record, switch, paused, state, due, sent, body, details"
+_OF_JOB = f"select {_SCHEDULE_COLUMNS} {_SCHEDULES} and job = :job"
 # The id of a schedule in a scope ends in a space: see `actors/scopes.py`. With the `:suffix` of a scope, this leaves
 # out the ids of the other scopes.
 SCHEDULES = Statement(f"""
-    {_OF_JOB} and id > :after
-        and (id not like '% ' or substr(id, length(id) - length(:suffix) + 1) = :suffix)
-    order by id limit :most""")
+    select {_SCHEDULE_COLUMNS} from $runs where $row $one_of($rows(
+        select address from (
+            select address, sum(size) over (order by id rows unbounded preceding) - size as bytes_before from (
+                select $row as address, id, length(body) as size {_SCHEDULES} and job = :job and id > :after
+                    and (id not like '% ' or substr(id, length(id) - length(:suffix) + 1) = :suffix)
+                order by id limit :most) as page) as counted
+        where bytes_before < :bytes))
+    order by id""")
 SCHEDULE_WITH_ID = Statement(f"{_OF_JOB} and id = :id")
 # In every scope and letter case, which no index can serve.
 SCHEDULES_NAMED = Statement(f"""

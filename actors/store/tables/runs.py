@@ -265,17 +265,7 @@ RETRY = Statement(
     where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id""",
     batch="id text, state text, details text",
 )
-# With them go the runs that are dead only because they waited for these, and so on.
-DROP = Statement("""
-    with recursive dropped (id, job) as (
-        select id, job from $runs where id $among(:ids) and job || '' = :job and app || '' = :app and ended + 0 > 0
-        union
-        select waits.waiter, waits.job from dropped join $waits as waits on waits.awaited = dropped.id
-        where waits.state = 'failed' and waits.app || '' = :app
-            and (select blocked from $runs where id = waits.waiter and job = waits.job and app = :app) = 1)
-    update $runs set keep = 0
-    where id $one_of($rows(select id from dropped)) and (id, job) in (select id, job from dropped) and app || '' = :app
-    returning job, id""")
+DROP = Statement(f"update $runs set keep = 0 where {AMONG} and ended + 0 > 0 returning id")
 
 # Spare lines
 

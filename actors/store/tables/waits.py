@@ -31,6 +31,16 @@ WAITERS = Statement(f"""
          limit 1),
         $now
     from $runs as runs where id $among(:ids) and app || '' = :app""")
+# One page of the runs whose waits for these have failed. With each: whether it is dead for that reason alone, and has
+# not been dropped.
+FAILED = Statement("""
+    select awaited, waiter, job,
+        (select blocked = 1 and keep is null from $runs where id = waits.waiter and job = waits.job and app = :app)
+    from (
+        select awaited, waiter, job from $waits
+        where awaited $among(:ids) and state = 'failed' and app || '' = :app and (awaited, waiter) > (:awaited, :waiter)
+        order by awaited, waiter limit :most) as waits
+    order by awaited, waiter""")
 DELETE = Statement("""
     delete from $waits where $row $one_of($rows(
         select $row from $waits where waiter $among(:ids) and job = :job and app = :app limit :most))

@@ -89,9 +89,10 @@ class StoredLetters:
             for job, chosen in batch.items():
                 with db.transaction():
                     of_runs, others = self._lock_and_find(chosen)
-                    runs.drop(db, job, of_runs)
                     once.settle(db, job, list(others.values()), self._keep_keys.get(job))
-                    db.queue(tables.letters.DELETE, ids=[letter.id for letter in chosen])
+                    db.queue(tables.letters.DELETE, ids=list(others))
+                runs.drop(db, job, of_runs)
+                db.execute(tables.letters.DELETE_WITHOUT_RUNS, job=job, ids=of_runs)
                 tally.done += len(of_runs) + len(others)
                 has_dropped_runs |= bool(of_runs)
         while has_dropped_runs and pruning.prune_runs(db):

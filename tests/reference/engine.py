@@ -166,6 +166,9 @@ class Engine:
         for route, message in messages:
             self.broker.publish(route, message)
 
+    def after_send(self):
+        pass
+
     def store(self, app):
         return self
 

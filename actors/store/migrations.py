@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from actors.broker.messages import new_id
 from actors.errors import PerennialError, StoreUnavailable
@@ -47,10 +48,17 @@ def migrate(db: Database) -> None:
         db.play(_take_steps(db.dialect, db.location))
 
 
+def format_and_id(db: Database) -> tuple[int, str]:
+    """For a command. It makes no file and no table. The format is 0 if there is no store."""
+    if not (db.is_postgres or Path(db.location).exists()):
+        return 0, ""
+    with _explaining_locks(db):
+        return db.play(version_of(db.dialect, db.location))
+
+
 def has_current_tables(db: Database) -> bool:
     """For a command. It refuses a store of an earlier format, which that release's supervisors may be using."""
-    with _explaining_locks(db):
-        version, _ = db.play(version_of(db.dialect, db.location))
+    version, _ = format_and_id(db)
     if 0 < version < len(STEPS):
         raise PerennialError(
             f"The store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Start a"

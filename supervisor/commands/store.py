@@ -3,16 +3,15 @@
 import contextlib
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 from actors import App
 from actors.errors import PerennialError
 from actors.store import copies, losses
 from actors.store.copies import Work
-from actors.store.database import Database, check, is_postgres, label
+from actors.store.database import Database, check, label
 from actors.store.formats import STEPS
 from actors.store.identity import DISARMED
-from actors.store.migrations import has_current_tables, migrate, version_of
+from actors.store.migrations import format_and_id, has_current_tables, migrate
 from actors.store.store import GuardedStore
 from supervisor.commands import running_app
 from supervisor.commands.output import note, print_json, print_wrapped
@@ -27,11 +26,14 @@ def _existing(app: App) -> Iterator[tuple[Database, int, str]]:
     """Also gives its format and id. It makes no file and no table."""
     check(location := app.settings.store())
     with contextlib.closing(Database(location, app.name)) as db:
-        exists = is_postgres(location) or Path(location).exists()
-        version, id = db.play(version_of(db.dialect, location)) if exists else (0, "")
+        version, id = format_and_id(db)
         if not version:
-            raise PerennialError(f"There is no store at {label(location)}. Check --store or STORE_URL.")
+            raise _no_store(location)
         yield db, version, id
+
+
+def _no_store(location: str) -> PerennialError:
+    return PerennialError(f"There is no store at {label(location)}. Check --store or STORE_URL.")
 
 
 def _show(arguments: Namespace, as_json: dict[str, object], text: str) -> int:
@@ -113,12 +115,10 @@ def adopt(arguments: Namespace) -> int:
 def acknowledge(arguments: Namespace) -> int:
     app, _ = running_app.find(arguments)
     check(location := app.settings.store())
-    if losses.remembered(app.name, location):  # then a store that is missing is a loss, and a new one is made below
-        with contextlib.closing(Database(location, app.name)) as db:
-            has_current_tables(db)  # it refuses one that is not upgraded
-    else:
-        with _existing(app) as (db, _, _):
-            has_current_tables(db)
+    with contextlib.closing(Database(location, app.name)) as db:
+        # If this host has used a store that is missing now, that is the loss, and an empty one is made below.
+        if not (has_current_tables(db) or losses.remembered(app.name, location)):
+            raise _no_store(location)
     with contextlib.closing(GuardedStore(location, app.name)) as store:
         count = losses.acknowledge(store)
     text = f"The loss is acknowledged, and {label(location)} is the store." if count else "No loss is known."

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 from actors import App
 from actors.broker.notifying import send_wake_up
@@ -12,7 +11,7 @@ from actors.protocol.fleet_messages import HostReport, LetterStore
 from actors.protocol.specs import AppSpec
 from actors.store import tables
 from actors.store.database import Database, check, is_postgres, label
-from actors.store.migrations import has_current_tables, version_of
+from actors.store.migrations import format_and_id, has_current_tables
 from supervisor.commands.broker import connect, connect_to
 from supervisor.commands.fleet import Fleet
 from supervisor.config import find_job
@@ -41,8 +40,7 @@ def _open(app: App) -> Database:
         raise NoStore("No store is named. Give the supervisors' --store or STORE_URL.") from None
     check(location)
     db = Database(location, app.name)
-    exists = is_postgres(location) or Path(location).exists()
-    if not (exists and has_current_tables(db)):
+    if not has_current_tables(db):
         db.close()
         raise NoStore(
             f"{label(location)} has never held a tracked run. If the supervisors use another store, give their --store"
@@ -132,7 +130,5 @@ def check_same_store(app: App, theirs: Sequence[LetterStore] | None = None) -> N
 
 
 def _id_of(location: str) -> str:
-    if not (is_postgres(location) or Path(location).exists()):
-        return ""
     with contextlib.closing(Database(location, "")) as db:
-        return db.play(version_of(db.dialect, location))[1]
+        return format_and_id(db)[1]

@@ -31,7 +31,11 @@ class Peers:
     def with_another_store(self, own: tuple[float, str], now: float) -> str | None:
         """Names a host that was already using a different store when this host began to use its own."""
         for report, at in self._heard.values():
-            if now - at <= SILENT and report.store and report.store[1] != own[1] and report.store < own:
+            # A host whose actors have slept since the store was replaced has the new id only from its supervisor.
+            has_ours = report.letter_store is not None and report.letter_store.id == own[1]
+            if now - at > SILENT or has_ours:
+                continue
+            if report.store and report.store[1] != own[1] and report.store < own:
                 return report.host
         return None
 

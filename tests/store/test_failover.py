@@ -58,7 +58,7 @@ def test_a_run_whose_own_host_finds_it_unclaimed_never_overlaps_itself_and_ends_
     promote()
     host.says("the store is back")
     with psycopg.connect(site.env["STORE_URL"], autocommit=True) as db:
-        until(lambda: db.execute("select from perennial_runs where state = 'running'").fetchall())
+        until(lambda: db.execute("select from perennial.perennial_runs where state = 'running'").fetchall())
     assert result(site) == "a"
     assert [mark["what"] for mark in site.marks()] in (["start", "end"], ["start", "raised", "start", "end"])
     assert "KeyError" not in host.log

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from actors.store import copies, losses
-from actors.store.database import Database, is_postgres, label
+from actors.store.database import Database, label
 from actors.store.examine import tables_beside
 from actors.store.formats import STEPS
 from actors.store.identity import lost_stores
-from actors.store.migrations import version_of
+from actors.store.migrations import format_and_id
 from actors.store.placement import OWN
 from supervisor.commands.doctor.findings import Finding, some_of
 
@@ -22,25 +22,17 @@ _PUBLICATIONS = """
 
 def check(app: str, location: str) -> Iterator[Finding]:
     """It changes nothing."""
-    remembered = losses.remembered(app, location)
-    if not (is_postgres(location) or Path(location).exists()):
-        if remembered:
-            yield _problem(losses.describe(location))
-        return
     with contextlib.closing(Database(location, app)) as db:
-        if trouble := _copy_or_loss(db, remembered):
-            yield _problem(trouble)
-        yield from _alembic(db)
+        if trouble := _copy_or_loss(db, losses.remembered(app, location)):
+            yield Finding("store", "problem", f"{trouble[0].upper()}{trouble[1:]}.")
+        if db.is_postgres or Path(location).exists():
+            yield from _alembic(db)
         if db.is_postgres:
             yield from _publications(db)
 
 
-def _problem(text: str) -> Finding:
-    return Finding("store", "problem", f"{text[0].upper()}{text[1:]}.")
-
-
 def _copy_or_loss(db: Database, remembered: str) -> str:
-    version, id = db.play(version_of(db.dialect, db.location))
+    version, id = format_and_id(db)
     if version < len(STEPS):
         return losses.describe(db.location) if lost_stores([remembered], id) else ""
     found = copies.standing(db)

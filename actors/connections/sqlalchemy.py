@@ -86,7 +86,7 @@ def _kind_of_driver(dialect: Dialect) -> type[Transaction]:
         raise other_vendor(dialect.name)
     if dialect.driver not in _DRIVERS:
         raise UsageError(
-            f"Nothing was written, since we cannot tell whether {dialect.driver} has a transaction open. Use an engine"
-            f" with one of these drivers: {', '.join(_DRIVERS)}."
+            f"We cannot tell whether {dialect.driver} has a transaction open, so we write nothing on its connections."
+            f" Use an engine with one of these drivers: {', '.join(_DRIVERS)}."
         )
     return _DRIVERS[dialect.driver]

@@ -17,6 +17,7 @@ from sqlalchemy.orm import sessionmaker
 from actors import App, StoreUnavailable, UsageError
 from actors.store.database import Database, label
 from actors.store.store import Store
+from supervisor.commands.doctor import host
 from supervisor.private_broker.ports import Port
 
 PASSWORD = "p@ss /+%"
@@ -147,17 +148,13 @@ def failing_creator():
     raise ConnectionError(PASSWORD)
 
 
-async def async_creator():
-    raise ConnectionError(PASSWORD)
-
-
 REFUSED = {
     "creator": (lambda: engine_for("psycopg", creator=failing_creator), "creator="),
     "a creator that works": (
         lambda: sqlalchemy.create_engine("sqlite:///shop.db", creator=lambda: sqlite3.connect(":memory:")),
         "creator=",
     ),
-    "async_creator": (lambda: engine_for("asyncpg", async_creator=async_creator), "async_creator="),
+    "async_creator": (lambda: engine_for("asyncpg", async_creator=failing_creator), "async_creator="),
     "a pool": (lambda: engine_for("psycopg", pool=sqlalchemy.QueuePool(failing_creator)), "pool="),
     "a password function": (lambda: engine_for("asyncpg", connect_args={"password": lambda: ""}), "as its password"),
     "an SSLContext": (
@@ -207,6 +204,35 @@ def test_the_command_line_says_what_to_change_about_an_engine(offline, command):
     assert "do_connect listener" in printed
     assert "Traceback" not in printed
     assert "first-secret" not in printed
+
+
+def doctors_findings(engine, monkeypatch):
+    monkeypatch.setattr(host, "check_same_store", lambda _: None)  # which asks the broker
+    app = app_with(engine)
+    return [(each.result, each.text) for each in host.check(app, app.spec()) if each.check == "engine"]
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "asyncpg"])
+def test_doctor_finds_nothing_about_a_plain_engine(postgres, driver, monkeypatch):
+    engine = engine_for(driver, postgres.database(), poolclass=sqlalchemy.NullPool)
+    assert doctors_findings(engine, monkeypatch) == [("ok", "We connect as it does.")]
+
+
+@pytest.mark.parametrize(
+    ("statement", "options", "expected", "fix"),
+    [
+        ("set role pg_monitor", {}, "warning", "-c role=pg_monitor"),
+        ("set search_path = information_schema", {}, "warning", "-c search_path=information_schema"),
+        ("select 1", {"isolation_level": "AUTOCOMMIT"}, "warning", "Turn its autocommit off"),
+        ("select 1 / 0", {}, "problem", "raised DataError. Check its listeners"),
+    ],
+)
+def test_doctor_finds_how_an_engines_connections_differ(postgres, monkeypatch, statement, options, expected, fix):
+    engine = engine_for("psycopg", postgres.database(), poolclass=sqlalchemy.NullPool, **options)
+    sqlalchemy.event.listen(engine, "connect", lambda driver, _: (driver.execute(statement), driver.commit()))
+    ((result, text),) = doctors_findings(engine, monkeypatch)
+    assert result == expected
+    assert fix in text
 
 
 def test_each_spelling_of_a_sqlite_file_names_it(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from actors.protocol.specs import AppSpec
 from actors.settings import state_folder
 from actors.store.database import is_postgres, label
 from actors.store.examine import examine
-from supervisor.commands.doctor import store
+from supervisor.commands.doctor import engine, store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
 from supervisor.commands.store_access import check_same_store
 from supervisor.processes.file_limit import descriptors_needed
@@ -46,6 +46,7 @@ def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
     yield from store.check(app.name, location)
     if is_postgres(location):
         yield compare_clock("the store's", found.clock_ahead, 1)
+        yield from engine.check(app, location)
     elif app.settings.broker is not None:
         yield Finding("store", "warning", "A SQLite file serves one host. For more, give all a postgresql:// URL.")
 

@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
+from actors.importing import IS_IMPORTING
 from actors.settings import Settings
 from actors.store import migrations, sql
 from actors.store.database import Database, check, is_postgres, label
 from actors.store.pool import Pool
 from actors.store.sql import PlainScript, Script, Statement
+from actors.store.store import Store
 from actors.tracked.waiting import Waits
 
 T = TypeVar("T")
@@ -52,11 +54,16 @@ class Client:
 
     def use(self, function: Callable[[Database], T]) -> T:
         """The function must be safe to repeat. `Pool.use` says when it is."""
+        if IS_IMPORTING.get():
+            with contextlib.closing(Store(self._location, self._app)) as db:
+                return function(db)
         self._keep_running()
         return self._pool.use(function)
 
     def wake(self, jobs: Iterable[str], delays: Iterable[float] = (0,)) -> None:
         """Tells the supervisors that there is work. If that fails, their poll finds it."""
+        if IS_IMPORTING.get():
+            return
         with self._lock:
             self._to_wake += [(time.monotonic() + delay, frozenset(jobs)) for delay in delays]
         self._keep_running()

@@ -15,6 +15,7 @@ from typing import Any
 import actors
 from actors import App
 from actors.errors import UsageError, did_you_mean
+from actors.importing import importing
 from actors.protocol.specs import AppSpec
 from supervisor.processes import app_checks
 
@@ -49,7 +50,7 @@ def load(target: str) -> tuple[App, AppSpec]:
     if not all(name.split(".")):
         raise UsageError(f"{target!r} names no app. Give a file such as tasks.py, or a module such as shop.tasks.")
     try:
-        with _distrusting_fresh_bytecode():
+        with _distrusting_fresh_bytecode(), importing():
             module = importlib.import_module(name)
     except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.") and not file:
@@ -102,7 +103,8 @@ def _explain(error: BaseException, place: str) -> BadApp:
         frames, text = [*frames, (error.filename or "<", error.lineno)], f"{type(error).__name__}: {error.msg}"
     users = [(file, line) for file, line in frames if not file.startswith(_NOT_THE_USERS)]
     where = f"{users[-1][0]}:{users[-1][1]}" if users else place
-    return BadApp(f"{where}: {text}", [file for file, _ in users])
+    notes = getattr(error, "__notes__", [])
+    return BadApp("\n".join([f"{where}: {text}", *notes]), [file for file, _ in users])
 
 
 def source_files() -> list[str]:

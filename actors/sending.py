@@ -61,17 +61,20 @@ class Destination(Protocol):
 class Framework(Protocol):
     """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
 
-    def connection(self) -> object: ...
-    def put_off(self, function: Callable[[], None]) -> bool: ...
-    async def in_thread(self, function: Callable[[], T]) -> T: ...
+    def write(self, write: Callable[[object], None]) -> None:
+        """Calls it now, or after a commit. It is given the connection to write on, or None for ours."""
+
+    def change_schedule(self, change: Callable[[object], T]) -> T | None:
+        """The same, for a write that has a result. Gives None if that is not known yet."""
+
+    async def in_thread(self, function: Callable[[], T]) -> T:
+        """Calls it on the thread that has the caller's transaction."""
+
+    def enter_event_loop(self) -> None:
+        """Is called on the event loop, just before an async handler starts."""
 
 
-def _connection(app: "App", options: "SendOptions") -> object:
-    """The user's connection that a write goes on, or None."""
-    return app.framework.connection() if options.db is None and app.framework else options.db
-
-
-async def _in_thread(app: "App", function: Callable[[], T]) -> T:
+async def in_thread(app: "App", function: Callable[[], T]) -> T:
     import asyncio
 
     return await (app.framework.in_thread if app.framework else asyncio.to_thread)(function)
@@ -173,10 +176,11 @@ class Send:
 
     def now(self) -> list[str]:
         """Gives the ids."""
-        db, framework = _connection(self._app, self._options), self._app.framework
         with self._headers() as headers:
-            if not (db is None and framework and framework.put_off(lambda: self._write(None, headers))):
-                self._write(db, headers)
+            if self._options.db is None and self._app.framework:
+                self._app.framework.write(lambda db: self._write(db, headers))
+            else:
+                self._write(self._options.db, headers)
         self._app.destination.after_send()
         return self.ids
 
@@ -196,7 +200,7 @@ class Send:
 
     async def soon(self) -> list[str]:
         if self._options.db is None:
-            return await _in_thread(self._app, self.now)
+            return await in_thread(self._app, self.now)
         with self._headers() as headers:
             await self._to_store(headers).soon(self._options.db, self._method)
         await self._app.destination.after_send_async()
@@ -323,21 +327,26 @@ class Sender(Generic[P]):
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Makes or changes a schedule. With the same values as before, its next slot does not move."""
-        self._scheduling(name, options).now(_connection(self._task.app, self._options), "schedule")
+        self._change_schedule(self._scheduling(name, options), "schedule")
 
     async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         if self._options.db is None:
-            return await _in_thread(self._task.app, lambda: self.schedule(name, **options))
+            return await in_thread(self._task.app, lambda: self.schedule(name, **options))
         return await self._scheduling(name, options).soon(self._options.db, "schedule")
 
     def unschedule(self, name: ScheduleName) -> bool:
         """Says whether there was such a schedule. A run that is under way finishes."""
-        return self._unscheduling(name).now(_connection(self._task.app, self._options), "unschedule")
+        return bool(self._change_schedule(self._unscheduling(name), "unschedule"))
 
     async def unschedule_async(self, name: ScheduleName) -> bool:
         if self._options.db is None:
-            return await _in_thread(self._task.app, lambda: self.unschedule(name))
+            return await in_thread(self._task.app, lambda: self.unschedule(name))
         return await self._unscheduling(name).soon(self._options.db, "unschedule")
+
+    def _change_schedule(self, write: "Write[T]", method: str) -> T | None:
+        if self._options.db is None and (framework := self._task.app.framework):
+            return framework.change_schedule(lambda db: write.now(db, method))
+        return write.now(self._options.db, method)
 
     def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "Write[None]":
         from actors.tracked.writing import scheduling

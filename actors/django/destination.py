@@ -1,12 +1,13 @@
 """Keeps a project's test run away from its broker and its store, as Django keeps it from its mail server."""
 
-import functools
-import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from actors.broker.messages import Message
 from actors.broker.topology import Route
+from actors.django.transactions import in_transactions, tells_of_its_commit
+from actors.django.under_test import current_test, is_testing
 from actors.errors import UsageError
 from actors.sending import StoreAccess, ToBroker
 
@@ -19,18 +20,14 @@ if TYPE_CHECKING:
     from actors.tracked.status import RunStatus
 
 T = TypeVar("T")
-
-
-def is_testing() -> bool:
-    """Whether `setup_test_environment` is in force, as it is under `manage.py test` and pytest-django.
-
-    The documented sign, `mail.outbox`, will not do: a mail backend can make that in production.
-    """
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+_ONLY_IN_A_SANDBOX = "In a test, jobs run only in a sandbox. Send and wait inside `with Sandbox(app)`."
+_NOT_WHILE_LOCKED = "On SQLite, no run can start or end while this transaction is open. Wait after the atomic() block."
 
 
 class UnlessTesting(ToBroker, frozen=True):
     """In a test run, what is sent outside a sandbox is checked and then goes nowhere."""
+
+    sqlite_alias: str | None = None  # of the database that is the store, if that is a SQLite file
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         if not is_testing():
@@ -41,29 +38,52 @@ class UnlessTesting(ToBroker, frozen=True):
             super().trigger(loop)
 
     def store(self, app: "App") -> StoreAccess:
-        return _in_memory(app.name) if is_testing() else super().store(app)
+        if is_testing():
+            return _store_of_this_test(app.name)
+        if connection := self._locking_the_store():
+            from actors.django.locked_file import LockedFile
+
+            return LockedFile(super().store(app), connection, self.settings.store(), app.name)
+        return super().store(app)
+
+    def _locking_the_store(self) -> Any:
+        """This thread's connection to the store's SQLite file, if it is inside `atomic()`."""
+        if self.sqlite_alias is None or self.settings.named_store != self.settings.app_store:
+            return None
+        found = (each for each in in_transactions() if each.alias == self.sqlite_alias)
+        return next(filter(tells_of_its_commit, found), None)
 
     def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
-        return _if_ended(task, id) if is_testing() else super().wait(task, id, limit)
+        if is_testing():
+            return _if_ended(task, id, _ONLY_IN_A_SANDBOX)
+        if self._locking_the_store():
+            return _if_ended(task, id, _NOT_WHILE_LOCKED)
+        return super().wait(task, id, limit)
 
     async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
-        return _if_ended(task, id) if is_testing() else await super().wait_async(task, id, limit)
+        if is_testing():
+            return _if_ended(task, id, _ONLY_IN_A_SANDBOX)
+        return await super().wait_async(task, id, limit)
 
 
-def _if_ended(task: "Task[Any, Any]", id: str) -> "RunStatus[Any]":
+def _if_ended(task: "Task[Any, Any]", id: str, why_not: str) -> "RunStatus[Any]":
     if not (status := task.status(id)).has_ended:
-        raise UsageError("In a test, jobs run only in a sandbox. Send and wait inside `with Sandbox(app)`.")
+        raise UsageError(why_not)
     return status
 
 
 class _InMemory:
     """A store whose rows can be asked after, and which nothing runs."""
 
-    def __init__(self, app: str) -> None:
+    def __init__(self, app: str, test: object) -> None:
         from actors.store.database import IN_MEMORY
         from actors.store.store import Store
 
         self._db = Store(IN_MEMORY, app)
+        self.test = test
+
+    def close(self) -> None:
+        self._db.close()
 
     def use(self, function: "Callable[[Database], T]") -> T:
         return function(self._db)
@@ -76,4 +96,17 @@ class _InMemory:
     def prepare(self) -> None: ...
 
 
-_in_memory = functools.cache(_InMemory)
+_in_memory: _InMemory | None = None
+_replacing = threading.Lock()
+
+
+def _store_of_this_test(app: str) -> _InMemory:
+    """Each test starts with an empty one."""
+    global _in_memory
+    test = current_test()
+    with _replacing:
+        if _in_memory is None or _in_memory.test != test:
+            if _in_memory:
+                _in_memory.close()
+            _in_memory = _InMemory(app, test)
+        return _in_memory

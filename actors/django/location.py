@@ -1,5 +1,6 @@
 """An entry of `DATABASES` as the location of a store."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -27,7 +28,7 @@ def _url(entry: dict[str, Any]) -> str:
     given |= {name.lower(): entry[name] for name in ("USER", "PASSWORD", "HOST", "PORT") if entry[name]}
     if role := entry["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
-        given["options"] = f"{given.get('options', '')} -c role={escaped}".strip()
+        given["options"] = f"{given.get('options', os.environ.get('PGOPTIONS', ''))} -c role={escaped}".strip()
     # Messages name a store by what stands before the `?`, so a plain host goes there, and the login does not.
     place = ""
     if (host := str(given.get("host", ""))) and not {",", ":"} & set(f"{host}{given.get('port', '')}"):

@@ -8,6 +8,7 @@ from importlib import import_module
 import django
 from django.apps import apps
 from django.conf import settings
+from django.core.checks import run_checks
 from django.db import connections
 
 from actors.errors import UsageError
@@ -24,6 +25,13 @@ app = import_module("actors.django.project").app
 # A task may be declared in any module that the views import.
 if urls := getattr(settings, "ROOT_URLCONF", None):
     import_module(urls)
+
+# Neither a supervisor nor `doctor` goes through Django's command line, which would have run these.
+for found in run_checks(tags=["perennial"]):
+    if found.is_serious() and not found.is_silenced():
+        raise UsageError(f"{found.msg} {found.hint or ''}".strip())
+
+app.framework.write_schedules_from_the_start()
 
 # Actors are forked from this process, and must not share a connection that a query at import has opened.
 for connection in connections.all(initialized_only=True):

@@ -12,9 +12,10 @@ from actors.django.connections import looked_after
 from actors.django.destination import UnlessTesting
 from actors.django.location import store_of
 from actors.django.transactions import Transactions
+from actors.django.under_test import management_command
 from actors.errors import UsageError, did_you_mean
 
-_KEYS = ("NAME", "BROKER", "DATABASE", "DEFAULTS", "MODULES")
+_KEYS = ("NAME", "BROKER", "DATABASE", "DEFAULTS", "SCOPE", "MODULES", "EXCLUDE")
 
 
 class ProjectApp(App):
@@ -24,26 +25,46 @@ class ProjectApp(App):
         given = (
             {str(key).strip().upper(): value for key, value in setting.items()} if isinstance(setting, Mapping) else {}
         )
-        for key in given.keys() - _KEYS:
-            raise UsageError(f"The setting PERENNIAL has no key {key!r:.60}. {did_you_mean(key, _KEYS)}")
+        self.unknown_keys = [
+            f"The setting PERENNIAL has no key {key!r:.60}. {did_you_mean(key, _KEYS)}"
+            for key in sorted(given.keys() - _KEYS)
+        ]
+        # `check` lists them all. No other process may start, since a web server runs no checks.
+        if self.unknown_keys and (management_command() != "check" or "NAME" not in given):
+            raise UsageError(self.unknown_keys[0])
         if "NAME" not in given:
             raise UsageError('Name the app in your settings, as in PERENNIAL = {"NAME": "shop"}.')
         alias = given.get("DATABASE", DEFAULT_DB_ALIAS)
         if alias is not None and alias not in list(connections):
             hint = did_you_mean(str(alias), list(connections))
             raise UsageError(f'PERENNIAL["DATABASE"] is {alias!r:.60}, which is not in DATABASES. {hint}')
-        modules = given.get("MODULES", ())
-        self.modules = modules.replace(",", " ").split() if isinstance(modules, str) else modules
-        if not isinstance(self.modules, list | tuple) or not all(isinstance(each, str) for each in self.modules):
-            raise UsageError('PERENNIAL["MODULES"] must be a list of names, such as ["shop.emails"].')
+        self.modules = _names(given, "MODULES")
+        self.excluded = _names(given, "EXCLUDE")
         store = None if alias is None else store_of(connections[alias])
         if store and hasattr(connections[alias], "transaction_modes"):
             # Beside a second writer, a SQLite transaction that reads and then writes would fail at once, not wait.
             connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
-        super().__init__(given["NAME"], broker=given.get("BROKER"), store=store, defaults=given.get("DEFAULTS"))
-        self.destination = UnlessTesting(self.settings)
-        self.framework = Transactions(alias if store else None)
+        super().__init__(
+            given["NAME"],
+            broker=given.get("BROKER"),
+            store=store,
+            defaults=given.get("DEFAULTS"),
+            scope=given.get("SCOPE"),
+        )
+        self.alias: str | None = alias
+        self.store_alias = self.alias if store else None  # None too if that database cannot be a store
+        is_sqlite = store and connections[alias].vendor == "sqlite"
+        self.destination = UnlessTesting(self.settings, alias if is_sqlite else None)
+        self.framework = Transactions(self, self.store_alias)
         self.around(looked_after)
+
+
+def _names(given: Mapping[str, object], key: str) -> list[str]:
+    value = given.get(key, ())
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise UsageError(f'PERENNIAL["{key}"] must be a list of names, such as ["shop.tasks"].')
+    return list(names)
 
 
 app = ProjectApp(getattr(settings, "PERENNIAL", None))

@@ -6,10 +6,16 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.db import transaction
+
+from actors.app import App
+from actors.django import connections, internals
+from actors.django.commits import AfterAllCommits
+from actors.django.under_test import is_testing
 
 T = TypeVar("T")
 _IMMEDIATE = ContextVar("immediate", default=False)
@@ -26,32 +32,84 @@ def immediately() -> Iterator[None]:
 
 
 class Transactions:
-    def __init__(self, alias: str | None) -> None:
+    """The app's `Framework`. `actors/sending.py` describes each method."""
+
+    def __init__(self, app: App, alias: str | None) -> None:
         """`alias` is the database that is also the store, if one is."""
-        self._alias = alias
+        self._app, self._alias = app, alias
+        self._from_the_start: list[Callable[[object], object]] = []
 
-    def connection(self) -> object:
+    def connection(self) -> Any:
         """The connection to the store's database, if this thread has a transaction open on it."""
-        return next((each for each in _open() if each.alias == self._alias), None)
+        return next((each for each in _to_join() if each.alias == self._alias), None)
 
-    def put_off(self, function: Callable[[], None]) -> bool:
-        """Another database has no outbox, so the best that a send can do is to follow its commit."""
-        if other := next((each for each in _open() if each.in_atomic_block), None):
-            other.on_commit(function)
-        return other is not None
+    def write(self, write: Callable[[object], None]) -> None:
+        store = self.connection()
+        if others := self._others(store):
+            AfterAllCommits(partial(write, store or self._idle_store()), others, store)
+        else:
+            write(store)
+
+    def _idle_store(self) -> Any:
+        """A send on this connection goes by the outbox, so a broker that is down cannot fail it after the commit."""
+        settings = self._app.settings
+        if self._alias is None or settings.named_store != settings.app_store or is_testing():
+            return None  # a test may be barred from that database
+        return transaction.get_connection(self._alias)
+
+    def change_schedule(self, change: Callable[[object], T]) -> T | None:
+        if internals.is_starting():
+            # Every process gets here: web servers before they fork, `migrate`, and test runs before they are set up.
+            self._from_the_start.append(change)
+            return None
+        store = self.connection()
+        if store is None or not (others := self._others(store)):
+            return change(store)
+        with transaction.atomic(store.alias):  # a trial, for its result
+            result = change(store)
+            transaction.set_rollback(True, store.alias)
+        AfterAllCommits(partial(change, store), others, store)
+        return result
+
+    def write_schedules_from_the_start(self) -> None:
+        """Makes the changes that were asked for as Django started. Only a supervisor calls it."""
+        while self._from_the_start:
+            self._from_the_start.pop(0)(None)
+
+    def _others(self, store: Any) -> list[Any]:
+        """The connections to other databases, whose commits a write has to wait for."""
+        if store is not None and not tells_of_its_commit(store):
+            return []
+        return [each for each in _to_join() if each is not store and tells_of_its_commit(each)]
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        """A transaction is on the ORM's thread. Other sends keep off it, so that queries do not wait for the broker."""
-        if await sync_to_async(_open)():
+        """The ORM's thread has the transaction, and the tenant that an `on_send` hook may ask for.
+
+        Other sends keep off that thread, so that queries do not wait for the broker.
+        """
+        if self._app.send_hooks or await sync_to_async(in_transactions)():
             return await sync_to_async(function)()
         return await asyncio.to_thread(function)
 
+    def enter_event_loop(self) -> None:
+        connections.enter_event_loop()
 
-def _open() -> list[Any]:
-    return [] if _IMMEDIATE.get() else [each for each in connections.all(initialized_only=True) if _is_open(each)]
+
+def in_transactions() -> list[Any]:
+    """This thread's connections that have a transaction open."""
+    return [each for each in connections.usable_here() if _is_open(each)]
+
+
+def _to_join() -> list[Any]:
+    return [] if _IMMEDIATE.get() else in_transactions()
 
 
 def _is_open(connection: Any) -> bool:
-    if connection.in_atomic_block:  # the blocks that a TestCase puts around a test are not there in production
-        return not all(block._from_testcase for block in connection.atomic_blocks)
-    return connection.connection is not None and not connection.autocommit
+    if internals.is_in_atomic(connection):
+        return bool(internals.own_blocks(connection))
+    return connection.connection is not None and not connection.get_autocommit()
+
+
+def tells_of_its_commit(connection: Any) -> bool:
+    """Django calls no commit hook for a transaction that the program manages by hand."""
+    return internals.is_in_atomic(connection) and bool(connection.settings_dict["AUTOCOMMIT"])

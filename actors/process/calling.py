@@ -99,6 +99,8 @@ async def _in_time(awaitable: Awaitable[Any], work: Work) -> None:
         with contextlib.suppress(RuntimeError):  # it has ended meanwhile
             limit.reschedule(0)
 
+    if framework := work.run._app.framework:
+        framework.enter_event_loop()
     try:
         async with asyncio.timeout(work.timeout) as limit:
             work.time_out = partial(asyncio.get_running_loop().call_soon_threadsafe, time_out)

@@ -157,13 +157,15 @@ def _has(driver: Any, marker: str, *, is_postgres: bool) -> bool:
 
 def _in_a_test_case(transaction: Django, marker: str) -> Verdict | None:
     """Django's `TestCase` never commits, so the end of the outermost block within it stands for the commit."""
+    from actors.django.internals import is_in_a_test_case, own_blocks
+
     connection = sys.modules["django.db"].connections[transaction.connection.alias]
-    own = [block for block in connection.atomic_blocks if not block._from_testcase]
-    if len(own) == len(connection.atomic_blocks):
+    if not is_in_a_test_case(connection):
         return None
+    own = own_blocks(connection)
 
     def verdict() -> bool | None:
-        if connection.needs_rollback or (own and own[0] in connection.atomic_blocks):
+        if (is_in_a_test_case(connection) and connection.get_rollback()) or (own and own[0] in own_blocks(connection)):
             return None
         is_open = connection.connection is transaction.driver
         return is_open and _has(transaction.driver, marker, is_postgres=transaction.is_postgres)

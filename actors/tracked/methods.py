@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast, overload
 
 from actors.durations import Duration
 from actors.options import ScheduleName, ScheduleOptions
+from actors.sending import in_thread
 
 if TYPE_CHECKING:
     from actors.jobs import Task
@@ -14,12 +15,6 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-async def _in_a_thread(function: Any, *arguments: object) -> Any:
-    import asyncio
-
-    return await asyncio.to_thread(function, *arguments)
-
-
 class Tracked(Generic[R]):
     """Each first overload is for an async handler, whose result is what its coroutine returns."""
 
@@ -27,6 +22,9 @@ class Tracked(Generic[R]):
         task = cast("Task[Any, Any]", self)
         task.require_tracking(what)
         return task
+
+    async def _in_a_thread(self, function: Any, *arguments: object) -> Any:
+        return await in_thread(cast("Task[Any, Any]", self).app, lambda: function(*arguments))
 
     @overload
     def status(self: "Tracked[Coroutine[Any, Any, T]]", id: str) -> "RunStatus[T]": ...
@@ -43,7 +41,7 @@ class Tracked(Generic[R]):
     @overload
     async def status_async(self, id: str) -> "RunStatus[R]": ...
     async def status_async(self, id: str) -> Any:
-        return await _in_a_thread(self.status, id)
+        return await self._in_a_thread(self.status, id)
 
     @overload
     def wait(self: "Tracked[Coroutine[Any, Any, T]]", id: str, timeout: Duration | None = None) -> T: ...
@@ -75,7 +73,7 @@ class Tracked(Generic[R]):
         return tracking.cancel(self._tracked("cancel()"), id)
 
     async def cancel_async(self, id: str) -> "RunStatus[Any]":
-        return cast("RunStatus[Any]", await _in_a_thread(self.cancel, id))
+        return cast("RunStatus[Any]", await self._in_a_thread(self.cancel, id))
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Makes or changes a schedule. With the same values as before, its next slot does not move."""
@@ -98,4 +96,4 @@ class Tracked(Generic[R]):
         return tracking.all_schedules(self._tracked("schedules()"))
 
     async def schedules_async(self) -> "list[ScheduleStatus]":
-        return cast("list[ScheduleStatus]", await _in_a_thread(self.schedules))
+        return cast("list[ScheduleStatus]", await self._in_a_thread(self.schedules))

@@ -25,7 +25,8 @@ def django_6(tmp_path_factory):
     folder = tmp_path_factory.mktemp("django6")
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     subprocess.run([_newer_python(), "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "-q", "django>=6", "psycopg[binary]", "pytest", *needs], check=True)
+    needs += ["django>=6", "psycopg[binary]", "pytest", "pytest-django"]
+    subprocess.run([folder / "bin/pip", "install", "-q", *needs], check=True)
     return str(folder / "bin/python")
 
 

@@ -1,5 +1,6 @@
 """A Django project in a site's folder: the manual's, with what a test adds."""
 
+import shlex
 import subprocess
 import textwrap
 from pathlib import Path
@@ -50,16 +51,19 @@ class Project:
         for name, text in {"manage.py": MANAGE, "settings.py": SETTINGS, "accounts/__init__.py": ""}.items():
             self.add(name, text)
 
-    def follow_the_manual(self):
+    def follow_the_manual(self, also=""):
+        """An example's first line names its file. One such as `# settings.py, with X` is used only if `also` asks."""
         for example in examples("django.md"):
-            self.add(example.partition("\n")[0].removeprefix("# "), example.replace('"shop"', f'"{self.site.name}"'))
+            name, _, condition = example.partition("\n")[0].removeprefix("# ").partition(", ")
+            if condition in ("", also):
+                self.add(name, example.replace('"shop"', f'"{self.site.name}"'))
         for name in ("jobs", "tasks", "tests"):
             self.add(f"accounts/{name}.py", PRELUDE)
         return self
 
     def add(self, name, text):
         path = Path(self.site.folder, name)
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a") as file:
             file.write(self._spelled(text))
 
@@ -79,7 +83,21 @@ class Project:
         script = f"exec({imports + self._spelled(source)!r}, {{}})"
         return self.ok("shell", "-v", "0", "-c", script, **env)
 
-    def start(self):
+    def install(self, case):
+        """Has Django import one of the modules in `cases` as it starts."""
+        self.add("settings.py", f"PERENNIAL.setdefault('MODULES', []).append('tests.django.cases.{case}')\n")
+        return self
+
+    def call(self, case, *calls):
+        return self.ok("shell", "-v", "0", "-c", "; ".join([f"from tests.django.cases.{case} import *", *calls]))
+
+    def pytest(self, *cases):
+        modules = [f"tests.django.cases.{case}" for case in cases]
+        self.add("pytest.ini", "[pytest]\nDJANGO_SETTINGS_MODULE = settings\n")
+        words = ["-m", "pytest", "-q", "-c", "pytest.ini", "--noconftest", "--pyargs", *modules]
+        return self.site._run(words, b"", {}).stdout
+
+    def start(self, *options):
         """`Site.start` gives `-m supervisor FILE`, which this drops."""
-        under = ["sh", "-c", 'exec "$0" manage.py perennial']
+        under = ["sh", "-c", f'exec "$0" manage.py perennial {shlex.join(options)}']
         return self.site.start(under=under)

@@ -54,14 +54,14 @@ def test_a_send_inside_atomic_runs_if_and_only_if_that_commits(site, store_url):
             with pytest.raises(ZeroDivisionError), transaction.atomic(using):
                 note.send(f"rolled back {using}")
                 1 / 0
+        with transaction.atomic("other"):
+            note.send("after the other commit")
         assert [each.name for each in tracked.schedules()] == ["kept"]
         """,
         AMQP_URL=None,  # there is no broker for this process
     )
     project.shell(
         """
-        with transaction.atomic("other"):
-            note.send("after the other commit")
         with pytest.raises(ZeroDivisionError), transaction.atomic(), immediately():
             note.send("immediately")
             1 / 0
@@ -184,7 +184,7 @@ def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url)
         """,
     )
     done = project.manage("test", "--noinput", STORE_URL=store_url)  # a real send would fail, since there is no broker
-    assert done.returncode == 0 and "Ran 8 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 9 tests" in done.stderr, done.stderr
     with contextlib.closing(database.Database(store_url, "shop")) as db:
         assert not migrations.has_current_tables(db)
 

@@ -1,0 +1,105 @@
+"""Calls a function when Django's transactions end."""
+
+# mypy: disable-error-code="import-untyped"
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.db import transaction
+
+from actors.django import internals
+
+
+class _Hook:
+    """One of our own commit hooks. It acts once, though a test's `captureOnCommitCallbacks` may call it again."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self.was_called = False
+
+    def __call__(self) -> None:
+        if not self.was_called:
+            self.was_called = True
+            self._function()
+
+
+def on_commit(connection: Any, function: Callable[[], None]) -> _Hook:
+    """As Django's `on_commit`, but it also works in a `TestCase`. See `stand_in_for_commits`."""
+    hook = _Hook(function)
+    connection.on_commit(hook)
+    return hook
+
+
+@functools.cache
+def stand_in_for_commits() -> None:
+    """For test runs. A `TestCase` never commits, so the end of the outermost `atomic()` inside it calls our hooks.
+
+    Django has no signal for the end of a block. The project's own hooks are left to `captureOnCommitCallbacks`.
+    """
+    block_class = type(transaction.atomic())
+    leave = block_class.__exit__
+
+    @functools.wraps(leave)
+    def leave_and_call_hooks(block: Any, *error: object) -> None:
+        leave(block, *error)
+        connection = transaction.get_connection(block.using)
+        is_a_commit = internals.is_in_a_test_case(connection) and not internals.own_blocks(connection)
+        if is_a_commit and not connection.get_rollback():
+            for hook in internals.commit_hooks(connection):
+                if isinstance(hook, _Hook):
+                    hook()
+
+    block_class.__exit__ = leave_and_call_hooks
+
+
+class AfterAllCommits:
+    """Makes a write once the transactions on other databases have committed, unless the store's is rolled back.
+
+    If the store's transaction is the outermost, it is still open by then, and the write goes into it.
+    """
+
+    def __init__(self, write: Callable[[], object], others: Sequence[Any], store: Any | None) -> None:
+        """`store` is the connection to the store's database, if that is in `atomic()`."""
+        self._write, self._store = write, store
+        self._is_written = False
+        self._other_hooks = [on_commit(each, self._write_if_due) for each in others]
+        self._store_hook = on_commit(store, self._write_if_due) if store else None
+
+    def _write_if_due(self) -> None:
+        if not self._is_written and all(hook.was_called for hook in self._other_hooks) and self._store_agrees():
+            self._is_written = True
+            self._write()
+
+    def _store_agrees(self) -> bool:
+        if self._store is None or self._store_hook is None or self._store_hook.was_called:
+            return True
+        return self._store_hook in internals.commit_hooks(self._store) and not self._store.get_rollback()
+
+
+def unless_committed(connection: Any, function: Callable[[], object]) -> None:
+    """Calls the function as the outermost `atomic()` ends, if what has just been written was rolled back.
+
+    Django has no hook for a rollback. But however that block ends, it turns autocommit on again.
+    """
+    commit = on_commit(connection, lambda: None)
+    if not isinstance(connection.set_autocommit, _AtTheEnd):
+        connection.set_autocommit = _AtTheEnd(connection)
+    connection.set_autocommit.waiting.append((commit, function))
+
+
+class _AtTheEnd:
+    """Stands in for the `set_autocommit` of one connection, for one call."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.waiting: list[tuple[_Hook, Callable[[], object]]] = []
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        del self._connection.set_autocommit
+        try:
+            self._connection.set_autocommit(*args, **kwargs)  # which calls the commit hooks
+        finally:
+            for commit, function in self.waiting:
+                if not commit.was_called:
+                    function()

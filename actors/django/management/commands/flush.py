@@ -1,0 +1,55 @@
+"""Django's `flush`, which here also deletes the app's work. A key or a schedule would otherwise meet a reused id."""
+
+# mypy: disable-error-code="import-untyped"
+
+from typing import Any
+
+from django.conf import settings
+from django.core.management.commands import flush
+from django.db import connections, transaction
+
+from actors.django.project import app
+from actors.django.under_test import is_testing
+from actors.store.formats import TABLES
+from actors.store.sql import Script, Statement
+from actors.tracked.writing import Write
+
+# These hold no work. They say which store this is, and which supervisors and jobs are using it.
+_KEPT = ("store", "losses", "limits", "jobs", "lines", "holders", "readers")
+
+
+class Command(flush.Command):  # type: ignore[misc]
+    help = f"{flush.Command.help} Also removes the runs, schedules, keys and dead letters of Perennial's app."
+
+    def handle(self, **options: Any) -> None:
+        connection = connections[options["database"]]
+        if connection.alias != app.store_alias or is_testing() or _is_on_one_tenant(connection):
+            super().handle(**options)
+        elif options["interactive"] and not _is_confirmed(connection):
+            self.stdout.write("Flush cancelled.")
+        else:
+            app.destination.store(app).prepare()
+            with transaction.atomic(connection.alias):
+                # Ours first, since a receiver of `post_migrate` may make schedules for the empty database.
+                Write(app, _delete_work, []).now(connection, "flush")
+                super().handle(**options | {"interactive": False})
+
+
+def _is_confirmed(connection: Any) -> bool:
+    answer = input(
+        f'This will IRREVERSIBLY DESTROY all data in the "{connection.settings_dict["NAME"]}" database, with the runs,'
+        f" schedules, keys and dead letters of the app {app.name}.\nType 'yes' to continue, or 'no' to cancel: "
+    )
+    return answer == "yes"
+
+
+def _is_on_one_tenant(connection: Any) -> bool:
+    """django-tenants can flush one tenant's schema, which must not delete the work of the others."""
+    public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+    return bool(getattr(connection, "schema_name", public) != public)
+
+
+def _delete_work() -> Script[None]:
+    for table in TABLES:
+        if table not in _KEPT:
+            _ = yield Statement(f"delete from ${table} where app = :app"), {}

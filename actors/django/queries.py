@@ -1,0 +1,61 @@
+"""Ends the query that a run is waiting for when it times out. The server would otherwise go on with it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from actors.run import Interrupt
+
+
+class Queries:
+    """The queries that one thread makes in one call."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._under_way: Mapping[str, Any] | None = None  # Django's description of a query, new for each
+
+    @contextlib.contextmanager
+    def watching(self, connections: Iterable[Any]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for connection in connections:
+                stack.enter_context(connection.execute_wrapper(self._execute))
+            yield
+
+    def cancel(self) -> None:
+        """From another thread. It ends the query that is under way, if there is one, and does not wait for that."""
+        if query := self._under_way:
+            threading.Thread(target=self._cancel, args=[query], name="cancel query", daemon=True).start()
+
+    def _cancel(self, query: Mapping[str, Any]) -> None:
+        with self._lock:
+            if self._under_way is query:
+                _cancel_query(query["connection"])
+
+    def _execute(
+        self, execute: Callable[..., object], sql: str, values: object, many: bool, context: Mapping[str, Any]
+    ) -> object:
+        connection = context["connection"]
+        try:
+            self._under_way = context
+            return execute(sql, values, many, context)
+        except Interrupt:
+            # The driver was left in the middle of its request, so no later query could use this connection.
+            with self._lock:
+                self._under_way = None
+                _cancel_query(connection)
+            connection.close()
+            raise
+        finally:
+            with self._lock:  # so that a cancel which is on its way cannot reach the next query
+                self._under_way = None
+
+
+def _cancel_query(connection: Any) -> None:
+    """The drivers of other databases have no way to ask for it."""
+    driver = connection.connection
+    with contextlib.suppress(connection.Database.Error):  # the connection has been lost, and the query with it
+        if connection.vendor == "postgresql":
+            driver.cancel()
+        elif connection.vendor == "sqlite":
+            driver.interrupt()

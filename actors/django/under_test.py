@@ -1,0 +1,38 @@
+"""Tells whether this process runs a project's tests, and which test it has come to."""
+
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+from actors.django import internals
+
+
+def management_command() -> str | None:
+    """The command that `manage.py`, `django-admin` or `python -m django` was started with."""
+    if len(sys.argv) < 2:
+        return None
+    program = Path(sys.argv[0])
+    is_djangos = program.name in ("manage.py", "django-admin") or program.parts[-2:] == ("django", "__main__.py")
+    return sys.argv[1] if is_djangos else None
+
+
+_IS_TEST_COMMAND = management_command() == "test"
+
+
+def is_testing() -> bool:
+    """Test runners import the project before they set up Django's test environment, so we know the usual two."""
+    is_pytest_django = "pytest_django" in sys.modules and "PYTEST_VERSION" in os.environ
+    return _IS_TEST_COMMAND or is_pytest_django or internals.is_test_environment_set_up()
+
+
+def current_test() -> object:
+    """A value that differs from one test to the next, on whichever thread it is asked for."""
+    import unittest
+
+    main_frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    for frame, _ in traceback.walk_stack(main_frame):
+        if frame.f_code.co_name == "run" and isinstance(test := frame.f_locals.get("self"), unittest.TestCase):
+            return test
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]  # it ends in " (setup)" or " (call)"

@@ -1,0 +1,1 @@
+"""Modules of the Django projects that the tests start. `Project.install` and `Project.call` use them."""

@@ -1,6 +1,6 @@
 import signal
 
-# Until we know the command and have handlers, these would kill a supervisor. They wait, and then take effect.
+# These signals would kill a supervisor that has not installed its handlers yet. So they are blocked until it has.
 signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))
 
 import gc

@@ -70,15 +70,16 @@ def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
     if any(job.keyed for job in jobs) and (settings.broker is not None or settings.named_store is not None):
         database.check(settings.store())
     elif any(job.keyed for job in jobs):
-        from actors.store import sqlite
+        from actors.store import sqlite  # optional: some builds of Python have no sqlite3
 
         sqlite.check_version()
 
 
 def location_of(app: AppSpec) -> str | None:
-    """None if the app has no store that could work, or none yet."""
+    """The URL or path of the app's store. None if it has no store that could work, or none yet."""
     try:
-        database.check(location := Settings.of(app).store())
+        location = Settings.of(app).store()
+        database.check(location)
     except UsageError:
         return None
     # Opening the default SQLite file would make it, and one that nobody has made holds no work.

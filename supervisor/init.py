@@ -7,9 +7,14 @@ _PASSED_ON = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
 def stay_as_init() -> None:
-    """Returns in a child. The parent only reaps, so it cannot take a status that the child is waiting for."""
+    """Forks, and returns only in the child, which becomes the supervisor.
+
+    The parent does nothing but reap and forward. If the supervisor reaped orphans itself, it could take the exit status
+    of a process that it is waiting for elsewhere.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         return
     while True:

@@ -54,7 +54,7 @@ class Reports:
         report.queues = [job.queue for job in releases.live.app.jobs if job.queue]
         report.former = sorted(parts.state_file.queues.difference(report.queues))
         if counts := parts.stored_work.counts:
-            report.census = replace(counts, jobs={})  # each job's counts are in its status already
+            report.store_counts = replace(counts, jobs={})  # each job's counts are in its status already
         report.specs = msgspec.Raw(msgspec.json.encode(releases.live.app.jobs))
         report.store_errors = parts.stats.store_errors.shown(now)
         report.probes = parts.broker_checks.probes_in_flight

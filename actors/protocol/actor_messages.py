@@ -49,7 +49,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     progress: str = ""  # of one of its tracked runs
 
 
-class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
+class Heartbeat(msgspec.Struct, omit_defaults=True):
     """From an actor to its supervisor, at each change, and whenever it is asked for one."""
 
     ready: bool = False
@@ -67,7 +67,7 @@ class Heartbeat(msgspec.Struct, tag="beat", omit_defaults=True):
     to_stop: list[int] = []  # the tokens of cancelled runs that have had their time to end by themselves
 
 
-class ActorUpdate(msgspec.Struct, tag="briefing", omit_defaults=True):
+class ActorUpdate(msgspec.Struct, omit_defaults=True):
     """From a supervisor to its actor: what has changed."""
 
     records: dict[str, Record] = {}

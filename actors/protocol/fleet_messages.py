@@ -25,7 +25,7 @@ class Waiting(msgspec.Struct):
     failing: int = 0  # schedules whose last slot failed
 
 
-class Census(msgspec.Struct):
+class StoreCounts(msgspec.Struct):
     """What waits in the store, which is the same for every host."""
 
     jobs: dict[str, Waiting] = {}
@@ -94,7 +94,7 @@ class Peer(msgspec.Struct, frozen=True):
 
 
 class HostReport(msgspec.Struct, kw_only=True, tag="report"):
-    """From a supervisor to the others, and to commands."""
+    """From a supervisor to the others, and to commands. A `name=` keeps the key that earlier releases send."""
 
     id: str
     instance: str = msgspec.field(name="seat")  # the same when this supervisor is started again
@@ -111,7 +111,7 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     peers: list[Peer] = []
     probes: int = 0  # its own that wait in the timer queues
     answers: list[str] = []  # the ids of the status requests that this report answers
-    census: Census | None = None  # if the app has a store
+    store_counts: StoreCounts | None = msgspec.field(default=None, name="census")  # if the app has a store
     letter_store: LetterStore | None = None  # likewise
     store_errors: list[PastError] = []  # the latest, whether or not they have passed
     warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished

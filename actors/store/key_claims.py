@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from actors.broker.messages import DeadLetter
 from actors.retry import Outcome
 from actors.store import letters, tables
@@ -92,7 +90,7 @@ class KeyClaims:
             return math.inf
         self._lease.keep()
         if failures := [each for each in letting_go if each.letter]:
-            store_all_that_fit(failures, self._store_letters, self._store_bare_letter)
+            store_all_that_fit(failures, self._store_letters, self._store_escaped_letter)
             self._on_letter()
         self._has_tried = True
         outcomes = self._exchange(letting_go, list(asked))
@@ -152,11 +150,9 @@ class KeyClaims:
                 noted = [Failure(key, letter.died.timestamp(), since) for key, (letter, since) in dead.items()]
                 letters.add(self._db, [(dead[key][0], False) for key in note_failures(self._db, job, noted)])
 
-    def _store_bare_letter(self, failure: LetGo, error: Refused) -> None:
+    def _store_escaped_letter(self, failure: LetGo, _: Refused) -> None:
         assert failure.letter
-        cause = f"its letter cannot be stored whole, since {error}".encode("ascii", "replace").decode()
-        bare = replace(failure.letter, error=cause, traceback="", headers={}, message_id=failure.letter.id)
-        self._store_letters([failure._replace(letter=bare)])
+        self._store_letters([failure._replace(letter=letters.escaped(failure.letter))])
 
     def on_store_away(self) -> None:
         """Postpones the runs that wait for keys. The store may have given us those, so they are let go."""

@@ -13,6 +13,7 @@ from actors.store import outbox, sql, tables
 from actors.store.database import Database
 
 _ANNOUNCED_AT_ONCE = 200
+_LONGEST_ID = 255
 _AS_THEY_ARE = ("id", "job", "kind", "message_id", "error", "traceback", "attempts", "host")
 
 
@@ -34,6 +35,25 @@ def add(db: Database, letters: Sequence[tuple[DeadLetter, bool]], *, announced: 
         batch = [_columns(*each) | part for each, part in zip(some, parts, strict=True)]
         with db.transaction():
             db.queue(tables.letters.ADD, batch=batch, bodies=bodies, announced=int(announced))
+
+
+def escaped(letter: DeadLetter) -> DeadLetter:
+    """For a letter that the store has refused: a copy with its texts in ASCII, and its ids cut short."""
+    return msgspec.structs.replace(
+        letter,
+        id=escape(letter.id)[:_LONGEST_ID],
+        job=escape(letter.job)[:_LONGEST_ID],
+        message_id=escape(letter.message_id)[:_LONGEST_ID],
+        error=escape(letter.error),
+        traceback=escape(letter.traceback),
+        host=escape(letter.host),
+        headers={escape(name): escape(value) for name, value in letter.headers.items()},
+    )
+
+
+def escape(text: str) -> str:
+    """Writes NUL, surrogates and whatever else a database may refuse as backslash escapes."""
+    return text.encode("unicode_escape").decode()
 
 
 def size_of(letter: DeadLetter, has_row: bool) -> int:

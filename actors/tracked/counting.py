@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 
-from actors.protocol.fleet_messages import Census, Waiting
+from actors.protocol.fleet_messages import StoreCounts, Waiting
 from actors.store import tables
 from actors.store.database import Database
 
@@ -11,7 +11,7 @@ _PAGE = 20_000
 _MOST_COUNTED = 100_000  # of failing schedules, and of messages in the outbox
 
 
-def steps(db: Database) -> Generator[None, None, Census]:
+def steps(db: Database) -> Generator[None, None, StoreCounts]:
     jobs = defaultdict[str, Waiting](Waiting)
     yield from _count_waiting(db, jobs)
     yield from _count_parked(db, jobs)
@@ -26,7 +26,7 @@ def steps(db: Database) -> Generator[None, None, Census]:
     for job, count in failing.rows:
         jobs[job].failing = count
     ((depth, age),) = outbox.rows
-    return Census(dict(jobs), depth, max(0.0, age or 0.0), letters)
+    return StoreCounts(dict(jobs), depth, max(0.0, age or 0.0), letters)
 
 
 def letters_by_page(db: Database) -> Iterator[int]:

@@ -46,7 +46,8 @@ def _size(write: Write) -> int:
 
 def _as_dead(job: str, write: Write, cause: str) -> Write:
     """With nothing in it that came from the run. A schedule goes on instead, a little later."""
-    row, cause = write.row, cause.encode("ascii", "replace").decode()
+    row = write.row
+    cause = letters.escape(cause)
     if row.is_schedule:
         return Write(row, replace(row.unchanged(), due=row.due + 60, place=row.due + 60, ending=None))
     letter = letters.letter_of_run(job, row.id, cause, row.attempt, row.sent, time.time())

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from actors.durations import show
-from actors.protocol.fleet_messages import Census, HostReport, JobStatus, PastError, Waiting
+from actors.protocol.fleet_messages import HostReport, JobStatus, PastError, StoreCounts, Waiting
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
 
@@ -70,7 +70,7 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
     else:
         problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
         problems += dict.fromkeys(warning for report in reports for warning in report.warnings)
-    outbox = max((report.census.outbox for report in reports if report.census), default=None)
+    outbox = max((report.store_counts.outbox for report in reports if report.store_counts), default=None)
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports), outbox=outbox)
 
 
@@ -120,18 +120,18 @@ def _problem(job: FleetJob) -> str:
     return ""
 
 
-def store_warnings(census: Census, jobs: Sequence[JobSpec]) -> list[str]:
+def store_warnings(counts: StoreCounts, jobs: Sequence[JobSpec]) -> list[str]:
     """Warns of work in the store that nothing will run. `jobs` are all of the app's, whichever this host runs."""
     readers = {name for job in jobs if job.is_tracked or job.handler for name in (job.name, job.handler)}
     names = {job.name for job in jobs}
-    warnings = [_without_task(name, census.jobs[name], name in names) for name in sorted(census.jobs.keys() - readers)]
+    warnings = [_without_task(name, counts.jobs[name], name in names) for name in sorted(counts.jobs.keys() - readers)]
     warnings += [
         f"{job.name} has stored schedules, and a debounced task can have none. They run, but cannot be changed. Remove"
         " them with `schedules remove`, or take the debounce away"
         for job in jobs
-        if job.is_debounced and census.jobs.get(job.name, Waiting()).schedules
+        if job.is_debounced and counts.jobs.get(job.name, Waiting()).schedules
     ]
-    if census.outbox_age > STUCK_IN_OUTBOX:
+    if counts.outbox_age > STUCK_IN_OUTBOX:
         warnings.append("messages are stuck in the outbox. The log says why")
     return warnings
 
@@ -157,7 +157,9 @@ def killed_at_stops(runs: Iterable[tuple[str, str, int]]) -> list[str]:
 
 
 def letters_in_stores(reports: Sequence[HostReport]) -> int:
-    by_store = {each.letter_store.id: each.census.letters for each in reports if each.letter_store and each.census}
+    by_store = {
+        each.letter_store.id: each.store_counts.letters for each in reports if each.letter_store and each.store_counts
+    }
     return sum(by_store.values())
 
 

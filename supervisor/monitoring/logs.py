@@ -22,7 +22,7 @@ _RAW_CONTROLS = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 def log(entry: LogEntry) -> None:
     entry.at = entry.at or time.time()
-    if LOGGER.isEnabledFor(entry.level) or entry.kind == "log":  # the app's own loggers have chosen their levels
+    if LOGGER.isEnabledFor(entry.level) or entry.kind == "log":  # the app's loggers have applied their own levels
         LOGGER.handle(_record(entry))
 
 
@@ -80,6 +80,7 @@ class Json(Lines):
 
 
 def _object_in(text: str) -> dict[str, Any] | None:
+    """The JSON object that the text is, if it is one."""
     if text.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             found: dict[str, Any] = msgspec.json.decode(text)
@@ -89,13 +90,14 @@ def _object_in(text: str) -> dict[str, Any] | None:
 
 
 def _message_in(fields: dict[str, Any]) -> str:
-    """Where JSON loggers put it. It stays text, since log stores refuse a field that changes its type."""
+    """Finds the message in a line from the app's JSON logger. It is always text, since log stores need one type."""
     record = fields.get("record")  # loguru's
     places = record if isinstance(record, dict) and "message" in record else fields
     return next((text for name in ("message", "event", "msg") if isinstance(text := places.get(name), str)), "")
 
 
 def _priority(entry: LogEntry) -> str:
+    """The prefix by which journald learns a line's level."""
     return f"<{next(priority for level, priority in _PRIORITIES if entry.level >= level)}>"
 
 
@@ -107,17 +109,18 @@ class _Output(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(Exception):  # no line is worth stopping the jobs for
-            if not (self.report_dropped() and sys.stdout.write(self.format(record) + "\n")):
+            self.report_dropped()
+            is_gap_reported = self.dropped == self._reported  # no line may come between a gap and its report
+            if not (is_gap_reported and sys.stdout.write(self.format(record) + "\n")):
                 self.dropped += 1
 
-    def report_dropped(self) -> bool:
-        """Gives whether all that were dropped have now been reported."""
+    def report_dropped(self) -> None:
+        """Logs how many lines were dropped, if there is room for that by now."""
         if self.dropped > self._reported:
             text = f"{plural(self.dropped - self._reported, 'line')} of this log, as its reader did not keep up"
             entry = LogEntry("dropped", text=text, level=logging.WARNING, at=time.time())
             if sys.stdout.write(self.format(_record(entry)) + "\n"):
                 self._reported = self.dropped
-        return self.dropped == self._reported
 
 
 OUTPUT = _Output()
@@ -127,5 +130,6 @@ def set_up(*, json: bool, level: str) -> None:
     output = os.fstat(sys.stdout.fileno())
     journal = os.environ.get("JOURNAL_STREAM") == f"{output.st_dev}:{output.st_ino}"
     OUTPUT.setFormatter(Json(journal=journal) if json else Lines(journal=journal))
-    LOGGER.handlers, LOGGER.propagate = [OUTPUT], False
+    LOGGER.handlers = [OUTPUT]
+    LOGGER.propagate = False
     LOGGER.setLevel(level.upper())

@@ -67,7 +67,7 @@ class Metrics(Collector):
         for name, (field, text) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"perennial_{name}", text, labels=_LABELS)
             for job in snapshot.jobs:
-                needs_none = name == "actors" and job.on_demand  # or an alert on having none would fire
+                needs_none = name == "actors" and job.on_demand  # left out, or an alert on zero actors would fire
                 if (value := getattr(job, field)) is not None and not needs_none:
                     gauge.add_metric([app, job.name], value)
             yield gauge

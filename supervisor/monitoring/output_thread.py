@@ -11,7 +11,9 @@ from actors.protocol.pipe import wait_for
 
 MOST_WAITING = 8 * 2**20  # bytes
 _AT_ONCE = 4096
-_PATIENCE, _LONGEST_DRAIN = 1.0, 10.0  # at the exit, for a reader that has stopped and for one that is slow
+# At the exit we wait for the reader to take the rest: until it has taken nothing for a second, or for ten in all.
+_PATIENCE = 1.0
+_LONGEST_DRAIN = 10.0
 
 
 class NonBlockingOutput(io.TextIOBase):
@@ -19,8 +21,10 @@ class NonBlockingOutput(io.TextIOBase):
 
     def __init__(self, descriptor: int, encoding: str) -> None:
         self.broken = False  # whether the last write failed, as to a closed pipe or a full disk
-        self._descriptor, self._encoding = descriptor, encoding
-        self._waiting, self._changed = bytearray(), threading.Condition()
+        self._descriptor = descriptor
+        self._encoding = encoding
+        self._waiting = bytearray()
+        self._changed = threading.Condition()
         threading.Thread(target=self._keep_writing, name="output", daemon=True).start()
         atexit.register(self._drain)
 
@@ -56,12 +60,14 @@ class NonBlockingOutput(io.TextIOBase):
                 size = max(_AT_ONCE, len(self._waiting) // 8)
                 data = self._waiting[: self._waiting.rfind(b"\n", 0, size) + 1 or size]
             try:
-                written, self.broken = os.write(self._descriptor, data), False
+                written = os.write(self._descriptor, data)
+                self.broken = False
             except BlockingIOError:  # another program that shares it has made it non-blocking
                 wait_for([], [self._descriptor], None)
                 continue
             except OSError:
-                written, self.broken = len(data), True
+                written = len(data)  # it is dropped
+                self.broken = True
             with self._changed:
                 del self._waiting[:written]
                 self._changed.notify_all()
@@ -74,7 +80,7 @@ class NonBlockingOutput(io.TextIOBase):
 
 
 def install() -> NonBlockingOutput:
-    """Replaces `sys.stdout`, which it gives, and `sys.stderr`. It starts threads, so nothing may be forked after it."""
+    """Replaces `sys.stdout` and `sys.stderr`, and returns the first. It starts threads, so do not fork after it."""
     sys.stdout.flush()
     output = NonBlockingOutput(1, sys.stdout.encoding)
     errors = output if os.path.sameopenfile(1, 2) else NonBlockingOutput(2, sys.stderr.encoding)

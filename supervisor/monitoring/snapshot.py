@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from actors.protocol.counters import Counters
-from actors.protocol.fleet_messages import Census, JobStatus
+from actors.protocol.fleet_messages import JobStatus, StoreCounts
 from actors.protocol.states import State
 
 
@@ -18,7 +18,7 @@ class Snapshot(Struct, frozen=True):
     notice: str  # about a reload or a stop
     stalled: list[str]  # timer queues
     warnings: list[str]  # about the broker or the store
-    store_counts: Census | None  # if the app has a store
+    store_counts: StoreCounts | None  # if the app has a store
     jobs: Sequence[JobStatus]
     counters: Mapping[str, Counters]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations

@@ -9,7 +9,8 @@ class Notifier:
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self.wanted, self._phase = bool(address), ""
+        self.wanted = bool(address)
+        self._phase = ""
 
     def enter(self, phase: str) -> None:
         if phase != self._phase:

@@ -5,7 +5,7 @@ import msgspec
 from actors.protocol.specs import AppSpec
 
 ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
-PROTOCOL = 5  # the version of all messages on the pipes, since a reload can bring another release of this package
+PROTOCOL = 6  # the version of all messages on the pipes, since a reload can bring another release of this package
 
 
 class Loaded(msgspec.Struct, tag=True):

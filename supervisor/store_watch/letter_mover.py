@@ -16,14 +16,17 @@ from actors.store.errors import Conflict
 from actors.store.migrations import check_rights
 from supervisor.store_watch import letter_rows
 
-_AFTER_PROBLEM = 2.0
+_BETWEEN_SUBSCRIPTIONS = 2.0
 
 
 class LetterMover:
-    """One thread must use it. The queue serves one consumer at a time, so other hosts' movers stand by."""
+    """It is not thread-safe. The queue has a single active consumer, so the other hosts' movers only stand by."""
 
     def __init__(self, db: Database, topology: Topology, prefetch: int, on_arrival: Callable[[], None]) -> None:
-        self._db, self._route, self._prefetch, self._on_arrival = db, topology.dead, prefetch, on_arrival
+        self._db = db
+        self._route = topology.dead
+        self._prefetch = prefetch
+        self._on_arrival = on_arrival
         self.subscription: Subscription | None = None
         self._arrived = deque[tuple[Message, int]]()
         self._subscribed = self._heard = -QUIET
@@ -35,7 +38,7 @@ class LetterMover:
 
     def step(self, connection: Connection | None) -> int:
         """Stores one batch, and gives its size. It never waits for the broker. With no connection, it unsubscribes."""
-        self._follow(connection)
+        self._keep_subscribed(connection)
         batch = next(sql.in_batches(self._arrived.copy(), lambda each: len(each[0].body)), [])
         if not (batch and self.subscription):
             return 0
@@ -43,7 +46,7 @@ class LetterMover:
             letter_rows.store(self._db, [letter_in(message) for message, _ in batch if message.type != MARKER])
         except Conflict:
             raise
-        except StoreUnavailable:  # another host may reach the store
+        except StoreUnavailable:  # we give the letters back, since another host may be able to reach the store
             self._has_failed = True
             self.stop()
             raise
@@ -52,7 +55,7 @@ class LetterMover:
             self._arrived.popleft()
         return len(batch)
 
-    def _follow(self, connection: Connection | None) -> None:
+    def _keep_subscribed(self, connection: Connection | None) -> None:
         """A quiet subscription is renewed, since a cluster's queue can forget a consumer without saying so."""
         now = uptime()
         if subscription := self.subscription:
@@ -61,9 +64,11 @@ class LetterMover:
                 self.stop()
         if self.subscription or not connection or connection.blocked:
             return
-        if self._has_failed:  # each letter that we give back spends a delivery, and a policy may allow only a few
+        # After a failure, we take letters again only once the store would accept them. Giving a letter back raises its
+        # delivery count, and a policy may allow only a few deliveries.
+        if self._has_failed:
             check_rights(self._db)
-        if now >= self._subscribed + _AFTER_PROBLEM:
+        if now >= self._subscribed + _BETWEEN_SUBSCRIPTIONS:
             self._subscribe(connection)
 
     def _subscribe(self, connection: Connection) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from actors.broker.messages import DeadLetter
 from actors.formats import Unreadable
 from actors.store import letters, tables
@@ -14,12 +12,15 @@ from actors.store.tables.letters import OBSOLETE
 from actors.tracked import joins
 from actors.tracked.rows import KEEP_OTHERS, Details
 
-# with its row: it takes its body from its tracked run's row, and goes when that is retried or dropped.
+# How a letter is stored:
+#   alone         as an ordinary letter, with its own body
+#   with its row  tied to its tracked run's row, which has the body. It is deleted when that run is retried or dropped
+#   nowhere       not at all, since its run has been retried or dropped meanwhile, or has a letter already
 Place = Literal["alone", "with its row", "nowhere"]
 
 
 class Run(NamedTuple):
-    """The row that has a letter's job and message id. Up to store format 2, its letter went to the broker."""
+    """The tracked run that a letter is about. Up to store format 2, such letters went through the broker."""
 
     state: str
     is_dropped: bool
@@ -37,7 +38,7 @@ def place_of(letter: DeadLetter, run: Run | None, *, is_marked_obsolete: bool) -
 
 
 def _may_have_been_revived(run: Run) -> bool:
-    """By a retry or a replay of its own, or of a run that it waited for."""
+    """Whether the run may have been dead and started again: by its own retry, or that of a run that it waited for."""
     try:
         details = Details.read(run.details)
     except Unreadable:
@@ -49,9 +50,7 @@ def store(db: Database, arrived: Sequence[DeadLetter]) -> None:
     """It can be repeated, and stores each letter once."""
 
     def store_escaped(letter: DeadLetter, _: Refused) -> None:
-        texts = ("id", "job", "message_id", "error", "traceback", "host")
-        escaped = {name: getattr(letter, name).encode("unicode_escape").decode() for name in texts}
-        _store(db, [replace(letter, **escaped | {name: escaped[name][:255] for name in texts[:3]})])
+        _store(db, [letters.escaped(letter)])
 
     store_all_that_fit(
         sorted(arrived, key=lambda letter: letter.died.timestamp()), lambda some: _store(db, some), store_escaped
@@ -64,7 +63,8 @@ def _store(db: Database, arrived: Sequence[DeadLetter]) -> None:
         db.lock(joins.LOCK)  # so that no run is revived meanwhile
         found = db.queue(tables.letters.RUNS_OF_LETTERS, ids=ids)
         marks = set(db.execute(tables.letters.FIND_OBSOLETE, marks=[OBSOLETE + id for id in ids]))
-        runs, new = {(job, id): Run(*rest) for job, id, *rest in found.rows}, list[tuple[DeadLetter, bool]]()
+        runs = {(job, id): Run(*rest) for job, id, *rest in found.rows}
+        new: list[tuple[DeadLetter, bool]] = []
         for letter in arrived:
             is_marked = (letter.job, OBSOLETE + letter.message_id) in marks
             place = place_of(letter, runs.get((letter.job, letter.message_id)), is_marked_obsolete=is_marked)

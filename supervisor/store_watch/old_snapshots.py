@@ -1,4 +1,4 @@
-"""Finds a transaction that keeps PostgreSQL from removing our old rows. Every claim then has to step over those."""
+"""Finds a long transaction that keeps PostgreSQL from vacuuming our dead rows, which makes every claim slower."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from actors.store.sql import Statement
 HELD_FOR = 30.0
 DEAD_ROWS = 20_000
 
-# Of another user's session, PostgreSQL shows no start unless we may read all statistics. A standby's has no database.
+# `xact_start` is null for another user's session, unless we may read all statistics. So we also time it ourselves.
+# `datname` is null for the session that serves a standby.
 _OLDEST = Statement("""
     select pid, cast(coalesce(backend_xmin, backend_xid) as text), usename, application_name,
         date_part('epoch', clock_timestamp() - xact_start),
@@ -32,8 +33,10 @@ class OldSnapshots:
         self._db = db
         self._seen: _Seen | None = None
 
-    def warning(self, now: float) -> str:
-        if not (self._db.is_postgres and (found := self._db.execute(_OLDEST, schema=self._db.dialect.schema))):
+    def check(self, now: float) -> str:
+        """Returns a warning if one transaction has held back many rows for long. Otherwise it returns nothing."""
+        found = self._db.execute(_OLDEST, schema=self._db.dialect.schema) if self._db.is_postgres else []
+        if not found:
             return ""
         ((pid, horizon, user, program, age, dead_rows),) = found
         if not self._seen or self._seen[:2] != (pid, horizon):

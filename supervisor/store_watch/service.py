@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from actors.broker.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import Census, JobStatus, LetterStore, Waiting
+from actors.protocol.fleet_messages import JobStatus, LetterStore, StoreCounts, Waiting
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.store.database import label
 from supervisor.config import location_of
@@ -107,7 +107,7 @@ class StoredWork:
         return answer.result() if answer.done() else None
 
     def dead_letters(self, in_queue: int | None) -> int | None:
-        return self._watch.census.letters + (in_queue or 0) if self._watch else in_queue
+        return self._watch.counts.letters + (in_queue or 0) if self._watch else in_queue
 
     def _note_due(self, jobs: list[str]) -> None:
         for job in jobs:
@@ -168,8 +168,8 @@ class StoredWork:
         return not self._watch or self._watch.is_settled
 
     @property
-    def counts(self) -> Census | None:
-        return self._watch.census if self._watch else None
+    def counts(self) -> StoreCounts | None:
+        return self._watch.counts if self._watch else None
 
     @property
     def warnings(self) -> list[str]:
@@ -180,14 +180,14 @@ class StoredWork:
 
         Rows that wait for a limit are left out, since more actors would not start them sooner.
         """
-        if not (rows := self._watch.census.jobs if self._watch else None):
+        if not (rows := self._watch.counts.jobs if self._watch else None):
             return in_queues
         due = {job.queue: rows[job.name].due for job in jobs if job.queue and job.name in rows}
         return {**in_queues, **{queue: in_queues.get(queue, 0) + count for queue, count in due.items()}}
 
     def complete_status(self, job: JobSpec, status: JobStatus) -> None:
         if job.is_tracked and self._watch:
-            waiting = self._watch.census.jobs.get(job.name, Waiting())
+            waiting = self._watch.counts.jobs.get(job.name, Waiting())
             status.waiting = waiting
             status.limit = job.limit
             status.backlog = (status.backlog or 0) + waiting.limited

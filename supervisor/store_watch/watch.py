@@ -1,4 +1,8 @@
-"""The supervisor's thread for the store. Its duties take turns in small steps, so that none holds up the rest."""
+"""The supervisor's thread for the store.
+
+It has a list of duties, and goes through them again and again. A duty does one small step each time, so that none holds
+up the others, and returns whether it has more to do at once. To add one, write such a method and list it in `_duties`.
+"""
 
 import logging
 import threading
@@ -10,7 +14,7 @@ from actors.broker.topology import Topology
 from actors.errors import StoreUnavailable
 from actors.process.linux import uptime
 from actors.protocol.actor_messages import UPKEEP, LogEntry
-from actors.protocol.fleet_messages import Census
+from actors.protocol.fleet_messages import StoreCounts
 from actors.protocol.specs import JobSpec
 from actors.store import letters, losses, once
 from actors.store.errors import Conflict
@@ -26,12 +30,16 @@ from supervisor.store_watch.old_snapshots import OldSnapshots
 from supervisor.store_watch.relay import Relay
 
 POLL = 0.5
-_PRUNE_EVERY = _SNAPSHOTS_EVERY = 10.0
+_PRUNE_EVERY = 10.0
+_SNAPSHOTS_EVERY = 10.0
+_LAPSES_EVERY = 1.0
 _VERIFY_EVERY = 2.0
 _LETTERS_AT_ONCE = 16  # each may have 8 MiB, and the broker can limit only their number
-_COUNT_EVERY, _COUNTING_SHARE = 1.0, 0.02  # with many rows, it counts less often
-_BETWEEN_STEPS = 0.002  # in case a step could do nothing, since someone had locked its rows
-_MOST_UNSETTLED = 100_000  # heartbeats' worth of runs whose records of `once` wait for the store
+_COUNT_EVERY = 1.0
+_COUNTING_SHARE = 0.02  # counting takes at most this share of the time, so with many rows it is done less often
+_BETWEEN_STEPS = 0.002  # so that a duty whose rows someone has locked does not spin
+_MOST_UNSETTLED = 100_000  # lists of runs from `settle` that may wait while the store is away
+_SETTLED_AT_ONCE = 20
 
 
 class StoreWatch:
@@ -44,29 +52,48 @@ class StoreWatch:
         on_due: Callable[[list[str]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        """`on_due` is told of jobs that have work. It, `recall` and `say` are called on this thread."""
-        self.census = Census()
+        """`on_due` is told of jobs that have work. `recall` says what this host remembers of some runs.
+
+        Both, and `say`, are called on this thread.
+        """
+        self.counts = StoreCounts()
         self.letter_store_id = ""
-        self.may_move_letters = False
-        self._topology, self._on_due, self._say = topology, on_due, say
+        self.may_move_letters = False  # the main loop sets it
+        self._topology = topology
+        self._connection = connection
+        self._on_due = on_due
+        self._say = say
         self._db = GuardedStore(location, topology.app)
-        self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
-        self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)  # one whose terms are to be set
         self._nudge = threading.Event()
-        self._relay = Relay(self._db, topology, connection, self._nudge.set, say, uptime)
-        self._lapses, self._dead = upkeep.Lapses(self._db, recall, uptime), deque[Death]()
+
+        # What the main loop hands over.
+        self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
+        self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)  # the latest, until its terms are stored
+        self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
+        self._dead = deque[Death]()
         self._unsettled = deque[dict[str, list[str]]](maxlen=_MOST_UNSETTLED)
-        self._counting: Generator[None, None, Census] | None = None
-        self._pruning: Iterator[None] | None = None
-        self._next_lapses = self._next_count = self._next_pruning = self._counting_took = 0.0
-        self._earliest_count = self._next_snapshots = 0.0
+
+        self._relay = Relay(self._db, topology, connection, self._nudge.set, say, uptime)
+        self._mover = LetterMover(self._db, topology, _LETTERS_AT_ONCE, self._nudge.set)
+        self._lapses = upkeep.Lapses(self._db, recall, uptime)
+        self._snapshots = OldSnapshots(self._db)
         self._failures = Failures()
         self._news = upkeep.News([])
-        self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
-        self._connection, self._mover = connection, LetterMover(self._db, topology, _LETTERS_AT_ONCE, self._nudge.set)
-        self._snapshots, self._old_snapshot = OldSnapshots(self._db), ""
+        self._snapshot_warning = ""
         self._loss = ""  # the warning, while work has been lost and nobody has acknowledged that
+
+        # Counting and pruning take many steps. These are the ones under way.
+        self._counting: Generator[None, None, StoreCounts] | None = None
+        self._counting_took = 0.0
+        self._pruning: Iterator[None] | None = None
+
+        # When each periodic duty is due.
+        self._next_lapses = 0.0
         self._next_verifying = 0.0
+        self._next_count = 0.0
+        self._earliest_count = 0.0  # a change in the dead letters brings the next count forward, but only to this
+        self._next_pruning = 0.0
+        self._next_snapshots = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="store watch", daemon=True).start()
@@ -74,13 +101,13 @@ class StoreWatch:
     # From the main loop
 
     def follow(self, jobs: Sequence[JobSpec], running_here: Sequence[JobSpec]) -> None:
-        """A release has just been loaded. It sets the terms of the jobs that this host runs."""
+        """A release has just been loaded. The store then gets its terms, for the jobs that this host runs."""
         self._jobs = jobs
         self._releases.append((running_here, uptime()))
         self._nudge.set()
 
     def ask_objection(self, jobs: Sequence[JobSpec]) -> Future[str]:
-        """Why a release with these jobs must not be loaded, or else nothing."""
+        """The result says why a release with these jobs must not be loaded. It is empty if it may be."""
         answer = Future[str]()
         self._questions.append((jobs, answer))
         self._nudge.set()
@@ -96,11 +123,12 @@ class StoreWatch:
         self._nudge.set()
 
     def release(self, actor: str, recall: Recall, results: dict[int, str], *, vanished: bool) -> None:
+        """Frees the rows and keys of a dead actor."""
         self._dead.append(Death(actor, recall, results, vanished))
         self._nudge.set()
 
     def settle(self, runs: dict[str, list[str]]) -> None:
-        """By job: runs whose records of `once` no retry or replay will need."""
+        """Takes runs that have ended for good, by job. What `once` has recorded for them may then expire."""
         self._unsettled.append(runs)
 
     @property
@@ -115,7 +143,7 @@ class StoreWatch:
 
     @property
     def warnings(self) -> list[str]:
-        others = self._failures.problems or [*store_warnings(self.census, self._jobs), self._old_snapshot]
+        others = self._failures.problems or [*store_warnings(self.counts, self._jobs), self._snapshot_warning]
         return [warning for warning in (self._loss, *others) if warning]
 
     # On its own thread
@@ -123,13 +151,12 @@ class StoreWatch:
     def _run(self) -> None:
         while True:
             self._nudge.clear()
-            self._nudge.wait(_BETWEEN_STEPS if self._take_turns() else POLL)
+            has_more = self._step_all_duties()
+            self._nudge.wait(_BETWEEN_STEPS if has_more else POLL)
 
-    def _take_turns(self) -> bool:
-        """Says whether there is more to do at once. A duty that fails stops the others only if the store is away."""
-        more = False
-        for duty in (
-            self._answer,
+    def _duties(self) -> Sequence[Callable[[], bool]]:
+        return (
+            self._answer_objections,
             self._set_terms,
             self._free_rows,
             self._find_work,
@@ -143,14 +170,19 @@ class StoreWatch:
             self._count,
             self._prune,
             self._look_for_old_snapshots,
-        ):
+        )
+
+    def _step_all_duties(self) -> bool:
+        """Returns whether there is more to do at once. A failure stops the other duties only if the store is away."""
+        more = False
+        for duty in self._duties():
             try:
                 more |= duty()
             except StoreUnavailable as error:
                 self._note_failure(duty.__name__, error)
                 if duty == self._find_work and not self._db.is_connected:
                     self._mover.stop()
-                    self.letter_store_id = ""  # it may be another one that comes back
+                    self.letter_store_id = ""  # a different store may answer when we reconnect
                     break
             else:
                 if self._failures.succeeded(duty.__name__):
@@ -165,7 +197,7 @@ class StoreWatch:
         else:
             self._say(LogEntry("store", text=f"{error}; it is tried again", level=logging.WARNING))
 
-    def _answer(self) -> bool:
+    def _answer_objections(self) -> bool:
         while self._questions:
             jobs, answer = self._questions.popleft()
             objection = ""
@@ -180,24 +212,26 @@ class StoreWatch:
             jobs, loaded = newest = self._releases[0]
             ours = {job.terms.job: job.terms for job in jobs if job.terms}
             terms.set_for_release(self._db, list(ours.values()), uptime() - loaded)
-            if self._releases[0] is newest:
+            if self._releases[0] is newest:  # the main loop may have loaded another meanwhile
                 self._releases.pop()
         return False
 
     def _free_rows(self) -> bool:
+        """Frees the rows of dead actors: first our own, and then those of any host whose lease has lapsed."""
         if uptime() >= self._next_lapses:
-            self._next_lapses, known = uptime() + 1, {death.owner for death in self._dead.copy()}
+            self._next_lapses = uptime() + _LAPSES_EVERY
+            known = {death.owner for death in self._dead.copy()}
             self._dead += [death for death in self._lapses.find() if death.owner not in known]
         more = False
         deaths = sorted(self._dead.copy(), key=lambda death: death.lapsed_at is not None)[:MOST_ROWS]
-        # An outage or a lost host can leave hundreds. One by one, they would hold up every other duty.
+        # An outage can leave hundreds of dead actors, most of which hold no rows. Those are dealt with in one batch.
         idle = forget_idle(self._db, deaths) if len(deaths) > 1 else set()
         for death in deaths:
             if death.owner in idle:
                 self._dead.remove(death)
                 continue
             released = release(self._db, death)
-            self._tell(released.jobs)
+            self._wake(released.jobs)
             for error in released.errors:
                 self._say(LogEntry("store", text=f"{error}; it is a dead letter", level=logging.ERROR))
             if released.is_done:
@@ -206,20 +240,21 @@ class StoreWatch:
         return more
 
     def _find_work(self) -> bool:
-        """The duties that relay, announce, recheck and resolve act on what it has found."""
+        """Polls the store. The duties that relay, announce, recheck and resolve act on what it has found."""
         jobs = {job.handler or job.name for job in self._jobs if job.is_tracked or job.handler}
         self._news = upkeep.look(self._db, sorted(jobs), POLL)
-        self._tell(self._news.due)
+        self._wake(self._news.due)
         return False
 
     def _verify(self) -> bool:
-        """Looks whether it is still the same store, and whether the loss of an earlier one is to be reported."""
+        """Checks that it is still the same store, and reports the loss of an earlier one."""
         if uptime() >= self._next_verifying or not self.letter_store_id:
             self.letter_store_id = self._db.verify()
             loss = losses.warning(self._db)
             if loss and loss != self._loss:
                 self._say(LogEntry("store", text=loss, level=logging.ERROR))
-            self._loss, self._next_verifying = loss, uptime() + _VERIFY_EVERY
+            self._loss = loss
+            self._next_verifying = uptime() + _VERIFY_EVERY
         return False
 
     def _relay_messages(self) -> bool:
@@ -237,7 +272,7 @@ class StoreWatch:
     def _resolve_joins(self) -> bool:
         if self._news.has_joins:
             joined = joins.resolve(self._db)
-            self._tell(joined.jobs)
+            self._wake(joined.jobs)
             for letter in joined.dead:
                 self._say(LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1))
         return self._news.has_joins
@@ -247,12 +282,13 @@ class StoreWatch:
             self._next_count = self._earliest_count
         return self._mover.has_letters
 
-    def _tell(self, jobs: Iterable[str]) -> None:
+    def _wake(self, jobs: Iterable[str]) -> None:
         if due := sorted(job for job in jobs if job != UPKEEP):
             self._on_due(due)
 
     def _settle(self) -> bool:
-        batch, by_job = list(self._unsettled.copy())[:20], defaultdict[str, list[str]](list)
+        batch = list(self._unsettled.copy())[:_SETTLED_AT_ONCE]
+        by_job = defaultdict[str, list[str]](list)
         for runs in batch:
             for job, ids in runs.items():
                 by_job[job] += ids
@@ -264,33 +300,42 @@ class StoreWatch:
         return bool(self._unsettled)
 
     def _count(self) -> bool:
-        if (began := uptime()) < self._next_count:
+        began = uptime()
+        if began < self._next_count:
             return False
-        steps, self._counting = self._counting or counting.steps(self._db), None
+        steps = self._counting or counting.steps(self._db)
+        self._counting = None  # if this step raises, the count starts again
         try:
             next(steps)
         except StopIteration as end:
-            took, self._counting_took = self._counting_took + uptime() - began, 0
-            self.census, self._earliest_count = end.value, uptime() + took / _COUNTING_SHARE
+            self.counts = end.value
+            took = self._counting_took + uptime() - began
+            self._counting_took = 0
+            self._earliest_count = uptime() + took / _COUNTING_SHARE
             self._next_count = max(uptime() + _COUNT_EVERY, self._earliest_count)
             return False
-        self._counting, self._counting_took = steps, self._counting_took + uptime() - began
+        self._counting = steps
+        self._counting_took += uptime() - began
         return True
 
     def _prune(self) -> bool:
         if uptime() < self._next_pruning:
             return False
-        steps, self._pruning = self._pruning or pruning.steps(self._db, self._jobs), None
-        for _ in steps:
-            self._pruning = steps
-            return True
-        self._next_pruning = uptime() + _PRUNE_EVERY
-        return False
+        steps = self._pruning or pruning.steps(self._db, self._jobs)
+        self._pruning = None  # if this step raises, the pruning starts again
+        try:
+            next(steps)
+        except StopIteration:
+            self._next_pruning = uptime() + _PRUNE_EVERY
+            return False
+        self._pruning = steps
+        return True
 
     def _look_for_old_snapshots(self) -> bool:
         if uptime() >= self._next_snapshots:
-            warning = self._snapshots.warning(uptime())
-            if warning and not self._old_snapshot:
+            warning = self._snapshots.check(uptime())
+            if warning and not self._snapshot_warning:
                 self._say(LogEntry("store", text=warning, level=logging.WARNING))
-            self._old_snapshot, self._next_snapshots = warning, uptime() + _SNAPSHOTS_EVERY
+            self._snapshot_warning = warning
+            self._next_snapshots = uptime() + _SNAPSHOTS_EVERY
         return False

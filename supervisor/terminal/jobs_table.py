@@ -38,7 +38,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def plot(recent: Recent, width: int) -> Text:
     """A bar for each recent run, as tall as it was long. A failure is an x, so that it shows without colour."""
-    runs, text = list(recent)[-width:], Text()
+    runs = list(recent)[-width:]
+    text = Text()
     longest = max((duration for _, duration in runs), default=0) or 1
     for outcome, duration in runs:
         bar = "x" if outcome in ("retried", "dead") else _BARS[round(duration / longest * (len(_BARS) - 1))]
@@ -77,7 +78,7 @@ class Column(NamedTuple):
     title: str
     width: int  # negative to align left
     cell: Callable[[JobStatus], Text]
-    from_width: int = 0
+    from_width: int = 0  # it is shown on terminals that are at least this wide
 
 
 _COLUMNS = [
@@ -120,7 +121,7 @@ def table(
 
 
 def what_waits(job: JobStatus) -> list[str]:
-    """A tracked task's rows in the store, but for those that are simply due."""
+    """Describes a tracked task's waiting rows, except those that are due and need only a free actor."""
     if not (waiting := job.waiting):
         return []
     held_by = f"the limit {job.limit}" if job.limit else "a pause in the sends"

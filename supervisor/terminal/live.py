@@ -35,6 +35,7 @@ _MOVES = {
     "[F": 10**6,
     "[4~": 10**6,
 }
+_BETWEEN_FRAMES = 0.35
 _ORDERS: dict[str, Order] = {"p": "pause", "r": "resume", "t": "trigger"}
 
 
@@ -47,16 +48,23 @@ class LiveView(logging.Handler):
         order: Callable[[str, Order], None],
         stop: Callable[[], None],
     ) -> None:
+        """`watch` has the main loop call a function whenever a descriptor can be read, and `forget` undoes that."""
         super().__init__()
-        self._watch, self._forget, self._order, self._stop = watch, forget, order, stop
-        self._output, self._console = output, Console()
+        self._watch = watch
+        self._forget = forget
+        self._order = order
+        self._stop = stop
+        self._output = output
+        self._console = Console()
         self._live = Live(
             console=self._console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
         self._log_entries = deque[LogEntry](maxlen=200)
         self._jobs: list[JobStatus] = []
-        self._selected, self._shows_error = "", False
-        self._next_drawing, self._gone = 0.0, False
+        self._selected = ""
+        self._shows_error = False
+        self._next_drawing = 0.0
+        self._gone = False  # the terminal has been closed
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -120,14 +128,15 @@ class LiveView(logging.Handler):
 
     @property
     def due(self) -> bool:
-        """No frame is drawn until the terminal has taken the last."""
+        """Whether it is time for a frame. None is drawn until the terminal has read the previous one."""
         return not (self._gone or self._output.waiting) and time.monotonic() >= self._next_drawing
 
     def draw(self, snapshot: Snapshot) -> None:
         width, height = self._console.size
         self._jobs = screen.ordered(snapshot.jobs, height)
         selected = next((job for job in self._jobs if job.name == self._selected), self._jobs[0])
-        self._selected, self._next_drawing = selected.name, time.monotonic() + 0.35
+        self._selected = selected.name
+        self._next_drawing = time.monotonic() + _BETWEEN_FRAMES
         lines = screen.render(snapshot, self._log_entries, selected, self._shows_error, width, height)
         self._live.update(Group(*lines), refresh=True)
         if self._output.broken:

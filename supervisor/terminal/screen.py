@@ -35,7 +35,9 @@ def _room(height: int) -> int:
 def render(
     snapshot: Snapshot, log_entries: Sequence[LogEntry], selected: JobStatus, error: bool, width: int, height: int
 ) -> list[Text]:
-    jobs, room = ordered(snapshot.jobs, height), _room(height)
+    jobs = ordered(snapshot.jobs, height)
+    room = _room(height)
+    # The table scrolls, to keep the selected job in its middle.
     first = min(max(0, [job.name for job in jobs].index(selected.name) - room // 2), max(0, len(jobs) - room))
     lines = [_header(snapshot)]
     if snapshot.notice:

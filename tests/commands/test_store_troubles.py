@@ -34,13 +34,13 @@ def test_a_snapshot_is_named_once_it_is_old_and_keeps_many_rows_from_being_vacuu
     url, long_after = postgres.database(), old_snapshots.HELD_FOR + 1
     with contextlib.closing(Store(url, "shop")) as store:
         snapshots = OldSnapshots(store)
-        assert snapshots.warning(0) == ""
+        assert snapshots.check(0) == ""
         with snapshot_held(url) as pid:
-            assert (snapshots.warning(0), snapshots.warning(long_after)) == ("", "")
+            assert (snapshots.check(0), snapshots.check(long_after)) == ("", "")
             leave_old_rows(url)
-            assert f"session {pid} (pg_dump, as lab)" in until(lambda: snapshots.warning(long_after))
-            assert OldSnapshots(store).warning(0) == ""
-        assert snapshots.warning(long_after) == ""
+            assert f"session {pid} (pg_dump, as lab)" in until(lambda: snapshots.check(long_after))
+            assert OldSnapshots(store).check(0) == ""
+        assert snapshots.check(long_after) == ""
 
 
 @pytest.mark.slow

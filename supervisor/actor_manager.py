@@ -88,7 +88,8 @@ class ActorManager:
     def reasons_to_hold(self, now: float) -> dict[str, str]:
         """Why each job that may not take work yet has to wait."""
         parts = self._parts
-        live, connection = parts.releases.live, parts.connection
+        live = parts.releases.live
+        connection = parts.connection
         # Only an actor can tell us which store this host uses. A sleeping job has no actor, so if it waited for that
         # it would never wake.
         jobs = [

@@ -21,7 +21,8 @@ def try_lock(descriptor: int) -> bool:
 
 def lock_within(descriptor: int, seconds: float) -> bool:
     again = tenacity.retry_if_result(lambda locked: not locked)
-    stop, wait = tenacity.stop_after_delay(seconds), tenacity.wait_fixed(0.01)
+    stop = tenacity.stop_after_delay(seconds)
+    wait = tenacity.wait_fixed(0.01)
     return tenacity.Retrying(retry=again, stop=stop, wait=wait, retry_error_callback=lambda _: False)(
         try_lock, descriptor
     )

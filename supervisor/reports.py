@@ -48,7 +48,8 @@ class Reports:
         parts.connection.tell(report)
 
     def _add_details(self, report: HostReport, now: float) -> None:
-        parts, releases = self._parts, self._parts.releases
+        parts = self._parts
+        releases = self._parts.releases
         report.jobs = self._job_statuses(now)
         report.records = parts.state_file.records
         report.queues = [job.queue for job in releases.live.app.jobs if job.queue]
@@ -66,7 +67,8 @@ class Reports:
             report.problem = f"the last reload failed: {releases.error}"
 
     def snapshot(self) -> Snapshot:
-        parts, now = self._parts, uptime()
+        parts = self._parts
+        now = uptime()
         jobs = self._job_statuses(now)
         stats = {job.name: parts.stats.by_job[job.name] for job in jobs}
         parts.gossip.peers.forget_gone(now, self._instance)
@@ -100,7 +102,8 @@ class Reports:
 
     def _job_statuses(self, now: float) -> list[JobStatus]:
         """In the order in which the app declares its jobs."""
-        parts, releases = self._parts, self._parts.releases
+        parts = self._parts
+        releases = self._parts.releases
         backlogs = parts.stored_work.backlogs(releases.live.jobs, parts.broker_checks.queue_lengths)
         statuses: dict[str, JobStatus] = {}
         for name, pool in releases.live.pools.items():

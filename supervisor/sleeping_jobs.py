@@ -109,7 +109,8 @@ class SleepingJobs:
         """Has the waker give back each message whose actor can now take it, or is not coming."""
         live = self._releases.live
         can_wake = self._can_wake
-        due, starting = set(), set()
+        due = set()
+        starting = set()
         for job in self._waker.kept:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):

@@ -148,7 +148,8 @@ class Supervisor:
 
     def _tick(self, now: float) -> None:
         """The checks that depend on time passing: timeouts, silent actors, overdue timers and changed files."""
-        parts, timing = self.parts, self.parts.timing
+        parts = self.parts
+        timing = self.parts.timing
         if timing.was_paused(now):
             for actor in self.actors:
                 actor.forgive_silence(now)
@@ -169,7 +170,8 @@ class Supervisor:
 
     def _reconcile(self, now: float) -> None:
         """Reaps dead actors, advances a reload, wakes sleeping jobs, and starts or retires actors."""
-        parts, releases = self.parts, self.parts.releases
+        parts = self.parts
+        releases = self.parts.releases
         parts.timing.begin_reconciling()
         parts.broker.log_changes(now)
         releases.reconcile(now)
@@ -188,7 +190,8 @@ class Supervisor:
 
     def _follow_releases(self) -> None:
         """Tells the parts which jobs and queues the app has, since a reload can change them."""
-        parts, live = self.parts, self.parts.releases.live
+        parts = self.parts
+        live = self.parts.releases.live
         parts.state_file.note_queues(job.queue for release in parts.releases.all() for job in release.jobs if job.queue)
         parts.broker_checks.queues_to_count = self._queues_to_count()
         parts.broker_checks.task_queues = {job.queue: job.name for job in live.jobs if job.queue and job.kind != "loop"}

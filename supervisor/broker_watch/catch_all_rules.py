@@ -26,7 +26,8 @@ class Decision(NamedTuple):
 def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, str], host: str, now: float) -> Decision:
     """`key` is its routing key. `jobs` has the names of the app's tasks and subscribers, by queue."""
     death = _latest_death(arrived)
-    origin, reason = str(death.get("queue")), str(death.get("reason"))
+    origin = str(death.get("queue"))
+    reason = str(death.get("reason"))
     headers = {name: value for name, value in (arrived.headers or {}).items() if not is_the_brokers(name)}
     message = replace(arrived, headers=headers)
     our_routes = {route.key: route for route in (topology.dead, topology.orders)}

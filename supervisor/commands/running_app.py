@@ -81,7 +81,8 @@ def _by_name(name: str, saved: AppFile | None) -> tuple[App, AppSpec]:
     try:
         jobs = _reported_jobs(app)
     except BrokerUnavailable as error:
-        jobs, trouble = [], str(error)
+        jobs = []
+        trouble = str(error)
     if saved and not jobs:
         jobs = saved.jobs
     if not jobs:

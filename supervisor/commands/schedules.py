@@ -146,7 +146,8 @@ def change(arguments: Namespace) -> int:
     if bool(arguments.names) == arguments.all:
         raise UsageError(f"Say which of the task's schedules to {what}: their names, or --all.")
     stored = _Schedules(arguments)
-    db, job = stored.db, stored.job
+    db = stored.db
+    job = stored.job
     if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in stored.spec.jobs):
         raise PerennialError(f"{job} is no tracked task of this app, so nothing would run. Bring it back first.")
     named = dict.fromkeys(stored.one(name).stored_name for name in arguments.names)  # before anything is changed

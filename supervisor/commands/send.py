@@ -26,7 +26,8 @@ def send(arguments: Namespace) -> int:
     check: Callable[[bytes], object]
     deliver: Callable[[list[Payload]], list[str]]
     if event:
-        check, deliver = json_arguments.parse, partial(app.publish_encoded, Event(event), headers=headers)
+        check = json_arguments.parse
+        deliver = partial(app.publish_encoded, Event(event), headers=headers)
     else:
         task = app.jobs[job_of_kind(name, spec, "task", "subscriber", besides=EVENT_NAMES).name]
         assert isinstance(task, Task)
@@ -35,7 +36,8 @@ def send(arguments: Namespace) -> int:
                 check_same_store(app)
             except OtherStore as error:
                 raise PerennialError(f"{error} Nothing was sent.") from None
-        check, deliver = task.signature.decode, task.sender._with_headers(headers).send_encoded
+        check = task.signature.decode
+        deliver = task.sender._with_headers(headers).send_encoded
     bodies = _read(arguments.arguments, check)
     for subscriber in app.subscribers(event or ""):
         try:

@@ -20,7 +20,8 @@ def keep(folder: Path, lock: int) -> str | None:
     users = open_lock(folder / USERS_LOCK)
     unfinished = folder / "data" / "never-booted"
     programs = find_programs()
-    made_by, installed = versions.parse(read(folder / DATA_VERSION)), programs.version
+    made_by = versions.parse(read(folder / DATA_VERSION))
+    installed = programs.version
     if made_by and installed and installed < made_by:  # RabbitMQ cannot go back, and may damage the data by trying
         return versions.incompatible_data(folder / "data", made_by, installed)
     node = Node(folder, programs)

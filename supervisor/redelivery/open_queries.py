@@ -16,7 +16,8 @@ from supervisor.fleet.peers import SILENT
 
 ROUND = 0.5  # a query is published again this often
 # A round that has not come back is lost, or is in a backlog that more rounds would only lengthen. So the waits double.
-_FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
+_FIRST_WAIT = 2.0
+_LONGEST_WAIT = 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
 _WAIT_IF_FIRST = 1.0  # for other supervisors that start at the same time as an app's first
 _HOST_LOST_FOR = 60.0  # for this long after we give up on a supervisor, answers say that a host was lost

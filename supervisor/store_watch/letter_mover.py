@@ -88,4 +88,5 @@ class LetterMover:
         """What has not been stored goes back to the queue."""
         if self.subscription:
             self.subscription.close()
-        self.subscription, self._arrived = None, deque()
+        self.subscription = None
+        self._arrived = deque()

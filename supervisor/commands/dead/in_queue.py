@@ -69,7 +69,8 @@ class QueuedLetters:
 
     def _send(self, letters: list[DeadLetter], done: Spool) -> None:
         """Adds a letter's id to `done` once the broker or the supervisors have its work."""
-        messages, sent = [], []
+        messages = []
+        sent = []
         for letter in letters:
             job = self._replays.job_for(letter)
             if job and job.kind == "loop":

@@ -14,7 +14,9 @@ from supervisor.commands.queue_faults import routes_of
 
 
 def check(app: App, spec: AppSpec, connection: Connection) -> Iterator[Finding]:
-    topology, routes, address = app.topology, routes_of(app, spec), connection.address
+    topology = app.topology
+    routes = routes_of(app, spec)
+    address = connection.address
     others = (topology.heartbeats, topology.queries, topology.feed())
     needs = [need for route in (*routes.values(), *others) for need in route.needs]
     names = {*routes, f"{topology.heartbeats.exchange}.listener.0", *(n.name for n in needs if isinstance(n, Exchange))}

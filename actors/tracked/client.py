@@ -84,19 +84,21 @@ class Client:
     def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> Script[T]:
         yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite(transaction)
         result = yield from script
+        if transaction.is_postgres:
+            with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
+                self._checked.add(transaction.driver)
         if jobs := frozenset(wake):
             transaction.after_commit(self._wakers.setdefault(jobs, partial(self.wake, jobs, _AFTER_COMMIT)))
         return result
 
     def _check_postgres(self, transaction: Transaction) -> Script[None]:
         if transaction.driver in self._checked:
+            self._checked.discard(transaction.driver)  # until the script has worked, since the store may have gone
             return
         ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
         if not has_tables or [tuple(row) for row in (yield _IDENTITY, {})] != [self._identity]:
             self._identity = None  # in case the store has been made anew
             raise self._elsewhere(transaction)
-        with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
-            self._checked.add(transaction.driver)
 
     def _check_sqlite(self, transaction: Transaction) -> Script[None]:
         """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""

@@ -3,17 +3,21 @@
 import contextlib
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from actors import App
-from actors.errors import StoreUnavailable
+from actors.errors import StoreUnavailable, UsageError
+from actors.protocol.fleet_messages import HostReport, LetterStore
 from actors.store import losses
 from actors.store.database import is_postgres
 from actors.store.examine import examine
 from actors.store.identity import lost_stores
 from actors.store.store import GuardedStore
 from supervisor.commands.doctor import store as doctor
+from supervisor.fleet.peers import Peers
 from tests.lab.waiting import until
+from tests.protocol import old_stores
 from tests.protocol.old_stores import query
 
 LOST = "work has been lost"
@@ -87,6 +91,31 @@ def test_a_sender_does_not_go_on_writing_to_a_file_that_has_been_deleted(tmp_pat
         report.send()
     id = report.send()
     assert query(path, "select id from perennial_runs") == [(id,)]
+
+
+def test_a_senders_open_connection_finds_the_store_again_after_it_was_made_anew_in_another_schema(postgres):
+    old_stores.restore("0.3.3", url := postgres.database(store_on_path=False))
+    app = App("shop", store=url)
+
+    @app.task(track=True)
+    def report(): ...
+
+    with psycopg.connect(url, autocommit=True) as db:
+        report.within(db).send()
+        query(url, "drop schema public cascade", "create schema public")
+        for _ in range(2):
+            with contextlib.suppress(psycopg.errors.UndefinedTable, UsageError):
+                report.within(db).send()
+        id = report.within(db).send()
+    assert (id,) in query(url, "select id from perennial.perennial_runs")
+
+
+@pytest.mark.parametrize(("watched", "host"), [("old", "b"), ("", "b"), ("new", None)])
+def test_a_host_whose_actors_slept_while_the_store_was_replaced_holds_up_no_other(watched, host):
+    peers = Peers()
+    stores = {"store": (1, "old"), "letter_store": LetterStore("the store", watched)}
+    peers.hear(HostReport(id="b", instance="b", host="b", pid=1, **stores), now=0)
+    assert peers.with_another_store((2, "new"), now=0) == host
 
 
 @pytest.mark.parametrize("damage", ["drop table perennial_keys", "drop table perennial_store"])

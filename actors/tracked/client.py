@@ -72,7 +72,9 @@ class Client:
     def prepare(self) -> None:
         """Does all that `within` has to wait for, so that an event loop can have a thread do it."""
         if is_postgres(self._location) and self._identity is None:
-            self._dialect, self._identity = self.use(lambda db: (db.dialect, db.execute(_IDENTITY)[0]))
+            # The statement goes first: it may connect again, and then find the store in another schema.
+            identity, self._dialect = self.use(lambda db: (db.execute(_IDENTITY)[0], db.dialect))
+            self._identity = identity
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""

@@ -29,6 +29,12 @@ class Window:
         self.size, self._all_runs, self._calm_until = self._concurrency, 0, now + _CALM
 
     def room(self, held: int) -> int:
-        """How many to claim now. While every worker has a run, it waits until a claim is worth its round trips."""
-        room = self.size - held
-        return room if held < self._concurrency or room >= self.size / 2 else 0
+        """How many to claim now. While every worker has a run, it waits until a claim is worth its round trips.
+
+        One claim fills only half of a large window, so that the workers run one half while the database stores the
+        endings of the other.
+        """
+        room, half = self.size - held, (self.size + 1) // 2
+        if held >= self._concurrency and room < half:
+            return 0
+        return min(room, max(half, self._concurrency))

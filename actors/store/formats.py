@@ -171,6 +171,7 @@ create index perennial_rates_by_age on perennial_rates (app, keep);
 
 alter table perennial_holders add column dead integer not null default 0;
 alter table perennial_holders add column lapsed integer not null default 0;
+alter table perennial_holders add column silent double precision not null default 0;
 create table perennial_readers (
     app text, job text, owner text not null, until double precision not null, primary key (app, job));
 create table perennial_lines (

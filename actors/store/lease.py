@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from actors.store import tables
 from actors.store.database import Database
@@ -59,17 +59,36 @@ class Lease:
         self._timer.set(self, max(self._renewed, self._last_failure) + LEASE if is_holding else None)
 
 
+class Holder(NamedTuple):
+    """An actor's lease, as the store has it."""
+
+    owner: str
+    beat: int
+    lease: float
+    silent: float  # the beat has stayed the same for at least this many seconds
+
+
 class Watch:
-    """Tells when a lease has gone unrenewed for its whole length. It compares no clocks: it only times what it sees."""
+    """Tells when a lease has gone unrenewed for its whole length. It compares no clocks: it only times what it sees.
+
+    It goes on from the times that other supervisors have stored. Otherwise each restart of the supervisors would start
+    the wait again, and a dead host's runs might never be freed.
+    """
 
     def __init__(self) -> None:
-        self._first_seen: dict[tuple[str, int], float] = {}
+        self._silent_since: dict[tuple[str, int], float] = {}
 
-    def lapsed(self, holders: Iterable[tuple[str, int, float]], asked: float, answered: float) -> list[tuple[str, int]]:
-        """Each holder is an owner, a beat and a lease. They were read at some uptime between `asked` and `answered`."""
-        before, self._first_seen, found = self._first_seen, {}, []
-        for owner, beat, lease in holders:
-            since = self._first_seen[owner, beat] = before.get((owner, beat), answered)
-            if asked > since + lease + MARGIN:
-                found.append((owner, beat))
-        return found
+    def see(self, holders: Iterable[Holder], answered: float) -> None:
+        """`answered` is an uptime after the holders were read."""
+        before = self._silent_since
+        self._silent_since = {
+            (owner, beat): min(before.get((owner, beat), math.inf), answered - silent)
+            for owner, beat, _, silent in holders
+        }
+
+    def silence(self, holder: Holder, asked: float) -> float:
+        """`asked` is an uptime before the holder was read."""
+        return asked - self._silent_since[holder.owner, holder.beat]
+
+    def has_lapsed(self, holder: Holder, asked: float) -> bool:
+        return self.silence(holder, asked) > holder.lease + MARGIN

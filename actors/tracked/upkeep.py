@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from actors.store import presence, tables
 from actors.store.database import Database
-from actors.store.lease import Watch
+from actors.store.lease import MARGIN, RENEWAL, Holder, Watch
 from actors.store.sql import Statement
 from actors.tracked.release import Death, Recall
 
+_STORE_SILENCE_EVERY = 2 * RENEWAL  # so an actor that renews on time causes no write
 _FLAGS = Statement(f"""select
     ({tables.outbox.IS_DUE}), ({tables.letters.HAS_UNANNOUNCED}),
     coalesce(({tables.waits.HAS_NEW}), ({tables.runs.HAS_ENDED_AND_AWAITED}), ({tables.runs.HAS_RETRIED})),
@@ -40,11 +41,24 @@ class Lapses:
 
     def find(self) -> list[Death]:
         asked = self._uptime()
-        holders = self._db.execute(tables.holders.ALL)
-        lapsed = self._watch.lapsed(holders, asked, self._uptime())
+        holders = [Holder(*columns) for columns in self._db.execute(tables.holders.ALL)]
+        self._watch.see(holders, self._uptime())
+        lapsed = [holder for holder in holders if self._watch.has_lapsed(holder, asked)]
         if not self._db.is_postgres:
             # Its lock must be free at two looks, so that the kernel has had time to kill its children too.
             before = self._present
-            self._present = presence.present(self._db.location, [owner for owner, _, _ in holders])
-            lapsed = [(owner, beat) for owner, beat in lapsed if owner not in before | self._present]
-        return [Death(owner, self._recall, vanished=True, lapsed_at=beat) for owner, beat in lapsed]
+            self._present = presence.present(self._db.location, [holder.owner for holder in holders])
+            lapsed = [holder for holder in lapsed if holder.owner not in before | self._present]
+        self._store_silences(holders, asked)
+        return [Death(holder.owner, self._recall, vanished=True, lapsed_at=holder.beat) for holder in lapsed]
+
+    def _store_silences(self, holders: list[Holder], asked: float) -> None:
+        """For the supervisors that start later."""
+        silences = {holder: self._watch.silence(holder, asked) for holder in holders}
+        batch = [
+            {"owner": holder.owner, "beat": holder.beat, "seconds": seconds}
+            for holder, seconds in silences.items()
+            if seconds >= holder.silent + _STORE_SILENCE_EVERY and holder.silent <= holder.lease + MARGIN
+        ]
+        if batch:
+            self._db.execute(tables.holders.NOTE_SILENCE, batch=batch, owners=[each["owner"] for each in batch])

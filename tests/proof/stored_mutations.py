@@ -45,8 +45,8 @@ _OUTBOX = {
     ),
 }
 _LEASES = {
-    "a live holder is respected": _edit("task run twice at once", Watch.lapsed, "since + lease + MARGIN", "since"),
-    "a vanished holder's lease lapses": _replace("lost task", Watch, lapsed=lambda *_: []),
+    "a live holder is respected": _edit("task run twice at once", Watch.has_lapsed, "holder.lease + MARGIN", "0"),
+    "a vanished holder's lease lapses": _replace("lost task", Watch, has_lapsed=lambda *_: False),
     "the kernel timer": _replace("task run twice at once", Lease, enforce=_nothing),
     "a claim that comes after its actor's death takes nothing": _in_sql(
         "lost task", _CLAIMS, tables.holders.HAS_LEASE, "true", ("kill amid a write",)

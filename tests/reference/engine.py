@@ -281,7 +281,7 @@ class Engine:
                 actor.renew()
         for death in supervisor.lapses.find():
             self._release(death)
-        self._vanished &= {owner for owner, _, _ in self.db.execute(tables.holders.ALL)}
+        self._vanished &= {owner for owner, *_ in self.db.execute(tables.holders.ALL)}
 
     def _release(self, death):
         while True:

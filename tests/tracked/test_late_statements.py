@@ -65,7 +65,7 @@ def test_of_many_lapsed_leases_only_those_that_are_idle_and_unrenewed_are_forgot
         renewed.doubt()
         renewed.keep()
         assert forget_idle(db, deaths("actor", "idle", "renewed", "gone", lapsed_at=1)) == {"idle", "gone"}
-        assert sorted(owner for owner, _, _ in db.execute(tables.holders.ALL)) == ["actor", "renewed"]
+        assert sorted(owner for owner, *_ in db.execute(tables.holders.ALL)) == ["actor", "renewed"]
 
 
 def test_of_many_dead_actors_only_those_that_hold_nothing_are_forgotten_at_once(store_url):

@@ -1,4 +1,7 @@
-"""The lease of each actor that holds rows or keys. `beat` counts its renewals."""
+"""The lease of each actor that holds rows or keys.
+
+`beat` counts its renewals. `silent` is for how many seconds supervisors have seen that beat stay the same.
+"""
 
 from actors.store.sql import Statement
 
@@ -11,17 +14,26 @@ HAS_LEASE = """exists (
 # An idle actor lets its lease lapse, and renews it when it has work again.
 RENEW = Statement("""
     insert into $holders as holders (app, owner, beat, lease) values (:app, :owner, :beat, :lease)
-    on conflict (app, owner) do update set beat = excluded.beat, lapsed = 0 where holders.beat < excluded.beat""")
-ALL = Statement("select owner, beat, lease from $holders where app = :app")
+    on conflict (app, owner) do update set beat = excluded.beat, lapsed = 0, silent = 0
+    where holders.beat < excluded.beat""")
+ALL = Statement("select owner, beat, lease, silent from $holders where app = :app")
+NOTE_SILENCE = Statement(
+    """
+    update $holders as holders set silent = batch.seconds from $batch as batch
+    where holders.$row $one_of($rows(select $row from $holders where app = :app and owner $among(:owners) $skip_locked))
+        and holders.owner = batch.owner and holders.beat = batch.beat and holders.silent < batch.seconds""",
+    batch="owner text, beat bigint, seconds float8",
+)
 # A supervisor that knows of the death counts the beat on, so that hosts which know less leave the rows to it.
-MARK_DEAD = Statement("update $holders set dead = 1, beat = beat + 1 where app = :app and owner = :owner")
+MARK_DEAD = Statement("update $holders set dead = 1, beat = beat + 1, silent = 0 where app = :app and owner = :owner")
 MARK_LAPSED = Statement(
     "update $holders set lapsed = 1 where app = :app and owner = :owner and beat = :beat returning 1"
 )
 # The same for many. They pass over a lease that is locked, as by a claim that is still being committed.
 _FREE = "select $row from $holders where app = :app and owner $among(:owners)"
 MARK_ALL_DEAD = Statement(f"""
-    update $holders set dead = 1, beat = beat + 1 where $row $one_of($rows({_FREE} $skip_locked)) returning owner""")
+    update $holders set dead = 1, beat = beat + 1, silent = 0
+    where $row $one_of($rows({_FREE} $skip_locked)) returning owner""")
 MARK_ALL_LAPSED = Statement(f"""
     update $holders set lapsed = 1
     where $row $one_of($rows({_FREE} and owner || ' ' || beat $among(:leases) $skip_locked)) returning owner""")

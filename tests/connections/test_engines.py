@@ -206,6 +206,23 @@ def test_the_command_line_says_what_to_change_about_an_engine(offline, command):
     assert "first-secret" not in printed
 
 
+@pytest.mark.slow
+def test_a_supervisor_its_actors_and_a_producer_all_use_the_engines_schema(site, postgres):
+    with psycopg.connect(url := postgres.database()) as db:
+        db.execute("create schema shop")
+    site.env["ENGINE_URL"] = url.replace("postgresql:", "postgresql+psycopg2:")
+    site.install("engine_store")
+    site.start()
+    printed = site.python("""
+        with engine.begin() as db:
+            id = credit.within(db).send()
+        print(credit.wait(id, timeout=60))
+    """)
+    assert printed.split() == ["True"]
+    with psycopg.connect(url) as db:
+        assert db.execute("select count(*) from shop.perennial_inbox").fetchone() == (1,)
+
+
 def doctors_findings(engine, monkeypatch):
     monkeypatch.setattr(host, "check_same_store", lambda _: None)  # which asks the broker
     app = app_with(engine)

@@ -22,7 +22,6 @@ from supervisor.fleet.startup_wait import StartupWait
 from supervisor.fleet.state_file import StateFile
 from supervisor.inbox import Inbox
 from supervisor.monitoring.stats import HostStats
-from supervisor.private_broker.broker import PrivateBroker
 from supervisor.processes import launch
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.lender import Lender
@@ -72,7 +71,11 @@ class Parts:
         self.topology = Topology(self.app)
         self._settings = Settings.of(first.app)
         self.state_file = StateFile(state_folder(), self.app, post)
-        private_broker = PrivateBroker(state_folder()) if self._settings.broker is None else None
+        private_broker = None
+        if self._settings.broker is None:
+            from supervisor.private_broker.broker import PrivateBroker  # optional: production never loads it
+
+            private_broker = PrivateBroker(state_folder())
         self.connection = FleetConnection(self._connector("supervisor"), self.topology, id, self.host_name, post)
         self.broker_checks = BrokerChecks(self.connection, self.topology, id, self.host_name, post)
         self.broker = BrokerWatch(self.connection, self.broker_checks, private_broker, self.say)

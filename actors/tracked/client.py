@@ -145,16 +145,16 @@ class Client:
             self._nudge.wait(wait)
 
     def _send_wake(self, jobs: set[str]) -> None:
+        from actors.broker.notifying import send_wake_up
         from actors.broker.publisher import publisher_for
         from actors.broker.topology import Topology
-        from actors.protocol.fleet_messages import Wake, pack
 
         try:
             connection = publisher_for(self._settings).connector.connection()
         except PerennialError:
             time.sleep(1)
         else:
-            connection.cast(Topology(self._app).heartbeats, pack(Wake(sorted(jobs))))
+            send_wake_up(connection, Topology(self._app), jobs)
 
 
 # By pid too. A parent's client stays here in a forked child, so that no finalizer touches its connection.

@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from actors.errors import BrokerRefused
 from actors.protocol.actor_messages import LogEntry
 from supervisor.broker_watch.checks import BrokerChecks
 from supervisor.fleet.connection import FleetConnection
-from supervisor.private_broker.broker import PrivateBroker
+
+if TYPE_CHECKING:
+    from supervisor.private_broker.broker import PrivateBroker
 
 _State = Literal["connecting", "up", "blocked", "down"]
 _REPEAT_WARNING_AFTER = 60.0
@@ -19,7 +21,7 @@ class BrokerWatch:
         self,
         connection: FleetConnection,
         checks: BrokerChecks,
-        private: PrivateBroker | None,
+        private: "PrivateBroker | None",
         say: Callable[[LogEntry], None],
     ) -> None:
         self.ever_connected = False

@@ -55,7 +55,8 @@ def _in_words(work: Work) -> tuple[str, str, str]:
 def disarm(arguments: Namespace) -> int:
     app, _ = running_app.find(arguments)
     with _existing(app) as (db, version, id):
-        where, is_current = label(db.location), version == len(STEPS)
+        where = label(db.location)
+        is_current = version == len(STEPS)
         if not (is_current and copies.standing(db).is_copy):
             if id.startswith(DISARMED) and not arguments.force:  # so that a script may be run again
                 return _show(arguments, {"disarmed": False}, f"{where} has been disarmed before. Nothing was changed.")

@@ -24,16 +24,18 @@ from actors.store.outbox import Entry
 from actors.store.readers import Reader
 from actors.store.sql import MOST_BYTES
 from supervisor.fleet.connection import FleetConnection
-from supervisor.store_watch.relay_scripts import Count, Fate, Script, relay_events, relay_whole
+from supervisor.store_watch.relay_scripts import Count, Result, Script, relay_events, relay_whole
 
 _BATCH = 200
-_TROUBLED = 4  # tries, after which a message is reported
-_AFTER_LOSS = 0.25  # time enough to notice that the connection has gone
+_TROUBLED = 4  # after this many tries, a message is reported in the log
+_AFTER_LOSS = 0.25  # after a lost message we pause this long, in case the connection has gone
 _FULL_FOR = 60.0  # how long a queue counts as full after a refusal, unless it takes a message. Retries come sooner
 _SOURCE = ",outbox"  # its name among the store's readers. No job's name has a comma
 
 
 class _Held(NamedTuple):
+    """A row that has been read from the outbox, and is on its way to the broker."""
+
     entry: Entry
     route: Route
     message: Message
@@ -43,8 +45,10 @@ class _Round:
     """The answers to one list of a script's requests. Any thread may add one."""
 
     def __init__(self, script: Script, size: int, on_complete: Callable[["_Round"], None]) -> None:
-        self.script, self.answers = script, list[Any]([None] * size)
-        self._left, self._on_complete = itertools.count(size - 1, -1), on_complete
+        self.script = script
+        self.answers = list[Any]([None] * size)
+        self._left = itertools.count(size - 1, -1)
+        self._on_complete = on_complete
 
     def add(self, index: int, answer: object) -> None:
         self.answers[index] = answer
@@ -62,14 +66,18 @@ class Relay:
         say: Callable[[LogEntry], None],
         uptime: Callable[[], float],
     ) -> None:
-        self._db, self._topology, self._connection = db, topology, connection
-        self._on_receipt, self._say, self._uptime = on_receipt, say, uptime
+        self._db = db
+        self._topology = topology
+        self._connection = connection
+        self._on_receipt = on_receipt
+        self._say = say
+        self._uptime = uptime
         self.is_leaving = False  # it takes no more, so that another host can begin at once
         self._reader = Reader(db, _SOURCE, new_id(), uptime)
-        self._held: dict[int, _Held] = {}  # by `seq`, until its fate is stored
-        self._events: dict[str, deque[int]] = {}  # by name: those that wait for its script
+        self._held: dict[int, _Held] = {}  # by `seq`, until its result is stored
+        self._events: dict[str, deque[int]] = {}  # by event name: the rows that its running script has yet to publish
         self._answered = deque[_Round]()
-        self._fates: list[Fate] = []
+        self._results: list[Result] = []
         self._reported: set[str] = set()
         self._full_until: dict[str, float] = {}  # by queue
         self._resume_at = 0.0
@@ -84,16 +92,16 @@ class Relay:
         return len(self._held) > 4 * _BATCH or size > MOST_BYTES
 
     def step(self, jobs: Sequence[JobSpec], *, has_messages: bool) -> bool:
-        """It never waits for the broker. Says whether there is more to do at once."""
+        """It never waits for the broker. Returns whether there is more to do at once."""
         while self._answered:
             answered = self._answered.popleft()
             self._advance(answered.script, answered.answers)
-        has_settled = self._store_fates()
+        has_settled = self._store_results()
         may_take = has_messages and not (self._connection.problem or self.is_leaving)
         if not (may_take or self._held):
             self._reader.give_up()
             return False
-        self._reader.keep()
+        self._reader.keep()  # takes or renews the right to be the one host that relays
         if not (may_take and self._reader.is_reading) or self._is_full or self._uptime() < self._resume_at:
             return False
         entries = outbox.take(self._db, _BATCH, but=list(self._held))
@@ -104,8 +112,9 @@ class Relay:
         subscribers = {job.event: list[str]() for job in jobs}
         for job in jobs:
             subscribers[job.event].append(job.name)
-        scripts, unreadable = list[Script](), list[tuple[Entry, str]]()
-        # Those that keep failing go last, since one that makes the broker close the channel takes the rest along.
+        scripts = list[Script]()
+        unreadable = list[tuple[Entry, str]]()
+        # Those that keep failing go last, since one that makes the broker close the channel loses all after it.
         for entry in sorted(entries, key=lambda each: each.tries >= _TROUBLED):
             try:
                 route, message = entry.message(self._topology, subscribers, time.time())
@@ -115,16 +124,16 @@ class Relay:
             self._held[entry.seq] = _Held(entry, route, message)
             if entry.kind == "others" and self._has_a_full_queue(route):
                 # That queue would refuse it again, so other apps would get one more copy at each try.
-                self._fates.append(Fate(entry.seq, "refused"))
+                self._results.append(Result(entry.seq, "refused"))
             elif entry.kind != "event":
-                scripts.append(relay_whole(entry.seq, self._note_fate))
+                scripts.append(relay_whole(entry.seq, self._note_result))
             elif entry.target in self._events:
                 self._events[entry.target].append(entry.seq)
             else:
                 scripts.append(self._relay_events(entry, route))
         for script in scripts:
             self._advance(script, None)
-        self._bury(unreadable, jobs)
+        self._make_dead_letters(unreadable, jobs)
 
     def _has_a_full_queue(self, route: Route) -> bool:
         return any(self._uptime() < self._full_until.get(queue, 0) for queue in route.queues)
@@ -133,12 +142,13 @@ class Relay:
         rows = self._events[first.target] = deque([first.seq])
 
         def script() -> Script:
-            yield from relay_events(rows, route.queues, self._note_fate)
+            yield from relay_events(rows, route.queues, self._note_result)
             del self._events[first.target]
 
         return script()
 
     def _advance(self, script: Script, answers: Any) -> None:
+        """Gives the script the answers that it waits for, and sends its next requests to the broker."""
         try:
             while not (requests := script.send(answers)):
                 answers = []
@@ -158,44 +168,45 @@ class Relay:
         self._answered.append(answered)
         self._on_receipt()
 
-    def _note_fate(self, fate: Fate) -> None:
-        self._fates.append(fate)
-        entry = self._held[fate.row].entry
-        if fate.receipt == "confirmed":
+    def _note_result(self, result: Result) -> None:
+        self._results.append(result)
+        entry = self._held[result.row].entry
+        if result.receipt == "confirmed":
             self._reported.discard(entry.target)
             self._full_until.pop(entry.target, None)
-        elif fate.receipt == "refused":
-            queues = [entry.target] if entry.kind == "task" else fate.missed_by
+        elif result.receipt == "refused":
+            queues = [entry.target] if entry.kind == "task" else result.missed_by
             self._full_until |= dict.fromkeys(queues, self._uptime() + _FULL_FOR)
         else:
             self._resume_at = self._uptime() + _AFTER_LOSS
-        if fate.receipt != "confirmed" and entry.tries >= _TROUBLED and entry.target not in self._reported:
+        if result.receipt != "confirmed" and entry.tries >= _TROUBLED and entry.target not in self._reported:
             self._reported.add(entry.target)
             full = "its queue refuses it. If that is full, let its job catch up, or raise its limit"
-            cause = full if fate.receipt == "refused" else "the broker does not confirm it"
+            cause = full if result.receipt == "refused" else "the broker does not confirm it"
             text = f"a message for {entry.target} waits in the outbox, since {cause}"
             self._say(LogEntry("store", text=text, level=logging.ERROR))
 
-    def _store_fates(self) -> bool:
-        """Says whether there were any."""
-        if not self._fates:
+    def _store_results(self) -> bool:
+        """Deletes the rows that were confirmed, and puts the others back. Returns whether there were any."""
+        if not self._results:
             return False
-        fates = [(self._held[fate.row].entry, fate) for fate in self._fates]
-        outbox.remove(self._db, [entry for entry, fate in fates if fate.receipt == "confirmed"])
-        outbox.narrow(self._db, [(entry, fate.missed_by) for entry, fate in fates if fate.missed_by])
+        results = [(self._held[result.row].entry, result) for result in self._results]
+        outbox.remove(self._db, [entry for entry, result in results if result.receipt == "confirmed"])
+        outbox.narrow(self._db, [(entry, result.missed_by) for entry, result in results if result.missed_by])
         outbox.put_back(
-            self._db, [entry for entry, fate in fates if fate.receipt != "confirmed" and not fate.missed_by]
+            self._db, [entry for entry, result in results if result.receipt != "confirmed" and not result.missed_by]
         )
-        for entry, _ in fates:
+        for entry, _ in results:
             del self._held[entry.seq]
-        self._fates = []
+        self._results = []
         return True
 
-    def _bury(self, unreadable: list[tuple[Entry, str]], jobs: Sequence[JobSpec]) -> None:
-        """Makes each a dead letter: of its task, or under its event's name."""
+    def _make_dead_letters(self, unreadable: list[tuple[Entry, str]], jobs: Sequence[JobSpec]) -> None:
+        """Each letter is filed under its task's name, or its event's."""
         if not unreadable:
             return
-        names, now = {job.queue: job.name for job in jobs}, time.time()
+        names = {job.queue: job.name for job in jobs}
+        now = time.time()
         dead = [
             letter_for(
                 names.get(entry.target, entry.target)[:255],

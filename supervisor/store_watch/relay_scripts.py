@@ -1,6 +1,6 @@
 """What to ask of the broker for the outbox's rows, and what becomes of each. `relay.py` does the asking.
 
-A script yields a list of requests, and is sent their answers.
+A script is a generator. It yields a list of requests, and is sent the list of their answers.
 
 When one subscriber's queue is full, the broker refuses an event that the others have, and does not say which queue it
 was. So we count this app's subscribers' queues around an event, and publish it again to each that may have missed it.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from actors.broker.confirms import Receipt
 
 _MOST_SINGLY = 100
-_MOST_COUNTS = 10  # a refusal comes at once, and the other queues may take a moment to write the event
+_MOST_COUNTS = 10  # we count several times, since the refusal can arrive before the other queues have the event
 
 
 class Count(NamedTuple):
@@ -30,65 +30,73 @@ class Publish(NamedTuple):
     only_to: str = ""  # one subscriber's queue
 
 
-class Fate(NamedTuple):
+class Result(NamedTuple):
+    """What the broker has done with one row."""
+
     row: int
     receipt: Receipt
     missed_by: Sequence[str] = ()  # the app's only queues that still lack a refused event. If empty, we cannot tell
 
 
 Script = Generator[Sequence[Count | Publish], list[Any], None]
-Settle = Callable[[Fate], None]
+Settle = Callable[[Result], None]
 
 
 def relay_whole(row: int, settle: Settle) -> Script:
+    """For a row that needs only one publish, such as a task's."""
     (receipt,) = yield [Publish(row)]
-    settle(Fate(row, receipt))
+    settle(Result(row, receipt))
 
 
 def relay_events(rows: deque[int], queues: Sequence[str], settle: Settle) -> Script:
     """For the events of one name, in their order. More may be added to `rows` meanwhile.
 
-    One goes ahead. If every subscriber takes it, the rest follow together. So does a backlog after a refusal, at the
-    price of a twin for each subscriber, since it would hold up the outbox if it went one by one.
+    The first is published alone. If every subscriber takes it, the rest are published together. If it is refused, we
+    go on one by one, unless more than `_MOST_SINGLY` wait, which would hold up the outbox. Those too go together. Each
+    that is refused is then sent again to every subscriber, marked as a possible duplicate.
     """
     counts = [Count(queue) for queue in queues] if len(queues) > 1 else []
     while rows:
-        first, suspects = rows.popleft(), queues
+        first = rows.popleft()
+        suspects = queues
         before = dict(zip(queues, (yield counts), strict=False))
         (receipt,) = yield [Publish(first)]
         if receipt == "refused":
             for _ in range(_MOST_COUNTS):
                 if len(suspects) > 1:
                     after = zip(suspects, (yield [Count(queue) for queue in suspects]), strict=True)
-                    suspects = [queue for queue, found in after if not has_it(before[queue], found)]
+                    suspects = [queue for queue, found in after if not took_the_event(before[queue], found)]
             yield from _find_who_missed([first], suspects, settle)
             if len(rows) <= _MOST_SINGLY:
                 continue
         else:
-            settle(Fate(first, receipt))
+            settle(Result(first, receipt))
         rest = [rows.popleft() for _ in range(len(rows))]
-        is_lost = receipt in ("lost", "returned")  # then none may overtake it
+        is_lost = receipt in ("lost", "returned")  # then the rest must wait too, to keep their order
         receipts: list[Receipt] = ["lost"] * len(rest) if is_lost else (yield [Publish(row) for row in rest])
         refused = []
         for row, receipt in zip(rest, receipts, strict=True):
             if receipt == "refused":
                 refused.append(row)
             else:
-                settle(Fate(row, receipt))
+                settle(Result(row, receipt))
         yield from _find_who_missed(refused, queues, settle)
 
 
-def has_it(before: tuple[int, int], after: tuple[int, int]) -> bool:
+def took_the_event(before: tuple[int, int], after: tuple[int, int]) -> bool:
     """Whether a queue took the one event that was published between two counts: it was idle, or has grown by one."""
     messages, consumers = before
     return (messages == 0 and consumers > 0) or after[0] == messages + 1
 
 
 def _find_who_missed(rows: Sequence[int], suspects: Sequence[str], settle: Settle) -> Script:
-    """If none of the suspects refuses an event, the queue that did may be another app's."""
+    """Publishes each event to each suspect's queue alone, to learn which of them refuse it.
+
+    If none does, the queue that refused it may be another app's.
+    """
     requests = [Publish(row, queue) for row in rows for queue in suspects]
     receipts = dict(zip(requests, (yield requests), strict=True))
     for row in rows:
         found = {queue: receipts[Publish(row, queue)] for queue in suspects}
         missed_by = [queue for queue in suspects if found[queue] != "confirmed"] if "refused" in found.values() else []
-        settle(Fate(row, "refused", missed_by))
+        settle(Result(row, "refused", missed_by))

@@ -84,7 +84,8 @@ class StoredLetters:
         return of_runs, {id: message_id for id, _, message_id, has_row in found if not has_row}
 
     def drop(self, choice: Choice, tally: Tally) -> None:
-        db, has_dropped_runs = self._db, False
+        db = self._db
+        has_dropped_runs = False
         for batch in self._batches(choice):
             for job, chosen in batch.items():
                 with db.transaction():
@@ -112,7 +113,8 @@ class StoredLetters:
         self._parts.warn()
 
     def _replay(self, job: JobSpec, chosen: list[DeadLetter]) -> int:
-        db, route = self._db, self._app.topology.task(job.name, job.event)
+        db = self._db
+        route = self._app.topology.task(job.name, job.event)
         if job.kind == "loop":
             self._replays.trigger(job)
         with db.transaction():

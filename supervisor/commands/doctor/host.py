@@ -52,7 +52,8 @@ def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
 
 
 def _file_limit(spec: AppSpec) -> Finding:
-    needed, (_, limit) = descriptors_needed(spec.jobs), resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = descriptors_needed(spec.jobs)
+    (_, limit) = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY or limit >= needed:
         return Finding(
             "file limit", "ok", f"A supervisor needs up to {needed:,} open files, and this shell allows that."

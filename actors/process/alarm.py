@@ -1,12 +1,10 @@
 """Raises an exception in a plain handler that has timed out, so that it can clean up before it would be killed."""
 
 import ctypes
-import signal
 import threading
 
+from actors.process import signals
 from actors.run import Interrupt
-
-_SIGNAL = signal.SIGURG  # few programs use it, and it does nothing to a child that gets it
 
 
 class Alarm:
@@ -23,7 +21,7 @@ class Alarm:
         self._thread = threading.get_ident()
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         if self._on_main_thread:
-            signal.signal(_SIGNAL, self._on_signal)
+            signals.accept_main_thread_calls()
 
     def __enter__(self) -> None:
         self._fired, self._armed = False, True
@@ -39,14 +37,14 @@ class Alarm:
             if self._armed and not self._fired and token == self.token:
                 self._fired = True
                 if self._on_main_thread:
-                    signal.pthread_kill(self._thread, _SIGNAL)
+                    signals.call_on_main_thread(self._raise_if_fired)
                 else:
                     self._raise(ctypes.py_object(Interrupt))
 
     def _raise(self, exception: object) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), exception)
 
-    def _on_signal(self, *_: object) -> None:
+    def _raise_if_fired(self) -> None:
         if self._armed and self._fired:
             self._armed = False
             raise Interrupt

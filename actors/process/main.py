@@ -15,7 +15,6 @@ from typing import Any, NoReturn
 from actors.app import App
 from actors.broker.publisher import publisher_for
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
-from actors.process import signals
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
@@ -24,6 +23,7 @@ from actors.process.leaving import leave
 from actors.process.log_forwarder import LogForwarder
 from actors.process.reporter import Reporter
 from actors.process.result_log import ResultLog
+from actors.process.signals import Signals
 from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.process.work_queue import WorkQueue
@@ -84,7 +84,7 @@ def run_actor(
         ResultLog.after(memory, RunTable.size(assignment.concurrency)),
     )
     workers = Workers(app, work_queue, runs, QueryTable(_map(queries_memory)), reporter)
-    _listen(actor, workers)
+    signals = _listen(actor, workers)
     LogForwarder(supervisor).install()
 
     jobs = [app.jobs[name] for name in assignment.jobs]
@@ -100,6 +100,7 @@ def run_actor(
             LogEntry("crashed", assignment.pool, f"on_start raised {summary}", logging.ERROR, traceback=trace)
         )
         leave(supervisor, 1, [], event_loop)
+    signals.reclaim()
     supervisor.ready = True
     supervisor.hurry()
 
@@ -167,7 +168,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
     return consumers
 
 
-def _listen(actor: Actor, workers: Workers) -> None:
+def _listen(actor: Actor, workers: Workers) -> Signals:
     """Listens for updates and signals on its own thread, since the main one may be busy in a handler."""
     supervisor = actor.supervisor
 
@@ -191,8 +192,9 @@ def _listen(actor: Actor, workers: Workers) -> None:
         supervisor.hurry()
         on_update(ActorUpdate(retire=True, give_way=True))
 
-    signals.forward_to(supervisor.wakeup.writer.fileno())
-    spawn("heartbeat", supervisor.run, on_update, on_signal)
+    signals = Signals(supervisor.wakeup.writer.fileno(), on_signal)
+    spawn("heartbeat", supervisor.run, on_update, signals.receive)
+    return signals
 
 
 def _report_trouble(supervisor: SupervisorPipe, problem: str) -> None:

@@ -1,39 +1,143 @@
-"""Passes an actor's signals to its heartbeat thread, and keeps them apart from those of a handler's children."""
+"""Passes an actor's signals to its heartbeat thread, whatever the app does with them.
 
+A signal is reported twice. The interpreter writes its number to the wake-up descriptor at once, even while the main
+thread is in C code. But an event loop such as uvloop replaces that descriptor, so our handler reports the signal too.
+If the app replaces our handler, we put ours back, and it calls the app's.
+"""
+
+import contextlib
 import os
 import signal
 import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
 
-_TAKEN = {signal.SIGTERM: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+_USUAL_HANDLERS: dict[int, Any] = {
+    signal.SIGTERM: signal.SIG_DFL,
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGHUP: signal.SIG_DFL,
+}
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_FROM_HANDLER = 255  # the byte that our handler writes, which is no signal's number
+_CALL_SIGNAL = signal.SIGURG  # few programs use it, and it does nothing to a child that gets it
+
+_main_thread_calls = deque[Callable[[], None]]()
 
 
-def forward_to(descriptor: int) -> None:
-    """Writes each signal's number to the descriptor. A forked child gets Python's usual handlers back."""
-    forking, is_actor = threading.local(), True
+def accept_main_thread_calls() -> None:
+    """Call this on the main thread, before any `call_on_main_thread`."""
+    signal.signal(_CALL_SIGNAL, _make_main_thread_calls)
+
+
+def call_on_main_thread(function: Callable[[], None]) -> None:
+    """Interrupts the main thread, even in a blocking call. What the function raises is raised there."""
+    _main_thread_calls.append(function)
+    signal.pthread_kill(threading.main_thread().ident or 0, _CALL_SIGNAL)
+
+
+def _make_main_thread_calls(*_: object) -> None:
+    try:
+        function = _main_thread_calls.popleft()
+    except IndexError:
+        return
+    try:
+        function()
+    finally:
+        _make_main_thread_calls()  # signals that arrive together call their handler only once
+
+
+class Signals:
+    """Takes SIGTERM, SIGINT and SIGHUP for an actor. Make it on the main thread."""
+
+    def __init__(self, descriptor: int, on_stop: Callable[[], None]) -> None:
+        """`on_stop` is called on the heartbeat thread, once for each SIGTERM or SIGINT."""
+        self.is_handling = False  # one of our handlers is under way
+        self.is_in_actor = True  # false in a forked child
+        self._descriptor = descriptor
+        self._on_stop = on_stop
+        self._stops_from_interpreter = 0
+        self._stops_from_handler = 0
+        self._is_reclaiming = False
+        self._forking = threading.local()
+        signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)
+        for number, usual in _USUAL_HANDLERS.items():
+            signal.signal(number, _Handler(self, usual))
+        accept_main_thread_calls()
+        os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._reset_in_child)
+
+    def receive(self, numbers: Iterable[int]) -> None:
+        """Takes the bytes that were read from the descriptor. The heartbeat thread calls it whenever it wakes."""
+        before = self._stops
+        for number in numbers:
+            if number in _STOP_SIGNALS:
+                self._stops_from_interpreter += 1
+            elif number == _STOP_FROM_HANDLER:
+                self._stops_from_handler += 1
+        for _ in range(self._stops - before):
+            self._on_stop()
+        if not self._is_reclaiming and _replaced_handlers():
+            self._is_reclaiming = True
+            call_on_main_thread(self.reclaim)
+
+    @property
+    def _stops(self) -> int:
+        """A signal that was reported in both ways counts once."""
+        return max(self._stops_from_interpreter, self._stops_from_handler)
+
+    def report_stop(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # the heartbeat thread has thousands of bytes to read already
+            os.write(self._descriptor, bytes([_STOP_FROM_HANDLER]))
+
+    def reclaim(self) -> None:
+        """Puts our handler in front of each that the app has set. Only the main thread may call this."""
+        self._is_reclaiming = False
+        if self.is_in_actor:
+            for number, handler in _replaced_handlers().items():
+                signal.signal(number, _Handler(self, handler))
 
     # A new child has our handlers and descriptor until its hook has run, so a signal that it got in that time would be
-    # taken for the actor's. Blocking makes the signal wait.
-    def block() -> None:
-        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
+    # taken for the actor's. Blocking the signals across the fork makes them wait.
 
-    def unblock() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+    def _block(self) -> None:
+        self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _USUAL_HANDLERS)
 
-    def in_child() -> None:
-        nonlocal is_actor
-        if is_actor:  # a grandchild keeps whatever its own parent has set up
-            is_actor = False
+    def _unblock(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.mask)
+
+    def _reset_in_child(self) -> None:
+        if self.is_in_actor:  # a grandchild keeps whatever its own parent has set up
+            self.is_in_actor = False
+            _main_thread_calls.clear()
             signal.set_wakeup_fd(-1)
-            for number, usual in _TAKEN.items():
-                if signal.getsignal(number) is _do_nothing:
-                    signal.signal(number, usual)  # type: ignore[arg-type]
-        unblock()
-
-    signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)
-    for number in _TAKEN:
-        signal.signal(number, _do_nothing)
-    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
+            for number in _USUAL_HANDLERS:
+                if isinstance(handler := signal.getsignal(number), _Handler):
+                    signal.signal(number, handler.replaced)
+        self._unblock()
 
 
-def _do_nothing(*_: object) -> None:
-    """Python writes to the descriptor only for a signal that has a handler."""
+class _Handler:
+    """Reports a signal, and then calls the app's handler that it has replaced, if there is one."""
+
+    def __init__(self, signals: Signals, replaced: Any) -> None:
+        self.replaced = signal.SIG_DFL if replaced is None else replaced  # None stands for a handler from C code
+        self._signals = signals
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        signals = self._signals
+        # The app's handler may itself call the handler that it replaced, which is an earlier one of ours.
+        is_nested = signals.is_handling
+        if number in _STOP_SIGNALS and signals.is_in_actor and not is_nested:
+            signals.report_stop()
+        if callable(self.replaced) and self.replaced is not signal.default_int_handler:
+            signals.is_handling = True
+            try:
+                self.replaced(number, frame)
+            finally:
+                signals.is_handling = is_nested
+
+
+def _replaced_handlers() -> dict[int, Any]:
+    handlers = {number: signal.getsignal(number) for number in _USUAL_HANDLERS}
+    return {number: handler for number, handler in handlers.items() if not isinstance(handler, _Handler)}

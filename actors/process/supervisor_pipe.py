@@ -108,7 +108,7 @@ class SupervisorPipe:
             self._pace = pace
             self.wakeup.ring()
 
-    def run(self, on_update: Callable[[ActorUpdate], None], on_signal: Callable[[], None]) -> None:
+    def run(self, on_update: Callable[[ActorUpdate], None], receive_signals: Callable[[list[int]], None]) -> None:
         """The thread that sends heartbeats and reads updates.
 
         It needs only the GIL, so its heartbeats let the supervisor tell a busy actor from a frozen one.
@@ -118,9 +118,7 @@ class SupervisorPipe:
             writing, is_asked = [self._pipe.fileno()] if self._pipe.unsent else [], False
             wait = 1 if writing else last + self._pace - uptime() if self._pace < math.inf else None
             ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
-            for number in self.wakeup.signals() if self.wakeup.fileno() in ready else ():
-                if number in (signal.SIGTERM, signal.SIGINT):
-                    on_signal()
+            receive_signals(self.wakeup.signals() if self.wakeup.fileno() in ready else [])
             for update in self._pipe.receive():
                 self.followed = self.followed if update.followed is None else update.followed
                 is_asked |= update.ping

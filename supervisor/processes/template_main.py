@@ -37,8 +37,7 @@ def main(arguments: list[str]) -> None:
     target, *numbers = arguments[:4]
     descriptors, known_as = list(map(int, numbers)), arguments[4:]
     _tie_life_to(descriptors[1])
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # the template exits only when its supervisor does
+    _ignore_signals()
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     # They are reopened, since a forked template inherits the supervisor's.
@@ -60,6 +59,7 @@ def main(arguments: list[str]) -> None:
         except UsageError as error:
             _tell(control, Failed(str(error), getattr(error, "files", [])))
             _exit(2)
+        _ignore_signals()  # again, since the import may have set handlers
         buffers.flush_before_forking()
         hazard, name = fork_safety.hazard(before), app.name
         _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
@@ -71,6 +71,12 @@ def main(arguments: list[str]) -> None:
     forking = _import_multiprocess(our_path)
     launch.keep_memory_shared()
     _serve(control, forking, descriptors[1], app, target, name)
+
+
+def _ignore_signals() -> None:
+    """The template exits only when its supervisor does. `SIG_IGN` would pass to programs that the app starts."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
 
 
 def _tie_life_to(lifeline: int) -> None:

@@ -210,7 +210,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     command("clear", "clear.clear", "delete the queues that renamed or removed jobs have left").add_argument(
         "--yes", action="store_true", help="do it; without this, say what would be lost"
     )
-    repair = command("repair", "repair.repair", "delete queues that can never work, and make them again")
+    repair = command("repair", "repair.repair", "make broken or outdated queues again")
     repair.add_argument("--yes", action="store_true", help="do it; without this, say what would be lost")
     repair.add_argument(
         "--restarted", action="store_true", help="the broker has been restarted: also mend queues that do not run"

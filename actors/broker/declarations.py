@@ -18,6 +18,7 @@ class Declarations:
     def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc
         self.answered_at = 0.0  # when the broker last answered any declaration
+        self.outdated: set[str] = set()  # the queues that were found with the arguments of version 1
         self._known: set[Route | Declaration] = set()
         self._bound_exchanges: set[str] = set()
         self._found_empty: dict[str, float] = {}
@@ -57,7 +58,7 @@ class Declarations:
             on_answer()
             code = getattr(answer, "reply_code", None)
             if not isinstance(answer, Exception):
-                self._note(need, answer)
+                self._note(need, form, answer)
                 known.add(need)
                 ask_next()
             elif code == 406 and isinstance(form, Queue) and (older := as_version_1(form)):
@@ -72,11 +73,17 @@ class Declarations:
         else:
             ask_next()
 
-    def _note(self, need: Declaration, answer: Any) -> None:
+    def _note(self, need: Declaration, form: Declaration, answer: Any) -> None:
+        """`form` is what the broker accepted: `need` itself, or its version 1."""
         if isinstance(need, Binding):
             self._bound_exchanges.add(need.exchange)
-        elif isinstance(need, Queue) and not (answer.method.message_count or answer.method.consumer_count):
-            self._found_empty[need.name] = time.monotonic()
+        elif isinstance(need, Queue):
+            if form == need:
+                self.outdated.discard(need.name)
+            else:
+                self.outdated.add(need.name)
+            if not (answer.method.message_count or answer.method.consumer_count):
+                self._found_empty[need.name] = time.monotonic()
 
     def forget(self, queue: str | None = None) -> None:
         """Forgets all, or all that involves one queue."""

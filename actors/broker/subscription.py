@@ -137,6 +137,10 @@ class Subscription:
 
         self._soon(send)
 
+    def reject(self, tag: int) -> None:
+        """Like `give_back`, but it counts towards a `delivery-limit` on RabbitMQ 4.3 too, as a closed channel does."""
+        self._soon(lambda: self._channel.basic_reject(tag, requeue=True))
+
     def sync(self) -> None:
         """Returns once the broker's end of the channel has seen all our requests and acknowledgements, or raises."""
         self._ask(lambda: self._channel.basic_qos(prefetch_count=1, callback=self._note_answer))

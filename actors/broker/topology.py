@@ -75,7 +75,7 @@ def to_subscriber(event: Route, queue: str) -> Route:
 
 
 def as_version_1(queue: Queue) -> Queue | None:
-    """The queue as 0.2.0 made it, if that differs. A queue's arguments cannot be changed, so such a one stays so."""
+    """The queue as 0.2.0 made it, if that differs. Such a queue is used as it is until `repair` upgrades it."""
     if _HAND_OVER[0] not in queue.arguments:
         return None
     return Queue(queue.name, tuple(each for each in queue.arguments if each[0] not in _NEW_IN_VERSION_2))
@@ -84,6 +84,12 @@ def as_version_1(queue: Queue) -> Queue | None:
 def lock_of(queue: str) -> str:
     """No job's queue has this name, since no name has a comma."""
     return f"{queue},lock"
+
+
+def entrance_of(queue: str) -> Route:
+    """A route by which `repair` puts a message with any routing key in this queue alone."""
+    name = f"{queue},in"
+    return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
 
 
 def timer_queue_for(wait: float) -> str | None:
@@ -169,6 +175,12 @@ class Topology:
         """An exchange that the broker deletes with the queue, so that we can tell even once the queue is made again."""
         name = f"{queue}.witness"
         return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
+
+    def holding(self, queue: str) -> Route:
+        """Where a queue's messages wait while `repair` upgrades it. Policies for that queue's kind apply here too."""
+        name = f"{queue},held"
+        entrance = entrance_of(name)
+        return entrance._replace(needs=(Queue(name, self._lossless), *entrance.needs))
 
     def event(self, name: str, subscribers: tuple[str, ...]) -> Route:
         needs = [need for job in subscribers for need in self.task(job, name).needs]

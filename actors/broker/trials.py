@@ -6,6 +6,7 @@ from typing import Any
 from actors.broker.connection import Connection
 from actors.broker.failures import as_ours
 from actors.broker.rpc import Request
+from actors.broker.topology import Binding
 
 _PATIENCE = 10.0
 _FORBIDDEN, _LOCKED, _INVALID = 403, 405, 406
@@ -55,6 +56,12 @@ def has_leader(connection: Connection, queue: str, timeout: float) -> bool:
 def delete(connection: Connection, queue: str, timeout: float) -> None:
     """For a queue with no leader, of which the broker asks each member in vain before it uses force."""
     _ask(connection, lambda channel, done: channel.queue_delete(queue, callback=done), timeout)
+
+
+def unbind(connection: Connection, binding: Binding) -> None:
+    """It is no error if there is no such binding."""
+    queue, exchange, key = binding
+    _ask(connection, lambda channel, done: channel.queue_unbind(queue, exchange, key, callback=done))
 
 
 def purge(connection: Connection, queue: str) -> int:

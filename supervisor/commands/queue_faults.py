@@ -1,4 +1,4 @@
-"""Finds the app's queues that cannot work, and tells those that never will from those that may come back.
+"""Finds the app's queues that are outdated or cannot work, and tells which of the latter may come back.
 
 A broker that is killed as it makes a quorum queue, or just after, can leave it with no leader for good. Over AMQP such
 a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after
@@ -29,15 +29,36 @@ _Failure = Literal["silence", "error"]
 _SILENCE = 3.0  # an election takes under a second
 _BUSY = 0.2  # the broker waits 0.25 s for a queue's count, and then says that it is empty
 _AT_ONCE = 128
+OUTDATED = (
+    "Release 0.2.0 made them. A policy's limits can drop their messages for good, and on RabbitMQ 4.3 a node's death"
+    " pauses their jobs for a minute."
+)
+OUTDATED_AND_IN_USE = f"{OUTDATED} Stop the supervisors first."
+HALF_UPGRADED = "An upgrade by `repair` is unfinished, so their messages may be waiting in a holding queue."
 
 
 class Fault(Struct):
     queue: str
-    kind: Literal["half made", "not running", "other arguments", "in use", "waiting"]
+    kind: Literal[
+        "half made",
+        "not running",
+        "other arguments",
+        "in use",
+        "waiting",
+        "outdated",
+        "outdated and in use",
+        "half upgraded",
+    ]
     cause: str
     messages: int = 0
 
-    def can_be_mended(self, *, restarted: bool) -> bool:
+    @property
+    def can_be_upgraded(self) -> bool:
+        """An upgrade keeps the queue's messages."""
+        return self.kind in ("outdated", "half upgraded")
+
+    def can_be_replaced(self, *, restarted: bool) -> bool:
+        """Replacing a queue loses what it holds."""
         return self.kind in ("half made", "other arguments") or (restarted and self.kind == "not running")
 
 
@@ -70,18 +91,32 @@ def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequen
 def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
     """Changes nothing, and holds one connection at a time. A queue that does not exist yet is no fault."""
     addresses, faults, empty = app.settings.addresses(), list[Fault](), list[str]()
+    upgrades: dict[str, Fault] = {}
     with connect_to(*addresses) as connection:
         first = connection.address
         for queue, route in routes.items():
+            if held := connection.count(app.topology.holding(queue).queue):
+                upgrades[queue] = Fault(queue, "half upgraded", HALF_UPGRADED, held[0])
             if (found := connection.count(queue)) is None:
                 continue
             if fault := _check_arguments(connection, route, *found):
                 faults.append(fault)
             elif found == (0, 0):  # a queue with messages or consumers has had a leader
                 empty.append(queue)
+            if queue in connection.declarations.outdated:
+                upgrades.setdefault(queue, _outdated(queue, *found))
     if silent := list(_unanswering(first, empty)):
         faults += _explain(app, first, silent)
+    # Replacing an outdated queue also brings it up to date, but does not empty its holding queue.
+    broken = {fault.queue for fault in faults}
+    faults += [fault for fault in upgrades.values() if fault.kind == "half upgraded" or fault.queue not in broken]
     return sorted(faults, key=lambda fault: fault.queue)
+
+
+def _outdated(queue: str, messages: int, consumers: int) -> Fault:
+    if consumers:
+        return Fault(queue, "outdated and in use", OUTDATED_AND_IN_USE, messages)
+    return Fault(queue, "outdated", OUTDATED, messages)
 
 
 def _check_arguments(connection: Connection, route: Route, messages: int, consumers: int) -> Fault | None:

@@ -1,18 +1,18 @@
-"""`repair`: deletes the app's queues that can never work, and makes them again."""
+"""`repair`: replaces the app's queues that can never work, and upgrades those that 0.2.0 made."""
 
 import contextlib
 from argparse import Namespace
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.topology import Binding, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
-from supervisor.commands import running_app
+from supervisor.commands import queue_upgrade, running_app
 from supervisor.commands.broker import connect_to
 from supervisor.commands.output import note, print_json, print_wrapped
-from supervisor.commands.queue_faults import Fault, find_faults, in_parallel, routes_of
+from supervisor.commands.queue_faults import OUTDATED_AND_IN_USE, Fault, find_faults, in_parallel, routes_of
 from supervisor.text import plural, safe
 
 _PATIENCE = 120.0  # a deletion takes five seconds for each member, and the broker makes queues one by one
@@ -20,6 +20,7 @@ _UNSEEN_NODES = (
     "A half-made queue holds no message, so none would be lost. But one whose nodes are down looks the same,"
     " and we see only the nodes in the URL. If there are others, check that they are up: rabbitmqctl cluster_status."
 )
+_BEFORE_UPGRADING = "Upgrade every producer first, since 0.2.0 cannot send to an upgraded queue."
 _RESTART_FIRST = (
     "A queue that has crashed comes back with its messages when its node restarts. If one is still not running after"
     " that, it never will. Add --restarted --yes to make it again, without anything that it held."
@@ -32,19 +33,21 @@ def repair(arguments: Namespace) -> int:
     routes, restarted = routes_of(app, spec), arguments.restarted
     with contextlib.ExitStack() as stack:
         with _explaining_silence():
-            turn = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None
+            lock = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None
             # Or the second of two commands could delete a queue that the first has just mended.
-            if turn and not trials.claim(turn, _claim(app)):
+            if lock and not trials.claim(lock, _claim(app)):
                 raise PerennialError("Another `repair` is at work on this app. Try again once it has finished.")
             faults = find_faults(app, routes)
-            if turn and turn.problem:
-                raise turn.lost()
-        to_mend = {fault.queue: routes[fault.queue] for fault in faults if fault.can_be_mended(restarted=restarted)}
-        mended = _mend(app, turn, to_mend) if turn and to_mend else []
+            if lock and lock.problem:
+                raise lock.lost()
+        to_replace = [fault for fault in faults if fault.can_be_replaced(restarted=restarted)]
+        unusable = {fault.queue for fault in faults if not (fault.can_be_upgraded or fault in to_replace)}
+        to_upgrade = [fault for fault in faults if fault.can_be_upgraded and fault.queue not in unusable]
+        mended = _mend(app, lock, routes, to_replace, to_upgrade) if lock and (to_replace or to_upgrade) else []
     if arguments.json:
-        print_json({"faults": faults, "mended": mended})
+        print_json({"faults": faults, "mended": sorted({fault.queue for fault in mended})})
     else:
-        _tell(faults, to_mend, mended)
+        _tell(faults, mended if arguments.yes else to_replace + to_upgrade, is_done=arguments.yes)
     return 1 if len(mended) < len(faults) else 0
 
 
@@ -63,37 +66,71 @@ def _claim(app: App) -> str:
     return f"{app.name}.repair"
 
 
-def _mend(app: App, turn: Connection, routes: dict[str, Route]) -> list[str]:
+def _mend(
+    app: App, lock: Connection, routes: dict[str, Route], to_replace: list[Fault], to_upgrade: list[Fault]
+) -> list[Fault]:
+    """Gives the faults that are gone."""
     # Our own queue keeps a witness from going with its queue, or supervisors would report an unexplained loss.
-    witnesses = {queue: each for queue in routes if turn.has_exchange((each := app.topology.witness(queue)).exchange)}
+    witnesses = {fault.queue: app.topology.witness(fault.queue) for fault in to_replace + to_upgrade}
+    witnesses = {queue: witness for queue, witness in witnesses.items() if lock.has_exchange(witness.exchange)}
     for witness in witnesses.values():
-        turn.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)), _PATIENCE)
+        lock.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)), _PATIENCE)
 
-    def mend(queue: str) -> None:
-        trials.delete(connection, queue, _PATIENCE)
-        connection.prepare(routes[queue], _PATIENCE)
+    def bind_witness(queue: str) -> None:
         if queue in witnesses:
             connection.prepare(witnesses[queue], _PATIENCE)
+
+    def replace(queue: str) -> None:
+        trials.delete(connection, queue, _PATIENCE)
+        connection.prepare(routes[queue], _PATIENCE)
+        bind_witness(queue)
         if not trials.has_leader(connection, queue, _PATIENCE):
             raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
 
+    mended = list(to_replace)
     with connect_to(*app.settings.addresses()) as connection:
-        return list(in_parallel(connection, mend, list(routes)))
+        in_parallel(connection, replace, [fault.queue for fault in to_replace])
+        for fault in to_upgrade:
+            if lock.problem:
+                raise lock.lost()
+            try:
+                is_up_to_date = queue_upgrade.upgrade(app, connection, routes[fault.queue])
+            except PerennialError as error:
+                raise PerennialError(
+                    f"The upgrade of {fault.queue} stopped: {str(error).rstrip('.')}. No message is lost, but some may"
+                    " wait in a holding queue. Run `repair --yes` again before you start the supervisors."
+                ) from None
+            bind_witness(fault.queue)
+            if is_up_to_date:
+                mended.append(fault)
+            else:
+                fault.kind, fault.cause = "outdated and in use", OUTDATED_AND_IN_USE
+    return mended
 
 
-def _tell(faults: list[Fault], to_mend: Collection[str], mended: list[str]) -> None:
-    for kind, cause in sorted({(fault.kind, fault.cause) for fault in faults}):
-        alike = [fault for fault in faults if (fault.kind, fault.cause) == (kind, cause)]
-        verb = "Left" if alike[0].queue not in to_mend else "Mended" if mended else "Would mend"
+def _tell(faults: list[Fault], chosen: list[Fault], *, is_done: bool) -> None:
+    """`chosen` are the faults that were mended or, unless `is_done`, that would be."""
+    for kind, cause, is_chosen in sorted({(fault.kind, fault.cause, fault in chosen) for fault in faults}):
+        alike = [fault for fault in faults if (fault.kind, fault.cause, fault in chosen) == (kind, cause, is_chosen)]
+        verb = "Left" if not is_chosen else "Mended" if is_done else "Would mend"
         print_wrapped(f"{verb} {plural(len(alike), 'queue')} ({kind}). {cause}", indent=0)
         for fault in alike:
-            loss = f": {'lost' if mended else 'would lose'} {plural(fault.messages, 'waiting message')}"
-            print(safe(f"  {fault.queue}{loss if fault.queue in to_mend and fault.messages else ''}"))
-    if any(fault.kind == "not running" and fault.queue not in to_mend for fault in faults):
+            remark = _fate_of_messages(fault, is_done=is_done) if is_chosen and fault.messages else ""
+            print(safe(f"  {fault.queue}{remark}"))
+    if any(fault.kind == "not running" and fault not in chosen for fault in faults):
         print_wrapped(_RESTART_FIRST, indent=0)
     if not faults:
         print("No queue needs repair.")
-    elif to_mend and not mended:
+    elif chosen and not is_done:
         if any(fault.kind == "half made" for fault in faults):
             print_wrapped(_UNSEEN_NODES, indent=0)
+        if any(fault.kind == "outdated" for fault in faults):
+            print_wrapped(_BEFORE_UPGRADING, indent=0)
         note("Nothing was changed. Add --yes to delete these queues and make them again.")
+
+
+def _fate_of_messages(fault: Fault, *, is_done: bool) -> str:
+    messages = plural(fault.messages, "waiting message")
+    if fault.can_be_upgraded:
+        return f": {'kept' if is_done else 'would keep'} {messages}"
+    return f": {'lost' if is_done else 'would lose'} {messages}"

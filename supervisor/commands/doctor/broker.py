@@ -19,7 +19,7 @@ from actors.protocol.specs import AppSpec
 from supervisor.commands.broker import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
 from supervisor.commands.doctor import connections, permissions, policies
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded, sentence, some_of
-from supervisor.commands.queue_faults import find_faults, routes_of
+from supervisor.commands.queue_faults import HALF_UPGRADED, OUTDATED, find_faults, routes_of
 from supervisor.private_broker.programs import find_programs
 
 _PATIENCE = 5.0
@@ -73,9 +73,15 @@ def _queues(app: App, spec: AppSpec) -> Iterator[Finding]:
     faults = find_faults(app, routes_of(app, spec))
     for kind in sorted({fault.kind for fault in faults}):
         names = some_of([fault.queue for fault in faults if fault.kind == kind])
-        yield Finding("queues", "problem", f"Unusable ({kind}): {names}. `repair` says more.")
+        if kind in ("outdated", "outdated and in use"):
+            fix = "Stop the supervisors, and run `repair --yes`, which keeps their messages."
+            yield Finding("queues", "warning", f"Outdated: {names}. {OUTDATED} {fix}")
+        elif kind == "half upgraded":
+            yield Finding("queues", "problem", f"Half upgraded: {names}. {HALF_UPGRADED} Run `repair --yes`.")
+        else:
+            yield Finding("queues", "problem", f"Unusable ({kind}): {names}. `repair` says more.")
     if not faults:
-        yield Finding("queues", "ok", "None of the app's is half made, or has arguments that differ from ours.")
+        yield Finding("queues", "ok", "None of the app's is half made, outdated, or has other arguments than ours.")
 
 
 def _timer(app: App, *, may_make_queues: bool) -> Iterator[Finding]:

@@ -73,7 +73,7 @@ def _returns_survived(connection: Connection, route: Route) -> int:
         consumer = subscription.consume(1, lambda _, tag, *__: tags.put(tag))
         tag, survived = _next(tags), 0
         while tag and survived < _RETURNS:
-            subscription.give_back([tag])
+            subscription.reject(tag)
             survived += bool(tag := _next(tags))
         subscription.cancel(consumer)
         subscription.ack(through=tag)

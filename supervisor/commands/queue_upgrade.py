@@ -1,0 +1,173 @@
+"""Gives a queue that 0.2.0 made today's arguments, and keeps its messages.
+
+A queue's arguments cannot be changed, so the queue is deleted and made again. Meanwhile its messages wait in a holding
+queue, which also takes whatever is sent to the queue. A message is acknowledged only once its copy is confirmed. So at
+every step each message is in at least one of the two queues, and an interrupted upgrade can simply be run again.
+"""
+
+import contextlib
+import queue
+import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from actors import App
+from actors.broker import trials
+from actors.broker.connection import Connection
+from actors.broker.headers import is_the_brokers
+from actors.broker.messages import MARKER, Message, new_id
+from actors.broker.publisher import publisher_for
+from actors.broker.topology import Binding, Route, entrance_of
+from actors.errors import PerennialError
+
+_PREFETCH = 100
+_POLL = 0.05  # seconds
+_PATIENCE = 60.0  # seconds, for each answer or message from the broker
+_MOVED = "x-perennial-moved"  # a header of the messages that we put in the holding queue
+
+
+class InUse(PerennialError):
+    """Another program consumes the queue, and may hold messages that we cannot see."""
+
+
+class _Delivery(NamedTuple):
+    message: Message
+    tag: int
+    redelivered: bool
+    key: str
+
+
+def upgrade(app: App, connection: Connection, route: Route) -> bool:
+    """Gives whether the queue is now up to date. One that is in use stays as it is, and gets its messages back."""
+    holding = app.topology.holding(route.queue)
+    connection.prepare(route, _PATIENCE)
+    connection.prepare(holding, _PATIENCE)
+    if route.queue in connection.declarations.outdated:
+        with contextlib.suppress(InUse):
+            _empty_and_delete(app, connection, route, holding)
+        # Both connections must declare again what went with the queue or was unbound.
+        connection.declarations.forget()
+        publisher_for(app.settings).connector.connection().declarations.forget()
+        connection.prepare(route, _PATIENCE)
+    _move_back(app, connection, route, holding)
+    return route.queue not in connection.declarations.outdated
+
+
+def _bindings(route: Route, queue: str) -> list[Binding]:
+    """The route's bindings, made to lead to this queue."""
+    return [need._replace(queue=queue) for need in route.needs if isinstance(need, Binding)]
+
+
+def _empty_and_delete(app: App, connection: Connection, route: Route, holding: Route) -> None:
+    with contextlib.closing(_Mover(app, connection, entrance_of(route.queue), holding)) as mover:
+        mover.move_backlog()  # first, so that the backlog stays ahead of new messages
+        # A producer that connects binds the queue again, so unbinding it is not enough to keep new messages out.
+        # With these bindings, a message that reaches the queue just before its deletion is in the holding queue too.
+        connection.prepare(holding._replace(needs=tuple(_bindings(route, holding.queue))), _PATIENCE)
+        for binding in _bindings(route, route.queue):
+            trials.unbind(connection, binding)
+        mover.move_the_rest()
+    trials.delete(connection, route.queue, _PATIENCE)
+
+
+def _move_back(app: App, connection: Connection, route: Route, holding: Route) -> None:
+    entrance = entrance_of(route.queue)
+    for binding in _bindings(route, holding.queue):
+        trials.unbind(connection, binding)
+    with contextlib.closing(_Mover(app, connection, holding, entrance)) as mover:
+        mover.move_backlog()  # first, since a full queue would refuse the marker
+        mover.move_the_rest()
+    trials.unbind(connection, Binding(route.queue, entrance.exchange))  # the broker then deletes that exchange
+    trials.delete(connection, holding.queue, _PATIENCE)
+
+
+class _Mover:
+    """Moves messages from one queue to another, in order and with their routing keys."""
+
+    def __init__(self, app: App, connection: Connection, source: Route, target: Route) -> None:
+        self._publisher = publisher_for(app.settings)
+        self._connection = connection
+        self._source = source
+        self._target = target
+        self._is_moving_back = source.queue == app.topology.holding(target.queue).queue
+        # A supervisor reads the broker's `x-death` header to decide where a message in the catch-all belongs.
+        self._keeps_brokers_headers = app.topology.unrouted.queue in (source.queue, target.queue)
+        self._both_queues_are_bound = False
+        self._deliveries = queue.SimpleQueue[_Delivery]()
+        self._last_progress = time.monotonic()
+        self._subscription = connection.subscribe(source, lambda: None)
+        self._subscription.consume(_PREFETCH, lambda *delivery: self._deliveries.put(_Delivery(*delivery)))
+
+    def close(self) -> None:
+        self._subscription.close()
+
+    def move_backlog(self) -> None:
+        """Moves about as many messages as wait now. More may keep coming."""
+        left = self._count_waiting() + _PREFETCH
+        while left > 0:
+            moved = self._move_batch()
+            if not moved and not self._count_waiting():
+                return
+            left -= len(moved)
+
+    def move_the_rest(self) -> None:
+        """Returns once every message that reached the source before this call has been moved.
+
+        A count leaves out messages that are on their way to us, so a marker is sent through the queue behind them. A
+        second marker follows, behind any message that another consumer took and has given back.
+        """
+        self._both_queues_are_bound = True
+        for _ in range(2):
+            marker = Message(b"", MARKER, new_id())
+            self._publisher.send([(self._source, marker)])
+            while marker.id not in self._move_batch():
+                self._count_waiting()  # raises if another consumer has come, which may have the marker
+            self._count_waiting()
+
+    def _count_waiting(self) -> int:
+        """Raises `InUse` unless we are the only consumer."""
+        while True:
+            self._subscription.sync()
+            messages, consumers = self._connection.count(self._source.queue, _PATIENCE) or (0, 0)
+            if consumers > 1:
+                raise InUse(f"Another program is reading {self._source.queue}. Stop it, and run `repair --yes` again.")
+            if consumers == 1:  # a busy queue is said to have no messages and no consumers
+                return messages
+            self._raise_if_stalled()
+            time.sleep(_POLL)
+
+    def _move_batch(self) -> list[str | None]:
+        """Moves what has been delivered, and gives the ids. Markers are dropped, even an interrupted upgrade's."""
+        try:
+            batch = [self._deliveries.get(timeout=_POLL)]
+        except queue.Empty:
+            self._raise_if_stalled()
+            return []
+        batch += [self._deliveries.get() for _ in range(self._deliveries.qsize())]
+        self._publisher.send(
+            (self._target._replace(key=delivery.key), self._copy(delivery))
+            for delivery in batch
+            if delivery.message.type != MARKER
+        )
+        self._subscription.ack(through=batch[-1].tag)
+        self._last_progress = time.monotonic()
+        return [delivery.message.id for delivery in batch]
+
+    def _copy(self, delivery: _Delivery) -> Message:
+        """Marks the copy as a twin if the broker may hold the message twice, or it may have run already."""
+        headers = dict(delivery.message.headers or {})
+        if self._is_moving_back:
+            was_moved = headers.pop(_MOVED, False)
+            may_be_in_both = not was_moved
+        else:
+            headers[_MOVED] = True
+            may_be_in_both = self._both_queues_are_bound
+        if not self._keeps_brokers_headers:
+            headers = {name: value for name, value in headers.items() if not is_the_brokers(name)}
+        copy = replace(delivery.message, headers=headers or None)
+        return copy.as_twin() if may_be_in_both or delivery.redelivered else copy
+
+    def _raise_if_stalled(self) -> None:
+        if time.monotonic() > self._last_progress + _PATIENCE:
+            raise PerennialError(f"{self._source.queue} has stopped delivering.")

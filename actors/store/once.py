@@ -20,3 +20,9 @@ def settling(job: str, runs: Sequence[str], keep: float | None = None, ended: fl
 
 def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> None:
     db.play(settling(job, runs, keep, ended))
+
+
+def settle_purged(db: Database, job: str, ids: Sequence[str]) -> None:
+    """These messages have been dropped. One may have been a second copy of a run that goes on or can be replayed."""
+    if over := db.execute(tables.inbox.WITH_NOTHING_LEFT, job=job, runs=list(ids)):
+        settle(db, job, [run for (run,) in over])

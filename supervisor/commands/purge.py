@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from actors import App
 from actors.broker import trials
+from actors.broker.connection import Connection
+from actors.broker.draining import drain
+from actors.broker.messages import Envelope
 from actors.errors import PerennialError
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import JobSpec
-from actors.store import tables
+from actors.store import once, tables
 from actors.store.database import Database
-from actors.store.sql import MOST_ROWS
+from actors.store.sql import MOST_ROWS, from_json
 from supervisor.commands import running_app
 from supervisor.commands.broker import count_timers
 from supervisor.commands.fleet import Fleet
@@ -48,47 +51,67 @@ def _purge(app: App, job: JobSpec, *, is_dry_run: bool) -> _Purged:
     assert job.queue
     fleet = Fleet(app)
     reports = fleet.ask()
-    db = open_store(app) if job.is_tracked else None
     # The outbox comes first, since it feeds the queue.
-    if db:
-        in_outbox = _purge_outbox(db, job.queue, is_dry_run=is_dry_run)
+    db: Database | None
+    if job.is_tracked:
+        db = open_store(app)
+        in_outbox = _purge_outbox(db, job, is_dry_run=is_dry_run)
     else:
-        in_outbox = _purge_outbox_if_any(app, job.queue, reports, is_dry_run=is_dry_run)
+        db, in_outbox = _purge_outbox_if_any(app, job, reports, is_dry_run=is_dry_run)
     timers = count_timers(fleet.connection, app, reports)
     counted = fleet.connection.count(job.queue)
     messages, consumers = counted or (0, 0)
     if counted and not is_dry_run:
-        messages = trials.purge(fleet.connection, job.queue)
+        messages = _purge_queue(app, fleet.connection, db, job, messages)
     runs = 0
-    if db and is_dry_run:
+    if db and job.is_tracked and is_dry_run:
         runs = RunRows(db).count_waiting(job.name)
-    elif db:
+    elif db and job.is_tracked:
         cancelled = cancel_pages(db, RunRows(db).pages(Filter(["waiting"], job.name)))
         wake(app, cancelled.to_wake)
         runs = cancelled.ended
     return _Purged(messages, in_outbox, runs, timers, has_consumers=consumers > 0)
 
 
-def _purge_outbox_if_any(app: App, queue: str, reports: Sequence[HostReport], *, is_dry_run: bool) -> int:
-    """For an untracked job. Its queue can be purged without the store, so trouble with that is only noted."""
+def _purge_queue(app: App, connection: Connection, db: Database | None, job: JobSpec, waiting: int) -> int:
+    """Returns how many messages it has dropped. If any may have a record of `once`, it reads their ids."""
+    assert job.queue
+    count = 0
+    if waiting and db and db.execute(tables.inbox.HAS_UNSETTLED, job=job.name):
+        for ids in drain(connection, app.topology.task(job.name, job.event), waiting):
+            count += len(ids)
+            once.settle_purged(db, job.name, [id for id in ids if isinstance(id, str) and id.isprintable()])
+    return count + trials.purge(connection, job.queue)
+
+
+def _purge_outbox_if_any(
+    app: App, job: JobSpec, reports: Sequence[HostReport], *, is_dry_run: bool
+) -> tuple[Database | None, int]:
+    """For an untracked job. Its queue can be purged without the store, so trouble with that is only noted.
+
+    It also returns the store, if there is one that works.
+    """
     try:
         check_same_store(app, [report.letter_store for report in reports if report.letter_store])
         db = find_store(app)
-        return _purge_outbox(db, queue, is_dry_run=is_dry_run) if db else 0
+        return db, _purge_outbox(db, job, is_dry_run=is_dry_run) if db else 0
     except PerennialError as error:
         note(f"This leaves out any of its sends that wait in the store's outbox. {error}")
-        return 0
+        return None, 0
 
 
-def _purge_outbox(db: Database, queue: str, *, is_dry_run: bool) -> int:
-    """Returns how many messages for the queue it has dropped, or would drop."""
+def _purge_outbox(db: Database, job: JobSpec, *, is_dry_run: bool) -> int:
+    """Returns how many messages for the job's queue it has dropped, or would drop."""
     count = 0
     after = -1
     while True:
-        page = db.execute(tables.outbox.PAGE, queue=queue, after=after, most=MOST_ROWS)
+        page = db.execute(tables.outbox.PAGE, queue=job.queue, after=after, most=MOST_ROWS)
         found = [seq for seq, is_for_queue in page if is_for_queue]
         if found and not is_dry_run:
-            count += len(db.execute(tables.outbox.PURGE, queue=queue, first=found[0], last=found[-1]))
+            dropped = db.execute(tables.outbox.PURGE, queue=job.queue, first=found[0], last=found[-1])
+            count += len(dropped)
+            envelopes = (from_json(details, Envelope) for (details,) in dropped)
+            once.settle_purged(db, job.name, [envelope.id for envelope in envelopes if envelope])
         else:
             count += len(found)
         if len(page) < MOST_ROWS:

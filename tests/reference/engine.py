@@ -93,6 +93,7 @@ class Store:
             "supervisor.commands.purge.find_store": lambda _: self.db,
             "supervisor.commands.purge.count_timers": lambda *_: 0,
             "supervisor.commands.purge.trials": SimpleNamespace(purge=_Broker.purge),
+            "supervisor.commands.purge.drain": _Broker.drain,
         }
         for command in "runs", "schedules", "purge":
             found[f"supervisor.commands.{command}.open_store"] = lambda _: self.db
@@ -140,6 +141,9 @@ class _Broker:
 
     def purge(self, queue):
         return len(self.take(queue))
+
+    def drain(self, route, count):
+        yield [message.id for _, message, _ in self.take(route.key, count)]
 
     def next_timer(self):
         return min((due for queue in self.queues.values() for due, *_ in queue if due > self._now()), default=math.inf)

@@ -674,3 +674,11 @@ NAMED["a host that stays finds a slot with jitter in time, when the one that pla
     ),
     seed=48543,
 )
+_add(
+    "the once record of a message that is purged is pruned",
+    _load(Job("credit", plain=True)),
+    Send("credit", 1, calls=(Call(takes=6, once=True),)),
+    Wait(1),
+    Kill(0, "credit"),
+    Purge("credit"),
+)

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from actors import App, Limit, Reject, RetryPolicy, Row, current
+from actors.store import letters, once
+from actors.store.store import Store
 from actors.testing import Sandbox
 from tests.lab.waiting import until
 from tests.protocol.old_stores import query
@@ -41,6 +43,27 @@ def test_records_go_after_a_stop_an_expiry_or_a_cancel_and_keys_after_their_job_
     until(lambda: not query(path, "select key from perennial_keys"))
     site.ok("dead", "drop", "--all")
     until(lambda: with_records() == [("keyed", "succeed")], what=with_records)
+
+
+def test_purge_lets_go_of_the_records_of_the_messages_that_it_drops_and_of_no_others(keyed):
+    keyed.install("once_records")
+    ids = keyed.python("""
+        import sqlite3, psycopg
+        url = os.environ["STORE_URL"]
+        print(*plain.send_many([{"then": "stop"}] * 1200))
+        tracked.send("stop")
+        with psycopg.connect(url) if "://" in url else sqlite3.connect(url) as db:
+            print(plain.within(db).send("stop"))
+    """).split()
+    first, with_letter, last, in_outbox = ids[0], ids[1], ids[-2], ids[-1]
+    with contextlib.closing(Store(keyed.env["STORE_URL"], keyed.name)) as store:
+        for id in first, with_letter, last, in_outbox, "in a timer queue":
+            store.play(once.add("plain", id, id))
+        letters.add(store, [(letters.letter_of_run("plain", with_letter, "its twin failed", 1, 0, 0), False)])
+        purged = keyed.json("purge", "plain", "--yes")
+        unsettled = {run for (run,) in store.execute("select run from $inbox where keep is null")}
+    assert (purged["messages"], purged["outbox"]) == (1200, 1)
+    assert unsettled == {with_letter, "in a timer queue"}
 
 
 @pytest.fixture

@@ -12,6 +12,12 @@ SETTLE = Statement("""
     where $row $one_of($rows(
         select $row from $inbox where run $among(:runs) and job = :job and app = :app and keep is null
         $skip_locked))""")
+HAS_UNSETTLED = Statement("select 1 from $inbox where job = :job and app = :app and keep is null limit 1")
+# Those of these runs that have unsettled records, and neither a dead letter nor a row that goes on.
+WITH_NOTHING_LEFT = Statement("""
+    select distinct run from $inbox as inbox where run $among(:runs) and job = :job and app = :app and keep is null
+        and (select 1 from $letters where message_id = inbox.run and job = :job and app = :app limit 1) is null
+        and (select ended is null from $runs where id = inbox.run and job = :job and app = :app) is not true""")
 PRUNE = Statement("""
     delete from $inbox where $row $one_of($rows(
         select $row from $inbox where app = :app and keep < $now limit :most $skip_locked))

@@ -51,4 +51,4 @@ PAGE = Statement("""
     order by seq limit :most""")
 PURGE = Statement("""
     delete from $outbox where seq between :first and :last and app || '' = :app and kind = 'task' and target = :queue
-    returning 1""")
+    returning details""")

@@ -70,9 +70,8 @@ def after_all_is_old(model, records):
 def _may_be_retried(model, run):
     if run.kind == "slot":  # the end of a story removes its schedule
         return False
-    may_be_purged = not run.is_stored and "cancelled" in run.endings  # the broker does not say which messages went
     is_kept_for_a_join = run.is_stored and not run.is_pruned and _joins_of(model, run)
-    if "dead" in run.history or may_be_purged or is_kept_for_a_join:
+    if "dead" in run.history or is_kept_for_a_join:
         return True
     is_held_up = run.state == "waiting" and any(other.job not in model.latest for other in model.unended)
     return run.state == "dead" or "dead" in run.endings or is_held_up

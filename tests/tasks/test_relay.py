@@ -75,10 +75,22 @@ def test_each_subscriber_gets_an_event_although_queues_of_two_apps_are_full_toge
         faults.limit(broker, full, 1000)
         until(lambda: not outbox(db))
         assert set(numbers()) >= set(range(5, 20))
+
+    def ran(job):
+        return sorted(run["number"] for run in site.marks("ran", job=job) if run["number"] >= 0)
+
+    jobs = "running", "stopped", "full"
+    until(lambda: all(set(ran(job)) == set(range(20)) for job in jobs))
+    # Those copies came so soon that they were known as twins. This one stands for a copy that comes days later.
+    site.python("""
+        with connect() as db:
+            app.within(db).publish(happened, number=99)
+            db.execute("update perennial_outbox set kind = 'others'")
+    """)
+    until(lambda: not outbox(db))
     publish_within(site, 1, first=20)  # it follows all the copies, in each queue
-    for job in "running", "stopped", "full":
-        site.wait_for("ran", job=job, number=20)
-        assert sorted(run["number"] for run in site.marks("ran", job=job) if run["number"] >= 0) == list(range(21))
+    until(lambda: all(20 in ran(job) for job in jobs))
+    assert [ran(job) for job in jobs] == [list(range(21))] * 3
 
 
 def test_events_leave_the_outbox_in_order_although_two_hosts_relay_it(site, broker, db):

@@ -56,11 +56,13 @@ def _is_waiting(model, run):
 
 
 def _has_a_place(model, run, limit):
-    if run.job in model.latest and _limit_of(model, run) is not limit:
+    """The runs of a task that is removed, or no longer tracked, keep their places. Its schedules do not."""
+    has_task = run.job in model.latest and not model.latest[run.job].plain
+    if has_task and _limit_of(model, run) is not limit:
         return False
     if run.kind == "slot":
         has_a_slot = model.schedules[run.label].open_slot is not None or _ready_at(model, run) < inf
-        return has_a_slot and run.job in model.latest
+        return has_a_slot and has_task
     return not run.parts or run.parts_settled < inf
 
 

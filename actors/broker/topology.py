@@ -171,7 +171,7 @@ class Topology:
         """The route of a timer that has left its timer queue."""
         return Route(self._due.name, key, (self._due,))
 
-    def witness(self, queue: str) -> Route:
+    def deletion_marker(self, queue: str) -> Route:
         """An exchange that the broker deletes with the queue, so that we can tell even once the queue is made again."""
         name = f"{queue}.witness"
         return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))

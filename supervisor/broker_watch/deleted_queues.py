@@ -1,7 +1,7 @@
 """Notices that a queue has been deleted with its messages, even if it has been declared again since.
 
-Each queue is bound to a marker exchange of its own (`Topology.witness`), which the broker deletes when it loses its
-last binding. So a missing marker proves that the queue was deleted.
+Each queue is bound to a marker of its own: an exchange that the broker deletes when it loses its last binding. So a
+missing marker proves that the queue was deleted.
 """
 
 import contextlib
@@ -37,11 +37,11 @@ class DeletedQueues:
         for queue in queues:
             if queue not in self._marked and connection.count(queue, fatal=False):
                 with contextlib.suppress(BrokerUnavailable):
-                    connection.prepare(self._topology.witness(queue), fatal=False)
+                    connection.prepare(self._topology.deletion_marker(queue), fatal=False)
                     self._marked.append(queue)
 
     def _has_marker(self, connection: Connection, queue: str) -> bool:
-        return connection.has_exchange(self._topology.witness(queue).exchange)
+        return connection.has_exchange(self._topology.deletion_marker(queue).exchange)
 
     def _warn_of(self, deleted: list[str]) -> None:
         if len(deleted) == len(self._marked):

@@ -90,7 +90,9 @@ def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequen
 
 def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
     """Changes nothing, and holds one connection at a time. A queue that does not exist yet is no fault."""
-    addresses, faults, empty = app.settings.addresses(), list[Fault](), list[str]()
+    addresses = app.settings.addresses()
+    faults = list[Fault]()
+    empty = list[str]()
     upgrades: dict[str, Fault] = {}
     with connect_to(*addresses) as connection:
         first = connection.address

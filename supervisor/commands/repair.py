@@ -30,11 +30,12 @@ _RESTART_FIRST = (
 def repair(arguments: Namespace) -> int:
     """Gives 0 if nothing is wrong, or no longer."""
     app, spec = running_app.find(arguments)
-    routes, restarted = routes_of(app, spec), arguments.restarted
+    routes = routes_of(app, spec)
+    restarted = arguments.restarted
     with contextlib.ExitStack() as stack:
         with _explaining_silence():
             lock = stack.enter_context(connect_to(*app.settings.addresses())) if arguments.yes else None
-            # Or the second of two commands could delete a queue that the first has just mended.
+            # Without this lock, a second `repair` could delete a queue that the first has just mended.
             if lock and not trials.claim(lock, _claim(app)):
                 raise PerennialError("Another `repair` is at work on this app. Try again once it has finished.")
             faults = find_faults(app, routes)
@@ -70,20 +71,20 @@ def _mend(
     app: App, lock: Connection, routes: dict[str, Route], to_replace: list[Fault], to_upgrade: list[Fault]
 ) -> list[Fault]:
     """Gives the faults that are gone."""
-    # Our own queue keeps a witness from going with its queue, or supervisors would report an unexplained loss.
-    witnesses = {fault.queue: app.topology.witness(fault.queue) for fault in to_replace + to_upgrade}
-    witnesses = {queue: witness for queue, witness in witnesses.items() if lock.has_exchange(witness.exchange)}
-    for witness in witnesses.values():
-        lock.prepare(witness._replace(needs=(Binding(_claim(app), witness.exchange),)), _PATIENCE)
+    # Supervisors take a missing deletion marker for lost work. So we bind each to our lock's queue, which keeps it.
+    markers = {fault.queue: app.topology.deletion_marker(fault.queue) for fault in to_replace + to_upgrade}
+    markers = {queue: marker for queue, marker in markers.items() if lock.has_exchange(marker.exchange)}
+    for marker in markers.values():
+        lock.prepare(marker._replace(needs=(Binding(_claim(app), marker.exchange),)), _PATIENCE)
 
-    def bind_witness(queue: str) -> None:
-        if queue in witnesses:
-            connection.prepare(witnesses[queue], _PATIENCE)
+    def bind_marker(queue: str) -> None:
+        if queue in markers:
+            connection.prepare(markers[queue], _PATIENCE)
 
     def replace(queue: str) -> None:
         trials.delete(connection, queue, _PATIENCE)
         connection.prepare(routes[queue], _PATIENCE)
-        bind_witness(queue)
+        bind_marker(queue)
         if not trials.has_leader(connection, queue, _PATIENCE):
             raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
 
@@ -100,11 +101,12 @@ def _mend(
                     f"The upgrade of {fault.queue} stopped: {str(error).rstrip('.')}. No message is lost, but some may"
                     " wait in a holding queue. Run `repair --yes` again before you start the supervisors."
                 ) from None
-            bind_witness(fault.queue)
+            bind_marker(fault.queue)
             if is_up_to_date:
                 mended.append(fault)
             else:
-                fault.kind, fault.cause = "outdated and in use", OUTDATED_AND_IN_USE
+                fault.kind = "outdated and in use"
+                fault.cause = OUTDATED_AND_IN_USE
     return mended
 
 
@@ -115,7 +117,7 @@ def _tell(faults: list[Fault], chosen: list[Fault], *, is_done: bool) -> None:
         verb = "Left" if not is_chosen else "Mended" if is_done else "Would mend"
         print_wrapped(f"{verb} {plural(len(alike), 'queue')} ({kind}). {cause}", indent=0)
         for fault in alike:
-            remark = _fate_of_messages(fault, is_done=is_done) if is_chosen and fault.messages else ""
+            remark = _about_messages(fault, is_done=is_done) if is_chosen and fault.messages else ""
             print(safe(f"  {fault.queue}{remark}"))
     if any(fault.kind == "not running" and fault not in chosen for fault in faults):
         print_wrapped(_RESTART_FIRST, indent=0)
@@ -129,7 +131,7 @@ def _tell(faults: list[Fault], chosen: list[Fault], *, is_done: bool) -> None:
         note("Nothing was changed. Add --yes to delete these queues and make them again.")
 
 
-def _fate_of_messages(fault: Fault, *, is_done: bool) -> str:
+def _about_messages(fault: Fault, *, is_done: bool) -> str:
     messages = plural(fault.messages, "waiting message")
     if fault.can_be_upgraded:
         return f": {'kept' if is_done else 'would keep'} {messages}"

@@ -57,7 +57,7 @@ def test_half_made_queues_are_mended_while_a_supervisor_runs(site, broker, app):
     site.ok("send", "healthy")
     faults.kill_while_making(broker, routes)
     site.start()
-    witness = app.witness(app.task("broken").queue).exchange
+    witness = app.deletion_marker(app.task("broken").queue).exchange
     has_witness = f'element(1, rabbit_exchange:lookup(rabbit_misc:r(<<"/">>, exchange, <<"{witness}">>)))'
     until(lambda: broker.eval(has_witness) == "ok")
     if broker.version >= (4, 3):  # which finishes such queues itself as it starts

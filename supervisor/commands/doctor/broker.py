@@ -38,7 +38,8 @@ def _check(app: App, spec: AppSpec, try_connections: bool) -> Iterator[Finding]:
         except BrokerUnavailable:
             yield Finding("broker", "unseen", f"It is not running. A supervisor will start {find_programs().server}.")
             return
-    addresses, up = app.settings.addresses(), list[Address]()
+    addresses = app.settings.addresses()
+    up = list[Address]()
     for address in addresses:
         try:
             with connect_to(address) as connection:
@@ -86,8 +87,10 @@ def _queues(app: App, spec: AppSpec) -> Iterator[Finding]:
 
 def _timer(app: App, *, may_make_queues: bool) -> Iterator[Finding]:
     """Sends a probe through the app's shortest timer queue, as its supervisors do."""
-    connection, back = connect(app), app.topology.probes(new_id())
-    route, arrivals = app.topology.timer(next(iter(TIMER_QUEUES)), back), queue.SimpleQueue[Message]()
+    connection = connect(app)
+    back = app.topology.probes(new_id())
+    route = app.topology.timer(next(iter(TIMER_QUEUES)), back)
+    arrivals = queue.SimpleQueue[Message]()
     if not (may_make_queues or connection.count(route.queue)):
         yield Finding("timer", "unseen", "Not tried: a timer queue that is made while a node is down can get stuck.")
         return

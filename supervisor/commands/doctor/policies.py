@@ -10,9 +10,12 @@ from actors.broker.connection import Connection
 from actors.broker.messages import MARKER, Message
 from actors.broker.topology import Route
 from actors.errors import QueueFull
+from supervisor.commands.broker import queue_length
 from supervisor.commands.doctor.findings import Finding
 
-_SECONDS, _MESSAGES, _RETURNS = 2, 2000, 30
+_SECONDS = 2
+_MESSAGES = 2000
+_RETURNS = 30
 _FIX = 'Shield the app\'s queues: see "Policies" in docs/operating.md.'
 
 
@@ -60,7 +63,8 @@ def _waiting(connection: Connection, route: Route, expected: int) -> int:
     """Asks again if there are too few, since a busy queue is said to be empty."""
     most = 0
     for _ in range(5):
-        if (most := max(most, (connection.count(route.queue) or (0, 0))[0])) >= expected:
+        most = max(most, queue_length(connection, route.queue))
+        if most >= expected:
             break
         time.sleep(0.1)
     return most
@@ -71,7 +75,8 @@ def _returns_survived(connection: Connection, route: Route) -> int:
     tags = queue.SimpleQueue[int]()
     with contextlib.closing(connection.subscribe(route)) as subscription:
         consumer = subscription.consume(1, lambda _, tag, *__: tags.put(tag))
-        tag, survived = _next(tags), 0
+        tag = _next(tags)
+        survived = 0
         while tag and survived < _RETURNS:
             subscription.reject(tag)
             survived += bool(tag := _next(tags))

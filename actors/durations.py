@@ -23,6 +23,9 @@ _UNITS = {
 }
 _NUMBER = r"(?:[0-9]++(?:\.[0-9]++)?|\.[0-9]++)"
 _PART = re.compile(rf"({_NUMBER})\s*+([a-z]++)(?:\s|,|and)*+")
+_AMOUNT = r"[0-9]++(?:[.,][0-9]++)?"
+_ISO_8601 = re.compile(rf"p(?:{_AMOUNT}[wd])*+(?:t(?:{_AMOUNT}[hms])++)?")
+_CALENDAR_UNIT = re.compile(r"^p[0-9.,wd]*[0-9][my]|[0-9]\s*+(?:mos?|mons?|mths?|months?|y|yrs?|years?)(?![a-z])")
 
 
 def seconds(value: object, what: str, *, least: float = 0.001) -> float:
@@ -30,17 +33,39 @@ def seconds(value: object, what: str, *, least: float = 0.001) -> float:
     if isinstance(value, timedelta):
         found: float | None = value.total_seconds()
     elif isinstance(value, str):
-        found = _parse(value.strip().lower())
+        _refuse_months(value, what)
+        found = _parse(_without_iso_marks(value.strip().lower()))
     else:
         found = value if isinstance(value, int | float) and not isinstance(value, bool) else None
     if found is None:
         raise UsageError(
-            f"{what}={value!r:.60} is not a duration. Give seconds, a timedelta, or text such as '250ms', '30s' or"
-            " '1h30m' (units: ms, s, m, h, d, w)."
+            f"{what}={value!r:.60} is not a duration. Give seconds, a timedelta, or text such as '250ms', '30s',"
+            " '1h30m' (units: ms, s, m, h, d, w) or 'PT15M'."
         )
     if not least <= found <= LONGEST:
         raise UsageError(f"{what}={value!r:.60} is out of range. Give a duration from {show(least)} to ten years.")
     return round(float(found), 3)
+
+
+def _refuse_months(text: str, what: str) -> None:
+    """A capital M is a month in many tools, unless it stands between hours and seconds, as in `1H30M` or `PT15M`."""
+    lower = text.strip().lower()
+    instead = "give days, such as '30d'"
+    if what in ("every", "between"):
+        instead += ", or follow the calendar with cron='@monthly' or cron='@yearly'"
+    if _CALENDAR_UNIT.search(lower):
+        raise UsageError(f"{what}={text!r:.60} has months or years, whose lengths vary. In their place, {instead}.")
+    has_time_of_day = lower.startswith("p") or re.search(r"[0-9]\s*+[hs]", lower)
+    if re.search(r"[0-9]\s*+M(?![A-Za-z])", text) and not has_time_of_day:
+        raise UsageError(
+            f"{what}={text!r:.60} is ambiguous: M may mean minutes or months. For minutes, write m or min. For months,"
+            f" {instead}."
+        )
+
+
+def _without_iso_marks(text: str) -> str:
+    """`p1dt12h` becomes `1d12h`."""
+    return text[1:].replace("t", "").replace(",", ".") if _ISO_8601.fullmatch(text) else text
 
 
 def _parse(text: str) -> float | None:

@@ -160,9 +160,21 @@ def processes(value: object) -> tuple[int, int]:
     return least, most
 
 
+def refuse_grouped_digits(value: object, what: str) -> None:
+    """`1.000` is one in some countries and a thousand in others, and so is `1,000`."""
+    if isinstance(value, str) and (found := re.match(r"\s*([1-9][0-9]{0,2})([.,])([0-9]{3})(?![0-9])", value)):
+        whole_part, mark, rest = found.groups()
+        decimal = f"{float(f'{whole_part}.{rest}'):g}" if rest.endswith("0") else f"{whole_part}.{rest}0"
+        raise UsageError(
+            f"{what}={value!r:.60} is ambiguous: the {mark!r} may separate thousands or decimals. Write the number as"
+            f" {whole_part}{rest} or as {decimal}."
+        )
+
+
 def memory(value: object) -> int | None:
     if value is None:
         return None
+    refuse_grouped_digits(value, "memory")
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
     if size < 2**20:

@@ -11,6 +11,8 @@ import msgspec
 from actors.arguments.custom import Registry, check_buildable, is_custom
 from actors.arguments.signature import innermost
 
+RECURSION_ADVICE = "which only a class may do. Write Any where it recurs, or make it a dataclass"
+
 
 def resolve(parameter: inspect.Parameter, function: Any) -> Any:
     """Evaluates this annotation alone, so that the others may name what only a type checker imports."""
@@ -23,6 +25,20 @@ def resolve(parameter: inspect.Parameter, function: Any) -> Any:
     hints = typing.get_type_hints(holder, getattr(function, "__globals__", {}), variables, include_extras=True)
     hint = hints[parameter.name]
     return typing.Optional[hint] if parameter.default is None else hint  # noqa: UP045
+
+
+def _refuse_recursive_alias(annotation: Any, within: tuple[Any, ...]) -> None:
+    """msgspec would follow one without end. It can follow a class that contains itself, so this stops at classes."""
+    origin = typing.get_origin(annotation) or annotation
+    if origin is typing.Literal:
+        return
+    parts = typing.get_args(annotation)
+    for part in parts[:1] if origin is typing.Annotated else parts:
+        _refuse_recursive_alias(part, within)
+    if type(origin).__name__ == "TypeAliasType":  # of `typing`, or of `typing_extensions`
+        if origin in within:
+            raise TypeError(f"the type alias {origin.__name__} contains itself, {RECURSION_ADVICE}")
+        _refuse_recursive_alias(origin.__value__, (*within, origin))
 
 
 def checked_classes(annotation: Any, registry: Registry, seen: list[Any]) -> Iterator[type]:
@@ -44,6 +60,7 @@ def checked_classes(annotation: Any, registry: Registry, seen: list[Any]) -> Ite
             hints = typing.get_type_hints(kind)
             parts += [hints.get(field.name, Any) for field in info.fields]
     else:  # a NewType, a `type` statement or a TypeVar stands for another annotation
+        _refuse_recursive_alias(kind, ())
         parts += [getattr(kind, name, None) for name in ("__supertype__", "__value__", "__bound__")]
     for part in parts:
         yield from checked_classes(part, registry, seen)

@@ -40,6 +40,8 @@ def _parts(sent: Any, got: Any, registry: Registry, exact: bool) -> Iterable[tup
     if isinstance(sent, set | frozenset) and isinstance(got, set | frozenset):
         members = {member: member for member in got}
         return ((member, members[member]) for member in sent) if sent == got else None
+    if custom.is_query_set(sent):
+        return _parts(set(sent) if isinstance(got, set | frozenset) else list(sent), got, registry, exact)
     if isinstance(got, list | tuple | deque):
         alike = any(isinstance(sent, kind) and isinstance(got, kind) for kind in (list, tuple, deque))
         converted = type(sent) in _INTERCHANGEABLE and not exact

@@ -58,6 +58,11 @@ def is_model(kind: type) -> bool:
     return _is_subclass(kind, "pydantic.main", "BaseModel")
 
 
+def is_query_set(value: object) -> bool:
+    """Django's, such as a `values_list`. It keeps its rows, so it can be read twice."""
+    return _is_subclass(type(value), "django.db.models.query", "QuerySet")
+
+
 def _is_subclass(kind: type, module: str, name: str) -> bool:
     """Imports nothing: there is no subclass until someone else has imported the module."""
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
@@ -80,7 +85,7 @@ def simplify(registry: Registry, value: Any) -> Any:
             return plain(value)
     if isinstance(value, abc.Mapping):
         return dict(value)
-    if isinstance(value, deque):
+    if isinstance(value, deque) or is_query_set(value):
         return list(value)
     raise TypeError(f"{value!r:.60} is a {type(value).__name__}, which has no form in JSON")
 

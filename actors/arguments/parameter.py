@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from array import array
 from collections import deque
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from datetime import datetime, time, timezone
@@ -11,20 +12,23 @@ from typing import Any
 import msgspec
 
 from actors.arguments import compare, custom, shapes, tags
-from actors.arguments.annotations import checked_classes
+from actors.arguments.annotations import RECURSION_ADVICE, checked_classes
 from actors.arguments.body import LARGEST
 from actors.arguments.custom import Registry
 from actors.formats import Unreadable, clip, decode
 
 raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_LISTED = (Iterator, range, KeysView, ValuesView, ItemsView, deque)
+_LISTED = (Iterator, range, KeysView, ValuesView, ItemsView, deque, array)
 
 
 class Parameter:
     def __init__(self, annotation: Any, registry: Registry) -> None:
         """Raises TypeError if the annotation cannot be carried."""
         self.annotation, self._registry = annotation, registry
-        classes = list(checked_classes(annotation, registry, []))
+        try:
+            classes = list(checked_classes(annotation, registry, []))
+        except RecursionError:  # in the field of a class
+            raise TypeError(f"a type alias in it contains itself, {RECURSION_ADVICE}") from None
         self.needs_more_than_equality = any(kind in (datetime, time) or custom.is_custom(kind) for kind in classes)
         self._decoder = msgspec.json.Decoder(annotation, dec_hook=partial(custom.build, registry))
 

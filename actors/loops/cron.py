@@ -20,6 +20,7 @@ _LONG_NAMES = re.compile(
     r"\b(january|february|march|april|june|july|august|september|sept|october|november|december"
     r"|monday|tuesday|tues|wednesday|thursday|thurs|friday|saturday|sunday)\b"
 )
+_WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _WINTER_ONLY = {"est": "America/New_York", "mst": "America/Denver"}
 _FIELDS = {  # how many values each has, and which
     "second": (60, "0-59"),
@@ -100,6 +101,7 @@ def clean(line: object) -> str:
             f"cron={line!r:.60} has {len(fields)} fields. Give five, and no command:"
             " minute, hour, day-of-month, month, day-of-week."
         )
+    _refuse_quartz_weekdays(fields, line)
     for day in -3, -1:  # anywhere else, a `?` means another dialect of cron, which has the year last
         fields[day] = "*" if fields[day] == "?" else fields[day]
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
@@ -109,6 +111,18 @@ def clean(line: object) -> str:
     if next(times(" ".join(fields), UTC, 946_684_800), None) is None:
         raise UsageError(f"cron={line!r:.60} never comes: no such day falls in that month. Use L for its last day.")
     return " ".join(fields)
+
+
+def _refuse_quartz_weekdays(fields: list[str], line: object) -> None:
+    """A `?` suggests Quartz or AWS, whose Sunday is 1. But Spring has it too, with cron's numbers."""
+    numbers = [int(number) for number in re.findall(r"(?<![#/0-9])[0-9]+", fields[-1])]
+    if fields[-3] == "?" and numbers and all(1 <= number <= 7 for number in numbers):
+        ours, theirs = _WEEKDAYS[numbers[0] % 7], _WEEKDAYS[numbers[0] - 1]
+        raise UsageError(
+            f"cron={line!r:.60} is ambiguous: day {numbers[0]} of the week is {ours} in cron, but {theirs} in Quartz,"
+            f" where the `?` comes from. Write days by name, such as {theirs[:3].lower()}, or keep cron's numbers and"
+            " put `*` for the `?`."
+        )
 
 
 def _check_fields(fields: list[str], line: object) -> None:

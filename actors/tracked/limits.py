@@ -71,6 +71,9 @@ class Limit:
 
 
 def _interval(rate: object) -> float:
+    check.refuse_grouped_digits(rate, "rate")
+    if re.search(r"(?:[/0-9]|per\s)\s*M\s*$", str(rate)):
+        raise UsageError(f"rate={rate!r:.60} is ambiguous: M may mean a minute or a month. Write m, or 30d.")
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*(?:/|per\s)\s*([0-9.]*)\s*([a-z]+)", str(rate).strip().lower())
     if found and float(found[1]):
         unit = _UNITS.get(found[3].removesuffix("s"), _UNITS.get(found[3], found[3]))

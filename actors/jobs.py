@@ -93,6 +93,7 @@ class Job(Generic[P, R]):
             memory=self.memory,
             timeout=self.timeout,
             attempts=self.retry.attempts,
+            give_up_after=self.retry.give_up_after,
             scope=self.app.scope,
             **more,
         )

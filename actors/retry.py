@@ -1,5 +1,6 @@
 """The retry policy, and what follows from the way a run ended."""
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -11,30 +12,43 @@ from actors.errors import UsageError, did_you_mean
 from actors.formats import Time
 
 MOST_ATTEMPTS = 1_000_000
+_ROUNDING = 0.001  # times travel to the millisecond
 
 
 class RetryPolicy:
-    """How often a job is tried, and how long it waits in between. Each wait is lengthened by up to a tenth."""
+    """How often a job is tried, and how long it waits in between. Each wait is lengthened by up to a tenth.
+
+    It has five attempts, or as many as fit if `give_up_after` is given. With both, it stops at the earlier limit.
+    """
 
     def __init__(
         self,
-        attempts: int = 5,
+        attempts: int | None = None,
         first: Duration = "1s",
         factor: float = 2,
         longest: Duration | None = None,
         on: type[BaseException] | Iterable[type[BaseException]] = BaseException,
+        give_up_after: Duration | None = None,
         **unknown: None,
     ) -> None:
         for option in unknown:
-            known = ("attempts", "first", "factor", "longest", "on")
+            known = ("attempts", "first", "factor", "longest", "on", "give_up_after")
             raise UsageError(f"RetryPolicy has no option {option!r}. {did_you_mean(option, known)}")
+        self.give_up_after = None if give_up_after is None else seconds(give_up_after, "give_up_after")
+        if attempts is None:
+            attempts = 5 if give_up_after is None else MOST_ATTEMPTS
         if type(attempts) is not int or not 1 <= attempts <= MOST_ATTEMPTS:
             raise UsageError(f"attempts={attempts!r} must be a whole number from 1 (no retry) to {MOST_ATTEMPTS:,}.")
         if not isinstance(factor, int | float) or not 1 <= factor <= 1000:
             raise UsageError(f"factor={factor!r} must be a number from 1 (equal waits) to 1,000.")
         self.attempts, self.factor = attempts, float(factor)
         self.first = seconds(first, "first", least=0)
-        self.longest = min(10 * self.first, LONGEST) if longest is None else seconds(longest, "longest", least=0)
+        if self.give_up_after and not self.first and attempts == MOST_ATTEMPTS:
+            raise UsageError(
+                "first=0 with give_up_after= would retry without a pause. Raise first=, or give attempts=."
+            )
+        usual = min(max(10 * self.first, (self.give_up_after or 0) / 100), LONGEST)
+        self.longest = usual if longest is None else seconds(longest, "longest", least=0)
         if self.longest < self.first:
             raise UsageError(f"longest={longest!r} is shorter than first={first!r}. Raise it, or lower first=.")
         self.on = tuple(on) if isinstance(on, Iterable) else (on,)
@@ -45,17 +59,33 @@ class RetryPolicy:
             multiplier=self.first, exp_base=self.factor, max=self.first and self.longest
         )
 
-    def wait_after(self, attempt: int, draw: float = 0) -> float | None:
-        """Seconds until the next attempt, or None after the last. `draw` is a random number from 0 to 1."""
+    def wait_after(self, attempt: int, draw: float = 0, failing_for: float = 0) -> float | None:
+        """Seconds until the next attempt, or None after the last. `draw` is a random number from 0 to 1.
+
+        `failing_for` is the time since the first attempt failed. The last wait is cut short to end at `give_up_after`.
+        """
         # Different processes make the attempts, so tenacity only computes each wait and does not run the handler.
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
         state.attempt_number = attempt
-        return None if self._stop(state) else self._wait(state) * (1 + draw / 10)
+        left = math.inf if self.give_up_after is None else self.give_up_after - max(0, failing_for)
+        if self._stop(state) or left < _ROUNDING:
+            return None
+        return min(self._wait(state) * (1 + draw / 10), left)
+
+    def first_failure(self, noted: float, attempt: int, now: float) -> float:
+        """The time from which `give_up_after` counts, once this attempt has failed. It is 0 without that option.
+
+        `noted` is what travelled with the attempt. A snooze, a replay and a new slot each begin again with attempt 1.
+        """
+        if self.give_up_after is None:
+            return 0
+        return noted if noted and attempt > 1 else round(now, 3)
 
     def __repr__(self) -> str:
+        limit = f", give_up_after={show(self.give_up_after)!r}" if self.give_up_after else ""
         return (
             f"RetryPolicy(attempts={self.attempts}, first={show(self.first)!r}, factor={self.factor:g},"
-            f" longest={show(self.longest)!r})"
+            f" longest={show(self.longest)!r}{limit})"
         )
 
 
@@ -109,10 +139,10 @@ class NextStep(NamedTuple):
     attempt: int = 0
 
 
-def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float) -> NextStep:
+def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float, failing_for: float = 0) -> NextStep:
     match outcome.kind:
         case "failed":
-            wait = policy.wait_after(attempt, draw)
+            wait = policy.wait_after(attempt, draw, failing_for)
             return NextStep("dead") if wait is None else NextStep("retried", wait, attempt + 1)
         case "rejected":
             return NextStep("dead")

@@ -1,6 +1,7 @@
 """What a handler can ask about its run, and how it can end it."""
 
 import threading
+import time
 from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -29,6 +30,7 @@ class Run:
     _may_have_records = False  # of `once`, from this attempt or an earlier one
     _stopping = STOPPING
     _has_seen_stopping = False  # so a `Stop` that it raises means "not now", and does not end the work
+    _first_failure: float | None = None  # by `time.monotonic`, if it is a retry under `give_up_after`
     # Of a tracked run:
     _row = ""
     _limit_key: str | None = None
@@ -110,6 +112,14 @@ class Run:
             raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
         self._may_have_records = True
         return f"{self.key or self.id}\n{step}".removesuffix("\n")
+
+    def _note_failing_for(self, duration: float) -> None:
+        self._first_failure = time.monotonic() - duration
+
+    @property
+    def _failing_for(self) -> float:
+        """How long ago its first attempt failed, for those who must know whether this one is the last."""
+        return 0 if self._first_failure is None else time.monotonic() - self._first_failure
 
     def _is_over_for_records(self, then: str) -> bool:
         """Whether it may have records of `once` that no retry or replay will need. A dead slot is never run again."""

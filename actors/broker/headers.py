@@ -7,9 +7,10 @@ from actors.errors import UsageError
 
 MOST_BYTES = 8192  # of all names and values together
 _LONGEST_NAME = 128
+FIRST_FAILURE = "perennial-first-failure"  # with a prefix, since stored messages may have users' headers of any name
 _OURS = frozenset(
     "attempt due wait round redeliveries token twin not-for alone replayed letter types expires headers".split()  # noqa: SIM905
-)
+) | {FIRST_FAILURE}
 _ROUTING = ("CC", "BCC")  # the broker takes these for more routing keys
 _BROKERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count", "x-acquired-count", "x-original-")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from actors.broker.headers import from_amqp, to_amqp
+from actors.broker.headers import FIRST_FAILURE, from_amqp, to_amqp
 from actors.formats import Count, Token, Unreadable, clip, decode
 
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
@@ -80,6 +80,7 @@ class Envelope(msgspec.Struct):
     types: str | None = None
     headers: dict[str, str] | None = None  # the user's own
     ours: bool = True  # our library sent it; other producers may reuse an id, so theirs prove nothing
+    first_failure: float = 0  # from which its policy's `give_up_after` counts
 
     def pack(self, *, is_event: bool = False) -> Message:
         """An event stays at version 1, since other services' subscribers have always read it by its body alone."""
@@ -96,6 +97,7 @@ class Envelope(msgspec.Struct):
             "letter": self.letter,
             "expires": round(self.expires * 1000),
             "types": self.types,
+            FIRST_FAILURE: round(self.first_failure * 1000),
         }
         table: dict[str, Any] = {name: value for name, value in headers.items() if value}
         if self.headers:
@@ -121,6 +123,7 @@ class Envelope(msgspec.Struct):
                 raise Unreadable(f"a header is wrong: {clip(str(error), 200)}") from None
             envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
             envelope.wait = headers.wait / 1000
+            envelope.first_failure = headers.first_failure / 1000
             envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
             envelope.redeliveries, envelope.expires = headers.redeliveries, headers.expires / 1000
             envelope.types, envelope.headers = headers.types, from_amqp(message.headers, ours=True)
@@ -160,6 +163,7 @@ class _Headers(msgspec.Struct):
     replayed: bool = False
     letter: str | None = None
     expires: Count = 0
+    first_failure: Count = msgspec.field(default=0, name=FIRST_FAILURE)
     types: str | None = None
 
 

@@ -162,7 +162,7 @@ class _Attempt:
             self._result.errors.append(_error(failure))
             if self._job.is_tracked:
                 rows.add_failure(run.id, run.name, failure)
-        then = "dead" if run._cancelled else next_step(outcome, run.attempt, self._job.retry, 0).kind
+        then = "dead" if run._cancelled else next_step(outcome, run.attempt, self._job.retry, 0, run._failing_for).kind
         status = {"dead": "FAILED", "stopped": "SUCCESSFUL"}.get(then, "READY")
         _set(self._result, status, finished_at=None if status == "READY" else _shown(_now()))
         self._tell(signals.task_finished)

@@ -54,6 +54,8 @@ class _Slot(Work):
         self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
         self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
+        if record.first_failure:
+            self.run._note_failing_for(read_clocks().wall + record.offset - record.first_failure)
 
     def call(self) -> object:
         return self._consumer.loop.function()
@@ -66,7 +68,9 @@ class _Slot(Work):
         consumer = self._consumer
         consumer.duration, consumer.own_outcome, consumer.own_run = self.duration, outcome, self.run
         if self.observation:  # here, since an exporter must not hold up the dispatcher
-            self.observation.conclude(outcome, next_step(outcome, self.run.attempt, self.retry, 0))
+            self.observation.conclude(
+                outcome, next_step(outcome, self.run.attempt, self.retry, 0, self.run._failing_for)
+            )
         consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, read_clocks()))
 
 

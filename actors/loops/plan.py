@@ -66,8 +66,12 @@ def anchor(record: Record, orders: Orders, now: float) -> Record:
 def conclude(
     rules: LoopRules, record: Record, orders: Orders, outcome: Outcome, now: float, draw: float
 ) -> tuple[Record, NextStep]:
-    then = next_step(outcome, record.attempt, rules.retry, draw)
+    first_failure = record.first_failure
+    if outcome.kind == "failed":
+        first_failure = rules.retry.first_failure(first_failure, record.attempt, now)
+    then = next_step(outcome, record.attempt, rules.retry, draw, now - first_failure)
     record = replace(record, over=Over.YES, blame=None, outcome=then.kind, error=outcome.text)
+    record = replace(record, first_failure=first_failure if then.attempt > 1 else 0)
     if then.wait is not None:
         return replace(record, again=round(now + then.wait, 3), attempt=then.attempt), then
     record = replace(record, again=0, ended=record.ended if record.extra else now)

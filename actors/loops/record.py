@@ -47,6 +47,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     lease: Time = 0
     attempt: Count = 0  # of the run, or of the one that `again` waits for
     again: Time = 0  # when the same work runs again
+    first_failure: Time = 0  # of the work that `again` waits for, if its policy has `give_up_after`
     extra: Time = 0  # if that work is a trigger and not the slot, when it was begun
     ended: Time = 0
     succeeded: Time = 0

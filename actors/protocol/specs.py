@@ -41,6 +41,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     memory: int | None
     timeout: float | None
     attempts: int
+    give_up_after: float | None = None
     keyed: bool = False  # it needs the store
     is_tracked: bool = False
     limit: str = ""  # its limit's name

@@ -99,6 +99,7 @@ alter table perennial_runs add column kind text not null default 'run'
 alter table perennial_runs add column place double precision not null default 0;
 alter table perennial_runs add column expires double precision;
 alter table perennial_runs add column lifetime double precision;
+alter table perennial_runs add column first_failure double precision;
 alter table perennial_runs add column keyed_by text not null default '';
 alter table perennial_runs add column limit_key text not null default '';
 alter table perennial_runs add column once_key text;

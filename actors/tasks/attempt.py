@@ -70,6 +70,8 @@ class Attempt(Work):
             envelope = self.envelope = replace(envelope, expires=envelope.due_by + job.lifetime)
         if self.ending:
             return
+        if envelope.first_failure and envelope.attempt > 1:
+            self.run._note_failing_for(self.now() - envelope.first_failure)
         if envelope.expires and (late := self.now() - envelope.expires) > 0:
             self.known_outcome = Outcome("expired", f"it was not started, since it expired {show(late)} ago")
             return

@@ -14,7 +14,10 @@ def follow_up(
 ) -> tuple[NextStep, Envelope | DeadLetter | None]:
     """Every holder of the message makes the same copy, so that a second copy can be recognised as a twin."""
     attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
-    then = next_step(ending.outcome, attempt, policy, draw)
+    first_failure = envelope.first_failure
+    if ending.outcome.kind == "failed":
+        first_failure = policy.first_failure(first_failure, envelope.attempt, ending.at)
+    then = next_step(ending.outcome, attempt, policy, draw, ending.at - first_failure)
     if then.kind == "dead":
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:
@@ -31,6 +34,7 @@ def follow_up(
         attempt=then.attempt,
         due=ending.at + then.wait,
         wait=max(then.wait, 0.001),
+        first_failure=first_failure if then.attempt > 1 else 0,
         round=round,
         redeliveries=0,
         leg=0,

@@ -34,6 +34,7 @@ def envelope_of(row: Row, lifetime: float | None) -> Envelope:
     if row.is_schedule:
         record = rules.read_record(row.record)
         envelope.id, envelope.attempt = record.run_id(row.id.removeprefix(rules.ID_PREFIX)), record.attempt
+        envelope.first_failure = record.first_failure
         envelope.sent = int(record.extra or record.slot)
         envelope.expires = (rules.deadline(row, record, lifetime) or NEVER) if lifetime else 0
     return envelope
@@ -183,7 +184,9 @@ class RowAttempt(Attempt):
         row, progress = self.row, self.run._progress
         write = Write(row, None, unused=None if self._was_called else self._booking)
         if row.is_schedule:
-            write.change, then, is_first = rules.conclude(row, self.job.retry, outcome, self.now(), self.draw())
+            # `next` was decided at the time of the failure, and a later time could be past `give_up_after`.
+            at = self.ending.at if self.ending and self.retry.give_up_after else self.now()
+            write.change, then, is_first = rules.conclude(row, self.job.retry, outcome, at, self.draw())
             write.change.alone = int(isinstance(next, Envelope) and next.alone)
             write.letter = next if is_first and isinstance(next, DeadLetter) else None
         elif not (outcome is SUCCEEDED and self.result is None and progress is None):
@@ -197,6 +200,7 @@ class RowAttempt(Attempt):
 
     def _plan_again(self, change: Change, then: NextStep, next: Envelope) -> None:
         change.attempt, change.turn, change.alone, change.lost = next.attempt, change.turn + 1, int(next.alone), 0
+        change.first_failure = next.first_failure or None
         if then.kind == "interrupted":  # it keeps its place
             change.expires = NEVER
             return

@@ -55,7 +55,7 @@ def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -
     The caller's transaction must have locked the rows.
     """
     values, envelopes = {"job": job, "ids": list(ids)}, list[Envelope]()
-    for id, state, body, text, sent, attempt, turn, due, expires, lifetime, now in db.execute(
+    for id, state, body, text, sent, attempt, first_failure, turn, due, expires, lifetime, now in db.execute(
         tables.moves.TO_SEND, **values
     ):
         details = _details(text)
@@ -63,6 +63,7 @@ def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -
         envelope.round, envelope.replayed = digest(id, turn, now), details.replayed or state == "dead"
         if state != "dead":
             envelope.attempt = attempt
+            envelope.first_failure = first_failure or 0
             if due > now:
                 envelope.due, envelope.wait = due, due - now
             if (last_start := deadline(expires, lifetime, due)) and last_start < NEVER:

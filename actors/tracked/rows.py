@@ -67,6 +67,7 @@ class Row(Struct):
     alone: int
     lost: int  # how often its host has vanished with it
     ending: str | None  # if its last holder died after its run had ended, or by that run's fault
+    first_failure: float | None  # from which its policy's `give_up_after` counts, unless this is attempt 1
     claims: int  # how often it has been claimed
     keyed_by: str  # the `Terms.keyed_by` under which the next two were made
     limit_key: str
@@ -100,6 +101,7 @@ class Row(Struct):
     def envelope(self) -> Envelope:
         """Raises `Unreadable`."""
         envelope = Envelope(self.body, self.id, int(self.sent), self.attempt, alone=bool(self.alone))
+        envelope.first_failure = self.first_failure or 0
         if self.details:
             details = Details.read(self.details)
             envelope.types, envelope.headers, envelope.replayed = details.types, details.headers, details.replayed
@@ -125,6 +127,7 @@ class Row(Struct):
             alone=self.alone,
             lost=self.lost,
             ending=self.ending,
+            first_failure=self.first_failure,
             record=self.record,
             failing=int('"streak"' in (self.record or "")),
         )
@@ -146,6 +149,7 @@ class Change(Struct, kw_only=True):
     alone: int
     lost: int
     ending: str | None
+    first_failure: float | None
     record: str | None
     failing: int  # whether a schedule's last slot failed
     result: str | None = None

@@ -98,6 +98,7 @@ def _columns(run: NewRun, after: After | None) -> dict[str, Any]:
         "wait": envelope.wait,
         "expires": NEVER if envelope.replayed else None if run.lifetime else envelope.expires or None,
         "lifetime": run.lifetime,
+        "first_failure": envelope.first_failure or None,
         "limit_key": run.limit_key,
         "once_key": run.once_key,
     }

@@ -11,6 +11,8 @@ from actors import Loop
 from actors.durations import show
 from actors.errors import UsageError
 from actors.loops.schedules import Cron, Schedule
+from actors.protocol.specs import JobSpec
+from actors.retry import MOST_ATTEMPTS
 from supervisor.commands.output import note, print_json
 from supervisor.commands.running_app import load
 from supervisor.commands.values import job_of_kind
@@ -32,7 +34,7 @@ def check(arguments: Namespace) -> int:
             job.name,
             job.kind,
             job.schedule,
-            job.attempts,
+            _attempts(job),
             show(job.timeout) if job.timeout else "none",
             job.pool if job.pool != job.name else job.least if job.least == job.most else f"{job.least}-{job.most}",
         )
@@ -44,6 +46,13 @@ def check(arguments: Namespace) -> int:
     for decorator, function, names in [*code.start_hooks.restricted(), *code.stop_hooks.restricted()]:
         print(f"The {decorator} hook {function} runs only in the actors of {', '.join(names)}.")
     return 0
+
+
+def _attempts(job: JobSpec) -> str:
+    if job.give_up_after is None:
+        return str(job.attempts)
+    period = f"for {show(job.give_up_after)}"
+    return period if job.attempts == MOST_ATTEMPTS else f"{job.attempts}, {period} at most"
 
 
 def next_slots(arguments: Namespace) -> int:

@@ -29,7 +29,7 @@ ONCE_RECORDS = Statement("""
     update $inbox as inbox set job = :to where run $among(:ids) and job = :job and app = :app and keep is null
         and not exists (select 1 from $inbox where mark = inbox.mark and job = :to and app = :app)""")
 TO_SEND = Statement(f"""
-    select id, state, body, details, sent, attempt, turn, due, expires, lifetime, $now from $runs
+    select id, state, body, details, sent, attempt, first_failure, turn, due, expires, lifetime, $now from $runs
     where {AMONG} and owner is null order by due, seq""")
 # The details go, since they could make the message's own dead letter look like an old one of this row.
 END_AS_SENT = Statement(f"""

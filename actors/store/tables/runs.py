@@ -17,7 +17,7 @@ _IS_A_RUN = "kind in ('run', 'spare')"
 
 # The fields of `Row`, `Candidate` and `RunStatus`, in their order.
 _ROW_BUT_BODY = """place, seq, id, kind, state, sent, due, expires, lifetime, attempt, turn, alone, lost, ending,
-    claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers"""
+    first_failure, claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers"""
 _ROW = f"{_ROW_BUT_BODY}, details, body"
 _CANDIDATE = """runs.limit_key, runs.place, runs.seq, runs.id, runs.kind, runs.due, runs.expires, runs.lifetime,
     runs.turn, runs.attempt, runs.ending is not null, runs.once_key, length(runs.body), runs.awaited"""
@@ -28,16 +28,16 @@ STATUS = "id, job, state, attempt, progress, result, error, sent, due, started, 
 ADD = Statement(
     """
     insert into $runs (
-        app, job, id, kind, state, body, details, attempt, sent, due, place, expires, lifetime,
+        app, job, id, kind, state, body, details, attempt, sent, due, place, expires, lifetime, first_failure,
         keyed_by, limit_key, once_key)
     select :app, :job, id, :kind, :state, $body, details, attempt, $now, coalesce(due, $now + wait),
         case when :placed_by_send = 1 then $now else coalesce(due, $now + wait) end, expires, lifetime,
-        :keyed_by, limit_key, once_key
+        first_failure, :keyed_by, limit_key, once_key
     from $batch as batch where true
     on conflict (id, job, app) do nothing
     returning id""",
     batch="id text, details text, attempt integer, due float8, wait float8, expires float8, lifetime float8,"
-    " limit_key text, once_key text, start integer, size integer",
+    " first_failure float8, limit_key text, once_key text, start integer, size integer",
 )
 EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
 FIND = Statement(f"select {STATUS} from $runs where {AMONG} and {_IS_A_RUN}")
@@ -221,14 +221,14 @@ CHANGE = Statement(
         ended = case when batch.state not in ('waiting', 'parked', 'running') then $now end, keep = $now + batch.keep,
         keyed_by = batch.keyed_by, limit_key = batch.limit_key, once_key = batch.once_key,
         attempt = batch.attempt, turn = batch.turn, alone = batch.alone, lost = batch.lost, ending = batch.ending,
-        record = batch.record, failing = batch.failing, result = batch.result,
+        first_failure = batch.first_failure, record = batch.record, failing = batch.failing, result = batch.result,
         error = coalesce(batch.error, runs.error), progress = coalesce(batch.progress, runs.progress)
     from $batch as batch
     where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id
     returning awaited""",
     batch="id text, state text, place float8, due float8, expires float8, keep float8, keyed_by text, limit_key text,"
     " once_key text, attempt integer, turn integer, alone integer, lost integer, ending text, record text,"
-    " failing integer, result text, error text, progress text",
+    " first_failure float8, failing integer, result text, error text, progress text",
 )
 DELETE = Statement(f"delete from $runs where {AMONG}")
 SHOW_PROGRESS = Statement(

@@ -1,4 +1,7 @@
-"""Writes out what a process has buffered, which `os._exit` would drop and a fork would duplicate."""
+"""Writes out what a process has buffered, which `os._exit` would drop and a fork would duplicate.
+
+Python keeps no list of open files, so they are found among the objects that the garbage collector tracks.
+"""
 
 import contextlib
 import ctypes
@@ -9,15 +12,16 @@ import sys
 import weakref
 from typing import Any
 
-_FILE = io.IOBase.__mro__[1]  # the real base class of files, which is much quicker to test for than the abstract one
+from actors.process.python_private import FILE_BASE
+
 _from_the_import: list[weakref.ref[Any]] = []  # noted in the template, since `gc.freeze` hides them from an actor
 
 
 def flush_before_forking() -> None:
     """Has the template write what the import buffered, or every actor would write it again."""
-    for reference in list(vars(logging)["_handlerList"]):
+    for handler in _instances_of(logging.Handler):
         with contextlib.suppress(Exception):
-            reference().flush()
+            handler.flush()
     flush_files()
     _from_the_import[:] = map(weakref.ref, _own_files())
 
@@ -39,10 +43,14 @@ def close_files() -> None:
 
 def _own_files() -> list[Any]:
     """Those open for writing, with each wrapper before the file that it writes to."""
-    # Not `isinstance`, which would make a lazy object, such as Django's settings, load itself.
-    files = [each for each in gc.get_objects() if issubclass(type(each), _FILE) and _is_writable(each)]
+    files = [file for file in _instances_of(FILE_BASE) if _is_writable(file)]
     depths: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     return sorted(files, key=lambda file: depths.get(type(file), 1))
+
+
+def _instances_of(kind: type) -> list[Any]:
+    # `isinstance` would make a lazy object, such as Django's settings, load itself.
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 
 def _is_writable(file: Any) -> bool:

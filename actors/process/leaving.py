@@ -1,6 +1,5 @@
 """An actor's last steps: its `on_stop` hooks, then what Python does at any exit, each within a time limit."""
 
-import atexit
 import faulthandler
 import logging
 import os
@@ -9,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from actors.durations import show
-from actors.process import buffers
+from actors.process import buffers, python_private
 from actors.process.alarm import Alarm
 from actors.process.calling import call_hooks, describe
 from actors.process.supervisor_pipe import SupervisorPipe
@@ -31,8 +30,8 @@ def leave(
         buffers.flush_files()  # already now, in case a step never ends
         if hooks:
             _within(HOOKS_LIMIT, "on_stop hooks", supervisor, lambda: _call_stop_hooks(hooks, event_loop, supervisor))
-        _within(THREADS_LIMIT, "threads", supervisor, vars(threading)["_shutdown"])  # also shuts down executors
-        _within(ATEXIT_LIMIT, "atexit functions", supervisor, atexit._run_exitfuncs)  # `logging` has one too
+        _within(THREADS_LIMIT, "threads", supervisor, python_private.join_threads)
+        _within(ATEXIT_LIMIT, "atexit functions", supervisor, python_private.run_atexit_functions)
         buffers.close_files()
     finally:
         try:

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from actors.process.log_records import entry_for
+from actors.process.python_private import replace_stream_handler_emit
 from actors.process.supervisor_pipe import SupervisorPipe
 from actors.run import RUN
 
@@ -23,11 +24,7 @@ class LogForwarder:
         self._supervisor, self._pid = supervisor, os.getpid()
 
     def install(self) -> None:
-        """Takes over only the last step of a console handler, the writing.
-
-        So its level, filters and formatter hold, whenever it is made. We add no handler of our own, which would see
-        what the app's filters hide, and would make a later `basicConfig` do nothing.
-        """
+        """Takes over only the writing of each console handler, so its level, filters and formatter still apply."""
         write = logging.StreamHandler.emit
         set_default_levels()
 
@@ -37,7 +34,7 @@ class LogForwarder:
             else:
                 write(handler, record)
 
-        logging.StreamHandler.emit = emit  # type: ignore[method-assign,assignment]
+        replace_stream_handler_emit(emit)
 
     def _forward(self, handler: logging.Handler, record: logging.LogRecord) -> None:
         try:

@@ -5,6 +5,7 @@ import logging
 import re
 
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
+from actors.process.python_private import format_of
 from actors.protocol.actor_messages import LogEntry
 
 _LONGEST_NAME, _LONGEST_FIELD = 200, 2000
@@ -20,7 +21,7 @@ _TRACEBACK = re.compile(r"\n(?=(?:Traceback|Stack|  \+ Exception Group Traceback
 def entry_for(record: logging.LogRecord, handler: logging.Handler, job: str) -> LogEntry:
     formatter = handler.formatter or _BARE
     is_standard = type(formatter) is logging.Formatter and type(handler).format is logging.Handler.format
-    written = (_BARE if is_standard and _ADDS_NOTHING.fullmatch(formatter._fmt or "") else handler).format(record)
+    written = (_BARE if is_standard and _ADDS_NOTHING.fullmatch(format_of(formatter)) else handler).format(record)
     text, *trace = _TRACEBACK.split(written.rstrip("\n"), maxsplit=1)
     return LogEntry(
         "log",

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import ctypes
 import os
 import time
 from collections.abc import Iterator
@@ -13,7 +14,6 @@ from actors.process.linux import uptime
 from actors.process.reporter import Reporter
 from actors.process.threads import EventLoop, die, spawn
 from actors.process.work_queue import Work, WorkQueue
-from actors.process.working_folder import WorkingFolder
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
@@ -29,6 +29,19 @@ def _waiting_for_store(row: Row, work: Work) -> Iterator[None]:
     yield
     work.began = uptime() - spent
     row.resume(work.stage, work.began, work.run.key or "")
+
+
+class _WorkingFolder:
+    """The folder that the process is in now, even if it is renamed or deleted later."""
+
+    def __init__(self) -> None:
+        self._descriptor = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        # `os.fchdir` would release the GIL, which can cost each quick run a switch to another thread and back.
+        self._fchdir = ctypes.PyDLL(None).fchdir
+
+    def go_back(self) -> None:
+        """It does nothing if the process may no longer enter the folder."""
+        self._fchdir(self._descriptor)
 
 
 class Workers:
@@ -51,8 +64,8 @@ class Workers:
         """Returns when the work queue has closed."""
         self._event_loop = event_loop
         self._context = contextvars.copy_context()  # each run starts from what `on_start` left
-        # Runs that overlap share one working folder, so none may have it changed under its feet.
-        self._folder = WorkingFolder() if self._work_queue.workers == 1 else None
+        # Runs that overlap share one working folder, so it must not change while another is under way.
+        self._folder = _WorkingFolder() if self._work_queue.workers == 1 else None
         if event_loop.on_this_thread:
             self._run_event_loop()
             return

@@ -1,6 +1,5 @@
 """Whether actors may be forked from a process that has imported the app, and what they must not take over from it."""
 
-import atexit
 import contextlib
 import fcntl
 import gc
@@ -11,16 +10,13 @@ import stat
 import sys
 import threading
 import time
-import weakref
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
-from actors.process import linux
+from actors.process import linux, python_private
 from actors.protocol.pipe import wait_for
 
 _TRIAL_LIMIT = 2.0
-_clear_atexit = atexit._clear
 
 
 def open_descriptors() -> set[int]:
@@ -58,7 +54,7 @@ def hazard(descriptors_before: set[int]) -> str:
 def _python_threads() -> Counter[str]:
     """Counts the other threads, by the module whose code they run."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-    return Counter(str(getattr(getattr(each, "_target", None) or each, "__module__", "unknown")) for each in others)
+    return Counter(map(python_private.module_of, others))
 
 
 def _native_threads() -> set[int]:
@@ -81,25 +77,6 @@ def _threads_after_a_trial_fork() -> Counter[str]:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
     return Counter(answer.decode().split())
-
-
-def keeping_atexit_functions(start: Callable[[], object]) -> None:
-    """Starts a process. On newer Pythons `multiprocess` would make it forget the app's `atexit` functions."""
-
-    def skip_once() -> None:
-        atexit._clear = _clear_atexit
-
-    atexit._clear = skip_once
-    try:
-        start()
-    finally:
-        atexit._clear = _clear_atexit
-
-
-def keep_shared_things_at_exit() -> None:
-    """An actor that leaves must not delete what the import made for all of them, such as a `TemporaryDirectory`."""
-    for finalizer in list(vars(weakref.finalize)["_registry"]):
-        finalizer.atexit = False
 
 
 def disconnect(descriptors: set[int]) -> None:

@@ -57,15 +57,10 @@ class _Forked(NamedTuple):
 def keep_memory_shared() -> None:
     """Call it before a fork.
 
-    The garbage collector, and each eviction from Python's method cache, write to pages all over the heap. Each such
-    write would give the child its own copy of a page. Garbage is not collected first, since the child would fill
-    the holes that it leaves.
+    The garbage collector writes to pages all over the heap, and each such write would give the child its own copy of
+    a page. Garbage is not collected first, since the child would fill the holes that it leaves.
     """
     gc.freeze()
-    if sys.version_info >= (3, 13):
-        sys._clear_internal_caches()
-    else:
-        sys._clear_type_cache()
 
 
 def _held_by_libffi() -> list[int]:

@@ -16,7 +16,7 @@ from actors import App, settings
 from actors.broker.connector import warm_up
 from actors.broker.messages import Envelope
 from actors.errors import UsageError
-from actors.process import buffers, linux, working_folder
+from actors.process import buffers, linux, python_private
 from actors.process.log_forwarder import set_default_levels
 from actors.process.main import preload, run_actor
 from actors.protocol.actor_messages import ActorUpdate
@@ -45,7 +45,6 @@ def main(arguments: list[str]) -> None:
         stream = open(descriptor, mode, 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
-    working_folder.watch()
     app, our_path = None, list(sys.path)
     if known_as:
         name = known_as[0]
@@ -66,7 +65,7 @@ def main(arguments: list[str]) -> None:
         if hazard:
             _start_afresh(target, name, descriptors)
         _preload(app, spec)
-        fork_safety.keep_shared_things_at_exit()
+        python_private.skip_finalizers_at_exit()
     setproctitle(f"perennial {name} (template)")
     forking = _import_multiprocess(our_path)
     launch.keep_memory_shared()
@@ -153,8 +152,8 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
             if not request:
                 _exit(0)
             child = forking.Process(target=become_actor, args=(descriptors,))
-            fork_safety.keeping_atexit_functions(child.start)
-            child._popen.close()  # closes its sentinel pipes, which every later actor would inherit
+            python_private.start_keeping_atexit_functions(child)
+            python_private.close_sentinel_pipes(child)
             children[request.decode()] = child
             for descriptor in descriptors:
                 os.close(descriptor)

@@ -528,15 +528,13 @@ def test_a_flag_beats_dotenv(site, broker):
 
 def test_each_run_starts_in_the_folder_that_on_start_left(site):
     site.write("""
-        from os import chdir
-
         @app.on_start
         def settle():
             os.chdir("home")
 
         def wander():
             mark("ran", folder=os.getcwd())
-            chdir("..")
+            ctypes.CDLL(None).chdir(b"..")  # as a C library would
 
         @app.task
         def plain():

@@ -1,0 +1,94 @@
+"""The only file that uses private names of the standard library or of `multiprocess`, or replaces a part of them.
+
+Each function says why. Importing this file checks the names, so a Python that lacks one is refused at the start.
+"""
+
+import atexit
+import io
+import logging
+import platform
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from actors.errors import UsageError
+
+
+def check_names() -> None:
+    owners = {
+        "threading._shutdown": threading,
+        "atexit._run_exitfuncs": atexit,
+        "atexit._clear": atexit,
+        "weakref.finalize._registry": weakref.finalize,
+        "Thread._target": threading.Thread(name="never started"),
+        "Formatter._fmt": logging.Formatter(),
+    }
+    if missing := [name for name, owner in owners.items() if not hasattr(owner, name.rpartition(".")[2])]:
+        raise UsageError(
+            f"Python {platform.python_version()} has no {', '.join(missing)}, which this release needs."
+            " Use an earlier Python, or a later release."
+        )
+
+
+check_names()
+
+# The C base class of all files. It is much quicker to test for than `io.IOBase`, which is an abstract class.
+FILE_BASE = io.IOBase.__mro__[1]
+
+
+def join_threads() -> None:
+    """Shuts down executors, and waits for threads that are not daemons.
+
+    Python does this at its exit, but a forked actor ends with `os._exit`, and needs a time limit on each step.
+    """
+    vars(threading)["_shutdown"]()
+
+
+def run_atexit_functions() -> None:
+    """The next step of Python's exit, for the same reason."""
+    atexit._run_exitfuncs()
+
+
+def start_keeping_atexit_functions(process: Any) -> None:
+    """Starts a `multiprocess.Process`. On newer Pythons it would first forget the app's `atexit` functions."""
+    clear = atexit._clear
+
+    def skip_once() -> None:
+        atexit._clear = clear
+
+    atexit._clear = skip_once
+    try:
+        process.start()
+    finally:
+        atexit._clear = clear
+
+
+def close_sentinel_pipes(process: Any) -> None:
+    """Every later actor would inherit these pipes of a `multiprocess.Process`. Its `close` refuses while it runs."""
+    process._popen.close()
+
+
+def skip_finalizers_at_exit() -> None:
+    """An actor that leaves must not delete what the import made for all actors, such as a `TemporaryDirectory`."""
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        finalizer.atexit = False
+
+
+def module_of(thread: threading.Thread) -> str:
+    """The module whose code a thread runs, by which we know the same thread again in a forked child."""
+    target = vars(thread).get("_target")  # a thread deletes it as it ends
+    return str(getattr(target or thread, "__module__", "unknown"))
+
+
+def format_of(formatter: logging.Formatter) -> str:
+    """To leave out a format that adds only what our own log has anyway, such as the time."""
+    return formatter._fmt or ""
+
+
+def replace_stream_handler_emit(emit: Callable[["logging.StreamHandler[Any]", logging.LogRecord], None]) -> None:
+    """Takes over the writing of every console handler, even of one that the app makes later.
+
+    A handler of our own would see what the app's filters hide, and would make a later `basicConfig` do nothing.
+    """
+    logging.StreamHandler.emit = emit  # type: ignore[method-assign,assignment]

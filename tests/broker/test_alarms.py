@@ -5,30 +5,9 @@ from tests.lab.broker import depth
 from tests.lab.waiting import until
 from tests.proof import history
 
-APP = """
-    @app.task(retry=RetryPolicy(first="100ms"))
-    def job(fails: bool = False, waits: bool = False):
-        if waits:
-            mark("waiting")
-            gate("alarm")
-        if fails and current().attempt == 1:
-            mark("failed")
-            raise RuntimeError
-        work()
-
-    @app.loop(every="200ms")
-    def beat():
-        mark("beat")
-
-    @app.task(retry=RetryPolicy(attempts=1))
-    def sender():
-        mark("sending")
-        job.send()
-"""
-
 
 def test_a_supervisor_that_starts_in_an_alarm_drains_the_backlog_and_publishes_afterwards(site, broker, alarm):
-    site.write(APP)
+    site.install("broker/sender_and_loop")
     site.python("job.send_many([{'fails': number % 100 == 0} for number in range(2000)]); sender.send()")
     alarm(True)
     host = site.start()
@@ -45,7 +24,7 @@ def test_a_supervisor_that_starts_in_an_alarm_drains_the_backlog_and_publishes_a
 
 
 def test_an_actor_that_is_blocked_by_its_own_retry_goes_on_with_the_backlog(site, alarm):
-    site.write(APP)
+    site.install("broker/sender_and_loop")
     site.python("job.send(fails=True, waits=True); job.send_many([{}] * 500)")
     site.start("--only", "job")
     site.wait_for("waiting")

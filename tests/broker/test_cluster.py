@@ -15,15 +15,6 @@ from tests.proof import history
 
 pytestmark = pytest.mark.slow
 
-APP = """
-    @app.loop(every="500ms", lease="8s")
-    def beat():
-        work(0.05)
-
-    @app.task
-    def job():
-        work()
-"""
 SEND_LATER = "for id in job.later('1s').send_many([{}] * 300): mark('sent', job='job', id=id)"
 BROKERS_RETRY = 2 * 180  # its dead-letter worker looks every 180 s for what has waited 180 s
 
@@ -37,7 +28,7 @@ def cluster(tmp_path):
 @pytest.fixture
 def site(tmp_path, cluster):
     with Site(tmp_path, cluster.urls) as site:
-        site.write(APP)
+        site.install("broker/beat_and_task")
         yield site
 
 
@@ -68,24 +59,6 @@ def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
         site.healthy(hosts=3)
 
 
-CHAIN = """
-    @app.task(retry=RetryPolicy(attempts=1))
-    def relay():
-        mark("sent", job="job", id=job.send())
-
-    def start_at(node):
-        from actors.broker.publisher import publisher_for
-        publisher_for(app.settings).connector._turn = node - 1
-
-    def produce(node):
-        start_at(node)
-        while not is_open("enough"):
-            mark("sent", job="job", id=job.send(), node=node)
-            relay.send()
-            time.sleep(0.2)
-"""
-
-
 def nodes_of(process, cluster):
     ports = {connection.raddr.port for connection in process.net_connections() if connection.status == "ESTABLISHED"}
     return {index for index, node in enumerate(cluster.nodes) if node.port in ports}
@@ -93,7 +66,7 @@ def nodes_of(process, cluster):
 
 @pytest.mark.parametrize("victim", ["job", "relay", "beat", "supervisor"])
 def test_all_goes_on_and_no_send_fails_when_a_node_is_cut_off_and_keeps_its_clients(site, cluster, victim):
-    site.write(APP + CHAIN)
+    site.install("broker/beat_and_task", WITH_CHAIN=True)
     host = site.start()
     site.healthy()
     until(lambda: depth(cluster.nodes[0], Topology(site.name).timer_queues()[-1]) is not None)

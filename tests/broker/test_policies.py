@@ -11,29 +11,10 @@ from tests.lab.broker import delete, depth, finished_timer_queues, policy, publi
 from tests.lab.site import ROOT
 from tests.lab.waiting import until
 
-APP = """
-    from actors import QueueFull
-
-    @app.task
-    def job(number: int = 0):
-        mark("ran", number=number)
-
-    @app.task
-    def other():
-        mark("ran")
-
-    def send_until_refused():
-        for number in range(300):
-            try:
-                job.send(number)
-            except QueueFull:
-                return print(number)
-"""
-
 
 @pytest.fixture
 def topology(site):
-    site.write(APP)
+    site.install("broker/refused_sends")
     return Topology(site.name)
 
 
@@ -106,7 +87,7 @@ def test_a_timer_queue_that_vanishes_is_reported_even_if_it_is_made_again_at_onc
 def test_timer_queues_do_not_expire_while_a_supervisor_runs(site, broker, topology):
     policy(broker, f"^{site.name}.timer.64d", {"expires": 170_000})
     site.python("job.later('100d').send()")
-    site.write(APP + "\n    @app.loop(every='1s')\n    def beat():\n        mark('beat')\n")
+    site.install("broker/refused_sends", WITH_LOOP=True)
     site.start()
     site.wait_for("beat", 200, timeout=260)
     assert until(lambda: depth(broker, topology.timer_queue("64d")), 5) == 1

@@ -9,61 +9,11 @@ from actors.broker.topology import Topology
 from tests.lab.broker import delete, depth, half_made, suspended
 from tests.lab.waiting import until
 
-APP = """
-    import json
-    from actors import BrokerUnavailable
-
-    happened = Event(app.name + ".happened")
-
-    @app.on(happened)
-    def healthy(number: int = 0):
-        pass
-
-    @app.on(happened)
-    def crowded(number: int = 0):
-        pass
-
-    @app.task
-    def target(number: int = 0):
-        pass
-
-    @app.task
-    def other():
-        pass
-
-    def attempt(send, *arguments):
-        try:
-            send(*arguments)
-        except BrokerUnavailable as error:
-            return {"error": type(error).__name__, "text": str(error), "confirmed": error.confirmed}
-
-    def fill(send):
-        "A quorum queue takes a few messages past its limit."
-        return next(failed | {"taken": taken} for taken in range(100) if (failed := attempt(send)))
-
-    def delete_exchange(url):
-        from tests.lab.broker import channel_to
-        with channel_to(url) as channel:
-            channel.exchange_delete(target.route.exchange)
-
-    def show(value):
-        print(json.dumps(value))
-
-    @app.task(concurrency=2)
-    def handler(code: str):
-        if code:
-            mark("sent", outcome=eval(code))
-        else:
-            mark("neighbour")
-            gate("finish")
-            mark("finished")
-"""
-
 
 @pytest.fixture
 def queues(site, broker):
     """Writes the app, and gives its queues' names by job."""
-    site.write(APP)
+    site.install("broker/crowded_queues")
     topology = Topology(site.name)
     names = {job: topology.task(job).key for job in ("target", "other", "handler")}
     names |= {job: topology.task(job, f"{site.name}.happened").key for job in ("healthy", "crowded")}
@@ -153,6 +103,7 @@ def test_a_send_waits_for_a_queue_that_another_client_is_slow_to_make(site, brok
     route = Topology(site.name).task(job, f"{site.name}.happened" if job == "crowded" else "")
     send = "app.publish, happened" if job == "crowded" else "target.send"
     code = f"""
+        import threading
         other.send()
         healthy.send()
         mark("ready")
@@ -250,6 +201,7 @@ def test_a_message_that_the_broker_closes_the_channel_for_is_refused_with_the_ca
 
 def test_only_what_a_lost_connection_left_unconfirmed_goes_again_and_is_marked(site, broker, queues):
     code = """
+        import threading
         link = publisher_for(app.settings).connector.connection()
         batch = [(job.route, Envelope(b'{"number": 1}', job.name, 0).pack()) for job in (other, target)]
         (sender := threading.Thread(target=app.destination.send, args=[batch])).start()
@@ -280,7 +232,7 @@ def test_a_publish_that_sticks_is_lost_with_its_channel_and_the_connection_goes_
 
 def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broker, queues):
     code = """
-        import itertools
+        import itertools, sys
         from actors.broker.publisher import publisher_for
 
         class Interrupt(BaseException):
@@ -320,20 +272,7 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
 
 @pytest.mark.slow
 def test_sends_during_the_first_start_of_100_jobs_find_no_queue_full(site):
-    site.write("""
-        from actors import BrokerUnavailable, QueueFull
-
-        tasks = [app.task(lambda: mark("ran"), name=f"job{number}", group="all") for number in range(100)]
-
-        def send(task):
-            while True:
-                try:
-                    return task.send()
-                except QueueFull:
-                    raise
-                except BrokerUnavailable as error:  # the broker has taken longer than a send may
-                    mark("late", error=str(error))
-    """)
+    site.install("broker/hundred_tasks")
     site.start().says("broker: connected")
     site.python("""
         from concurrent.futures import ThreadPoolExecutor

@@ -17,31 +17,9 @@ from tests.lab.broker import channel_to, delete, depth, suspended
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
-GROUP = """
-    @app.task(group="all")
-    def bad():
-        work()
-
-    @app.task(group="all")
-    def refused():
-        work()
-
-    @app.task(group="all")
-    def good():
-        work()
-
-    @app.loop(group="loops", every="200ms")
-    def beat():
-        mark("beat")
-
-    @app.loop(group="loops", every="200ms")
-    def stuck():
-        mark("stuck")
-"""
-
 
 def test_queues_that_fall_silent_or_cannot_be_declared_stall_only_their_own_jobs_in_a_group(site, broker, relay):
-    site.write(GROUP)
+    site.install("broker/group_with_bad_jobs")
     topology = Topology(site.name)
     with broker.channel() as channel:
         channel.queue_declare(topology.task("refused").key, durable=True, arguments={"x-queue-type": "classic"})
@@ -69,7 +47,7 @@ def test_queues_that_fall_silent_or_cannot_be_declared_stall_only_their_own_jobs
 
 
 def test_a_pause_lasts_when_every_host_is_replaced_by_one_with_no_state(site, broker):
-    site.write(GROUP)
+    site.install("broker/group_with_bad_jobs")
     orders, first = Topology(site.name).orders.key, site.start()
     site.healthy()
     assert depth(broker, orders) is None
@@ -91,7 +69,7 @@ def test_a_pause_lasts_when_every_host_is_replaced_by_one_with_no_state(site, br
 
 
 def test_a_connection_limit_is_named_with_the_fix(site, broker):
-    site.write(GROUP)
+    site.install("broker/group_with_bad_jobs")
     vhost, user = f'<<"{site.name}">>', f'<<"{parse(broker.url, "")[0].user}">>'
     broker.eval(
         f'rabbit_vhost:add({vhost}, <<"lab">>),'

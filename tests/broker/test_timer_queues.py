@@ -4,15 +4,9 @@ from actors.broker.topology import Topology
 from tests.lab.broker import delete, depth, finished_timer_queues, half_made, suspended
 from tests.lab.waiting import until
 
-APP = """
-    @app.task
-    def job():
-        work()
-"""
-
 
 def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, broker):
-    site.write(APP)
+    site.install("broker/one_task")
     host = site.start()
     until(lambda: finished_timer_queues(broker) >= set(Topology(site.name).timer_queues()))
     site.healthy()
@@ -31,7 +25,7 @@ def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, b
 def test_a_timer_comes_back_from_a_queue_whose_ttl_was_never_set_and_then_keeps(site, broker):
     """RabbitMQ 3.10 leaves a queue so when its making is cut short."""
     topology = Topology(site.name)
-    site.write(APP)
+    site.install("broker/one_task")
     site.python("job.later('0.15s').send()")
     until(lambda: depth(broker, topology.task("job").key) == 1)
     queue = f"{{'%2F_{topology.timer_queue('50ms')}', node()}}"
@@ -45,7 +39,7 @@ def test_a_timer_comes_back_from_a_queue_whose_ttl_was_never_set_and_then_keeps(
 
 
 def test_the_longest_queue_takes_a_timer(site, broker):
-    site.write(APP)
+    site.install("broker/one_task")
     site.python("job.later('100d').send()")
     assert depth(broker, Topology(site.name).timer_queue("64d")) == 1
 
@@ -64,7 +58,7 @@ def test_the_labs_cleanup_cannot_break_the_broker_by_deleting_a_timer_queue_as_i
 
 
 def test_a_queue_that_does_not_answer_is_named_with_the_fix(site, broker):
-    site.write(APP)
+    site.install("broker/one_task")
     site.python("job.send()")
     with suspended(broker, f"['%2F_{site.name}.task.job']"):
         host = site.start()

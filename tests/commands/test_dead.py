@@ -13,13 +13,6 @@ from supervisor.commands.dead.queue_reader import IN_HAND
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
-APP = """
-    @app.task
-    def old(number: int): ...
-
-    @app.task
-    def new(number: int): ...
-"""
 LOOK = """
     from supervisor.commands.dead.queue_reader import go_through
 
@@ -45,7 +38,7 @@ def id_of(number):
 @pytest.fixture
 def fill(site, broker):
     """Makes the queue as 0.2.0 did, with letters of the job `old` and then of `new`. Gives its name."""
-    site.write(APP)
+    site.install("commands/old_and_new")
     name = f"{site.name}.dead"
     arguments = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000_000, "x-consumer-timeout": 2**32 - 1}
     arguments["x-single-active-consumer"] = True
@@ -86,6 +79,7 @@ def test_neither_looks_nor_killed_looks_nor_failed_replays_use_up_a_delivery_lim
     assert site.python(f"{LOOK}\n    print({{look() for _ in range(5)}})") == f"{{{count}}}\n"
 
     killed = """
+        import signal
         from supervisor.commands.dead.queue_reader import go_through
         for _ in range(4):
             if not os.fork():  # dies as soon as it has many letters in hand, or else after a few single ones

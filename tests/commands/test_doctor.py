@@ -12,14 +12,6 @@ from tests.lab import broker as faults
 from tests.lab.broker import Broker
 from tests.lab.waiting import until
 
-APP = """
-    @app.task
-    def job(number: int): mark("ran")
-
-    @app.loop(every="1h")
-    def tick(): ...
-"""
-
 
 def found(report, result):
     findings = {}
@@ -48,12 +40,12 @@ def tenant(site, broker):
             ok = rabbit_auth_backend_internal:set_permissions({it}, {it}, {rights}, <<"lab">>)""")
         return name, f"amqp://{name}:secret@127.0.0.1:{broker.port}/{name}"
 
-    site.write(APP)
+    site.install("commands/task_and_loop")
     return tenant
 
 
 def test_a_live_system_is_found_well_and_left_as_it_was(site, broker, postgres):
-    site.write(f"{APP}\n    app.task(name='keyed', once_per='number')(lambda number: None)")
+    site.install("commands/task_and_loop", WITH_KEYED_TASK=True)
     site.env["STORE_URL"] = postgres.database()
     site.start()
     site.healthy()
@@ -113,13 +105,13 @@ def test_missing_permissions_are_named_with_the_command_that_grants_them(site, b
 
 
 def test_an_alarm_is_a_problem(site, alarm):
-    site.write(APP)
+    site.install("commands/task_and_loop")
     alarm(True)
     assert found(site.json("doctor"), "problem").keys() == {"alarm"}
 
 
 def test_a_bad_host_is_told_all_that_is_wrong_and_no_password(site, broker):
-    site.write(f"{APP}\n    app.task(name='keyed', once_per='number')(lambda number: None)")
+    site.install("commands/task_and_loop", WITH_KEYED_TASK=True)
     (site.folder / "file").touch()
     env = site.env | {
         "AMQP_URL": f"amqp://user:secret@127.0.0.1:1,amqp://user:secret@127.0.0.1:{broker.port}",
@@ -137,14 +129,14 @@ def test_a_bad_host_is_told_all_that_is_wrong_and_no_password(site, broker):
 
 
 def test_with_no_broker_named_it_starts_and_makes_nothing(offline):
-    offline.write(APP)
+    offline.install("commands/task_and_loop")
     assert "set AMQP_URL" in found(offline.json("doctor"), "warning")["broker"]
     assert not (offline.folder / "state").exists()
 
 
 @pytest.mark.slow
 def test_small_limits_a_wrong_clock_and_urls_of_two_brokers_are_found(site, broker, tmp_path):
-    site.write(f"{APP}\n    real = time.time; time.time = lambda: real() + 60")
+    site.install("commands/task_and_loop", CLOCK_IS_AHEAD=True)
     with Broker(tmp_path / "other", config="max_message_size = 100000\nchannel_max = 12") as other:
         report = site.json("doctor", AMQP_URL=other.url)
         assert "100,000 bytes" in found(report, "warning")["message size"]
@@ -154,7 +146,7 @@ def test_small_limits_a_wrong_clock_and_urls_of_two_brokers_are_found(site, brok
 
 
 def test_a_store_is_tried_if_a_job_is_tracked_or_if_it_is_only_named(offline):
-    offline.write(APP)
+    offline.install("commands/task_and_loop")
     assert "cannot be written" in found(offline.json("doctor", "--store", "missing/store.db"), "problem")["store"]
-    offline.write("app.task(track=True, name='job')(lambda: None)")
+    offline.install("commands/one_tracked_task")
     assert "STORE_URL" in found(offline.json("doctor", AMQP_URL="amqp://127.0.0.1:1"), "problem")["store"]

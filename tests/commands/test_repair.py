@@ -10,26 +10,10 @@ from tests.lab import broker as faults
 from tests.lab.cluster import Cluster
 from tests.lab.waiting import until
 
-APP = """
-    placed = Event("placed_{name}")
-
-    @app.task
-    def broken(): mark("ran", name="broken")
-
-    @app.task
-    def healthy(): mark("ran", name="healthy")
-
-    @app.on(placed)
-    def listener(): mark("ran", name="listener")
-
-    @app.loop(every="1s")
-    def tick(): mark("ran", name="tick")
-"""
-
 
 @pytest.fixture
 def app(offline):
-    offline.write(APP.format(name=offline.name))
+    offline.install("commands/each_kind_of_job")
     return Topology(offline.name)
 
 

@@ -6,31 +6,6 @@ from actors.store.store import Store
 from tests.lab.waiting import until
 from tests.test_bad_input import refused
 
-APP = """
-    from actors import Limit
-
-    @app.task(track=True, group="all", retry=RetryPolicy(attempts=1), keep_runs="1h")
-    def job(code: str = "None"):
-        mark("ran", code=code)
-        return eval(code)
-
-    @app.task(group="all", limit=Limit("one", running=1, ordered=True))
-    def limited():
-        mark("limited")
-
-    @app.task(group="all")
-    def plain(): ...
-
-    def until_stopping():
-        current().progress(3, of=10, text="rows")
-        while not current().stopping:
-            time.sleep(0.01)
-        raise OSError
-"""
-GONE = """
-    @app.task(track=True)
-    def gone(number: int = 0): ...
-"""
 NO_BROKER = "amqp://127.0.0.1:1"
 
 
@@ -48,14 +23,14 @@ def states(site, *filters):
 def test_runs_are_chosen_cancelled_retried_and_dropped_with_no_broker_even_if_their_task_has_gone(offline, store_url):
     site = offline
     site.env |= {"STORE_URL": store_url, "AMQP_URL": NO_BROKER}
-    site.write(APP + GONE)
+    site.install("commands/tracked_code", WITH_GONE_TASK=True)
     refused(site.run("runs", "list"), 1, "has never held a tracked run")
     assert not (site.folder / "store.sqlite3").exists()
     first, second, later, waiter, orphan, _ = site.python("""
         first = job.send("'\\x1b[2J'")
         print(first, job.send(), job.later("1h").send(), job.after([first]).send(), gone.send(7), limited.send())
     """).split()
-    site.write(APP)
+    site.install("commands/tracked_code")
 
     table = site.ok("RUNS", "List")
     assert all(text in table for text in (first[:12], "due in ", "after other runs", "gone"))
@@ -82,7 +57,7 @@ def test_runs_are_chosen_cancelled_retried_and_dropped_with_no_broker_even_if_th
 @pytest.mark.slow_on_sqlite
 def test_a_dead_run_and_its_letter_stay_in_step(keyed):
     site = keyed
-    site.write(APP)
+    site.install("commands/tracked_code")
     site.start()
     failing = "is_open('mended') or 1 / 0"
     ids = site.python(f"print(*(job.send({failing!r}) for _ in range(4)))").split()
@@ -119,14 +94,14 @@ def test_a_dead_run_and_its_letter_stay_in_step(keyed):
 def test_schedules_are_listed_and_controlled_with_no_broker_even_if_their_task_has_gone(offline, store_url):
     site = offline
     site.env |= {"STORE_URL": store_url, "AMQP_URL": NO_BROKER}
-    site.write(APP + GONE)
+    site.install("commands/tracked_code", WITH_GONE_TASK=True)
     site.python("""
         job.schedule("Nightly", cron="0 3 1 1 *", arguments={"code": "7"})
         job.schedule("hourly", cron="0 4 1 1 *", arguments={"code": "1 / 0"})
         for number in range(60):
             gone.schedule(f"account-{number}", every="1h", arguments={"number": number})
     """)
-    site.write(APP)
+    site.install("commands/tracked_code")
     assert len(site.json("schedules", "list")) == 50
     assert site.json("schedules", "show", "gone", "account-7")["arguments"] == {"number": 7}
     refused(site.run("schedules", "trigger", "gone", "account-7"), 1, "nothing would run")

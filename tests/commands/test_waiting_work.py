@@ -16,29 +16,14 @@ from tests.commands.test_runs import quick_on
 from tests.lab.waiting import until
 from tests.test_bad_input import refused
 
-APP = """
-    @app.task(group="all", retry=RetryPolicy(attempts=1))
-    def plain(fail: bool = False):
-        mark("ran")
-        assert not fail
-
-    @app.task(group="all", track=True)
-    def tracked():
-        mark("ran")
-"""
-OLD = """
-    @app.task(group="all")
-    def old(): ...
-"""
-
 
 def test_timers_are_counted_stranded_work_is_unhealthy_and_a_live_job_is_purged(site):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(APP + OLD)
-    site.write(APP + OLD, "before.py")
+    site.install("commands/plain_and_tracked", WITH_OLD_TASK=True)
+    site.install("commands/plain_and_tracked", "before.py", WITH_OLD_TASK=True)
     host = site.start()
     site.healthy()
-    site.write(APP)
+    site.install("commands/plain_and_tracked")
     host.reload()
     site.ok("pause", "plain")
     site.ok("pause", "tracked")
@@ -68,7 +53,7 @@ def test_timers_are_counted_stranded_work_is_unhealthy_and_a_live_job_is_purged(
 @quick_on("sqlite")
 def test_sends_for_later_in_the_outbox_are_healthy_and_are_purged(keyed):
     site = keyed
-    site.write(APP + OLD)
+    site.install("commands/plain_and_tracked", WITH_OLD_TASK=True)
     site.start()
     site.healthy()
     site.python("""
@@ -91,7 +76,7 @@ def test_sends_for_later_in_the_outbox_are_healthy_and_are_purged(keyed):
 
 
 def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, broker):
-    site.write(APP)
+    site.install("commands/plain_and_tracked")
     (site.folder / site.name).mkdir()  # a package of the same name, which must not be imported
     (site.folder / site.name / "__init__.py").write_text("open('imported', 'w')")
     host = site.start(STORE_URL="store.sqlite3")
@@ -102,7 +87,7 @@ def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, 
         for id in ("abcd1", "abcd2", "abcd2x"):
             channel.basic_publish("", f"{site.name}.task.plain", b'{"fail": true}', BasicProperties(message_id=id))
     letters = {letter["message_id"]: letter["id"] for letter in site.letters(3, STORE_URL="store.sqlite3")}
-    site.write("def broken(:")
+    (site.folder / "jobs.py").write_text("def broken(:")
     by_name = {"file": site.name}
 
     refused(site.run("status"), 2, "SyntaxError", f"give the app's name as APP: {site.name}")

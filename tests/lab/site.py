@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
+import re
 import signal
 import subprocess
 import sys
@@ -141,10 +141,21 @@ class Site:
         path.write_text(PRELUDE.format(name=name or self.name) + textwrap.dedent(source))
         return path
 
-    def install(self, app):
-        """Makes one of the modules in tests/apps this site's jobs.py."""
+    def install(self, app, file="jobs.py", **constants):
+        """Copies an app here: "bulk" is tests/apps/bulk.py, and "tasks/echo" is tests/tasks/apps/echo.py.
+
+        Each keyword gives the copy another value for one of the app's constants, as in `PERIOD="1h"`.
+        """
+        area, _, module = app.rpartition("/")
+        source = (ROOT / "tests" / area / "apps" / f"{module}.py").read_text()
+        for constant, value in constants.items():
+            lines = re.findall(rf"(?m)^{constant} = .*\n", source)
+            assert len(lines) == 1, f"{app} must set {constant} on exactly one line"
+            source = source.replace(f"\n{lines[0]}", f"\n{constant} = {value!r}\n")
         self.env["APP_NAME"] = self.name
-        shutil.copy(ROOT / "tests" / "apps" / f"{app}.py", self.folder / "jobs.py")
+        path = self.folder / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source)
 
     def start(self, *options, host="a", file="jobs.py", cwd=None, under=(), **env):
         """A host's name stands for its state folder. `under` is a command that runs the supervisor's."""

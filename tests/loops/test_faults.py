@@ -13,18 +13,12 @@ from tests.lab.site import is_alive
 from tests.lab.waiting import until
 from tests.proof import history
 
-APP = """
-    @app.loop(every="1500ms", lease="6s", retry=RetryPolicy(attempts=100, first="100ms", factor=1))
-    def beat():
-        work(0.4)
-"""
-
 
 class Fleet:
-    def __init__(self, site, broker, source=APP):
+    def __init__(self, site, broker, app="loops/beat"):
         self.site, self.broker, self.topology = site, broker, Topology(site.name)
         self.faults = []
-        site.write(source)
+        site.install(app)
         for name in "abc":
             site.start(host=name, AMQP_URL=f"{broker.url}?heartbeat=2")
         site.healthy(hosts=3)
@@ -135,16 +129,7 @@ def test_a_host_that_thaws_after_a_takeover_completes_no_slot_twice(fleet):
 
 
 def test_the_check_fails_when_the_lease_is_not_waited_for(site, broker):
-    broken = """
-    from actors.loops.machine import LoopMachine
-    LoopMachine._lease_is_over = lambda *_: True
-    LoopMachine._is_live_runner = lambda *_: False
-
-    @app.loop(every="1500ms")
-    def beat():
-        work(60 if is_open("slow") else 0)
-    """
-    fleet = Fleet(site, broker, broken)
+    fleet = Fleet(site, broker, "loops/ignoring_leases")
     site.open("slow")
     host = site.host(site.wait_for("tick")[0]["host"])
     thaw = host.freeze()
@@ -155,11 +140,7 @@ def test_the_check_fails_when_the_lease_is_not_waited_for(site, broker):
 
 @pytest.mark.slow
 def test_a_run_of_20_seconds_is_not_disturbed_by_a_broker_restart(site, broker):
-    site.write("""
-        @app.loop(between="100ms")
-        def long():
-            work(0 if is_open("quick") else 20)
-    """)
+    site.install("loops/long_run")
     hosts = [site.start(host=name) for name in "abc"]
     first = site.wait_for("start")[0]
     site.open("quick")
@@ -172,12 +153,7 @@ def test_a_run_of_20_seconds_is_not_disturbed_by_a_broker_restart(site, broker):
 
 
 def test_a_run_that_is_cut_off_for_its_lease_is_killed_with_its_children_before_it_runs_again(site, broker, relay):
-    site.write("""
-        @app.loop(every="1h", lease="3s")
-        def long():
-            mark("child", child=subprocess.Popen(["sleep", "600"]).pid)
-            work(600 if current().attempt == 1 else 0)
-    """)
+    site.install("loops/long_run_with_child")
     cut_off = site.start(AMQP_URL=relay.url(broker.url))
     child = site.wait_for("child")[0]["child"]
     site.start(host="b")
@@ -191,11 +167,7 @@ def test_a_run_that_is_cut_off_for_its_lease_is_killed_with_its_children_before_
 
 
 def test_a_wiped_broker_does_not_reset_an_interval_even_with_the_supervisor_restarted(site, broker):
-    site.write("""
-        @app.loop(every="1h")
-        def hourly():
-            work()
-    """)
+    site.install("loops/hourly")
     host = site.start()
     site.wait_for("end")
     host.stop()

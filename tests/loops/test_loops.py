@@ -12,11 +12,7 @@ from tests.lab.waiting import until
 
 
 def test_a_100_ms_loop_goes_round_50_times_on_its_grid_and_never_early(site):
-    site.write("""
-        @app.loop(every="100ms", missed="all")
-        def quick():
-            mark("ran")
-    """)
+    site.install("loops/quick")
     host = site.start()
     runs = site.wait_for("ran", 50)
     assert all(run["wall"] >= run["due"] for run in runs)
@@ -25,17 +21,7 @@ def test_a_100_ms_loop_goes_round_50_times_on_its_grid_and_never_early(site):
 
 
 def test_between_counts_from_the_end_of_a_run_and_every_makes_one_run_of_missed_slots(site):
-    site.write("""
-        @app.loop(between="300ms")
-        async def polite():
-            mark("start")
-            await asyncio.sleep(0.2)
-            mark("end")
-
-        @app.loop(every="200ms")
-        def slow():
-            work(1)
-    """)
+    site.install("loops/between_and_every")
     host = site.start()
     starts = site.wait_for("start", 4, job="polite")
     assert all(
@@ -47,24 +33,7 @@ def test_between_counts_from_the_end_of_a_run_and_every_makes_one_run_of_missed_
 
 
 def test_hooks_run_once_for_each_actor_and_around_each_run(site):
-    site.write("""
-        @app.on_start
-        async def connect():
-            app.loop_seen = asyncio.get_running_loop()
-            mark("connected")
-
-        @app.around
-        def tidy():
-            mark("before")
-            try:
-                yield
-            finally:
-                mark("after")
-
-        @app.loop(every="100ms")
-        async def job():
-            mark("ran", same=asyncio.get_running_loop() is app.loop_seen)
-    """)
+    site.install("loops/hooks")
     site.start()
     site.wait_for("after", 2)
     assert [entry["what"] for entry in site.marks()][:7] == ["connected", *["before", "ran", "after"] * 2]
@@ -72,29 +41,7 @@ def test_hooks_run_once_for_each_actor_and_around_each_run(site):
 
 
 def test_each_way_of_ending_acts_as_documented(site):
-    site.write("""
-        quick = RetryPolicy(attempts=3, first="100ms")
-
-        @app.loop(every="1s", retry=quick)
-        def failing():
-            mark("ran")
-            raise ValueError("no luck")
-
-        @app.loop(every="1s", retry=quick)
-        def rejecting():
-            mark("ran")
-            raise Reject("bad data")
-
-        @app.loop(every="1h", retry=quick)
-        def snoozing():
-            mark("ran")
-            raise Snooze("200ms")
-
-        @app.loop(every="100ms")
-        def stopping():
-            mark("ran")
-            raise Stop("enough")
-    """)
+    site.install("loops/endings")
     host = site.start()
     failing = site.wait_for("ran", 7, job="failing")
     assert [run["attempt"] for run in failing[:7]] == [1, 2, 3, 1, 2, 3, 1]
@@ -118,24 +65,7 @@ def test_each_way_of_ending_acts_as_documented(site):
 
 
 def test_a_timeout_stops_a_blocking_c_call_and_a_segfault_is_an_attempt(site):
-    site.write("""
-        twice = RetryPolicy(attempts=2, first="100ms")
-
-        @app.loop(every="1h", timeout="500ms", retry=twice)
-        def stuck():
-            mark("ran")
-            ctypes.PyDLL(None).sleep(600)  # holds the GIL too
-
-        @app.loop(every="1h", retry=twice)
-        def crashing():
-            mark("ran")
-            ctypes.string_at(0)
-
-        @app.loop(every="1h", timeout="200ms", retry=twice)
-        async def waiting():
-            mark("ran")
-            await asyncio.sleep(600)
-    """)
+    site.install("loops/stuck_and_crashing")
     site.start()
     errors = {letter["job"]: letter["error"] for letter in site.letters(3)}
     assert errors["stuck"] == "timed out after 500ms"
@@ -146,19 +76,14 @@ def test_a_timeout_stops_a_blocking_c_call_and_a_segfault_is_an_attempt(site):
 
 
 def test_a_changed_period_holds_at_once_and_the_old_timer_starts_no_second_chain(site):
-    source = """
-        @app.loop(every={!r})
-        def job():
-            mark("ran")
-    """
     for period, runs in (("1h", 1), ("500ms", 4)):
-        site.write(source.format(period))
+        site.install("loops/changing_period", PERIOD=period)
         host = site.start()
         site.wait_for("ran", runs)
         assert host.stop() == 0
     assert all(after["due"] - before["due"] > 0.499 for before, after in pairwise(site.marks("ran")))
     count = len(site.marks("ran"))
-    site.write(source.format("1h"))
+    site.install("loops/changing_period", PERIOD="1h")
     host = site.start()
     until(lambda: site.job("job")["state"] == "waiting")
     assert site.job("job")["next_run"] > 3500
@@ -167,11 +92,7 @@ def test_a_changed_period_holds_at_once_and_the_old_timer_starts_no_second_chain
 
 
 def test_a_timer_that_never_comes_out_of_its_queue_is_reseeded(site, broker):
-    site.write("""
-        @app.loop(every="2s")
-        def job():
-            mark("ran")
-    """)
+    site.install("loops/lost_timer")
     host = site.start()
     site.wait_for("ran")
     with broker.channel() as channel:
@@ -181,16 +102,9 @@ def test_a_timer_that_never_comes_out_of_its_queue_is_reseeded(site, broker):
         site.wait_for("ran", since=now())
 
 
-@pytest.mark.parametrize("how", ["time.sleep(10)", "while time.monotonic() < end: sum(range(1000))"])
-def test_a_handler_that_runs_ten_heartbeats_keeps_its_connection(site, broker, relay, how):
-    site.write(f"""
-        @app.loop(every="1h")
-        def long():
-            mark("start")
-            end = time.monotonic() + 10
-            {how}
-            mark("end")
-    """)
+@pytest.mark.parametrize("computes", [False, True])
+def test_a_handler_that_runs_ten_heartbeats_keeps_its_connection(site, broker, relay, computes):
+    site.install("loops/ten_second_run", COMPUTES=computes)
     host = site.start(AMQP_URL=f"{relay.url(broker.url)}?heartbeat=1")
     site.wait_for("end")
     host.says("succeeded")
@@ -199,11 +113,7 @@ def test_a_handler_that_runs_ten_heartbeats_keeps_its_connection(site, broker, r
 
 
 def test_a_silent_connection_is_noticed_and_replaced(site, broker, relay):
-    site.write("""
-        @app.loop(every="300ms")
-        def job():
-            mark("ran")
-    """)
+    site.install("loops/silent_connection")
     host = site.start(AMQP_URL=f"{relay.url(broker.url)}?heartbeat=1")
     site.wait_for("ran")
     relay.silence()
@@ -214,14 +124,7 @@ def test_a_silent_connection_is_noticed_and_replaced(site, broker, relay):
 
 @pytest.mark.slow
 def test_a_memory_alarm_is_shown_hangs_nothing_and_ends(site, alarm):
-    site.write("""
-        @app.loop(every="300ms")
-        def job():
-            mark("ran")
-
-        @app.task
-        def task(): ...
-    """)
+    site.install("loops/loop_and_task")
     host, other = site.start(), site.start(host="b")
     site.wait_for("ran")
     site.healthy(hosts=2)
@@ -236,11 +139,7 @@ def test_a_memory_alarm_is_shown_hangs_nothing_and_ends(site, alarm):
 
 
 def test_a_foreign_message_and_a_damaged_state_file_are_set_aside(site, broker):
-    site.write("""
-        @app.loop(every="300ms")
-        def job():
-            mark("ran")
-    """)
+    site.install("loops/silent_connection")
     state = site.folder / "state-a" / "apps" / f"{site.name}.json"
     state.parent.mkdir(parents=True)
     state.write_bytes(b'{"version": 1, "records": {"job": \xff')
@@ -255,10 +154,7 @@ def test_a_foreign_message_and_a_damaged_state_file_are_set_aside(site, broker):
 
 
 def test_loops_in_a_group_share_one_actor_and_take_turns(site):
-    site.write("""
-        for number in range(5):
-            app.loop(every="100ms", name=f"loop{number}", group="all")(lambda: work(0.05))
-    """)
+    site.install("loops/group_of_loops")
     site.start()
     for number in range(5):
         site.wait_for("end", 5, job=f"loop{number}")
@@ -267,12 +163,7 @@ def test_loops_in_a_group_share_one_actor_and_take_turns(site):
 
 
 def test_a_run_that_its_supervisors_death_interrupted_runs_again_with_no_wait_for_the_lease(site):
-    site.write("""
-        @app.loop(every="1h", lease="1h")
-        def job():
-            mark("ran")
-            gate("go")
-    """)
+    site.install("loops/interrupted_run")
     host = site.start()
     site.wait_for("ran")
     host.signal(signal.SIGKILL)
@@ -282,10 +173,7 @@ def test_a_run_that_its_supervisors_death_interrupted_runs_again_with_no_wait_fo
 
 
 def test_everything_is_durable_and_quorum_with_readable_names(site, broker):
-    site.write("""
-        @app.loop(every="1h")
-        def hourly(): ...
-    """)
+    site.install("loops/hourly_with_defaults")
     site.start().says("succeeded")
     until(
         lambda: all(
@@ -303,11 +191,7 @@ def test_everything_is_durable_and_quorum_with_readable_names(site, broker):
 
 
 def test_when_the_wall_clock_steps_an_interval_keeps_its_cadence_and_no_cron_slot_repeats(site):
-    site.write("""
-        time.time = lambda real=time.time: real() + 3600 * (is_open("forward") - 2 * is_open("back"))
-        app.loop(every="300ms", name="interval", missed="all")(lambda: mark("ran"))
-        app.loop(cron="* * * * * *", name="calendar")(lambda: mark("ran"))
-    """)
+    site.install("loops/stepping_clock")
     site.start()
     for step in ("forward", "back", "none"):
         site.wait_for("ran", 6, job="interval", since=now())

@@ -6,18 +6,9 @@ from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
 
-@pytest.mark.parametrize(
-    ("define", "wait", "threads"),
-    [("def", "gate('go')", 5), ("async def", "while not is_open('go'): await asyncio.sleep(0.02)", 1)],
-)
-def test_concurrency_runs_that_many_at_once_and_no_more(site, define, wait, threads):
-    site.write(f"""
-        @app.task(concurrency=5)
-        {define} job():
-            mark("start", thread=threading.get_ident())
-            {wait}
-            mark("end")
-    """)
+@pytest.mark.parametrize(("is_async", "threads"), [(False, 5), (True, 1)])
+def test_concurrency_runs_that_many_at_once_and_no_more(site, is_async, threads):
+    site.install("process/five_at_once", IS_ASYNC=is_async)
     site.python("job.send_many([{}] * 50)")
     site.start()
     assert len({run["thread"] for run in site.wait_for("start", 5)}) == threads
@@ -32,13 +23,7 @@ def test_concurrency_runs_that_many_at_once_and_no_more(site, define, wait, thre
 
 
 def test_processes_grow_with_the_backlog_and_shrink_only_when_idle(site):
-    site.write("""
-        @app.task(processes=(1, 3))
-        def job(wait: str):
-            mark("start")
-            gate(wait)
-            mark("end")
-    """)
+    site.install("process/growing_pool")
     host = site.start()
     site.python("job.send('first'); job.send('last'); job.send('first'); job.send('first')")
     site.wait_for("start", 3)
@@ -50,19 +35,7 @@ def test_processes_grow_with_the_backlog_and_shrink_only_when_idle(site):
 
 
 def test_a_group_is_shared_fairly_and_only_makes_a_specialised_worker(site):
-    site.write("""
-        @app.task(group="mail")
-        def bulk():
-            time.sleep(0.01)
-            mark("ran")
-
-        @app.task(group="mail")
-        async def urgent():
-            mark("ran")
-
-        @app.task
-        def other(): ...
-    """)
+    site.install("process/shared_group")
     site.python("bulk.send_many([{}] * 3000)")
     host = site.start("--only", "bulk, urgent")
     site.wait_for("ran", 20)
@@ -75,13 +48,7 @@ def test_a_group_is_shared_fairly_and_only_makes_a_specialised_worker(site):
 
 
 def test_messages_taken_ahead_go_to_an_idle_actor_when_a_run_turns_out_slow(site):
-    site.write("""
-        @app.task(processes=2)
-        def job(slow: bool = False):
-            if slow:
-                gate("never")
-            mark("ran")
-    """)
+    site.install("process/slow_first_run")
     site.start()
     site.python("job.send_many([{}] * 2000)")
     site.wait_for("ran", 2000)
@@ -90,14 +57,7 @@ def test_messages_taken_ahead_go_to_an_idle_actor_when_a_run_turns_out_slow(site
 
 
 def test_an_actor_that_outgrows_its_memory_is_replaced_between_runs(site):
-    site.write("""
-        LEAKED = []
-
-        @app.task(memory="200MB")
-        def job():
-            LEAKED.append(b"x" * 100_000_000)
-            mark("ran")
-    """)
+    site.install("process/growing_memory")
     host = site.start()
     site.python("job.send(); job.send()")
     first = site.wait_for("ran", 2)[0]["pid"]

@@ -11,14 +11,6 @@ from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
 # The limits on leaving, made short so that a test need not wait them out.
-IMPATIENT = """
-        from actors.process import leaving
-        leaving.HOOKS_LIMIT = leaving.THREADS_LIMIT = leaving.ATEXIT_LIMIT = 0.5
-"""
-DOTENV = """
-        from pathlib import Path
-        os.environ.update(line.split("=", 1) for line in Path(".env").read_text().split())
-"""
 
 
 def lines(path):
@@ -29,21 +21,7 @@ def lines(path):
 
 
 def test_a_child_that_is_terminated_at_once_ends_and_the_actor_stays(site):
-    site.write("""
-        import multiprocessing
-        os.register_at_fork(after_in_child=lambda: time.sleep(0.05))  # a library's hook, which runs before ours
-
-        @app.task
-        def job():
-            statuses = []
-            for _ in range(4):
-                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
-                child.start()
-                child.terminate()
-                child.join(3)
-                statuses.append(child.exitcode)
-            mark("ran", statuses=statuses)
-    """)
+    site.install("process/terminated_child")
     host = site.start()
     site.python("job.send()")
     assert site.wait_for("ran", timeout=20)[0]["statuses"] == [-15] * 4
@@ -51,19 +29,7 @@ def test_a_child_that_is_terminated_at_once_ends_and_the_actor_stays(site):
 
 
 def test_a_pool_maps_a_task_and_the_apps_own_sigchld_handler_is_called(site):
-    site.write("""
-        import multiprocessing
-        signal.signal(signal.SIGCHLD, lambda *_: mark("child ended"))
-
-        @app.task
-        def square(number: int):
-            return number * number
-
-        @app.task
-        def job(method: str):
-            with multiprocessing.get_context(method).Pool(1) as pool:
-                mark("ran", squares=pool.map(square, [1, 2, 3]))
-    """)
+    site.install("process/process_pool")
     site.start("--only", "job")
     site.python("job.send('fork'); job.send('spawn')")
     runs = site.wait_for("ran", 2)
@@ -72,13 +38,10 @@ def test_a_pool_maps_a_task_and_the_apps_own_sigchld_handler_is_called(site):
 
 
 def test_workers_that_a_server_forks_without_pythons_hooks_can_send(site):
-    site.write("""
-        @app.task
-        def job(sender: str):
-            mark("ran", sender=sender)
-    """)
+    site.install("process/forking_server")
     site.start()
     site.python("""
+        import ctypes, sys, threading
         import atexit, psutil
         from actors.broker.publisher import publisher_for
         from tests.lab.waiting import until
@@ -103,33 +66,6 @@ def test_workers_that_a_server_forks_without_pythons_hooks_can_send(site):
 
 # Leaving
 
-KEEPS_THINGS = """
-        import atexit, gzip, logging.handlers, tempfile
-        journal = open("journal", "a")
-        journal.write("imported\\n")
-        audit = logging.getLogger("audit")
-        audit.addHandler(logging.handlers.MemoryHandler(100, target=logging.FileHandler("audit")))
-        audit.warning("imported")
-        scratch = tempfile.TemporaryDirectory(dir=".")
-        kept = []
-
-        @atexit.register
-        def last_words():
-            logging.warning("atexit in %d", os.getpid())
-            journal.write(f"atexit {os.getpid()}\\n")
-
-        @app.on_stop
-        async def stopping():
-            journal.write(f"on_stop {os.getpid()}\\n")
-
-        def write():
-            journal.write(f"ran {os.getpid()}\\n")
-            audit.warning("ran %d", os.getpid())
-            kept.append(gzip.open(f"{os.getpid()}.gz", "wt"))
-            kept[-1].write("whole")
-            mark("ran", scratch=scratch.name)
-"""
-
 
 def assert_nothing_was_lost_by(site, host, pid):
     until(lambda: not is_alive(pid))
@@ -141,15 +77,7 @@ def assert_nothing_was_lost_by(site, host, pid):
 
 
 def test_files_logs_and_atexit_are_flushed_at_a_reload_and_at_a_stop(site):
-    site.write(f"""{KEEPS_THINGS}
-        @app.task
-        def plain():
-            write()
-
-        @app.task
-        async def awaited():
-            write()
-    """)
+    site.install("process/open_files", WITH_PLAIN_AND_ASYNC_TASKS=True)
     host = site.start()
     for imports, leave in enumerate([host.reload, host.stop], 1):
         site.python("plain.send(); awaited.send(); os._exit(0)")
@@ -163,12 +91,7 @@ def test_files_logs_and_atexit_are_flushed_at_a_reload_and_at_a_stop(site):
 
 @pytest.mark.slow
 def test_an_actor_that_is_scaled_down_flushes_and_leaves_what_the_others_share(site):
-    site.write(f"""{KEEPS_THINGS}
-        @app.task(processes=(1, 2))
-        def job():
-            kept or write()
-            gate("go")
-    """)
+    site.install("process/open_files", WITH_SCALING_TASK=True)
     host = site.start()
     site.python("job.send_many([{}] * 50); os._exit(0)")
     runs = site.wait_for("ran", 2)
@@ -179,30 +102,7 @@ def test_an_actor_that_is_scaled_down_flushes_and_leaves_what_the_others_share(s
 
 
 def test_on_stop_comes_after_the_last_run_may_send_and_survives_another_hooks_failure(site):
-    site.write("""
-        import atexit, tempfile
-        scratch = tempfile.TemporaryDirectory(dir=".")
-
-        @app.task
-        def job():
-            mark("began", scratch=scratch.name)
-            gate("go")
-            mark("ended")
-
-        @app.task
-        def farewell(sender: str):
-            mark("farewell", sender=sender)
-
-        @app.on_stop
-        def broken():
-            raise ValueError("no luck")
-
-        @app.on_stop
-        async def stopping():
-            mark("stopping")
-            await farewell.send_async("on_stop")
-            atexit.register(farewell.send, "atexit")
-    """)
+    site.install("process/stop_hooks")
     host = site.start("--only", "job")
     site.python("job.send()")
     (began,) = site.wait_for("began")
@@ -217,22 +117,9 @@ def test_on_stop_comes_after_the_last_run_may_send_and_survives_another_hooks_fa
     assert {run["sender"] for run in site.wait_for("farewell", 2)} == {"on_stop", "atexit"}
 
 
-@pytest.mark.parametrize("hang", ["def hang(): time.sleep(600)", "async def hang(): await asyncio.sleep(600)"])
-def test_hooks_threads_and_atexit_functions_that_hang_are_cut_short_at_a_reload(site, hang):
-    site.write(f"""{IMPATIENT}
-        import atexit
-        journal = open("journal", "a")
-
-        @app.on_stop
-        {hang}
-
-        @app.task
-        def job():
-            atexit.register(journal.write, "atexit")
-            atexit.register(time.sleep, 600)
-            threading.Thread(target=time.sleep, args=(600,), daemon=False).start()
-            mark("ran")
-    """)
+@pytest.mark.parametrize("is_async", [False, True])
+def test_hooks_threads_and_atexit_functions_that_hang_are_cut_short_at_a_reload(site, is_async):
+    site.install("process/hanging_at_exit", IS_ASYNC=is_async)
     host = site.start()
     site.python("job.send()")
     (run,) = site.wait_for("ran")
@@ -244,20 +131,7 @@ def test_hooks_threads_and_atexit_functions_that_hang_are_cut_short_at_a_reload(
 
 
 def test_a_hook_that_cannot_be_interrupted_keeps_neither_its_actor_nor_its_loop(site):
-    site.write("""
-        from actors.process import leaving
-        leaving.WHOLE_LIMIT = 3
-        journal = open("journal", "a")
-
-        @app.on_stop
-        def hang():
-            ctypes.PyDLL(None).sleep(600)  # holds the GIL
-
-        @app.loop(every=0.2)
-        def job():
-            journal.write("ran\\n")
-            mark("ran")
-    """)
+    site.install("process/uninterruptible_hook")
     host = site.start()
     old = site.wait_for("ran")[0]["pid"]
     host.reload()
@@ -293,31 +167,7 @@ def collector():
 
 
 def test_sentrys_and_opentelemetrys_threads_keep_the_memory_shared_and_their_last_words_arrive(site, collector):
-    site.write(f"""
-        import sentry_sdk
-        from opentelemetry.sdk.trace import TracerProvider, export
-
-        class Exporter(export.SpanExporter):
-            def export(self, spans):
-                for span in spans:
-                    mark("span", name=span.name)
-
-        provider = TracerProvider()
-        provider.add_span_processor(export.BatchSpanProcessor(Exporter(), schedule_delay_millis=600_000))
-        sentry_sdk.init("http://key@127.0.0.1:{collector.server_port}/1", auto_enabling_integrations=False)
-        sentry_sdk.get_client().monitor.is_healthy()  # starts a thread, as the first trace does
-        assert threading.active_count() >= 3
-        IMPORTED_BY = os.getpid()
-
-        @app.task
-        def job():
-            provider.get_tracer("shop").start_span("last span").end()
-            mark("ran", importer=IMPORTED_BY)
-
-        @app.on_stop
-        def stopping():
-            sentry_sdk.capture_message("last event")
-    """)
+    site.install("process/telemetry_threads", PORT=collector.server_port)
     host = site.start()
     site.python("job.send()")
     (run,) = site.wait_for("ran")
@@ -328,29 +178,7 @@ def test_sentrys_and_opentelemetrys_threads_keep_the_memory_shared_and_their_las
 
 
 def test_a_thread_that_restarts_after_a_fork_does_not_hand_its_later_connection_to_actors(site, collector):
-    site.write(f"""
-        import select, socket
-        IMPORTED_BY, connections = os.getpid(), []
-
-        def export():
-            gate("export")
-            if os.getpid() == IMPORTED_BY:
-                connections.append(socket.create_connection(("127.0.0.1", {collector.server_port})))
-                mark("connected")
-
-        def start():
-            threading.Thread(target=export, daemon=True).start()
-
-        start()
-        os.register_at_fork(after_in_child=start)
-
-        @app.on_start
-        def look():
-            mark("started", importer=IMPORTED_BY, closed=len(select.select(connections, [], [], 0)[0]))
-
-        @app.task
-        def job(): ...
-    """)
+    site.install("process/restarting_thread", PORT=collector.server_port)
     host = site.start()
     (first,) = site.wait_for("started")
     assert first["importer"] != first["pid"]
@@ -361,15 +189,7 @@ def test_a_thread_that_restarts_after_a_fork_does_not_hand_its_later_connection_
 
 
 def test_a_native_thread_makes_each_actor_import_the_app(site):
-    site.write("""
-        libc = ctypes.CDLL(None)
-        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.sleep, ctypes.c_void_p(600))
-        IMPORTED_BY = os.getpid()
-
-        @app.task
-        def job():
-            mark("ran", importer=IMPORTED_BY, numpy="numpy" in sys.modules)
-    """)
+    site.install("process/native_thread")
     host = site.start()
     site.python("job.send()")
     (run,) = site.wait_for("ran")
@@ -379,40 +199,15 @@ def test_a_native_thread_makes_each_actor_import_the_app(site):
 
 @pytest.mark.slow
 def test_a_model_that_the_import_has_fitted_predicts(site):
-    site.write("""
-        import numpy
-        from sklearn.ensemble import HistGradientBoostingClassifier
-        rows = numpy.random.random((2000, 8))
-        model = HistGradientBoostingClassifier(max_iter=3).fit(rows, rows[:, 0] > 0.5)
-
-        @app.loop(every="1h")
-        def job():
-            mark("ran", predictions=len(model.predict(rows)))
-    """)
+    site.install("process/fitted_model")
     site.start(OMP_NUM_THREADS="2")
     assert site.wait_for("ran")[0]["predictions"] == 2000
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seeding", "different"), [("pass", 3), ("numpy.random.seed(1)", 1)])
-def test_numpy_is_shared_and_its_random_numbers_differ_unless_on_start_seeds_them(site, seeding, different):
-    site.write(f"""
-        import numpy
-        square = numpy.random.random((500, 500))
-        square @ square
-        IMPORTED_BY = os.getpid()
-
-        @app.on_start
-        def seed():
-            {seeding}
-
-        def draw():
-            square @ square
-            mark("drew", number=numpy.random.random(), importer=IMPORTED_BY)
-
-        for name in "abc":
-            app.loop(every="1h", name=name)(draw)
-    """)
+@pytest.mark.parametrize(("seeds", "different"), [(False, 3), (True, 1)])
+def test_numpy_is_shared_and_its_random_numbers_differ_unless_on_start_seeds_them(site, seeds, different):
+    site.install("process/numpy_random", SEEDS=seeds)
     site.start(OPENBLAS_NUM_THREADS="2")
     draws = site.wait_for("drew", 3)
     assert len({draw["number"] for draw in draws}) == different
@@ -424,70 +219,27 @@ def test_numpy_is_shared_and_its_random_numbers_differ_unless_on_start_seeds_the
 
 @pytest.mark.slow
 def test_gevents_patches_are_refused_with_the_cause_and_the_fix(site):
-    site.write("""
-        import gevent.monkey
-        gevent.monkey.patch_all()
-
-        @app.task
-        def job(): ...
-    """)
+    site.install("process/gevent_patches")
     host = site.start()
     assert host.process.wait(20) == site.run("check").returncode == 2
     assert "gevent has patched" in host.log
     assert "concurrency=" in host.log
 
 
-DECORATORS = """
-        import functools
-
-        def bare(function):
-            return lambda *args: function(*args)
-
-        class Timed:
-            def __init__(self, function):
-                self.function = function
-
-            def __call__(self):
-                return self.function()
-"""
-
-
 @pytest.mark.parametrize(
     ("above", "below"),
-    [("transaction.atomic", "app.loop(every=5)"), ("functools.cache", "app.task"), ("bare", "app.task"),
-     ("Timed", "app.task")],
-)  # fmt: skip
+    [("transaction.atomic", "app.loop"), ("functools.cache", "app.task"), ("bare", "app.task"), ("Timed", "app.task")],
+)
 def test_a_decorator_above_the_jobs_own_is_refused_with_the_right_order(offline, above, below):
-    offline.write(f"""{DECORATORS}
-        {"from django.db import transaction" if "atomic" in above else ""}
-
-        @{above}
-        @{below}
-        def job(): ...
-    """)
+    offline.install("process/misplaced_decorator", ABOVE=above)
     done = offline.run("check")
     assert done.returncode == 2
     assert "jobs.py:" in done.stderr
-    assert f"Put @{below.partition('(')[0]} on top" in done.stderr
+    assert f"Put @{below} on top" in done.stderr
 
 
 def test_decorators_that_lose_nothing_are_accepted(offline):
-    offline.write(f"""{DECORATORS}
-        @(lambda function: function)
-        @app.task
-        @functools.cache
-        def registered(): ...
-
-        @app.loop(every=5, name="often")
-        @app.task
-        def stacked(): ...
-
-        def plain():
-            plain_task.send()
-
-        plain_task = app.task(plain)
-        timed = Timed(registered)
-    """)
+    offline.install("process/harmless_decorators")
     offline.ok("check")
 
 
@@ -497,11 +249,7 @@ def test_decorators_that_lose_nothing_are_accepted(offline):
 def test_the_supervisor_its_actors_and_commands_all_use_what_the_import_loads_from_dotenv(site, broker):
     (site.folder / ".env").write_text(f"AMQP_URL={broker.url}\nSTORE_URL=right.sqlite3")
     site.env |= {"AMQP_URL": "not a URL", "STORE_URL": "wrong.sqlite3"}
-    site.write(f"""{DOTENV}
-        @app.task(once_per="number")
-        def job(number: int):
-            mark("ran")
-    """)
+    site.install("process/dotenv_settings")
     host = site.start()
     site.ok("send", "job", '{"number": 1}')
     site.wait_for("ran", timeout=20)
@@ -515,11 +263,7 @@ def test_the_supervisor_its_actors_and_commands_all_use_what_the_import_loads_fr
 
 def test_a_flag_beats_dotenv(site, broker):
     (site.folder / ".env").write_text("AMQP_URL=nonsense\nSTORE_URL=wrong.sqlite3")
-    site.write(f"""{DOTENV}
-        @app.task(once_per="number")
-        def job(number: int):
-            mark("ran")
-    """)
+    site.install("process/dotenv_settings")
     site.start("--broker", broker.url, "--store", "right.sqlite3")
     site.ok("send", "job", '{"number": 1}', "--broker", broker.url)
     site.wait_for("ran")
@@ -527,23 +271,7 @@ def test_a_flag_beats_dotenv(site, broker):
 
 
 def test_each_run_starts_in_the_folder_that_on_start_left(site):
-    site.write("""
-        @app.on_start
-        def settle():
-            os.chdir("home")
-
-        def wander():
-            mark("ran", folder=os.getcwd())
-            ctypes.CDLL(None).chdir(b"..")  # as a C library would
-
-        @app.task
-        def plain():
-            wander()
-
-        @app.task
-        async def awaited():
-            wander()
-    """)
+    site.install("process/changing_folder")
     (site.folder / "home").mkdir()
     site.start()
     site.python("plain.send_many([{}, {}]); awaited.send_many([{}, {}])")
@@ -552,25 +280,14 @@ def test_each_run_starts_in_the_folder_that_on_start_left(site):
 
 
 def test_a_stray_file_beside_the_app_does_not_take_the_place_of_a_module_that_we_import(site):
-    site.write("app.loop(every='1h', name='job')(lambda: mark('ran'))", file="app/jobs.py")
+    site.install("process/hourly_loop", file="app/jobs.py")
     (site.folder / "app" / "multiprocessing.py").write_text("raise SystemExit('an old experiment')")
     site.start(file="app/jobs.py")
     assert site.wait_for("ran")
 
 
 def test_a_handler_and_its_forked_child_find_standard_input_empty(site):
-    site.write("""
-        import multiprocessing
-
-        def read():
-            mark("read", text=sys.stdin.read())
-
-        @app.task
-        def job():
-            (child := multiprocessing.get_context("fork").Process(target=read)).start()
-            child.join()
-            read()
-    """)
+    site.install("process/reading_stdin")
     site.start()
     site.python("job.send()")
     assert [each["text"] for each in site.wait_for("read", 2)] == ["", ""]

@@ -5,40 +5,13 @@ import pytest
 from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
-STUBBORN = """
-    def hang():
-        while True:
-            try:
-                time.sleep(600)
-            except BaseException:
-                pass
-"""
-
 
 def kills(host, run):
     return [line for line in host.log.splitlines() if "killed" in line and f"id={run['id']}" in line]
 
 
 def test_a_plain_handler_cleans_up_at_its_timeout_and_its_actor_lives_on(site):
-    site.write("""
-        import socket
-
-        @app.task(timeout="300ms", retry=RetryPolicy(attempts=1))
-        def job(how: str):
-            mark("start", how=how)
-            ours, theirs = socket.socketpair()
-            try:
-                if how == "sleep":
-                    time.sleep(600)
-                if how == "receive":
-                    ours.recv(1)
-                while how == "compute":
-                    pass
-            except Exception:
-                mark("swallowed")
-            finally:
-                mark("finally", how=how)
-    """)
+    site.install("process/cleaning_up")
     hows = ["sleep", "receive", "compute", "return"]
     site.python(f"job.send_many({{'how': how}} for how in {hows})")
     site.start()
@@ -50,14 +23,7 @@ def test_a_plain_handler_cleans_up_at_its_timeout_and_its_actor_lives_on(site):
 
 
 def test_a_timeout_reaches_python_code_on_every_thread_and_is_retried_whatever_on_says(site):
-    site.write("""
-        @app.task(timeout="500ms", concurrency=4, retry=RetryPolicy(attempts=2, first="100ms", on=KeyError))
-        def job(number: int):
-            try:
-                gate("never")
-            finally:
-                mark("finally", number=number, thread=threading.get_ident())
-    """)
+    site.install("process/timeouts_on_threads")
     site.python("job.send_many({'number': number} for number in range(4))")
     site.start()
     assert [(letter["attempts"], "timed out after" in letter["error"]) for letter in site.letters(4)] == [(2, True)] * 4
@@ -68,14 +34,7 @@ def test_a_timeout_reaches_python_code_on_every_thread_and_is_retried_whatever_o
 
 
 def test_a_loops_plain_handler_cleans_up_at_its_timeout_and_its_actor_lives_on(site):
-    site.write("""
-        @app.loop(every="1h", timeout="300ms", retry=RetryPolicy(attempts=2, first="100ms"))
-        def job():
-            try:
-                time.sleep(600)
-            finally:
-                mark("finally")
-    """)
+    site.install("process/loop_cleaning_up")
     site.start()
     assert "timed out after" in site.letters(1)[0]["error"]
     assert [run["attempt"] for run in site.marks("finally")] == [1, 2]
@@ -83,18 +42,7 @@ def test_a_loops_plain_handler_cleans_up_at_its_timeout_and_its_actor_lives_on(s
 
 
 def test_an_async_handler_has_its_second_to_clean_up_in_a_group_with_a_plain_one(site):
-    site.write("""
-        @app.task(group="both")
-        def plain(): ...
-
-        @app.task(group="both", timeout="300ms", retry=RetryPolicy(attempts=1))
-        async def job():
-            try:
-                await asyncio.sleep(600)
-            finally:
-                await asyncio.sleep(0.5)
-                mark("cleaned")
-    """)
+    site.install("process/async_cleaning_up")
     site.python("job.send()")
     site.start()
     assert "timed out after" in site.letters(1)[0]["error"]
@@ -102,23 +50,7 @@ def test_an_async_handler_has_its_second_to_clean_up_in_a_group_with_a_plain_one
 
 
 def test_the_neighbours_of_a_run_that_must_be_killed_finish_first_while_a_new_actor_takes_new_work(site):
-    site.write(f"""{STUBBORN}
-    @app.on_start
-    def up():
-        mark("up")
-
-    @app.task(group="both", timeout="300ms", retry=RetryPolicy(attempts=1))
-    def stuck():
-        mark("stuck")
-        hang()
-
-    @app.task(group="both", concurrency=5)
-    def healthy(number: int):
-        mark("start", number=number)
-        if number < 3:
-            gate("go")
-        mark("end", number=number)
-    """)
+    site.install("process/stuck_beside_healthy")
     site.python("healthy.send_many({'number': number} for number in range(3))")
     host = site.start()
     site.wait_for("start", 3)
@@ -138,19 +70,7 @@ def test_the_neighbours_of_a_run_that_must_be_killed_finish_first_while_a_new_ac
 
 
 def test_a_neighbour_that_outlasts_the_grace_is_logged_as_killed_and_runs_again_alone_with_no_attempt_spent(site):
-    site.write(f"""{STUBBORN}
-    @app.task(group="both", timeout="200ms", retry=RetryPolicy(attempts=1))
-    def stuck():
-        mark("stuck")
-        hang()
-
-    @app.task(group="both", concurrency=2, retry=RetryPolicy(attempts=1))
-    def long():
-        mark("start")
-        gate("go")
-        time.sleep(2.5)  # longer than it could live beside the other
-        mark("end")
-    """)
+    site.install("process/stuck_beside_gated")
     site.python("long.send()")
     host = site.start("--grace", "500ms")
     site.wait_for("start")
@@ -167,18 +87,9 @@ def test_a_neighbour_that_outlasts_the_grace_is_logged_as_killed_and_runs_again_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("harm", ["time.sleep(600)", "hang()"])
-def test_a_10_second_task_completes_in_a_group_with_one_that_keeps_timing_out(site, harm):
-    site.write(f"""{STUBBORN}
-    @app.task(group="both", timeout="1s", retry=RetryPolicy(attempts=1))
-    def stuck():
-        mark("stuck")
-        {harm}
-
-    @app.task(group="both", concurrency=2)
-    def long():
-        work(10)
-    """)
+@pytest.mark.parametrize("is_stubborn", [False, True])
+def test_a_10_second_task_completes_in_a_group_with_one_that_keeps_timing_out(site, is_stubborn):
+    site.install("process/stuck_beside_long", IS_STUBBORN=is_stubborn)
     site.python("long.send(); [stuck.later(seconds).send() for seconds in range(1, 30, 2)]")
     site.start()
     until(lambda: site.marks("end") or len(site.marks("start")) > 1)
@@ -189,28 +100,7 @@ def test_a_10_second_task_completes_in_a_group_with_one_that_keeps_timing_out(si
 @pytest.mark.parametrize("place", ["key", "__post_init__"])
 def test_code_that_hangs_before_the_handler_is_under_its_timeout(site, place):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(f"""
-        from dataclasses import dataclass
-
-        def hang_in(place, id):
-            if place == {place!r} and id == 1 and "PROBE_HOST" in os.environ:  # not in the producer
-                time.sleep(600)
-
-        @dataclass
-        class Order:
-            id: int
-
-            def __post_init__(self):
-                hang_in("__post_init__", self.id)
-
-        def key(order: Order):
-            hang_in("key", order.id)
-            return order.id
-
-        @app.task(once_per=key, timeout="300ms", retry=RetryPolicy(attempts=2, first="100ms"))
-        def job(order: Order):
-            mark("ran", order=order.id)
-    """)
+    site.install("process/hanging_before_handler", PLACE=place)
     hung = site.python("print(job.send(Order(1))); job.send(Order(2))").strip()
     site.start()
     site.wait_for("ran", timeout=20)

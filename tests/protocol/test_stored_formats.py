@@ -17,48 +17,13 @@ MESSAGES = json.loads((STORED / "messages.json").read_bytes())
 TOPOLOGY = json.loads((STORED / "topology.json").read_bytes())
 ARGUMENTS = ["Decimal('9.90')", "2026-01-02T03:04:05+00:00"]
 
-APP = """
-    from decimal import Decimal
-
-    @app.task
-    def charge(case: str, total: Decimal, at: datetime):
-        mark("ran", case=case, arguments=[total, at.isoformat()])
-
-    @app.on(Event("stored.registered"))
-    def greet(name: str):
-        mark("greeted", name=name)
-
-    @app.on_dead
-    def alert(letter):
-        mark("told", letter=letter.id, error=letter.error, traceback=letter.traceback, body=letter.body.decode())
-
-    @app.loop(every="7s")
-    def sync():
-        mark("synced")
-
-    @app.task
-    def export():
-        mark("exported")
-
-    @app.task(once_per="user")
-    def welcome(user: int):
-        mark("welcomed", user=user)
-
-    @app.spare_line(welcome, start=0, every="200ms")
-    def users(after, limit):
-        mark("read", after=after)
-        # The last row is always too young. That keeps the stored keys from being pruned, however old they get.
-        created = dict.fromkeys(range(1, 5), datetime(2020, 1, 1, tzinfo=UTC)) | {5: datetime.now(UTC)}
-        return [Row(user, created[user], {"user": user}) for user in created if user > after]
-"""
-
 
 @pytest.fixture
 def upgraded(stored_site, broker):
     """Today's app, and a broker with the exchanges and queues that the old release declared."""
     site = stored_site
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(APP)
+    site.install("protocol/shop")
     with broker.channel() as channel:
         for exchange in TOPOLOGY["exchanges"]:
             channel.exchange_declare(**exchange)

@@ -13,28 +13,6 @@ from tests.lab import broker as faults
 from tests.lab.site import ROOT
 from tests.lab.waiting import until
 
-APP = """
-    import contextlib, sqlite3
-    registered = Event(app.name + ".registered")
-
-    @app.on(registered, once_per="user_id", retry=RetryPolicy(attempts=3, first="100ms"))
-    def welcome(user_id: int):
-        mark("try", user=user_id)
-        if user_id == 13 and not is_open("fixed"):
-            raise ValueError("unlucky")
-        mark("welcome", user=user_id)
-
-    @app.spare_line(welcome, start=0, every="200ms", batch=50, lag="1s")
-    def users(after, limit):
-        with contextlib.closing(sqlite3.connect("users.db", timeout=30)) as db:
-            rows = db.execute("select id, created from users where id > ? order by id limit ?", (after, limit))
-            rows = [Row(id, datetime.fromtimestamp(created, UTC), {"user_id": id}) for id, created in rows]
-        return spoil(rows)
-
-    def spoil(rows):
-        return rows
-"""
-
 
 def register(site, ids, age=0):
     with contextlib.closing(sqlite3.connect(site.folder / "users.db", timeout=30)) as db, db:
@@ -51,7 +29,7 @@ def cursor(site):
 
 
 def test_ten_users_get_one_welcome_each_though_half_of_the_events_are_lost(keyed):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     register(keyed, [])
     keyed.start()
     keyed.python("for user in range(2, 11, 2): app.publish(registered, user_id=user)")
@@ -64,7 +42,7 @@ def test_ten_users_get_one_welcome_each_though_half_of_the_events_are_lost(keyed
 
 @pytest.mark.slow
 def test_with_the_broker_down_10000_users_get_one_welcome_and_its_old_events_add_none(keyed, broker):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     users = range(101, 10_101)
     register(keyed, users, age=60)
     keyed.python(
@@ -80,7 +58,7 @@ def test_with_the_broker_down_10000_users_get_one_welcome_and_its_old_events_add
 
 @pytest.mark.slow_on_sqlite
 def test_it_fails_over_with_the_broker_down_and_one_host_runs_it_at_a_time(keyed, broker):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     register(keyed, range(1, 6), age=60)
     broker.kill()
     hosts = {name: keyed.start(host=name) for name in "ab"}
@@ -93,7 +71,7 @@ def test_it_fails_over_with_the_broker_down_and_one_host_runs_it_at_a_time(keyed
 
 @pytest.mark.slow_on_sqlite
 def test_it_stops_at_a_young_row_and_a_second_pass_finds_one_that_commits_late(keyed):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     register(keyed, [4, 6], age=60)
     register(keyed, [7], age=-3600)
     register(keyed, [8], age=60)
@@ -106,7 +84,7 @@ def test_it_stops_at_a_young_row_and_a_second_pass_finds_one_that_commits_late(k
 
 @pytest.mark.slow_on_sqlite
 def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(keyed, broker):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     register(keyed, range(11, 16), age=60)
     keyed.python("app.publish(registered, user_id=13)")
     broker.stop()
@@ -124,39 +102,7 @@ def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(
 
 
 def test_kill_9_at_each_step_loses_no_row(keyed):
-    keyed.write(f"""{APP}
-    from actors.spare_line import passes
-    from actors.tracked import claimer, endings
-
-    def dies_once(owner, step, after):
-        original = getattr(owner, step)
-
-        def method(*args, **options):
-            result = original(*args, **options) if after else None
-            has_no_effect = after and step == "claim" and not result.runs
-            if not (has_no_effect or is_open(f"{{step}}-{{after}}")):
-                open(f"gate-{{step}}-{{after}}", "w").close()
-                mark("killed")
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result if after else original(*args, **options)
-
-        setattr(owner, step, method)
-
-    if "cursor" not in sys.argv:
-        for after in False, True:
-            dies_once(passes, "move_cursor", after)  # in the transaction that stores the rows
-            dies_once(claimer.Claimer, "claim", after)
-            dies_once(endings, "store", after)
-        dies_once(passes.Passes, "take_in", after=True)
-
-    @app.around
-    def dies_in_a_run():
-        if current().key == '"107"' and not is_open("run"):
-            open("gate-run", "w").close()
-            mark("killed")
-            os.kill(os.getpid(), signal.SIGKILL)
-        yield
-    """)
+    keyed.install("spare_line/welcoming", DIES_AT_EACH_STEP=True)
     register(keyed, range(101, 221), age=60)
     keyed.start()
     until(lambda: len(keyed.marks("killed")) == 8 and cursor(keyed) == 220, 90)
@@ -164,20 +110,17 @@ def test_kill_9_at_each_step_loses_no_row(keyed):
 
 
 @pytest.mark.parametrize(
-    ("spoiled", "error"),
+    ("fault", "error"),
     [
-        ("rows[::-1]", "row 2 follows 3"),
-        ("[Row(1, datetime.now(), {'user_id': 1})]", "not an aware datetime"),
-        ("[Row(r.position, r.created, {'user': 1}) for r in rows]", "row 1: the arguments do not fit welcome"),
-        ("1 / 0", "ZeroDivisionError"),
+        ("backwards", "row 2 follows 3"),
+        ("naive time", "not an aware datetime"),
+        ("wrong arguments", "row 1: the arguments do not fit welcome"),
+        ("raises", "ZeroDivisionError"),
     ],
 )
-def test_a_bad_source_gives_a_clear_error_and_nothing_is_skipped(site, spoiled, error):
+def test_a_bad_source_gives_a_clear_error_and_nothing_is_skipped(site, fault, error):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(f"""{APP}
-    def spoil(rows):
-        return rows if is_open("fixed") else {spoiled}
-    """)
+    site.install("spare_line/welcoming", FAULT=fault)
     register(site, [1, 2, 3], age=60)
     site.start().says(error)
     until(lambda: error in str(site.json("status")["problems"]))
@@ -189,7 +132,7 @@ def test_a_bad_source_gives_a_clear_error_and_nothing_is_skipped(site, spoiled, 
 
 @pytest.mark.slow_on_sqlite
 def test_a_command_moves_the_cursor(keyed):
-    keyed.write(APP)
+    keyed.install("spare_line/welcoming")
     register(keyed, range(1, 7), age=7200)
     assert "moved from 0 to 4" in keyed.ok("cursor", "users", "4")
     assert keyed.run("cursor", "users", "soon").returncode == 2
@@ -227,7 +170,7 @@ def test_the_sign_up_example_survives_a_broker_outage(site, broker):
 
 def test_a_spare_line_can_be_paused(site):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(APP)
+    site.install("spare_line/welcoming")
     register(site, [1], age=60)
     site.start()
     site.wait_for("welcome")
@@ -240,13 +183,7 @@ def test_a_spare_line_can_be_paused(site):
 
 def test_pausing_a_handler_stops_its_spare_line_too_until_it_is_resumed(site):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(f"""{APP}
-    @app.task(once_per="user_id")
-    def witness(user_id: int):
-        mark("seen", user=user_id)
-
-    app.spare_line(witness, start=0, every="200ms", lag="1s", name="same_users")(users.function)
-    """)
+    site.install("spare_line/welcoming", WITH_WITNESS=True)
     register(site, [1], age=60)
     site.start()
     until(lambda: cursor(site) == 1)
@@ -262,11 +199,7 @@ def test_pausing_a_handler_stops_its_spare_line_too_until_it_is_resumed(site):
 
 def test_a_function_that_kills_its_actor_is_a_crash_loop_with_backoff(site):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(f"""{APP}
-    def spoil(rows):
-        mark("read")
-        os._exit(3)
-    """)
+    site.install("spare_line/welcoming", SOURCE_KILLS_ACTOR=True)
     register(site, [1], age=60)
     site.start()
     until(lambda: site.job("users")["state"] == "crashing", 20, "the state `crashing`")

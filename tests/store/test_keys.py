@@ -19,11 +19,7 @@ from tests.protocol.old_stores import query
 
 @pytest.mark.slow_on_sqlite
 def test_a_key_never_runs_twice_even_when_a_days_messages_are_resent(keyed):
-    keyed.write("""
-        @app.task(once_per="user", processes=2, concurrency=3)
-        def welcome(user: int, copy: int):
-            work(0.005, key=user)
-    """)
+    keyed.install("store/keyed_on_many_actors")
     for host in "ab":
         keyed.start(host=host)
     keyed.healthy(hosts=2)
@@ -37,16 +33,7 @@ def test_a_key_never_runs_twice_even_when_a_days_messages_are_resent(keyed):
 
 
 def test_a_duplicate_is_kept_until_the_run_in_progress_has_succeeded(keyed):
-    keyed.write("""
-        @app.task(once_per=lambda email: email.lower(), concurrency=2)
-        async def welcome(email: str):
-            mark("start", email=email)
-            while not is_open("go"):
-                await asyncio.sleep(0.02)
-            if email.isupper():
-                raise Reject("shouting")
-            mark("end", email=email)
-    """)
+    keyed.install("store/keyed_by_function")
     keyed.start()
     keyed.python("welcome.send('A@B')")
     keyed.wait_for("start")
@@ -60,13 +47,7 @@ def test_a_duplicate_is_kept_until_the_run_in_progress_has_succeeded(keyed):
 
 @pytest.mark.parametrize("victim", ["actor", "supervisor"])
 def test_a_claim_whose_process_died_is_released(keyed, victim):
-    keyed.write("""
-        @app.task(once_per="user")
-        def welcome(user: int):
-            mark("start")
-            gate("go")
-            mark("end")
-    """)
+    keyed.install("store/keyed_and_gated")
     host = keyed.start()
     keyed.python("welcome.send(1)")
     (run,) = keyed.wait_for("start")
@@ -78,12 +59,7 @@ def test_a_claim_whose_process_died_is_released(keyed, victim):
 
 
 def test_a_replayed_letter_that_fails_again_is_a_letter_again(keyed):
-    keyed.write("""
-        @app.task(once_per="user")
-        def welcome(user: int):
-            mark("ran")
-            raise Reject("no")
-    """)
+    keyed.install("store/keyed_and_rejecting")
     keyed.start()
     keyed.python("welcome.send(1)")
     for round in (2, 3):
@@ -94,11 +70,7 @@ def test_a_replayed_letter_that_fails_again_is_a_letter_again(keyed):
 
 
 def test_keys_are_pruned_after_their_time(keyed, store_url):
-    keyed.write("""
-        @app.task(once_per="user", keep_keys="1s")
-        def welcome(user: int):
-            mark("ran")
-    """)
+    keyed.install("store/short_lived_keys")
     keyed.start()
     keyed.python("welcome.send(1)")
     keyed.wait_for("ran")
@@ -116,17 +88,7 @@ def test_a_failure_gets_its_letter_though_its_key_has_been_pruned(store_url):
 
 def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, postgres):
     site.env["STORE_URL"] = postgres.database()
-    site.write("""
-        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
-        def welcome(user: int):
-            mark("start")
-            gate("go")
-            mark("end", user=user)
-
-        @app.task
-        def plain():
-            mark("plain")
-    """)
+    site.install("store/keyed_and_plain")
     host = site.start()
     site.python("welcome.send(1)")
     site.wait_for("start")
@@ -142,11 +104,7 @@ def test_while_the_store_is_down_keyed_work_waits_and_spends_no_attempt(site, po
 
 
 def test_a_host_with_another_store_starts_no_keyed_jobs_and_says_why(site):
-    site.write("""
-        @app.task(once_per="user")
-        def welcome(user: int):
-            mark("ran")
-    """)
+    site.install("store/one_keyed_task")
     site.start("--store", "a.sqlite3")
     site.healthy()
     site.start("--store", "b.sqlite3", host="b").says("uses another store for this app")
@@ -177,15 +135,7 @@ def test_a_run_that_holds_the_gil_for_its_whole_lease_spends_its_attempts_and_na
     site, broker, lease, gil, options
 ):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write(f"""
-        import actors.store.lease
-        actors.store.lease.LEASE = {lease}
-
-        @app.task(once_per="user", processes=2, retry=RetryPolicy(attempts=2, first="100ms"))
-        def welcome(user: int):
-            mark("start")
-            any(map((time.monotonic() + {gil}).__lt__, iter(time.monotonic, None)))  # one C call, which computes
-    """)
+    site.install("store/keyed_holding_gil", LEASE=lease, GIL_SECONDS=gil)
     site.python("welcome.send(1)")
     site.start(AMQP_URL=broker.url + options)
     assert [run["attempt"] for run in site.wait_for("start", 2, gil + 40)] == [1, 2]
@@ -213,11 +163,7 @@ def read_only(url):
 
 def test_a_read_only_store_is_reported_in_its_own_words_and_work_goes_on_afterwards(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
-    site.write("""
-        @app.task(once_per="user", retry=RetryPolicy(attempts=1))
-        def welcome(user: int):
-            mark("ran", user=user)
-    """)
+    site.install("store/keyed_for_read_only_store")
     host = site.start()
     site.python("welcome.send(0)")
     until(lambda: site.job("welcome")["runs"] == 1)
@@ -242,13 +188,7 @@ def test_duplicates_of_a_running_key_wait_without_going_round_the_broker_and_hol
     site, broker, copies, span
 ):
     site.env["STORE_URL"] = "store.sqlite3"
-    site.write("""
-        @app.task(once_per="user", concurrency=2)
-        def welcome(user: int):
-            mark("ran", user=user)
-            if user == 1:
-                gate("go")
-    """)
+    site.install("store/keyed_with_slow_user")
     site.python(f"welcome.send_many([{{'user': 1}}] * {1 + copies}); welcome.send(2)")
     site.start()
     site.wait_for("ran", user=2)
@@ -262,18 +202,7 @@ def test_duplicates_of_a_running_key_wait_without_going_round_the_broker_and_hol
 
 
 def test_a_key_sent_again_within_the_second_of_its_final_failure_gets_its_own_letter(keyed):
-    keyed.write("""
-        @app.task(once_per="user")
-        def welcome(user: int, again: bool):
-            if not again:
-                time.sleep(1.01 - time.time() % 1)  # so that most of a second is left for the next send
-            raise Reject(f"again={again}")
-
-        @app.on_dead
-        def send_again(letter):
-            if "False" in letter.error:
-                welcome.send(1, again=True)
-    """)
+    keyed.install("store/keyed_and_sent_again")
     keyed.python("welcome.send(1, again=False)")
     keyed.start().says("[welcome] dead", 2)
     until(lambda: len(keyed.json("dead", "list")) == 2, 15, "a second letter")

@@ -36,13 +36,7 @@ def sql(url, statement):
 def test_behind_pgbouncer_keys_run_once_and_other_clients_meet_nothing_of_ours(site, postgres, tmp_path):
     with pgbouncer(tmp_path / "pgbouncer", postgres.database(), pool_size=1) as url:
         site.env["STORE_URL"] = url
-        site.write("""
-            @app.task(once_per="user", processes=3)
-            def welcome(user: int):
-                mark("ran", user=user)
-                if user == 7:
-                    raise Reject("no")
-        """)
+        site.install("store/keyed_behind_pooler")
         host = site.start()
         site.python("welcome.send_many({'user': user} for user in [*range(100), *range(8, 100)])")
         until(lambda: site.job("welcome")["duplicates"] == 92)
@@ -77,15 +71,7 @@ def test_behind_pgbouncer_our_statements_have_their_time_limit(postgres, tmp_pat
 
 def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
-    site.write("""
-        import actors.store.keeper
-        actors.store.keeper._LINGER = 0.2
-
-        @app.task(once_per="user", processes=3)
-        def welcome(user: int):
-            mark("start")
-            gate("go")
-    """)
+    site.install("store/idle_connections")
 
     def connections():
         others = "datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()"
@@ -105,17 +91,7 @@ def test_an_actor_holds_a_connection_only_while_it_has_use_for_one(site, postgre
 
 def test_an_idle_host_still_announces_letters_that_others_left_and_notices_that_the_store_is_down(site, postgres):
     site.env["STORE_URL"] = url = postgres.database()
-    site.write("""
-        import actors.store.keeper
-        actors.store.keeper.IDLE_CHECK = 0.3
-
-        @app.task(once_per="user")
-        def welcome(user: int): ...
-
-        @app.on_dead
-        def tell(letter):
-            mark("told", error=letter.error)
-    """)
+    site.install("store/keyed_with_dead_hook")
     host = site.start()
     site.healthy()
     left = Store(url, site.name)

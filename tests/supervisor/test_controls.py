@@ -17,24 +17,9 @@ from tests.lab.probe import now
 from tests.lab.site import ROOT
 from tests.lab.waiting import until
 
-APP = """
-    @app.loop(every="200ms")
-    def beat():
-        mark("ran")
-
-    @app.task(retry=RetryPolicy(attempts=2, first=0))
-    def task(fail: bool = False):
-        mark("ran")
-        assert not fail
-
-    @app.task
-    def witness():
-        mark("witness")
-"""
-
 
 def test_a_pause_holds_on_all_hosts_over_restarts_and_a_wiped_broker(site, broker):
-    site.write(APP)
+    site.install("supervisor/loop_and_tasks")
     hosts = [site.start(host=name) for name in "ab"]
     site.wait_for("ran")
     site.healthy(hosts=2)
@@ -60,15 +45,7 @@ def test_a_pause_holds_on_all_hosts_over_restarts_and_a_wiped_broker(site, broke
 
 
 def test_a_trigger_overlaps_no_run_and_does_not_move_the_schedule(site):
-    site.write("""
-        @app.loop(every="1h")
-        def hourly():
-            work(midway=lambda: gate("go"))
-
-        @app.loop(cron="@yearly")
-        def yearly():
-            mark("ran")
-    """)
+    site.install("supervisor/rare_loops")
     site.start()
     first = site.wait_for("start")[0]
     assert "takes effect when the run that is under way ends" in site.ok("trigger", "hourly")
@@ -87,18 +64,11 @@ def state(site):
 
 
 def test_reset_forgets_a_record_from_a_clock_a_year_ahead(site):
-    source = """
-        @app.loop(cron="* * * * * *")
-        def job():
-            mark("ran")
-    """
-    site.write(f"""{source}
-        time.time = lambda real=time.time: real() + 365 * 86400
-    """)
+    site.install("supervisor/every_second", CLOCK_IS_A_YEAR_AHEAD=True)
     host = site.start()
     site.wait_for("ran")
     host.stop()
-    site.write(source)
+    site.install("supervisor/every_second")
     site.start()
     until(lambda: (site.job("job")["next_run"] or 0) > 86400)
     assert "has forgotten its record" in site.ok("reset", "job")
@@ -106,10 +76,7 @@ def test_reset_forgets_a_record_from_a_clock_a_year_ahead(site):
 
 
 def test_after_downtime_missed_slots_give_no_run_one_run_or_all(site):
-    site.write("""
-        for missed in ("skip", "once", "all"):
-            app.loop(cron="* * * * * *", missed=missed, name=missed)(lambda: mark("ran"))
-    """)
+    site.install("supervisor/missed_slots")
     host = site.start()
     site.wait_for("ran", 6)
     host.stop()
@@ -127,7 +94,7 @@ def test_after_downtime_missed_slots_give_no_run_one_run_or_all(site):
 
 
 def test_a_command_that_reaches_no_supervisor_says_so(site):
-    site.write(APP)
+    site.install("supervisor/loop_and_tasks")
     done = site.run("pause", "beat")
     assert done.returncode == 1
     assert "nothing will take effect later" in done.stderr
@@ -136,7 +103,7 @@ def test_a_command_that_reaches_no_supervisor_says_so(site):
 
 
 def test_status_shows_who_runs_a_loop_and_which_host_has_gone_silent(site):
-    site.write(APP)
+    site.install("supervisor/loop_and_tasks")
     hosts = {name: site.start(host=name) for name in "ab"}
     runner = hosts.pop(site.wait_for("ran")[0]["host"])
     status = site.healthy(hosts=2)
@@ -146,7 +113,7 @@ def test_status_shows_who_runs_a_loop_and_which_host_has_gone_silent(site):
 
 
 def test_the_feed_reaches_a_control_queue_and_tail(site, broker):
-    site.write(APP)
+    site.install("supervisor/loop_and_tasks")
     host = site.start()
     site.wait_for("ran")
     with broker.channel() as channel, (site.folder / "tail").open("w") as output:
@@ -178,9 +145,7 @@ def test_the_feed_reaches_a_control_queue_and_tail(site, broker):
 
 def test_prometheus_reads_the_metrics_with_odd_job_names(site):
     odd = 'ödd "name" \\ {x}'
-    site.write(f"""{APP}
-    app.loop(every="200ms", name={odd!r})(lambda: None)
-    """)
+    site.install("supervisor/loop_and_tasks", ODD_NAME=odd)
     port = Port()
     site.start("--metrics", str(port.number))
     site.ok("send", "task", '{"fail": true}')
@@ -224,10 +189,7 @@ def test_the_example_alert_rules_are_valid():
 
 
 def test_next_needs_no_broker_and_always_shows_the_zone(offline):
-    offline.write("""
-        @app.loop(cron="30 2 * * *", tz="europe/berlin")
-        def nightly(): ...
-    """)
+    offline.install("supervisor/nightly")
     assert offline.json("next", "nightly", "--after", "2026-03-28 12:00", "--count", "2") == [
         "2026-03-29T03:00:00+02:00",
         "2026-03-30T02:30:00+02:00",

@@ -19,11 +19,6 @@ from tests.lab.probe import now
 from tests.lab.waiting import until
 
 SUPERVISOR = [sys.executable, "-m", "supervisor", "jobs.py"]
-TICKER = """
-    @app.loop(every="0.1s")
-    def ticker():
-        mark("tick")
-"""
 
 
 @contextlib.contextmanager
@@ -36,17 +31,7 @@ def running(site, command=SUPERVISOR, **streams):
 
 
 def test_output_that_nobody_reads_stops_nothing_and_what_is_dropped_is_counted(site):
-    site.write("""
-        @app.task
-        def flood():
-            for _ in range(6000):
-                print("x" * 2000)
-            mark("flooded")
-
-        @app.task(timeout=0.2, retry=RetryPolicy(attempts=1))
-        def hang():
-            time.sleep(60)
-    """)
+    site.install("supervisor/flooding_output")
     with running(site, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         site.python("flood.send()")
         site.wait_for("flooded")
@@ -63,7 +48,7 @@ def test_output_that_nobody_reads_stops_nothing_and_what_is_dropped_is_counted(s
 
 
 def test_a_stalled_terminal_stops_nothing(site):
-    site.write(TICKER)
+    site.install("supervisor/ticker")
     ours, theirs = pty.openpty()
     command = ["setsid", "--ctty", *SUPERVISOR]
     modes, streams = termios.tcgetattr(ours), dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
@@ -79,10 +64,7 @@ def test_a_stalled_terminal_stops_nothing(site):
 
 @pytest.mark.slow
 def test_with_260_actors_a_reload_works_and_a_dead_template_is_replaced(site):
-    site.write("""
-        for name in "ab":
-            app.task(name=name, processes=130)(lambda: None)
-    """)
+    site.install("supervisor/many_actors")
     host = site.start()
     until(lambda: len(host.actors("a") + host.actors("b")) == 260, 60)
     host.signal(signal.SIGHUP)
@@ -93,7 +75,7 @@ def test_with_260_actors_a_reload_works_and_a_dead_template_is_replaced(site):
 
 
 def test_descriptors_past_1023_work_in_the_supervisor_the_template_and_the_actors(site):
-    site.write(TICKER + '    logs = [open("log", "a") for _ in range(1100)]')
+    site.install("supervisor/ticker", WITH_MANY_FILES=True)
     crowded = (
         "import os, resource, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096));"
         "[os.set_inheritable(os.dup(0), True) for _ in range(1100)]; os.execv(sys.argv[1], sys.argv[1:])"
@@ -105,31 +87,22 @@ def test_descriptors_past_1023_work_in_the_supervisor_the_template_and_the_actor
 
 
 def test_a_file_limit_that_is_too_low_is_named_at_the_start_and_at_a_reload(site):
-    many = """
-        for number in range(300):
-            app.loop(name=f"loop_{number}", every="1h")(lambda: None)
-    """
-    site.write(many)
+    site.install("supervisor/too_many_loops")
     host = site.start(under=["prlimit", "--nofile=1024"])
     assert host.process.wait(30) == 2
     assert "300 actors need 1,300 open files, and the hard limit is 1,024. Raise it to 2,500" in host.log
     assert "Traceback" not in host.log
-    site.write(TICKER)
+    site.install("supervisor/ticker")
     host = site.start(under=["prlimit", "--nofile=1024"])
     site.wait_for("tick")
-    site.write(many)
+    site.install("supervisor/too_many_loops")
     host.signal(signal.SIGHUP)
     host.says("the hard limit is 1,024")
     site.wait_for("tick", since=now())
 
 
 def test_reloads_wait_while_old_releases_are_at_their_bound_and_then_count_as_one(site):
-    site.write("""
-        @app.task
-        def slow():
-            mark("start")
-            gate("go")
-    """)
+    site.install("supervisor/slow_to_leave")
     host = site.start()
     site.python("slow.send_many([{}] * 10)")
     for runs in range(1, MOST_OLD + 1):
@@ -157,7 +130,7 @@ def test_a_state_folder_that_is_deleted_during_the_first_write_is_made_again(tmp
 
 
 def test_a_stop_does_not_wait_for_good_on_a_letter_that_gets_no_receipt(site):
-    site.write("@app.task\ndef job():\n    mark('ran')\n    raise Reject('no')")
+    site.install("supervisor/failing_task")
     unanswered = (
         "import runpy, sys; from supervisor.fleet.connection import FleetConnection;"
         "FleetConnection.publish = lambda *_: None; del sys.argv[1:4]; runpy.run_module('supervisor')"
@@ -172,7 +145,7 @@ def test_a_stop_does_not_wait_for_good_on_a_letter_that_gets_no_receipt(site):
 
 
 def test_a_supervisor_that_loses_a_thread_says_so_and_ends(site):
-    site.write(TICKER)
+    site.install("supervisor/ticker")
     broken = (
         "import runpy, sys; from supervisor.fleet.state_file import StateFile;"
         "StateFile._keep = lambda self: self._changed.wait() / 0; del sys.argv[1:4]; runpy.run_module('supervisor')"
@@ -183,14 +156,7 @@ def test_a_supervisor_that_loses_a_thread_says_so_and_ends(site):
 
 
 def test_a_handler_that_stops_the_event_loop_does_not_end_its_thread(site):
-    site.write("""
-        app.task(name="plain", group="both")(lambda: None)
-
-        @app.task(group="both", retry=RetryPolicy(attempts=1))
-        async def stopper():
-            asyncio.get_running_loop().stop()
-            mark("ran")
-    """)
+    site.install("supervisor/stopping_event_loop")
     site.start()
     site.python("stopper.send_many([{}] * 3)")
     assert len({entry["pid"] for entry in site.wait_for("ran", 3)}) == 1
@@ -200,12 +166,7 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_signals(site):
     container = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if subprocess.run([*container, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make a namespace")
-    site.write("""
-        @app.task
-        def orphan():
-            subprocess.run("while [ ! -e gate-go ]; do sleep 0.02; done &", shell=True)
-            mark("orphaned")
-    """)
+    site.install("supervisor/leaving_orphans")
     host = site.start(under=container)
     site.python("orphan.send()")
     site.wait_for("orphaned")
@@ -229,7 +190,7 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_signals(site):
     ],
 )
 def test_a_signal_during_our_own_imports_waits_until_it_can_be_obeyed(site, number, command, status):
-    site.write(TICKER)
+    site.install("supervisor/ticker")
     (site.folder / "sitecustomize.py").write_text(
         "import os, signal, sys\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell ignores it for a job in the background

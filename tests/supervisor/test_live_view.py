@@ -40,16 +40,7 @@ class Terminal:
 
 
 def test_it_shows_a_reseed_obeys_keys_and_leaves_the_terminal_as_it_found_it(site, broker):
-    site.write("""
-        @app.loop(every="2s")
-        def steady():
-            print("[red]plain[/red] \\x1b[2J text")
-
-        @app.loop(every="1h", retry=RetryPolicy(attempts=1))
-        def broken():
-            mark("ran")
-            raise ValueError("a telling message")
-    """)
+    site.install("supervisor/steady_and_broken")
     with Terminal(site) as terminal:
         screen = terminal.shows("[red]plain[/red] \\x1b[2J text")
         assert screen.splitlines()[1].split() == [
@@ -82,10 +73,7 @@ def test_it_shows_a_reseed_obeys_keys_and_leaves_the_terminal_as_it_found_it(sit
 
 
 def test_200_jobs_scroll_and_a_closed_terminal_stops_the_supervisor(site):
-    site.write("""
-        for number in range(200):
-            app.task(name=f"job_{number:03}", group="all")(lambda: None)
-    """)
+    site.install("supervisor/screenfuls_of_jobs")
     with Terminal(site) as terminal:
         assert "job_199" not in terminal.shows("of 200 jobs: 200 idle")
         terminal.press("End")

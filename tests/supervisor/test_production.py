@@ -15,24 +15,12 @@ from tests.lab.site import ROOT, Site
 from tests.lab.systemd import Systemd
 from tests.lab.waiting import until
 
-APP = """
-    happened = Event(app.name + ".happened")
-
-    @app.loop(every="500ms", lease="8s")
-    def beat():
-        work(0.05)
-
-    @app.on(happened, retry=RetryPolicy(attempts=2, first="200ms"))
-    def job(fail: bool = False, wait: bool = False):
-        work(midway=lambda: wait and gate("go"))
-        assert not fail
-"""
 needs_systemd = pytest.mark.skipif(bool(Systemd.unavailable()), reason=str(Systemd.unavailable()))
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_the_unit_verifies_even_for_an_odd_path(offline):
-    offline.write(APP, '50% "of" $HOME/jobs.py')
+    offline.install("supervisor/loop_and_subscriber", '50% "of" $HOME/jobs.py')
     text = offline.ok("unit", "--only", "beat", "--grace", "2m", file='50% "of" $HOME/jobs.py')
     (unit := offline.folder / "odd.service").write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
@@ -55,14 +43,14 @@ def test_under_systemd_it_starts_reloads_is_watched_and_stops_gently(tmp_path, b
     site = Site(shared, broker.url)
     site.marks.path.chmod(0o666)
     file = "100% $odd/jobs.py"
-    site.write(APP, file)
+    site.install("supervisor/loop_and_subscriber", file)
     text = site.ok("unit", "--user", "nobody", file=file).replace("WatchdogSec=30", "WatchdogSec=4")
     with Systemd(tmp_path, "perennial-test", text) as systemd:
 
         def environment(*lines):
             systemd.put(
                 f"/etc/perennial/{site.name}.env",
-                "\n".join([f"PROBE_FILE={site.marks.path}", f"PYTHONPATH={ROOT}", *lines]),
+                "\n".join([f"APP_NAME={site.name}", f"PROBE_FILE={site.marks.path}", f"PYTHONPATH={ROOT}", *lines]),
             )
 
         environment()
@@ -93,7 +81,7 @@ def test_under_systemd_it_starts_reloads_is_watched_and_stops_gently(tmp_path, b
 
 
 def test_log_lines_carry_priorities_when_they_go_to_the_journal(site):
-    site.write(APP)
+    site.install("supervisor/loop_and_subscriber")
     (log := site.folder / "a-0.log").touch()
     host = site.start(JOURNAL_STREAM=f"{log.stat().st_dev}:{log.stat().st_ino}")
     site.ok("send", "job", '{"fail": true}')
@@ -108,7 +96,7 @@ def test_tls_verifies_by_default_and_takes_a_private_ca_and_a_client_certificate
         Broker(tmp_path / "broker", tls.config) as broker,
         Site(tmp_path, None) as site,
     ):
-        site.write(APP)
+        site.install("supervisor/loop_and_subscriber")
         trust, identity = f"?cacertfile={tls.ca}", f"&certfile={tls.client_cert}&keyfile={tls.client_key}"
         for url, error in (
             (tls.url(broker.url), "is not trusted"),
@@ -129,7 +117,7 @@ def test_the_manuals_permissions_are_enough(site, broker):
     broker.ctl("add_user", site.name, "secret")
     broker.ctl("set_permissions", site.name, *[pattern.replace("shop", site.name)] * 3)
     site.env["AMQP_URL"] = f"amqp://{site.name}:secret@127.0.0.1:{broker.port}"
-    site.write(APP)
+    site.install("supervisor/loop_and_subscriber")
     host = site.start()
     site.wait_for("end", 2, job="beat")
     site.python("app.publish(happened, fail=True)")
@@ -141,7 +129,7 @@ def test_the_manuals_permissions_are_enough(site, broker):
 
 
 def test_several_urls_fail_over(site, broker, relay):
-    site.write(APP)
+    site.install("supervisor/loop_and_subscriber")
     relay.silence()
     site.env["AMQP_URL"] = f"{relay.url(broker.url)}, amqp://127.0.0.1:1, {broker.url}"
     site.start()
@@ -174,7 +162,7 @@ def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
 
 def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site):
     (site.folder / "sitecustomize.py").write_text("from actors.process import linux\nlinux.AVAILABLE = False\n")
-    site.write(APP)
+    site.install("supervisor/loop_and_subscriber")
     host = site.start(PYTHONPATH=f"{ROOT}{os.pathsep}{site.folder}")
     site.wait_for("end")
     family = host.family()
@@ -185,13 +173,13 @@ def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site)
 
 def test_it_runs_on_a_python_that_was_built_without_memfd_create(site):
     (site.folder / "sitecustomize.py").write_text("import os\nvars(os).pop('memfd_create', None)\n")
-    site.write(APP)
+    site.install("supervisor/loop_and_subscriber")
     host = site.start(PYTHONPATH=f"{ROOT}{os.pathsep}{site.folder}")
     site.wait_for("end")
     assert host.stop() == 0
 
 
 def test_importing_tasks_is_cheap(offline):
-    offline.write(APP)
-    loaded = set(offline.python("print(*sys.modules)").split())
+    offline.install("supervisor/loop_and_subscriber")
+    loaded = set(offline.python("import sys; print(*sys.modules)").split())
     assert not loaded & {"supervisor", "rich", "psutil", "multiprocess", "pika", "psycopg"}

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import textwrap
 
 import psutil
 import pytest
@@ -12,20 +11,9 @@ from tests.lab.site import is_alive
 from tests.lab.waiting import until
 from tests.proof import history
 
-APP = """
-    from version import VERSION
 
-    @app.task
-    def job(wait: bool = False):
-        mark("start", version=VERSION)
-        if wait:
-            gate("go")
-        mark("end", version=VERSION)
-"""
-
-
-def release(site, version, source=APP, folder="."):
-    site.write(source, f"{folder}/jobs.py")
+def release(site, version, folder=".", **constants):
+    site.install("supervisor/versioned", f"{folder}/jobs.py", **constants)
     (site.folder / folder / "version.py").write_text(f"VERSION = {version}\n")
 
 
@@ -54,10 +42,10 @@ def test_old_runs_finish_on_the_old_code_however_long_while_new_ones_get_the_new
 @pytest.mark.parametrize(
     ("fault", "error"),
     [
-        ("1 / 0", "ZeroDivisionError"),
-        ("app.on_start(lambda: 1 / 0)", "job died as it started: on_start raised ZeroDivisionError"),
-        ("app.on_start(lambda: ctypes.string_at(0))", "SIGSEGV"),
-        ("app.name = 'another'", "needs a restart"),
+        ("import raises", "ZeroDivisionError"),
+        ("on_start raises", "job died as it started: on_start raised ZeroDivisionError"),
+        ("on_start crashes", "SIGSEGV"),
+        ("another name", "needs a restart"),
     ],
 )
 def test_new_code_that_fails_leaves_the_old_running_and_shows_the_error(site, fault, error):
@@ -65,7 +53,7 @@ def test_new_code_that_fails_leaves_the_old_running_and_shows_the_error(site, fa
     release(site, 1, folder="good")
     host = site.start()
     assert version_now(site) == 1
-    release(site, 2, f"{APP}\n    {fault}")
+    release(site, 2, FAULT=fault)
     host.signal(signal.SIGHUP)
     host.says("the old code goes on")
     assert error in site.json("status", file="good/jobs.py")["hosts"][0]["problem"]
@@ -106,12 +94,10 @@ def test_reload_on_save_goes_on_past_a_broken_save(site):
 
 
 def test_a_reload_that_fails_while_its_actors_are_still_being_forked_harms_nothing(site):
-    many = f"{APP}\n    for number in range(12): app.task(name=f'other{{number}}')(lambda: None)"
-    release(site, 1, many)
+    release(site, 1, OTHER_TASKS=12)
     host = site.start()
     assert version_now(site) == 1
-    slow_forks = "os.register_at_fork(before=lambda: time.sleep(0.1)); app.on_start(lambda: 1 / 0)"
-    release(site, 2, f"{many}\n    {slow_forks}")
+    release(site, 2, OTHER_TASKS=12, FORKS_SLOWLY=True, FAULT="on_start raises")
     host.signal(signal.SIGHUP)
     host.says("the old code goes on")
     until(lambda: len(host.titled("(template)")) == 1)
@@ -119,19 +105,11 @@ def test_a_reload_that_fails_while_its_actors_are_still_being_forked_harms_nothi
 
 
 def test_a_renamed_loop_stops_and_what_it_left_can_be_cleared(site):
-    source = """
-        @app.loop(every="200ms")
-        def {0}_loop():
-            mark("ran")
-
-        @app.task
-        def {0}_task(): ...
-    """
-    site.write(source.format("old"))
-    site.write(source.format("old"), "before.py")
+    site.install("supervisor/renamed_jobs", PREFIX="old")
+    site.install("supervisor/renamed_jobs", "before.py", PREFIX="old")
     host = site.start()
     site.wait_for("ran")
-    site.write(source.format("new"))
+    site.install("supervisor/renamed_jobs", PREFIX="new")
     host.reload()
     first_new = site.wait_for("ran", 3, job="new_loop")[0]
     assert site.marks("ran", job="old_loop")[-1]["t"] < first_new["t"]
@@ -147,17 +125,7 @@ def test_a_renamed_loop_stops_and_what_it_left_can_be_cleared(site):
 
 @pytest.mark.slow
 def test_20_reloads_under_load_lose_nothing_overlap_nothing_and_leave_nothing(site):
-    site.write("""
-        @app.loop(every="200ms")
-        def beat():
-            work(0.05)
-            for id in job.send_many([{}] * 10):
-                mark("sent", job="job", id=id)
-
-        @app.task(processes=2)
-        def job():
-            work(0.01)
-    """)
+    site.install("supervisor/under_load")
     host = site.start()
     site.wait_for("sent")
     host.reload()
@@ -182,11 +150,7 @@ def test_20_reloads_under_load_lose_nothing_overlap_nothing_and_leave_nothing(si
 
 
 def test_a_reload_between_a_slot_and_its_jittered_start_gives_one_run(site):
-    site.write("""
-        @app.loop(cron="*/2 * * * * *", jitter="2s", missed="all")
-        def job():
-            mark("ran")
-    """)
+    site.install("supervisor/jittered_loop")
     host = site.start()
     site.wait_for("ran")
     while len(site.marks("ran")) < 5:
@@ -196,17 +160,8 @@ def test_a_reload_between_a_slot_and_its_jittered_start_gives_one_run(site):
 
 
 def test_a_host_with_old_code_loses_no_message_meant_for_new_code(site):
-    site.write("@app.task\ndef job(): ...", "old.py")
-    new = """
-        @app.task
-        def job(added: int = 0):
-            mark("ran")
-
-        @app.task
-        def brand_new():
-            mark("ran")
-    """
-    site.write(textwrap.dedent(new))
+    site.install("supervisor/before_new_argument", "old.py")
+    site.install("supervisor/after_new_argument")
     old = site.start(file="old.py")
     site.python("job.send(added=1); brand_new.send()")
     site.letters(1)
@@ -217,15 +172,8 @@ def test_a_host_with_old_code_loses_no_message_meant_for_new_code(site):
 
 
 def test_a_relative_store_stays_where_it_was_when_the_symlink_is_switched(site):
-    source = """
-        app = App(app.name, store="keys.sqlite3")
-
-        @app.task(once_per="number")
-        def job(number: int):
-            mark("ran", number=number)
-    """
     for folder in "one", "two":
-        site.write(source, f"{folder}/jobs.py")
+        site.install("supervisor/relative_store", f"{folder}/jobs.py")
     (current := site.folder / "current").symlink_to("one")
     host = site.start(cwd=current, PWD=str(current))
     site.ok("send", "job", '{"number": 1}', file="one/jobs.py")
@@ -240,11 +188,7 @@ def test_a_relative_store_stays_where_it_was_when_the_symlink_is_switched(site):
 
 
 def test_the_first_code_and_reloaded_code_start_from_the_same_bare_process(site, broker):
-    site.write("""
-        held, told = len(os.listdir("/dev/fd")), os.getenv("NOTIFY_SOCKET")
-        mark("loaded", argv=sys.argv + sys.orig_argv, held=held, stdin=sys.stdin.read(), told=told)
-        app.task(name="job")(lambda: None)
-    """)
+    site.install("supervisor/inherited_state")
     host = site.start("--broker", broker.url, NOTIFY_SOCKET=str(site.folder / "nobody"))
     host.says("connected")
     host.reload()

@@ -16,18 +16,7 @@ from tests.lab.probe import now
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
-MANY = """
-    for number in range(12):
-        app.task(name=f"job{number}")(lambda seconds=0: work(seconds))
-"""
 # The loop's actor shows that `on_start` works, so no other has to.
-SLEEPERS = """
-    app.loop(every="1h", name="loop")(lambda: None)
-    app.on_start(lambda: mark("woke"))
-    happened = Event(f"{app.name}.happened")
-    job = app.task(name="job", processes=(0, 1))(lambda: work())
-    app.on(happened, name="subscriber", processes=(0, 1))(lambda: work())
-"""
 
 
 def states(site):
@@ -35,7 +24,7 @@ def states(site):
 
 
 def test_past_eight_tasks_the_rest_sleep_wake_at_a_message_and_sleep_again(site):
-    site.write(MANY + '    app.task(name="kept", processes=1)(lambda: None)\n    app.on_stop(lambda: mark("left"))')
+    site.install("supervisor/twelve_tasks", WITH_KEPT_TASK=True)
     host = site.start()
     site.healthy()
     assert [name for name, state in states(site).items() if state != "asleep"] == ["kept"]
@@ -54,7 +43,7 @@ def test_past_eight_tasks_the_rest_sleep_wake_at_a_message_and_sleep_again(site)
 
 
 def test_one_message_wakes_one_host_of_three_and_costs_one_delivery_in_a_queue_that_0_2_0_made(site, broker):
-    site.write(SLEEPERS + "    app.on_start(lambda: time.sleep(2.1 * is_open('slow')))")
+    site.install("supervisor/sleepers", WAKES_SLOWLY=True)
     route = Topology(site.name).task("job")
     old = as_version_1(next(need for need in route.needs if isinstance(need, Queue)))
     with broker.channel() as channel:
@@ -73,7 +62,7 @@ def test_one_message_wakes_one_host_of_three_and_costs_one_delivery_in_a_queue_t
 
 
 def test_a_pause_a_reload_a_deleted_queue_and_an_alarm_leave_it_able_to_wake(site, broker, alarm):
-    site.write(SLEEPERS)
+    site.install("supervisor/sleepers")
     host = site.start()
     site.healthy()
     assert "is paused" in site.ok("pause", "job")
@@ -95,7 +84,7 @@ def test_a_pause_a_reload_a_deleted_queue_and_an_alarm_leave_it_able_to_wake(sit
 
 
 def test_a_woken_actor_makes_its_queue_again_if_that_has_gone_since_the_waker_had_its_message(site, broker):
-    site.write(SLEEPERS + "    app.on_start(lambda: is_open('hold') and gate('go'))")
+    site.install("supervisor/sleepers", WAKES_AT_GATE=True)
     site.start()
     site.healthy()
     site.open("hold")
@@ -110,34 +99,33 @@ def test_a_woken_actor_makes_its_queue_again_if_that_has_gone_since_the_waker_ha
 
 
 def test_a_reload_proves_on_start_even_if_every_job_sleeps(site):
-    source = "app.task(name='job', processes=(0, 1))(lambda: work())\n"
-    site.write(source)
+    site.install("supervisor/one_sleeper")
     host = site.start()
     site.healthy()
     until(lambda: states(site)["job"] == "asleep", 120)
-    site.write(source + "app.on_start(lambda: 1 / 0)")
+    site.install("supervisor/one_sleeper", FAILS_ON_START=True)
     host.signal(signal.SIGHUP)
     host.says("job died as it started")
-    site.write(source)
+    site.install("supervisor/one_sleeper")
     site.ok("send", "job")
     site.wait_for("end")
 
 
 def test_a_job_that_cannot_wake_is_unhealthy(site):
-    site.write(SLEEPERS)
-    site.write(SLEEPERS, "good/jobs.py")
+    site.install("supervisor/sleepers")
+    site.install("supervisor/sleepers", "good/jobs.py")
     host = site.start()
     site.healthy()
-    site.write("1 / 0")
+    site.install("supervisor/failing_to_wake")
     host.titled("(template)")[0].kill()
     until(lambda: "job: it cannot wake" in str(site.json("status", file="good/jobs.py")["problems"]))
     site.python("job.send()", module="good.jobs")
-    site.write(SLEEPERS)
+    site.install("supervisor/sleepers")
     site.wait_for("end")
 
 
 def test_at_the_ceiling_jobs_take_turns_and_none_starves(site):
-    site.write(MANY + '    app.on_start(lambda: mark("woke"))\n    app.on_stop(lambda: mark("left"))')
+    site.install("supervisor/twelve_tasks", MARKS_WAKING_AND_LEAVING=True)
     site.start("--max-actors", "2")
     site.python("[app.jobs[f'job{number}'].send_many([{'seconds': 0.05}] * 5000) for number in (0, 1)]")
     site.wait_for("end", job="job1")
@@ -155,16 +143,7 @@ def test_at_the_ceiling_jobs_take_turns_and_none_starves(site):
 
 
 def test_a_sleeping_job_with_keys_or_a_group_wakes_and_a_crash_still_costs_its_attempts(site, tmp_path):
-    site.write("""
-        app.loop(every="1h", name="loop")(lambda: None)
-        keyed = app.task(name="keyed", processes=(0, 1), once_per="key")(lambda key: work())
-        one, other = (app.task(name=name, processes=(0, 1), group="both")(lambda: work()) for name in ("one", "other"))
-
-        @app.task(processes=(0, 1), retry=RetryPolicy(attempts=2, first=0))
-        def crash():
-            mark("crash")
-            os._exit(3)
-    """)
+    site.install("supervisor/sleeping_keys_and_group")
     site.start(STORE_URL=str(tmp_path / "store"))
     site.env["STORE_URL"] = str(tmp_path / "store")
     site.healthy()
@@ -176,7 +155,7 @@ def test_a_sleeping_job_with_keys_or_a_group_wakes_and_a_crash_still_costs_its_a
 
 @pytest.mark.parametrize(("value", "error"), [("0", "such as 32"), ("many", "such as 32"), ("1", "these jobs need 2")])
 def test_a_ceiling_that_cannot_work_is_refused(offline, value, error):
-    offline.write(SLEEPERS)
+    offline.install("supervisor/sleepers")
     done = offline.run(MAX_ACTORS=value)
     assert done.returncode == 2 and error in done.stderr
 
@@ -184,7 +163,7 @@ def test_a_ceiling_that_cannot_work_is_refused(offline, value, error):
 @pytest.mark.slow
 def test_the_waker_leaves_a_node_that_is_cut_off(tmp_path):
     with Cluster(tmp_path / "cluster") as cluster, Site(tmp_path, cluster.urls) as site:
-        site.write(SLEEPERS)
+        site.install("supervisor/sleepers")
         site.start()
         site.healthy()
         names = "[rabbit_reader:info(P, [client_properties]) || P <- rabbit_networking:local_connections()]"
@@ -235,10 +214,7 @@ def test_a_slow_start_keeps_a_pool_awake_in_proportion():
 
 
 def test_a_message_that_has_often_come_back_is_not_kept_from_other_hosts_while_its_job_waits_for_a_turn(site, broker):
-    site.write("""
-        app.task(name="blocker", processes=(0, 1))(lambda: (mark("blocking"), time.sleep(600)))
-        app.task(name="job", processes=(0, 1))(lambda: mark("ran"))
-    """)
+    site.install("supervisor/slow_to_wake")
     queue = Topology(site.name).task("job").key
     site.python("app.jobs['blocker'].send(); app.jobs['job'].send()")
     for _ in range(6):

@@ -11,25 +11,13 @@ from tests.lab.probe import now
 from tests.lab.site import is_alive, send_all
 from tests.lab.waiting import until
 
-GATED = """
-    @app.task
-    def job():
-        mark("start", child=subprocess.Popen(["sleep", "600"], start_new_session=False).pid)
-        while not is_open("go"):
-            time.sleep(0.02)
-            if current().stopping and not getattr(app, "told", False):
-                app.told = True
-                mark("stopping")
-        mark("end")
-"""
-
 
 @pytest.fixture
 def busy(site):
     """A supervisor in the middle of a run."""
 
     def start(*options):
-        site.write(GATED)
+        site.install("supervisor/gated_with_child")
         host = site.start(*options)
         site.ok("send", "job")
         site.wait_for("start")
@@ -115,16 +103,7 @@ def test_a_frozen_template_is_replaced_when_an_actor_needs_it(site, busy):
 
 
 def test_a_crash_loop_is_shown_with_its_cause_and_never_given_up(site):
-    site.write("""
-        @app.on_start
-        def connect():
-            if not is_open("database"):
-                raise OSError("the database is away")
-
-        @app.loop(every="1h")
-        def job():
-            mark("ran")
-    """)
+    site.install("supervisor/crashing_on_start")
     host = site.start()
     host.says("crash loop")
     done = site.run("status")
@@ -136,16 +115,7 @@ def test_a_crash_loop_is_shown_with_its_cause_and_never_given_up(site):
 
 
 def test_an_actor_that_holds_the_gil_is_busy_if_it_computes_and_frozen_if_it_sleeps(site):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=1))
-        def asleep():
-            ctypes.PyDLL(None).sleep(600)
-
-        @app.task
-        def computing():
-            mark("start")
-            sum(range(10**15))
-    """)
+    site.install("supervisor/holding_gil")
     host = site.start()
     site.ok("send", "computing")
     run = site.wait_for("start")[0]
@@ -158,11 +128,7 @@ def test_an_actor_that_holds_the_gil_is_busy_if_it_computes_and_frozen_if_it_sle
 
 @pytest.mark.parametrize("reminders", [1, pytest.param(3, marks=pytest.mark.slow)])  # they are a minute apart
 def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker, reminders):
-    site.write("""
-        @app.loop(every="1h")
-        def job():
-            mark("ran")
-    """)
+    site.install("supervisor/one_loop")
     broker.kill()
     host = site.start()
     host.says(
@@ -172,23 +138,9 @@ def test_it_waits_for_a_broker_that_is_down_and_says_so(site, broker, reminders)
     site.wait_for("ran")
 
 
-@pytest.mark.parametrize(
-    "opening", ["import sqlite3; db = sqlite3.connect('db'); db.execute('create table if not exists t (x)')",
-                "threading.Thread(target=threading.Event().wait, daemon=True).start()"]
-)  # fmt: skip
-def test_what_an_import_opens_is_not_shared_between_actors(site, opening):
-    site.write(f"""
-        {opening}
-        IMPORTED_BY = os.getpid()
-
-        @app.task
-        def one():
-            mark("ran", importer=IMPORTED_BY)
-
-        @app.task
-        def two():
-            mark("ran", importer=IMPORTED_BY)
-    """)
+@pytest.mark.parametrize("opens", ["database", "thread"])
+def test_what_an_import_opens_is_not_shared_between_actors(site, opens):
+    site.install("supervisor/opening_at_import", OPENS=opens)
     host = site.start()
     site.python("one.send(); two.send()")
     assert all(run["importer"] == run["pid"] for run in site.wait_for("ran", 2))
@@ -196,16 +148,7 @@ def test_what_an_import_opens_is_not_shared_between_actors(site, opening):
 
 
 def test_a_plain_import_happens_once_and_ps_shows_names_but_no_password(site, broker):
-    site.write("""
-        logging.basicConfig(filename="app.log")
-        mark("imported")
-
-        @app.task
-        def one(): ...
-
-        @app.task
-        def two(): ...
-    """)
+    site.install("supervisor/two_tasks")
     host = site.start("--broker", broker.url)
     until(lambda: host.actors("one") and host.actors("two"))
     assert len(site.marks("imported")) == 1
@@ -214,15 +157,7 @@ def test_a_plain_import_happens_once_and_ps_shows_names_but_no_password(site, br
 
 
 def test_prints_and_logs_become_plain_lines_with_their_job(site):
-    site.write("""
-        logging.basicConfig(level=logging.INFO)
-
-        @app.task
-        def job():
-            print("plain \\x1b]0;title\\x07 [bold]text")
-            os.system("echo from a child")
-            logging.warning("two\\nlines")
-    """)
+    site.install("supervisor/printing_and_logging")
     host = site.start()
     id = site.ok("send", "job").strip()
     host.says("[job] plain \\x1b]0;title\\x07 [bold]text")
@@ -233,12 +168,7 @@ def test_prints_and_logs_become_plain_lines_with_their_job(site):
 
 
 def test_logs_can_be_json(site):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=1))
-        def job():
-            logging.getLogger("mine").info("hello")
-            1 / 0
-    """)
+    site.install("supervisor/json_logs")
     host = site.start("--log", "json")
     id = site.ok("send", "job").strip()
     host.says('"dead"')
@@ -254,11 +184,7 @@ def usage(process):
 @pytest.mark.parametrize("drops", [20, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.slow
 def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(site, broker, relay, drops):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=100, first=0))
-        def failing():
-            raise ValueError("x" * 1000)
-    """)
+    site.install("supervisor/always_failing")
     host = site.start("--log-level", "error", AMQP_URL=relay.url(broker.url))
 
     def strain(reconnects, messages, letters):
@@ -281,7 +207,7 @@ def test_reconnects_and_failed_runs_leave_memory_threads_and_descriptors_flat(si
 
 
 def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collector(site, broker):
-    site.write("")
+    site.install("supervisor/idle")
     script = """
         import gc, psutil, contextlib
         from actors.broker.publisher import publisher_for
@@ -298,11 +224,7 @@ def test_connections_that_fail_or_end_leave_no_descriptor_to_the_garbage_collect
 
 @pytest.mark.long
 def test_with_no_broker_setting_it_runs_on_a_private_node_that_commands_find(offline):
-    offline.write("""
-        @app.task(once_per="number")
-        def job(number: int):
-            mark("ran")
-    """)
+    offline.install("supervisor/keyed_task")
     state = str(offline.folder / "state")
     first, second = (offline.start(host=name, STATE_DIRECTORY=state) for name in "ab")
     offline.healthy(hosts=2)

@@ -17,28 +17,9 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def test_headers_last_through_timers_snoozes_retries_replays_and_reach_on_dead(site):
-    site.write("""
-        SNOOZED = []
-
-        @app.on_send
-        def tenant():
-            return {"tenant": os.environ.get("TENANT", "none"), "token": "a name of ours", "CC": "one of the broker's"}
-
-        @app.task(retry=RetryPolicy(attempts=2, first="100ms"))
-        def job(number: int):
-            run = current()
-            mark("ran", headers=dict(run.headers), arguments=dict(run.arguments), sent=run.sent.timestamp())
-            if not SNOOZED:
-                SNOOZED.append(1)
-                raise Snooze("100ms")
-            assert is_open("mended")
-
-        @app.on_dead
-        def told(letter):
-            mark("told", headers=dict(current().headers))
-    """)
+    site.install("tasks/tenant_headers")
     site.start()
-    sent = float(site.python("print(time.time()); job.later('300ms').send(7)", TENANT="acme"))
+    sent = float(site.python("import time; print(time.time()); job.later('300ms').send(7)", TENANT="acme"))
     wanted = {"tenant": "acme", "token": "a name of ours", "CC": "one of the broker's"}
     assert site.json("dead", "show", site.letters(1)[0]["id"])["headers"] == wanted
     site.open("mended")
@@ -49,12 +30,7 @@ def test_headers_last_through_timers_snoozes_retries_replays_and_reach_on_dead(s
 
 
 def test_another_producers_text_headers_reach_the_handler_on_every_attempt(site, broker):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=2, first="100ms"))
-        def job():
-            mark("ran", headers=dict(current().headers))
-            assert current().attempt == 2
-    """)
+    site.install("tasks/foreign_headers")
     site.start()
     site.healthy()
     headers = {"x-request-id": "7", "attempt": "theirs", "number": 5, "huge": "x" * 9000}
@@ -80,12 +56,8 @@ def test_bad_headers_fail_the_send_and_name_the_hook(returned, phrase):
 
 
 def test_work_that_has_expired_is_logged_and_counted_but_neither_run_nor_a_letter(site):
-    site.write("""
-        @app.task
-        def job(name: str):
-            mark("ran", name=name)
-    """)
-    site.python("job.expires('10ms').send('late'); job.expires('1h').send('fresh'); time.sleep(0.02)")
+    site.install("tasks/expiring")
+    site.python("import time; job.expires('10ms').send('late'); job.expires('1h').send('fresh'); time.sleep(0.02)")
     host = site.start()
     host.says("[job] expired: it was not started")
     until(lambda: site.job("job")["expired"] == 1)
@@ -150,11 +122,7 @@ def test_defaults_hold_for_jobs_that_take_the_option_and_do_not_give_it():
 
 
 def test_code_triggers_a_loop_once_on_any_number_of_hosts_and_is_told_if_none_runs(site):
-    site.write("""
-        @app.loop(cron="@yearly")
-        def report():
-            mark("ran")
-    """)
+    site.install("tasks/triggered_report")
     attempt = "try: report.trigger()\nexcept Exception as error: print(error)"
     assert "No supervisor" in site.python(attempt)
     for host in "ab":

@@ -13,20 +13,11 @@ from actors.broker.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
-APP = """
-    def run(number: int):
-        if not is_open("fixed"):
-            raise Reject("x" * 100_000 if number == 0 else "broken")
-        mark("ran", number=number)
-
-    one, two = app.task(name="one")(run), app.task(name="two")(run)
-"""
-
 
 @pytest.fixture
 def letters(site, broker):
     def make(count):
-        site.write(APP)
+        site.install("tasks/failing_tasks")
         host = site.start("--log-level", "error")
         site.python(f"one.send_many({{'number': number}} for number in range({count - 1})); two.send({count - 1})")
         until(lambda: faults.depth(broker, f"{site.name}.dead") == count, 90)
@@ -90,6 +81,7 @@ def test_replays_that_are_killed_or_run_twice_at_once_run_each_letter_once(site,
         return subprocess.Popen(command, cwd=site.folder, env=site.env, stdout=subprocess.PIPE)
 
     site.python("""
+        import signal
         from supervisor import cli
         from supervisor.commands.dead.queue_reader import _Reading
         if not os.fork():  # dies once a whole batch is sent, and before it is acknowledged
@@ -110,6 +102,7 @@ def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_re
     letters(1)
     (first,) = site.json("dead", "list")
     slow = """
+        import time
         from supervisor import cli
         from supervisor.commands.dead.queue_reader import _Reading
         read_batches = _Reading.read_batches
@@ -132,7 +125,7 @@ def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_re
 
 def test_a_letter_of_a_removed_job_is_kept_by_replay(site, letters):
     letters(2).stop()
-    site.write("@app.task\ndef one(number: int): ...")
+    site.install("tasks/after_removal")
     done = site.run("dead", "replay", "--all")
     assert (done.returncode, done.stdout) == (1, "Replayed 1 dead letter.\n")
     assert "Kept 1 letter of 'two'" in done.stderr
@@ -140,16 +133,7 @@ def test_a_letter_of_a_removed_job_is_kept_by_replay(site, letters):
 
 
 def test_on_dead_is_told_and_its_own_failure_neither_loses_the_letter_nor_loops(site):
-    site.write("""
-        @app.task
-        def job(number: int):
-            raise Reject("no")
-
-        @app.on_dead(retry=RetryPolicy(attempts=2, first=0))
-        def alert(letter):
-            mark("told", of=letter.job, body=letter.body.decode(), error=letter.error)
-            os._exit(1)
-    """)
+    site.install("tasks/failing_dead_hook")
     host = site.start()
     site.ok("send", "job", '{"number": 1}')
     host.says("[alert] dead")
@@ -160,13 +144,7 @@ def test_on_dead_is_told_and_its_own_failure_neither_loses_the_letter_nor_loops(
 
 
 def test_replaying_a_loops_letter_triggers_the_loop(site):
-    site.write("""
-        @app.loop(every="1h")
-        def job():
-            if not is_open("fixed"):
-                raise Reject("no")
-            mark("ran")
-    """)
+    site.install("tasks/failing_loop")
     site.start()
     site.letters(1)
     site.open("fixed")
@@ -176,7 +154,7 @@ def test_replaying_a_loops_letter_triggers_the_loop(site):
 
 
 def test_a_command_waits_for_a_queue_that_another_process_is_still_making(site, broker, relay):
-    site.write(APP)
+    site.install("tasks/failing_tasks")
     with ThreadPoolExecutor() as pool:
         with faults.half_made(broker, Topology(site.name).dead):
             listing = pool.submit(site.json, "dead", "list", AMQP_URL=relay.url(broker.url))

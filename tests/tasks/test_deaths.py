@@ -61,14 +61,7 @@ def repeated_after_returning(runs):
 def test_a_crashing_message_in_a_backlog_costs_its_attempts_and_one_letter_and_nothing_more(
     site, broker, total, every, hosts, attempts, first, concurrency
 ):
-    site.write(f"""
-        @app.task(concurrency={concurrency}, retry=RetryPolicy(attempts={attempts}, first={first!r}))
-        def job(number: int):
-            bad = number % {every} == {every // 2}
-            mark("ran", number=number, bad=bad, thread=threading.get_ident())
-            if bad:
-                os._exit(3)
-    """)
+    site.install("tasks/crashing_in_backlog", CONCURRENCY=concurrency, ATTEMPTS=attempts, FIRST=first, EVERY=every)
     crashing = range(every // 2, total, every)
     site.python(f"job.send_many({{'number': number}} for number in range({total}))")
     began, lowest, growth = now(), total, 0
@@ -105,15 +98,7 @@ def test_a_crashing_message_in_a_backlog_costs_its_attempts_and_one_letter_and_n
 
 
 def test_a_failure_just_before_a_crash_keeps_its_attempt_and_its_own_error(site, broker):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=2, first="100ms"))
-        def job(how: str, number: int):
-            mark("ran", how=how, number=number)
-            if how == "crash":
-                os._exit(3)
-            if how != "return":
-                raise {"fail": ValueError, "reject": Reject}[how]("its own")
-    """)
+    site.install("tasks/failure_then_crash")
     # The quick ones make the actor take messages ahead, so that each crash follows its failure at once.
     plan = [*["return"] * 100, "fail", "crash", *["return"] * 100, "reject", "crash"]
     site.python(f"job.send_many({{'how': how, 'number': number}} for number, how in enumerate({plan}))")
@@ -131,16 +116,11 @@ def test_a_failure_just_before_a_crash_keeps_its_attempt_and_its_own_error(site,
 
 
 def test_tasks_sent_for_later_run_once_each_though_their_timers_pass_through_a_crashing_actor(site, broker):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=2, first="100ms"))
-        def job(number: int, bad: bool = False):
-            mark("ran", number=number, bad=bad)
-            if bad:
-                os._exit(3)
-    """)
+    site.install("tasks/timers_and_crashes")
     site.start()
     site.healthy()
     due = float(site.python("""
+        from datetime import UTC, datetime, timedelta
         due = datetime.now(UTC) + timedelta(seconds=3)
         for batch in range(4):
             job.later(due).send_many({"number": batch * 150 + number} for number in range(150))
@@ -156,25 +136,9 @@ def test_tasks_sent_for_later_run_once_each_though_their_timers_pass_through_a_c
     assert (len(site.marks("ran", bad=True)), raw_letters(broker, site)) == (8, 4)
 
 
-LONG_RUN = """
-    @app.on_start
-    def second_host_comes_late():
-        if os.environ["PROBE_HOST"] == "b":
-            gate("b")
-
-    @app.task
-    def job(number: int, gil: float = 0):
-        mark("ran", number=number)
-        if number == 100:
-            any(map((time.monotonic() + gil).__lt__, iter(time.monotonic, None)))  # one C call, which computes
-            gate("end")
-            mark("returned")
-"""
-
-
 def begin_a_long_run(site, gil=0, **env):
     """On host a, with quick tasks before it so that the actor has taken ahead those behind it."""
-    site.write(LONG_RUN)
+    site.install("tasks/long_run")
     site.python(f"job.send_many({{'number': number, 'gil': {gil}}} for number in range(150))")
     site.start(host="b")
     until(lambda: site.json("status")["hosts"])
@@ -236,13 +200,7 @@ def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once_and_leaves_n
 
 
 def test_a_task_that_finished_while_the_broker_was_away_is_not_run_again_after_a_restart(site, broker, relay):
-    site.write("""
-        @app.task
-        def job(wait: str):
-            mark("start", wait=wait)
-            gate(wait)
-            mark("end", wait=wait)
-    """)
+    site.install("tasks/gated_task")
     host = site.start(AMQP_URL=relay.url(broker.url))
     site.python("job.send('first')")
     site.wait_for("start")
@@ -259,11 +217,7 @@ def test_a_task_that_finished_while_the_broker_was_away_is_not_run_again_after_a
 
 
 def test_a_timer_that_the_broker_hands_out_again_after_it_has_run_is_dropped(site, broker):
-    site.write("""
-        @app.task
-        def job(name: str):
-            mark("ran", name=name)
-    """)
+    site.install("tasks/expiring")
     site.start()
     site.healthy()
     timer = {"type": "perennial.task.1", "message_id": "7", "headers": {"due": 1000}}

@@ -8,16 +8,8 @@ from tests.lab.waiting import until
 
 
 def test_two_instances_of_two_services_each_handle_1000_events_once(site):
-    source = f"""
-        registered = Event("{site.name}.registered")
-
-        @app.on(registered)
-        def handle(user_id: int):
-            time.sleep(0.001)
-            mark("ran", user=user_id, service=app.name)
-    """
-    site.write(source)
-    site.write(source, "marketing.py", f"{site.name}-marketing")
+    site.install("tasks/service")
+    site.install("tasks/service", "marketing.py", SUFFIX="-marketing")
     for host, file in (("a", "jobs.py"), ("b", "jobs.py"), ("c", "marketing.py"), ("d", "marketing.py")):
         site.start(host=host, file=file)
     site.healthy(hosts=2)
@@ -29,18 +21,7 @@ def test_two_instances_of_two_services_each_handle_1000_events_once(site):
 
 
 def test_a_retry_or_a_replay_reaches_only_the_subscriber_that_failed_even_if_it_was_down(site):
-    site.write("""
-        happened = Event(app.name + ".happened")
-
-        @app.on(happened)
-        def steady():
-            mark("ran")
-
-        @app.on(happened, retry=RetryPolicy(attempts=2, first=0))
-        def shaky():
-            mark("ran")
-            assert is_open("fixed")
-    """)
+    site.install("tasks/steady_and_shaky")
     site.ok("send", f"{site.name}.happened")
     site.start()
     site.letters(1)
@@ -51,17 +32,10 @@ def test_a_retry_or_a_replay_reaches_only_the_subscriber_that_failed_even_if_it_
 
 
 def test_a_subscriber_that_changes_its_event_no_longer_gets_the_old_one(site):
-    source = """
-        old, new = Event(app.name + ".old"), Event(app.name + ".new")
-
-        @app.on({})
-        def handle(which: str):
-            mark("ran", which=which)
-    """
-    site.write(source.format("old"))
+    site.install("tasks/changing_event", EVENT="old")
     host = site.start()
     site.healthy()
-    site.write(source.format("new"))
+    site.install("tasks/changing_event", EVENT="new")
     host.reload()
     until(lambda: site.json("status")["leftovers"])
     site.python("app.publish(old, which='old'); app.publish(new, which='new')")
@@ -69,7 +43,7 @@ def test_a_subscriber_that_changes_its_event_no_longer_gets_the_old_one(site):
 
 
 def test_the_send_command_says_when_an_event_does_not_fit_a_subscriber(site):
-    site.write("app.on(Event(app.name + '.joined'), name='welcome')(lambda user_id: None)")
+    site.install("tasks/typed_subscriber")
     done = site.run("send", f"{site.name}.joined", '{"userid": 1}')
     assert done.returncode == 0
     assert "dead letter of welcome" in done.stderr
@@ -78,19 +52,11 @@ def test_the_send_command_says_when_an_event_does_not_fit_a_subscriber(site):
 
 def test_a_death_spends_an_attempt_although_a_reload_has_made_the_subscriber_tracked(site, postgres):
     site.env["STORE_URL"] = postgres.database()
-    source = """
-        happened = Event(app.name + ".happened")
-
-        @app.on(happened, track={})
-        def handle():
-            mark("ran")
-            gate("end")
-    """
-    site.write(source.format(False))
+    site.install("tasks/becoming_tracked", TRACK=False)
     host = site.start()
     site.python("app.publish(happened)")
     (first,) = site.wait_for("ran")
-    site.write(source.format(True))
+    site.install("tasks/becoming_tracked", TRACK=True)
     host.reload()
     os.kill(first["pid"], signal.SIGKILL)
     assert [run["attempt"] for run in site.wait_for("ran", 2)] == [1, 2]

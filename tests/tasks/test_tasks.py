@@ -17,33 +17,13 @@ from tests.lab.probe import now
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
-ECHO = """
-    @app.task
-    def echo(number: int = 0):
-        mark("ran", number=number)
-"""
-
 
 def numbers(site, count, **options):
     return sorted(run["number"] for run in site.wait_for("ran", count, **options))
 
 
 def test_arguments_come_back_as_annotated_even_if_sent_before_any_worker_started(site):
-    site.write("""
-        from dataclasses import dataclass
-        from decimal import Decimal
-        from uuid import UUID
-
-        @dataclass
-        class Line:
-            price: Decimal
-
-        GIVEN = dict(id=UUID(int=7), at=datetime(2026, 1, 2, tzinfo=UTC), lines=[Line(Decimal("1.10"))])
-
-        @app.task
-        def order(id: UUID, at: datetime, lines: list[Line], note: str = "none"):
-            mark("ran", same=dict(id=id, at=at, lines=lines) == GIVEN, note=note)
-    """)
+    site.install("tasks/annotated_arguments")
     id = site.python("print(order.send(**GIVEN))").strip()
     site.start()
     (run,) = site.wait_for("ran")
@@ -51,8 +31,10 @@ def test_arguments_come_back_as_annotated_even_if_sent_before_any_worker_started
 
 
 def test_a_task_sent_for_later_runs_no_sooner_and_survives_restarts(site, broker):
-    site.write(ECHO)
+    site.install("tasks/echo")
     sent = float(site.python("""
+        import time
+        from datetime import UTC, datetime, timedelta
         print(time.time())
         echo.later("6s").send(1)
         echo.later(datetime.now(UTC) + timedelta(seconds=2)).send(2)
@@ -67,9 +49,10 @@ def test_a_task_sent_for_later_runs_no_sooner_and_survives_restarts(site, broker
 
 
 def test_sends_from_threads_forks_and_async_code_all_arrive_on_sockets_of_their_own(site):
-    site.write(ECHO)
+    site.install("tasks/echo")
     site.start()
     site.python("""
+        import asyncio, threading
         import psutil
         ports = lambda: {each.laddr.port for each in psutil.Process().net_connections()}
         echo.send(0)
@@ -89,9 +72,10 @@ def test_sends_from_threads_forks_and_async_code_all_arrive_on_sockets_of_their_
 
 
 def test_a_producer_that_idled_or_lost_its_connection_or_its_queue_sends_with_no_error(site, broker):
-    site.write(ECHO)
+    site.install("tasks/echo")
     site.python(
         """
+        import ctypes, time
         from tests.lab.broker import channel_to
         echo.send(0)
         time.sleep(3.5)
@@ -110,7 +94,7 @@ def test_a_producer_that_idled_or_lost_its_connection_or_its_queue_sends_with_no
 
 @pytest.mark.parametrize("fault", ["cut", "silence"])
 def test_a_send_raises_a_named_error_when_the_broker_is_away_and_does_not_try_again_at_once(site, broker, relay, fault):
-    site.write(ECHO)
+    site.install("tasks/echo")
     getattr(relay, fault)()
     said = site.python(
         """
@@ -131,11 +115,7 @@ def test_a_send_raises_a_named_error_when_the_broker_is_away_and_does_not_try_ag
 
 
 def test_a_handlers_sends_use_its_actors_one_connection(site, broker, relay):
-    site.write(f"""{ECHO}
-    @app.task
-    def fan_out():
-        echo.send_many({{"number": number}} for number in range(10))
-    """)
+    site.install("tasks/echo", WITH_FAN_OUT=True)
     site.start(AMQP_URL=relay.url(broker.url))
     site.ok("send", "fan_out")
     assert numbers(site, 10) == list(range(10))
@@ -143,12 +123,7 @@ def test_a_handlers_sends_use_its_actors_one_connection(site, broker, relay):
 
 
 def test_a_handler_that_always_fails_is_tried_five_times_and_holds_up_nothing(site):
-    site.write("""
-        @app.task
-        def job(bad: bool):
-            mark("ran", bad=bad)
-            assert not bad
-    """)
+    site.install("tasks/always_failing")
     site.start()
     site.python("job.send(True); job.send(False)")
     tries = site.wait_for("ran", 5, bad=True)
@@ -161,26 +136,14 @@ def test_a_handler_that_always_fails_is_tried_five_times_and_holds_up_nothing(si
 
 
 def test_25_attempts_end_in_our_dead_letter_whatever_the_brokers_delivery_limit(site):
-    site.write("""
-        @app.task(retry=RetryPolicy(attempts=25, first="10ms", factor=1))
-        def job():
-            mark("ran")
-            raise ValueError
-    """)
+    site.install("tasks/many_attempts")
     site.start()
     site.ok("send", "job")
     assert site.letters(1)[0]["attempts"] == len(site.marks("ran")) == 25
 
 
 def test_stop_reject_snooze_and_on_act_as_documented(site):
-    site.write("""
-        @app.task(retry=RetryPolicy(first=0, on=OSError))
-        def job(how: str):
-            mark("ran", how=how)
-            if how == "snooze" and is_open("go"):
-                return mark("woke")
-            raise {"stop": Stop("why"), "reject": Reject("no"), "snooze": Snooze("100ms"), "other": KeyError()}[how]
-    """)
+    site.install("tasks/endings")
     host = site.start()
     site.python("job.send_many({'how': how} for how in ('stop', 'reject', 'snooze', 'other'))")
     site.wait_for("ran", 7, how="snooze")
@@ -194,20 +157,14 @@ def test_stop_reject_snooze_and_on_act_as_documented(site):
 @pytest.mark.parametrize(
     ("harm", "options", "cause"),
     [
-        ("ctypes.string_at(0)", "", "SIGSEGV"),
-        ("os._exit(0)", "processes=2", "exited with status 0"),
-        ("time.sleep(600)", "timeout='500ms'", "timed out"),
-        ("hog = b'x' * 400_000_000; time.sleep(600)", "memory='100MB'", "memory="),
+        ("segfault", {}, "SIGSEGV"),
+        ("exit", {"processes": 2}, "exited with status 0"),
+        ("hang", {"timeout": "500ms"}, "timed out"),
+        ("hog memory", {"memory": "100MB"}, "memory="),
     ],
 )
 def test_a_message_that_kills_its_actor_costs_the_others_nothing(site, harm, options, cause):
-    site.write(f"""
-        @app.task(retry=RetryPolicy(attempts=3, first="100ms"), {options})
-        def job(number: int):
-            mark("ran", number=number)
-            if number == 100:
-                {harm}
-    """)
+    site.install("tasks/killing_message", HARM=harm, OPTIONS=options)
     site.python("job.send_many({'number': number} for number in range(200))")
     site.start()
     (letter,) = site.letters(1)
@@ -219,18 +176,9 @@ def test_a_message_that_kills_its_actor_costs_the_others_nothing(site, harm, opt
     ]
 
 
-@pytest.mark.parametrize("harm", ["ctypes.string_at(0)", "time.sleep(600)"])
+@pytest.mark.parametrize("harm", ["segfault", "hang"])
 def test_runs_that_die_beside_a_guilty_one_spend_no_attempt(site, harm):
-    site.write(f"""
-        @app.task(retry=RetryPolicy(attempts=2, first="100ms"), concurrency=4, timeout="3s")
-        def job(number: int):
-            if number == 0:
-                mark("harm")
-                time.sleep(0.1)
-                {harm}
-            time.sleep(0.7)
-            mark("ran", number=number)
-    """)
+    site.install("tasks/guilty_neighbour", HARM=harm)
     site.python("job.send_many({'number': number} for number in range(16))")
     site.start()
     assert [letter["attempts"] for letter in site.letters(1)] == [2]
@@ -239,11 +187,7 @@ def test_runs_that_die_beside_a_guilty_one_spend_no_attempt(site, harm):
 
 
 def test_a_plain_json_object_from_another_stack_runs(site, broker):
-    site.write(f"""{ECHO}
-    @app.on(Event(app.name + ".happened"))
-    def heard(number: int):
-        mark("ran", number=number)
-    """)
+    site.install("tasks/echo", WITH_SUBSCRIBER=True)
     site.start()
     site.healthy()
     for exchange, key, number in (
@@ -267,7 +211,7 @@ def test_a_body_that_cannot_be_used_is_a_dead_letter_at_once_with_its_bytes(site
         b'{"number": ' + b"[" * 100_000: "nested",
         b'{"number": 1' + b" " * 2**23 + b"}": "limit is 8 MiB",
     }
-    site.write(ECHO)
+    site.install("tasks/echo")
     site.start()
     site.healthy()
     faults.publish(broker, "", f"{site.name}.task.echo", *bodies, b'{"number": 5}')
@@ -281,7 +225,7 @@ def test_a_body_that_cannot_be_used_is_a_dead_letter_at_once_with_its_bytes(site
 
 
 def test_the_send_command_takes_json_lines_and_sends_nothing_if_one_is_bad(site):
-    site.write(ECHO)
+    site.install("tasks/echo")
     done = site.run("send", "echo", "-", input=b'{"number": 1}\n\n{"number": x}\n')
     assert (done.returncode, "Line 3:" in done.stderr, "Nothing was sent" in done.stderr) == (2, True, True)
     assert site.ok("send", "Echo", "-", input=b'\xef\xbb\xbf{"number": 2}\r\n \r{"number": 3}') == "Sent 2 messages.\n"
@@ -290,11 +234,7 @@ def test_the_send_command_takes_json_lines_and_sends_nothing_if_one_is_bad(site)
 
 
 def test_timers_for_a_queue_that_is_gone_are_kept_and_hold_up_no_others(site, broker):
-    site.write(f"""{ECHO}
-    @app.task
-    def other():
-        mark("other")
-    """)
+    site.install("tasks/echo", WITH_OTHER_TASK=True)
     site.python("""
         from tests.lab.broker import channel_to
         echo.later("4500ms").send_many({"number": number} for number in range(1000))
@@ -318,15 +258,7 @@ def test_a_private_node_puts_no_limit_on_the_length_of_a_run(broker):
 def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once(tmp_path):
     config = "[{rabbit, [{consumer_timeout, 7000}, {channel_tick_interval, 500}]}]."
     with Broker(tmp_path / "broker", advanced=config) as broker, Site(tmp_path, broker.url) as site:
-        site.write("""
-            @app.task(timeout="1m")
-            def task():
-                work(11)
-
-            @app.loop(every="1h")
-            def loop():
-                work(11)
-        """)
+        site.install("tasks/outlasting_consumer_timeout")
         host = site.start()
         site.ok("send", "task")
         site.wait_for("end", 2)
@@ -340,12 +272,7 @@ def test_a_run_that_outlasts_the_brokers_consumer_timeout_runs_once(tmp_path):
 
 @pytest.mark.slow
 def test_10000_tasks_all_run_while_actors_a_supervisor_and_the_broker_are_killed(site, broker):
-    site.write("""
-        @app.task(processes=2, retry=RetryPolicy(first="100ms"))
-        def job(number: int):
-            time.sleep(0.002)
-            mark("ran", number=number)
-    """)
+    site.install("tasks/busy_task")
     hosts, chance = {name: site.start(host=name) for name in "ab"}, random.Random(1)
     for round, fault in enumerate(["actor", "supervisor", "actor", "broker", "actor"]):
         site.python(f"job.send_many({{'number': number}} for number in range({round * 2000}, {round * 2000 + 2000}))")
@@ -363,7 +290,7 @@ def test_10000_tasks_all_run_while_actors_a_supervisor_and_the_broker_are_killed
 
 
 def test_a_strangers_message_runs_however_deep_its_headers_nest(site, broker, monkeypatch):
-    site.write(ECHO)
+    site.install("tasks/echo")
     site.start()
     site.healthy()
     headers = {}

@@ -7,25 +7,7 @@ def exception_of(mark):
 
 
 def test_a_final_failure_is_one_event_in_a_scope_of_its_own(site):
-    site.write("""
-        import sentry_sdk
-        from tests.telemetry.sdks import set_up_sentry
-        set_up_sentry()
-        sentry_sdk.set_tag("region", "eu")
-
-        @app.task(retry=RetryPolicy(attempts=2, first=0))
-        def job(how: str):
-            logging.info("doing %s", how)
-            if how == "user":
-                sentry_sdk.set_user({"id": "ann"})
-            if how == "snooze" and not is_open("snoozed"):
-                open("gate-snoozed", "w").close()
-                raise Snooze(0)
-            if how == "stop":
-                raise Stop("enough")
-            if how in ("user", "nobody") or (how == "flaky" and current().attempt == 1):
-                raise ValueError(how)
-    """)
+    site.install("telemetry/sentry_failure")
     host = site.start()
     site.python("""
         job.expires("1ms").send("user")
@@ -48,32 +30,7 @@ def test_a_final_failure_is_one_event_in_a_scope_of_its_own(site):
 
 
 def test_timeouts_and_deaths_of_tasks_and_loops_are_events_when_on_start_sets_sentry_up(site):
-    site.write("""
-        from tests.telemetry.sdks import set_up_sentry, set_up_tracing
-        app.on_start(set_up_sentry)
-        app.on_start(set_up_tracing)
-        once = RetryPolicy(attempts=1)
-
-        @app.task(retry=once, timeout="0.3s")
-        def slow():
-            time.sleep(60)
-
-        @app.task(retry=once, timeout="0.3s")
-        async def slow_async():
-            await asyncio.sleep(60)
-
-        @app.task(retry=RetryPolicy(attempts=2, first=0))
-        def dies():
-            os._exit(3)
-
-        @app.loop(every="1h", retry=RetryPolicy(attempts=2, first=0))
-        def failing_loop():
-            raise KeyError("gone")
-
-        @app.loop(every="1h", retry=once)
-        def dying_loop():
-            os._exit(3)
-    """)
+    site.install("telemetry/sentry_timeouts_and_deaths")
     host = site.start()
     site.python("slow.send(); slow_async.send(); dies.send()")
     host.says("dead:", 5)
@@ -90,18 +47,7 @@ def test_timeouts_and_deaths_of_tasks_and_loops_are_events_when_on_start_sets_se
 
 
 def test_a_row_that_fails_for_good_is_an_event_but_an_ending_that_was_reported_is_not(offline):
-    offline.write("""
-        from tests.telemetry.sdks import set_up_sentry
-        set_up_sentry()
-
-        @app.task(once_per="user_id", retry=RetryPolicy(attempts=2))
-        def welcome(user_id: int):
-            raise ValueError("no mail")
-
-        @app.spare_line(welcome, start=0)
-        def users(after: int, limit: int):
-            return [] if after else [Row(1, datetime.now(UTC) - timedelta(hours=1), {"user_id": 1})]
-    """)
+    offline.install("telemetry/sentry_spare_line")
     offline.python("""
         from actors.broker.messages import Envelope
         from actors.protocol.queries import Ending

@@ -2,34 +2,6 @@
 
 import pytest
 
-TRACED = """
-    from opentelemetry import baggage, context, trace
-    from actors.testing import Sandbox
-    from tests.telemetry.sdks import set_up_tracing
-    provider = set_up_tracing()
-
-    @app.task(retry=RetryPolicy(first=0))
-    def flaky():
-        mark("ran", tenant=baggage.get_baggage("tenant"), span=trace.get_current_span().get_span_context().span_id)
-        if current().attempt == 1:
-            raise ValueError("not yet")
-
-    @app.on(Event(f"{app.name}.paid"))
-    async def thank():
-        with trace.get_tracer("shop").start_as_current_span("inner"):
-            raise Stop("no address")
-
-    @app.loop(every="0.3s")
-    def tick():
-        pass
-
-    def send_all():
-        context.attach(baggage.set_baggage("tenant", "acme"))
-        flaky.send()
-        flaky.later("1s").send()
-        app.publish(Event(f"{app.name}.paid"))
-"""
-
 
 def attempts_at(site, send):
     id = send["attributes"]["messaging.message.id"]
@@ -39,12 +11,18 @@ def attempts_at(site, send):
 @pytest.mark.parametrize("where", ["actors", "sandbox"])
 def test_spans_follow_the_messaging_conventions_and_delayed_work_gets_a_linked_trace(request, where):
     site = request.getfixturevalue("site" if where == "actors" else "offline")
-    site.write(TRACED)
+    site.install("telemetry/traced")
     if where == "actors":
         site.start()
         site.python("send_all()")
     else:
-        site.python("with Sandbox(app) as box: send_all(); box.start(tick); box.advance('2s')")
+        site.python("""
+            from actors.testing import Sandbox
+            with Sandbox(app) as box:
+                send_all()
+                box.start(tick)
+                box.advance("2s")
+        """)
     site.wait_for("process", 4, of="flaky")
     site.wait_for("process", of="thank")
     now, later, event = site.marks("send")
@@ -76,16 +54,7 @@ def test_spans_follow_the_messaging_conventions_and_delayed_work_gets_a_linked_t
 
 
 def test_the_last_span_arrives_from_an_actor_that_is_leaving(site):
-    site.write("""
-        from tests.telemetry.sdks import set_up_tracing
-        set_up_tracing(batched=True)
-
-        @app.task
-        def job():
-            mark("began")
-            while not current().stopping:
-                time.sleep(0.01)
-    """)
+    site.install("telemetry/last_span")
     host = site.start()
     site.ok("send", "job")
     [began] = site.wait_for("began")
@@ -94,8 +63,9 @@ def test_the_last_span_arrives_from_an_actor_that_is_leaving(site):
 
 
 def test_neither_large_baggage_nor_a_broken_processor_harms_the_work(offline):
-    offline.write(TRACED)
+    offline.install("telemetry/traced")
     offline.python("""
+        from actors.testing import Sandbox
         from opentelemetry.sdk.trace import SpanProcessor
 
         class Broken(SpanProcessor):
@@ -115,31 +85,21 @@ def test_neither_large_baggage_nor_a_broken_processor_harms_the_work(offline):
     assert [span["attributes"]["messaging.batch.message_count"] for span in offline.marks("send")] == [2]
 
 
-@pytest.mark.parametrize("imports", ["sys", "sentry_sdk, opentelemetry.trace"])
+@pytest.mark.parametrize("imports", [[], ["sentry_sdk", "opentelemetry.trace"]])
 def test_an_sdk_that_is_not_set_up_is_neither_imported_nor_used(offline, imports):
-    offline.write(f"""
-        import {imports}
-        before = set(sys.modules)
-
-        @app.task
-        def job():
-            raise Reject("no")
-    """)
-    offline.python(f"""
+    offline.install("telemetry/sdk_not_set_up", IMPORTS=imports)
+    offline.python("""
         from actors.testing import Sandbox
         with Sandbox(app) as box:
             job.send()
             box.drain()
         assert box.dead and not box.sent[0].headers
-        found = set(sys.modules) - (before if {imports != "sys"} else set())
+        found = set(sys.modules) - (before if IMPORTS else set())
         assert not [name for name in found if "sentry" in name or "opentelemetry" in name or "tracing" in name]
     """)
 
 
 def test_the_template_imports_what_a_span_needs_so_that_actors_share_it(site):
-    site.write(f"""{TRACED}
-    import sys
-    app.on_start(lambda: mark("began", imported="actors.telemetry.tracing" in sys.modules))
-""")
+    site.install("telemetry/traced", MARKS_IMPORTS=True)
     site.start()
     assert site.wait_for("began")[0]["imported"]

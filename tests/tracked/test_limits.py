@@ -13,44 +13,9 @@ from actors.tracked.admission import AHEAD, Batch, Candidate, Queue, Rules, deci
 from tests.lab.broker import publish
 from tests.lab.probe import most_at_once, now
 
-APP = """
-    from actors import Debounce, Limit
-    pair = Limit("pair", running=int(os.environ.get("PLACES", 2)), per="account")
-
-    def held(account, name=""):
-        work(0.03, lambda: name and gate(name), key=None, account=account)
-
-    @app.task(limit=pair, concurrency=4)
-    def push(account: int, waits: str = ""):
-        held(account, waits)
-
-    @app.task(limit=pair, concurrency=4)
-    def pull(account: int):
-        held(account)
-
-    @app.task(limit=Limit("ledger", per="account", ordered=True), concurrency=4, retry=RetryPolicy(first="100ms"))
-    def post(account: int, entry: int):
-        if entry % 7 == 3 and current().attempt == 1:
-            raise RuntimeError
-        mark("posted", account=account, entry=entry)
-
-    @app.task(limit=Limit("partner", rate="20/s"), concurrency=2)
-    def call(refused: bool = False):
-        if refused:
-            current().hold_back("1s")
-        mark("called", refused=refused)
-
-    @app.task(debounce=Debounce("400ms", per="doc", longest="1500ms"), retry=RetryPolicy(first="1h"))
-    def reindex(doc: int, version: int, waits: bool = False):
-        mark("indexed", doc=doc, version=version)
-        if waits:
-            gate("fail")
-            raise RuntimeError
-"""
-
 
 def test_a_limit_holds_for_each_key_over_hosts_jobs_and_producers(keyed, broker):
-    keyed.write(APP)
+    keyed.install("tracked/limited")
     for name in "ab":
         keyed.start("--only", "push,pull,post", host=name)
     keyed.python("""
@@ -69,7 +34,7 @@ def test_a_limit_holds_for_each_key_over_hosts_jobs_and_producers(keyed, broker)
 
 
 def test_a_full_key_holds_up_no_other_and_a_changed_limit_holds_from_the_next_start(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/limited")
     host = keyed.start("--only", "push", "--grace", "0", PLACES="1")
     keyed.python("push.send_many([{'account': 0, 'waits': 'never'}] * 5000); push.send(1)")
     keyed.wait_for("end", account=1)
@@ -82,7 +47,7 @@ def test_a_full_key_holds_up_no_other_and_a_changed_limit_holds_from_the_next_st
 
 @pytest.mark.slow_on_sqlite
 def test_a_rate_spaces_starts_over_all_hosts_and_a_handler_can_hold_its_key_back(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/limited")
     for name in "ab":
         keyed.start("--only", "call", host=name)
     sent = now()
@@ -95,7 +60,7 @@ def test_a_rate_spaces_starts_over_all_hosts_and_a_handler_can_hold_its_key_back
 
 @pytest.mark.slow_on_sqlite
 def test_debounced_work_runs_once_with_the_last_arguments_even_after_a_failure(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/limited")
     keyed.python("""
         ids = [reindex.send(doc, version) for version in range(5) for doc in range(2)]
         reindex.send(2, 0, waits=True)

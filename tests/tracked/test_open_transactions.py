@@ -6,21 +6,11 @@ import signal
 import psycopg
 import pytest
 
-APP = """
-    from actors import Limit
-
-    def tick(name: str):
-        work(0, lambda: name == "running" and gate("finish"), name=name)
-
-    plain = app.task(tick, name="plain", track=True, concurrency=3)
-    limited = app.task(tick, name="limited", limit=Limit("three", running=3), concurrency=3)
-"""
-
 
 @pytest.mark.parametrize("job", ["plain", "limited"])
 def test_schedules_that_an_open_transaction_holds_hold_up_no_other(site, postgres, job):
     site.env["STORE_URL"] = url = postgres.database()
-    site.write(APP)
+    site.install("tracked/ticking")
     site.python(f"""
         for name in "running", "waiting", "other":
             {job}.schedule(name, every="100ms", arguments={{"name": name}})

@@ -10,54 +10,10 @@ from tests.lab.probe import now
 from tests.lab.site import is_alive
 from tests.lab.waiting import until
 
-APP = """
-    import json
-    from dataclasses import dataclass
-    from uuid import UUID
-    from actors import RunFailed, UnknownRun, UsageError
-
-    happened = Event(app.name + ".happened")
-    quick = RetryPolicy(attempts=2, first="50ms")
-
-    @dataclass
-    class Report:
-        path: str
-        id: UUID
-
-    @app.task(track=True, group="all", retry=quick, concurrency=4)
-    def job(code: str = "None"):
-        mark("ran", code=code, after=[(each.state, each.result) for each in current().after])
-        return eval(code)
-
-    @app.task(track=True, group="all")
-    def export(code: str) -> Report:
-        return eval(code)
-
-    @app.on(happened, track=True, group="all")
-    def listener(number: int):
-        mark("heard", number=number)
-
-    @app.task(group="all")
-    def plain():
-        pass
-
-    def fail(error):
-        raise error
-
-    def state(id, task=job):
-        return task.status(id).state
-
-    def error_of(call, *arguments, **options):
-        try:
-            call(*arguments, **options)
-        except Exception as error:
-            return f"{type(error).__name__}: {error}"
-"""
-
 
 @pytest.mark.slow_on_sqlite
 def test_a_run_is_followed_from_its_send_to_its_result_or_its_failure(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/tracked_code")
     slow = "[current().progress(n, of=1e6, text='rows') for n in range(1_000_000)] and gate('end')"
     first = keyed.python(f"id = job.send({slow!r}); assert state(id) == 'waiting'; print(id)").strip()
     keyed.start()
@@ -94,16 +50,7 @@ def test_a_run_is_followed_from_its_send_to_its_result_or_its_failure(keyed):
 
 @pytest.mark.slow_on_sqlite
 def test_cancelling_keeps_a_run_from_starting_or_stops_it_and_never_retries_it(keyed):
-    keyed.write(APP + """
-    @app.task(track=True)
-    async def sleeper():
-        mark("ran")
-        await asyncio.sleep(100)
-
-    def until_stopping():
-        while not current().stopping:
-            time.sleep(0.01)
-    """)  # fmt: skip
+    keyed.install('tracked/tracked_code', WITH_SLEEPER=True)  # fmt: skip
     keyed.python("""
         for id in job.send("'now'"), job.later("1s").send("'later'"):
             assert job.cancel(id).state == "cancelled"
@@ -126,7 +73,7 @@ def test_cancelling_keeps_a_run_from_starting_or_stops_it_and_never_retries_it(k
 
 @pytest.mark.slow_on_sqlite
 def test_a_run_waits_for_a_set_of_others_and_runs_once(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/tracked_code")
     keyed.start()
     keyed.python("""
         assert job.wait(job.after([]).send("'none'"), "30s") == "none"
@@ -154,7 +101,7 @@ def test_a_run_waits_for_a_set_of_others_and_runs_once(keyed):
 
 @pytest.mark.slow_on_sqlite
 def test_messages_in_its_queue_become_rows_and_a_replay_revives_the_same_run(keyed, broker):
-    keyed.write(APP)
+    keyed.install("tracked/tracked_code")
     keyed.start()
     keyed.healthy()
     route, body = Topology(keyed.name).task("job"), json.dumps({"code": "'foreign'"}).encode()
@@ -177,7 +124,7 @@ def test_messages_in_its_queue_become_rows_and_a_replay_revives_the_same_run(key
 
 @pytest.mark.slow_on_sqlite
 def test_deaths_cost_only_the_guilty_runs_their_attempts_even_with_the_broker_down(keyed, relay, broker):
-    keyed.write(APP.replace('group="all", retry', "retry"))
+    keyed.install("tracked/tracked_code", GROUP_OF_JOB=None)
     relay.cut()
     host = keyed.start("--only", "job", AMQP_URL=relay.url(broker.url))
     keyed.python("""
@@ -197,7 +144,7 @@ def test_deaths_cost_only_the_guilty_runs_their_attempts_even_with_the_broker_do
 
 
 def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(keyed):
-    keyed.write(APP + "\n    from actors.store import lease\n    lease.LEASE, lease.RENEWAL = 2, 0.3\n")
+    keyed.install("tracked/tracked_code", LEASE=2)
     first = keyed.start()
     id = keyed.python("""print(job.send("gate('go') or os.environ['PROBE_HOST']"))""").strip()
     keyed.wait_for("ran")
@@ -216,7 +163,7 @@ def test_a_run_whose_host_dies_is_taken_over_and_the_old_holder_changes_nothing(
 def test_a_run_that_returned_is_not_repeated_if_its_host_stops_while_the_store_refuses_writes(site, postgres, heir):
     site.env["STORE_URL"] = postgres.database()
     lease = 3 if heir == "b" else 600  # another host waits for the lease, and the same host must not
-    site.write(APP + f"\n    from actors.store import lease\n    lease.LEASE, lease.RENEWAL = {lease}, 0.3\n")
+    site.install("tracked/tracked_code", LEASE=lease)
     first = site.start()
     id = site.python("""print(job.send("gate('go') or mark('returns')"))""").strip()
     site.wait_for("ran")
@@ -238,7 +185,7 @@ def test_a_run_that_returned_is_not_repeated_if_its_host_stops_while_the_store_r
 
 @pytest.mark.slow_on_sqlite
 def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
-    keyed.write(APP + "\n    @app.task(track=True, processes=(0, 1), keep_runs=0)\n    def rare():\n        return 7\n")
+    keyed.install("tracked/tracked_code", WITH_RARE_TASK=True)
     keyed.start("--only", "rare")
     # It sleeps after 60 times its actor's start, which on a busy machine takes more than half a second.
     until(lambda: keyed.job("rare")["state"] == "asleep", 120)
@@ -252,7 +199,7 @@ def test_a_sleeping_job_is_woken_by_its_rows_and_ended_rows_are_pruned(keyed):
 
 
 def test_a_send_on_a_new_machine_waits_for_the_first_supervisor(offline):
-    offline.write(APP)
+    offline.install("tracked/tracked_code")
     assert offline.python("print(state(job.send()))").strip() == "waiting"
 
 

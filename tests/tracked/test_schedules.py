@@ -12,24 +12,6 @@ from actors.tracked import schedules
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
-APP = """
-    from actors import Limit
-
-    @app.task(track=True, concurrency=8, retry=RetryPolicy(attempts=2, first="20ms"))
-    def sync(account: int, seconds: float = 0, code: str = ""):
-        work(seconds, lambda: exec(code), account=account)
-
-    @app.task(limit=Limit("one", running=1, per="account"))
-    def limited(account: int):
-        work(account=account)
-
-    def fail(error):
-        raise error
-
-    def only(name):
-        return next(each for each in sync.schedules() if each.name == name)
-"""
-
 
 def slots(site, account):
     return [entry["due"] for entry in site.marks("end", account=account)]
@@ -37,7 +19,7 @@ def slots(site, account):
 
 @pytest.mark.slow_on_sqlite
 def test_schedules_keep_their_grid_on_two_hosts_and_never_overlap_or_start_early(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/scheduled")
     keyed.python("""
         sync.schedule("quick", every="200ms", arguments={"account": 1})
         sync.schedule("slow", every="100ms", arguments={"account": 2, "seconds": 0.5})
@@ -67,7 +49,7 @@ def test_schedules_keep_their_grid_on_two_hosts_and_never_overlap_or_start_early
 
 
 def test_a_schedule_is_changed_stopped_and_removed_and_one_that_fails_holds_up_no_other(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/scheduled")
     keyed.start()
     keyed.python("""
         from tests.lab.waiting import until
@@ -95,7 +77,7 @@ def test_a_schedule_is_changed_stopped_and_removed_and_one_that_fails_holds_up_n
 
 def test_a_schedule_outlives_every_process_and_the_brokers_data(site, broker, postgres):
     site.env["STORE_URL"] = postgres.database()
-    site.write(APP)
+    site.install("tracked/scheduled")
     site.python("""
         import psycopg
         with psycopg.connect(os.environ["STORE_URL"]) as db:
@@ -115,7 +97,7 @@ def test_a_schedule_outlives_every_process_and_the_brokers_data(site, broker, po
 
 def test_a_bad_schedule_is_refused_before_anything_is_stored(offline, tmp_path):
     offline.env["STORE_URL"] = str(tmp_path / "store.sqlite3")
-    offline.write(APP)
+    offline.install("tracked/scheduled")
     errors = offline.python("""
         one = {"account": 1}
         for name, options in [

@@ -6,63 +6,8 @@ from actors.broker.topology import Topology
 from tests.lab.broker import depth
 from tests.lab.waiting import until
 
-APP = """
-    import contextlib, sqlite3
-    from actors import UsageError
-    URL = os.environ["STORE_URL"]
-    POSTGRES = URL.startswith("postgres")
-    happened = Event(app.name + ".happened")
-
-    @app.task(group="all")
-    def job(text: str):
-        mark("ran", text=text)
-
-    @app.task(group="all", track=True)
-    def tracked(text: str):
-        mark("ran", text=text)
-
-    @app.on(happened, group="all")
-    def listener(text: str):
-        mark("ran", text=text)
-
-    @app.task(group="all", retry=RetryPolicy(first="50ms"))
-    def credit():
-        with contextlib.closing(connect()) as db:
-            if current().once(db):
-                db.execute("insert into effects values (1)")
-            db.commit() if current().attempt > 1 else db.rollback()
-            if current().once(db, step="second"):
-                db.execute("insert into effects values (2)")
-            db.commit()
-        mark("tried")
-        if current().attempt < 4:
-            raise RuntimeError
-
-    def connect(**options):
-        import psycopg
-        return psycopg.connect(URL, **options) if POSTGRES else sqlite3.connect(URL, timeout=30, **options)
-
-    def send_all(db, text):
-        job.within(db).send(text)
-        tracked.later("10ms").within(db).send(text)
-        app.within(db).publish(happened, text=text)
-
-    async def send_all_async(db, text):
-        await job.within(db).send_async(text)
-        await tracked.within(db).send_many_async([{"text": text}])
-        await app.within(db).publish_async(happened, text=text)
-
-    class Undo(Exception):
-        pass
-
-    def error_of(call, *arguments):
-        try:
-            call(*arguments)
-        except UsageError as error:
-            return str(error)
-"""
 EACH_LIBRARY = """
-    import django, psycopg, sqlalchemy
+    import asyncio, django, psycopg, sqlalchemy
     from django.conf import settings
     from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
     from sqlalchemy.orm import Session, scoped_session, sessionmaker
@@ -138,7 +83,7 @@ EACH_LIBRARY = """
 
 
 def test_a_send_runs_if_and_only_if_its_transaction_commits(keyed, store_url):
-    keyed.write(APP)
+    keyed.install("tracked/transactional")
     keyed.python(EACH_LIBRARY)
     keyed.start()
     names = ["driver", "autocommit", "connection", "session", "scoped", "django", "async connection", "async session"]
@@ -149,7 +94,7 @@ def test_a_send_runs_if_and_only_if_its_transaction_commits(keyed, store_url):
 
 def test_nothing_starts_before_the_commit_and_an_older_transaction_may_commit_last(site, postgres):
     site.env["STORE_URL"] = postgres.database()
-    site.write(APP)
+    site.install("tracked/transactional")
     site.start()
     site.python("""
         from tests.lab.probe import Marks
@@ -166,7 +111,7 @@ def test_nothing_starts_before_the_commit_and_an_older_transaction_may_commit_la
 
 
 def test_what_commits_while_the_broker_is_down_runs_once_it_is_back(keyed, broker, relay):
-    keyed.write(APP)
+    keyed.install("tracked/transactional")
     relay.cut()
     keyed.start(AMQP_URL=relay.url(broker.url))
     code = """
@@ -182,8 +127,9 @@ def test_what_commits_while_the_broker_is_down_runs_once_it_is_back(keyed, broke
 
 
 def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_delete(keyed, broker):
-    keyed.write(APP)
+    keyed.install("tracked/transactional")
     keyed.python("""
+        import time
         from actors.store import outbox
         job.within(db := connect()).send("twice")
         db.commit()
@@ -199,7 +145,7 @@ def test_a_row_is_relayed_again_under_the_same_id_if_its_relay_dies_before_the_d
 
 
 def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/transactional")
     printed = keyed.python("""
         from actors.store import outbox
         use = app.destination.store(app).use
@@ -219,7 +165,7 @@ def test_a_late_relay_leaves_alone_the_rows_that_were_sent_since(keyed):
 
 def test_a_relayed_row_is_deleted_by_a_server_that_rounds_the_times_it_gives(site, postgres):
     site.env |= {"STORE_URL": postgres.database(), "PGOPTIONS": "-c extra_float_digits=-3"}
-    site.write(APP)
+    site.install("tracked/transactional")
     printed = site.python("""
         from actors.store import outbox
         job.within(db := connect()).send("once")
@@ -231,7 +177,7 @@ def test_a_relayed_row_is_deleted_by_a_server_that_rounds_the_times_it_gives(sit
 
 
 def test_once_has_one_effect_however_often_the_handler_runs(keyed):
-    keyed.write(APP)
+    keyed.install("tracked/transactional")
     keyed.python("db = connect(); db.execute('create table effects (one integer)'); db.commit(); credit.send()")
     host = keyed.start()
     keyed.wait_for("tried", 4)
@@ -244,7 +190,7 @@ def test_once_has_one_effect_however_often_the_handler_runs(keyed):
 def test_a_connection_to_another_database_is_refused_and_its_transaction_goes_on(offline, postgres, kind, tmp_path):
     store, other = (postgres.database() if kind == "postgres" else str(tmp_path / name) for name in "ab")
     offline.env |= {"STORE_URL": store, "AMQP_URL": "amqp://127.0.0.1:1"}
-    offline.write(APP)
+    offline.install("tracked/transactional")
     code = f"""
         import jobs
         jobs.URL = {other!r}

@@ -5,35 +5,17 @@ import urllib.request
 from supervisor.private_broker.ports import Port
 from tests.lab.waiting import until
 
-APP = """
-    from actors import Limit
-
-    @app.task(limit=Limit("partner", running=1))
-    def push():
-        current().progress(3, of=10, text="writing")
-        gate("go")
-
-    @app.task(track=True, retry=RetryPolicy(attempts=1))
-    def sync(code: str):
-        eval(code)
-"""
-GONE = """
-    @app.task(track=True)
-    def former():
-        pass
-"""
-
 
 def test_status_and_the_metrics_show_what_waits_and_schedules_that_are_late_failing_or_stranded(site, tmp_path):
     site.env["STORE_URL"] = str(tmp_path / "store.sqlite3")
-    site.write(APP + GONE)
+    site.install("tracked/waiting_and_failing", WITH_FORMER_TASK=True)
     site.python("""
         push.send_many([{}] * 5)
         push.later("1h").send()
         sync.schedule("failing", every="1h", arguments={"code": "1 / 0"})
         former.schedule("stranded", every="1h")
     """)
-    site.write(APP)
+    site.install("tracked/waiting_and_failing")
     port = Port()
     port.release()
     site.start("--metrics", str(port.number))

@@ -1,0 +1,13 @@
+import os
+
+from actors import App
+
+app = App(os.environ["APP_NAME"])
+
+
+@app.task
+def old(number: int): ...
+
+
+@app.task
+def new(number: int): ...

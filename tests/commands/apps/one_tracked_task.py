@@ -1,0 +1,6 @@
+import os
+
+from actors import App
+
+app = App(os.environ["APP_NAME"])
+app.task(track=True, name="job")(lambda: None)

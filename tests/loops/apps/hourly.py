@@ -1,0 +1,11 @@
+import os
+
+from actors import App
+from tests.lab.probe import work
+
+app = App(os.environ["APP_NAME"])
+
+
+@app.loop(every="1h")
+def hourly():
+    work()

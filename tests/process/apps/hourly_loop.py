@@ -1,0 +1,7 @@
+import os
+
+from actors import App
+from tests.lab.probe import mark
+
+app = App(os.environ["APP_NAME"])
+app.loop(every="1h", name="job")(lambda: mark("ran"))

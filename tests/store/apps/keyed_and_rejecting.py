@@ -1,0 +1,12 @@
+import os
+
+from actors import App, Reject
+from tests.lab.probe import mark
+
+app = App(os.environ["APP_NAME"])
+
+
+@app.task(once_per="user")
+def welcome(user: int):
+    mark("ran")
+    raise Reject("no")

@@ -1,0 +1,19 @@
+import os
+
+import actors.store.keeper
+from actors import App
+from tests.lab.probe import mark
+
+app = App(os.environ["APP_NAME"])
+
+
+actors.store.keeper.IDLE_CHECK = 0.3
+
+
+@app.task(once_per="user")
+def welcome(user: int): ...
+
+
+@app.on_dead
+def tell(letter):
+    mark("told", error=letter.error)

@@ -1,0 +1,5 @@
+import os
+
+from actors import App
+
+app = App(os.environ["APP_NAME"])

@@ -1,0 +1,11 @@
+import os
+
+from actors import App
+from tests.lab.probe import mark
+
+app = App(os.environ["APP_NAME"])
+
+
+@app.task(once_per="number")
+def job(number: int):
+    mark("ran")

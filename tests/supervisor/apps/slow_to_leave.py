@@ -1,0 +1,12 @@
+import os
+
+from actors import App
+from tests.lab.probe import gate, mark
+
+app = App(os.environ["APP_NAME"])
+
+
+@app.task
+def slow():
+    mark("start")
+    gate("go")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import msgspec
 import tenacity
@@ -120,21 +120,25 @@ SUCCEEDED = Outcome("succeeded")
 INTERRUPTED = Outcome("interrupted", "it gave way to a stop or a reload")
 
 
+StepKind = Literal[
+    "succeeded",
+    "retried",
+    "dead",
+    "snoozed",
+    "interrupted",
+    "stopped",
+    "duplicate",
+    "postponed",
+    "expired",
+    "cancelled",
+]
+STEP_KINDS: tuple[StepKind, ...] = get_args(StepKind)  # the log, the feed and the metrics use these names too
+
+
 class NextStep(NamedTuple):
     """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
 
-    kind: Literal[
-        "succeeded",
-        "retried",
-        "dead",
-        "snoozed",
-        "interrupted",
-        "stopped",
-        "duplicate",
-        "postponed",
-        "expired",
-        "cancelled",
-    ]
+    kind: StepKind
     wait: float | None = None
     attempt: int = 0
 

@@ -5,21 +5,11 @@ import msgspec
 from actors.broker.messages import Message
 from actors.formats import Time, decode
 from actors.protocol.actor_messages import LogEntry
+from actors.retry import STEP_KINDS
 
 FORMAT = "perennial.event.1"
-EVENT_KINDS = {
-    "started",
-    "succeeded",
-    "retried",
-    "dead",
-    "snoozed",
-    "interrupted",
-    "stopped",
-    "expired",
-    "cancelled",
-    "reseeded",
-    "restarted",
-}
+# A duplicate or a postponed run has not called its handler, and is left out.
+EVENT_KINDS = {"started", "reseeded", "restarted", *STEP_KINDS} - {"duplicate", "postponed"}
 
 
 class Item(msgspec.Struct):

@@ -9,11 +9,12 @@ from prometheus_client.registry import Collector
 
 from actors.errors import UsageError
 from actors.protocol.counters import BUCKETS
+from actors.retry import STEP_KINDS
 from supervisor.monitoring import logs
 from supervisor.monitoring.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
-_OUTCOMES = ("succeeded", "retried", "dead", "snoozed", "interrupted", "stopped", "duplicate", "expired", "cancelled")
+_OUTCOMES = [kind for kind in STEP_KINDS if kind != "postponed"]  # a postponed run has not happened yet
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",

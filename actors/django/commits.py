@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from actors.django import internals
 
@@ -37,20 +37,19 @@ def stand_in_for_commits() -> None:
 
     Django has no signal for the end of a block. The project's own hooks are left to `captureOnCommitCallbacks`.
     """
-    block_class = type(transaction.atomic())
-    leave = block_class.__exit__
+    leave = transaction.Atomic.__exit__
 
     @functools.wraps(leave)
     def leave_and_call_hooks(block: Any, *error: object) -> None:
         leave(block, *error)
-        connection = transaction.get_connection(block.using)
+        connection = connections[block.using or DEFAULT_DB_ALIAS]
         is_a_commit = internals.is_in_a_test_case(connection) and not internals.own_blocks(connection)
         if is_a_commit and not connection.get_rollback():
             for hook in internals.commit_hooks(connection):
                 if isinstance(hook, _Hook):
                     hook()
 
-    block_class.__exit__ = leave_and_call_hooks
+    transaction.Atomic.__exit__ = leave_and_call_hooks
 
 
 class AfterAllCommits:

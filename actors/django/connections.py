@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
@@ -21,8 +22,9 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from actors.django import commits, internals
-from actors.django.queries import Queries
+from actors.django.queries import Queries, has_tenants
 from actors.django.under_test import is_testing
+from actors.process import blocking_calls
 from actors.run import Interrupt
 
 T = TypeVar("T")
@@ -95,7 +97,7 @@ def _on_a_thread() -> Iterator[None]:
         queries = Queries()
         try:
             # Shared, since an async handler has them on the event loop's thread.
-            with _shared(every), queries.watching(every):
+            with _shared(every), queries.watching(every), blocking_calls.ended_by(queries.cancel):
                 yield
         except Interrupt:  # it may have struck in a commit or a fetch, which `Queries` does not see
             _close(ours)
@@ -182,13 +184,13 @@ def _tidy(connection: Any) -> bool:
             connection.close()
             return False
         connection.close_if_unusable_or_obsolete()
-        connection.queries_log.clear()
+        internals.forget_queries(connection)
     return True
 
 
 def _tenants_of(some: list[Any]) -> list[tuple[Any, object]]:
-    """django-tenants keeps the current tenant on the connection, where it would outlast the run."""
-    return [(each, each.tenant) for each in some if hasattr(each, "set_tenant")]
+    """A tenant that a run has set would otherwise outlast it."""
+    return [(each, each.tenant) for each in some if has_tenants(each)]
 
 
 def _restore(tenants: list[tuple[Any, object]]) -> None:
@@ -236,23 +238,22 @@ class _OrmThread(Executor):
         """The future stays pending while the function runs, so that cancelling it works, and cancels the query."""
         if self._has_ended:  # the run has left an asyncio task behind
             return internals.shared_sync_thread().submit(function, *args, **kwargs)
-        outcome, queries = Future[T](), Queries()
-
-        def call() -> None:
-            try:
-                with _shared(self._every), queries.watching(self._every):
-                    result = None if outcome.cancelled() else function(*args, **kwargs)
-                settle, value = outcome.set_result, result
-            except BaseException as error:
-                settle, value = outcome.set_exception, error  # type: ignore[assignment]
-            self._unfinished.remove(outcome)
-            with contextlib.suppress(InvalidStateError):  # it was cancelled
-                settle(value)  # type: ignore[arg-type]
-
+        outcome = Future[T]()
+        queries = Queries(is_abandoned=lambda: self._has_ended or outcome.cancelled())
         outcome.add_done_callback(lambda _: queries.cancel())
         self._unfinished.add(outcome)
-        self._taken().submit(call)
+        self._taken().submit(self._call, partial(function, *args, **kwargs), queries, outcome)
         return outcome
+
+    def _call(self, function: Callable[[], T], queries: Queries, outcome: Future[T]) -> None:
+        try:
+            with _shared(self._every), queries.watching(self._every):
+                settle = outcome.cancel if outcome.cancelled() else partial(outcome.set_result, function())
+        except BaseException as error:
+            settle = partial(outcome.set_exception, error)
+        self._unfinished.remove(outcome)  # first, since the run may end as soon as it has the outcome
+        with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
+            settle()
 
     def release(self, then: Callable[[], None] | None = None) -> None:
         """`then` is called on the thread, after the run's last call."""

@@ -58,6 +58,11 @@ def is_in_atomic(connection: Any) -> bool:
     return bool(_get(connection, "in_atomic_block"))
 
 
+def is_autocommit_on(connection: Any) -> bool:
+    """The public `get_autocommit` counts as a use of the database, which a test may be barred from."""
+    return bool(_get(connection, "autocommit"))
+
+
 def own_blocks(connection: Any) -> list[Any]:
     """The open `atomic()` blocks, outermost first, without those that a `TestCase` puts around a test."""
     return [block for block in _get(connection, "atomic_blocks") if not _get(block, "_from_testcase")]
@@ -83,6 +88,11 @@ def shared_sync_thread() -> Executor:
     """Where `sync_to_async` runs a function outside any request."""
     executor: Executor = _get(SyncToAsync, "single_thread_executor")
     return executor
+
+
+def forget_queries(connection: Any) -> None:
+    """Those that `DEBUG` keeps. The public `reset_queries` serves only the calling thread's connections."""
+    _get(connection, "queries_log").clear()
 
 
 def share(connection: Any) -> None:

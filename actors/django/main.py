@@ -3,6 +3,7 @@
 # mypy: disable-error-code="import-untyped"
 
 import os
+import sys
 from importlib import import_module
 
 import django
@@ -28,8 +29,12 @@ if urls := getattr(settings, "ROOT_URLCONF", None):
 
 # Neither a supervisor nor `doctor` goes through Django's command line, which would have run these.
 for found in run_checks(tags=["perennial"]):
-    if found.is_serious() and not found.is_silenced():
-        raise UsageError(f"{found.msg} {found.hint or ''}".strip())
+    if found.is_silenced():
+        continue
+    text = f"{found.msg} {found.hint or ''}".strip()
+    if found.is_serious():
+        raise UsageError(text)
+    print(f"Warning ({found.id}): {text}", file=sys.stderr)
 
 app.framework.write_schedules_from_the_start()
 

@@ -1,25 +1,36 @@
 """Ends the query that a run is waiting for when it times out. The server would otherwise go on with it."""
 
+# mypy: disable-error-code="import-untyped"
+
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from django.db import OperationalError
+
 from actors.run import Interrupt
+
+_this_thread = threading.local()
 
 
 class Queries:
     """The queries that one thread makes in one call."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_abandoned: Callable[[], bool] = lambda: False) -> None:
+        """`is_abandoned` says whether the run has stopped waiting for the call."""
+        self._is_abandoned = is_abandoned
         self._lock = threading.Lock()
         self._under_way: Mapping[str, Any] | None = None  # Django's description of a query, new for each
 
     @contextlib.contextmanager
     def watching(self, connections: Iterable[Any]) -> Iterator[None]:
+        """Two threads may watch a connection, and each removes the last wrapper. So all use the same one."""
         with contextlib.ExitStack() as stack:
+            stack.callback(setattr, _this_thread, "queries", getattr(_this_thread, "queries", None))
+            _this_thread.queries = self
             for connection in connections:
-                stack.enter_context(connection.execute_wrapper(self._execute))
+                stack.enter_context(connection.execute_wrapper(_execute_watched))
             yield
 
     def cancel(self) -> None:
@@ -36,6 +47,8 @@ class Queries:
         self, execute: Callable[..., object], sql: str, values: object, many: bool, context: Mapping[str, Any]
     ) -> object:
         connection = context["connection"]
+        if self._is_abandoned() and has_tenants(connection):
+            raise OperationalError("The run no longer waits for this call, and may have left its tenant's schema.")
         try:
             self._under_way = context
             return execute(sql, values, many, context)
@@ -49,6 +62,16 @@ class Queries:
         finally:
             with self._lock:  # so that a cancel which is on its way cannot reach the next query
                 self._under_way = None
+
+
+def _execute_watched(execute: Callable[..., object], *query: Any) -> object:
+    queries = getattr(_this_thread, "queries", None)
+    return queries._execute(execute, *query) if queries else execute(*query)
+
+
+def has_tenants(connection: Any) -> bool:
+    """django-tenants keeps the current tenant on the connection."""
+    return hasattr(connection, "set_tenant")
 
 
 def _cancel_query(connection: Any) -> None:

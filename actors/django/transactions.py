@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
+from django.db import connections as databases
 from django.db import transaction
 
 from actors.app import App
@@ -55,7 +56,7 @@ class Transactions:
         settings = self._app.settings
         if self._alias is None or settings.named_store != settings.app_store or is_testing():
             return None  # a test may be barred from that database
-        return transaction.get_connection(self._alias)
+        return databases[self._alias]
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
         if internals.is_starting():
@@ -107,7 +108,7 @@ def _to_join() -> list[Any]:
 def _is_open(connection: Any) -> bool:
     if internals.is_in_atomic(connection):
         return bool(internals.own_blocks(connection))
-    return connection.connection is not None and not connection.get_autocommit()
+    return connection.connection is not None and not internals.is_autocommit_on(connection)
 
 
 def tells_of_its_commit(connection: Any) -> bool:

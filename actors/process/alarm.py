@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-from actors.process import signals
+from actors.process import blocking_calls, signals
 from actors.run import Interrupt
 
 
@@ -40,6 +40,7 @@ class Alarm:
                     signals.call_on_main_thread(self._raise_if_fired)
                 else:
                     self._raise(ctypes.py_object(Interrupt))
+                    blocking_calls.end(self._thread)
 
     def _raise(self, exception: object) -> None:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), exception)

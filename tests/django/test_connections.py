@@ -22,12 +22,12 @@ def test_a_timeout_cancels_the_runs_query_and_the_next_run_is_clean(site, postgr
     project.add("settings.py", PERSISTENT)
     project.start()
     project.call("slow_queries", "send_each(600)")
-    timed_out = site.wait_for("query", 4, seconds=600)
+    timed_out = site.wait_for("query", 5, seconds=600)
     with psycopg.connect(url, autocommit=True) as db:
         sleeping = "select 1 from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
         until(lambda: not db.execute(sleeping).fetchall(), 40, "the queries to be cancelled")
     project.call("slow_queries", "send_each(0)")
-    answered = site.wait_for("answer", 4)
+    answered = site.wait_for("answer", 5)
     assert {each["pid"] for each in answered} == {each["pid"] for each in timed_out}  # no actor had to be killed
 
 
@@ -44,8 +44,12 @@ def test_with_the_manuals_hooks_each_kind_of_handler_reads_its_tenants_schema(si
     reads = site.wait_for("read", 14)
     assert {(each["wanted"], each["found"]) for each in reads} == {("red", "red"), ("blue", "blue")}
     assert sorted(each["schema"] for each in site.wait_for("greet", 2)) == ["blue", "red"]  # each has a user 1
+    site.wait_for("timed out")
+    site.open("late")
+    site.wait_for("refused")
 
 
+@pytest.mark.slow
 def test_a_schema_that_one_run_sets_does_not_reach_the_next(site, postgres):
     project = tenants_project(site, postgres).follow_the_manual().install("tenants")
     project.start()
@@ -53,6 +57,7 @@ def test_a_schema_that_one_run_sets_does_not_reach_the_next(site, postgres):
     assert {each["found"] for each in site.wait_for("read", 14)} == {"public"}
 
 
+@pytest.mark.slow
 def test_the_store_connects_with_the_databases_service_password_file_options_and_role(offline, postgres):
     login = psycopg.conninfo.conninfo_to_dict(url := postgres.database())
     with psycopg.connect(url, autocommit=True) as db:

@@ -34,6 +34,7 @@ def test_a_schedule_made_at_import_is_written_by_the_supervisor_and_starts_no_th
     assert "imports it anew" not in host.log
 
 
+@pytest.mark.slow
 def test_an_app_whose_tasks_cannot_be_imported_can_be_left_out_as_the_error_says(offline):
     project = Project(offline, "db.sqlite3").follow_the_manual()
     project.add("legacy/__init__.py", "")
@@ -73,13 +74,16 @@ def test_the_system_checks_name_what_could_only_fail_later(offline, set_up, want
     assert printed.returncode == ("E" in wanted) and "Traceback" not in printed.stderr
 
 
+@pytest.mark.slow
 def test_psycopg2_fails_the_checks_and_the_supervisors_own_commands(offline):
     project = checked_project(offline)
     assert "perennial.E006" in project.manage("check", SET_UP="psycopg2").stderr
-    done = offline.run("doctor", file=MAIN, DJANGO_SETTINGS_MODULE="settings", SET_UP="psycopg2")
+    done = offline.run("doctor", file=MAIN, DJANGO_SETTINGS_MODULE="settings", SET_UP="psycopg2, no autocommit")
     assert done.returncode and "pip install 'psycopg[binary]'" in done.stdout + done.stderr
+    assert "perennial.W001" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_migrate_finds_that_the_stores_server_takes_no_writes(offline, postgres):
     project = Project(offline, postgres.database()).follow_the_manual()
     done = project.manage("migrate", PGOPTIONS="-c default_transaction_read_only=on")

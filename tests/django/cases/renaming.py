@@ -61,7 +61,11 @@ def each_loss_is_named():
             with missing(connection, "run_on_commit"):
                 waiting._write_if_due()
         transaction.set_rollback(True)
+    with missing(connection, "autocommit"):
+        note.send()
 
+    with missing(connection, "queries_log"):
+        run_nothing()
     for name in ("context_to_thread_executor", "thread_sensitive_context"):
         with missing(SyncToAsync, name):
             run_nothing()

@@ -23,7 +23,7 @@ def plain(seconds: int):
     query(seconds)
 
 
-@app.task(**ONE_SHORT_ATTEMPT)
+@app.task(concurrency=2, **ONE_SHORT_ATTEMPT)
 def on_threads_in_atomic(seconds: int):
     with transaction.atomic():
         query(seconds)
@@ -46,6 +46,6 @@ async def djangos(seconds):
 
 
 def send_each(seconds):
-    for job in (plain, on_threads_in_atomic, beside_a_plain_job):
+    for job in (plain, on_threads_in_atomic, on_threads_in_atomic, beside_a_plain_job):
         job.send(seconds)
     djangos.enqueue(seconds)

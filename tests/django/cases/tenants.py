@@ -1,11 +1,12 @@
 """Jobs for django-tenants. Each schema has a table `who`, which holds that schema's name."""
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django_tenants.utils import schema_context
 
+from actors import RetryPolicy
 from actors.django import app
-from tests.lab.probe import mark
+from tests.lab.probe import gate, mark
 
 
 def read(wanted):
@@ -44,6 +45,21 @@ def greet(user_id: int):
     mark("greet", schema=connection.schema_name)
 
 
+@app.task(group="mixed", timeout="1s", retry=RetryPolicy(attempts=1))
+async def outlived():
+    def read_late():
+        gate("late")
+        try:
+            read("late")
+        except OperationalError:
+            mark("refused")
+
+    try:
+        await sync_to_async(read_late)()
+    finally:
+        mark("timed out")
+
+
 def make_schemas():
     with connection.cursor() as cursor:
         for name in ("public", "red", "blue"):
@@ -54,6 +70,8 @@ def send_as_each_tenant():
     for schema in ("red", "blue"):
         with schema_context(schema):
             greet.send(1)
+    with schema_context("red"):
+        outlived.send()
     for job in (plain, awaiting, beside_a_plain_job):
         with schema_context("red"), transaction.atomic():
             job.send("red")

@@ -25,7 +25,11 @@ T = TypeVar("T")
 _LINGER = 10.0  # a connection that has been idle for this long is given back
 _BETWEEN_WAKES = 0.002
 _AFTER_COMMIT = (0.0, 0.02)  # twice, since some libraries tell us just before the commit
-_IDENTITY = Statement("select id, current_database() from $store")
+# A dump that is restored elsewhere keeps the id, and perhaps the name. It gets other oids.
+_IDENTITY = Statement("""
+    select id, current_database(), cast(tableoid as text),
+        (select cast(oid as text) from pg_database where datname = current_database())
+    from $store""")
 # Asking for a table that is missing would spoil the user's transaction.
 _HAS_TABLES = Statement("select to_regclass(:table) is not null")
 _FILES = Statement("pragma database_list")
@@ -72,9 +76,13 @@ class Client:
     def prepare(self) -> None:
         """Does all that `within` has to wait for, so that an event loop can have a thread do it."""
         if is_postgres(self._location) and self._identity is None:
-            # The statement goes first: it may connect again, and then find the store in another schema.
-            identity, self._dialect = self.use(lambda db: (db.execute(_IDENTITY)[0], db.dialect))
-            self._identity = identity
+            self._learn_identity()
+
+    def _learn_identity(self) -> object:
+        # The statement goes first: it may connect again, and then find the store in another schema.
+        identity, self._dialect = self.use(lambda db: (db.execute(_IDENTITY)[0], db.dialect))
+        self._identity = identity
+        return identity
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
@@ -98,8 +106,14 @@ class Client:
             self._checked.discard(transaction.driver)  # until the script has worked, since the store may have gone
             return
         ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
-        if not has_tables or [tuple(row) for row in (yield _IDENTITY, {})] != [self._identity]:
-            self._identity = None  # in case the store has been made anew
+        if not has_tables:
+            self._identity = None  # in case the store has been dropped or moved
+            raise self._elsewhere(transaction)
+        found = [tuple(row) for row in (yield _IDENTITY, {})]
+        if found == [self._identity]:
+            return
+        current = self._learn_identity()  # the store itself may have been restored since we looked
+        if found != [current]:
             raise self._elsewhere(transaction)
 
     def _check_sqlite(self, transaction: Transaction) -> Script[None]:

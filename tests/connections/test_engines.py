@@ -197,7 +197,7 @@ def test_an_engine_is_not_looked_at_if_the_environment_names_the_store(monkeypat
 @pytest.mark.long
 @pytest.mark.parametrize("command", [["doctor"], []], ids=["doctor", "supervisor"])
 def test_the_command_line_says_what_to_change_about_an_engine(offline, command):
-    offline.install("rotating_password")
+    offline.install("connections/rotating_password")
     done = offline.run(*command)
     printed = done.stdout + done.stderr
     assert done.returncode
@@ -211,7 +211,7 @@ def test_a_supervisor_its_actors_and_a_producer_all_use_the_engines_schema(site,
     with psycopg.connect(url := postgres.database()) as db:
         db.execute("create schema shop")
     site.env["ENGINE_URL"] = url.replace("postgresql:", "postgresql+psycopg2:")
-    site.install("engine_store")
+    site.install("connections/engine_store")
     site.start()
     printed = site.python("""
         with engine.begin() as db:

@@ -193,4 +193,4 @@ def test_the_interface_is_djangos(offline):
         """,
     )
     done = project.manage("test")
-    assert done.returncode == 0 and "Ran 8 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 9 tests" in done.stderr, done.stderr

@@ -1,5 +1,6 @@
 """The manual's examples run, its commands parse, its links lead somewhere, and its reference is whole."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -19,14 +20,27 @@ def examples(name):
     return re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", sorted(name for name in PAGES if examples(name) and name != "django.md"))
-def test_a_pages_examples_run_as_one_app(site, name):
+# The tests in tests/django build their project from django.md.
+WITH_EXAMPLES = sorted(name for name in PAGES if examples(name) and name != "django.md")
+MEANT_NOT_TO_SUCCEED = {"limits.md": {"fetch": "snoozed"}, "retries.md": {"calls_the_dead_hook": "dead"}}
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_a_pages_examples_load_as_one_app(site, name):
     source = re.sub(r'App\("\w+"\)', f'App("{site.name}")', "\n".join(examples(name)))
     (site.folder / "jobs.py").write_text(source)
     site.env["STORE_URL"] = "store.sqlite3"
     assert site.json("check")["jobs"]
-    if "def test_" in source:
-        subprocess.run([sys.executable, "-m", "pytest", "-q", "jobs.py"], cwd=site.folder, check=True)
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_every_function_in_a_pages_examples_runs_and_its_jobs_succeed(offline, name):
+    (offline.folder / "jobs.py").write_text("\n".join(examples(name)))
+    command = [sys.executable, "-m", "tests.lab.examples", "jobs.py"]
+    subprocess.run(command, cwd=offline.folder, env=offline.env | {"SENTRY_DSN": ""}, check=True, timeout=120)
+    report = json.loads((offline.folder / "report.json").read_text())
+    assert report["never entered"] == []
+    assert report["unsuccessful"] == MEANT_NOT_TO_SUCCEED.get(name, {}), report["errors"]
 
 
 @pytest.mark.parametrize("name", sorted(PAGES))
@@ -39,12 +53,16 @@ def test_commands_parse_and_links_lead_somewhere(name):
         assert target.exists()
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
             ]
 
 
 def test_the_reference_names_every_option_flag_and_public_name():
     kinds = (options.LoopOptions, options.TaskOptions, options.SpareLineOptions)
-    wanted = {f"`{option}=" for kind in kinds for option in kind.__annotations__}
-    wanted |= {f"`{name}" for name in (*actors.__all__, *command_line._parser().options() - {"-h", "--help"})}
-    assert {name for name in wanted if name not in PAGES["reference.md"].read_text()} == set()
+    wanted = {f"{option}=" for kind in kinds for option in kind.__annotations__}
+    wanted |= {*actors.__all__, *command_line._parser().options()} - {"-h", "--help"}
+    # A whole name counts, at the start of a piece of code: `--store-connections` does not name `--store`.
+    found = re.findall(r"`([\w-]+)(=?)", PAGES["reference.md"].read_text())
+    named = {name for name, _ in found} | {name + equals for name, equals in found}
+    assert wanted - named == set()

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -24,11 +25,23 @@ from tests.lab.probe import now
 from tests.lab.site import Site
 from tests.lab.waiting import until
 
+_APP_HEADER = """\
+import sys, time
+from datetime import UTC, datetime, timedelta
+from actors import App, Reject, Row
+from tests.lab.probe import mark, work
+app = App({name!r})
+"""
+
+
+def _write_app(site, source):
+    (site.folder / "jobs.py").write_text(_APP_HEADER.format(name=site.name) + textwrap.dedent(source))
+
 
 @contextlib.contextmanager
 def _site(broker, source):
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, Site(folder, broker.url) as site:
-        site.write(source)
+        _write_app(site, source)
         yield site
     broker.wipe()
     broker.start()
@@ -213,7 +226,7 @@ def cluster(broker):
         Cluster(Path(folder, "nodes")) as nodes,
         Site(folder, nodes.urls) as site,
     ):
-        site.write("app.loop(every='200ms', name='job')(lambda: mark('ran'))")
+        _write_app(site, "app.loop(every='200ms', name='job')(lambda: mark('ran'))")
         for name in "abc":
             site.start(host=name)
         first = site.wait_for("ran")[0]["t"]

@@ -1,15 +1,15 @@
 """Looking at dead letters never spends them, whatever the queue's policy, and all of them can be reached."""
 
 import json
-import subprocess
-import sys
 from datetime import UTC, datetime
+from functools import partial
 
 import pika
 import pytest
 
 from actors import DeadLetter
 from supervisor.commands.dead.queue_reader import IN_HAND
+from tests.commands.measured import dead_in_bounded_memory
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
@@ -20,14 +20,6 @@ LOOK = """
         ids = set()
         go_through(app, lambda batch: ids.update(held.letter.id for held in batch))
         return len(ids)
-"""
-MEASURED = """
-import re, sys, time
-from supervisor.cli import main
-began, status = time.monotonic(), main(sys.argv[1:])
-peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print(f"{time.monotonic() - began:.1f} {peak}", file=sys.stderr)
-sys.exit(status)
 """
 
 
@@ -149,14 +141,7 @@ def test_every_letter_can_be_listed_shown_replayed_and_dropped_in_bounded_memory
     queue = fill(old, new)
     faults.policy(broker, f"^{queue}$", {"delivery-limit": 2})
 
-    def dead(*words):
-        command = [sys.executable, "-c", MEASURED, "jobs.py", "dead", *words]
-        done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        seconds, kilobytes = done.stderr.splitlines()[-1].split()
-        print(f"dead {' '.join(words)}: {seconds} s, {int(kilobytes) // 1024} MiB")
-        assert int(kilobytes) < 100 * 1024
-        return done.stdout
+    dead = partial(dead_in_bounded_memory, site, most_mib=100)
 
     assert len(dead("list").splitlines()) == 1 + old + new
     listed = json.loads(dead("list", "--job", "new", "--json"))

@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from urllib.request import urlopen
 
 import pytest
@@ -19,7 +18,7 @@ from actors.retry import Outcome
 from actors.store import letters as stored_letters
 from actors.store.store import Store
 from supervisor.private_broker.ports import Port
-from tests.commands.test_dead import MEASURED
+from tests.commands.measured import dead_in_bounded_memory
 from tests.commands.test_runs import NO_BROKER, quick_on, states
 from tests.lab import broker as faults
 from tests.lab.waiting import until
@@ -264,14 +263,7 @@ def test_many_letters_are_counted_listed_replayed_and_dropped_in_bounded_memory(
         stored_letters.add(store, [(a_letter("gone", f"m{number}"), False) for number in range(45_000)])
         stored_letters.add(store, [(a_letter("plain", f"m{number}", b" " * 2**20), False) for number in range(200)])
 
-    def dead(*words):
-        command = [sys.executable, "-c", MEASURED, "jobs.py", "dead", *words]
-        done = subprocess.run(command, cwd=site.folder, env=site.env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        seconds, kilobytes = done.stderr.splitlines()[-1].split()
-        print(f"dead {' '.join(words)}: {seconds} s, {int(kilobytes) // 1024} MiB")
-        assert int(kilobytes) < 250 * 1024
-        return done.stdout
+    dead = partial(dead_in_bounded_memory, site, most_mib=250)
 
     assert site.json("status")["dead_letters"] == 45_200
     assert len(dead("list").splitlines()) == 1 + 45_200

@@ -7,27 +7,8 @@ from pathlib import Path
 
 from tests.test_manual import examples
 
-SETTINGS = """\
-import os
-from pathlib import Path
-SECRET_KEY, USE_TZ = "for tests", True
-INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "accounts"]
-if (url := os.environ["DATABASE"]).startswith("postgresql:"):
-    import psycopg
-    parts = psycopg.conninfo.conninfo_to_dict(url)
-    default = {"ENGINE": "django.db.backends.postgresql", "NAME": parts.pop("dbname")}
-    default |= {name.upper(): value for name, value in parts.items()}
-else:
-    default = {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(url)}
-DATABASES = {"default": default, "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": "other.sqlite3"}}
-"""
-MANAGE = """\
-import os, sys
-from django.core.management import execute_from_command_line
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "settings")
-execute_from_command_line(sys.argv)
-"""
-PRELUDE = """
+# What the lines that a test types into `manage.py shell` may use.
+SHELL_IMPORTS = """
 import asyncio, os, time
 from datetime import UTC, datetime, timedelta
 import pytest
@@ -38,6 +19,9 @@ from actors import *
 from actors.django import app, immediately
 from tests.lab.probe import gate, mark
 from tests.lab.waiting import until
+from django.tasks import exceptions
+from accounts.jobs import *
+from accounts.tasks import *
 """
 MAIN = "actors.django.main"
 
@@ -48,8 +32,9 @@ class Project:
         asked = subprocess.run([site.python_path, "-c", "import django; exit(django.VERSION >= (6,))"], check=False)
         self._tasks = "django.tasks" if asked.returncode else "django_tasks"
         site.env["DATABASE"] = str(database)
-        for name, text in {"manage.py": MANAGE, "settings.py": SETTINGS, "accounts/__init__.py": ""}.items():
-            self.add(name, text)
+        self.append("manage.py", "manage")
+        self.append("settings.py", "settings")
+        self.add("accounts/__init__.py", "")
 
     def follow_the_manual(self, also=""):
         """An example's first line names its file. One such as `# settings.py, with X` is used only if `also` asks."""
@@ -57,8 +42,6 @@ class Project:
             name, _, condition = example.partition("\n")[0].removeprefix("# ").partition(", ")
             if condition in ("", also):
                 self.add(name, example.replace('"shop"', f'"{self.site.name}"'))
-        for name in ("jobs", "tasks", "tests"):
-            self.add(f"accounts/{name}.py", PRELUDE)
         return self
 
     def add(self, name, text):
@@ -66,6 +49,10 @@ class Project:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a") as file:
             file.write(self._spelled(text))
+
+    def append(self, name, part):
+        """Adds one of the modules in `apps` to the end of a file of the project."""
+        self.add(name, (Path(__file__).parent / "apps" / f"{part}.py").read_text())
 
     def _spelled(self, text):
         return textwrap.dedent(text).replace("django.tasks", self._tasks)
@@ -79,8 +66,7 @@ class Project:
         return done.stdout
 
     def shell(self, source, **env):
-        imports = "from accounts.jobs import *\nfrom accounts.tasks import *\n"
-        script = f"exec({imports + self._spelled(source)!r}, {{}})"
+        script = f"exec({self._spelled(SHELL_IMPORTS) + self._spelled(source)!r}, {{}})"
         return self.ok("shell", "-v", "0", "-c", script, **env)
 
     def install(self, case):

@@ -5,16 +5,7 @@ from tests.django.project import Project
 
 def test_lazy_text_is_sent_sentry_gets_the_jobs_name_and_a_unit_names_the_settings(offline):
     project = Project(offline, "db.sqlite3").follow_the_manual()
-    project.add(
-        "accounts/jobs.py",
-        """
-        @app.task
-        def mail(subject: str, untyped):
-            mark("mail", given=[subject, untyped])
-            connection.cursor().execute("select 1")
-            raise Reject("no address")
-        """,
-    )
+    project.append("accounts/jobs.py", "lazy_text")
     project.shell(
         """
         import sentry_sdk

@@ -15,28 +15,7 @@ from tests.django.project import MAIN, Project
 @pytest.mark.slow_on_sqlite
 def test_a_send_inside_atomic_runs_if_and_only_if_that_commits(site, store_url):
     project = Project(site, store_url).follow_the_manual()
-    project.add(
-        "accounts/jobs.py",
-        """
-        noted = Event(f"{app.name}.noted")
-
-        @app.task
-        def note(text: str): mark("note", text=text)
-
-        @app.on(noted)
-        def hear(text: str): mark("note", text=text)
-
-        @app.task(track=True)
-        def tracked(text: str): mark("note", text=text)
-
-        def send_each(text):
-            note.send(f"{text} task")
-            app.publish(noted, text=f"{text} event")
-            tracked.send(f"{text} tracked")
-            async_to_sync(note.send_async)(f"{text} async")
-            async_to_sync(tracked.schedule_async)(text, every="1h", arguments={"text": f"{text} schedule"})
-        """,
-    )
+    project.append("accounts/jobs.py", "each_kind_of_send")
     project.add("settings.py", "ROOT_URLCONF = 'urls'\n")
     project.add("urls.py", "import views\nurlpatterns = []\n")
     project.add("views.py", "from accounts.jobs import *\nUser.objects.count()\n@app.task\ndef in_a_view(): ...\n")
@@ -82,26 +61,7 @@ def test_a_send_inside_atomic_runs_if_and_only_if_that_commits(site, store_url):
 def test_connections_are_looked_after_in_plain_and_async_runs(site, postgres):
     project = Project(site, url := postgres.database()).follow_the_manual()
     project.add("settings.py", "DATABASES['default'] |= {'CONN_MAX_AGE': None, 'CONN_HEALTH_CHECKS': True}\n")
-    project.add(
-        "accounts/jobs.py",
-        """
-        def query(what):
-            with connection.cursor() as cursor:
-                cursor.execute("select pg_backend_pid()")
-                mark(what, session=cursor.fetchone()[0], in_atomic=connection.in_atomic_block)
-
-        @app.task
-        def plain(leak: bool = False):
-            query("plain")
-            if leak:
-                transaction.atomic().__enter__()
-
-        @app.task(concurrency=2)
-        async def awaiting():
-            await sync_to_async(query)("async")
-            await asyncio.to_thread(gate, "end")
-        """,
-    )
+    project.append("accounts/jobs.py", "querying_jobs")
     project.start()
     project.shell("plain.send(), plain.send(), awaiting.send(), awaiting.send()")
     assert len({each["session"] for each in site.wait_for("plain", 2)}) == 1
@@ -118,71 +78,8 @@ def test_connections_are_looked_after_in_plain_and_async_runs(site, postgres):
 @pytest.mark.usefixtures("each_django")
 def test_a_test_run_reaches_neither_the_broker_nor_the_store(offline, store_url):
     project = Project(offline, store_url).follow_the_manual()
-    project.add(
-        "accounts/jobs.py",
-        """
-        @app.task(track=True)
-        async def count() -> int:
-            return await User.objects.acount()
-
-        @app.task(track=True)
-        def count_plainly() -> int:
-            return User.objects.count()
-
-        @app.loop(every="1h")
-        def hourly(): ...
-        """,
-    )
-    project.add(
-        "accounts/tests.py",
-        """
-        from django.test import SimpleTestCase, TransactionTestCase
-        from accounts.jobs import count, count_plainly, hourly, welcome
-
-        class WithNoSandbox(TestCase):
-            def test_sends_are_checked_and_go_nowhere(self):
-                register("first")
-                hourly.trigger()
-                app.publish(Event("anything"))
-                with pytest.raises(BadArguments):
-                    welcome.send("one")
-                assert count.status(id := count.send()).state == "waiting"
-                with pytest.raises(UsageError, match="Sandbox"):
-                    count.wait(id)
-
-            async def test_async_sends_too(self):
-                await welcome.send_async(1)
-
-        class WithNoDatabase(SimpleTestCase):
-            def test_a_send_needs_none(self):
-                count_users.enqueue("f").refresh()
-
-        class InASandbox:
-            def test_only_what_commits_runs_and_async_handlers_see_the_rows(self):
-                with Sandbox(app) as sandbox:
-                    with pytest.raises(ZeroDivisionError), transaction.atomic():
-                        register("rolled back")
-                        count.send()
-                        1 / 0
-                    register("kept")
-                    with transaction.atomic():
-                        id = count.send()
-                    sandbox.drain()
-                    assert count.status(id).result == User.objects.count() == 1
-                assert sorted((run.job, run.outcome) for run in sandbox.runs) == [
-                    ("count", "succeeded"), ("welcome", "succeeded")
-                ]
-
-            async def test_both_kinds_of_handler_see_an_async_tests_rows(self):
-                await User.objects.acreate(username="first")
-                async with Sandbox(app):
-                    for job in (count, count_plainly):
-                        assert await job.wait_async(await job.send_async()) == 1
-
-        class RolledBack(InASandbox, TestCase): ...
-        class Flushed(InASandbox, TransactionTestCase): ...
-        """,
-    )
+    project.append("accounts/jobs.py", "counting_jobs")
+    project.append("accounts/tests.py", "sending_tests")
     done = project.manage("test", "--noinput", STORE_URL=store_url)  # a real send would fail, since there is no broker
     assert done.returncode == 0 and "Ran 9 tests" in done.stderr, done.stderr
     with contextlib.closing(database.Database(store_url, "shop")) as db:

@@ -17,13 +17,6 @@ from tests.lab.probe import Marks
 from tests.lab.waiting import until
 
 ROOT = Path(__file__).parents[2]
-PRELUDE = """\
-import asyncio, ctypes, logging, os, signal, subprocess, sys, threading, time
-from datetime import UTC, datetime, timedelta
-from actors import App, Event, Reject, RetryPolicy, Row, Snooze, Stop, current
-from tests.lab.probe import gate, is_open, mark, work
-app = App({name!r})
-"""
 _SETTINGS = (
     "AMQP_URL",
     "STORE_URL",
@@ -134,12 +127,6 @@ class Site:
                 family = [] if linux.AVAILABLE else host.family()
                 host.kill()
                 send_all(family, signal.SIGKILL)
-
-    def write(self, source, file="jobs.py", name=None):
-        path = self.folder / file
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(PRELUDE.format(name=name or self.name) + textwrap.dedent(source))
-        return path
 
     def install(self, app, file="jobs.py", **constants):
         """Copies an app here: "bulk" is tests/apps/bulk.py, and "tasks/echo" is tests/tasks/apps/echo.py.

@@ -203,59 +203,11 @@ def test_without_a_transaction_a_send_is_made_at_once_and_once_is_refused(shop):
         assert f"{UsageError.__name__}: once() needs an open transaction" in sandbox.runs[0].error
 
 
-DJANGO = """
-import contextlib, sys, unittest
-import django, psycopg
-from django.conf import settings
-
-database = {"ENGINE": "django.db.backends.sqlite3", "NAME": sys.argv[1]}
-if sys.argv[1].startswith("postgres"):
-    login = psycopg.conninfo.conninfo_to_dict(sys.argv[1])
-    database = {"ENGINE": "django.db.backends.postgresql", "NAME": login.pop("dbname"), "OPTIONS": login}
-settings.configure(DATABASES={"default": database})
-django.setup()
-
-from django import test
-from django.db import connection, transaction
-from actors import App, current
-from actors.testing import Sandbox
-
-app, ran = App("shop"), []
-
-@app.task
-def note(text: str):
-    with contextlib.suppress(KeyError), transaction.atomic():
-        assert current().once(connection)
-        raise KeyError
-    for _ in range(2):
-        with transaction.atomic():
-            if current().once(connection):
-                ran.append(text)
-
-class Checks:
-    def test(self):
-        ran.clear()
-        with Sandbox(app) as sandbox:
-            with contextlib.suppress(KeyError), transaction.atomic():
-                note.within(connection).send("rolled back")
-                raise KeyError
-            with transaction.atomic():
-                note.within(connection).send("kept")
-                with contextlib.suppress(KeyError), transaction.atomic():
-                    note.within(connection).send("savepoint")
-                    raise KeyError
-                sandbox.drain()
-                assert ran == []
-            note.within(connection).send("at once")
-            sandbox.drain()
-        assert ran == ["kept", "at once"], sandbox.runs
-
-class NeverCommits(Checks, test.TestCase): ...
-class Commits(Checks, test.TransactionTestCase): ...
-unittest.main(argv=[""])
-"""
-
-
 def test_both_of_djangos_test_cases(location):
-    done = subprocess.run([sys.executable, "-c", DJANGO, location], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.testing.apps.django_test_cases", location],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert (done.returncode, "Ran 2 tests" in done.stderr) == (0, True), done.stderr

@@ -6,85 +6,10 @@ from actors.broker.topology import Topology
 from tests.lab.broker import depth
 from tests.lab.waiting import until
 
-EACH_LIBRARY = """
-    import asyncio, django, psycopg, sqlalchemy
-    from django.conf import settings
-    from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-    from sqlalchemy.orm import Session, scoped_session, sessionmaker
-
-    def three_ways(name, begin, savepoint):
-        with contextlib.suppress(Undo), begin() as db:
-            send_all(db, "rolled back")
-            raise Undo
-        with begin() as db:
-            send_all(db, name)
-            with contextlib.suppress(Undo), savepoint(db):
-                send_all(db, "savepoint")
-                raise Undo
-
-    @contextlib.contextmanager
-    def begin():
-        with connect() as db:
-            yield db
-
-    @contextlib.contextmanager
-    def savepoint(db):
-        db.execute("savepoint part")
-        try:
-            yield
-        finally:
-            db.execute("rollback to part")
-
-    three_ways("driver", begin, savepoint)
-    send_all(connect(**{"autocommit": True} if POSTGRES else {"isolation_level": None}), "autocommit")
-
-    rest = URL.partition("://")[2] if POSTGRES else "/" + URL
-    engine = sqlalchemy.create_engine(("postgresql+psycopg://" if POSTGRES else "sqlite://") + rest)
-    three_ways("connection", engine.begin, lambda db: db.begin_nested())
-    three_ways("session", sessionmaker(engine).begin, lambda db: db.begin_nested())
-    send_all(scoped := scoped_session(sessionmaker(engine)), "scoped")
-    scoped.commit()
-
-    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": URL}
-    if POSTGRES:
-        given = psycopg.conninfo.conninfo_to_dict(URL)
-        database = {"ENGINE": "django.db.backends.postgresql", "NAME": given.pop("dbname"), "OPTIONS": given}
-    settings.configure(DATABASES={"default": database})
-    django.setup()
-    from django.db import connection, transaction
-
-    @contextlib.contextmanager
-    def atomic():
-        with transaction.atomic():
-            yield connection
-
-    three_ways("django", atomic, lambda _: transaction.atomic())
-
-    async def main():
-        engine = create_async_engine(("postgresql+asyncpg://" if POSTGRES else "sqlite+aiosqlite://") + rest)
-        async with engine.begin() as db:
-            await send_all_async(db, "async connection")
-            assert "Await send_async()" in error_of(job.within(db).send, "wrong")
-        async with AsyncSession(engine) as db:
-            await send_all_async(db, "rolled back")
-            await db.rollback()
-            await send_all_async(db, "async session")
-            await db.commit()
-        await engine.dispose()
-        if POSTGRES:
-            async with await psycopg.AsyncConnection.connect(URL, row_factory=psycopg.rows.dict_row) as db:
-                await send_all_async(db, "async psycopg")
-                assert "Await send_async()" in error_of(job.within(db).send, "wrong")
-
-    asyncio.run(main())
-    job.within(db := connect()).send("last")
-    db.commit()
-"""
-
 
 def test_a_send_runs_if_and_only_if_its_transaction_commits(keyed, store_url):
     keyed.install("tracked/transactional")
-    keyed.python(EACH_LIBRARY)
+    keyed.python("import tests.tracked.apps.each_library")
     keyed.start()
     names = ["driver", "autocommit", "connection", "session", "scoped", "django", "async connection", "async session"]
     names += ["async psycopg"] * store_url.startswith("postgres")

@@ -1,0 +1,1 @@
+"""Parts of Django projects. `Project.append` adds one to a file of a project."""

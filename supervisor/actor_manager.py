@@ -13,7 +13,7 @@ from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.specs import Assignment
 from actors.settings import Settings
-from supervisor.processes import file_limit
+from supervisor.processes import host_limits
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release
@@ -40,7 +40,7 @@ class ActorManager:
         if parts.waits_for_forks:
             return False
         try:
-            file_limit.make_room(len(parts.actors) + 1, release.jobs)
+            host_limits.allow_files_for(len(parts.actors) + 1, release.jobs)
         except UsageError as error:
             self._log_file_limit(error)
             return False
@@ -176,7 +176,7 @@ class ActorManager:
 
     def report_orphans(self) -> None:
         """Announces the deaths of actors whose supervisor was killed, so that nobody waits for their leases to end."""
-        orphans = self._parts.actor_list.orphans()
+        orphans = self._parts.actor_list.take_orphans()
         for id in orphans:
             exit_report = ExitReport(id=id, at=time.time(), cause="its supervisor was killed")
             self._parts.gossip.note_exit_report(exit_report, own=True)

@@ -21,7 +21,7 @@ from supervisor.config import Config, find_job
 from supervisor.monitoring import logs, output_thread
 from supervisor.monitoring.logs import log
 from supervisor.monitoring.systemd import Notifier
-from supervisor.processes import file_limit, launch
+from supervisor.processes import host_limits, launch
 from supervisor.processes.actor_list import ActorList
 from supervisor.processes.poller import Poller
 from supervisor.processes.template import Template
@@ -89,7 +89,7 @@ def _exit_if_a_thread_fails(poller: Poller) -> None:
 
 
 def run(config: Config) -> int:
-    file_limit.raise_limit()
+    host_limits.raise_file_limit()
     poller = Poller()
     signals = Signals(poller)
     with contextlib.ExitStack() as stack:

@@ -168,7 +168,7 @@ class Batch:
         connection = self._connection
         if connection.blocked:
             return self._publisher.cool_off(BrokerUnavailable(BLOCKED))
-        down = connection.problem or (None if connection.answers(_TIME_TO_EXPLAIN) else "no answer in time")
+        down = connection.problem or (None if connection.ping(_TIME_TO_EXPLAIN) else "no answer in time")
         # Failing the connection would cost its consumers their messages. If it is dead, AMQP heartbeats will show that.
         if connection.has_consumers:
             connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)

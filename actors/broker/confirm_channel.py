@@ -95,7 +95,7 @@ class ConfirmChannel:
     def check(self, patience: float, *, excused: bool) -> None:
         """Gives up the channel if a publish has been waiting at every check for longer than `patience`."""
         self._flush()  # a caller may have been interrupted before it could ask for this
-        if route := self._confirms.stuck(time.monotonic(), patience, excused=excused):
+        if route := self._confirms.watch_oldest(time.monotonic(), patience, excused=excused):
             self._give_up(ConnectionError(unanswering(route.queue)))
 
     def replace_if_older(self, age: float, problem: str) -> None:

@@ -41,7 +41,7 @@ class Confirms:
     def abandon(self) -> list[tuple[Confirm, Receipt]]:
         return self.answered(self._published, True, "lost")
 
-    def stuck(self, now: float, patience: float, *, excused: bool) -> Route | None:
+    def watch_oldest(self, now: float, patience: float, *, excused: bool) -> Route | None:
         """The route of a publish that has been the oldest at every call for longer than `patience`."""
         oldest = 0 if excused else next(iter(self._open), 0)
         if oldest != self._oldest[0]:

@@ -222,7 +222,7 @@ class Connection:
 
     def prepare(self, route: Route, timeout: float = PATIENCE, *, fatal: bool = True) -> None:
         """Declares what a route needs, unless this connection has done so."""
-        if self.declarations.cover(route):
+        if self.declarations.is_declared(route):
             return
         if self.blocked:
             raise BrokerUnavailable(BLOCKED)
@@ -264,7 +264,7 @@ class Connection:
                 except ConnectionError:
                     confirm("lost")
 
-        if self.declarations.cover(route):
+        if self.declarations.is_declared(route):
             go_on(None)
             return
         self._unanswered.add(go_on)
@@ -391,7 +391,7 @@ class Connection:
         with self._translated():
             self.rpc.call(("delete", queue), lambda channel, done: channel.queue_delete(queue, callback=done), PATIENCE)
 
-    def answers(self, timeout: float) -> bool:
+    def ping(self, timeout: float) -> bool:
         """Whether the broker answers a request that involves no queue."""
         try:
             self.rpc.call("ping", lambda channel, done: channel.basic_qos(callback=done), timeout)

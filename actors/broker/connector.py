@@ -46,7 +46,7 @@ class Connector:
         self.waits_out_alarms = False  # a send in an actor waits, since failing would cost each task an attempt
         self._settings, self._alarm = settings, False
         self._connecting = threading.Lock()
-        self._turn = int.from_bytes(os.urandom(4))  # spreads processes over a cluster's nodes
+        self._node_index = int.from_bytes(os.urandom(4))  # spreads processes over a cluster's nodes
 
     @property
     def alarm(self) -> bool:
@@ -66,7 +66,7 @@ class Connector:
     def to_next_node(self) -> "Connector":
         """Another connector, which tries the node that this one uses last."""
         other = Connector(self._settings)
-        other.name, other._turn = self.name, self._turn
+        other.name, other._node_index = self.name, self._node_index
         return other
 
     def connection(self, timeout: float = TIMEOUT) -> Connection:
@@ -137,10 +137,12 @@ class Connector:
     def _connect(self, deadline: float) -> Connection:
         addresses, errors = self._settings.addresses(), []
         for left in range(len(addresses), 0, -1):
-            self._turn += 1  # so that the node that has just failed is tried last
+            self._node_index += 1  # so that the node that has just failed is tried last
             share = max(0.1, (deadline - time.monotonic()) / min(left, 3))
             try:
-                return Connection(addresses[self._turn % len(addresses)], self.name, share, lambda: self.on_change())
+                return Connection(
+                    addresses[self._node_index % len(addresses)], self.name, share, lambda: self.on_change()
+                )
             except BrokerUnavailable as error:
                 errors.append(error)
             if time.monotonic() >= deadline:

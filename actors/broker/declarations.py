@@ -23,7 +23,7 @@ class Declarations:
         self._bound_exchanges: set[str] = set()
         self._found_empty: dict[str, float] = {}
 
-    def cover(self, route: Route) -> bool:
+    def is_declared(self, route: Route) -> bool:
         return route in self._known
 
     def assume(self, route: Route) -> None:

@@ -15,7 +15,7 @@ from actors.errors import BrokerUnavailable
 from actors.settings import Settings
 
 COOL_OFF = 2.0
-_DETOUR = 30.0
+_FALLBACK_LIFETIME = 30.0
 _BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
 
 
@@ -31,32 +31,32 @@ class Publisher:
     def __init__(self, connector: Connector) -> None:
         self.connector = connector
         self._failure: _Failure | None = None
-        self._detour: Connector | None = None
+        self._fallback: Connector | None = None
 
     def connection(self, timeout: float) -> Connection:
-        return (self._detour or self.connector).connection(timeout)
+        return (self._fallback or self.connector).connection(timeout)
 
     def leave_node(self, connection: Connection, problem: str) -> None:
         """Has sends go to another of a cluster's nodes, since this one may be cut off from the rest.
 
-        Failing an actor's connection would cost its runs their messages, so its sends take a detour. By the time that
-        is closed, the actor's consumers have found out for themselves whether they must move.
+        Failing an actor's connection would cost its runs their messages, so its sends use a second connection.
+        By the time that is closed, the actor's consumers have found out for themselves whether they must move.
         """
         if not connection.has_consumers:
             connection.fail(problem)
             return
         connection.replace_publishing_channel(problem, if_older_than=0)
-        if not self._detour:
-            self._detour = self.connector.to_next_node()
-            closing = threading.Timer(_DETOUR, self._end_detour)
+        if not self._fallback:
+            self._fallback = self.connector.to_next_node()
+            closing = threading.Timer(_FALLBACK_LIFETIME, self._close_fallback)
             closing.daemon = True
             closing.start()
 
-    def _end_detour(self) -> None:
-        detour, self._detour = self._detour, None
-        if detour:
+    def _close_fallback(self) -> None:
+        fallback, self._fallback = self._fallback, None
+        if fallback:
             time.sleep(SEND_TIMEOUT)  # for the sends that are under way on it
-            detour.close()
+            fallback.close()
 
     def send(self, messages: Iterable[Outgoing]) -> None:
         """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""

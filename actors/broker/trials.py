@@ -31,7 +31,7 @@ def _refusal(connection: Connection, request: Request, *expected: int) -> int | 
     return None
 
 
-def has_leader(connection: Connection, queue: str, timeout: float) -> bool:
+def probe_leader(connection: Connection, queue: str, timeout: float) -> bool:
     """Subscribes and cancels, which only a quorum queue with a leader can answer.
 
     It is meant for an empty queue. A message that arrives in that moment is given back.

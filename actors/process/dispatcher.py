@@ -27,11 +27,11 @@ class Dispatcher:
         self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
         self._stepping.acquire()
         self._unattached = deque[Consumer]()
-        self._alarms: list[tuple[float, int, Consumer]] = []
+        self._timers: list[tuple[float, int, Consumer]] = []
         self._order = itertools.count()
-        self._wanted: dict[Consumer, float] = {}  # when each needs its next step, which may be later than its alarm
+        self._wanted: dict[Consumer, float] = {}  # when each needs its next step, which may be later than its timer
         self._due: dict[Consumer, None] = {}
-        self._retiring = self._hung_up = False
+        self._retiring = self._has_stopped_reconnecting = False
         self.refusal = ""  # why the broker will not have us, if someone has to mend that
         connector.on_change, connector.waits_out_alarms = self._changed.set, True
 
@@ -74,7 +74,7 @@ class Dispatcher:
                     for consumer in self.consumers:
                         self.post(consumer)
                 connection.check_confirms()
-            if self._hung_up:
+            if self._has_stopped_reconnecting:
                 return
             self.post(None)
             # A problem that keeps coming back is reported only once.
@@ -94,8 +94,8 @@ class Dispatcher:
         self.refusal = refusal
         self._due.update(dict.fromkeys(self.consumers))
 
-    def hang_up(self) -> None:
-        self._hung_up = True
+    def stop_reconnecting(self) -> None:
+        self._has_stopped_reconnecting = True
 
     def _use(self, connection: Connection) -> None:
         self._drop_failed_connection()
@@ -121,8 +121,8 @@ class Dispatcher:
                 self._due[consumer] = None
                 self._guarded(consumer.attach, self.connection)
             now = uptime()
-            while self._alarms and self._alarms[0][0] <= now:
-                at, _, consumer = heapq.heappop(self._alarms)
+            while self._timers and self._timers[0][0] <= now:
+                at, _, consumer = heapq.heappop(self._timers)
                 if at == consumer.wake:
                     self._due[consumer], consumer.wake = None, math.inf
             due, self._due = self._due, {}
@@ -132,27 +132,27 @@ class Dispatcher:
 
     def _step(self, consumer: Consumer) -> None:
         self._wanted[consumer] = consumer.step()
-        self._set_alarm(consumer)
+        self._set_timer(consumer)
 
-    def _set_alarm(self, consumer: Consumer) -> None:
+    def _set_timer(self, consumer: Consumer) -> None:
         if (wake := self._wanted[consumer]) < consumer.wake:
             consumer.wake = wake
-            heapq.heappush(self._alarms, (wake, next(self._order), consumer))
+            heapq.heappush(self._timers, (wake, next(self._order), consumer))
 
-    def _next_alarm(self) -> float:
-        """Puts off the alarms that are no longer needed so soon, since waking costs far more than a step."""
-        while self._alarms:
-            at, _, consumer = self._alarms[0]
+    def _next_timer(self) -> float:
+        """Puts off the timers that are no longer needed so soon, since waking costs far more than a step."""
+        while self._timers:
+            at, _, consumer = self._timers[0]
             if at == self._wanted[consumer]:
                 return at
-            heapq.heappop(self._alarms)
+            heapq.heappop(self._timers)
             if at == consumer.wake:
                 consumer.wake = math.inf
-                self._set_alarm(consumer)
+                self._set_timer(consumer)
         return uptime() + 60
 
     def _receive(self) -> None:
-        wait = 0 if self._unattached or self._due else self._next_alarm() - uptime()
+        wait = 0 if self._unattached or self._due else self._next_timer() - uptime()
         self._stepping.release()
         try:
             items = [self._inbox.get(timeout=max(0, wait))]

@@ -50,7 +50,7 @@ def thread_ids() -> set[int]:
     return {int(path.name) for path in Path("/proc/self/task").iterdir()} if AVAILABLE else set()
 
 
-def child_may_be_suspended() -> bool:
+def collect_suspensions() -> bool:
     """Whether a child has been suspended since we last asked. Call it after a SIGCHLD."""
     found = not AVAILABLE
     with contextlib.suppress(ChildProcessError):

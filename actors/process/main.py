@@ -102,14 +102,14 @@ def run_actor(
         leave(supervisor, 1, [], event_loop)
     signals.reclaim()
     supervisor.ready = True
-    supervisor.hurry()
+    supervisor.send_within()
 
     needs_store = any(isinstance(job, Task) and (job.once_per or job.is_tracked) for job in handlers)
     actor.dispatcher.consumers = _consumers(actor, jobs, needs_store=needs_store)
     spawn("connector", actor.dispatcher.keep_connected, lambda problem: _report_trouble(supervisor, problem))
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
-    _hang_up(actor.dispatcher)
+    _disconnect(actor.dispatcher)
     leave(supervisor, 0, app.stop_hooks.for_actor(handlers), event_loop)
 
 
@@ -120,9 +120,9 @@ def _seed_random_numbers() -> None:
         numpy_random.seed()
 
 
-def _hang_up(dispatcher: Dispatcher) -> None:
+def _disconnect(dispatcher: Dispatcher) -> None:
     """Frees the actor's jobs for others, however long it takes to leave. A hook that sends connects again."""
-    dispatcher.hang_up()
+    dispatcher.stop_reconnecting()
     if connection := dispatcher.connection:
         if not connection.blocked:
             connection.goodbye()
@@ -189,7 +189,7 @@ def _listen(actor: Actor, workers: Workers) -> Signals:
         if supervisor.leaving:
             os.killpg(0, signal.SIGKILL)
         supervisor.leaving = True
-        supervisor.hurry()
+        supervisor.send_within()
         on_update(ActorUpdate(retire=True, give_way=True))
 
     signals = Signals(supervisor.wakeup.writer.fileno(), on_signal)

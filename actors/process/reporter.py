@@ -76,11 +76,11 @@ class Reporter:
                 counters.durations.total += duration
             if kind == "succeeded":
                 counters.success = time.time()
-        pace = BATCHING
+        delay = BATCHING
         if kind not in _LEVELS and level < logging.INFO:
-            pace = BATCHING if self._supervisor.followed else ROUTINE
+            delay = BATCHING if self._supervisor.followed else ROUTINE
             if self._allowance < 1:
-                self._supervisor.hurry(pace)
+                self._supervisor.send_within(delay)
                 return
             self._allowance -= 1
         level, text, trace = _LEVELS.get(kind, level), outcome.text, outcome.traceback
@@ -92,10 +92,10 @@ class Reporter:
             text = f"{text}, and runs again"
         elif then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), pace)
+        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), delay)
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:
             counts = self._counters[job].counts
             counts[what] = counts.get(what, 0) + count
-        self._supervisor.hurry()
+        self._supervisor.send_within()

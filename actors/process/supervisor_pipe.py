@@ -34,19 +34,19 @@ class SupervisorPipe:
         self._store = ""
         self._pipe = pipe
         self._lock, self._sending = threading.RLock(), threading.Lock()
-        self._pace, self._is_new = math.inf, True  # how long after the last heartbeat the next is due
-        self._unsaid = 0
+        self._due_after, self._is_new = math.inf, True  # how long after the last heartbeat the next is due
+        self._dropped_entries = 0
         self._job_states: dict[str, JobState] = {}
         self._heartbeat = Heartbeat()
 
-    def say(self, entry: LogEntry, pace: float = BATCHING) -> None:
+    def say(self, entry: LogEntry, delay: float = BATCHING) -> None:
         entry.at = time.time()
         with self._lock:
             if len(self._heartbeat.log_entries) < _MOST_LOG_ENTRIES:
                 self._heartbeat.log_entries.append(entry)
             else:
-                self._unsaid += 1
-        self.hurry(pace)
+                self._dropped_entries += 1
+        self.send_within(delay)
 
     def job_state(self, job_state: JobState) -> None:
         with self._lock:
@@ -55,17 +55,17 @@ class SupervisorPipe:
             self._is_new = False
             self._send_now()
         else:
-            self.hurry()
+            self.send_within()
 
     def use_store(self, identity: str) -> None:
         if identity != self._store:
             self._store = identity
-            self.hurry()
+            self.send_within()
 
     def finished(self, tokens: list[int]) -> None:
         with self._lock:
             self._heartbeat.finished += tokens
-        self.hurry()
+        self.send_within()
 
     def ending(self, token: int, ending: Ending) -> None:
         """Returns once the ending is in the pipe, where the supervisor can read it even if this actor dies."""
@@ -86,12 +86,12 @@ class SupervisorPipe:
     def settle(self, job: str, run: str) -> None:
         with self._lock:
             self._heartbeat.settled.setdefault(job, []).append(run)
-        self.hurry(ROUTINE)
+        self.send_within(ROUTINE)
 
     def stop_run(self, token: int) -> None:
         with self._lock:
             self._heartbeat.to_stop.append(token)
-        self.hurry()
+        self.send_within()
 
     def post(self, posting: Posting) -> None:
         with self._lock:
@@ -101,11 +101,11 @@ class SupervisorPipe:
     def _send_now(self) -> None:
         self.flush()
         if self._pipe.unsent:
-            self.hurry()
+            self.send_within()
 
-    def hurry(self, pace: float = BATCHING) -> None:
-        if pace < self._pace:
-            self._pace = pace
+    def send_within(self, delay: float = BATCHING) -> None:
+        if delay < self._due_after:
+            self._due_after = delay
             self.wakeup.ring()
 
     def run(self, on_update: Callable[[ActorUpdate], None], receive_signals: Callable[[list[int]], None]) -> None:
@@ -116,7 +116,7 @@ class SupervisorPipe:
         last = 0.0
         while True:
             writing, is_asked = [self._pipe.fileno()] if self._pipe.unsent else [], False
-            wait = 1 if writing else last + self._pace - uptime() if self._pace < math.inf else None
+            wait = 1 if writing else last + self._due_after - uptime() if self._due_after < math.inf else None
             ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
             receive_signals(self.wakeup.signals() if self.wakeup.fileno() in ready else [])
             for update in self._pipe.receive():
@@ -126,7 +126,7 @@ class SupervisorPipe:
                     on_update(update)
             if self._pipe.closed:
                 os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
-            if is_asked or writing or uptime() >= last + self._pace:
+            if is_asked or writing or uptime() >= last + self._due_after:
                 last = uptime()
                 self.flush()
 
@@ -136,13 +136,13 @@ class SupervisorPipe:
             if self._pipe.unsent:
                 return
             with self._lock:
-                heartbeat, self._heartbeat, self._pace = self._heartbeat, Heartbeat(), math.inf
-                if self._unsaid:
-                    text = f"{self._unsaid:,} lines came too fast to be logged"
+                heartbeat, self._heartbeat, self._due_after = self._heartbeat, Heartbeat(), math.inf
+                if self._dropped_entries:
+                    text = f"{self._dropped_entries:,} lines came too fast to be logged"
                     heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
                 heartbeat.ready, heartbeat.leaving, heartbeat.store = self.ready, self.leaving, self._store
                 heartbeat.job_states, heartbeat.counters = list(self._job_states.values()), self.take_counters()
-                self._job_states, self._unsaid = {}, 0
+                self._job_states, self._dropped_entries = {}, 0
             self._pipe.send(heartbeat)
 
     def flush_and_wait(self) -> None:

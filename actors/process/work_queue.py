@@ -81,14 +81,14 @@ class WorkQueue:
         self._lock = threading.Lock()
         self._main, self._others = threading.Condition(self._lock), threading.Condition(self._lock)
         self._main_waits = False
-        self._turns = deque[JobQueue]()  # those with waiting work
+        self._with_work = deque[JobQueue]()  # those with waiting work
         self._running = 0
         self._alone = False
 
     def put(self, job_queue: JobQueue, work: Sequence[Work]) -> None:
         with self._lock:
             if work and not job_queue.waiting:
-                self._turns.append(job_queue)
+                self._with_work.append(job_queue)
             job_queue.waiting.extend(work)
             if self._running < self.workers:
                 self._wake_a_worker()
@@ -96,7 +96,7 @@ class WorkQueue:
     def withdraw(self, job_queue: JobQueue) -> list[Work]:
         with self._lock:
             if withdrawn := list(job_queue.waiting):
-                self._turns.remove(job_queue)
+                self._with_work.remove(job_queue)
                 job_queue.waiting.clear()
             return withdrawn
 
@@ -112,10 +112,10 @@ class WorkQueue:
                     self._main_waits = True
                     self._main.wait()
                 else:
-                    if self._main_waits and any(job_queue.waiting[0].on_main_thread for job_queue in self._turns):
+                    if self._main_waits and any(job_queue.waiting[0].on_main_thread for job_queue in self._with_work):
                         self._wake_a_worker()
                     self._others.wait()
-            if self._turns and self._running < self.workers:
+            if self._with_work and self._running < self.workers:
                 self._wake_a_worker()
             return work
 
@@ -146,15 +146,15 @@ class WorkQueue:
     def _next(self, main: bool) -> Work | None:
         if self._alone or self._running >= self.workers:
             return None
-        for job_queue in self._turns:
+        for job_queue in self._with_work:
             work = job_queue.waiting[0]
             if work.alone and self._running:
                 return None  # let the others end first
             if len(job_queue.running) < job_queue.limit and (main or not work.on_main_thread):
-                self._turns.remove(job_queue)
+                self._with_work.remove(job_queue)
                 job_queue.running.add(job_queue.waiting.popleft())
                 if job_queue.waiting:
-                    self._turns.append(job_queue)
+                    self._with_work.append(job_queue)
                 self._running, self._alone = self._running + 1, work.alone
                 return work
         return None

@@ -142,7 +142,7 @@ def _unanswering(address: Address, queues: Sequence[str], patience: float = _SIL
         return {}
     with connect_to(address) as connection:
         try:
-            answers = in_parallel(connection, lambda queue: trials.has_leader(connection, queue, patience), queues)
+            answers = in_parallel(connection, lambda queue: trials.probe_leader(connection, queue, patience), queues)
             return {queue: "silence" for queue in queues if not answers[queue]}
         except BrokerRefused:
             raise
@@ -161,7 +161,7 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
                 silent = list(_unanswering(address, silent))
         with connect_to(first) as connection:
             with scratch_queue(connection, app) as scratch:
-                if not trials.has_leader(connection, scratch.queue, _SILENCE):
+                if not trials.probe_leader(connection, scratch.queue, _SILENCE):
                     raise BrokerUnavailable("a new queue is silent too")
             busy = [queue for queue in silent if _is_busy(connection, queue)]
     except BrokerUnavailable as error:
@@ -182,7 +182,7 @@ def _is_busy(connection: Connection, queue: str) -> bool:
     """A half-made queue is idle, so it gives its count about as fast as the broker answers anything."""
     for _ in range(3):
         began = time.monotonic()
-        connection.answers(_SILENCE)
+        connection.ping(_SILENCE)
         asked = time.monotonic()
         if connection.count(queue) != (0, 0):
             return True

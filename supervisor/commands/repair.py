@@ -85,7 +85,7 @@ def _mend(
         trials.delete(connection, queue, _PATIENCE)
         connection.prepare(routes[queue], _PATIENCE)
         bind_marker(queue)
-        if not trials.has_leader(connection, queue, _PATIENCE):
+        if not trials.probe_leader(connection, queue, _PATIENCE):
             raise PerennialError(f"{queue} was made again, and still does not answer. See the broker's log.")
 
     mended = list(to_replace)

@@ -45,7 +45,7 @@ class ActorList:
             os.pwrite(self.descriptor, text, 0)
             os.ftruncate(self.descriptor, len(text))
 
-    def orphans(self) -> list[str]:
+    def take_orphans(self) -> list[str]:
         """The actors of supervisors that were killed. Each is given once."""
         found = []
         names: list[str] = []

@@ -150,7 +150,7 @@ class ActorProcess:
         if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
             self._template.close()
 
-    def signs(self, now: float, *, running: bool, closely: bool) -> Signs:
+    def probe(self, now: float, *, running: bool, closely: bool) -> Signs:
         self._pipe.flush()
         # The template tells us at once if an idle one is suspended, so that need not be asked often.
         is_idle = not (running or self.retiring or self.ready_since is None) and self._template.alive

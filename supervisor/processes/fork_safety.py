@@ -30,7 +30,7 @@ def open_descriptors() -> set[int]:
     return found
 
 
-def hazard(descriptors_before: set[int]) -> str:
+def find_hazard(descriptors_before: set[int]) -> str:
     """What the import has done that a forked actor would suffer from, or nothing."""
     if threads := _python_threads():
         # Sentry starts each of its threads again when it next needs it, which a trial cannot show.

@@ -29,10 +29,10 @@ class Lender:
     def __init__(self, most: int, say: Callable[[LogEntry], None]) -> None:
         """`most` counts the supervisor's own connection too."""
         self._most, self._say = most, say
-        self._lending = Lending[int](most - 1)  # each borrower is known by the descriptor of its line
+        self._lending = Lending[int](most - 1)  # each borrower is known by the descriptor of its socket
         self._requests, self._for_actors = socket.socketpair(type=socket.SOCK_DGRAM)
         self._is_running = False
-        self._lines: dict[int, socket.socket] = {}
+        self._sockets: dict[int, socket.socket] = {}
         self._connections: dict[int, socket.socket] = {}
         self._warned = -math.inf
 
@@ -46,8 +46,8 @@ class Lender:
     def _run(self) -> None:
         while True:
             poll = select.poll()
-            for line in self._lines:
-                poll.register(line, select.POLLIN)
+            for borrower in self._sockets:
+                poll.register(borrower, select.POLLIN)
             if len(self._lending.waiting) < _READ_AHEAD:
                 poll.register(self._requests, select.POLLIN)
             for ready, _ in poll.poll(_TICK * 1000 if self._lending.waiting else None):
@@ -58,51 +58,51 @@ class Lender:
             self._step()
 
     def _take_request(self) -> None:
-        """If we have no descriptor to spare, the kernel closes the line, and the actor asks again."""
-        asked, lines, *_ = socket.recv_fds(self._requests, 64, 1)
-        for line in lines:
-            self._lines[line] = _adopt(line)
-            self._lending.asked(line, float(asked))
+        """If we have no descriptor to spare, the kernel closes the socket, and the actor asks again."""
+        asked, borrowers, *_ = socket.recv_fds(self._requests, 64, 1)
+        for borrower in borrowers:
+            self._sockets[borrower] = _adopt(borrower)
+            self._lending.asked(borrower, float(asked))
 
-    def _read(self, line: int) -> None:
+    def _read(self, borrower: int) -> None:
         try:
-            answer, connections, *_ = socket.recv_fds(self._lines[line], 64, 1)
+            answer, connections, *_ = socket.recv_fds(self._sockets[borrower], 64, 1)
         except OSError:
             answer, connections = b"", []
         for connection in connections:
-            self._connections[line] = _adopt(connection)
+            self._connections[borrower] = _adopt(connection)
         if answer:
-            self._lending.answered(line)
+            self._lending.answered(borrower)
         else:
-            self._lending.ended(line)
-            self._close(line)
+            self._lending.ended(borrower)
+            self._close(borrower)
 
     def _step(self) -> None:
-        measures = self._lending.step(uptime())
-        for line in measures.revoke:
-            self._close(line)
+        actions = self._lending.step(uptime())
+        for borrower in actions.revoke:
+            self._close(borrower)
             self._warn(f"an actor has not answered for {show(FROZEN)}, so its connection is closed for another's sake")
-        for line, waited in measures.grant.items():
-            self._tell(line, GRANT)
+        for borrower, waited in actions.grant.items():
+            self._tell(borrower, GRANT)
             if waited >= _WORTH_A_WARNING and uptime() >= self._warned + _BETWEEN_WARNINGS:
                 self._warned = uptime()
                 self._warn(
                     f"actors take turns at this host's {self._most} connections, and one has waited {show(waited)}."
                     " For more speed, raise --store-connections, or let jobs share actors with group="
                 )
-        for line in measures.recall:
-            self._tell(line, RECALL)
+        for borrower in actions.recall:
+            self._tell(borrower, RECALL)
 
-    def _tell(self, line: int, message: bytes) -> None:
+    def _tell(self, borrower: int, message: bytes) -> None:
         with contextlib.suppress(OSError):  # it has hung up, which the next poll finds
-            self._lines[line].send(message)
+            self._sockets[borrower].send(message)
 
-    def _close(self, line: int) -> None:
+    def _close(self, borrower: int) -> None:
         """A shutdown ends the connection even though a frozen actor, or a child of a dead one, still has it open."""
-        if connection := self._connections.pop(line, None):
+        if connection := self._connections.pop(borrower, None):
             with connection, contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-        self._lines.pop(line).close()
+        self._sockets.pop(borrower).close()
 
     def _warn(self, text: str) -> None:
         self._say(LogEntry("store", text=text, level=logging.WARNING))

@@ -24,7 +24,7 @@ class _Loan(Struct):
     unanswered_since: float = math.inf
 
 
-class Measures(NamedTuple, Generic[K]):
+class Actions(NamedTuple, Generic[K]):
     revoke: list[K]
     grant: dict[K, float]  # with how long each has waited
     recall: list[K]
@@ -48,22 +48,22 @@ class Lending(Generic[K]):
         self.waiting.pop(borrower, None)
         self._loans.pop(borrower, None)
 
-    def step(self, now: float) -> Measures[K]:
+    def step(self, now: float) -> Actions[K]:
         """Call it after each event, and often while anyone waits."""
-        measures = Measures[K]([], {}, [])
+        actions = Actions[K]([], {}, [])
         for borrower, asked in list(self.waiting.items()):
             if len(self._loans) == self._most:
                 frozen = [each for each, loan in self._loans.items() if now >= loan.unanswered_since + FROZEN]
                 if not frozen:
                     break
                 del self._loans[frozen[0]]
-                measures.revoke.append(frozen[0])
+                actions.revoke.append(frozen[0])
             del self.waiting[borrower]
             self._loans[borrower] = _Loan(now)
-            measures.grant[borrower] = now - asked
+            actions.grant[borrower] = now - asked
         if self.waiting:
-            measures.recall.extend(self._recall(now))
-        return measures
+            actions.recall.extend(self._recall(now))
+        return actions
 
     def _recall(self, now: float) -> list[K]:
         shortest = 0 if now >= min(self.waiting.values()) + LONG_WAIT else SHORTEST_LOAN

@@ -90,7 +90,7 @@ CANCELLED = 1e-9  # in place of the timeout of a run that is to be stopped now
 CLEAN_UP = 1.0  # how long a run has after its timeout's exception or cancel, before it counts as hung
 
 
-class Measures(NamedTuple):
+class Actions(NamedTuple):
     interrupt: list[int]  # the tokens of the runs to interrupt
     retire: bool = False  # a run is hung, so the actor is to take no new work
     kill: Kill | None = None
@@ -102,16 +102,16 @@ class Timeouts:
         self._grace = grace
         self._interrupted: dict[tuple[int, float], float] = {}
 
-    def step(self, running: Sequence[Running], now: float, *, silent: bool) -> Measures:
+    def step(self, running: Sequence[Running], now: float, *, silent: bool) -> Actions:
         """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats."""
         late = {(run.token, run.started): run for run in running if 0 < run.timeout < now - run.started}
         interrupt = [run.token for name, run in late.items() if name not in self._interrupted]
         self._interrupted = {name: self._interrupted.get(name, now) for name in late}
         hung = [late[name] for name, at in self._interrupted.items() if now >= at + CLEAN_UP]
         if not hung:
-            return Measures(interrupt)
+            return Actions(interrupt)
         if len(hung) < len(running) and now < min(self._interrupted.values()) + CLEAN_UP + self._grace:
-            return Measures(interrupt, retire=True)
+            return Actions(interrupt, retire=True)
         # A run that holds the GIL or blocks the event loop makes its neighbours late too, so lateness proves nothing.
         sure = len(running) == 1 or not (silent or any(run.stage == Stage.ASYNC for run in hung))
         guilty = tuple(run.token for run in hung) if sure else ()
@@ -119,4 +119,4 @@ class Timeouts:
         cause = (
             "killed, since a cancelled run did not stop" if timeout == CANCELLED else f"timed out after {show(timeout)}"
         )
-        return Measures(interrupt, kill=Kill("timeout", cause, guilty))
+        return Actions(interrupt, kill=Kill("timeout", cause, guilty))

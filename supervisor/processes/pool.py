@@ -99,9 +99,9 @@ class ActorPool:
     def watch(self, now: float) -> None:
         for actor in self.actors:
             running = actor.in_users_code()
-            signs = actor.signs(now, running=bool(running), closely=bool(self._memory))
+            signs = actor.probe(now, running=bool(running), closely=bool(self._memory))
             actor.check_template(now)
-            self.backoff.lives(actor.ready_for(now))
+            self.backoff.note_alive(actor.ready_for(now))
             kill = self._enforce_timeouts(actor, running, signs, now) or liveness.frozen(signs, bool(running))
             if actor.deadline is not None and now >= actor.deadline:
                 kill = Kill("shutdown", "killed at the end of the grace period")
@@ -119,18 +119,18 @@ class ActorPool:
                 actor.kill(kill)
 
     def _enforce_timeouts(self, actor: ActorProcess, running: list[Running], signs: Signs, now: float) -> Kill | None:
-        measures = actor.timeouts.step(running, now, silent=signs.silent_for > liveness.SILENT)
-        if measures.interrupt:
-            actor.send_update(ActorUpdate(timed_out=measures.interrupt))
+        actions = actor.timeouts.step(running, now, silent=signs.silent_for > liveness.SILENT)
+        if actions.interrupt:
+            actor.send_update(ActorUpdate(timed_out=actions.interrupt))
         if actor.retiring:
-            return measures.kill
-        if measures.retire:
+            return actions.kill
+        if actions.retire:
             text = f"a run in actor {actor.pid} is hung past its timeout; it is killed once the other runs have ended"
             self._host.say(LogEntry("retiring", self.name, text, logging.WARNING))
             actor.retire()
-        elif measures.interrupt and actor.has_children():
+        elif actions.interrupt and actor.has_children():
             actor.retire()  # the run's child processes must not outlive it, and they die with the actor
-        return measures.kill
+        return actions.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
         serving, awake_pools = self.serving, self._awake_pools

@@ -30,7 +30,7 @@ class Backoff:
     def forget(self) -> None:
         self.streak, self.cause = 0, ""
 
-    def lives(self, ready_for: float) -> None:
+    def note_alive(self, ready_for: float) -> None:
         if ready_for >= self.steady:
             self.streak = 0
 

@@ -10,7 +10,7 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.specs import KEPT_AWAKE, AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from supervisor.config import check_settings
-from supervisor.processes import ceiling, file_limit
+from supervisor.processes import host_limits
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool, Host
 from supervisor.processes.pool_rules import Backoff
@@ -44,7 +44,7 @@ class Watcher:
             if file not in self._stamps:
                 self._stamps[file] = _stamp(file)
 
-    def has_changed(self) -> bool:
+    def take_changes(self) -> bool:
         before, self._stamps = self._stamps, {file: _stamp(file) for file in self._stamps}
         return before != self._stamps
 
@@ -78,14 +78,14 @@ class Release:
         sleeping = [name for name, pool in self.pools.items() if pool.sleeps]
         fixed, loaded = sum(pool.least for pool in self.pools.values()), self.template.loaded
         assert loaded
-        self.room = ceiling.room(
+        self.room = host_limits.spare_actors(
             host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleeping)
         )
         first = [name for name in recent if name in sleeping][: min(KEPT_AWAKE, self.room)]
         for name in first or sleeping[: not fixed]:  # some actor must show that it gets through `on_start`
             self.awake_pools.wake(name, self.began)
         self.awake_pools.spare = self.room - len(self.awake_pools.awake)
-        file_limit.make_room(len(host.actors) + fixed + len(self.awake_pools.awake), self.jobs)
+        host_limits.allow_files_for(len(host.actors) + fixed + len(self.awake_pools.awake), self.jobs)
         if loaded.hazard:
             text = (
                 f"importing the app {loaded.hazard}, so each actor imports it anew; to share memory, use @app.on_start"
@@ -133,7 +133,7 @@ class Releases:
         if self.stopping:
             return
         if self.trial:
-            self._judge(self.trial, now)
+            self._check_trial(self.trial, now)
         self._note_delay()
         must_replace = not self.live.template.alive and now >= self._retries.not_before
         if not self.trial and (must_replace or (self.wanted and not self.delay)):
@@ -168,7 +168,7 @@ class Releases:
         return not is_changing and all(pool.is_calm for pool in self.live.pools.values())
 
     def watch_files(self) -> None:
-        self.wanted |= bool(self._watcher and self._watcher.has_changed())
+        self.wanted |= bool(self._watcher and self._watcher.take_changes())
 
     def _watch(self, release: Release) -> None:
         if self._watcher and (news := release.template.loaded or release.template.failed):
@@ -183,26 +183,26 @@ class Releases:
         except UsageError as error:
             self._fail(str(error), now)
 
-    def _judge(self, trial: Release, now: float) -> None:
+    def _check_trial(self, trial: Release, now: float) -> None:
         self._watch(trial)
         try:
             if trial.template.failed:
                 raise UsageError(trial.template.failed.error)
             if trial.template.loaded and not trial.pools:
-                self._form(trial)
+                self._form_pools(trial)
             # A job that could not start under the old code either must not block a reload that mends other jobs.
-            judged = [pool for pool in trial.pools.values() if not self._was_failing(pool)]
-            for pool in judged:
+            required = [pool for pool in trial.pools.values() if not self._was_failing(pool)]
+            for pool in required:
                 if pool.backoff.cause:
                     raise UsageError(f"{pool.name} died as it started: {pool.backoff.cause}")
-            if trial.pools and all(pool.ready for pool in judged):
+            if trial.pools and all(pool.ready for pool in required):
                 self._promote(trial)
             elif not trial.template.alive or now > trial.began + TRIAL:
                 raise UsageError(f"the new code was not ready within {TRIAL:.0f} s, or its template process died")
         except UsageError as error:
             self._fail(str(error), now)
 
-    def _form(self, trial: Release) -> None:
+    def _form_pools(self, trial: Release) -> None:
         old, new = Settings.of(self.live.app), Settings.of(trial.app)
         is_renamed = self.live.app.name != trial.app.name
         if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):

@@ -60,7 +60,7 @@ def main(arguments: list[str]) -> None:
             _exit(2)
         _ignore_signals()  # again, since the import may have set handlers
         buffers.flush_before_forking()
-        hazard, name = fork_safety.hazard(before), app.name
+        hazard, name = fork_safety.find_hazard(before), app.name
         _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
         if hazard:
             _start_afresh(target, name, descriptors)
@@ -145,7 +145,7 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
                 if child.exitcode is not None:
                     _tell(control, Exited(id, child.exitcode))
                     children.pop(id).close()
-            if linux.child_may_be_suspended():
+            if linux.collect_suspensions():
                 _tell(control, Suspended())
         if control.fileno() in readable:
             request, descriptors, *_ = socket.recv_fds(control.socket, ID_SIZE, 6)

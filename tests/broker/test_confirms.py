@@ -55,4 +55,4 @@ def test_a_publish_is_stuck_once_it_has_been_the_oldest_for_too_long_with_no_exc
     confirms = Confirms()
     confirms.published(ONE, None, None)
     looks = [(0, False), (9, False), (20, True), (21, False), (30, False), (32, False)]
-    assert [confirms.stuck(now, 10, excused=excused) for now, excused in looks] == [None] * 5 + [ONE]
+    assert [confirms.watch_oldest(now, 10, excused=excused) for now, excused in looks] == [None] * 5 + [ONE]

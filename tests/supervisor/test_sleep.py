@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.broker.topology import Queue, Topology, as_version_1
-from supervisor.processes import ceiling
+from supervisor.processes import host_limits
 from supervisor.sleeping import awake_pools
 from supervisor.sleeping.awake_pools import AwakePools, PoolActivity
 from tests.lab import broker as faults
@@ -180,7 +180,7 @@ def test_the_default_ceiling_follows_the_lowest_memory_limit_above_us(tmp_path):
     (tmp_path / "slice/service/memory.max").write_text("max\n")
     (tmp_path / "slice/memory.max").write_text(f"{2**28}\n")
     (tmp_path / "ours").write_text("0::/slice/service\n")
-    assert ceiling.host_memory(tmp_path, tmp_path / "ours") == 2**28
+    assert host_limits.host_memory(tmp_path, tmp_path / "ours") == 2**28
 
 
 @given(st.integers(1, 5), st.lists(st.sampled_from(["busy", "brief", "crashing", "waits"]), min_size=1, max_size=12))

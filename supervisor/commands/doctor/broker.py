@@ -124,7 +124,7 @@ def _one_cluster(connection: Connection, scratch: Route, nodes: list[Address]) -
     apart = []
     for address in nodes:
         with connect_to(address) as other:
-            if other.count(scratch.queue) is None or not trials.has_leader(other, scratch.queue, _PATIENCE):
+            if other.count(scratch.queue) is None or not trials.probe_leader(other, scratch.queue, _PATIENCE):
                 apart.append(str(address))
     if apart:
         text = f"A queue made through {connection.address} cannot be used through {some_of(apart)}."

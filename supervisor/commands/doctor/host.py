@@ -17,7 +17,7 @@ from actors.store.examine import examine
 from supervisor.commands.doctor import engine, store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
 from supervisor.commands.store_access import check_same_store
-from supervisor.processes.file_limit import descriptors_needed
+from supervisor.processes.host_limits import descriptors_needed
 from supervisor.text import size
 
 _LEAST_ROOM = 100 * 2**20

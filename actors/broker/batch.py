@@ -1,4 +1,4 @@
-"""Sees one batch of a send through to its confirms: what is published again, and what fails the send."""
+"""Publishes one batch of a send and waits for its confirms. It decides what to publish again, and when to fail."""
 
 import contextlib
 import itertools
@@ -30,11 +30,14 @@ class Batch:
 
     def __init__(self, publisher: "Publisher", messages: list[Outgoing]) -> None:
         self.size = len(messages)
-        self._publisher, self._messages = publisher, messages  # only those of the latest try
+        self._deadline = 0.0  # set by `publish`
+        self._publisher = publisher
+        self._messages = messages  # only those of the latest try
         self._places: Sequence[int] = range(self.size)  # where each of those messages is in the batch
         self._receipts = _Receipts(self.size)
         self._nodes_tried = 1
-        self._was_refused, self._seen_with_messages = False, set[str]()
+        self._was_refused = False
+        self._seen_with_messages = set[str]()
 
     @property
     def confirmed(self) -> int:
@@ -43,7 +46,7 @@ class Batch:
         return next((place for place, receipt in receipts if receipt != "confirmed"), self.size)
 
     def publish(self) -> None:
-        self._deadline = time.monotonic() + SEND_TIMEOUT
+        self._restart_timeout()
         self._publish()
         self._time_left = self._deadline - time.monotonic()
 
@@ -55,6 +58,7 @@ class Batch:
                 self._publisher.cool_off(error)
                 raise
             if self._waits_for_alarm(connection):
+                self._restart_timeout()
                 time.sleep(SHORT_WAIT)
                 continue
             if not connection.may_publish:
@@ -76,11 +80,16 @@ class Batch:
     def wait(self) -> None:
         self._deadline = time.monotonic() + self._time_left
         while True:
-            connection, receipts = self._connection, self._receipts
+            connection = self._connection
+            receipts = self._receipts
             complete = receipts.complete.acquire(timeout=SHORT_WAIT)
             if complete and not receipts.failed:
                 return
-            hopeless = not self._waits_for_alarm(connection) and (connection.blocked or self._is_late())
+            if self._waits_for_alarm(connection):
+                self._restart_timeout()
+                hopeless = False
+            else:
+                hopeless = connection.blocked or self._is_late()
             if not (complete or hopeless or connection.problem):
                 continue
             self._keep_unconfirmed()
@@ -94,24 +103,29 @@ class Batch:
     def _is_late(self) -> bool:
         return time.monotonic() + 0.2 > self._deadline
 
+    def _restart_timeout(self) -> None:
+        self._deadline = time.monotonic() + SEND_TIMEOUT
+
     def _waits_for_alarm(self, connection: Connection) -> bool:
-        """Whether there is an alarm that this send waits out. That time does not count."""
+        """Whether there is an alarm that this send waits out. That time does not count towards its timeout."""
         connector = self._publisher.connector
-        if waits := (connection.blocked or connector.alarm) and connector.waits_out_alarms and not STOPPING.is_set():
-            self._deadline = time.monotonic() + SEND_TIMEOUT
-        return waits
+        return (connection.blocked or connector.alarm) and connector.waits_out_alarms and not STOPPING.is_set()
 
     def _try_next_node(self, problem: str) -> None:
         """Raises if there is none. A node that is cut off from its cluster keeps its clients, and confirms nothing."""
         if self._connection.blocked or self._nodes_tried >= min(self._publisher.connector.nodes, _MOST_NODES):
             raise self._give_up(problem) from None
         self._publisher.leave_node(self._connection, problem)
-        self._nodes_tried, self._deadline = self._nodes_tried + 1, time.monotonic() + SEND_TIMEOUT
+        self._nodes_tried += 1
+        self._restart_timeout()
 
     def _keep_unconfirmed(self) -> None:
         """Sets up the next try, or raises if a message is not to be tried again."""
-        connection, error = self._connection, self._new_error()
-        places, messages, refusing = list[int](), list[Outgoing](), set[str]()
+        connection = self._connection
+        error = self._new_error()
+        places = list[int]()
+        messages = list[Outgoing]()
+        refusing = set[str]()
         for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
             if receipt == "confirmed":
                 continue
@@ -142,7 +156,8 @@ class Batch:
 
     def _subscribers_in_the_making(self, event: Route, twin: Message) -> list[Route]:
         """Raises `QueueFull` unless some may be, and none of this app's other subscribers is full."""
-        depths, is_new = self._depths(event.queues), self._connection.declarations.may_be_unfinished
+        depths = self._depths(event.queues)
+        is_new = self._connection.declarations.may_be_unfinished
         if not (unfinished := [queue for queue, depth in depths.items() if is_new(queue) and not depth]):
             raise event_refused(event.key, depths)
         if others := [queue for queue, depth in depths.items() if depth != 0 and queue not in unfinished]:
@@ -200,7 +215,8 @@ class _Receipts:
 
     def __init__(self, count: int) -> None:
         self.each: list[Receipt | None] = [None] * count
-        self.failed, self._left = False, itertools.count(count - 1, -1)
+        self.failed = False
+        self._left = itertools.count(count - 1, -1)
         self.complete = threading.Lock()
         self.complete.acquire()
 

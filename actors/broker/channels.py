@@ -57,5 +57,6 @@ class CastChannel:
             self._unwritten.append(outgoing)
 
     def _opened(self, channel: Channel) -> None:
-        unwritten, self._unwritten = self._unwritten, []
+        unwritten = self._unwritten
+        self._unwritten = []
         publish(channel, unwritten)

@@ -1,4 +1,4 @@
-"""Publishing with confirms, on a channel that is opened at its first use, and replaced when it closes or sticks."""
+"""Publishing with confirms, on a channel that is opened at its first use, and replaced if it closes or stalls."""
 
 import contextlib
 import time
@@ -28,7 +28,8 @@ class ConfirmChannel:
         self._inbox: dict[object, tuple[Sequence[Outgoing], Iterable[Confirm]]] = {}
         self._closed = False
         self._channel: Any = None
-        self._opened_at, self._ready = 0.0, False
+        self._opened_at = 0.0
+        self._ready = False
         self._confirms = Confirms()
         self._unwritten: list[Outgoing] = []  # numbered, and waiting for the channel to open
 
@@ -69,7 +70,8 @@ class ConfirmChannel:
             self._inbox.pop(key, None)
         try:
             if self._ready:
-                unwritten, self._unwritten = self._unwritten, []
+                unwritten = self._unwritten
+                self._unwritten = []
                 publish(self._channel, unwritten)
             elif self._unwritten and self._channel is None:
                 self._open()
@@ -99,12 +101,13 @@ class ConfirmChannel:
             self._give_up(ConnectionError(unanswering(route.queue)))
 
     def replace_if_older(self, age: float, problem: str) -> None:
-        """Keeps a young channel: when sends time out one after another, the first one's replacement is not at fault."""
+        """When several sends time out together, only the first replaces the channel. The new one is not at fault."""
         if self._confirms and time.monotonic() > self._opened_at + age:
             self._give_up(ConnectionError(problem))
 
     def _give_up(self, error: Exception) -> None:
-        channel, confirms = self._channel, self._confirms
+        channel = self._channel
+        confirms = self._confirms
         self._channel, self._ready, self._confirms, self._unwritten = None, False, Confirms(), []
         self.last_error = error
         with contextlib.suppress(Exception):  # there is none, or it is closed already
@@ -113,7 +116,8 @@ class ConfirmChannel:
 
     def close(self) -> None:
         """The connection has ended. If its I/O thread ended without saying so, another thread calls this."""
-        self._closed, self._unwritten = True, []
+        self._closed = True
+        self._unwritten = []
         _tell(self._confirms.abandon())
         for key in self._inbox.copy():
             batch, confirms = self._inbox.pop(key, ((), ()))

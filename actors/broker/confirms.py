@@ -28,7 +28,8 @@ class Confirms:
         self._returns[exchange, key, id] = self._published
 
     def answered(self, tag: int, multiple: bool, receipt: Receipt) -> list[tuple[Confirm, Receipt]]:
-        answered, returns = list[tuple[Confirm, Receipt]](), self._returns
+        answered = list[tuple[Confirm, Receipt]]()
+        returns = self._returns
         for number in range(next(iter(self._open), tag) if multiple else tag, tag + 1):
             if entry := self._open.pop(number, None):
                 route, id, confirm = entry
@@ -42,7 +43,7 @@ class Confirms:
         return self.answered(self._published, True, "lost")
 
     def watch_oldest(self, now: float, patience: float, *, excused: bool) -> Route | None:
-        """The route of a publish that has been the oldest at every call for longer than `patience`."""
+        """Notes the oldest unconfirmed publish. Gives its route once it has been the oldest for over `patience`."""
         oldest = 0 if excused else next(iter(self._open), 0)
         if oldest != self._oldest[0]:
             self._oldest = oldest, now

@@ -51,14 +51,15 @@ class Connection:
     """
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
-        self.address, self.has_consumers = address, False
+        self.address = address
+        self.has_consumers = False
         self.has_other_nodes = False  # in the broker's URL
         self.blocked = False  # we published during an alarm, so the broker reads nothing from us until that is over
         self.alarm = False  # we know of an alarm, so nothing may be published
         self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
         self._abandoned = False
         self._on_change = on_change
-        self._unanswered: set[Callable[[Exception | None], None]] = set()  # each waits for a count or a declaration
+        self._unanswered: set[Callable[[Exception | None], None]] = set()  # callbacks that await the broker's answer
         self._problem: str | None = None
         self._held_back: dict[int, list[Callable[[], None]]] = {}  # by thread, while it is inside `together`
         refused: list[Any] = []
@@ -98,7 +99,7 @@ class Connection:
 
     @property
     def problem(self) -> str | None:
-        # The next connection would be blocked at its first publish too.
+        # A blocked connection is kept whatever has failed, since a new one would be blocked at its first publish too.
         return None if self.blocked and self.is_open and not self._abandoned else self._problem
 
     @property
@@ -151,12 +152,12 @@ class Connection:
         self._lose_unanswered()
 
     def _lose_unanswered(self) -> None:
-        """pika's I/O thread may end without having made the calls that it was asked to."""
+        """Fails the callbacks that still wait, since pika's I/O thread may end without running what was scheduled."""
         for go_on in self._unanswered.copy():
             go_on(ConnectionError())
 
     def schedule(self, function: Callable[[], None]) -> None:
-        """Has pika's I/O thread call a function. An error fails the connection, or it would end the thread silently."""
+        """Has pika's I/O thread call a function. An error in it fails the connection, and not the thread."""
 
         def guarded() -> None:
             try:
@@ -174,7 +175,7 @@ class Connection:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """What this thread sends meanwhile goes out at the end, so it must not wait for an answer.
+        """Holds back what this thread sends until the block ends, so the block must not wait for an answer.
 
         That wakes pika's I/O thread and the broker once, and not for each message.
         """
@@ -251,7 +252,8 @@ class Connection:
     def publish_soon(self, route: Route, message: Message, confirm: Confirm) -> None:
         """Like `publish`, but it neither waits nor raises. What cannot be published is "lost"."""
         # `go_on` refers to itself, so only the garbage collector frees it. It must not keep a large message till then.
-        once, unsent = threading.Lock(), [message]
+        once = threading.Lock()
+        unsent = [message]
 
         def go_on(error: Exception | None) -> None:
             self._unanswered.discard(go_on)
@@ -400,7 +402,7 @@ class Connection:
         return True
 
     def goodbye(self) -> None:
-        """Closes once all that was published or acknowledged has gone out."""
+        """Closes cleanly, once all that was published or acknowledged has gone out."""
         self._connection.abort(0)
 
     def close(self) -> None:

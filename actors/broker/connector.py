@@ -19,13 +19,14 @@ from actors.settings import Settings
 
 TIMEOUT = 4.0
 _RETRIED = (BrokerUnavailable, UsageError)
+_AFTER_A_REFUSAL = 2.0  # seconds between tries, while someone has to correct a setting
 _LASTED = 2.0  # a connection that fails sooner than this may well fail again
 
 
 def warm_up(settings: Settings) -> None:
     """Fills the caches that a first connection would, so that forked processes share them."""
-    socket.getaddrinfo("127.0.0.1", 1, flags=socket.AI_NUMERICHOST)  # which asks nobody
-    isinstance(0.0, numbers.Real)
+    socket.getaddrinfo("127.0.0.1", 1, flags=socket.AI_NUMERICHOST)  # a numeric address needs no DNS
+    isinstance(0.0, numbers.Real)  # pika checks its timeouts in this way
     for name in [name for name in logging.root.manager.loggerDict if name.startswith("pika.")]:
         for level in logging.DEBUG, logging.INFO:
             logging.getLogger(name).isEnabledFor(level)
@@ -44,7 +45,8 @@ class Connector:
         self.on_change: Callable[[], None] = lambda: None
         self.latest: Connection | None = None
         self.waits_out_alarms = False  # a send in an actor waits, since failing would cost each task an attempt
-        self._settings, self._alarm = settings, False
+        self._settings = settings
+        self._alarm = False
         self._connecting = threading.Lock()
         self._node_index = int.from_bytes(os.urandom(4))  # spreads processes over a cluster's nodes
 
@@ -66,14 +68,16 @@ class Connector:
     def to_next_node(self) -> "Connector":
         """Another connector, which tries the node that this one uses last."""
         other = Connector(self._settings)
-        other.name, other._node_index = self.name, self._node_index
+        other.name = self.name
+        other._node_index = self._node_index
         return other
 
     def connection(self, timeout: float = TIMEOUT) -> Connection:
         """The working connection, or a new one."""
         if (connection := self.latest) and not connection.problem:
             return connection
-        deadline, outcome = time.monotonic() + timeout, queue.SimpleQueue[Connection | Exception]()
+        deadline = time.monotonic() + timeout
+        outcome = queue.SimpleQueue[Connection | Exception]()
 
         def replace() -> None:
             try:
@@ -106,11 +110,11 @@ class Connector:
             assert isinstance(error, Exception)
             on_trouble(error)
             if isinstance(error, BrokerRefused | UsageError):
-                return 2  # someone has to mend this
+                return _AFTER_A_REFUSAL
             return 0 if time.monotonic() > connected_at + _LASTED else 0.25
 
         try:
-            attempt()  # without tenacity, so that an actor with no trouble leaves its memory shared
+            attempt()  # first without tenacity, whose use would make an actor copy pages that it shares
             return
         except _RETRIED as error:
             time.sleep(pause_after(error))
@@ -129,13 +133,15 @@ class Connector:
                     threading.Thread(target=self.latest.close, daemon=True).start()
                     self.latest = None
                 self.latest = self._connect(deadline)
-                self.latest.alarm, self.latest.has_other_nodes = self._alarm, self.nodes > 1
+                self.latest.alarm = self._alarm
+                self.latest.has_other_nodes = self.nodes > 1
             return self.latest
         finally:
             self._connecting.release()
 
     def _connect(self, deadline: float) -> Connection:
-        addresses, errors = self._settings.addresses(), []
+        addresses = self._settings.addresses()
+        errors = []
         for left in range(len(addresses), 0, -1):
             self._node_index += 1  # so that the node that has just failed is tried last
             share = max(0.1, (deadline - time.monotonic()) / min(left, 3))

@@ -4,7 +4,7 @@ import queue
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from actors.broker.rpc import Rpc
 from actors.broker.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
@@ -32,16 +32,20 @@ class Declarations:
 
     def declare(self, route: Route, timeout: float) -> None:
         """Waits until the route is declared, and raises pika's errors. `timeout` is for each answer."""
-        steps = queue.SimpleQueue[str | Exception]()
-        self._rpc.schedule(lambda: self.start(route, lambda error: steps.put(error or "done"), lambda: steps.put("")))
-        while not self._rpc.wait(steps, timeout):
+        steps = queue.SimpleQueue[Literal["answered", "done"] | Exception]()
+
+        def start() -> None:
+            self.start(route, lambda error: steps.put(error or "done"), lambda: steps.put("answered"))
+
+        self._rpc.schedule(start)
+        while self._rpc.wait(steps, timeout) != "done":
             pass
 
     def start(
         self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None] = lambda: None
     ) -> None:
         """Declares one thing after another. It must be called on pika's I/O thread, which also calls back."""
-        known = self._known  # if all is forgotten meanwhile, so is what this call adds
+        known = self._known  # `forget` replaces the set, and so also discards what this call adds later
 
         def ask_next() -> None:
             if need := next((need for need in route.needs if need not in known), None):

@@ -56,7 +56,8 @@ def event_refused(event: str, depths: Mapping[str, int | None]) -> QueueFull:
 
 def forbids(error: Exception, route: Route, message: Message) -> bool:
     """Whether the broker closed a channel because of this very message, as it would do again."""
-    code, text = getattr(error, "reply_code", None), describe(error)
+    code = getattr(error, "reply_code", None)
+    text = describe(error)
     if code == 403:
         return f"exchange '{route.exchange}'" in text and ("topic '" not in text or f"topic '{route.key}'" in text)
     return code == 406 and f"message size {len(message.body)} " in text
@@ -78,7 +79,8 @@ def describe(error: BaseException) -> str:
 
 
 def as_ours(error: BaseException, address: Address) -> BrokerUnavailable:
-    root, text = _root(error), describe(error)
+    root = _root(error)
+    text = describe(error)
     if "ACCESS_REFUSED - Login" in text or type(root).__name__ == "AuthenticationError":
         return BrokerRefused(f"the broker at {address} refused the login of {address.user!r}. Check the URL's password")
     if "NOT_ALLOWED" in text and (limit := re.search(r"(\w+ )?connection limit \(\d+\) is reached", text)):

@@ -47,10 +47,12 @@ def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[s
 
 def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
     """Adds headers that a message can do without."""
-    found, room = dict(headers), MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
+    found = dict(headers)
+    room = MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
     for name, value in more.items():
         if (size := _size(name, value)) <= room:
-            found[name], room = value, room - size
+            found[name] = value
+            room = room - size
     return found
 
 
@@ -68,8 +70,10 @@ def from_amqp(table: Mapping[str, Any], *, ours: bool) -> dict[str, str] | None:
     named = {name: value for name, value in table.items() if not (is_the_brokers(name) or (ours and name in _OURS))}
     if ours and isinstance(table.get("headers"), dict):
         named |= table["headers"]
-    found, room = {}, MOST_BYTES
+    found = {}
+    room = MOST_BYTES
     for name, value in named.items():
         if isinstance(name, str) and isinstance(value, str) and (size := _size(name, value)) <= room:
-            found[name], room = value, room - size
+            found[name] = value
+            room = room - size
     return found or None

@@ -55,7 +55,8 @@ def letter_in(message: Message) -> DeadLetter:
         letter = DeadLetter.unpack(message)
         return replace(letter, sent=_in_utc(letter.sent), died=_in_utc(letter.died))
     except Unreadable as error:
-        id, never = short_id(message.id, message.body), datetime.fromtimestamp(0, UTC)
+        id = short_id(message.id, message.body)
+        never = datetime.fromtimestamp(0, UTC)
         headers = {str(name): str(value) for name, value in (message.headers or {}).items()}
         return DeadLetter(
             id=id,

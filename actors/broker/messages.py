@@ -121,13 +121,19 @@ class Envelope(msgspec.Struct):
                 headers = msgspec.convert(message.headers, _Headers)
             except msgspec.ValidationError as error:
                 raise Unreadable(f"a header is wrong: {clip(str(error), 200)}") from None
-            envelope.attempt, envelope.due = max(1, headers.attempt), headers.due / 1000
+            envelope.attempt = max(1, headers.attempt)
+            envelope.due = headers.due / 1000
             envelope.wait = headers.wait / 1000
             envelope.first_failure = headers.first_failure / 1000
-            envelope.round, envelope.leg, envelope.twin = headers.round, headers.token, headers.twin
-            envelope.redeliveries, envelope.expires = headers.redeliveries, headers.expires / 1000
+            envelope.round = headers.round
+            envelope.leg = headers.token
+            envelope.twin = headers.twin
+            envelope.redeliveries = headers.redeliveries
+            envelope.expires = headers.expires / 1000
             envelope.types, envelope.headers = headers.types, from_amqp(message.headers, ours=True)
-            envelope.alone, envelope.replayed, envelope.letter = headers.alone, headers.replayed, headers.letter
+            envelope.alone = headers.alone
+            envelope.replayed = headers.replayed
+            envelope.letter = headers.letter
         return envelope
 
     def hop(self, now: float) -> float:

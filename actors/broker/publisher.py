@@ -16,7 +16,9 @@ from actors.settings import Settings
 
 COOL_OFF = 2.0
 _FALLBACK_LIFETIME = 30.0
-_BATCH, _BATCH_BYTES, _BATCHES_AHEAD = 500, 4 * 2**20, 4
+_BATCH = 500
+_BATCH_BYTES = 4 * 2**20
+_BATCHES_AHEAD = 4
 
 
 class _Failure(NamedTuple):
@@ -53,7 +55,8 @@ class Publisher:
             closing.start()
 
     def _close_fallback(self) -> None:
-        fallback, self._fallback = self._fallback, None
+        fallback = self._fallback
+        self._fallback = None
         if fallback:
             time.sleep(SEND_TIMEOUT)  # for the sends that are under way on it
             fallback.close()
@@ -94,7 +97,8 @@ class Publisher:
 def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
     messages = iter(messages)
     while True:
-        batch, size = [], 0
+        batch = []
+        size = 0
         for outgoing in itertools.islice(messages, _BATCH):
             batch.append(outgoing)
             if (size := size + len(outgoing[1].body)) > _BATCH_BYTES:

@@ -37,7 +37,8 @@ class Rpc:
     """`call` and `wait` are for any thread but pika's I/O thread, which runs all the rest."""
 
     def __init__(self, connection: Any, schedule: Schedule) -> None:
-        self._connection, self.schedule = connection, schedule
+        self._connection = connection
+        self.schedule = schedule
         self._under_way: dict[Hashable, tuple[float, list[Callable[[Any], None]]]] = {}
         self._idle: Any = None
 
@@ -78,7 +79,8 @@ class Rpc:
             except Exception as error:
                 finish(error)
 
-        channel, self._idle = self._idle, None
+        channel = self._idle
+        self._idle = None
         try:
             if channel is not None and channel.is_open:
                 send()

@@ -24,7 +24,8 @@ class SoleConsumer:
 
     def __init__(self, first_count: float) -> None:
         self.state: Literal["standing by", "locking", "consuming"] = "standing by"
-        self.wake, self.has_counted = first_count, False
+        self.wake = first_count
+        self.has_counted = False
 
     def step(self, now: float) -> list[Request]:
         if now < self.wake:

@@ -35,17 +35,22 @@ class Subscription:
 
         Without it, a problem fails the connection.
         """
-        self.connection, self.queue, self._on_change = connection, route.queue, on_change
+        self.connection = connection
+        self.queue = route.queue
+        self._on_change = on_change
         self.problem: str | None = None
         self.is_locked_out = False  # it has ended because another connection has the queue's lock, which is no fault
         self._changed = threading.Event()
         self._names = (f"perennial-{number}" for number in itertools.count(1))
-        self._asked, self._answered = 1, 0  # the first request is for the channel
+        self._asked = 1  # the first request is for the channel
+        self._answered = 0
         # The rest belongs to pika's I/O thread.
         self._channel: Any = None
         self._early: list[Callable[[], None]] | None = []  # what was asked for before the channel opened
         self._may_have_lock = False
-        self._closed, self._watching, self._silent_for = False, False, 0
+        self._closed = False
+        self._watching = False
+        self._silent_for = 0
         with contextlib.suppress(BrokerUnavailable):  # the connection's `problem` says so
             connection.schedule(lambda: self._declare(route))
 
@@ -56,7 +61,9 @@ class Subscription:
 
     def consume(self, prefetch: int, deliver: Deliver, priority: int = 0) -> str:
         """Adds a consumer, and gives its name."""
-        name, served, queue = next(self._names), self.connection.served, self.queue
+        name = next(self._names)
+        served = self.connection.served
+        queue = self.queue
 
         def receive(_: object, method: Any, properties: Any, body: bytes) -> None:
             served[queue] = time.monotonic()
@@ -155,7 +162,10 @@ class Subscription:
             self.connection.schedule(self._close)
 
     def give_up(self, problem: str) -> None:
-        """Ends it because the queue is silent. Unless other queues answer, the fault may be the node's, so we leave."""
+        """Ends the subscription because its queue is silent.
+
+        If no other queue has answered lately, the node may be cut off, so the whole connection is failed too.
+        """
         self.connection.declarations.forget(self.queue)
         self._end(problem)
         lately = time.monotonic() - QUIET - PATIENCE / 2
@@ -218,7 +228,8 @@ class Subscription:
     def _opened(self, channel: Any) -> None:
         channel.add_on_cancel_callback(lambda _: self._gone(cancelled(self.queue)))
         channel.add_on_return_callback(lambda *_: self._gone(f"{self.queue} has gone"))
-        early, self._early = self._early or [], None
+        early = self._early or []
+        self._early = None
         for action in early:
             action()
         self._note_answer()
@@ -227,14 +238,14 @@ class Subscription:
         code = getattr(error, "reply_code", None)
         if self._may_have_lock and code == _LOCKED:
             self.is_locked_out = True
-        elif self._may_have_lock and self.connection.is_open:  # it belongs to the connection, and outlasts the channel
+        elif self._may_have_lock and self.connection.is_open:  # the lock outlasts the channel, so delete it
             name = lock_of(self.queue)
             self.connection.rpc.start(
                 name, lambda channel, done: channel.queue_delete(name, callback=done), lambda _: None
             )
         if code == 404:
             self._gone(f"{self.queue} has gone")
-        elif self.connection.is_open:  # or the connection's own problem says more
+        elif self.connection.is_open:  # otherwise the connection's own problem says more
             self._end(str(as_ours(error, self.connection.address)))
 
     def _gone(self, problem: str) -> None:
@@ -248,7 +259,7 @@ class Subscription:
             self._tell()
 
     def _watch(self) -> None:
-        """Counts seconds one by one, so that a spell in which this process was held up counts as one at most."""
+        """Times the broker's silence in ticks of a second, so that a pause of this process counts as one tick."""
 
         def tick() -> None:
             self._watching = False

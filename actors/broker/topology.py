@@ -138,7 +138,8 @@ class Topology:
 
     def timer(self, timer_queue: str, target: Route) -> Route:
         """The route through a timer queue to a job's queue, or to the catch-all if that queue has gone by then."""
-        name, ttl = self.timer_queue(timer_queue), round(TIMER_QUEUES[timer_queue] * 1000)
+        name = self.timer_queue(timer_queue)
+        ttl = round(TIMER_QUEUES[timer_queue] * 1000)
         waiting = (
             ("x-message-ttl", ttl),
             ("x-dead-letter-exchange", self._due.name),

@@ -9,7 +9,9 @@ from actors.broker.rpc import Request
 from actors.broker.topology import Binding
 
 _PATIENCE = 10.0
-_FORBIDDEN, _LOCKED, _INVALID = 403, 405, 406
+_FORBIDDEN = 403
+_LOCKED = 405
+_INVALID = 406
 _Done = Callable[[object], None]
 
 

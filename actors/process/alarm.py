@@ -13,7 +13,8 @@ class Alarm:
     def __init__(self) -> None:
         self.token = 0  # names the worker's current run
         self._lock = threading.Lock()
-        self._thread, self._on_main_thread = 0, False
+        self._thread = 0
+        self._on_main_thread = False
         self._armed = self._fired = False
 
     def attach(self) -> None:
@@ -24,7 +25,8 @@ class Alarm:
             signals.accept_main_thread_calls()
 
     def __enter__(self) -> None:
-        self._fired, self._armed = False, True
+        self._fired = False
+        self._armed = True
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

@@ -43,7 +43,8 @@ class Consumer:
     """Brings one job's work to the work queue. Only the dispatcher calls its methods, one at a time."""
 
     def __init__(self, actor: Actor, job: str, limit: int) -> None:
-        self.actor, self.name = actor, job
+        self.actor = actor
+        self.name = job
         self.job_queue = JobQueue(job, actor.assignment.jobs.index(job), limit)
         self.orders = Orders()
         self.held: str | None = STARTING
@@ -65,7 +66,8 @@ class Consumer:
         """A `problem` holds a task back. A `warning` does not, but makes it unhealthy too."""
         state = State.PAUSED if self.orders.paused else State.IDLE
         if problem == STARTING or not (problem or is_ready):
-            state, problem = State.CONNECTING, ""
+            state = State.CONNECTING
+            problem = ""
         elif problem:
             state = State.HELD
         else:

@@ -32,8 +32,9 @@ class Dispatcher:
         self._wanted: dict[Consumer, float] = {}  # when each needs its next step, which may be later than its timer
         self._due: dict[Consumer, None] = {}
         self._retiring = self._has_stopped_reconnecting = False
-        self.refusal = ""  # why the broker will not have us, if someone has to mend that
-        connector.on_change, connector.waits_out_alarms = self._changed.set, True
+        self.refusal = ""  # why the broker refuses the connection, if it does, as for a wrong password
+        connector.on_change = self._changed.set
+        connector.waits_out_alarms = True
 
     def post(self, consumer: Consumer | None, function: Callable[[], object] | None = None) -> None:
         """Calls the function on the dispatcher's thread, then steps the consumer. Any thread may call this."""
@@ -63,7 +64,8 @@ class Dispatcher:
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
         """Runs on a thread of its own, since connecting can take seconds."""
-        told, told_at = "", 0.0
+        told = ""
+        told_at = 0.0
 
         def watch(connection: Connection) -> None:
             nonlocal told, told_at
@@ -124,8 +126,10 @@ class Dispatcher:
             while self._timers and self._timers[0][0] <= now:
                 at, _, consumer = heapq.heappop(self._timers)
                 if at == consumer.wake:
-                    self._due[consumer], consumer.wake = None, math.inf
-            due, self._due = self._due, {}
+                    self._due[consumer] = None
+                    consumer.wake = math.inf
+            due = self._due
+            self._due = {}
             for consumer in due:
                 self._guarded(self._step, consumer)
         on_retired()

@@ -16,7 +16,10 @@ from actors.process.threads import EventLoop, spawn
 from actors.protocol.actor_messages import LogEntry
 from actors.run import Interrupt
 
-HOOKS_LIMIT, THREADS_LIMIT, ATEXIT_LIMIT = 10.0, 2.0, 10.0  # in seconds
+# In seconds
+HOOKS_LIMIT = 10.0
+THREADS_LIMIT = 2.0
+ATEXIT_LIMIT = 10.0
 WHOLE_LIMIT = 25.0  # ends the process even if a step ignores its interrupt or holds the GIL
 
 
@@ -54,7 +57,8 @@ def _call_stop_hooks(hooks: Sequence[Callable[[], object]], event_loop: EventLoo
 
 def _within(limit: float, what: str, supervisor: SupervisorPipe, step: Callable[[], object]) -> None:
     """Interrupts the step at its limit, in the same way as a handler that has timed out."""
-    alarm, ended = Alarm(), threading.Event()
+    alarm = Alarm()
+    ended = threading.Event()
 
     def watch() -> None:
         if not ended.wait(limit):

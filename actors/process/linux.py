@@ -21,7 +21,8 @@ LACKING = (
 _CLOCK = time.CLOCK_BOOTTIME if AVAILABLE else time.CLOCK_MONOTONIC
 if AVAILABLE:
     _library = ctypes.CDLL("librt.so.1", use_errno=True)
-    _timer_create, _timer_settime = _library.timer_create, _library.timer_settime
+    _timer_create = _library.timer_create
+    _timer_settime = _library.timer_settime
 
 
 def uptime() -> float:
@@ -51,7 +52,7 @@ def thread_ids() -> set[int]:
 
 
 def collect_suspensions() -> bool:
-    """Whether a child has been suspended since we last asked. Call it after a SIGCHLD."""
+    """Takes the kernel's reports of suspended children, and gives whether there may be one. Call it at a SIGCHLD."""
     found = not AVAILABLE
     with contextlib.suppress(ChildProcessError):
         while AVAILABLE and os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):

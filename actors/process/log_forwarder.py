@@ -21,7 +21,8 @@ def set_default_levels() -> None:
 
 class LogForwarder:
     def __init__(self, supervisor: SupervisorPipe) -> None:
-        self._supervisor, self._pid = supervisor, os.getpid()
+        self._supervisor = supervisor
+        self._pid = os.getpid()
 
     def install(self) -> None:
         """Takes over only the writing of each console handler, so its level, filters and formatter still apply."""
@@ -40,7 +41,9 @@ class LogForwarder:
         try:
             entry = entry_for(record, handler, self._supervisor.pool)
             if run := RUN.get():
-                entry.job, entry.id, entry.attempt = run.name, run.id, run.attempt
+                entry.job = run.name
+                entry.id = run.id
+                entry.attempt = run.attempt
             self._supervisor.say(entry)
         except Exception:
             handler.handleError(record)

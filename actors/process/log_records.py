@@ -8,7 +8,8 @@ from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.process.python_private import format_of
 from actors.protocol.actor_messages import LogEntry
 
-_LONGEST_NAME, _LONGEST_FIELD = 200, 2000
+_LONGEST_NAME = 200
+_LONGEST_FIELD = 2000
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _BARE = logging.Formatter()
 # A format that adds only the time, the level or the logger's name, which an entry has anyway.
@@ -36,7 +37,8 @@ def entry_for(record: logging.LogRecord, handler: logging.Handler, job: str) -> 
 
 def _extra_fields(record: logging.LogRecord) -> str:
     """What `extra=` or a filter has added, as a JSON object. Fields that no longer fit are left out."""
-    members, room = [], LONGEST_LINE - 1
+    members = []
+    room = LONGEST_LINE - 1
     for key, value in vars(record).items():
         if key not in _STANDARD and not (name := str(key)).startswith("_"):
             member = f"{_as_json(clip(name, _LONGEST_NAME))}:{_as_json(value)}"

@@ -69,7 +69,8 @@ def run_actor(
     work_queue = WorkQueue(assignment.concurrency)
     memory = _map(runs_memory)
     runs = RunTable(memory, assignment.concurrency)
-    letters, reporter = Letters(supervisor, app.dead_hooks), Reporter(supervisor)
+    letters = Letters(supervisor, app.dead_hooks)
+    reporter = Reporter(supervisor)
     actor = Actor(
         app,
         assignment,
@@ -143,7 +144,8 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
 
         turns = GroupTurns[LoopConsumer]()
         return [LoopConsumer(actor, loop, turns) for loop in loops]
-    keeper, consumers = None, list[Consumer]()
+    keeper = None
+    consumers = list[Consumer]()
     if needs_store:
         from actors.store.keeper import StoreKeeper
 

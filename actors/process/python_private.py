@@ -4,12 +4,14 @@ Each function says why. Importing this file checks the names, so a Python that l
 """
 
 import atexit
+import contextlib
+import importlib.machinery
 import io
 import logging
 import platform
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from actors.errors import UsageError
@@ -92,3 +94,23 @@ def replace_stream_handler_emit(emit: Callable[["logging.StreamHandler[Any]", lo
     A handler of our own would see what the app's filters hide, and would make a later `basicConfig` do nothing.
     """
     logging.StreamHandler.emit = emit  # type: ignore[method-assign,assignment]
+
+
+@contextlib.contextmanager
+def before_each_bytecode_check(function: Callable[[str], None]) -> Iterator[None]:
+    """Meanwhile, calls the function with each source file's path before Python looks at its cached bytecode.
+
+    An import hook would not do: it would have to find modules itself, among whatever hooks the app installs.
+    """
+    loader: Any = importlib.machinery.SourceFileLoader
+    path_stats = loader.path_stats
+
+    def preceded(self: object, path: str) -> object:
+        function(path)
+        return path_stats(self, path)
+
+    loader.path_stats = preceded
+    try:
+        yield
+    finally:
+        loader.path_stats = path_stats

@@ -21,8 +21,10 @@ class QueueConsumer(Consumer):
         self.connection: Connection | None = None
         self.subscription: Subscription | None = None
         self.is_served = False  # the queue has answered, and has not failed since
-        self._route, self._trouble = route, ""
-        self._failures, self._next_try = 0, 0.0
+        self._route = route
+        self._trouble = ""
+        self._failures = 0
+        self._next_try = 0.0
 
     @property
     def trouble(self) -> str:
@@ -36,7 +38,8 @@ class QueueConsumer(Consumer):
         raise NotImplementedError
 
     def attach(self, connection: Connection) -> None:
-        self.connection, self._next_try = connection, 0
+        self.connection = connection
+        self._next_try = 0
 
     def detach(self) -> None:
         self.connection = None
@@ -68,15 +71,19 @@ class QueueConsumer(Consumer):
     def note_service(self) -> None:
         """To be called after each step, whose requests must have been answered too."""
         if not self.is_served and self.subscription and self.subscription.is_served:
-            self.is_served, self._trouble, self._failures = True, "", 0
+            self.is_served = True
+            self._trouble = ""
+            self._failures = 0
 
     def _lose_subscription(self) -> None:
         problem = self.subscription and self.subscription.problem
-        self.subscription, self.is_served = None, False
+        self.subscription = None
+        self.is_served = False
         self.on_unsubscribed()
         if not problem:
             return
         if problem != self._trouble:
             self.actor.supervisor.say(LogEntry("resubscribing", self.name, problem, logging.WARNING))
         self._next_try = uptime() + min(_LONGEST_WAIT, self._failures)
-        self._trouble, self._failures = problem, self._failures + 1
+        self._trouble = problem
+        self._failures = self._failures + 1

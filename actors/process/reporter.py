@@ -33,17 +33,21 @@ class Reporter:
     """Any thread may call its methods."""
 
     def __init__(self, supervisor: SupervisorPipe) -> None:
-        self._supervisor, self._lock = supervisor, threading.RLock()
+        self._supervisor = supervisor
+        self._lock = threading.RLock()
         self._counters = defaultdict[str, Counters](Counters)
-        self._allowance, self._earned_at = float(_BURST), uptime()
+        self._allowance = float(_BURST)
+        self._earned_at = uptime()
         supervisor.take_counters = self._take_counters
 
     def _take_counters(self) -> dict[str, Counters]:
         """Called for each heartbeat. It also tops up the allowance of log entries."""
         with self._lock:
             counters, self._counters = self._counters, defaultdict(Counters)
-        now, rate = uptime(), _FOLLOWED_RATE if self._supervisor.followed else _RATE
-        self._allowance, self._earned_at = min(_BURST, self._allowance + (now - self._earned_at) * rate), now
+        now = uptime()
+        rate = _FOLLOWED_RATE if self._supervisor.followed else _RATE
+        self._allowance = min(_BURST, self._allowance + (now - self._earned_at) * rate)
+        self._earned_at = now
         return counters
 
     def started(self, job: str, run: Run, late: float | None) -> None:
@@ -70,7 +74,8 @@ class Reporter:
             counters = self._counters[job]
             counters.counts[kind] = counters.counts.get(kind, 0) + 1
             if kind != "duplicate":
-                counters.last, counters.duration = kind, duration
+                counters.last = kind
+                counters.duration = duration
             if duration is not None:
                 counters.durations.counts[bisect_left(BUCKETS, duration)] += 1
                 counters.durations.total += duration
@@ -83,9 +88,12 @@ class Reporter:
                 self._supervisor.send_within(delay)
                 return
             self._allowance -= 1
-        level, text, trace = _LEVELS.get(kind, level), outcome.text, outcome.traceback
+        level = _LEVELS.get(kind, level)
+        text = outcome.text
+        trace = outcome.traceback
         if text or trace:
-            text, trace = clip(filtered(text, level), LONGEST_LINE), clip(filtered(trace, level), LONGEST_TRACEBACK)
+            text = clip(filtered(text, level), LONGEST_LINE)
+            trace = clip(filtered(trace, level), LONGEST_TRACEBACK)
         if kind == "expired" and outcome.kind != "expired":
             text = f"{text}{'; ' if text else ''}it expires before it could run again"
         if kind == "interrupted":

@@ -21,7 +21,8 @@ class ResultLog:
     def __init__(self, memory: memoryview) -> None:
         self._halves = memory[:_HALF], memory[_HALF:SIZE]
         self._used = [half[:_WORD].cast("q") for half in self._halves]
-        self._unstored, self._current = [0, 0], 0
+        self._unstored = [0, 0]
+        self._current = 0
         self._freed = threading.Condition()
 
     @staticmethod
@@ -46,7 +47,8 @@ class ResultLog:
     def _make_room(self, size: int) -> bool:
         other = 1 - self._current
         if self._used[self._current][0] + size > _ENOUGH and not self._unstored[other]:
-            self._used[other][0], self._current = 0, other
+            self._used[other][0] = 0
+            self._current = other
         return _WORD + self._used[self._current][0] + size <= _HALF
 
     def release(self, halves: list[int]) -> None:
@@ -63,6 +65,7 @@ class ResultLog:
             place = _WORD
             while place + _HEAD.size <= min(_WORD + used[0], _HALF):
                 token, size = _HEAD.unpack_from(half, place)
-                start, place = place + _HEAD.size, place + _HEAD.size + max(0, size)
+                start = place + _HEAD.size
+                place = place + _HEAD.size + max(0, size)
                 results[token] = bytes(half[start:place]).decode(errors="replace")
         return results

@@ -18,8 +18,8 @@ from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 from actors.protocol.states import State
 
-# The least time between heartbeats, and between those that have nothing to tell but that runs have gone well.
-BATCHING, ROUTINE = 0.02, 0.1
+BATCHING = 0.02  # the least time between heartbeats
+ROUTINE = 0.1  # the same, for heartbeats that report only runs that have gone well
 _PING = ActorUpdate(ping=True)
 _MOST_LOG_ENTRIES = 10_000  # how many may wait for a supervisor that is not reading
 
@@ -28,13 +28,16 @@ class SupervisorPipe:
     """Collects what the next heartbeat will carry. Any thread may call its methods."""
 
     def __init__(self, pipe: Pipe[ActorUpdate], pool: str) -> None:
-        self.pool, self.wakeup = pool, Wakeup()
+        self.pool = pool
+        self.wakeup = Wakeup()
         self.ready = self.leaving = self.followed = False
         self.take_counters: Callable[[], dict[str, Counters]] = dict
         self._store = ""
         self._pipe = pipe
-        self._lock, self._sending = threading.RLock(), threading.Lock()
-        self._due_after, self._is_new = math.inf, True  # how long after the last heartbeat the next is due
+        self._lock = threading.RLock()
+        self._sending = threading.Lock()
+        self._due_after = math.inf  # how long after the last heartbeat the next is due
+        self._is_new = True  # no job has been reported as idle yet
         self._dropped_entries = 0
         self._job_states: dict[str, JobState] = {}
         self._heartbeat = Heartbeat()
@@ -104,6 +107,7 @@ class SupervisorPipe:
             self.send_within()
 
     def send_within(self, delay: float = BATCHING) -> None:
+        """Has the next heartbeat go out no later than `delay` after the last one."""
         if delay < self._due_after:
             self._due_after = delay
             self.wakeup.ring()
@@ -115,8 +119,13 @@ class SupervisorPipe:
         """
         last = 0.0
         while True:
-            writing, is_asked = [self._pipe.fileno()] if self._pipe.unsent else [], False
-            wait = 1 if writing else last + self._due_after - uptime() if self._due_after < math.inf else None
+            writing = [self._pipe.fileno()] if self._pipe.unsent else []
+            is_asked = False
+            wait: float | None = None
+            if writing:
+                wait = 1
+            elif self._due_after < math.inf:
+                wait = last + self._due_after - uptime()
             ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
             receive_signals(self.wakeup.signals() if self.wakeup.fileno() in ready else [])
             for update in self._pipe.receive():
@@ -140,9 +149,12 @@ class SupervisorPipe:
                 if self._dropped_entries:
                     text = f"{self._dropped_entries:,} lines came too fast to be logged"
                     heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
-                heartbeat.ready, heartbeat.leaving, heartbeat.store = self.ready, self.leaving, self._store
+                heartbeat.ready = self.ready
+                heartbeat.leaving = self.leaving
+                heartbeat.store = self._store
                 heartbeat.job_states, heartbeat.counters = list(self._job_states.values()), self.take_counters()
-                self._job_states, self._dropped_entries = {}, 0
+                self._job_states = {}
+                self._dropped_entries = 0
             self._pipe.send(heartbeat)
 
     def flush_and_wait(self) -> None:
@@ -162,7 +174,8 @@ class Letters:
     """Hands dead letters to the supervisor to publish (task rule 8). It is only for the dispatcher's calls."""
 
     def __init__(self, supervisor: SupervisorPipe, hooks: list[str]) -> None:
-        self._supervisor, self._hooks = supervisor, hooks
+        self._supervisor = supervisor
+        self._hooks = hooks
         self._numbers = itertools.count()
         self._waiting: dict[int, Callable[[bool], object]] = {}
 

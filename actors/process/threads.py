@@ -6,6 +6,9 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+if TYPE_CHECKING:
+    import asyncio  # slow to import, so only an app with async code does
+
 
 def spawn(name: str, function: Callable[..., object], *args: object) -> None:
     def run() -> None:
@@ -24,18 +27,16 @@ def die() -> NoReturn:
         os._exit(os.EX_SOFTWARE)
 
 
-if TYPE_CHECKING:
-    import asyncio
-
-
 class EventLoop:
     """The asyncio loop for async handlers and hooks, made on first use."""
 
     def __init__(self, *, on_this_thread: bool, borrowed: "asyncio.AbstractEventLoop | None" = None) -> None:
         """It gets a thread of its own when plain handlers need this one. A test may lend one that is running."""
         self.on_this_thread = on_this_thread
-        self._loop, self._is_borrowed = borrowed, borrowed is not None
-        self._starting, self._stopping = threading.Lock(), False
+        self._loop = borrowed
+        self._is_borrowed = borrowed is not None
+        self._starting = threading.Lock()
+        self._stopping = False
 
     def get(self) -> "asyncio.AbstractEventLoop":
         import asyncio

@@ -67,7 +67,9 @@ class JobQueue:
     """One job's waiting work."""
 
     def __init__(self, job: str, index: int, limit: int) -> None:
-        self.job, self.index, self.limit = job, index, limit
+        self.job = job
+        self.index = index
+        self.limit = limit
         self.waiting = deque[Work]()
         self.running: set[Work] = set()
 
@@ -76,12 +78,14 @@ class WorkQueue:
     """Hands the work of all an actor's job queues to its workers."""
 
     def __init__(self, workers: int) -> None:
-        self.workers, self.closed = workers, False
+        self.workers = workers
+        self.closed = False
         self.wake: Callable[[], object] | None = None  # wakes an event loop that waits for work
         self._lock = threading.Lock()
-        self._main, self._others = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._main = threading.Condition(self._lock)
+        self._others = threading.Condition(self._lock)
         self._main_waits = False
-        self._with_work = deque[JobQueue]()  # those with waiting work
+        self._with_work = deque[JobQueue]()  # the job queues that have waiting work, in round-robin order
         self._running = 0
         self._alone = False
 
@@ -155,10 +159,12 @@ class WorkQueue:
                 job_queue.running.add(job_queue.waiting.popleft())
                 if job_queue.waiting:
                     self._with_work.append(job_queue)
-                self._running, self._alone = self._running + 1, work.alone
+                self._running = self._running + 1
+                self._alone = work.alone
                 return work
         return None
 
     def _mark_finished(self, work: Work) -> None:
         work.job_queue.running.discard(work)
-        self._running, self._alone = self._running - 1, False
+        self._running = self._running - 1
+        self._alone = False

@@ -53,7 +53,8 @@ class Workers:
         self._runs = runs
         self._queries = queries
         self._reporter = reporter
-        self._pid, self._alarms = os.getpid(), [Alarm() for _ in range(work_queue.workers)]
+        self._pid = os.getpid()
+        self._alarms = [Alarm() for _ in range(work_queue.workers)]
 
     def interrupt(self, token: int) -> None:
         """Interrupts a plain handler, from any thread. An async handler is cancelled by its event loop instead."""
@@ -74,7 +75,9 @@ class Workers:
         self._run_thread(0)
 
     def _run_thread(self, worker: int) -> None:
-        row, alarm, work = self._runs.row(worker), self._alarms[worker], None
+        row = self._runs.row(worker)
+        alarm = self._alarms[worker]
+        work = None
         alarm.attach()
         while work := self._work_queue.take(work, main=worker == 0):
             context = self._context.copy()
@@ -92,7 +95,8 @@ class Workers:
     def _run_event_loop(self) -> None:
         import asyncio
 
-        loop, tasks = self._event_loop.get(), set[asyncio.Task[None]]()
+        loop = self._event_loop.get()
+        tasks = set[asyncio.Task[None]]()
         free = [self._runs.row(worker) for worker in range(self._work_queue.workers)]
         never_rings = Alarm()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from actors.protocol.actor_messages import ActorUpdate
 from supervisor.processes.actor_process import ActorProcess
 
-_BATCHING = 0.25  # far less than the time for which a newly active actor settles
+_BATCHING = 0.25  # seconds; far less than a loop's actor waits for news once it has become the active one
 
 
 class ActorIndex:
@@ -50,11 +50,12 @@ class ActorIndex:
         return self._updates[actor]
 
     def batched_update_for(self, actor: ActorProcess) -> ActorUpdate:
-        """The same update, for what can wait a moment. Anything urgent takes that along."""
+        """Like `update_for`, but the update is sent only with the next batch, or with anything urgent before that."""
         return self._updates[actor]
 
     def send_updates(self, now: float) -> None:
-        due, self._urgent = list(self._updates if now >= self.next_batch else self._urgent), {}
+        due = list(self._updates if now >= self.next_batch else self._urgent)
+        self._urgent = {}
         for actor in due:
             actor.send_update(self._updates.pop(actor))
         self.next_batch = min(self.next_batch, now + _BATCHING) if self._updates else math.inf

@@ -30,13 +30,15 @@ class ActorList:
     """The supervisor and all its children inherit a lock on its list, so a free lock means that none of them lives."""
 
     def __init__(self, folder: Path, supervisor: str) -> None:
-        self._folder, self._path = folder, folder / f"{supervisor}.json"
+        self._folder = folder
+        self._path = folder / f"{supervisor}.json"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._path.with_suffix(".new")
         self.descriptor = locks.open_lock(draft)
         locks.try_lock(self.descriptor)
         draft.rename(self._path)
-        self._place, self._is_empty = _place(self.descriptor), True
+        self._place = _place(self.descriptor)
+        self._is_empty = True
 
     def write(self, actors: Collection[str]) -> None:
         self._is_empty = not actors
@@ -46,7 +48,7 @@ class ActorList:
             os.ftruncate(self.descriptor, len(text))
 
     def take_orphans(self) -> list[str]:
-        """The actors of supervisors that were killed. Each is given once."""
+        """Gives the actors of supervisors that were killed, and deletes those supervisors' lists."""
         found = []
         names: list[str] = []
         with contextlib.suppress(OSError):

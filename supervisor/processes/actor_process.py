@@ -26,9 +26,15 @@ from supervisor.processes.lifeline import Lifeline
 from supervisor.processes.liveness import Kill, Signs, Timeouts
 from supervisor.processes.poller import Output, Poller
 from supervisor.processes.template import Template
+from supervisor.processes.template_messages import IMPORT_FAILED
 
 if TYPE_CHECKING:
     import psutil
+
+# Seconds between two samples of an actor's CPU time and memory
+_SAMPLE_CLOSELY = 0.2
+_SAMPLE_BUSY = 2.5
+_SAMPLE_IDLE = 15.0
 
 
 class ActorProcess:
@@ -44,7 +50,9 @@ class ActorProcess:
         on_heartbeat: Callable[["ActorProcess", Heartbeat | None], None],
         on_line: Callable[[str], None],
     ) -> None:
-        self.id, self.jobs, self.pid = assignment.id, jobs, 0
+        self.id = assignment.id
+        self.jobs = jobs
+        self.pid = 0
         # The jobs that it must hear about: a spare line obeys its handler's orders too.
         self.job_names = {name for job in jobs for name in (job.name, job.handler) if name}
         self.job_states: dict[str, JobState] = {}
@@ -56,21 +64,30 @@ class ActorProcess:
         self.killed: Kill | None = None
         self.start_error = ""
         self.status: int | None = None
-        self.cpu, self.memory = 0.0, 0
+        self.cpu = 0.0
+        self.memory = 0
         self._process: psutil.Process | None = None
-        self._template, self._poller, self._on_heartbeat = template, poller, on_heartbeat
+        self._template = template
+        self._poller = poller
+        self._on_heartbeat = on_heartbeat
         self._heard = self._progressed = self._sampled = uptime()
         self._asked_at: float | None = None  # for a heartbeat that has not come yet
-        self._cpu_time, self._suspended, self._has_spoken = 0.0, False, False
-        self._cpu_at_progress, self._has_worked = 0.0, True  # an actor that does nothing is sampled less often
-        self._lifeline, self._output = Lifeline(), Output(poller, on_line)
+        self._cpu_time = 0.0
+        self._suspended = False
+        self._has_spoken = False
+        self._cpu_at_progress = 0.0
+        self._has_worked = True  # an actor that does nothing is sampled less often
+        self._lifeline = Lifeline()
+        self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
         table_size = RunTable.size(assignment.concurrency)
         memory = linux.shared_memory(table_size + result_log.SIZE * any(job.is_tracked for job in jobs))
         mapped = mmap.mmap(memory, 0)
-        self.runs, self.results = RunTable(mapped, assignment.concurrency), ResultLog.after(mapped, table_size)
+        self.runs = RunTable(mapped, assignment.concurrency)
+        self.results = ResultLog.after(mapped, table_size)
         self._pipe = Pipe[Heartbeat](ours, Heartbeat)
-        self.timeouts, self._held_the_gil = Timeouts(grace), False
+        self.timeouts = Timeouts(grace)
+        self._held_the_gil = False
         self._pipe.send(assignment)
         descriptors = [theirs.fileno(), self._output.writer, self._lifeline.theirs.fileno(), memory, queries_memory]
         self.exited = not template.fork(self.id, descriptors if lender is None else [*descriptors, lender])
@@ -78,7 +95,7 @@ class ActorProcess:
         self._lifeline.theirs.close()
         os.close(self._output.writer)
         os.close(memory)
-        self._to_stop = deque[int](maxlen=10_000)
+        self.cancelled = deque[int](maxlen=10_000)  # the tokens of cancelled runs that have not ended by themselves
         poller.watch(self._pipe, self.read)
 
     def forked(self, pid: int) -> None:
@@ -93,11 +110,13 @@ class ActorProcess:
         except msgspec.DecodeError:
             heartbeats = []  # a forged record can put a number out of range, and that must not stop the supervisor
         for heartbeat in heartbeats:
-            self._heard, self._asked_at, self._has_spoken = uptime(), None, True
+            self._heard = uptime()
+            self._asked_at = None
+            self._has_spoken = True
             if heartbeat.ready and self.ready_since is None:
                 self.ready_since = self._heard
             self.job_states.update((job_state.job, job_state) for job_state in heartbeat.job_states)
-            self._to_stop += heartbeat.to_stop
+            self.cancelled += heartbeat.to_stop
             if heartbeat.counters:
                 self.has_run = self._has_worked = True
             self._on_heartbeat(self, heartbeat)
@@ -120,7 +139,7 @@ class ActorProcess:
             self.send_update(ActorUpdate(ping=True))
 
     def retire(self) -> None:
-        """Has it leave once its runs have finished in their own time."""
+        """Asks the actor to take no new work, and to exit once its runs have finished."""
         if not self.retiring:
             self.retiring = True
             self.send_update(ActorUpdate(retire=True))
@@ -151,6 +170,7 @@ class ActorProcess:
             self._template.close()
 
     def probe(self, now: float, *, running: bool, closely: bool) -> Signs:
+        """Pings the actor and samples its CPU and memory, each if it is due. `closely` samples more often."""
         self._pipe.flush()
         # The template tells us at once if an idle one is suspended, so that need not be asked often.
         is_idle = not (running or self.retiring or self.ready_since is None) and self._template.alive
@@ -159,7 +179,10 @@ class ActorProcess:
         if silent_for := liveness.silence(now, self._heard, self._asked_at):
             silent_for = min(silent_for, now - self.runs.last_start())  # starting a run is a sign of life too
         self._has_worked |= running
-        pause = 0.2 if closely or silent_for > liveness.SILENT else 2.5 if self._has_worked else 15
+        if closely or silent_for > liveness.SILENT:
+            pause = _SAMPLE_CLOSELY
+        else:
+            pause = _SAMPLE_BUSY if self._has_worked else _SAMPLE_IDLE
         if self.pid and not self.exited and now - self._sampled >= pause:
             self._sample(now)
         self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
@@ -176,16 +199,17 @@ class ActorProcess:
                 self._suspended = process.status() == psutil.STATUS_STOPPED
             self.cpu = 100 * (cpu_time - self._cpu_time) / (now - self._sampled)
             if cpu_time > self._cpu_at_progress + liveness.PROGRESS:
-                self._progressed, self._cpu_at_progress = now, cpu_time
-            self._cpu_time, self._sampled, self._has_worked = cpu_time, now, self.cpu >= 0.5
+                self._progressed = now
+                self._cpu_at_progress = cpu_time
+            self._cpu_time = cpu_time
+            self._sampled = now
+            self._has_worked = self.cpu >= 0.5
 
     def in_users_code(self) -> list[Running]:
-        """A cancelled run that has not ended by itself is stopped as if its time were up."""
-        running = [run for run in self.runs.running() if run.stage != Stage.OURS]
-        return [run._replace(timeout=liveness.CANCELLED) if run.token in self._to_stop else run for run in running]
+        return [run for run in self.runs.running() if run.stage != Stage.OURS]
 
     def name_of(self, run: Running) -> int:
-        """Stands for its job and its id. Unlike its token, it stays the same when the run starts again."""
+        """A digest of the run's job and id. Unlike the run's token, it stays the same when the run starts again."""
         return digest(self.jobs[run.job].name, run.id)
 
     def has_children(self) -> bool:
@@ -203,9 +227,11 @@ class ActorProcess:
         self._lifeline.kill()
         self.read()
         self._output.close()
-        finished, returned = self.runs.finished.tokens(), self.runs.returned.tokens()
+        finished = self.runs.finished.tokens()
+        returned = self.runs.returned.tokens()
         running = self.in_users_code()
-        lease_ran_out, gil = 0 < self.runs.lease_end() <= uptime(), self._held_the_gil
+        lease_ran_out = 0 < self.runs.lease_end() <= uptime()
+        gil = self._held_the_gil
         loops = self.jobs[0].kind == "loop"
         blames: dict[int, str] = {
             **liveness.blames(running, self.killed, cut_off=lease_ran_out and not gil, loops=loops)
@@ -215,7 +241,7 @@ class ActorProcess:
             self.status, self.killed, lease_ran_out=lease_ran_out, held_the_gil=gil
         )
         tail = list(self._output.tail)
-        if self.status in (2, os.EX_SOFTWARE) and tail and not running:
+        if self.status in (IMPORT_FAILED, os.EX_SOFTWARE) and tail and not running:
             cause = f"{cause}: {tail[-1]}"
         crash = [index for index, line in enumerate(tail) if line.startswith("Fatal Python error")]
         self._poller.forget(self._pipe)

@@ -31,7 +31,7 @@ def open_descriptors() -> set[int]:
 
 
 def find_hazard(descriptors_before: set[int]) -> str:
-    """What the import has done that a forked actor would suffer from, or nothing."""
+    """Says what the import has done that makes a fork unsafe, or gives "". It may fork once, as a trial."""
     if threads := _python_threads():
         # Sentry starts each of its threads again when it next needs it, which a trial cannot show.
         sentrys = {origin for origin in threads if origin.startswith("sentry_sdk.")}

@@ -10,15 +10,16 @@ from actors.errors import UsageError
 from actors.protocol.specs import KEPT_AWAKE, JobSpec
 
 MEMORY_PER_ACTOR = 64 * 2**20  # what the default allows each one, for itself and its runs
-_FILES_FOR_SUPERVISOR = (
-    100  # its connections, templates and files, and what it holds for a moment as it starts an actor
-)
+_FILES_FOR_SUPERVISOR = 100  # its connections, templates and files, and those that starting an actor takes
 _FILES_PER_ACTOR = 4  # its pipe, its output, its lifeline and its run table
 _USUAL_FILE_LIMIT = 65536  # actors inherit the limit, and some programs are slow under a huge one
 
 
 def spare_actors(most: int | None, fixed: int, own_import: int, *, has_sleepers: bool) -> int:
-    """`most` is what the user set, if anything. `own_import` is the memory that each actor needs for the app."""
+    """How many actors a host may run besides the `fixed` ones that its jobs always keep.
+
+    `most` is `--max-actors`, if that is set. `own_import` is the memory that each actor needs to import the app.
+    """
     if most is None:
         return max(KEPT_AWAKE, host_memory() // (MEMORY_PER_ACTOR + own_import) - fixed)
     if most < (needed := fixed + has_sleepers):

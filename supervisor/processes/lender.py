@@ -22,13 +22,15 @@ from supervisor.processes.lending import FROZEN, Lending
 
 _TICK = 0.02  # while actors wait
 _READ_AHEAD = 20  # further requests stay in the socket's queue, in order, where they cost us no descriptor
-_WORTH_A_WARNING, _BETWEEN_WARNINGS = 1.0, 600.0
+_WORTH_A_WARNING = 1.0
+_BETWEEN_WARNINGS = 600.0
 
 
 class Lender:
     def __init__(self, most: int, say: Callable[[LogEntry], None]) -> None:
         """`most` counts the supervisor's own connection too."""
-        self._most, self._say = most, say
+        self._most = most
+        self._say = say
         self._lending = Lending[int](most - 1)  # each borrower is known by the descriptor of its socket
         self._requests, self._for_actors = socket.socketpair(type=socket.SOCK_DGRAM)
         self._is_running = False
@@ -68,7 +70,8 @@ class Lender:
         try:
             answer, connections, *_ = socket.recv_fds(self._sockets[borrower], 64, 1)
         except OSError:
-            answer, connections = b"", []
+            answer = b""
+            connections = []
         for connection in connections:
             self._connections[borrower] = _adopt(connection)
         if answer:

@@ -68,12 +68,14 @@ class Lending(Generic[K]):
     def _recall(self, now: float) -> list[K]:
         shortest = 0 if now >= min(self.waiting.values()) + LONG_WAIT else SHORTEST_LOAN
         coming_back = sum(loan.recalled <= now < loan.recalled + RETURN_TIME for loan in self._loans.values())
-        wanted, recalled = len(self.waiting) - coming_back, []
+        wanted = len(self.waiting) - coming_back
+        recalled = []
         for borrower, loan in self._loans.items():
             if loan.recalled == math.inf and wanted > 0 and now > loan.granted + shortest:
                 loan.recalled = loan.next_repeat = now
                 wanted -= 1
             if now >= loan.next_repeat and loan.unanswered_since == math.inf:
-                loan.next_repeat, loan.unanswered_since = now + REPEAT, now
+                loan.next_repeat = now + REPEAT
+                loan.unanswered_since = now
                 recalled.append(borrower)
         return recalled

@@ -1,7 +1,7 @@
 """When an actor must be interrupted or killed, and whose fault its death was."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -10,13 +10,14 @@ from actors.durations import show
 from actors.protocol.exit_reports import Blame
 from actors.protocol.run_table import Running, Stage
 
-PING_BUSY, PING_IDLE = 0.9, 5.0  # an actor that has said nothing for this long is asked for a heartbeat
-_TO_ANSWER = 1.5
-SILENT = 2.5
-FROZEN = 10.0
+PING_BUSY = 0.9  # a busy actor that has said nothing for this many seconds is asked for a heartbeat
+PING_IDLE = 5.0  # the same for an idle one
+_TO_ANSWER = 1.5  # seconds that an actor has to answer a ping
+SILENT = 2.5  # seconds without a heartbeat, after which an actor counts as silent
+FROZEN = 10.0  # seconds with neither a heartbeat nor progress, after which it is killed
 PROGRESS = 0.3  # CPU seconds that count as progress, since threads that only wait for the GIL use a little too
 STUCK = 120.0  # for an actor that is silent with no run to explain it
-MEMORY_HEADROOM = 1.5
+MEMORY_HEADROOM = 1.5  # an actor is killed during a run only at this multiple of its `memory=`
 
 
 class Kill(NamedTuple):
@@ -33,7 +34,7 @@ class Signs(Struct, frozen=True):
 
 
 def silence(now: float, alive_at: float, asked_at: float | None) -> float:
-    """`alive_at` is the actor's last sign of life. That it has said nothing means little until it has been asked."""
+    """`alive_at` is the actor's last sign of life. Silence counts only once the actor has failed to answer a ping."""
     return now - alive_at if asked_at is not None and now > asked_at + _TO_ANSWER else 0
 
 
@@ -86,7 +87,6 @@ def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loop
     return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}
 
 
-CANCELLED = 1e-9  # in place of the timeout of a run that is to be stopped now
 CLEAN_UP = 1.0  # how long a run has after its timeout's exception or cancel, before it counts as hung
 
 
@@ -102,9 +102,16 @@ class Timeouts:
         self._grace = grace
         self._interrupted: dict[tuple[int, float], float] = {}
 
-    def step(self, running: Sequence[Running], now: float, *, silent: bool) -> Actions:
-        """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats."""
-        late = {(run.token, run.started): run for run in running if 0 < run.timeout < now - run.started}
+    def step(self, running: Sequence[Running], now: float, *, silent: bool, cancelled: Container[int] = ()) -> Actions:
+        """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats.
+
+        A run whose token is in `cancelled` is stopped as if its time were up.
+        """
+        late = {
+            (run.token, run.started): run
+            for run in running
+            if run.token in cancelled or 0 < run.timeout < now - run.started
+        }
         interrupt = [run.token for name, run in late.items() if name not in self._interrupted]
         self._interrupted = {name: self._interrupted.get(name, now) for name in late}
         hung = [late[name] for name, at in self._interrupted.items() if now >= at + CLEAN_UP]
@@ -115,8 +122,8 @@ class Timeouts:
         # A run that holds the GIL or blocks the event loop makes its neighbours late too, so lateness proves nothing.
         sure = len(running) == 1 or not (silent or any(run.stage == Stage.ASYNC for run in hung))
         guilty = tuple(run.token for run in hung) if sure else ()
-        timeout = hung[0].timeout
-        cause = (
-            "killed, since a cancelled run did not stop" if timeout == CANCELLED else f"timed out after {show(timeout)}"
-        )
+        if hung[0].token in cancelled:
+            cause = "killed, since a cancelled run did not stop"
+        else:
+            cause = f"timed out after {show(hung[0].timeout)}"
         return Actions(interrupt, kill=Kill("timeout", cause, guilty))

@@ -1,14 +1,11 @@
 """Imports the user's app, and turns what goes wrong into one message with the user's file and line."""
 
-import contextlib
 import importlib
-import importlib.machinery
 import importlib.util
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ import actors
 from actors import App
 from actors.errors import UsageError, did_you_mean
 from actors.importing import importing
+from actors.process.python_private import before_each_bytecode_check
 from actors.protocol.specs import AppSpec
 from supervisor.processes import app_checks
 
@@ -50,7 +48,7 @@ def load(target: str) -> tuple[App, AppSpec]:
     if not all(name.split(".")):
         raise UsageError(f"{target!r} names no app. Give a file such as tasks.py, or a module such as shop.tasks.")
     try:
-        with _distrusting_fresh_bytecode(), importing():
+        with before_each_bytecode_check(_delete_outdated_bytecode), importing():
             module = importlib.import_module(name)
     except BaseException as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.") and not file:
@@ -78,7 +76,8 @@ def _module_of(path: Path) -> tuple[str, Path]:
     file = path.resolve()
     if file.suffix != ".py" or "." in file.stem:
         raise UsageError(f"Python cannot import {path}. Give it a name that ends in .py, with no other dot.")
-    folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    folder = file.parent
+    parts = [] if file.stem == "__init__" else [file.stem]
     while (folder / "__init__.py").exists():
         folder, parts = folder.parent, [folder.name, *parts]
     sys.path.insert(0, str(folder))
@@ -100,7 +99,8 @@ def _explain(error: BaseException, place: str) -> BadApp:
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
-        frames, text = [*frames, (error.filename or "<", error.lineno)], f"{type(error).__name__}: {error.msg}"
+        frames = [*frames, (error.filename or "<", error.lineno)]
+        text = f"{type(error).__name__}: {error.msg}"
     users = [(file, line) for file, line in frames if not file.startswith(_NOT_THE_USERS)]
     where = f"{users[-1][0]}:{users[-1][1]}" if users else place
     notes = getattr(error, "__notes__", [])
@@ -113,25 +113,13 @@ def source_files() -> list[str]:
     return [file for file in files if isinstance(file, str) and not file.startswith(_NOT_THE_USERS)]
 
 
-@contextlib.contextmanager
-def _distrusting_fresh_bytecode() -> Iterator[None]:
-    """Recompiles the user's files that changed after their bytecode was written.
+def _delete_outdated_bytecode(path: str) -> None:
+    """Has Python recompile a user's file that changed after its bytecode was written.
 
     Python's own check compares whole seconds and sizes, and so misses a second edit of the same size within one second.
     """
-    loader: Any = importlib.machinery.SourceFileLoader
-    path_stats = loader.path_stats
-
-    def checked(self: object, path: str) -> object:
-        cached = Path(importlib.util.cache_from_source(path))
-        if not path.startswith(_NOT_THE_USERS) and cached.exists():
-            source, compiled = Path(path).stat(), cached.stat()
-            if source.st_ctime_ns >= compiled.st_mtime_ns:
-                cached.unlink()  # if this fails, the OSError also makes Python compile the source
-        return path_stats(self, path)
-
-    loader.path_stats = checked
-    try:
-        yield
-    finally:
-        loader.path_stats = path_stats
+    cached = Path(importlib.util.cache_from_source(path))
+    if path.startswith(_NOT_THE_USERS) or not cached.exists():
+        return
+    if Path(path).stat().st_ctime_ns >= cached.stat().st_mtime_ns:
+        cached.unlink()  # if this fails, the OSError also makes Python compile the source

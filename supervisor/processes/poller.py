@@ -35,7 +35,9 @@ class Output:
     def __init__(self, poller: Poller, on_line: Callable[[str], None]) -> None:
         self._reader, self.writer = os.pipe()
         os.set_blocking(self._reader, False)
-        self._poller, self._on_line, self._partial = poller, on_line, b""
+        self._poller = poller
+        self._on_line = on_line
+        self._partial = b""
         self.tail = deque[str](maxlen=40)
         poller.watch(self._reader, self._read)
 
@@ -46,7 +48,8 @@ class Output:
             return False
         *lines, self._partial = (self._partial + data).split(b"\n")
         if self._partial and (not data or len(self._partial) > LONGEST_LINE):
-            lines, self._partial = [*lines, self._partial], b""
+            lines = [*lines, self._partial]
+            self._partial = b""
         for line in lines:
             text = line.decode(errors="replace").rstrip()
             for start in range(0, len(text), LONGEST_LINE):

@@ -30,7 +30,10 @@ class Host(Protocol):
 
 class ActorPool:
     def __init__(self, name: str, jobs: list[JobSpec], host: Host, awake_pools: AwakePools) -> None:
-        self.name, self.jobs, self._host, self._awake_pools = name, jobs, host, awake_pools
+        self.name = name
+        self.jobs = jobs
+        self._host = host
+        self._awake_pools = awake_pools
         self.backoff = Backoff()
         self.concurrency = max(job.concurrency for job in jobs)
         self.keyed = any(job.keyed for job in jobs)
@@ -57,13 +60,15 @@ class ActorPool:
         return any(job in actor.job_states and actor.job_states[job].state == State.IDLE for actor in self.serving)
 
     def activity(self) -> PoolActivity:
-        actors, serving = self.actors, self.serving
+        actors = self.actors
+        serving = self.serving
         for actor in serving:
             if actor.ready_since is not None:
                 self._awake_pools.start_time = min(self._awake_pools.start_time, actor.ready_since - actor.began)
         states = [job_state for actor in serving for job_state in actor.job_states.values()]
         subscribed = {each.job for each in states if each.state in (State.IDLE, State.PAUSED) and not each.problem}
-        ready, has_died = len(subscribed) == len(self.jobs), bool(self.backoff.cause) and not serving
+        ready = len(subscribed) == len(self.jobs)
+        has_died = bool(self.backoff.cause) and not serving
         return PoolActivity(
             actors=len(actors),
             ready=ready,
@@ -119,7 +124,8 @@ class ActorPool:
                 actor.kill(kill)
 
     def _enforce_timeouts(self, actor: ActorProcess, running: list[Running], signs: Signs, now: float) -> Kill | None:
-        actions = actor.timeouts.step(running, now, silent=signs.silent_for > liveness.SILENT)
+        silent = signs.silent_for > liveness.SILENT
+        actions = actor.timeouts.step(running, now, silent=silent, cancelled=actor.cancelled)
         if actions.interrupt:
             actor.send_update(ActorUpdate(timed_out=actions.interrupt))
         if actor.retiring:
@@ -133,13 +139,15 @@ class ActorPool:
         return actions.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
-        serving, awake_pools = self.serving, self._awake_pools
+        serving = self.serving
+        awake_pools = self._awake_pools
         if not self.is_awake:
             self._scaler.wanted = 0
             for actor in serving:
                 actor.retire()
             return
-        wanted, before = self._scaler.least, self._scaler.wanted
+        wanted = self._scaler.least
+        before = self._scaler.wanted
         if self.scales:
             taking = {
                 job for actor in serving for job, job_state in actor.job_states.items() if job_state.state == State.IDLE
@@ -158,7 +166,7 @@ class ActorPool:
             for _ in range(wanted - len(serving)):
                 if not start(self):
                     break
-        if self.scales:  # what it has taken or freed beyond its least
+        if self.scales:  # charge the host for the actors that this call has added or retired, beyond the minimum
             least = self._scaler.least
             awake_pools.spare -= max(least, len(self.serving)) - max(least, len(serving))
 

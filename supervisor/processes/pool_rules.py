@@ -18,17 +18,23 @@ class Backoff:
     def died(self, now: float, ready_for: float, cause: str, *, of_a_run: bool) -> float:
         """Gives the wait before the next start.
 
-        It is short if a run killed the actor (`of_a_run`), because that run is paced by its own retries and must not
-        hold up other work.
+        It is short if a run killed the actor (`of_a_run`), because that run already waits between its own retries, and
+        must not hold up other work.
         """
-        self.streak = 0 if of_a_run else 1 if ready_for >= self.steady else self.streak + 1
-        wait = _AFTER_A_BAD_RUN if of_a_run else 0 if self.streak == 1 else self.first * 2.0 ** min(self.streak - 2, 10)
+        if of_a_run:
+            self.streak = 0
+            wait = _AFTER_A_BAD_RUN
+        else:
+            self.streak = 1 if ready_for >= self.steady else self.streak + 1
+            wait = 0 if self.streak == 1 else self.first * 2.0 ** min(self.streak - 2, 10)
         wait = min(wait, LONGEST_WAIT)
-        self.not_before, self.cause = now + wait, cause
+        self.not_before = now + wait
+        self.cause = cause
         return wait
 
     def forget(self) -> None:
-        self.streak, self.cause = 0, ""
+        self.streak = 0
+        self.cause = ""
 
     def note_alive(self, ready_for: float) -> None:
         if ready_for >= self.steady:
@@ -67,5 +73,6 @@ class Scaler:
         elif self._slack_since is None:
             self._slack_since = now
         elif now - self._slack_since >= _DOWN_AFTER:
-            self.wanted, self._slack_since = max(self.least, self.wanted - 1), now - _DOWN_AFTER + 2
+            self.wanted = max(self.least, self.wanted - 1)
+            self._slack_since = now - _DOWN_AFTER + 2
         return self.wanted

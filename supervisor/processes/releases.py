@@ -45,18 +45,20 @@ class Watcher:
                 self._stamps[file] = _stamp(file)
 
     def take_changes(self) -> bool:
+        """Gives whether any file has changed since the last call."""
         before, self._stamps = self._stamps, {file: _stamp(file) for file in self._stamps}
         return before != self._stamps
 
 
 class Release:
     def __init__(self, template: Template, began: float) -> None:
-        self.template, self.began = template, began
+        self.template = template
+        self.began = began
         self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
         self.flags = Flags()  # for its actors
         self.awake_pools = AwakePools(())
-        self.room = 0  # for sleeping jobs' actors, and for those that jobs have beyond their least
+        self.room = 0  # how many actors may run besides each job's minimum: for sleeping jobs, and for scaling up
 
     @property
     def app(self) -> AppSpec:
@@ -76,7 +78,8 @@ class Release:
         self.awake_pools = AwakePools(warm={job.pool for job in self.jobs if job.warm})
         self.pools = {name: ActorPool(name, jobs, host, self.awake_pools) for name, jobs in by_pool.items()}
         sleeping = [name for name, pool in self.pools.items() if pool.sleeps]
-        fixed, loaded = sum(pool.least for pool in self.pools.values()), self.template.loaded
+        fixed = sum(pool.least for pool in self.pools.values())
+        loaded = self.template.loaded
         assert loaded
         self.room = host_limits.spare_actors(
             host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleeping)
@@ -108,12 +111,16 @@ class Releases:
     ) -> None:
         """`objection_to` says why the store forbids new code, if it does, and gives None until it knows."""
         self._objection_to = objection_to
-        self.live, self.old = first, list[Release]()
+        self.live = first
+        self.old = list[Release]()
         self.trial: Release | None = None
         self.error = ""  # why the last reload failed
         self.wanted = self.stopping = False
         self.delay = ""  # why a reload that is wanted has to wait
-        self._only, self._host, self._load, self._watcher = only, host, load, watcher
+        self._only = only
+        self._host = host
+        self._load = load
+        self._watcher = watcher
         self._retries = Backoff()
         self._watch(first)
 
@@ -148,7 +155,7 @@ class Releases:
                     pool.start_or_retire(now, backlogs, lambda pool, release=release: start(release, pool))  # type: ignore[misc]
 
     def extra_actors(self) -> int:
-        """Those that count against the live release's `room` without being its sleeping jobs' own."""
+        """The actors above their pool's minimum, in old releases and in pools that never sleep. They use up `room`."""
         pools = [pool for release in self.old for pool in release.pools.values()]
         pools += [pool for pool in self.live.pools.values() if not pool.sleeps]
         return sum(max(0, len(pool.actors) - pool.least) for pool in pools)
@@ -203,7 +210,8 @@ class Releases:
             self._fail(str(error), now)
 
     def _form_pools(self, trial: Release) -> None:
-        old, new = Settings.of(self.live.app), Settings.of(trial.app)
+        old = Settings.of(self.live.app)
+        new = Settings.of(trial.app)
         is_renamed = self.live.app.name != trial.app.name
         if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
@@ -234,7 +242,8 @@ class Releases:
     def _fail(self, error: str, now: float) -> None:
         if self.trial:
             self._retire(self.trial, 0)
-        self.trial, self.error = None, error
+        self.trial = None
+        self.error = error
         self._retries.died(now, 0, error, of_a_run=False)
         self._host.say(LogEntry("reload failed", text=f"{error} (the old code goes on)", level=logging.ERROR))
 

@@ -24,7 +24,8 @@ class Template:
         self.loaded: Loaded | None = None
         self.failed: Failed | None = None
         self.on_news: Callable[[Forked | Exited | Suspended | None], None] = lambda _: None
-        self._poller, self._lifeline = poller, Lifeline()
+        self._poller = poller
+        self._lifeline = Lifeline()
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
         passed = [theirs.fileno(), self._lifeline.theirs.fileno(), actor_list]

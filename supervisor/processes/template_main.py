@@ -24,7 +24,7 @@ from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.specs import AppSpec, Assignment, Flags
 from actors.telemetry.runs import preload as preload_telemetry
 from supervisor.processes import fork_safety, launch, loading
-from supervisor.processes.template_messages import ID_SIZE, Exited, Failed, Forked, Loaded, Suspended
+from supervisor.processes.template_messages import ID_SIZE, IMPORT_FAILED, Exited, Failed, Forked, Loaded, Suspended
 
 T = TypeVar("T")
 
@@ -35,7 +35,8 @@ def main(arguments: list[str]) -> None:
     Given the name, the template does not import the app, and each actor imports it for itself.
     """
     target, *numbers = arguments[:4]
-    descriptors, known_as = list(map(int, numbers)), arguments[4:]
+    descriptors = list(map(int, numbers))
+    known_as = arguments[4:]
     _tie_life_to(descriptors[1])
     _ignore_signals()
     for descriptor in descriptors:
@@ -45,7 +46,8 @@ def main(arguments: list[str]) -> None:
         stream = open(descriptor, mode, 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
     control = Pipe[None](socket.socket(fileno=descriptors[0]), None)
-    app, our_path = None, list(sys.path)
+    app = None
+    our_path = list(sys.path)
     if known_as:
         name = known_as[0]
     else:
@@ -57,10 +59,11 @@ def main(arguments: list[str]) -> None:
             app, spec = loading.load(target)
         except UsageError as error:
             _tell(control, Failed(str(error), getattr(error, "files", [])))
-            _exit(2)
+            _exit(IMPORT_FAILED)
         _ignore_signals()  # again, since the import may have set handlers
         buffers.flush_before_forking()
-        hazard, name = fork_safety.find_hazard(before), app.name
+        hazard = fork_safety.find_hazard(before)
+        name = app.name
         _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
         if hazard:
             _start_afresh(target, name, descriptors)
@@ -111,8 +114,12 @@ def _preload(app: App, spec: AppSpec) -> None:
 
 
 def _import_multiprocess(our_path: list[str]) -> Any:
-    """It takes long, so it comes after the app, while the supervisor connects. No file beside the app may get in."""
-    apps_path, sys.path = sys.path, our_path
+    """This slow import comes after the app's, while the supervisor connects.
+
+    It uses our own `sys.path`, so that a file beside the app cannot take the place of a module.
+    """
+    apps_path = sys.path
+    sys.path = our_path
     import multiprocess.popen_fork
 
     sys.path = apps_path
@@ -120,9 +127,11 @@ def _import_multiprocess(our_path: list[str]) -> Any:
 
 
 def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
-    wakeup, children = Wakeup(), dict[str, Any]()
+    wakeup = Wakeup()
+    children = dict[str, Any]()
     apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
-    has_threads, known = threading.active_count() > 1, fork_safety.open_descriptors()
+    has_threads = threading.active_count() > 1
+    known = fork_safety.open_descriptors()
     signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
     stdin, sys.stdin = sys.stdin, None  # it reads from /dev/null already, so multiprocess need not replace it
 
@@ -179,7 +188,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
         app = app or loading.load(target)[0]
     except UsageError as error:
         print(error)
-        _exit(2)
+        _exit(IMPORT_FAILED)
     run_actor(app, assignment, connection, *shared)
 
 

@@ -5,6 +5,7 @@ import msgspec
 from actors.protocol.specs import AppSpec
 
 ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
+IMPORT_FAILED = 2  # the exit status of a template or an actor that could not load the app
 PROTOCOL = 6  # the version of all messages on the pipes, since a reload can bring another release of this package
 
 

@@ -41,7 +41,7 @@ def waiting():
     thread.join()
 
 
-def test_an_alarm_that_is_set_in_a_borrowed_step_wakes_the_dispatcher(waiting):
+def test_a_timer_that_is_set_in_a_borrowed_step_wakes_the_dispatcher(waiting):
     dispatcher, job = waiting
     job.wanted.append(uptime())
     dispatcher.step_at_once(job)
@@ -59,13 +59,13 @@ def test_a_busy_dispatcher_takes_the_step_itself(waiting):
     until(lambda: job.threads == ["dispatcher", "dispatcher"])
 
 
-def test_an_alarm_that_a_later_step_has_put_off_comes_only_at_its_new_time():
+def test_a_timer_that_a_later_step_has_put_off_comes_only_at_its_new_time():
     dispatcher, one, other = Dispatcher(SimpleNamespace()), Job(), Job()
     one.wanted, other.wanted = [30, 10], [math.inf, 20]
     for job in one, other:
         dispatcher._step(job)
-    times = [dispatcher._next_alarm()]
+    times = [dispatcher._next_timer()]
     for job in one, other:
         dispatcher._step(job)
-        times.append(dispatcher._next_alarm())
+        times.append(dispatcher._next_timer())
     assert times == [10, 20, 30]

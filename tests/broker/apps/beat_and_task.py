@@ -28,7 +28,7 @@ if WITH_CHAIN:
     def start_at(node):
         from actors.broker.publisher import publisher_for
 
-        publisher_for(app.settings).connector._turn = node - 1
+        publisher_for(app.settings).connector._node_index = node - 1
 
     def produce(node):
         start_at(node)

@@ -76,6 +76,17 @@ def test_doctor_finds_old_queues_and_repair_upgrades_them_with_their_messages(si
     assert site.healthy()["dead_letters"] == 0
 
 
+def test_doctor_finds_an_unfinished_upgrade_and_repair_finishes_it(site, broker, app):
+    site.install("old_queues")
+    route = app.topology.task("job")
+    send(app, app.topology.holding(route.queue), 0, 1)  # and the queue itself has been deleted
+    (finding,) = [each for each in site.json("doctor")["findings"] if each["check"] == "queues"]
+    assert (finding["result"], finding["text"].partition(". ")[0]) == ("problem", f"Half upgraded: {route.queue}")
+    assert site.json("repair", "--yes")["mended"] == [route.queue]
+    assert [body for _, _, body in take_all(broker, route.queue)] == [b"0", b"1"]
+    delete(broker, route.queue)
+
+
 class Killed(BaseException):
     pass
 

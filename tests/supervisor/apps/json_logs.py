@@ -9,4 +9,4 @@ app = App(os.environ["APP_NAME"])
 @app.task(retry=RetryPolicy(attempts=1))
 def job():
     logging.getLogger("mine").info("hello")
-    raise ZeroDivisionError("division by zero")
+    return 1 / 0

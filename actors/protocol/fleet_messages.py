@@ -40,6 +40,7 @@ class LetterStore(msgspec.Struct, frozen=True):
     label: str
     id: str = ""  # empty until the store has answered
     host_with_another: str = ""  # while there is one, it moves none, since they would be scattered over the stores
+    is_away: bool = False  # it does not answer now, or is refused as a copy. The id is then the last one known
 
 
 class PastError(msgspec.Struct, frozen=True):

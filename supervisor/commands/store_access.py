@@ -92,11 +92,11 @@ def supervisors_stores(app: App) -> list[LetterStore]:
 
 
 def hosts_working_on(app: App, id: str) -> list[tuple[str, str]]:
-    """The hosts that use a store with this id and have no trouble with it, each with its name for that store."""
+    """The hosts that are working on a store with this id, each with its name for that store."""
     return [
         (report.host, store.label)
         for report in _reports(app)
-        if (store := report.letter_store) and store.id == id and not report.warnings
+        if (store := report.letter_store) and store.id == id and not store.is_away
     ]
 
 

@@ -88,7 +88,7 @@ class StoredWork:
         if host and not before.host_with_another:
             text = f"{host} uses another store, so dead letters stay in the broker. Give every host the same store"
             self._post(LogEntry("store", text=text, level=logging.WARNING))
-        self.letter_store = LetterStore(before.label, id, host)
+        self.letter_store = LetterStore(before.label, id, host, is_away=not self._watch.letter_store_id)
         return self.letter_store != before
 
     def objection_to(self, app: AppSpec) -> str | None:

@@ -151,6 +151,9 @@ def test_a_copy_is_adopted_only_once_its_original_has_stopped_and_then_runs_all_
     original = site.start(host="old")
     site.wait_for("mailed", 4)
     site.healthy()
+    # Trouble of another kind does not mean that the supervisor has stopped working on its store.
+    site.python("app.task(name='unknown', track=True)(lambda: None).send()")
+    until(lambda: "unknown" in str(site.json("status")["problems"]))
     assert "still working on the original" in site.run("store", "adopt", "--yes", STORE_URL=moved).stderr
     assert "is working on" in site.run("store", "disarm", "--yes", "--force").stderr
     original.stop()

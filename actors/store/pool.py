@@ -31,7 +31,8 @@ class Pool:
         """The function must be safe to repeat: after a conflict, or if a connection that was idle turns out dead."""
         with self._taking() as (db, since):
             deadline, last_try = since + CALL_LIMIT, since + _LAST_TRY * CALL_LIMIT
-            may_be_dead, is_in_doubt = db.is_connected and db.is_postgres, False
+            may_be_dead = db.is_connected  # its server may have restarted, or its file been replaced
+            is_in_doubt = False
             while True:
                 try:
                     with db.in_use(deadline):

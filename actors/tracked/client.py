@@ -1,6 +1,7 @@
 """A process's own way to the store, for sending and asking, and the errands that follow from that."""
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -23,6 +24,7 @@ from actors.tracked.waiting import Waits
 
 T = TypeVar("T")
 _LINGER = 10.0  # a connection that has been idle for this long is given back
+TRUSTED_FOR = 1.0  # how long a user's connection counts as reaching the store, so that busy senders save two queries
 _BETWEEN_WAKES = 0.002
 _AFTER_COMMIT = (0.0, 0.02)  # twice, since some libraries tell us just before the commit
 # A dump that is restored elsewhere keeps the id, and perhaps the name. It gets other oids.
@@ -50,7 +52,7 @@ class Client:
         self._pool, self.waits = Pool(location, app), Waits(self.use)
         self._identity: object = None
         self._dialect = sql.SQLITE  # until `prepare` has found that of a PostgreSQL store
-        self._checked = weakref.WeakSet[Any]()  # the user's connections that are known to reach the store
+        self._checked = weakref.WeakKeyDictionary[Any, float]()  # when each user's connection was found to reach it
         self._lock, self._nudge = threading.Lock(), threading.Event()
         self._is_running, self._used = False, 0.0
         self._to_wake: list[tuple[float, frozenset[str]]] = []
@@ -78,43 +80,55 @@ class Client:
         if is_postgres(self._location) and self._identity is None:
             self._learn_identity()
 
-    def _learn_identity(self) -> object:
+    def _learn_identity(self) -> None:
         # The statement goes first: it may connect again, and then find the store in another schema.
         identity, self._dialect = self.use(lambda db: (db.execute(_IDENTITY)[0], db.dialect))
         self._identity = identity
-        return identity
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
         """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
         if transaction.is_postgres != is_postgres(self._location):
             raise self._elsewhere(transaction)
         self.prepare()
-        return sql.in_dialect(self._checking(transaction, script, wake), self._dialect, self._app, time.time)
+        return self._checking(transaction, script, wake)
 
-    def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> Script[T]:
-        yield from self._check_postgres(transaction) if transaction.is_postgres else self._check_sqlite(transaction)
-        result = yield from script
+    def _checking(self, transaction: Transaction, script: Script[T], wake: Iterable[str]) -> PlainScript[T]:
         if transaction.is_postgres:
-            with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
-                self._checked.add(transaction.driver)
+            result = yield from self._on_postgres(transaction, script)
+        else:
+            yield from self._in_dialect(self._check_sqlite(transaction))
+            result = yield from self._in_dialect(script)
         if jobs := frozenset(wake):
             transaction.after_commit(self._wakers.setdefault(jobs, partial(self.wake, jobs, _AFTER_COMMIT)))
         return result
 
-    def _check_postgres(self, transaction: Transaction) -> Script[None]:
-        if transaction.driver in self._checked:
-            self._checked.discard(transaction.driver)  # until the script has worked, since the store may have gone
+    def _in_dialect(self, script: Script[T]) -> PlainScript[T]:
+        return sql.in_dialect(script, self._dialect, self._app, time.time)
+
+    def _on_postgres(self, transaction: Transaction, script: Script[T]) -> PlainScript[T]:
+        """A connection is checked again if that was a while ago, or if its last script failed."""
+        driver = transaction.driver
+        checked = self._checked.pop(driver) if driver in self._checked else -math.inf
+        if time.monotonic() >= checked + TRUSTED_FOR:
+            yield from self._check_postgres(transaction)
+            checked = time.monotonic()
+        result = yield from self._in_dialect(script)
+        with contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
+            self._checked[driver] = checked
+        return result
+
+    def _check_postgres(self, transaction: Transaction) -> PlainScript[None]:
+        if (yield from self._in_dialect(self._is_the_store())):
             return
+        self._learn_identity()  # the store may have been restored, moved or made anew since we looked
+        if not (yield from self._in_dialect(self._is_the_store())):
+            raise self._elsewhere(transaction)
+
+    def _is_the_store(self) -> Script[bool]:
         ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
         if not has_tables:
-            self._identity = None  # in case the store has been dropped or moved
-            raise self._elsewhere(transaction)
-        found = [tuple(row) for row in (yield _IDENTITY, {})]
-        if found == [self._identity]:
-            return
-        current = self._learn_identity()  # the store itself may have been restored since we looked
-        if found != [current]:
-            raise self._elsewhere(transaction)
+            return False
+        return [tuple(row) for row in (yield _IDENTITY, {})] == [self._identity]
 
     def _check_sqlite(self, transaction: Transaction) -> Script[None]:
         """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""

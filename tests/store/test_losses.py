@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from actors import App
-from actors.errors import StoreUnavailable, UsageError
+from actors.errors import StoreUnavailable
 from actors.protocol.fleet_messages import HostReport, LetterStore
 from actors.store import losses
 from actors.store.database import is_postgres
@@ -87,13 +87,12 @@ def test_a_sender_does_not_go_on_writing_to_a_file_that_has_been_deleted(tmp_pat
 
     report.send()
     destroy(path)
-    with pytest.raises(StoreUnavailable, match="its file has been deleted or replaced"):
-        report.send()
     id = report.send()
     assert query(path, "select id from perennial_runs") == [(id,)]
 
 
-def test_a_senders_open_connection_finds_the_store_again_after_it_was_made_anew_in_another_schema(postgres):
+def test_a_senders_open_connection_finds_a_store_that_was_made_anew_in_another_schema(postgres, monkeypatch):
+    monkeypatch.setattr("actors.tracked.client.TRUSTED_FOR", 0)
     old_stores.restore("0.3.3", url := postgres.database(store_on_path=False))
     app = App("shop", store=url)
 
@@ -103,11 +102,8 @@ def test_a_senders_open_connection_finds_the_store_again_after_it_was_made_anew_
     with psycopg.connect(url, autocommit=True) as db:
         report.within(db).send()
         query(url, "drop schema public cascade", "create schema public")
-        for _ in range(2):
-            with contextlib.suppress(psycopg.errors.UndefinedTable, UsageError):
-                report.within(db).send()
         id = report.within(db).send()
-    assert (id,) in query(url, "select id from perennial.perennial_runs")
+    assert query(url, "select id from perennial.perennial_runs") == [(id,)]
 
 
 @pytest.mark.parametrize(("watched", "host"), [("old", "b"), ("", "b"), ("new", None)])

@@ -61,11 +61,16 @@ class Destination(Protocol):
 class Framework(Protocol):
     """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
 
+    warnings: list[str]  # about its set-up, for `check`, `doctor` and the supervisor's log
+
     def write(self, write: Callable[[object], None]) -> None:
         """Calls it now, or after a commit. It is given the connection to write on, or None for ours."""
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
         """The same, for a write that has a result. Gives None if that is not known yet."""
+
+    def write_schedules_from_the_start(self, db: object) -> None:
+        """Makes the changes that were asked for as the framework started. `db` is a connection, or None for ours."""
 
     async def in_thread(self, function: Callable[[], T]) -> T:
         """Calls it on the thread that has the caller's transaction."""

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-untyped"
 
 import os
-import sys
 from importlib import import_module
 
 import django
@@ -34,9 +33,7 @@ for found in run_checks(tags=["perennial"]):
     text = f"{found.msg} {found.hint or ''}".strip()
     if found.is_serious():
         raise UsageError(text)
-    print(f"Warning ({found.id}): {text}", file=sys.stderr)
-
-app.framework.write_schedules_from_the_start()
+    app.framework.warnings.append(f"{text} ({found.id})")
 
 # Actors are forked from this process, and must not share a connection that a query at import has opened.
 for connection in connections.all(initialized_only=True):

@@ -38,6 +38,7 @@ class Transactions:
     def __init__(self, app: App, alias: str | None) -> None:
         """`alias` is the database that is also the store, if one is."""
         self._app, self._alias = app, alias
+        self.warnings: list[str] = []
         self._from_the_start: list[Callable[[object], object]] = []
 
     def connection(self) -> Any:
@@ -72,10 +73,9 @@ class Transactions:
         AfterAllCommits(partial(change, store), others, store)
         return result
 
-    def write_schedules_from_the_start(self) -> None:
-        """Makes the changes that were asked for as Django started. Only a supervisor calls it."""
-        while self._from_the_start:
-            self._from_the_start.pop(0)(None)
+    def write_schedules_from_the_start(self, db: object) -> None:
+        for change in self._from_the_start:
+            change(db)
 
     def _others(self, store: Any) -> list[Any]:
         """The connections to other databases, whose commits a write has to wait for."""

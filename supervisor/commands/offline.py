@@ -17,6 +17,7 @@ from supervisor.commands.output import note, print_json
 from supervisor.commands.running_app import load
 from supervisor.commands.values import job_of_kind
 from supervisor.config import check_settings
+from supervisor.processes.loading import show_warnings
 from supervisor.terminal.table import print_table
 
 _MOST_SLOTS = 10_000
@@ -25,6 +26,7 @@ _END_OF_TIME = 1e11  # in the year 5138
 
 def check(arguments: Namespace) -> int:
     code, app = load(arguments)
+    show_warnings(code)
     check_settings(app, app.jobs)
     if arguments.json:
         print_json({"app": app.name, "jobs": app.jobs})

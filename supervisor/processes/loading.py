@@ -66,6 +66,24 @@ def load(target: str) -> tuple[App, AppSpec]:
     return app, app.spec()
 
 
+def load_to_run(target: str) -> tuple[App, AppSpec]:
+    """For a supervisor's start or reload. A command uses `load`, since it must not change what is running."""
+    app, spec = load(target)
+    if app.framework:
+        show_warnings(app)
+        try:
+            with importing():
+                app.framework.write_schedules_from_the_start(None)
+        except Exception as error:
+            raise _explain(error, split_target(target)[0]) from None
+    return app, spec
+
+
+def show_warnings(app: App) -> None:
+    for warning in app.framework.warnings if app.framework else ():
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
 def _module_of(path: Path) -> tuple[str, Path]:
     """Imports a file under the name by which the app's other modules know it."""
     if path.is_dir():

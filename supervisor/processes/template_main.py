@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> None:
         control.socket.setblocking(False)
         before = fork_safety.open_descriptors()
         try:
-            app, spec = loading.load(target)
+            app, spec = loading.load_to_run(target)
         except UsageError as error:
             _tell(control, Failed(str(error), getattr(error, "files", [])))
             _exit(IMPORT_FAILED)

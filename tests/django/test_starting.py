@@ -1,5 +1,6 @@
 """What happens as Django starts: finding jobs, schedules made at import, and the system checks."""
 
+import json
 import re
 
 import pytest
@@ -28,10 +29,32 @@ def test_so_it_is_under_pytest_django(offline, django_6):
 def test_a_schedule_made_at_import_is_written_by_the_supervisor_and_starts_no_thread(site):
     project = Project(site, "db.sqlite3").follow_the_manual().install("schedule_at_import")
     project.call("schedule_at_import", "has_no_thread()")
+    project.ok("perennial", "check")
+    assert not (site.folder / "db.sqlite3").exists()  # a command, which may be of another release, changes nothing
     host = project.start("--only", "report")
     site.wait_for("report")
     assert host.stop() == 0
     assert "imports it anew" not in host.log
+
+
+@pytest.mark.slow
+def test_flush_keeps_the_schedules_that_are_made_at_import(offline, store_url):
+    project = Project(offline, store_url).follow_the_manual().install("schedule_at_import")
+    project.ok("migrate")
+    project.call("schedule_at_import", "report.schedule('by hand', every='1h')")
+    project.ok("flush", "--noinput")
+    assert project.call("schedule_at_import", "print([each.name for each in report.schedules()])") == "['hourly']\n"
+
+
+@pytest.mark.slow
+def test_the_checks_warnings_are_among_doctors_findings_and_in_the_supervisors_log(site):
+    project = checked_project(site, "db.sqlite3")
+    site.env["SET_UP"] = "no autocommit"
+    done = project.manage("perennial", "doctor", "--json")
+    (finding,) = (each for each in json.loads(done.stdout)["findings"] if "perennial.W001" in each["text"])
+    assert finding["result"] == "warning" and "W001" not in done.stderr
+    assert "perennial.W001" in project.manage("perennial", "check").stderr
+    project.start("--only", "welcome").says("perennial.W001")
 
 
 @pytest.mark.slow
@@ -78,9 +101,8 @@ def test_the_system_checks_name_what_could_only_fail_later(offline, set_up, want
 def test_psycopg2_fails_the_checks_and_the_supervisors_own_commands(offline):
     project = checked_project(offline)
     assert "perennial.E006" in project.manage("check", SET_UP="psycopg2").stderr
-    done = offline.run("doctor", file=MAIN, DJANGO_SETTINGS_MODULE="settings", SET_UP="psycopg2, no autocommit")
+    done = offline.run("doctor", file=MAIN, DJANGO_SETTINGS_MODULE="settings", SET_UP="psycopg2")
     assert done.returncode and "pip install 'psycopg[binary]'" in done.stdout + done.stderr
-    assert "perennial.W001" in done.stdout + done.stderr
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Checks of the store, the file limit and the state folder."""
+"""Checks of the framework's set-up, the store, the file limit and the state folder."""
 
 import os
 import resource
@@ -25,6 +25,8 @@ _FORGETFUL = ("tmpfs", "ramfs", "overlay")
 
 
 def check(app: App, spec: AppSpec) -> Iterator[Finding]:
+    if app.framework:
+        yield from (Finding("framework", "warning", text) for text in app.framework.warnings)
     yield from guarded("store", _store(app, spec))
     yield _file_limit(spec)
     yield from guarded("state folder", _state_folder())

@@ -32,6 +32,7 @@ class Command(flush.Command):  # type: ignore[misc]
             with transaction.atomic(connection.alias):
                 # Ours first, since a receiver of `post_migrate` may make schedules for the empty database.
                 Write(app, _delete_work, []).now(connection, "flush")
+                app.framework.write_schedules_from_the_start(connection)  # running supervisors would not
                 super().handle(**options | {"interactive": False})
 
 

@@ -19,7 +19,8 @@ from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueF
 from actors.options import ScheduleName, ScheduleOptions
 from actors.run import RUN
 from actors.settings import Settings
-from actors.telemetry.sdks import OPENTELEMETRY, tracing_is_set_up
+from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
+from actors.telemetry.sends import traced_send
 
 if TYPE_CHECKING:
     from actors.app import App
@@ -215,10 +216,8 @@ class Send:
         headers = headers_for_a_send(self._app)
         if self._options.headers:
             headers = (headers or {}) | self._options.headers
-        if OPENTELEMETRY in sys.modules and self.ids and tracing_is_set_up():
-            from actors.telemetry.tracing import sending
-
-            return sending(self._route.key, self.ids, headers, delayed=bool(self._due))
+        if (OPENTELEMETRY in sys.modules or SENTRY in sys.modules) and self.ids:
+            return traced_send(self._route.key, self.ids, headers, delayed=bool(self._due))
         return contextlib.nullcontext(headers)
 
     def _envelopes(self, headers: dict[str, str] | None) -> Iterator[Envelope]:

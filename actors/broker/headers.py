@@ -46,11 +46,12 @@ def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[s
 
 
 def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """Adds headers that a message can do without."""
+    """Adds headers that a message can do without. Each replaces one of its name, if there is room for that."""
     found = dict(headers)
     room = MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
     for name, value in more.items():
-        if (size := _size(name, value)) <= room:
+        replaced = _size(name, found[name]) if name in found else 0
+        if (size := _size(name, value) - replaced) <= room:
             found[name] = value
             room = room - size
     return found

@@ -9,13 +9,15 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from actors.jobs import Job, SpareLine
+from actors.jobs import Job, Loop, Queued
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
+
+    from actors.telemetry.sentry_tracing import RunSpan
 
 _LONGEST_WAIT = 0.5
 
@@ -34,6 +36,7 @@ def preload() -> None:
     with _harmless():
         if sentry_is_set_up():
             importlib.import_module("actors.telemetry.sentry")
+            importlib.import_module("actors.telemetry.sentry_tracing")
         if tracing_is_set_up():
             from actors.telemetry import tracing
 
@@ -49,6 +52,7 @@ class Observation:
     def __init__(self, job: Job[Any, Any], run: Run, *, delayed: bool = False) -> None:
         self._job, self._run, self._delayed = job, run, delayed
         self._span: Span | None = None
+        self._sentry_span: RunSpan | None = None
         self._context: contextvars.Context | None = None
         self.error: BaseException | None = None
 
@@ -59,11 +63,21 @@ class Observation:
                 from actors.telemetry import sentry
 
                 self._entered.enter_context(sentry.scope_for(self._job, self._run))
+        if isinstance(self._job, Loop | Queued):  # not a spare line, of which each poll for rows would be a trace
+            self._start_spans(self._job)
+
+    def _start_spans(self, job: Loop[Any, Any] | Queued[Any, Any]) -> None:
         with _harmless():
-            if tracing_is_set_up() and not isinstance(self._job, SpareLine):  # each poll for rows would be a trace
+            if sentry_is_set_up():
+                from actors.telemetry import sentry_tracing
+
+                if not sentry_tracing.is_left_to_opentelemetry():
+                    self._sentry_span = sentry_tracing.RunSpan(self._run, job.route.key)
+        with _harmless():
+            if tracing_is_set_up():
                 from actors.telemetry import tracing
 
-                self._span = self._entered.enter_context(tracing.processing(self._job, self._run, self._delayed))
+                self._span = self._entered.enter_context(tracing.processing(job, self._run, self._delayed))
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.error, self._ended = error or self.error, time.time_ns()
@@ -83,6 +97,9 @@ class Observation:
                 from actors.telemetry import sentry
 
                 self._context.run(sentry.report, self._run, outcome, error, died_at)
+        if self._sentry_span is not None:
+            with _harmless():
+                self._context.run(self._sentry_span.end, then.kind, has_failed=failed)
         if self._span is not None:
             with _harmless():
                 from actors.telemetry import tracing

@@ -9,7 +9,7 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 
 from actors.broker.headers import with_those_that_fit
-from actors.jobs import Job, Loop, Queued, Task
+from actors.jobs import Loop, Queued, Task
 from actors.run import Interrupt, Run
 
 _DELAYED = "trace-delayed"  # a header, since a retry does not otherwise show that its first attempt was delayed
@@ -64,9 +64,8 @@ def sending(
 
 
 @contextlib.contextmanager
-def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
+def processing(job: Loop[Any, Any] | Queued[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
     """Makes a run's span and baggage the current ones. The caller ends the span."""
-    assert isinstance(job, Loop | Queued)
     queue, event = job.route.key, job.event if isinstance(job, Task) else ""
     attributes = _attributes("process", event or queue)
     attributes |= {"messaging.message.id": run.id, "perennial.job": run.name, "perennial.attempt": run.attempt}

@@ -3,7 +3,7 @@
 from tests.lab.probe import mark
 
 
-def set_up_sentry():
+def set_up_sentry(*integrations, **options):
     import sentry_sdk
     from sentry_sdk.integrations.logging import LoggingIntegration
 
@@ -11,8 +11,44 @@ def set_up_sentry():
         def capture_envelope(self, envelope):
             if event := envelope.get_event():
                 mark("event", of=event["tags"]["perennial.job"], event=event)
+            for item in envelope.items:
+                if item.type == "transaction":
+                    _mark_transaction(item.payload.json)
+                elif item.type == "span":
+                    _mark_streamed_spans(item.payload.json["items"])
 
-    sentry_sdk.init(transport=ToMarks(), integrations=[LoggingIntegration()], auto_enabling_integrations=False)
+    integrations = [LoggingIntegration(), *integrations]
+    transport = ToMarks({"dsn": options.get("dsn")})
+    sentry_sdk.init(transport=transport, integrations=integrations, auto_enabling_integrations=False, **options)
+
+
+def _mark_span(span, op, name, data, *, is_root):
+    ids = {"trace": span["trace_id"], "span": span["span_id"], "parent": span.get("parent_span_id")}
+    is_error = span.get("status") in ("error", "internal_error")
+    mark("sentry span", op=op, name=name, data=data, is_root=is_root, is_error=is_error, **ids)
+
+
+def _mark_transaction(event):
+    root = event["contexts"]["trace"]
+    _mark_span(root, root["op"], event["transaction"], root.get("data") or event.get("extra", {}), is_root=True)
+    for span in event["spans"]:
+        _mark_span(span, span["op"], span["description"], span.get("data", {}), is_root=False)
+
+
+def _mark_streamed_spans(spans):
+    for span in spans:
+        data = {name: each["value"] for name, each in span["attributes"].items()}
+        _mark_span(span, data.get("sentry.op"), span["name"], data, is_root=span["is_segment"])
+
+
+def sentry_request():
+    """What a web framework's integration does for each request."""
+    import sentry_sdk
+
+    options = sentry_sdk.get_client().options
+    if sentry_sdk.VERSION.startswith("2.") and options.get("trace_lifecycle") != "stream":
+        return sentry_sdk.start_transaction(op="http.server", name="request")
+    return sentry_sdk.traces.start_span("request", {"sentry.op": "http.server"})
 
 
 def set_up_tracing(*, batched=False):

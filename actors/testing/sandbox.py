@@ -94,7 +94,6 @@ class Sandbox:
     def _call_hooks(self, hooks_of: Callable[[App], ActorHooks]) -> None:
         """The sandbox stands for the actors of every job."""
         for app in self._apps if self._on_start else ():
-            hooks_of(app).check_names(app.jobs.values())
             with self._world.busy():
                 call_hooks(hooks_of(app).for_actor(app.jobs.values()), self._world.event_loop.wait_for)
 

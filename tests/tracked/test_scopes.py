@@ -5,7 +5,7 @@ import pytest
 
 @pytest.mark.slow_on_sqlite
 def test_work_from_before_a_scope_runs_for_each_tenant_and_commands_tell_them_apart(keyed):
-    keyed.install("tenants")
+    keyed.install("tracked/tenants")
     keyed.python("""
         for name in ("acme", "bolt"):
             TENANT.set(name)

@@ -45,7 +45,7 @@ class StoredWork:
         self._app: AppSpec | None = None
         self._tracked: set[str] = set()
         self._watch: StoreWatch | None = None
-        self.letter_store: LetterStore | None = None
+        self._store_at_last_tick: LetterStore | None = None
         self._connected_at = math.inf
         self._asked: tuple[AppSpec, Future[str]] | None = None
 
@@ -67,17 +67,25 @@ class StoredWork:
             )
             self._watch.follow(app.jobs, running_here)
             self._watch.start()
-            self.letter_store = LetterStore(label(location))
+            self._store_at_last_tick = LetterStore(label(location))
         if app is not self._app:
             self._app = app
             self._tracked = {job.name for job in app.jobs if job.is_tracked}
+
+    @property
+    def letter_store(self) -> LetterStore | None:
+        """As it is now, since `store adopt` must hear of work that has begun since the last tick."""
+        if not (self._watch and (known := self._store_at_last_tick)):
+            return None
+        id = self._watch.letter_store_id
+        return LetterStore(known.label, id or known.id, known.host_with_another, is_away=not id)
 
     def follow_peers(self, peers: Peers, now: float) -> bool:
         """Lets dead letters be moved into the store, once we know that no other host uses a different one.
 
         Returns whether `letter_store` has changed, which the other hosts must then be told.
         """
-        if not (self._watch and (before := self.letter_store)):
+        if not (self._watch and (before := self._store_at_last_tick)):
             return False
         if self._connection.current:
             self._connected_at = min(self._connected_at, now)
@@ -88,8 +96,8 @@ class StoredWork:
         if host and not before.host_with_another:
             text = f"{host} uses another store, so dead letters stay in the broker. Give every host the same store"
             self._post(LogEntry("store", text=text, level=logging.WARNING))
-        self.letter_store = LetterStore(before.label, id, host, is_away=not self._watch.letter_store_id)
-        return self.letter_store != before
+        self._store_at_last_tick = LetterStore(before.label, id, host)
+        return self._store_at_last_tick != before
 
     def objection_to(self, app: AppSpec) -> str | None:
         """Why the store forbids a reload with this code. Empty if it does not, and None until it has answered.

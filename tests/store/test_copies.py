@@ -2,16 +2,22 @@
 
 import contextlib
 import shutil
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
 
 from actors.errors import StoreUnavailable
+from actors.protocol.fleet_messages import LetterStore
+from actors.protocol.specs import AppSpec
+from actors.settings import from_environment
 from actors.store import copies
 from actors.store.database import is_postgres
 from actors.store.identity import Home, is_copy
 from actors.store.store import GuardedStore, Store
 from supervisor.commands.doctor import store as doctor
+from supervisor.fleet.peers import Peers
+from supervisor.store_watch.service import StoredWork
 from tests.lab.pgbouncer import pgbouncer
 from tests.lab.postgres import Postgres
 from tests.lab.waiting import until
@@ -179,3 +185,16 @@ def test_what_looks_like_the_real_store_is_disarmed_only_by_force(offline, tmp_p
     assert query(path, unfinished) == query(path, "select count(*) from perennial_outbox") == [(0,)]
     assert query(path, "select distinct state, paused from perennial_runs where ended is null") == [("parked", 1)]
     assert query(path, "select distinct announced from perennial_letters") == [(1,)]
+
+
+def test_a_host_reports_its_store_as_soon_as_that_has_answered_and_not_only_at_its_next_tick(tmp_path, monkeypatch):
+    watch = Mock(letter_store_id="")
+    monkeypatch.setattr("supervisor.store_watch.watch.StoreWatch", lambda *_: watch)
+    work = StoredWork(Mock(), Mock(), Mock(), Mock(), Mock())
+    path = str(tmp_path / "store.sqlite3")
+    work.follow(AppSpec(name="shop", broker=None, store=path, jobs=[], environment=from_environment()), [])
+    watch.letter_store_id = "original"
+    assert work.letter_store == LetterStore(path, "original", is_away=False)
+    work.follow_peers(Peers(), now=0)
+    watch.letter_store_id = ""
+    assert work.letter_store == LetterStore(path, "original", is_away=True)

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from actors.app import App, Event
-from actors.broker.messages import DeadLetter
 from actors.errors import (
     BadArguments,
     BrokerRefused,
@@ -16,6 +15,7 @@ from actors.errors import (
     UsageError,
 )
 from actors.jobs import Loop, SpareLine, Task
+from actors.messages.envelope import DeadLetter
 from actors.retry import RetryPolicy
 from actors.run import Interrupt, Reject, Run, Snooze, Stop, current
 from actors.tracked.limits import Debounce, Limit
@@ -23,11 +23,11 @@ from actors.tracked.limits import Debounce, Limit
 # These are imported at their first use, since most apps have none, and dataclasses are slow to make.
 _LATER = {
     "Row": "actors.spare_line.cursor",
-    **dict.fromkeys(("Progress", "RunFailed", "RunStatus", "ScheduleStatus"), "actors.tracked.status"),
+    **dict.fromkeys(("Progress", "RunFailed", "RunStatus", "ScheduleStatus"), "actors.store.status"),
 }
 if TYPE_CHECKING:
     from actors.spare_line.cursor import Row
-    from actors.tracked.status import Progress, RunFailed, RunStatus, ScheduleStatus
+    from actors.store.status import Progress, RunFailed, RunStatus, ScheduleStatus
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from actors import arguments, scopes
 from actors import options as check
 from actors.arguments import Payload
-from actors.broker.topology import Topology
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.hooks import ActorHooks, Only
 from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
+from actors.messages.topology import Topology
 from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
 from actors.sending import Destination, Framework, Send, SendOptions, ToBroker, checked_connection

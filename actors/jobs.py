@@ -11,15 +11,15 @@ import msgspec
 
 from actors import arguments, scopes
 from actors import options as check
-from actors.broker.messages import short_id
-from actors.broker.topology import Route
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UsageError
-from actors.loops.plan import LoopRules
+from actors.messages.envelope import short_id
+from actors.messages.topology import Route
 from actors.options import key_function
 from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind, Terms
 from actors.retry import RetryPolicy
 from actors.run import KEEP_KEYS
+from actors.scheduling.plan import LoopRules
 from actors.sending import Sender, SendOptions, When
 from actors.store import keys
 from actors.tracked.limits import Debounce, Limit
@@ -27,7 +27,7 @@ from actors.tracked.methods import Tracked
 
 if TYPE_CHECKING:
     from actors.app import App
-    from actors.tracked.results import Results
+    from actors.arguments.results import Results
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -220,7 +220,7 @@ class Task(Queued[P, R], Tracked[R]):
 
     @functools.cached_property
     def results(self) -> "Results":
-        from actors.tracked.results import Results
+        from actors.arguments.results import Results
 
         return Results(self.name, self.function, self.app.registered_types)
 

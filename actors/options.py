@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, get_args
 from actors.arguments import Signature, signature_of
 from actors.durations import Duration, seconds
 from actors.errors import UsageError, did_you_mean
-from actors.loops import cron
-from actors.loops.schedules import Between, Cron, Every, Missed, Schedule
 from actors.retry import RetryPolicy
+from actors.scheduling import cron
+from actors.scheduling.schedules import Between, Cron, Every, Missed, Schedule
 
 if TYPE_CHECKING:
     from uuid import UUID

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from decimal import Decimal
 
     from actors.app import App
-    from actors.tracked.status import Progress, RunStatus
+    from actors.store.status import Progress, RunStatus
 
 STOPPING = threading.Event()  # set in an actor that a stop or a reload has asked to give way
 KEEP_KEYS = 30 * 86400.0
@@ -93,14 +93,14 @@ class Run:
 
         A run that has several transactions names each with `step`.
         """
-        from actors.tracked import transactions, writing
+        from actors.client import transactions, writing
 
         return transactions.run(db, writing.marking(self._app, self.name, self._mark(step), self.id), "once_async")
 
     async def once_async(self, db: object, step: str = "") -> bool:
         import asyncio
 
-        from actors.tracked import transactions, writing
+        from actors.client import transactions, writing
 
         await asyncio.to_thread(self._app.destination.store(self._app).prepare)
         return await transactions.run_async(
@@ -128,7 +128,7 @@ class Run:
 
     def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""
-        from actors.tracked.status import Progress
+        from actors.store.status import Progress
 
         if not self._from_store:
             raise UsageError(f"progress() is for tracked tasks, and {self.name} keeps no row. Give it track=True.")
@@ -137,13 +137,13 @@ class Run:
     @property
     def after(self) -> "list[RunStatus[Any]]":
         """The runs that this one has waited for, as they are now."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         return tracking.awaited_by(self._app, self.name, self._row) if self._row else []
 
     def hold_back(self, duration: Duration) -> None:
         """Lets no run of this one's key start for a time, under its limit and on any host."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         tracking.hold_back(
             self._app.jobs[self.name], self._limit_key, seconds(duration, "hold_back's duration", least=0)

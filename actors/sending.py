@@ -11,11 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.arguments import Payload
-from actors.broker.headers import check_headers
-from actors.broker.messages import Envelope, Message, new_id
-from actors.broker.topology import EVENTS, Route
 from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
+from actors.messages.envelope import Envelope, Message, new_id
+from actors.messages.headers import check_headers
+from actors.messages.topology import EVENTS, Route
 from actors.options import ScheduleName, ScheduleOptions
 from actors.run import RUN
 from actors.settings import Settings
@@ -24,13 +24,13 @@ from actors.telemetry.sends import traced_send
 
 if TYPE_CHECKING:
     from actors.app import App
+    from actors.client.runs import After
+    from actors.client.writing import Write
     from actors.connections.transaction import Transaction
     from actors.jobs import Loop, Task
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
-    from actors.tracked.runs import After
-    from actors.tracked.status import RunStatus
-    from actors.tracked.writing import Write
+    from actors.store.status import RunStatus
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,7 +38,7 @@ MOST_AWAITED = 100_000
 
 
 class StoreAccess(Protocol):
-    """An app's store, as a sender sees it. `actors/tracked/client.py` describes each method."""
+    """An app's store, as a sender sees it. `actors/client/access.py` describes each method."""
 
     def use(self, function: "Callable[[Database], T]") -> T: ...
     def wake(self, jobs: Iterable[str]) -> None: ...
@@ -96,14 +96,14 @@ class ToBroker(Struct, frozen=True):
 
     def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
         """Until the run has ended, or for `limit` seconds."""
-        from actors.tracked import tracking
-        from actors.tracked.client import client_for
+        from actors.client import tracking
+        from actors.client.access import client_for
 
         return tracking.wait(client_for(task.app.settings, task.app.name).waits, task, id, limit)
 
     async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
-        from actors.tracked import tracking
-        from actors.tracked.client import client_for
+        from actors.client import tracking
+        from actors.client.access import client_for
 
         return await tracking.wait_async(client_for(task.app.settings, task.app.name).waits, task, id, limit)
 
@@ -125,7 +125,7 @@ class ToBroker(Struct, frozen=True):
         """The same, after a send on the user's async connection."""
 
     def store(self, app: "App") -> StoreAccess:
-        from actors.tracked.client import client_for
+        from actors.client.access import client_for
 
         return client_for(app.settings, app.name)
 
@@ -159,7 +159,7 @@ class SendOptions(Struct, frozen=True):
 
 
 def checked_connection(db: object) -> object:
-    from actors.tracked import transactions
+    from actors.client import transactions
 
     transactions.check(db)
     return db
@@ -228,7 +228,7 @@ class Send:
             yield envelope
 
     def _to_store(self, headers: dict[str, str] | None) -> "Write[Any]":
-        from actors.tracked.writing import sending
+        from actors.client.writing import sending
 
         expires, envelopes = self._options.expires, list(self._envelopes(headers))
         lifetime = expires.wait if expires and expires.at is None else None
@@ -245,7 +245,7 @@ class Send:
             run = RUN.get()
             if isinstance(error, BrokerRefused | QueueFull) or not (run and run._from_store and run._app is app):
                 raise
-            from actors.tracked.writing import keeping
+            from actors.client.writing import keeping
 
             keeping(app, route, list(self._envelopes(headers))[error.confirmed :]).now(None, self._method)
 
@@ -281,8 +281,8 @@ class Sender(Generic[P]):
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> "Sender[P]":
         """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
-        from actors.tracked.runs import After
-        from actors.tracked.tracking import clean_id
+        from actors.client.runs import After
+        from actors.client.tracking import clean_id
 
         self._task.require_tracking("after()")
         if not isinstance(ids, Iterable):
@@ -353,7 +353,7 @@ class Sender(Generic[P]):
         return write.now(self._options.db, method)
 
     def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "Write[None]":
-        from actors.tracked.writing import scheduling
+        from actors.client.writing import scheduling
 
         self._task.require_tracking("schedule()")
         if replace(self._options, db=None) != self._task.sender._options:
@@ -361,7 +361,7 @@ class Sender(Generic[P]):
         return scheduling(self._task, name, options, headers_for_a_send(self._task.app))
 
     def _unscheduling(self, name: ScheduleName) -> "Write[bool]":
-        from actors.tracked.writing import unscheduling
+        from actors.client.writing import unscheduling
 
         self._task.require_tracking("unschedule()")
         app = self._task.app

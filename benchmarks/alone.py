@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.store.store import Store
 from benchmarks.peers import OURS
 from benchmarks.stack import Case, Stack, cpu_seconds, family, pss_mib

@@ -5,7 +5,7 @@ import socket
 import statistics
 import time
 
-from actors.broker.topology import QUIET
+from actors.messages.topology import QUIET
 from actors.protocol.specs import KEPT_AWAKE
 from benchmarks.stack import Case, Stack, pss_mib
 

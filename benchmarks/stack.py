@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as queues
 from tests.lab.site import ROOT
 from tests.lab.waiting import until

@@ -6,7 +6,7 @@ import pika
 from pika.exceptions import AMQPConnectionError, ChannelClosedByBroker
 
 from actors import BrokerUnavailable, UsageError
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.settings import Settings
 
 ADVICE = "Start scripts/example first, in another terminal."

@@ -8,7 +8,7 @@ import time
 from msgspec.structs import replace
 
 from actors.errors import UsageError
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.protocol.actor_messages import STARTING, Heartbeat, LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.specs import Assignment

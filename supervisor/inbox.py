@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.protocol.actor_messages import JobState
 from actors.protocol.pipe import Wakeup
 from supervisor.fleet.connection import Heard

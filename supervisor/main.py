@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from actors import linux
 from actors.durations import show
 from actors.errors import PerennialError, UsageError
-from actors.process import linux
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.pipe import Wakeup
 from actors.settings import state_folder

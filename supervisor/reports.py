@@ -5,8 +5,8 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from actors.broker.messages import short_id
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import short_id
 from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.settings import state_folder
 from supervisor.fleet.peers import REPORT_EVERY, SILENT

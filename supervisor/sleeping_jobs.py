@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from actors.broker.connector import Connector
-from actors.broker.topology import Route, Topology
 from actors.durations import show
+from actors.messages.topology import Route, Topology
 from actors.protocol.actor_messages import STARTING, LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.states import State

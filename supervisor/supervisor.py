@@ -3,7 +3,7 @@
 import math
 import time
 
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.fleet_messages import HostReport, Wake

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from actors.broker.connector import Connector
-from actors.broker.messages import short_id
-from actors.broker.topology import Topology
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import short_id
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.pipe import Wakeup
 from actors.settings import Settings, state_folder

@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import HealthCheck, settings
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import Broker, delete
 from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay

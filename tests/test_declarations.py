@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors import App, BadArguments, Event, RetryPolicy, UsageError, durations, options
-from actors.broker import addresses
+from actors.settings import addresses
 from actors.store import keys
 from actors.testing import Sandbox
 

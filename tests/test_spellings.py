@@ -10,8 +10,8 @@ import pytest
 
 from actors import App, Limit, UsageError, current
 from actors.durations import seconds
-from actors.loops import cron
 from actors.options import memory
+from actors.scheduling import cron
 from actors.testing import Sandbox
 
 ROOT = Path(__file__).parents[1]

@@ -1,1 +1,1 @@
-"""The connection to RabbitMQ, publishing, and the names and formats of all that is kept there."""
+"""The connection to RabbitMQ, and publishing and consuming on it. Only this package uses pika."""

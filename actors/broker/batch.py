@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
-from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
-from actors.broker.topology import EVENTS, Route, to_subscriber
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.messages.envelope import Message
+from actors.messages.topology import EVENTS, Route, to_subscriber
 from actors.run import STOPPING
 
 if TYPE_CHECKING:

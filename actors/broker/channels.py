@@ -6,8 +6,8 @@ from typing import Any
 import pika
 from pika.channel import Channel
 
-from actors.broker.messages import Message
-from actors.broker.topology import Route
+from actors.messages.envelope import Message
+from actors.messages.topology import Route
 
 Outgoing = tuple[Route, Message]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from actors.broker.topology import Route
+from actors.messages.topology import Route
 
 # "returned": no queue was bound to take it. "refused": a queue said no, with a nack, though others may have taken it.
 # "lost": no answer will come, so it may have arrived or not.

@@ -19,18 +19,18 @@ from typing import Any
 import pika
 from pika import exceptions
 
-from actors.broker.addresses import Address
 from actors.broker.channels import CastChannel, Outgoing, message_of
 from actors.broker.confirm_channel import ConfirmChannel
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe, too_old
-from actors.broker.messages import Message, new_id
 from actors.broker.pika_private import ConsumerChannel, Internals
 from actors.broker.rpc import Request, Rpc
 from actors.broker.subscription import Subscription
-from actors.broker.topology import BELOW_OTHERS, QUIET, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, UsageError
+from actors.messages.envelope import Message, new_id
+from actors.messages.topology import BELOW_OTHERS, QUIET, Route
+from actors.settings.addresses import Address
 
 __all__ = ["Connection", "Outgoing"]
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from actors.broker.rpc import Rpc
-from actors.broker.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
+from actors.messages.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
 
 _TIME_TO_MAKE = 10.0  # how long a quorum queue may still be in the making, after the broker has said that it exists
 

@@ -5,7 +5,7 @@ import queue
 from collections.abc import Iterator
 
 from actors.broker.connection import Connection
-from actors.broker.topology import Route
+from actors.messages.topology import Route
 
 _BATCH = 500
 _SILENCE = 2.0  # after which we take it that the queue's other consumers have had the rest

@@ -4,10 +4,10 @@ import re
 import ssl
 from collections.abc import Mapping
 
-from actors.broker.addresses import Address
-from actors.broker.messages import Message
-from actors.broker.topology import Route
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.messages.envelope import Message
+from actors.messages.topology import Route
+from actors.settings.addresses import Address
 
 BLOCKED = "the broker is blocked by a memory or disk alarm"
 _BY_NAME = {"AMQPHeartbeatTimeout": "the connection went silent", "StreamLostError": "the connection was lost"}

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from actors.broker.confirms import Receipt
 from actors.broker.connection import PATIENCE, Connection
-from actors.broker.messages import Message
-from actors.broker.topology import Route, Topology
+from actors.messages.envelope import Message
+from actors.messages.topology import Route, Topology
 from actors.protocol.fleet_messages import Wake, pack
 
 _CHECK_EVERY = 0.02

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from actors.broker.channels import message_of, publish
 from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unanswering
-from actors.broker.messages import Message
 from actors.broker.rpc import SHORT_WAIT
-from actors.broker.topology import QUIET, Route, lock_of
 from actors.errors import BrokerUnavailable
+from actors.messages.envelope import Message
+from actors.messages.topology import QUIET, Route, lock_of
 
 if TYPE_CHECKING:
     from actors.broker.connection import Connection

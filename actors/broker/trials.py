@@ -6,7 +6,7 @@ from typing import Any
 from actors.broker.connection import Connection
 from actors.broker.failures import as_ours
 from actors.broker.rpc import Request
-from actors.broker.topology import Binding
+from actors.messages.topology import Binding
 
 _PATIENCE = 10.0
 _FORBIDDEN = 403

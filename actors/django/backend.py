@@ -5,14 +5,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack
 
+from actors.client.runs import as_ours
+from actors.client.tracking import clean_id
 from actors.django import rows
 from actors.django.api import BaseTaskBackend, InvalidTask, base, exceptions, signals
 from actors.django.declared import Declared
 from actors.errors import UnknownRun, UsageError
 from actors.jobs import Task
 from actors.options import TaskOptions, refuse_unknown
-from actors.tracked.runs import as_ours
-from actors.tracked.tracking import clean_id
 
 F = TypeVar("F", bound=Callable[..., object])
 _by_function: dict[object, Declared] = {}

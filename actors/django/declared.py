@@ -24,7 +24,7 @@ from actors.django.rows import Failure, Stored
 from actors.jobs import Task
 from actors.retry import next_step
 from actors.run import Reject, current
-from actors.tracked.status import RunFailed
+from actors.store.status import RunFailed
 
 _HEADER = "django-task"
 _STATUS = {"waiting": "READY", "running": "RUNNING", "succeeded": "SUCCESSFUL"}  # any other state is FAILED

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from actors.broker.messages import Message
-from actors.broker.topology import Route
 from actors.django.transactions import in_transactions, tells_of_its_commit
 from actors.django.under_test import current_test, is_testing
 from actors.errors import UsageError
+from actors.messages.envelope import Message
+from actors.messages.topology import Route
 from actors.sending import StoreAccess, ToBroker
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from actors.jobs import Loop, Task
     from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
-    from actors.tracked.status import RunStatus
+    from actors.store.status import RunStatus
 
 T = TypeVar("T")
 _ONLY_IN_A_SANDBOX = "In a test, jobs run only in a sandbox. Send and wait inside `with Sandbox(app)`."

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from actors.client.writing import Write
 from actors.django.project import app
 from actors.errors import StoreUnavailable
-from actors.store import tables
+from actors.store import status, tables
 from actors.store.database import Database
+from actors.store.rows import Details
 from actors.store.sql import Script, as_json
-from actors.tracked import status
-from actors.tracked.rows import Details
-from actors.tracked.status import RunStatus
-from actors.tracked.writing import Write
+from actors.store.status import RunStatus
 
 _MOST_FAILURES = 20
 

@@ -1,1 +1,1 @@
-"""Periodic loops: their state machine, their record and their schedules."""
+"""Periodic loops in an actor: their state machine, and the consumer that does its I/O."""

@@ -1,7 +1,7 @@
 """The clock of an interval loop: the wall clock with its steps taken out, so that a step changes no interval."""
 
 from actors.durations import Now
-from actors.loops.record import Record
+from actors.protocol.loop_record import Record
 
 _STEP = 1.0
 _SKEW = 5.0  # hosts' clocks may differ by this much and still be believed

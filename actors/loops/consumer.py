@@ -8,11 +8,10 @@ import time
 from functools import partial
 from typing import Any
 
-from actors.broker.letters import letter_for_loop
-from actors.broker.messages import DeadLetter, Message, new_id
 from actors.broker.subscription import Subscription
 from actors.formats import Unreadable
 from actors.jobs import Loop
+from actors.linux import read_clocks
 from actors.loops.leadership import GroupTurns
 from actors.loops.machine import (
     Ack,
@@ -26,13 +25,14 @@ from actors.loops.machine import (
     SetTimer,
     Start,
 )
-from actors.loops.record import Copy, FailedSlot, pack, unpack
+from actors.messages.envelope import DeadLetter, Message, new_id
 from actors.process.consumer import Actor
-from actors.process.linux import read_clocks
 from actors.process.queue_consumer import QueueConsumer
 from actors.process.work_queue import Work
 from actors.protocol import fleet_messages
 from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
+from actors.protocol.letters import letter_for_loop
+from actors.protocol.loop_record import Copy, FailedSlot, pack, unpack
 from actors.protocol.run_table import RunTable, Stage
 from actors.protocol.states import State
 from actors.retry import SUCCEEDED, Outcome, next_step

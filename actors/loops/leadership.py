@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from actors.loops.record import Copy
+from actors.protocol.loop_record import Copy
 
 SETTLE = 3.0
 COPY_EVERY = 5.0

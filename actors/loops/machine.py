@@ -7,16 +7,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.broker.topology import timer_queue_for
 from actors.durations import Now
 from actors.loops.clock import LoopClock
 from actors.loops.leadership import COPY_EVERY, SETTLE, Leadership
-from actors.loops.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
-from actors.loops.record import Copy, FailedSlot, Over, Record, Timer
+from actors.messages.topology import timer_queue_for
 from actors.protocol.exit_reports import ExitReports
+from actors.protocol.loop_record import Copy, FailedSlot, Over, Record, Timer
 from actors.protocol.orders import Orders
 from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
+from actors.scheduling.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
 
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
 HOLD = 10.0  # if a timer is back with no more than this left, the actor waits out the rest itself

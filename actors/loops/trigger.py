@@ -6,8 +6,8 @@ from actors.broker.connection import Connection
 from actors.broker.connector import TIMEOUT
 from actors.broker.failures import BLOCKED
 from actors.broker.notifying import publish_and_wait
-from actors.broker.topology import Topology
 from actors.errors import BrokerUnavailable, PerennialError
+from actors.messages.topology import Topology
 from actors.protocol import fleet_messages
 from actors.protocol.fleet_messages import NO_REQUEST_ID, StatusRequest
 

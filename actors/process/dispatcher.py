@@ -11,8 +11,8 @@ from collections.abc import Callable
 from actors.broker.connection import Connection
 from actors.broker.connector import Connector
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.linux import uptime
 from actors.process.consumer import Consumer
-from actors.process.linux import uptime
 from actors.process.threads import die
 from actors.protocol.actor_messages import ActorUpdate
 

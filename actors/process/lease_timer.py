@@ -3,7 +3,7 @@
 import functools
 import threading
 
-from actors.process.linux import KillTimer
+from actors.linux import KillTimer
 from actors.protocol.run_table import RunTable
 
 

@@ -5,9 +5,9 @@ import math
 
 from actors.broker.connection import Connection
 from actors.broker.subscription import Subscription
-from actors.broker.topology import Route
+from actors.linux import uptime
+from actors.messages.topology import Route
 from actors.process.consumer import Actor, Consumer
-from actors.process.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 
 _LONGEST_WAIT = 8.0  # between tries at a queue that keeps failing

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from actors.durations import show
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.process.log_forwarder import filtered
 from actors.process.supervisor_pipe import BATCHING, ROUTINE, SupervisorPipe
 from actors.protocol.actor_messages import LogEntry

@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from actors.broker.letters import Posting
-from actors.broker.messages import DeadLetter
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import DeadLetter
 from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
 from actors.protocol.counters import Counters
+from actors.protocol.letters import Posting
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 from actors.protocol.states import State

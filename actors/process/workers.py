@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 
 from actors.app import App
+from actors.linux import uptime
 from actors.process.alarm import Alarm
 from actors.process.calling import call, call_async, prepare
-from actors.process.linux import uptime
 from actors.process.reporter import Reporter
 from actors.process.threads import EventLoop, die, spawn
 from actors.process.work_queue import Work, WorkQueue

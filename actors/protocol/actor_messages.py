@@ -2,11 +2,11 @@
 
 import msgspec
 
-from actors.broker.letters import Posting
 from actors.formats import Span, Time
-from actors.loops.record import Record
 from actors.protocol.counters import Counters
 from actors.protocol.exit_reports import ExitReport
+from actors.protocol.letters import Posting
+from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
 from actors.protocol.states import State

@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from actors.broker.messages import new_id
 from actors.formats import Time, Token
+from actors.messages.envelope import new_id
 from actors.protocol.queries import Ending
 from actors.retry import INTERRUPTED, Outcome
 

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from actors.broker.messages import Message
 from actors.formats import Span, Time, Unreadable, decode
-from actors.loops.record import Record
+from actors.messages.envelope import Message
 from actors.protocol.actor_messages import JobState
 from actors.protocol.exit_reports import ExitReport
+from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.states import State
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
-from actors.broker.messages import Message
 from actors.formats import Time, Token, Unreadable, decode
+from actors.messages.envelope import Message
 from actors.retry import Outcome
 
 FORMAT = "perennial.query.1"

@@ -12,14 +12,14 @@ from typing import Any
 from actors.errors import UsageError
 from actors.formats import LONGEST_ERROR, clip
 from actors.jobs import SpareLine
+from actors.linux import uptime
 from actors.process.consumer import Actor, Consumer
-from actors.process.linux import uptime
+from actors.process.store_keeper import StoreKeeper
 from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry
 from actors.protocol.orders import Orders
 from actors.protocol.states import State
 from actors.spare_line.passes import Passes, Reading, SourceFailed
-from actors.store.keeper import StoreKeeper
 from actors.store.readers import Reader
 from actors.tracked.runner import RowRunner
 

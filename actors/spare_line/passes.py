@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from actors import scopes
-from actors.broker.messages import Envelope, digest, new_id, short_id
+from actors.client import runs
+from actors.client.runs import NewRun
 from actors.errors import BadArguments, UsageError
 from actors.jobs import SpareLine
+from actors.messages.envelope import Envelope, digest, new_id, short_id
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, Outcome
@@ -18,8 +20,6 @@ from actors.spare_line.cursor import Cursor, Row
 from actors.store import tables
 from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
-from actors.tracked import runs
-from actors.tracked.runs import NewRun
 
 _SWEEP_SHARE = 0.1  # the largest share of the time that goes to the second pass
 

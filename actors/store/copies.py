@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from actors.broker.messages import new_id
 from actors.errors import StoreUnavailable
+from actors.messages.envelope import new_id
 from actors.store import identity, tables
 from actors.store.database import IN_MEMORY, Database, label
 from actors.store.identity import Home

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from actors.broker.messages import digest
 from actors.errors import StoreUnavailable, UsageError
+from actors.messages.envelope import digest
 from actors.store import loans, sql
 from actors.store.errors import Conflict, InDoubt, Refused
 from actors.store.sql import Dialect, Rows, Script, Statement, Values

@@ -5,8 +5,8 @@ Their tables are not named with a schema, since SQLite allows none in an index. 
 
 from collections.abc import Callable
 
-from actors.broker.messages import DeadLetter
 from actors.formats import LONGEST_LINE, Unreadable, clip
+from actors.messages.envelope import DeadLetter
 from actors.store.sql import Dialect, Script, Statement, as_json
 
 # Each without its prefix, `perennial_`: those of this release's format, and those that only earlier ones have.

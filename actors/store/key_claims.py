@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from actors.broker.messages import DeadLetter
+from actors.messages.envelope import DeadLetter
 from actors.retry import Outcome
 from actors.store import letters, tables
 from actors.store.database import Database

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from actors.broker.letters import letter_for, notice_of
-from actors.broker.messages import DeadLetter, Envelope
-from actors.broker.topology import Topology
+from actors.messages.envelope import DeadLetter, Envelope
+from actors.messages.topology import Topology
+from actors.protocol.letters import letter_for, notice_of
 from actors.retry import Outcome
 from actors.store import outbox, sql, tables
 from actors.store.database import Database

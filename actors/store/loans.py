@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.run import LONGEST_BLOCK
 
 GRANT, RECALL = b"g", b"r"

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from actors.broker.messages import short_id
+from actors.messages.envelope import short_id
 from actors.settings import state_folder
 from actors.store import sql, tables
 from actors.store.database import IN_MEMORY, Database, label

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from actors.broker.messages import new_id
 from actors.errors import PerennialError, StoreUnavailable
+from actors.messages.envelope import new_id
 from actors.store import tables
 from actors.store.copies import find_home
 from actors.store.database import Database, label

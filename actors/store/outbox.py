@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from actors.broker.messages import Envelope, Message
-from actors.broker.topology import EVENTS, Route, Topology
 from actors.formats import Unreadable, decode
+from actors.messages.envelope import Envelope, Message
+from actors.messages.topology import EVENTS, Route, Topology
 from actors.store import sql, tables
 from actors.store.database import Database
 from actors.store.sql import Script

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from actors.broker.messages import digest
+from actors.messages.envelope import digest
 
 
 def _path(location: str) -> Path:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
-from actors.broker.messages import DeadLetter, Envelope, Message
 from actors.broker.subscription import Subscription
 from actors.durations import Now
 from actors.jobs import Queued
+from actors.linux import read_clocks, uptime
+from actors.messages.envelope import DeadLetter, Envelope, Message
 from actors.process.consumer import Actor
-from actors.process.linux import read_clocks, uptime
 from actors.process.queue_consumer import QueueConsumer
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.queries import FOLLOWED_UP, Query
@@ -35,7 +35,7 @@ from actors.tasks.machine import (
 from actors.tasks.prefetch import Cancel, Consume
 
 if TYPE_CHECKING:
-    from actors.store.keeper import StoreKeeper
+    from actors.process.store_keeper import StoreKeeper
     from actors.store.key_claims import Asked
 
 _BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often

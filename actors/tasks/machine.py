@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.broker.confirms import Receipt
-from actors.broker.messages import DeadLetter, Envelope, Message, digest, new_id
-from actors.broker.topology import QUIET, timer_queue_for
 from actors.durations import Now
 from actors.formats import Unreadable
+from actors.messages.envelope import DeadLetter, Envelope, Message, digest, new_id
+from actors.messages.topology import QUIET, timer_queue_for
 from actors.protocol.queries import FOLLOWED_UP, Answer, Ending, Query
 from actors.protocol.run_table import finished_kept
 from actors.retry import Outcome

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from actors.broker.letters import letter_for
-from actors.broker.messages import DeadLetter, Envelope, digest, new_id
 from actors.durations import LONGEST
+from actors.messages.envelope import DeadLetter, Envelope, digest, new_id
+from actors.protocol.letters import letter_for
 from actors.protocol.queries import Ending
 from actors.retry import NextStep, RetryPolicy, next_step
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import sentry_sdk
 
-from actors.broker.headers import with_those_that_fit
+from actors.messages.headers import with_those_that_fit
 from actors.run import Run
 from actors.telemetry.sdks import tracing_is_set_up
 

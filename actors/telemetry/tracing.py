@@ -8,8 +8,8 @@ from typing import Any
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 
-from actors.broker.headers import with_those_that_fit
 from actors.jobs import Loop, Queued, Task
+from actors.messages.headers import with_those_that_fit
 from actors.run import Interrupt, Run
 
 _DELAYED = "trace-delayed"  # a header, since a retry does not otherwise show that its first attempt was delayed

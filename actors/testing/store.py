@@ -5,20 +5,20 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from actors.app import App
-from actors.broker.messages import Envelope, new_id
 from actors.connections.transaction import Transaction
 from actors.jobs import SpareLine, Task
+from actors.messages.envelope import Envelope, new_id
 from actors.protocol.actor_messages import UPKEEP
 from actors.store import letters, outbox, tables
 from actors.store.database import IN_MEMORY, Database
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
+from actors.store.rows import Row
 from actors.store.sql import PlainScript, Script, Statement, Values
 from actors.store.store import Store
 from actors.testing.commits import Commits, Verdict, markers_seen_by
 from actors.testing.tracked import HOST, TrackedActor
 from actors.tracked import joins, message_rows, pruning, terms, upkeep
-from actors.tracked.rows import Row
 
 if TYPE_CHECKING:
     from actors.testing.world import World

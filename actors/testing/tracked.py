@@ -9,11 +9,11 @@ from actors.process.work_queue import JobQueue
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.store import tables
+from actors.store.rows import Write
 from actors.store.sql import as_json
 from actors.tracked import endings
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claim, Claimer
-from actors.tracked.rows import Write
 
 if TYPE_CHECKING:
     from actors.testing.store import SandboxStore

@@ -16,26 +16,26 @@ from typing import Any
 
 from actors import arguments
 from actors.app import App
-from actors.broker.letters import letter_for_loop, messages_for
-from actors.broker.messages import LETTER, LETTER_2, DeadLetter, Envelope, Message
-from actors.broker.topology import EVENTS, Route
+from actors.client.tracking import timed_out
 from actors.errors import PerennialError, UsageError
 from actors.jobs import Job, Loop, Queued, SpareLine, Task
-from actors.loops.plan import anchor, conclude, plan_next
-from actors.loops.record import Record
+from actors.messages.envelope import LETTER, LETTER_2, DeadLetter, Envelope, Message
+from actors.messages.topology import EVENTS, Route
 from actors.process.calling import call, prepare
 from actors.process.threads import EventLoop
 from actors.process.work_queue import Work
+from actors.protocol.letters import letter_for_loop, messages_for
+from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome
 from actors.run import KEEP_KEYS, RUN, Run
+from actors.scheduling.plan import anchor, conclude, plan_next
 from actors.spare_line.passes import Passes
 from actors.store import once
+from actors.store.status import RunStatus
 from actors.tasks.attempt import Attempt
 from actors.testing.store import SandboxStore
 from actors.testing.tracked import HOST, JOB_QUEUE
-from actors.tracked.status import RunStatus
-from actors.tracked.tracking import timed_out
 
 MOST_STEPS = 100_000
 MOST_PAUSES = 10_000  # of a `wait` that has no timeout

@@ -1,1 +1,1 @@
-"""Work whose truth is a row in the store: sends in a transaction, tracked runs, limits and schedules."""
+"""The engine for work that is kept as rows in the store: tracked runs, limits, joins and schedules."""

@@ -15,9 +15,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from actors.broker.messages import Envelope, Message
 from actors.broker.subscription import Subscription
 from actors.formats import Unreadable
+from actors.messages.envelope import Envelope, Message
 from actors.protocol.queries import Answer, Findings
 from actors.store import sql
 

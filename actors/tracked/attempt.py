@@ -6,21 +6,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from actors.broker.messages import DeadLetter, Envelope, digest
 from actors.errors import BadArguments
 from actors.formats import Unreadable
 from actors.jobs import SpareLine, Task
+from actors.messages.envelope import DeadLetter, Envelope, digest
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
 from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.run import Reject, Run
+from actors.store import schedule_rules
 from actors.store.key_claims import POSTPONED
+from actors.store.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 from actors.store.sql import as_json
 from actors.tasks.attempt import Attempt
-from actors.tracked import rules
 from actors.tracked.claimer import Claim, Recount, place_of
-from actors.tracked.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 
 MOST_LOST = 50
 CANCELLED = Outcome("cancelled")
@@ -32,11 +32,11 @@ def envelope_of(row: Row, lifetime: float | None) -> Envelope:
     envelope = row.envelope()
     envelope.expires = row.expires or 0
     if row.is_schedule:
-        record = rules.read_record(row.record)
-        envelope.id, envelope.attempt = record.run_id(row.id.removeprefix(rules.ID_PREFIX)), record.attempt
+        record = schedule_rules.read_record(row.record)
+        envelope.id, envelope.attempt = record.run_id(row.id.removeprefix(schedule_rules.ID_PREFIX)), record.attempt
         envelope.first_failure = record.first_failure
         envelope.sent = int(record.extra or record.slot)
-        envelope.expires = (rules.deadline(row, record, lifetime) or NEVER) if lifetime else 0
+        envelope.expires = (schedule_rules.deadline(row, record, lifetime) or NEVER) if lifetime else 0
     return envelope
 
 
@@ -106,7 +106,7 @@ class RowAttempt(Attempt):
         run = self.run
         run.key, run._from_store, run._limit_key = row.once_key, True, row.limit_key
         if row.is_schedule:
-            record = rules.read_record(row.record)
+            record = schedule_rules.read_record(row.record)
             run._due = record.extra or record.slot
             run._may_have_records = bool(record.again or row.ending or row.alone or row.lost)
         else:
@@ -186,7 +186,7 @@ class RowAttempt(Attempt):
         if row.is_schedule:
             # `next` was decided at the time of the failure, and a later time could be past `give_up_after`.
             at = self.ending.at if self.ending and self.retry.give_up_after else self.now()
-            write.change, then, is_first = rules.conclude(row, self.job.retry, outcome, at, self.draw())
+            write.change, then, is_first = schedule_rules.conclude(row, self.job.retry, outcome, at, self.draw())
             write.change.alone = int(isinstance(next, Envelope) and next.alone)
             write.letter = next if is_first and isinstance(next, DeadLetter) else None
         elif not (outcome is SUCCEEDED and self.result is None and progress is None):

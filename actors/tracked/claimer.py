@@ -9,14 +9,14 @@ from msgspec.structs import asdict
 
 from actors.jobs import Task
 from actors.protocol.actor_messages import UPKEEP
-from actors.store import tables
+from actors.store import schedule_rules, tables
 from actors.store.database import Answer
 from actors.store.errors import Conflict
 from actors.store.lease import Lease
+from actors.store.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadline
 from actors.store.sql import MOST_BYTES, MOST_ROWS, Rows
-from actors.tracked import admission, endings, rules, terms
+from actors.tracked import admission, endings, terms
 from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules, Slot
-from actors.tracked.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadline
 
 MOST_TO_KEY = 200  # rows at a time whose keys are to be made
 _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # that one claim looks at
@@ -228,7 +228,7 @@ class Claimer:
         """A row that has been changed since we read it is left for the next claim, as if it were still locked."""
         if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
             return "locked"
-        if row.is_schedule and not rules.would_call(row, self._task.retry, self._task.lifetime, now):
+        if row.is_schedule and not schedule_rules.would_call(row, self._task.retry, self._task.lifetime, now):
             return "no call"
         return "call"
 
@@ -273,7 +273,7 @@ class Claimer:
         writes: dict[str, Write] = {}
         for row, _, booking in claimed.runs:
             if row.is_schedule:
-                change, missed = rules.begin(row, self._task.retry, max(claimed.now, row.due))
+                change, missed = schedule_rules.begin(row, self._task.retry, max(claimed.now, row.due))
                 writes[row.id] = Write(row, change, unused=None if change.state == "running" else booking)
                 claimed.missed_slots += missed
         stored = endings.store(self._db, self._task.terms, self._lease.owner, list(writes.values()))

@@ -5,8 +5,8 @@ from typing import Any
 
 from actors.jobs import Task
 from actors.process.consumer import Actor, Consumer
+from actors.process.store_keeper import StoreKeeper
 from actors.protocol.actor_messages import ActorUpdate
-from actors.store.keeper import StoreKeeper
 from actors.tracked.intake import Intake
 from actors.tracked.runner import RowRunner
 

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.specs import Terms
-from actors.store import letters, once, tables
+from actors.store import letters, once, schedule_rules, tables
 from actors.store.database import Answer, Database
 from actors.store.errors import Refused, store_all_that_fit
 from actors.store.key_claims import Failure, note_failures
+from actors.store.rows import Meanwhile, Write, reconciled
 from actors.store.sql import in_batches
-from actors.tracked import rules
-from actors.tracked.rows import Meanwhile, Write, reconciled
 
 
 class Stored(NamedTuple):
@@ -73,7 +72,7 @@ class _Transaction:
                 awaited.append(db.queue(tables.runs.CHANGE, batch=batch, ids=ids, **self._values))
             if removed:
                 db.queue(tables.runs.DELETE, ids=[write.row.id for write in removed], **self._values)
-                slots = [rules.open_slot(write.row.id, write.row.record) for write in removed]
+                slots = [schedule_rules.open_slot(write.row.id, write.row.record) for write in removed]
                 once.settle(db, self._terms.job, [slot for slot in slots if slot])
             given_back = [write for write in changes if write.change and write.change.state != "running"]
             self._let_go_of_keys([*successes, *given_back])

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from actors.broker.messages import Message, digest, new_id
 from actors.broker.sole_consumer import COUNT_EVERY, Request, SoleConsumer
 from actors.broker.subscription import Subscription
-from actors.broker.topology import QUIET
 from actors.jobs import Task
+from actors.linux import read_clocks, uptime
+from actors.messages.envelope import Message, digest, new_id
+from actors.messages.topology import QUIET
 from actors.process.consumer import Actor
-from actors.process.linux import read_clocks, uptime
 from actors.process.queue_consumer import QueueConsumer
+from actors.process.store_keeper import StoreKeeper
 from actors.protocol.actor_messages import UPKEEP, ActorUpdate
 from actors.protocol.queries import Findings, Query
 from actors.retry import NextStep, Outcome
 from actors.run import Run
-from actors.store.keeper import StoreKeeper
 from actors.tracked import message_rows
 from actors.tracked.arrivals import PREFETCH, Arrivals, findings_of, token_in_doubt
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from actors.tracked.rows import RowState
+from actors.store.rows import RowState
 
 _WITH_NO_LETTER = ("cancelled", "expired")
 

@@ -8,13 +8,13 @@ other. If a run is retried, its failed waits are `new` again.
 from collections import defaultdict
 from typing import NamedTuple
 
-from actors.broker.messages import DeadLetter
+from actors.messages.envelope import DeadLetter
 from actors.store import letters, tables
 from actors.store.database import Database
+from actors.store.rows import Details
 from actors.store.sql import MOST_ROWS, Rows
+from actors.store.status import ENDINGS
 from actors.tracked.join_rules import Cause, Waiter, judge
-from actors.tracked.rows import Details
-from actors.tracked.status import ENDINGS
 
 LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
 _RUNS_AT_ONCE = 500

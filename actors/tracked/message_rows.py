@@ -6,20 +6,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors.arguments.body import check_size
-from actors.broker.letters import letter_for
-from actors.broker.messages import DeadLetter, Envelope, Message, new_id
+from actors.client import runs
+from actors.client.runs import NewRun
 from actors.durations import LONGEST
 from actors.errors import BadArguments
 from actors.formats import Unreadable
 from actors.jobs import Task
+from actors.messages.envelope import DeadLetter, Envelope, Message, new_id
+from actors.protocol.letters import letter_for
 from actors.protocol.queries import FOLLOWED_UP, Findings
 from actors.retry import MOST_ATTEMPTS, Outcome
-from actors.store import letters, tables
+from actors.store import letters, schedule_rules, tables
 from actors.store.database import Database
 from actors.store.errors import store_all_that_fit
 from actors.store.sql import as_json
-from actors.tracked import rules, runs
-from actors.tracked.runs import NewRun
 
 
 def store(
@@ -71,7 +71,7 @@ def store(
 def _tidy(task: Task[Any, Any], envelope: Envelope, now: float) -> None:
     envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
     envelope.due, envelope.wait = min(envelope.due, now + LONGEST), 0
-    if not envelope.id.isprintable() or envelope.id.startswith(rules.ID_PREFIX):
+    if not envelope.id.isprintable() or envelope.id.startswith(schedule_rules.ID_PREFIX):
         envelope.id = new_id()
     if task.lifetime and not (envelope.expires or task.debounce):  # a debounced run's counts from when it may start
         envelope.expires = envelope.due_by + task.lifetime

@@ -9,7 +9,7 @@ from actors.sending import in_thread
 
 if TYPE_CHECKING:
     from actors.jobs import Task
-    from actors.tracked.status import RunStatus, ScheduleStatus
+    from actors.store.status import RunStatus, ScheduleStatus
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Tracked(Generic[R]):
     def status(self, id: str) -> "RunStatus[R]": ...
     def status(self, id: str) -> "RunStatus[Any]":
         """Raises `UnknownRun` if this task has no such run."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         return tracking.status(self._tracked("status()"), id)
 
@@ -49,7 +49,7 @@ class Tracked(Generic[R]):
     def wait(self, id: str, timeout: Duration | None = None) -> R: ...
     def wait(self, id: str, timeout: Duration | None = None) -> Any:
         """Gives the result. Raises `RunFailed` if the run ends otherwise than in success, or `TimeoutError`."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         task = self._tracked("wait()")
         status = task.app.destination.wait(task, tracking.clean_id(id), tracking.time_limit(timeout))
@@ -60,7 +60,7 @@ class Tracked(Generic[R]):
     @overload
     async def wait_async(self, id: str, timeout: Duration | None = None) -> R: ...
     async def wait_async(self, id: str, timeout: Duration | None = None) -> Any:
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         task = self._tracked("wait_async()")
         status = await task.app.destination.wait_async(task, tracking.clean_id(id), tracking.time_limit(timeout))
@@ -68,7 +68,7 @@ class Tracked(Generic[R]):
 
     def cancel(self, id: str) -> "RunStatus[Any]":
         """Gives the status afterwards. A run that waits never starts, and one that is running is asked to stop."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         return tracking.cancel(self._tracked("cancel()"), id)
 
@@ -91,7 +91,7 @@ class Tracked(Generic[R]):
 
     def schedules(self) -> "list[ScheduleStatus]":
         """All of this task's, by name."""
-        from actors.tracked import tracking
+        from actors.client import tracking
 
         return tracking.all_schedules(self._tracked("schedules()"))
 

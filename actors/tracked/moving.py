@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from actors.broker.messages import Envelope, digest
-from actors.broker.topology import Route
 from actors.formats import Unreadable
-from actors.store import outbox, sql, tables
+from actors.messages.envelope import Envelope, digest
+from actors.messages.topology import Route
+from actors.store import outbox, schedule_rules, sql, tables
 from actors.store.database import Database
-from actors.tracked import joins, rules, terms
-from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, deadline
+from actors.store.rows import KEEP_OTHERS, NEVER, Details, deadline
+from actors.tracked import joins, terms
 
 _AT_ONCE = 500
 _RUNS = ["run", "spare"]
@@ -26,7 +26,7 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
                 for belongings in tables.moves.WAITS, tables.letters.MOVE_OF_RUNS:
                     db.queue(belongings, ids=ids, **values)
                 moved = db.execute(tables.moves.RUNS, ids=ids, **values)
-                slots = [slot for _, id, record in moved if (slot := rules.open_slot(id, record))]
+                slots = [slot for _, id, record in moved if (slot := schedule_rules.open_slot(id, record))]
                 db.queue(tables.moves.ONCE_RECORDS, ids=ids + slots, **values)
                 return Counter(kind for kind, _, _ in moved)
     terms.recheck_limit_of(db, job)  # other jobs' runs may have waited behind those that have gone

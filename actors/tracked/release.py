@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from actors.broker.messages import digest
+from actors.messages.envelope import digest
 from actors.protocol.queries import Findings
 from actors.store import tables
 from actors.store.database import Database
+from actors.store.rows import Row, Write, after_death
 from actors.store.sql import MOST_ROWS, Rows, Statement
 from actors.tracked import endings, terms
-from actors.tracked.rows import Row, Write, after_death
 
 Recall = Callable[[set[int]], Findings]  # what a supervisor knows of the runs and keys with these tokens
 

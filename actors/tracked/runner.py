@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from actors.jobs import Task
+from actors.linux import uptime
 from actors.process.consumer import Actor
-from actors.process.linux import uptime
+from actors.process.store_keeper import StoreKeeper
 from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.queries import FOLLOWED_UP
@@ -21,12 +22,11 @@ from actors.protocol.run_table import RunTable
 from actors.retry import INTERRUPTED, SUCCEEDED, NextStep, Outcome
 from actors.run import Run
 from actors.store import tables
-from actors.store.keeper import StoreKeeper
+from actors.store.rows import Row, Write
 from actors.store.sql import MOST_BYTES, as_json
 from actors.tracked import admission, endings
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
-from actors.tracked.rows import Row, Write
 from actors.tracked.window import SLOW_AFTER, Window
 
 CANCEL_GRACE = 5.0  # how long a cancelled run sees `stopping` before it is stopped

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
-from actors.broker.messages import Message
 from actors.broker.subscription import Subscription
-from actors.broker.topology import QUIET, Topology
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import Message
+from actors.messages.topology import QUIET, Topology
 from supervisor.broker_watch.catch_all_rules import reroute
 
 _PREFETCH = 200

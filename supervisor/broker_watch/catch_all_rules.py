@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from actors.broker.headers import is_the_brokers
-from actors.broker.letters import letter_for
-from actors.broker.messages import Envelope, Message
-from actors.broker.topology import Route, Topology
 from actors.formats import Unreadable
+from actors.messages.envelope import Envelope, Message
+from actors.messages.headers import is_the_brokers
+from actors.messages.topology import Route, Topology
+from actors.protocol.letters import letter_for
 from actors.retry import Outcome
 
 POLICY_ADVICE = "Apply the policy that shields our queues (see Policies in the manual)"

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 
 from actors.broker.connection import Connection
-from actors.broker.messages import Message
-from actors.broker.topology import Route, Topology
 from actors.errors import BrokerUnavailable
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import Message
+from actors.messages.topology import Route, Topology
 from actors.protocol.actor_messages import LogEntry
 from supervisor.broker_watch import stalls
 from supervisor.broker_watch.catch_all import CatchAll

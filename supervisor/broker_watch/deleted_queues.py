@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable
 
 from actors.broker.connection import Connection
-from actors.broker.topology import Topology
 from actors.errors import BrokerUnavailable
+from actors.messages.topology import Topology
 from supervisor.broker_watch.catch_all_rules import POLICY_ADVICE
 
 _CHECKED_AT_ONCE = 10

@@ -5,7 +5,7 @@ A probe is a message that a supervisor sends through a timer queue to itself, to
 
 from collections.abc import Mapping
 
-from actors.broker.topology import TIMER_QUEUES
+from actors.messages.topology import TIMER_QUEUES
 
 PROBE_EVERY = 10.0
 PROBED = [timer_queue for timer_queue, length in TIMER_QUEUES.items() if length < 60]

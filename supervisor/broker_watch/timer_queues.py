@@ -5,11 +5,11 @@ import itertools
 import time
 
 from actors.broker.connection import Connection
-from actors.broker.messages import PROBE, Message
 from actors.broker.subscription import Subscription
-from actors.broker.topology import TIMER_QUEUES, Topology
 from actors.errors import BrokerUnavailable
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import PROBE, Message
+from actors.messages.topology import TIMER_QUEUES, Topology
 from supervisor.broker_watch.stalls import PROBED, Stalls
 
 

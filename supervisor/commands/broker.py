@@ -6,16 +6,16 @@ import socket
 from collections.abc import Iterator, Sequence
 
 from actors import App
-from actors.broker.addresses import Address
 from actors.broker.connection import Connection
 from actors.broker.connector import TIMEOUT
 from actors.broker.failures import BLOCKED
-from actors.broker.messages import MARKER, Message, new_id
 from actors.broker.notifying import publish_and_wait
 from actors.broker.publisher import publisher_for
-from actors.broker.topology import Binding, Exchange, Queue, Route
 from actors.errors import BrokerUnavailable
+from actors.messages.envelope import MARKER, Message, new_id
+from actors.messages.topology import Binding, Exchange, Queue, Route
 from actors.protocol.fleet_messages import HostReport
+from actors.settings.addresses import Address
 
 
 class Alarm(BrokerUnavailable):

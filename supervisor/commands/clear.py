@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from actors.broker.connection import Connection
-from actors.broker.topology import Topology
 from actors.errors import PerennialError
+from actors.messages.topology import Topology
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import AppSpec
 from supervisor.commands import running_app

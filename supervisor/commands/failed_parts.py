@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from actors.formats import Unreadable
 from actors.store import tables
 from actors.store.database import Database
+from actors.store.rows import Details
 from actors.store.sql import MOST_ROWS
-from actors.tracked.rows import Details
 from supervisor.commands.output import note
 from supervisor.commands.run_rows import short_id
 

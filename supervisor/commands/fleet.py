@@ -7,9 +7,9 @@ import time
 from actors import App
 from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
-from actors.broker.messages import Message, new_id
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable
+from actors.messages.envelope import Message, new_id
 from actors.protocol import fleet_messages
 from actors.protocol.fleet_messages import HostReport, StatusRequest
 from actors.protocol.orders import Orders

@@ -6,7 +6,7 @@ from collections import Counter
 from actors.protocol.specs import JobSpec
 from actors.store import tables
 from actors.store.database import Database
-from actors.tracked.rules import ID_PREFIX
+from actors.store.schedule_rules import ID_PREFIX
 from supervisor.commands.run_rows import short_id
 from supervisor.text import plural
 

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, tzinfo
 from actors import Loop
 from actors.durations import show
 from actors.errors import UsageError
-from actors.loops.schedules import Cron, Schedule
 from actors.protocol.specs import JobSpec
 from actors.retry import MOST_ATTEMPTS
+from actors.scheduling.schedules import Cron, Schedule
 from supervisor.commands.output import note, print_json
 from supervisor.commands.running_app import load
 from supervisor.commands.values import job_of_kind

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from actors import App
 from actors.errors import BrokerUnavailable, PerennialError
-from actors.loops.plan import is_stopped
-from actors.loops.record import Record
 from actors.protocol.fleet_messages import HostReport
+from actors.protocol.loop_record import Record
 from actors.protocol.orders import Order, Orders
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
+from actors.scheduling.plan import is_stopped
 from supervisor.commands import running_app
 from supervisor.commands.fleet import Fleet
 from supervisor.commands.output import answer

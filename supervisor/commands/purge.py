@@ -8,8 +8,8 @@ from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.draining import drain
-from actors.broker.messages import Envelope
 from actors.errors import PerennialError
+from actors.messages.envelope import Envelope
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.specs import JobSpec
 from actors.store import once, tables

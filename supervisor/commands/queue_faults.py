@@ -17,11 +17,11 @@ from msgspec import Struct
 
 from actors import App
 from actors.broker import trials
-from actors.broker.addresses import Address
 from actors.broker.connection import Connection
-from actors.broker.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.messages.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.protocol.specs import AppSpec
+from actors.settings.addresses import Address
 from supervisor.commands.broker import connect_to, scratch_queue
 
 T = TypeVar("T")

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
-from actors.broker.headers import is_the_brokers
-from actors.broker.messages import MARKER, Message, new_id
 from actors.broker.publisher import publisher_for
-from actors.broker.topology import Binding, Route, entrance_of
 from actors.errors import PerennialError
+from actors.messages.envelope import MARKER, Message, new_id
+from actors.messages.headers import is_the_brokers
+from actors.messages.topology import Binding, Route, entrance_of
 
 _PREFETCH = 100
 _POLL = 0.05  # seconds

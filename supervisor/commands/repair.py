@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
-from actors.broker.topology import Binding, Route
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
+from actors.messages.topology import Binding, Route
 from supervisor.commands import queue_upgrade, running_app
 from supervisor.commands.broker import connect_to
 from supervisor.commands.output import note, print_json, print_wrapped

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from actors.store import tables
+from actors.client import runs
+from actors.store import status, tables
 from actors.store.database import Database
 from actors.store.sql import Statement
-from actors.tracked import runs, status
-from actors.tracked.status import RunStatus
+from actors.store.status import RunStatus
 
 STATES = ("running", "waiting", "dead", "cancelled", "expired", "succeeded")
 _PAGE = 2000

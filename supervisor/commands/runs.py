@@ -8,15 +8,16 @@ from typing import Any
 
 import msgspec
 
+from actors.client import runs
+from actors.client.tracking import clean_id
 from actors.durations import seconds, show
 from actors.errors import UnknownRun, UsageError
 from actors.run import KEEP_KEYS
 from actors.store import tables
 from actors.store.database import Database
-from actors.tracked import joins, moving, pruning, runs
-from actors.tracked.rows import Details
-from actors.tracked.status import ENDINGS, RunStatus
-from actors.tracked.tracking import clean_id
+from actors.store.rows import Details
+from actors.store.status import ENDINGS, RunStatus
+from actors.tracked import joins, moving, pruning
 from supervisor.commands import left_behind, running_app
 from supervisor.commands.failed_parts import FailedParts
 from supervisor.commands.output import answer, note, print_json

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from actors import scopes
+from actors.client import schedules
+from actors.client.schedules import Stored
+from actors.client.writing import schedule_name
 from actors.durations import show
 from actors.errors import PerennialError, UsageError
 from actors.store import tables
-from actors.tracked import schedules
-from actors.tracked.schedules import Stored
-from actors.tracked.status import ScheduleStatus
-from actors.tracked.writing import schedule_name
+from actors.store.status import ScheduleStatus
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, note, print_json
 from supervisor.commands.store_access import open_store, stored_job, wake

@@ -8,9 +8,9 @@ from datetime import datetime
 import msgspec
 
 from actors.broker.connection import Connection
-from actors.broker.messages import Message
 from actors.broker.publisher import publisher_for
 from actors.formats import Unreadable
+from actors.messages.envelope import Message
 from actors.protocol.actor_messages import LogEntry
 from supervisor.commands import running_app
 from supervisor.commands.broker import connect

@@ -11,11 +11,11 @@ from actors.broker.confirms import Confirm, Receipt
 from actors.broker.connection import Connection
 from actors.broker.connector import Connector
 from actors.broker.failures import BLOCKED
-from actors.broker.messages import PROBE, Message
 from actors.broker.notifying import publish_and_wait, send_wake_up
-from actors.broker.topology import Route, Topology
 from actors.formats import Unreadable
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import PROBE, Message
+from actors.messages.topology import Route, Topology
 from actors.protocol import fleet_messages, queries
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import NO_REQUEST_ID, FleetMessage, StatusRequest

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from actors.broker.messages import Message
 from actors.formats import Time, decode
+from actors.messages.envelope import Message
 from actors.protocol.actor_messages import LogEntry
 from actors.retry import STEP_KINDS
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from actors.broker.failures import BLOCKED
-from actors.broker.topology import Topology
 from actors.durations import show
-from actors.loops.record import Record, Timer, pack
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.protocol.fleet_messages import NO_REQUEST_ID, FleetMessage, HostReport, StatusRequest
+from actors.protocol.loop_record import Record, Timer, pack
 from actors.protocol.orders import Order, Orders
 from actors.protocol.states import State
 from supervisor.fleet.connection import FleetConnection

@@ -12,11 +12,11 @@ import msgspec
 
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
-from actors.broker.messages import Message
 from actors.broker.subscription import Subscription
-from actors.broker.topology import Topology
 from actors.errors import BrokerUnavailable
 from actors.formats import Unreadable, decode
+from actors.messages.envelope import Message
+from actors.messages.topology import Topology
 from actors.protocol.orders import Orders, covers
 
 FORMAT = "perennial.orders.1"

@@ -11,8 +11,8 @@ import msgspec
 
 from actors.errors import UsageError
 from actors.formats import Unreadable, decode
-from actors.loops.record import Record
 from actors.protocol.actor_messages import LogEntry
+from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from supervisor import locks
 from supervisor.files import replace_file

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
-from actors.loops.record import Record
 from actors.protocol.actor_messages import JobState, LogEntry
 from actors.protocol.counters import Counters
 from actors.protocol.fleet_messages import JobStatus, PastError
+from actors.protocol.loop_record import Record
 from actors.protocol.specs import JobSpec
 from actors.protocol.states import State
 from supervisor.processes.actor_process import ActorProcess

@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from actors.process import linux
+from actors import linux
 from supervisor import locks
 
 

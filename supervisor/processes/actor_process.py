@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from actors.broker.messages import digest
+from actors import linux
 from actors.formats import LONGEST_TRACEBACK, clip
-from actors.process import linux, result_log
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import digest
+from actors.process import result_log
 from actors.process.result_log import ResultLog
 from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState
 from actors.protocol.exit_reports import ExitReport

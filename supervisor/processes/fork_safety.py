@@ -13,7 +13,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from actors.process import linux, python_private
+from actors import linux
+from actors.process import python_private
 from actors.protocol.pipe import wait_for
 
 _TRIAL_LIMIT = 2.0

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 
 from actors.durations import show
-from actors.process.linux import uptime
+from actors.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.specs import AppSpec
 from actors.store.database import is_postgres

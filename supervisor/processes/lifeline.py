@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 
-from actors.process import linux
+from actors import linux
 
 
 class Lifeline:

@@ -12,7 +12,7 @@ from typing import Any
 import actors
 from actors import App
 from actors.errors import UsageError, did_you_mean
-from actors.importing import importing
+from actors.lifecycle import importing
 from actors.process.python_private import before_each_bytecode_check
 from actors.protocol.specs import AppSpec
 from supervisor.processes import app_checks

@@ -12,13 +12,13 @@ from typing import Any, NoReturn, TypeVar
 import msgspec
 from setproctitle import setproctitle
 
-from actors import App, settings
+from actors import App, linux, settings
+from actors.actor import preload, run_actor
 from actors.broker.connector import warm_up
-from actors.broker.messages import Envelope
 from actors.errors import UsageError
-from actors.process import buffers, linux, python_private
+from actors.messages.envelope import Envelope
+from actors.process import buffers, python_private
 from actors.process.log_forwarder import set_default_levels
-from actors.process.main import preload, run_actor
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.specs import AppSpec, Assignment, Flags

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from actors.broker.confirms import Receipt
-from actors.broker.letters import Posting, messages_for
-from actors.broker.messages import Message, digest
-from actors.broker.topology import Route, Topology
+from actors.messages.envelope import Message, digest
+from actors.messages.topology import Route, Topology
+from actors.protocol.letters import Posting, messages_for
 from actors.protocol.query_table import QueryTable
 from supervisor.redelivery.run_log import RunLog
 

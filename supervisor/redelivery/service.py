@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from actors import linux
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
-from actors.broker.topology import Topology
 from actors.formats import Unreadable
-from actors.process import linux
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.topology import Topology
 from actors.protocol import queries, query_table
 from actors.protocol.actor_messages import Heartbeat, LogEntry
 from actors.protocol.fleet_messages import HostReport

@@ -11,10 +11,10 @@ from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from actors.broker.messages import Envelope, Message
 from actors.broker.sole_consumer import COUNT_EVERY, is_unattended
-from actors.broker.topology import BELOW_OTHERS, QUIET, Route, Topology
 from actors.formats import Unreadable
+from actors.messages.envelope import Envelope, Message
+from actors.messages.topology import BELOW_OTHERS, QUIET, Route, Topology
 
 # How long we keep a message from other hosts while its job waits for a turn here. We do not watch its queue again until
 # that turn is over, so each host costs the message one delivery.

@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable
 
 from actors.broker.connection import Connection
-from actors.broker.letters import letter_in
-from actors.broker.messages import MARKER, Message
 from actors.broker.subscription import Subscription
-from actors.broker.topology import QUIET, Topology
 from actors.errors import StoreUnavailable
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.envelope import MARKER, Message
+from actors.messages.topology import QUIET, Topology
+from actors.protocol.letters import letter_in
 from actors.store import sql
 from actors.store.database import Database
 from actors.store.errors import Conflict

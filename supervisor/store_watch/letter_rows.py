@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from actors.broker.messages import DeadLetter
 from actors.formats import Unreadable
+from actors.messages.envelope import DeadLetter
 from actors.store import letters, tables
 from actors.store.database import Database
 from actors.store.errors import Refused, store_all_that_fit
+from actors.store.rows import KEEP_OTHERS, Details
 from actors.store.tables.letters import OBSOLETE
 from actors.tracked import joins
-from actors.tracked.rows import KEEP_OTHERS, Details
 
 # How a letter is stored:
 #   alone         as an ordinary letter, with its own body

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from actors.broker.letters import letter_for
-from actors.broker.messages import Envelope, Message, new_id
-from actors.broker.topology import Route, Topology, to_subscriber
 from actors.formats import Unreadable
+from actors.messages.envelope import Envelope, Message, new_id
+from actors.messages.topology import Route, Topology, to_subscriber
 from actors.protocol.actor_messages import LogEntry
+from actors.protocol.letters import letter_for
 from actors.protocol.specs import JobSpec
 from actors.retry import Outcome
 from actors.store import letters, outbox

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.fleet_messages import JobStatus, LetterStore, StoreCounts, Waiting

@@ -10,9 +10,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 
-from actors.broker.topology import Topology
 from actors.errors import StoreUnavailable
-from actors.process.linux import uptime
+from actors.linux import uptime
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.fleet_messages import StoreCounts
 from actors.protocol.specs import JobSpec

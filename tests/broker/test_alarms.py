@@ -1,6 +1,6 @@
 """During a memory or disk alarm the backlog drains, since nothing else can end it, and what must be published waits."""
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import depth
 from tests.lab.waiting import until
 from tests.proof import history

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import depth
 from tests.lab.cluster import Cluster
 from tests.lab.probe import now

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.broker.confirms import Confirms
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 
 ONE, OTHER = (Topology("shop").task(name) for name in ("one", "other"))
 

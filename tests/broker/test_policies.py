@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from actors.broker.topology import Queue, Topology, as_version_1
+from actors.messages.topology import Queue, Topology, as_version_1
 from tests.lab.broker import delete, depth, finished_timer_queues, policy, publish
 from tests.lab.site import ROOT
 from tests.lab.waiting import until

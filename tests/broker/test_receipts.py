@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 
-from actors.broker import addresses
 from actors.broker.connection import Connection
-from actors.broker.messages import Message
-from actors.broker.topology import Topology
+from actors.messages.envelope import Message
+from actors.messages.topology import Topology
+from actors.settings import addresses
 from tests.lab.waiting import until
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import delete, depth, half_made, suspended
 from tests.lab.waiting import until
 
@@ -62,7 +62,7 @@ def with_target_silent(site, broker, queues, code):
     """Runs a producer's code, with the target's queue silent until that code marks "done"."""
     warm_up = """
         from actors.broker.publisher import publisher_for
-        from actors.broker.messages import Envelope
+        from actors.messages.envelope import Envelope
         from tests.lab.waiting import until
         other.send()
         target.send()  # a channel's first publish to a silent queue would hold up the whole channel

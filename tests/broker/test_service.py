@@ -9,10 +9,10 @@ from pika.exceptions import ConnectionClosedByBroker
 
 from actors import BrokerRefused
 from actors.broker import connection
-from actors.broker.addresses import parse
 from actors.broker.connection import Connection
 from actors.broker.failures import as_ours
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
+from actors.settings.addresses import parse
 from tests.lab.broker import channel_to, delete, depth, suspended
 from tests.lab.probe import now
 from tests.lab.waiting import until

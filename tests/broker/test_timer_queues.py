@@ -1,6 +1,6 @@
 """The broker's side of the timers: made ahead, and watched."""
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import delete, depth, finished_timer_queues, half_made, suspended
 from tests.lab.waiting import until
 

@@ -12,8 +12,8 @@ import pytest
 from msgspec.structs import replace
 from pika import BasicProperties
 
-from actors.broker.letters import letter_for, letter_in
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
+from actors.protocol.letters import letter_for, letter_in
 from actors.retry import Outcome
 from actors.store import letters as stored_letters
 from actors.store.store import Store

@@ -7,10 +7,10 @@ import pytest
 
 from actors import App
 from actors.broker.connection import Connection
-from actors.broker.messages import Envelope, Message
 from actors.broker.publisher import publisher_for
 from actors.broker.subscription import Subscription
-from actors.broker.topology import Queue, Topology, as_version_1
+from actors.messages.envelope import Envelope, Message
+from actors.messages.topology import Queue, Topology, as_version_1
 from supervisor.commands import queue_upgrade
 from supervisor.commands.broker import connect_to
 from tests.lab.broker import delete, depth, publish

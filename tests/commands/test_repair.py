@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.cluster import Cluster
 from tests.lab.waiting import until

@@ -7,7 +7,7 @@ from django.apps import apps
 from django.conf import settings
 from django.utils.functional import empty
 
-from actors.tracked.client import Client
+from actors.client.access import Client
 from tests.connections.lab import Lab
 
 

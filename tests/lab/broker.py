@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 import pika
 
-from actors.broker.topology import Queue
+from actors.messages.topology import Queue
 from supervisor.private_broker.node import Node
 from supervisor.private_broker.programs import find_programs
 from tests.lab.waiting import until

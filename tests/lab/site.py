@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from actors.process import linux
+from actors import linux
 from tests.lab.probe import Marks
 from tests.lab.waiting import until
 

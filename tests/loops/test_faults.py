@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.probe import now
 from tests.lab.site import is_alive

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from actors.broker.topology import TIMER_QUEUES, Topology
+from actors.messages.topology import TIMER_QUEUES, Topology
 from tests.lab import broker as faults
 from tests.lab.probe import now
 from tests.lab.waiting import until

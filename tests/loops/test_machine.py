@@ -6,11 +6,11 @@ import pytest
 
 from actors.durations import Now
 from actors.loops.machine import Ack, LoopMachine, Publish, SetTimer, Start
-from actors.loops.plan import LoopRules
-from actors.loops.record import Timer
-from actors.loops.schedules import Every, Schedule
 from actors.protocol.exit_reports import ExitReports
+from actors.protocol.loop_record import Timer
 from actors.retry import SUCCEEDED, RetryPolicy
+from actors.scheduling.plan import LoopRules
+from actors.scheduling.schedules import Every, Schedule
 
 
 def _act(machine, time):

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actors import UsageError
-from actors.loops import cron
-from actors.loops.schedules import MOST_CAUGHT_UP
 from actors.options import schedule
+from actors.scheduling import cron
+from actors.scheduling.schedules import MOST_CAUGHT_UP
 
 
 def stamp(text):

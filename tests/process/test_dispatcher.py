@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from actors.linux import uptime
 from actors.process.dispatcher import Dispatcher
-from actors.process.linux import uptime
 from actors.protocol.actor_messages import ActorUpdate
 from tests.lab.waiting import until
 

@@ -8,7 +8,7 @@ import struct
 import threading
 import time
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as queues
 from tests.lab.probe import now
 from tests.lab.relay import Relay

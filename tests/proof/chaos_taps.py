@@ -6,13 +6,14 @@ The checker uses these entries only to narrow an excuse. A repeat still needs a 
 import json
 import os
 
-from actors.broker.messages import Envelope
 from actors.loops.machine import LoopMachine
-from actors.loops.record import Over
+from actors.messages.envelope import Envelope
+from actors.protocol.loop_record import Over
+from actors.store import schedule_rules
 from actors.store.key_claims import KeyClaims
 from actors.store.outbox import Entry
 from actors.tasks.machine import TaskMachine
-from actors.tracked import endings, rules
+from actors.tracked import endings
 from supervisor.redelivery.open_queries import OpenQueries
 from tests.lab.probe import born, mark, now
 
@@ -68,7 +69,7 @@ def install():
         for write in writes:
             is_ending = write.row.state == "running" and not (write.change and write.change.state == "running")
             if is_ending and write not in stored.put_off:
-                id, key = write.row.id.removeprefix(rules.ID_PREFIX), write.row.once_key
+                id, key = write.row.id.removeprefix(schedule_rules.ID_PREFIX), write.row.once_key
                 fields = {"key": key} if write.has_succeeded and key is not None else {}
                 mark("stored", job=terms.job, id=id, began=began, born=born(os.getpid()), **fields)
         return stored

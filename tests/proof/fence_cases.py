@@ -10,13 +10,14 @@ from functools import partial
 from types import SimpleNamespace
 
 from actors import App
-from actors.broker.messages import Envelope
+from actors.client import runs
+from actors.messages.envelope import Envelope
 from actors.protocol.queries import Findings
 from actors.store.lease import Lease
-from actors.tracked import endings, runs, terms
+from actors.store.rows import Write
+from actors.tracked import endings, terms
 from actors.tracked.claimer import Claimer
 from actors.tracked.release import Death, release
-from actors.tracked.rows import Write
 from tests.proof.history import Violation
 from tests.proof.stored_server import empty_database
 

@@ -7,7 +7,7 @@ from collections import deque
 from datetime import UTC, datetime
 
 from actors import App, RetryPolicy, Row
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
 from actors.process.consumer import Consumer
 from actors.store import letters, tables
 from actors.tasks.attempt import Attempt

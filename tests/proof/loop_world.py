@@ -5,12 +5,12 @@ import random
 
 from actors.durations import Now
 from actors.loops import machine as protocol
-from actors.loops.plan import LoopRules
-from actors.loops.record import Copy, Record, Timer
-from actors.loops.schedules import Between, Every, Schedule
 from actors.protocol.actor_messages import JobState
 from actors.protocol.exit_reports import ExitReport, ExitReports
+from actors.protocol.loop_record import Copy, Record, Timer
 from actors.retry import SUCCEEDED, RetryPolicy
+from actors.scheduling.plan import LoopRules
+from actors.scheduling.schedules import Between, Every, Schedule
 from supervisor.fleet.reseeding import Reseeder
 from tests.proof import chaos_taps, history
 from tests.proof.model_broker import Broker, Connection, Consumer, Gate

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from actors.broker.topology import TIMER_QUEUES, Queue, Topology
+from actors.messages.topology import TIMER_QUEUES, Queue, Topology
 
 
 class Gate:

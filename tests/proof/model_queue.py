@@ -5,7 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from actors.broker.messages import LETTER, DeadLetter, Envelope
+from actors.messages.envelope import LETTER, DeadLetter, Envelope
 from actors.tasks.machine import SUSPECT_AFTER
 from tests.proof.model_broker import Gate
 

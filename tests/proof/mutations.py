@@ -6,11 +6,11 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from actors.broker import topology
 from actors.loops import leadership
 from actors.loops import machine as loop_machine
 from actors.loops.clock import LoopClock
 from actors.loops.machine import Ack, LoopMachine
+from actors.messages import topology
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Ring
 from actors.tasks import machine as task_machine

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.states import State
 from supervisor.sleeping import awake_pools

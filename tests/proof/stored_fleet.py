@@ -7,10 +7,10 @@ import functools
 import itertools
 
 from actors import Reject, Stop, current
-from actors.broker.messages import Envelope
+from actors.client import runs, writing
+from actors.messages.envelope import Envelope
 from actors.store import once
 from actors.store.store import Store
-from actors.tracked import runs, writing
 from tests.proof import history
 from tests.proof.stored_hosts import Host, Process, simulated
 from tests.proof.stored_server import Server

@@ -13,8 +13,9 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
+from actors import linux
 from actors.jobs import SpareLine
-from actors.process import linux, result_log
+from actors.process import result_log, store_keeper
 from actors.process.calling import call, prepare
 from actors.process.work_queue import WorkQueue
 from actors.protocol.actor_messages import UPKEEP, ActorUpdate
@@ -22,7 +23,7 @@ from actors.protocol.exit_reports import ExitReport
 from actors.protocol.queries import Findings
 from actors.protocol.run_table import RunTable
 from actors.spare_line.consumer import SpareLineConsumer
-from actors.store import keeper, sqlite
+from actors.store import sqlite
 from actors.tracked.consumer import TrackedConsumer
 from supervisor.store_watch import watch
 from tests.proof.stored_server import Connection
@@ -40,7 +41,7 @@ def simulated(world):
     threads = SimpleNamespace(**vars(threading) | {"Event": Event})
     patches = [
         mock.patch.object(sqlite, "SqliteConnection", Connection),
-        mock.patch.multiple(keeper, threading=threads, random=world.chance),
+        mock.patch.multiple(store_keeper, threading=threads, random=world.chance),
         mock.patch.multiple(watch, threading=threads, POLL=_POLL, _COUNT_EVERY=math.inf),
     ]
     for name, module in list(sys.modules.items()):
@@ -104,7 +105,7 @@ class Actor(Process):
         self.is_leaving = False
         self._lease_ends = None
         self._steps_at = {}
-        self.keeper = keeper.StoreKeeper(self)
+        self.keeper = store_keeper.StoreKeeper(self)
         self.consumers = [self._consumer(job) for job in app.jobs.values() if job.name != "relayed"]
         Thread(self, self.keeper.run)
         self._fill()

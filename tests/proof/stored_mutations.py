@@ -4,10 +4,10 @@ import math
 from unittest import mock
 
 from actors.spare_line import cursor
-from actors.store import lease, outbox, readers, tables
+from actors.store import lease, outbox, readers, rows, schedule_rules, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
-from actors.tracked import admission, join_rules, release, rows, rules, terms
+from actors.tracked import admission, join_rules, release, terms
 from actors.tracked.admission import _Admission
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claimer
@@ -94,9 +94,9 @@ _JOINS = {
 }
 _SCHEDULES = {
     "an interrupted slot runs again": _edit(
-        "interrupted slot not rerun", rules.begin, "if record.over == Over.NO:", "if False:"
+        "interrupted slot not rerun", schedule_rules.begin, "if record.over == Over.NO:", "if False:"
     ),
-    "a slot waits for the store's clock": _edit("early start", rules.begin, "now + 0.001", "now + 5"),
+    "a slot waits for the store's clock": _edit("early start", schedule_rules.begin, "now + 0.001", "now + 5"),
     "a change leaves a running schedule with its holder": Mutation(
         "overlap",
         [

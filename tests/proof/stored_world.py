@@ -1,7 +1,7 @@
 """Tracked runs, joins, schedules and the outbox, on the hosts of `stored_fleet.py`."""
 
 from actors import App, RetryPolicy
-from actors.tracked import runs, writing
+from actors.client import runs, writing
 from tests.proof.stored_fleet import ATTEMPTS, DURATIONS, FAULTS, Fleet, handler
 from tests.proof.stories import scattered_faults
 from tests.proof.threads import sleep

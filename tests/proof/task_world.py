@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 from actors import App, RetryPolicy
-from actors.broker.messages import Envelope
 from actors.durations import Now
+from actors.messages.envelope import Envelope
 from actors.protocol import run_table
 from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.orders import Orders

@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actors import App, BadArguments, UsageError, durations, options
-from actors.broker import addresses
-from actors.broker.messages import LETTER, TASK, DeadLetter, Envelope, Message
-from actors.broker.topology import Queue, Topology, as_version_1
 from actors.durations import Now
 from actors.formats import Unreadable
-from actors.loops import cron
-from actors.loops import record as records
 from actors.loops.machine import LoopMachine
+from actors.messages.envelope import LETTER, TASK, DeadLetter, Envelope, Message
+from actors.messages.topology import Queue, Topology, as_version_1
 from actors.protocol import fleet_messages, queries
+from actors.protocol import loop_record as records
 from actors.protocol.exit_reports import ExitReports
+from actors.scheduling import cron
+from actors.settings import addresses
 from actors.spare_line.passes import stored_cursor
 from actors.store import keys, letters, tables
 from actors.store.store import Store

@@ -8,8 +8,8 @@ from datetime import datetime
 import pika
 import pytest
 
-from actors.broker.messages import digest, short_id
-from actors.broker.topology import Topology
+from actors.messages.envelope import digest, short_id
+from actors.messages.topology import Topology
 from tests.lab.waiting import until
 from tests.protocol import old_stores
 

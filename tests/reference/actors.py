@@ -6,7 +6,7 @@ import itertools
 import math
 from types import SimpleNamespace
 
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
 from actors.process.calling import call, prepare
 from actors.process.work_queue import JobQueue
 from actors.protocol.actor_messages import UPKEEP

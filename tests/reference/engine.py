@@ -35,10 +35,10 @@ from collections import defaultdict
 from types import SimpleNamespace
 from unittest import mock
 
-from actors.broker.messages import LETTER, LETTER_2, Envelope
-from actors.broker.topology import EVENTS
 from actors.errors import UsageError
 from actors.jobs import SpareLine, Task
+from actors.messages.envelope import LETTER, LETTER_2, Envelope
+from actors.messages.topology import EVENTS
 from actors.protocol.actor_messages import UPKEEP
 from actors.protocol.queries import Findings
 from actors.store import letters, outbox, sql, tables

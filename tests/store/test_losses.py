@@ -92,7 +92,7 @@ def test_a_sender_does_not_go_on_writing_to_a_file_that_has_been_deleted(tmp_pat
 
 
 def test_a_senders_open_connection_finds_a_store_that_was_made_anew_in_another_schema(postgres, monkeypatch):
-    monkeypatch.setattr("actors.tracked.client.TRUSTED_FOR", 0)
+    monkeypatch.setattr("actors.client.access.TRUSTED_FOR", 0)
     old_stores.restore("0.3.3", url := postgres.database(store_on_path=False))
     app = App("shop", store=url)
 

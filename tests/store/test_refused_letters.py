@@ -3,8 +3,8 @@
 import contextlib
 import os
 
-from actors.broker.letters import letter_for
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
+from actors.protocol.letters import letter_for
 from actors.retry import Outcome
 from actors.store import letters, tables
 from actors.store.store import Store

@@ -12,8 +12,9 @@ import psycopg
 import pytest
 
 from actors import App
-from actors.broker.messages import DeadLetter, Envelope
+from actors.client import runs
 from actors.errors import StoreUnavailable, UsageError
+from actors.messages.envelope import DeadLetter, Envelope
 from actors.store import letters, tables
 from actors.store import postgres as postgres_connection
 from actors.store.database import Database
@@ -22,7 +23,6 @@ from actors.store.lease import Lease
 from actors.store.migrations import check_rights
 from actors.store.store import Store
 from actors.testing import Sandbox
-from actors.tracked import runs
 from tests.lab.pgbouncer import pgbouncer
 from tests.lab.waiting import until
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 

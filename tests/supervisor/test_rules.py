@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.broker import topology
-from actors.broker.messages import Envelope
+from actors.messages import topology
+from actors.messages.envelope import Envelope
 from actors.protocol.actor_messages import JobState
 from actors.protocol.fleet_messages import HostReport, JobStatus
 from actors.protocol.orders import Orders

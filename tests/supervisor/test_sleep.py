@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.broker.topology import Queue, Topology, as_version_1
+from actors.messages.topology import Queue, Topology, as_version_1
 from supervisor.processes import host_limits
 from supervisor.sleeping import awake_pools
 from supervisor.sleeping.awake_pools import AwakePools, PoolActivity

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.store.store import Store
 from tests.lab import broker as faults
 from tests.lab.relay import Relay

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from actors import App, RetryPolicy, Row, Snooze, UsageError
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
 from actors.testing import Sandbox
 from tests.lab import broker as queues
 from tests.lab.waiting import until

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from actors.broker.messages import Envelope, Message
 from actors.durations import Now
+from actors.messages.envelope import Envelope, Message
 from actors.protocol.queries import Answer, Ending, Findings, Query
 from actors.retry import Outcome
 from actors.tasks import machine as task_machine

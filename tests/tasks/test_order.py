@@ -7,9 +7,9 @@ import psycopg
 import pytest
 
 from actors.broker.connector import Connector
-from actors.broker.messages import digest
 from actors.broker.sole_consumer import COUNT_EVERY, SoleConsumer
-from actors.broker.topology import Topology, lock_of
+from actors.messages.envelope import digest
+from actors.messages.topology import Topology, lock_of
 from actors.settings import Settings
 from actors.tracked.arrivals import PREFETCH
 from tests.lab import broker as faults

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from supervisor.store_watch.relay_scripts import Count, relay_events
 from tests.lab import broker as faults
 from tests.lab.waiting import until

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab import broker as faults
 from tests.lab.broker import Broker
 from tests.lab.probe import now

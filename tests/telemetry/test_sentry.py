@@ -49,7 +49,7 @@ def test_timeouts_and_deaths_of_tasks_and_loops_are_events_when_on_start_sets_se
 def test_a_row_that_fails_for_good_is_an_event_but_an_ending_that_was_reported_is_not(offline):
     offline.install("telemetry/sentry_spare_line")
     offline.python("""
-        from actors.broker.messages import Envelope
+        from actors.messages.envelope import Envelope
         from actors.protocol.queries import Ending
         from actors.retry import Outcome
         from actors.tasks.attempt import Attempt

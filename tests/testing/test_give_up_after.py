@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from actors import App, Debounce, Event, Limit, RetryPolicy, Row, Snooze, UsageError, current
-from actors.broker.messages import Envelope
+from actors.messages.envelope import Envelope
 from actors.protocol.queries import Ending
 from actors.retry import Outcome
 from actors.tasks.next_step import follow_up

@@ -5,11 +5,12 @@ from collections import Counter
 
 import pytest
 
-from actors.broker.messages import Envelope
-from actors.broker.topology import Topology
+from actors.client import runs
+from actors.messages.envelope import Envelope
+from actors.messages.topology import Topology
 from actors.store import letters
 from actors.store.store import Store
-from actors.tracked import joins, runs
+from actors.tracked import joins
 
 DAMAGE = {
     "details = 'not JSON'": "its row cannot be read",

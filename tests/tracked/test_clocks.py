@@ -6,10 +6,10 @@ from actors import App, RetryPolicy
 from actors.process.work_queue import JobQueue
 from actors.protocol.queries import Ending
 from actors.retry import Outcome
+from actors.store.rows import Row
 from actors.store.sql import as_json
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claim
-from actors.tracked.rows import Row
 
 NOW = 1_800_000_000
 task = App("clocks").task(lambda: None, name="task", track=True, retry=RetryPolicy(first="10s"))

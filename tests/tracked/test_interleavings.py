@@ -13,16 +13,17 @@ import pytest
 from msgspec.structs import replace
 
 from actors import App, Debounce, Limit
-from actors.broker.messages import Envelope, new_id
+from actors.client import runs, schedules
+from actors.messages.envelope import Envelope, new_id
 from actors.protocol.queries import Findings
-from actors.store import letters, tables
+from actors.store import letters, schedule_rules, tables
 from actors.store.lease import Lease
+from actors.store.rows import Write
 from actors.store.sql import as_json
 from actors.store.store import Store
-from actors.tracked import endings, joins, rules, runs, schedules, terms
+from actors.tracked import endings, joins, terms
 from actors.tracked.claimer import Claimer
 from actors.tracked.release import Death, release
-from actors.tracked.rows import Write
 from tests.lab.waiting import until
 
 
@@ -58,7 +59,7 @@ class Actor:
             self.db.play(runs.add(task.name, [run], waits, keyed_for=task if is_keyed else None))
 
     def schedule(self, task, key):
-        rule, payload = rules.write_rule({"every": "1m"}), task.signature.encode((), {"key": key})
+        rule, payload = schedule_rules.write_rule({"every": "1m"}), task.signature.encode((), {"key": key})
         self.db.play(schedules.put(task.name, "name", rule, payload, None))
 
     def claim(self, task, room=5):

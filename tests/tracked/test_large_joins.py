@@ -5,13 +5,14 @@ from unittest import mock
 
 import pytest
 
-from actors.broker.messages import Envelope
-from actors.broker.topology import Topology
+from actors.client import runs
+from actors.messages.envelope import Envelope
+from actors.messages.topology import Topology
 from actors.store import once, outbox, sql
 from actors.store.postgres import PostgresConnection
 from actors.store.sql import MOST_ROWS
 from actors.store.store import Store
-from actors.tracked import joins, runs, upkeep
+from actors.tracked import joins, upkeep
 from tests.lab.relay import Relay
 from tests.lab.waiting import until
 

@@ -7,15 +7,16 @@ from unittest.mock import Mock
 import pytest
 
 from actors import App, Limit
-from actors.broker.messages import Envelope
+from actors.client import runs
+from actors.messages.envelope import Envelope
 from actors.protocol.queries import Findings
 from actors.store import outbox, tables
 from actors.store.lease import Lease
+from actors.store.rows import Write
 from actors.store.store import Store
-from actors.tracked import endings, joins, pruning, runs, terms, upkeep
+from actors.tracked import endings, joins, pruning, terms, upkeep
 from actors.tracked.claimer import Claimer
 from actors.tracked.release import Death, release
-from actors.tracked.rows import Write
 
 app = App("large")
 plain = app.task(lambda: None, name="plain", track=True)

@@ -9,15 +9,16 @@ from unittest.mock import Mock
 import pytest
 
 from actors import App, Limit
-from actors.broker.messages import Envelope
+from actors.client import runs
+from actors.messages.envelope import Envelope
 from actors.protocol.queries import Findings
 from actors.store import tables
 from actors.store.lease import Lease
+from actors.store.rows import Write
 from actors.store.store import Store
-from actors.tracked import endings, runs, terms
+from actors.tracked import endings, terms
 from actors.tracked.claimer import Claimer
 from actors.tracked.release import Death, forget_idle, release
-from actors.tracked.rows import Write
 from tests.lab.waiting import until
 
 app = App("late")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors import App, Debounce, Limit, UsageError
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from actors.tracked.admission import AHEAD, Batch, Candidate, Queue, Rules, decide
 from tests.lab.broker import publish
 from tests.lab.probe import most_at_once, now

@@ -12,10 +12,10 @@ import psycopg
 import pytest
 
 from actors import App, StoreUnavailable, UnknownRun
+from actors.client import waiting
 from actors.store import pool
 from actors.store import postgres as postgres_connection
 from actors.store.database import Database
-from actors.tracked import waiting
 from tests.lab.relay import Relay
 from tests.lab.waiting import until
 
@@ -43,7 +43,7 @@ def link(postgres):
 def no_wake_ups(monkeypatch):
     """There is no broker, and no supervisor to wake."""
     monkeypatch.delenv("STORE_URL", raising=False)
-    monkeypatch.setattr("actors.tracked.client.Client._send_wake", lambda *_: None)
+    monkeypatch.setattr("actors.client.access.Client._send_wake", lambda *_: None)
 
 
 def task_in(url):

@@ -5,9 +5,10 @@ import contextlib
 import pytest
 
 from actors import App, Limit
-from actors.broker.messages import Envelope
+from actors.client import runs
+from actors.messages.envelope import Envelope
 from actors.store.store import Store
-from actors.tracked import runs, terms
+from actors.tracked import terms
 from actors.tracked.claimer import Claimer
 from tests.lab.probe import most_at_once, now
 from tests.lab.waiting import until

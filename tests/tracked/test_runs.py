@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import publish
 from tests.lab.probe import now
 from tests.lab.site import is_alive

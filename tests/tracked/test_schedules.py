@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 
 from actors.arguments import Payload
+from actors.client import schedules
 from actors.store.sql import MOST_BYTES
 from actors.store.store import Store
-from actors.tracked import schedules
 from tests.lab.probe import now
 from tests.lab.waiting import until
 

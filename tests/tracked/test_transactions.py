@@ -2,7 +2,7 @@
 
 import pytest
 
-from actors.broker.topology import Topology
+from actors.messages.topology import Topology
 from tests.lab.broker import depth
 from tests.lab.waiting import until
 

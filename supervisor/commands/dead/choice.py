@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from actors import App, DeadLetter
-from actors.broker.messages import Envelope, digest
 from actors.errors import PerennialError, UsageError, did_you_mean
+from actors.messages.envelope import Envelope, digest
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.commands import orders
 from supervisor.commands.output import note

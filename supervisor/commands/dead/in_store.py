@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from actors import App, DeadLetter
+from actors.client import runs
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.store import letters, once, outbox, sql, tables
 from actors.store.database import Database
-from actors.tracked import joins, moving, pruning, runs
+from actors.tracked import joins, moving, pruning
 from supervisor.commands.dead.choice import Choice, Replays, Tally, replay_of
 from supervisor.commands.dead.spool import Spool
 from supervisor.commands.failed_parts import FailedParts

@@ -26,10 +26,10 @@ import tenacity
 from actors import App
 from actors.broker import trials
 from actors.broker.failures import BLOCKED
-from actors.broker.headers import is_the_brokers
-from actors.broker.letters import letter_in
-from actors.broker.messages import MARKER, DeadLetter, Message, new_id
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
+from actors.messages.envelope import MARKER, DeadLetter, Message, new_id
+from actors.messages.headers import is_the_brokers
+from actors.protocol.letters import letter_in
 from supervisor.commands.broker import Alarm, connect, connect_to, queue_length, refuse_during_alarm
 from supervisor.commands.dead.spool import Spool
 from supervisor.commands.output import note

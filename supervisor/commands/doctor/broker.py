@@ -9,13 +9,13 @@ from datetime import datetime
 from actors import App
 from actors.arguments.body import LARGEST
 from actors.broker import trials
-from actors.broker.addresses import Address
 from actors.broker.connection import Connection
-from actors.broker.messages import MARKER, PROBE, Message, new_id
-from actors.broker.topology import TIMER_QUEUES, Route
 from actors.durations import show
 from actors.errors import BrokerRefused, BrokerUnavailable
+from actors.messages.envelope import MARKER, PROBE, Message, new_id
+from actors.messages.topology import TIMER_QUEUES, Route
 from actors.protocol.specs import AppSpec
+from actors.settings.addresses import Address
 from supervisor.commands.broker import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
 from supervisor.commands.doctor import connections, permissions, policies
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded, sentence, some_of

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from actors import App, UsageError
+from actors.client import transactions
 from actors.connections.transaction import Transaction
 from actors.store.database import Database
 from actors.store.sql import PlainScript
-from actors.tracked import transactions
 from supervisor.commands.doctor.findings import Finding
 
 _SETTINGS = "select cast(current_user as text), cast(current_schema() as text)"

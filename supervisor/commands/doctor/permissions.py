@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
-from actors.broker.topology import EVENTS, Exchange
+from actors.messages.topology import EVENTS, Exchange
 from actors.protocol.specs import AppSpec
 from supervisor.commands.doctor.findings import Finding, some_of
 from supervisor.commands.queue_faults import routes_of

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from actors import App
 from actors.broker.connection import Connection
-from actors.broker.messages import MARKER, Message
-from actors.broker.topology import Route
 from actors.errors import QueueFull
+from actors.messages.envelope import MARKER, Message
+from actors.messages.topology import Route
 from supervisor.commands.broker import queue_length
 from supervisor.commands.doctor.findings import Finding
 

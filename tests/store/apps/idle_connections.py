@@ -1,13 +1,13 @@
 import os
 
-import actors.store.keeper
+import actors.process.store_keeper
 from actors import App
 from tests.lab.probe import gate, mark
 
 app = App(os.environ["APP_NAME"])
 
 
-actors.store.keeper._LINGER = 0.2
+actors.process.store_keeper._LINGER = 0.2
 
 
 @app.task(once_per="user", processes=3)

@@ -1,13 +1,13 @@
 import os
 
-import actors.store.keeper
+import actors.process.store_keeper
 from actors import App
 from tests.lab.probe import mark
 
 app = App(os.environ["APP_NAME"])
 
 
-actors.store.keeper.IDLE_CHECK = 0.3
+actors.process.store_keeper.IDLE_CHECK = 0.3
 
 
 @app.task(once_per="user")

@@ -8,11 +8,11 @@ from django.conf import settings
 from django.core.management.commands import flush
 from django.db import connections, transaction
 
+from actors.client.writing import Write
 from actors.django.project import app
 from actors.django.under_test import is_testing
 from actors.store.formats import TABLES
 from actors.store.sql import Script, Statement
-from actors.tracked.writing import Write
 
 # These hold no work. They say which store this is, and which supervisors and jobs are using it.
 _KEPT = ("store", "losses", "limits", "jobs", "lines", "holders", "readers")

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from actors.broker.headers import FIRST_FAILURE, from_amqp, to_amqp
 from actors.formats import Count, Token, Unreadable, clip, decode
+from actors.messages.headers import FIRST_FAILURE, from_amqp, to_amqp
 
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
 TASK_2 = "perennial.task.2"  # has `expires` or `types`, without which a reader of version 1 would get it wrong

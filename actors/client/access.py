@@ -11,16 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from actors.client.waiting import Waits
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
-from actors.importing import IS_IMPORTING
+from actors.lifecycle import IS_IMPORTING
 from actors.settings import Settings
 from actors.store import migrations, sql
 from actors.store.database import Database, check, is_postgres, label
 from actors.store.pool import Pool
 from actors.store.sql import PlainScript, Script, Statement
 from actors.store.store import Store
-from actors.tracked.waiting import Waits
 
 T = TypeVar("T")
 _LINGER = 10.0  # a connection that has been idle for this long is given back
@@ -175,7 +175,7 @@ class Client:
     def _send_wake(self, jobs: set[str]) -> None:
         from actors.broker.notifying import send_wake_up
         from actors.broker.publisher import publisher_for
-        from actors.broker.topology import Topology
+        from actors.messages.topology import Topology
 
         try:
             connection = publisher_for(self._settings).connector.connection()

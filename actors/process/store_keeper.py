@@ -8,8 +8,8 @@ import time
 from typing import Protocol
 
 from actors.errors import StoreUnavailable
+from actors.linux import uptime
 from actors.process.consumer import Actor
-from actors.process.linux import uptime
 from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.store import presence
 from actors.store.errors import Conflict

@@ -12,8 +12,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import sqlalchemy
 from sqlalchemy.engine import URL, Engine
 
-from actors.connections import parameters
 from actors.errors import UsageError
+from actors.settings import parameters
 
 _IS_ASKING = ContextVar("is asking an engine how it connects", default=False)
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from actors import options as check
 from actors import scopes
-from actors.broker.messages import Envelope
-from actors.broker.topology import Route
+from actors.client import runs, schedules, transactions
+from actors.client.runs import After, NewRun
 from actors.connections.transaction import ScriptFor, Transaction
 from actors.errors import BadArguments, UsageError
+from actors.messages.envelope import Envelope
+from actors.messages.topology import Route
 from actors.protocol.actor_messages import UPKEEP
-from actors.store import once, outbox
+from actors.store import once, outbox, schedule_rules
 from actors.store.database import Database
+from actors.store.rows import NO_KEY
 from actors.store.sql import PlainScript, Script
-from actors.tracked import rules, runs, schedules, transactions
-from actors.tracked.rows import NO_KEY
-from actors.tracked.runs import After, NewRun
 
 if TYPE_CHECKING:
     from actors.app import App
@@ -95,7 +95,7 @@ def scheduling(
     if not isinstance(given, Mapping):
         raise UsageError(f"arguments={given!r:.60} must be a mapping of the arguments by name.")
     timing = check.with_defaults(options, task.app.defaults, check.ScheduleOptions)
-    own, rule, payload = schedule_name(name), rules.write_rule(timing), task.signature.encode((), given)
+    own, rule, payload = schedule_name(name), schedule_rules.write_rule(timing), task.signature.encode((), given)
     if task.gate:
         task.limit_key_of(task.signature.decode(*payload), headers)
     address = schedules.Address.of(task, own, headers)

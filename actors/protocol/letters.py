@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.broker.headers import is_the_brokers
-from actors.broker.messages import DeadLetter, Envelope, Message, short_id
-from actors.broker.topology import Route, Topology
 from actors.formats import Unreadable, clip
-from actors.loops.record import FailedSlot
+from actors.messages.envelope import DeadLetter, Envelope, Message, short_id
+from actors.messages.headers import is_the_brokers
+from actors.messages.topology import Route, Topology
+from actors.protocol.loop_record import FailedSlot
 from actors.retry import Outcome
 
 

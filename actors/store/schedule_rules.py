@@ -1,4 +1,4 @@
-"""A stored schedule's rule, and what its row does next. It follows a loop's rules, from `actors/loops/plan.py`."""
+"""A stored schedule's rule, and what its row does next. It follows a loop's rules, from `actors/scheduling/plan.py`."""
 
 import functools
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from actors import options as check
 from actors.errors import UsageError
 from actors.formats import Unreadable, decode
-from actors.loops import cron, plan
-from actors.loops.plan import LoopRules
-from actors.loops.record import Over, Record
-from actors.loops.schedules import Between, Cron, Every, Schedule
+from actors.protocol.loop_record import Over, Record
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome, RetryPolicy
+from actors.scheduling import cron, plan
+from actors.scheduling.plan import LoopRules
+from actors.scheduling.schedules import Between, Cron, Every, Schedule
+from actors.store.rows import Change, Row
 from actors.store.sql import as_json
-from actors.tracked.rows import Change, Row
 
 ID_PREFIX = "schedule:"  # its row's id is this and its name, so that no run has the same
 UNREADABLE = "unreadable"  # the outcome of a schedule whose rule a host could not read

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.loops.record import FailedSlot, Over, Record
-from actors.loops.schedules import Schedule
+from actors.protocol.loop_record import FailedSlot, Over, Record
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome, RetryPolicy, next_step
+from actors.scheduling.schedules import Schedule
 
 
 class LoopRules(Struct, frozen=True):

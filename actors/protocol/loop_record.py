@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from actors.broker.messages import Message, digest
 from actors.formats import Count, Span, Time, Unreadable, decode
+from actors.messages.envelope import Message, digest
 from actors.protocol.exit_reports import ExitReport
 
 FORMAT = "perennial.loop.1"

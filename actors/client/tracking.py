@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from actors import arguments, scopes
+from actors.client import runs, schedules
 from actors.durations import Duration, seconds, show
 from actors.errors import BadArguments, UnknownRun, UsageError
 from actors.protocol.actor_messages import UPKEEP
 from actors.run import LONGEST_BLOCK
 from actors.sending import headers_for_a_send
 from actors.store import tables
-from actors.tracked import runs, schedules
-from actors.tracked.status import RunFailed, RunStatus, ScheduleStatus
+from actors.store.status import RunFailed, RunStatus, ScheduleStatus
 
 if TYPE_CHECKING:
     from actors.app import App
+    from actors.client.waiting import Wait, Waits
     from actors.jobs import Job, Task
-    from actors.tracked.waiting import Wait, Waits
 
 _LONGEST_ID = 255
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from actors.durations import show
-from actors.loops import cron
+from actors.scheduling import cron
 
 Missed = Literal["once", "skip", "all"]
 MOST_CAUGHT_UP = 1000

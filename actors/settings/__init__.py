@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from actors.broker import addresses
-from actors.broker.addresses import Address
 from actors.errors import BrokerUnavailable, UsageError
 from actors.protocol.specs import AppSpec, Flags
+from actors.settings import addresses
+from actors.settings.addresses import Address
 
 # The command-line flags of this process. They apply to every app in it.
 flags = Flags()
@@ -107,7 +107,7 @@ class Settings:
             return self.given_store
         if self._outside_store is not None:
             return None
-        from actors.connections import engines
+        from actors.settings import engines
 
         return engines.location_of(self.given_store)
 

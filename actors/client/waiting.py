@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 
+from actors.client import runs
 from actors.errors import StoreUnavailable
 from actors.store import tables
 from actors.store.database import Database
-from actors.tracked import runs
-from actors.tracked.status import RunStatus
+from actors.store.status import RunStatus
 
 LONGEST_OUTAGE = 60.0  # that a wait rides out
 FIRST_LOOK = 1.0  # the time that even a shorter timeout allows for it, since the run may have ended already

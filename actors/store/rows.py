@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.broker.messages import DeadLetter, Envelope, digest
 from actors.formats import decode
+from actors.messages.envelope import DeadLetter, Envelope, digest
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Ending, Findings
 from actors.retry import SUCCEEDED

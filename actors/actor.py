@@ -46,7 +46,7 @@ def preload(jobs: Iterable[JobSpec]) -> None:
     for job in jobs:
         importlib.import_module(_MODULES.get(job.kind, "actors.tasks.consumer"))
         if job.keyed:
-            importlib.import_module("actors.store.keeper")
+            importlib.import_module("actors.process.store_keeper")
         if job.is_tracked:
             importlib.import_module("actors.tracked.consumer")
 
@@ -147,7 +147,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
     keeper = None
     consumers = list[Consumer]()
     if needs_store:
-        from actors.store.keeper import StoreKeeper
+        from actors.process.store_keeper import StoreKeeper
 
         keeper = StoreKeeper(actor)
     lines_of: dict[str, list[Any]] = {}  # the spare lines' consumers, by their handler

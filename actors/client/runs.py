@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from actors.broker.messages import Envelope
 from actors.errors import UnknownRun
-from actors.store import once, sql, tables
+from actors.messages.envelope import Envelope
+from actors.store import once, sql, status, tables
 from actors.store.database import Database
+from actors.store.rows import KEEP_OTHERS, NEVER, Details, Kind
 from actors.store.sql import Script
-from actors.tracked import joins, status
-from actors.tracked.rows import KEEP_OTHERS, NEVER, Details, Kind
-from actors.tracked.status import RunStatus
+from actors.store.status import RunStatus
+from actors.tracked import joins
 
 if TYPE_CHECKING:
     from actors.jobs import Task

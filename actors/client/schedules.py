@@ -8,12 +8,11 @@ from actors import scopes
 from actors.arguments import Payload
 from actors.formats import Unreadable
 from actors.protocol.orders import Orders
-from actors.store import once, tables
+from actors.store import once, schedule_rules, tables
 from actors.store.database import Database
+from actors.store.rows import Details
 from actors.store.sql import MOST_BYTES, Rows, Script
-from actors.tracked import rules
-from actors.tracked.rows import Details
-from actors.tracked.status import ScheduleStatus
+from actors.store.status import ScheduleStatus
 
 if TYPE_CHECKING:
     from actors.jobs import Task
@@ -41,9 +40,9 @@ class Address(NamedTuple):
         if not self.header:
             return self.name
         qualified = scopes.qualified(self.name, self.scope)
-        ids = [rules.ID_PREFIX + self.name, rules.ID_PREFIX + qualified]
+        ids = [schedule_rules.ID_PREFIX + self.name, schedule_rules.ID_PREFIX + qualified]
         rows = yield tables.listings.SCHEDULE_DETAILS, {"job": self.job, "ids": ids}
-        found = {id.removeprefix(rules.ID_PREFIX): _details(text) for id, text in rows}
+        found = {id.removeprefix(schedule_rules.ID_PREFIX): _details(text) for id, text in rows}
         if qualified in found:
             return qualified
         owner = scopes.scope_in(found[self.name].headers, self.header) if self.name in found else scopes.NO_SCOPE
@@ -59,16 +58,16 @@ class Stored(NamedTuple):
 def put(job: str, name: str, rule: str, payload: Payload, headers: dict[str, str] | None) -> Script[None]:
     """Makes or changes it. With the same values as before it changes nothing, so one that has stopped stays stopped."""
     values = {"rule": rule, "body": payload.body, "details": Details(payload.types, headers).write()}
-    _ = yield tables.runs.PUT_SCHEDULE, values | {"job": job, "id": rules.ID_PREFIX + name}
+    _ = yield tables.runs.PUT_SCHEDULE, values | {"job": job, "id": schedule_rules.ID_PREFIX + name}
 
 
 def remove(job: str, name: str) -> Script[bool]:
     """Says whether there was one. A row that is running stays until that run ends, so a new one cannot overlap it."""
-    id = rules.ID_PREFIX + name
+    id = schedule_rules.ID_PREFIX + name
     rows = yield tables.runs.REMOVE_SCHEDULE, {"job": job, "id": id}
     if rows and rows[0][0] is None:
         _ = yield tables.runs.DELETE, {"job": job, "ids": [id]}
-        if slot := rules.open_slot(id, rows[0][1]):
+        if slot := schedule_rules.open_slot(id, rows[0][1]):
             yield from once.settling(job, [slot])
     return bool(rows)
 
@@ -76,13 +75,13 @@ def remove(job: str, name: str) -> Script[bool]:
 def order(db: Database, job: str, name: str, what: Literal["pause", "resume", "trigger"]) -> bool:
     """Says whether there is such a schedule."""
     statement = tables.runs.TRIGGER_SCHEDULE if what == "trigger" else tables.runs.PAUSE_SCHEDULE
-    return bool(db.execute(statement, job=job, id=rules.ID_PREFIX + name, paused=int(what == "pause")))
+    return bool(db.execute(statement, job=job, id=schedule_rules.ID_PREFIX + name, paused=int(what == "pause")))
 
 
 def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator[list[Stored]]:
     """A job's schedules by name: those of one scope, or else all. `use` calls a function with the database."""
     suffix = "" if scope is None else scopes.qualified("", scope)
-    values = {"job": job, "suffix": suffix, "most": _PAGE, "bytes": MOST_BYTES, "after": rules.ID_PREFIX}
+    values = {"job": job, "suffix": suffix, "most": _PAGE, "bytes": MOST_BYTES, "after": schedule_rules.ID_PREFIX}
     while rows := use(lambda db: db.execute(tables.listings.SCHEDULES, **values)):
         page = [_read(job, header, columns) for columns in rows]
         yield [each for each in page if scope in (None, each.status.scope)]
@@ -90,30 +89,30 @@ def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator
 
 
 def find(db: Database, job: str, header: str, stored_name: str) -> Stored | None:
-    rows = db.execute(tables.listings.SCHEDULE_WITH_ID, job=job, id=rules.ID_PREFIX + stored_name)
+    rows = db.execute(tables.listings.SCHEDULE_WITH_ID, job=job, id=schedule_rules.ID_PREFIX + stored_name)
     return _read(job, header, rows[0]) if rows else None
 
 
 def named(db: Database, job: str, header: str, name: str) -> list[Stored]:
     """The job's schedules of this name, in every scope and letter case."""
-    rows = db.execute(tables.listings.SCHEDULES_NAMED, job=job, id=rules.ID_PREFIX + name)
+    rows = db.execute(tables.listings.SCHEDULES_NAMED, job=job, id=schedule_rules.ID_PREFIX + name)
     found = [_read(job, header, columns) for columns in rows]
     return [each for each in found if each.status.name.lower() == name.lower()]
 
 
 def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
     id, rule, text, switch, paused, row_state, due, sent, body, details = columns
-    record, due = rules.read_record(text), None if row_state == "parked" else due
-    state = rules.state_of(record, Orders(switch, bool(paused)), running=row_state == "running")
+    record, due = schedule_rules.read_record(text), None if row_state == "parked" else due
+    state = schedule_rules.state_of(record, Orders(switch, bool(paused)), running=row_state == "running")
     try:
-        schedule = rules.read_rule(rule)
+        schedule = schedule_rules.read_rule(rule)
     except Unreadable:
         in_words = rule
     else:
         in_words = str(schedule)
-        if due and rules.counts_from_now(schedule, record, sent):  # no actor has planned it yet
+        if due and schedule_rules.counts_from_now(schedule, record, sent):  # no actor has planned it yet
             due = schedule.slots.after(sent, sent)
-    stored_name, details = id.removeprefix(rules.ID_PREFIX), _details(details)
+    stored_name, details = id.removeprefix(schedule_rules.ID_PREFIX), _details(details)
     name, scope = scopes.split(stored_name)
     status = ScheduleStatus(
         name=name,

@@ -16,9 +16,9 @@ from actors.errors import (
 )
 from actors.jobs import Loop, SpareLine, Task
 from actors.messages.envelope import DeadLetter
+from actors.options import Debounce, Limit
 from actors.retry import RetryPolicy
 from actors.run import Interrupt, Reject, Run, Snooze, Stop, current
-from actors.tracked.limits import Debounce, Limit
 
 # These are imported at their first use, since most apps have none, and dataclasses are slow to make.
 _LATER = {

@@ -1,7 +1,6 @@
 """An actor process, from its start hooks to its exit."""
 
 import faulthandler
-import importlib
 import logging
 import mmap
 import os
@@ -12,9 +11,14 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from actors import process, spare_line, tracked
 from actors.app import App
 from actors.broker.publisher import publisher_for
-from actors.jobs import Job, Loop, Queued, SpareLine, Task
+from actors.definitions import Job, Queued
+from actors.jobs import Loop, SpareLine, Task
+from actors.lifecycle import STOPPING
+from actors.loops.consumer import LoopConsumer
+from actors.loops.leadership import GroupTurns
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
@@ -34,21 +38,19 @@ from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment, JobSpec
-from actors.run import STOPPING
 from actors.store import loans
-
-# The code for each kind of job is imported only in an app that has one.
-_MODULES = {"loop": "actors.loops.consumer", "spare line": "actors.spare_line.consumer"}
+from actors.tasks.consumer import TaskConsumer
 
 
 def preload(jobs: Iterable[JobSpec]) -> None:
-    """Imports what the actors of these jobs will, so that they share it."""
+    """Imports the store's code that the actors of these jobs will use, so that they share it."""
     for job in jobs:
-        importlib.import_module(_MODULES.get(job.kind, "actors.tasks.consumer"))
         if job.keyed:
-            importlib.import_module("actors.process.store_keeper")
+            _ = process.store_keeper
         if job.is_tracked:
-            importlib.import_module("actors.tracked.consumer")
+            _ = tracked.consumer
+        if job.kind == "spare line":
+            _ = spare_line.consumer
 
 
 def run_actor(
@@ -139,32 +141,22 @@ def _map(descriptor: int) -> mmap.mmap:
 
 def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) -> list[Consumer]:
     if loops := [job for job in jobs if isinstance(job, Loop)]:  # they share an actor only with each other
-        from actors.loops.consumer import LoopConsumer
-        from actors.loops.leadership import GroupTurns
-
         turns = GroupTurns[LoopConsumer]()
         return [LoopConsumer(actor, loop, turns) for loop in loops]
     keeper = None
     consumers = list[Consumer]()
     if needs_store:
-        from actors.process.store_keeper import StoreKeeper
-
-        keeper = StoreKeeper(actor)
+        keeper = process.store_keeper.StoreKeeper(actor)
     lines_of: dict[str, list[Any]] = {}  # the spare lines' consumers, by their handler
     for job in jobs:
         if isinstance(job, Task) and job.is_tracked and keeper:
-            from actors.tracked.consumer import TrackedConsumer
-
-            tracked = TrackedConsumer(actor, job, keeper)
-            consumers += [tracked, tracked.intake]
+            consumer = tracked.consumer.TrackedConsumer(actor, job, keeper)
+            consumers += [consumer, consumer.intake]
         elif isinstance(job, Queued):
-            from actors.tasks.consumer import TaskConsumer
-
             consumers.append(TaskConsumer(actor, job, keeper))
         elif isinstance(job, SpareLine) and keeper:
-            from actors.spare_line.consumer import SpareLineConsumer
-
-            consumers.append(SpareLineConsumer(actor, job, keeper, lines_of.setdefault(job.handler.name, [])))
+            lines = lines_of.setdefault(job.handler.name, [])
+            consumers.append(spare_line.consumer.SpareLineConsumer(actor, job, keeper, lines))
     if keeper:
         spawn("store", keeper.run)
     return consumers

@@ -5,23 +5,20 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from actors import arguments, scopes
 from actors import options as check
 from actors.arguments import Payload
+from actors.arguments.custom import Registered, register
+from actors.definitions import AppDefinition, Job
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.hooks import ActorHooks, Only
-from actors.jobs import DeadHook, Job, Loop, SpareLine, Task
-from actors.messages.topology import Topology
-from actors.options import Defaults, HookOptions, LoopOptions, SpareLineOptions, TaskOptions
+from actors.jobs import DeadHook, Loop, SpareLine, Task
+from actors.options import Defaults, HookOptions, Limit, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
-from actors.sending import Destination, Framework, Send, SendOptions, ToBroker, checked_connection
+from actors.sending import Send, SendOptions, ToBroker, checked_connection
 from actors.settings import Settings, checked_store, from_environment
-
-if TYPE_CHECKING:
-    from actors.arguments.custom import Registry
-    from actors.tracked.limits import Limit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,10 +43,8 @@ class Event:
         EVENT_NAMES.add(self.name)
 
 
-class App:
+class App(AppDefinition):
     """A service. Every supervisor of this name, on any host, shares its work."""
-
-    framework: Framework | None = None
 
     def __init__(
         self,
@@ -66,22 +61,17 @@ class App:
             raise UsageError(f"App has no option {option!r}. {did_you_mean(option, known)}")
         if not isinstance(broker, str | None):
             raise UsageError("App(broker=) must be text: one URL, or several with commas between.")
-        self.name = check.word(name, "an app", 50)
-        self.settings = Settings(broker, None if store is None else checked_store(store))
-        self.defaults = check.defaults({} if defaults is None else defaults)
-        self.scope = scopes.header_name(scope)  # empty if it has none
-        self.topology = Topology(self.name)
-        self.destination: Destination = ToBroker(self.settings)
-        self.jobs: dict[str, Job[Any, Any]] = {}
-        self.task_count = 0  # with subscribers
-        self.registered_types: Registry = {}
+        super().__init__(
+            check.word(name, "an app", 50),
+            Settings(broker, None if store is None else checked_store(store)),
+            check.defaults({} if defaults is None else defaults),
+            scopes.header_name(scope),
+        )
+        self.destination = ToBroker(self.settings)
         self.start_hooks = ActorHooks("on_start")
         self.stop_hooks = ActorHooks("on_stop")
-        self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
-        self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
         self._event_route = functools.lru_cache(1000)(self.topology.event)
-        self.dead_hooks: list[str] = []
         self.limited: dict[str, list[str]] = {}  # by a limit's name: the jobs that share it
 
     def __repr__(self) -> str:
@@ -182,8 +172,6 @@ class App:
         name: str | None = None,
     ) -> None:
         """Lets arguments hold a class of your own. Messages know it by `name`, or else by the class's name."""
-        from actors.arguments.custom import Registered, register
-
         name = check.name(getattr(kind, "__name__", "type") if name is None else name, "name")
         register(self.registered_types, kind, Registered(name, to_json, from_json))
 
@@ -209,7 +197,7 @@ class App:
         self.task_count += isinstance(job, Task)
         return job
 
-    def _share_limit(self, job: str, limit: "Limit") -> None:
+    def _share_limit(self, job: str, limit: Limit) -> None:
         sharers = self.limited.setdefault(limit.name, [])
         first: Any = self.jobs[sharers[0]] if sharers else None
         if first and first.limit.terms != limit.terms:

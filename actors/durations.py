@@ -91,6 +91,9 @@ def show(duration: float) -> str:
     return "".join(parts[:2])
 
 
+LONGEST_BLOCK = 0.5  # we wait in such steps, since a timeout can interrupt a handler's thread only between two calls
+
+
 class Now(NamedTuple):
     """One moment on two clocks: the wall clock, which can step, and the uptime, which cannot."""
 

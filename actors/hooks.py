@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from actors import options as check
+from actors.definitions import Job
 from actors.errors import UsageError, did_you_mean
-from actors.jobs import Job
 
 Only = str | Job[Any, Any] | Iterable[str | Job[Any, Any]] | None
 

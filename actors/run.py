@@ -1,6 +1,5 @@
 """What a handler can ask about its run, and how it can end it."""
 
-import threading
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -8,24 +7,23 @@ from datetime import UTC, datetime
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from actors import client
+from actors.definitions import AppDefinition
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
+from actors.lazy import to_thread
+from actors.lifecycle import STOPPING
 
 if TYPE_CHECKING:
     from decimal import Decimal
 
-    from actors.app import App
     from actors.store.status import Progress, RunStatus
-
-STOPPING = threading.Event()  # set in an actor that a stop or a reload has asked to give way
-KEEP_KEYS = 30 * 86400.0
-LONGEST_BLOCK = 0.5  # we wait in such steps, since a timeout can interrupt a handler's thread only between two calls
 
 
 class Run:
     """One attempt at a slot or a message."""
 
-    _app: "App"  # from when the handler is called
+    _app: AppDefinition  # from when the handler is called
     _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
     _may_have_records = False  # of `once`, from this attempt or an earlier one
     _stopping = STOPPING
@@ -93,18 +91,14 @@ class Run:
 
         A run that has several transactions names each with `step`.
         """
-        from actors.client import transactions, writing
-
-        return transactions.run(db, writing.marking(self._app, self.name, self._mark(step), self.id), "once_async")
+        return client.transactions.run(
+            db, client.writing.marking(self._app, self.name, self._mark(step), self.id), "once_async"
+        )
 
     async def once_async(self, db: object, step: str = "") -> bool:
-        import asyncio
-
-        from actors.client import transactions, writing
-
-        await asyncio.to_thread(self._app.destination.store(self._app).prepare)
-        return await transactions.run_async(
-            db, writing.marking(self._app, self.name, self._mark(step), self.id), "once"
+        await to_thread(self._app.destination.store(self._app).prepare)
+        return await client.transactions.run_async(
+            db, client.writing.marking(self._app, self.name, self._mark(step), self.id), "once"
         )
 
     def _mark(self, step: str) -> str:
@@ -128,24 +122,18 @@ class Run:
 
     def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""
-        from actors.store.status import Progress
-
         if not self._from_store:
             raise UsageError(f"progress() is for tracked tasks, and {self.name} keeps no row. Give it track=True.")
-        self._progress = Progress.checked(done, of, text)
+        self._progress = client.tracking.Progress.checked(done, of, text)
 
     @property
     def after(self) -> "list[RunStatus[Any]]":
         """The runs that this one has waited for, as they are now."""
-        from actors.client import tracking
-
-        return tracking.awaited_by(self._app, self.name, self._row) if self._row else []
+        return client.tracking.awaited_by(self._app, self.name, self._row) if self._row else []
 
     def hold_back(self, duration: Duration) -> None:
         """Lets no run of this one's key start for a time, under its limit and on any host."""
-        from actors.client import tracking
-
-        tracking.hold_back(
+        client.tracking.hold_back(
             self._app.jobs[self.name], self._limit_key, seconds(duration, "hold_back's duration", least=0)
         )
 

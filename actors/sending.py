@@ -3,87 +3,35 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from actors import broker, client
 from actors.arguments import Payload
+from actors.definitions import AppDefinition, Job, StoreAccess, TaskDefinition, in_thread
 from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
+from actors.lazy import to_thread
 from actors.messages.envelope import Envelope, Message, new_id
 from actors.messages.headers import check_headers
 from actors.messages.topology import EVENTS, Route
 from actors.options import ScheduleName, ScheduleOptions
 from actors.run import RUN
 from actors.settings import Settings
+from actors.store.errors import InDoubt
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 from actors.telemetry.sends import traced_send
 
 if TYPE_CHECKING:
-    from actors.app import App
-    from actors.client.runs import After
-    from actors.client.writing import Write
-    from actors.connections.transaction import Transaction
-    from actors.jobs import Loop, Task
-    from actors.store.database import Database
-    from actors.store.sql import PlainScript, Script
     from actors.store.status import RunStatus
 
 P = ParamSpec("P")
 T = TypeVar("T")
 MOST_AWAITED = 100_000
-
-
-class StoreAccess(Protocol):
-    """An app's store, as a sender sees it. `actors/client/access.py` describes each method."""
-
-    def use(self, function: "Callable[[Database], T]") -> T: ...
-    def wake(self, jobs: Iterable[str]) -> None: ...
-    def prepare(self) -> None: ...
-    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "PlainScript[T]": ...
-
-
-class Destination(Protocol):
-    """Where an app's messages go: to the broker and the store, or to a sandbox in a test."""
-
-    def now(self) -> float: ...
-    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]": ...
-    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]": ...
-    def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
-    def trigger(self, loop: "Loop[Any, Any]") -> None: ...
-    def after_send(self) -> None: ...
-    async def after_send_async(self) -> None: ...
-    def store(self, app: "App") -> StoreAccess: ...
-
-
-class Framework(Protocol):
-    """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
-
-    warnings: list[str]  # about its set-up, for `check`, `doctor` and the supervisor's log
-
-    def write(self, write: Callable[[object], None]) -> None:
-        """Calls it now, or after a commit. It is given the connection to write on, or None for ours."""
-
-    def change_schedule(self, change: Callable[[object], T]) -> T | None:
-        """The same, for a write that has a result. Gives None if that is not known yet."""
-
-    def write_schedules_from_the_start(self, db: object) -> None:
-        """Makes the changes that were asked for as the framework started. `db` is a connection, or None for ours."""
-
-    async def in_thread(self, function: Callable[[], T]) -> T:
-        """Calls it on the thread that has the caller's transaction."""
-
-    def enter_event_loop(self) -> None:
-        """Is called on the event loop, just before an async handler starts."""
-
-
-async def in_thread(app: "App", function: Callable[[], T]) -> T:
-    import asyncio
-
-    return await (app.framework.in_thread if app.framework else asyncio.to_thread)(function)
 
 
 class ToBroker(Struct, frozen=True):
@@ -94,29 +42,19 @@ class ToBroker(Struct, frozen=True):
     def now(self) -> float:
         return time.time()
 
-    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+    def wait(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
         """Until the run has ended, or for `limit` seconds."""
-        from actors.client import tracking
-        from actors.client.access import client_for
+        return client.tracking.wait(_own_store(task.app).waits, task, id, limit)
 
-        return tracking.wait(client_for(task.app.settings, task.app.name).waits, task, id, limit)
-
-    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
-        from actors.client import tracking
-        from actors.client.access import client_for
-
-        return await tracking.wait_async(client_for(task.app.settings, task.app.name).waits, task, id, limit)
+    async def wait_async(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
+        return await client.tracking.wait_async(_own_store(task.app).waits, task, id, limit)
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
-        from actors.broker.publisher import publisher_for
+        broker.publisher.publisher_for(self.settings).send(messages)
 
-        publisher_for(self.settings).send(messages)
-
-    def trigger(self, loop: "Loop[Any, Any]") -> None:
-        from actors.broker.publisher import publisher_for
-        from actors.loops.trigger import trigger
-
-        trigger(publisher_for(self.settings).connector.connection(), loop.app.topology, loop.name)
+    def trigger(self, loop: Job[Any, Any]) -> None:
+        connection = broker.publisher.publisher_for(self.settings).connector.connection()
+        broker.notifying.trigger(connection, loop.app.topology, loop.name)
 
     def after_send(self) -> None:
         """This is where an eager sandbox runs what was sent."""
@@ -124,10 +62,12 @@ class ToBroker(Struct, frozen=True):
     async def after_send_async(self) -> None:
         """The same, after a send on the user's async connection."""
 
-    def store(self, app: "App") -> StoreAccess:
-        from actors.client.access import client_for
+    def store(self, app: AppDefinition) -> StoreAccess:
+        return _own_store(app)
 
-        return client_for(app.settings, app.name)
+
+def _own_store(app: AppDefinition) -> "client.access.Client":
+    return client.access.client_for(app.settings, app.name)
 
 
 class When(NamedTuple):
@@ -154,14 +94,17 @@ class SendOptions(Struct, frozen=True):
     later: When | None = None
     expires: When | None = None
     db: object = None  # the user's connection, in whose transaction it is sent
-    after: "After | None" = None
+    after: "client.runs.After | None" = None
     headers: dict[str, str] | None = None  # beside those of the `on_send` hooks
+
+    @staticmethod
+    def of(task: TaskDefinition[Any, Any]) -> "SendOptions":
+        """Those of a plain `send`."""
+        return SendOptions(expires=When(wait=task.lifetime) if task.lifetime else None)
 
 
 def checked_connection(db: object) -> object:
-    from actors.client import transactions
-
-    transactions.check(db)
+    client.transactions.check(db)
     return db
 
 
@@ -169,7 +112,12 @@ class Send:
     """Every task and event leaves through here."""
 
     def __init__(
-        self, app: "App", route: Route, task: "Task[Any, Any] | None", payloads: list[Payload], options: SendOptions
+        self,
+        app: AppDefinition,
+        route: Route,
+        task: TaskDefinition[Any, Any] | None,
+        payloads: list[Payload],
+        options: SendOptions,
     ) -> None:
         self._app, self._route, self._task, self._payloads, self._options = app, route, task, payloads, options
         self.ids, self._now = [new_id() for _ in payloads], app.destination.now()
@@ -194,8 +142,6 @@ class Send:
         if db is None and not (self._task and self._task.is_tracked):
             self._to_broker(headers)
             return
-        from actors.store.errors import InDoubt
-
         try:
             self._to_store(headers).now(db, self._method)
         except InDoubt as cause:
@@ -227,12 +173,10 @@ class Send:
             envelope.types, envelope.headers, envelope.expires = types, headers, self._expires
             yield envelope
 
-    def _to_store(self, headers: dict[str, str] | None) -> "Write[Any]":
-        from actors.client.writing import sending
-
+    def _to_store(self, headers: dict[str, str] | None) -> "client.writing.Write[Any]":
         expires, envelopes = self._options.expires, list(self._envelopes(headers))
         lifetime = expires.wait if expires and expires.at is None else None
-        return sending(self._app, self._route, self._task, envelopes, self._options.after, lifetime)
+        return client.writing.sending(self._app, self._route, self._task, envelopes, self._options.after, lifetime)
 
     def _to_broker(self, headers: dict[str, str] | None) -> None:
         app, route = self._app, self._route
@@ -245,12 +189,11 @@ class Send:
             run = RUN.get()
             if isinstance(error, BrokerRefused | QueueFull) or not (run and run._from_store and run._app is app):
                 raise
-            from actors.client.writing import keeping
+            unconfirmed = list(self._envelopes(headers))[error.confirmed :]
+            client.writing.keeping(app, route, unconfirmed).now(None, self._method)
 
-            keeping(app, route, list(self._envelopes(headers))[error.confirmed :]).now(None, self._method)
 
-
-def headers_for_a_send(app: "App") -> dict[str, str] | None:
+def headers_for_a_send(app: AppDefinition) -> dict[str, str] | None:
     headers: dict[str, str] = {}
     for hook in app.send_hooks:
         if (more := hook()) is not None:
@@ -264,7 +207,7 @@ def headers_for_a_send(app: "App") -> dict[str, str] | None:
 class Sender(Generic[P]):
     """Sends a task with options of its own. They chain in any order."""
 
-    def __init__(self, task: "Task[P, Any]", options: SendOptions) -> None:
+    def __init__(self, task: TaskDefinition[P, Any], options: SendOptions) -> None:
         self._task, self._options = task, options
 
     def later(self, when: Duration | datetime) -> "Sender[P]":
@@ -281,19 +224,17 @@ class Sender(Generic[P]):
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> "Sender[P]":
         """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
-        from actors.client.runs import After
-        from actors.client.tracking import clean_id
-
         self._task.require_tracking("after()")
         if not isinstance(ids, Iterable):
             raise UsageError(f"after() takes a list of the ids that send() returned, and got {ids!r:.60}.")
-        earlier = self._options.after or After((), always)
+        earlier = self._options.after or client.runs.After((), always)
         if earlier.always != always:
             raise UsageError("after() was given twice, once with always=True. Give both the same.")
-        awaited = tuple(dict.fromkeys([*earlier.ids, *map(clean_id, [ids] if isinstance(ids, str) else ids)]))
+        given = map(client.tracking.clean_id, [ids] if isinstance(ids, str) else ids)
+        awaited = tuple(dict.fromkeys([*earlier.ids, *given]))
         if len(awaited) > MOST_AWAITED:
             raise UsageError(f"after() takes up to {MOST_AWAITED:,} ids. Join them in stages.")
-        return Sender(self._task, replace(self._options, after=After(awaited, always)))
+        return Sender(self._task, replace(self._options, after=client.runs.After(awaited, always)))
 
     def _with_headers(self, headers: dict[str, str]) -> "Sender[P]":
         return Sender(self._task, replace(self._options, headers=headers))
@@ -308,9 +249,7 @@ class Sender(Generic[P]):
         return self._send(self._encode_all(each)).now()
 
     async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        import asyncio
-
-        return await self._send(await asyncio.to_thread(self._encode_all, each)).soon()
+        return await self._send(await to_thread(self._encode_all, each)).soon()
 
     def send_encoded(self, payloads: list[Payload]) -> list[str]:
         return self._send(payloads).now()
@@ -347,22 +286,18 @@ class Sender(Generic[P]):
             return await in_thread(self._task.app, lambda: self.unschedule(name))
         return await self._unscheduling(name).soon(self._options.db, "unschedule")
 
-    def _change_schedule(self, write: "Write[T]", method: str) -> T | None:
+    def _change_schedule(self, write: "client.writing.Write[T]", method: str) -> T | None:
         if self._options.db is None and (framework := self._task.app.framework):
             return framework.change_schedule(lambda db: write.now(db, method))
         return write.now(self._options.db, method)
 
-    def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "Write[None]":
-        from actors.client.writing import scheduling
-
+    def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "client.writing.Write[None]":
         self._task.require_tracking("schedule()")
-        if replace(self._options, db=None) != self._task.sender._options:
+        if replace(self._options, db=None) != SendOptions.of(self._task):
             raise UsageError("A schedule can go within() a transaction, but takes no other option of a send.")
-        return scheduling(self._task, name, options, headers_for_a_send(self._task.app))
+        return client.writing.scheduling(self._task, name, options, headers_for_a_send(self._task.app))
 
-    def _unscheduling(self, name: ScheduleName) -> "Write[bool]":
-        from actors.client.writing import unscheduling
-
+    def _unscheduling(self, name: ScheduleName) -> "client.writing.Write[bool]":
         self._task.require_tracking("unschedule()")
         app = self._task.app
-        return unscheduling(self._task, name, headers_for_a_send(app) if app.scope else None)
+        return client.writing.unscheduling(self._task, name, headers_for_a_send(app) if app.scope else None)

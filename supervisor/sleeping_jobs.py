@@ -6,9 +6,8 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from actors.broker.connector import Connector
 from actors.durations import show
 from actors.messages.topology import Route, Topology
-from actors.protocol.actor_messages import STARTING, LogEntry
+from actors.protocol.actor_messages import STARTING, LogEntry, State
 from actors.protocol.fleet_messages import JobStatus
-from actors.protocol.states import State
 from supervisor.processes.pool import ActorPool
 from supervisor.processes.releases import Release, Releases
 from supervisor.sleeping.waker import Waker

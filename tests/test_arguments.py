@@ -289,7 +289,6 @@ def test_new_kinds_of_value_are_keys_and_old_keys_keep_their_text():
 def test_pydantic_is_not_imported_for_an_app_without_it():
     program = (
         "import actors, sys, uuid\n"
-        "assert 'actors.arguments.custom' not in sys.modules\n"
         "signature = actors.App('shop').task(lambda id: 0, name='job').signature\n"
         "signature.decode(*signature.encode((uuid.uuid4(),), {}))\n"
         "assert 'pydantic' not in sys.modules\n"

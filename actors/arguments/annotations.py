@@ -1,17 +1,38 @@
 """Reads a handler's annotations, and finds every class in them."""
 
 import inspect
+import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from actors.arguments.custom import Registry, check_buildable, is_custom
-from actors.arguments.signature import innermost
 
 RECURSION_ADVICE = "which only a class may do. Write Any where it recurs, or make it a dataclass"
+
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+
+def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Works while annotations still name what is not defined, which Python allows without quotes from 3.14."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
+def innermost(function: Any) -> Any:
+    """The function that a call of a partial or of a callable object comes to."""
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.isclass(function):
+        return function.__init__
+    return function if inspect.isroutine(function) else type(function).__call__
 
 
 def resolve(parameter: inspect.Parameter, function: Any) -> Any:

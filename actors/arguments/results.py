@@ -2,21 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from actors.arguments import signature_of
-from actors.arguments.annotations import resolve
+from actors.arguments.annotations import resolve, signature_of
+from actors.arguments.custom import Registry
 from actors.arguments.signature import Signature
 from actors.errors import BadArguments, UsageError
-
-if TYPE_CHECKING:
-    from actors.arguments.custom import Registry
 
 LARGEST = 2**20
 
 
 class Results:
-    def __init__(self, job: str, function: Callable[..., object], registry: "Registry") -> None:
+    def __init__(self, job: str, function: Callable[..., object], registry: Registry) -> None:
         annotation, self._job = signature_of(function).return_annotation, job
 
         def holder(result: Any) -> None: ...

@@ -1,56 +1,35 @@
 """The arguments that a handler takes, and the fast path: one call of msgspec each way, when that is enough."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from actors.arguments import shapes
+from actors.arguments.annotations import resolve, signature_of
 from actors.arguments.body import DEEPEST, SCALARS, Payload, check_limits, parse, write
+from actors.arguments.custom import Registry, build, simplify
+from actors.arguments.parameter import Parameter, raw_fields
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.formats import Unreadable, decode
 
-if TYPE_CHECKING:
-    from actors.arguments.custom import Registry
-    from actors.arguments.parameter import Parameter
 
-
-def encode(fields: Mapping[str, Any], registry: "Registry") -> Payload:
+def encode(fields: Mapping[str, Any], registry: Registry) -> Payload:
     """For an event. Its subscribers' annotations are not known here, so all that JSON loses goes in `types`."""
     body = write(fields)
     if body and (SCALARS.issuperset(map(type, fields.values())) or parse(body) == fields):
         return Payload(body)
-    from actors.arguments import shapes
-
     body, found = shapes.split(fields, registry)
     return Payload(body, shapes.write_header(found))
-
-
-def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
-    """Works while annotations still name what is not defined, which Python allows without quotes from 3.14."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function, follow_wrapped=follow_wrapped)
-
-
-def innermost(function: Any) -> Any:
-    """The function that a call of a partial or of a callable object comes to."""
-    while isinstance(function, partial):
-        function = function.func
-    if inspect.isclass(function):
-        return function.__init__
-    return function if inspect.isroutine(function) else type(function).__call__
 
 
 class Signature:
     """The arguments that one handler takes from a message."""
 
     def __init__(
-        self, job: str, function: Callable[..., object], registry: "Registry", *, ignore_extra: bool, supplied: Any = ()
+        self, job: str, function: Callable[..., object], registry: Registry, *, ignore_extra: bool, supplied: Any = ()
     ) -> None:
         self._job, self._function, self._registry, self._ignore_extra = job, function, registry, ignore_extra
         declared = signature_of(function).parameters
@@ -67,11 +46,8 @@ class Signature:
         self._optional = [name for name, p in self.parameters.items() if p.default is not p.empty]
 
     @cached_property
-    def _typed(self) -> dict[str, "Parameter"]:
+    def _typed(self) -> dict[str, Parameter]:
         """Built on first use, since annotations may name what is defined or registered further down."""
-        from actors.arguments.annotations import resolve
-        from actors.arguments.parameter import Parameter
-
         typed = {}
         for name, parameter in self.parameters.items():
             try:
@@ -86,8 +62,6 @@ class Signature:
 
     @cached_property
     def decoder(self) -> "msgspec.json.Decoder[Any]":
-        from actors.arguments.custom import build
-
         fields: list[Any] = [
             (name, typed.annotation, msgspec.UNSET) if name in self._optional else (name, typed.annotation)
             for name, typed in self._typed.items()
@@ -124,9 +98,6 @@ class Signature:
 
     def _decode_each(self, body: bytes, types: str | None) -> dict[str, Any]:
         """The slow path, which also says what is wrong."""
-        from actors.arguments import shapes
-        from actors.arguments.parameter import raw_fields
-
         plain, found = parse(body), shapes.read_header(types) if types else {}
         self._check_names(plain)
         arguments, raw = {}, raw_fields(body)
@@ -140,9 +111,7 @@ class Signature:
         except Unreadable as error:
             raise BadArguments(f"the arguments do not fit {self._job}: in {name:.60}, {error}") from None
 
-    def _parameter(self, name: str) -> "Parameter":
-        from actors.arguments.parameter import Parameter
-
+    def _parameter(self, name: str) -> Parameter:
         return self._typed.get(name) or Parameter(Any, self._registry)
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
@@ -171,9 +140,6 @@ class Signature:
 
     def _encode_each(self, named: dict[str, Any]) -> Payload:
         """The slow path. It keeps an argument's shape only if that changes what the handler gets."""
-        from actors.arguments import shapes
-        from actors.arguments.parameter import raw_fields
-
         named = {name: self._parameter(name).listed(value) for name, value in named.items()}
         body, found = shapes.split(named, self._registry)
         decoded, raw, needed = self.decode(body), raw_fields(body), {}
@@ -188,8 +154,6 @@ class Signature:
 
     def simplify(self, value: object) -> object:
         """A value of a class that msgspec does not know, as it travels."""
-        from actors.arguments.custom import simplify
-
         return simplify(self._registry, value)
 
     def _all_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> bool:

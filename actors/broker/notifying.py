@@ -6,9 +6,13 @@ from collections.abc import Iterable
 
 from actors.broker.confirms import Receipt
 from actors.broker.connection import PATIENCE, Connection
+from actors.broker.connector import TIMEOUT
+from actors.broker.failures import BLOCKED
+from actors.errors import BrokerUnavailable, PerennialError
 from actors.messages.envelope import Message
 from actors.messages.topology import Route, Topology
-from actors.protocol.fleet_messages import Wake, pack
+from actors.protocol import fleet_messages
+from actors.protocol.fleet_messages import NO_REQUEST_ID, StatusRequest, Wake, pack
 
 _CHECK_EVERY = 0.02
 
@@ -38,3 +42,16 @@ def send_wake_up(connection: Connection, topology: Topology, jobs: Iterable[str]
         publish_and_wait(connection, topology.heartbeats, message, timeout)
     else:
         connection.cast(topology.heartbeats, message)
+
+
+def trigger(connection: Connection, topology: Topology, loop: str) -> None:
+    if not connection.may_publish:
+        raise BrokerUnavailable(BLOCKED)
+    request = fleet_messages.pack(StatusRequest(NO_REQUEST_ID, triggers={loop: time.time()}))
+    route = topology.heartbeats._replace(mandatory=True)
+    receipt = publish_and_wait(connection, route, request, TIMEOUT, declare_timeout=TIMEOUT)
+    if receipt == "returned":
+        raise PerennialError(f"No supervisor of {topology.app} is running, so {loop} was not triggered. Start one.")
+    # "refused" is no error: it means only that one supervisor's node has gone, and the others have heard.
+    if receipt in ("lost", None):
+        raise BrokerUnavailable(f"the broker at {connection.address} did not confirm the trigger, which may yet arrive")

@@ -1,17 +1,24 @@
-"""Confirmed sends, through the one connection that a process has to each broker."""
+"""Confirmed sends, in batches, through the one connection that a process has to each broker."""
 
 import atexit
+import contextlib
 import itertools
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from actors.broker.batch import SEND_TIMEOUT, Batch
+from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.connector import Connector
-from actors.errors import BrokerUnavailable
+from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
+from actors.broker.rpc import SHORT_WAIT
+from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.lifecycle import STOPPING
+from actors.messages.envelope import Message
+from actors.messages.topology import EVENTS, Route, to_subscriber
 from actors.settings import Settings
 
 COOL_OFF = 2.0
@@ -19,6 +26,9 @@ _FALLBACK_LIFETIME = 30.0
 _BATCH = 500
 _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4
+SEND_TIMEOUT = 4.0  # on each node that is tried
+_MOST_NODES = 3
+_TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 
 
 class _Failure(NamedTuple):
@@ -94,6 +104,187 @@ class Publisher:
         return error
 
 
+class Batch:
+    """Messages that are under way. Those that are returned or lost are published again, with the same ids."""
+
+    def __init__(self, publisher: Publisher, messages: list[Outgoing]) -> None:
+        self.size = len(messages)
+        self._deadline = 0.0  # set by `publish`
+        self._publisher = publisher
+        self._messages = messages  # only those of the latest try
+        self._places: Sequence[int] = range(self.size)  # where each of those messages is in the batch
+        self._receipts = _Receipts(self.size)
+        self._nodes_tried = 1
+        self._was_refused = False
+        self._seen_with_messages = set[str]()
+
+    @property
+    def confirmed(self) -> int:
+        """How many are confirmed, from the first on."""
+        receipts = zip(self._places, self._receipts.each, strict=True)
+        return next((place for place, receipt in receipts if receipt != "confirmed"), self.size)
+
+    def publish(self) -> None:
+        self._restart_timeout()
+        self._publish()
+        self._time_left = self._deadline - time.monotonic()
+
+    def _publish(self) -> None:
+        while True:
+            try:
+                connection = self._connection = self._publisher.connection(self._deadline - time.monotonic())
+            except BrokerUnavailable as error:
+                self._publisher.cool_off(error)
+                raise
+            if self._waits_for_alarm(connection):
+                self._restart_timeout()
+                time.sleep(SHORT_WAIT)
+                continue
+            if not connection.may_publish:
+                raise self._publisher.cool_off(BrokerUnavailable(BLOCKED))
+            self._earlier_error = connection.publishing_error
+            try:
+                connection.publish_each(
+                    self._messages, self._receipts.confirms(), max(0.1, self._deadline - time.monotonic())
+                )
+            except BrokerRefused:
+                raise
+            except BrokerUnavailable as error:
+                if self._is_late():
+                    self._try_next_node(f"{error}, while declaring the route to {_name(self._messages[0][0])}")
+                time.sleep(SHORT_WAIT)
+            else:
+                return
+
+    def wait(self) -> None:
+        self._deadline = time.monotonic() + self._time_left
+        while True:
+            connection = self._connection
+            receipts = self._receipts
+            complete = receipts.complete.acquire(timeout=SHORT_WAIT)
+            if complete and not receipts.failed:
+                return
+            if self._waits_for_alarm(connection):
+                self._restart_timeout()
+                hopeless = False
+            else:
+                hopeless = connection.blocked or self._is_late()
+            if not (complete or hopeless or connection.problem):
+                continue
+            self._keep_unconfirmed()
+            if not self._messages:
+                return  # the last confirm has only just come
+            if hopeless:
+                self._try_next_node(self._why_unconfirmed())
+            time.sleep(SHORT_WAIT)
+            self._publish()
+
+    def _is_late(self) -> bool:
+        return time.monotonic() + 0.2 > self._deadline
+
+    def _restart_timeout(self) -> None:
+        self._deadline = time.monotonic() + SEND_TIMEOUT
+
+    def _waits_for_alarm(self, connection: Connection) -> bool:
+        """Whether there is an alarm that this send waits out. That time does not count towards its timeout."""
+        connector = self._publisher.connector
+        return (connection.blocked or connector.alarm) and connector.waits_out_alarms and not STOPPING.is_set()
+
+    def _try_next_node(self, problem: str) -> None:
+        """Raises if there is none. A node that is cut off from its cluster keeps its clients, and confirms nothing."""
+        if self._connection.blocked or self._nodes_tried >= min(self._publisher.connector.nodes, _MOST_NODES):
+            raise self._give_up(problem) from None
+        self._publisher.leave_node(self._connection, problem)
+        self._nodes_tried += 1
+        self._restart_timeout()
+
+    def _keep_unconfirmed(self) -> None:
+        """Sets up the next try, or raises if a message is not to be tried again."""
+        connection = self._connection
+        error = self._new_error()
+        places = list[int]()
+        messages = list[Outgoing]()
+        refusing = set[str]()
+        for place, (route, message), receipt in zip(self._places, self._messages, self._receipts.each, strict=True):
+            if receipt == "confirmed":
+                continue
+            routes = [route]
+            if receipt == "refused" and route.exchange == EVENTS:
+                message = message.as_twin()
+                routes = self._subscribers_in_the_making(route, message)
+            elif receipt == "refused":
+                refusing.add(route.queue)
+            elif receipt != "returned":
+                if error and forbids(error, route, message):
+                    raise as_ours(error, connection.address)
+                message = message.as_twin()  # the first try may have arrived too
+            places += [place] * len(routes)
+            messages += [(each, message) for each in routes]
+        self._raise_if_full(refusing)
+        self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
+
+    def _raise_if_full(self, refusing: set[str]) -> None:
+        """A queue that another client is still making refuses messages too, but it counts as empty.
+
+        So a queue is full only if it refuses a message after we have seen others in it.
+        """
+        if full := refusing & self._seen_with_messages:
+            raise task_refused(min(full))
+        self._seen_with_messages |= {queue for queue, depth in self._depths(sorted(refusing)).items() if depth}
+        self._was_refused = bool(refusing)
+
+    def _subscribers_in_the_making(self, event: Route, twin: Message) -> list[Route]:
+        """Raises `QueueFull` unless some may be, and none of this app's other subscribers is full."""
+        depths = self._depths(event.queues)
+        is_new = self._connection.declarations.may_be_unfinished
+        if not (unfinished := [queue for queue, depth in depths.items() if is_new(queue) and not depth]):
+            raise event_refused(event.key, depths)
+        if others := [queue for queue, depth in depths.items() if depth != 0 and queue not in unfinished]:
+            try:
+                self._publisher.send((to_subscriber(event, queue), twin) for queue in others)
+            except QueueFull:
+                raise event_refused(event.key, depths) from None
+        return [to_subscriber(event, queue) for queue in unfinished]
+
+    def _new_error(self) -> Exception | None:
+        """What has ended the publishing channel during the latest try."""
+        error = self._connection.publishing_error
+        return None if error is self._earlier_error else error
+
+    def _why_unconfirmed(self) -> str:
+        route = self._messages[0][0]
+        if self._was_refused:
+            return f"{route.queue} refuses messages although it looks empty. Most likely the broker is still making it"
+        cause = f": {describe(error)}" if (error := self._new_error()) else " in time"
+        return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
+
+    def _give_up(self, problem: str) -> BrokerUnavailable:
+        connection = self._connection
+        if connection.blocked:
+            return self._publisher.cool_off(BrokerUnavailable(BLOCKED))
+        down = connection.problem or (None if connection.ping(_TIME_TO_EXPLAIN) else "no answer in time")
+        # Failing the connection would cost its consumers their messages. If it is dead, AMQP heartbeats will show that.
+        if connection.has_consumers:
+            connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
+        else:  # the next connection tries another of a cluster's nodes
+            connection.fail(down or problem)
+        if down:
+            return self._publisher.cool_off(
+                BrokerUnavailable(f"the broker at {connection.address} is unavailable: {down}")
+            )
+        return BrokerUnavailable(problem)
+
+    def _depths(self, queues: list[str]) -> dict[str, int | None]:
+        """With None where the broker did not say in time."""
+        deadline = time.monotonic() + _TIME_TO_EXPLAIN
+        depths: dict[str, int | None] = dict.fromkeys(queues)
+        with contextlib.suppress(BrokerUnavailable):
+            for name in depths:
+                if (left := deadline - time.monotonic()) > 0:
+                    depths[name] = (self._connection.count(name, left, fatal=False) or (0, 0))[0]
+        return depths
+
+
 def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
     messages = iter(messages)
     while True:
@@ -137,3 +328,27 @@ def _close_all() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_inherited)
+
+
+def _name(route: Route) -> str:
+    return f"the subscribers of {route.key}" if route.exchange == EVENTS else route.queue
+
+
+class _Receipts:
+    """The receipts of one try. pika's I/O thread fills them in."""
+
+    def __init__(self, count: int) -> None:
+        self.each: list[Receipt | None] = [None] * count
+        self.failed = False
+        self._left = itertools.count(count - 1, -1)
+        self.complete = threading.Lock()
+        self.complete.acquire()
+
+    def confirms(self) -> list[Callable[[Receipt], None]]:
+        return [partial(self._add, index) for index in range(len(self.each))]
+
+    def _add(self, index: int, receipt: Receipt) -> None:
+        self.each[index] = receipt
+        self.failed |= receipt != "confirmed"
+        if not next(self._left):
+            self.complete.release()

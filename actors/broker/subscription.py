@@ -5,22 +5,50 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from actors.broker.channels import message_of, publish
+from actors.broker.confirms import Confirm
+from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, cancelled, describe, unanswering
-from actors.broker.rpc import SHORT_WAIT
+from actors.broker.pika_private import ConsumerChannel
+from actors.broker.rpc import SHORT_WAIT, Rpc
 from actors.errors import BrokerUnavailable
 from actors.messages.envelope import Message
 from actors.messages.topology import QUIET, Route, lock_of
-
-if TYPE_CHECKING:
-    from actors.broker.connection import Connection
+from actors.settings.addresses import Address
 
 Deliver = Callable[[Message, int, bool, str], None]  # the message, its tag, whether it is redelivered, its routing key
 
 PATIENCE = 5  # seconds, for each answer of the broker
 _LOCKED = 405
+
+
+class Carrier(Protocol):
+    """What a subscription and its consumer need of the `Connection` that carries it, which describes each member."""
+
+    address: Address
+    has_other_nodes: bool
+    served: dict[str, float]
+    declarations: Declarations
+    rpc: Rpc
+
+    @property
+    def problem(self) -> str | None: ...
+    @property
+    def blocked(self) -> bool: ...
+    @property
+    def is_open(self) -> bool: ...
+    @property
+    def may_publish(self) -> bool: ...
+    def schedule(self, function: Callable[[], None], /) -> None: ...
+    def call_later(self, delay: float, function: Callable[[], None], /) -> None: ...
+    def open_channel(self, on_open: Callable[[Any], None], /) -> ConsumerChannel: ...
+    def fail(self, problem: str, /) -> None: ...
+    def cut(self) -> None: ...
+    def abandon(self) -> None: ...
+    def prove_service(self, route: Route) -> None: ...
+    def publish_soon(self, route: Route, message: Message, confirm: Confirm) -> None: ...
 
 
 class Subscription:
@@ -30,7 +58,7 @@ class Subscription:
     make, go out in order once the queue is declared. If one goes wrong, `problem` says how, and this has ended.
     """
 
-    def __init__(self, connection: "Connection", route: Route, on_change: Callable[[], None] | None) -> None:
+    def __init__(self, connection: Carrier, route: Route, on_change: Callable[[], None] | None) -> None:
         """`on_change` is called when all requests have been answered, or at a problem, on any thread.
 
         Without it, a problem fails the connection.

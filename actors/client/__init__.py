@@ -1,1 +1,14 @@
 """What senders, handlers and commands do to the store: add runs, change schedules, ask after a run and wait for it."""
+
+from typing import TYPE_CHECKING
+
+from actors.lazy import modules_on_first_use
+
+if TYPE_CHECKING:
+    from actors.client import access as access
+    from actors.client import runs as runs
+    from actors.client import tracking as tracking
+    from actors.client import transactions as transactions
+    from actors.client import writing as writing
+else:
+    __getattr__ = modules_on_first_use(__name__, "access", "runs", "tracking", "transactions", "writing")

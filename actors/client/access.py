@@ -11,10 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from actors import broker
 from actors.client.waiting import Waits
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
 from actors.lifecycle import IS_IMPORTING
+from actors.messages.topology import Topology
 from actors.settings import Settings
 from actors.store import migrations, sql
 from actors.store.database import Database, check, is_postgres, label
@@ -173,16 +175,12 @@ class Client:
             self._nudge.wait(wait)
 
     def _send_wake(self, jobs: set[str]) -> None:
-        from actors.broker.notifying import send_wake_up
-        from actors.broker.publisher import publisher_for
-        from actors.messages.topology import Topology
-
         try:
-            connection = publisher_for(self._settings).connector.connection()
+            connection = broker.publisher.publisher_for(self._settings).connector.connection()
         except PerennialError:
             time.sleep(1)
         else:
-            send_wake_up(connection, Topology(self._app), jobs)
+            broker.notifying.send_wake_up(connection, Topology(self._app), jobs)
 
 
 # By pid too. A parent's client stays here in a forked child, so that no finalizer touches its connection.

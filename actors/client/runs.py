@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from actors.definitions import TaskDefinition
 from actors.errors import UnknownRun
 from actors.messages.envelope import Envelope
 from actors.store import once, sql, status, tables
@@ -14,10 +15,6 @@ from actors.store.database import Database
 from actors.store.rows import KEEP_OTHERS, NEVER, Details, Kind
 from actors.store.sql import Script
 from actors.store.status import RunStatus
-from actors.tracked import joins
-
-if TYPE_CHECKING:
-    from actors.jobs import Task
 
 _WAITS_AT_ONCE = 20_000
 
@@ -36,7 +33,7 @@ class After(NamedTuple):
     always: bool
 
 
-def with_keys(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None = None) -> NewRun:
+def with_keys(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None = None) -> NewRun:
     """Raises `BadArguments` if its keys cannot be made."""
     if not task.terms.keyed_by:
         return NewRun(envelope, lifetime=lifetime)
@@ -55,7 +52,7 @@ def add(
     runs: Sequence[NewRun],
     after: After | None = None,
     *,
-    keyed_for: "Task[Any, Any] | None" = None,
+    keyed_for: TaskDefinition[Any, Any] | None = None,
     kind: Kind = "run",
 ) -> Script[list[str]]:
     """Gives the ids that were added. One that is there already is left as it is.
@@ -165,7 +162,7 @@ def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> 
     they waited for these go on too.
     """
     with db.transaction():
-        db.lock(joins.LOCK)
+        db.lock(tables.waits.LOCK)
         found = db.execute(tables.runs.FIND_ENDED, job=job, ids=list(ids), states=list(states))
         batch = [
             {"id": id, "state": "parked" if is_unmet else "waiting", "details": _as_replayed(details)}
@@ -203,7 +200,7 @@ def drop(db: Database, job: str, ids: Sequence[str]) -> int:
     stack = [_ToDrop([(job, id) for id, _, _ in ended])]
     while stack:
         with db.transaction():
-            db.lock(joins.LOCK)
+            db.lock(tables.waits.LOCK)
             top = stack[-1]
             values = {"awaited": top.after[0], "waiter": top.after[1], "most": sql.MOST_ROWS}
             page = db.execute(tables.waits.FAILED, ids=[id for _, id in top.runs], **values)

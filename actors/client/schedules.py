@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from actors import scopes
 from actors.arguments import Payload
+from actors.definitions import TaskDefinition
 from actors.formats import Unreadable
 from actors.protocol.orders import Orders
 from actors.store import once, schedule_rules, tables
@@ -13,9 +14,6 @@ from actors.store.database import Database
 from actors.store.rows import Details
 from actors.store.sql import MOST_BYTES, Rows, Script
 from actors.store.status import ScheduleStatus
-
-if TYPE_CHECKING:
-    from actors.jobs import Task
 
 _PAGE = 1000
 Use = Callable[[Callable[[Database], Rows]], Rows]
@@ -30,7 +28,7 @@ class Address(NamedTuple):
     header: str  # that `App(scope=)` names
 
     @staticmethod
-    def of(task: "Task[Any, Any]", name: str, headers: Mapping[str, str] | None) -> "Address":
+    def of(task: TaskDefinition[Any, Any], name: str, headers: Mapping[str, str] | None) -> "Address":
         header = task.app.scope
         scope = scopes.as_text(scopes.scope_in(headers, header), "a schedule's scope")
         return Address(task.name, name, scope, header)

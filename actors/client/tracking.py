@@ -4,29 +4,26 @@ import contextlib
 import dataclasses
 import math
 import re
+from collections.abc import Mapping
 from concurrent import futures
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from actors import arguments, scopes
 from actors.client import runs, schedules
-from actors.durations import Duration, seconds, show
+from actors.client.waiting import Wait, Waits
+from actors.definitions import AppDefinition, Job, TaskDefinition
+from actors.durations import LONGEST_BLOCK, Duration, seconds, show
 from actors.errors import BadArguments, UnknownRun, UsageError
 from actors.protocol.actor_messages import UPKEEP
-from actors.run import LONGEST_BLOCK
-from actors.sending import headers_for_a_send
 from actors.store import tables
+from actors.store.status import Progress as Progress  # for `Run.progress`
 from actors.store.status import RunFailed, RunStatus, ScheduleStatus
-
-if TYPE_CHECKING:
-    from actors.app import App
-    from actors.client.waiting import Wait, Waits
-    from actors.jobs import Job, Task
 
 _LONGEST_ID = 255
 
 
-def decoded(app: "App", status: RunStatus[str]) -> RunStatus[Any]:
+def decoded(app: AppDefinition, status: RunStatus[str]) -> RunStatus[Any]:
     """With its result as the handler returned it."""
     task: Any = app.jobs.get(status.job)
     if status.result is None or not getattr(task, "is_tracked", False):
@@ -43,7 +40,7 @@ def clean_id(id: object) -> str:
     return text
 
 
-def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
+def status(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
     app, id = task.app, clean_id(id)
     store = app.destination.store(app)
     spellings = [id, runs.as_ours(id)]
@@ -54,7 +51,7 @@ def status(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     raise _unknown(task, id)
 
 
-def _unknown(task: "Task[Any, Any]", id: str) -> UnknownRun:
+def _unknown(task: TaskDefinition[Any, Any], id: str) -> UnknownRun:
     if re.fullmatch("[0-9a-f]{4,31}", id.lower()):
         return UnknownRun(
             f"{task.name} has no run {id!r}. If that is the start of an id, as in `runs list`, give the whole id:"
@@ -66,7 +63,7 @@ def _unknown(task: "Task[Any, Any]", id: str) -> UnknownRun:
     )
 
 
-def cancel(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
+def cancel(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
     app, id = task.app, status(task, id).id
     store = app.destination.store(app)
     cancelled = store.use(lambda db: runs.cancel(db, task.name, [id]))
@@ -74,12 +71,12 @@ def cancel(task: "Task[Any, Any]", id: str) -> RunStatus[Any]:
     return status(task, id)
 
 
-def awaited_by(app: "App", job: str, id: str) -> list[RunStatus[Any]]:
+def awaited_by(app: AppDefinition, job: str, id: str) -> list[RunStatus[Any]]:
     found = app.destination.store(app).use(lambda db: runs.awaited_by(db, job, id))
     return [decoded(app, each) for each in found]
 
 
-def hold_back(job: "Job[Any, Any]", key: str | None, duration: float) -> None:
+def hold_back(job: Job[Any, Any], key: str | None, duration: float) -> None:
     if not (limit := getattr(job, "limit", None)) or key is None:
         raise UsageError(f"hold_back() is for tasks that have a limit=. Give {job.name} one, or raise Snooze.")
     values = {"limit_name": limit.name, "limit_key": key, "seconds": duration}
@@ -90,14 +87,14 @@ def time_limit(timeout: Duration | None) -> float:
     return math.inf if timeout is None else seconds(timeout, "timeout", least=0)
 
 
-def wait(waits: "Waits", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+def wait(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
     with waits.watching(task.name, id, limit) as watched:
         while not watched.outcome.done() and (left := watched.time_left):
             futures.wait([watched.outcome], min(left, LONGEST_BLOCK))
     return _ending(watched, task, id, limit)
 
 
-async def wait_async(waits: "Waits", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+async def wait_async(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
     import asyncio
 
     loop, is_done = asyncio.get_running_loop(), asyncio.Event()
@@ -115,7 +112,7 @@ async def wait_async(waits: "Waits", task: "Task[Any, Any]", id: str, limit: flo
     return _ending(watched, task, id, limit)
 
 
-def _ending(watched: "Wait", task: "Task[Any, Any]", id: str, limit: float) -> RunStatus[Any]:
+def _ending(watched: Wait, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
     try:
         found = watched.outcome.result(timeout=0)
     except TimeoutError:
@@ -125,22 +122,22 @@ def _ending(watched: "Wait", task: "Task[Any, Any]", id: str, limit: float) -> R
     return decoded(task.app, found)
 
 
-def timed_out(task: "Task[Any, Any]", id: str, limit: float, problem: str = "") -> TimeoutError:
+def timed_out(task: TaskDefinition[Any, Any], id: str, limit: float, problem: str = "") -> TimeoutError:
     if problem:
         return TimeoutError(f"the run {id} of {task.name} was not seen to end within {show(limit)}, since {problem}")
     return TimeoutError(f"the run {id} of {task.name} has not ended within {show(limit)}. It goes on")
 
 
-def result_of(task: "Task[Any, Any]", ended: RunStatus[Any]) -> Any:
+def result_of(task: TaskDefinition[Any, Any], ended: RunStatus[Any]) -> Any:
     if ended.state != "succeeded" or (ended.result is None and not task.results.takes_none):
         raise RunFailed(ended)
     return ended.result
 
 
-def all_schedules(task: "Task[Any, Any]") -> list[ScheduleStatus]:
-    """In an app with a scope, only those of the caller's."""
+def all_schedules(task: TaskDefinition[Any, Any], headers: Mapping[str, str] | None) -> list[ScheduleStatus]:
+    """In an app with a scope, only those of the scope that the caller's `headers` name."""
     app = task.app
-    scope = scopes.scope_in(headers_for_a_send(app), app.scope) if app.scope else None
+    scope = scopes.scope_in(headers, app.scope) if app.scope else None
     found = [
         dataclasses.replace(each.status, arguments=_arguments(task, *each.payload))
         for page in schedules.pages(app.destination.store(app).use, task.name, app.scope, scope)
@@ -149,7 +146,7 @@ def all_schedules(task: "Task[Any, Any]") -> list[ScheduleStatus]:
     return sorted(found, key=lambda each: each.name)
 
 
-def _arguments(task: "Task[Any, Any]", body: bytes, types: str | None) -> dict[str, Any]:
+def _arguments(task: TaskDefinition[Any, Any], body: bytes, types: str | None) -> dict[str, Any]:
     try:
         return task.signature.decode(body, types)
     except BadArguments:

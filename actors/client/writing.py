@@ -1,14 +1,16 @@
 """Writes to the store for a sender: on our own connection, or in the user's transaction."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from actors import options as check
 from actors import scopes
 from actors.client import runs, schedules, transactions
 from actors.client.runs import After, NewRun
 from actors.connections.transaction import ScriptFor, Transaction
+from actors.definitions import AppDefinition, TaskDefinition
 from actors.errors import BadArguments, UsageError
+from actors.lazy import to_thread
 from actors.messages.envelope import Envelope
 from actors.messages.topology import Route
 from actors.protocol.actor_messages import UPKEEP
@@ -17,15 +19,11 @@ from actors.store.database import Database
 from actors.store.rows import NO_KEY
 from actors.store.sql import PlainScript, Script
 
-if TYPE_CHECKING:
-    from actors.app import App
-    from actors.jobs import Task
-
 T = TypeVar("T")
 
 
 class Write(NamedTuple, Generic[T]):
-    app: "App"
+    app: AppDefinition
     script: Callable[[], Script[T]]
     wake: list[str]  # the jobs that have work once it is committed
 
@@ -43,19 +41,17 @@ class Write(NamedTuple, Generic[T]):
             return db.play(self.script())
 
     async def soon(self, db: object, method: str) -> T:
-        import asyncio
-
         if db is None:
-            return await asyncio.to_thread(self.now, None, method)
+            return await to_thread(self.now, None, method)
         store = self.app.destination.store(self.app)
-        await asyncio.to_thread(store.prepare)
+        await to_thread(store.prepare)
         return await transactions.run_async(db, lambda each: store.within(each, self.script(), self.wake), method)
 
 
 def sending(
-    app: "App",
+    app: AppDefinition,
     route: Route,
-    task: "Task[Any, Any] | None",
+    task: TaskDefinition[Any, Any] | None,
     envelopes: list[Envelope],
     after: After | None,
     lifetime: float | None,
@@ -68,7 +64,7 @@ def sending(
     return Write(app, lambda: runs.add(task.name, new, after, keyed_for=task), [wake])
 
 
-def _new_run(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None) -> NewRun:
+def _new_run(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None) -> NewRun:
     """Arguments that give no key under a limit are refused here. Those that give no once key make a dead letter."""
     try:
         return runs.with_keys(task, envelope, lifetime)
@@ -78,13 +74,13 @@ def _new_run(task: "Task[Any, Any]", envelope: Envelope, lifetime: float | None)
         return NewRun(envelope, NO_KEY, None, lifetime)
 
 
-def keeping(app: "App", route: Route, envelopes: list[Envelope]) -> Write[None]:
+def keeping(app: AppDefinition, route: Route, envelopes: list[Envelope]) -> Write[None]:
     """For a send that the broker did not confirm."""
     return Write(app, lambda: outbox.add(route, envelopes, tried=True), [])
 
 
 def scheduling(
-    task: "Task[Any, Any]", name: object, options: Mapping[str, Any], headers: dict[str, str] | None
+    task: TaskDefinition[Any, Any], name: object, options: Mapping[str, Any], headers: dict[str, str] | None
 ) -> Write[None]:
     if misplaced := (options.keys() - check.ScheduleOptions.__annotations__.keys()) & task.signature.parameters.keys():
         raise UsageError(f"A schedule has no option {min(misplaced)!r}. Give the task's own in arguments={{...}}.")
@@ -106,7 +102,7 @@ def scheduling(
     return Write(task.app, script, [task.name])
 
 
-def unscheduling(task: "Task[Any, Any]", name: object, headers: dict[str, str] | None) -> Write[bool]:
+def unscheduling(task: TaskDefinition[Any, Any], name: object, headers: dict[str, str] | None) -> Write[bool]:
     address = schedules.Address.of(task, schedule_name(name), headers)
 
     def script() -> Script[bool]:
@@ -122,7 +118,7 @@ def schedule_name(name: object) -> str:
     return text
 
 
-def marking(app: "App", job: str, mark: str, run: str) -> ScriptFor[bool]:
+def marking(app: AppDefinition, job: str, mark: str, run: str) -> ScriptFor[bool]:
     """For `once`."""
     store = app.destination.store(app)
 

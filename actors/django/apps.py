@@ -18,6 +18,7 @@ class PerennialConfig(AppConfig):  # type: ignore[misc]
     label = "perennial"
 
     def ready(self) -> None:
+        # Making the app loads the database's backend. Some backends import models, which Django allows only by now.
         from actors.django.checks import check_project, check_server
         from actors.django.project import app
 

@@ -22,8 +22,9 @@ from actors.django.calls import Calls, as_json
 from actors.django.project import app
 from actors.django.rows import Failure, Stored
 from actors.jobs import Task
+from actors.process.calling import TimedOut, outcome_of
 from actors.retry import next_step
-from actors.run import Reject, current
+from actors.run import Interrupt, Reject, current
 from actors.store.status import RunFailed
 
 _HEADER = "django-task"
@@ -149,9 +150,6 @@ class _Attempt:
         return value
 
     def failed(self, error: BaseException) -> None:
-        from actors.process.calling import TimedOut, outcome_of
-        from actors.run import Interrupt
-
         run = self._run
         is_late = isinstance(error, Interrupt | CancelledError)
         cause = TimedOut("timed out").with_traceback(error.__traceback__) if is_late else error

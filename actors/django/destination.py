@@ -4,18 +4,19 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from actors.client import tracking
+from actors.definitions import AppDefinition, Job, StoreAccess, TaskDefinition
 from actors.django.transactions import in_transactions, tells_of_its_commit
 from actors.django.under_test import current_test, is_testing
 from actors.errors import UsageError
 from actors.messages.envelope import Message
 from actors.messages.topology import Route
-from actors.sending import StoreAccess, ToBroker
+from actors.sending import ToBroker
+from actors.store.database import IN_MEMORY, Database
+from actors.store.store import Store
 
 if TYPE_CHECKING:
-    from actors.app import App
     from actors.connections.transaction import Transaction
-    from actors.jobs import Loop, Task
-    from actors.store.database import Database
     from actors.store.sql import PlainScript, Script
     from actors.store.status import RunStatus
 
@@ -33,11 +34,11 @@ class UnlessTesting(ToBroker, frozen=True):
         if not is_testing():
             super().send(messages)
 
-    def trigger(self, loop: "Loop[Any, Any]") -> None:
+    def trigger(self, loop: Job[Any, Any]) -> None:
         if not is_testing():
             super().trigger(loop)
 
-    def store(self, app: "App") -> StoreAccess:
+    def store(self, app: AppDefinition) -> StoreAccess:
         if is_testing():
             return _store_of_this_test(app.name)
         if connection := self._locking_the_store():
@@ -53,21 +54,21 @@ class UnlessTesting(ToBroker, frozen=True):
         found = (each for each in in_transactions() if each.alias == self.sqlite_alias)
         return next(filter(tells_of_its_commit, found), None)
 
-    def wait(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+    def wait(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
         if is_testing():
             return _if_ended(task, id, _ONLY_IN_A_SANDBOX)
         if self._locking_the_store():
             return _if_ended(task, id, _NOT_WHILE_LOCKED)
         return super().wait(task, id, limit)
 
-    async def wait_async(self, task: "Task[Any, Any]", id: str, limit: float) -> "RunStatus[Any]":
+    async def wait_async(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
         if is_testing():
             return _if_ended(task, id, _ONLY_IN_A_SANDBOX)
         return await super().wait_async(task, id, limit)
 
 
-def _if_ended(task: "Task[Any, Any]", id: str, why_not: str) -> "RunStatus[Any]":
-    if not (status := task.status(id)).has_ended:
+def _if_ended(task: TaskDefinition[Any, Any], id: str, why_not: str) -> "RunStatus[Any]":
+    if not (status := tracking.status(task, id)).has_ended:
         raise UsageError(why_not)
     return status
 
@@ -76,9 +77,6 @@ class _InMemory:
     """A store whose rows can be asked after, and which nothing runs."""
 
     def __init__(self, app: str, test: object) -> None:
-        from actors.store.database import IN_MEMORY
-        from actors.store.store import Store
-
         self._db = Store(IN_MEMORY, app)
         self.test = test
 

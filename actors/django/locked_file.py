@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from actors.connections.transaction import Transaction
+from actors.definitions import StoreAccess
 from actors.django.commits import on_commit, unless_committed
-from actors.sending import StoreAccess
 from actors.store import migrations
 from actors.store.database import Connection, Database
 from actors.store.sql import PlainScript, Rows, Script, Values

@@ -30,11 +30,10 @@ from actors.process.consumer import Actor
 from actors.process.queue_consumer import QueueConsumer
 from actors.process.work_queue import Work
 from actors.protocol import fleet_messages
-from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry
+from actors.protocol.actor_messages import ActorUpdate, JobState, LogEntry, State
 from actors.protocol.letters import letter_for_loop
 from actors.protocol.loop_record import Copy, FailedSlot, pack, unpack
 from actors.protocol.run_table import RunTable, Stage
-from actors.protocol.states import State
 from actors.retry import SUCCEEDED, Outcome, next_step
 from actors.run import Run
 from actors.telemetry.runs import report_death

@@ -11,10 +11,10 @@ from actors.durations import Now
 from actors.loops.clock import LoopClock
 from actors.loops.leadership import COPY_EVERY, SETTLE, Leadership
 from actors.messages.topology import timer_queue_for
+from actors.protocol.actor_messages import State
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.loop_record import Copy, FailedSlot, Over, Record, Timer
 from actors.protocol.orders import Orders
-from actors.protocol.states import State
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.scheduling.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actors.app import App
+from actors.definitions import AppDefinition
 from actors.durations import show
 from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
@@ -46,7 +46,7 @@ def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHIN
 
 
 def call(
-    app: App,
+    app: AppDefinition,
     work: Work,
     wait_for: Callable[[Awaitable[Any]], object],
     alarm: contextlib.AbstractContextManager[None] = _NOTHING,
@@ -67,7 +67,7 @@ def call(
     return SUCCEEDED
 
 
-async def call_async(app: App, work: Work) -> Outcome:
+async def call_async(app: AppDefinition, work: Work) -> Outcome:
     RUN.set(run := work.run)
     run._app = app
     try:
@@ -113,14 +113,14 @@ async def _in_time(awaitable: Awaitable[Any], work: Work) -> None:
         work.time_out = None
 
 
-def _observed(app: App, work: Work) -> contextlib.AbstractContextManager[None]:
+def _observed(app: AppDefinition, work: Work) -> contextlib.AbstractContextManager[None]:
     if SENTRY not in sys.modules and OPENTELEMETRY not in sys.modules:
         return _NOTHING
     work.observation = Observation(app.jobs[work.run.name], work.run, delayed=work.delayed)
     return work.observation
 
 
-def _around(app: App) -> contextlib.AbstractContextManager[object]:
+def _around(app: AppDefinition) -> contextlib.AbstractContextManager[object]:
     if not app.around_hooks:
         return _NOTHING
     with contextlib.ExitStack() as stack:

@@ -1,26 +1,22 @@
 """What every kind of job's consumer has in common, and the parts of the actor that they share."""
 
 import math
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from actors.app import App
 from actors.broker.connection import Connection
+from actors.process.dispatcher import Dispatcher
 from actors.process.lease_timer import LeaseTimer
 from actors.process.reporter import Reporter
 from actors.process.result_log import ResultLog
 from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.work_queue import JobQueue, WorkQueue
-from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState
+from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, State
 from actors.protocol.exit_reports import ExitReports
 from actors.protocol.orders import Orders
 from actors.protocol.run_table import RunTable
 from actors.protocol.specs import Assignment
-from actors.protocol.states import State
-
-if TYPE_CHECKING:
-    from actors.process.dispatcher import Dispatcher
 
 
 class Actor(Struct):
@@ -35,7 +31,7 @@ class Actor(Struct):
     reporter: Reporter
     letters: Letters
     exit_reports: ExitReports
-    dispatcher: "Dispatcher"
+    dispatcher: Dispatcher
     results: ResultLog | None = None  # only if it has a tracked task
 
 

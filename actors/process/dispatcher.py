@@ -6,41 +6,54 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from actors.broker.connection import Connection
 from actors.broker.connector import Connector
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.linux import uptime
-from actors.process.consumer import Consumer
 from actors.process.threads import die
 from actors.protocol.actor_messages import ActorUpdate
+
+
+class Stepped(Protocol):
+    """What the dispatcher needs of a job's `Consumer`, which describes each member."""
+
+    wake: float
+
+    def apply_update(self, update: ActorUpdate) -> bool: ...
+    def attach(self, connection: Connection) -> None: ...
+    def detach(self) -> None: ...
+    def step(self) -> float: ...
+    @property
+    def finished(self) -> bool: ...
 
 
 class Dispatcher:
     def __init__(self, connector: Connector) -> None:
         self.connector = connector
         self.connection: Connection | None = None
-        self.consumers: list[Consumer] = []
-        self._inbox: queue.SimpleQueue[tuple[Consumer | None, Callable[[], object] | None]] = queue.SimpleQueue()
+        self.consumers: Sequence[Stepped] = []
+        self._inbox: queue.SimpleQueue[tuple[Stepped | None, Callable[[], object] | None]] = queue.SimpleQueue()
         self._changed = threading.Event()
         self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
         self._stepping.acquire()
-        self._unattached = deque[Consumer]()
-        self._timers: list[tuple[float, int, Consumer]] = []
+        self._unattached = deque[Stepped]()
+        self._timers: list[tuple[float, int, Stepped]] = []
         self._order = itertools.count()
-        self._wanted: dict[Consumer, float] = {}  # when each needs its next step, which may be later than its timer
-        self._due: dict[Consumer, None] = {}
+        self._wanted: dict[Stepped, float] = {}  # when each needs its next step, which may be later than its timer
+        self._due: dict[Stepped, None] = {}
         self._retiring = self._has_stopped_reconnecting = False
         self.refusal = ""  # why the broker refuses the connection, if it does, as for a wrong password
         connector.on_change = self._changed.set
         connector.waits_out_alarms = True
 
-    def post(self, consumer: Consumer | None, function: Callable[[], object] | None = None) -> None:
+    def post(self, consumer: Stepped | None, function: Callable[[], object] | None = None) -> None:
         """Calls the function on the dispatcher's thread, then steps the consumer. Any thread may call this."""
         self._inbox.put((consumer, function))
 
-    def step_at_once(self, consumer: Consumer) -> None:
+    def step_at_once(self, consumer: Stepped) -> None:
         """Like `post`. But if the dispatcher is waiting, the calling thread takes the step, which saves waking it."""
         if not self._stepping.acquire(blocking=False):
             self.post(consumer)
@@ -134,11 +147,11 @@ class Dispatcher:
                 self._guarded(self._step, consumer)
         on_retired()
 
-    def _step(self, consumer: Consumer) -> None:
+    def _step(self, consumer: Stepped) -> None:
         self._wanted[consumer] = consumer.step()
         self._set_timer(consumer)
 
-    def _set_timer(self, consumer: Consumer) -> None:
+    def _set_timer(self, consumer: Stepped) -> None:
         if (wake := self._wanted[consumer]) < consumer.wake:
             consumer.wake = wake
             heapq.heappush(self._timers, (wake, next(self._order), consumer))

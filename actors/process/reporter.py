@@ -12,8 +12,7 @@ from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.linux import uptime
 from actors.process.log_forwarder import filtered
 from actors.process.supervisor_pipe import BATCHING, ROUTINE, SupervisorPipe
-from actors.protocol.actor_messages import LogEntry
-from actors.protocol.counters import BUCKETS, Counters
+from actors.protocol.actor_messages import BUCKETS, Counters, LogEntry
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 

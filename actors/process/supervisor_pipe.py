@@ -11,12 +11,10 @@ from collections.abc import Callable
 
 from actors.linux import uptime
 from actors.messages.envelope import DeadLetter
-from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
-from actors.protocol.counters import Counters
+from actors.protocol.actor_messages import ActorUpdate, Counters, Heartbeat, JobState, LogEntry, State
 from actors.protocol.letters import Posting
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
-from actors.protocol.states import State
 
 BATCHING = 0.02  # the least time between heartbeats
 ROUTINE = 0.1  # the same, for heartbeats that report only runs that have gone well

@@ -7,6 +7,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
+    import asyncio
+
+if TYPE_CHECKING:
     import asyncio  # slow to import, so only an app with async code does
 
 

@@ -1,19 +1,81 @@
 """What an actor and its supervisor tell each other over their pipe."""
 
+from enum import StrEnum
+
 import msgspec
 
 from actors.formats import Span, Time
-from actors.protocol.counters import Counters
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.letters import Posting
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
-from actors.protocol.states import State
 
 STARTING = "starting"  # the only reason for holding a job back that is not shown as a problem
 
 UPKEEP = ""  # in place of a job's name in a wake-up: the outbox, or runs that wait for others, have news
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)
+
+
+class State(StrEnum):
+    """The states that a job can be in. docs/operating.md says what each means."""
+
+    WAITING = "waiting"
+    IDLE = "idle"
+    ASLEEP = "asleep"
+    WAKING = "waking"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    STANDBY = "standby"
+    SETTLING = "settling"
+    LEASED = "leased"
+    PAUSED = "paused"
+    PAUSING = "pausing"
+    STOPPED = "stopped"
+    HELD = "held"
+    FAILING = "failing"
+    STARTING = "starting"
+    CONNECTING = "connecting"
+    RESTARTING = "restarting"
+    CRASHING = "crashing"
+    NO_ACTOR = "no actor"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "State":
+        """A host with a later release may report a state that this one does not have."""
+        return cls.UNKNOWN
+
+
+class Histogram(msgspec.Struct):
+    """How many values fell into each of `BUCKETS` or above the last, and their sum."""
+
+    counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    total: float = 0
+
+    def add(self, other: "Histogram") -> None:
+        self.counts = [mine + theirs for mine, theirs in zip(self.counts, other.counts, strict=True)]
+        self.total += other.total
+
+
+class Counters(msgspec.Struct):
+    """What a job has done: how its runs ended, how long they took and how late they began."""
+
+    counts: dict[str, int] = {}
+    durations: Histogram = msgspec.field(default_factory=Histogram)
+    lateness: Histogram = msgspec.field(default_factory=Histogram)
+    last: str = ""
+    duration: float | None = None
+    success: float | None = None
+
+    def add(self, later: "Counters") -> None:
+        for name, count in later.counts.items():
+            self.counts[name] = self.counts.get(name, 0) + count
+        self.durations.add(later.durations)
+        self.lateness.add(later.lateness)
+        if later.last:
+            self.last, self.duration = later.last, later.duration
+        self.success = later.success or self.success
 
 
 class LogEntry(msgspec.Struct, omit_defaults=True):

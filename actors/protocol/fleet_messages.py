@@ -4,11 +4,10 @@ import msgspec
 
 from actors.formats import Span, Time, Unreadable, decode
 from actors.messages.envelope import Message
-from actors.protocol.actor_messages import JobState
+from actors.protocol.actor_messages import JobState, State
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
-from actors.protocol.states import State
 
 FORMAT = "perennial.heartbeat.1"
 NO_REQUEST_ID = ""  # for a status request whose sender does not wait for the reports

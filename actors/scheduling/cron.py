@@ -39,6 +39,12 @@ def _zones() -> set[str]:
     return zoneinfo.available_timezones() - {"localtime"}  # which would differ from host to host
 
 
+def _load_zone(name: str) -> tzinfo:
+    import zoneinfo
+
+    return zoneinfo.ZoneInfo(name)
+
+
 def zone(name: object) -> tzinfo:
     if isinstance(name, tzinfo):
         return name
@@ -51,9 +57,7 @@ def zone(name: object) -> tzinfo:
         )
     for candidate in _zones():
         if candidate.casefold() == wanted:
-            from zoneinfo import ZoneInfo
-
-            return ZoneInfo(candidate)
+            return _load_zone(candidate)
     # Only places are suggested: abbreviations that look alike are hours apart, and Etc/GMT+2 is two hours west.
     places = sorted(candidate for candidate in _zones() if "/" in candidate and not candidate.startswith("Etc/"))
     by_city = [place for place in places if place.casefold().endswith(f"/{wanted}")]
@@ -80,9 +84,7 @@ def stored_zone(name: str) -> tzinfo:
         return UTC
     if name not in _zones():
         raise UsageError(f"this host does not know the time zone {name!r:.60}. Upgrade its tzdata package.")
-    from zoneinfo import ZoneInfo
-
-    return ZoneInfo(name)
+    return _load_zone(name)
 
 
 def clean(line: object) -> str:

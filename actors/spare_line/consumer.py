@@ -16,9 +16,8 @@ from actors.linux import uptime
 from actors.process.consumer import Actor, Consumer
 from actors.process.store_keeper import StoreKeeper
 from actors.process.work_queue import JobQueue
-from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry
+from actors.protocol.actor_messages import STARTING, ActorUpdate, JobState, LogEntry, State
 from actors.protocol.orders import Orders
-from actors.protocol.states import State
 from actors.spare_line.passes import Passes, Reading, SourceFailed
 from actors.store.readers import Reader
 from actors.tracked.runner import RowRunner

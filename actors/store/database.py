@@ -1,6 +1,7 @@
 """One connection to SQLite or PostgreSQL, made again when it fails. `sql.py` says how statements are written."""
 
 import contextlib
+import importlib.util
 import math
 import os
 import re
@@ -30,8 +31,6 @@ def is_postgres(location: str) -> bool:
 def check(location: str) -> None:
     """Refuses a location that can never work, without connecting."""
     if is_postgres(location):
-        import importlib.util
-
         if not importlib.util.find_spec("psycopg"):
             raise UsageError("A PostgreSQL store needs psycopg. Install this package with its extra: [postgres].")
         authority, _, rest = location.removeprefix("postgresql://").partition("/")

@@ -2,8 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import msgspec
+
+KEEP_KEYS = 30 * 86400.0
 
 
 def text_of(key: object, simplify: Callable[[object], object] | None = None) -> str:
@@ -23,9 +27,6 @@ def _shortened(text: bytes) -> str:
 
 
 def _plain(key: object) -> object:
-    from datetime import UTC, datetime
-    from decimal import Decimal
-
     if isinstance(key, list | tuple):
         return [_plain(part) for part in key]
     if isinstance(key, datetime) and key.tzinfo:

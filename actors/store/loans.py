@@ -12,8 +12,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from actors.durations import LONGEST_BLOCK
 from actors.linux import uptime
-from actors.run import LONGEST_BLOCK
 
 GRANT, RECALL = b"g", b"r"
 ALIVE = b"a"  # the answer to each recall. The first one also carries the connection's socket

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from actors.run import KEEP_KEYS
 from actors.store import tables
 from actors.store.database import Database
+from actors.store.keys import KEEP_KEYS
 from actors.store.sql import Script
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from actors.durations import LONGEST_BLOCK
 from actors.errors import StoreUnavailable
-from actors.run import LONGEST_BLOCK
 from actors.store.database import Database, label
 from actors.store.errors import Conflict, InDoubt, Refused
 from actors.store.store import Store

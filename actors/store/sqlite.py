@@ -1,13 +1,16 @@
-"""A connection to a SQLite file."""
+"""A connection to a SQLite file, which someone may delete or replace while we have it open."""
 
+import contextlib
+import fcntl
+import os
 import sqlite3
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from actors.errors import StoreUnavailable, UsageError
 from actors.store.errors import Refused
 from actors.store.sql import Rows, Values
-from actors.store.sqlite_file import OpenFile, make_if_missing
 
 LOCK_LIMIT = 10.0  # for waiting on another transaction
 
@@ -57,3 +60,34 @@ class SqliteConnection:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def make_if_missing(path: str) -> None:
+    """It first removes the log of a file that has been deleted, which SQLite would take for the new file's."""
+    file = Path(os.path.realpath(path))
+    if file.exists():
+        return
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # or we could remove the log of a file that another process has just made
+        if not file.exists():
+            for ending in ("-wal", "-shm"):
+                Path(f"{file}{ending}").unlink(missing_ok=True)
+            with contextlib.suppress(FileExistsError):
+                file.touch(0o600, exist_ok=False)
+    finally:
+        os.close(folder)
+
+
+class OpenFile:
+    """SQLite goes on writing to a file that has been deleted, and all of that is lost."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._inode = self._path.stat().st_ino
+
+    def check(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if self._path.stat().st_ino == self._inode:
+                return
+        raise FileNotFoundError("its file has been deleted or replaced")

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from actors.definitions import Queued
 from actors.durations import LONGEST, show
-from actors.jobs import Queued, Task
+from actors.jobs import Task
 from actors.messages.envelope import DeadLetter, Envelope, digest
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending

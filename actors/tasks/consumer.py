@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.subscription import Subscription
+from actors.definitions import Queued
 from actors.durations import Now
-from actors.jobs import Queued
 from actors.linux import read_clocks, uptime
 from actors.messages.envelope import DeadLetter, Envelope, Message
 from actors.process.consumer import Actor

@@ -2,14 +2,14 @@
 
 import contextlib
 import contextvars
-import importlib
 import logging
 import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from actors.jobs import Job, Loop, Queued
+from actors import telemetry
+from actors.definitions import Job
 from actors.retry import NextStep, Outcome
 from actors.run import Run
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
@@ -35,12 +35,10 @@ def preload() -> None:
     """Imports and computes what a first run would, so that forked actors share it."""
     with _harmless():
         if sentry_is_set_up():
-            importlib.import_module("actors.telemetry.sentry")
-            importlib.import_module("actors.telemetry.sentry_tracing")
+            _ = telemetry.sentry
+            _ = telemetry.sentry_tracing
         if tracing_is_set_up():
-            from actors.telemetry import tracing
-
-            tracing.warm_up()
+            telemetry.tracing.warm_up()
 
 
 class Observation:
@@ -60,24 +58,17 @@ class Observation:
         self._entered = contextlib.ExitStack()
         if sentry_is_set_up():
             with _harmless():
-                from actors.telemetry import sentry
-
-                self._entered.enter_context(sentry.scope_for(self._job, self._run))
-        if isinstance(self._job, Loop | Queued):  # not a spare line, of which each poll for rows would be a trace
+                self._entered.enter_context(telemetry.sentry.scope_for(self._job, self._run))
+        if self._job.queue_name:  # not a spare line, of which each poll for rows would be a trace
             self._start_spans(self._job)
 
-    def _start_spans(self, job: Loop[Any, Any] | Queued[Any, Any]) -> None:
+    def _start_spans(self, job: Job[Any, Any]) -> None:
         with _harmless():
-            if sentry_is_set_up():
-                from actors.telemetry import sentry_tracing
-
-                if not sentry_tracing.is_left_to_opentelemetry():
-                    self._sentry_span = sentry_tracing.RunSpan(self._run, job.route.key)
+            if sentry_is_set_up() and not telemetry.sentry_tracing.is_left_to_opentelemetry():
+                self._sentry_span = telemetry.sentry_tracing.RunSpan(self._run, job.queue_name)
         with _harmless():
             if tracing_is_set_up():
-                from actors.telemetry import tracing
-
-                self._span = self._entered.enter_context(tracing.processing(job, self._run, self._delayed))
+                self._span = self._entered.enter_context(telemetry.tracing.processing(job, self._run, self._delayed))
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.error, self._ended = error or self.error, time.time_ns()
@@ -94,18 +85,14 @@ class Observation:
             return
         if then.kind == "dead" and sentry_is_set_up():
             with _harmless():
-                from actors.telemetry import sentry
-
-                self._context.run(sentry.report, self._run, outcome, error, died_at)
+                self._context.run(telemetry.sentry.report, self._run, outcome, error, died_at)
         if self._sentry_span is not None:
             with _harmless():
                 self._context.run(self._sentry_span.end, then.kind, has_failed=failed)
         if self._span is not None:
             with _harmless():
-                from actors.telemetry import tracing
-
                 if failed:
-                    tracing.mark_failed(self._span, outcome.text, error, died=died_at is not None)
+                    telemetry.tracing.mark_failed(self._span, outcome.text, error, died=died_at is not None)
                 self._span.set_attribute("perennial.outcome", then.kind)
                 self._span.end(self._ended)
 

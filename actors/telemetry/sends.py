@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from actors import telemetry
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 
 
@@ -13,12 +14,8 @@ def traced_send(
     """Gives the messages' headers, with those that carry each SDK's trace."""
     with contextlib.ExitStack() as spans:
         if tracing_is_set_up():
-            from actors.telemetry import tracing
-
-            headers = spans.enter_context(tracing.sending(destination, ids, headers, delayed=delayed))
-        if sentry_is_set_up():  # second, since it adds to OpenTelemetry's baggage
-            from actors.telemetry import sentry_tracing
-
-            if not sentry_tracing.is_left_to_opentelemetry():
-                headers = spans.enter_context(sentry_tracing.sending(destination, ids, headers))
+            headers = spans.enter_context(telemetry.tracing.sending(destination, ids, headers, delayed=delayed))
+        # Sentry comes second, since it adds to OpenTelemetry's baggage.
+        if sentry_is_set_up() and not telemetry.sentry_tracing.is_left_to_opentelemetry():
+            headers = spans.enter_context(telemetry.sentry_tracing.sending(destination, ids, headers))
         yield headers

@@ -7,7 +7,7 @@ from typing import Any
 
 import sentry_sdk
 
-from actors.jobs import Job
+from actors.definitions import Job
 from actors.retry import Outcome
 from actors.run import Interrupt, Run
 

@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 
-from actors.jobs import Loop, Queued, Task
+from actors.definitions import Job, Queued
 from actors.messages.headers import with_those_that_fit
 from actors.run import Interrupt, Run
 
@@ -64,9 +64,9 @@ def sending(
 
 
 @contextlib.contextmanager
-def processing(job: Loop[Any, Any] | Queued[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
+def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
     """Makes a run's span and baggage the current ones. The caller ends the span."""
-    queue, event = job.route.key, job.event if isinstance(job, Task) else ""
+    queue, event = job.queue_name, job.event if isinstance(job, Queued) else ""
     attributes = _attributes("process", event or queue)
     attributes |= {"messaging.message.id": run.id, "perennial.job": run.name, "perennial.attempt": run.attempt}
     if event:
@@ -79,7 +79,7 @@ def processing(job: Loop[Any, Any] | Queued[Any, Any], run: Run, delayed: bool) 
     span = _tracer(trace.get_tracer_provider()).start_span(
         f"process {event or queue}", parent, SpanKind.CONSUMER, attributes, [Link(cause)] if cause.is_valid else []
     )
-    if isinstance(job, Loop):
+    if job.kind == "loop":
         _last_slots[queue] = span.get_span_context()
     token = context.attach(trace.set_span_in_context(span, parent))
     try:

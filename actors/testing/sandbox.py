@@ -11,10 +11,11 @@ from typing import Any, Self
 
 from actors import options as check
 from actors.app import App
+from actors.definitions import Job
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
 from actors.hooks import ActorHooks
-from actors.jobs import Job, Loop, SpareLine
+from actors.jobs import Loop, SpareLine
 from actors.messages.envelope import DeadLetter
 from actors.process.calling import call_hooks
 from actors.process.threads import EventLoop

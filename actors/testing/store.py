@@ -1,31 +1,55 @@
-"""An app's store in a sandbox. It is in memory, and holds a write on the user's connection until that is committed."""
+"""An app's store in a sandbox, and the actors that run its rows.
 
+The store is in memory, and holds a write on the user's connection until that is committed.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from actors.app import App
 from actors.connections.transaction import Transaction
+from actors.definitions import AppDefinition, Job
 from actors.jobs import SpareLine, Task
-from actors.messages.envelope import Envelope, new_id
+from actors.messages.envelope import DeadLetter, Envelope, Message, new_id
+from actors.messages.topology import Route
+from actors.process.work_queue import JobQueue, Work
 from actors.protocol.actor_messages import UPKEEP
+from actors.retry import NextStep, Outcome
+from actors.run import Run
 from actors.store import letters, outbox, tables
 from actors.store.database import IN_MEMORY, Database
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
-from actors.store.rows import Row
-from actors.store.sql import PlainScript, Script, Statement, Values
+from actors.store.rows import Row, Write
+from actors.store.sql import PlainScript, Script, Statement, Values, as_json
 from actors.store.store import Store
 from actors.testing.commits import Commits, Verdict, markers_seen_by
-from actors.testing.tracked import HOST, TrackedActor
-from actors.tracked import joins, message_rows, pruning, terms, upkeep
-
-if TYPE_CHECKING:
-    from actors.testing.world import World
+from actors.tracked import endings, joins, message_rows, pruning, terms, upkeep
+from actors.tracked.attempt import RowAttempt
+from actors.tracked.claimer import Claim, Claimer
 
 T = TypeVar("T")
 _Written = tuple[Statement, Values]
 _ONLY_ADDS = (tables.runs.ADD, tables.outbox.ADD)
+HOST = "sandbox"
+JOB_QUEUE = JobQueue("", 0, 1)
+
+
+class Surroundings(Protocol):
+    """What a store needs of the sandbox's `World`: its clock, its broker and its record of what has happened."""
+
+    time: float
+    dead: list[DeadLetter]
+
+    def now(self) -> float: ...
+    def at(self, when: float, step: Callable[[], None], *, last: bool = False) -> None: ...
+    def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
+    def note_sent(self, job: Job[Any, Any], envelope: Envelope) -> None: ...
+    def execute(self, app: AppDefinition, work: Work) -> None: ...
+    def report(self, app: AppDefinition, run: Run, outcome: Outcome, then: NextStep) -> None: ...
 
 
 class _Held(NamedTuple):
@@ -35,7 +59,7 @@ class _Held(NamedTuple):
 
 
 class SandboxStore:
-    def __init__(self, world: "World", app: App) -> None:
+    def __init__(self, world: Surroundings, app: App) -> None:
         self._world, self._app = world, app
         self.db, self._commits = Store(IN_MEMORY, app.name, world.now), Commits()
         self.lease = Lease(self.db, HOST, self, world.now)
@@ -162,3 +186,76 @@ class SandboxStore:
             envelope = (row := Row(*columns)).envelope()
             envelope.due = row.due if row.due > row.sent else 0
             self._world.note_sent(self._app.jobs[job], envelope)
+
+
+class TrackedActor:
+    """Runs a task's rows. It claims one at a time, when the sandbox's clock comes to it."""
+
+    def __init__(self, world: Surroundings, store: SandboxStore, task: object) -> None:
+        assert isinstance(task, Task)
+        self.world, self.store, self.task = world, store, task
+        self._claimer = Claimer(task, store.lease, has_races=False)
+        self._in_hand: dict[str, _Attempt] = {}
+        self._looks: set[float] = set()  # those that are on the agenda
+
+    def look_at(self, when: float) -> None:
+        if when < math.inf and when not in self._looks:
+            self._looks.add(when)
+            self.world.at(when, partial(self._look, when))
+
+    def _look(self, when: float) -> None:
+        self._looks.discard(when)
+        world, claimed = self.world, self._claimer.claim(1)
+        self.store.wake(sorted(claimed.to_wake))
+        for run, why, text in claimed.dropped:
+            if why != "superseded":
+                world.report(self.task.app, Run(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why))
+        claims = [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]
+        # SQLite may read a time as the number just beside it.
+        least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
+        self.look_at(least if claims else max(claimed.next_due, least))
+        for claim in claims:
+            attempt = self._in_hand[claim.row.id] = _Attempt(self, claim)
+            if claim.start > claimed.now:
+                world.at(claim.start, partial(world.execute, self.task.app, attempt))
+            else:
+                world.execute(self.task.app, attempt)
+
+    def write(self, write: Write) -> None:
+        stored = endings.store(self.store.db, self.task.terms, HOST, [write])
+        del self._in_hand[write.row.id]
+        self.store.wake(sorted(stored.to_wake))
+        self.look_at(self.world.time)
+
+    def show_progress(self) -> None:
+        attempts = self._in_hand.items()
+        if batch := [
+            {"id": id, "progress": as_json(each.run._progress)} for id, each in attempts if each.run._progress
+        ]:
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+            self.store.db.execute(tables.runs.SHOW_PROGRESS, batch=batch, **values)
+
+    def note_cancels(self) -> None:
+        if self._in_hand:
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+            for id, _, is_cancelled in self.store.db.execute(tables.runs.STILL_HELD, **values):
+                self._in_hand[id].run._cancelled = bool(is_cancelled)
+
+
+class _Attempt(RowAttempt):
+    host = HOST
+
+    def __init__(self, actor: TrackedActor, claim: Claim) -> None:
+        super().__init__(actor.task, JOB_QUEUE, claim)
+        self._actor = actor
+
+    def now(self) -> float:
+        return self._actor.world.time
+
+    def draw(self) -> float:
+        return 0
+
+    def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
+        if then.kind != "postponed":
+            self._actor.world.report(self.job.app, self.run, outcome, then)
+        self._actor.write(write)

@@ -16,9 +16,10 @@ from typing import Any
 
 from actors import arguments
 from actors.app import App
-from actors.client.tracking import timed_out
+from actors.client import tracking
+from actors.definitions import AppDefinition, Job, Queued, TaskDefinition, in_thread
 from actors.errors import PerennialError, UsageError
-from actors.jobs import Job, Loop, Queued, SpareLine, Task
+from actors.jobs import Loop, SpareLine, Task
 from actors.messages.envelope import LETTER, LETTER_2, DeadLetter, Envelope, Message
 from actors.messages.topology import EVENTS, Route
 from actors.process.calling import call, prepare
@@ -28,14 +29,14 @@ from actors.protocol.letters import letter_for_loop, messages_for
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome
-from actors.run import KEEP_KEYS, RUN, Run
+from actors.run import RUN, Run
 from actors.scheduling.plan import anchor, conclude, plan_next
 from actors.spare_line.passes import Passes
 from actors.store import once
+from actors.store.keys import KEEP_KEYS
 from actors.store.status import RunStatus
 from actors.tasks.attempt import Attempt
-from actors.testing.store import SandboxStore
-from actors.testing.tracked import HOST, JOB_QUEUE
+from actors.testing.store import HOST, JOB_QUEUE, SandboxStore
 
 MOST_STEPS = 100_000
 MOST_PAUSES = 10_000  # of a `wait` that has no timeout
@@ -72,7 +73,7 @@ class World:
         self._agenda: list[tuple[float, bool, int, Callable[[], None]]] = []
         self._order, self._pauses = itertools.count(), 0
         self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
-        self._stores = {app: SandboxStore(self, app) for app in apps}
+        self._stores: dict[AppDefinition, SandboxStore] = {app: SandboxStore(self, app) for app in apps}
         self.to_interrupt: set[Job[Any, Any]] = set()  # their next runs are asked to give way
         self.thread: Executor | None = None  # where an async test has plain handlers run
         self._is_eager = is_eager
@@ -82,7 +83,7 @@ class World:
     def now(self) -> float:
         return self.time
 
-    def store(self, app: App) -> SandboxStore:
+    def store(self, app: AppDefinition) -> SandboxStore:
         return self._stores[app]
 
     def take_commits(self) -> None:
@@ -98,22 +99,22 @@ class World:
             for store in self._stores.values():
                 store.close()
 
-    def wait(self, task: Task[Any, Any], id: str, limit: float) -> RunStatus[Any]:
+    def wait(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
         began = self.time
-        while not (status := task.status(id)).has_ended:
+        while not (status := tracking.status(task, id)).has_ended:
             self.sleep(self._pause(task, id, self.time - began, limit))
         return status
 
-    async def wait_async(self, task: Task[Any, Any], id: str, limit: float) -> RunStatus[Any]:
+    async def wait_async(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
         began = self.time
-        while not (status := await task.status_async(id)).has_ended:
+        while not (status := await in_thread(task.app, partial(tracking.status, task, id))).has_ended:
             await self.sleep_async(self._pause(task, id, self.time - began, limit))
         return status
 
-    def _pause(self, task: Task[Any, Any], id: str, waited: float, limit: float) -> float:
+    def _pause(self, task: TaskDefinition[Any, Any], id: str, waited: float, limit: float) -> float:
         """How long `wait` sleeps before its next look at a run: until the next thing happens."""
         if (left := limit - waited) <= 0:
-            raise timed_out(task, id, limit)
+            raise tracking.timed_out(task, id, limit)
         self.take_commits()
         self._pauses = self._pauses + 1 if waited else 0
         if left == math.inf and not self._agenda:
@@ -245,7 +246,7 @@ class World:
         else:
             self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
-    def execute(self, app: App, work: Work) -> None:
+    def execute(self, app: AppDefinition, work: Work) -> None:
         outcome = prepare(work)
         if not outcome and (asked := work.claim_key()):
             outcome = asked.result()
@@ -262,10 +263,10 @@ class World:
         work.finish(outcome)
         self.store(app).relay()
 
-    def store_letter(self, app: App, letter: DeadLetter) -> None:
+    def store_letter(self, app: AppDefinition, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))
 
-    def report(self, app: App, run: Run, outcome: Outcome, then: NextStep) -> None:
+    def report(self, app: AppDefinition, run: Run, outcome: Outcome, then: NextStep) -> None:
         if run._is_over_for_records(then.kind):
             once.settle(self.store(app).db, run.name, [run.id], getattr(app.jobs[run.name], "keep_keys", KEEP_KEYS))
         self.runs.append(
@@ -279,8 +280,9 @@ class World:
             calendar = job.rules.schedule.follows_calendar
             self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
 
-    def trigger(self, loop: Loop[Any, Any]) -> None:
+    def trigger(self, loop: Job[Any, Any]) -> None:
         """Even one that has not been started. Its schedule does not move."""
+        assert isinstance(loop, Loop)
         record = Record(slot=self.time, extra=self.time, attempt=1)
         self.at(self.time, lambda: self.execute(loop.app, _Slot(self, loop, record)))
         self.after_send()

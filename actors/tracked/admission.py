@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from actors.durations import show
+from actors.options import Debounce, Limit
 from actors.store.rows import Booking, Kind, deadline
-from actors.tracked.limits import Debounce, Limit
 
 AHEAD = 0.1  # a start may be booked this far ahead, so that the time which a claim takes does not lower the rate
 KEY_IS_BUSY = 1.0  # how long a run waits whose once key belongs to another run

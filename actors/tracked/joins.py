@@ -16,7 +16,6 @@ from actors.store.sql import MOST_ROWS, Rows
 from actors.store.status import ENDINGS
 from actors.tracked.join_rules import Cause, Waiter, judge
 
-LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
 _RUNS_AT_ONCE = 500
 
 
@@ -28,7 +27,7 @@ class Joined(NamedTuple):
 def resolve(db: Database) -> Joined:
     """Takes one step, with a fixed number of statements that each change a bounded number of rows."""
     with db.transaction():
-        db.lock(LOCK)
+        db.lock(tables.waits.LOCK)
         retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
         touched = _reopen(db, [id for (id,) in retried.rows])
         touched += _watch(db, list({id for (id,) in db.execute(tables.waits.NEW, most=MOST_ROWS)}))

@@ -9,7 +9,7 @@ from actors.messages.topology import Route
 from actors.store import outbox, schedule_rules, sql, tables
 from actors.store.database import Database
 from actors.store.rows import KEEP_OTHERS, NEVER, Details, deadline
-from actors.tracked import joins, terms
+from actors.tracked import terms
 
 _AT_ONCE = 500
 _RUNS = ["run", "spare"]
@@ -20,7 +20,7 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
     values = {"job": job, "to": to}
     kinds = [*_RUNS, "schedule"] if with_schedules else _RUNS
     with db.transaction():
-        db.lock(joins.LOCK)
+        db.lock(tables.waits.LOCK)
         for statement in tables.moves.WAITING, tables.moves.PARKED, tables.moves.DEAD:
             if ids := [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]:
                 for belongings in tables.moves.WAITS, tables.letters.MOVE_OF_RUNS:

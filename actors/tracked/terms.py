@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from actors.protocol.specs import JobSpec, Terms
-from actors.run import KEEP_KEYS
 from actors.store import tables
 from actors.store.database import Database
+from actors.store.keys import KEEP_KEYS
 from actors.store.sql import MOST_ROWS
 
 _JOBS_AT_ONCE = 100

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from actors import App
 from actors.errors import BrokerUnavailable, PerennialError
+from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import HostReport
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Order, Orders
 from actors.protocol.specs import JobSpec
-from actors.protocol.states import State
 from actors.scheduling.plan import is_stopped
 from supervisor.commands import running_app
 from supervisor.commands.fleet import Fleet

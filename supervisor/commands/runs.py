@@ -12,12 +12,12 @@ from actors.client import runs
 from actors.client.tracking import clean_id
 from actors.durations import seconds, show
 from actors.errors import UnknownRun, UsageError
-from actors.run import KEEP_KEYS
 from actors.store import tables
 from actors.store.database import Database
+from actors.store.keys import KEEP_KEYS
 from actors.store.rows import Details
 from actors.store.status import ENDINGS, RunStatus
-from actors.tracked import joins, moving, pruning
+from actors.tracked import moving, pruning
 from supervisor.commands import left_behind, running_app
 from supervisor.commands.failed_parts import FailedParts
 from supervisor.commands.output import answer, note, print_json
@@ -176,7 +176,7 @@ def cancel(arguments: Namespace) -> int:
 
 def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
     """A dead run with no letter in the store may have one in the broker, which must not be stored after this."""
-    db.lock(joins.LOCK)
+    db.lock(tables.waits.LOCK)
     db.queue(tables.letters.MARK_OBSOLETE, job=job, ids=ids, keep=KEEP_KEYS)
 
 

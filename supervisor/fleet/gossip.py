@@ -14,12 +14,11 @@ from actors.broker.failures import BLOCKED
 from actors.durations import show
 from actors.linux import uptime
 from actors.messages.topology import Topology
-from actors.protocol.actor_messages import JobState, LogEntry
+from actors.protocol.actor_messages import JobState, LogEntry, State
 from actors.protocol.exit_reports import ExitReport, ExitReports
 from actors.protocol.fleet_messages import NO_REQUEST_ID, FleetMessage, HostReport, StatusRequest
 from actors.protocol.loop_record import Record, Timer, pack
 from actors.protocol.orders import Order, Orders
-from actors.protocol.states import State
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.order_queue import StoredOrders
 from supervisor.fleet.peers import Peers

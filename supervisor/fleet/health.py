@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from actors.durations import show
+from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import HostReport, JobStatus, PastError, StoreCounts, Waiting
 from actors.protocol.specs import JobSpec
-from actors.protocol.states import State
 
 OVERDUE = 5.0
 FAILED_SLOTS = 2

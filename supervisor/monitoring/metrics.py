@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from actors.errors import UsageError
-from actors.protocol.counters import BUCKETS
+from actors.protocol.actor_messages import BUCKETS
 from actors.retry import STEP_KINDS
 from supervisor.monitoring import logs
 from supervisor.monitoring.snapshot import Snapshot

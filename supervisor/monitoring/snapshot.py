@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from actors.protocol.counters import Counters
+from actors.protocol.actor_messages import Counters, State
 from actors.protocol.fleet_messages import JobStatus, StoreCounts
-from actors.protocol.states import State
 
 
 class Snapshot(Struct, frozen=True):

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
-from actors.protocol.actor_messages import JobState, LogEntry
-from actors.protocol.counters import Counters
+from actors.protocol.actor_messages import Counters, JobState, LogEntry, State
 from actors.protocol.fleet_messages import JobStatus, PastError
 from actors.protocol.loop_record import Record
 from actors.protocol.specs import JobSpec
-from actors.protocol.states import State
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.processes.pool import ActorPool
 

@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from actors import App
-from actors.jobs import Job
+from actors.definitions import Job
 
 _DECORATORS = {"subscriber": "on", "spare line": "spare_line", "dead hook": "on_dead"}  # the rest are named as the kind
 _DEEPEST = 12  # references from a wrapper to its job, of which each decorator takes up to three

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from actors.durations import show
-from actors.protocol.actor_messages import ActorUpdate, LogEntry
+from actors.protocol.actor_messages import ActorUpdate, LogEntry, State
 from actors.protocol.exit_reports import ExitReport
 from actors.protocol.run_table import Running, Stage
 from actors.protocol.specs import JobSpec
-from actors.protocol.states import State
 from supervisor.processes import liveness
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess

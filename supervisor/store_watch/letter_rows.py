@@ -10,7 +10,6 @@ from actors.store.database import Database
 from actors.store.errors import Refused, store_all_that_fit
 from actors.store.rows import KEEP_OTHERS, Details
 from actors.store.tables.letters import OBSOLETE
-from actors.tracked import joins
 
 # How a letter is stored:
 #   alone         as an ordinary letter, with its own body
@@ -60,7 +59,7 @@ def store(db: Database, arrived: Sequence[DeadLetter]) -> None:
 def _store(db: Database, arrived: Sequence[DeadLetter]) -> None:
     ids = [letter.message_id for letter in arrived]
     with db.transaction():
-        db.lock(joins.LOCK)  # so that no run is revived meanwhile
+        db.lock(tables.waits.LOCK)  # so that no run is revived meanwhile
         found = db.queue(tables.letters.RUNS_OF_LETTERS, ids=ids)
         marks = set(db.execute(tables.letters.FIND_OBSOLETE, marks=[OBSOLETE + id for id in ids]))
         runs = {(job, id): Run(*rest) for job, id, *rest in found.rows}

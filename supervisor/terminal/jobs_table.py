@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from actors.durations import show
+from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import JobStatus
-from actors.protocol.states import State
 from supervisor.terminal.table import row
 from supervisor.text import count, safe, size
 

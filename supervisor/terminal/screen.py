@@ -9,9 +9,8 @@ from typing import Any
 
 from rich.text import Text
 
-from actors.protocol.actor_messages import LogEntry
+from actors.protocol.actor_messages import LogEntry, State
 from actors.protocol.fleet_messages import JobStatus
-from actors.protocol.states import State
 from supervisor.monitoring.logs import sentence
 from supervisor.monitoring.snapshot import Snapshot
 from supervisor.terminal import jobs_table

@@ -92,7 +92,7 @@ BREAKAGES = {
     ),
     "10": Breakage(
         "keys that another release made are not made again",
-        "actors/jobs.py",
+        "actors/definitions.py",
         "short_id(ways, self.is_ordered, bool(self.debounce))",
         'short_id("the same in every release")',
         Aim("wrong ending", faults=["reload"], loads=["options"]),

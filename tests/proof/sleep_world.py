@@ -3,8 +3,7 @@
 from unittest import mock
 
 from actors.messages.topology import Topology
-from actors.protocol.actor_messages import ActorUpdate
-from actors.protocol.states import State
+from actors.protocol.actor_messages import ActorUpdate, State
 from supervisor.sleeping import awake_pools
 from supervisor.sleeping.awake_pools import AwakePools, PoolActivity
 from supervisor.sleeping.waker import Waker

@@ -1,7 +1,7 @@
 """The table of jobs, apart from any terminal."""
 
+from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import JobStatus
-from actors.protocol.states import State
 from supervisor.terminal.jobs_table import table
 
 

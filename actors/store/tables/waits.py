@@ -2,6 +2,8 @@
 
 from actors.store.sql import Statement
 
+LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
+
 _FIND = "select 1 from $waits where waiter = runs.id and job = runs.job and app = runs.app and state <> 'succeeded'"
 # For a select from `$runs as runs`.
 IS_UNMET = f"({_FIND} limit 1) is not null"

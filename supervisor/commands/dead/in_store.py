@@ -9,7 +9,7 @@ from actors.client import runs
 from actors.protocol.specs import AppSpec, JobSpec
 from actors.store import letters, once, outbox, sql, tables
 from actors.store.database import Database
-from actors.tracked import joins, moving, pruning
+from actors.tracked import moving, pruning
 from supervisor.commands.dead.choice import Choice, Replays, Tally, replay_of
 from supervisor.commands.dead.spool import Spool
 from supervisor.commands.failed_parts import FailedParts
@@ -79,7 +79,7 @@ class StoredLetters:
 
         Returns the ids of the tracked runs that own some of them, and a map from letter id to message id for the rest.
         """
-        self._db.lock(joins.LOCK)
+        self._db.lock(tables.waits.LOCK)
         found = self._db.execute(tables.letters.LOCATE, ids=[letter.id for letter in chosen])
         of_runs = [message_id for _, _, message_id, has_row in found if has_row]
         return of_runs, {id: message_id for id, _, message_id, has_row in found if not has_row}

@@ -1,0 +1,313 @@
+"""What an app and its jobs have been declared with, and the interfaces through which their work leaves.
+
+`App` and `Task` add the methods that users call. The code that those methods call takes the classes here, and so
+need not import its callers.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
+
+from actors import arguments, scopes
+from actors import options as check
+from actors.arguments.custom import Registry
+from actors.arguments.results import Results
+from actors.durations import seconds
+from actors.errors import BadArguments, UsageError
+from actors.lazy import to_thread
+from actors.messages.envelope import Message, short_id
+from actors.messages.topology import Route, Topology
+from actors.options import Debounce, Limit, key_function
+from actors.protocol.specs import KEPT_AWAKE, JobSpec, Kind, Terms
+from actors.retry import RetryPolicy
+from actors.settings import Settings
+from actors.store import keys
+from actors.store.keys import KEEP_KEYS
+
+if TYPE_CHECKING:
+    from actors.connections.transaction import Transaction
+    from actors.store.database import Database
+    from actors.store.sql import PlainScript, Script
+    from actors.store.status import RunStatus
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+MOST_CONCURRENCY = 2000
+
+
+class AppDefinition:
+    """What an app's jobs, sends and runs need to know of it."""
+
+    destination: "Destination"
+    framework: "Framework | None" = None
+
+    def __init__(self, name: str, settings: Settings, defaults: dict[str, Any], scope: str) -> None:
+        self.name = name
+        self.settings = settings
+        self.defaults = defaults
+        self.scope = scope  # empty if it has none
+        self.topology = Topology(name)
+        self.jobs: dict[str, Job[Any, Any]] = {}
+        self.task_count = 0  # with subscribers
+        self.registered_types: Registry = {}
+        self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
+        self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
+        self.dead_hooks: list[str] = []
+
+
+class Job(Generic[P, R]):
+    """A handler, with the options that every kind of job takes."""
+
+    kind: Kind
+    function: Callable[P, R]
+    concurrency = 1
+
+    def __init__(self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any]) -> None:
+        if isinstance(function, Job):
+            function = function.function
+        if not callable(function):
+            raise UsageError(f"{function!r:.60} is not a function. Give a job's options by name, such as name=.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            name = arguments.innermost(function).__name__
+            raise UsageError(f"{name} has a `yield`, so calling it would run nothing. Remove it.")
+        functools.update_wrapper(self, function, updated=())
+        self.app, self.function = app, function
+        self.name = check.name(options.get("name", getattr(function, "__name__", None)), "name")
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, arguments.innermost(function))))
+        self.retry = check.retry(options["retry"]) if "retry" in options else RetryPolicy()
+        timeout = options.get("timeout", "25m")
+        self.timeout = None if timeout is None else seconds(timeout, "timeout")
+        self.memory = check.memory(options.get("memory"))
+        self.group = None if options.get("group") is None else check.name(options["group"], "group")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles by name, as its function would, so that a process pool can take it."""
+        name = getattr(self.function, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return functools.partial, (self.function,)  # the name is still the function's own
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    def _require_call(self, *args: object, form: str) -> None:
+        try:
+            arguments.signature_of(self.function, follow_wrapped=False).bind(*args)
+        except TypeError:
+            raise UsageError(f"The {self.kind} {self.name} must take {form}.") from None
+
+    @property
+    def queue_name(self) -> str:
+        """Empty for a spare line, which has no queue."""
+        return ""
+
+    def spec(self) -> JobSpec:
+        raise NotImplementedError
+
+    def _spec(self, schedule: str, route: Route | None, **more: Any) -> JobSpec:
+        return JobSpec(
+            name=self.name,
+            kind=self.kind,
+            schedule=schedule,
+            pool=f"group {self.group}" if self.group else self.name,
+            queue=route.key if route else None,
+            concurrency=self.concurrency,
+            memory=self.memory,
+            timeout=self.timeout,
+            attempts=self.retry.attempts,
+            give_up_after=self.retry.give_up_after,
+            scope=self.app.scope,
+            **more,
+        )
+
+
+class Queued(Job[P, R]):
+    """A job that works through a queue of messages."""
+
+    event = ""
+    lifetime: float | None = None  # of a message, by `expires=`
+    once_per: Callable[[Mapping[str, Any]], object] | None = None
+
+    @functools.cached_property
+    def route(self) -> Route:
+        return self.app.topology.task(self.name, self.event)
+
+    @property
+    def queue_name(self) -> str:
+        return self.route.key
+
+
+class TaskDefinition(Queued[P, R]):
+    """The options of a task or a subscriber, and the keys that they give its runs."""
+
+    limit: Limit | None
+    debounce: Debounce | None
+
+    def __init__(
+        self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any], event: str = ""
+    ) -> None:
+        super().__init__(app, function, options)
+        self.kind, self.event = "subscriber" if event else "task", event
+        self.signature = arguments.Signature(
+            self.name,
+            self.function,
+            app.registered_types,
+            ignore_extra=bool(event),
+            supplied=options.get("supplied", ()),
+        )
+        self.processes = check.processes(options["processes"]) if "processes" in options else None
+        self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
+        self.keep_keys = seconds(options.get("keep_keys", KEEP_KEYS), "keep_keys", least=1)
+        self.lifetime = None if options.get("expires") is None else seconds(options["expires"], "expires")
+        if options.get("once_per") is not None:
+            self.once_per = key_function(options["once_per"], self.signature, self.name, "once_per")
+        self._read_tracking(options)
+
+    def _read_tracking(self, options: Mapping[str, Any]) -> None:
+        self.limit, self.debounce = options.get("limit"), options.get("debounce")
+        for option, given, kind in ("limit", self.limit, Limit), ("debounce", self.debounce, Debounce):
+            if not isinstance(given, kind | None):
+                raise UsageError(
+                    f"{option}={given!r:.60} must be a {kind.__name__}, from `actors`, such as {kind.example(given)}."
+                )
+        if self.limit and self.debounce:
+            raise UsageError(f"{self.name} has both limit= and debounce=. Have the debounced task send a limited one.")
+        self.gate = self.limit or self.debounce
+        self.is_tracked = check.flag(options.get("track", bool(self.gate)), "track")
+        if not self.is_tracked and (self.gate or "keep_runs" in options):
+            raise UsageError(f"limit=, debounce= and keep_runs= are for tracked tasks. Give {self.name} track=True.")
+        self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
+        per = self.gate and self.gate.per
+        self._per = None if per is None else key_function(per, self.signature, self.name, "per")
+        # A limit without per= is for all runs together. A debounce drops work, which one scope must not do to another.
+        self._is_gate_scoped = bool(self.app.scope and (self._per or self.debounce))
+        ways: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        if self._is_gate_scoped or (self.app.scope and self.once_per):
+            ways += (self.app.scope,)
+        limit_terms = self.gate.terms if self.gate else ""
+        if self._is_gate_scoped:
+            limit_terms += f", in each {self.app.scope}"
+        # An order and a debounce each give runs their places in another way, so those count as part of the keys.
+        keyed_by = short_id(ways, self.is_ordered, bool(self.debounce))[:8]
+        # Its first half stands for `per=` alone, so that a limit can tell whether another job's keys are like its own.
+        keyed_by = short_id((ways[0], self.app.scope if self._is_gate_scoped else None))[:8] + keyed_by
+        self.terms = Terms(
+            job=self.name,
+            limit_name=self.limit.name if self.limit else f",{self.name}",
+            limit_terms=limit_terms,
+            keyed_by=keyed_by if self.gate or self.once_per else "",
+            keep_runs=self.keep_runs if self.is_tracked else 0,
+            keep_keys=self.keep_keys,
+        )
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.limit and self.limit.ordered)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether its messages must enter the store in the order of its queue."""
+        return self.is_ordered or bool(self.debounce)
+
+    @functools.cached_property
+    def results(self) -> Results:
+        return Results(self.name, self.function, self.app.registered_types)
+
+    def require_tracking(self, what: str) -> None:
+        if not self.is_tracked:
+            raise UsageError(
+                f"{what} is for tracked tasks, and {self.name} keeps no row of its runs. Give it track=True."
+            )
+
+    def key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str | None:
+        if not self.once_per:
+            return None
+        return keys.in_scope(self._key(self.once_per, given, "once_per"), scopes.scope_in(headers, self.app.scope))
+
+    def limit_key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str:
+        """Its key under its limit or debounce."""
+        key = self._key(self._per, given, "per") if self._per else ""
+        return keys.in_scope(key, scopes.scope_in(headers, self.app.scope)) if self._is_gate_scoped else key
+
+    def _key(self, function: Callable[[Mapping[str, Any]], object], given: Mapping[str, Any], option: str) -> str:
+        try:
+            if (key := function(given)) is None:
+                raise ValueError("it is None, which would make all such messages one")
+            return keys.text_of(key, self.signature.simplify)
+        except Exception as error:
+            raise BadArguments(f"{option}= gives no key for {self.name}: {type(error).__name__}: {error}") from None
+
+    def spec(self) -> JobSpec:
+        warm = self.processes is None and self.app.task_count > KEPT_AWAKE
+        least, most = self.processes or (0 if warm else 1, 1)
+        schedule = f"on {self.event}" if self.event else "when sent"
+        return self._spec(
+            f"{schedule}, {self.terms.limit_terms}" if self.gate else schedule,
+            self.route,
+            event=self.event,
+            least=least,
+            most=most,
+            warm=warm,
+            keyed=self.once_per is not None or self.is_tracked,
+            is_tracked=self.is_tracked,
+            limit=self.limit.name if self.limit else "",
+            is_debounced=bool(self.debounce),
+            keeps_order=self.keeps_order,
+            keep_keys=self.keep_keys,
+            terms=self.terms if self.once_per or self.is_tracked else None,
+        )
+
+
+class StoreAccess(Protocol):
+    """An app's store, as a sender sees it. `actors/client/access.py` describes each method."""
+
+    def use(self, function: "Callable[[Database], T]") -> T: ...
+    def wake(self, jobs: Iterable[str]) -> None: ...
+    def prepare(self) -> None: ...
+    def within(self, transaction: "Transaction", script: "Script[T]", wake: Iterable[str] = ()) -> "PlainScript[T]": ...
+
+
+class Destination(Protocol):
+    """Where an app's messages go: to the broker and the store, or to a sandbox in a test."""
+
+    def now(self) -> float: ...
+    def wait(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]": ...
+    async def wait_async(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]": ...
+    def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
+    def trigger(self, loop: Job[Any, Any]) -> None: ...
+    def after_send(self) -> None: ...
+    async def after_send_async(self) -> None: ...
+    def store(self, app: AppDefinition) -> StoreAccess: ...
+
+
+class Framework(Protocol):
+    """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
+
+    warnings: list[str]  # about its set-up, for `check`, `doctor` and the supervisor's log
+
+    def write(self, write: Callable[[object], None]) -> None:
+        """Calls it now, or after a commit. It is given the connection to write on, or None for ours."""
+
+    def change_schedule(self, change: Callable[[object], T]) -> T | None:
+        """The same, for a write that has a result. Gives None if that is not known yet."""
+
+    def write_schedules_from_the_start(self, db: object) -> None:
+        """Makes the changes that were asked for as the framework started. `db` is a connection, or None for ours."""
+
+    async def in_thread(self, function: Callable[[], T]) -> T:
+        """Calls it on the thread that has the caller's transaction."""
+
+    def enter_event_loop(self) -> None:
+        """Is called on the event loop, just before an async handler starts."""
+
+
+async def in_thread(app: AppDefinition, function: Callable[[], T]) -> T:
+    return await (app.framework.in_thread if app.framework else to_thread)(function)

@@ -45,7 +45,7 @@ class Declared:
         self._task, self._calls = task, Calls(task.func, takes_context=task.takes_context)
 
         def run(**arguments: Any) -> Any:
-            attempt = _Attempt(self, arguments)
+            attempt = _SignalledCall(self, arguments)
             try:
                 return attempt.succeeded(attempt.call())
             except BaseException as error:
@@ -53,7 +53,7 @@ class Declared:
                 raise
 
         async def run_async(**arguments: Any) -> Any:
-            attempt = await sync_to_async(_Attempt)(self, arguments)
+            attempt = await sync_to_async(_SignalledCall)(self, arguments)
             try:
                 return await sync_to_async(attempt.succeeded)(await attempt.call())
             except BaseException as error:
@@ -124,7 +124,7 @@ class Declared:
             _set(result, "RUNNING", started_at=_shown(first), last_attempted_at=_shown(latest))
 
 
-class _Attempt:
+class _SignalledCall:
     """Tells Django's signals of one attempt. A receiver's error is logged, and does not fail or repeat the task."""
 
     def __init__(self, declared: Declared, arguments: Mapping[str, Any]) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SUCCESS = NextStep("succeeded")
 
 
-class Attempt(Work):
+class TaskAttempt(Work):
     """One run of a task. Its subclasses say where retries and dead letters go."""
 
     host: str

@@ -19,7 +19,7 @@ from actors.protocol.actor_messages import ActorUpdate
 from actors.protocol.queries import FOLLOWED_UP, Query
 from actors.protocol.run_table import RunTable
 from actors.retry import SUCCEEDED, NextStep, Outcome
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from actors.tasks.machine import (
     Ack,
     Action,
@@ -42,7 +42,7 @@ _BATCHING = 0.005  # while more work waits, the machine hears of finished runs t
 _REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full, raise its limit"
 
 
-class _Attempt(Attempt):
+class DeliveryAttempt(TaskAttempt):
     """Runs on a worker, and reports to the state machine through its consumer."""
 
     _took_up = math.inf
@@ -162,11 +162,11 @@ class TaskConsumer(QueueConsumer):
         machine.accepting = not (self.leaving or self.orders.paused or self.problem)
         for action in machine.step(now):
             if isinstance(action, Start):
-                work_queue.put(self.job_queue, [_Attempt(self, delivery) for delivery in action.deliveries])
+                work_queue.put(self.job_queue, [DeliveryAttempt(self, delivery) for delivery in action.deliveries])
             elif action != "withdraw":
                 self.perform(action)
             elif withdrawn := work_queue.withdraw(self.job_queue):
-                self.tell(machine.withdrawn, [cast(_Attempt, work).delivery for work in withdrawn])
+                self.tell(machine.withdrawn, [cast(DeliveryAttempt, work).delivery for work in withdrawn])
         return machine.wake
 
     @property

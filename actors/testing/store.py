@@ -195,7 +195,7 @@ class TrackedActor:
         assert isinstance(task, Task)
         self.world, self.store, self.task = world, store, task
         self._claimer = Claimer(task, store.lease, has_races=False)
-        self._in_hand: dict[str, _Attempt] = {}
+        self._in_hand: dict[str, _SandboxRowAttempt] = {}
         self._looks: set[float] = set()  # those that are on the agenda
 
     def look_at(self, when: float) -> None:
@@ -215,7 +215,7 @@ class TrackedActor:
         least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
         self.look_at(least if claims else max(claimed.next_due, least))
         for claim in claims:
-            attempt = self._in_hand[claim.row.id] = _Attempt(self, claim)
+            attempt = self._in_hand[claim.row.id] = _SandboxRowAttempt(self, claim)
             if claim.start > claimed.now:
                 world.at(claim.start, partial(world.execute, self.task.app, attempt))
             else:
@@ -242,7 +242,7 @@ class TrackedActor:
                 self._in_hand[id].run._cancelled = bool(is_cancelled)
 
 
-class _Attempt(RowAttempt):
+class _SandboxRowAttempt(RowAttempt):
     host = HOST
 
     def __init__(self, actor: TrackedActor, claim: Claim) -> None:

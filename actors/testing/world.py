@@ -35,7 +35,7 @@ from actors.spare_line.passes import Passes
 from actors.store import once
 from actors.store.keys import KEEP_KEYS
 from actors.store.status import RunStatus
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from actors.testing.store import HOST, JOB_QUEUE, SandboxStore
 
 MOST_STEPS = 100_000
@@ -299,7 +299,7 @@ class World:
             self.at(plan.start, lambda: self.execute(loop.app, _Slot(self, loop, plan.record)))
 
 
-class _Delivery(Attempt):
+class _Delivery(TaskAttempt):
     host = HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:

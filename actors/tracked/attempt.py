@@ -19,7 +19,7 @@ from actors.store import schedule_rules
 from actors.store.key_claims import POSTPONED
 from actors.store.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 from actors.store.sql import as_json
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from actors.tracked.claimer import Claim, Recount, place_of
 
 MOST_LOST = 50
@@ -80,7 +80,7 @@ class Recounting(Work):
         self._then(self._recount)
 
 
-class RowAttempt(Attempt):
+class RowAttempt(TaskAttempt):
     """A subclass gives it the store's clock as `now`, and is told what to write.
 
     A row that is held only to have its keys made goes through the same steps, but its handler is not called.

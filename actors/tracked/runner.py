@@ -38,7 +38,7 @@ _LATEST_START = 0.25  # after its time under a rate, for a run that was claimed 
 _PATIENCE_FOR_TERMS = 3.0  # a new actor may be quicker than its supervisor, which sets the terms
 
 
-class _Attempt(RowAttempt):
+class HeldAttempt(RowAttempt):
     """A row that this actor holds, from its claim until what became of it has been stored."""
 
     write: Write | None = None
@@ -52,7 +52,7 @@ class _Attempt(RowAttempt):
         super().__init__(runner.task, runner.job_queue, claim)
         self._runner, self.host, self.starts_at = runner, runner.actor.assignment.host, starts_at
 
-    def __lt__(self, other: "_Attempt") -> bool:
+    def __lt__(self, other: "HeldAttempt") -> bool:
         return self.starts_at < other.starts_at
 
     def now(self) -> float:
@@ -94,9 +94,9 @@ class RowRunner:
         self.is_accepting = False  # whether new runs may start
         self.clock_offset = 0.0  # the store's clock, less our uptime
         self.progress = self.refusal = ""
-        self._held: dict[str, _Attempt] = {}
-        self._claimed, self._ended = deque[_Attempt](), deque[_Attempt]()
-        self._booked: list[_Attempt] = []  # a heap of those whose start under a rate is still to come
+        self._held: dict[str, HeldAttempt] = {}
+        self._claimed, self._ended = deque[HeldAttempt](), deque[HeldAttempt]()
+        self._booked: list[HeldAttempt] = []  # a heap of those whose start under a rate is still to come
         self._put_off: list[Write] = []
         self._recounts, self._recounted = JobQueue(job_queue.job, job_queue.index, 1), deque[Recount]()
         self._to_key = 0  # how many of those that are held are only to have their keys made
@@ -112,7 +112,7 @@ class RowRunner:
         self._look_at = 0
         self._keeper.nudge()
 
-    def end(self, attempt: _Attempt, write: Write) -> None:
+    def end(self, attempt: HeldAttempt, write: Write) -> None:
         attempt.write = write
         self._ended.append(attempt)
         if len(self._ended) == 1:
@@ -136,7 +136,7 @@ class RowRunner:
         return bool(self._held or self._put_off)
 
     def _give_back_unstarted(self) -> None:
-        for attempt in cast(list[_Attempt], self.actor.work_queue.withdraw(self.job_queue)):
+        for attempt in cast(list[HeldAttempt], self.actor.work_queue.withdraw(self.job_queue)):
             self.end(attempt, attempt.giving_back())
 
     # The dispatcher
@@ -146,7 +146,7 @@ class RowRunner:
         was_accepting, self.is_accepting = self.is_accepting, is_accepting
         if is_accepting and not was_accepting:
             self.wake_up()
-        now, due = uptime(), list[_Attempt]()
+        now, due = uptime(), list[HeldAttempt]()
         while self._claimed:
             attempt = self._claimed.popleft()
             if attempt.starts_at <= now:
@@ -248,7 +248,7 @@ class RowRunner:
                 # The store has lost our first claim, as at a failover. The run that it began goes on under this one.
                 earlier.row.claims = row.claims
                 continue
-            attempt = self._held[row.id] = _Attempt(self, claim, now + claim.start - claimed.now)
+            attempt = self._held[row.id] = HeldAttempt(self, claim, now + claim.start - claimed.now)
             if row.state == "running":
                 attempt.is_ahead, free_workers = free_workers <= 0, free_workers - 1
             else:
@@ -340,7 +340,7 @@ class RowRunner:
             self._store_progress(lasting)
         self._reviewed = uptime()
 
-    def _stop_where_needed(self, attempts: list[_Attempt], is_cancelled: dict[str, bool]) -> None:
+    def _stop_where_needed(self, attempts: list[HeldAttempt], is_cancelled: dict[str, bool]) -> None:
         """A run whose row is no longer ours may be under way elsewhere, so it gets no time to end by itself."""
         for attempt in attempts:
             if attempt.row.id not in is_cancelled and not attempt.is_lost:
@@ -355,7 +355,7 @@ class RowRunner:
             if attempt.is_lost or uptime() >= attempt.cancelled_at + CANCEL_GRACE:
                 self.actor.supervisor.stop_run(attempt.token)
 
-    def _store_progress(self, attempts: list[_Attempt]) -> None:
+    def _store_progress(self, attempts: list[HeldAttempt]) -> None:
         """A schedule's is only shown, since a user's transaction may hold its row."""
         lease, progress = self._keeper.lease, {attempt: attempt.run._progress for attempt in attempts}
         news = {

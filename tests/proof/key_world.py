@@ -10,7 +10,7 @@ from actors import App, RetryPolicy, Row
 from actors.messages.envelope import Envelope
 from actors.process.consumer import Consumer
 from actors.store import letters, tables
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from tests.proof.history import Violation
 from tests.proof.stored_fleet import ATTEMPTS, DURATIONS, FAULTS, Fleet, handler
 from tests.proof.stories import scattered_faults
@@ -32,7 +32,7 @@ def _make_app():
     return app
 
 
-class _Delivery(Attempt):
+class _Delivery(TaskAttempt):
     def __init__(self, consumer, envelope):
         token = envelope.token_for(consumer.name)
         super().__init__(consumer.job, consumer.job_queue, consumer.actor.keeper.keys, envelope, token)

@@ -14,7 +14,7 @@ from actors.messages import topology
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Ring
 from actors.tasks import machine as task_machine
-from actors.tasks.consumer import _Attempt
+from actors.tasks.consumer import DeliveryAttempt
 from actors.tasks.machine import TaskMachine
 from supervisor.fleet.reseeding import Reseeder
 from supervisor.processes import liveness
@@ -136,7 +136,7 @@ TASKS = {
         "returned task run again", [_patch(TaskMachine, unsubscribed=_forget_on_unsubscribing)]
     ),
     "2: a failure is told before the next run": Mutation(
-        "more runs than attempts", [_patch(_Attempt, note=_note_only_success)]
+        "more runs than attempts", [_patch(DeliveryAttempt, note=_note_only_success)]
     ),
     "3: a redelivered message is asked about": Mutation(
         "returned task run again", [_patch(TaskMachine, _is_in_doubt=lambda *_: False)]

@@ -15,7 +15,7 @@ from actors.protocol.orders import Orders
 from actors.retry import SUCCEEDED, Outcome
 from actors.tasks import consumer as tasks
 from actors.tasks import prefetch
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from actors.tasks.machine import SUSPECT_AFTER
 from tests.proof import history, loop_world
 from tests.proof.model_broker import Gate
@@ -198,7 +198,7 @@ def live(seed, story, kind=TaskWorld):
     clocks = {"read_clocks": lambda: Now(world.wall(), world.now), "uptime": lambda: world.now}
     with (
         mock.patch.multiple(tasks, **clocks),
-        mock.patch.object(Attempt, "now", lambda _: world.wall()),
+        mock.patch.object(TaskAttempt, "now", lambda _: world.wall()),
         mock.patch.object(prefetch, "MOST", 16),
         mock.patch.object(run_table, "finished_kept", lambda concurrency: 40),
     ):

@@ -16,7 +16,7 @@ from actors.spare_line.passes import Passes
 from actors.store import once, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
-from actors.tasks.attempt import Attempt
+from actors.tasks.attempt import TaskAttempt
 from actors.tracked import endings, message_rows
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimer
@@ -221,7 +221,7 @@ class PlainActor(_Actor):
         super().die(report)
 
 
-class _Delivery(Attempt):
+class _Delivery(TaskAttempt):
     def __init__(self, actor, envelope, ending, is_redelivered):
         self._actor = actor
         self.host = actor.id

@@ -52,14 +52,14 @@ def test_a_row_that_fails_for_good_is_an_event_but_an_ending_that_was_reported_i
         from actors.messages.envelope import Envelope
         from actors.protocol.queries import Ending
         from actors.retry import Outcome
-        from actors.tasks.attempt import Attempt
+        from actors.tasks.attempt import TaskAttempt
         from actors.testing import Sandbox
 
         with Sandbox(app) as box:
             box.start(users)
             box.advance("5m")
 
-        class Redelivered(Attempt):
+        class Redelivered(TaskAttempt):
             host, end = "b", lambda *_: None
 
         ending = Ending(Outcome("rejected", "told already"), 1, "id", logged=True)

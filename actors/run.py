@@ -1,5 +1,6 @@
 """What a handler can ask about its run, and how it can end it."""
 
+import threading
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """One attempt at a slot or a message."""
+    """One attempt at a slot or a message, as its handler sees it. Only `ManagedRun` changes it from outside."""
 
     _app: AppDefinition  # from when the handler is called
     _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
@@ -107,19 +108,6 @@ class Run:
         self._may_have_records = True
         return f"{self.key or self.id}\n{step}".removesuffix("\n")
 
-    def _note_failing_for(self, duration: float) -> None:
-        self._first_failure = time.monotonic() - duration
-
-    @property
-    def _failing_for(self) -> float:
-        """How long ago its first attempt failed, for those who must know whether this one is the last."""
-        return 0 if self._first_failure is None else time.monotonic() - self._first_failure
-
-    def _is_over_for_records(self, then: str) -> bool:
-        """Whether it may have records of `once` that no retry or replay will need. A dead slot is never run again."""
-        is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
-        return self._may_have_records and (is_over or (then == "dead" and self._due is not None))
-
     def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
         """Call it as often as you like: the latest value is stored a few times a second."""
         if not self._from_store:
@@ -141,11 +129,76 @@ class Run:
         return f"Run(name={self.name!r}, id={self.id!r}, attempt={self.attempt})"
 
 
-RUN: ContextVar[Run | None] = ContextVar("run", default=None)
+class ManagedRun(Run):
+    """A run as the engine sees it: what the engine tells the handler, and what it learns from the handler."""
+
+    def begin(self, app: AppDefinition) -> None:
+        """Call it just before the handler."""
+        self._app = app
+
+    def set_arguments(self, arguments: Mapping[str, Any]) -> None:
+        self._arguments = arguments
+
+    def set_row(self, id: str, limit_key: str | None) -> None:
+        """For a run that is a row in the store."""
+        self._from_store = True
+        self._row = id
+        self._limit_key = limit_key
+
+    def set_stored_slot(self, due: float, limit_key: str | None) -> None:
+        """For a slot of a schedule that is a row in the store."""
+        self._from_store = True
+        self._due = due
+        self._limit_key = limit_key
+
+    def note_earlier_attempt(self) -> None:
+        """The handler may have been called for this work before, and may then have called `once`."""
+        self._may_have_records = True
+
+    def note_failing_for(self, duration: float) -> None:
+        """For a retry under `give_up_after`, whose first attempt failed this long ago."""
+        self._first_failure = time.monotonic() - duration
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def ask_to_give_way(self) -> None:
+        """Asks only this run. An actor asks all of its runs, by setting `STOPPING`."""
+        self._stopping = threading.Event()
+        self._stopping.set()
+
+    @property
+    def failing_for(self) -> float:
+        """How long ago its first attempt failed, for those who must know whether this one is the last."""
+        return 0 if self._first_failure is None else time.monotonic() - self._first_failure
+
+    @property
+    def has_seen_stopping(self) -> bool:
+        """Whether the handler has learnt that it should give way."""
+        return self._has_seen_stopping
+
+    @property
+    def latest_progress(self) -> "Progress | None":
+        return self._progress
+
+    def is_from_store_of(self, app: AppDefinition) -> bool:
+        return self._from_store and self._app is app
+
+    def has_records_to_settle(self, then: str) -> bool:
+        """Whether it may have records of `once` that no retry or replay will need. A dead slot is never run again."""
+        is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
+        return self._may_have_records and (is_over or (then == "dead" and self._due is not None))
+
+
+RUN: ContextVar[ManagedRun | None] = ContextVar("run", default=None)
 
 
 def current() -> Run:
     """The run that this code is part of."""
+    return current_managed()
+
+
+def current_managed() -> ManagedRun:
     if (run := RUN.get()) is None:
         raise UsageError("current() works only inside a run. To call a handler in a test, use actors.testing.")
     return run

@@ -187,7 +187,7 @@ class Send:
         except BrokerUnavailable as error:
             # Work that comes from the store goes on while the broker is down, so what it sends waits in the store.
             run = RUN.get()
-            if isinstance(error, BrokerRefused | QueueFull) or not (run and run._from_store and run._app is app):
+            if isinstance(error, BrokerRefused | QueueFull) or not (run and run.is_from_store_of(app)):
                 raise
             unconfirmed = list(self._envelopes(headers))[error.confirmed :]
             client.writing.keeping(app, route, unconfirmed).now(None, self._method)

@@ -24,7 +24,7 @@ from actors.django.rows import Failure, Stored
 from actors.jobs import Task
 from actors.process.calling import TimedOut, outcome_of
 from actors.retry import next_step
-from actors.run import Interrupt, Reject, current
+from actors.run import Interrupt, Reject, current_managed
 from actors.store.status import RunFailed
 
 _HEADER = "django-task"
@@ -128,7 +128,7 @@ class _SignalledCall:
     """Tells Django's signals of one attempt. A receiver's error is logged, and does not fail or repeat the task."""
 
     def __init__(self, declared: Declared, arguments: Mapping[str, Any]) -> None:
-        self._job, self._run, self._started = declared.job, current(), _now()
+        self._job, self._run, self._started = declared.job, current_managed(), _now()
         run = self._run
         self._result = declared.result(run.id, arguments, run.headers, run.sent)
         stored = rows.find(run.id, [run.name]) if run.attempt > 1 and self._job.is_tracked else None
@@ -155,12 +155,12 @@ class _SignalledCall:
         cause = TimedOut("timed out").with_traceback(error.__traceback__) if is_late else error
         outcome = outcome_of(cause, run, self._job.retry, self._job.timeout)
         if outcome.traceback:
-            kind = RunFailed if run._cancelled else TimeoutError if is_late else type(error)
+            kind = RunFailed if run.cancelled else TimeoutError if is_late else type(error)
             failure = Failure(run.attempt, self._started.timestamp(), _path(kind), outcome.traceback)
             self._result.errors.append(_error(failure))
             if self._job.is_tracked:
                 rows.add_failure(run.id, run.name, failure)
-        then = "dead" if run._cancelled else next_step(outcome, run.attempt, self._job.retry, 0, run._failing_for).kind
+        then = "dead" if run.cancelled else next_step(outcome, run.attempt, self._job.retry, 0, run.failing_for).kind
         status = {"dead": "FAILED", "stopped": "SUCCESSFUL"}.get(then, "READY")
         _set(self._result, status, finished_at=None if status == "READY" else _shown(_now()))
         self._tell(signals.task_finished)

@@ -35,7 +35,7 @@ from actors.protocol.letters import letter_for_loop
 from actors.protocol.loop_record import Copy, FailedSlot, pack, unpack
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import SUCCEEDED, Outcome, next_step
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.telemetry.runs import report_death
 
 _PREFETCH = 1000
@@ -50,11 +50,11 @@ class _Slot(Work):
         self.job_queue = consumer.job_queue
         self.timeout = loop.timeout
         self.retry = loop.retry
-        self.run = Run(loop.name, record.run_id(loop.name), record.attempt, start.due)
+        self.run = ManagedRun(loop.name, record.run_id(loop.name), record.attempt, start.due)
         self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
         if record.first_failure:
-            self.run._note_failing_for(read_clocks().wall + record.offset - record.first_failure)
+            self.run.note_failing_for(read_clocks().wall + record.offset - record.first_failure)
 
     def call(self) -> object:
         return self._consumer.loop.function()
@@ -68,7 +68,7 @@ class _Slot(Work):
         consumer.duration, consumer.own_outcome, consumer.own_run = self.duration, outcome, self.run
         if self.observation:  # here, since an exporter must not hold up the dispatcher
             self.observation.conclude(
-                outcome, next_step(outcome, self.run.attempt, self.retry, 0, self.run._failing_for)
+                outcome, next_step(outcome, self.run.attempt, self.retry, 0, self.run.failing_for)
             )
         consumer.actor.dispatcher.post(consumer, lambda: consumer.machine.finished(outcome, read_clocks()))
 
@@ -80,7 +80,7 @@ class LoopConsumer(QueueConsumer):
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
         self.own_outcome: Outcome | None = None  # of the last run in this actor
-        self.own_run: Run | None = None
+        self.own_run: ManagedRun | None = None
         self._is_listening = False
         self._last_shown: object = None
 
@@ -160,7 +160,7 @@ class LoopConsumer(QueueConsumer):
             case Concluded(record, outcome, then):
                 id = record.run_id(self.name)
                 run = self.own_run if self.own_run and outcome is self.own_outcome and self.own_run.id == id else None
-                run = run or Run(self.name, id, record.attempt)
+                run = run or ManagedRun(self.name, id, record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:

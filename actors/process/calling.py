@@ -16,7 +16,7 @@ from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
 from actors.process.work_queue import Work
 from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
-from actors.run import RUN, GiveWay, Interrupt, Reject, Run, Snooze, Stop
+from actors.run import RUN, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
@@ -52,13 +52,13 @@ def call(
     alarm: contextlib.AbstractContextManager[None] = _NOTHING,
 ) -> Outcome:
     """`wait_for` runs a coroutine to its end, should the handler give one."""
-    RUN.set(run := work.run)
-    run._app = app
+    RUN.set(work.run)
+    work.run.begin(app)
     try:
         with _observed(app, work), alarm, _around(app):  # in this order, so that a timeout never interrupts an SDK
             if (result := work.call()) is not None and inspect.isawaitable(result):
                 alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
-                wait_for(_in_time(result, work))
+                wait_for(_in_time(app, result, work))
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
@@ -68,12 +68,12 @@ def call(
 
 
 async def call_async(app: AppDefinition, work: Work) -> Outcome:
-    RUN.set(run := work.run)
-    run._app = app
+    RUN.set(work.run)
+    work.run.begin(app)
     try:
         with _observed(app, work), _around(app):
             if inspect.isawaitable(result := work.call()):
-                await _in_time(result, work)
+                await _in_time(app, result, work)
             elif result is not None:
                 _refuse_generator(result, work)
     except BaseException as error:
@@ -92,14 +92,14 @@ class TimedOut(TimeoutError):
     """Counts as an attempt whatever the policy's `on=` says, as it does when the process has to be killed."""
 
 
-async def _in_time(awaitable: Awaitable[Any], work: Work) -> None:
+async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) -> None:
     import asyncio
 
     def time_out() -> None:
         with contextlib.suppress(RuntimeError):  # it has ended meanwhile
             limit.reschedule(0)
 
-    if framework := work.run._app.framework:
+    if framework := app.framework:
         framework.enter_event_loop()
     try:
         async with asyncio.timeout(work.timeout) as limit:
@@ -129,7 +129,7 @@ def _around(app: AppDefinition) -> contextlib.AbstractContextManager[object]:
         return stack.pop_all()
 
 
-def outcome_of(error: BaseException, run: Run, retry: RetryPolicy, timeout: float | None) -> Outcome:
+def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeout: float | None) -> Outcome:
     causes = list(_leaves(error))
     if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]
@@ -147,8 +147,8 @@ def outcome_of(error: BaseException, run: Run, retry: RetryPolicy, timeout: floa
     return Outcome("failed" if retried and not rejected else "rejected", summary, trace)
 
 
-def _gives_way(error: BaseException, run: Run) -> bool:
-    return isinstance(error, GiveWay) or (isinstance(error, Stop) and run._has_seen_stopping)
+def _gives_way(error: BaseException, run: ManagedRun) -> bool:
+    return isinstance(error, GiveWay) or (isinstance(error, Stop) and run.has_seen_stopping)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

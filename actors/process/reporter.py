@@ -14,7 +14,7 @@ from actors.process.log_forwarder import filtered
 from actors.process.supervisor_pipe import BATCHING, ROUTINE, SupervisorPipe
 from actors.protocol.actor_messages import BUCKETS, Counters, LogEntry
 from actors.retry import NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 
 # Every run that goes well is counted, but log entries for them are limited to these rates, to keep quick tasks quick.
 _BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
@@ -49,7 +49,7 @@ class Reporter:
         self._earned_at = now
         return counters
 
-    def started(self, job: str, run: Run, late: float | None) -> None:
+    def started(self, job: str, run: ManagedRun, late: float | None) -> None:
         if late is not None:
             with self._lock:
                 lateness = self._counters[job].lateness
@@ -61,13 +61,19 @@ class Reporter:
             self._supervisor.say(entry, BATCHING if self._supervisor.followed else math.inf)
 
     def concluded(
-        self, job: str, run: Run, outcome: Outcome, then: NextStep, duration: float | None, level: int = logging.DEBUG
+        self,
+        job: str,
+        run: ManagedRun,
+        outcome: Outcome,
+        then: NextStep,
+        duration: float | None,
+        level: int = logging.DEBUG,
     ) -> None:
         """`level` is the log level to use if the run went well."""
         kind = then.kind
         if kind == "postponed":
             return
-        if run._is_over_for_records(kind):
+        if run.has_records_to_settle(kind):
             self._supervisor.settle(run.name, run.id)
         with self._lock:
             counters = self._counters[job]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import Outcome, RetryPolicy
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.telemetry.runs import Observation
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Work:
     on_error: Callable[[BaseException], object] = staticmethod(lambda _: None)  # gives a sandbox the handler's error
 
     job_queue: "JobQueue"
-    run: Run
+    run: ManagedRun
     token: int
     stage: Stage
     timeout: float | None

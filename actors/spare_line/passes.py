@@ -14,7 +14,7 @@ from actors.messages.envelope import Envelope, digest, new_id, short_id
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.spare_line import cursor
 from actors.spare_line.cursor import Cursor, Row
 from actors.store import tables
@@ -63,7 +63,7 @@ class Reading(Work):
     def __init__(self, line: SpareLine[Any, Any], job_queue: JobQueue, after: object, now: float) -> None:
         self._line, self.after, self.now = line, after, now
         self.job_queue, self.timeout, self.retry = job_queue, line.timeout, line.retry
-        self.run = Run(line.name, new_id(), 1)
+        self.run = ManagedRun(line.name, new_id(), 1)
         self.token = digest(self.run.id)
         self.rows: list[Row] = []
         self.new_runs: dict[int, NewRun | UsageError] = {}  # for each row, by its identity

@@ -14,7 +14,7 @@ from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
 from actors.protocol.run_table import RunTable, Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.tasks.next_step import draw_for, follow_up
 from actors.telemetry.runs import Observation
 
@@ -47,18 +47,20 @@ class TaskAttempt(Work):
         if job.once_per:
             self.keys = keys
         if ending:
-            self.run = Run(job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers)
+            self.run = ManagedRun(
+                job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers
+            )
             self.known_outcome, self.stage = ending.outcome, Stage.OURS
             self._reported = ending.logged
         else:
-            self.run = Run(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
+            self.run = ManagedRun(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
             self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
         if envelope.round:
-            self.run._may_have_records = True
+            self.run.note_earlier_attempt()
 
     def note_redelivery(self) -> None:
         """An earlier holder may have called `once` before it died."""
-        self.run._may_have_records = True
+        self.run.note_earlier_attempt()
 
     @property
     def delayed(self) -> bool:
@@ -72,12 +74,13 @@ class TaskAttempt(Work):
         if self.ending:
             return
         if envelope.first_failure and envelope.attempt > 1:
-            self.run._note_failing_for(self.now() - envelope.first_failure)
+            self.run.note_failing_for(self.now() - envelope.first_failure)
         if envelope.expires and (late := self.now() - envelope.expires) > 0:
             self.known_outcome = Outcome("expired", f"it was not started, since it expired {show(late)} ago")
             return
         if isinstance(job, Task):
-            self._arguments = self.run._arguments = self._decoded()
+            self._arguments = self._decoded()
+            self.run.set_arguments(self._arguments)
             if self.keys:
                 self.run.key = job.key_of(self._arguments, envelope.headers)
         else:

@@ -18,7 +18,7 @@ from actors.messages.topology import Route
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.actor_messages import UPKEEP
 from actors.retry import NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.store import letters, outbox, tables
 from actors.store.database import IN_MEMORY, Database
 from actors.store.key_claims import KeyClaims
@@ -49,7 +49,7 @@ class Surroundings(Protocol):
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None: ...
     def note_sent(self, job: Job[Any, Any], envelope: Envelope) -> None: ...
     def execute(self, app: AppDefinition, work: Work) -> None: ...
-    def report(self, app: AppDefinition, run: Run, outcome: Outcome, then: NextStep) -> None: ...
+    def report(self, app: AppDefinition, run: ManagedRun, outcome: Outcome, then: NextStep) -> None: ...
 
 
 class _Held(NamedTuple):
@@ -209,7 +209,9 @@ class TrackedActor:
         self.store.wake(sorted(claimed.to_wake))
         for run, why, text in claimed.dropped:
             if why != "superseded":
-                world.report(self.task.app, Run(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why))
+                world.report(
+                    self.task.app, ManagedRun(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why)
+                )
         claims = [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]
         # SQLite may read a time as the number just beside it.
         least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
@@ -230,7 +232,9 @@ class TrackedActor:
     def show_progress(self) -> None:
         attempts = self._in_hand.items()
         if batch := [
-            {"id": id, "progress": as_json(each.run._progress)} for id, each in attempts if each.run._progress
+            {"id": id, "progress": as_json(each.run.latest_progress)}
+            for id, each in attempts
+            if each.run.latest_progress
         ]:
             values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
             self.store.db.execute(tables.runs.SHOW_PROGRESS, batch=batch, **values)
@@ -239,7 +243,8 @@ class TrackedActor:
         if self._in_hand:
             values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
             for id, _, is_cancelled in self.store.db.execute(tables.runs.STILL_HELD, **values):
-                self._in_hand[id].run._cancelled = bool(is_cancelled)
+                if is_cancelled:
+                    self._in_hand[id].run.cancel()
 
 
 class _SandboxRowAttempt(RowAttempt):

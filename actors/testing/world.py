@@ -29,7 +29,7 @@ from actors.protocol.letters import letter_for_loop, messages_for
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome
-from actors.run import RUN, Run
+from actors.run import RUN, ManagedRun
 from actors.scheduling.plan import anchor, conclude, plan_next
 from actors.spare_line.passes import Passes
 from actors.store import once
@@ -253,8 +253,7 @@ class World:
         outcome = outcome or work.known_outcome
         if not outcome and (job := app.jobs[work.run.name]) in self.to_interrupt:
             self.to_interrupt.remove(job)
-            work.run._stopping = threading.Event()
-            work.run._stopping.set()
+            work.run.ask_to_give_way()
         errors = [work.prepare_error] if work.prepare_error else []
         work.on_error = errors.append
         outcome = outcome or contextvars.copy_context().run(call, app, work, self.event_loop.wait_for)
@@ -266,8 +265,8 @@ class World:
     def store_letter(self, app: AppDefinition, letter: DeadLetter) -> None:
         self.send(messages_for(letter, app.topology, app.dead_hooks))
 
-    def report(self, app: AppDefinition, run: Run, outcome: Outcome, then: NextStep) -> None:
-        if run._is_over_for_records(then.kind):
+    def report(self, app: AppDefinition, run: ManagedRun, outcome: Outcome, then: NextStep) -> None:
+        if run.has_records_to_settle(then.kind):
             once.settle(self.store(app).db, run.name, [run.id], getattr(app.jobs[run.name], "keep_keys", KEEP_KEYS))
         self.runs.append(
             Ran(run.name, run.id, run.attempt, then.kind, outcome.text, datetime.fromtimestamp(self.time, UTC))
@@ -324,7 +323,7 @@ class _Slot(Work):
     def __init__(self, world: World, loop: Loop[Any, Any], record: Record) -> None:
         self._world, self._loop, self._record = world, loop, record
         self.timeout, self.retry = loop.timeout, loop.retry
-        self.run = Run(loop.name, record.run_id(loop.name), record.attempt, record.slot)
+        self.run = ManagedRun(loop.name, record.run_id(loop.name), record.attempt, record.slot)
 
     def call(self) -> object:
         return self._loop.function()

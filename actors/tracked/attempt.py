@@ -14,7 +14,7 @@ from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
 from actors.protocol.run_table import Stage
 from actors.retry import SUCCEEDED, NextStep, Outcome
-from actors.run import Reject, Run
+from actors.run import ManagedRun, Reject
 from actors.store import schedule_rules
 from actors.store.key_claims import POSTPONED
 from actors.store.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
@@ -67,7 +67,7 @@ class Recounting(Work):
         task, row = recount.task, recount.row
         self._recount, self._then = recount, then
         self.job_queue, self.timeout, self.retry = job_queue, task.timeout, task.retry
-        self.run, self.token = Run(task.name, row.id, row.attempt), digest(row.token, "recount")
+        self.run, self.token = ManagedRun(task.name, row.id, row.attempt), digest(row.token, "recount")
 
     def prepare(self) -> None:
         task, row, *_ = self._recount
@@ -104,14 +104,16 @@ class RowAttempt(TaskAttempt):
             ending = Ending(Outcome("rejected", f"its row cannot be read: {error}"), claim.start, row.id)
         super().__init__(job, job_queue, None, envelope, row.token, ending)
         run = self.run
-        run.key, run._from_store, run._limit_key = row.once_key, True, row.limit_key
+        run.key = row.once_key
         if row.is_schedule:
             record = schedule_rules.read_record(row.record)
-            run._due = record.extra or record.slot
-            run._may_have_records = bool(record.again or row.ending or row.alone or row.lost)
+            run.set_stored_slot(record.extra or record.slot, row.limit_key)
+            is_repeat = bool(record.again or row.ending or row.alone or row.lost)
         else:
-            run._row = row.id
-            run._may_have_records = row.turn > 0
+            run.set_row(row.id, row.limit_key)
+            is_repeat = row.turn > 0
+        if is_repeat:
+            run.note_earlier_attempt()
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
         raise NotImplementedError
@@ -130,7 +132,7 @@ class RowAttempt(TaskAttempt):
         super().prepare()
         if self.known_outcome:
             return
-        if self.run._cancelled:
+        if self.run.cancelled:
             self.known_outcome = CANCELLED
         elif self.row.limit_key == NO_KEY:  # it fails here as it did before, unless that was by chance
             self._make_keys(self._arguments)
@@ -167,7 +169,7 @@ class RowAttempt(TaskAttempt):
         elif outcome is POSTPONED:
             self.changed(self.giving_back(), outcome, _NOT_RUN)
         else:
-            super().finish(CANCELLED if self.run._cancelled and outcome is not SUCCEEDED else outcome)
+            super().finish(CANCELLED if self.run.cancelled and outcome is not SUCCEEDED else outcome)
 
     def giving_back(self) -> Write:
         return Write.giving_back(self.row, self._booking)
@@ -181,7 +183,7 @@ class RowAttempt(TaskAttempt):
         )
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        row, progress = self.row, self.run._progress
+        row, progress = self.row, self.run.latest_progress
         write = Write(row, None, unused=None if self._was_called else self._booking)
         if row.is_schedule:
             # `next` was decided at the time of the failure, and a later time could be past `give_up_after`.

@@ -17,7 +17,7 @@ from actors.process.store_keeper import StoreKeeper
 from actors.protocol.actor_messages import UPKEEP, ActorUpdate
 from actors.protocol.queries import Findings, Query
 from actors.retry import NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.tracked import message_rows
 from actors.tracked.arrivals import PREFETCH, Arrivals, findings_of, token_in_doubt
 
@@ -173,7 +173,7 @@ class Intake(QueueConsumer):
             self._keeper.db, self._task, messages, actor.assignment.host, read_clocks().wall, known
         )
         for letter in dead:
-            run, outcome = Run(self.name, letter.message_id, letter.attempts), Outcome("rejected", letter.error)
+            run, outcome = ManagedRun(self.name, letter.message_id, letter.attempts), Outcome("rejected", letter.error)
             actor.reporter.concluded(self.name, run, outcome, NextStep("dead"), None)
         if dead:
             actor.supervisor.wake([UPKEEP])

@@ -20,7 +20,7 @@ from actors.protocol.actor_messages import LogEntry
 from actors.protocol.queries import FOLLOWED_UP
 from actors.protocol.run_table import RunTable
 from actors.retry import INTERRUPTED, SUCCEEDED, NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.store import tables
 from actors.store.rows import Row, Write
 from actors.store.sql import MOST_BYTES, as_json
@@ -67,9 +67,9 @@ class HeldAttempt(RowAttempt):
         actor = self._runner.actor
         if outcome is SUCCEEDED and self.result is not None and actor.results:
             self.result_half = actor.results.add(self.token, self.result)
-        elif outcome is SUCCEEDED or (outcome.kind == "stopped" and not (self.row.is_schedule or self.run._cancelled)):
+        elif outcome is SUCCEEDED or (outcome.kind == "stopped" and not (self.row.is_schedule or self.run.cancelled)):
             runs.finished.add(self.token)
-        elif outcome.kind in FOLLOWED_UP and not (self.known_outcome or self.run._cancelled):
+        elif outcome.kind in FOLLOWED_UP and not (self.known_outcome or self.run.cancelled):
             actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
@@ -264,7 +264,7 @@ class RowRunner:
         for run, why, text in claimed.dropped:
             if why != "superseded":
                 reporter.concluded(
-                    self.name, Run(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why), None
+                    self.name, ManagedRun(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why), None
                 )
         self._refused_since = min(self._refused_since, uptime()) if claimed.refusal else math.inf
         refusal = claimed.refusal if uptime() > self._refused_since + _PATIENCE_FOR_TERMS else ""
@@ -351,13 +351,13 @@ class RowRunner:
             elif is_cancelled.get(attempt.row.id):
                 attempt.cancelled_at = min(attempt.cancelled_at, uptime())
             if attempt.is_lost or attempt.cancelled_at < math.inf:
-                attempt.run._cancelled = True
+                attempt.run.cancel()
             if attempt.is_lost or uptime() >= attempt.cancelled_at + CANCEL_GRACE:
                 self.actor.supervisor.stop_run(attempt.token)
 
     def _store_progress(self, attempts: list[HeldAttempt]) -> None:
         """A schedule's is only shown, since a user's transaction may hold its row."""
-        lease, progress = self._keeper.lease, {attempt: attempt.run._progress for attempt in attempts}
+        lease, progress = self._keeper.lease, {attempt: attempt.run.latest_progress for attempt in attempts}
         news = {
             each: value for each, value in progress.items() if value is not each.progress and not each.row.is_schedule
         }

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from actors import App
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.store.store import Store
 
 ASYNC_DRIVERS = ("psycopg_async", "asyncpg", "aiosqlite")
@@ -27,8 +27,8 @@ class Lab:
         self.app = App("shop", store=location)
         self.plain = self.app.task(name="plain")(self._handler())
         self.tracked = self.app.task(name="tracked", track=True)(self._handler())
-        self.run = Run("plain", uuid.uuid4().hex, 1)
-        self.run._app = self.app
+        self.run = ManagedRun("plain", uuid.uuid4().hex, 1)
+        self.run.begin(self.app)
         self._stack = contextlib.ExitStack()
         self._loop = self._stack.enter_context(asyncio.Runner())
         self.store = self._stack.enter_context(contextlib.closing(Store(location, "shop")))

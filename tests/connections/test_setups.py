@@ -28,7 +28,7 @@ from sqlalchemy.ext.horizontal_shard import ShardedSession
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from actors import UnknownRun, UsageError
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.testing import Sandbox
 
 ORDERS = sqlalchemy.Table("orders", sqlalchemy.MetaData())
@@ -496,8 +496,8 @@ def test_once_waits_for_sqlites_lock_in_a_deferred_transaction(lab, set_up):
     """SQLite does not wait in a transaction that has already read. This is the manual's example on four threads."""
 
     def credit(number):
-        run = Run("plain", str(number // 2), 1)
-        run._app = lab.app
+        run = ManagedRun("plain", str(number // 2), 1)
+        run.begin(lab.app)
         with set_up(lab) as db:
             if lab.once(db, run):
                 lab.plain.within(db).send("statement")

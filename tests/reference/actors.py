@@ -74,7 +74,7 @@ class _Actor:
         return Envelope.unpack(message, self.now()).token_for(self.job.name)
 
     def settle(self, run, then):
-        if run._is_over_for_records(then.kind):
+        if run.has_records_to_settle(then.kind):
             once.settle(self.engine.db, run.name, [run.id], self.task.keep_keys)
 
     def exit_report(self):
@@ -141,7 +141,8 @@ class _RowActor(_Actor):
             self.review_at = self.now() + _REVIEW_EVERY
             values = {"job": self.task.name, "owner": self.id, "ids": list(self.in_hand)}
             for id, _, is_cancelled in self.engine.db.execute(tables.runs.STILL_HELD, **values):
-                self.in_hand[id].run._cancelled = bool(is_cancelled)
+                if is_cancelled:
+                    self.in_hand[id].run.cancel()
 
 
 class _RowAttempt(RowAttempt):

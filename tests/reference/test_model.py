@@ -12,7 +12,7 @@ import pytest
 
 import actors
 from actors.jobs import Task
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.sending import Sender
 from tests.reference import apps, play
 from tests.reference.engine import Engine, Store
@@ -73,7 +73,7 @@ PLANTED = {
     "a larger burst": ("over rate=", _job(limit=lambda each: replace(each, burst=each.burst + 1))),
     "one key for all": ("stalled", _job(limit=lambda each: replace(each, per=None))),
     "no order": ("out of order", _job(limit=lambda each: replace(each, ordered=False, running=each.places))),
-    "no hold": ("held back", _ignored(Run, "hold_back")),
+    "no hold": ("held back", _ignored(ManagedRun, "hold_back")),
     "a shorter debounce": ("debounce too short", _job(debounce=lambda each: replace(each, wait=each.wait / 2))),
     "no longest": ("stalled", _job(debounce=lambda each: replace(each, longest=None))),
     "one debounce for all keys": ("wrongly cancelled", _job(debounce=lambda each: replace(each, per=None))),
@@ -94,7 +94,7 @@ PLANTED = {
         "too early",
         _method(actors.Snooze, "__init__", lambda real, self, seconds: real(self, seconds / 2)),
     ),
-    "a once that forgets": ("once twice", _method(Run, "once", lambda *_: True)),
+    "a once that forgets": ("once twice", _method(ManagedRun, "once", lambda *_: True)),
     "no cancel": ("ended run is called", _ignored(Task, "cancel")),
     "no runs retry": ("wrongly dead", _command_ignored("runs", "retry")),
     "no pause": ("paused schedule runs", _command_ignored("schedules", "pause")),

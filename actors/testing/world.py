@@ -72,7 +72,7 @@ class World:
         self.sent, self.runs, self.dead = list[Sent](), list[Ran](), list[DeadLetter]()
         self._agenda: list[tuple[float, bool, int, Callable[[], None]]] = []
         self._order, self._pauses = itertools.count(), 0
-        self._queues = {job.route.key: job for app in apps for job in app.jobs.values() if isinstance(job, Queued)}
+        self._queues: dict[str, Queued[Any, Any]] = {}
         self._stores: dict[AppDefinition, SandboxStore] = {app: SandboxStore(self, app) for app in apps}
         self.to_interrupt: set[Job[Any, Any]] = set()  # their next runs are asked to give way
         self.thread: Executor | None = None  # where an async test has plain handlers run
@@ -229,8 +229,15 @@ class World:
                 for job in (job for app in self._apps for job in app.subscribers(route.key)):
                     self.deliver(job, envelope)
             else:
-                self.note_sent(self._queues[route.key], envelope)
-                self.deliver(self._queues[route.key], envelope)
+                reader = self._reader_of(route.key)
+                self.note_sent(reader, envelope)
+                self.deliver(reader, envelope)
+
+    def _reader_of(self, queue: str) -> Queued[Any, Any]:
+        if queue not in self._queues:  # a test may import more jobs at any time
+            jobs = (job for app in self._apps for job in app.jobs.values())
+            self._queues = {job.route.key: job for job in jobs if isinstance(job, Queued)}
+        return self._queues[queue]
 
     def note_sent(self, job: Job[Any, Any], envelope: Envelope) -> None:
         if isinstance(job, Task):

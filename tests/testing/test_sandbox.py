@@ -220,3 +220,15 @@ def test_an_exception_group_is_retried_if_on_names_any_of_its_errors_and_none_is
         failing.send()
         sandbox.advance("1h")
     assert [letter.attempts for letter in sandbox.dead] == [attempts]
+
+
+@pytest.mark.parametrize("track", [False, True])
+def test_a_task_that_is_declared_inside_the_sandbox_runs_too(app, track):
+    with Sandbox(app) as sandbox:
+
+        @app.task(track=track)
+        def imported_late(): ...
+
+        imported_late.send()
+        sandbox.drain()
+        assert [(run.job, run.outcome) for run in sandbox.runs] == [("imported_late", "succeeded")]

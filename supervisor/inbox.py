@@ -27,7 +27,7 @@ class Inbox:
         self._items.append(item)
         joins_a_batch = isinstance(item, JobState) and self.next_batch < math.inf
         if not joins_a_batch:
-            self._wakeup.ring()
+            self._wakeup.wake()
 
     def take_all(self) -> Iterator[Item]:
         self.next_batch = math.inf

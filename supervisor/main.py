@@ -56,7 +56,7 @@ class Signals:
             signal.signal(number, signal.SIG_IGN)
 
     def _read(self) -> None:
-        for number in self.wakeup.signals():
+        for number in self.wakeup.take_signals():
             if number == signal.SIGHUP:
                 self.reload = True
             elif uptime() > self._last_stop + _ONE_SIGNAL:
@@ -79,7 +79,7 @@ def _exit_if_a_thread_fails(poller: Poller) -> None:
         log(LogEntry("crashed", text=text, level=logging.CRITICAL, traceback="".join(trace)))
         if not name.startswith("pika"):  # those end with their connection, which is replaced
             failures.append(text)
-            wakeup.ring()
+            wakeup.wake()
 
     def end() -> None:
         raise PerennialError(f"Stopped, because {failures[0]}. Start it again, and please report this.")

@@ -153,7 +153,7 @@ class Client:
         with self._lock:
             self._used = time.monotonic()
             if not self._is_running:
-                threading.Thread(target=self._run_errands, name="store errands", daemon=True).start()
+                threading.Thread(target=self._run_errands, name="store client", daemon=True).start()
                 self._is_running = True
 
     def _run_errands(self) -> None:

@@ -71,7 +71,7 @@ class Envelope(msgspec.Struct):
     wait: float = 0  # the whole wait for `due`, by the clock that set it
     round: int = 0  # new at each retry, snooze and replay
     redeliveries: int = 0  # earlier copies' deliveries after which a host went without a word
-    leg: int = 0  # new each time that a timer is sent on
+    forward_token: int = 0  # new each time that a timer is sent on
     twin: bool = False  # the broker may hold this very message twice
     alone: bool = False  # it may have killed an actor, so nothing runs beside it
     replayed: bool = False
@@ -90,7 +90,7 @@ class Envelope(msgspec.Struct):
             "wait": math.ceil(self.wait * 1000),
             "round": self.round,
             "redeliveries": self.redeliveries,
-            "token": self.leg,
+            "token": self.forward_token,
             "twin": self.twin,
             "alone": self.alone,
             "replayed": self.replayed,
@@ -126,7 +126,7 @@ class Envelope(msgspec.Struct):
             envelope.wait = headers.wait / 1000
             envelope.first_failure = headers.first_failure / 1000
             envelope.round = headers.round
-            envelope.leg = headers.token
+            envelope.forward_token = headers.token
             envelope.twin = headers.twin
             envelope.redeliveries = headers.redeliveries
             envelope.expires = headers.expires / 1000

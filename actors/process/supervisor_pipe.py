@@ -12,7 +12,7 @@ from collections.abc import Callable
 from actors.linux import uptime
 from actors.messages.envelope import DeadLetter
 from actors.protocol.actor_messages import ActorUpdate, Counters, Heartbeat, JobState, LogEntry, State
-from actors.protocol.letters import Posting
+from actors.protocol.letters import LetterRequest
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 
@@ -94,9 +94,9 @@ class SupervisorPipe:
             self._heartbeat.to_stop.append(token)
         self.send_within()
 
-    def post(self, posting: Posting) -> None:
+    def post(self, request: LetterRequest) -> None:
         with self._lock:
-            self._heartbeat.letters.append(posting)
+            self._heartbeat.letters.append(request)
         self._send_now()
 
     def _send_now(self) -> None:
@@ -108,7 +108,7 @@ class SupervisorPipe:
         """Has the next heartbeat go out no later than `delay` after the last one."""
         if delay < self._due_after:
             self._due_after = delay
-            self.wakeup.ring()
+            self.wakeup.wake()
 
     def run(self, on_update: Callable[[ActorUpdate], None], receive_signals: Callable[[list[int]], None]) -> None:
         """The thread that sends heartbeats and reads updates.
@@ -125,7 +125,7 @@ class SupervisorPipe:
             elif self._due_after < math.inf:
                 wait = last + self._due_after - uptime()
             ready = wait_for([self._pipe.fileno(), self.wakeup.fileno()], writing, wait)
-            receive_signals(self.wakeup.signals() if self.wakeup.fileno() in ready else [])
+            receive_signals(self.wakeup.take_signals() if self.wakeup.fileno() in ready else [])
             for update in self._pipe.receive():
                 self.followed = self.followed if update.followed is None else update.followed
                 is_asked |= update.ping
@@ -180,7 +180,7 @@ class Letters:
     def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
         """Calls `then` with whether the letter was stored. Only one that has its message's token can be refused."""
         self._waiting[number := next(self._numbers)] = then
-        self._supervisor.post(Posting(number, letter, self._hooks, token, query))
+        self._supervisor.post(LetterRequest(number, letter, self._hooks, token, query))
 
     def hear(self, letters: dict[int, bool]) -> None:
         for number, stored in letters.items():

@@ -6,7 +6,7 @@ import msgspec
 
 from actors.formats import Span, Time
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.letters import Posting
+from actors.protocol.letters import LetterRequest
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
@@ -122,7 +122,7 @@ class Heartbeat(msgspec.Struct, omit_defaults=True):
     log_entries: list[LogEntry] = []
     endings: dict[int, Ending] = {}  # by token
     finished: list[int] = []
-    letters: list[Posting] = []
+    letters: list[LetterRequest] = []
     queries: list[Query] = []
     wake: list[str] = []  # jobs that this actor's writes to the store have given work
     settled: dict[str, list[str]] = {}  # by job: runs whose records of `once` no retry or replay will need
@@ -141,7 +141,7 @@ class ActorUpdate(msgspec.Struct, omit_defaults=True):
     followed: bool | None = None  # whether anyone listens to the feed
     alarm: bool | None = None  # whether the broker has a memory or disk alarm
     answers: list[Answer] = []
-    # By posting number: True if stored, False if refused because another holder has asked about its message.
+    # By request number: True if stored, False if refused because another holder has asked about its message.
     letters: dict[int, bool] = {}
     unrun: dict[str, int] = {}  # by job: the token of the message that woke it, which nobody else has had
     due: list[str] = []  # tracked jobs that have work in the store

@@ -15,7 +15,7 @@ from actors.protocol.loop_record import FailedSlot
 from actors.retry import Outcome
 
 
-class Posting(Struct, frozen=True):
+class LetterRequest(Struct, frozen=True):
     """Asks a supervisor to store a dead letter. The supervisor outlives the actor, so no letter is left half sent."""
 
     number: int  # identifies it in the supervisor's answer

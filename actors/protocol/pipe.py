@@ -78,13 +78,13 @@ class Wakeup:
         self._reader.close()
         self.writer.close()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         try:  # noqa: SIM105
             self.writer.send(b"\0")
         except BlockingIOError:
             pass  # the socket is full, so the reader will wake anyway
 
-    def signals(self) -> list[int]:
+    def take_signals(self) -> list[int]:
         """Clears the wake-up, and returns the signals that `signal.set_wakeup_fd` has written."""
         try:
             return [number for number in self._reader.recv(4096) if number]

@@ -210,8 +210,8 @@ class TaskMachine:
 
     def _prepare_to_pass_on(self, delivery: Delivery, **changes: object) -> None:
         """From here on its token names this leg of its journey, not its run."""
-        delivery.token = digest(delivery.token, delivery.envelope.leg)
-        delivery.copy, delivery.passes_on = replace(delivery.envelope, leg=delivery.token, **changes), True
+        delivery.token = digest(delivery.token, delivery.envelope.forward_token)
+        delivery.copy, delivery.passes_on = replace(delivery.envelope, forward_token=delivery.token, **changes), True
 
     def answered(self, answer: Answer, now: Now) -> None:
         for delivery in self._asked.pop(answer.query, (0, []))[1]:

@@ -37,7 +37,7 @@ def follow_up(
         first_failure=first_failure if then.attempt > 1 else 0,
         round=round,
         redeliveries=0,
-        leg=0,
+        forward_token=0,
         twin=False,
         alone=envelope.alone or ending.died,
     )

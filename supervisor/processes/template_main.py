@@ -149,7 +149,7 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
     while True:
         readable = wait_for([control.fileno(), wakeup.fileno()], [], None)
         if wakeup.fileno() in readable:
-            wakeup.signals()
+            wakeup.take_signals()
             for id, child in list(children.items()):
                 if child.exitcode is not None:
                     _tell(control, Exited(id, child.exitcode))

@@ -12,7 +12,7 @@ from msgspec import Struct
 from actors.broker.confirms import Receipt
 from actors.messages.envelope import Message, digest
 from actors.messages.topology import Route, Topology
-from actors.protocol.letters import Posting, messages_for
+from actors.protocol.letters import LetterRequest, messages_for
 from actors.protocol.query_table import QueryTable
 from supervisor.redelivery.run_log import RunLog
 
@@ -52,18 +52,18 @@ class PendingLetters:
         self._results: list[Result] = []
         self.in_flight = 0
 
-    def add(self, actor: str, posting: Posting) -> None:
-        name = digest(posting.letter.id, posting.letter.died.timestamp())
+    def add(self, actor: str, request: LetterRequest) -> None:
+        name = digest(request.letter.id, request.letter.died.timestamp())
         if self._log.has_finished(name):
-            self._results.append(Result(actor, posting.number, stored=True))
+            self._results.append(Result(actor, request.number, stored=True))
         elif name in self._open:
-            self._open[name].waiting.append((actor, posting.number))
-        elif not self._table.allows(posting.token, posting.query):  # another actor has the message by now
-            self._results.append(Result(actor, posting.number, stored=False))
+            self._open[name].waiting.append((actor, request.number))
+        elif not self._table.allows(request.token, request.query):  # another actor has the message by now
+            self._results.append(Result(actor, request.number, stored=False))
         else:
-            messages = messages_for(posting.letter, self._topology, posting.hooks)
+            messages = messages_for(request.letter, self._topology, request.hooks)
             parts = {part: Send(name, part, *outgoing) for part, outgoing in enumerate(messages)}
-            self._open[name] = _Pending(posting.token, [(actor, posting.number)], parts)
+            self._open[name] = _Pending(request.token, [(actor, request.number)], parts)
             self._unsent += [(0, send) for send in parts.values()]
 
     def confirmed(self, send: Send, receipt: Receipt, now: float) -> None:

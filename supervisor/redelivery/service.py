@@ -59,8 +59,8 @@ class RedeliveryService:
 
     def on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat) -> None:
         self.run_log.note_own(heartbeat.finished, heartbeat.endings)
-        for posting in heartbeat.letters:
-            self._letters.add(actor.id, posting)
+        for request in heartbeat.letters:
+            self._letters.add(actor.id, request)
         for query in heartbeat.queries:
             self._queries.ask(actor.id, query)
 

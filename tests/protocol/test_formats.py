@@ -175,7 +175,7 @@ def test_no_message_crashes_the_reader_of_tasks_or_letters(kind, id, headers, de
     with contextlib.suppress(Unreadable):
         envelope = Envelope.unpack(message, 1.8e9)
         assert envelope.attempt >= 1
-        assert -(2**63) <= envelope.leg < 2**63
+        assert -(2**63) <= envelope.forward_token < 2**63
     with contextlib.suppress(Unreadable):
         assert DeadLetter.unpack(Message(b"", kind, id, 0, {"letter": description.decode(errors="replace")})).pack()
 

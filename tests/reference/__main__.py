@@ -18,7 +18,13 @@ _MOST_REPORTS = 5
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.reference", description=__doc__)
     parser.add_argument("--stories", type=_positive, default=1000, metavar="N", help="how many (1000)")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the first story; the next has S + 1 (0)")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="S",
+        help="of the first story; the next has S + 1. Those below 0 have tenants and give_up_after= (0)",
+    )
     parser.add_argument(
         "--postgres", action="store_true", help="start a PostgreSQL server, and use it in place of SQLite"
     )

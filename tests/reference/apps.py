@@ -1,8 +1,12 @@
 """Makes a real app from a release's options, by the public interface alone."""
 
+from contextvars import ContextVar
+
 import actors
 from tests.reference.engine import APP
-from tests.reference.story import FIRST_RETRY, LINE_EVERY, LINE_LAG
+from tests.reference.story import FIRST_RETRY, LINE_EVERY, LINE_LAG, TENANT, has_scope
+
+SENDER = ContextVar("sender", default=0)  # the tenant
 
 
 def event_of(job):
@@ -11,7 +15,8 @@ def event_of(job):
 
 def make_app(jobs, handle, read_rows):
     """Every handler calls `handle(job, label, a, b)`, and every spare line `read_rows(job, after, limit)`."""
-    app = actors.App(APP)
+    app = actors.App(APP, scope=TENANT if has_scope(jobs) else None)
+    app.on_send(lambda: {TENANT: str(SENDER.get())} if SENDER.get() else None)
     for job in jobs:
         _add(app, job, handle, read_rows)
     return app
@@ -28,13 +33,17 @@ def _add(app, job, handle, read_rows):
         line(lambda after, limit: read_rows(job, after, limit))
 
 
+def _argument_in(per):
+    return (per or "").removeprefix(TENANT) or None
+
+
 def options_of(job):
     options = {
         "name": job.name,
         "concurrency": job.concurrency,
-        "retry": actors.RetryPolicy(attempts=job.attempts, first=FIRST_RETRY),
+        "retry": actors.RetryPolicy(attempts=job.attempts, first=FIRST_RETRY, give_up_after=job.give_up_after),
         "expires": job.expires,
-        "once_per": job.once_per,
+        "once_per": _argument_in(job.once_per),
         "keep_keys": job.keep_keys,
     }
     if not job.plain:
@@ -45,11 +54,11 @@ def options_of(job):
             running=limit.running,
             rate=limit.interval and f"1/{limit.interval}s",
             burst=limit.burst if limit.interval else None,
-            per=limit.per,
+            per=_argument_in(limit.per),
             ordered=limit.ordered,
         )
     if debounce := job.debounce:
-        options["debounce"] = actors.Debounce(debounce.wait, per=debounce.per, longest=debounce.longest)
+        options["debounce"] = actors.Debounce(debounce.wait, per=_argument_in(debounce.per), longest=debounce.longest)
     return options
 
 

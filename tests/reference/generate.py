@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 from tests.reference.story import (
+    TENANT,
     AddRow,
     Call,
     Cancel,
@@ -45,7 +46,35 @@ _GROUPS = (
 
 
 def story_for(seed):
-    return _Writer(seed).story()
+    """The story of -N is that of N with tenants and `give_up_after=`. Each seed thus keeps its story."""
+    story = _Writer(seed).story()
+    return story if seed >= 0 else _with_tenants_and_deadlines(story, random.Random(f"more for {seed}"))
+
+
+def _with_tenants_and_deadlines(story, draw):
+    """Each release has a scope or not, so deploys add and remove it. Only sends and events have tenants."""
+    give_up_after = draw.choice((None, 1, 5, 12))
+    share = draw.choice((0.5, 0.5, 1))
+    releases, steps = {}, []
+    for step in story.steps:
+        if isinstance(step, Load):
+            if step.jobs not in releases:
+                jobs = map(_in_scope, step.jobs) if draw.random() < share else step.jobs
+                more = {"give_up_after": give_up_after, "attempts": draw.choice((3, 9))} if give_up_after else {}
+                releases[step.jobs] = tuple(replace(job, **more) for job in jobs)
+            step = replace(step, jobs=releases[step.jobs])
+        elif isinstance(step, Send):
+            step = replace(step, tenant=draw.choice((0, 1, 1, 2)))
+        steps.append(step)
+    return replace(story, steps=tuple(steps))
+
+
+def _in_scope(job):
+    if job.limit and job.limit.per:
+        job = replace(job, limit=replace(job.limit, per=TENANT + job.limit.per))
+    if job.debounce:
+        job = replace(job, debounce=replace(job.debounce, per=TENANT + (job.debounce.per or "")))
+    return replace(job, once_per=job.once_per and TENANT + job.once_per)
 
 
 class _Writer:

@@ -4,6 +4,7 @@ import math
 import random
 import traceback
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import singledispatchmethod
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import actors
 from tests.reference import story as steps
-from tests.reference.apps import event_of, make_app, schedule_options
+from tests.reference.apps import SENDER, event_of, make_app, schedule_options
 from tests.reference.engine import Engine
 from tests.reference.model import aftermath, duties, endings
 from tests.reference.model.model import Model
@@ -129,11 +130,13 @@ class _Player:
         if parts and (job.plain or not all(part and part.is_stored and not part.is_pruned for part in parts)):
             return
         self._behaviours[step.label] = list(step.calls)
+        sender = SENDER.set(step.tenant)
         if step.within:
             with self._engine.transaction(commit=step.within == "commit") as db:
                 id = self._send_or_publish(step, job, db)
         else:
             id = self._send_or_publish(step, job, None)
+        SENDER.reset(sender)
         if step.within != "rollback":
             self._ids[step.label] = id
             self._model.send(step)
@@ -165,7 +168,8 @@ class _Player:
             self._moments += [self._workers.now + LINE_LAG + wait + _POLL for wait in (0, LINE_EVERY)]
 
     def _read_rows(self, job, after, limit):
-        return self._tables[job.name][after : after + limit]
+        scope = "" if job.once_per.startswith(steps.TENANT) else None
+        return [replace(row, scope=scope) for row in self._tables[job.name][after : after + limit]]
 
     def _is_tracked(self, job):
         return job in self._model.latest and not self._model.latest[job].plain
@@ -278,8 +282,9 @@ class _Player:
     # The handler
 
     def _handle(self, options, label, a, b):
+        tenant = {name: int(text) for name, text in actors.current().headers.items() if text}
         try:
-            behaviour = self._call(options, label, {"a": a, "b": b})
+            behaviour = self._call(options, label, {"a": a, "b": b} | tenant)
         except Exception as error:
             self._raised = self._raised or error
             return None

@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, fields, is_dataclass, replace
 
-from tests.reference.story import Job, Limit, Load, Wait
+from tests.reference.story import TENANT, Job, Limit, Load, Wait, has_scope, ways_to_keys
 
 
 def shrink(story, still_fails):
@@ -82,7 +82,14 @@ def _with_jobs(story, change):
             if not (step.jobs and all(map(_can_load, step.jobs))):
                 return story
         steps.append(step)
-    return replace(story, steps=tuple(steps))
+    changed = replace(story, steps=tuple(steps))
+    return changed if _is_possible(changed) else story
+
+
+def _is_possible(story):
+    """A scope is for all the keys of a release, or for none."""
+    releases = [step.jobs for step in story.steps if isinstance(step, Load) and has_scope(step.jobs)]
+    return all((per or "").startswith(TENANT) for jobs in releases for job in jobs for per in ways_to_keys(job))
 
 
 def _can_load(job):

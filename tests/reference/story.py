@@ -10,6 +10,7 @@ FIRST_RETRY = 2  # every job's retries wait 2, 4, 8 s and so on
 LINE_LAG = 2  # every spare line's `lag=`
 LINE_EVERY = 5  # and its `every=`
 DAY = 86400
+TENANT = "t"  # the header. In a release that has it as its scope, every `per` begins with this letter, as in "ta"
 
 
 class Part:
@@ -61,6 +62,17 @@ class Job(Part):
     concurrency: int = 2
     keep_runs: float = DAY
     keep_keys: float = 30 * DAY
+    give_up_after: float | None = None  # the same in every release of a story
+
+
+def has_scope(jobs):
+    return any(per and per.startswith(TENANT) for job in jobs for per in ways_to_keys(job))
+
+
+def ways_to_keys(job):
+    """Those that a scope applies to. It leaves a limit without `per` alone."""
+    pers = [per for per in (job.once_per, job.limit and job.limit.per) if per]
+    return [*pers, job.debounce.per] if job.debounce else pers
 
 
 @part
@@ -103,6 +115,7 @@ class Send(Part):
     after: tuple[int, ...] = ()
     always: bool = False
     within: str | None = None  # how its transaction ends: "commit" or "rollback"
+    tenant: int = 0  # its header, or 0 for none
 
 
 @part

@@ -17,7 +17,7 @@ def store(request):
 
 @pytest.mark.long
 def test_random_stories_find_no_disagreement(store):
-    findings = search(store, range(25 if store.db.is_postgres else 200))
+    findings = search(store, range(25) if store.db.is_postgres else range(-30, 200))
     assert findings.calls > findings.stories
     assert not findings.failures, report(store, *findings.failures[0])
 

@@ -16,7 +16,7 @@ from tests.reference.model.endings import (
 from tests.reference.model.limits import LimitModel
 from tests.reference.model.run import FAILURES, KEYING, LEASE, MOMENT, PATIENCE, STUCK, Disagreement, HandlerCall, Run
 from tests.reference.model.schedules import ScheduleModel
-from tests.reference.story import LINE_LAG
+from tests.reference.story import LINE_LAG, TENANT
 
 
 class Model:
@@ -109,6 +109,8 @@ class Model:
 
     def _add(self, step, kind, **more):
         keys = {"a": step.a, "b": step.b}
+        if tenant := getattr(step, "tenant", 0):
+            keys[TENANT] = tenant
         run = self.runs[step.label] = Run(step.label, step.job, kind, keys, self.now, self._live_options(step.job))
         run.due = run.earliest = run.latest = run.first_place = self.now + more.pop("later", 0)
         run.last_place = inf

@@ -7,7 +7,7 @@ what must. A reload gives a run several sets of options, and any of them may the
 from dataclasses import dataclass, field
 from math import inf
 
-from tests.reference.story import FIRST_RETRY, Job
+from tests.reference.story import FIRST_RETRY, TENANT, Job
 
 MOMENT = 0.1  # between a claim and its handler's call
 PATIENCE = 2  # how long the engine may leave a run that is free to start
@@ -15,6 +15,13 @@ KEYING = 0.5  # how long a debounce may overlook a send that has no key yet, if 
 LEASE = 60 + 25  # with the time to notice that it has lapsed
 STUCK = 60 - 2  # after which `status` may warn of a message in the outbox
 FAILURES = ("dead", "cancelled", "expired")
+
+
+def _key(keys, per):
+    """Work that has no tenant has the same key with a scope as without."""
+    argument = (per or "").removeprefix(TENANT)
+    value = keys[argument] if argument else None
+    return (keys[TENANT], value) if per and per.startswith(TENANT) and TENANT in keys else value
 
 
 class Disagreement(Exception):
@@ -60,6 +67,7 @@ class Run:
     may_run: bool = True
     endings: set[str] = field(default_factory=set)  # those that its calls, and commands, have allowed
     attempts: set[int] = field(default_factory=lambda: {1})  # the numbers that its next call may have
+    first_failure: float = 0  # when attempt 1 last failed
     earliest: float = 0  # for its next call
     latest: float = 0
     first_place: float = 0  # in its key's order
@@ -78,7 +86,7 @@ class Run:
         return f"{'schedule' if self.kind == 'slot' else 'run'} {self.label} of {self.job}"
 
     def key(self, per):
-        return self.keys[per] if per else None
+        return _key(self.keys, per)
 
     def start_afresh(self, now):
         self.state = "waiting"
@@ -108,10 +116,13 @@ class Run:
         """`policies` are the options of the hosts that may decide what follows."""
         wait = min(FIRST_RETRY * 2 ** (attempt - 1), 10 * FIRST_RETRY)
         self.attempts = {attempt + 1}
-        self.wait(now, wait, wait * 1.1)
-        if all(attempt >= options.attempts for options in policies):
+        if attempt == 1:
+            self.first_failure = now
+        left = min(options.give_up_after or inf for options in policies) - (now - self.first_failure)
+        self.wait(now, max(0, min(wait, left)), max(0, min(wait * 1.1, left)))
+        if left <= 0 or all(attempt >= options.attempts for options in policies):
             self.must_end("dead")
-        elif any(attempt >= options.attempts for options in policies):
+        elif left < MOMENT or any(attempt >= options.attempts for options in policies):
             self.endings.add("dead")
 
     def add_options(self, more):
@@ -157,4 +168,4 @@ class HandlerCall:
     began_untracked: bool = False  # by the latest release too, so no result is due even if it has a row
 
     def key(self, per):
-        return self.keys[per] if per else None
+        return _key(self.keys, per)

@@ -18,7 +18,7 @@ from actors.definitions import Job, Queued
 from actors.jobs import Loop, SpareLine, Task
 from actors.lifecycle import STOPPING
 from actors.loops.consumer import LoopConsumer
-from actors.loops.leadership import GroupTurns
+from actors.loops.leadership import SharedWorker
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
@@ -128,7 +128,7 @@ def _disconnect(dispatcher: Dispatcher) -> None:
     dispatcher.stop_reconnecting()
     if connection := dispatcher.connection:
         if not connection.blocked:
-            connection.goodbye()
+            connection.close_gracefully()
         connection.fail("the actor is leaving")
     dispatcher.connector.latest = None  # so that nothing waits to close a connection that the broker has blocked
 
@@ -141,8 +141,8 @@ def _map(descriptor: int) -> mmap.mmap:
 
 def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) -> list[Consumer]:
     if loops := [job for job in jobs if isinstance(job, Loop)]:  # they share an actor only with each other
-        turns = GroupTurns[LoopConsumer]()
-        return [LoopConsumer(actor, loop, turns) for loop in loops]
+        worker = SharedWorker[LoopConsumer]()
+        return [LoopConsumer(actor, loop, worker) for loop in loops]
     keeper = None
     consumers = list[Consumer]()
     if needs_store:

@@ -94,6 +94,8 @@ class SleepingJobs:
     def _wake_and_put_to_sleep(self, live: Release, now: float) -> None:
         awake_pools = live.awake_pools
         before = set(awake_pools.awake)
+        for name in awake_pools.with_actors:
+            live.pools[name].note_start_time()
         activity = {name: live.pools[name].activity() for name in awake_pools.with_actors}
         awake_pools.step(now, activity, live.room - self._releases.extra_actors())
         for name in awake_pools.awake.keys() - before:
@@ -114,8 +116,10 @@ class SleepingJobs:
             pool = self._jobs[job][0] if can_wake and job in self._jobs and job not in self._paused else None
             if not pool or pool.takes(job):
                 due.add(job)
-            elif live.awake_pools.is_starting(pool.name, now) and not pool.activity().stuck:
-                starting.add(job)
+            elif live.awake_pools.is_starting(pool.name, now):
+                pool.note_start_time()
+                if not pool.activity().stuck:
+                    starting.add(job)
         self._waker.give_back(now, due, starting)
 
     def complete_status(self, status: JobStatus, now: float) -> None:

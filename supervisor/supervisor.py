@@ -185,7 +185,7 @@ class Supervisor:
         self._pools_with_actors = [pool for release in releases.all() for pool in release.pools.values() if pool.actors]
         self._follow_releases()
         is_waiting = self._manager.hold_reasons or parts.connection.problem or parts.config.reload
-        is_steady = not is_waiting and releases.are_calm and parts.sleeping_jobs.is_steady
+        is_steady = not is_waiting and releases.are_steady and parts.sleeping_jobs.is_steady
         parts.timing.end_reconciling(now, is_steady=is_steady, deadline=parts.sleeping_jobs.wake)
 
     def _follow_releases(self) -> None:

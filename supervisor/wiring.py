@@ -126,7 +126,7 @@ class Parts:
         def on_line(line: str) -> None:
             self.say(LogEntry("print", text=line))
 
-        start = partial(launch.afresh, self.config.folder)
+        start = partial(launch.in_new_interpreter, self.config.folder)
         return self._release_of(Template(start, self.config.target, self.actor_list.descriptor, self.poller, on_line))
 
     def _release_of(self, template: Template) -> Release:

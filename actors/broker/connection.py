@@ -401,7 +401,7 @@ class Connection:
             return False
         return True
 
-    def goodbye(self) -> None:
+    def close_gracefully(self) -> None:
         """Closes cleanly, once all that was published or acknowledged has gone out."""
         self._connection.abort(0)
 

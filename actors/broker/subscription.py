@@ -200,7 +200,7 @@ class Subscription:
         if not any(at > lately for queue, at in self.connection.served.copy().items() if queue != self.queue):
             self.connection.fail(problem)
 
-    def hang_up(self) -> None:
+    def cut_connection(self) -> None:
         """Cuts the connection.
 
         A clean close cancels our consumers first, so the next reader would start while we still hold messages.

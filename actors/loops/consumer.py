@@ -12,7 +12,7 @@ from actors.broker.subscription import Subscription
 from actors.formats import Unreadable
 from actors.jobs import Loop
 from actors.linux import read_clocks
-from actors.loops.leadership import GroupTurns
+from actors.loops.leadership import SharedWorker
 from actors.loops.machine import (
     Ack,
     Action,
@@ -20,10 +20,10 @@ from actors.loops.machine import (
     Dropped,
     Interrupted,
     LoopMachine,
-    PostLetter,
     Publish,
     SetTimer,
     Start,
+    StoreLetter,
 )
 from actors.messages.envelope import DeadLetter, Message, new_id
 from actors.process.consumer import Actor
@@ -74,9 +74,9 @@ class _Slot(Work):
 
 
 class LoopConsumer(QueueConsumer):
-    def __init__(self, actor: Actor, loop: Loop[Any, Any], turns: GroupTurns["LoopConsumer"]) -> None:
+    def __init__(self, actor: Actor, loop: Loop[Any, Any], worker: SharedWorker["LoopConsumer"]) -> None:
         super().__init__(actor, loop.name, 1, loop.route)
-        self.loop, self._turns = loop, turns
+        self.loop, self._worker = loop, worker
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
         self.duration: float | None = None
         self.own_outcome: Outcome | None = None  # of the last run in this actor
@@ -132,7 +132,7 @@ class LoopConsumer(QueueConsumer):
         self.actor.supervisor.say(
             LogEntry("set aside", self.name, f"{text}; it is dead letter {letter.id}", logging.WARNING)
         )
-        self.actor.letters.post(letter, lambda _: subscription.ack(tag))
+        self.actor.letters.store(letter, lambda _: subscription.ack(tag))
 
     def _letter(self, failure: FailedSlot, body: bytes = b"") -> DeadLetter:
         return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
@@ -141,9 +141,9 @@ class LoopConsumer(QueueConsumer):
         machine, wake = self.machine, self.stay_subscribed(wanted=not (self.held or self.leaving))
         if self.subscription and self.subscription.is_served:
             self._listen()
-        actions = machine.step(read_clocks(), worker_free=self._turns.is_free_for(self))
+        actions = machine.step(read_clocks(), worker_free=self._worker.is_free_for(self))
         self.actor.lease_timer.set(self, machine.lease_end)
-        if successor := self._turns.update(self, machine.needs_worker, machine.ready):
+        if successor := self._worker.update(self, machine.needs_worker, machine.ready):
             self.actor.dispatcher.post(successor)
         with self.connection.together() if self.connection and actions else contextlib.nullcontext():
             for action in actions:
@@ -182,9 +182,9 @@ class LoopConsumer(QueueConsumer):
             case SetTimer(timer, timer_queue):
                 route = actor.app.topology.timer(timer_queue, self.loop.route)
                 subscription.connection.publish_soon(route, pack(timer), lambda _: None)  # a lost one is reseeded
-            case PostLetter(failure):
+            case StoreLetter(failure):
                 letter_stored = partial(actor.dispatcher.post, self, partial(self.machine.letter_stored, failure))
-                actor.letters.post(self._letter(failure), lambda _: letter_stored())
+                actor.letters.store(self._letter(failure), lambda _: letter_stored())
             case "reconnect":
                 if subscription.connection.may_publish:
                     subscription.give_up(f"nothing has come from {self.loop.route.key} for too long")

@@ -54,7 +54,7 @@ class Leadership(Struct):
 L = TypeVar("L")
 
 
-class GroupTurns(Generic[L]):
+class SharedWorker(Generic[L]):
     """Shares an actor's one worker among the loops of a group. The loop that was due first goes next."""
 
     def __init__(self) -> None:

@@ -49,7 +49,7 @@ class Start(Struct, frozen=True):
     start: float  # by the same clock; later than `due` by the jitter or a retry's wait
 
 
-class PostLetter(Struct, frozen=True):
+class StoreLetter(Struct, frozen=True):
     failure: FailedSlot
 
 
@@ -74,7 +74,7 @@ class Interrupted(Struct, frozen=True):
 
 
 Action = (
-    Publish | Ack | SetTimer | Start | PostLetter | Concluded | Dropped | Interrupted
+    Publish | Ack | SetTimer | Start | StoreLetter | Concluded | Dropped | Interrupted
     | Literal["resubscribe", "reconnect", "unsubscribe"]
 )  # fmt: skip
 
@@ -314,7 +314,7 @@ class LoopMachine:
                 self._write(replace(self.record, letter=None), now)
             elif letter.id != self._posted_letter:
                 self._posted_letter = letter.id
-                self._actions.append(PostLetter(letter))
+                self._actions.append(StoreLetter(letter))
 
     def _has_come(self, plan: Plan, time: float, now: Now) -> bool:
         """Arms a timer for the plan, and says whether it is back and the time is near."""

@@ -94,7 +94,7 @@ class SupervisorPipe:
             self._heartbeat.to_stop.append(token)
         self.send_within()
 
-    def post(self, request: LetterRequest) -> None:
+    def store_letter(self, request: LetterRequest) -> None:
         with self._lock:
             self._heartbeat.letters.append(request)
         self._send_now()
@@ -177,10 +177,10 @@ class Letters:
         self._numbers = itertools.count()
         self._waiting: dict[int, Callable[[bool], object]] = {}
 
-    def post(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
+    def store(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
         """Calls `then` with whether the letter was stored. Only one that has its message's token can be refused."""
         self._waiting[number := next(self._numbers)] = then
-        self._supervisor.post(LetterRequest(number, letter, self._hooks, token, query))
+        self._supervisor.store_letter(LetterRequest(number, letter, self._hooks, token, query))
 
     def hear(self, letters: dict[int, bool]) -> None:
         for number, stored in letters.items():

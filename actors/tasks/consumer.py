@@ -26,10 +26,10 @@ from actors.tasks.machine import (
     Delivery,
     Finished,
     GiveBack,
-    PostLetter,
     Publish,
     Remember,
     Start,
+    StoreLetter,
     TaskMachine,
 )
 from actors.tasks.prefetch import Cancel, Consume
@@ -182,9 +182,9 @@ class TaskConsumer(QueueConsumer):
                 actor.supervisor.finished(tokens)
             case Query():
                 actor.supervisor.ask(action)
-            case PostLetter(delivery, letter):
+            case StoreLetter(delivery, letter):
                 token = delivery.token if delivery.envelope.ours else 0
-                actor.letters.post(letter, partial(self._letter_posted, delivery), token, delivery.query)
+                actor.letters.store(letter, partial(self._letter_posted, delivery), token, delivery.query)
             case _ if subscription is None:
                 pass
             case Ack(through, singly):

@@ -75,7 +75,7 @@ class Publish(Struct, frozen=True):
     wait: float
 
 
-class PostLetter(Struct, frozen=True):
+class StoreLetter(Struct, frozen=True):
     delivery: Delivery
     letter: DeadLetter
 
@@ -93,7 +93,7 @@ class Remember(Struct, frozen=True):
 
 
 Action = (
-    Start | Ack | GiveBack | Publish | PostLetter | Finished | Remember | Query | Consume | Cancel
+    Start | Ack | GiveBack | Publish | StoreLetter | Finished | Remember | Query | Consume | Cancel
     | Literal["withdraw", "resubscribe", "reconnect", "count", "move"]
 )  # fmt: skip
 
@@ -316,7 +316,7 @@ class TaskMachine:
         self._park(delivery, now)
         if isinstance(next, DeadLetter):
             self._sending[delivery] = now.uptime
-            self._actions.append(PostLetter(delivery, next))
+            self._actions.append(StoreLetter(delivery, next))
         else:
             delivery.copy = next
             self._publish(delivery, now)

@@ -138,7 +138,7 @@ class FleetConnection:
     def close(self) -> None:
         self.is_closing = True
         if (connection := self.current) and not connection.blocked:
-            connection.goodbye()
+            connection.close_gracefully()
 
     # On its own thread
 

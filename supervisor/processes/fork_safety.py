@@ -31,7 +31,7 @@ def open_descriptors() -> set[int]:
     return found
 
 
-def find_hazard(descriptors_before: set[int]) -> str:
+def find_problem(descriptors_before: set[int]) -> str:
     """Says what the import has done that makes a fork unsafe, or gives "". It may fork once, as a trial."""
     if threads := _python_threads():
         # Sentry starts each of its threads again when it next needs it, which a trial cannot show.

@@ -33,7 +33,7 @@ def command(target: str, descriptors: list[int]) -> list[str]:
     return [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), target, *map(str, descriptors)]
 
 
-def afresh(folder: Path, target: str, descriptors: list[int], output: int) -> Process:
+def in_new_interpreter(folder: Path, target: str, descriptors: list[int], output: int) -> Process:
     """A new interpreter, which sees whatever a deploy has installed."""
     return subprocess.Popen(
         command(target, descriptors),

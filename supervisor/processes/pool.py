@@ -58,12 +58,15 @@ class ActorPool:
         """Whether one of its actors is subscribed to the job's queue."""
         return any(job in actor.job_states and actor.job_states[job].state == State.IDLE for actor in self.serving)
 
+    def note_start_time(self) -> None:
+        """Records how quickly an actor can start, from which `AwakePools` decides how long a pool stays awake."""
+        for actor in self.serving:
+            if actor.ready_since is not None:
+                self._awake_pools.start_time = min(self._awake_pools.start_time, actor.ready_since - actor.began)
+
     def activity(self) -> PoolActivity:
         actors = self.actors
         serving = self.serving
-        for actor in serving:
-            if actor.ready_since is not None:
-                self._awake_pools.start_time = min(self._awake_pools.start_time, actor.ready_since - actor.began)
         states = [job_state for actor in serving for job_state in actor.job_states.values()]
         subscribed = {each.job for each in states if each.state in (State.IDLE, State.PAUSED) and not each.problem}
         ready = len(subscribed) == len(self.jobs)
@@ -177,7 +180,7 @@ class ActorPool:
         return self._scaler.most > self._scaler.least and self.is_awake
 
     @property
-    def is_calm(self) -> bool:
+    def is_steady(self) -> bool:
         if not self.is_awake:
             return not self.actors
         steady = len(self.serving) == len(self.actors) >= self._scaler.least

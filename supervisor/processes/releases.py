@@ -82,17 +82,15 @@ class Release:
         loaded = self.template.loaded
         assert loaded
         self.room = host_limits.spare_actors(
-            host.max_actors, fixed, loaded.size if loaded.hazard else 0, has_sleepers=bool(sleeping)
+            host.max_actors, fixed, loaded.size if loaded.fork_problem else 0, has_sleepers=bool(sleeping)
         )
         first = [name for name in recent if name in sleeping][: min(KEPT_AWAKE, self.room)]
         for name in first or sleeping[: not fixed]:  # some actor must show that it gets through `on_start`
             self.awake_pools.wake(name, self.began)
         self.awake_pools.spare = self.room - len(self.awake_pools.awake)
         host_limits.allow_files_for(len(host.actors) + fixed + len(self.awake_pools.awake), self.jobs)
-        if loaded.hazard:
-            text = (
-                f"importing the app {loaded.hazard}, so each actor imports it anew; to share memory, use @app.on_start"
-            )
+        if loaded.fork_problem:
+            text = f"importing the app {loaded.fork_problem}, so each actor imports it anew; to share memory, use @app.on_start"
             host.say(LogEntry("loaded", text=text))
 
     def actors(self) -> Iterator[ActorProcess]:
@@ -169,10 +167,10 @@ class Releases:
             self._host.say(LogEntry("reloading", text=self.delay, level=logging.WARNING))
 
     @property
-    def are_calm(self) -> bool:
+    def are_steady(self) -> bool:
         """Whether it is enough to check on the actors once a second."""
         is_changing = self.trial or self.old or self.stopping or not self.live.template.alive
-        return not is_changing and all(pool.is_calm for pool in self.live.pools.values())
+        return not is_changing and all(pool.is_steady for pool in self.live.pools.values())
 
     def watch_files(self) -> None:
         self.wanted |= bool(self._watcher and self._watcher.take_changes())

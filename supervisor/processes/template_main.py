@@ -62,10 +62,10 @@ def main(arguments: list[str]) -> None:
             _exit(IMPORT_FAILED)
         _ignore_signals()  # again, since the import may have set handlers
         buffers.flush_before_forking()
-        hazard = fork_safety.find_hazard(before)
+        fork_problem = fork_safety.find_problem(before)
         name = app.name
-        _tell(control, Loaded(spec, loading.source_files(), hazard, linux.peak_memory()))
-        if hazard:
+        _tell(control, Loaded(spec, loading.source_files(), fork_problem, linux.peak_memory()))
+        if fork_problem:
             _start_afresh(target, name, descriptors)
         _preload(app, spec)
         python_private.skip_finalizers_at_exit()

@@ -12,7 +12,8 @@ PROTOCOL = 6  # the version of all messages on the pipes, since a reload can bri
 class Loaded(msgspec.Struct, tag=True):
     app: AppSpec
     files: list[str]
-    hazard: str  # why it is not safe to fork after importing the app, or empty
+    # Why it is not safe to fork after importing the app, or empty. Its name on the pipe is "hazard".
+    fork_problem: str = msgspec.field(name="hazard")
     size: int = 0  # the resident memory of a process that has imported the app
     protocol: int = PROTOCOL
 

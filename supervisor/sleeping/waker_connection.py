@@ -40,4 +40,4 @@ class WakerConnection:
     def close(self) -> None:
         self._closing = True
         if connection := self.current:
-            connection.goodbye()
+            connection.close_gracefully()

@@ -110,10 +110,10 @@ class SupervisorPipe:
     def ask(self, query):
         self._send(self._supervisor.queries.ask, self._actor.id, query)
 
-    def post(self, posting):
-        host, letter = self._actor.assignment.host, posting.letter
+    def store_letter(self, request):
+        host, letter = self._actor.assignment.host, request.letter
         self._actor.world.mark("posting", job="task", id=letter.message_id, host=host)
-        self._send(self._supervisor.postings.add, self._actor.id, posting)
+        self._send(self._supervisor.pending_letters.add, self._actor.id, request)
 
     def concluded(self, *_):
         pass
@@ -211,7 +211,7 @@ class Supervisor(Client):
         self.table = QueryTable(bytearray(query_table.SIZE))
         self.log = RunLog(self.table)
         self.queries = OpenQueries(self.id, self.table, self._look, self.world.now)
-        self.postings = PendingLetters(self.world.app.topology, self.table, self.log)
+        self.pending_letters = PendingLetters(self.world.app.topology, self.table, self.log)
         self._wake = math.inf
         self.later(0.3, self.spawn)  # once it has heard of the others
         self._report()
@@ -261,7 +261,7 @@ class Supervisor(Client):
             found.running |= tokens.intersection(run.token for run in actor.runs.running())
             found.finished |= tokens & actor.runs.finished.tokens()
             self.read(actor, then_step=False)
-        found.running |= tokens & self.postings.tokens()
+        found.running |= tokens & self.pending_letters.tokens()
         found.add(self.log.findings(tokens))
         return found
 
@@ -301,7 +301,7 @@ class Supervisor(Client):
         while self.connection and self._untold:
             self._cast(self._untold.pop(0))
         outgoing, answers = self.queries.step(now)
-        sends, to_tell = self.postings.step(now)
+        sends, to_tell = self.pending_letters.step(now)
         for content in [*outgoing, *self.log.take_unsent(now)]:
             self._cast(content)
         for send in sends:
@@ -311,7 +311,7 @@ class Supervisor(Client):
             self.tell(id, ActorUpdate(answers=[answer]))
         for id, number, is_stored in to_tell:
             self.tell(id, ActorUpdate(letters={number: is_stored}))
-        if (wake := min(self.queries.wake, self.postings.wake, self.log.wake)) < self._wake:
+        if (wake := min(self.queries.wake, self.pending_letters.wake, self.log.wake)) < self._wake:
             self._wake = wake
             self.later(wake - now + 1e-6, self._woken, wake)
 
@@ -321,7 +321,7 @@ class Supervisor(Client):
             self._step()
 
     def _confirmed(self, send, receipt):
-        self.postings.confirmed(send, receipt, self.world.now)
+        self.pending_letters.confirmed(send, receipt, self.world.now)
         self._step()
 
     def tell(self, id, update):

@@ -124,7 +124,7 @@ def test_the_broker_keeps_the_order_however_often_a_full_prefetch_comes_back(sit
             subscription.ack(through=held[taken - 1][1])
             for _ in range(taken):
                 arrived.get(timeout=30)
-        subscription.hang_up() if turn % 2 else subscription.close()
+        subscription.cut_connection() if turn % 2 else subscription.close()
     faults.delete(broker, route.queue)
 
 

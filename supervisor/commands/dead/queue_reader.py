@@ -130,7 +130,7 @@ class _Reading:
         self._put_off: list[Held] = []
 
     def close(self) -> None:
-        self._subscription.hang_up()
+        self._subscription.cut_connection()
         self._connection.fail("the connection was closed")
         self._copied.close()
 

@@ -143,9 +143,13 @@ def ignores_a_cancel(source, chance):
 
 
 def runs_after_its_expiry(source, chance):
-    for sent in draw(chance, [sent for sent in source.by_kind["sent"] if "expires" in sent]):
-        if beside := source.next_run(sent["job"], sent["t"] + sent["expires"] + 3):
-            yield Plant(f"{sent['job']} {sent['id']}", add=source.copy_of(beside, beside.start, id=sent["id"]))
+    """Each real run is one place. Otherwise the first run after a pause would stand for all that expired during it."""
+    places = {}
+    for sent in source.by_kind["sent"]:
+        if "expires" in sent and (beside := source.next_run(sent["job"], sent["t"] + sent["expires"] + 3)):
+            places[beside.name] = sent, beside
+    for sent, beside in draw(chance, places.values()):
+        yield Plant(f"{sent['job']} {sent['id']}", add=source.copy_of(beside, beside.start, id=sent["id"]))
 
 
 def superseded_runs(source, chance):

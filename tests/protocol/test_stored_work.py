@@ -86,7 +86,7 @@ def test_every_run_and_schedule_reads_as_it_did(offline, store_url):
     before["runs"]["fail b1"]["due"] = now["runs"]["fail b1"]["due"]
     before["runs"]["doomed join"]["due"] = None
     assert now["runs"] == before["runs"]
-    assert now["schedules"] == before["schedules"]
+    assert now["schedules"] == [schedule | {"scope": ""} for schedule in before["schedules"]]
 
 
 def test_waiting_work_runs_once_and_in_order_and_the_rest_stays_as_it_is(stored_site, store_url, broker):

@@ -174,7 +174,7 @@ def test_logs_can_be_json(site):
     host.says('"dead"')
     lines = [line for line in map(json.loads, host.log.splitlines()) if line["job"] == "job"]
     assert [(line["event"], line["id"], line["attempt"]) for line in lines] == [("log", id, 1), ("dead", id, 1)]
-    assert "raise ZeroDivisionError" in lines[1]["traceback"]
+    assert "return 1 / 0" in lines[1]["traceback"]
 
 
 def usage(process):

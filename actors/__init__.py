@@ -1,4 +1,7 @@
-"""Loops, tasks and events on RabbitMQ. This is the whole public interface, but for `actors.testing`."""
+"""Loops, tasks and events on RabbitMQ. This module exports the core public interface.
+
+The sandbox for tests is in `actors.testing`, and the integrations are in `actors.django` and `actors.alembic`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -20,8 +23,8 @@ from actors.options import Debounce, Limit
 from actors.retry import RetryPolicy
 from actors.run import Interrupt, Reject, Run, Snooze, Stop, current
 
-# These are imported at their first use, since most apps have none, and dataclasses are slow to make.
-_LATER = {
+# These names are imported at their first use. Most apps never need them, and dataclasses are slow to define.
+_IMPORTED_ON_USE = {
     "Row": "actors.spare_line.cursor",
     **dict.fromkeys(("Progress", "RunFailed", "RunStatus", "ScheduleStatus"), "actors.store.status"),
 }
@@ -31,9 +34,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LATER:
+        if name not in _IMPORTED_ON_USE:
             raise AttributeError(f"module 'actors' has no attribute {name!r}")
-        return getattr(importlib.import_module(_LATER[name]), name)
+        return getattr(importlib.import_module(_IMPORTED_ON_USE[name]), name)
 
 
 __all__ = [

@@ -43,7 +43,7 @@ from actors.tasks.consumer import TaskConsumer
 
 
 def preload(jobs: Iterable[JobSpec]) -> None:
-    """Imports the store's code that the actors of these jobs will use, so that they share it."""
+    """Imports the store modules that these jobs need. Call it before forking, so that all actors share that memory."""
     for job in jobs:
         if job.keyed:
             _ = process.store_keeper
@@ -61,6 +61,11 @@ def run_actor(
     queries_memory: int,
     lender: int | None = None,
 ) -> NoReturn:
+    """Runs an actor in a process that has just been forked from a template, and exits the process at the end.
+
+    `pipe` leads to the supervisor. `runs_memory` and `queries_memory` are the file descriptors of the run table and the
+    query table. `lender` is the descriptor on which the actor asks for permission to connect to PostgreSQL.
+    """
     if lender is not None:
         loans.borrow_from(lender)
     _seed_random_numbers()
@@ -95,7 +100,7 @@ def run_actor(
     event_loop = EventLoop(on_this_thread=all(job.is_async for job in handlers))
     try:
         if event_loop.on_this_thread:
-            event_loop.get()  # a plain start hook may ask for it
+            event_loop.get()  # create the loop now, since a synchronous start hook may ask for it
         call_hooks(app.start_hooks.for_actor(handlers), event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
@@ -117,37 +122,43 @@ def run_actor(
 
 
 def _seed_random_numbers() -> None:
-    """Otherwise all actors would go on from the state that the import left, and draw the same numbers."""
+    """Reseeds after the fork. Otherwise every actor would inherit the same state, and draw the same numbers."""
     random.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
 
 
 def _disconnect(dispatcher: Dispatcher) -> None:
-    """Frees the actor's jobs for others, however long it takes to leave. A hook that sends connects again."""
+    """Closes the broker connection, so that other actors can take these jobs while this one runs its stop hooks.
+
+    If a stop hook sends a message, it opens a new connection.
+    """
     dispatcher.stop_reconnecting()
     if connection := dispatcher.connection:
         if not connection.blocked:
             connection.close_gracefully()
         connection.fail("the actor is leaving")
-    dispatcher.connector.latest = None  # so that nothing waits to close a connection that the broker has blocked
+    # Forget the connection, so that the exit does not wait to close one that the broker has blocked.
+    dispatcher.connector.latest = None
 
 
 def _map(descriptor: int) -> mmap.mmap:
+    """Maps a file of shared memory, and closes its descriptor."""
     memory = mmap.mmap(descriptor, 0)
     os.close(descriptor)
     return memory
 
 
 def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) -> list[Consumer]:
-    if loops := [job for job in jobs if isinstance(job, Loop)]:  # they share an actor only with each other
+    """Makes the consumers of the actor's jobs, and starts the store's thread if they need it."""
+    if loops := [job for job in jobs if isinstance(job, Loop)]:  # a group never mixes loops with other jobs
         worker = SharedWorker[LoopConsumer]()
         return [LoopConsumer(actor, loop, worker) for loop in loops]
     keeper = None
     consumers = list[Consumer]()
     if needs_store:
         keeper = process.store_keeper.StoreKeeper(actor)
-    lines_of: dict[str, list[Any]] = {}  # the spare lines' consumers, by their handler
+    lines_of: dict[str, list[Any]] = {}  # the spare lines' consumers, by the name of their handler
     for job in jobs:
         if isinstance(job, Task) and job.is_tracked and keeper:
             consumer = tracked.consumer.TrackedConsumer(actor, job, keeper)
@@ -163,7 +174,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
 
 
 def _listen(actor: Actor, workers: Workers) -> Signals:
-    """Listens for updates and signals on its own thread, since the main one may be busy in a handler."""
+    """Starts the thread that handles the supervisor's updates and signals. The main thread may be busy in a handler."""
     supervisor = actor.supervisor
 
     def apply(update: ActorUpdate) -> None:
@@ -180,6 +191,7 @@ def _listen(actor: Actor, workers: Workers) -> Signals:
         actor.dispatcher.post(None, lambda: apply(update))
 
     def on_signal() -> None:
+        """The first signal starts a graceful stop. A second one kills the actor and its children."""
         if supervisor.leaving:
             os.killpg(0, signal.SIGKILL)
         supervisor.leaving = True

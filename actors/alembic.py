@@ -8,5 +8,5 @@ _OURS = frozenset(f"perennial_{table}" for table in (*TABLES, *FORMER_TABLES))
 
 
 def include_name(name: str | None, type_: str, parent_names: object) -> bool:
-    """For `context.configure(include_name=include_name)` in `env.py`. It is false only for the store's tables."""
+    """Pass this to `context.configure(include_name=...)` in `env.py`. Returns False only for the store's tables."""
     return not (type_ == "table" and name in _OURS)

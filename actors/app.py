@@ -1,4 +1,4 @@
-"""An app: a service's jobs and hooks, and the way that its messages leave."""
+"""`App`, on which a service declares its jobs and hooks, and `Event`, which it can publish."""
 
 import contextlib
 import functools
@@ -26,10 +26,10 @@ J = TypeVar("J", bound=Job[Any, Any])
 Hook = TypeVar("Hook", bound=Callable[[], object])
 SendHook = TypeVar("SendHook", bound=Callable[[], Mapping[str, str] | None])
 
-# The events that this process has declared, for the `send` command.
+# The names of the events that this process has declared. The `send` command looks them up.
 EVENT_NAMES: set[str] = set()
 MOST_JOBS = 5000
-MOST_IN_A_GROUP = 1000  # each takes a channel, and a connection has 2,047
+MOST_IN_A_GROUP = 1000  # each job takes an AMQP channel, and a connection has at most 2,047
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Event:
 
 
 class App(AppDefinition):
-    """A service. Every supervisor of this name, on any host, shares its work."""
+    """A service. All supervisors that run an app of this name, on any host, share its work."""
 
     def __init__(
         self,
@@ -72,12 +72,13 @@ class App(AppDefinition):
         self.stop_hooks = ActorHooks("on_stop")
         self._subscribers: dict[str, list[Task[Any, Any]]] = {}
         self._event_route = functools.lru_cache(1000)(self.topology.event)
-        self.limited: dict[str, list[str]] = {}  # by a limit's name: the jobs that share it
+        self.limited: dict[str, list[str]] = {}  # the names of the jobs that share each limit, by the limit's name
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
 
     def loop(self, *wrong: None, **options: Unpack[LoopOptions]) -> Callable[[Callable[P, R]], Loop[P, R]]:
+        """Declares a loop: a job that runs on a schedule, given by `every=`, `between=` or `cron=`."""
         check.refuse_unknown(options, LoopOptions, "A loop")
         if wrong:
             raise UsageError("A loop needs every=, between= or cron=, as in @app.loop(every='30s').")
@@ -88,12 +89,14 @@ class App(AppDefinition):
     @overload
     def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
     def task(self, function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Declares a task: a job that runs once for each `send`."""
         check.refuse_unknown(options, TaskOptions, "A task")
         if function is None:
             return lambda function: self.task(function, **options)
         return self._add(Task(self, function, self._with_defaults(options, TaskOptions)))
 
     def on(self, event: Event, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]:
+        """Declares a subscriber: a task that runs each time that the event is published."""
         check.refuse_unknown(options, TaskOptions, "A subscriber")
         name = _name_of(event)
 
@@ -107,6 +110,10 @@ class App(AppDefinition):
     def spare_line(
         self, handler: Task[Any, Any], /, **options: Unpack[SpareLineOptions]
     ) -> Callable[[Callable[P, R]], SpareLine[P, R]]:
+        """Declares a safety net: the decorated function reads the user's table, and `handler` runs for each row.
+
+        Rows that the handler has already run for are skipped, by its `once_per=` key.
+        """
         check.refuse_unknown(options, SpareLineOptions, "A spare line, which follows its handler's retry policy,")
         return lambda function: self._add(
             SpareLine(self, function, self._with_defaults(options, SpareLineOptions), handler)
@@ -130,7 +137,7 @@ class App(AppDefinition):
     @overload
     def on_start(self, *, only: Only = None) -> Callable[[Hook], Hook]: ...
     def on_start(self, function: Any = None, *, only: Only = None) -> Any:
-        """Is called once in each actor, before its first run. `only` names the jobs or groups whose actors call it."""
+        """Declares a hook that each actor calls before its first run. `only` limits it to some jobs or groups."""
         if function is None:
             return lambda function: self.on_start(function, only=only)
         self.start_hooks.add(function, only)
@@ -141,21 +148,21 @@ class App(AppDefinition):
     @overload
     def on_stop(self, *, only: Only = None) -> Callable[[Hook], Hook]: ...
     def on_stop(self, function: Any = None, *, only: Only = None) -> Any:
-        """Is called once in each actor, after its last run. `only` names the jobs or groups whose actors call it."""
+        """Declares a hook that each actor calls after its last run. `only` limits it to some jobs or groups."""
         if function is None:
             return lambda function: self.on_stop(function, only=only)
         self.stop_hooks.add(function, only)
         return function
 
     def on_send(self, function: SendHook) -> SendHook:
-        """Is called at each send and publish. The headers that it returns travel with the message."""
+        """Declares a hook that is called at each send and publish, and returns headers to add to the message."""
         if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise UsageError("@app.on_send takes a plain `def` that returns a dict of text. It serves async sends too.")
         self.send_hooks.append(function)
         return function
 
     def around(self, function: Callable[[], Iterator[object]]) -> Callable[[], Iterator[object]]:
-        """Wraps every run, which takes place at the function's one `yield`."""
+        """Declares a hook that wraps every run. The handler is called at the hook's one `yield`."""
         if not inspect.isgeneratorfunction(generator := inspect.unwrap(function)):
             raise UsageError("@app.around takes a plain `def` with one `yield`. It wraps async handlers too.")
         already: Any = function
@@ -171,7 +178,10 @@ class App(AppDefinition):
         from_json: Callable[[Any], R],
         name: str | None = None,
     ) -> None:
-        """Lets arguments hold a class of your own. Messages know it by `name`, or else by the class's name."""
+        """Allows a class of your own in arguments.
+
+        Messages identify it by `name`, which defaults to the class's name.
+        """
         name = check.name(getattr(kind, "__name__", "type") if name is None else name, "name")
         register(self.registered_types, kind, Registered(name, to_json, from_json))
 
@@ -179,6 +189,7 @@ class App(AppDefinition):
         return check.with_defaults(options, self.defaults, known)
 
     def _add(self, job: J) -> J:
+        """Registers a job, after checking its name, group and limit against those of the other jobs."""
         if existing := self.jobs.get(job.name):
             code = getattr(inspect.unwrap(existing.function), "__code__", None)
             place = f" The first is at {code.co_filename}:{code.co_firstlineno}." if code else ""
@@ -198,6 +209,7 @@ class App(AppDefinition):
         return job
 
     def _share_limit(self, job: str, limit: Limit) -> None:
+        """Records that the job uses this limit. All limits of one name must have the same options."""
         sharers = self.limited.setdefault(limit.name, [])
         first: Any = self.jobs[sharers[0]] if sharers else None
         if first and first.limit.terms != limit.terms:
@@ -215,23 +227,25 @@ class App(AppDefinition):
         return await Publisher(self, SendOptions()).publish_async(event, **fields)
 
     def within(self, db: object) -> "Publisher":
-        """Publishes in the transaction of this connection, so that the event goes out if and only if that commits."""
+        """Returns a publisher that writes in this connection's transaction. Its events go out only if that commits."""
         return Publisher(self, SendOptions(db=checked_connection(db)))
 
     def _encode(self, event: Event, fields: dict[str, Any]) -> Payload:
+        """Encodes an event's fields. Raises `BadArguments` if a subscriber of this app would get them altered."""
         payload = arguments.encode(fields, self.registered_types)
         for subscriber in self.subscribers(_name_of(event)):
             try:
                 decoded = subscriber.signature.decode(*payload)
             except BadArguments:
-                continue  # it becomes this subscriber's dead letter, and the others still get the event
+                continue  # this subscriber will get a dead letter, and the others still get the event
             subscriber.signature.check_same(fields, decoded)
         return payload
 
     def publish_encoded(
         self, event: Event, payloads: list[Payload], headers: dict[str, str] | None = None
     ) -> list[str]:
-        return self._send(event, payloads, SendOptions(headers=headers)).now()
+        """Publishes one event for each payload, which is not checked against the subscribers. Returns their ids."""
+        return self._send(event, payloads, SendOptions(headers=headers)).perform()
 
     def _send(self, event: Event, payloads: list[Payload], options: SendOptions) -> Send:
         route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
@@ -241,7 +255,7 @@ class App(AppDefinition):
         return self._subscribers.get(event, [])
 
     def spec(self) -> AppSpec:
-        """Checks what can be checked only once every module is loaded."""
+        """Describes the app for a supervisor, and makes the checks that must wait until every module is imported."""
         if not self.jobs:
             raise UsageError(f"{self!r} has no job. Add one, such as @app.loop(every='30s'), or import its modules.")
         for job in self.jobs.values():
@@ -250,21 +264,23 @@ class App(AppDefinition):
         self.start_hooks.check_names(self.jobs.values())
         self.stop_hooks.check_names(self.jobs.values())
         jobs = [job.spec() for job in self.jobs.values()]
-        broker, store = self.settings.app_broker, self.settings.app_store
+        broker = self.settings.app_broker
+        store = self.settings.app_store
         return AppSpec(name=self.name, broker=broker, store=store, jobs=jobs, environment=from_environment())
 
 
 class Publisher:
-    """Publishes an app's events with options of its own."""
+    """Publishes an app's events with given send options. `App.within` returns one."""
 
     def __init__(self, app: App, options: SendOptions) -> None:
-        self._app, self._options = app, options
+        self._app = app
+        self._options = options
 
     def publish(self, event: Event, /, **fields: Any) -> str:
-        return self._app._send(event, [self._app._encode(event, fields)], self._options).now()[0]
+        return self._app._send(event, [self._app._encode(event, fields)], self._options).perform()[0]
 
     async def publish_async(self, event: Event, /, **fields: Any) -> str:
-        return (await self._app._send(event, [self._app._encode(event, fields)], self._options).soon())[0]
+        return (await self._app._send(event, [self._app._encode(event, fields)], self._options).perform_async())[0]
 
 
 def _name_of(event: object) -> str:

@@ -1,7 +1,7 @@
-"""What an app and its jobs have been declared with, and the interfaces through which their work leaves.
+"""The base classes of `App` and of the jobs, which hold their options, and the interfaces that sends go through.
 
-`App` and `Task` add the methods that users call. The code that those methods call takes the classes here, and so
-need not import its callers.
+`App` and `Task` add the methods that users call. The lower layers take these base classes as arguments, so that they
+need not import `app.py` or `jobs.py`, which import them.
 """
 
 import contextlib
@@ -41,7 +41,7 @@ MOST_CONCURRENCY = 2000
 
 
 class AppDefinition:
-    """What an app's jobs, sends and runs need to know of it."""
+    """The part of an app that its jobs, sends and runs depend on."""
 
     destination: "Destination"
     framework: "Framework | None" = None
@@ -50,10 +50,10 @@ class AppDefinition:
         self.name = name
         self.settings = settings
         self.defaults = defaults
-        self.scope = scope  # empty if it has none
+        self.scope = scope  # the name of the header that identifies a tenant, or empty if the app has no `scope=`
         self.topology = Topology(name)
         self.jobs: dict[str, Job[Any, Any]] = {}
-        self.task_count = 0  # with subscribers
+        self.task_count = 0  # tasks and subscribers
         self.registered_types: Registry = {}
         self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
@@ -76,7 +76,8 @@ class Job(Generic[P, R]):
             name = arguments.innermost(function).__name__
             raise UsageError(f"{name} has a `yield`, so calling it would run nothing. Remove it.")
         functools.update_wrapper(self, function, updated=())
-        self.app, self.function = app, function
+        self.app = app
+        self.function = function
         self.name = check.name(options.get("name", getattr(function, "__name__", None)), "name")
         self.is_async = any(map(inspect.iscoroutinefunction, (function, arguments.innermost(function))))
         self.retry = check.retry(options["retry"]) if "retry" in options else RetryPolicy()
@@ -89,16 +90,17 @@ class Job(Generic[P, R]):
         return self.function(*args, **kwargs)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickles by name, as its function would, so that a process pool can take it."""
+        """Pickles the job by name, as its function would be, so that it can be passed to a process pool."""
         name = getattr(self.function, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return functools.partial, (self.function,)  # the name is still the function's own
+        return functools.partial, (self.function,)  # the module's name refers to the function, not to the job
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
 
     def _require_call(self, *args: object, form: str) -> None:
+        """Raises `UsageError` unless the handler can be called with `args`. `form` describes them for the message."""
         try:
             arguments.signature_of(self.function, follow_wrapped=False).bind(*args)
         except TypeError:
@@ -106,10 +108,11 @@ class Job(Generic[P, R]):
 
     @property
     def queue_name(self) -> str:
-        """Empty for a spare line, which has no queue."""
+        """The name of the job's queue in the broker. Empty for a spare line, which has no queue."""
         return ""
 
     def spec(self) -> JobSpec:
+        """Describes the job for a supervisor."""
         raise NotImplementedError
 
     def _spec(self, schedule: str, route: Route | None, **more: Any) -> JobSpec:
@@ -133,7 +136,7 @@ class Queued(Job[P, R]):
     """A job that works through a queue of messages."""
 
     event = ""
-    lifetime: float | None = None  # of a message, by `expires=`
+    lifetime: float | None = None  # in seconds, of each message: the `expires=` option
     once_per: Callable[[Mapping[str, Any]], object] | None = None
 
     @functools.cached_property
@@ -146,7 +149,7 @@ class Queued(Job[P, R]):
 
 
 class TaskDefinition(Queued[P, R]):
-    """The options of a task or a subscriber, and the keys that they give its runs."""
+    """The options of a task or a subscriber, and the functions that compute a run's keys from its arguments."""
 
     limit: Limit | None
     debounce: Debounce | None
@@ -155,7 +158,8 @@ class TaskDefinition(Queued[P, R]):
         self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any], event: str = ""
     ) -> None:
         super().__init__(app, function, options)
-        self.kind, self.event = "subscriber" if event else "task", event
+        self.kind = "subscriber" if event else "task"
+        self.event = event
         self.signature = arguments.Signature(
             self.name,
             self.function,
@@ -172,7 +176,9 @@ class TaskDefinition(Queued[P, R]):
         self._read_tracking(options)
 
     def _read_tracking(self, options: Mapping[str, Any]) -> None:
-        self.limit, self.debounce = options.get("limit"), options.get("debounce")
+        """Reads `limit=`, `debounce=`, `track=` and `keep_runs=`, and builds the `Terms` that all hosts must share."""
+        self.limit = options.get("limit")
+        self.debounce = options.get("debounce")
         for option, given, kind in ("limit", self.limit, Limit), ("debounce", self.debounce, Debounce):
             if not isinstance(given, kind | None):
                 raise UsageError(
@@ -180,30 +186,32 @@ class TaskDefinition(Queued[P, R]):
                 )
         if self.limit and self.debounce:
             raise UsageError(f"{self.name} has both limit= and debounce=. Have the debounced task send a limited one.")
-        self.gate = self.limit or self.debounce
-        self.is_tracked = check.flag(options.get("track", bool(self.gate)), "track")
-        if not self.is_tracked and (self.gate or "keep_runs" in options):
+        self.limit_or_debounce = self.limit or self.debounce
+        self.is_tracked = check.flag(options.get("track", bool(self.limit_or_debounce)), "track")
+        if not self.is_tracked and (self.limit_or_debounce or "keep_runs" in options):
             raise UsageError(f"limit=, debounce= and keep_runs= are for tracked tasks. Give {self.name} track=True.")
         self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
-        per = self.gate and self.gate.per
+        per = self.limit_or_debounce and self.limit_or_debounce.per
         self._per = None if per is None else key_function(per, self.signature, self.name, "per")
-        # A limit without per= is for all runs together. A debounce drops work, which one scope must not do to another.
-        self._is_gate_scoped = bool(self.app.scope and (self._per or self.debounce))
-        ways: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
-        if self._is_gate_scoped or (self.app.scope and self.once_per):
-            ways += (self.app.scope,)
-        limit_terms = self.gate.terms if self.gate else ""
-        if self._is_gate_scoped:
+        # Whether each scope (tenant) gets keys of its own. A limit without per= covers all runs together, so it does
+        # not. A debounce always does, or one scope's send would replace another's.
+        self._has_keys_per_scope = bool(self.app.scope and (self._per or self.debounce))
+        fingerprints: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        if self._has_keys_per_scope or (self.app.scope and self.once_per):
+            fingerprints += (self.app.scope,)
+        limit_terms = self.limit_or_debounce.terms if self.limit_or_debounce else ""
+        if self._has_keys_per_scope:
             limit_terms += f", in each {self.app.scope}"
-        # An order and a debounce each give runs their places in another way, so those count as part of the keys.
-        keyed_by = short_id(ways, self.is_ordered, bool(self.debounce))[:8]
-        # Its first half stands for `per=` alone, so that a limit can tell whether another job's keys are like its own.
-        keyed_by = short_id((ways[0], self.app.scope if self._is_gate_scoped else None))[:8] + keyed_by
+        # `keyed_by` is a fingerprint of how the keys are made. It covers `ordered=` and the debounce too, since each of
+        # them changes how a key's runs are ordered.
+        keyed_by = short_id(fingerprints, self.is_ordered, bool(self.debounce))[:8]
+        # The first half covers `per=` alone, so that jobs which share a limit can tell whether their keys match.
+        keyed_by = short_id((fingerprints[0], self.app.scope if self._has_keys_per_scope else None))[:8] + keyed_by
         self.terms = Terms(
             job=self.name,
             limit_name=self.limit.name if self.limit else f",{self.name}",
             limit_terms=limit_terms,
-            keyed_by=keyed_by if self.gate or self.once_per else "",
+            keyed_by=keyed_by if self.limit_or_debounce or self.once_per else "",
             keep_runs=self.keep_runs if self.is_tracked else 0,
             keep_keys=self.keep_keys,
         )
@@ -214,7 +222,7 @@ class TaskDefinition(Queued[P, R]):
 
     @property
     def keeps_order(self) -> bool:
-        """Whether its messages must enter the store in the order of its queue."""
+        """Whether the task's messages must be written to the store in the order of its queue."""
         return self.is_ordered or bool(self.debounce)
 
     @functools.cached_property
@@ -222,20 +230,22 @@ class TaskDefinition(Queued[P, R]):
         return Results(self.name, self.function, self.app.registered_types)
 
     def require_tracking(self, what: str) -> None:
+        """Raises `UsageError` unless the task is tracked. `what` names the user's call for the message."""
         if not self.is_tracked:
             raise UsageError(
                 f"{what} is for tracked tasks, and {self.name} keeps no row of its runs. Give it track=True."
             )
 
     def key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str | None:
+        """The idempotency key that `once_per=` gives these arguments, or None if the task has no such option."""
         if not self.once_per:
             return None
         return keys.in_scope(self._key(self.once_per, given, "once_per"), scopes.scope_in(headers, self.app.scope))
 
     def limit_key_of(self, given: Mapping[str, Any], headers: Mapping[str, str] | None) -> str:
-        """Its key under its limit or debounce."""
+        """The key under which the task's limit or debounce counts a run with these arguments."""
         key = self._key(self._per, given, "per") if self._per else ""
-        return keys.in_scope(key, scopes.scope_in(headers, self.app.scope)) if self._is_gate_scoped else key
+        return keys.in_scope(key, scopes.scope_in(headers, self.app.scope)) if self._has_keys_per_scope else key
 
     def _key(self, function: Callable[[Mapping[str, Any]], object], given: Mapping[str, Any], option: str) -> str:
         try:
@@ -250,7 +260,7 @@ class TaskDefinition(Queued[P, R]):
         least, most = self.processes or (0 if warm else 1, 1)
         schedule = f"on {self.event}" if self.event else "when sent"
         return self._spec(
-            f"{schedule}, {self.terms.limit_terms}" if self.gate else schedule,
+            f"{schedule}, {self.terms.limit_terms}" if self.limit_or_debounce else schedule,
             self.route,
             event=self.event,
             least=least,
@@ -267,7 +277,7 @@ class TaskDefinition(Queued[P, R]):
 
 
 class StoreAccess(Protocol):
-    """An app's store, as a sender sees it. `actors/client/access.py` describes each method."""
+    """An app's store, as a sender sees it. `Client` in `actors/client/access.py` describes each method."""
 
     def use(self, function: "Callable[[Database], T]") -> T: ...
     def wake(self, jobs: Iterable[str]) -> None: ...
@@ -289,25 +299,29 @@ class Destination(Protocol):
 
 
 class Framework(Protocol):
-    """A web framework's transactions, which sends join by themselves. `actors/django/transactions.py` is one."""
+    """Lets sends join a web framework's transactions automatically. See `actors/django/transactions.py`."""
 
-    warnings: list[str]  # about its set-up, for `check`, `doctor` and the supervisor's log
+    warnings: list[str]  # problems with the framework's set-up, for `check`, `doctor` and the supervisor's log
 
     def write(self, write: Callable[[object], None]) -> None:
-        """Calls it now, or after a commit. It is given the connection to write on, or None for ours."""
+        """Calls `write` now or after a commit, with the connection to write on, or with None if we use our own."""
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
-        """The same, for a write that has a result. Gives None if that is not known yet."""
+        """Like `write`, but returns the change's result.
+
+        Returns None if the change is put off and has no result yet.
+        """
 
     def write_schedules_from_the_start(self, db: object) -> None:
-        """Makes the changes that were asked for as the framework started. `db` is a connection, or None for ours."""
+        """Applies the schedule changes that were put off during start-up. `db` is a connection, or None for our own."""
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        """Calls it on the thread that has the caller's transaction."""
+        """Calls the function on the thread that holds the caller's transaction."""
 
     def enter_event_loop(self) -> None:
-        """Is called on the event loop, just before an async handler starts."""
+        """Called on the event loop, just before an async handler starts."""
 
 
 async def in_thread(app: AppDefinition, function: Callable[[], T]) -> T:
+    """Runs a blocking function off the event loop, on the framework's thread if there is a framework."""
     return await (app.framework.in_thread if app.framework else to_thread)(function)

@@ -1,4 +1,4 @@
-"""Parses and formats durations, and holds a moment as both the wall clock and the uptime give it."""
+"""Parses and formats durations, and defines `Now`, a reading of both the wall clock and the uptime."""
 
 import re
 from datetime import timedelta
@@ -29,7 +29,7 @@ _CALENDAR_UNIT = re.compile(r"^p[0-9.,wd]*[0-9][my]|[0-9]\s*+(?:mos?|mons?|mths?
 
 
 def seconds(value: object, what: str, *, least: float = 0.001) -> float:
-    """A duration in seconds, to the millisecond. `what` names the option in errors."""
+    """Converts a duration to seconds, rounded to the millisecond. `what` names the option in errors."""
     if isinstance(value, timedelta):
         found: float | None = value.total_seconds()
     elif isinstance(value, str):
@@ -48,7 +48,10 @@ def seconds(value: object, what: str, *, least: float = 0.001) -> float:
 
 
 def _refuse_months(text: str, what: str) -> None:
-    """A capital M is a month in many tools, unless it stands between hours and seconds, as in `1H30M` or `PT15M`."""
+    """Raises `UsageError` if the text has months or years, or a capital M that could mean months.
+
+    An M is taken for minutes only in ISO 8601 or beside hours or seconds, as in `PT15M` or `1H30M`.
+    """
     lower = text.strip().lower()
     instead = "give days, such as '30d'"
     if what in ("every", "between"):
@@ -64,26 +67,30 @@ def _refuse_months(text: str, what: str) -> None:
 
 
 def _without_iso_marks(text: str) -> str:
-    """`p1dt12h` becomes `1d12h`."""
+    """Turns an ISO 8601 duration such as `p1dt12h` into `1d12h`. Other text is returned as it is."""
     return text[1:].replace("t", "").replace(",", ".") if _ISO_8601.fullmatch(text) else text
 
 
 def _parse(text: str) -> float | None:
+    """The seconds in text such as `90` or `1h30m`, or None if it is not a duration."""
     if re.fullmatch(rf"-?{_NUMBER}", text):
         return float(text)
-    total, position = 0.0, 0
+    total = 0.0
+    position = 0
     while (part := _PART.match(text, position)) and part[2] in _UNITS:
-        total, position = total + float(part[1]) * _UNITS[part[2]], part.end()
+        total = total + float(part[1]) * _UNITS[part[2]]
+        position = part.end()
     return total if text and position == len(text) else None
 
 
 def show(duration: float) -> str:
-    """Short text such as `250ms`, `1.5s` or `1h30m`: the two largest units."""
+    """Formats seconds as short text such as `250ms`, `1.5s` or `1h30m`, using at most the two largest units."""
     if round(duration, 3) < 1:
         return f"{duration * 1000:.0f}ms" if duration else "0s"
     if round(duration, 1) < 60:
         return f"{round(duration, 1):g}s"
-    left, parts = round(duration), list[str]()
+    left = round(duration)
+    parts = list[str]()
     for unit in "dhms":
         count, left = divmod(left, int(_UNITS[unit]))
         if count or parts:
@@ -91,11 +98,13 @@ def show(duration: float) -> str:
     return "".join(parts[:2])
 
 
-LONGEST_BLOCK = 0.5  # we wait in such steps, since a timeout can interrupt a handler's thread only between two calls
+# A long wait on a handler's thread is split into blocking calls of at most this many seconds, since a timeout can
+# interrupt the thread only between two calls.
+LONGEST_BLOCK = 0.5
 
 
 class Now(NamedTuple):
-    """One moment on two clocks: the wall clock, which can step, and the uptime, which cannot."""
+    """One moment on two clocks: the wall clock, which can jump, and the uptime, which cannot."""
 
     wall: float
     uptime: float

@@ -18,7 +18,7 @@ class BadArguments(PerennialError, TypeError, ValueError):
 class BrokerUnavailable(PerennialError, ConnectionError):
     """The broker is down, blocked or silent. A message that was being sent may still arrive."""
 
-    confirmed = 0  # how many of the messages of a send_many, from the first on, are known to have arrived
+    confirmed = 0  # how many messages at the start of a `send_many` are known to have arrived
 
 
 class BrokerRefused(BrokerUnavailable):
@@ -26,13 +26,13 @@ class BrokerRefused(BrokerUnavailable):
 
 
 class QueueFull(BrokerUnavailable):
-    """A queue refused a message, most likely because it is at its limit. Sends to other queues go on."""
+    """A queue refused a message, most likely because it is at its length limit. Other queues are not affected."""
 
 
 class StoreUnavailable(PerennialError, ConnectionError):
     """The store cannot be reached or used."""
 
-    ids: Sequence[str] = ()  # of a send that may have been stored all the same
+    ids: Sequence[str] = ()  # the ids of a send that may have been stored in spite of the error
 
 
 class UnknownRun(PerennialError, LookupError):
@@ -40,7 +40,7 @@ class UnknownRun(PerennialError, LookupError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The sentence that follows a complaint about an unknown name."""
+    """A hint to follow an "unknown name" error: the closest known name, or else the choices if there are few."""
     import difflib
 
     names = {name.casefold(): name for name in known}

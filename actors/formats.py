@@ -6,9 +6,9 @@ import msgspec
 
 T = TypeVar("T")
 
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # seconds since 1970, short of where datetime ends
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # Unix time, within the range of `datetime`
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
-Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # eight bytes that name a run
+Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # a 64-bit id, such as that of a run
 LONGEST_ERROR = 500
 LONGEST_TRACEBACK = 4000
 LONGEST_LINE = 8000
@@ -19,6 +19,7 @@ class Unreadable(ValueError):
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", data: bytes | str) -> T:
+    """Decodes JSON, and raises `Unreadable` for any kind of bad input."""
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -28,7 +29,7 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes | str) -> T:
 
 
 def clip(text: str, most: int) -> str:
-    """Text that can be encoded and stored, shortened in the middle, since errors say most at their ends."""
+    """Makes text safe to encode and store. Long text loses its middle, since an error says most at its two ends."""
     if len(text) > most:
         text = f"{text[: most // 2 - 2]} … {text[-(most // 2 - 1) :]}"
     return text.encode(errors="replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")

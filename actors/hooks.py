@@ -13,7 +13,7 @@ Only = str | Job[Any, Any] | Iterable[str | Job[Any, Any]] | None
 
 class _Hook(NamedTuple):
     function: Callable[[], object]
-    only: frozenset[str] | None  # the names of jobs and groups. None stands for all
+    only: frozenset[str] | None  # the names of the jobs and groups that the hook is for, or None for all
 
 
 class ActorHooks:
@@ -39,7 +39,7 @@ class ActorHooks:
         return names
 
     def check_names(self, jobs: Collection[Job[Any, Any]]) -> None:
-        """Call it once every job is declared."""
+        """Raises `UsageError` if an `only=` names an unknown job or group. Call it once every job is declared."""
         known = _jobs_and_groups(jobs)
         for hook in self._hooks:
             for name in sorted((hook.only or frozenset()) - known):
@@ -49,12 +49,12 @@ class ActorHooks:
                 )
 
     def for_actor(self, jobs: Collection[Job[Any, Any]]) -> list[Callable[[], object]]:
-        """Those that an actor calls if it runs these jobs."""
+        """The hooks that an actor with these jobs must call."""
         names = _jobs_and_groups(jobs)
         return [hook.function for hook in self._hooks if hook.only is None or hook.only & names]
 
     def restricted(self) -> list[tuple[str, str, list[str]]]:
-        """The decorator, the function's name and the names in `only=`, of each hook that has that option."""
+        """For each hook that has `only=`: its decorator, its function's name, and the names in that option."""
         return [
             (self._decorator, getattr(hook.function, "__name__", "a hook"), sorted(hook.only))
             for hook in self._hooks

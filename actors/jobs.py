@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class Loop(Job[P, R]):
+    """A job that runs on a schedule, one run at a time over all hosts."""
+
     kind = "loop"
 
     def __init__(self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any]) -> None:
@@ -41,7 +43,7 @@ class Loop(Job[P, R]):
         return self.route.key
 
     def trigger(self) -> None:
-        """Runs it once more, after any run that is under way, as the `trigger` command does."""
+        """Runs the loop one extra time, after any run that is under way, as the `trigger` command does."""
         self.app.destination.trigger(self)
 
     async def trigger_async(self) -> None:
@@ -65,7 +67,7 @@ class DeadHook(Queued[P, R]):
 
 
 class Task(TaskDefinition[P, R]):
-    """A task, or a subscriber: a task that an event sends."""
+    """A task, or a subscriber: a task that runs when an event is published."""
 
     def __init__(
         self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any], event: str = ""
@@ -74,7 +76,7 @@ class Task(TaskDefinition[P, R]):
         self.sender = Sender(self, SendOptions.of(self))
 
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """Returns the message's id once the broker has confirmed it."""
+        """Sends the task with these arguments. Returns its id once the broker or the store has accepted it."""
         return self.sender.send(*args, **kwargs)
 
     async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -88,29 +90,33 @@ class Task(TaskDefinition[P, R]):
         return await self.sender.send_many_async(each)
 
     def later(self, when: Duration | datetime) -> Sender[P]:
-        """`when` is a duration from the send, or an aware datetime."""
+        """Returns a sender that delays the task. `when` is a duration from the send, or an aware datetime."""
         return self.sender.later(when)
 
     def expires(self, when: Duration | datetime) -> Sender[P]:
-        """`when` is a duration from the time at which the task is due, or an aware datetime."""
+        """Returns a sender whose tasks are dropped if they have not started by `when`.
+
+        `when` is a duration from the time at which the task is due, or an aware datetime.
+        """
         return self.sender.expires(when)
 
     def within(self, db: object) -> Sender[P]:
-        """Sends in the transaction of this connection, so that the task runs if and only if that commits."""
+        """Returns a sender that writes in this connection's transaction. Its tasks run only if that commits."""
         return self.sender.within(db)
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> Sender[P]:
-        """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
+        """Returns a sender whose tasks wait for these tracked runs to succeed or, with `always`, to end in any way."""
         return self.sender.after(ids, always=always)
 
-    # The rest is for tracked tasks. Each first overload is for an async handler, whose coroutine gives the result.
+    # The methods below are for tracked tasks. Where a method has two overloads, the first is for an async handler: its
+    # result has the type that the coroutine returns.
 
     @overload
     def status(self: "Task[P, Coroutine[Any, Any, T]]", id: str) -> "RunStatus[T]": ...
     @overload
     def status(self, id: str) -> "RunStatus[R]": ...
     def status(self, id: str) -> "RunStatus[Any]":
-        """Raises `UnknownRun` if this task has no such run."""
+        """Returns the status of a run. Raises `UnknownRun` if this task has no such run."""
         self.require_tracking("status()")
         return client.tracking.status(self, id)
 
@@ -126,7 +132,7 @@ class Task(TaskDefinition[P, R]):
     @overload
     def wait(self, id: str, timeout: Duration | None = None) -> R: ...
     def wait(self, id: str, timeout: Duration | None = None) -> Any:
-        """Gives the result. Raises `RunFailed` if the run ends otherwise than in success, or `TimeoutError`."""
+        """Waits for a run, and returns its result. Raises `RunFailed` if it does not succeed, or `TimeoutError`."""
         self.require_tracking("wait()")
         status = self.app.destination.wait(self, client.tracking.clean_id(id), client.tracking.time_limit(timeout))
         return client.tracking.result_of(self, status)
@@ -143,7 +149,7 @@ class Task(TaskDefinition[P, R]):
         return client.tracking.result_of(self, status)
 
     def cancel(self, id: str) -> "RunStatus[Any]":
-        """Gives the status afterwards. A run that waits never starts, and one that is running is asked to stop."""
+        """Cancels a run, and returns its new status. A waiting run never starts, and a running one is asked to stop."""
         self.require_tracking("cancel()")
         return client.tracking.cancel(self, id)
 
@@ -151,7 +157,7 @@ class Task(TaskDefinition[P, R]):
         return await in_thread(self.app, lambda: self.cancel(id))
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
-        """Makes or changes a schedule. With the same values as before, its next slot does not move."""
+        """Creates or updates a schedule. If its values are the same as before, its next slot does not move."""
         self.require_tracking("schedule()")
         self.sender.schedule(name, **options)
 
@@ -160,7 +166,7 @@ class Task(TaskDefinition[P, R]):
         await self.sender.schedule_async(name, **options)
 
     def unschedule(self, name: ScheduleName) -> bool:
-        """Says whether there was such a schedule. A run that is under way finishes."""
+        """Removes a schedule, and returns whether it existed. A run that is under way finishes."""
         self.require_tracking("unschedule()")
         return self.sender.unschedule(name)
 
@@ -169,7 +175,7 @@ class Task(TaskDefinition[P, R]):
         return await self.sender.unschedule_async(name)
 
     def schedules(self) -> "list[ScheduleStatus]":
-        """All of this task's, by name."""
+        """This task's schedules, sorted by name. In an app with `scope=`, only those of the caller's scope."""
         self.require_tracking("schedules()")
         return client.tracking.all_schedules(self, headers_for_a_send(self.app) if self.app.scope else None)
 
@@ -197,7 +203,8 @@ class SpareLine(Job[P, R]):
                 " has ever been, or today's last position for new rows only."
             )
         self.handler: Task[Any, Any] = handler
-        self.retry, self.start = handler.retry, options["start"]
+        self.retry = handler.retry
+        self.start = options["start"]
         self._position: Any = tuple[*map(type, self.start)] if isinstance(self.start, tuple) else type(self.start)  # type: ignore[misc]
         self.write_position(self.start)
         self.every = seconds(options.get("every", "5s"), "every", least=check.SHORTEST_PERIOD)
@@ -208,6 +215,7 @@ class SpareLine(Job[P, R]):
         self.memory = self.memory or handler.memory
 
     def write_position(self, position: object) -> str:
+        """Encodes a cursor position as JSON. Raises `UsageError` unless it would be read back unchanged."""
         try:
             text = msgspec.json.encode(position).decode()
             if self.read_position(text) == position:
@@ -217,6 +225,7 @@ class SpareLine(Job[P, R]):
         raise UsageError(f"{self.name} cannot store the position {position!r:.60}. Use numbers, text, times or tuples.")
 
     def read_position(self, text: str) -> Any:
+        """Decodes a stored cursor position, as the type of `start=`."""
         try:
             return msgspec.json.decode(text, type=self._position)
         except msgspec.DecodeError as error:

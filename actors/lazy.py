@@ -9,9 +9,10 @@ T = TypeVar("T")
 
 
 def modules_on_first_use(package: str, *modules: str) -> Callable[[str], ModuleType]:
-    """Gives the package's `__getattr__`. After `from actors import client`, `client.runs` then imports that module.
+    """Returns a module-level `__getattr__` for the package, which imports each of these modules at its first use.
 
-    The package also imports the same modules under `TYPE_CHECKING`, so that mypy and the import contracts see them.
+    For example, after `from actors import client`, the expression `client.runs` imports `actors.client.runs`. The
+    package should also import the modules under `TYPE_CHECKING`, so that mypy and the import contracts see them.
     """
 
     def load(name: str) -> ModuleType:
@@ -23,7 +24,7 @@ def modules_on_first_use(package: str, *modules: str) -> Callable[[str], ModuleT
 
 
 async def to_thread(function: Callable[..., T], /, *args: object) -> T:
-    """`asyncio.to_thread`, for modules that a process without an event loop imports too."""
+    """`asyncio.to_thread`, with a late import, so that a process which never uses asyncio does not load it."""
     import asyncio
 
     return await asyncio.to_thread(function, *args)

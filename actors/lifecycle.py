@@ -1,13 +1,14 @@
-"""The phases of a process that code in any layer must allow for: importing an app, and giving way."""
+"""Flags for the two phases of a process that code in any layer must allow for: importing an app, and stopping."""
 
 import contextlib
 import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-STOPPING = threading.Event()  # set in an actor that a stop or a reload has asked to give way
+STOPPING = threading.Event()  # set in an actor once a stop or a reload has asked its runs to end early
 
-# While it is set, a call such as `schedule` leaves no thread and no open connection behind.
+# While this is true, calls such as `schedule` leave no thread and no open connection behind, since the process is about
+# to be forked.
 IS_IMPORTING = ContextVar("is importing", default=False)
 
 

@@ -1,4 +1,4 @@
-"""The calls that only Linux has. Elsewhere they do nothing, and `LACKING` says what that costs."""
+"""System calls that only Linux has. Elsewhere they do nothing or fall back, and `LACKING` warns of the effect."""
 
 import contextlib
 import ctypes
@@ -19,6 +19,8 @@ LACKING = (
     " or the children of a process that was killed"
 )
 _CLOCK = time.CLOCK_BOOTTIME if AVAILABLE else time.CLOCK_MONOTONIC
+_MFD_CLOEXEC = 1
+_TIMER_ABSTIME = 1
 if AVAILABLE:
     _library = ctypes.CDLL("librt.so.1", use_errno=True)
     _timer_create = _library.timer_create
@@ -26,7 +28,7 @@ if AVAILABLE:
 
 
 def uptime() -> float:
-    """Seconds on a clock that all processes share, that never steps, and that counts a suspend."""
+    """Seconds on a monotonic clock that all processes share, and that goes on counting while the host is suspended."""
     return time.clock_gettime(_CLOCK)
 
 
@@ -35,7 +37,10 @@ def read_clocks() -> Now:
 
 
 def kill_on_hangup(descriptor: int, group: int) -> None:
-    """Have the kernel kill a process group when the far end of this socket closes. Nothing may be written to it."""
+    """Has the kernel kill a process group when the other end of this socket closes.
+
+    Nothing may be written to the socket, since incoming data would trigger the same signal.
+    """
     if AVAILABLE:
         fcntl.fcntl(descriptor, fcntl.F_SETOWN, -group)
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
@@ -52,7 +57,7 @@ def thread_ids() -> set[int]:
 
 
 def collect_suspensions() -> bool:
-    """Takes the kernel's reports of suspended children, and gives whether there may be one. Call it at a SIGCHLD."""
+    """Consumes the kernel's reports of suspended children, and returns whether there may be one. Call it at SIGCHLD."""
     found = not AVAILABLE
     with contextlib.suppress(ChildProcessError):
         while AVAILABLE and os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):
@@ -61,14 +66,15 @@ def collect_suspensions() -> bool:
 
 
 def peak_memory() -> int:
+    """The largest resident size that this process has had, in bytes."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1024 if AVAILABLE else 1)
 
 
 def shared_memory(size: int) -> int:
-    """The descriptor of a file of zeros that another process can map. On Linux it needs no disk."""
+    """Creates a zero-filled file that other processes can map, and returns its descriptor. On Linux it is in RAM."""
     if AVAILABLE:
-        # Not os.memfd_create, which a Python built for an old C library lacks, as conda's does. 1 is MFD_CLOEXEC.
-        descriptor = _checked(_library.memfd_create(b"perennial", 1), "make shared memory")
+        # `os.memfd_create` is missing from a Python that was built for an old C library, as conda's is.
+        descriptor = _checked(_library.memfd_create(b"perennial", _MFD_CLOEXEC), "make shared memory")
     else:
         import tempfile
 
@@ -79,9 +85,9 @@ def shared_memory(size: int) -> int:
 
 
 class KillTimer:
-    """Kills this process at a given uptime.
+    """A kernel timer that kills this process at a given uptime.
 
-    Unlike a thread, it works while a handler holds the GIL, and before a frozen process can run again.
+    Unlike a watchdog thread, it works while a handler holds the GIL, and fires before a frozen process can resume.
     """
 
     def __init__(self) -> None:
@@ -91,13 +97,14 @@ class KillTimer:
             _checked(_timer_create(_CLOCK, by_signal, ctypes.byref(self._timer)), "make a kernel timer")
 
     def set(self, at: float) -> None:
-        """Zero disarms it."""
+        """Arms the timer for the uptime `at`. As in `timer_settime`, zero disarms it."""
         if AVAILABLE:
             once = struct.pack("4l", 0, 0, int(at), int(at % 1 * 1e9))  # struct itimerspec
-            _checked(_timer_settime(self._timer, 1, once, None), "set a kernel timer")  # 1 is TIMER_ABSTIME
+            _checked(_timer_settime(self._timer, _TIMER_ABSTIME, once, None), "set a kernel timer")
 
 
 def _checked(result: int, action: str) -> int:
+    """Returns a C call's result, or raises its `errno` as an `OSError`."""
     if result < 0:
         raise OSError(ctypes.get_errno(), f"cannot {action}: {os.strerror(ctypes.get_errno())}")
     return result

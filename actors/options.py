@@ -1,4 +1,4 @@
-"""The options that jobs take, `Limit` and `Debounce` too, and the checks that turn what users wrote into values."""
+"""The options that jobs take, including `Limit` and `Debounce`, and the functions that validate and convert them."""
 
 import math
 import re
@@ -76,7 +76,7 @@ class SpareLineOptions(JobOptions, total=False):
 
 
 class Defaults(TypedDict, total=False):
-    """For every job of an app that takes the option, and does not give it."""
+    """The options of `App(defaults=)`. Each applies to every job that takes the option and does not set it."""
 
     timeout: Duration | None
     memory: int | str | None
@@ -101,13 +101,16 @@ def defaults(given: object) -> dict[str, Any]:
 
 
 def with_defaults(options: Mapping[str, Any], defaults: Mapping[str, Any], known: type) -> Mapping[str, Any]:
-    """Leaves out those that would be an error beside the job's own options."""
-    is_gated = options.get("limit") or options.get("debounce")
-    unfit = set() if is_gated or options.get("track", defaults.get("track")) else {"keep_runs"}
-    unfit |= {"track"} if is_gated else set()
+    """Adds the app's defaults to a job's options, except those that would be an error beside the job's own.
+
+    `known` is the TypedDict of the options that this kind of job takes.
+    """
+    has_limit_or_debounce = options.get("limit") or options.get("debounce")
+    unfit = set() if has_limit_or_debounce or options.get("track", defaults.get("track")) else {"keep_runs"}
+    unfit |= {"track"} if has_limit_or_debounce else set()
     unfit |= set() if "cron" in options else {"tz"}
     unfit |= {"missed", "jitter"} if "between" in options else set()
-    unfit |= {"concurrency"} if known is SpareLineOptions else set()  # it follows its handler's
+    unfit |= {"concurrency"} if known is SpareLineOptions else set()  # a spare line uses its handler's
     return {**{k: v for k, v in defaults.items() if k in known.__annotations__ and k not in unfit}, **options}
 
 
@@ -119,7 +122,7 @@ def refuse_unknown(options: Mapping[str, object], known: type, what: str) -> Non
 
 
 def name(value: object, what: str) -> str:
-    """A job's or a group's name, which must fit in a queue's name and in `--only`."""
+    """Validates a job's, a group's or a limit's name, which must fit in a queue's name and in `--only`."""
     if (
         not isinstance(value, str)
         or not value.isprintable()
@@ -133,7 +136,7 @@ def name(value: object, what: str) -> str:
 
 
 def word(value: object, what: str, most: int) -> str:
-    """An app's or an event's name."""
+    """Validates an app's or an event's name, of at most `most` bytes."""
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w.:/-]*", value.strip()) or len(value.encode()) > most:
         raise UsageError(f"{value!r:.60} cannot be the name of {what}. Use up to {most} letters, digits and _ . : / -")
     if value.strip().partition(".")[0] == "amq":
@@ -142,6 +145,7 @@ def word(value: object, what: str, most: int) -> str:
 
 
 def whole(value: object, what: str, most: int, least: int = 1) -> int:
+    """Validates a whole number from `least` to `most`."""
     if type(value) is not int or not least <= value <= most:
         raise UsageError(f"{what}={value!r:.60} must be a whole number from {least} to {most:,}.")
     return value
@@ -154,17 +158,19 @@ def flag(value: object, what: str) -> bool:
 
 
 def processes(value: object) -> tuple[int, int]:
+    """Validates `processes=`, and returns the least and the most actors."""
     pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     if type(value) is int and not value:
         raise UsageError("processes=0 would never run. For a job that sleeps while it is idle, give (0, 1).")
-    least, most = whole(pair[0], "processes", 256, least=0), whole(pair[1], "processes", 256)
+    least = whole(pair[0], "processes", 256, least=0)
+    most = whole(pair[1], "processes", 256)
     if least > most:
         raise UsageError(f"processes={value!r} is the wrong way round. Give (least, most).")
     return least, most
 
 
 def refuse_grouped_digits(value: object, what: str) -> None:
-    """`1.000` is one in some countries and a thousand in others, and so is `1,000`."""
+    """Raises `UsageError` for text such as `1.000` or `1,000`: one in some countries, and a thousand in others."""
     if isinstance(value, str) and (found := re.match(r"\s*([1-9][0-9]{0,2})([.,])([0-9]{3})(?![0-9])", value)):
         whole_part, mark, rest = found.groups()
         decimal = f"{float(f'{whole_part}.{rest}'):g}" if rest.endswith("0") else f"{whole_part}.{rest}0"
@@ -175,6 +181,7 @@ def refuse_grouped_digits(value: object, what: str) -> None:
 
 
 def memory(value: object) -> int | None:
+    """Converts `memory=` to bytes."""
     if value is None:
         return None
     refuse_grouped_digits(value, "memory")
@@ -192,6 +199,7 @@ def retry(value: object) -> RetryPolicy:
 
 
 def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Schedule:
+    """Builds a `Schedule` from the timing options. `seed` determines its jitter, and `what` names it in errors."""
     kinds = [kind for kind in ("every", "between", "cron") if kind in options]
     if len(kinds) != 1:
         raise UsageError(f"{what} takes exactly one of every=, between= and cron=, as in every='30s'.")
@@ -213,7 +221,10 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
 
 
 def key_fingerprint(per: Any) -> object:
-    """Changes when `per=` or `once_per=` does. Of a function it has what is the same on every version of Python."""
+    """A value that changes when the `per=` or `once_per=` option does.
+
+    For a function it uses the names and constants, and not the bytecode, which differs between Python versions.
+    """
     if isinstance(per, str | list | tuple):
         return sorted(per.replace(",", " ").split() if isinstance(per, str) else per)
     if not (code := getattr(per, "__code__", None)):
@@ -223,6 +234,7 @@ def key_fingerprint(per: Any) -> object:
 
 
 def key_function(per: Any, signature: Signature, job: str, option: str) -> Callable[[Mapping[str, Any]], object]:
+    """Turns a `per=` or `once_per=` option into a function from a run's arguments to its key."""
     parameters = signature.parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     if callable(per):
@@ -254,7 +266,8 @@ def key_function(per: Any, signature: Signature, job: str, option: str) -> Calla
 class Limit:
     """How many runs there may be at once, how fast they start and in what order, over all hosts.
 
-    Jobs that name one limit share it. With `per=` it holds for each key, and otherwise for all runs together.
+    Jobs whose limits have the same name share that limit. With `per=` it applies to each key separately, and otherwise
+    to all runs together.
     """
 
     def __init__(
@@ -271,10 +284,12 @@ class Limit:
         for option in unknown:
             known = ("running", "rate", "burst", "per", "ordered")
             raise UsageError(f"Limit has no option {option!r}. {did_you_mean(option, known)}")
-        self.name, self.per, self.ordered = _limit_name(name), per, flag(ordered, "ordered")
+        self.name = _limit_name(name)
+        self.per = per
+        self.ordered = flag(ordered, "ordered")
         running = 1 if running is None and ordered else running
         self.running = None if running is None else whole(running, "running", _MOST)
-        self.interval = 0.0 if rate is None else _interval(rate)  # between two starts
+        self.interval = 0.0 if rate is None else _interval(rate)  # seconds between two starts, or 0 if there is no rate
         self.burst = 1 if burst is None else whole(burst, "burst", _MOST)
         if running is None and rate is None:
             raise UsageError(f"The limit {self.name} limits nothing. Give it running=, rate= or ordered=True.")
@@ -285,7 +300,7 @@ class Limit:
 
     @property
     def terms(self) -> str:
-        """In words. Two limits of one name must agree on these."""
+        """The limit's options as text. Two limits of one name must agree on it, and the store keeps it."""
         per = self.per.replace(",", " ").split() if isinstance(self.per, str) else self.per
         parts = {
             f"{self.running} at once": self.running,
@@ -298,7 +313,7 @@ class Limit:
 
     @staticmethod
     def example(given: object) -> str:
-        """The code that someone probably meant who gave this in place of a limit."""
+        """For an error message: the code that a user probably meant who wrote `limit=given`."""
         if type(given) is int:
             return f'Limit("NAME", running={given})'
         rate = given if isinstance(given, str) and "/" in given else "100/m"
@@ -309,10 +324,12 @@ class Limit:
 
 
 def _limit_name(given: object) -> str:
+    """Calls `name`, which the parameter of `Limit.__init__` shadows."""
     return name(given, "name")
 
 
 def _interval(rate: object) -> float:
+    """Converts a rate such as `100/m` to the seconds between two starts."""
     refuse_grouped_digits(rate, "rate")
     if re.search(r"(?:[/0-9]|per\s)\s*M\s*$", str(rate)):
         raise UsageError(f"rate={rate!r:.60} is ambiguous: M may mean a minute or a month. Write m, or 30d.")
@@ -327,12 +344,16 @@ def _interval(rate: object) -> float:
 
 
 class Debounce:
-    """Runs a key's work with its last arguments, once its sends have paused for `wait`, or at `longest`."""
+    """Merges a key's sends into one run, with the arguments of the last.
+
+    The run starts once there has been no send for `wait`, or `longest` after the first send if that is sooner.
+    """
 
     def __init__(self, wait: Duration, *, per: Per = None, longest: Duration | None = None, **unknown: None) -> None:
         for option in unknown:
             raise UsageError(f"Debounce has no option {option!r}. {did_you_mean(option, ('per', 'longest'))}")
-        self.wait, self.per = seconds(wait, "Debounce's wait"), per
+        self.wait = seconds(wait, "Debounce's wait")
+        self.per = per
         self.longest = math.inf if longest is None else seconds(longest, "longest")
         if self.longest < self.wait:
             raise UsageError(
@@ -341,6 +362,7 @@ class Debounce:
 
     @property
     def terms(self) -> str:
+        """The debounce's options as text, which the store keeps."""
         return f"after a pause of {show(self.wait)}" + (
             "" if self.longest == math.inf else f", or {show(self.longest)}"
         )
@@ -351,7 +373,7 @@ class Debounce:
 
     @staticmethod
     def example(given: object) -> str:
-        """The code that someone probably meant who gave this in place of a debounce."""
+        """For an error message: the code that a user probably meant who wrote `debounce=given`."""
         wait = given if isinstance(given, str) else "30s"
         return f'Debounce("{wait:.60}")'
 

@@ -1,4 +1,4 @@
-"""The retry policy, and what follows from the way a run ended."""
+"""The retry policy, the outcomes of a run, and the rule for what happens after each outcome."""
 
 import math
 from collections.abc import Iterable
@@ -12,13 +12,14 @@ from actors.errors import UsageError, did_you_mean
 from actors.formats import Time
 
 MOST_ATTEMPTS = 1_000_000
-_ROUNDING = 0.001  # times travel to the millisecond
+_ROUNDING = 0.001  # messages carry times rounded to the millisecond
 
 
 class RetryPolicy:
-    """How often a job is tried, and how long it waits in between. Each wait is lengthened by up to a tenth.
+    """How often a job is tried, and how long it waits in between. Random jitter adds up to a tenth to each wait.
 
-    It has five attempts, or as many as fit if `give_up_after` is given. With both, it stops at the earlier limit.
+    The default is five attempts, or as many as fit in `give_up_after` if that is given. If both `attempts` and
+    `give_up_after` are given, the retries stop at whichever comes first.
     """
 
     def __init__(
@@ -41,7 +42,8 @@ class RetryPolicy:
             raise UsageError(f"attempts={attempts!r} must be a whole number from 1 (no retry) to {MOST_ATTEMPTS:,}.")
         if not isinstance(factor, int | float) or not 1 <= factor <= 1000:
             raise UsageError(f"factor={factor!r} must be a number from 1 (equal waits) to 1,000.")
-        self.attempts, self.factor = attempts, float(factor)
+        self.attempts = attempts
+        self.factor = float(factor)
         self.first = seconds(first, "first", least=0)
         if self.give_up_after and not self.first and attempts == MOST_ATTEMPTS:
             raise UsageError(
@@ -64,7 +66,7 @@ class RetryPolicy:
 
         `failing_for` is the time since the first attempt failed. The last wait is cut short to end at `give_up_after`.
         """
-        # Different processes make the attempts, so tenacity only computes each wait and does not run the handler.
+        # The attempts may run in different processes, so tenacity only computes each wait and never calls the handler.
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
         state.attempt_number = attempt
         left = math.inf if self.give_up_after is None else self.give_up_after - max(0, failing_for)
@@ -73,9 +75,10 @@ class RetryPolicy:
         return min(self._wait(state) * (1 + draw / 10), left)
 
     def first_failure(self, noted: float, attempt: int, now: float) -> float:
-        """The time from which `give_up_after` counts, once this attempt has failed. It is 0 without that option.
+        """The time from which `give_up_after` counts, now that `attempt` has failed. 0 if the policy lacks that option.
 
-        `noted` is what travelled with the attempt. A snooze, a replay and a new slot each begin again with attempt 1.
+        `noted` is the time that the attempt's message, row or record carried. It is ignored for attempt 1, since a
+        snooze, a replay and a new slot each start the count again.
         """
         if self.give_up_after is None:
             return 0
@@ -104,11 +107,15 @@ if TYPE_CHECKING:
         "keyed",
     ]
 else:
-    OutcomeKind = str  # so that a later release's new kind does not make its whole message unreadable
+    OutcomeKind = str  # msgspec then accepts a kind from a later release, and does not reject the whole message
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """How a run ended. `duplicate` and `postponed` mean that the handler was not called, because of its key."""
+    """How a run ended.
+
+    With `duplicate` and `postponed`, the handler was not called. A duplicate's key has run already. A postponed run has
+    to wait, for example because another run holds its key.
+    """
 
     kind: OutcomeKind
     text: str = ""
@@ -136,7 +143,7 @@ STEP_KINDS: tuple[StepKind, ...] = get_args(StepKind)  # the log, the feed and t
 
 
 class NextStep(NamedTuple):
-    """What becomes of the work: it ends, or runs again as `attempt` after `wait`."""
+    """What happens to the work after a run: it ends, or it runs again as `attempt` after `wait` seconds."""
 
     kind: StepKind
     wait: float | None = None
@@ -144,13 +151,14 @@ class NextStep(NamedTuple):
 
 
 def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float, failing_for: float = 0) -> NextStep:
+    """Decides what follows an outcome. `draw` and `failing_for` are as in `RetryPolicy.wait_after`."""
     match outcome.kind:
         case "failed":
             wait = policy.wait_after(attempt, draw, failing_for)
             return NextStep("dead") if wait is None else NextStep("retried", wait, attempt + 1)
         case "rejected":
             return NextStep("dead")
-        case "snoozed":  # the handler has worked, so only failures from here on count
+        case "snoozed":  # a snooze is no failure, so the count of attempts starts again
             return NextStep("snoozed", outcome.wait, 1)
         case "postponed" | "interrupted":
             return NextStep(outcome.kind, outcome.wait, attempt)

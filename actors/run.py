@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 class Run:
     """One attempt at a slot or a message, as its handler sees it. Only `ManagedRun` changes it from outside."""
 
-    _app: AppDefinition  # from when the handler is called
-    _from_store = False  # it is a tracked run or a spare line's, which goes on while the broker is down
-    _may_have_records = False  # of `once`, from this attempt or an earlier one
+    _app: AppDefinition  # set just before the handler is called
+    _from_store = False  # true for a tracked run or a spare line's run, which go on while the broker is down
+    _may_have_records = False  # whether this attempt or an earlier one may have called `once`
     _stopping = STOPPING
-    _has_seen_stopping = False  # so a `Stop` that it raises means "not now", and does not end the work
-    _first_failure: float | None = None  # by `time.monotonic`, if it is a retry under `give_up_after`
-    # Of a tracked run:
+    _has_seen_stopping = False  # if true, a `Stop` from the handler means "not now", and the work runs again later
+    _first_failure: float | None = None  # by `time.monotonic`; set only for a retry under `give_up_after`
+    # Only for a run that is a row in the store:
     _row = ""
     _limit_key: str | None = None
     _cancelled = False
@@ -46,18 +46,23 @@ class Run:
         sent: float | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.name, self.id, self.attempt, self._due, self.key = name, id, attempt, due, key
-        self._sent, self._headers = sent, headers
+        self.name = name
+        self.id = id
+        self.attempt = attempt
+        self._due = due
+        self.key = key
+        self._sent = sent
+        self._headers = headers
         self._arguments: Mapping[str, Any] | None = None
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        """By name, as the handler gets them. Those left to their defaults are not among them."""
+        """The handler's arguments by name. Those that were left to their defaults are missing."""
         return MappingProxyType(self._arguments or {})
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """From `on_send`, or another producer's own text headers."""
+        """The message's headers: those from `on_send` hooks, or the text headers that another producer has set."""
         return MappingProxyType(self._headers or {})
 
     @property
@@ -67,12 +72,15 @@ class Run:
 
     @property
     def due(self) -> datetime | None:
-        """The slot of a loop or a schedule, in UTC."""
+        """The time of this slot, in UTC, for the run of a loop or a schedule. Otherwise None."""
         return None if self._due is None else datetime.fromtimestamp(self._due, UTC)
 
     @property
     def stopping(self) -> bool:
-        """Whether a long run should end early: it is cancelled, or a stop or a reload is waiting for it."""
+        """Whether a long run should end early: it is cancelled, or a stop or a reload is waiting for it.
+
+        Once this has been true for a stop or a reload, raising `Stop` only puts the work off, and does not end it.
+        """
         if self._stopping.is_set():
             self._has_seen_stopping = True
         return self._cancelled or self._has_seen_stopping
@@ -88,39 +96,41 @@ class Run:
             raise GiveWay
 
     def once(self, db: object, step: str = "") -> bool:
-        """False if a committed transaction has had this run's key, or else its id. Call it in the transaction.
+        """Records this run's key, or else its id, in the open transaction on `db`, so that the work commits only once.
 
-        A run that has several transactions names each with `step`.
+        Returns False if a committed transaction has recorded it before, and the work should be skipped. A run that has
+        several transactions names each with `step`.
         """
         return client.transactions.run(
-            db, client.writing.marking(self._app, self.name, self._mark(step), self.id), "once_async"
+            db, client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id), "once_async"
         )
 
     async def once_async(self, db: object, step: str = "") -> bool:
         await to_thread(self._app.destination.store(self._app).prepare)
         return await client.transactions.run_async(
-            db, client.writing.marking(self._app, self.name, self._mark(step), self.id), "once"
+            db, client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id), "once"
         )
 
-    def _mark(self, step: str) -> str:
+    def _begin_once(self, step: str) -> str:
+        """Returns the text that `once` records, and notes that the run may now have such records."""
         if not isinstance(step, str) or not step.isprintable() or len(step) > 200:
             raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
         self._may_have_records = True
         return f"{self.key or self.id}\n{step}".removesuffix("\n")
 
     def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
-        """Call it as often as you like: the latest value is stored a few times a second."""
+        """Reports a tracked run's progress. Call it as often as you like: only a few values a second are stored."""
         if not self._from_store:
             raise UsageError(f"progress() is for tracked tasks, and {self.name} keeps no row. Give it track=True.")
         self._progress = client.tracking.Progress.checked(done, of, text)
 
     @property
     def after(self) -> "list[RunStatus[Any]]":
-        """The runs that this one has waited for, as they are now."""
+        """The current status of each run that this one waited for through `Task.after`."""
         return client.tracking.awaited_by(self._app, self.name, self._row) if self._row else []
 
     def hold_back(self, duration: Duration) -> None:
-        """Lets no run of this one's key start for a time, under its limit and on any host."""
+        """Stops all hosts from starting runs with this run's key, under its limit, for the given time."""
         client.tracking.hold_back(
             self._app.jobs[self.name], self._limit_key, seconds(duration, "hold_back's duration", least=0)
         )
@@ -133,48 +143,48 @@ class ManagedRun(Run):
     """A run as the engine sees it: what the engine tells the handler, and what it learns from the handler."""
 
     def begin(self, app: AppDefinition) -> None:
-        """Call it just before the handler."""
+        """Called just before the handler."""
         self._app = app
 
     def set_arguments(self, arguments: Mapping[str, Any]) -> None:
         self._arguments = arguments
 
     def set_row(self, id: str, limit_key: str | None) -> None:
-        """For a run that is a row in the store."""
+        """Marks the run as one that is a row in the store."""
         self._from_store = True
         self._row = id
         self._limit_key = limit_key
 
     def set_stored_slot(self, due: float, limit_key: str | None) -> None:
-        """For a slot of a schedule that is a row in the store."""
+        """Marks the run as a slot of a schedule that is a row in the store."""
         self._from_store = True
         self._due = due
         self._limit_key = limit_key
 
     def note_earlier_attempt(self) -> None:
-        """The handler may have been called for this work before, and may then have called `once`."""
+        """Notes that the handler may have been called for this work before, and may then have called `once`."""
         self._may_have_records = True
 
     def note_failing_for(self, duration: float) -> None:
-        """For a retry under `give_up_after`, whose first attempt failed this long ago."""
+        """Notes how many seconds ago the first attempt failed, for a retry under `give_up_after`."""
         self._first_failure = time.monotonic() - duration
 
     def cancel(self) -> None:
         self._cancelled = True
 
     def ask_to_give_way(self) -> None:
-        """Asks only this run. An actor asks all of its runs, by setting `STOPPING`."""
+        """Asks this run alone to end early. To ask all of its runs, an actor sets `STOPPING`."""
         self._stopping = threading.Event()
         self._stopping.set()
 
     @property
     def failing_for(self) -> float:
-        """How long ago its first attempt failed, for those who must know whether this one is the last."""
+        """Seconds since the first attempt failed. With `give_up_after`, it tells whether this attempt is the last."""
         return 0 if self._first_failure is None else time.monotonic() - self._first_failure
 
     @property
     def has_seen_stopping(self) -> bool:
-        """Whether the handler has learnt that it should give way."""
+        """Whether the handler has read `stopping` and learnt that a stop or a reload is waiting."""
         return self._has_seen_stopping
 
     @property
@@ -185,7 +195,10 @@ class ManagedRun(Run):
         return self._from_store and self._app is app
 
     def has_records_to_settle(self, then: str) -> bool:
-        """Whether it may have records of `once` that no retry or replay will need. A dead slot is never run again."""
+        """Whether the run may have left `once` records that no retry or replay will need, so that they may expire.
+
+        `then` is the kind of the next step. A dead task can be replayed, but a dead slot never runs again.
+        """
         is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
         return self._may_have_records and (is_over or (then == "dead" and self._due is not None))
 
@@ -205,7 +218,7 @@ def current_managed() -> ManagedRun:
 
 
 class Interrupt(BaseException):
-    """Raised in a plain handler at its timeout. Not an `Exception`, so that its own retry loop does not swallow it."""
+    """Raised in a sync handler at its timeout. Not an `Exception`, so that `except Exception` does not swallow it."""
 
 
 class GiveWay(BaseException):

@@ -6,13 +6,13 @@ from uuid import UUID
 
 from actors.errors import UsageError
 
-NO_SCOPE = ""  # of work that lacks the header, and of all work in an app that has no scope
-LONGEST = 200  # of a schedule's name, and of its scope
+NO_SCOPE = ""  # the scope of work that lacks the header, and of all work in an app without `scope=`
+LONGEST = 200  # characters in a schedule's name, and in its scope
 _LONGEST_HEADER = 128
 
 
 def header_name(given: object) -> str:
-    """Checks `App(scope=)`. Gives empty text for an app that has no scope."""
+    """Validates `App(scope=)`, and returns the header's name, or "" for an app without a scope."""
     if given is None:
         return ""
     if not isinstance(given, str) or not given.isprintable() or not 0 < len(given.strip().encode()) <= _LONGEST_HEADER:
@@ -28,7 +28,7 @@ def scope_in(headers: Mapping[str, str] | None, header: str) -> str:
 
 
 def as_text(given: object, what: str) -> str:
-    """A name or a scope may be given as the id that it is made from."""
+    """Validates a schedule's name or scope, and returns it as text. Users may also give an int or a UUID."""
     if isinstance(given, int) and not isinstance(given, bool) and abs(given) < 10**LONGEST:
         return str(int(given))
     if isinstance(given, UUID):
@@ -40,7 +40,7 @@ def as_text(given: object, what: str) -> str:
 
 
 def qualified(name: str, scope: str) -> str:
-    """A schedule's name with its scope, such as `nightly (acme) `. It ends in a space, as no plain name can."""
+    """Joins a schedule's name and scope, as in `nightly (acme) `. No plain name ends in a space, so none can clash."""
     escaped = scope.replace("%", "%25").replace("(", "%28")
     return f"{name} ({escaped}) "
 

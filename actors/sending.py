@@ -1,4 +1,4 @@
-"""From a call of `send` or `publish` to its messages, and where those go."""
+"""Turns a call of `send` or `publish` into messages, and passes them to the broker or the store."""
 
 import contextlib
 import sys
@@ -35,7 +35,7 @@ MOST_AWAITED = 100_000
 
 
 class ToBroker(Struct, frozen=True):
-    """It imports pika, and the store's driver, only when they are first used."""
+    """The usual `Destination`: the real broker and store. Pika and the store's driver are imported at first use."""
 
     settings: Settings
 
@@ -43,7 +43,7 @@ class ToBroker(Struct, frozen=True):
         return time.time()
 
     def wait(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
-        """Until the run has ended, or for `limit` seconds."""
+        """Waits until the run has ended, for at most `limit` seconds."""
         return client.tracking.wait(_own_store(task.app).waits, task, id, limit)
 
     async def wait_async(self, task: TaskDefinition[Any, Any], id: str, limit: float) -> "RunStatus[Any]":
@@ -57,10 +57,10 @@ class ToBroker(Struct, frozen=True):
         broker.notifying.trigger(connection, loop.app.topology, loop.name)
 
     def after_send(self) -> None:
-        """This is where an eager sandbox runs what was sent."""
+        """Does nothing here. An eager sandbox uses this hook to run what was sent."""
 
     async def after_send_async(self) -> None:
-        """The same, after a send on the user's async connection."""
+        """Like `after_send`, for a send on the user's async connection."""
 
     def store(self, app: AppDefinition) -> StoreAccess:
         return _own_store(app)
@@ -71,7 +71,7 @@ def _own_store(app: AppDefinition) -> "client.access.Client":
 
 
 class When(NamedTuple):
-    """A time, given as itself or as a wait."""
+    """A time, given either as a timestamp (`at`) or as a number of seconds from some start (`wait`)."""
 
     at: float | None = None
     wait: float = 0
@@ -91,15 +91,17 @@ class When(NamedTuple):
 
 
 class SendOptions(Struct, frozen=True):
+    """What `later`, `expires`, `within` and `after` have set for a send."""
+
     later: When | None = None
     expires: When | None = None
-    db: object = None  # the user's connection, in whose transaction it is sent
+    db: object = None  # the user's connection, in whose transaction the send is written
     after: "client.runs.After | None" = None
-    headers: dict[str, str] | None = None  # beside those of the `on_send` hooks
+    headers: dict[str, str] | None = None  # added to those of the `on_send` hooks
 
     @staticmethod
     def of(task: TaskDefinition[Any, Any]) -> "SendOptions":
-        """Those of a plain `send`."""
+        """The options of a plain `send` of this task."""
         return SendOptions(expires=When(wait=task.lifetime) if task.lifetime else None)
 
 
@@ -109,7 +111,7 @@ def checked_connection(db: object) -> object:
 
 
 class Send:
-    """Every task and event leaves through here."""
+    """One call of `send`, `send_many` or `publish`. Every task and event leaves through this class."""
 
     def __init__(
         self,
@@ -119,8 +121,13 @@ class Send:
         payloads: list[Payload],
         options: SendOptions,
     ) -> None:
-        self._app, self._route, self._task, self._payloads, self._options = app, route, task, payloads, options
-        self.ids, self._now = [new_id() for _ in payloads], app.destination.now()
+        self._app = app
+        self._route = route
+        self._task = task
+        self._payloads = payloads
+        self._options = options
+        self.ids = [new_id() for _ in payloads]
+        self._now = app.destination.now()
         due = options.later.counted_from(self._now) if options.later else 0
         self._due = due if due > self._now else 0
         self._expires = options.expires.counted_from(self._due or self._now) if options.expires else 0
@@ -128,9 +135,9 @@ class Send:
             raise UsageError("The task would expire before it is due. Give expires() a later time, or a duration.")
         self._method = "send" if task else "publish"
 
-    def now(self) -> list[str]:
-        """Gives the ids."""
-        with self._headers() as headers:
+    def perform(self) -> list[str]:
+        """Sends the messages, and returns their ids."""
+        with self._traced_headers() as headers:
             if self._options.db is None and self._app.framework:
                 self._app.framework.write(lambda db: self._write(db, headers))
             else:
@@ -139,26 +146,29 @@ class Send:
         return self.ids
 
     def _write(self, db: object, headers: dict[str, str] | None) -> None:
+        """Publishes to the broker, or writes to the store if the task is tracked or `db` is a user's connection."""
         if db is None and not (self._task and self._task.is_tracked):
             self._to_broker(headers)
             return
         try:
-            self._to_store(headers).now(db, self._method)
+            self._to_store(headers).perform(db, self._method)
         except InDoubt as cause:
             which = f"the id {self.ids[0]}" if len(self.ids) == 1 else "the ids in this error's `ids`"
             error = StoreUnavailable(f"{str(cause).rstrip('.')}. The send may have been stored, with {which}")
             error.ids = self.ids
             raise error from None
 
-    async def soon(self) -> list[str]:
+    async def perform_async(self) -> list[str]:
+        """The async form of `perform`."""
         if self._options.db is None:
-            return await in_thread(self._app, self.now)
-        with self._headers() as headers:
-            await self._to_store(headers).soon(self._options.db, self._method)
+            return await in_thread(self._app, self.perform)
+        with self._traced_headers() as headers:
+            await self._to_store(headers).perform_async(self._options.db, self._method)
         await self._app.destination.after_send_async()
         return self.ids
 
-    def _headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
+    def _traced_headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
+        """Gives the messages' headers, inside a tracing span if the app has set up an SDK."""
         headers = headers_for_a_send(self._app)
         if self._options.headers:
             headers = (headers or {}) | self._options.headers
@@ -167,63 +177,74 @@ class Send:
         return contextlib.nullcontext(headers)
 
     def _envelopes(self, headers: dict[str, str] | None) -> Iterator[Envelope]:
-        due, sent = self._due, int(self._now)
+        due = self._due
+        sent = int(self._now)
         for (body, types), id in zip(self._payloads, self.ids, strict=True):
             envelope = Envelope(body, id, sent, due=due, wait=due and due - self._now)
-            envelope.types, envelope.headers, envelope.expires = types, headers, self._expires
+            envelope.types = types
+            envelope.headers = headers
+            envelope.expires = self._expires
             yield envelope
 
     def _to_store(self, headers: dict[str, str] | None) -> "client.writing.Write[Any]":
-        expires, envelopes = self._options.expires, list(self._envelopes(headers))
+        expires = self._options.expires
+        envelopes = list(self._envelopes(headers))
         lifetime = expires.wait if expires and expires.at is None else None
         return client.writing.sending(self._app, self._route, self._task, envelopes, self._options.after, lifetime)
 
     def _to_broker(self, headers: dict[str, str] | None) -> None:
-        app, route = self._app, self._route
+        app = self._app
+        route = self._route
         first_hop = app.topology.after(self._due - self._now, route) if self._due else route
         is_event = route.exchange == EVENTS
         try:
             app.destination.send((first_hop, each.pack(is_event=is_event)) for each in self._envelopes(headers))
         except BrokerUnavailable as error:
-            # Work that comes from the store goes on while the broker is down, so what it sends waits in the store.
+            # Runs that come from the store go on while the broker is down. So what such a run sends is kept in the
+            # outbox, and does not fail the run.
             run = RUN.get()
             if isinstance(error, BrokerRefused | QueueFull) or not (run and run.is_from_store_of(app)):
                 raise
             unconfirmed = list(self._envelopes(headers))[error.confirmed :]
-            client.writing.keeping(app, route, unconfirmed).now(None, self._method)
+            client.writing.keeping_unconfirmed(app, route, unconfirmed).perform(None, self._method)
 
 
 def headers_for_a_send(app: AppDefinition) -> dict[str, str] | None:
+    """Calls the `on_send` hooks, and returns the headers that a send from here should carry."""
     headers: dict[str, str] = {}
     for hook in app.send_hooks:
         if (more := hook()) is not None:
             headers |= check_headers(more, headers, getattr(hook, "__name__", "on_send"))
     run = RUN.get() if app.scope and app.scope not in headers else None
-    if run and app.scope in run.headers:  # what a run sends stays in its scope
+    if run and app.scope in run.headers:  # what a run sends inherits its scope
         headers |= check_headers({app.scope: run.headers[app.scope]}, headers, "the run's scope")
     return headers or None
 
 
 class Sender(Generic[P]):
-    """Sends a task with options of its own. They chain in any order."""
+    """Sends a task with given options. `later`, `expires`, `within` and `after` can be chained in any order."""
 
     def __init__(self, task: TaskDefinition[P, Any], options: SendOptions) -> None:
-        self._task, self._options = task, options
+        self._task = task
+        self._options = options
 
     def later(self, when: Duration | datetime) -> "Sender[P]":
-        """`when` is a duration from the send, or an aware datetime."""
+        """Returns a sender that delays the task. `when` is a duration from the send, or an aware datetime."""
         return Sender(self._task, replace(self._options, later=When.read(when, "later", least=0)))
 
     def expires(self, when: Duration | datetime) -> "Sender[P]":
-        """`when` is a duration from the time at which the task is due, or an aware datetime."""
+        """Returns a sender whose tasks are dropped if they have not started by `when`.
+
+        `when` is a duration from the time at which the task is due, or an aware datetime.
+        """
         return Sender(self._task, replace(self._options, expires=When.read(when, "expires", least=0.001)))
 
     def within(self, db: object) -> "Sender[P]":
-        """Sends in the transaction of this connection, so that the task runs if and only if that commits."""
+        """Returns a sender that writes in this connection's transaction. Its tasks run only if that commits."""
         return Sender(self._task, replace(self._options, db=checked_connection(db)))
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> "Sender[P]":
-        """Waits until all these tracked runs have succeeded or, with `always`, until they have ended in any way."""
+        """Returns a sender whose tasks wait for these tracked runs to succeed or, with `always`, to end in any way."""
         self._task.require_tracking("after()")
         if not isinstance(ids, Iterable):
             raise UsageError(f"after() takes a list of the ids that send() returned, and got {ids!r:.60}.")
@@ -240,19 +261,19 @@ class Sender(Generic[P]):
         return Sender(self._task, replace(self._options, headers=headers))
 
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self._send([self._task.signature.encode(args, kwargs)]).now()[0]
+        return self._send([self._task.signature.encode(args, kwargs)]).perform()[0]
 
     async def send_async(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return (await self._send([self._task.signature.encode(args, kwargs)]).soon())[0]
+        return (await self._send([self._task.signature.encode(args, kwargs)]).perform_async())[0]
 
     def send_many(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        return self._send(self._encode_all(each)).now()
+        return self._send(self._encode_all(each)).perform()
 
     async def send_many_async(self, each: Iterable[Mapping[str, Any]]) -> list[str]:
-        return await self._send(await to_thread(self._encode_all, each)).soon()
+        return await self._send(await to_thread(self._encode_all, each)).perform_async()
 
     def send_encoded(self, payloads: list[Payload]) -> list[str]:
-        return self._send(payloads).now()
+        return self._send(payloads).perform()
 
     def _encode_all(self, each: Iterable[Mapping[str, Any]]) -> list[Payload]:
         payloads = []
@@ -269,27 +290,27 @@ class Sender(Generic[P]):
         return Send(self._task.app, self._task.route, self._task, payloads, self._options)
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
-        """Makes or changes a schedule. With the same values as before, its next slot does not move."""
+        """Creates or updates a schedule. If its values are the same as before, its next slot does not move."""
         self._change_schedule(self._scheduling(name, options), "schedule")
 
     async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         if self._options.db is None:
             return await in_thread(self._task.app, lambda: self.schedule(name, **options))
-        return await self._scheduling(name, options).soon(self._options.db, "schedule")
+        return await self._scheduling(name, options).perform_async(self._options.db, "schedule")
 
     def unschedule(self, name: ScheduleName) -> bool:
-        """Says whether there was such a schedule. A run that is under way finishes."""
+        """Removes a schedule, and returns whether it existed. A run that is under way finishes."""
         return bool(self._change_schedule(self._unscheduling(name), "unschedule"))
 
     async def unschedule_async(self, name: ScheduleName) -> bool:
         if self._options.db is None:
             return await in_thread(self._task.app, lambda: self.unschedule(name))
-        return await self._unscheduling(name).soon(self._options.db, "unschedule")
+        return await self._unscheduling(name).perform_async(self._options.db, "unschedule")
 
     def _change_schedule(self, write: "client.writing.Write[T]", method: str) -> T | None:
         if self._options.db is None and (framework := self._task.app.framework):
-            return framework.change_schedule(lambda db: write.now(db, method))
-        return write.now(self._options.db, method)
+            return framework.change_schedule(lambda db: write.perform(db, method))
+        return write.perform(self._options.db, method)
 
     def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "client.writing.Write[None]":
         self._task.require_tracking("schedule()")

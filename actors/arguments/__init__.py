@@ -1,4 +1,4 @@
-"""A handler's arguments as JSON, and back."""
+"""Encodes a handler's arguments as JSON, and decodes them by its annotations."""
 
 from actors.arguments.annotations import innermost, signature_of
 from actors.arguments.body import LARGEST, Payload, check_limits, parse

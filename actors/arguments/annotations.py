@@ -20,14 +20,14 @@ if sys.version_info >= (3, 14):
 
 
 def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
-    """Works while annotations still name what is not defined, which Python allows without quotes from 3.14."""
+    """`inspect.signature` that tolerates annotations with undefined names, which need no quotes from Python 3.14."""
     if sys.version_info >= (3, 14):
         return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
     return inspect.signature(function, follow_wrapped=follow_wrapped)
 
 
 def innermost(function: Any) -> Any:
-    """The function that a call of a partial or of a callable object comes to."""
+    """The function that runs when a partial, a class or a callable object is called."""
     while isinstance(function, partial):
         function = function.func
     if inspect.isclass(function):
@@ -36,7 +36,7 @@ def innermost(function: Any) -> Any:
 
 
 def resolve(parameter: inspect.Parameter, function: Any) -> Any:
-    """Evaluates this annotation alone, so that the others may name what only a type checker imports."""
+    """Evaluates one parameter's annotation. The others are left alone, since they may use `TYPE_CHECKING` imports."""
     if parameter.annotation is parameter.empty:
         return Any
     while (inner := innermost(inspect.unwrap(function))) is not function:
@@ -49,7 +49,10 @@ def resolve(parameter: inspect.Parameter, function: Any) -> Any:
 
 
 def _refuse_recursive_alias(annotation: Any, within: tuple[Any, ...]) -> None:
-    """msgspec would follow one without end. It can follow a class that contains itself, so this stops at classes."""
+    """Raises TypeError for a type alias that contains itself, which msgspec would expand for ever.
+
+    msgspec can handle a class that contains itself, so the search stops at classes.
+    """
     origin = typing.get_origin(annotation) or annotation
     if origin is typing.Literal:
         return
@@ -63,8 +66,9 @@ def _refuse_recursive_alias(annotation: Any, within: tuple[Any, ...]) -> None:
 
 
 def checked_classes(annotation: Any, registry: Registry, seen: list[Any]) -> Iterator[type]:
-    """Every class, however deeply nested. Raises TypeError at one that cannot be carried."""
-    origin, parts = typing.get_origin(annotation), list(typing.get_args(annotation))
+    """Yields every class in an annotation, however deeply nested. Raises TypeError at one that JSON cannot carry."""
+    origin = typing.get_origin(annotation)
+    parts = list(typing.get_args(annotation))
     if annotation in seen or annotation in (Any, object) or origin in (typing.Literal, typing.ClassVar):
         return
     seen.append(annotation)

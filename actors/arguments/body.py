@@ -18,12 +18,14 @@ _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
 class Payload(NamedTuple):
+    """Encoded arguments."""
+
     body: bytes  # plain JSON
-    types: str | None = None  # what else is needed to bring the values back as they were
+    types: str | None = None  # the `types` header, for types that plain JSON would lose; see `shapes.py`
 
 
 def write(arguments: Mapping[str, Any]) -> bytes | None:
-    """Gives None if they hold a type that msgspec does not know."""
+    """Encodes arguments as JSON, and checks the limits. Returns None if they hold a type that msgspec does not know."""
     try:
         body = msgspec.json.encode(arguments)
     except TypeError:
@@ -61,6 +63,7 @@ def parse(body: bytes) -> dict[str, Any]:
 
 
 def _levels(value: object) -> typing.Iterator[list[object]]:
+    """Yields the values at each depth of a tree, breadth first, so that deep nesting cannot overflow the stack."""
     level = [value]
     while level:
         yield level

@@ -1,4 +1,7 @@
-"""Tells whether a value came back as it was sent. `==` ignores a time's zone, and some classes do not define it."""
+"""Tells whether a value survives encoding and decoding.
+
+`==` is not enough: it ignores time zones, and some classes lack it.
+"""
 
 import dataclasses
 from collections import deque
@@ -17,13 +20,17 @@ _INTERCHANGEABLE = (list, tuple, set, frozenset)
 
 
 def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple[Any, Any] | None:
-    """The first part that differs, as sent and as got. Unless `exact`, a tuple may have become a list, and so on."""
+    """The first part that differs, as the pair (sent, got), or None if there is none.
+
+    Unless `exact` is set, a change between list, tuple and set does not count.
+    """
     if type(sent) in SCALARS and type(got) in SCALARS:
         return None if sent == got else (sent, got)
     pairs = _parts(sent, got, registry, exact)
     if pairs is None:
         return None if _is_equal(sent, got, registry) else (sent, got)
-    # msgspec takes these apart itself, so we cannot tell whether an annotation or JSON changed a collection in them.
+    # msgspec encodes these classes itself, so we cannot tell whether a collection in them was changed by an annotation,
+    # which is fine, or by JSON, which is not.
     exact = exact or isinstance(sent, msgspec.Struct) or hasattr(sent, "__attrs_attrs__")
     for sent_part, got_part in pairs:
         if found := difference(sent_part, got_part, registry, exact=exact):
@@ -32,7 +39,7 @@ def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple
 
 
 def _parts(sent: Any, got: Any, registry: Registry, exact: bool) -> Iterable[tuple[Any, Any]] | None:
-    """Pairs the parts of two containers, if they have the same outline."""
+    """Pairs up the items or fields of two containers. Returns None unless they are containers of the same structure."""
     if isinstance(sent, datetime) or (registry and custom.registration(registry, sent)):
         return None
     if isinstance(sent, Mapping) and isinstance(got, Mapping):
@@ -65,7 +72,7 @@ def _is_equal(sent: Any, got: Any, registry: Registry) -> bool:
     if isinstance(sent, datetime) and isinstance(got, datetime):
         if zone_of(sent) != zone_of(got):
             return False
-        # A time in a repeated hour equals no time of another tzinfo, so compare instants.
+        # In the hour that daylight saving repeats, `==` is always false across tzinfo objects. So subtract instead.
         return sent == got if sent.utcoffset() is None or got.utcoffset() is None else not sent - got
     if isinstance(sent, time) and isinstance(got, time) and zone_of(sent) != zone_of(got):
         return False

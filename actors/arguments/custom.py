@@ -15,6 +15,8 @@ from actors.errors import UsageError
 
 
 class Registered(NamedTuple):
+    """How to encode and decode a class that was given to `App.register_type`."""
+
     name: str
     to_json: Callable[[Any], object]
     from_json: Callable[[Any], object]
@@ -22,7 +24,7 @@ class Registered(NamedTuple):
 
 Registry = dict[type, Registered]
 
-# How to get the plain value out of an instance of a subclass, whatever that overrides.
+# For each base type: how to get the plain value out of an instance of a subclass, whatever the subclass overrides.
 _PLAIN: dict[type, Callable[[Any], object]] = {
     str: str.__str__,
     int: int.__int__,
@@ -47,29 +49,32 @@ def register(registry: Registry, kind: Any, entry: Registered) -> None:
 
 
 def registration(registry: Registry, value: object) -> Registered | None:
+    """The entry for the value's class or its nearest registered base, if there is one."""
     return next((registry[kind] for kind in type(value).__mro__ if kind in registry), None)
 
 
 def is_custom(kind: type) -> bool:
+    """Whether msgspec does not know this class."""
     return isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType)
 
 
 def is_model(kind: type) -> bool:
+    """Whether the class is a pydantic model."""
     return _is_subclass(kind, "pydantic.main", "BaseModel")
 
 
 def is_query_set(value: object) -> bool:
-    """Django's, such as a `values_list`. It keeps its rows, so it can be read twice."""
+    """Whether the value is a Django QuerySet, such as a `values_list`. Those cache their rows, so we can read twice."""
     return _is_subclass(type(value), "django.db.models.query", "QuerySet")
 
 
 def _is_subclass(kind: type, module: str, name: str) -> bool:
-    """Imports nothing: there is no subclass until someone else has imported the module."""
+    """`issubclass` that imports nothing: there can be no subclass until someone else has imported the module."""
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
 def simplify(registry: Registry, value: Any) -> Any:
-    """A value of a class that msgspec does not know, as one that it does."""
+    """Converts a value of a class that msgspec does not know into one that it does. Raises TypeError if it cannot."""
     if entry := registration(registry, value):
         return _call(
             f"to_json= of {entry.name}", lambda: msgspec.json.decode(msgspec.json.encode(entry.to_json(value)))
@@ -78,7 +83,8 @@ def simplify(registry: Registry, value: Any) -> Any:
         return _call(type(value).__name__, lambda: value.model_dump(mode="json", by_alias=True, round_trip=True))
     if _is_subclass(type(value), "pathlib", "PurePath"):
         return str(value)
-    if _is_subclass(type(value), "django.utils.functional", "Promise"):  # lazy text, in the sender's language
+    # lazy text, translated in the sender's language
+    if _is_subclass(type(value), "django.utils.functional", "Promise"):
         return str.__str__(str(value))
     for base, plain in _PLAIN.items():
         if isinstance(value, base):
@@ -109,8 +115,9 @@ def check_buildable(annotation: Any) -> None:
 
 
 def _plain_annotation(annotation: Any) -> Any:
-    """What to read from JSON before the class itself is made."""
-    kind, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    """The built-in type to read from JSON, from which the annotated class is then made. None if there is none."""
+    kind = typing.get_origin(annotation) or annotation
+    parts = typing.get_args(annotation)
     if not parts:  # as in `class Tags(list[str])`
         parts = next(filter(None, map(typing.get_args, getattr(kind, "__orig_bases__", ()))), ())
     listing: Any = list
@@ -155,7 +162,7 @@ def load(entry: Registered, value: object) -> Any:
 
 
 def _validate(model: Any, value: object) -> Any:
-    """A model's rules for JSON are the right ones, unless `types` has already restored some of its values."""
+    """Builds a pydantic model by its rules for JSON, unless the `types` header has already restored some values."""
     try:
         text = msgspec.json.encode(value)
         if msgspec.json.decode(text) == value:
@@ -166,7 +173,7 @@ def _validate(model: Any, value: object) -> Any:
 
 
 def _call(what: str, function: Callable[[], Any]) -> Any:
-    """Users' code may raise anything, but msgspec reports only a ValueError or a TypeError as bad data."""
+    """Calls the user's code, and turns any error into a ValueError, which msgspec reports as bad data."""
     try:
         return function()
     except Exception as error:

@@ -22,25 +22,30 @@ _LISTED = (Iterator, range, KeysView, ValuesView, ItemsView, deque, array)
 
 
 class Parameter:
+    """Decodes and compares the values of one parameter, by its annotation."""
+
     def __init__(self, annotation: Any, registry: Registry) -> None:
-        """Raises TypeError if the annotation cannot be carried."""
-        self.annotation, self._registry = annotation, registry
+        """Raises TypeError if JSON cannot carry the annotated type."""
+        self.annotation = annotation
+        self._registry = registry
         try:
             classes = list(checked_classes(annotation, registry, []))
-        except RecursionError:  # in the field of a class
+        except RecursionError:  # a recursive alias in the field of a class
             raise TypeError(f"a type alias in it contains itself, {RECURSION_ADVICE}") from None
         self.needs_more_than_equality = any(kind in (datetime, time) or custom.is_custom(kind) for kind in classes)
         self._decoder = msgspec.json.Decoder(annotation, dec_hook=partial(custom.build, registry))
 
     def listed(self, value: Any) -> Any:
-        """A generator, a range or the like as a list, if there is an annotation to say what it should become."""
+        """Turns a generator, a range or the like into a list, if an annotation says what it should become."""
         if self.annotation in (Any, object) or not isinstance(value, _LISTED):
             return value
         if custom.registration(self._registry, value):
             return value
-        return list(itertools.islice(value, LARGEST // 2))  # this many are too large, so an endless one is refused
+        # Take at most a count that is sure to exceed the size limit, so that an endless iterator is refused.
+        return list(itertools.islice(value, LARGEST // 2))
 
     def decode(self, raw: msgspec.Raw, shape: shapes.Shape | str | None, *, skip_unregistered: bool) -> Any:
+        """Decodes one argument. `shape` is its part of the `types` header, if it has one."""
         if shape:
             holder = [msgspec.json.decode(raw)]
             restore = partial(tags.restore, registry=self._registry, skip_unregistered=skip_unregistered)
@@ -48,7 +53,7 @@ class Parameter:
                 shapes.apply(shape, [(holder, 0)], restore)
             except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
                 raise Unreadable(f"the `types` header does not fit: {clip(str(error), 500)}") from None
-            # The annotation has the last word: a subscriber may take as a `str` what was published as a UUID.
+            # The annotation wins over the header: a subscriber may take as a `str` what was published as a UUID.
             with contextlib.suppress(msgspec.ValidationError, TypeError, ValueError):
                 return custom.convert(holder[0], self.annotation, self._registry)
         try:
@@ -60,8 +65,9 @@ class Parameter:
             raise
 
     def _decode_whole_floats(self, value: Any) -> Any:
-        """Many languages write 3 as 3.0."""
-        # The lax mode keeps floats where they belong, but would also take "3". So the strict mode decides what fits.
+        """Accepts 3.0 for an `int`, since many languages write whole numbers that way."""
+        # msgspec's lax mode keeps floats where they belong, but would also accept "3". So the strict mode decides
+        # whether the value fits, and the lax mode gives the result.
         strict = custom.convert(_with_ints(value), self.annotation, self._registry)
         with contextlib.suppress(msgspec.ValidationError):
             return custom.convert(value, self.annotation, self._registry, strict=False)
@@ -69,11 +75,11 @@ class Parameter:
 
     def is_same(self, sent: Any, got: Any) -> bool:
         if type(sent) is type(got) is datetime and type(sent.tzinfo) is type(got.tzinfo) is timezone:
-            return sent == got  # the commonest case, kept quick
+            return sent == got  # a fast path for the commonest case
         return compare.difference(sent, got, self._registry, exact=True) is None
 
     def difference(self, sent: Any, got: Any) -> tuple[Any, Any] | None:
-        """What differs, beyond the kinds of collection that the annotation asks for."""
+        """The first part that differs, not counting a change to the kind of collection that the annotation asks for."""
         return compare.difference(sent, got, self._registry, exact=False)
 
 
@@ -82,5 +88,5 @@ def _with_ints(value: Any) -> Any:
         return {key: _with_ints(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_ints(item) for item in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53  # past that, digits are lost
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53  # larger floats have lost digits
     return int(value) if is_whole else value

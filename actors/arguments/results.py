@@ -1,4 +1,7 @@
-"""A handler's result as text, and back. It travels as an argument would, by the return annotation."""
+"""Encodes a handler's result as text, and decodes it.
+
+It is treated as an argument with the return annotation's type.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -13,8 +16,11 @@ LARGEST = 2**20
 
 
 class Results:
+    """Writes and reads the results of one tracked task."""
+
     def __init__(self, job: str, function: Callable[..., object], registry: Registry) -> None:
-        annotation, self._job = signature_of(function).return_annotation, job
+        annotation = signature_of(function).return_annotation
+        self._job = job
 
         def holder(result: Any) -> None: ...
 
@@ -38,7 +44,7 @@ class Results:
         return True
 
     def write(self, result: object) -> str | None:
-        """The body, then a line with its `types` if it needs them. Raises `BadArguments`."""
+        """Encodes a result as JSON, with a second line for its `types` if it needs them. Raises `BadArguments`."""
         if result is None and self.takes_none:
             return None
         try:

@@ -1,7 +1,8 @@
-"""The `types` header, which says where in a body the tags belong.
+"""The `types` header, which says which values in a JSON body had a type that JSON lacks, such as UUID.
 
-One shape describes a column: all the values at one place, such as the `id` of every row of a list. So the header grows
-with the variety of the values, and not with their number.
+For example, the arguments `{"ids": [UUID(...), UUID(...)]}` have the header `{"ids": {"items": "uuid"}}`. A *tag* names
+a type (see `tags.py`). A *shape* describes a *column*: all the values at one place, such as the `id` of every row of a
+list. So the header grows with the variety of the values, and not with their number.
 """
 
 import itertools
@@ -18,26 +19,27 @@ from actors.errors import BadArguments
 from actors.formats import Unreadable, decode
 
 LONGEST = 32 * 2**10
-_MOST_FIELDS = 50  # objects with more keys are taken for tables, whose values are one column
+_MOST_FIELDS = 50  # an object with more keys is treated as a lookup table, whose values form one column
 _RUN = re.compile(r"([0-9]{1,5})(?:\*([1-9][0-9]{0,7}))?")
 
 
 class Shape(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """A shape that is one tag and no more is written as that tag."""
+    """The types in one column. A shape that has a single tag and nothing else is written as just that tag."""
 
-    tags: list[str] = []  # of the values that are not null; "" is no tag
-    order: str = "0"  # indexes into `tags`, as in "0*3 1" for 0 0 0 1, which repeat until the values end
-    items: "Shape | str | None" = None  # of the arrays' items
-    values: "Shape | str | None" = None  # of the objects' values, whatever their keys
-    fields: "dict[str, Shape | str]" = {}  # of the objects' values, by key
+    tags: list[str] = []  # the distinct tags of the values that are not null; "" for a value that needs none
+    order: str = "0"  # run-length indexes into `tags`, as in "0*3 1" for 0 0 0 1, repeated until the values end
+    items: "Shape | str | None" = None  # the shape of the arrays' items
+    values: "Shape | str | None" = None  # the shape of the objects' values, whatever their keys
+    fields: "dict[str, Shape | str]" = {}  # the shapes of the objects' values, by key
 
 
 _HEADER = msgspec.json.Decoder(dict[str, Shape | str])
 
 
 def split(arguments: Mapping[str, Any], registry: Registry) -> tuple[bytes, dict[str, Shape | str]]:
-    """The body, and the shape of each argument that has a tag in it."""
-    plain, shapes = {}, {}
+    """Returns the JSON body, and the shape of each argument that has a tag in it."""
+    plain = {}
+    shapes = {}
     for name, value in arguments.items():
         try:
             tree = tagged(value, registry)
@@ -63,7 +65,10 @@ def _untagged(tree: Any) -> Any:
 
 
 def _describe(column: list[Any]) -> Shape | str | None:
-    tags, arrays, objects = [], [], []
+    """The shape of a column of tagged values, or None if it has no tags at any depth."""
+    tags = []
+    arrays = []
+    objects = []
     for each in column:
         tag, value = (each.tag, each.value) if type(each) is Tagged else ("", each)
         if value is not None:
@@ -90,14 +95,16 @@ def _describe(column: list[Any]) -> Shape | str | None:
 
 
 def _write_order(tags: list[str], distinct: list[str]) -> str:
+    """Encodes the sequence of tags as `Shape.order`."""
     letters = {tag: chr(index) for index, tag in enumerate(distinct)}
     text = "".join(letters[tag] for tag in tags)
-    period = text[: (text + text).find(text, 1)]  # the shortest part that the whole repeats
+    period = text[: (text + text).find(text, 1)]  # the shortest prefix of which the whole text is a repetition
     runs = ((ord(letter), len(list(run))) for letter, run in itertools.groupby(period))
     return " ".join(f"{index}*{count}" if count > 1 else str(index) for index, count in runs)
 
 
 def _read_order(shape: Shape) -> Iterator[str]:
+    """Decodes `Shape.order` into an endless sequence of tags."""
     runs = []
     for word in shape.order.split(" "):
         if not (run := _RUN.fullmatch(word)) or int(run[1]) >= len(shape.tags):
@@ -107,7 +114,10 @@ def _read_order(shape: Shape) -> Iterator[str]:
 
 
 def apply(shape: Shape | str, places: list[tuple[Any, Any]], restore: Callable[[str, Any], Any]) -> None:
-    """Restores a column in place, from the inside out. Each place is a list or a dict, with an index or a key."""
+    """Restores the types of a column in place, innermost first.
+
+    Each place is a list and an index, or a dict and a key.
+    """
     shape = Shape([shape]) if isinstance(shape, str) else shape
     places = [(holder, key) for holder, key in places if holder[key] is not None]
     column = [holder[key] for holder, key in places]

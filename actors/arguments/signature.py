@@ -1,4 +1,4 @@
-"""The arguments that a handler takes, and the fast path: one call of msgspec each way, when that is enough."""
+"""Encodes and decodes all of a handler's arguments. The fast path is one call of msgspec in each direction."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from actors.formats import Unreadable, decode
 
 
 def encode(fields: Mapping[str, Any], registry: Registry) -> Payload:
-    """For an event. Its subscribers' annotations are not known here, so all that JSON loses goes in `types`."""
+    """Encodes an event's fields. Other services' annotations are unknown, so every type that JSON loses is tagged."""
     body = write(fields)
     if body and (SCALARS.issuperset(map(type, fields.values())) or parse(body) == fields):
         return Payload(body)
@@ -31,7 +31,10 @@ class Signature:
     def __init__(
         self, job: str, function: Callable[..., object], registry: Registry, *, ignore_extra: bool, supplied: Any = ()
     ) -> None:
-        self._job, self._function, self._registry, self._ignore_extra = job, function, registry, ignore_extra
+        self._job = job
+        self._function = function
+        self._registry = registry
+        self._ignore_extra = ignore_extra
         declared = signature_of(function).parameters
         self._supplied = _supplied_names(supplied, declared, job)
         if isinstance(inner := inspect.unwrap(function), partial):
@@ -47,7 +50,7 @@ class Signature:
 
     @cached_property
     def _typed(self) -> dict[str, Parameter]:
-        """Built on first use, since annotations may name what is defined or registered further down."""
+        """Built at first use, since an annotation may name a class that is defined or registered after the job."""
         typed = {}
         for name, parameter in self.parameters.items():
             try:
@@ -72,7 +75,7 @@ class Signature:
 
     @cached_property
     def _checks(self) -> dict[str, Callable[[Any, Any], bool]]:
-        """For the arguments of which `==` does not tell whether they came back as they were."""
+        """A comparison for each argument for which `==` cannot tell whether it survived encoding."""
         return {name: typed.is_same for name, typed in self._typed.items() if typed.needs_more_than_equality}
 
     def decode(self, body: bytes, types: str | None = None) -> dict[str, Any]:
@@ -90,17 +93,22 @@ class Signature:
         return self._extra(parse(body)) | arguments if self.takes_any else arguments
 
     def _extra(self, given: dict[str, Any]) -> dict[str, Any]:
-        """What a handler's `**kwargs` may take."""
+        """The arguments that a handler with `**kwargs` may get: all but those that a decorator supplies."""
         if self._supplied:
             self._check_names(given)
             return {name: value for name, value in given.items() if name not in self._supplied}
         return given
 
     def _decode_each(self, body: bytes, types: str | None) -> dict[str, Any]:
-        """The slow path, which also says what is wrong."""
-        plain, found = parse(body), shapes.read_header(types) if types else {}
+        """The slow path, which decodes one argument at a time.
+
+        It applies `types`, and names the argument in an error.
+        """
+        plain = parse(body)
+        found = shapes.read_header(types) if types else {}
         self._check_names(plain)
-        arguments, raw = {}, raw_fields(body)
+        arguments = {}
+        raw = raw_fields(body)
         for name in self._extra(plain) if self.takes_any else [name for name in plain if name in self.parameters]:
             arguments[name] = self._decode_one(name, raw[name], found.get(name))
         return arguments
@@ -115,6 +123,7 @@ class Signature:
         return self._typed.get(name) or Parameter(Any, self._registry)
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
+        """Raises `BadArguments` for an unknown argument or a missing one."""
         for name in () if self._ignore_extra else given:
             if name in self._supplied:
                 raise BadArguments(f"{self._job} has {name} supplied by a decorator or a partial. Do not send it.")
@@ -129,7 +138,7 @@ class Signature:
                 raise BadArguments(f"the arguments do not fit {self._job}: {name} is missing. {fix}")
 
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
-        """Refuses what the handler would not get back as it was given."""
+        """Encodes a call's arguments. Raises `BadArguments` unless the handler would get back what was given."""
         named = dict(zip(self.parameters, args, strict=False))
         if len(args) > self._by_position or not named.keys().isdisjoint(kwargs):
             raise BadArguments(f"{self._job} was given too many arguments by position, or one of them twice.")
@@ -139,21 +148,24 @@ class Signature:
         return self._encode_each(named)
 
     def _encode_each(self, named: dict[str, Any]) -> Payload:
-        """The slow path. It keeps an argument's shape only if that changes what the handler gets."""
+        """The slow path. An argument's shape goes in the `types` header only if that changes what the handler gets."""
         named = {name: self._parameter(name).listed(value) for name, value in named.items()}
         body, found = shapes.split(named, self._registry)
-        decoded, raw, needed = self.decode(body), raw_fields(body), {}
+        decoded = self.decode(body)
+        raw = raw_fields(body)
+        needed = {}
         for name in [name for name in found if name in decoded]:
             is_same = self._parameter(name).is_same
             if not is_same(named[name], decoded[name]):
                 restored = self._decode_one(name, raw[name], found[name])
                 if not is_same(restored, decoded[name]):
-                    decoded[name], needed[name] = restored, found[name]
+                    decoded[name] = restored
+                    needed[name] = found[name]
         self.check_same(named, decoded)
         return Payload(body, shapes.write_header(needed))
 
     def simplify(self, value: object) -> object:
-        """A value of a class that msgspec does not know, as it travels."""
+        """Converts a value of a class that msgspec does not know into the form in which it is sent."""
         return simplify(self._registry, value)
 
     def _all_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> bool:
@@ -162,11 +174,12 @@ class Signature:
             for name, value in decoded.items():
                 if (not checks[name](given[name], value)) if name in checks else value != given[name]:
                     return False
-        except Exception:  # some values, such as arrays, refuse to be compared in this way
+        except Exception:  # some values, such as NumPy arrays, raise when they are compared in this way
             return False
         return True
 
     def check_same(self, given: Mapping[str, Any], decoded: Mapping[str, Any]) -> None:
+        """Raises `BadArguments` if the handler would get a value that differs from the given one."""
         if self._all_same(given, decoded):
             return
         for name, value in decoded.items():

@@ -1,4 +1,4 @@
-"""Tags, which name the type that a JSON value had: puts them on values, and restores values by them."""
+"""Tags, such as `uuid` or `datetime[Europe/Berlin]`, which name the Python type that a JSON value had."""
 
 import contextlib
 import dataclasses
@@ -24,14 +24,17 @@ _REGISTERED = "@"  # begins the tag of a registered type
 
 
 class Tagged:
+    """A JSON value with the tag of its original type."""
+
     __slots__ = ("tag", "value")
 
     def __init__(self, tag: str, value: Any) -> None:
-        self.tag, self.value = tag, value
+        self.tag = tag
+        self.value = value
 
 
 def zone_of(value: datetime | time) -> str | None:
-    """zoneinfo calls a zone's name `key`, and pytz `zone`."""
+    """The name of a time's zone, if it has one. zoneinfo calls that attribute `key`, and pytz calls it `zone`."""
     return getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
 
 
@@ -69,6 +72,7 @@ def tagged(value: Any, registry: Registry) -> Any:
 
 
 def _key(key: object, registry: Registry) -> str:
+    """The text that msgspec writes for this key of a dict."""
     if type(key) is str:
         return key
     text = msgspec.json.encode({key: 0}, enc_hook=partial(custom.simplify, registry))
@@ -76,7 +80,7 @@ def _key(key: object, registry: Registry) -> str:
 
 
 def _tag_like(plain: Any, original: Any) -> Any:
-    """Tags a model's own JSON, wherever that is the usual form of the value that it stands for."""
+    """Tags a pydantic model's own JSON, at each value that a tag would restore to the one in `original`."""
     if isinstance(plain, dict) and isinstance(original, dict) and len(plain) == len(original):
         return {key: _tag_like(plain[key], item) for key, item in zip(plain, original.values(), strict=True)}
     if isinstance(plain, list) and isinstance(original, list | tuple | set | frozenset) and len(plain) == len(original):
@@ -91,7 +95,10 @@ def _tag_like(plain: Any, original: Any) -> Any:
 
 
 def restore(tag: str, value: Any, registry: Registry, *, skip_unregistered: bool) -> Any:
-    """Tags come from the message, so they only ever choose from our tables and the app's registry."""
+    """Converts a JSON value back to the type that its tag names.
+
+    Tags come from the message and are not trusted, so they can only pick from our tables and the app's registry.
+    """
     if tag.startswith(_REGISTERED):
         for entry in registry.values():
             if entry.name == tag[1:]:
@@ -102,7 +109,7 @@ def restore(tag: str, value: Any, registry: Registry, *, skip_unregistered: bool
     if tag in _ARRAYS and isinstance(value, list):
         try:
             return _ARRAYS[tag](value)
-        except TypeError:  # a set's items are still dicts, until an annotation makes dataclasses of them
+        except TypeError:  # a set's items are still unhashable dicts, until an annotation makes dataclasses of them
             return value
     name, _, zone = tag.removesuffix("]").partition("[")
     if name not in _TEXTS or not isinstance(value, str) or (zone and name not in ("datetime", "time")):
@@ -122,7 +129,7 @@ def _in_zone(value: datetime | time, name: str) -> datetime | time:
         return value.replace(tzinfo=zone)
     if (offset := value.utcoffset()) is None:
         raise ValueError(f"{value} has a zone but no offset")
-    # The offset tells the two readings of a repeated or skipped hour apart. JSON has it only to the minute.
+    # The offset tells apart the two readings of a repeated or skipped hour. JSON has it only to the minute.
     for fold in (0, 1):
         local = value.replace(tzinfo=zone, fold=fold)
         if abs((local.utcoffset() or timedelta()) - offset) < timedelta(minutes=1):

@@ -1,4 +1,4 @@
-"""What senders, handlers and commands do to the store: add runs, change schedules, ask after a run and wait for it."""
+"""What senders, handlers and commands do to the store: add runs, change schedules, read a run's status, wait for it."""
 
 from typing import TYPE_CHECKING
 

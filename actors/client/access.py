@@ -1,4 +1,4 @@
-"""A process's own way to the store, for sending and asking, and the errands that follow from that."""
+"""A process's access to the store, for sending and reading, and the background thread that wakes supervisors."""
 
 import contextlib
 import math
@@ -25,72 +25,89 @@ from actors.store.sql import PlainScript, Script, Statement
 from actors.store.store import Store
 
 T = TypeVar("T")
-_LINGER = 10.0  # a connection that has been idle for this long is given back
-TRUSTED_FOR = 1.0  # how long a user's connection counts as reaching the store, so that busy senders save two queries
+_LONGEST_IDLE = 10.0  # a connection that has been idle for this many seconds is released
+TRUSTED_FOR = 1.0  # seconds before a user's connection is checked again, which saves a busy sender two queries a send
 _BETWEEN_WAKES = 0.002
-_AFTER_COMMIT = (0.0, 0.02)  # twice, since some libraries tell us just before the commit
-# A dump that is restored elsewhere keeps the id, and perhaps the name. It gets other oids.
+_AFTER_COMMIT = (0.0, 0.02)  # wake twice, since some libraries report a commit just before they make it
+# Identifies the store's database. A dump that is restored elsewhere keeps the store's id, and perhaps the database's
+# name, but gets other oids.
 _IDENTITY = Statement("""
     select id, current_database(), cast(tableoid as text),
         (select cast(oid as text) from pg_database where datname = current_database())
     from $store""")
-# Asking for a table that is missing would spoil the user's transaction.
+# Checked first, since selecting from a missing table would abort the user's transaction.
 _HAS_TABLES = Statement("select to_regclass(:table) is not null")
 _FILES = Statement("pragma database_list")
-# SQLite waits for its write lock only in a transaction that has not read yet. So before we read, we run this: a write
-# that needs no table and changes no data.
+# SQLite waits for its write lock only in a transaction that has not read yet. So we take the lock before we read, with
+# this write, which needs no table and changes no data.
 _TAKE_WRITE_LOCK = Statement("pragma main.incremental_vacuum(1)")
 
 
 class Client:
-    """Any thread may use it. A thread of its own does what a sender need not wait for, and ends when it is idle."""
+    """One process's client for one app's store. Any thread may use it.
+
+    A background thread sends the wake-ups and releases idle connections. It ends when the client has been idle.
+    """
 
     def __init__(self, settings: Settings, app: str, location: str) -> None:
-        if settings.named_store is None:  # the private broker's store, in a folder that no supervisor may have made yet
+        # the default store, in the state folder, which no supervisor may have made yet
+        if settings.named_store is None:
             with contextlib.suppress(OSError):
                 Path(location).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         check(location)
-        self._settings, self._app, self._location = settings, app, location
-        self._pool, self.waits = Pool(location, app), Waits(self.use)
+        self._settings = settings
+        self._app = app
+        self._location = location
+        self._pool = Pool(location, app)
+        self.waits = Waits(self.use)
         self._identity: object = None
-        self._dialect = sql.SQLITE  # until `prepare` has found that of a PostgreSQL store
-        self._checked = weakref.WeakKeyDictionary[Any, float]()  # when each user's connection was found to reach it
-        self._lock, self._nudge = threading.Lock(), threading.Event()
-        self._is_running, self._used = False, 0.0
+        self._dialect = sql.SQLITE  # until `prepare` has found the dialect of a PostgreSQL store
+        # when each user's connection was last found to reach the store
+        self._checked = weakref.WeakKeyDictionary[Any, float]()
+        self._lock = threading.Lock()
+        self._has_news = threading.Event()
+        self._is_running = False
+        self._used = 0.0
         self._to_wake: list[tuple[float, frozenset[str]]] = []
         self._wakers: dict[frozenset[str], Callable[[], None]] = {}
 
     def use(self, function: Callable[[Database], T]) -> T:
-        """The function must be safe to repeat. `Pool.use` says when it is."""
+        """Calls the function with one of our own connections. It must be safe to repeat, as `Pool.use` explains."""
         if IS_IMPORTING.get():
             with contextlib.closing(Store(self._location, self._app)) as db:
                 return function(db)
-        self._keep_running()
+        self._note_use()
         return self._pool.use(function)
 
     def wake(self, jobs: Iterable[str], delays: Iterable[float] = (0,)) -> None:
-        """Tells the supervisors that there is work. If that fails, their poll finds it."""
+        """Has the background thread tell the supervisors that these jobs have work, after each of the delays.
+
+        If that fails, their next poll finds the work.
+        """
         if IS_IMPORTING.get():
             return
         with self._lock:
             self._to_wake += [(time.monotonic() + delay, frozenset(jobs)) for delay in delays]
-        self._keep_running()
-        self._nudge.set()
+        self._note_use()
+        self._has_news.set()
 
     def prepare(self) -> None:
-        """Does all that `within` has to wait for, so that an event loop can have a thread do it."""
+        """Does the blocking part of `within` in advance, so that async code can run that part on a thread."""
         if is_postgres(self._location) and self._identity is None:
             self._learn_identity()
 
     def _learn_identity(self) -> None:
-        # The statement goes first: it may connect again, and then find the store in another schema.
+        # Read the dialect after the statement, which may reconnect and find the store in another schema.
         identity, self._dialect = self.use(lambda db: (db.execute(_IDENTITY)[0], db.dialect))
         self._identity = identity
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
-        """Runs a script in the user's transaction, once it is sure that this is on the store's own database."""
+        """Runs a script in the user's transaction, after checking that the transaction is on the store's database.
+
+        The jobs in `wake` are woken once it commits.
+        """
         if transaction.is_postgres != is_postgres(self._location):
-            raise self._elsewhere(transaction)
+            raise self._wrong_database(transaction)
         self.prepare()
         return self._checking(transaction, script, wake)
 
@@ -108,7 +125,10 @@ class Client:
         return sql.in_dialect(script, self._dialect, self._app, time.time)
 
     def _on_postgres(self, transaction: Transaction, script: Script[T]) -> PlainScript[T]:
-        """A connection is checked again if that was a while ago, or if its last script failed."""
+        """Runs the script, after checking that the connection reaches the store.
+
+        The check is skipped if the connection passed one recently and its last script succeeded.
+        """
         driver = transaction.driver
         checked = self._checked.pop(driver) if driver in self._checked else -math.inf
         if time.monotonic() >= checked + TRUSTED_FOR:
@@ -122,9 +142,9 @@ class Client:
     def _check_postgres(self, transaction: Transaction) -> PlainScript[None]:
         if (yield from self._in_dialect(self._is_the_store())):
             return
-        self._learn_identity()  # the store may have been restored, moved or made anew since we looked
+        self._learn_identity()  # the store may have been restored, moved or recreated since we last looked
         if not (yield from self._in_dialect(self._is_the_store())):
-            raise self._elsewhere(transaction)
+            raise self._wrong_database(transaction)
 
     def _is_the_store(self) -> Script[bool]:
         ((has_tables,),) = yield _HAS_TABLES, {"table": f"{self._dialect.schema}.perennial_store"}
@@ -133,46 +153,52 @@ class Client:
         return [tuple(row) for row in (yield _IDENTITY, {})] == [self._identity]
 
     def _check_sqlite(self, transaction: Transaction) -> Script[None]:
-        """The user's transaction may hold the file's one lock, so missing tables have to be made in it."""
+        """Checks that the connection is to the store's file, and creates any missing tables.
+
+        The tables are created in the user's transaction, since that may hold the file's only write lock.
+        """
         (path,) = (path for _, name, path in (yield _FILES, {}) if name == "main")
         location = self._location
         if not (path and Path(location).exists() and Path(location).samefile(path)):
-            raise self._elsewhere(transaction)
+            raise self._wrong_database(transaction)
         if transaction.driver.in_transaction:
             _ = yield _TAKE_WRITE_LOCK, {}
         yield from migrations.steps_left(sql.SQLITE, location)
 
-    def _elsewhere(self, transaction: Transaction) -> UsageError:
+    def _wrong_database(self, transaction: Transaction) -> UsageError:
+        """The error for a user's connection that leads to another database."""
         return UsageError(
             f"Nothing was written, since this connection does not reach the store at {label(self._location)}."
             " Give a connection to that database, or make this one the store with STORE_URL or App(store=)."
             + transaction.how_to_choose
         )
 
-    def _keep_running(self) -> None:
+    def _note_use(self) -> None:
+        """Notes that the client is in use, and starts its background thread if that has ended."""
         with self._lock:
             self._used = time.monotonic()
             if not self._is_running:
-                threading.Thread(target=self._run_errands, name="store client", daemon=True).start()
+                threading.Thread(target=self._run_in_background, name="store client", daemon=True).start()
                 self._is_running = True
 
-    def _run_errands(self) -> None:
+    def _run_in_background(self) -> None:
         while True:
-            self._nudge.clear()
-            is_released = self._pool.release_idle(_LINGER)
+            self._has_news.clear()
+            is_released = self._pool.release_idle(_LONGEST_IDLE)
             with self._lock:
                 now = time.monotonic()
                 jobs = {job for at, each in self._to_wake if at <= now for job in each}
                 self._to_wake = [entry for entry in self._to_wake if entry[0] > now]
                 wait = min((at - now for at, _ in self._to_wake), default=1)
-                if is_idle := is_released and now > self._used + _LINGER:
+                is_idle = is_released and now > self._used + _LONGEST_IDLE
+                if is_idle:
                     self._is_running = False
             if jobs:
                 self._send_wake(jobs)
                 time.sleep(_BETWEEN_WAKES)
             if is_idle:
                 return
-            self._nudge.wait(wait)
+            self._has_news.wait(wait)
 
     def _send_wake(self, jobs: set[str]) -> None:
         try:
@@ -183,7 +209,8 @@ class Client:
             broker.notifying.send_wake_up(connection, Topology(self._app), jobs)
 
 
-# By pid too. A parent's client stays here in a forked child, so that no finalizer touches its connection.
+# The key includes the pid, so a forked child makes a client of its own. The parent's stays in this dict, so that no
+# finalizer closes the connection that the parent still uses.
 _clients: dict[tuple[int, str, str], Client] = {}
 
 

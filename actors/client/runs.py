@@ -20,21 +20,24 @@ _WAITS_AT_ONCE = 20_000
 
 
 class NewRun(NamedTuple):
-    """An envelope's `wait` counts from the store's clock. Without one, its `due` is the time itself."""
+    """A run to insert. If the envelope has a `wait`, that counts from the store's clock. Otherwise `due` is used."""
 
     envelope: Envelope
     limit_key: str = ""
     once_key: str | None = None
-    lifetime: float | None = None  # takes the place of the envelope's `expires`, and counts from when it may start
+    # if set, it replaces the envelope's `expires`, and counts from when the run may start
+    lifetime: float | None = None
 
 
 class After(NamedTuple):
+    """The runs that a send waits for. With `always` they need only end, and otherwise they must succeed."""
+
     ids: tuple[str, ...]
     always: bool
 
 
 def with_keys(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None = None) -> NewRun:
-    """Raises `BadArguments` if its keys cannot be made."""
+    """Computes a run's keys from its arguments. Raises `BadArguments` if that fails."""
     if not task.terms.keyed_by:
         return NewRun(envelope, lifetime=lifetime)
     arguments: Mapping[str, Any] = task.signature.decode(envelope.body, envelope.types)
@@ -43,7 +46,7 @@ def with_keys(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: floa
 
 
 def as_ours(id: str) -> str:
-    """One of our ids may have been kept as a UUID."""
+    """Converts an id that a user has kept as a UUID back to our form: lower-case hex with no hyphens."""
     return id.lower().replace("-", "")
 
 
@@ -55,9 +58,9 @@ def add(
     keyed_for: TaskDefinition[Any, Any] | None = None,
     kind: Kind = "run",
 ) -> Script[list[str]]:
-    """Gives the ids that were added. One that is there already is left as it is.
+    """Inserts runs, and returns the ids that were added. A run whose id exists already is left as it is.
 
-    `keyed_for` is the task by which the runs' keys were made. Without it, an actor makes them.
+    `keyed_for` is the task that computed the runs' keys. Without it, an actor computes them later.
     """
     is_parked = bool(after and after.ids)
     if after and is_parked:
@@ -102,6 +105,7 @@ def _columns(run: NewRun, after: After | None) -> dict[str, Any]:
 
 
 def _add_waits(job: str, waiters: list[str], given: Sequence[str]) -> Script[None]:
+    """Records that each of `waiters` waits for all the `given` runs. Raises `UnknownRun` if one does not exist."""
     found = {id for (id,) in (yield tables.runs.EXISTING, {"ids": [*{*given, *map(as_ours, given)}]})}
     awaited = [id if id in found else as_ours(id) for id in given]
     if unknown := set(awaited) - found:
@@ -117,18 +121,19 @@ def _add_waits(job: str, waiters: list[str], given: Sequence[str]) -> Script[Non
 
 
 def find(db: Database, job: str, ids: Sequence[str]) -> dict[str, RunStatus[str]]:
+    """The status of each of these runs that exists, by id."""
     return {columns[0]: status.read(columns) for columns in db.execute(tables.runs.FIND, job=job, ids=list(ids))}
 
 
 def awaited_by(db: Database, job: str, id: str) -> list[RunStatus[str]]:
-    """In the order in which they were given. Their results are read in batches of a bounded size."""
+    """The status of each run that this one waited for, in the order in which they were given to `after`."""
     awaited = db.execute(tables.runs.AWAITED_BY, job=job, id=id)
     found = find_in_batches(db, {(of_job, id): size for of_job, id, size in awaited})
     return [found[of_job, id] for of_job, id, _ in awaited if (of_job, id) in found]
 
 
 def find_in_batches(db: Database, sizes: Mapping[tuple[str, str], int]) -> dict[tuple[str, str], RunStatus[str]]:
-    """Both are by job and id. `sizes` are those of the runs' results."""
+    """Reads many runs in batches of a bounded size. `sizes` has their results' sizes. Both are by job and id."""
     found = {}
     for some in sql.in_batches(sizes, lambda run: sizes[run]):
         for job in {job for job, _ in some}:
@@ -138,15 +143,16 @@ def find_in_batches(db: Database, sizes: Mapping[tuple[str, str], int]) -> dict[
 
 
 class Cancelled(NamedTuple):
-    ended: set[str]  # those that waited
-    stopping: set[str]  # those that an actor holds
-    to_wake: set[str]  # the jobs whose runs these were in the way of
+    ended: set[str]  # the ids of the runs that were waiting
+    stopping: set[str]  # the ids of the runs that an actor holds
+    to_wake: set[str]  # the jobs that may have been waiting behind these runs
 
 
 def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
     """Ends the runs that wait, and asks those that are running to stop."""
     with db.transaction():
-        # First, since it locks the rows. Otherwise one could go back to waiting between the two, and be claimed again.
+        # Ask first, since that locks the rows. Otherwise a run could go back to waiting between the two statements, and
+        # be claimed again.
         asked = db.queue(tables.runs.ASK_TO_STOP, job=job, ids=list(ids))
         ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
         keys = [{"limit_key": key} for key in sorted({key for _, keyed_by, key in ended.rows if keyed_by})]
@@ -156,10 +162,10 @@ def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
 
 
 def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> list[str]:
-    """Starts runs afresh if they have ended in one of these states, and deletes their letters. Gives those that had.
+    """Restarts the runs that ended in one of these states, deletes their dead letters, and returns their ids.
 
-    They no longer expire. One that never started keeps a time that lies ahead. The runs that are dead only because
-    they waited for these go on too.
+    A restarted run no longer expires. If it never started and is due in the future, it keeps that time. Runs that are
+    dead only because they waited for these runs go back to waiting too.
     """
     with db.transaction():
         db.lock(tables.waits.LOCK)
@@ -178,23 +184,23 @@ def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> 
 def _as_replayed(details: str | None) -> str | None:
     try:
         return replace(Details.read(details), replayed=True).write()
-    except ValueError:  # it will be a dead letter again, with that cause
+    except ValueError:  # unreadable details: the run will become a dead letter again, with that cause
         return details
 
 
 @dataclass
 class _ToDrop:
-    """Runs that are to be dropped, once the runs that are dead only because of them have been."""
+    """Runs to drop, once the runs that are dead only because of them have been dropped."""
 
     runs: list[tuple[str, str]]  # each one's job and id
-    after: tuple[str, str] = ("", "")  # the last of their failed waits that has been dealt with
+    after: tuple[str, str] = ("", "")  # for paging: the last of their failed waits that has been handled
 
 
 def drop(db: Database, job: str, ids: Sequence[str]) -> int:
-    """Lets runs that have ended be pruned, and deletes their letters. Gives how many of these ids that was.
+    """Lets ended runs be pruned, and deletes their dead letters. Returns how many of `ids` had ended.
 
-    The runs that are dead only because they waited for these go with them, and so on. There can be any number, so it
-    takes many small transactions. Those runs go first, so that a drop which is interrupted can be repeated.
+    Runs that are dead only because they waited for these are dropped too, recursively. There can be any number, so this
+    takes many small transactions. The dependent runs go first, so that an interrupted drop can be repeated.
     """
     ended = db.execute(tables.runs.FIND_ENDED, job=job, ids=list(ids), states=list(status.ENDINGS))
     stack = [_ToDrop([(job, id) for id, _, _ in ended])]
@@ -214,7 +220,7 @@ def drop(db: Database, job: str, ids: Sequence[str]) -> int:
 
 
 def _drop_these(db: Database, runs: list[tuple[str, str]]) -> None:
-    """One that has been retried meanwhile is left alone."""
+    """Drops runs, given by job and id. A run that has been retried meanwhile is left alone."""
     for job in sorted({job for job, _ in runs}):
         found = db.execute(tables.runs.DROP, job=job, ids=[id for of_job, id in runs if of_job == job])
         ids = [id for (id,) in found]

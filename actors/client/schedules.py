@@ -1,4 +1,4 @@
-"""Schedules that are made at run time. Each is one row among the runs, which waits for its next slot and never ends."""
+"""Schedules that are made at run time. Each is one row of the runs table, which waits for its next slot."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -20,12 +20,12 @@ Use = Callable[[Callable[[Database], Rows]], Rows]
 
 
 class Address(NamedTuple):
-    """A schedule as a caller names it. The other functions here take the name under which it is stored."""
+    """A schedule as a caller names it. The functions below take its `stored_name`, which may include the scope."""
 
     job: str
     name: str
     scope: str
-    header: str  # that `App(scope=)` names
+    header: str  # the header that `App(scope=)` names
 
     @staticmethod
     def of(task: TaskDefinition[Any, Any], name: str, headers: Mapping[str, str] | None) -> "Address":
@@ -34,7 +34,10 @@ class Address(NamedTuple):
         return Address(task.name, name, scope, header)
 
     def stored_name(self) -> Script[str]:
-        """A schedule from before the app had a scope keeps its plain name. Its stored headers say whose it is."""
+        """Finds the name under which the schedule is stored, or should be.
+
+        A schedule from before the app had a scope keeps its plain name, and its stored headers give its scope.
+        """
         if not self.header:
             return self.name
         qualified = scopes.qualified(self.name, self.scope)
@@ -48,19 +51,24 @@ class Address(NamedTuple):
 
 
 class Stored(NamedTuple):
+    """A schedule as it was read from the store."""
+
     stored_name: str
-    status: ScheduleStatus  # its `arguments` are for the caller to fill in
+    status: ScheduleStatus  # its `arguments` are empty; the caller decodes them from `payload`
     payload: Payload
 
 
 def put(job: str, name: str, rule: str, payload: Payload, headers: dict[str, str] | None) -> Script[None]:
-    """Makes or changes it. With the same values as before it changes nothing, so one that has stopped stays stopped."""
+    """Creates or updates a schedule. The same values as before change nothing, so a stopped schedule stays stopped."""
     values = {"rule": rule, "body": payload.body, "details": Details(payload.types, headers).write()}
     _ = yield tables.runs.PUT_SCHEDULE, values | {"job": job, "id": schedule_rules.ID_PREFIX + name}
 
 
 def remove(job: str, name: str) -> Script[bool]:
-    """Says whether there was one. A row that is running stays until that run ends, so a new one cannot overlap it."""
+    """Removes a schedule, and returns whether it existed.
+
+    If it is running, its row stays until the run ends, so that a new schedule of that name cannot overlap the run.
+    """
     id = schedule_rules.ID_PREFIX + name
     rows = yield tables.runs.REMOVE_SCHEDULE, {"job": job, "id": id}
     if rows and rows[0][0] is None:
@@ -71,16 +79,22 @@ def remove(job: str, name: str) -> Script[bool]:
 
 
 def order(db: Database, job: str, name: str, what: Literal["pause", "resume", "trigger"]) -> bool:
-    """Says whether there is such a schedule."""
+    """Pauses, resumes or triggers a schedule, and returns whether it exists."""
     statement = tables.runs.TRIGGER_SCHEDULE if what == "trigger" else tables.runs.PAUSE_SCHEDULE
     return bool(db.execute(statement, job=job, id=schedule_rules.ID_PREFIX + name, paused=int(what == "pause")))
 
 
 def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator[list[Stored]]:
-    """A job's schedules by name: those of one scope, or else all. `use` calls a function with the database."""
+    """Yields pages of a job's schedules, sorted by name: those of one scope, or all if `scope` is None.
+
+    `use` calls a function with the database.
+    """
     suffix = "" if scope is None else scopes.qualified("", scope)
     values = {"job": job, "suffix": suffix, "most": _PAGE, "bytes": MOST_BYTES, "after": schedule_rules.ID_PREFIX}
-    while rows := use(lambda db: db.execute(tables.listings.SCHEDULES, **values)):
+    while True:
+        rows = use(lambda db: db.execute(tables.listings.SCHEDULES, **values))
+        if not rows:
+            return
         page = [_read(job, header, columns) for columns in rows]
         yield [each for each in page if scope in (None, each.status.scope)]
         values["after"] = rows[-1][0]
@@ -100,7 +114,8 @@ def named(db: Database, job: str, header: str, name: str) -> list[Stored]:
 
 def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
     id, rule, text, switch, paused, row_state, due, sent, body, details = columns
-    record, due = schedule_rules.read_record(text), None if row_state == "parked" else due
+    record = schedule_rules.read_record(text)
+    due = None if row_state == "parked" else due
     state = schedule_rules.state_of(record, Orders(switch, bool(paused)), running=row_state == "running")
     try:
         schedule = schedule_rules.read_rule(rule)
@@ -110,7 +125,8 @@ def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
         in_words = str(schedule)
         if due and schedule_rules.counts_from_now(schedule, record, sent):  # no actor has planned it yet
             due = schedule.slots.after(sent, sent)
-    stored_name, details = id.removeprefix(schedule_rules.ID_PREFIX), _details(details)
+    stored_name = id.removeprefix(schedule_rules.ID_PREFIX)
+    details = _details(details)
     name, scope = scopes.split(stored_name)
     status = ScheduleStatus(
         name=name,
@@ -131,5 +147,5 @@ def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
 def _details(text: str | None) -> Details:
     try:
         return Details.read(text)
-    except Unreadable:  # its slots fail with that cause, and it can still be listed, changed and removed
+    except Unreadable:  # its slots fail with that cause, but the schedule can still be listed, changed and removed
         return Details()

@@ -1,4 +1,4 @@
-"""What a user's calls on a tracked task do: asking after a run, waiting for it, cancelling it, and schedules."""
+"""Implements the methods of a tracked task: `status`, `wait`, `cancel` and `schedules`."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,7 @@ _LONGEST_ID = 255
 
 
 def decoded(app: AppDefinition, status: RunStatus[str]) -> RunStatus[Any]:
-    """With its result as the handler returned it."""
+    """The status with its result decoded from text to the value that the handler returned."""
     task: Any = app.jobs.get(status.job)
     if status.result is None or not getattr(task, "is_tracked", False):
         plain = status.result and arguments.parse(status.result.partition("\n")[0].encode())["result"]
@@ -41,7 +41,8 @@ def clean_id(id: object) -> str:
 
 
 def status(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
-    app, id = task.app, clean_id(id)
+    app = task.app
+    id = clean_id(id)
     store = app.destination.store(app)
     spellings = [id, runs.as_ours(id)]
     found = store.use(lambda db: runs.find(db, task.name, spellings))
@@ -64,7 +65,8 @@ def _unknown(task: TaskDefinition[Any, Any], id: str) -> UnknownRun:
 
 
 def cancel(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
-    app, id = task.app, status(task, id).id
+    app = task.app
+    id = status(task, id).id
     store = app.destination.store(app)
     cancelled = store.use(lambda db: runs.cancel(db, task.name, [id]))
     store.wake([UPKEEP, *sorted(cancelled.to_wake)])
@@ -84,6 +86,7 @@ def hold_back(job: Job[Any, Any], key: str | None, duration: float) -> None:
 
 
 def time_limit(timeout: Duration | None) -> float:
+    """A `timeout=` in seconds. None becomes infinity."""
     return math.inf if timeout is None else seconds(timeout, "timeout", least=0)
 
 
@@ -97,7 +100,8 @@ def wait(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) ->
 async def wait_async(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
     import asyncio
 
-    loop, is_done = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    is_done = asyncio.Event()
 
     def tell(_: object) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has been closed
@@ -113,6 +117,7 @@ async def wait_async(waits: Waits, task: TaskDefinition[Any, Any], id: str, limi
 
 
 def _ending(watched: Wait, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
+    """Returns the status with which a wait ended, or raises its error."""
     try:
         found = watched.outcome.result(timeout=0)
     except TimeoutError:
@@ -129,13 +134,14 @@ def timed_out(task: TaskDefinition[Any, Any], id: str, limit: float, problem: st
 
 
 def result_of(task: TaskDefinition[Any, Any], ended: RunStatus[Any]) -> Any:
+    """The result of a run that has ended. Raises `RunFailed` unless it succeeded with a result of the right type."""
     if ended.state != "succeeded" or (ended.result is None and not task.results.takes_none):
         raise RunFailed(ended)
     return ended.result
 
 
 def all_schedules(task: TaskDefinition[Any, Any], headers: Mapping[str, str] | None) -> list[ScheduleStatus]:
-    """In an app with a scope, only those of the scope that the caller's `headers` name."""
+    """The task's schedules, sorted by name. In an app with a scope, only those of the scope that `headers` name."""
     app = task.app
     scope = scopes.scope_in(headers, app.scope) if app.scope else None
     found = [
@@ -147,6 +153,7 @@ def all_schedules(task: TaskDefinition[Any, Any], headers: Mapping[str, str] | N
 
 
 def _arguments(task: TaskDefinition[Any, Any], body: bytes, types: str | None) -> dict[str, Any]:
+    """A schedule's arguments, as plain JSON if they no longer fit the handler."""
     try:
         return task.signature.decode(body, types)
     except BadArguments:

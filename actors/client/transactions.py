@@ -1,4 +1,4 @@
-"""Runs our statements on the user's own connection. It finds which kind in `actors/connections/` that is."""
+"""Runs our statements on the user's own connection, through the matching adapter in `actors/connections/`."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from actors.errors import UsageError
 
 T = TypeVar("T")
 _Kind = Callable[[Any], Transaction]
-# By the module and the name of the user's class.
+# The adapter for each driver, by the module and the name of its connection class.
 _SYNC_DRIVERS: dict[tuple[str, str], _Kind] = {
     ("psycopg", "Connection"): postgres.Psycopg,
     ("psycopg2.extensions", "connection"): postgres.Psycopg2,
@@ -25,38 +25,41 @@ _ASYNC_DRIVERS: dict[tuple[str, str], _Kind] = {
 
 
 def check(db: object) -> None:
+    """Raises `UsageError` unless `db` is a connection or session that we support."""
     if not _is_async(db := _unwrapped(db)):
         _sync_kind(db)
 
 
-def run(db: Any, script_for: ScriptFor[T], twin: str) -> T:
-    """`twin` is the async method to name if the connection turns out to be async."""
+def run(db: Any, script_for: ScriptFor[T], other_method: str) -> T:
+    """Runs a script in the user's transaction. If `db` is async, the error recommends the method `other_method`."""
     if _is_async(db := _unwrapped(db)):
-        raise UsageError(f"This {type(db).__name__} is async, so nothing was written. Await {twin}() instead.")
+        raise UsageError(f"This {type(db).__name__} is async, so nothing was written. Await {other_method}() instead.")
     transaction = _sync_kind(db)(db)
     with refusals.explained(transaction):
         return transaction.play(script_for)
 
 
-async def run_async(db: Any, script_for: ScriptFor[T], twin: str) -> T:
+async def run_async(db: Any, script_for: ScriptFor[T], other_method: str) -> T:
     if _is_async_sqlalchemy(db := _unwrapped(db)):
-        result: T = await db.run_sync(run, script_for, twin)
+        result: T = await db.run_sync(run, script_for, other_method)
         return result
     if (kind := _driver_among(_ASYNC_DRIVERS, db)) is None:
-        _sync_kind(db)  # which refuses what is no connection at all
-        raise UsageError(f"This {type(db).__name__} is not async, so nothing was written. Call {twin}() instead.")
+        _sync_kind(db)  # raises a better error if this is not a connection at all
+        raise UsageError(
+            f"This {type(db).__name__} is not async, so nothing was written. Call {other_method}() instead."
+        )
     transaction = kind(db)
     with refusals.explained(transaction):
         return await transaction.play_async(script_for)
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """It imports nothing: a library that the user has not imported cannot have made the value."""
+    """`isinstance` that imports nothing: a library that the user has not imported cannot have made the value."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _unwrapped(db: Any) -> Any:
-    """Scoped sessions stand for the session of the current thread or task."""
+    """Replaces a SQLAlchemy scoped session by the session of the current thread or task."""
     if _is_a(db, "sqlalchemy.orm", "scoped_session") or _is_a(db, "sqlalchemy.ext.asyncio", "async_scoped_session"):
         return db()
     return db

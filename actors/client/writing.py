@@ -23,12 +23,17 @@ T = TypeVar("T")
 
 
 class Write(NamedTuple, Generic[T]):
+    """A write to the store that is ready to be made. `script` is a factory, since a write may have to be repeated."""
+
     app: AppDefinition
     script: Callable[[], Script[T]]
-    wake: list[str]  # the jobs that have work once it is committed
+    wake: list[str]  # the jobs that have work once the write is committed
 
-    def now(self, db: object, method: str) -> T:
-        """`db` is the user's connection, or None for ours. `method` is the user's call, to name in an error."""
+    def perform(self, db: object, method: str) -> T:
+        """Makes the write on `db`, the user's connection, or on our own if that is None.
+
+        `method` names the user's call, for error messages.
+        """
         store = self.app.destination.store(self.app)
         if db is not None:
             return transactions.run(db, lambda each: store.within(each, self.script(), self.wake), f"{method}_async")
@@ -40,9 +45,9 @@ class Write(NamedTuple, Generic[T]):
         with db.transaction():
             return db.play(self.script())
 
-    async def soon(self, db: object, method: str) -> T:
+    async def perform_async(self, db: object, method: str) -> T:
         if db is None:
-            return await to_thread(self.now, None, method)
+            return await to_thread(self.perform, None, method)
         store = self.app.destination.store(self.app)
         await to_thread(store.prepare)
         return await transactions.run_async(db, lambda each: store.within(each, self.script(), self.wake), method)
@@ -56,7 +61,7 @@ def sending(
     after: After | None,
     lifetime: float | None,
 ) -> Write[Any]:
-    """A tracked task's send is its row. Any other goes by way of the outbox."""
+    """The write for a send. A tracked task becomes a row of the runs table, and anything else goes to the outbox."""
     if not (task and task.is_tracked):
         return Write(app, lambda: outbox.add(route, envelopes), [UPKEEP])
     new = [_new_run(task, envelope, lifetime) for envelope in envelopes]
@@ -65,23 +70,27 @@ def sending(
 
 
 def _new_run(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None) -> NewRun:
-    """Arguments that give no key under a limit are refused here. Those that give no once key make a dead letter."""
+    """Computes a run's keys. A bad key for a limit or a debounce raises here, and a bad `once_per` key does not.
+
+    A run with a bad `once_per` key is stored, and becomes a dead letter when it is claimed.
+    """
     try:
         return runs.with_keys(task, envelope, lifetime)
     except BadArguments:
-        if task.gate:
+        if task.limit_or_debounce:
             task.limit_key_of(task.signature.decode(envelope.body, envelope.types), envelope.headers)
         return NewRun(envelope, NO_KEY, None, lifetime)
 
 
-def keeping(app: AppDefinition, route: Route, envelopes: list[Envelope]) -> Write[None]:
-    """For a send that the broker did not confirm."""
+def keeping_unconfirmed(app: AppDefinition, route: Route, envelopes: list[Envelope]) -> Write[None]:
+    """The write that puts messages in the outbox after the broker has failed to confirm them."""
     return Write(app, lambda: outbox.add(route, envelopes, tried=True), [])
 
 
 def scheduling(
     task: TaskDefinition[Any, Any], name: object, options: Mapping[str, Any], headers: dict[str, str] | None
 ) -> Write[None]:
+    """Validates a call of `schedule`, and returns its write."""
     if misplaced := (options.keys() - check.ScheduleOptions.__annotations__.keys()) & task.signature.parameters.keys():
         raise UsageError(f"A schedule has no option {min(misplaced)!r}. Give the task's own in arguments={{...}}.")
     check.refuse_unknown(options, check.ScheduleOptions, "A schedule")
@@ -91,8 +100,10 @@ def scheduling(
     if not isinstance(given, Mapping):
         raise UsageError(f"arguments={given!r:.60} must be a mapping of the arguments by name.")
     timing = check.with_defaults(options, task.app.defaults, check.ScheduleOptions)
-    own, rule, payload = schedule_name(name), schedule_rules.write_rule(timing), task.signature.encode((), given)
-    if task.gate:
+    own = schedule_name(name)
+    rule = schedule_rules.write_rule(timing)
+    payload = task.signature.encode((), given)
+    if task.limit_or_debounce:
         task.limit_key_of(task.signature.decode(*payload), headers)
     address = schedules.Address.of(task, own, headers)
 
@@ -118,8 +129,8 @@ def schedule_name(name: object) -> str:
     return text
 
 
-def marking(app: AppDefinition, job: str, mark: str, run: str) -> ScriptFor[bool]:
-    """For `once`."""
+def recording_once(app: AppDefinition, job: str, mark: str, run: str) -> ScriptFor[bool]:
+    """The script with which `Run.once` records `mark`. It returns whether the record is new."""
     store = app.destination.store(app)
 
     def script(transaction: Transaction) -> PlainScript[bool]:

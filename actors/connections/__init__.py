@@ -1,1 +1,1 @@
-"""Users' own database connections and engines. Nothing here imports a library that the user has not."""
+"""Adapters for users' own database connections. Nothing here imports a library that the user has not imported."""

@@ -9,7 +9,7 @@ from actors.connections.transaction import ScriptFor, Transaction, fetch, gives_
 from actors.store.sql import PARAMETER, PlainScript, Rows, Values, in_pyformat
 
 T = TypeVar("T")
-_IDLE = 0  # libpq's word for a connection that is in no transaction
+_IDLE = 0  # libpq's status for a connection that is not in a transaction
 
 
 def is_in_a_pipeline(driver: Any) -> bool:
@@ -17,7 +17,7 @@ def is_in_a_pipeline(driver: Any) -> bool:
 
 
 class Psycopg(Transaction):
-    """Its cursors are plain ones, whatever the connection's factories make, and they prepare no statement."""
+    """Uses plain cursors, whatever factories the user has set on the connection, and prepares no statement."""
 
     is_postgres = True
 
@@ -37,10 +37,10 @@ class Psycopg(Transaction):
         return not self.driver.autocommit or self.driver.info.transaction_status != _IDLE
 
     def play(self, script_for: ScriptFor[T]) -> T:
-        """In a pipeline, answers are sure to have come only at the end of a `pipeline()` block."""
+        """In psycopg's pipeline mode, results are certain to have arrived only at the end of a `pipeline()` block."""
         if not is_in_a_pipeline(self.driver):
             return super().play(script_for)
-        with self.driver.pipeline():  # so that the transaction's state is known
+        with self.driver.pipeline():  # flushes the user's statements, so that the transaction's state is known
             pass
         with self.driver.pipeline():  # so that our errors are raised here, and not at a later statement of the user's
             return super().play(script_for)
@@ -59,7 +59,10 @@ def _plain_row(cursor: object) -> Any:
 
 
 def with_text_decoded(row: Any) -> tuple[Any, ...]:
-    """In the encoding SQL_ASCII, psycopg gives text as bytes. We read nothing else as bytes on a user's connection."""
+    """Decodes a row's bytes as text, since psycopg returns text as bytes in the encoding SQL_ASCII.
+
+    We read no binary column on a user's connection.
+    """
     return tuple(value.decode() if isinstance(value, bytes) else value for value in row)
 
 
@@ -74,7 +77,8 @@ class Psycopg2(Transaction):
         if not self.driver.autocommit:
             return True
         if self.driver.info.transaction_status == _IDLE:
-            _ = yield "select 1", {}  # inside `with connection:`, the first statement begins one in spite of autocommit
+            # Inside `with connection:`, the first statement begins a transaction in spite of autocommit.
+            _ = yield "select 1", {}
         return bool(self.driver.info.transaction_status != _IDLE)
 
 
@@ -87,16 +91,16 @@ class Asyncpg(Transaction):
 
     def checking_if_open(self) -> PlainScript[bool]:
         if not self.driver.is_in_transaction():
-            # SQLAlchemy begins its transaction only with the first statement. And asyncpg calls one that has failed
-            # not open, which this makes an error.
+            # SQLAlchemy begins its transaction only with the first statement, so run one. That also raises an error in
+            # a failed transaction, which asyncpg reports as not open.
             _ = yield "select 1", {}
         return bool(self.driver.is_in_transaction())
 
 
 @functools.lru_cache(1000)
 def _numbered(statement: str) -> tuple[str, list[str]]:
-    """With `$1` for `:job`, and the names in the order of their numbers."""
-    # Our JSON is text already. As a `json` parameter, it would go through any codec that the user has set for that.
+    """Rewrites parameters such as `:job` as asyncpg's `$1`. Returns the text, and the names in that order."""
+    # Our JSON is already text. As a `json` parameter, it would be encoded again by any codec that the user has set.
     statement = re.sub(r"cast\((:\w+) as json\)", r"cast(cast(\1 as text) as json)", statement)
     names = list(dict.fromkeys(PARAMETER.findall(statement)))
     return PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", statement), names

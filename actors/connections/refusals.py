@@ -1,4 +1,4 @@
-"""Says what to change when a user's connection cannot take our write."""
+"""The errors for a user's connection that cannot take our write. Each says what to change."""
 
 import contextlib
 from collections.abc import Iterator
@@ -23,22 +23,25 @@ def other_vendor(name: str) -> UsageError:
 
 @contextlib.contextmanager
 def explained(transaction: Transaction) -> Iterator[None]:
-    """Other errors stay as they are, since the user's code may catch them, as to retry after a deadlock."""
+    """Turns the database errors that have a known fix into a `UsageError`.
+
+    Other errors stay as they are, since the user's code may catch them, for example to retry after a deadlock.
+    """
     try:
         yield
     except Exception as error:
         match _code_of(error):
-            case "25006" | "SQLITE_READONLY":
+            case "25006" | "SQLITE_READONLY":  # read_only_sql_transaction
                 raise UsageError(_READ_ONLY + transaction.how_to_choose) from error
-            case "25P02":
+            case "25P02":  # in_failed_sql_transaction
                 raise UsageError(FAILED) from error
-            case "42501":
+            case "42501":  # insufficient_privilege
                 raise UsageError(_NO_RIGHT) from error
         raise
 
 
 def _code_of(error: BaseException | None) -> object:
-    """Each driver has its own name for the database's code. SQLAlchemy and Django wrap the driver's error."""
+    """The database's error code. Each driver has its own attribute for it, and SQLAlchemy and Django wrap the error."""
     while error:
         for name in ("sqlstate", "pgcode", "sqlite_errorname"):
             if code := getattr(error, name, None):

@@ -19,7 +19,8 @@ _DRIVERS: dict[str, type[Transaction]] = {
     "pysqlite": sqlite.Sqlite3,
     "aiosqlite": sqlite.Aiosqlite,
 }
-# A session that sends reads to a replica tells a write by its clause. This one is shown to it, and is never run.
+# A session that routes reads to a replica picks the database by the statement. We pass it this one, which is never run,
+# to get the primary.
 _A_WRITE = sqlalchemy.update(sqlalchemy.table("perennial_runs"))
 _HOW_TO_CHOOSE = (
     ' To pick one of a session\'s connections, give session.connection(bind_arguments={"bind": engine}) in its place.'
@@ -38,9 +39,9 @@ class SqlAlchemy(Transaction):
             raise UsageError("SQLAlchemy cannot read rows inside psycopg's pipeline(). Make this call outside it.")
 
     def checking_if_open(self) -> PlainScript[bool]:
-        """It asks the driver, since SQLAlchemy may not know how that was set up."""
+        """Asks the driver, since SQLAlchemy may not know whether that is in autocommit mode."""
         if not self.connection.in_transaction():
-            self.connection.begin()  # as our first statement would, so that any listener for that event runs now
+            self.connection.begin()  # as our first statement would, so that any `begin` listener runs now
         return self._bare.checking_if_open()
 
     def execute(self, statement: str, values: Values) -> Rows:
@@ -52,7 +53,10 @@ class SqlAlchemy(Transaction):
         return [postgres.with_text_decoded(row) if self.is_postgres else tuple(row) for row in result]
 
     def _listen_for_commit(self, function: Callable[[], None]) -> None:
-        """A connection tells only of a commit that is about to be made, so a wake-up is repeated a little later."""
+        """Listens for SQLAlchemy's commit event.
+
+        A `Connection` fires it just before the commit, which is why `Client` repeats a wake-up a little later.
+        """
         target, event = (self._session, "after_commit") if self._session else (self.connection, "commit")
         key = f"perennial {event}"
         if not hasattr(target, key):
@@ -70,11 +74,12 @@ class SqlAlchemy(Transaction):
 
 
 def _for_writing(session: Session) -> Connection:
+    """The connection on which this session would write."""
     if not session.is_active:
         raise UsageError(FAILED)
     try:
         bind = session.get_bind(mapper=None, clause=_A_WRITE)
-    except Exception as error:  # `get_bind` may be the user's own, or one for shards, and need a model
+    except Exception as error:  # `get_bind` may be overridden, as for sharding, and need a model
         raise UsageError(
             f"Nothing was written, since this session picks its database by the model.{_HOW_TO_CHOOSE}"
         ) from error

@@ -15,7 +15,7 @@ class Sqlite3(Transaction):
         return fetch(cursor, statement, values)
 
     def checking_if_open(self) -> PlainScript[bool]:
-        """The driver begins a transaction at the first write, unless either of its two settings says otherwise."""
+        """The driver begins a transaction at the first write, unless `isolation_level` or `autocommit` stops it."""
         yield from ()
         if self.driver.in_transaction:
             return True
@@ -39,7 +39,7 @@ class Aiosqlite(Transaction):
             return False
         if sys.version_info < (3, 12):
             return True
-        # aiosqlite does not show sqlite3's `autocommit` setting. So see whether a write begins a transaction.
+        # aiosqlite does not expose sqlite3's `autocommit` setting. So test whether a write begins a transaction.
         _ = yield "create temporary table if not exists perennial_empty (unused)", {}
         _ = yield "delete from temp.perennial_empty", {}
         return bool(self.driver.in_transaction)

@@ -1,4 +1,4 @@
-"""What every kind of user's connection does for us: it runs a script in the user's transaction."""
+"""The base class of the adapters, which runs a script of our statements in the user's transaction."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ ScriptFor = Callable[["Transaction"], PlainScript[T]]
 
 
 class Transaction:
-    """One call's use of a user's connection. A subclass has `execute`, or `execute_async` if its driver is async."""
+    """Wraps a user's connection for one call. A subclass has `execute`, or `execute_async` if its driver is async."""
 
     is_postgres: bool
-    is_open: bool  # false if each statement would be committed by itself. It is set before the script is made
-    how_to_choose = ""  # for an error: how to give another connection, if a library has picked this one
+    is_open: bool  # false if each statement would commit by itself. `play` sets it before it makes the script
+    how_to_choose = ""  # added to errors: how to give another connection, if a library has picked this one
 
     def __init__(self, driver: Any) -> None:
         self.driver = driver  # the driver's own connection
@@ -28,21 +28,21 @@ class Transaction:
         raise NotImplementedError
 
     def checking_if_open(self) -> PlainScript[bool]:
-        """Finds out whether a write would wait for the user's commit."""
+        """A script that returns whether a write would wait for the user's commit."""
         raise NotImplementedError
 
     def after_commit(self, function: Callable[[], None]) -> None:
-        """Calls the function after the commit, if that is ours or the library tells of it."""
+        """Calls the function after the commit, if we make that commit or the user's library reports it."""
         if self.is_open:
             self._listen_for_commit(function)
         else:
             self._after_own_commit.append(function)
 
     def _listen_for_commit(self, function: Callable[[], None]) -> None:
-        """A bare driver tells of no commit."""
+        """Does nothing here, since a bare driver does not report its commits."""
 
     def play(self, script_for: ScriptFor[T]) -> T:
-        """If the user has no transaction open, the script gets one of its own."""
+        """Runs the script in the user's transaction. If none is open, the script gets a transaction of its own."""
         with self._reading_text():
             self.is_open = play(self.checking_if_open(), self.execute)
             script = script_for(self)
@@ -53,7 +53,7 @@ class Transaction:
                 result = play(script, self.execute)
                 self.execute("commit", {})
             except BaseException:
-                with contextlib.suppress(Exception):  # the connection may be lost, and the first error says more
+                with contextlib.suppress(Exception):  # the connection may be lost, and the first error matters more
                     self.execute("rollback", {})
                 raise
         self._note_own_commit()
@@ -66,7 +66,8 @@ class Transaction:
             if self.is_open:
                 return await self._await_each(script)
             try:
-                await self.execute_async(self._begin, {})  # in the `try`, since it may be cancelled once it is sent
+                # Inside the `try`, since the task may be cancelled after `begin` has been sent.
+                await self.execute_async(self._begin, {})
                 result = await self._await_each(script)
                 await self.execute_async("commit", {})
             except BaseException:
@@ -92,7 +93,7 @@ class Transaction:
 
     @contextlib.contextmanager
     def _reading_text(self) -> Iterator[None]:
-        """SQLite's `text_factory` is the whole connection's, so a cursor of our own does not escape it."""
+        """Has SQLite return text as `str` meanwhile. `text_factory` can be set only for the whole connection."""
         if self.is_postgres or self.driver.text_factory is str:
             yield
             return
@@ -105,7 +106,10 @@ class Transaction:
 
 
 def gives_rows(statement: str) -> bool:
-    """A cursor's `description` cannot tell, since in psycopg's pipeline mode it is None until the rows are fetched."""
+    """Whether one of our statements returns rows, judged by its text.
+
+    A cursor's `description` cannot tell, since in psycopg's pipeline mode it is None until the rows are fetched.
+    """
     return statement.startswith(("select ", "pragma ")) or " returning " in statement
 
 

@@ -1,4 +1,4 @@
-"""Perennial as an installed app of a Django project. Its names load at first use, since they need the settings."""
+"""Perennial as an installed app of a Django project. The exports load at first use, since they need the settings."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

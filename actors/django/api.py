@@ -1,4 +1,4 @@
-"""Django's task interface: its own from Django 6, and before that the `django-tasks` backport's."""
+"""Imports Django's task API: the built-in one from Django 6, and the `django-tasks` backport before that."""
 
 import importlib.util
 from importlib import import_module

@@ -18,7 +18,7 @@ class PerennialConfig(AppConfig):  # type: ignore[misc]
     label = "perennial"
 
     def ready(self) -> None:
-        # Making the app loads the database's backend. Some backends import models, which Django allows only by now.
+        # Making the app loads the database's backend. Some backends import models, which Django does not allow earlier.
         from actors.django.checks import check_project, check_server
         from actors.django.project import app
 
@@ -54,7 +54,7 @@ def _discovered(excluded: list[str]) -> list[str]:
 def _import_discovered(module: str) -> None:
     try:
         import_module(module)
-    except UsageError:  # the module is one of ours, and has a mistake in it
+    except UsageError:  # the module declares jobs, and one of them has a mistake
         raise
     except Exception as error:
         error.add_note(

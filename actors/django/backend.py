@@ -21,7 +21,7 @@ _declaring = threading.RLock()
 
 
 def options(**given: Unpack[TaskOptions]) -> Callable[[F], F]:
-    """Gives one of Django's tasks the options of `@app.task`. It goes below `@task`."""
+    """Gives one of Django's tasks the options of `@app.task`. Put this decorator below `@task`."""
     refuse_unknown(given, TaskOptions, "A task")
 
     def note(function: F) -> F:
@@ -34,13 +34,14 @@ def options(**given: Unpack[TaskOptions]) -> Callable[[F], F]:
 
 
 def job_of(task: Any) -> Task[Any, Any]:
-    """The job behind one of Django's tasks, which can wait for a run, cancel it, or be scheduled."""
+    """The Perennial task behind one of Django's tasks. Use it to wait for a run, cancel one, or make a schedule."""
     if not isinstance(task, base.Task):
         raise UsageError(f"{task!r:.60} is not one of Django's tasks. Give a function that has @task.")
-    return _declared(task).job
+    return _declare_once(task).job
 
 
-def _declared(task: Any) -> Declared:
+def _declare_once(task: Any) -> Declared:
+    """Returns the job for one of Django's tasks, and declares it if this is the first call for that function."""
     with _declaring:
         if task.func not in _by_function:
             named = getattr(sys.modules.get(task.func.__module__), task.name, None)
@@ -64,13 +65,13 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             raise UsageError(f'TASKS["{alias}"] takes no OPTIONS. Give options for all jobs in PERENNIAL["DEFAULTS"].')
 
     def validate_task(self, task: Any) -> None:
-        """Django calls it for each `@task`, and for each `using`."""
+        """Django calls this for each `@task` and each `using`, which makes it the place to declare the job."""
         super().validate_task(task)
-        _declared(task)
+        _declare_once(task)
 
     def enqueue(self, task: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         self.validate_task(task)
-        result = _declared(task).enqueue(task, args, kwargs)
+        result = _declare_once(task).enqueue(task, args, kwargs)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 

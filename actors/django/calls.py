@@ -1,4 +1,4 @@
-"""Django calls a task by position and by name, and our arguments travel by name. This goes from one to the other."""
+"""Converts between Django's `args` and `kwargs` and our arguments, which are all sent by name."""
 
 import inspect
 import json
@@ -10,16 +10,16 @@ from actors.arguments import signature_of
 from actors.django.api import normalize_json
 from actors.errors import BadArguments
 
-_REST = "*"  # the name under which `*args` travel
+_REST = "*"  # the name under which `*args` are sent
 
 
 def as_json(value: object) -> Any:
-    """What a trip through JSON makes of it, which is what Django promises. Raises `TypeError` or `ValueError`."""
+    """The value after a round trip through JSON, as Django promises. Raises `TypeError` or `ValueError`."""
     return json.loads(json.dumps(normalize_json(value)))
 
 
 class Calls:
-    """The ways to call one function."""
+    """Converts the arguments of one function's calls, in both directions."""
 
     def __init__(self, function: Callable[..., object], *, takes_context: bool) -> None:
         declared = list(signature_of(function).parameters.values())[takes_context:]
@@ -37,7 +37,7 @@ class Calls:
         ]
         if is_decorated or len(named) < len(declared):
             parameters.append(Parameter("_others", Parameter.VAR_KEYWORD))
-        self.signature = inspect.Signature(parameters)  # with no annotations, since Django gives them no meaning
+        self.signature = inspect.Signature(parameters)  # no annotations, since Django's tasks ignore them
 
     def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         named = dict(zip(self._positions, args, strict=False))
@@ -47,6 +47,7 @@ class Calls:
         return {**named, **kwargs, **({_REST: rest} if rest else {})}
 
     def as_given(self, arguments: Mapping[str, Any], by_position: int) -> tuple[list[Any], dict[str, Any]]:
+        """Undoes `by_name`. `by_position` is how many arguments the caller gave by position."""
         kwargs = dict(arguments)
         count = len(self._positions) if _REST in kwargs else max(by_position, self._least)
         args = [kwargs.pop(name) for name in self._positions[:count] if name in kwargs]

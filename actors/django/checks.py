@@ -21,10 +21,12 @@ from actors.store.database import is_postgres, label
 
 _NAME_THE_PRIMARY = 'Name the database that your data is written to in PERENNIAL["DATABASE"].'
 _SEPARATE_STORE = 'set PERENNIAL["DATABASE"] to None and name a separate store in STORE_URL'
+_REPEATABLE_READ = 3  # the values of psycopg's `IsolationLevel`
+_SERIALIZABLE = 4
 
 
 def check_project(**_: object) -> list[CheckMessage]:
-    """It connects to nothing."""
+    """The checks that need no connection, which Django runs before most commands."""
     found = [Error(problem, id="perennial.E001") for problem in app.unknown_keys]
     found += _check_jobs()
     if not is_testing():  # a test run has databases of its own, and uses neither the store nor the broker
@@ -35,7 +37,7 @@ def check_project(**_: object) -> list[CheckMessage]:
 
 
 def check_server(databases: Sequence[str] | None = None, **_: object) -> list[CheckMessage]:
-    """Django asks for it in `migrate`, and in `check --database`."""
+    """Checks that the store's server accepts writes. Django runs this in `migrate` and in `check --database`."""
     if is_testing() or app.store_alias not in (databases or ()) or connections[app.alias].vendor != "postgresql":
         return []
     with connections[app.alias].cursor() as cursor:
@@ -76,7 +78,7 @@ def _check_autocommit() -> Iterator[CheckMessage]:
 
 def _check_database(connection: Any) -> Iterator[CheckMessage]:
     if app.store_alias is None:
-        yield from _check_stand_in(connection)
+        yield from _check_unfit_database(connection)
         return
     yield from _check_store_url()
     yield from _check_writes(connection)
@@ -91,16 +93,16 @@ def _check_database(connection: Any) -> Iterator[CheckMessage]:
         )
 
 
-def _check_stand_in(connection: Any) -> Iterator[CheckMessage]:
-    """The database cannot be a store. That matters only if no other is named."""
+def _check_unfit_database(connection: Any) -> Iterator[CheckMessage]:
+    """Reports that the database cannot be a store, unless another store is named."""
     if app.settings.named_store is not None:
         return
     kind = "SQLite in memory, which no other process can reach" if connection.vendor == "sqlite" else connection.vendor
     problem = f"The database {app.alias!r} is {kind}. A store must be PostgreSQL or a SQLite file."
     hint = f'Name such a database in PERENNIAL["DATABASE"], or {_SEPARATE_STORE}.'
-    needy = [job.name for job in app.jobs.values() if _needs_a_store(job)]
-    if needy and app.settings.broker is not None:  # the private broker comes with a store
-        yield Error(f"{problem} The job {needy[0]} needs one.", hint=hint, id="perennial.E004")
+    needing_a_store = [job.name for job in app.jobs.values() if _needs_a_store(job)]
+    if needing_a_store and app.settings.broker is not None:  # the private broker comes with a store
+        yield Error(f"{problem} The job {needing_a_store[0]} needs one.", hint=hint, id="perennial.E004")
     else:
         after = "Without one, a send is lost if its process dies just after the commit."
         yield Warning(f"{problem} {after}", hint=hint, id="perennial.W003")
@@ -126,7 +128,7 @@ def _check_store_url() -> Iterator[CheckMessage]:
 
 
 def _database_in(location: str) -> str:
-    """Without the host, since the store may be reached past a pooler that Django goes through."""
+    """Identifies a store's database without its host, since Django may go through a pooler that the store bypasses."""
     return label(location).rpartition("/")[2] if is_postgres(location) else os.path.realpath(location)
 
 
@@ -153,7 +155,7 @@ def _read_only(why: str) -> CheckMessage:
 
 
 def _written_aliases() -> set[str]:
-    """Empty if a router cannot tell outside a request."""
+    """The databases that the routers write to. Empty if a router cannot tell outside a request."""
     try:
         return {router.db_for_write(model) for model in apps.get_models()}
     except Exception:
@@ -177,7 +179,7 @@ def _check_options(connection: Any) -> Iterator[CheckMessage]:
             hint="If they cannot do without it, give a URL for the same database in STORE_URL.",
             id="perennial.W006",
         )
-    if options.get("isolation_level") in (3, 4):  # psycopg's numbers for repeatable read and serializable
+    if options.get("isolation_level") in (_REPEATABLE_READ, _SERIALIZABLE):
         yield Warning(
             f"The database {app.alias!r} has an isolation_level above read committed. Inside atomic(), schedule() and"
             " unschedule() then raise a serialization error if that schedule has run since the transaction began.",
@@ -187,6 +189,7 @@ def _check_options(connection: Any) -> Iterator[CheckMessage]:
 
 
 def _not_carried(connection: Any) -> str | None:
+    """Describes any part of Django's way of connecting that the store's own connections would lack."""
     if app.settings.named_store != app.settings.app_store:
         return None
     options = connection.settings_dict["OPTIONS"]

@@ -12,7 +12,7 @@ from actors.django import internals
 
 
 class _Hook:
-    """One of our own commit hooks. It acts once, though a test's `captureOnCommitCallbacks` may call it again."""
+    """One of our commit hooks. It runs only once, though a test's `captureOnCommitCallbacks` may call it again."""
 
     def __init__(self, function: Callable[[], None]) -> None:
         self._function = function
@@ -25,7 +25,7 @@ class _Hook:
 
 
 def on_commit(connection: Any, function: Callable[[], None]) -> _Hook:
-    """As Django's `on_commit`, but it also works in a `TestCase`. See `stand_in_for_commits`."""
+    """Like Django's `on_commit`, but it also works in a `TestCase`. See `stand_in_for_commits`."""
     hook = _Hook(function)
     connection.on_commit(hook)
     return hook
@@ -33,9 +33,10 @@ def on_commit(connection: Any, function: Callable[[], None]) -> _Hook:
 
 @functools.cache
 def stand_in_for_commits() -> None:
-    """For test runs. A `TestCase` never commits, so the end of the outermost `atomic()` inside it calls our hooks.
+    """Patches `atomic()` for test runs, so that the end of the outermost block inside a `TestCase` calls our hooks.
 
-    Django has no signal for the end of a block. The project's own hooks are left to `captureOnCommitCallbacks`.
+    A `TestCase` never commits, and Django has no signal for the end of a block. The project's own hooks are left to
+    `captureOnCommitCallbacks`.
     """
     leave = transaction.Atomic.__exit__
 
@@ -55,12 +56,13 @@ def stand_in_for_commits() -> None:
 class AfterAllCommits:
     """Makes a write once the transactions on other databases have committed, unless the store's is rolled back.
 
-    If the store's transaction is the outermost, it is still open by then, and the write goes into it.
+    If the store's transaction is the outermost, it is still open at that point, and the write goes into it.
     """
 
     def __init__(self, write: Callable[[], object], others: Sequence[Any], store: Any | None) -> None:
         """`store` is the connection to the store's database, if that is in `atomic()`."""
-        self._write, self._store = write, store
+        self._write = write
+        self._store = store
         self._is_written = False
         self._other_hooks = [on_commit(each, self._write_if_due) for each in others]
         self._store_hook = on_commit(store, self._write_if_due) if store else None
@@ -71,24 +73,25 @@ class AfterAllCommits:
             self._write()
 
     def _store_agrees(self) -> bool:
+        """Whether the store's transaction, if there is one, has committed or still can."""
         if self._store is None or self._store_hook is None or self._store_hook.was_called:
             return True
         return self._store_hook in internals.commit_hooks(self._store) and not self._store.get_rollback()
 
 
 def unless_committed(connection: Any, function: Callable[[], object]) -> None:
-    """Calls the function as the outermost `atomic()` ends, if what has just been written was rolled back.
+    """Calls the function when the outermost `atomic()` ends, if what has just been written was rolled back.
 
-    Django has no hook for a rollback. But however that block ends, it turns autocommit on again.
+    Django has no hook for a rollback. But however that block ends, it calls `set_autocommit`, so we intercept that.
     """
     commit = on_commit(connection, lambda: None)
-    if not isinstance(connection.set_autocommit, _AtTheEnd):
-        connection.set_autocommit = _AtTheEnd(connection)
+    if not isinstance(connection.set_autocommit, _RollbackDetector):
+        connection.set_autocommit = _RollbackDetector(connection)
     connection.set_autocommit.waiting.append((commit, function))
 
 
-class _AtTheEnd:
-    """Stands in for the `set_autocommit` of one connection, for one call."""
+class _RollbackDetector:
+    """Replaces the `set_autocommit` of one connection until its next call, and then runs the rollback callbacks."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -97,7 +100,7 @@ class _AtTheEnd:
     def __call__(self, *args: object, **kwargs: object) -> None:
         del self._connection.set_autocommit
         try:
-            self._connection.set_autocommit(*args, **kwargs)  # which calls the commit hooks
+            self._connection.set_autocommit(*args, **kwargs)  # this calls the commit hooks
         finally:
             for commit, function in self.waiting:
                 if not commit.was_called:

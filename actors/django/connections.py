@@ -1,7 +1,8 @@
-"""Looks after Django's database connections around each run, as Django does around a request.
+"""Manages Django's database connections around each run, as Django does around a request.
 
-A run has one set of connections. Its `around` hooks, its handler and the thread of its async queries all see that set,
-so what a hook has chosen on a connection, such as a tenant's schema, holds for every query of the run.
+A run has one set of connections, with one for each database. Its `around` hooks, its handler and the thread of its
+async queries all use that set. So what a hook sets on a connection, such as a tenant's schema, holds for every query of
+the run.
 """
 
 # mypy: disable-error-code="import-untyped"
@@ -30,8 +31,9 @@ from actors.run import Interrupt
 T = TypeVar("T")
 _OF_THIS_RUN = ContextVar[list[Any] | None]("connections", default=None)
 _idle_threads: list[ThreadPoolExecutor] = []
-_idle_sets: list[list[Any]] = []  # for runs on the event loop, which have no thread to keep connections for them
-_without_driver: set[str] = set()  # aliases
+# spare sets of connections for runs on the event loop, which have no thread to keep theirs
+_idle_sets: list[list[Any]] = []
+_without_driver: set[str] = set()  # the aliases of databases whose driver cannot be loaded
 _made_by_tests = weakref.WeakSet[Any]()
 
 
@@ -39,22 +41,22 @@ _made_by_tests = weakref.WeakSet[Any]()
 def _prepare_for_tests(connection: Any, **_: object) -> None:
     if is_testing():
         _made_by_tests.add(connection)
-        commits.stand_in_for_commits()  # under a test runner that we could not know as Django started
+        commits.stand_in_for_commits()  # in case the test runner could not be detected when Django started
 
 
-def looked_after() -> Iterator[None]:
-    """The app's first `around` hook."""
+def managed_connections() -> Iterator[None]:
+    """The app's first `around` hook, which gives each run its connections and cleans them up afterwards."""
     with _on_the_event_loop() if _is_on_an_event_loop() else _on_a_thread():
         yield
 
 
 def enter_event_loop() -> None:
-    """For an async handler whose hooks have run on a worker thread."""
+    """Gives the event loop the run's connections, for an async handler whose hooks have run on a worker thread."""
     _adopt(_OF_THIS_RUN.get() or [])
 
 
 def usable_here() -> list[Any]:
-    """This thread's connections. Those that an async handler sees belong to the thread of its queries."""
+    """The connections that this thread may use. An async handler has none, since its run's belong to the ORM thread."""
     if _OF_THIS_RUN.get() and _is_on_an_event_loop() and not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
         return []
     return list(connections.all(initialized_only=True))
@@ -62,7 +64,10 @@ def usable_here() -> list[Any]:
 
 @contextlib.contextmanager
 def _on_the_event_loop() -> Iterator[None]:
-    """Nothing here may wait for the database, so the thread of the run's queries does all the tidying."""
+    """Wraps a run on the event loop.
+
+    That must never wait for the database, so the run's ORM thread does the cleanup.
+    """
     ours = _take_set()
     _adopt(ours)
     tenants = _tenants_of(ours)
@@ -87,6 +92,7 @@ def _on_the_event_loop() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_a_thread() -> Iterator[None]:
+    """Wraps a run on a worker thread, which uses that thread's own connections."""
     with _borrowing_from_an_async_test():
         every = _one_for_each_database(connections.__getitem__)
         ours = [each for each in every if not _belongs_to_the_caller(each)]
@@ -96,14 +102,14 @@ def _on_a_thread() -> Iterator[None]:
         thread = _begin(every, to_tidy=[])
         queries = Queries()
         try:
-            # Shared, since an async handler has them on the event loop's thread.
+            # Allow other threads to use the connections, since an async handler runs on the event loop's thread.
             with _shared(every), queries.watching(every), blocking_calls.ended_by(queries.cancel):
                 yield
-        except Interrupt:  # it may have struck in a commit or a fetch, which `Queries` does not see
+        except Interrupt:  # a timeout may have struck during a commit or a fetch, which `Queries` does not see
             _close(ours)
             raise
         finally:
-            if thread.is_busy:  # with a call that the handler has given up waiting for
+            if thread.is_busy:  # it is still in a call that the handler has stopped waiting for
                 _disown(ours)
                 thread.release(then=lambda: _close(ours))
                 _restore([(each, tenant) for each, tenant in tenants if each not in ours])
@@ -114,7 +120,10 @@ def _on_a_thread() -> Iterator[None]:
 
 
 def _begin(every: list[Any], to_tidy: list[Any]) -> "_OrmThread":
-    """Each run has a copy of the context variables, so nothing here has to be undone."""
+    """Sends the run's `sync_to_async` calls to an ORM thread of its own, and returns that thread.
+
+    Each run has its own copy of the context variables, so nothing here has to be undone.
+    """
     thread = _OrmThread(every, to_tidy)
     internals.send_sync_calls_to(thread)
     _OF_THIS_RUN.set(every)
@@ -130,13 +139,13 @@ def _is_on_an_event_loop() -> bool:
 
 
 def _one_for_each_database(connection_for: Callable[[str], Any]) -> list[Any]:
-    """None of them connects before its first query."""
+    """Gets a connection object for each database. None of them connects before its first query."""
     found = []
     for alias in connections:
         if alias not in _without_driver:
             try:
                 found.append(connection_for(alias))
-            except ImproperlyConfigured:  # only a run that uses this database is to fail
+            except ImproperlyConfigured:  # a missing driver should fail only the runs that use this database
                 _without_driver.add(alias)
     return found
 
@@ -149,11 +158,13 @@ def _take_set() -> list[Any]:
 
 
 def _adopt(some: list[Any]) -> None:
+    """Makes these the connections that `django.db.connections` gives in this thread or context."""
     for connection in some:
         connections[connection.alias] = connection
 
 
 def _disown(some: list[Any]) -> None:
+    """Undoes `_adopt`, so that Django makes new connections here when it next needs them."""
     for connection in some:
         del connections[connection.alias]
 
@@ -166,6 +177,7 @@ def _close(some: list[Any]) -> None:
 
 @contextlib.contextmanager
 def _shared(some: list[Any]) -> Iterator[None]:
+    """Lifts Django's check that a connection is used only by the thread that made it."""
     for connection in some:
         internals.share(connection)
     try:
@@ -176,11 +188,12 @@ def _shared(some: list[Any]) -> Iterator[None]:
 
 
 def _tidy(connection: Any) -> bool:
-    """Closes it if it is broken or old. Says whether another run may have it."""
+    """Closes a connection if it is broken or too old. Returns whether another run may reuse the object."""
     if connection.connection is None and not internals.is_in_atomic(connection):
         return True
     with _shared([connection]):
-        if internals.is_in_atomic(connection):  # left open by a run. Later runs' work would join it, and never commit
+        # A run has left `atomic()` open. Later runs' work would join that transaction, and never commit.
+        if internals.is_in_atomic(connection):
             connection.close()
             return False
         connection.close_if_unusable_or_obsolete()
@@ -189,7 +202,7 @@ def _tidy(connection: Any) -> bool:
 
 
 def _tenants_of(some: list[Any]) -> list[tuple[Any, object]]:
-    """A tenant that a run has set would otherwise outlast it."""
+    """Notes the current tenant of each connection, so that a tenant which the run sets can be undone afterwards."""
     return [(each, each.tenant) for each in some if has_tenants(each)]
 
 
@@ -200,13 +213,13 @@ def _restore(tenants: list[tuple[Any, object]]) -> None:
 
 
 def _belongs_to_the_caller(connection: Any) -> bool:
-    """A sandbox runs jobs on its caller's thread, and must not close what that is using."""
+    """Whether a test is using the connection. A sandbox runs jobs on the test's thread, and must not close it."""
     return internals.is_in_atomic(connection) or (connection.connection is not None and is_testing())
 
 
 @contextlib.contextmanager
 def _borrowing_from_an_async_test() -> Iterator[None]:
-    """Its sandbox runs jobs on another thread, where they must see the rows of the `TestCase` all the same."""
+    """Uses the connections of a `TestCase`, whose uncommitted rows a job must see even on an async sandbox's thread."""
     tests = [each for each in list(_made_by_tests) if internals.is_in_a_test_case(each)]
     borrowed = [each for each in tests if connections[each.alias] is not each]
     _adopt(borrowed)
@@ -218,12 +231,13 @@ def _borrowing_from_an_async_test() -> Iterator[None]:
 
 
 class _OrmThread(Executor):
-    """The thread of one run's async queries. It is taken at the first of them."""
+    """The executor for one run's async queries. It takes a thread from a shared pool at the first query."""
 
     def __init__(self, every: list[Any], to_tidy: list[Any]) -> None:
-        self._every, self._to_tidy = every, to_tidy
+        self._every = every
+        self._to_tidy = to_tidy
         self._thread: ThreadPoolExecutor | None = None
-        self._unfinished: set[object] = set()  # the calls that wait or run
+        self._unfinished: set[object] = set()  # the futures of the calls that are queued or running
         self._has_ended = False
 
     @property
@@ -235,14 +249,17 @@ class _OrmThread(Executor):
         return bool(self._unfinished)
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """The future stays pending while the function runs, so that cancelling it works, and cancels the query."""
-        if self._has_ended:  # the run has left an asyncio task behind
+        """Queues a call.
+
+        Its future stays pending while it runs, so that it can be cancelled, which cancels the query.
+        """
+        if self._has_ended:  # the caller is an asyncio task that has outlived its run
             return internals.shared_sync_thread().submit(function, *args, **kwargs)
         outcome = Future[T]()
         queries = Queries(is_abandoned=lambda: self._has_ended or outcome.cancelled())
         outcome.add_done_callback(lambda _: queries.cancel())
         self._unfinished.add(outcome)
-        self._taken().submit(self._call, partial(function, *args, **kwargs), queries, outcome)
+        self._take_thread().submit(self._call, partial(function, *args, **kwargs), queries, outcome)
         return outcome
 
     def _call(self, function: Callable[[], T], queries: Queries, outcome: Future[T]) -> None:
@@ -252,18 +269,18 @@ class _OrmThread(Executor):
         except BaseException as error:
             settle = partial(outcome.set_exception, error)
         self._unfinished.remove(outcome)  # first, since the run may end as soon as it has the outcome
-        with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
+        with contextlib.suppress(InvalidStateError):  # the future was cancelled meanwhile
             settle()
 
     def release(self, then: Callable[[], None] | None = None) -> None:
-        """`then` is called on the thread, after the run's last call."""
+        """Returns the thread to the pool after the run's last call, and after calling `then` on it."""
         self._has_ended = True
         if then:
-            self._taken().submit(then)
+            self._take_thread().submit(then)
         if thread := self._thread:
             thread.submit(_disown, self._every).add_done_callback(lambda _: _idle_threads.append(thread))
 
-    def _taken(self) -> ThreadPoolExecutor:
+    def _take_thread(self) -> ThreadPoolExecutor:
         if self._thread is None:
             try:
                 self._thread = _idle_threads.pop()

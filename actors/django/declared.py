@@ -32,7 +32,7 @@ _STATUS = {"waiting": "READY", "running": "RUNNING", "succeeded": "SUCCESSFUL"} 
 
 
 class _Enqueued(msgspec.Struct, omit_defaults=True):
-    """What Django knows of a call beside its arguments. It travels as a header."""
+    """What Django knows of a call besides its arguments. It is sent as a header."""
 
     by_position: int = 0
     queue_name: str | None = None
@@ -41,8 +41,11 @@ class _Enqueued(msgspec.Struct, omit_defaults=True):
 
 
 class Declared:
+    """One of Django's tasks, with the job that runs it."""
+
     def __init__(self, task: Any, options: Mapping[str, Any]) -> None:
-        self._task, self._calls = task, Calls(task.func, takes_context=task.takes_context)
+        self._task = task
+        self._calls = Calls(task.func, takes_context=task.takes_context)
 
         def run(**arguments: Any) -> Any:
             attempt = _SignalledCall(self, arguments)
@@ -66,8 +69,9 @@ class Declared:
         self.job: Task[Any, Any] = app.task(handler, **given)
 
     def enqueue(self, task: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        """`task` is the declared one, or what `using` has made of it."""
-        args, kwargs = as_json(args), as_json(kwargs)
+        """Sends the task, and returns its `TaskResult`. `task` is the declared one, or a variant made by `using`."""
+        args = as_json(args)
+        kwargs = as_json(kwargs)
         changed = {
             name: getattr(task, name)
             for name in ("queue_name", "run_after", "backend")
@@ -81,8 +85,9 @@ class Declared:
         return self.result(sender.send(**arguments), arguments, headers, _now())
 
     def result(self, id: str, arguments: Mapping[str, Any], headers: Mapping[str, str], sent: datetime | None) -> Any:
-        """As it is before the first attempt."""
-        enqueued, task = _Enqueued(), self._task
+        """Builds a `TaskResult` as it is before the first attempt."""
+        enqueued = _Enqueued()
+        task = self._task
         with contextlib.suppress(Exception):  # the settings may no longer have that queue or backend
             enqueued = msgspec.json.decode(headers.get(_HEADER, "{}"), type=_Enqueued)
             task = task.using(queue_name=enqueued.queue_name, run_after=enqueued.run_after, backend=enqueued.backend)
@@ -103,7 +108,9 @@ class Declared:
         )
 
     def stored_result(self, stored: Stored) -> Any:
-        run, details = stored.status, stored.details
+        """Builds a `TaskResult` from a run's row."""
+        run = stored.status
+        details = stored.details
         arguments = self.job.signature.decode(stored.body, details.types)
         result = self.result(run.id, arguments, details.headers or {}, run.sent)
         is_noted = any(each.attempt == run.attempt for each in details.failures[-1:])
@@ -117,6 +124,7 @@ class Declared:
         return result
 
     def add_attempts(self, result: Any, count: int, latest: datetime | None, failures: list[Failure]) -> None:
+        """Adds `count` started attempts to a `TaskResult`, with their errors. The last one started at `latest`."""
         result.worker_ids.extend([self.job.name] * count)  # Django counts attempts by this list
         result.errors.extend(map(_error, failures))
         if count:
@@ -125,10 +133,15 @@ class Declared:
 
 
 class _SignalledCall:
-    """Tells Django's signals of one attempt. A receiver's error is logged, and does not fail or repeat the task."""
+    """Makes one attempt, and sends Django's signals for it.
+
+    A receiver's error is logged, and does not affect the task.
+    """
 
     def __init__(self, declared: Declared, arguments: Mapping[str, Any]) -> None:
-        self._job, self._run, self._started = declared.job, current_managed(), _now()
+        self._job = declared.job
+        self._run = current_managed()
+        self._started = _now()
         run = self._run
         self._result = declared.result(run.id, arguments, run.headers, run.sent)
         stored = rows.find(run.id, [run.name]) if run.attempt > 1 and self._job.is_tracked else None
@@ -170,7 +183,7 @@ class _SignalledCall:
 
 
 def _set(result: Any, status: str, **fields: object) -> None:
-    """A `TaskResult` is frozen, and Django's own backends change it in this way."""
+    """Updates a `TaskResult`. The class is frozen, and Django's own backends change it in this way too."""
     for name, value in {"status": base.TaskResultStatus(status), **fields}.items():
         object.__setattr__(result, name, value)
 
@@ -180,7 +193,10 @@ def _error(failure: Failure) -> Any:
 
 
 def _path(kind: type) -> str:
-    """Django cannot import a nested class such as `User.DoesNotExist`, so its nearest base stands in for it."""
+    """The import path of an exception class, or of its nearest base if it is nested, like `User.DoesNotExist`.
+
+    Django could not import a nested class from its path.
+    """
     kind = next(
         each for each in kind.__mro__ if getattr(sys.modules.get(each.__module__), each.__qualname__, 0) is each
     )
@@ -192,5 +208,5 @@ def _now() -> datetime:
 
 
 def _shown(at: datetime | None) -> datetime | None:
-    """As `timezone.now()` would give it."""
+    """The time as `timezone.now()` would give it: naive and local if `USE_TZ` is off."""
     return at if at is None or settings.USE_TZ else timezone.make_naive(at, timezone.get_default_timezone())

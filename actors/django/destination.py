@@ -1,4 +1,4 @@
-"""Keeps a project's test run away from its broker and its store, as Django keeps it from its mail server."""
+"""Keeps a project's test run away from its real broker and store, as Django keeps it from the real email server."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -26,9 +26,9 @@ _NOT_WHILE_LOCKED = "On SQLite, no run can start or end while this transaction i
 
 
 class UnlessTesting(ToBroker, frozen=True):
-    """In a test run, what is sent outside a sandbox is checked and then goes nowhere."""
+    """The `Destination` of a Django project. In a test run, a send outside a sandbox is validated but never runs."""
 
-    sqlite_alias: str | None = None  # of the database that is the store, if that is a SQLite file
+    sqlite_alias: str | None = None  # the alias of the store's database, if that is a SQLite file
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         if not is_testing():
@@ -68,13 +68,14 @@ class UnlessTesting(ToBroker, frozen=True):
 
 
 def _if_ended(task: TaskDefinition[Any, Any], id: str, why_not: str) -> "RunStatus[Any]":
+    """Returns the status of a run that has ended. Otherwise raises `why_not`, since a wait could never end."""
     if not (status := tracking.status(task, id)).has_ended:
         raise UsageError(why_not)
     return status
 
 
 class _InMemory:
-    """A store whose rows can be asked after, and which nothing runs."""
+    """The store for tests outside a sandbox. Runs can be added and their status read, but nothing runs them."""
 
     def __init__(self, app: str, test: object) -> None:
         self._db = Store(IN_MEMORY, app)
@@ -99,7 +100,7 @@ _replacing = threading.Lock()
 
 
 def _store_of_this_test(app: str) -> _InMemory:
-    """Each test starts with an empty one."""
+    """The current test's store. Each test starts with an empty one."""
     global _in_memory
     test = current_test()
     with _replacing:

@@ -39,16 +39,16 @@ def is_starting() -> bool:
 
 
 def is_test_environment_set_up() -> bool:
-    """Whether `setup_test_environment` is in force.
+    """Whether Django's `setup_test_environment` is in force.
 
-    The documented sign, `mail.outbox`, will not do: a mail backend can make that in production.
+    The documented sign, `mail.outbox`, is unreliable: an email backend can create it in production.
     """
     set_up = getattr(sys.modules.get("django.test.utils"), "setup_test_environment", None)
     if set_up is None:
         return False
     if hasattr(_get(sys.modules["django.test.utils"], "_TestState"), "saved_data"):
         return True
-    # An absent attribute means "no test" only if Django's function is still the one that would have set it.
+    # A missing attribute means "no test" only if this version of Django still sets it during tests.
     if "saved_data" not in inspect.unwrap(set_up).__code__.co_names:
         raise UnsupportedDjango("saved_data")
     return False
@@ -59,7 +59,7 @@ def is_in_atomic(connection: Any) -> bool:
 
 
 def is_autocommit_on(connection: Any) -> bool:
-    """The public `get_autocommit` counts as a use of the database, which a test may be barred from."""
+    """Reads the attribute, since the public `get_autocommit` connects to the database, which a test may forbid."""
     return bool(_get(connection, "autocommit"))
 
 
@@ -73,30 +73,33 @@ def is_in_a_test_case(connection: Any) -> bool:
 
 
 def commit_hooks(connection: Any) -> list[Callable[[], None]]:
-    """The functions given to `on_commit` that no rollback has taken back."""
+    """The functions given to `on_commit` that no rollback has discarded."""
     return [hook for _, hook, *_ in _get(connection, "run_on_commit")]
 
 
 def send_sync_calls_to(executor: Executor) -> None:
-    """Has `sync_to_async` use it in this context. `async with ThreadSensitiveContext()` cannot be used in a hook."""
+    """Has `sync_to_async` use this executor in the current context.
+
+    The public way, `async with ThreadSensitiveContext()`, cannot be used in a sync hook.
+    """
     context = ThreadSensitiveContext()
     _get(SyncToAsync, "context_to_thread_executor")[context] = executor
     _get(SyncToAsync, "thread_sensitive_context").set(context)
 
 
 def shared_sync_thread() -> Executor:
-    """Where `sync_to_async` runs a function outside any request."""
+    """The executor on which `sync_to_async` runs a function outside any request."""
     executor: Executor = _get(SyncToAsync, "single_thread_executor")
     return executor
 
 
 def forget_queries(connection: Any) -> None:
-    """Those that `DEBUG` keeps. The public `reset_queries` serves only the calling thread's connections."""
+    """Clears the queries that `DEBUG` logs. The public `reset_queries` covers only the calling thread's connections."""
     _get(connection, "queries_log").clear()
 
 
 def share(connection: Any) -> None:
-    """Lets other threads use it, until `stop_sharing`."""
+    """Lets other threads use the connection, until `stop_sharing`."""
     _get(connection, "inc_thread_sharing")()
 
 

@@ -1,11 +1,11 @@
-"""An entry of `DATABASES` as the location of a store."""
+"""Converts an entry of `DATABASES` into the URL or path of a store."""
 
 import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-# Those of OPTIONS that Django or psycopg reads. The rest are libpq's.
+# The keys of OPTIONS that Django or psycopg reads. All others are passed to libpq.
 _NOT_LIBPQS = frozenset(
     "assume_role isolation_level pool server_side_binding autocommit context cursor_factory prepare_threshold"  # noqa: SIM905
     " row_factory".split()
@@ -13,7 +13,7 @@ _NOT_LIBPQS = frozenset(
 
 
 def store_of(connection: Any) -> str | None:
-    """None if that database cannot be a store."""
+    """The store's URL or path for this connection's database, or None if that database cannot be a store."""
     entry = connection.settings_dict
     if connection.vendor == "postgresql":
         return _url(entry)
@@ -29,7 +29,7 @@ def _url(entry: dict[str, Any]) -> str:
     if role := entry["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
         given["options"] = f"{given.get('options', os.environ.get('PGOPTIONS', ''))} -c role={escaped}".strip()
-    # Messages name a store by what stands before the `?`, so a plain host goes there, and the login does not.
+    # Logs and errors show only the part before the `?`. So a plain host goes there, and the login goes in the query.
     place = ""
     if (host := str(given.get("host", ""))) and not {",", ":"} & set(f"{host}{given.get('port', '')}"):
         place = quote(given.pop("host"), safe="") + (f":{given.pop('port')}" if "port" in given else "")

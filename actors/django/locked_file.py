@@ -1,7 +1,8 @@
-"""The store as a thread sees it inside `atomic()` on SQLite, when that transaction holds the file's one write lock.
+"""The store as a thread sees it inside `atomic()` on SQLite, when that transaction holds the file's only write lock.
 
-A connection of ours would wait for the lock, while the transaction waits for us. So calls that act at once, such as
-`cancel`, use Django's connection. If their writes are rolled back, they are made again as soon as the lock is free.
+A connection of our own would deadlock: it would wait for the lock, while the transaction waits for us. So calls that
+should take effect at once, such as `cancel`, use Django's connection. If their writes are rolled back, they are made
+again as soon as the lock is free.
 """
 
 import sqlite3
@@ -22,8 +23,11 @@ T = TypeVar("T")
 
 
 class LockedFile:
+    """A `StoreAccess` that runs `use` on Django's connection, and passes all else to the real store."""
+
     def __init__(self, store: StoreAccess, connection: Any, location: str, app: str) -> None:
-        self._store, self._connection = store, connection
+        self._store = store
+        self._connection = connection
         self._db = _BorrowedStore(location, app, connection.connection)
 
     def use(self, function: Callable[[Database], T]) -> T:
@@ -62,7 +66,7 @@ class _BorrowedStore(Store):
 
 
 class _BorrowedConnection(SqliteConnection):
-    """Our transactions become savepoints in the one that is open."""
+    """Django's SQLite connection, on which our transactions become savepoints in the one that is open."""
 
     def __init__(self, driver: sqlite3.Connection) -> None:
         self._connection = driver
@@ -93,5 +97,5 @@ class _BorrowedConnection(SqliteConnection):
             self._release()
 
     def close(self) -> None:
-        """The connection is Django's, and stays open."""
+        """Rolls back our savepoint, if there is one. The connection is Django's, and stays open."""
         self.roll_back()

@@ -26,7 +26,7 @@ app = import_module("actors.django.project").app
 if urls := getattr(settings, "ROOT_URLCONF", None):
     import_module(urls)
 
-# Neither a supervisor nor `doctor` goes through Django's command line, which would have run these.
+# Run the system checks, since neither a supervisor nor `doctor` goes through Django's command line.
 for found in run_checks(tags=["perennial"]):
     if found.is_silenced():
         continue

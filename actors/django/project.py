@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from actors.app import App
-from actors.django.connections import looked_after
+from actors.django.connections import managed_connections
 from actors.django.destination import UnlessTesting
 from actors.django.location import store_of
 from actors.django.transactions import Transactions
@@ -29,7 +29,8 @@ class ProjectApp(App):
             f"The setting PERENNIAL has no key {key!r:.60}. {did_you_mean(key, _KEYS)}"
             for key in sorted(given.keys() - _KEYS)
         ]
-        # `check` lists them all. No other process may start, since a web server runs no checks.
+        # Only the `check` command may go on, to list all the unknown keys. Any other process fails here, since a web
+        # server runs no checks.
         if self.unknown_keys and (management_command() != "check" or "NAME" not in given):
             raise UsageError(self.unknown_keys[0])
         if "NAME" not in given:
@@ -42,7 +43,8 @@ class ProjectApp(App):
         self.excluded = _names(given, "EXCLUDE")
         store = None if alias is None else store_of(connections[alias])
         if store and hasattr(connections[alias], "transaction_modes"):
-            # Beside a second writer, a SQLite transaction that reads and then writes would fail at once, not wait.
+            # With a second writer, a SQLite transaction that reads and then writes fails at once, and does not wait for
+            # the lock. IMMEDIATE takes the lock at the start.
             connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
         super().__init__(
             given["NAME"],
@@ -52,11 +54,11 @@ class ProjectApp(App):
             scope=given.get("SCOPE"),
         )
         self.alias: str | None = alias
-        self.store_alias = self.alias if store else None  # None too if that database cannot be a store
+        self.store_alias = self.alias if store else None  # also None if that database cannot be a store
         is_sqlite = store and connections[alias].vendor == "sqlite"
         self.destination = UnlessTesting(self.settings, alias if is_sqlite else None)
         self.framework = Transactions(self, self.store_alias)
-        self.around(looked_after)
+        self.around(managed_connections)
 
 
 def _names(given: Mapping[str, object], key: str) -> list[str]:

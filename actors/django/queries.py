@@ -1,4 +1,4 @@
-"""Ends the query that a run is waiting for when it times out. The server would otherwise go on with it."""
+"""Cancels the query that a run is waiting for when it times out. The server would otherwise go on with it."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -15,17 +15,21 @@ _this_thread = threading.local()
 
 
 class Queries:
-    """The queries that one thread makes in one call."""
+    """Tracks the query that one thread is running during one call, so that another thread can cancel it."""
 
     def __init__(self, is_abandoned: Callable[[], bool] = lambda: False) -> None:
         """`is_abandoned` says whether the run has stopped waiting for the call."""
         self._is_abandoned = is_abandoned
         self._lock = threading.Lock()
-        self._under_way: Mapping[str, Any] | None = None  # Django's description of a query, new for each
+        self._under_way: Mapping[str, Any] | None = None  # Django's context for the current query, a new dict each time
 
     @contextlib.contextmanager
     def watching(self, connections: Iterable[Any]) -> Iterator[None]:
-        """Two threads may watch a connection, and each removes the last wrapper. So all use the same one."""
+        """Tracks this thread's queries on these connections during the block.
+
+        Two threads may watch one connection, and Django always removes the last wrapper that was added. So all threads
+        install the same function, which finds its `Queries` in a thread-local.
+        """
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, _this_thread, "queries", getattr(_this_thread, "queries", None))
             _this_thread.queries = self
@@ -34,7 +38,7 @@ class Queries:
             yield
 
     def cancel(self) -> None:
-        """From another thread. It ends the query that is under way, if there is one, and does not wait for that."""
+        """Cancels the current query, if there is one, without waiting for that. Call it from another thread."""
         if query := self._under_way:
             threading.Thread(target=self._cancel, args=[query], name="cancel query", daemon=True).start()
 
@@ -60,7 +64,7 @@ class Queries:
             connection.close()
             raise
         finally:
-            with self._lock:  # so that a cancel which is on its way cannot reach the next query
+            with self._lock:  # waits for a cancel that is under way, so that it cannot hit the next query
                 self._under_way = None
 
 
@@ -70,12 +74,12 @@ def _execute_watched(execute: Callable[..., object], *query: Any) -> object:
 
 
 def has_tenants(connection: Any) -> bool:
-    """django-tenants keeps the current tenant on the connection."""
+    """Whether the connection is from django-tenants, which keeps the current tenant on it."""
     return hasattr(connection, "set_tenant")
 
 
 def _cancel_query(connection: Any) -> None:
-    """The drivers of other databases have no way to ask for it."""
+    """Cancels a query on PostgreSQL or SQLite. Other databases' drivers have no way to do that."""
     driver = connection.connection
     with contextlib.suppress(connection.Database.Error):  # the connection has been lost, and the query with it
         if connection.vendor == "postgresql":

@@ -1,4 +1,4 @@
-"""Reads a run's row for a `TaskResult`, and keeps in it what Django wants to know of each failed attempt."""
+"""Reads a run's row for a `TaskResult`, and stores in it what Django wants to know of each failed attempt."""
 
 import contextlib
 from collections.abc import Container
@@ -21,12 +21,12 @@ _MOST_FAILURES = 20
 class Failure(msgspec.Struct):
     attempt: int
     started: float
-    exception: str  # the path of its class
+    exception: str  # the import path of the exception's class
     traceback: str
 
 
 class _Details(Details, omit_defaults=True):
-    """Other readers pass over the added field, and a replay drops it."""
+    """A row's details, with Django's failures added. Other readers ignore that field, and a replay drops it."""
 
     failures: list[Failure] = msgspec.field(default_factory=list)
 
@@ -38,8 +38,9 @@ class Stored(NamedTuple):
 
 
 def find(id: str, jobs: Container[str]) -> Stored | None:
-    if connection := app.framework.connection():  # this transaction may have sent it
-        return Write(app, lambda: _find(id, jobs), []).now(connection, "get_result")
+    """Finds the run of this id, if it belongs to one of these jobs."""
+    if connection := app.framework.connection():  # this transaction may have sent the run, and not yet committed
+        return Write(app, lambda: _find(id, jobs), []).perform(connection, "get_result")
     return app.destination.store(app).use(lambda db: db.play(_find(id, jobs)))
 
 
@@ -52,7 +53,10 @@ def _find(id: str, jobs: Container[str]) -> Script[Stored | None]:
 
 
 def add_failure(id: str, job: str, failure: Failure) -> None:
-    """Keeps the first failure and the latest ones. If the store is away, the run's own error must still be raised."""
+    """Adds a failure to the run's row, which keeps the first failure and the latest ones.
+
+    An unavailable store is ignored, so that the caller still raises the run's own error.
+    """
 
     def add(db: Database) -> None:
         if (found := db.play(_find(id, [job]))) and failure not in found.details.failures:

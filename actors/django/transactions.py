@@ -1,4 +1,4 @@
-"""Has a send inside `atomic()` go with that transaction."""
+"""Makes a send inside `atomic()` commit or roll back with that transaction."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -24,7 +24,7 @@ _IMMEDIATE = ContextVar("immediate", default=False)
 
 @contextlib.contextmanager
 def immediately() -> Iterator[None]:
-    """Sends inside it leave at once, whatever becomes of the transaction around them."""
+    """Sends inside this block leave at once, even if the transaction around them is rolled back later."""
     token = _IMMEDIATE.set(True)
     try:
         yield
@@ -33,11 +33,12 @@ def immediately() -> Iterator[None]:
 
 
 class Transactions:
-    """The app's `Framework`. `actors/sending.py` describes each method."""
+    """The app's `Framework`. That class, in `actors/definitions.py`, describes each method."""
 
     def __init__(self, app: App, alias: str | None) -> None:
-        """`alias` is the database that is also the store, if one is."""
-        self._app, self._alias = app, alias
+        """`alias` names the database that is also the store, or is None if there is no such database."""
+        self._app = app
+        self._alias = alias
         self.warnings: list[str] = []
         self._from_the_start: list[Callable[[object], object]] = []
 
@@ -53,21 +54,25 @@ class Transactions:
             write(store)
 
     def _idle_store(self) -> Any:
-        """A send on this connection goes by the outbox, so a broker that is down cannot fail it after the commit."""
+        """The connection to the store's database, for a send after another database's commit. None to use the broker.
+
+        A send on this connection goes through the outbox, so a broker that is down cannot fail it after the commit.
+        """
         settings = self._app.settings
         if self._alias is None or settings.named_store != settings.app_store or is_testing():
-            return None  # a test may be barred from that database
+            return None  # a test may be forbidden to use that database
         return databases[self._alias]
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
         if internals.is_starting():
-            # Every process gets here: web servers before they fork, `migrate`, and test runs before they are set up.
+            # Put the change off. Every process runs this start-up code, including web servers before they fork,
+            # `migrate`, and test runs before their databases exist.
             self._from_the_start.append(change)
             return None
         store = self.connection()
         if store is None or not (others := self._others(store)):
             return change(store)
-        with transaction.atomic(store.alias):  # a trial, for its result
+        with transaction.atomic(store.alias):  # a trial that is rolled back, to get the result now
             result = change(store)
             transaction.set_rollback(True, store.alias)
         AfterAllCommits(partial(change, store), others, store)
@@ -84,9 +89,10 @@ class Transactions:
         return [each for each in _to_join() if each is not store and tells_of_its_commit(each)]
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        """The ORM's thread has the transaction, and the tenant that an `on_send` hook may ask for.
+        """Calls the function on the ORM's thread if that has a transaction, or if the app has `on_send` hooks.
 
-        Other sends keep off that thread, so that queries do not wait for the broker.
+        A hook may ask for the tenant, which that thread has. Other sends use another thread, so that queries do not
+        wait for the broker.
         """
         if self._app.send_hooks or await sync_to_async(in_transactions)():
             return await sync_to_async(function)()
@@ -102,6 +108,7 @@ def in_transactions() -> list[Any]:
 
 
 def _to_join() -> list[Any]:
+    """The connections whose transactions a send from here should join."""
     return [] if _IMMEDIATE.get() else in_transactions()
 
 
@@ -112,5 +119,5 @@ def _is_open(connection: Any) -> bool:
 
 
 def tells_of_its_commit(connection: Any) -> bool:
-    """Django calls no commit hook for a transaction that the program manages by hand."""
+    """Whether Django will call commit hooks on this connection. It does not for a manually managed transaction."""
     return internals.is_in_atomic(connection) and bool(connection.settings_dict["AUTOCOMMIT"])

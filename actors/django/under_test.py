@@ -1,4 +1,4 @@
-"""Tells whether this process runs a project's tests, and which test it has come to."""
+"""Tells whether this process is running a project's tests, and which test it is in."""
 
 import os
 import sys
@@ -22,17 +22,21 @@ _IS_TEST_COMMAND = management_command() == "test"
 
 
 def is_testing() -> bool:
-    """Test runners import the project before they set up Django's test environment, so we know the usual two."""
+    """Whether this process runs tests.
+
+    Runners import the project before they set up Django's test environment, so `manage.py test` and pytest-django are
+    also detected by other signs.
+    """
     is_pytest_django = "pytest_django" in sys.modules and "PYTEST_VERSION" in os.environ
     return _IS_TEST_COMMAND or is_pytest_django or internals.is_test_environment_set_up()
 
 
 def current_test() -> object:
-    """A value that differs from one test to the next, on whichever thread it is asked for."""
+    """A value that identifies the current test, and is the same on every thread."""
     import unittest
 
     main_frame = sys._current_frames().get(threading.main_thread().ident or 0)
     for frame, _ in traceback.walk_stack(main_frame):
         if frame.f_code.co_name == "run" and isinstance(test := frame.f_locals.get("self"), unittest.TestCase):
             return test
-    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]  # it ends in " (setup)" or " (call)"
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]  # strips " (setup)" or " (call)"

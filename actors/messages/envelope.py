@@ -14,16 +14,16 @@ from actors.formats import Count, Token, Unreadable, clip, decode
 from actors.messages.headers import FIRST_FAILURE, from_amqp, to_amqp
 
 TASK = "perennial.task.1"  # the AMQP `type` property gives the format and its version
-TASK_2 = "perennial.task.2"  # has `expires` or `types`, without which a reader of version 1 would get it wrong
+TASK_2 = "perennial.task.2"  # for a task with `expires` or `types`, which a reader of version 1 would ignore
 LETTER = "perennial.letter.1"
-LETTER_2 = "perennial.letter.2"  # has `types`
+LETTER_2 = "perennial.letter.2"  # for a letter with `types`
 MARKER = "perennial.marker.1"
 PROBE = "perennial.probe.1"
-_SHORTEST_CAP = 5.0
+_SHORTEST_CAP = 5.0  # `Envelope.hop` never caps a wait at fewer seconds than this
 
 
 class Message(msgspec.Struct):
-    """What we use of an AMQP message."""
+    """The parts of an AMQP message that we use."""
 
     body: bytes
     type: str | None = None
@@ -33,18 +33,21 @@ class Message(msgspec.Struct):
 
     @property
     def earlier_deliveries(self) -> int:
-        """How often the broker has delivered it before. Meaningful only for a redelivered message."""
+        """How often the broker has delivered the message before. Meaningful only if it is flagged as redelivered."""
         count = (self.headers or {}).get("x-delivery-count")
         return max(1, count) if isinstance(count, int) else 1
 
     def as_twin(self) -> "Message":
-        """Marks a task as one that may have run already, so that its holder asks first (task rule 6)."""
+        """Marks a task as a possible duplicate, so that its holder asks whether it has run already.
+
+        See task rule 6 in docs/promises.md.
+        """
         if self.type not in (TASK, TASK_2):
             return self
         return msgspec.structs.replace(self, headers={**(self.headers or {}), "twin": True})
 
     def for_other_apps(self, app: str) -> "Message":
-        """Marks a second copy of an event as one that this app's subscribers must drop, since they get their own."""
+        """Marks a second copy of an event, so that this app's subscribers drop it. They get copies of their own."""
         return msgspec.structs.replace(self, headers={**(self.headers or {}), "not-for": app})
 
     def is_not_for(self, app: str) -> bool:
@@ -56,34 +59,37 @@ def new_id() -> str:
 
 
 def digest(*parts: object) -> int:
-    """Eight bytes that stand for the parts, the same in every process."""
+    """A 64-bit hash of the parts, which is the same in every process. It is never 0, which stands for "no token"."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True) or 1
 
 
 class Envelope(msgspec.Struct):
-    """A task or event on its way: the arguments' bytes, and how far it has come."""
+    """A task or an event in transit: its encoded arguments, and the state of its delays and retries."""
 
     body: bytes
     id: str
     sent: int
     attempt: int = 1
     due: float = 0
-    wait: float = 0  # the whole wait for `due`, by the clock that set it
-    round: int = 0  # new at each retry, snooze and replay
-    redeliveries: int = 0  # earlier copies' deliveries after which a host went without a word
-    forward_token: int = 0  # new each time that a timer is sent on
-    twin: bool = False  # the broker may hold this very message twice
-    alone: bool = False  # it may have killed an actor, so nothing runs beside it
+    wait: float = 0  # the length of the whole delay until `due`, by the clock of the host that set it
+    round: int = 0  # a new value at each retry, snooze and replay, which gives that run a token of its own
+    redeliveries: int = 0  # how often earlier copies were delivered just before a host vanished
+    forward_token: int = 0  # a new value each time that the message is forwarded; the header `token`
+    twin: bool = False  # the broker may hold a duplicate of this message, as after a publish with no confirm
+    alone: bool = False  # the message may have killed an actor, so no other may run beside it
     replayed: bool = False
-    letter: str | None = None  # when it tells an `on_dead` hook of a dead letter
-    expires: float = 0  # after this it is not started
+    letter: str | None = None  # in a message to an `on_dead` hook: the dead letter as JSON, without its body
+    expires: float = 0  # the task is not started after this time; 0 for never
     types: str | None = None
-    headers: dict[str, str] | None = None  # the user's own
-    ours: bool = True  # our library sent it; other producers may reuse an id, so theirs prove nothing
-    first_failure: float = 0  # from which its policy's `give_up_after` counts
+    headers: dict[str, str] | None = None  # the user's headers
+    ours: bool = True  # sent by this library. Other producers may reuse an id, so equal ids do not prove a duplicate
+    first_failure: float = 0  # the time from which the retry policy's `give_up_after` counts
 
     def pack(self, *, is_event: bool = False) -> Message:
-        """An event stays at version 1, since other services' subscribers have always read it by its body alone."""
+        """Builds the AMQP message.
+
+        An event stays at version 1 even if it has `types`, so that other services' older subscribers can read its body.
+        """
         headers = {
             "attempt": self.attempt if self.attempt > 1 else 0,
             "due": self._due_ms,
@@ -107,6 +113,7 @@ class Envelope(msgspec.Struct):
 
     @staticmethod
     def unpack(message: Message, now: float) -> "Envelope":
+        """Reads an AMQP message, which may be another producer's. Raises `Unreadable` for a format that is too new."""
         sent = min(message.timestamp or int(now), int(now))
         known = message.type == TASK or message.type == TASK_2
         if not known or type(message.id) is not str:
@@ -130,27 +137,34 @@ class Envelope(msgspec.Struct):
             envelope.twin = headers.twin
             envelope.redeliveries = headers.redeliveries
             envelope.expires = headers.expires / 1000
-            envelope.types, envelope.headers = headers.types, from_amqp(message.headers, ours=True)
+            envelope.types = headers.types
+            envelope.headers = from_amqp(message.headers, ours=True)
             envelope.alone = headers.alone
             envelope.replayed = headers.replayed
             envelope.letter = headers.letter
         return envelope
 
     def hop(self, now: float) -> float:
-        """How long its next hop is. A clock that is far behind must not make that longer than the whole wait."""
+        """How long the message must still wait.
+
+        The result is capped at the whole delay, so that a host whose clock is far behind does not hold the task longer.
+        """
         return min(self.due - now, max(self.wait, _SHORTEST_CAP)) if self.wait else self.due - now
 
     @property
     def due_by(self) -> float:
-        """From when a lifetime counts. A second is added because `sent` is rounded down."""
+        """The time from which the task's lifetime counts. A second is added because `sent` is rounded down."""
         return max(self.sent + 1, self.due)
 
     @property
     def _due_ms(self) -> int:
-        return math.ceil(round(self.due * 1000, 2))  # or each hop's rounding could add a millisecond
+        return math.ceil(round(self.due * 1000, 2))  # without `round`, float error could add a millisecond each hop
 
     def token_for(self, job: str) -> int:
-        """Names this run. Another producer's message is named by its bytes, since we may have made up its id."""
+        """The token that identifies this run of the message.
+
+        Another producer's message is identified by its body and not by its id, since we may have made that id up.
+        """
         checksum = zlib.crc32(self.body)
         if self.due or self.replayed:
             return digest(job, self.id, checksum, self.attempt, self.round or self._due_ms)
@@ -158,6 +172,8 @@ class Envelope(msgspec.Struct):
 
 
 class _Headers(msgspec.Struct):
+    """The AMQP headers that `Envelope.pack` writes, for validating them. Times are in milliseconds."""
+
     attempt: Count = 1
     due: Count = 0
     wait: Count = 0
@@ -188,10 +204,10 @@ class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
     host: str
     body: bytes = b""
     headers: dict[str, str] = {}
-    types: str | None = None  # of its arguments, for a replay
+    types: str | None = None  # the arguments' `types` header, which a replay needs
 
     def describe(self) -> str:
-        """All but the body, as JSON."""
+        """The letter as JSON, without its body."""
         fields = msgspec.structs.asdict(self) | {"body": b""}
         return msgspec.json.encode({k: v for k, v in fields.items() if v or k not in ("headers", "types")}).decode()
 
@@ -201,6 +217,7 @@ class DeadLetter(msgspec.Struct, kw_only=True, frozen=True):
 
     @staticmethod
     def read(description: object, body: bytes) -> "DeadLetter":
+        """Rebuilds a letter from the text of `describe` and its body."""
         if not isinstance(description, str):
             raise Unreadable("it has no `letter` header")
         return msgspec.structs.replace(decode(_LETTERS, description), body=body)
@@ -216,4 +233,5 @@ _LETTERS = msgspec.json.Decoder(DeadLetter)
 
 
 def short_id(*parts: object) -> str:
+    """`digest` as 16 hex digits."""
     return f"{digest(*parts) % 2**64:016x}"

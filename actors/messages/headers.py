@@ -1,4 +1,4 @@
-"""The user's own headers, which travel with a message beside ours."""
+"""The user's headers, which travel in the same AMQP table as ours."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,17 @@ from actors.errors import UsageError
 
 MOST_BYTES = 8192  # of all names and values together
 _LONGEST_NAME = 128
-FIRST_FAILURE = "perennial-first-failure"  # with a prefix, since stored messages may have users' headers of any name
+# has a prefix, since a stored message may have a user's header of any plain name
+FIRST_FAILURE = "perennial-first-failure"
 _OURS = frozenset(
     "attempt due wait round redeliveries token twin not-for alone replayed letter types expires headers".split()  # noqa: SIM905
 ) | {FIRST_FAILURE}
-_ROUTING = ("CC", "BCC")  # the broker takes these for more routing keys
+_ROUTING = ("CC", "BCC")  # RabbitMQ reads these headers as extra routing keys
 _BROKERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count", "x-acquired-count", "x-original-")
 
 
 def is_the_brokers(name: object) -> bool:
+    """Whether RabbitMQ itself sets the header of this name."""
     return str(name).startswith(_BROKERS)
 
 
@@ -24,7 +26,7 @@ def _size(name: str, value: str) -> int:
 
 
 def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[str, str]:
-    """What an `on_send` hook has returned."""
+    """Validates the headers that an `on_send` hook has returned. `so_far` counts towards the size limit too."""
     if not isinstance(given, Mapping):
         raise UsageError(f"{hook} returned a {type(given).__name__}. Return a dict of text, or None.")
     try:
@@ -46,7 +48,7 @@ def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[s
 
 
 def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """Adds headers that a message can do without. Each replaces one of its name, if there is room for that."""
+    """Adds optional headers, such as a trace's, as far as they fit in the size limit. Each replaces its namesake."""
     found = dict(headers)
     room = MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
     for name, value in more.items():
@@ -58,7 +60,10 @@ def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> 
 
 
 def to_amqp(headers: Mapping[str, str]) -> dict[str, Any]:
-    """Each is an AMQP header of its own, as other languages expect. Names that are taken go in a table."""
+    """Gives each of the user's headers an AMQP header of its own, as consumers in other languages expect.
+
+    Those whose names we or the broker use go into a nested table, under `headers`.
+    """
     taken = {
         name: value for name, value in headers.items() if name in _OURS or name in _ROUTING or is_the_brokers(name)
     }
@@ -67,7 +72,10 @@ def to_amqp(headers: Mapping[str, str]) -> dict[str, Any]:
 
 
 def from_amqp(table: Mapping[str, Any], *, ours: bool) -> dict[str, str] | None:
-    """The text headers. Of another producer's, those that no longer fit in the limit are left out."""
+    """Picks the user's text headers out of an AMQP table, leaving out any that exceed the size limit.
+
+    `ours` says that this library sent the message, so that the names in `_OURS` are not the user's.
+    """
     named = {name: value for name, value in table.items() if not (is_the_brokers(name) or (ours and name in _OURS))}
     if ours and isinstance(table.get("headers"), dict):
         named |= table["headers"]

@@ -3,23 +3,25 @@
 from typing import NamedTuple
 
 EVENTS = "perennial.events"
-QUIET = 8.0  # a consumer that has heard nothing for this long subscribes anew, to prove that it is served
-BELOW_OTHERS = -1  # a consumer's priority: the broker comes to it only when no other consumer has room
+QUIET = 8.0  # a consumer that gets nothing for this many seconds subscribes again, to prove that its queue works
+BELOW_OTHERS = -1  # a consumer priority: the broker delivers to such a consumer only when no other has room
 
-# Each timer queue's TTL is a little under a round period, so that common waits take few hops.
+# The timer queues, with their TTLs in seconds. A delayed message hops through them until it is due. Each TTL is a
+# little under a round period, so that common delays take few hops.
 TIMER_QUEUES = {
     "50ms": 0.05, "200ms": 0.2, "900ms": 0.9, "4s": 4, "14s": 14, "55s": 55, "4m": 240, "14m": 840, "55m": 3300,
     "4h": 14_400, "20h": 72_000, "4d": 345_600, "16d": 1_382_400, "64d": 5_529_600,
 }  # fmt: skip
-_TTL_LATENESS = 0.03  # a timer aims to be back this long before its time, and the actor holds it for the rest
+_TTL_LATENESS = 0.03  # a timer aims to be back this many seconds early, and the actor holds it for the rest
 
-# RabbitMQ 4 drops a message after 20 requeues, and the -1 that lifts the limit there means "one" on 3.10.
-# From 3.12 a queue can also lift the broker's limit on the length of a run, which `timeout=` makes needless.
+# RabbitMQ 4 drops a message after 20 requeues. The -1 that lifts that limit there means "one" on 3.10, so we set a huge
+# limit instead. From 3.12 a queue can also lift the broker's ack timeout, which our `timeout=` makes needless.
 _QUORUM = (("x-queue-type", "quorum"), ("x-delivery-limit", 1_000_000_000), ("x-consumer-timeout", 2**32 - 1))
 _ONE_READER = (("x-single-active-consumer", True),)
-# Otherwise RabbitMQ 4.3 leaves messages with the consumers of a dead node for a minute. Earlier versions ignore it.
-_HAND_OVER = (("x-consumer-disconnected-timeout", 0),)
-_REFUSE_WHEN_FULL = (("x-overflow", "reject-publish"),)  # or a policy's max-length would drop the oldest in silence
+# Without this, RabbitMQ 4.3 leaves messages with a dead node's consumers for a minute. Earlier versions ignore it.
+_REQUEUE_AT_DISCONNECT = (("x-consumer-disconnected-timeout", 0),)
+# By default, a policy's max-length would silently drop the oldest messages.
+_REFUSE_WHEN_FULL = (("x-overflow", "reject-publish"),)
 _NEW_IN_VERSION_2 = ("x-consumer-disconnected-timeout", "x-overflow", "x-dead-letter-exchange")
 
 Arguments = tuple[tuple[str, str | int], ...]
@@ -57,32 +59,35 @@ class Route(NamedTuple):
 
     @property
     def queue(self) -> str:
-        """The queue that a message enters first."""
+        """The first queue that a message on this route enters."""
         bindings = (need for need in self.needs if isinstance(need, Binding) and need.exchange == self.exchange)
         return next((binding.queue for binding in bindings), self.exchange)
 
     @property
     def queues(self) -> list[str]:
-        """All that it declares. For an event, those are the queues of this app's subscribers."""
+        """All the queues that the route declares. For an event, those are the queues of this app's subscribers."""
         return [need.name for need in self.needs if isinstance(need, Queue)]
 
 
 def to_subscriber(event: Route, queue: str) -> Route:
-    """The part of an event's route that leads to one of its subscribers alone."""
+    """A route to just one of an event's subscribers, which bypasses the events exchange."""
     needs = [need for need in event.needs if isinstance(need, Exchange) or need[0] == queue]
     direct = next(need for need in needs if isinstance(need, Binding))
     return Route(direct.exchange, direct.key, tuple(dict.fromkeys(needs)))
 
 
 def as_version_1(queue: Queue) -> Queue | None:
-    """The queue as 0.2.0 made it, if that differs. Such a queue is used as it is until `repair` upgrades it."""
-    if _HAND_OVER[0] not in queue.arguments:
+    """The queue as release 0.2.0 declared it, or None if that is no different.
+
+    A queue that exists in the old form is used as it is until `repair` upgrades it.
+    """
+    if _REQUEUE_AT_DISCONNECT[0] not in queue.arguments:
         return None
     return Queue(queue.name, tuple(each for each in queue.arguments if each[0] not in _NEW_IN_VERSION_2))
 
 
 def lock_of(queue: str) -> str:
-    """No job's queue has this name, since no name has a comma."""
+    """The name of the queue that serves as this queue's lock. No job's name has a comma, so it cannot clash."""
     return f"{queue},lock"
 
 
@@ -98,16 +103,19 @@ def timer_queue_for(wait: float) -> str | None:
 
 
 class Topology:
+    """The routes to one app's queues and exchanges."""
+
     def __init__(self, app: str) -> None:
         self.app = app
         self._jobs = Exchange(f"{app}.jobs", "direct")
         unrouted = f"{app}.unrouted"
         self._due = Exchange(f"{app}.due", "direct", (("alternate-exchange", unrouted),))
-        catch_all = Queue(unrouted, _QUORUM + _HAND_OVER + _REFUSE_WHEN_FULL)
+        catch_all = Queue(unrouted, _QUORUM + _REQUEUE_AT_DISCONNECT + _REFUSE_WHEN_FULL)
         self.unrouted = Route(
             unrouted, unrouted, (Exchange(unrouted, "fanout"), catch_all, Binding(unrouted, unrouted))
         )
-        # What a policy makes such a queue drop lands in the catch-all, from which a supervisor puts it back.
+        # If a policy makes a queue with these arguments drop a message, it is dead-lettered to the catch-all queue, and
+        # a supervisor puts it back.
         self._lossless = (*catch_all.arguments, ("x-dead-letter-exchange", unrouted))
         self.dead = self._direct(f"{app}.dead", self._lossless + _ONE_READER)
         self.orders = self._direct(f"{app}.orders", self._lossless + _ONE_READER)
@@ -119,16 +127,20 @@ class Topology:
         return Route(jobs.name, queue, (jobs, Queue(queue, arguments), Binding(queue, jobs.name, queue)))
 
     def loop(self, job: str) -> Route:
-        return self._job(f"{self.app}.loop.{job}", _QUORUM + _HAND_OVER + _ONE_READER)
+        return self._job(f"{self.app}.loop.{job}", _QUORUM + _REQUEUE_AT_DISCONNECT + _ONE_READER)
 
     def task(self, job: str, event: str = "") -> Route:
-        """A subscriber's queue has its event in its name, so that a change of event leaves no binding behind."""
+        """The route to a task's or a subscriber's queue.
+
+        A subscriber's queue has the event in its name, so that changing the event leaves no stale binding behind.
+        """
         if not event:
             return self._job(f"{self.app}.task.{job}", self._lossless)
         route = self._job(f"{self.app}.on.{event}.{job}", self._lossless)
         return route._replace(needs=(*route.needs, Exchange(EVENTS, "topic"), Binding(route.key, EVENTS, event)))
 
     def task_by_queue(self, queue: str) -> Route | None:
+        """The route to a task's or a subscriber's queue of this name, or None if the name is of another kind."""
         is_a_tasks = queue.startswith((f"{self.app}.task.", f"{self.app}.on."))
         return self._job(queue, self._lossless) if is_a_tasks else None
 
@@ -147,11 +159,12 @@ class Topology:
             *_REFUSE_WHEN_FULL,
         )
         needs = (Exchange(name, "fanout"), Queue(name, _QUORUM + waiting), Binding(name, name))
-        # RabbitMQ 3.10 sets a queue's TTL only after it has made the queue, and never if that step is cut short.
+        # Each message also carries the TTL. RabbitMQ 3.10 sets a queue's TTL in a second step after creating it, and
+        # never does if that step is interrupted.
         return Route(name, target.key, (*target.needs, *self.unrouted.needs, *needs), expiration=str(ttl))
 
     def after(self, wait: float, target: Route) -> Route:
-        """The first hop of a wait."""
+        """The route on which to publish a message that should reach `target` after `wait` seconds."""
         timer_queue = timer_queue_for(wait)
         return self.timer(timer_queue, target) if timer_queue else target
 
@@ -162,9 +175,10 @@ class Topology:
         return [self.timer_queue(timer_queue) for timer_queue in TIMER_QUEUES]
 
     def probes(self, supervisor: str) -> Route:
-        """The route by which a supervisor's probes come back to it.
+        """The route by which a supervisor's probes, which test the timer queues, come back to it.
 
-        The key looks like a loop's, so the catch-all drops strays. No real loop has it, since no name has a comma.
+        The key looks like a loop's, so a probe that ends up in the catch-all is dropped. No job's name has a comma, so
+        it cannot clash with a real loop.
         """
         return self.due(f"{self.app}.loop.,{supervisor}")
 
@@ -173,17 +187,24 @@ class Topology:
         return Route(self._due.name, key, (self._due,))
 
     def deletion_marker(self, queue: str) -> Route:
-        """An exchange that the broker deletes with the queue, so that we can tell even once the queue is made again."""
+        """An exchange that the broker deletes along with the queue.
+
+        Its absence shows that the queue was deleted, even if the queue has been declared again since.
+        """
         name = f"{queue}.witness"
         return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
 
     def holding(self, queue: str) -> Route:
-        """Where a queue's messages wait while `repair` upgrades it. Policies for that queue's kind apply here too."""
+        """The route to the queue that holds another's messages while `repair` upgrades it.
+
+        Its name begins with the other's, so that the same policies match it.
+        """
         name = f"{queue},held"
         entrance = entrance_of(name)
         return entrance._replace(needs=(Queue(name, self._lossless), *entrance.needs))
 
     def event(self, name: str, subscribers: tuple[str, ...]) -> Route:
+        """The route of an event. It declares the queues of this app's `subscribers`, so that they miss nothing."""
         needs = [need for job in subscribers for need in self.task(job, name).needs]
         return Route(EVENTS, name, (Exchange(EVENTS, "topic"), *needs), mandatory=bool(subscribers))
 

@@ -13,8 +13,9 @@ from actors.protocol.queries import Answer, Ending, Query
 
 STARTING = "starting"  # the only reason for holding a job back that is not shown as a problem
 
-UPKEEP = ""  # in place of a job's name in a wake-up: the outbox, or runs that wait for others, have news
-BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)
+# Stands for a job's name in a wake-up, to say that the outbox, or runs that wait for other runs, need attention.
+UPKEEP = ""
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)  # upper bounds, in seconds
 
 
 class State(StrEnum):
@@ -74,7 +75,8 @@ class Counters(msgspec.Struct):
         self.durations.add(later.durations)
         self.lateness.add(later.lateness)
         if later.last:
-            self.last, self.duration = later.last, later.duration
+            self.last = later.last
+            self.duration = later.duration
         self.success = later.success or self.success
 
 
@@ -91,11 +93,11 @@ class LogEntry(msgspec.Struct, omit_defaults=True):
     traceback: str = ""
     at: float = 0
     logger: str = ""
-    fields: str = ""  # a log record's `extra=`, as the text of a JSON object, so that no value can upset the pipe
+    fields: str = ""  # a log record's `extra=`, already encoded as JSON, so that no value can fail to encode later
 
 
 class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
-    """How one job is doing in one actor. The active actor of a loop sends it to every supervisor."""
+    """The state of one job in one actor. The active actor of a loop sends it to every supervisor."""
 
     job: str
     actor: str
@@ -108,11 +110,11 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
     behind: Span | None = None  # how many seconds a spare line is behind
     set_aside: int = 0
-    progress: str = ""  # of one of its tracked runs
+    progress: str = ""  # the progress of one of the job's tracked runs
 
 
 class Heartbeat(msgspec.Struct, omit_defaults=True):
-    """From an actor to its supervisor, at each change, and whenever it is asked for one."""
+    """Sent by an actor to its supervisor at each change, and whenever the supervisor asks for one."""
 
     ready: bool = False
     leaving: bool = False
@@ -120,32 +122,35 @@ class Heartbeat(msgspec.Struct, omit_defaults=True):
     job_states: list[JobState] = []
     counters: dict[str, Counters] = {}
     log_entries: list[LogEntry] = []
-    endings: dict[int, Ending] = {}  # by token
+    endings: dict[int, Ending] = {}  # runs that did not succeed, by token
     finished: list[int] = []
     letters: list[LetterRequest] = []
     queries: list[Query] = []
-    wake: list[str] = []  # jobs that this actor's writes to the store have given work
-    settled: dict[str, list[str]] = {}  # by job: runs whose records of `once` no retry or replay will need
-    to_stop: list[int] = []  # the tokens of cancelled runs that have had their time to end by themselves
+    wake: list[str] = []  # jobs for which this actor has written new work to the store
+    settled: dict[str, list[str]] = {}  # by job: the ids of runs whose `once` records no retry or replay will need
+    to_stop: list[int] = []  # the tokens of cancelled runs that have not ended within their grace period
 
 
 class ActorUpdate(msgspec.Struct, omit_defaults=True):
     """From a supervisor to its actor: what has changed."""
 
     records: dict[str, Record] = {}
-    # The loops whose active actor has just been heard from, and whether its record is the greatest that we know.
+    # For each loop whose active actor has just been heard from: whether its record is the latest that we know.
     heard: dict[str, bool] = {}
     orders: dict[str, Orders] = {}
     exit_reports: list[ExitReport] = []
     held: dict[str, str] | None = None  # jobs that may not start, and why
-    followed: bool | None = None  # whether anyone listens to the feed
+    followed: bool | None = None  # whether anyone is subscribed to the lifecycle feed
     alarm: bool | None = None  # whether the broker has a memory or disk alarm
     answers: list[Answer] = []
-    # By request number: True if stored, False if refused because another holder has asked about its message.
+    # By `LetterRequest.number`: True if the letter is stored. False if it was refused, because another actor has since
+    # been delivered its message and has asked about it.
     letters: dict[int, bool] = {}
-    unrun: dict[str, int] = {}  # by job: the token of the message that woke it, which nobody else has had
-    due: list[str] = []  # tracked jobs that have work in the store
+    # By job: the token of the message that woke it from sleep. Only the supervisor's waker has had that message, so it
+    # has not run, though the broker flags it as redelivered.
+    unrun: dict[str, int] = {}
+    due: list[str] = []  # tracked jobs that have due work in the store
     timed_out: list[int] = []  # the tokens of runs to interrupt
-    retire: bool = False  # take no more work, and leave once the runs under way have ended
-    give_way: bool = False  # ask those runs to end early, since a stop or a reload is waiting for them
+    retire: bool = False  # take no more work, and exit once the runs under way have ended
+    give_way: bool = False  # ask the runs under way to end early, since a stop or a reload is waiting for them
     ping: bool = False  # asks for a heartbeat

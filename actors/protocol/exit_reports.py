@@ -11,13 +11,14 @@ from actors.messages.envelope import new_id
 from actors.protocol.queries import Ending
 from actors.retry import INTERRUPTED, Outcome
 
+# What a run had to do with its actor's death:
 # returned: the handler finished.
 # died: this run killed the actor.
 # suspect: it was one of several that ran at once.
 # lost: the actor was frozen or cut off.
 # interrupted: the run was not the cause.
 # stopped: a stop killed it, at the end of the grace period.
-# A report may hold any other text, since a later release may have more kinds. That counts as no blame.
+# A report may hold any other text, since a later release may have more kinds. Such a run is not blamed.
 Blame = Literal["returned", "died", "suspect", "lost", "interrupted", "stopped"]
 MOST_KEPT = 1000
 MOST_RUNS_KEPT = 50_000
@@ -26,29 +27,33 @@ MOST_RUNS_KEPT = 50_000
 class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="verdict"):
     """Why an actor died or lost its connection, and the blame of each run that it had under way."""
 
-    id: str  # of the actor, when it is dead
-    dead: bool = True  # with all its children; if not, it only lost its connection
+    id: str  # the actor's id, if the actor is dead
+    dead: bool = True  # true if the actor and all its children are dead; false if it only lost its connection
     at: Time
     cause: str = ""
     traceback: str = ""
-    # By token. A run that is not named was interrupted.
+    # Each run's `Blame`, by token. A run that is missing counts as "interrupted".
     blames: dict[int, str] = msgspec.field(default_factory=dict, name="fates")
     ids: dict[int, str] = {}  # by token, the id of each run that is to blame
-    keys: dict[int, str] = {}  # and its key, if it had got that far
+    keys: dict[int, str] = {}  # by token, the idempotency key of each such run that had got as far as having one
     stopped: list[Token] = []  # a digest of the job and the id of each run that was killed at a stop
-    finished: list[Token] = []  # its last messages, whose acks may not have reached the broker
+    finished: list[Token] = []  # the tokens of the actor's last messages, whose acks may not have reached the broker
 
     @property
     def returned(self) -> list[int]:
-        """The slots and the keys whose handlers had returned."""
+        """The tokens of the loop slots and keyed runs whose handlers had returned."""
         return [token for token, blame in self.blames.items() if blame == "returned"]
 
     def ending(self, token: int) -> Ending | None:
-        """What to record for a run: a failure if it is to blame. One that a stop has killed counts as giving way."""
+        """The ending to record for a run: a failure if it is to blame, or an interruption if a stop killed it.
+
+        Returns None for any other run.
+        """
         blame = self.blames.get(token)
         if blame not in ("died", "lost", "stopped"):
             return None
-        id, key = self.ids.get(token) or new_id(), self.keys.get(token)
+        id = self.ids.get(token) or new_id()
+        key = self.keys.get(token)
         if blame == "stopped":
             return Ending(INTERRUPTED, self.at, id, key, logged=True)
         return Ending(Outcome("failed", self.cause, self.traceback), self.at, id, key, died=True)
@@ -62,6 +67,7 @@ class ExitReports:
         self._runs = 0
 
     def add(self, exit_report: ExitReport) -> bool:
+        """Adds a report, and forgets the oldest beyond the limits. Returns whether the report was new."""
         if exit_report.id in self._exit_reports:
             return False
         self._exit_reports[exit_report.id] = exit_report
@@ -72,6 +78,7 @@ class ExitReports:
         return True
 
     def of_actor(self, actor: str) -> ExitReport | None:
+        """The report of this actor's death, if there is one."""
         exit_report = self._exit_reports.get(actor)
         return exit_report if exit_report and exit_report.dead else None
 

@@ -14,11 +14,11 @@ NO_REQUEST_ID = ""  # for a status request whose sender does not wait for the re
 
 
 class Waiting(msgspec.Struct):
-    """One job's rows that wait in the store."""
+    """Counts of one job's rows that wait in the store."""
 
     due: int = 0
-    limited: int = 0  # due, but for its limit or its debounce
-    later: int = 0  # for their time, or for other runs
+    limited: int = 0  # due, but held back by the job's limit or debounce
+    later: int = 0  # waiting for their time, or for other runs
     schedules: int = 0
     late: float = 0  # seconds since the oldest slot that has not started fell due
     failing: int = 0  # schedules whose last slot failed
@@ -29,7 +29,7 @@ class StoreCounts(msgspec.Struct):
 
     jobs: dict[str, Waiting] = {}
     outbox: int = 0
-    outbox_age: float = 0  # of its oldest message that should have left
+    outbox_age: float = 0  # the age in seconds of the oldest message that should have left the outbox
     letters: int = 0
 
 
@@ -38,11 +38,13 @@ class LetterStore(msgspec.Struct, frozen=True):
 
     label: str
     id: str = ""  # empty until the store has answered
-    host_with_another: str = ""  # while there is one, it moves none, since they would be scattered over the stores
-    is_away: bool = False  # it does not answer now, or is refused as a copy. The id is then the last one known
+    host_with_another: str = ""  # a host that uses another store; if set, no letters are moved, or they would scatter
+    is_away: bool = False  # the store does not answer, or is refused as a copy. `id` is then the last one known
 
 
 class PastError(msgspec.Struct, frozen=True):
+    """An error of the store, and how many seconds ago it occurred."""
+
     text: str
     age: Time
 
@@ -55,15 +57,15 @@ class JobStatus(msgspec.Struct, kw_only=True):
     state: State
     schedule: str = ""
     problem: str = ""
-    actors: int = 0  # live and subscribed
-    on_demand: bool = False  # it needs none here: it is asleep, or a message is waking it
+    actors: int = 0  # how many are alive and subscribed
+    on_demand: bool = False  # the job needs no actor here: it is asleep, or a message is waking it
     active: bool = False  # this host runs the loop or the spare line
     next_run: Span | None = None
     last: str = ""
     duration: Time | None = None
     last_success: Time | None = None
     error: str = ""
-    streak: int = 0
+    streak: int = 0  # failures in a row
     runs: int = 0
     failures: int = 0
     retries: int = 0
@@ -71,14 +73,14 @@ class JobStatus(msgspec.Struct, kw_only=True):
     duplicates: int = 0
     expired: int = 0
     dropped_slots: int = 0
-    rescued: int = 0
+    rescued: int = 0  # rows that a spare line has run itself, or has passed to its tracked handler
     restarts: int = 0
     reseeds: int = 0
     backlog: int | None = None
-    set_aside: int = 0  # messages that its actors hold while those wait for a key, another run or the broker
-    waiting: Waiting | None = None  # of a tracked task
-    limit: str = ""  # its limit's name
-    progress: str = ""  # of one of its tracked runs
+    set_aside: int = 0  # messages that the job's actors hold while waiting for a key, another run or the broker
+    waiting: Waiting | None = None  # only for a tracked task
+    limit: str = ""  # the name of the job's limit
+    progress: str = ""  # the progress of one of the job's tracked runs
     rate: float = 0
     behind: Span | None = None
     cpu: float = 0
@@ -94,40 +96,47 @@ class Peer(msgspec.Struct, frozen=True):
 
 
 class HostReport(msgspec.Struct, kw_only=True, tag="report"):
-    """From a supervisor to the others, and to commands. A `name=` keeps the key that earlier releases send."""
+    """A supervisor's status, sent to other supervisors and to commands.
+
+    A field with `name=` keeps the JSON key that earlier releases use.
+    """
 
     id: str
-    instance: str = msgspec.field(name="seat")  # the same when this supervisor is started again
+    instance: str = msgspec.field(name="seat")  # unlike `id`, it stays the same when the supervisor restarts
     host: str
     pid: int
     leaving: bool = False
-    store: tuple[Time, str] | None = None  # since when it has used which store
+    store: tuple[Time, str] | None = None  # since when the supervisor has used its store, and which store that is
     jobs: list[JobStatus] = []
-    queues: list[str] = []  # all that its version of the app has, whatever `--only` says
-    specs: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"[]"))  # of all its jobs, for commands
+    queues: list[str] = []  # all the queues of this host's version of the app, whatever `--only` says
+    specs: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"[]"))  # every `JobSpec`, for commands
     former: list[str] = []  # queues that earlier versions of the app had
     orders: dict[str, Orders] = {}
     records: dict[str, Record] = {}
     peers: list[Peer] = []
-    probes: int = 0  # its own that wait in the timer queues
+    probes: int = 0  # how many of this supervisor's probes wait in the timer queues
     answers: list[str] = []  # the ids of the status requests that this report answers
     store_counts: StoreCounts | None = msgspec.field(default=None, name="census")  # if the app has a store
-    letter_store: LetterStore | None = None  # likewise
-    store_errors: list[PastError] = []  # the latest, whether or not they have passed
+    letter_store: LetterStore | None = None  # if the app has a store
+    store_errors: list[PastError] = []  # the latest errors, even if the store has recovered since
     warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished
     problem: str = ""
 
 
 class StatusRequest(msgspec.Struct, tag="ask"):
-    """Asks every supervisor to take note of the orders, and to report."""
+    """Asks every supervisor to merge these orders into its own, and to send a report."""
 
     id: str
     orders: dict[str, Orders] = {}
-    triggers: dict[str, Time] = {}  # loops to trigger, and when that was asked, for a caller that knows no stamps
+    # Loops to trigger, with the time of each request. For a caller that does not know the job's current `Orders`.
+    triggers: dict[str, Time] = {}
 
 
 class Wake(msgspec.Struct, tag="wake"):
-    """Says that the store has new work for these jobs. Losing it costs half a second."""
+    """Says that the store has new work for these jobs.
+
+    If it is lost, the next poll finds the work half a second later.
+    """
 
     jobs: list[str]
 

@@ -1,4 +1,4 @@
-"""Makes dead letters, and the messages that store one."""
+"""Builds dead letters, and the messages that store a letter and notify the `on_dead` hooks."""
 
 import zlib
 from collections.abc import Iterable
@@ -16,17 +16,20 @@ from actors.retry import Outcome
 
 
 class LetterRequest(Struct, frozen=True):
-    """Asks a supervisor to store a dead letter. The supervisor outlives the actor, so no letter is left half sent."""
+    """An actor's request that its supervisor store a dead letter.
 
-    number: int  # identifies it in the supervisor's answer
+    That takes several publishes. The supervisor outlives the actor, so a crash cannot leave them half done.
+    """
+
+    number: int  # identifies the request in the supervisor's answer
     letter: DeadLetter
-    hooks: list[str]  # the `on_dead` jobs
-    token: int = 0  # its message's token, or 0 if another producer sent that
-    query: int = 0  # the query under which the actor holds that message
+    hooks: list[str]  # the names of the `on_dead` jobs
+    token: int = 0  # the token of the failed message, or 0 if another producer sent it
+    query: int = 0  # the id of the actor's query about that message, or 0 if it made none
 
 
 def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: float) -> DeadLetter:
-    """Its id is the same if it is ever made twice, so that readers can tell."""
+    """The dead letter of a failed task. If it is ever made twice it has the same id, so readers can spot duplicates."""
     return DeadLetter(
         id=short_id(job, envelope.id, zlib.crc32(envelope.body)),
         job=job,
@@ -50,7 +53,10 @@ def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: 
 
 
 def letter_in(message: Message) -> DeadLetter:
-    """Reads a message from the dead letters' queue. One that is no letter becomes one of no job, with its headers."""
+    """Reads a message from the dead letter queue.
+
+    A message that cannot be read as a letter is wrapped in one that has no job, so its body and headers are kept.
+    """
     try:
         letter = DeadLetter.unpack(message)
         return replace(letter, sent=_in_utc(letter.sent), died=_in_utc(letter.died))
@@ -81,11 +87,11 @@ def _in_utc(time: datetime) -> datetime:
 
 
 def messages_for(letter: DeadLetter, topology: Topology, hooks: Iterable[str]) -> list[tuple[Route, Message]]:
-    """The letter itself, and a notice for each hook."""
+    """The messages to publish for a letter: the letter itself, and a notice for each `on_dead` hook."""
     return [(topology.dead, letter.pack()), *((topology.task(hook), notice_of(letter).pack()) for hook in hooks)]
 
 
 def notice_of(letter: DeadLetter) -> Envelope:
-    """What an `on_dead` job is sent."""
+    """The task that tells an `on_dead` hook of a letter."""
     died = letter.died.timestamp()
     return Envelope(letter.body, short_id(letter.id, died), int(died), letter=letter.describe(), headers=letter.headers)

@@ -1,4 +1,4 @@
-"""A loop's record, and the two messages of a loop's queue."""
+"""A loop's record, and the two kinds of message in a loop's queue. The "loop rules" are in docs/promises.md."""
 
 from enum import IntEnum
 from typing import Any
@@ -29,7 +29,7 @@ class FailedSlot(msgspec.Struct, frozen=True, omit_defaults=True):
     attempts: Count
     error: str
     traceback: str
-    at: Time = 0  # so that whoever posts its letter posts the same one
+    at: Time = 0  # the time of the failure, so that any actor which stores the letter makes an identical one
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -37,24 +37,24 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     epoch: Count = 0  # the stamp of the last `reset`
     slot: Time = 0
-    run: Count = 0
+    run: Count = 0  # the run number, which orders records of the same slot
     over: Over = Over.YES
-    runner: str = ""
+    runner: str = ""  # the id of the actor that ran it
 
     written: Time = 0
-    # The record's times minus the writer's wall clock, which is what the clock's steps have added up to.
+    # The record's clock minus the writer's wall clock: the sum of the jumps that the wall clock has made, negated.
     offset: Span = 0
     lease: Time = 0
-    attempt: Count = 0  # of the run, or of the one that `again` waits for
-    again: Time = 0  # when the same work runs again
-    first_failure: Time = 0  # of the work that `again` waits for, if its policy has `give_up_after`
-    extra: Time = 0  # if that work is a trigger and not the slot, when it was begun
+    attempt: Count = 0  # the attempt of the current run, or of the next one if `again` is set
+    again: Time = 0  # when the same work runs again, after a retry, a snooze or an interruption; otherwise 0
+    first_failure: Time = 0  # when the work that will run `again` first failed, if the policy has `give_up_after`
+    extra: Time = 0  # if the work is a triggered extra run and not the slot: when it began; otherwise 0
     ended: Time = 0
     succeeded: Time = 0
     outcome: str = ""
     blame: str | None = msgspec.field(default=None, name="fate")
     error: str = ""
-    streak: Count = 0  # slots that failed in a row
+    streak: Count = 0  # how many slots have failed in a row
     letter: FailedSlot | None = None
     triggered: Count = 0  # the stamp of the last trigger that was obeyed
     stopped: Count | None = None  # `Orders.switch` as it was when the handler raised Stop
@@ -70,7 +70,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return digest(job, self.slot, self.run)
 
     def after(self, job: str, exit_report: ExitReport) -> "Record":
-        """The record, given that an actor is dead."""
+        """The record after an actor's exit. If that actor died during the record's run, the run is marked as over."""
         if self.over or self.runner != exit_report.id or not exit_report.dead:
             return self
         blame = exit_report.blames.get(self.token(job), "interrupted")
@@ -79,7 +79,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
-    """A record as an actor publishes it to the loop's queue (loop rule 3)."""
+    """A record as an actor publishes it to the loop's queue (loop rule 3).
+
+    `by` is that actor, and `counter` numbers its copies. `uptime` and `at` are its two clocks as it published.
+    """
 
     record: Record
     by: str

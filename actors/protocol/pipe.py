@@ -11,8 +11,9 @@ T = TypeVar("T")
 
 
 def wait_for(readable: Iterable[int], writable: Iterable[int], timeout: float | None) -> set[int]:
-    """Gives the descriptors that are ready. Unlike `select.select`, it takes those past 1,023."""
-    poll, events = select.poll(), dict.fromkeys(readable, select.POLLIN)
+    """Waits for descriptors, and returns those that are ready. Unlike `select.select`, it takes numbers above 1,023."""
+    poll = select.poll()
+    events = dict.fromkeys(readable, select.POLLIN)
     for descriptor in writable:
         events[descriptor] = events.get(descriptor, 0) | select.POLLOUT
     for descriptor, wanted in events.items():
@@ -21,13 +22,15 @@ def wait_for(readable: Iterable[int], writable: Iterable[int], timeout: float | 
 
 
 class Pipe(Generic[T]):
-    """Neither end blocks, so a frozen process cannot hold up the other."""
+    """One end of a pipe. It never blocks, so a frozen process cannot hold up the other."""
 
     def __init__(self, connection: socket.socket, incoming: Any) -> None:
         connection.setblocking(False)
-        self.socket, self.closed = connection, False
+        self.socket = connection
+        self.closed = False
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(incoming)
-        self._read, self.unsent = bytearray(), bytearray()
+        self._read = bytearray()
+        self.unsent = bytearray()
 
     def fileno(self) -> int:
         return self.socket.fileno()
@@ -46,7 +49,8 @@ class Pipe(Generic[T]):
             self.unsent.clear()
 
     def receive(self) -> list[T]:
-        has_line = False  # only new bytes are searched, since one line can be a very large dead letter
+        """Returns the whole messages that have arrived, and sets `closed` if the other end has gone."""
+        has_line = False  # search only new bytes for a newline, since one line can be a very large dead letter
         try:
             while len(self._read) < 2**20 or not has_line:
                 if not (data := self.socket.recv(65536)):
@@ -64,7 +68,7 @@ class Pipe(Generic[T]):
 
 
 class Wakeup:
-    """Ends a wait for descriptors, from another thread or from a signal."""
+    """A socket pair by which another thread, or a signal, can wake a thread that waits in `poll`."""
 
     def __init__(self) -> None:
         self._reader, self.writer = socket.socketpair()

@@ -1,4 +1,4 @@
-"""How an actor asks every supervisor what became of a message that is delivered again, and what they answer."""
+"""How an actor asks every supervisor what became of a redelivered message, and what they answer."""
 
 from typing import Annotated
 
@@ -10,30 +10,33 @@ from actors.messages.envelope import Message
 from actors.retry import Outcome
 
 FORMAT = "perennial.query.1"
-# The outcomes that leave a copy or a dead letter to publish.
+# The outcomes after which a new copy of the message, or a dead letter, has to be published.
 FOLLOWED_UP = ("failed", "rejected", "snoozed", "interrupted")
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):
-    """A run that did not succeed. From this, any holder of its message makes the same retry or dead letter."""
+    """How a run ended, if it did not succeed.
+
+    Any holder of its message makes the same retry or dead letter from this.
+    """
 
     outcome: Outcome
     at: Time
     id: str
     key: str | None = None
     died: bool = False  # its actor died during the run
-    logged: bool = False
-    # 2 if an earlier try died beside other runs, and so was not blamed at the time.
+    logged: bool = False  # the ending has been logged and counted, so the next holder must not do that again
+    # How many attempts it counts as: 2 if an earlier try died beside other runs, and so was not blamed at the time.
     attempts: Annotated[int, msgspec.Meta(ge=1, le=2)] = 1
 
 
 class Findings(Struct, omit_defaults=True):
-    """What is known of some messages. If a message is in two fields, the earlier field counts."""
+    """What is known of some messages, by token. If a message is in two fields, the field that is listed first wins."""
 
     finished: set[Token] = set()  # nothing is left to do but the ack
     running: set[Token] = set()
     ended: dict[Token, Ending] = {}
-    alone: set[Token] = set()  # died beside other runs, so it must run alone next time
+    alone: set[Token] = set()  # its actor died while it ran beside other runs, so it must run alone next time
 
     def add(self, other: "Findings") -> None:
         self.finished |= other.finished
@@ -44,7 +47,7 @@ class Findings(Struct, omit_defaults=True):
 
 
 def surer(one: Ending, other: Ending) -> Ending:
-    """Picks the ending to believe.
+    """Picks the more credible of two endings of one run.
 
     A run that reported its own ending did not kill its actor, so that ending wins. Otherwise the later one does.
     """
@@ -52,13 +55,13 @@ def surer(one: Ending, other: Ending) -> Ending:
 
 
 class Query(Struct, frozen=True, tag="query"):
-    """Asks every supervisor what became of some messages (task rule 3)."""
+    """Asks every supervisor what became of some messages (task rule 3 in docs/promises.md)."""
 
     id: Token
     job: str
     tokens: list[Token]
-    by: str = ""  # the supervisor that passed it on
-    replied: list[str] = []  # the supervisors whose replies it has already
+    by: str = ""  # the supervisor that published the query for its actor
+    replied: list[str] = []  # the supervisors that have replied already
 
 
 class Reply(Struct, frozen=True, tag="reply"):
@@ -70,9 +73,9 @@ class Reply(Struct, frozen=True, tag="reply"):
 
 
 class Done(Struct, frozen=True, tag="done"):
-    """Failures, stored dead letters, and finished messages that may have a twin.
+    """Tells every host of failures, of stored dead letters, and of finished messages that may have a duplicate.
 
-    Every host is told, so that this is still known if one of them is lost.
+    That way the facts are still known if the host on which they happened is lost.
     """
 
     finished: list[Token]
@@ -85,7 +88,7 @@ class Answer(Struct, frozen=True):
     query: int
     job: str
     findings: Findings
-    # A host has recently vanished without saying goodbye, and a message's holder may have vanished with it.
+    # A host has recently vanished without a clean stop, and a message's holder may have vanished with it.
     host_lost: bool
 
 

@@ -1,16 +1,17 @@
-"""Memory that a supervisor writes and all its actors read: for each message in doubt, the latest query about it.
+"""Shared memory that a supervisor writes and its actors read: the latest query about each redelivered message.
 
-An actor may hold a message that the broker has since given to another, because it does not yet know that its
-connection has dropped. The other's query is written here before it is answered, so the first actor cannot start the
-message afterwards.
+An actor that has not yet noticed a dropped connection may hold a message which the broker has since given to another
+actor. The second actor's query is written here before it is answered, so the first actor cannot start the message
+afterwards.
 """
 
 import sys
 
 from actors.protocol.run_table import Memory
 
-_BUCKETS, _PER_BUCKET = 16_384, 16  # a query is forgotten after about a hundred thousand others
-_BUCKET_WORDS = 2 * _PER_BUCKET  # a token, then its query
+_BUCKETS = 16_384  # with this many, a query is forgotten after about a hundred thousand others
+_PER_BUCKET = 16
+_BUCKET_WORDS = 2 * _PER_BUCKET  # each entry is two words: a token, then its query's id
 SIZE = (1 + _BUCKETS * _BUCKET_WORDS) * 8
 
 
@@ -18,11 +19,13 @@ class QueryTable:
     """A hash table of fixed size, from a message's token to the id of the latest query about it."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._words = memory, memoryview(memory).cast("q")
+        self._memory = memory
+        self._words = memoryview(memory).cast("q")
         self._next = bytearray(_BUCKETS)
 
     def note(self, token: int, query: int) -> None:
-        self._words[0] = 1  # it is no longer empty
+        """Records the latest query about a message. A full bucket overwrites its oldest entry."""
+        self._words[0] = 1  # word 0 says that the table is not empty, which lets `allows` skip the search
         if not (place := self._find(token)):
             bucket = token % _BUCKETS
             place = 1 + bucket * _BUCKET_WORDS + 2 * self._next[bucket]
@@ -35,6 +38,7 @@ class QueryTable:
         return not (self._words[0] and (place := self._find(token)) and self._words[place + 1] != query)
 
     def _find(self, token: int) -> int:
+        """The index of the word that holds this token, or 0 if it is not in the table."""
         start = (1 + token % _BUCKETS * _BUCKET_WORDS) * 8
         found = self._memory.find(token.to_bytes(8, sys.byteorder, signed=True), start, start + _BUCKET_WORDS * 8)
         return max(0, found) // 8

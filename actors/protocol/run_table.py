@@ -1,6 +1,6 @@
-"""Memory that an actor writes and its supervisor reads: which runs are under way, and which have just finished.
+"""Shared memory that an actor writes and its supervisor reads: which runs are under way, and which have just finished.
 
-Writing costs no system call, and it can be read while the actor is stuck or after it has died.
+A write costs no system call, and the table can be read while the actor is stuck or after it has died.
 """
 
 import itertools
@@ -12,10 +12,12 @@ from typing import NamedTuple
 Memory = mmap.mmap | bytearray
 
 _WORD = 8
-# The token, the stage, when the timeout began to count, the timeout, the job, the attempt, the id and the key.
+# A row has the fields of `Running`, in the same order.
 _ROW = struct.Struct("qqddqq256p256p")
-_DETAILS, _DETAILS_AT = struct.Struct("qddqq256pB"), _WORD
-_KEY, _KEY_AT = struct.Struct("256p"), _ROW.size - 256
+_DETAILS = struct.Struct("qddqq256pB")
+_DETAILS_AT = _WORD
+_KEY = struct.Struct("256p")
+_KEY_AT = _ROW.size - 256
 
 
 class Stage(IntEnum):
@@ -24,7 +26,7 @@ class Stage(IntEnum):
     OURS = 0  # our own code runs, so the run can neither time out nor be blamed for a death
     PLAIN = 1
     ASYNC = 2
-    READING = 3  # a spare line's function, which has no attempts to spend
+    READING = 3  # a spare line's function is reading the user's table; it has no attempts to spend
 
 
 class Running(NamedTuple):
@@ -34,7 +36,7 @@ class Running(NamedTuple):
     stage: int
     started: float
     timeout: float  # 0 for none
-    job: int  # its place among the actor's jobs
+    job: int  # the job's index among the actor's jobs
     attempt: int
     id: bytes
     key: bytes
@@ -50,7 +52,8 @@ class Ring:
 
     def __init__(self, words: memoryview) -> None:
         self._words = words
-        self._count, self._size = itertools.count(), len(words)
+        self._count = itertools.count()
+        self._size = len(words)
 
     def add(self, token: int) -> None:
         self._words[next(self._count) % self._size] = token
@@ -63,17 +66,23 @@ class Row:
     """One worker's current run. Only that worker writes it."""
 
     def __init__(self, memory: Memory, words: memoryview, offset: int) -> None:
-        self._memory, self._words, self._offset, self._token = memory, words, offset, offset // _WORD
+        self._memory = memory
+        self._words = words
+        self._offset = offset
+        self._token = offset // _WORD
 
     def enter(self, token: int, stage: int, started: float, timeout: float, job: int, attempt: int, id: str) -> None:
+        """Records that a run has started."""
         place = self._offset + _DETAILS_AT
         _DETAILS.pack_into(self._memory, place, stage, started, timeout, job, attempt, id.encode(), 0)
-        self._words[self._token] = token  # last, so that a reader never sees half a run
+        self._words[self._token] = token  # written last, so that a reader never sees half a run
 
     def pause(self) -> None:
+        """Marks the run as being in our own code, where it cannot time out or be blamed."""
         self._words[self._token + 1] = Stage.OURS
 
     def resume(self, stage: int, started: float, key: str) -> None:
+        """Marks the run as being in the user's code again, with its timeout counting from `started`."""
         _KEY.pack_into(self._memory, self._offset + _KEY_AT, key.encode())
         self._words[self._token + 2] = struct.unpack("q", struct.pack("d", started))[0]
         self._words[self._token + 1] = stage
@@ -87,15 +96,17 @@ class RunTable:
 
     def __init__(self, memory: Memory, workers: int) -> None:
         """`memory` has `RunTable.size(workers)` bytes, or more."""
-        self._memory, self._words = memory, memoryview(memory).cast("q")
+        self._memory = memory
+        self._words = memoryview(memory).cast("q")
         self._end = self.size(workers)
         middle, self._rows_at = self._layout(workers)
         self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
-        # Runs of loops and of keys whose handler has returned, though that may not be stored yet.
+        # Loop slots and keyed runs whose handlers have returned, though that may not be stored yet.
         self.returned = Ring(self._words[middle : self._rows_at // _WORD])
 
     @staticmethod
     def _layout(workers: int) -> tuple[int, int]:
+        """Where the second ring begins, in words, and where the rows begin, in bytes."""
         middle = 1 + finished_kept(workers)
         return middle, (middle + 64 + 2 * workers) * _WORD
 

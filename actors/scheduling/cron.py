@@ -22,7 +22,8 @@ _LONG_NAMES = re.compile(
 )
 _WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _WINTER_ONLY = {"est": "America/New_York", "mst": "America/Denver"}
-_FIELDS = {  # how many values each has, and which
+_YEAR_2000 = 946_684_800  # any fixed time will do for testing whether an expression ever matches
+_FIELDS = {  # for each field: how many values it has, and a description of them for errors
     "second": (60, "0-59"),
     "minute": (60, "0-59"),
     "hour": (24, "0-23"),
@@ -36,7 +37,7 @@ _FIELDS = {  # how many values each has, and which
 def _zones() -> set[str]:
     import zoneinfo
 
-    return zoneinfo.available_timezones() - {"localtime"}  # which would differ from host to host
+    return zoneinfo.available_timezones() - {"localtime"}  # "localtime" would differ from host to host
 
 
 def _load_zone(name: str) -> tzinfo:
@@ -46,6 +47,7 @@ def _load_zone(name: str) -> tzinfo:
 
 
 def zone(name: object) -> tzinfo:
+    """Finds the time zone that `tz=` names, ignoring case and spaces."""
     if isinstance(name, tzinfo):
         return name
     wanted = re.sub(r"\s+", "_", re.sub(r"\s*/\s*", "/", str(name).strip())).casefold()
@@ -58,7 +60,7 @@ def zone(name: object) -> tzinfo:
     for candidate in _zones():
         if candidate.casefold() == wanted:
             return _load_zone(candidate)
-    # Only places are suggested: abbreviations that look alike are hours apart, and Etc/GMT+2 is two hours west.
+    # Suggest only place names. Abbreviations that look alike can be hours apart, and Etc/GMT+2 is two hours west.
     places = sorted(candidate for candidate in _zones() if "/" in candidate and not candidate.startswith("Etc/"))
     by_city = [place for place in places if place.casefold().endswith(f"/{wanted}")]
     hint = f"Did you mean {by_city[0]!r}?" if by_city else "/" in wanted and did_you_mean(wanted[:60], places)
@@ -66,7 +68,7 @@ def zone(name: object) -> tzinfo:
 
 
 def name_to_store(tz: tzinfo) -> str:
-    """The name by which any host finds the same zone, with `stored_zone`."""
+    """The name under which to store a time zone, so that `stored_zone` finds the same zone on any host."""
     if isinstance(tz, timezone):
         return str(timezone(tz.utcoffset(None)))  # such as UTC+02:00, whatever the user has called it
     if str(tz) not in _zones():
@@ -104,22 +106,27 @@ def clean(line: object) -> str:
             " minute, hour, day-of-month, month, day-of-week."
         )
     _refuse_quartz_weekdays(fields, line)
-    for day in -3, -1:  # anywhere else, a `?` means another dialect of cron, which has the year last
+    # The two day fields may be `?`. Anywhere else, a `?` means another dialect of cron, which has the year last.
+    for day in -3, -1:
         fields[day] = "*" if fields[day] == "?" else fields[day]
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
     _check_fields(fields, line)
     if len(fields) == 6 and fields[0] == "0":
         del fields[0]  # cronsim applies cron's rules for daylight saving to five fields only
-    if next(times(" ".join(fields), UTC, 946_684_800), None) is None:
+    if next(times(" ".join(fields), UTC, _YEAR_2000), None) is None:
         raise UsageError(f"cron={line!r:.60} never comes: no such day falls in that month. Use L for its last day.")
     return " ".join(fields)
 
 
 def _refuse_quartz_weekdays(fields: list[str], line: object) -> None:
-    """A `?` suggests Quartz or AWS, whose Sunday is 1. But Spring has it too, with cron's numbers."""
+    """Raises `UsageError` if weekdays are given by number beside a `?`.
+
+    A `?` suggests Quartz or AWS, where Sunday is 1. But Spring also has `?`, and there Monday is 1, as in cron.
+    """
     numbers = [int(number) for number in re.findall(r"(?<![#/0-9])[0-9]+", fields[-1])]
     if fields[-3] == "?" and numbers and all(1 <= number <= 7 for number in numbers):
-        ours, theirs = _WEEKDAYS[numbers[0] % 7], _WEEKDAYS[numbers[0] - 1]
+        ours = _WEEKDAYS[numbers[0] % 7]
+        theirs = _WEEKDAYS[numbers[0] - 1]
         raise UsageError(
             f"cron={line!r:.60} is ambiguous: day {numbers[0]} of the week is {ours} in cron, but {theirs} in Quartz,"
             f" where the `?` comes from. Write days by name, such as {theirs[:3].lower()}, or keep cron's numbers and"
@@ -128,10 +135,12 @@ def _refuse_quartz_weekdays(fields: list[str], line: object) -> None:
 
 
 def _check_fields(fields: list[str], line: object) -> None:
+    """Checks each field by itself, so that an error can name the field."""
     names = list(_FIELDS)[-len(fields) :]
     for index, (name, field) in enumerate(zip(names, fields, strict=True)):
-        alone, (size, values) = ["*"] * index + [field] + ["*"] * (len(fields) - index - 1), _FIELDS[name]
-        if next(times(" ".join(alone), UTC, 946_684_800), None) is None:
+        alone = ["*"] * index + [field] + ["*"] * (len(fields) - index - 1)
+        (size, values) = _FIELDS[name]
+        if next(times(" ".join(alone), UTC, _YEAR_2000), None) is None:
             six = " Of six fields the first is the second; give no year and no command." if len(fields) == 6 else ""
             raise UsageError(f"cron={line!r:.60} has a bad {name} field, {field!r:.30}. It takes {values}.{six}")
         if any(int(step) > size for step in re.findall(r"/([0-9]+)", field)):
@@ -142,15 +151,15 @@ def _check_fields(fields: list[str], line: object) -> None:
 
 
 def times(line: str, tz: tzinfo, after: float) -> Iterator[float]:
-    """The times later than `after`, in order. An expression that cronsim refuses has none."""
+    """Yields the expression's times after `after`, in order. Yields nothing if cronsim refuses the expression."""
     from cronsim import CronSim, CronSimError
 
     try:
         moments = CronSim(line, datetime.fromtimestamp(after, tz))
-    except (CronSimError, TypeError, AssertionError):  # it trips over steps on `L` and `#`
+    except (CronSimError, TypeError, AssertionError):  # cronsim raises the last two for steps on `L` and `#`
         return
     for moment in moments:
-        # In an hour that the clocks repeat, cronsim can step back; around a gap it can name one time twice.
+        # At a daylight saving change, cronsim can go back in time or give one time twice.
         if moment.timestamp() > after:
             after = moment.timestamp()
             yield after

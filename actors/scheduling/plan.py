@@ -23,14 +23,15 @@ class LoopRules(Struct, frozen=True):
 class Plan(NamedTuple):
     """A loop's next run: when its timer is due, and when it starts."""
 
-    timer: float  # stays the same while the loop waits, however many slots go by
+    timer: float  # stays the same while the loop waits, even if more slots go by
     start: float
     record: Record  # with the slot, the attempt and the trigger of the coming run
-    dropped: int = 0
-    runs: bool = True
+    dropped: int = 0  # how many missed slots are passed over
+    runs: bool = True  # false if this slot is dropped too
 
 
 def is_stopped(record: Record, orders: Orders) -> bool:
+    """Whether the handler has raised `Stop`, and nobody has resumed the loop since."""
     return record.stopped is not None and (orders.paused or orders.switch <= record.stopped)
 
 
@@ -49,7 +50,9 @@ def plan_next(rules: LoopRules, record: Record, orders: Orders, now: float) -> P
         slot = round(now, 3)
         return Plan(slot, slot, replace(record, slot=slot, attempt=1, triggered=orders.trigger))
     schedule = rules.schedule
-    slot, dropped, runs = schedule.slots.after(record.slot, record.ended), 0, True
+    slot = schedule.slots.after(record.slot, record.ended)
+    dropped = 0
+    runs = True
     timer = schedule.start(slot)
     if now >= timer:
         slot, dropped, runs = schedule.choose(slot, now)
@@ -57,8 +60,8 @@ def plan_next(rules: LoopRules, record: Record, orders: Orders, now: float) -> P
 
 
 def anchor(record: Record, orders: Orders, now: float) -> Record:
-    """The first record of a calendar loop, from which its first slot is counted."""
-    # A trigger this old is taken to have been obeyed already, under a record that has since been lost.
+    """The first record of a cron loop, from whose time the first slot is found."""
+    # Assume that a trigger over a minute old was obeyed already, under a record that has since been lost.
     forgotten = orders.trigger < (now - 60) * 1000
     return replace(record, slot=round(now, 3), triggered=orders.trigger if forgotten else 0)
 
@@ -66,6 +69,10 @@ def anchor(record: Record, orders: Orders, now: float) -> Record:
 def conclude(
     rules: LoopRules, record: Record, orders: Orders, outcome: Outcome, now: float, draw: float
 ) -> tuple[Record, NextStep]:
+    """Returns the record after its run has ended with `outcome`, and the next step.
+
+    The first slot of a streak of failures gets a dead letter. `draw` is a random number for the retry's jitter.
+    """
     first_failure = record.first_failure
     if outcome.kind == "failed":
         first_failure = rules.retry.first_failure(first_failure, record.attempt, now)
@@ -87,7 +94,10 @@ def conclude(
 
 
 def rerun(record: Record, *, spend: bool) -> Record:
-    """An interrupted slot runs again, even if that was its last attempt."""
+    """The record for running an interrupted slot again, even after its last attempt.
+
+    `spend` counts the lost attempt.
+    """
     again = record.extra or record.slot
     return replace(
         record, over=Over.YES, blame=None, outcome="interrupted", again=again, attempt=record.attempt + spend

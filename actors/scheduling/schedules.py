@@ -14,17 +14,20 @@ from actors.scheduling import cron
 
 Missed = Literal["once", "skip", "all"]
 MOST_CAUGHT_UP = 1000
-MOST_COUNTED = 10_000  # missed cron slots are counted one by one
+MOST_COUNTED = 10_000  # missed cron slots are counted one by one, so the count stops here
 
 
 class Every(Struct, frozen=True):
+    """Slots at a fixed period, however long the runs take."""
+
     period: float
 
     def after(self, slot: float, ended: float) -> float:
+        """The slot that follows `slot`, whose run ended at `ended`."""
         return round(slot + self.period, 3)
 
     def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
-        """Of the slots from `first` to `until`, the oldest of the last `keep`, and how many came before it."""
+        """Of the last `keep` slots from `first` to `until`: the oldest, and how many slots before it are dropped."""
         dropped = max(0, math.floor((until - first) / self.period) + 1 - keep)
         return round(first + dropped * self.period, 3), dropped
 
@@ -33,6 +36,8 @@ class Every(Struct, frozen=True):
 
 
 class Between(Struct, frozen=True):
+    """Slots with a fixed gap from the end of one run to the start of the next. None is ever missed."""
+
     gap: float
 
     def after(self, slot: float, ended: float) -> float:
@@ -46,6 +51,8 @@ class Between(Struct, frozen=True):
 
 
 class Cron(Struct, frozen=True):
+    """Slots at the times of a cron expression."""
+
     line: str
     tz: tzinfo
 
@@ -53,8 +60,9 @@ class Cron(Struct, frozen=True):
         return next(cron.times(self.line, self.tz, slot))
 
     def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
-        # Look back ever further, so that the cost does not depend on how long ago `first` was.
-        reach, kept = 1.0, deque[float]()
+        # Search back from `until` in growing windows, so that the cost does not depend on how long ago `first` was.
+        reach = 1.0
+        kept = deque[float]()
         while len(kept) < keep and until - reach / 8 >= first - 1:
             kept = deque(self._between(max(first - 1, until - reach), until), maxlen=keep)
             reach *= 8
@@ -73,21 +81,23 @@ class Choice(NamedTuple):
 
     slot: float
     dropped: int
-    runs: bool  # if not, the slot is one of the dropped
+    runs: bool  # false if `slot` is dropped too
 
 
 class Schedule(Struct, frozen=True):
+    """When the slots fall, what to do about missed ones, and how much to delay each start by jitter."""
+
     slots: Every | Between | Cron
     missed: Missed = "once"
     jitter: float = 0
-    seed: str = ""  # the app and the loop
+    seed: str = ""  # makes the jitter differ from job to job, such as the names of the app and the loop
 
     @property
     def follows_calendar(self) -> bool:
         return isinstance(self.slots, Cron)
 
     def start(self, slot: float) -> float:
-        """When a slot's run starts. Its jitter is the same on every host."""
+        """When a slot's run starts. The jitter is a hash of the slot, so every host computes the same time."""
         if not self.jitter:
             return slot
         digest = hashlib.blake2b(f"{self.seed} {slot:.3f}".encode(), digest_size=4).digest()

@@ -17,6 +17,7 @@ flags = Flags()
 
 
 def use(given: Flags) -> None:
+    """Sets this process's command-line flags."""
     global flags
     flags = given
 
@@ -26,18 +27,21 @@ def _first(*settings: str | None) -> str | None:
 
 
 def from_environment() -> dict[str, str]:
-    """The variables that an app may set as it is imported, for example from a .env file."""
+    """The current values of our variables, which an app may set as it is imported, for example from a .env file."""
     return {name: os.environ[name] for name in ("AMQP_URL", "STORE_URL") if name in os.environ}
 
 
 def checked_store(store: object) -> object:
-    """What `App(store=)` was given, as text. A SQLAlchemy engine or URL is read later, once it is all set up."""
+    """Validates `App(store=)`, and returns it as text.
+
+    A SQLAlchemy engine or URL is returned as it is, and read later, when the user has finished setting it up.
+    """
     if hasattr(getattr(store, "url", store), "render_as_string"):
         return store
     if isinstance(store, os.PathLike):
         return os.fspath(store)
     has_no_text = type(store).__str__ is object.__str__ or isinstance(store, bytes)
-    if has_no_text or set(str(store)) == {"*"}:  # the second is a secret that hides itself, such as pydantic's
+    if has_no_text or set(str(store)) == {"*"}:  # all asterisks: a masked secret, such as pydantic's `SecretStr`
         raise UsageError(
             f"App(store=) cannot use this {type(store).__name__}. Give a postgresql:// URL as text, the path of a"
             " SQLite file, or a SQLAlchemy engine."
@@ -47,7 +51,7 @@ def checked_store(store: object) -> object:
 
 @functools.cache
 def _first_folder() -> Path:
-    """A supervisor's working folder, remembered since a later deploy may delete it."""
+    """The working folder at the first call. It is cached, since a later deploy may delete that folder."""
     return Path.cwd()
 
 
@@ -63,7 +67,7 @@ def state_folder() -> Path:
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """What `App(...)` was given."""
+    """What `App(...)` was given, and the broker and store that result once flags and the environment are applied."""
 
     app_broker: str | None = None
     given_store: object = None  # text, or a SQLAlchemy engine or URL
@@ -78,14 +82,14 @@ class Settings:
         return (os.environ if self.environment is None else self.environment).get(name)
 
     def as_flags(self) -> Flags:
-        """Keeps an actor to this broker and store, even if a .env file has changed by the time it imports the app."""
+        """Flags that pin an actor to this broker and store, even if a .env file changes before it imports the app."""
         has_store = self._outside_store is not None
         broker = _first(flags.broker, self._variable("AMQP_URL"))
         return Flags(broker, self.store() if has_store else None, flags.state_folder)
 
     @property
     def broker(self) -> str | None:
-        """None means the private broker."""
+        """The broker's URLs as they were given, or None for the private broker."""
         return _first(flags.broker, self._variable("AMQP_URL"), self.app_broker)
 
     def addresses(self) -> list[Address]:
@@ -113,14 +117,16 @@ class Settings:
 
     @property
     def _outside_store(self) -> str | None:
+        """The store that a flag or the environment names, if either does."""
         return _first(flags.store, self._variable("STORE_URL"))
 
     @property
     def named_store(self) -> str | None:
+        """The store as it was given anywhere, or None if it was not."""
         return _first(self._outside_store, self.app_store)
 
     def store(self) -> str:
-        """A PostgreSQL URL, or the path of a SQLite file."""
+        """The store's location: a PostgreSQL URL, or the absolute path of a SQLite file."""
         if (setting := self.named_store) is None:
             if self.broker is None:
                 return str(state_folder() / "store.sqlite3")

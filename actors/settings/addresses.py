@@ -1,4 +1,4 @@
-"""Broker URLs. No error or label made here holds a password."""
+"""Parses broker URLs. No error or label made here contains a password."""
 
 import functools
 import re
@@ -29,14 +29,14 @@ class Address:
 
 
 def unwrap(setting: str) -> str:
-    """A setting without the spaces and quotes that come along when it is pasted."""
+    """Strips the spaces and quotes that often come along when a setting is pasted."""
     setting = setting.strip()
     return setting[1:-1].strip() if len(setting) > 1 and setting[0] == setting[-1] in "'\"" else setting
 
 
 @functools.lru_cache(16)
 def parse(setting: str, source: str) -> list[Address]:
-    """One URL, or several with commas between. `source` says where the setting came from."""
+    """Parses one URL, or several with commas between. `source` names the setting in errors."""
     urls = _BETWEEN_URLS.split(unwrap(setting)[:10_000].rstrip(",;"))
     try:
         return [_parse(url) for url in urls]

@@ -1,7 +1,7 @@
-"""Turns the SQLAlchemy engine in `App(store=)` into a URL or a path with which we connect as the engine does.
+"""Turns the SQLAlchemy engine in `App(store=)` into a URL or a path that connects as the engine does.
 
-A supervisor runs none of the user's code, so only settings can be carried over. An engine that connects by code of
-the user's is refused.
+A supervisor runs none of the user's code, so only settings can be carried over. An engine that runs the user's code to
+connect is refused.
 """
 
 import functools
@@ -19,17 +19,17 @@ _IS_ASKING = ContextVar("is asking an engine how it connects", default=False)
 
 
 class _Arguments(Exception):
-    """Stops a connection from being made, and carries what the driver would have been given."""
+    """Raised to abort a connection attempt. It carries the arguments that the driver would have been given."""
 
     def __init__(self, positional: list[Any], named: dict[str, Any]) -> None:
-        super().__init__()  # with no arguments, since SQLAlchemy's pool logs the error, and they hold the password
+        super().__init__()  # no arguments: SQLAlchemy's pool logs the error, and they would include the password
         self.positional = positional
         self.named = named
 
 
 @functools.cache
 def location_of(store: Any) -> str:
-    """`store` is an engine, an async engine or a `URL`. It raises `UsageError` rather than leave a setting out."""
+    """The URL or path for an engine, an async engine or a `URL`. Raises `UsageError` rather than drop a setting."""
     url = store if isinstance(store, URL) else store.url
     if (vendor := url.get_backend_name()) not in ("postgresql", "sqlite"):
         raise UsageError(f"App(store=) is given a {vendor} database, and the store must be PostgreSQL or SQLite.")
@@ -43,18 +43,22 @@ def location_of(store: Any) -> str:
 
 
 def _arguments_of(engine: Engine) -> tuple[list[Any], dict[str, Any]]:
-    """An engine shows its `connect_args` only to a `do_connect` listener, so we begin to connect and stop there."""
+    """The arguments that the engine would pass to its driver.
+
+    An engine shows its `connect_args` only to a `do_connect` listener, so we begin to connect and abort there.
+    """
     if any(listener is not _stop_if_asking for listener in _connect_listeners(engine)):
         raise parameters.not_carried_over("has a do_connect listener")
     if not sqlalchemy.event.contains(engine, "do_connect", _stop_if_asking):
-        sqlalchemy.event.listen(engine, "do_connect", _stop_if_asking)  # it stays, as other threads may be calling it
-    pool = engine.pool.recreate()  # an empty one, which has to connect
+        # The listener is never removed, since other threads may be calling it.
+        sqlalchemy.event.listen(engine, "do_connect", _stop_if_asking)
+    pool = engine.pool.recreate()  # an empty pool, which has to connect
     asking = _IS_ASKING.set(True)
     try:
         pool.connect().close()
     except _Arguments as arguments:
         return arguments.positional, arguments.named
-    except Exception:  # only a creator can have raised it, and its text may hold a password
+    except Exception:  # only the user's `creator` can have raised this, and its text may hold a password
         pass
     finally:
         _IS_ASKING.reset(asking)
@@ -63,7 +67,7 @@ def _arguments_of(engine: Engine) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _connect_listeners(engine: Any) -> list[object]:
-    """SQLAlchemy documents no way to list them."""
+    """The engine's `do_connect` listeners. SQLAlchemy documents no way to list them, so this uses its internals."""
     try:
         return list(engine.dialect.dispatch.do_connect)
     except (AttributeError, TypeError):

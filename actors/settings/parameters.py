@@ -1,4 +1,4 @@
-"""Says in one libpq URL what the parameters of psycopg, psycopg2 or asyncpg say. No error shows a value."""
+"""Converts the connection parameters of psycopg, psycopg2 or asyncpg into one libpq URL. No error shows a value."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from actors.errors import UsageError
 
-# They shape the driver's own objects or its patience, and not where or how safely it connects.
+# Parameters that are dropped. They set the driver's own objects and timeouts, not where or how securely it connects.
 _OF_THE_DRIVER = frozenset(
     """
     async_fallback autocommit client_encoding command_timeout connection_class connection_factory context cursor_factory
@@ -21,6 +21,7 @@ _WHOLE_LOGINS = ("dsn", "conninfo")
 
 
 def not_carried_over(what: str) -> UsageError:
+    """The error for an engine whose way of connecting cannot be put in a URL."""
     return UsageError(
         f"The engine in App(store=) {what}, and a supervisor cannot connect that way. Give the store a URL of its own"
         " in STORE_URL or App(store=), such as postgresql://USER@HOST/DATABASE?sslmode=verify-full&sslrootcert=FILE. If"
@@ -54,7 +55,7 @@ def as_url(given: Mapping[str, Any]) -> str:
 
 
 def _in_libpqs_words(name: str, value: Any) -> dict[str, Any]:
-    """All but the first of these are asyncpg's."""
+    """Translates one parameter into libpq's. All the special cases but `database` are for asyncpg."""
     match name, value:
         case "database", _:
             return {"dbname": value}
@@ -76,7 +77,7 @@ def _in_libpqs_words(name: str, value: Any) -> dict[str, Any]:
 
 
 def _server_settings(settings: Mapping[str, str]) -> dict[str, str]:
-    """The name of the application goes apart from `options`, since a pooler may refuse those."""
+    """Translates asyncpg's `server_settings`. `application_name` stays out of `options`, which a pooler may refuse."""
     found = {name: value for name, value in settings.items() if name == "application_name"}
     options = [re.sub(r"([\\\s])", r"\\\1", f"{name}={value}") for name, value in settings.items() if name not in found]
     return found | {"options": " ".join(f"-c {option}" for option in options)} if options else found
@@ -90,7 +91,8 @@ def _url(parameters: dict[str, str]) -> str:
     ports = parameters.get("port", "").split(",")
     ports = ports * len(hosts) if len(ports) == 1 else ports
     servers = ""
-    # The query is never shown, so the servers go before it if they can. A socket's folder stays there.
+    # Logs show a URL without its query, so put the hosts before the query if possible. A Unix socket's folder cannot go
+    # there.
     if len(ports) == len(hosts) and all(re.fullmatch(r"[\w.:-]+", host) for host in hosts):
         servers = ",".join(map(_server, hosts, ports))
         parameters = {name: value for name, value in parameters.items() if name not in ("host", "port")}

@@ -1,4 +1,4 @@
-"""Tells Sentry and OpenTelemetry of sends and runs, if the app has set them up."""
+"""Reports sends and runs to Sentry and OpenTelemetry, if the app has set them up."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Follows one run for the SDKs that are set up, from the call of its handler to what becomes of it."""
+"""Reports one run to the SDKs that are set up, from the call of its handler to its outcome."""
 
 import contextlib
 import contextvars
@@ -23,8 +23,11 @@ _LONGEST_WAIT = 0.5
 
 
 @contextlib.contextmanager
-def _harmless() -> Iterator[None]:
-    """An SDK calls the app's own processors and exporters. Their errors must not change what becomes of a run."""
+def _logging_errors() -> Iterator[None]:
+    """Logs and swallows errors.
+
+    An SDK calls the app's processors and exporters, which must not affect a run's outcome.
+    """
     try:
         yield
     except Exception:
@@ -32,8 +35,8 @@ def _harmless() -> Iterator[None]:
 
 
 def preload() -> None:
-    """Imports and computes what a first run would, so that forked actors share it."""
-    with _harmless():
+    """Does a first run's imports and set-up in advance, so that forked actors share them."""
+    with _logging_errors():
         if sentry_is_set_up():
             _ = telemetry.sentry
             _ = telemetry.sentry_tracing
@@ -42,13 +45,16 @@ def preload() -> None:
 
 
 class Observation:
-    """The handler is called inside its `with`. The slow part, exporting, is left to `conclude`.
+    """The Sentry scope and the spans of one run. Call the handler inside `with observation:`.
 
-    That comes once the outcome has been recorded, so that a slow exporter cannot make a run time out or run again.
+    The slow part, exporting, is left to `conclude`. Call that once the outcome has been recorded, so that a slow
+    exporter cannot make the run time out or run again.
     """
 
     def __init__(self, job: Job[Any, Any], run: Run, *, delayed: bool = False) -> None:
-        self._job, self._run, self._delayed = job, run, delayed
+        self._job = job
+        self._run = run
+        self._delayed = delayed
         self._span: Span | None = None
         self._sentry_span: RunSpan | None = None
         self._context: contextvars.Context | None = None
@@ -57,40 +63,44 @@ class Observation:
     def __enter__(self) -> None:
         self._entered = contextlib.ExitStack()
         if sentry_is_set_up():
-            with _harmless():
+            with _logging_errors():
                 self._entered.enter_context(telemetry.sentry.scope_for(self._job, self._run))
-        if self._job.queue_name:  # not a spare line, of which each poll for rows would be a trace
+        if self._job.queue_name:  # no spans for a spare line, or each of its polls would be a trace
             self._start_spans(self._job)
 
     def _start_spans(self, job: Job[Any, Any]) -> None:
-        with _harmless():
+        with _logging_errors():
             if sentry_is_set_up() and not telemetry.sentry_tracing.is_left_to_opentelemetry():
                 self._sentry_span = telemetry.sentry_tracing.RunSpan(self._run, job.queue_name)
-        with _harmless():
+        with _logging_errors():
             if tracing_is_set_up():
                 self._span = self._entered.enter_context(telemetry.tracing.processing(job, self._run, self._delayed))
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self.error, self._ended = error or self.error, time.time_ns()
-        self._context = contextvars.copy_context()  # it keeps the run's scope and span for `conclude`
+        self.error = error or self.error
+        self._ended = time.time_ns()
+        self._context = contextvars.copy_context()  # keeps the run's scope and span for `conclude`
         self._entered.close()
 
     def conclude(self, outcome: Outcome, then: NextStep, *, died_at: float | None = None) -> None:
+        """Ends the spans, and reports a final failure to Sentry. `died_at` is set if the run killed its actor."""
         failed = outcome.kind in ("failed", "rejected")
         if failed and self._context is None:
             with self:  # no handler was called here: the message was unreadable, or the run's actor died
                 pass
-        error, self.error = self.error, None  # its frames refer to us, and may hold much memory
+        # Drop our reference to the error: its frames refer back to this object, and may hold much memory.
+        error = self.error
+        self.error = None
         if self._context is None:
             return
         if then.kind == "dead" and sentry_is_set_up():
-            with _harmless():
+            with _logging_errors():
                 self._context.run(telemetry.sentry.report, self._run, outcome, error, died_at)
         if self._sentry_span is not None:
-            with _harmless():
+            with _logging_errors():
                 self._context.run(self._sentry_span.end, then.kind, has_failed=failed)
         if self._span is not None:
-            with _harmless():
+            with _logging_errors():
                 if failed:
                     telemetry.tracing.mark_failed(self._span, outcome.text, error, died=died_at is not None)
                 self._span.set_attribute("perennial.outcome", then.kind)
@@ -98,7 +108,10 @@ class Observation:
 
 
 def report_death(job: Job[Any, Any], run: Run, outcome: Outcome, then: NextStep, at: float) -> None:
-    """For the dispatcher, which can wait only briefly for an exporter, since it keeps the loops' leases."""
+    """Reports a run that killed its actor, on another thread.
+
+    The caller is the dispatcher, which can wait only briefly for an exporter, since it renews the loops' leases.
+    """
     if sentry_is_set_up() or tracing_is_set_up():
         conclude = Observation(job, run).conclude
         thread = threading.Thread(target=lambda: conclude(outcome, then, died_at=at), name="telemetry", daemon=True)

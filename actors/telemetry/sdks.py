@@ -3,7 +3,8 @@
 import sys
 
 # Every send and run first looks for these in `sys.modules`, and does no more if they are missing.
-SENTRY, OPENTELEMETRY = "sentry_sdk", "opentelemetry.trace"
+SENTRY = "sentry_sdk"
+OPENTELEMETRY = "opentelemetry.trace"
 
 
 def sentry_is_set_up() -> bool:
@@ -12,7 +13,7 @@ def sentry_is_set_up() -> bool:
 
 
 def tracing_is_set_up() -> bool:
-    """Many libraries import OpenTelemetry's API. It does nothing until the app gives it a provider."""
+    """Whether the app has set a tracer provider. An import proves nothing, since many libraries import the API."""
     if OPENTELEMETRY not in sys.modules:
         return False
     from opentelemetry import trace

@@ -1,4 +1,4 @@
-"""Follows one send for the SDKs that are set up."""
+"""Reports one send to the SDKs that are set up."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 def traced_send(
     destination: str, ids: list[str], headers: dict[str, str] | None, *, delayed: bool
 ) -> Iterator[dict[str, str] | None]:
-    """Gives the messages' headers, with those that carry each SDK's trace."""
+    """Wraps a send in each SDK's span. Yields the headers, with those that carry the traces added."""
     with contextlib.ExitStack() as spans:
         if tracing_is_set_up():
             headers = spans.enter_context(telemetry.tracing.sending(destination, ids, headers, delayed=delayed))

@@ -16,7 +16,7 @@ _LONGEST_FLUSH = 1
 
 @contextlib.contextmanager
 def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
-    """It starts from what the import and `on_start` have set, and what the run adds ends with it."""
+    """A Sentry scope for one run. It inherits what the import and `on_start` have set, and is dropped with the run."""
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
         scope.set_new_propagation_context()
@@ -28,27 +28,29 @@ def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
 
 
 def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: float | None) -> None:
+    """Sends Sentry an event for a run that has failed for good."""
     if error is None:
         _report_text(run, outcome, died_at)
         return
 
     def describe(event: Any, _: object) -> Any:
-        event["transaction"] = run.name  # version 3 of the SDK has renamed the scope after the handler's last query
+        event["transaction"] = run.name  # version 3 of the SDK renames the scope after the handler's last query
         exceptions = event["exception"]["values"]
         for exception in exceptions:
             exception["mechanism"]["handled"] = False
         exceptions[-1]["mechanism"]["type"] = "perennial"
-        if isinstance(error, Interrupt):  # it shows where the handler was, but has no text
+        if isinstance(error, Interrupt):  # a timeout: the traceback shows where the handler was, but there is no text
             exceptions[-1].update(type="TimedOut", value=outcome.text)
         return event
 
-    # The SDK builds the event itself, so the app's options for what an event may hold apply.
+    # Let the SDK build the event, so that the app's options on what an event may contain still apply.
     with sentry_sdk.new_scope() as scope:
         scope.add_event_processor(describe)
         sentry_sdk.capture_exception(error)
 
 
 def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:
+    """Reports a failure that has no exception object, such as the death of an actor."""
     event: Any = {
         "level": "error",
         "message": f"{run.name}: {outcome.text}",
@@ -56,9 +58,9 @@ def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:
         "extra": {"traceback": outcome.traceback} if outcome.traceback else {},
     }
     if died_at is not None:
-        # If this actor dies too, the next reports the same death. Sentry keeps one event for each id.
+        # If this actor dies too, the next one reports the same death. Sentry drops an event whose id it has seen.
         death = repr((run.name, run.id, run.attempt, died_at)).encode()
         event["event_id"] = hashlib.blake2b(death, digest_size=16).hexdigest()
     sentry_sdk.capture_event(event)
     if died_at is not None:
-        sentry_sdk.flush(_LONGEST_FLUSH)  # the job's next run may well kill this actor, with the event unsent
+        sentry_sdk.flush(_LONGEST_FLUSH)  # Send it now, since the job's next run may kill this actor too.

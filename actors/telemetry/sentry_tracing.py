@@ -14,14 +14,15 @@ from actors.messages.headers import with_those_that_fit
 from actors.run import Run
 from actors.telemetry.sdks import tracing_is_set_up
 
-_TRACE, _BAGGAGE = "sentry-trace", "baggage"
+_TRACE = "sentry-trace"
+_BAGGAGE = "baggage"
 _ORIGIN = "auto.queue.perennial"
 _Attributes = dict[str, str | int]
 _sdk: Any = sentry_sdk  # the type checker sees only one version of it
 
 
 def is_left_to_opentelemetry() -> bool:
-    """Whether Sentry is sent OpenTelemetry's spans, so that it would have ours twice."""
+    """Whether Sentry receives OpenTelemetry's spans. If so we make no Sentry spans, or it would get each twice."""
     client = sentry_sdk.get_client()
     takes_spans = client.options.get("instrumenter") == "otel" or client.get_integration("otlp") is not None
     return takes_spans and tracing_is_set_up()
@@ -35,7 +36,7 @@ def _streams_spans() -> bool:
 
 @contextlib.contextmanager
 def sending(destination: str, ids: list[str], headers: dict[str, str] | None) -> Iterator[dict[str, str] | None]:
-    """One span for a send, however many messages it has. Gives their headers, with the trace added."""
+    """One span for a send, however many messages it has. Yields the headers, with the trace added."""
     attributes: _Attributes = {"messaging.system": "rabbitmq", "messaging.destination.name": destination}
     attributes |= {"messaging.message.id": ids[0]} if len(ids) == 1 else {"messaging.batch.message_count": len(ids)}
     # Async sends that overlap would otherwise share one scope, and so one current span.
@@ -44,14 +45,14 @@ def sending(destination: str, ids: list[str], headers: dict[str, str] | None) ->
 
 
 def _child_span(op: str, name: str, attributes: _Attributes) -> contextlib.AbstractContextManager[object]:
-    """A send outside any request or run has no span, since that would be a trace of its own."""
+    """A child of the current span. If there is none, no span is made, since each send would become a whole trace."""
     span: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     if _streams_spans():
         if _sdk.traces.get_current_span() is not None:
             span = _sdk.traces.start_span(name, {"sentry.op": op, "sentry.origin": _ORIGIN, **attributes})
     elif _sdk.get_current_span() is not None:
         child = span = _sdk.start_span(op=op)
-        child.description = name  # the argument for it was renamed in the course of version 2
+        child.description = name  # set afterwards, since the argument for it was renamed during version 2
         _set_data(child, attributes)
     return span
 
@@ -62,7 +63,7 @@ def _set_data(span: Any, attributes: _Attributes) -> None:
 
 
 def _with_trace(headers: Mapping[str, str]) -> dict[str, str]:
-    """OpenTelemetry writes `baggage` too, so its items stay. Those of an earlier Sentry trace go."""
+    """Adds the current trace to the headers, in place of any earlier Sentry trace. Other SDKs' `baggage` is kept."""
     items = [item.strip() for item in headers.get(_BAGGAGE, "").split(",")]
     others = [item for item in items if item and not item.startswith("sentry-")]
     ours = [item for item in (sentry_sdk.get_baggage() or "").split(",") if item.startswith("sentry-")]
@@ -73,7 +74,7 @@ def _with_trace(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 class RunSpan:
-    """A run's transaction. Make it and end it in the run's own scope."""
+    """The Sentry transaction or root span of one run. Create it and end it inside the run's own scope."""
 
     def __init__(self, run: Run, queue: str) -> None:
         headers = dict(run.headers) if run.due is None else {}  # each slot is a trace of its own

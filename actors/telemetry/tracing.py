@@ -12,8 +12,8 @@ from actors.definitions import Job, Queued
 from actors.messages.headers import with_those_that_fit
 from actors.run import Interrupt, Run
 
-_DELAYED = "trace-delayed"  # a header, since a retry does not otherwise show that its first attempt was delayed
-_last_slots: dict[str, SpanContext] = {}  # by the loop's queue
+_DELAYED = "trace-delayed"  # a header, without which a retry would not show that its first attempt was delayed
+_last_slots: dict[str, SpanContext] = {}  # the span of each loop's last run, by queue, for the next run to link to
 
 
 @functools.lru_cache(1)
@@ -22,7 +22,7 @@ def _tracer(provider: trace.TracerProvider) -> trace.Tracer:
 
 
 def warm_up() -> None:
-    """Fills the caches that a first run would, with no span."""
+    """Fills the caches that a first run would fill, without making a span."""
     _tracer(trace.get_tracer_provider())
     propagate.extract({})
 
@@ -30,7 +30,7 @@ def warm_up() -> None:
 def _attributes(operation: str, destination: str) -> dict[str, str | int]:
     return {
         "messaging.system.name": "rabbitmq",
-        "messaging.system": "rabbitmq",  # its name in earlier versions of the conventions
+        "messaging.system": "rabbitmq",  # the attribute's name in earlier versions of the conventions
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
         "messaging.destination.name": destination,
@@ -42,7 +42,7 @@ def _attributes(operation: str, destination: str) -> dict[str, str | int]:
 def sending(
     destination: str, ids: list[str], headers: dict[str, str] | None, *, delayed: bool
 ) -> Iterator[dict[str, str] | None]:
-    """One span for a send, however many messages it has. Gives their headers, with the context and baggage added."""
+    """One span for a send, however many messages it has. Yields the headers, with the context and baggage added."""
     attributes = _attributes("send", destination)
     attributes |= {"messaging.message.id": ids[0]} if len(ids) == 1 else {"messaging.batch.message_count": len(ids)}
     with _tracer(trace.get_tracer_provider()).start_as_current_span(
@@ -54,7 +54,7 @@ def sending(
     ) as span:
         ours = {_DELAYED: "1"} if delayed else {}
         propagate.inject(ours)
-        # An `on_send` hook may pass on all the headers of the run that it is in, and so that run's context.
+        # Drop any trace context from the user's headers. An `on_send` hook may have copied it from the current run.
         theirs = {name: value for name, value in (headers or {}).items() if name not in (*ours, _DELAYED)}
         try:
             yield with_those_that_fit(theirs, ours) or None
@@ -65,8 +65,9 @@ def sending(
 
 @contextlib.contextmanager
 def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
-    """Makes a run's span and baggage the current ones. The caller ends the span."""
-    queue, event = job.queue_name, job.event if isinstance(job, Queued) else ""
+    """Starts a run's span, and makes it and its baggage current. The caller ends the span."""
+    queue = job.queue_name
+    event = job.event if isinstance(job, Queued) else ""
     attributes = _attributes("process", event or queue)
     attributes |= {"messaging.message.id": run.id, "perennial.job": run.name, "perennial.attempt": run.attempt}
     if event:
@@ -74,7 +75,7 @@ def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
 
     parent = propagate.extract(dict(run.headers), context.Context())
     cause = _last_slots.get(queue) or trace.get_current_span(parent).get_span_context()
-    if delayed or _DELAYED in run.headers:  # or the sender's trace would stay open for days
+    if delayed or _DELAYED in run.headers:  # start a new trace, or the sender's could stay open for days
         parent = trace.set_span_in_context(trace.INVALID_SPAN, parent)
     span = _tracer(trace.get_tracer_provider()).start_span(
         f"process {event or queue}", parent, SpanKind.CONSUMER, attributes, [Link(cause)] if cause.is_valid else []

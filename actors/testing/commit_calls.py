@@ -1,7 +1,7 @@
-"""Tells an eager sandbox when a database library has finished a commit, by wrapping the methods that make one.
+"""Tells an eager sandbox when a database library has finished a commit, by patching the methods that commit.
 
-The libraries' own events will not do. psycopg has none, SQLAlchemy's come while the connection is still busy, and
-Django's never come in a `TestCase`.
+The libraries' own events are not enough. psycopg has none, SQLAlchemy's fire while the connection is still busy, and
+Django's never fire in a `TestCase`.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
-# By module, and then by class. All are public.
+# The methods to patch, by module and then by class. All are public.
 _METHODS = {
     "django.db.transaction": {"Atomic": ["__exit__"]},
     "django.db.backends.base.base": {"BaseDatabaseWrapper": ["commit"]},
@@ -37,7 +37,10 @@ _IS_COMMITTING = ContextVar("is_committing", default=False)
 
 @contextlib.contextmanager
 def calling_after_commits(then: Callable[[], None], then_async: Callable[[], Awaitable[None]]) -> Iterator[None]:
-    """It covers the libraries that are imported by now. It may also call after a savepoint or a rollback."""
+    """Calls `then`, or awaits `then_async`, after each commit in the libraries that are imported by now.
+
+    The callback may also be called after a savepoint or a rollback.
+    """
     with contextlib.ExitStack() as patches:
         for module in _METHODS.keys() & sys.modules.keys():
             for class_name, names in _METHODS[module].items():
@@ -52,7 +55,7 @@ def calling_after_commits(then: Callable[[], None], then_async: Callable[[], Awa
 
 @contextlib.contextmanager
 def _committing() -> Iterator[bool]:
-    """Says whether this is the outermost call, since one library commits through another."""
+    """Yields whether this is the outermost call, since one library may commit by calling another."""
     is_outermost = not _IS_COMMITTING.get()
     token = _IS_COMMITTING.set(True)
     try:

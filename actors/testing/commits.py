@@ -18,18 +18,21 @@ from actors.store.sql import PlainScript, Rows
 if TYPE_CHECKING:
     from actors.connections.sqlalchemy import SqlAlchemy
 
-# Gives True once the write is committed, False once it never will be, and None until then.
-Verdict = Callable[[], bool | None]
+# Returns True once the write is committed, False once it never will be, and None until then.
+CommitCheck = Callable[[], bool | None]
 _TABLE = "perennial_sandbox"
 
 
 class Commits:
-    """The markers' table is temporary, unless it has to be read through another connection to a SQLite file."""
+    """Watches for the commits of users' transactions.
+
+    The marker rows go in a temporary table, unless they have to be read through another connection to a SQLite file.
+    """
 
     def __init__(self) -> None:
         self._observers: dict[str, Any] = {}  # our own connections to PostgreSQL, by their parameters
-        self._dialects: set[Any] = set()  # of SQLAlchemy, whose errors we listen to
-        self._refused: list[object] = []  # their transactions whose commit has failed
+        self._dialects: set[Any] = set()  # the SQLAlchemy dialects whose errors we listen to
+        self._refused: list[object] = []  # SQLAlchemy transactions whose commit has failed
 
     def close(self) -> None:
         while self._dialects:
@@ -37,73 +40,74 @@ class Commits:
         for connection in self._observers.values():
             connection.close()
 
-    def watch(self, transaction: Transaction, marker: str) -> PlainScript[Verdict]:
+    def watch(self, transaction: Transaction, marker: str) -> PlainScript[CommitCheck]:
+        """Writes a marker row in the transaction, and returns a function that tells whether it has been committed."""
         if _is_sqlalchemy(transaction):
-            yield from _mark(marker)
+            yield from _write_marker(marker)
             return self._at_its_commit(transaction, marker)
-        if isinstance(transaction, Django) and (verdict := _in_a_test_case(transaction, marker)):
-            yield from _mark(marker)
-            return verdict
+        if isinstance(transaction, Django) and (check_commit := _in_a_test_case(transaction, marker)):
+            yield from _write_marker(marker)
+            return check_commit
         if transaction.is_postgres:
             return (yield from self._watch_postgres(transaction, marker))
         return (yield from _watch_sqlite(transaction, marker))
 
-    def _at_its_commit(self, transaction: "SqlAlchemy", marker: str) -> Verdict:
-        """SQLAlchemy tells of a commit, also for a session that a test keeps inside an outer transaction."""
+    def _at_its_commit(self, transaction: "SqlAlchemy", marker: str) -> CommitCheck:
+        """Uses SQLAlchemy's commit event, which also fires for a session inside a test's outer transaction."""
         connection: Any = transaction.connection
-        driver = connection.connection.dbapi_connection  # which is sync even for an async driver
+        driver = connection.connection.dbapi_connection  # has a sync interface even for an async driver
         found: list[bool] = []
         outermost = connection.get_transaction()
         if connection.dialect not in self._dialects:
             self._dialects.add(connection.dialect)
             sys.modules["sqlalchemy"].event.listen(connection.dialect, "handle_error", self._note_error)
 
-        def look() -> None:
+        def look_for_marker() -> None:
             if connection.closed:  # the session was rolled back, and this is a later commit
                 found.append(False)
                 return
             try:
-                found.append(_has(driver, marker, is_postgres=transaction.is_postgres))
-            except connection.dialect.loaded_dbapi.Error:  # a failed statement has spoilt the transaction
+                found.append(_has_marker(driver, marker, is_postgres=transaction.is_postgres))
+            except connection.dialect.loaded_dbapi.Error:  # a failed statement has aborted the transaction
                 found.append(False)
             if not connection.in_transaction():
-                driver.rollback()  # our look has begun one
+                driver.rollback()  # our own query has begun a transaction
 
-        transaction.after_commit(look)
+        transaction.after_commit(look_for_marker)
         return lambda: found[0] and outermost not in self._refused if found else None
 
     def _note_error(self, context: Any) -> None:
-        """A connection tells of a commit before it is made, and a deferred constraint may yet refuse it."""
+        """Notes a failed commit. The commit event fires beforehand, and a deferred constraint can still fail it."""
         if context.connection and context.statement is None:
             self._refused.append(context.connection.get_transaction())
 
-    def _watch_postgres(self, transaction: Transaction, marker: str) -> PlainScript[Verdict]:
-        """The server tells any connection what became of the transaction, or savepoint, that wrote a row."""
-        yield from _mark(marker)
+    def _watch_postgres(self, transaction: Transaction, marker: str) -> PlainScript[CommitCheck]:
+        """Uses `txid_status`, by which any connection can ask what became of the transaction or savepoint of a row."""
+        yield from _write_marker(marker)
         ((outer, own),) = yield (
             f"select txid_current(), xmin::text::bigint from {_TABLE} where id = :id",
             {"id": marker},
         )
-        number = outer + (own - outer) % 2**32  # a row has only the lower half
+        number = outer + (own - outer) % 2**32  # `xmin` has only the lower 32 bits of the transaction's id
         login = _login_of(transaction)
 
-        def verdict() -> bool | None:
+        def check_commit() -> bool | None:
             if login not in self._observers:
                 self._observers[login] = import_module("psycopg").connect(login, autocommit=True)
             ((status,),) = self._observers[login].execute("select txid_status(%s::bigint)", [number])
             return None if status == "in progress" else bool(status == "committed")
 
-        return verdict
+        return check_commit
 
 
 def _is_sqlalchemy(transaction: Transaction) -> "TypeGuard[SqlAlchemy]":
-    """That module imports SQLAlchemy, so it is loaded only once a test has used one of its connections."""
+    """Tests the type without importing our SQLAlchemy adapter, since that would import SQLAlchemy."""
     module = sys.modules.get("actors.connections.sqlalchemy")
     return module is not None and isinstance(transaction, module.SqlAlchemy)
 
 
 def _login_of(transaction: Transaction) -> str:
-    """What another connection needs to reach the same database."""
+    """A connection string with which a second connection reaches the same database."""
     driver = transaction.driver
     if isinstance(transaction, postgres.Asyncpg):
         parameters = _asyncpg_login(driver)
@@ -115,9 +119,10 @@ def _login_of(transaction: Transaction) -> str:
 
 
 def _asyncpg_login(driver: Any) -> dict[str, Any]:
-    """asyncpg has no public names for these."""
+    """Reads the login from asyncpg's private attributes, since it has no public ones for that."""
     try:
-        address, given = driver._addr, driver._params
+        address = driver._addr
+        given = driver._params
         login = {"user": given.user, "password": given.password, "dbname": given.database}
     except AttributeError:
         raise UsageError(
@@ -128,25 +133,25 @@ def _asyncpg_login(driver: Any) -> dict[str, Any]:
 
 
 def markers_seen_by(transaction: Transaction) -> PlainScript[set[str]]:
-    """They include those that it has not committed yet."""
+    """The markers that this transaction can see, including those that it has not committed yet."""
     if not (yield _finds_table(transaction.is_postgres), {}):
         return set()
     return {marker for (marker,) in (yield f"select id from {_TABLE}", {})}
 
 
-def _mark(marker: str, kind: str = "temporary") -> PlainScript[None]:
+def _write_marker(marker: str, kind: str = "temporary") -> PlainScript[None]:
     _ = yield f"create {kind} table if not exists {_TABLE} (id text primary key)", {}
     _ = yield f"insert into {_TABLE} (id) values (:id)", {"id": marker}
 
 
 def _finds_table(is_postgres: bool) -> str:
-    """The table goes when the transaction that made it is rolled back."""
+    """A query for whether the markers' table exists. It does not if the transaction that made it was rolled back."""
     if is_postgres:
         return f"select 1 where to_regclass('pg_temp.{_TABLE}') is not null"
     return f"select 1 from pragma_table_info('{_TABLE}')"
 
 
-def _has(driver: Any, marker: str, *, is_postgres: bool) -> bool:
+def _has_marker(driver: Any, marker: str, *, is_postgres: bool) -> bool:
     def fetch(statement: str) -> Rows:
         with contextlib.closing(driver.cursor()) as cursor:
             cursor.execute(statement)
@@ -155,8 +160,11 @@ def _has(driver: Any, marker: str, *, is_postgres: bool) -> bool:
     return bool(fetch(_finds_table(is_postgres)) and fetch(f"select 1 from {_TABLE} where id = '{marker}'"))
 
 
-def _in_a_test_case(transaction: Django, marker: str) -> Verdict | None:
-    """Django's `TestCase` never commits, so the end of the outermost block within it stands for the commit."""
+def _in_a_test_case(transaction: Django, marker: str) -> CommitCheck | None:
+    """The check for a write inside Django's `TestCase`, or None outside one.
+
+    A `TestCase` never commits, so the end of the outermost `atomic()` within the test counts as the commit.
+    """
     from actors.django.internals import is_in_a_test_case, own_blocks
 
     connection = sys.modules["django.db"].connections[transaction.connection.alias]
@@ -164,30 +172,30 @@ def _in_a_test_case(transaction: Django, marker: str) -> Verdict | None:
         return None
     own = own_blocks(connection)
 
-    def verdict() -> bool | None:
+    def check_commit() -> bool | None:
         if (is_in_a_test_case(connection) and connection.get_rollback()) or (own and own[0] in own_blocks(connection)):
             return None
         is_open = connection.connection is transaction.driver
-        return is_open and _has(transaction.driver, marker, is_postgres=transaction.is_postgres)
+        return is_open and _has_marker(transaction.driver, marker, is_postgres=transaction.is_postgres)
 
-    return verdict
+    return check_commit
 
 
-def _watch_sqlite(transaction: Transaction, marker: str) -> PlainScript[Verdict]:
+def _watch_sqlite(transaction: Transaction, marker: str) -> PlainScript[CommitCheck]:
     driver = transaction.driver
     (path,) = (path for _, name, path in (yield "pragma database_list", {}) if name == "main")
     if not path and getattr(driver, "autocommit", None) is False:
         raise UsageError("A sandbox cannot see the commits of a database in memory with autocommit=False. Use a file.")
     if not path and isinstance(transaction, sqlite.Aiosqlite):
         raise UsageError("A sandbox cannot see the commits of a database in memory through aiosqlite. Use a file.")
-    yield from _mark(marker, "" if path else "temporary")
+    yield from _write_marker(marker, "" if path else "temporary")
     return partial(_in_a_file, driver, Path(path), marker) if path else partial(_in_memory, driver, marker)
 
 
 def _is_in_transaction(driver: sqlite3.Connection) -> bool:
     try:
         return driver.in_transaction
-    except (sqlite3.ProgrammingError, ValueError):  # it is closed. The second is aiosqlite's
+    except (sqlite3.ProgrammingError, ValueError):  # the connection is closed; aiosqlite raises the ValueError
         return False
 
 
@@ -195,13 +203,13 @@ def _in_a_file(driver: sqlite3.Connection, path: Path, marker: str) -> bool | No
     may_yet_commit = _is_in_transaction(driver)
     try:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=0)) as fresh:
-            return _has(fresh, marker, is_postgres=False) or (None if may_yet_commit else False)
+            return _has_marker(fresh, marker, is_postgres=False) or (None if may_yet_commit else False)
     except sqlite3.OperationalError:  # a writer has locked the file
         return None
 
 
 def _in_memory(driver: sqlite3.Connection, marker: str) -> bool | None:
     try:
-        return None if driver.in_transaction else _has(driver, marker, is_postgres=False)
-    except sqlite3.ProgrammingError:  # only the thread that made the connection may look
+        return None if driver.in_transaction else _has_marker(driver, marker, is_postgres=False)
+    except sqlite3.ProgrammingError:  # only the thread that made the connection may use it
         return None

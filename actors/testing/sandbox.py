@@ -24,9 +24,10 @@ from actors.testing.world import Ran, Sent, World
 
 
 class Sandbox:
-    """While it is entered, the apps' sends come here. Nothing runs until `drain` or `advance`.
+    """Runs apps' jobs inside a test. While it is entered, it receives their sends in place of the broker and store.
 
-    With `eager`, a send runs at once, or at its transaction's commit, and raises its handler's error.
+    Nothing runs until `drain` or `advance`. With `eager`, a send runs at once, or at its transaction's commit, and
+    raises its handler's error.
     """
 
     def __init__(self, *apps: App, now: datetime | None = None, on_start: bool = True, eager: bool = False) -> None:
@@ -34,8 +35,9 @@ class Sandbox:
             raise UsageError("Sandbox takes one app or more, as in Sandbox(app).")
         if now is not None and not (isinstance(now, datetime) and now.utcoffset() is not None):
             raise UsageError(f"now={now!r:.60} must be a datetime with a time zone, such as datetime.now(UTC).")
-        self._apps, self._on_start = apps, on_start
-        self._lent_loop: asyncio.AbstractEventLoop | None = None
+        self._apps = apps
+        self._on_start = on_start
+        self._test_loop: asyncio.AbstractEventLoop | None = None
         self._is_eager = check.flag(eager, "eager")
         self._world = World(apps, now.timestamp() if now else round(time.time(), 3), is_eager=eager)
         self._patches = contextlib.ExitStack()
@@ -48,7 +50,8 @@ class Sandbox:
     def __exit__(self, error_class: object = None, *_: object) -> None:
         try:
             try:
-                if self._is_eager and error_class is None:  # a commit that we were not told of must not hide an error
+                # Run what is due, in case we missed a commit. Otherwise a handler's error could go unnoticed.
+                if self._is_eager and error_class is None:
                     self._advance(0)
             finally:
                 self._call_hooks(lambda app: app.stop_hooks)
@@ -56,9 +59,9 @@ class Sandbox:
             self._close()
 
     async def __aenter__(self) -> Self:
-        """Async hooks and handlers then run on the test's own event loop, and plain ones on one other thread."""
-        self._lent_loop = asyncio.get_running_loop()
-        self._world.event_loop = EventLoop(on_this_thread=False, borrowed=self._lent_loop)
+        """Async hooks and handlers then run on the test's own event loop, and sync ones on a single other thread."""
+        self._test_loop = asyncio.get_running_loop()
+        self._world.event_loop = EventLoop(on_this_thread=False, borrowed=self._test_loop)
         self._thread = self._world.thread = ThreadPoolExecutor(1)
         self._take_over_sends()
         await self._off_the_loop(self._start)
@@ -71,10 +74,11 @@ class Sandbox:
             self._thread.shutdown(wait=False)
 
     async def _off_the_loop(self, function: Callable[..., None], *args: object) -> None:
-        if self._lent_loop is None:
+        """Calls a function on the sandbox's thread, so that the event loop stays free for async handlers."""
+        if self._test_loop is None:
             raise UsageError("To await a sandbox, enter it with `async with Sandbox(app)`.")
-        self._world.take_commits()  # here too, since some connections serve only the thread that made them
-        await self._lent_loop.run_in_executor(self._thread, contextvars.copy_context().run, function, *args)
+        self._world.take_commits()  # on this thread too, since some connections work only on the thread that made them
+        await self._test_loop.run_in_executor(self._thread, contextvars.copy_context().run, function, *args)
 
     def _take_over_sends(self) -> None:
         self._destinations = [app.destination for app in self._apps]
@@ -93,7 +97,7 @@ class Sandbox:
             raise
 
     def _call_hooks(self, hooks_of: Callable[[App], ActorHooks]) -> None:
-        """The sandbox stands for the actors of every job."""
+        """Calls the start or stop hooks, as one actor that runs all the jobs would."""
         for app in self._apps if self._on_start else ():
             with self._world.busy():
                 call_hooks(hooks_of(app).for_actor(app.jobs.values()), self._world.event_loop.wait_for)
@@ -106,18 +110,20 @@ class Sandbox:
 
     @property
     def sent(self) -> list[Sent]:
-        """A send in a transaction is among them once that has committed."""
+        """All that was sent or published. A send in a transaction appears once that has committed."""
         self._world.take_commits()
         self._world.after_send()
         return self._world.sent
 
     @property
     def runs(self) -> list[Ran]:
+        """Every run so far, with its outcome."""
         self._world.after_send()
         return self._world.runs
 
     @property
     def dead(self) -> list[DeadLetter]:
+        """The dead letters so far."""
         self._world.after_send()
         return self._world.dead
 
@@ -127,24 +133,24 @@ class Sandbox:
         return datetime.fromtimestamp(self._world.time, UTC)
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:
-        """Loops and spare lines run only once they are started."""
+        """Starts a loop or a spare line. They do not run in a sandbox until they are started."""
         if not isinstance(job, Loop | SpareLine) or job.app not in self._apps:
             raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps. Give the function itself.")
         self._world.start(job)
 
     def interrupt(self, job: Job[Any, Any]) -> None:
-        """Asks the job's next run to give way, as a stop or a reload does."""
+        """Asks the job's next run to end early, as a stop or a reload does."""
         if not isinstance(job, Job) or job.app not in self._apps:
             raise UsageError(f"{job!r} is not a job of the sandbox's apps. Give the function itself.")
         self._world.to_interrupt.add(job)
 
     def drain(self) -> None:
-        """Runs all that is due now, and all that this sends in turn."""
+        """Runs all that is due now, and all that those runs send."""
         self.advance(0)
 
     def advance(self, duration: Duration) -> None:
-        """Moves the clock, and runs each thing as its time comes."""
-        if self._lent_loop:  # an async handler would wait for the event loop, which would be waiting for us
+        """Moves the clock forward, and runs each job at the time at which it falls due."""
+        if self._test_loop:  # an async handler would wait for the event loop, which would be waiting for us
             raise UsageError("This sandbox was entered with `async with`. Await its drain_async() or advance_async().")
         self._advance(duration)
 

@@ -1,6 +1,7 @@
-"""An app's store in a sandbox, and the actors that run its rows.
+"""An app's store in a sandbox, and the stand-ins for the actors that run its rows.
 
-The store is in memory, and holds a write on the user's connection until that is committed.
+The store is a SQLite database in memory. A write on the user's connection is held back until the user's transaction
+commits, and is then applied to it.
 """
 
 import math
@@ -26,7 +27,7 @@ from actors.store.lease import Lease
 from actors.store.rows import Row, Write
 from actors.store.sql import PlainScript, Script, Statement, Values, as_json
 from actors.store.store import Store
-from actors.testing.commits import Commits, Verdict, markers_seen_by
+from actors.testing.commits import CommitCheck, Commits, markers_seen_by
 from actors.tracked import endings, joins, message_rows, pruning, terms, upkeep
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claim, Claimer
@@ -53,15 +54,21 @@ class Surroundings(Protocol):
 
 
 class _Held(NamedTuple):
+    """A write that waits for the user's transaction to commit."""
+
     statements: list[_Written]
     wake: list[str]
-    verdict: Verdict
+    check_commit: CommitCheck
 
 
 class SandboxStore:
+    """The sandbox's `StoreAccess` for one app. It also does the store work of a supervisor."""
+
     def __init__(self, world: Surroundings, app: App) -> None:
-        self._world, self._app = world, app
-        self.db, self._commits = Store(IN_MEMORY, app.name, world.now), Commits()
+        self._world = world
+        self._app = app
+        self.db = Store(IN_MEMORY, app.name, world.now)
+        self._commits = Commits()
         self.lease = Lease(self.db, HOST, self, world.now)
         self.lease.keep()
         self.keys: KeyClaims = KeyClaims(self.lease, nudge=lambda: self.keys.tend(), on_letter=lambda: None)
@@ -70,7 +77,7 @@ class SandboxStore:
         self._pruned_at = world.time
 
     def set(self, lease: object, ends: float | None) -> None:
-        """Stands in for the lease timer. A sandbox never kills a run."""
+        """Stands in for the lease timer, and does nothing, since a sandbox never kills a run."""
 
     def close(self) -> None:
         self._held.clear()
@@ -78,7 +85,7 @@ class SandboxStore:
         self.db.close()
 
     def prepare(self) -> None:
-        """There is no connection to wait for."""
+        """Does nothing, since there is no connection to wait for."""
 
     def use(self, function: Callable[[Database], T]) -> T:
         self._catch_up()
@@ -89,6 +96,7 @@ class SandboxStore:
         return result
 
     def _catch_up(self) -> None:
+        """Does what background threads would have done by now: applies commits, stores progress, and prunes."""
         self.take_commits()
         for actor in list(self._actors.values()):
             actor.show_progress()
@@ -106,25 +114,29 @@ class SandboxStore:
         for job in jobs:
             if job == UPKEEP:
                 self.relay()
-                self._world.at(0, self._join, last=True)  # so that one look serves many endings
+                self._world.at(0, self._join, last=True)  # last, so that one pass handles many endings
             else:
                 if job not in self._actors:
                     self._actors[job] = TrackedActor(self._world, self, self._app.jobs[job])
-                self._actors[job].look_at(self._world.time)
+                self._actors[job].claim_at(self._world.time)
 
     def take_in(self, task: Task[..., object], envelope: Envelope) -> None:
-        """For a message that comes through a tracked task's queue."""
+        """Turns a message from a tracked task's queue into a row."""
         message_rows.store(self.db, task, [envelope.pack()], HOST, self._world.time)
         self.wake([task.name])
 
     def _join(self) -> None:
+        """Releases or fails the runs that were waiting for runs which have now ended."""
         self.wake(sorted(joins.resolve(self.db).jobs))
         self.relay()
         if upkeep.look(self.db, [], 0).has_joins:
             self._world.at(0, self._join)
 
     def relay(self) -> None:
-        """Sends for later leave the outbox at once too, so that a test sees them as sent."""
+        """Empties the outbox, and announces new dead letters.
+
+        Delayed sends leave too, so that a test sees them as sent.
+        """
         app = self._app
         while new := letters.announce(self.db, app.topology, app.dead_hooks):
             self._world.dead += new
@@ -134,37 +146,44 @@ class SandboxStore:
             self._world.send(entry.message(app.topology, {}, self._world.time) for entry in entries)
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
-        """Rehearses the script for its result, and keeps its statements until the transaction has committed."""
+        """Runs the script and rolls it back, to get its result. Its statements are applied when the user commits."""
         try:
             first = next(script)
         except StopIteration as end:
             result: T = end.value
             return result
         earlier = list[_Written]()
-        if first[0] not in _ONLY_ADDS:  # its result may depend on what this transaction has written
+        if first[0] not in _ONLY_ADDS:  # the result may depend on this transaction's earlier writes
             self._catch_up()
             seen = yield from markers_seen_by(transaction)
             earlier = [each for marker, held in self._held.items() if marker in seen for each in held.statements]
-        result, statements = self._rehearse(earlier, first, script)
+        result, statements = self._dry_run(earlier, first, script)
         marker = new_id()
-        verdict = (yield from self._commits.watch(transaction, marker)) if transaction.is_open else lambda: True
-        self._held[marker] = _Held(statements, list(wake), verdict)
+        check_commit = (yield from self._commits.watch(transaction, marker)) if transaction.is_open else lambda: True
+        self._held[marker] = _Held(statements, list(wake), check_commit)
         return result
 
-    def _rehearse(self, earlier: list[_Written], first: _Written, rest: Script[T]) -> tuple[T, list[_Written]]:
-        statements, (statement, values) = list[_Written](), first
+    def _dry_run(self, earlier: list[_Written], first: _Written, rest: Script[T]) -> tuple[T, list[_Written]]:
+        """Runs a script after the `earlier` statements, and rolls all back. Returns its result and its statements."""
+        statements = list[_Written]()
+        (statement, values) = first
         with self.db.transaction(keep=False):
             self._execute(earlier)
             while True:
-                statements.append((statement, {**values, "now": self._world.time}))  # so that it keeps the send's time
+                # Keep `now`, so that the statement has the time of the send when it is applied later.
+                statements.append((statement, {**values, "now": self._world.time}))
                 try:
                     statement, values = rest.send(self.db.execute(statement, **values))
                 except StopIteration as end:
                     return end.value, statements
 
     def take_commits(self) -> None:
+        """Applies the held writes whose transactions have committed, and discards those that were rolled back."""
         for marker, held in list(self._held.items()):
-            if (is_committed := held.verdict()) is None or self._held.pop(marker, None) is None:
+            is_committed = held.check_commit()
+            if is_committed is None:
+                continue
+            if self._held.pop(marker, None) is None:  # another call has taken it meanwhile
                 continue
             if is_committed:
                 with self._noting_sends():
@@ -177,35 +196,40 @@ class SandboxStore:
 
     @contextmanager
     def _noting_sends(self) -> Iterator[None]:
-        """A tracked task's send is a new row."""
+        """Records each row that the block adds to the runs table as a send of its tracked task."""
         with self.db.transaction():
             ((last,),) = self.db.execute(tables.runs.LAST_SEQ)
             yield
             added = self.db.execute(tables.runs.ADDED_SINCE, seq=last)
         for job, *columns in added:
-            envelope = (row := Row(*columns)).envelope()
+            row = Row(*columns)
+            envelope = row.envelope()
             envelope.due = row.due if row.due > row.sent else 0
             self._world.note_sent(self._app.jobs[job], envelope)
 
 
 class TrackedActor:
-    """Runs a task's rows. It claims one at a time, when the sandbox's clock comes to it."""
+    """Runs a tracked task's rows. It claims one at a time, when the sandbox's clock reaches it."""
 
     def __init__(self, world: Surroundings, store: SandboxStore, task: object) -> None:
         assert isinstance(task, Task)
-        self.world, self.store, self.task = world, store, task
+        self.world = world
+        self.store = store
+        self.task = task
         self._claimer = Claimer(task, store.lease, has_races=False)
-        self._in_hand: dict[str, _SandboxRowAttempt] = {}
-        self._looks: set[float] = set()  # those that are on the agenda
+        self._claimed: dict[str, _SandboxRowAttempt] = {}
+        self._claim_times: set[float] = set()  # the times at which a claim is already scheduled
 
-    def look_at(self, when: float) -> None:
-        if when < math.inf and when not in self._looks:
-            self._looks.add(when)
-            self.world.at(when, partial(self._look, when))
+    def claim_at(self, when: float) -> None:
+        """Schedules a claim for this time, unless there is one already."""
+        if when < math.inf and when not in self._claim_times:
+            self._claim_times.add(when)
+            self.world.at(when, partial(self._claim, when))
 
-    def _look(self, when: float) -> None:
-        self._looks.discard(when)
-        world, claimed = self.world, self._claimer.claim(1)
+    def _claim(self, when: float) -> None:
+        self._claim_times.discard(when)
+        world = self.world
+        claimed = self._claimer.claim(1)
         self.store.wake(sorted(claimed.to_wake))
         for run, why, text in claimed.dropped:
             if why != "superseded":
@@ -213,38 +237,39 @@ class TrackedActor:
                     self.task.app, ManagedRun(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why)
                 )
         claims = [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]
-        # SQLite may read a time as the number just beside it.
+        # SQLite may read a time as the neighbouring float. So move the clock by at least one float if nothing is due.
         least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
-        self.look_at(least if claims else max(claimed.next_due, least))
+        self.claim_at(least if claims else max(claimed.next_due, least))
         for claim in claims:
-            attempt = self._in_hand[claim.row.id] = _SandboxRowAttempt(self, claim)
+            attempt = self._claimed[claim.row.id] = _SandboxRowAttempt(self, claim)
             if claim.start > claimed.now:
                 world.at(claim.start, partial(world.execute, self.task.app, attempt))
             else:
                 world.execute(self.task.app, attempt)
 
     def write(self, write: Write) -> None:
+        """Stores a run's ending, and schedules the next claim."""
         stored = endings.store(self.store.db, self.task.terms, HOST, [write])
-        del self._in_hand[write.row.id]
+        del self._claimed[write.row.id]
         self.store.wake(sorted(stored.to_wake))
-        self.look_at(self.world.time)
+        self.claim_at(self.world.time)
 
     def show_progress(self) -> None:
-        attempts = self._in_hand.items()
+        attempts = self._claimed.items()
         if batch := [
             {"id": id, "progress": as_json(each.run.latest_progress)}
             for id, each in attempts
             if each.run.latest_progress
         ]:
-            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._claimed)}
             self.store.db.execute(tables.runs.SHOW_PROGRESS, batch=batch, **values)
 
     def note_cancels(self) -> None:
-        if self._in_hand:
-            values = {"job": self.task.name, "owner": HOST, "ids": list(self._in_hand)}
+        if self._claimed:
+            values = {"job": self.task.name, "owner": HOST, "ids": list(self._claimed)}
             for id, _, is_cancelled in self.store.db.execute(tables.runs.STILL_HELD, **values):
                 if is_cancelled:
-                    self._in_hand[id].run.cancel()
+                    self._claimed[id].run.cancel()
 
 
 class _SandboxRowAttempt(RowAttempt):

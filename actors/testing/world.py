@@ -39,8 +39,8 @@ from actors.tasks.attempt import TaskAttempt
 from actors.testing.store import HOST, JOB_QUEUE, SandboxStore
 
 MOST_STEPS = 100_000
-MOST_PAUSES = 10_000  # of a `wait` that has no timeout
-_ROUNDING = 0.00051  # slots are rounded to the millisecond, which must not put one out of an `advance`
+MOST_PAUSES = 10_000  # how often a `wait` with no timeout may move the clock
+_ROUNDING = 0.00051  # slots are rounded to the millisecond, which must not push one past the end of an `advance`
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Sent:
     """A task that was sent, or an event that was published."""
 
     name: str
-    arguments: dict[str, Any]  # as the task gets them; an event's are plain JSON
+    arguments: dict[str, Any]  # as the task gets them; for an event, as plain JSON
     id: str
     due: datetime | None
     headers: dict[str, str]
@@ -67,18 +67,25 @@ class Ran:
 
 
 class World:
+    """The sandbox's `Destination`: a simulated clock, and a heap of the steps that are due at each time."""
+
     def __init__(self, apps: Sequence[App], now: float, *, is_eager: bool = False) -> None:
-        self.time, self.event_loop, self._apps = now, EventLoop(on_this_thread=False), apps
-        self.sent, self.runs, self.dead = list[Sent](), list[Ran](), list[DeadLetter]()
-        self._agenda: list[tuple[float, bool, int, Callable[[], None]]] = []
-        self._order, self._pauses = itertools.count(), 0
+        self.time = now
+        self.event_loop = EventLoop(on_this_thread=False)
+        self._apps = apps
+        self.sent = list[Sent]()
+        self.runs = list[Ran]()
+        self.dead = list[DeadLetter]()
+        self._steps: list[tuple[float, bool, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._pauses = 0
         self._queues: dict[str, Queued[Any, Any]] = {}
         self._stores: dict[AppDefinition, SandboxStore] = {app: SandboxStore(self, app) for app in apps}
-        self.to_interrupt: set[Job[Any, Any]] = set()  # their next runs are asked to give way
-        self.thread: Executor | None = None  # where an async test has plain handlers run
+        self.to_interrupt: set[Job[Any, Any]] = set()  # jobs whose next run is asked to end early
+        self.thread: Executor | None = None  # in an async test, the thread that runs sync handlers
         self._is_eager = is_eager
-        self._busy = threading.Lock()  # is held while jobs or hooks run
-        self._errors: list[tuple[str, BaseException]] = []  # with their jobs' names, for an eager sandbox to raise
+        self._busy = threading.Lock()  # held while jobs or hooks run
+        self._errors: list[tuple[str, BaseException]] = []  # handlers' errors by job, for an eager sandbox to raise
 
     def now(self) -> float:
         return self.time
@@ -112,12 +119,12 @@ class World:
         return status
 
     def _pause(self, task: TaskDefinition[Any, Any], id: str, waited: float, limit: float) -> float:
-        """How long `wait` sleeps before its next look at a run: until the next thing happens."""
+        """How long `wait` should sleep before it checks the run again: until the next step is due."""
         if (left := limit - waited) <= 0:
             raise tracking.timed_out(task, id, limit)
         self.take_commits()
         self._pauses = self._pauses + 1 if waited else 0
-        if left == math.inf and not self._agenda:
+        if left == math.inf and not self._steps:
             raise TimeoutError("the run has not ended, and the sandbox has nothing left to run")
         if left == math.inf and self._pauses >= MOST_PAUSES:
             raise TimeoutError(
@@ -125,7 +132,7 @@ class World:
                 " To wait for longer, give a timeout="
             )
         left = max(left, math.ulp(self.time))  # any less would not move the clock
-        return min(left, self._agenda[0][0] - self.time) if self._agenda else left
+        return min(left, self._steps[0][0] - self.time) if self._steps else left
 
     def sleep(self, seconds: float) -> None:
         if self._is_on_the_event_loop():
@@ -136,7 +143,7 @@ class World:
         if not self._is_on_the_event_loop():
             self.sleep(seconds)
             return
-        thread = None if RUN.get() else self.thread  # during a run, that thread is waiting for us
+        thread = None if RUN.get() else self.thread  # during a run, that thread is blocked waiting for this call
         await asyncio.get_running_loop().run_in_executor(thread, contextvars.copy_context().run, self.sleep, seconds)
 
     def _is_on_the_event_loop(self) -> bool:
@@ -146,14 +153,14 @@ class World:
             return False
 
     def at(self, when: float, step: Callable[[], None], *, last: bool = False) -> None:
-        """`last` puts it after all else that is due at that time."""
-        heapq.heappush(self._agenda, (max(when, self.time), last, next(self._order), step))
+        """Schedules a step. `last` puts it after all others that are due at that time."""
+        heapq.heappush(self._steps, (max(when, self.time), last, next(self._order), step))
 
     def after_send(self) -> None:
         """In an eager sandbox, runs all that is due. What a run or a hook sends waits until that has ended."""
         if not self._is_eager or self._busy.locked():
             return
-        self.take_commits()  # on this thread, since some connections serve only the thread that made them
+        self.take_commits()  # on this thread, since some connections work only on the thread that made them
         if not self._is_due(self.time):
             return
         if self._is_on_the_event_loop():
@@ -172,7 +179,7 @@ class World:
             self.run_until(self.time)
 
     def _run_beside_the_event_loop(self) -> None:
-        """A plain `send` blocks the test's event loop, so async handlers need another one meanwhile."""
+        """Runs what is due on a temporary event loop, since a sync `send` is blocking the test's own."""
         blocked = self.event_loop
         self.event_loop = EventLoop(on_this_thread=False)
         try:
@@ -183,7 +190,10 @@ class World:
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        """Around jobs and hooks. These blocks nest if a handler waits for a run, and the outermost raises errors."""
+        """Wraps jobs and hooks.
+
+        The blocks nest if a handler waits for a run, and only the outermost raises their errors.
+        """
         if not self._busy.acquire(blocking=False):
             yield
             return
@@ -200,7 +210,7 @@ class World:
             raise first
 
     def _is_due(self, end: float) -> bool:
-        return bool(self._agenda) and self._agenda[0][0] <= end + _ROUNDING
+        return bool(self._steps) and self._steps[0][0] <= end + _ROUNDING
 
     def run_until(self, end: float) -> None:
         with self.busy():
@@ -210,9 +220,9 @@ class World:
         for _ in range(MOST_STEPS):
             self.take_commits()
             if not self._is_due(end):
-                self.time = max(self.time, end)  # the last step may have moved it further
+                self.time = max(self.time, end)  # a step may have moved the clock past `end`
                 return
-            self.time, _, _, step = heapq.heappop(self._agenda)
+            self.time, _, _, step = heapq.heappop(self._steps)
             step()
         raise PerennialError(
             f"The sandbox took {MOST_STEPS:,} steps. Advance by less, or end the job that sends itself."
@@ -254,6 +264,7 @@ class World:
             self.at(envelope.due, lambda: self.execute(job.app, _Delivery(self, job, envelope)))
 
     def execute(self, app: AppDefinition, work: Work) -> None:
+        """Runs one piece of work to its end, as an actor's worker would."""
         outcome = prepare(work)
         if not outcome and (asked := work.claim_key()):
             outcome = asked.result()
@@ -287,13 +298,14 @@ class World:
             self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
 
     def trigger(self, loop: Job[Any, Any]) -> None:
-        """Even one that has not been started. Its schedule does not move."""
+        """Runs a loop once, even if it has not been started. Its schedule does not move."""
         assert isinstance(loop, Loop)
         record = Record(slot=self.time, extra=self.time, attempt=1)
         self.at(self.time, lambda: self.execute(loop.app, _Slot(self, loop, record)))
         self.after_send()
 
     def _read(self, line: SpareLine[Any, Any], passes: Passes) -> None:
+        """Runs one poll of a spare line, and schedules the next."""
         if reading := passes.next_reading(JOB_QUEUE):
             self.execute(line.app, reading)
             if passes.take_in(reading):
@@ -301,11 +313,14 @@ class World:
         self.at(passes.due, partial(self._read, line, passes))
 
     def plan(self, loop: Loop[Any, Any], record: Record) -> None:
+        """Schedules the loop's next run."""
         if plan := plan_next(loop.rules, record, Orders(), self.time):
             self.at(plan.start, lambda: self.execute(loop.app, _Slot(self, loop, plan.record)))
 
 
 class _Delivery(TaskAttempt):
+    """An attempt at an untracked task."""
+
     host = HOST
 
     def __init__(self, world: World, job: Queued[Any, Any], envelope: Envelope) -> None:
@@ -327,16 +342,22 @@ class _Delivery(TaskAttempt):
 
 
 class _Slot(Work):
+    """A run of a loop."""
+
     def __init__(self, world: World, loop: Loop[Any, Any], record: Record) -> None:
-        self._world, self._loop, self._record = world, loop, record
-        self.timeout, self.retry = loop.timeout, loop.retry
+        self._world = world
+        self._loop = loop
+        self._record = record
+        self.timeout = loop.timeout
+        self.retry = loop.retry
         self.run = ManagedRun(loop.name, record.run_id(loop.name), record.attempt, record.slot)
 
     def call(self) -> object:
         return self._loop.function()
 
     def finish(self, outcome: Outcome) -> None:
-        world, loop = self._world, self._loop
+        world = self._world
+        loop = self._loop
         record, then = conclude(loop.rules, self._record, Orders(), outcome, world.time, 0)
         world.report(loop.app, self.run, outcome, then)
         if self.observation:

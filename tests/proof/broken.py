@@ -93,7 +93,7 @@ BREAKAGES = {
     "10": Breakage(
         "keys that another release made are not made again",
         "actors/definitions.py",
-        "short_id(ways, self.is_ordered, bool(self.debounce))",
+        "short_id(fingerprints, self.is_ordered, bool(self.debounce))",
         'short_id("the same in every release")',
         Aim("wrong ending", faults=["reload"], loads=["options"]),
     ),

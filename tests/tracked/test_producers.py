@@ -173,8 +173,8 @@ def test_many_threads_use_a_few_connections_and_a_forked_child_uses_its_own(url,
 
 def test_all_waits_share_their_queries(url, monkeypatch):
     job = task_in(url)
-    ids, looks, look = job.send_many([{}] * 500), [], waiting._look
-    monkeypatch.setattr(waiting, "_look", lambda waits, db: looks.append(len(waits)) or look(waits, db))
+    ids, looks, look = job.send_many([{}] * 500), [], waiting._poll
+    monkeypatch.setattr(waiting, "_poll", lambda waits, db: looks.append(len(waits)) or look(waits, db))
 
     async def wait_for_all():
         results = asyncio.gather(*(job.wait_async(id, "60s") for id in ids))

@@ -13,7 +13,7 @@ from django.test import utils
 from actors import UsageError
 from actors.django import app
 from actors.django.commits import AfterAllCommits
-from actors.django.connections import looked_after
+from actors.django.connections import managed_connections
 from actors.django.internals import shared_sync_thread
 
 
@@ -33,7 +33,7 @@ def missing(owner, name):
 
 
 def run_nothing():
-    with contextlib.contextmanager(looked_after)():
+    with contextlib.contextmanager(managed_connections)():
         pass
 
 

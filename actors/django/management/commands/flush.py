@@ -1,4 +1,4 @@
-"""Django's `flush`, which here also deletes the app's work. A key or a schedule would otherwise meet a reused id."""
+"""Extends Django's `flush` to delete the app's work too. An old key or schedule could otherwise match a reused id."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -14,7 +14,7 @@ from actors.django.under_test import is_testing
 from actors.store.formats import TABLES
 from actors.store.sql import Script, Statement
 
-# These hold no work. They say which store this is, and which supervisors and jobs are using it.
+# These tables hold no work. They say which store this is, and which supervisors and jobs are using it.
 _KEPT = ("store", "losses", "limits", "jobs", "lines", "holders", "readers")
 
 
@@ -25,18 +25,19 @@ class Command(flush.Command):  # type: ignore[misc]
         connection = connections[options["database"]]
         if connection.alias != app.store_alias or is_testing() or _is_on_one_tenant(connection):
             super().handle(**options)
-        elif options["interactive"] and not _is_confirmed(connection):
+        elif options["interactive"] and not _ask_to_confirm(connection):
             self.stdout.write("Flush cancelled.")
         else:
             app.destination.store(app).prepare()
             with transaction.atomic(connection.alias):
-                # Ours first, since a receiver of `post_migrate` may make schedules for the empty database.
-                Write(app, _delete_work, []).now(connection, "flush")
-                app.framework.write_schedules_from_the_start(connection)  # running supervisors would not
+                # Delete our rows first, since a receiver of `post_migrate` may make schedules for the empty database.
+                Write(app, _delete_work, []).perform(connection, "flush")
+                # Recreate the schedules that are made at start-up, since running supervisors will not do so again.
+                app.framework.write_schedules_from_the_start(connection)
                 super().handle(**options | {"interactive": False})
 
 
-def _is_confirmed(connection: Any) -> bool:
+def _ask_to_confirm(connection: Any) -> bool:
     answer = input(
         f'This will IRREVERSIBLY DESTROY all data in the "{connection.settings_dict["NAME"]}" database, with the runs,'
         f" schedules, keys and dead letters of the app {app.name}.\nType 'yes' to continue, or 'no' to cancel: "
@@ -45,7 +46,7 @@ def _is_confirmed(connection: Any) -> bool:
 
 
 def _is_on_one_tenant(connection: Any) -> bool:
-    """django-tenants can flush one tenant's schema, which must not delete the work of the others."""
+    """Whether django-tenants is flushing a single tenant's schema, which must not delete the other tenants' work."""
     public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
     return bool(getattr(connection, "schema_name", public) != public)
 

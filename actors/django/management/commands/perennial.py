@@ -1,4 +1,4 @@
-"""`python manage.py perennial`, which becomes the supervisor's own command line."""
+"""`python manage.py perennial`, which replaces its process with the supervisor's command line."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -15,10 +15,11 @@ class Command(BaseCommand):  # type: ignore[misc]
 
     def run_from_argv(self, argv: list[str]) -> None:
         parser = CommandParser(add_help=False, allow_abbrev=False, called_from_command_line=True)
-        parser.add_argument("--settings")  # Django has applied these two
+        parser.add_argument("--settings")  # Django has already applied these two options
         parser.add_argument("--pythonpath")
         given, words = parser.parse_known_args(argv[2:])
-        # The supervisor adds the working folder by itself, anew at each reload, in case a link to it has moved.
+        # Leave the working folder out of PYTHONPATH. The supervisor adds it afresh at each reload, in case a symlink to
+        # it has moved.
         project = Path(argv[0]).absolute().parent
         is_elsewhere = (project / "manage.py").exists() and not project.samefile(".")
         paths = [given.pythonpath, str(project) if is_elsewhere else None, os.environ.get("PYTHONPATH")]

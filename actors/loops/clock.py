@@ -1,21 +1,22 @@
-"""The clock of an interval loop: the wall clock with its steps taken out, so that a step changes no interval."""
+"""An interval loop's clock. It ignores jumps of the wall clock, so that setting the time changes no interval."""
 
 from actors.durations import Now
 from actors.protocol.loop_record import Record
 
-_STEP = 1.0
-_SKEW = 5.0  # hosts' clocks may differ by this much and still be believed
+_SMALLEST_JUMP = 1.0  # seconds. A smaller change of the wall clock against the uptime is taken for drift
+_SKEW = 5.0  # seconds by which hosts' clocks may differ before a record counts as written in the future
 
 
 class LoopClock:
     def __init__(self, *, steady: bool) -> None:
         self._steady = steady  # a calendar loop follows the wall clock wherever it goes
         self._boot: float | None = None
-        self.offset = 0.0
+        self.offset = 0.0  # this clock's time minus the wall clock's
 
     def read(self, now: Now) -> float:
+        """Returns the loop's time, after adding any jump of the wall clock since the last call to `offset`."""
         boot = now.wall - now.uptime
-        if self._steady and self._boot is not None and abs(boot - self._boot) > _STEP:
+        if self._steady and self._boot is not None and abs(boot - self._boot) > _SMALLEST_JUMP:
             self.offset -= boot - self._boot
         self._boot = boot
         return now.wall + self.offset
@@ -26,6 +27,7 @@ class LoopClock:
         A record that was written in the future moves this clock forward, since it would otherwise stall the loop.
         """
         if self._steady:
-            self._boot, self.offset = now.wall - now.uptime, record.offset
+            self._boot = now.wall - now.uptime
+            self.offset = record.offset
             if record.written > now.wall + self.offset + _SKEW:
                 self.offset = record.written - now.wall

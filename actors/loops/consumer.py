@@ -45,13 +45,15 @@ class _Slot(Work):
     """One run of a loop, as work for a worker."""
 
     def __init__(self, consumer: "LoopConsumer", start: Start) -> None:
-        loop, record = consumer.loop, start.record
+        loop = consumer.loop
+        record = start.record
         self._consumer = consumer
         self.job_queue = consumer.job_queue
         self.timeout = loop.timeout
         self.retry = loop.retry
         self.run = ManagedRun(loop.name, record.run_id(loop.name), record.attempt, start.due)
-        self.token, self.stage = record.token(loop.name), Stage.ASYNC if loop.is_async else Stage.PLAIN
+        self.token = record.token(loop.name)
+        self.stage = Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
         if record.first_failure:
             self.run.note_failing_for(read_clocks().wall + record.offset - record.first_failure)
@@ -65,8 +67,10 @@ class _Slot(Work):
 
     def finish(self, outcome: Outcome) -> None:
         consumer = self._consumer
-        consumer.duration, consumer.own_outcome, consumer.own_run = self.duration, outcome, self.run
-        if self.observation:  # here, since an exporter must not hold up the dispatcher
+        consumer.duration = self.duration
+        consumer.own_outcome = outcome
+        consumer.own_run = self.run
+        if self.observation:  # on the worker's thread, since a slow exporter must not hold up the dispatcher
             self.observation.conclude(
                 outcome, next_step(outcome, self.run.attempt, self.retry, 0, self.run.failing_for)
             )
@@ -74,15 +78,19 @@ class _Slot(Work):
 
 
 class LoopConsumer(QueueConsumer):
+    """Passes the broker's messages and the supervisor's updates to a `LoopMachine`, and performs its actions."""
+
     def __init__(self, actor: Actor, loop: Loop[Any, Any], worker: SharedWorker["LoopConsumer"]) -> None:
         super().__init__(actor, loop.name, 1, loop.route)
-        self.loop, self._worker = loop, worker
+        self.loop = loop
+        self._worker = worker
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
+        # These three describe the last run in this actor.
         self.duration: float | None = None
-        self.own_outcome: Outcome | None = None  # of the last run in this actor
+        self.own_outcome: Outcome | None = None
         self.own_run: ManagedRun | None = None
         self._is_listening = False
-        self._last_shown: object = None
+        self._last_shown: object = None  # the parts of the last reported state whose change is worth a new report
 
     def apply_update(self, update: ActorUpdate) -> bool:
         changed = super().apply_update(update)
@@ -127,6 +135,7 @@ class LoopConsumer(QueueConsumer):
             self.machine.on_timer(content, tag, read_clocks())
 
     def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
+        """Turns a message that is neither a copy nor a timer into a dead letter, and acks it once that is stored."""
         text = f"a foreign message in {self.loop.route.key}: {error}"
         letter = self._letter(FailedSlot(time.time(), new_id(), 0, text, ""), message.body)
         self.actor.supervisor.say(
@@ -138,7 +147,8 @@ class LoopConsumer(QueueConsumer):
         return letter_for_loop(self.name, failure, self.actor.assignment.host, failure.at or time.time(), body)
 
     def step(self) -> float:
-        machine, wake = self.machine, self.stay_subscribed(wanted=not (self.held or self.leaving))
+        machine = self.machine
+        wake = self.stay_subscribed(wanted=not (self.held or self.leaving))
         if self.subscription and self.subscription.is_served:
             self._listen()
         actions = machine.step(read_clocks(), worker_free=self._worker.is_free_for(self))
@@ -153,7 +163,8 @@ class LoopConsumer(QueueConsumer):
         return math.inf if machine.left else min(wake, machine.wake)
 
     def _perform(self, action: Action) -> None:
-        actor, subscription = self.actor, self.subscription
+        actor = self.actor
+        subscription = self.subscription
         match action:
             case Start():
                 actor.work_queue.put(self.job_queue, [_Slot(self, action)])
@@ -163,6 +174,7 @@ class LoopConsumer(QueueConsumer):
                 run = run or ManagedRun(self.name, id, record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
+                # The run was not ours, and its actor died before it could tell telemetry.
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:
                     report_death(self.loop, run, outcome, then, record.written)
             case Dropped(slots):
@@ -173,7 +185,7 @@ class LoopConsumer(QueueConsumer):
                 actor.supervisor.say(
                     LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING)
                 )
-            case _ if subscription is None:
+            case _ if subscription is None:  # the remaining actions need the broker
                 pass
             case Publish(copy):
                 subscription.cast(self.loop.route, pack(copy))
@@ -181,7 +193,8 @@ class LoopConsumer(QueueConsumer):
                 subscription.ack(tag)
             case SetTimer(timer, timer_queue):
                 route = actor.app.topology.timer(timer_queue, self.loop.route)
-                subscription.connection.publish_soon(route, pack(timer), lambda _: None)  # a lost one is reseeded
+                # The confirm is ignored, since a supervisor replaces a lost timer (loop rule 9).
+                subscription.connection.publish_soon(route, pack(timer), lambda _: None)
             case StoreLetter(failure):
                 letter_stored = partial(actor.dispatcher.post, self, partial(self.machine.letter_stored, failure))
                 actor.letters.store(self._letter(failure), lambda _: letter_stored())
@@ -193,8 +206,11 @@ class LoopConsumer(QueueConsumer):
                 actor.dispatcher.post(self)
 
     def _show(self, *, published: bool) -> None:
-        machine, assignment = self.machine, self.actor.assignment
-        # A standby has its record from its supervisor. A timer's return matters only if the run then has to wait.
+        """Reports the loop's state to our supervisor, and to the other hosts if this actor is active or running."""
+        machine = self.machine
+        assignment = self.actor.assignment
+        # A standby's record came from its supervisor, so a change of that record needs no report. Nor does a timer's
+        # return, unless the run then has to wait for the worker.
         record = machine.record if machine.active or machine.running else None
         shown = (machine.state, record, machine.is_on_time, machine.active, self.trouble)
         if shown == self._last_shown and not published:

@@ -1,4 +1,4 @@
-"""When an actor may run a loop: whether it leads among the hosts, and whose turn it is within a group."""
+"""When an actor may run a loop: it must be the loop's active actor, and its worker must be free."""
 
 import math
 from typing import Generic, TypeVar
@@ -7,22 +7,23 @@ from msgspec import Struct
 
 from actors.protocol.loop_record import Copy
 
-SETTLE = 3.0
-COPY_EVERY = 5.0
-_HANDOVER_AGE = 30.0  # an older copy may come from a broker that was put back from a snapshot
+SETTLE = 3.0  # seconds for which a newly active actor listens to the others' copies before it acts
+COPY_EVERY = 5.0  # the most seconds between two copies that an actor publishes
+_HANDOVER_AGE = 30.0  # seconds. An older copy may come from a broker that was restored from a snapshot
 
 
 class Leadership(Struct):
     """Whether this actor's echoes prove that it is the loop's active actor (loop rules 5 and 7).
 
-    It covers one subscription. All times are uptimes.
+    An echo is an actor's own copy, delivered back to it. The broker delivers a loop's queue to only one consumer, so an
+    echo proves that the actor was that consumer. Each subscription has a new `Leadership`. All times are uptimes.
     """
 
     seen: int  # the counter of our last echo; what we sent before this subscription proves nothing
-    since: float | None = None  # when the unbroken echoes began
-    proof: float = -math.inf  # when the last echo was sent
+    since: float | None = None  # when the current series of echoes, with none missing, began
+    proof: float = -math.inf  # when we sent the copy that was echoed last
     settles: float = math.inf  # an echo of a copy that was sent at or after this time allows the actor to act
-    predecessor: Copy | None = None
+    predecessor: Copy | None = None  # the previous active actor's copy, if that actor had settled
     takeover: int | None = None  # the counter of the copy with which the actor took the record over (rule 14)
 
     def echo(self, copy: Copy, now: float) -> bool:
@@ -30,21 +31,27 @@ class Leadership(Struct):
         if copy.counter <= self.seen:
             return False
         if self.since is not None and copy.counter != self.seen + 1:
-            # Another actor got the ones between.
-            self.since, self.settles, self.predecessor, self.takeover = None, math.inf, None, None
+            # Some of our copies went to another actor, which was active meanwhile. So settling starts again.
+            self.since = None
+            self.settles = math.inf
+            self.predecessor = None
+            self.takeover = None
         if self.since is None:
-            self.since, self.settles = now, min(self.settles, now + SETTLE)
-        self.seen, self.proof = copy.counter, copy.uptime
+            self.since = now
+            self.settles = min(self.settles, now + SETTLE)
+        self.seen = copy.counter
+        self.proof = copy.uptime
         return True
 
     def inherit(self, copy: Copy, wall: float) -> None:
-        """Notes the copy that the last active actor held. If that one had settled, the queue has lost nothing."""
+        """Notes a redelivered copy from another actor. If that actor had settled, the queue has lost nothing."""
         if copy.settled and abs(wall - copy.at) < _HANDOVER_AGE:
             self.predecessor = copy
 
     def hand_over(self, now: float) -> None:
-        """The predecessor has gone, so one echo that is sent from now on is enough."""
-        self.settles, self.predecessor = min(self.settles, now), None
+        """Skips the rest of the settling time, since the predecessor has gone. One more echo is still needed."""
+        self.settles = min(self.settles, now)
+        self.predecessor = None
 
     @property
     def settled(self) -> bool:
@@ -59,20 +66,25 @@ class SharedWorker(Generic[L]):
 
     def __init__(self) -> None:
         self._holder: L | None = None
-        self._waiting: dict[L, float] = {}
-        self._next: L | None = None
+        self._waiting: dict[L, float] = {}  # when each waiting loop's run was due
+        self._next: L | None = None  # the loop for which the free worker is reserved
 
     def is_free_for(self, loop: L) -> bool:
         return self._holder in (None, loop) and self._next in (None, loop)
 
     def update(self, loop: L, holds: bool, ready: float | None) -> L | None:
-        """Notes whether a loop holds the worker or waits for it. Returns the loop whose turn has just come, if any."""
+        """Notes whether a loop holds the worker, or has waited for it since `ready`.
+
+        If the worker has just become free for another loop, returns that loop, which the caller must wake.
+        """
         self._waiting.pop(loop, None)
         if ready is not None:
             self._waiting[loop] = ready
         if holds:
-            self._holder, self._next = loop, None
+            self._holder = loop
+            self._next = None
         elif loop in (self._holder, self._next):
-            self._holder, self._next = None, min(self._waiting, key=self._waiting.__getitem__, default=None)
+            self._holder = None
+            self._next = min(self._waiting, key=self._waiting.__getitem__, default=None)
             return None if self._next is loop else self._next
         return None

@@ -1,4 +1,7 @@
-"""The state machine for one loop in one actor: events in, actions out. docs/promises.md numbers the loop rules."""
+"""The state machine for one loop in one actor: events in, actions out.
+
+docs/promises.md numbers the loop rules, and defines slot, record, copy, echo, lease, settling and standby.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,14 +21,16 @@ from actors.protocol.orders import Orders
 from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.scheduling.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
 
+# All times are in seconds.
 LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
 HOLD = 10.0  # if a timer is back with no more than this left, the actor waits out the rest itself
-MARGIN = 0.3  # for the kernel to kill a runner and its children
-ECHO_PATIENCE = 3.0  # after a cluster's node dies, a channel can go on receiving while all that it publishes is stuck
-_HEARSAY_DELAY = 0.5  # how much later than planned word of the active actor may reach a standby
+MARGIN = 0.3  # added to a lease, to give the kernel time to kill a runner and its children
+# How long an echo may take. After a cluster's node dies, a channel can still receive while its publishes are stuck.
+ECHO_PATIENCE = 3.0
+_HEARTBEAT_DELAY = 0.5  # how late the active actor's heartbeat may reach a standby
 _MOST_UNSENT_ACKS = 10
 _TAKEOVER_STEP = 1000  # far more records than an actor writes for one slot between two echoes
-GOODBYE = 1.0  # how long a leaving actor waits for its last echo
+_LAST_ECHO_WAIT = 1.0  # how long a leaving actor waits for its last echo
 
 
 class Publish(Struct, frozen=True):
@@ -37,6 +42,8 @@ class Ack(Struct, frozen=True):
 
 
 class SetTimer(Struct, frozen=True):
+    """Publish a timer to a timer queue, from which it expires into the loop's queue."""
+
     timer: Timer
     timer_queue: str
 
@@ -50,6 +57,8 @@ class Start(Struct, frozen=True):
 
 
 class StoreLetter(Struct, frozen=True):
+    """Have the supervisor store a dead letter for a slot that has failed for good."""
+
     failure: FailedSlot
 
 
@@ -80,35 +89,46 @@ Action = (
 
 
 class LoopMachine:
+    """Decides when one actor runs one loop. Call `step` after each event and at `wake`, and perform its actions."""
+
     def __init__(self, me: str, rules: LoopRules, exit_reports: ExitReports, draw: Callable[[], float]) -> None:
-        self.me, self.rules, self._exit_reports, self._draw = me, rules, exit_reports, draw
-        self.record, self.orders = Record(), Orders()
-        self.running: Record | None = None
+        """`me` is this actor's id. `draw` returns a random number from 0 to 1, for the wait before a retry."""
+        self.me = me
+        self.rules = rules
+        self._exit_reports = exit_reports
+        self._draw = draw
+        self.record = Record()
+        self.orders = Orders()
+        self.running: Record | None = None  # the record with which this actor's current run began
         self.lease_end: float | None = None  # the uptime at which a run must be killed (rule 11)
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self.ready: float | None = None  # when the run that waits for the actor's one worker was due
-        self.left = False
+        self.left = False  # true once the actor was told to leave and has given up the loop
         self._clock = LoopClock(steady=not rules.schedule.follows_calendar)
         self._copy_every = min(COPY_EVERY, rules.lease / 6)
         self._actions: list[Action] = []
-        self._counter = 0
-        self._changed = 0.0
+        self._counter = 0  # the number of the last copy that we published
+        self._changed = 0.0  # the uptime at which the record last changed
         self._leaving = False
-        self._intent: Plan | None = None
-        self._stored_letter = ""
-        self._leadership: Leadership | None = None
+        self._announced: Plan | None = None  # the run that the record calls "starting", until its handler is started
+        self._stored_letter = ""  # the id of the last dead letter that the supervisor has stored
+        self._leadership: Leadership | None = None  # None while we are not subscribed
         self._reset_subscription(0)
 
     def _reset_subscription(self, uptime: float) -> None:
+        # the unacked copy: its rank, whether it is ours, its tag
         self._kept_copy: tuple[object, bool, int] | None = None
         self._to_ack: list[int] = []
-        self._sent: Record | None = None
-        self._echoed: Record | None = None
-        self._armed: float | None = None
-        self._woken = False
-        self._posted_letter = ""
-        self._goodbye: tuple[int, float] | None = None
-        self._next_copy = self._heard = uptime
+        self._sent: Record | None = None  # the record in the last copy that we published
+        self._echoed: Record | None = None  # the record in our last echo
+        self._armed: float | None = None  # the due time of the one timer that counts, by the loop's clock
+        self._timer_is_back = False
+        self._requested_letter = ""  # the id of the last dead letter that we asked the supervisor to store
+        # while leaving: our last copy's counter, and a deadline
+        self._last_echo_awaited: tuple[int, float] | None = None
+        # These four are uptimes.
+        self._next_copy = uptime
+        self._heard = uptime  # the last message from the queue, or heartbeat from the active actor
         self._last_copy = -math.inf
         self._echo_due = math.inf
 
@@ -124,19 +144,21 @@ class LoopMachine:
         self._actions = [action for action in self._actions if not isinstance(action, Ack | Publish | SetTimer | str)]
 
     def learn(self, record: Record, now: Now) -> None:
-        """Keeps the greater record (rule 2). The supervisor also passes on those it hears or has on disk (rule 6)."""
+        """Keeps the greater record (rule 2). Records come in copies, and from the supervisor (rule 6)."""
         if record.rank > self.record.rank:
-            self.record, self._changed = record, now.uptime
+            self.record = record
+            self._changed = now.uptime
             self._clock.adopt(record, now)
 
     def hear_active(self, now: Now, *, is_up_to_date: bool) -> None:
-        """While the active actor knows all that this host does, a standby's copy would tell it nothing (rule 3)."""
+        """Notes a heartbeat of the active actor. If that is up to date, a standby puts off its next copy (rule 3)."""
         self._heard = now.uptime
         if is_up_to_date and self._sent and not (self._kept_copy or self.running):
-            self._next_copy = now.uptime + self._copy_every + _HEARSAY_DELAY
+            self._next_copy = now.uptime + self._copy_every + _HEARTBEAT_DELAY
 
     def on_copy(self, copy: Copy, tag: int, redelivered: bool, now: Now) -> None:
-        if (leadership := self._leadership) is None:
+        leadership = self._leadership
+        if leadership is None:
             return
         if self._kept_copy is None:
             self._next_copy = now.uptime  # we have just become active
@@ -156,6 +178,7 @@ class LoopMachine:
             self._actions.append("resubscribe")  # rule 10: give way
 
     def _is_live_runner(self, copy: Copy) -> bool:
+        """Whether this copy comes from the actor that is running the current slot."""
         return copy.record == self.record and not self.record.over and copy.by == self.record.runner
 
     def _keep_greatest(self, copy: Copy, tag: int) -> None:
@@ -169,7 +192,10 @@ class LoopMachine:
         self._kept_copy = max(self._kept_copy or this, this)
 
     def _ack(self, tag: int) -> None:
-        """An ack waits for our next copy, so that the broker stores both in one write. A successor drops leftovers."""
+        """Holds an ack until our next copy, so that the broker stores both in one write.
+
+        If we die first, our successor gets those messages again, and acks them itself.
+        """
         self._to_ack.append(tag)
         if len(self._to_ack) >= _MOST_UNSENT_ACKS:
             self._send_acks()
@@ -185,17 +211,19 @@ class LoopMachine:
             if not self._is_awaited(timer):
                 return
             if timer.due - self._clock.read(now) > HOLD:
-                self._hop(timer.due, now)
+                self._send_timer(timer.due, now)
             else:
-                self._woken = True
+                self._timer_is_back = True
 
     def _is_awaited(self, timer: Timer) -> bool:
         """Only the timer that we armed counts, and only once (rule 8)."""
-        return timer.due == self._armed and not self._woken
+        return timer.due == self._armed and not self._timer_is_back
 
     def finished(self, outcome: Outcome, now: Now) -> None:
         assert self.running
-        record, self.running, self.lease_end = self.running, None, None
+        record = self.running
+        self.running = None
+        self.lease_end = None
         self._conclude(record, outcome, self._clock.read(now), now, run=record.run)
 
     def letter_stored(self, failure: FailedSlot) -> None:
@@ -208,7 +236,8 @@ class LoopMachine:
 
     def step(self, now: Now, *, worker_free: bool) -> list[Action]:
         self._clock.read(now)
-        self.wake, self.ready = math.inf, None
+        self.wake = math.inf
+        self.ready = None
         self._apply_exit_reports(now)
         if self._leaving and not self.running:
             self._leave(now)
@@ -218,79 +247,99 @@ class LoopMachine:
             elif not leadership.settled:
                 self._abandon(now)
             self._keep_publishing(leadership, now)
-        actions, self._actions = self._actions, []
+        actions = self._actions
+        self._actions = []
         return actions
 
     def _apply_exit_reports(self, now: Now) -> None:
         """If the last runner is known to be gone, we need not wait for its lease (rule 12) or to settle (rule 7)."""
         if not self.record.over and (exit_report := self._exit_reports.of_actor(self.record.runner)):
             self.learn(self.record.after(self.rules.name, exit_report), now)
-        last = self._leadership and self._leadership.predecessor
-        if self._leadership and last and (last.leaving or self._exit_reports.of_actor(last.by)):
+        predecessor = self._leadership and self._leadership.predecessor
+        if self._leadership and predecessor and (predecessor.leaving or self._exit_reports.of_actor(predecessor.by)):
             self._leadership.hand_over(now.uptime)
             self._next_copy = now.uptime
 
     def _may_act(self, leadership: Leadership, now: Now) -> bool:
-        """Only after our echoes have been unbroken for long enough, and while the last one is recent (rule 7)."""
+        """Whether we have settled, and our last echo is recent (rule 7)."""
         return leadership.settled and now.uptime <= leadership.proof + 2 * self._copy_every
 
     def _act(self, leadership: Leadership, now: Now, worker_free: bool) -> None:
+        """Moves toward the next run. It returns at the first thing that it must wait for, such as an echo."""
         if self.running:
             return
-        if self._intent and self._intent.record == self.record:
-            self._start_once_echoed(self._intent, leadership, now)
+        if self._announced and self._announced.record == self.record:
+            self._start_once_echoed(self._announced, leadership, now)
             return
-        self._intent = None
+        self._announced = None
         if not self.record.over and not self._lease_is_over(leadership):
+            self._publish_by(self._end_of_runners_lease(leadership))  # only a later echo ends the wait
             return
-        if not self._has_taken_over(leadership, now):
+        if leadership.takeover is None:
+            leadership.takeover = self._take_over(now)
+        if leadership.seen < leadership.takeover:
             return
         self._tidy_record(now)
         time = self._clock.read(now)
         plan = plan_next(self.rules, self.record, self.orders, time)
         if plan is None:
             self._armed = None
-        elif not self._has_come(plan, time, now):
             return
+        self._arm_timer(plan, now)
+        if not self._timer_is_back:
+            return
+        if plan.runs and plan.start - time > LEAD:
+            self.wake = now.uptime + plan.start - time - LEAD
         elif plan.runs:
-            if worker_free and (not plan.dropped or self._is_surely_active(leadership, now)):
-                self._announce(plan, now)
-            else:
-                self.ready = plan.start - self._clock.offset
+            self._announce_or_wait(plan, leadership, now, worker_free)
         elif self._is_surely_active(leadership, now):
             self._actions.append(Dropped(plan.dropped))
             self._write(replace(plan.record, outcome="skipped"), now)
             self.wake = now.uptime
+        else:
+            self._ask_for_echo(leadership, now)
+
+    def _announce_or_wait(self, plan: Plan, leadership: Leadership, now: Now, worker_free: bool) -> None:
+        """Announces a run that is due. It needs the worker, and also a fresh echo if it drops missed slots."""
+        if worker_free:
+            if not plan.dropped or self._is_surely_active(leadership, now):
+                self._announce(plan, now)
+                return
+            self._ask_for_echo(leadership, now)
+        self.ready = plan.start - self._clock.offset
 
     def _lease_is_over(self, leadership: Leadership) -> bool:
         """A successor waits out the lease of a run that is not over, since it may still be going (rule 10)."""
-        assert leadership.since is not None
-        end = max(leadership.since, self._changed) + self.record.lease + MARGIN
-        if leadership.proof < end:
-            self._publish_by(end)
-        return leadership.proof >= end
+        return leadership.proof >= self._end_of_runners_lease(leadership)
 
-    def _has_taken_over(self, leadership: Leadership, now: Now) -> bool:
-        """A predecessor that is cut off may still write. A leap of the run number outranks all of that (rule 14)."""
-        if leadership.takeover is None:
-            run = self.record.run + _TAKEOVER_STEP
-            if self.record.over == Over.YES:
-                self._write(self.record, now, run=run)
-            else:
-                self._close_run(now, run=run)
-            leadership.takeover = self._counter + 1
-        return leadership.seen >= leadership.takeover
+    def _end_of_runners_lease(self, leadership: Leadership) -> float:
+        """The uptime by which the kernel has killed the record's runner, if that can no longer get an echo."""
+        assert leadership.since is not None
+        return max(leadership.since, self._changed) + self.record.lease + MARGIN
+
+    def _take_over(self, now: Now) -> int:
+        """Raises the run number far enough to outrank all that a cut-off predecessor may still write (rule 14).
+
+        Returns the counter of the copy that will carry the new record. We must wait for its echo.
+        """
+        run = self.record.run + _TAKEOVER_STEP
+        if self.record.over == Over.YES:
+            self._write(self.record, now, run=run)
+        else:
+            self._close_run(now, run=run)
+        return self._counter + 1
 
     def _is_surely_active(self, leadership: Leadership, now: Now) -> bool:
-        """Whether no successor can have settled yet. If one can have, this asks for a new echo (rule 14)."""
-        if now.uptime < leadership.proof + SETTLE:
-            return True
+        """Whether our last echo is so recent that no successor can have settled yet (rule 14)."""
+        return now.uptime < leadership.proof + SETTLE
+
+    def _ask_for_echo(self, leadership: Leadership, now: Now) -> None:
+        """Has this step publish a copy, unless one is already on its way back."""
         if leadership.seen == self._counter:
             self._next_copy = now.uptime
-        return False
 
     def _close_run(self, now: Now, *, run: int) -> None:
-        """Concludes a run whose runner never did."""
+        """Ends a run that its runner never recorded as over: with its outcome if that is known, or to run again."""
         record = self.record
         if record.blame in ("returned", "died"):
             outcome = SUCCEEDED if record.blame == "returned" else Outcome("failed", record.error)
@@ -301,7 +350,7 @@ class LoopMachine:
             self._write(rerun(record, spend=record.blame in (None, "lost")), now, run=run)
 
     def _tidy_record(self, now: Now) -> None:
-        """Brings the record to where the next run can be planned from it."""
+        """Prepares the record for planning: closes its run, applies a `reset`, and has its dead letter stored."""
         if self.record.over != Over.YES:
             self._close_run(now, run=self.record.run + 1)
         if self.orders.reset > self.record.epoch:
@@ -312,50 +361,54 @@ class LoopMachine:
         if letter := self.record.letter:
             if letter.id == self._stored_letter:
                 self._write(replace(self.record, letter=None), now)
-            elif letter.id != self._posted_letter:
-                self._posted_letter = letter.id
+            elif letter.id != self._requested_letter:
+                self._requested_letter = letter.id
                 self._actions.append(StoreLetter(letter))
 
-    def _has_come(self, plan: Plan, time: float, now: Now) -> bool:
-        """Arms a timer for the plan, and says whether it is back and the time is near."""
+    def _arm_timer(self, plan: Plan, now: Now) -> None:
+        """Sends a timer for the plan, unless we have sent that one already."""
         if plan.timer != self._armed:
-            self._armed, self._woken = plan.timer, False
-            self._hop(plan.timer, now)
-        if self._woken and plan.runs and plan.start - time > LEAD:
-            self.wake = now.uptime + plan.start - time - LEAD
-            return False
-        return self._woken
+            self._armed = plan.timer
+            self._timer_is_back = False
+            self._send_timer(plan.timer, now)
 
-    def _hop(self, due: float, now: Now) -> None:
+    def _send_timer(self, due: float, now: Now) -> None:
+        """Sends the timer to the longest timer queue that fits. If none does, the actor waits by itself."""
         if timer_queue := timer_queue_for(due - self._clock.read(now)):
             self._actions.append(SetTimer(Timer(due), timer_queue))
         else:
-            self._woken = True
+            self._timer_is_back = True
 
     def _announce(self, plan: Plan, now: Now) -> None:
+        """Writes "starting" in the record. The handler is called only after the echo of that record (rule 8)."""
         if plan.dropped:
             self._actions.append(Dropped(plan.dropped))
         self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)
-        self._intent, self._armed = plan._replace(record=self.record), None
+        self._announced = plan._replace(record=self.record)
+        self._armed = None
 
     def _start_once_echoed(self, plan: Plan, leadership: Leadership, now: Now) -> None:
-        """Rule 8: only an echo proves that a successor would know of this run."""
+        """Starts the announced run once it is due and its echo proves that a successor would know of it (rule 8)."""
         early = plan.start - self._clock.read(now)
         if early > 0:
             self.wake = now.uptime + early
         elif self._is_stored(plan.record):
-            self._intent, self.running, self.lease_end = None, plan.record, leadership.proof + plan.record.lease
-            due, offset = plan.record.extra or plan.record.slot, self._clock.offset
+            self._announced = None
+            self.running = plan.record
+            self.lease_end = leadership.proof + plan.record.lease
+            due = plan.record.extra or plan.record.slot  # `extra` is set for a triggered run
+            offset = self._clock.offset
             self._actions.append(Start(plan.record, due - offset, plan.start - offset))
 
     def _is_stored(self, record: Record) -> bool:
+        """Whether the broker has this record, as our last echo shows."""
         return self._echoed == record
 
     def _abandon(self, now: Now) -> None:
         """Takes back a run that was announced and not begun."""
-        if self._intent and self._intent.record == self.record:
-            self._write(replace(rerun(self.record, spend=False), again=self._intent.start), now)
-        self._intent = None
+        if self._announced and self._announced.record == self.record:
+            self._write(replace(rerun(self.record, spend=False), again=self._announced.start), now)
+        self._announced = None
 
     def _conclude(self, record: Record, outcome: Outcome, ended: float, now: Now, *, run: int) -> None:
         after, then = conclude(self.rules, record, self.orders, outcome, ended, self._draw())
@@ -363,10 +416,13 @@ class LoopMachine:
         self._write(after, now, run=run)
 
     def _write(self, record: Record, now: Now, *, run: int | None = None) -> None:
+        """Adopts a record under our name, with the next run number, if it then outranks the current one."""
         run = self.record.run + 1 if run is None else run
         record = replace(record, run=run, runner=self.me, written=self._clock.read(now), offset=self._clock.offset)
         if record.rank > self.record.rank:
-            self.record, self._changed, self._next_copy = record, now.uptime, now.uptime
+            self.record = record
+            self._changed = now.uptime
+            self._next_copy = now.uptime
 
     def _keep_publishing(self, leadership: Leadership, now: Now) -> None:
         """Publishes our copy at each change and at intervals (rule 3), and reconnects on silence (rule 13)."""
@@ -375,49 +431,56 @@ class LoopMachine:
         if not leadership.settled and (leadership.since is not None or self.running):
             self._publish_by(self._last_copy + SETTLE / 3)
             self._publish_by(leadership.settles)
+        if now.uptime > self._echo_due + 1:
+            # This thread was held up, as by a handler that kept the GIL, so the echo may be here but still unread.
+            self._echo_due = now.uptime + ECHO_PATIENCE
         if self._is_silent(now):
-            self._heard, self._echo_due = now.uptime, math.inf
+            self._heard = now.uptime
+            self._echo_due = math.inf
             self._actions.append("reconnect")
         self.wake = min(self.wake, self._next_copy, self._echo_due)
 
     def _is_silent(self, now: Now) -> bool:
-        if now.uptime > self._echo_due + 1:
-            # This thread was held up, as by a handler that kept the GIL, so the echo may be here but still unread.
-            self._echo_due = now.uptime + ECHO_PATIENCE
+        """Whether an echo is overdue, or we have heard nothing from the queue or the active actor for too long."""
         return now.uptime >= self._echo_due or now.uptime > self._heard + max(10, 4 * self._copy_every)
 
     def _publish_by(self, uptime: float) -> None:
+        """Brings our next copy forward to this uptime, unless we have already published one since then."""
         if uptime > self._last_copy:
             self._next_copy = min(self._next_copy, uptime)
 
     def _publish(self, now: Now, *, leaving: bool = False) -> None:
         self._counter += 1
-        self._sent, self._last_copy, self._next_copy = self.record, now.uptime, now.uptime + self._copy_every
-        if self._kept_copy:  # we are the active consumer, so it must come back
+        self._sent = self.record
+        self._last_copy = now.uptime
+        self._next_copy = now.uptime + self._copy_every
+        if self._kept_copy:  # we are the active consumer, so this copy must come back to us
             self._echo_due = min(self._echo_due, now.uptime + ECHO_PATIENCE)
         settled = self._leadership is not None and self._may_act(self._leadership, now)
         self._send_acks()
         self._actions.append(Publish(Copy(self.record, self.me, self._counter, now.uptime, now.wall, settled, leaving)))
 
     def _leave(self, now: Now) -> None:
+        """Publishes a last copy, which lets a successor skip settling, and unsubscribes after its echo (rule 7)."""
         self._abandon(now)
         self._armed = None
         if leadership := self._leadership:
-            if self._goodbye is None:
+            if self._last_echo_awaited is None:
                 self._publish(now, leaving=True)
-                self._goodbye = (self._counter, now.uptime + GOODBYE)
-            counter, deadline = self._goodbye
+                self._last_echo_awaited = (self._counter, now.uptime + _LAST_ECHO_WAIT)
+            counter, deadline = self._last_echo_awaited
             if leadership.since is not None and leadership.seen < counter and now.uptime < deadline:
                 self.wake = deadline
                 return
             self._actions.append("unsubscribe")
-        self._leadership, self.left = None, True
+        self._leadership = None
+        self.left = True
 
     # State, for the consumer to read
 
     @property
     def needs_worker(self) -> bool:
-        return bool(self.running or self._intent)
+        return bool(self.running or self._announced)
 
     @property
     def active(self) -> bool:
@@ -426,7 +489,7 @@ class LoopMachine:
     @property
     def awaited(self) -> float | None:
         """The due time of the timer that is waiting in the broker."""
-        return None if self._woken else self._armed
+        return None if self._timer_is_back else self._armed
 
     @property
     def is_on_time(self) -> bool:

@@ -44,8 +44,8 @@ BREAKAGES = {
     "3": Breakage(
         "a successor takes a done slot for an interrupted one",
         "actors/loops/machine.py",
-        "            if self.record.over == Over.YES:\n",
-        "            if not self.record.slot:\n",
+        "        if self.record.over == Over.YES:\n",
+        "        if not self.record.slot:\n",
         Aim("done slot run again", faults=["reload"]),
     ),
     "4": Breakage(

@@ -25,12 +25,12 @@ _SUCCESS = NextStep("succeeded")
 
 
 class TaskAttempt(Work):
-    """One run of a task. Its subclasses say where retries and dead letters go."""
+    """One run of a task or of an `on_dead` hook. Its subclasses say where retries and dead letters go."""
 
     host: str
     keys: "KeyClaims | None" = None  # only for a message with a key. A row's key is claimed with the row
-    _asked: "Asked | None" = None
-    _reported = False  # by an earlier holder of the message
+    _asked: "Asked | None" = None  # the store's future answer to our claim of the key
+    _reported = False  # an earlier holder of the message has already reported its ending
 
     def __init__(
         self,
@@ -41,34 +41,42 @@ class TaskAttempt(Work):
         token: int,
         ending: Ending | None = None,
     ) -> None:
-        """With an `ending` it has run already, and none of the user's code is called."""
-        self.job, self.job_queue, self.envelope, self.token, self.ending = job, job_queue, envelope, token, ending
-        self.timeout, self.retry = job.timeout, job.retry
+        """With an `ending`, the outcome is known already, and none of the user's code is called."""
+        self.job = job
+        self.job_queue = job_queue
+        self.envelope = envelope
+        self.token = token
+        self.ending = ending
+        self.timeout = job.timeout
+        self.retry = job.retry
         if job.once_per:
             self.keys = keys
         if ending:
             self.run = ManagedRun(
                 job.name, ending.id, envelope.attempt, None, ending.key, envelope.sent, envelope.headers
             )
-            self.known_outcome, self.stage = ending.outcome, Stage.OURS
+            self.known_outcome = ending.outcome
+            self.stage = Stage.OURS
             self._reported = ending.logged
         else:
             self.run = ManagedRun(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
-            self.alone, self.stage = envelope.alone, Stage.ASYNC if job.is_async else Stage.PLAIN
+            self.alone = envelope.alone
+            self.stage = Stage.ASYNC if job.is_async else Stage.PLAIN
         if envelope.round:
             self.run.note_earlier_attempt()
 
     def note_redelivery(self) -> None:
-        """An earlier holder may have called `once` before it died."""
+        """Tells the run that it may not be the first: an earlier holder may have called `once` before it died."""
         self.run.note_earlier_attempt()
 
     @property
     def delayed(self) -> bool:
-        """Sent with `later`, snoozed or replayed."""
+        """Whether the message was sent with `later`, snoozed or replayed."""
         return self.envelope.replayed or (self.envelope.due > 0 and self.envelope.attempt == 1)
 
     def prepare(self) -> None:
-        job, envelope = self.job, self.envelope
+        job = self.job
+        envelope = self.envelope
         if job.lifetime and not (envelope.expires or envelope.replayed):  # an event, or another producer's message
             envelope = self.envelope = replace(envelope, expires=envelope.due_by + job.lifetime)
         if self.ending:
@@ -97,6 +105,7 @@ class TaskAttempt(Work):
 
     @property
     def claimed(self) -> bool:
+        """Whether the store has granted this run its key."""
         return self._asked is not None and self._asked.result() is None
 
     def call(self) -> object:
@@ -113,7 +122,9 @@ class TaskAttempt(Work):
         return self.ending
 
     def finish(self, outcome: Outcome) -> None:
-        run, then, next = self.run, _SUCCESS, None
+        run = self.run
+        then = _SUCCESS
+        next = None
         if outcome is not SUCCEEDED:
             then, next = follow_up(
                 run.name, self.envelope, self.ending_for(outcome), self.retry, self.host, self.draw()
@@ -138,13 +149,15 @@ class TaskAttempt(Work):
     def _tell_telemetry(self, outcome: Outcome, then: NextStep) -> None:
         observation = self.observation or Observation(self.job, self.run, delayed=self.delayed)
         if self.prepare_error:
-            observation.error, self.prepare_error = self.prepare_error, None
+            observation.error = self.prepare_error
+            self.prepare_error = None
         observation.conclude(outcome, then, died_at=self.ending.at if self.ending and self.ending.died else None)
 
     def failed_since(self) -> float:
-        """If its key got a dead letter after this time, that one covers this message too.
+        """A dead letter that the key got after this time covers this message too, so that no second one is stored.
 
-        A second is added because `sent` is rounded down to whole seconds.
+        A replayed message always gets its own letter. A second is added because `sent` is rounded down to whole
+        seconds.
         """
         return self.now() + LONGEST if self.envelope.replayed else self.envelope.sent + 1
 
@@ -155,4 +168,5 @@ class TaskAttempt(Work):
         return draw_for(self.token)
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
+        """Passes on the result. `next` is the copy or dead letter that must still be stored, if there is one."""
         raise NotImplementedError

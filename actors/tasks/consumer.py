@@ -38,19 +38,21 @@ if TYPE_CHECKING:
     from actors.process.store_keeper import StoreKeeper
     from actors.store.key_claims import Asked
 
-_BATCHING = 0.005  # while more work waits, the machine hears of finished runs this often
+_BATCHING = 0.005  # seconds. While more work waits, the machine is told of finished runs this often
 _REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full, raise its limit"
 
 
 class DeliveryAttempt(TaskAttempt):
-    """Runs on a worker, and reports to the state machine through its consumer."""
+    """An attempt at one delivered message. It runs on a worker, and reports to the machine through the consumer."""
 
-    _took_up = math.inf
+    _key_asked_at = math.inf  # the uptime of `claim_key`, which a run that is rejected beforehand never reaches
 
     def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
         keys = consumer.keeper.keys if consumer.keeper else None
         super().__init__(consumer.job, consumer.job_queue, keys, delivery.envelope, delivery.token, delivery.ending)
-        self._consumer, self.delivery, self.host = consumer, delivery, consumer.host
+        self._consumer = consumer
+        self.delivery = delivery
+        self.host = consumer.host
         # Other producers may reuse an id, so a query cannot tell their messages apart.
         self.query = delivery.query if delivery.envelope.ours else None
         if delivery.count:
@@ -60,7 +62,7 @@ class DeliveryAttempt(TaskAttempt):
         self._consumer.tell(self._consumer.machine.contested, self.delivery)
 
     def claim_key(self) -> "Asked | None":
-        self._took_up = uptime()
+        self._key_asked_at = uptime()
         return super().claim_key()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
@@ -73,27 +75,35 @@ class DeliveryAttempt(TaskAttempt):
             self._consumer.actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        consumer, machine, given = self._consumer, self._consumer.machine, self.delivery.ending
+        consumer = self._consumer
+        machine = consumer.machine
+        earlier_ending = self.delivery.ending
         if then.kind == "postponed":
             consumer.tell(machine.postponed, self.delivery, self.run.key)
             return
         if next is None and (self.claimed or outcome is not SUCCEEDED):
             consumer.actor.runs.finished.add(self.token)
-        if not (given and given.logged):
+        if not (earlier_ending and earlier_ending.logged):
             consumer.actor.reporter.concluded(consumer.name, self.run, outcome, then, self.duration)
-        seconds = max(0, uptime() - self._took_up) if self.keys else self.duration or 0  # with the time in the store
+        # The prefetch window is sized by this time, so for a task with keys it includes the wait for the store.
+        seconds = max(0, uptime() - self._key_asked_at) if self.keys else self.duration or 0
         consumer.tell(machine.ended, self.delivery, next, seconds, urgent=not self.job_queue.waiting)
 
 
 class TaskConsumer(QueueConsumer):
+    """Passes deliveries, confirms and the ends of runs to a `TaskMachine`, and performs its actions."""
+
     def __init__(self, actor: Actor, job: Queued[Any, Any], keeper: "StoreKeeper | None") -> None:
         super().__init__(actor, job.name, job.concurrency, job.route)
-        self.job, self.keeper, self.host = job, keeper if job.once_per else None, actor.assignment.host
+        self.job = job
+        self.keeper = keeper if job.once_per else None
+        self.host = actor.assignment.host
         self.machine = TaskMachine(actor.assignment.id, job.name, job.concurrency)
         self.machine.app = job.app.name
         self._events: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._posted, self._stepped = False, 0.0
-        self._consumer_tags: dict[int, str] = {}
+        self._posted = False  # the dispatcher has been asked for a step
+        self._stepped = 0.0  # the uptime of the last step
+        self._consumer_tags: dict[int, str] = {}  # by the machine's number for each AMQP consumer
         self._has_subscribed = False
 
     def apply_update(self, update: ActorUpdate) -> bool:
@@ -105,11 +115,13 @@ class TaskConsumer(QueueConsumer):
 
     def attach(self, connection: Connection) -> None:
         super().attach(connection)
-        if self.machine.unrun and not self._has_subscribed:  # the waker has just had a message from its queue
+        # The supervisor's waker has just had a message from this queue, so the queue need not be declared again.
+        if self.machine.unrun and not self._has_subscribed:
             connection.declarations.assume(self.job.route)
 
     def on_subscribed(self, subscription: Subscription) -> None:
-        self._consumer_tags, self._has_subscribed = {}, True
+        self._consumer_tags = {}
+        self._has_subscribed = True
         self.machine.has_other_nodes = subscription.connection.has_other_nodes
         self.machine.subscribed(read_clocks())
 
@@ -121,10 +133,13 @@ class TaskConsumer(QueueConsumer):
             self.machine.delivered(message, tag, number, again, now)
 
     def step(self) -> float:
-        machine, next_try, connection = self.machine, self.stay_subscribed(), self.connection
-        machine.blocked, machine.alarm = bool(connection and connection.blocked), bool(connection and connection.alarm)
+        machine = self.machine
+        next_try = self.stay_subscribed()
+        connection = self.connection
+        machine.blocked = bool(connection and connection.blocked)
+        machine.alarm = bool(connection and connection.alarm)
         wake = self._step_machine()
-        if not self.held:  # or it has not asked for work yet
+        if not self.held:  # a job that is held has not asked the queue for work, so nothing shows that it is served
             self.note_service()
         warning = _REFUSED.format(queue=self.job.route.queue) if machine.refused else ""
         problem = BLOCKED if machine.blocked else self.trouble or self.problem
@@ -139,7 +154,7 @@ class TaskConsumer(QueueConsumer):
             self.actor.dispatcher.post(self)
 
     def tell_of_work(self, event: Callable[..., None], *details: object) -> None:
-        """Like `tell`. After a quiet spell the work starts at once. Otherwise it is batched with what else comes."""
+        """Like `tell`, for a delivery. If there was no step lately, this thread steps, so the work starts at once."""
         if self._posted or uptime() < self._stepped + _BATCHING:
             self.tell(event, *details)
         else:
@@ -148,13 +163,16 @@ class TaskConsumer(QueueConsumer):
 
     @property
     def problem(self) -> str:
-        """Why it may start nothing, apart from orders."""
+        """Why no run may start, apart from a pause. Empty if nothing is wrong."""
         return (self.keeper and self.keeper.problem) or self.held or ""
 
     def _step_machine(self) -> float:
-        machine, events, work_queue = self.machine, self._events, self.actor.work_queue
+        machine = self.machine
+        events = self._events
+        work_queue = self.actor.work_queue
         self._posted = False
-        count, now = len(events), read_clocks()
+        count = len(events)  # before the clocks are read, so that no event is given a time before it happened
+        now = read_clocks()
         self._stepped = now.uptime
         for _ in range(count):
             event, details = events.popleft()
@@ -165,8 +183,10 @@ class TaskConsumer(QueueConsumer):
                 work_queue.put(self.job_queue, [DeliveryAttempt(self, delivery) for delivery in action.deliveries])
             elif action != "withdraw":
                 self.perform(action)
-            elif withdrawn := work_queue.withdraw(self.job_queue):
-                self.tell(machine.withdrawn, [cast(DeliveryAttempt, work).delivery for work in withdrawn])
+            else:
+                withdrawn = work_queue.withdraw(self.job_queue)
+                if withdrawn:
+                    self.tell(machine.withdrawn, [cast(DeliveryAttempt, work).delivery for work in withdrawn])
         return machine.wake
 
     @property
@@ -174,7 +194,8 @@ class TaskConsumer(QueueConsumer):
         return self.leaving and not self.machine.accepting and self.machine.is_idle
 
     def perform(self, action: Action) -> None:
-        actor, subscription = self.actor, self.subscription
+        actor = self.actor
+        subscription = self.subscription
         match action:
             case Finished(token):
                 actor.runs.finished.add(token)
@@ -184,8 +205,8 @@ class TaskConsumer(QueueConsumer):
                 actor.supervisor.ask(action)
             case StoreLetter(delivery, letter):
                 token = delivery.token if delivery.envelope.ours else 0
-                actor.letters.store(letter, partial(self._letter_posted, delivery), token, delivery.query)
-            case _ if subscription is None:
+                actor.letters.store(letter, partial(self._letter_answered, delivery), token, delivery.query)
+            case _ if subscription is None:  # the remaining actions need the broker
                 pass
             case Ack(through, singly):
                 subscription.ack(*singly, through=through)
@@ -213,7 +234,7 @@ class TaskConsumer(QueueConsumer):
             case Cancel(number) if number in self._consumer_tags:
                 subscription.cancel(self._consumer_tags.pop(number))
 
-    def _letter_posted(self, delivery: Delivery, stored: bool) -> None:
+    def _letter_answered(self, delivery: Delivery, stored: bool) -> None:
         if stored:
             self.tell(self.machine.confirmed, delivery, "confirmed")
         else:

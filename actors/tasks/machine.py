@@ -1,4 +1,8 @@
-"""The state machine for one task in one actor: events in, actions out. docs/promises.md numbers the task rules."""
+"""The state machine for one task in one actor: events in, actions out. docs/promises.md numbers the task rules.
+
+A message's token is a digest that names one attempt at it, and is the same in every actor. A copy is the message that
+replaces another, for a retry or for a further wait. A twin is a copy that the broker may hold twice.
+"""
 
 import heapq
 import itertools
@@ -20,19 +24,26 @@ from actors.protocol.run_table import finished_kept
 from actors.retry import Outcome
 from actors.tasks.prefetch import Cancel, Consume, Window
 
-MOST_DELIVERIES = 50  # before we reject a message that may be what brings its hosts down
-SUSPECT_AFTER = 10
-MOST_ASIDE, MOST_BYTES_ASIDE = 50_000, 64 * 2**20
+# A message that is redelivered again and again while hosts vanish may be a poison message that brings them down.
+SUSPECT_AFTER = 10  # after this many redeliveries it is moved to the back of the queue
+MOST_DELIVERIES = 50  # after this many in all it is rejected
+# The most messages that may be set aside (rule 7), and their total size.
+MOST_ASIDE = 50_000
+MOST_BYTES_ASIDE = 64 * 2**20
+# All times are in seconds.
+_BETWEEN_SUSPECTS = 60
+_LONGEST_BACKOFF = 3600  # between queries about one message
+_LONG_AGO = -math.inf
 _ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
 _SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
-_AGAIN = 1.0  # between looks at a busy key or another actor's run, and between tries of a refused copy
-_PATIENCE = 5.0  # how long an actor that is leaving waits for a confirm
+_RETRY_AFTER = 1.0  # between checks of a busy key or of another actor's run, and between tries of a refused copy
+_CONFIRM_WAIT = 5.0  # how long an actor that has stopped taking work waits for a confirm
 # After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
-_UNANSWERED = 10.0
+_ANSWER_WAIT = 10.0
 _OPEN_QUERIES = 2  # further messages wait, and are then asked about together
-_ON_ITS_WAY = 0.5  # how long a delivery may take to follow the broker's word that messages wait
-_TICK = 0.1
-_ACK_WITHIN = 0.02
+_DELIVERY_WAIT = 0.5  # how long a delivery may take, once the broker has said that messages wait
+_TICK = 0.1  # between steps, while something is under way
+_ACK_WITHIN = 0.02  # after this long, waiting acks are sent even if they are few
 
 
 class Delivery(Struct, eq=False):
@@ -42,19 +53,21 @@ class Delivery(Struct, eq=False):
     """
 
     tag: int
-    consumer: int
+    consumer: int  # our number for the AMQP consumer that delivered it
     envelope: Envelope
     token: int
     count: int = 0  # how often the broker has delivered it before
     query: int = 0  # the latest query about it that was answered
-    ending: Ending | None = None  # if it has run already, or cannot run
+    ending: Ending | None = None  # set if it has run already, or cannot run
     copy: Envelope | None = None  # the message that takes its place, once the broker has confirmed it
     key: str | None = None  # the busy key that it waits for
-    passes_on: bool = False  # it is sent on without running, as a timer that is early is
-    setbacks: int = 0  # how often it was asked about again, or its copy was not confirmed
+    is_forwarded: bool = False  # it is published again without running: it is not due yet, or is a suspect
+    extra_tries: int = 0  # how often it was asked about again, or its copy was not confirmed
 
 
 class Start(Struct, frozen=True):
+    """Put these messages in the work queue."""
+
     deliveries: list[Delivery]
 
 
@@ -70,12 +83,16 @@ class GiveBack(Struct, frozen=True):
 
 
 class Publish(Struct, frozen=True):
+    """Publish a message's copy, so that it reaches the job's queue after `wait` seconds."""
+
     delivery: Delivery
     copy: Envelope
     wait: float
 
 
 class StoreLetter(Struct, frozen=True):
+    """Have the supervisor store a message's dead letter (rule 8)."""
+
     delivery: Delivery
     letter: DeadLetter
 
@@ -92,6 +109,11 @@ class Remember(Struct, frozen=True):
     tokens: list[int]
 
 
+# "withdraw": take back from the work queue what no worker has started.
+# "resubscribe": replace the channel, which returns all unacked messages to the queue.
+# "reconnect": give up a connection that the broker has blocked.
+# "count": ask how many messages wait in the queue.
+# "move": connect to another node of the cluster.
 Action = (
     Start | Ack | GiveBack | Publish | StoreLetter | Finished | Remember | Query | Consume | Cancel
     | Literal["withdraw", "resubscribe", "reconnect", "count", "move"]
@@ -99,43 +121,59 @@ Action = (
 
 
 class TaskMachine:
+    """Decides what one actor does with a task's messages. Call `step` after events and at `wake` for the actions."""
+
     def __init__(self, me: str, job: str, concurrency: int) -> None:
-        self.job, self._me, self._concurrency = job, me, concurrency
+        self.job = job
+        self._me = me
+        self._concurrency = concurrency
         self.app = ""  # the name of the job's app
         self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
         self.blocked = False  # the broker reads nothing from us
-        self.alarm = False  # it would stop reading if we published
+        self.alarm = False  # the broker has a memory or disk alarm, and would block us if we published
         self.has_other_nodes = False
         self.refused = False  # the broker has refused the latest copy
-        self.unrun: int | None = None  # the token of the message that woke us, whose first delivery was to the waker
+        # the token of the message that woke this job. Only the waker had it, so it has not run
+        self.unrun: int | None = None
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self._actions: list[Action] = []
         self._numbers = itertools.count()
         self._started: set[Delivery] = set()  # waiting for a worker, or running
-        self._lately_finished = deque[int](maxlen=finished_kept(concurrency))
+        self._lately_finished = deque[int](maxlen=finished_kept(concurrency))  # tokens whose acks may still be lost
         self._to_remember: list[int] = []
-        self._blamed = deque[Ending](maxlen=1000)
-        self._suspected_at, self._heard = -math.inf, 0.0
+        self._blamed = deque[Ending](maxlen=1000)  # the endings already applied to other producers' messages
+        self._suspected_at = -math.inf
+        self._heard = 0.0  # the uptime of the last delivery, subscription or check of the queue
         self._acked_at = 0.0
-        self._review_at, self._review_waiting, self._progress = 0.0, 0, 0
+        # For `_review_speed`: when the next review is due, how many messages waited for a worker at the last one, and
+        # how many runs have ended since.
+        self._review_at = 0.0
+        self._review_waiting = 0
+        self._progress = 0
         self._reset(subscribed=False)
 
     def _reset(self, *, subscribed: bool) -> None:
-        self.is_subscribed, self.refused, self._window = subscribed, False, Window(self._concurrency)
+        """Forgets all that belongs to one subscription."""
+        self.is_subscribed = subscribed
+        self.refused = False
+        self._window = Window(self._concurrency)
         self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
         self._next_tag = 1
-        self._is_counting, self._move_at = False, math.inf  # both only while nothing has been delivered since
+        # For rule 9. A delivery resets both.
+        self._is_counting = False
+        self._move_at = math.inf
         self._suspect: Delivery | None = None  # the message that is being moved to the back of the queue
         self._ready: list[Delivery] = []
         self._to_ask: list[Delivery] = []
         self._to_ack: list[int] = []
         self._to_publish: list[Delivery] = []
-        self._asked: dict[int, tuple[float, list[Delivery]]] = {}
-        self._sending: dict[Delivery, float] = {}
-        self._by_key: dict[str, deque[Delivery]] = {}
-        self._alarms: list[tuple[float, int, Callable[[Delivery, Now], None], Delivery]] = []
+        self._asked: dict[int, tuple[float, list[Delivery]]] = {}  # by query: when it was sent, and its messages
+        self._sending: dict[Delivery, float] = {}  # since when its copy or dead letter has awaited a confirm
+        self._by_key: dict[str, deque[Delivery]] = {}  # the messages that wait for each busy key
+        # a heap, which `_after` fills
+        self._delayed: list[tuple[float, int, Callable[[Delivery, Now], None], Delivery]] = []
         self._parked: dict[Delivery, float] = {}  # since when it has waited for something other than a worker
-        self._aside: set[Delivery] = set()
+        self._aside: set[Delivery] = set()  # messages that have to wait, and do not count against the window
         self._bytes_aside = 0
 
     # Events
@@ -152,12 +190,15 @@ class TaskMachine:
         self._reset(subscribed=False)
 
     def delivered(self, message: Message, tag: int, consumer: int, redelivered: bool, now: Now) -> None:
-        # pika ignores a delivery to a consumer whose cancelling has been confirmed. An ack of all up to a later tag
-        # would cover it, and so lose the message.
+        # A gap in the tags means that pika has dropped a delivery to a cancelled consumer. We must give that back, or
+        # an ack of all up to a later tag would cover it, and lose the message.
         if tag > self._next_tag:
             self._actions.append(GiveBack(list(range(self._next_tag, tag))))
-        self._next_tag, self._heard, ending = tag + 1, now.uptime, None
-        self._is_counting, self._move_at = False, math.inf
+        self._next_tag = tag + 1
+        self._heard = now.uptime
+        self._is_counting = False
+        self._move_at = math.inf
+        ending = None
         if message.headers and message.is_not_for(self.app):
             self._to_ack.append(tag)
             return
@@ -171,7 +212,8 @@ class TaskMachine:
         if redelivered:
             delivery.count = message.earlier_deliveries
             if self._has_only_woken_us(delivery):
-                delivery.count, self.unrun = 0, None
+                delivery.count = 0
+                self.unrun = None
         if envelope.due > now.wall:
             self._park(delivery, now)
             self._wait(delivery, now)
@@ -181,37 +223,42 @@ class TaskMachine:
             self._ready.append(delivery)
 
     def counted(self, waiting: int, now: Now) -> None:
-        """Rule 9: a node whose copy of the queue is stuck accepts subscriptions, but delivers nothing."""
+        """Takes the broker's count of waiting messages. If some wait and none arrives soon, we move (rule 9).
+
+        A node whose replica of the queue is stuck accepts subscriptions, but delivers nothing.
+        """
         if self._is_counting and waiting:
-            self._move_at = now.uptime + _ON_ITS_WAY
+            self._move_at = now.uptime + _DELIVERY_WAIT
         elif self._is_counting:
             self._actions.append("resubscribe")
         self._is_counting = False
 
     def _has_only_woken_us(self, delivery: Delivery) -> bool:
-        """If so, no actor has had it, and there is nothing to ask."""
+        """Whether its one earlier delivery was to the waker. Then no actor has had it, so we need not ask (rule 11)."""
         return delivery.token == self.unrun and delivery.count == 1
 
     def _is_in_doubt(self, delivery: Delivery) -> bool:
-        """It may have run already if it is redelivered (rule 3) or may have a twin (rule 6)."""
+        """Whether the message may have run already: it is redelivered (rule 3), or may have a twin (rule 6)."""
         return bool(delivery.count or delivery.envelope.twin) and not delivery.ending
 
     def _wait(self, delivery: Delivery, now: Now) -> None:
         """Sends a message that is not due yet to another timer queue, or holds it if little time is left."""
-        if not timer_queue_for(left := delivery.envelope.due - now.wall):
+        left = delivery.envelope.due - now.wall
+        if not timer_queue_for(left):
             self._after(left, self._ask if self._is_in_doubt(delivery) else self._make_ready, delivery, now)
             return
-        self._prepare_to_pass_on(delivery)
-        self._window.count_run(0, len(delivery.envelope.body))  # passing a timer on is quick work too
+        self._prepare_to_forward(delivery)
+        self._window.count_run(0, len(delivery.envelope.body))  # forwarding counts as a quick run, so the window grows
         if delivery.count:
             self._ask(delivery, now)
         else:
             self._publish(delivery, now)
 
-    def _prepare_to_pass_on(self, delivery: Delivery, **changes: object) -> None:
-        """From here on its token names this leg of its journey, not its run."""
+    def _prepare_to_forward(self, delivery: Delivery, **changes: object) -> None:
+        """Makes the copy to forward. The delivery gets a new token, so "forwarded" is never taken for "has run"."""
         delivery.token = digest(delivery.token, delivery.envelope.forward_token)
-        delivery.copy, delivery.passes_on = replace(delivery.envelope, forward_token=delivery.token, **changes), True
+        delivery.copy = replace(delivery.envelope, forward_token=delivery.token, **changes)
+        delivery.is_forwarded = True
 
     def answered(self, answer: Answer, now: Now) -> None:
         for delivery in self._asked.pop(answer.query, (0, []))[1]:
@@ -223,25 +270,29 @@ class TaskMachine:
 
         Other producers may reuse an id, so one of their messages is never taken for one that finished.
         """
-        found, token, ours = answer.findings, delivery.token, delivery.envelope.ours
+        found = answer.findings
+        token = delivery.token
+        ours = delivery.envelope.ours
         if ours and token in found.finished:
             self._window.count_run(0, len(delivery.envelope.body))
             self._finish(delivery, now)
-        elif delivery.passes_on:
+        elif delivery.is_forwarded:
             self._publish(delivery, now)
         elif token in found.running:
-            self._ask_again(delivery, _AGAIN, now)
+            self._ask_again(delivery, _RETRY_AFTER, now)
         else:
             if token in found.alone:
                 delivery.envelope = replace(delivery.envelope, alone=True)
-            delivery.ending = delivery.ending or self._ending_of(delivery, answer)
+            delivery.ending = delivery.ending or self._take_ending(delivery, answer)
             if not delivery.ending and answer.host_lost and self._may_bring_hosts_down(delivery, now):
                 self._move_or_reject(delivery, now)
             else:
                 self._make_ready(delivery, now)
 
-    def _ending_of(self, delivery: Delivery, answer: Answer) -> Ending | None:
-        ending, envelope = answer.findings.ended.get(delivery.token), delivery.envelope
+    def _take_ending(self, delivery: Delivery, answer: Answer) -> Ending | None:
+        """Returns the ending that an earlier run of the message had, if the supervisors know of one."""
+        ending = answer.findings.ended.get(delivery.token)
+        envelope = delivery.envelope
         if ending and ending.outcome.kind not in FOLLOWED_UP:  # from a later release, so we can only run it again
             ending = None
         if ending and envelope.ours:
@@ -252,17 +303,19 @@ class TaskMachine:
         return None
 
     def _may_bring_hosts_down(self, delivery: Delivery, now: Now) -> bool:
-        """Those that waited behind such a message were delivered just as often, so only the first is suspected."""
-        return delivery.count >= SUSPECT_AFTER and now.uptime > self._suspected_at + 60
+        """Whether to suspect a message. Those behind it were redelivered as often, so we suspect one a minute."""
+        return delivery.count >= SUSPECT_AFTER and now.uptime > self._suspected_at + _BETWEEN_SUSPECTS
 
     def _move_or_reject(self, delivery: Delivery, now: Now) -> None:
-        """The broker's count also rises when others crash their actor, so it proves nothing by itself.
+        """Picks a suspect to move to the back of the queue, or rejects it if it has been suspected time after time.
 
-        The message goes to the back of the queue, where its count starts again, away from those neighbours. Only one
-        that is suspected time after time is rejected.
+        The broker's delivery count also rises when another message crashes the actor, so it proves nothing by itself.
+        At the back of the queue, the message has other neighbours, and its count starts again.
         """
-        self._suspected_at, envelope = now.uptime, delivery.envelope
-        if (redeliveries := envelope.redeliveries + SUSPECT_AFTER) < MOST_DELIVERIES:
+        self._suspected_at = now.uptime
+        envelope = delivery.envelope
+        redeliveries = envelope.redeliveries + SUSPECT_AFTER
+        if redeliveries < MOST_DELIVERIES:
             self._suspect = delivery
         else:
             cause = f"it was delivered {redeliveries} times while hosts went without a word; it may bring them down"
@@ -270,20 +323,23 @@ class TaskMachine:
             self._make_ready(delivery, now)
 
     def _move_suspect(self, suspect: Delivery, now: Now) -> None:
-        """Nothing runs from before its copy until after its ack, since a crash in between would leave both."""
+        """Publishes the suspect's copy once nothing runs. A crash between that and the ack would leave both."""
         if self.accepting and not (self._started or suspect.copy):
-            self._prepare_to_pass_on(suspect, redeliveries=suspect.envelope.redeliveries + SUSPECT_AFTER, alone=True)
+            self._prepare_to_forward(suspect, redeliveries=suspect.envelope.redeliveries + SUSPECT_AFTER, alone=True)
             self._publish(suspect, now)
 
     def contested(self, delivery: Delivery, now: Now) -> None:
-        """Rule 5: another holder has asked about it since we did. The waits grow, so that one of us gets a turn."""
+        """Another holder has asked about the message since we did, so we must ask again (rule 5).
+
+        The waits between queries grow, so that one of the two holders eventually gets to start it.
+        """
         self._started.discard(delivery)
         self._sending.pop(delivery, None)
         if self._holds(delivery):
-            self._ask_again(delivery, 3600, now)
+            self._ask_again(delivery, _LONGEST_BACKOFF, now)
 
     def postponed(self, delivery: Delivery, key: str, now: Now) -> None:
-        """Its key is busy. Of all the messages that wait for one key, only the first keeps trying."""
+        """The message's key is busy. Of all the messages that wait for one key, only the first keeps trying."""
         self._started.discard(delivery)
         self._progress += 1
         if not self._holds(delivery):
@@ -291,14 +347,14 @@ class TaskMachine:
         self._set_aside(delivery)
         waiting = self._by_key.setdefault(key, deque())
         if delivery.key != key:
-            self._leave_key(delivery, now)
+            self._stop_waiting_for_key(delivery, now)
             delivery.key = key
             waiting.append(delivery)
         if waiting[0] is delivery:
-            self._after(_AGAIN, self._make_ready, delivery, now)
+            self._after(_RETRY_AFTER, self._make_ready, delivery, now)
 
     def ended(self, delivery: Delivery, next: Envelope | DeadLetter | None, seconds: float, now: Now) -> None:
-        """`next` is what must be safe in the broker before the ack (rule 1)."""
+        """A run has ended. `next` is its copy or dead letter, which must be confirmed before the ack (rule 1)."""
         self._started.discard(delivery)
         self._progress += 1
         if not self._holds(delivery):
@@ -312,7 +368,7 @@ class TaskMachine:
         if next is None:
             self._finish(delivery, now)
             return
-        self._leave_key(delivery, now)
+        self._stop_waiting_for_key(delivery, now)
         self._park(delivery, now)
         if isinstance(next, DeadLetter):
             self._sending[delivery] = now.uptime
@@ -332,8 +388,8 @@ class TaskMachine:
         if receipt == "confirmed":
             self._finish(delivery, now)
         else:
-            delivery.setbacks += 1
-            self._after(_AGAIN, self._publish, delivery, now)
+            delivery.extra_tries += 1
+            self._after(_RETRY_AFTER, self._publish, delivery, now)
 
     def withdrawn(self, deliveries: Iterable[Delivery], now: Now) -> None:
         """Gives back the deliveries that no worker had taken when the machine said "withdraw"."""
@@ -344,8 +400,8 @@ class TaskMachine:
     # Actions
 
     def step(self, now: Now) -> list[Action]:
-        while self._alarms and self._alarms[0][0] <= now.uptime:
-            _, _, action, delivery = heapq.heappop(self._alarms)
+        while self._delayed and self._delayed[0][0] <= now.uptime:
+            _, _, action, delivery = heapq.heappop(self._delayed)
             if self._holds(delivery):
                 action(delivery, now)
         if self._to_publish and not self.alarm:
@@ -361,7 +417,8 @@ class TaskMachine:
             self._move_suspect(self._suspect, now)
         if self._suspect or not self.accepting:
             self._stop_taking_work(now)  # which may give the suspect back
-        if takes_work := self.accepting and not self._suspect:
+        takes_work = self.accepting and not self._suspect
+        if takes_work:
             self._start()
             self._send_query(now)
             self._make_room(now)
@@ -371,10 +428,11 @@ class TaskMachine:
             self._to_remember = []
         # Workers report quick runs in batches, so some endings may be waiting while a worker is busy with a slow run.
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
-        self.wake = min(now.uptime + _TICK if busy else math.inf, self._alarms[0][0] if self._alarms else math.inf)
+        self.wake = min(now.uptime + _TICK if busy else math.inf, self._delayed[0][0] if self._delayed else math.inf)
         if takes_work and self.is_subscribed:
             self.wake = min(self.wake, self._heard + QUIET, self._move_at)
-        actions, self._actions = self._actions, []
+        actions = self._actions
+        self._actions = []
         return actions
 
     def _start(self) -> None:
@@ -384,21 +442,24 @@ class TaskMachine:
             self._actions.append(Start(ready))
 
     def _send_query(self, now: Now) -> None:
+        """Gives back the messages of queries that got no answer, and asks about those that wait, in one query."""
         for query, (asked, deliveries) in list(self._asked.items()):
-            if now.uptime > asked + _UNANSWERED and not self.alarm:
+            if now.uptime > asked + _ANSWER_WAIT and not self.alarm:
                 del self._asked[query]
                 self._give_back([*deliveries, *self._to_ask], now)
                 self._to_ask = []
         if not self._to_ask or len(self._asked) >= _OPEN_QUERIES:
             return
-        deliveries, tokens = list[Delivery](), set[int]()
+        deliveries = list[Delivery]()
+        tokens = set[int]()
         for delivery in self._to_ask:
             if delivery.token in tokens and delivery.envelope.ours:  # one answer must not let both twins start
-                self._ask_again(delivery, 3600, now)
+                self._ask_again(delivery, _LONGEST_BACKOFF, now)
             else:
                 deliveries.append(delivery)
                 tokens.add(delivery.token)
-        self._to_ask, query = [], digest(self._me, self.job, next(self._numbers))
+        self._to_ask = []
+        query = digest(self._me, self.job, next(self._numbers))
         self._asked[query] = now.uptime, deliveries
         self._actions.append(Query(query, self.job, list(tokens)))
 
@@ -409,13 +470,14 @@ class TaskMachine:
                 self._set_aside(delivery)
         if self.blocked or not self.is_subscribed:
             return
-        if self._is_slow(now):
+        is_slow = self._review_speed(now)
+        if is_slow:
             self._actions += [*self._window.close(now.uptime), "withdraw"]
         else:
             self._actions += self._window.adjust(now.uptime)
 
     def _check_service(self, now: Now) -> None:
-        """Rule 9: silence proves nothing, since a node that is cut off is silent too. So we ask for work anew."""
+        """Checks that a quiet queue still serves us, since a node that is cut off is just as quiet (rule 9)."""
         if not self.is_subscribed:
             return
         if self.blocked and self.alarm:
@@ -429,45 +491,56 @@ class TaskMachine:
         if self.blocked or len(self._unacked) - len(self._aside) >= self._concurrency:
             return
         if self._unacked or self._to_ack or self._actions:
-            self._actions += self._window.knock()
+            self._actions += self._window.probe()
         elif self.has_other_nodes and self._window.is_open:
             self._is_counting = True
             self._actions.append("count")
         else:
             self._actions.append("resubscribe")  # which also frees any message that got lost on its way to us
 
-    def _is_slow(self, now: Now) -> bool:
-        """Whether the prefetched messages start so slowly that an idle actor would do better with them."""
+    def _review_speed(self, now: Now) -> bool:
+        """Every `_SLOW_AFTER`, compares the runs that have ended with those that waited, and starts a new count.
+
+        Returns True if the prefetched messages start so slowly that an idle actor would do better with them.
+        """
         waiting = len(self._started) - self._concurrency
         if waiting > 0 and now.uptime < self._review_at and self._review_waiting > 0:
             return False
         slow = waiting > 0 and self._progress < self._review_waiting / 2
-        self._review_at, self._review_waiting, self._progress = now.uptime + _SLOW_AFTER, 0 if slow else waiting, 0
+        self._review_at = now.uptime + _SLOW_AFTER
+        self._review_waiting = 0 if slow else waiting
+        self._progress = 0
         return slow
 
     def _stop_taking_work(self, now: Now) -> None:
         """Runs that are under way finish, and all else goes back to the head of the queue."""
-        self._is_counting, self._move_at = False, math.inf
+        self._is_counting = False
+        self._move_at = math.inf
         if self._window.is_open and not (self.blocked or self._started or self._sending):
             self._ack()
             self._actions.append("resubscribe")  # closing the channel gives all back, with no need to cancel
             return
         if not self.blocked:
-            self._actions += self._window.close(-math.inf)
-        self._ready, self._to_ask, self._to_publish, self._asked = [], [], [], {}
-        self._sending = {each: since for each, since in self._sending.items() if now.uptime < since + _PATIENCE}
+            self._actions += self._window.close(_LONG_AGO)  # the job was not slow, so its window may grow again at once
+        self._ready = []
+        self._to_ask = []
+        self._to_publish = []
+        self._asked = {}
+        self._sending = {each: since for each, since in self._sending.items() if now.uptime < since + _CONFIRM_WAIT}
         self._give_back([each for each in self._unacked.values() if not self._is_under_way(each)], now)
         if self._started:
             self._actions.append("withdraw")
 
     def _is_under_way(self, delivery: Delivery) -> bool:
+        """Whether we keep a message when we stop taking work: it has started, awaits a confirm, or is to be moved."""
         waits_to_move = delivery is self._suspect and self.accepting and not delivery.copy
         return delivery in self._started or delivery in self._sending or waits_to_move
 
     def _ack(self) -> None:
-        """A channel numbers its deliveries 1, 2, 3, and one ack can stand for all up to its tag."""
+        """Acks the finished messages. One ack covers all that are older than the oldest unfinished message."""
         if tags := self._to_ack:
-            oldest, self._to_ack = next(iter(self._unacked), math.inf), []
+            oldest = next(iter(self._unacked), math.inf)
+            self._to_ack = []
             through = max((tag for tag in tags if tag < oldest), default=0)
             self._actions.append(Ack(through, [tag for tag in tags if tag > oldest]))
 
@@ -482,10 +555,11 @@ class TaskMachine:
         self._to_ask.append(delivery)
 
     def _ask_again(self, delivery: Delivery, longest: float, now: Now) -> None:
-        delivery.setbacks += 1
+        """Asks again after an exponential backoff of at most `longest`, with jitter that differs between actors."""
+        delivery.extra_tries += 1
         self._park(delivery, now)
-        spread = 1 + digest(self._me, delivery.tag, delivery.setbacks) % 100 / 100
-        self._after(min(longest, 0.025 * 2.0 ** min(delivery.setbacks, 20) * spread), self._ask, delivery, now)
+        spread = 1 + digest(self._me, delivery.tag, delivery.extra_tries) % 100 / 100
+        self._after(min(longest, 0.025 * 2.0 ** min(delivery.extra_tries, 20) * spread), self._ask, delivery, now)
 
     def _publish(self, delivery: Delivery, now: Now) -> None:
         assert delivery.copy
@@ -499,46 +573,54 @@ class TaskMachine:
         self._actions.append(Publish(delivery, copy, copy.hop(now.wall)))
 
     def _publish_what_waited(self, now: Now) -> None:
-        waited, self._to_publish = self._to_publish, []
+        waited = self._to_publish
+        self._to_publish = []
         for delivery in filter(self._holds, waited):
             self._publish(delivery, now)
 
     def _may_have_been_copied(self, delivery: Delivery) -> bool:
         """Whether an earlier holder, or an unconfirmed try of ours, may have published this copy already (rule 6)."""
-        return bool(delivery.query or delivery.setbacks)
+        return bool(delivery.query or delivery.extra_tries)
 
     def _finish(self, delivery: Delivery, now: Now) -> None:
         self._to_ack.append(delivery.tag)
         self._lately_finished.append(delivery.token)
         if self._may_be_asked_about_later(delivery):
             self._to_remember.append(delivery.token)
-        self._let_go(delivery, now)
+        self._forget(delivery, now)
 
     def _may_be_asked_about_later(self, delivery: Delivery) -> bool:
-        """It may have a twin, or has failed, or had an earlier holder that does not yet know that it has lost it."""
-        envelope, was_in_doubt = delivery.envelope, delivery.query and delivery.envelope.ours
-        return bool(envelope.twin or envelope.due or delivery.copy or was_in_doubt) and not delivery.passes_on
+        """Whether a query may come about this finished message, so that the supervisor must remember its token.
+
+        That is so if it may have a twin, if it failed, or if an earlier holder may not yet know that it has lost it.
+        """
+        envelope = delivery.envelope
+        was_in_doubt = delivery.query and envelope.ours
+        return bool(envelope.twin or envelope.due or delivery.copy or was_in_doubt) and not delivery.is_forwarded
 
     def _give_back(self, deliveries: list[Delivery], now: Now) -> None:
         if unacked := [delivery for delivery in deliveries if self._holds(delivery)]:
             for delivery in unacked:
-                self._let_go(delivery, now)
+                self._forget(delivery, now)
             self._actions.append(GiveBack([delivery.tag for delivery in unacked]))
 
-    def _let_go(self, delivery: Delivery, now: Now) -> None:
+    def _forget(self, delivery: Delivery, now: Now) -> None:
+        """Drops a message that is being acked or given back, which frees its place in the window."""
         del self._unacked[delivery.tag]
         if self._parked or self._aside or delivery.key:
             self._unpark(delivery)
-            self._leave_key(delivery, now)
+            self._stop_waiting_for_key(delivery, now)
             if delivery is self._suspect:
                 self._suspect = None
         self._window.in_hand[delivery.consumer] -= 1
 
-    def _leave_key(self, delivery: Delivery, now: Now) -> None:
-        """Takes a message off its key's waiting list, so that the next one gets its turn."""
-        if (key := delivery.key) is None:
+    def _stop_waiting_for_key(self, delivery: Delivery, now: Now) -> None:
+        """Takes a message off its key's waiting list. If it was the first, the next one now tries the key."""
+        key = delivery.key
+        if key is None:
             return
-        delivery.key, waiting = None, self._by_key[key]
+        delivery.key = None
+        waiting = self._by_key[key]
         was_first = waiting[0] is delivery
         waiting.remove(delivery)
         if not waiting:
@@ -547,14 +629,16 @@ class TaskMachine:
             self._after(0, self._make_ready, waiting[0], now)
 
     def _after(self, wait: float, action: Callable[[Delivery, Now], None], delivery: Delivery, now: Now) -> None:
-        heapq.heappush(self._alarms, (now.uptime + wait, next(self._numbers), action, delivery))
+        """Has `step` call the action after `wait` seconds, if we then still hold the message."""
+        heapq.heappush(self._delayed, (now.uptime + wait, next(self._numbers), action, delivery))
 
     def _park(self, delivery: Delivery, now: Now) -> None:
+        """Notes that a message waits for a time, an answer or a confirm. If that lasts, it is set aside."""
         if delivery not in self._aside:
             self._parked.setdefault(delivery, now.uptime)
 
     def _set_aside(self, delivery: Delivery) -> None:
-        """Lets another message be taken in its place. Past the limits it does not, so the job stops taking more."""
+        """Frees a message's place in the window. Once too many are set aside, the place stays taken."""
         self._parked.pop(delivery, None)
         if delivery not in self._aside and len(self._aside) < MOST_ASIDE and self._bytes_aside < MOST_BYTES_ASIDE:
             self._aside.add(delivery)
@@ -572,6 +656,7 @@ class TaskMachine:
         self._window.in_hand[delivery.consumer] -= change
 
     def _holds(self, delivery: Delivery) -> bool:
+        """Whether the message is still ours: not acked, not given back, and not from an earlier subscription."""
         return self._unacked.get(delivery.tag) is delivery
 
     # State, for the consumer to read

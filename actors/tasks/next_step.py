@@ -12,7 +12,11 @@ from actors.retry import NextStep, RetryPolicy, next_step
 def follow_up(
     job: str, envelope: Envelope, ending: Ending, policy: RetryPolicy, host: str, draw: float
 ) -> tuple[NextStep, Envelope | DeadLetter | None]:
-    """Every holder of the message makes the same copy, so that a second copy can be recognised as a twin."""
+    """Returns the next step for a run that did not succeed, and the copy or dead letter to publish, if any.
+
+    Every holder of the message makes the same copy, so that a second copy can be recognised as a duplicate (task rule
+    6).
+    """
     attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
     first_failure = envelope.first_failure
     if ending.outcome.kind == "failed":
@@ -22,11 +26,11 @@ def follow_up(
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:
         return then, None
-    if then.kind == "interrupted" and envelope.expires:  # it did start in time, and a deploy must not end it
+    if then.kind == "interrupted" and envelope.expires:  # it started in time, so a deploy must not make it expire
         envelope = replace(envelope, expires=ending.at + LONGEST)
     if 0 < envelope.expires < ending.at + then.wait:
         return NextStep("expired"), None
-    # Other producers may reuse an id, so two of their messages that look alike must not become twins.
+    # Other producers may reuse an id, so the copies of two of their messages must not be taken for duplicates.
     round = digest(envelope.token_for(job) if envelope.ours else new_id())
     return then, replace(
         envelope,
@@ -44,5 +48,5 @@ def follow_up(
 
 
 def draw_for(token: int) -> float:
-    """The random part of a retry's wait, which every holder of the message must draw alike."""
+    """The random part of a retry's wait, from 0 to 1. It comes from the token, so that every holder gets the same."""
     return token % 1000 / 1000

@@ -162,7 +162,7 @@ TASKS = {
     ),
     "7: what waits makes room": Mutation("idle actor", [_patch(task_machine, MOST_ASIDE=0)]),
     "7: what waits behind a slow run goes back": Mutation(
-        "idle actor", [_patch(TaskMachine, _is_slow=lambda *_: False)]
+        "idle actor", [_patch(TaskMachine, _review_speed=lambda *_: False)]
     ),
     "8: a letter on its way counts as running": Mutation(
         "two letters", [_patch(PendingLetters, tokens=lambda _: set())]

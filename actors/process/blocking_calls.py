@@ -1,4 +1,7 @@
-"""Ends a call in C that a handler's thread is blocked in. Off the main thread, a timeout must wait for it to return."""
+"""Ends a call in C, such as a query, in which a handler's thread is blocked when it times out.
+
+Off the main thread, the timeout's exception is raised only once that call has returned.
+"""
 
 import contextlib
 import threading
@@ -9,7 +12,7 @@ _ways_to_end: dict[int, Callable[[], None]] = {}  # by thread
 
 @contextlib.contextmanager
 def ended_by(function: Callable[[], None]) -> Iterator[None]:
-    """Names the way to end this thread's calls, such as cancelling its query. The function must not wait."""
+    """Registers the function that ends this thread's blocking calls, as by cancelling its query. It must not wait."""
     thread = threading.get_ident()
     _ways_to_end[thread] = function
     try:

@@ -34,7 +34,10 @@ def flush_files() -> None:
 
 
 def close_files() -> None:
-    """Closes the files that this actor opened, since a compressed one is whole only then. Shared ones stay open."""
+    """Closes the files that this actor opened, since a compressed file is complete only once closed.
+
+    Files that the import opened are shared with other actors, so they are only flushed.
+    """
     flush_files()
     for file in _own_files():
         if _is_writable(file) and not _is_standard_stream(file):
@@ -42,7 +45,7 @@ def close_files() -> None:
 
 
 def _own_files() -> list[Any]:
-    """Those open for writing, with each wrapper before the file that it writes to."""
+    """The files that are open for writing, with each wrapper before the file that it writes to."""
     files = [file for file in _instances_of(FILE_BASE) if _is_writable(file)]
     depths: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     return sorted(files, key=lambda file: depths.get(type(file), 1))

@@ -26,14 +26,15 @@ _NOTHING = contextlib.nullcontext()
 
 def call_hooks(hooks: list[Callable[[], object]], wait_for: Callable[[Awaitable[Any]], object]) -> None:
     for hook in hooks:
-        if inspect.isawaitable(result := hook()):
+        result = hook()
+        if inspect.isawaitable(result):
             wait_for(result)
 
 
-def prepare(work: Work, alarm: contextlib.AbstractContextManager[None] = _NOTHING) -> Outcome | None:
-    """Gives an outcome if the handler cannot be called."""
+def prepare(work: Work, interrupter: contextlib.AbstractContextManager[None] = _NOTHING) -> Outcome | None:
+    """Calls `work.prepare`, which decodes the arguments. If that fails or times out, returns the run's outcome."""
     try:
-        with alarm:
+        with interrupter:
             work.prepare()
     except Interrupt as error:
         work.prepare_error = error
@@ -49,15 +50,17 @@ def call(
     app: AppDefinition,
     work: Work,
     wait_for: Callable[[Awaitable[Any]], object],
-    alarm: contextlib.AbstractContextManager[None] = _NOTHING,
+    interrupter: contextlib.AbstractContextManager[None] = _NOTHING,
 ) -> Outcome:
-    """`wait_for` runs a coroutine to its end, should the handler give one."""
+    """Calls a handler on this thread. `wait_for` runs a coroutine to its end, in case the handler returns one."""
     RUN.set(work.run)
     work.run.begin(app)
     try:
-        with _observed(app, work), alarm, _around(app):  # in this order, so that a timeout never interrupts an SDK
-            if (result := work.call()) is not None and inspect.isawaitable(result):
-                alarm.__exit__(None, None, None)  # the event loop cancels it, and we must wait for that
+        # In this order, so that a timeout never interrupts Sentry's or OpenTelemetry's code.
+        with _observed(app, work), interrupter, _around(app):
+            result = work.call()
+            if result is not None and inspect.isawaitable(result):
+                interrupter.__exit__(None, None, None)  # from here on the event loop enforces the timeout
                 wait_for(_in_time(app, result, work))
             elif result is not None:
                 _refuse_generator(result, work)
@@ -72,7 +75,8 @@ async def call_async(app: AppDefinition, work: Work) -> Outcome:
     work.run.begin(app)
     try:
         with _observed(app, work), _around(app):
-            if inspect.isawaitable(result := work.call()):
+            result = work.call()
+            if inspect.isawaitable(result):
                 await _in_time(app, result, work)
             elif result is not None:
                 _refuse_generator(result, work)
@@ -83,16 +87,17 @@ async def call_async(app: AppDefinition, work: Work) -> Outcome:
 
 
 def _refuse_generator(result: object, work: Work) -> None:
-    """A decorator can hide a `yield` from the check at load."""
+    """Rejects the run if its handler is a generator, which a decorator can hide from the check at import."""
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise Reject(f"{work.run.name} gave a generator, so none of its code has run. Remove the `yield`")
 
 
 class TimedOut(TimeoutError):
-    """Counts as an attempt whatever the policy's `on=` says, as it does when the process has to be killed."""
+    """An async handler's timeout. It is retried whatever the policy's `on=` says, like one that ends in a kill."""
 
 
 async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) -> None:
+    """Awaits a handler, and cancels it at its timeout, or sooner if `work.time_out` is called."""
     import asyncio
 
     def time_out() -> None:
@@ -130,6 +135,7 @@ def _around(app: AppDefinition) -> contextlib.AbstractContextManager[object]:
 
 
 def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeout: float | None) -> Outcome:
+    """Turns what a handler raised into the run's outcome."""
     causes = list(_leaves(error))
     if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]
@@ -148,6 +154,7 @@ def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeou
 
 
 def _gives_way(error: BaseException, run: ManagedRun) -> bool:
+    """Whether the handler ended early for a stop or a reload, so that it runs again without spending an attempt."""
     return isinstance(error, GiveWay) or (isinstance(error, Stop) and run.has_seen_stopping)
 
 

@@ -1,4 +1,4 @@
-"""What every kind of job's consumer has in common, and the parts of the actor that they share."""
+"""The base class of every kind of job's consumer, and the parts of the actor that consumers share."""
 
 import math
 
@@ -32,7 +32,7 @@ class Actor(Struct):
     letters: Letters
     exit_reports: ExitReports
     dispatcher: Dispatcher
-    results: ResultLog | None = None  # only if it has a tracked task
+    results: ResultLog | None = None  # only if the actor has a tracked task
 
 
 class Consumer:
@@ -43,9 +43,9 @@ class Consumer:
         self.name = job
         self.job_queue = JobQueue(job, actor.assignment.jobs.index(job), limit)
         self.orders = Orders()
-        self.held: str | None = STARTING
+        self.held: str | None = STARTING  # why the supervisor does not let this job start runs, if it does not
         self.leaving = False
-        self.wake = math.inf
+        self.wake = math.inf  # the uptime of the dispatcher's next timer for this consumer
         self._shown: JobState | None = None
 
     def apply_update(self, update: ActorUpdate) -> bool:
@@ -59,7 +59,7 @@ class Consumer:
         return before != (self.orders, self.held, self.leaving)
 
     def show(self, problem: str, *, is_ready: bool, warning: str = "", progress: str = "", set_aside: int = 0) -> None:
-        """A `problem` holds a task back. A `warning` does not, but makes it unhealthy too."""
+        """Reports the job's state. A `problem` keeps runs from starting. A `warning` only makes the job unhealthy."""
         state = State.PAUSED if self.orders.paused else State.IDLE
         if problem == STARTING or not (problem or is_ready):
             state = State.CONNECTING
@@ -72,13 +72,13 @@ class Consumer:
         self.report(JobState(self.name, me.id, me.host, state, problem, set_aside=set_aside, progress=progress))
 
     def report(self, job_state: JobState) -> None:
-        """Tells the supervisor, if it has changed."""
+        """Sends the job's state to the supervisor, if that state has changed."""
         if job_state != self._shown:
             self._shown = job_state
             self.actor.supervisor.job_state(job_state)
 
     def attach(self, connection: Connection) -> None:
-        """Called with each new connection, so that it can subscribe."""
+        """Called with each new connection to the broker, so that the consumer can subscribe."""
 
     def detach(self) -> None:
         """Called when the connection has failed."""
@@ -89,5 +89,5 @@ class Consumer:
 
     @property
     def finished(self) -> bool:
-        """Whether it has left, with nothing more to run or to tell the broker."""
+        """Whether the consumer was told to leave, and has nothing more to run or to tell the broker."""
         raise NotImplementedError

@@ -31,20 +31,24 @@ class Stepped(Protocol):
 
 
 class Dispatcher:
+    """Steps each consumer when something is posted for it or its timer is due, and tells it of new connections."""
+
     def __init__(self, connector: Connector) -> None:
         self.connector = connector
         self.connection: Connection | None = None
         self.consumers: Sequence[Stepped] = []
         self._inbox: queue.SimpleQueue[tuple[Stepped | None, Callable[[], object] | None]] = queue.SimpleQueue()
-        self._changed = threading.Event()
+        self._changed = threading.Event()  # set when the connection fails, or the broker blocks or unblocks it
         self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
         self._stepping.acquire()
-        self._unattached = deque[Stepped]()
+        self._unattached = deque[Stepped]()  # the consumers that have not been given the current connection yet
+        # a heap. An entry counts only if it is its consumer's `wake`
         self._timers: list[tuple[float, int, Stepped]] = []
         self._order = itertools.count()
         self._wanted: dict[Stepped, float] = {}  # when each needs its next step, which may be later than its timer
-        self._due: dict[Stepped, None] = {}
-        self._retiring = self._has_stopped_reconnecting = False
+        self._due: dict[Stepped, None] = {}  # the consumers to step next, as an ordered set
+        self._retiring = False
+        self._has_stopped_reconnecting = False
         self.refusal = ""  # why the broker refuses the connection, if it does, as for a wrong password
         connector.on_change = self._changed.set
         connector.waits_out_alarms = True
@@ -76,7 +80,7 @@ class Dispatcher:
         self._due.update(dict.fromkeys(consumer for consumer in self.consumers if consumer.apply_update(update)))
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
-        """Runs on a thread of its own, since connecting can take seconds."""
+        """Replaces the connection whenever it fails. It has its own thread, since connecting can take seconds."""
         told = ""
         told_at = 0.0
 
@@ -94,7 +98,8 @@ class Dispatcher:
             self.post(None)
             # A problem that keeps coming back is reported only once.
             if connection.problem != told or uptime() > told_at + 2:
-                on_trouble(told := connection.problem)
+                told = connection.problem
+                on_trouble(told)
             told_at = uptime()
             raise connection.lost()
 
@@ -115,7 +120,9 @@ class Dispatcher:
     def _use(self, connection: Connection) -> None:
         self._drop_failed_connection()
         if connection is not self.connection:
-            self.connection, self._unattached, self.refusal = connection, deque(self.consumers), ""
+            self.connection = connection
+            self._unattached = deque(self.consumers)
+            self.refusal = ""
 
     def _drop_failed_connection(self) -> None:
         if self.connection and self.connection.problem:
@@ -156,8 +163,11 @@ class Dispatcher:
             consumer.wake = wake
             heapq.heappush(self._timers, (wake, next(self._order), consumer))
 
-    def _next_timer(self) -> float:
-        """Puts off the timers that are no longer needed so soon, since waking costs far more than a step."""
+    def _postpone_timers(self) -> float:
+        """Moves timers that are earlier than their consumers now want, and returns the uptime of the first timer.
+
+        This saves needless wake-ups of the thread, which cost far more than a step.
+        """
         while self._timers:
             at, _, consumer = self._timers[0]
             if at == self._wanted[consumer]:
@@ -169,7 +179,8 @@ class Dispatcher:
         return uptime() + 60
 
     def _receive(self) -> None:
-        wait = 0 if self._unattached or self._due else self._next_timer() - uptime()
+        """Waits for a post or the next timer, and then calls every function that has been posted."""
+        wait = 0 if self._unattached or self._due else self._postpone_timers() - uptime()
         self._stepping.release()
         try:
             items = [self._inbox.get(timeout=max(0, wait))]
@@ -184,6 +195,7 @@ class Dispatcher:
                 self._due[consumer] = None
 
     def _guarded(self, function: Callable[..., object], *args: object) -> None:
+        """Calls the function. If it finds the broker unavailable, that fails the connection and not this thread."""
         try:
             function(*args)
         except BrokerUnavailable as error:

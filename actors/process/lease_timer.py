@@ -6,6 +6,8 @@ import threading
 from actors.linux import KillTimer
 from actors.protocol.run_table import RunTable
 
+_NO_LEASE = 0  # as an end time, this disarms the kernel's timer
+
 
 class LeaseTimer:
     """Keeps a kernel timer set to the earliest end among the actor's leases."""
@@ -20,7 +22,7 @@ class LeaseTimer:
         return KillTimer()
 
     def set(self, lease: object, ends: float | None) -> None:
-        """`ends` is an uptime, or None once nothing runs under the lease."""
+        """Sets when a lease ends, as an uptime. Pass None once nothing runs under the lease."""
         with self._lock:
             if self._leases.get(lease) == ends:
                 return
@@ -28,6 +30,6 @@ class LeaseTimer:
                 del self._leases[lease]
             else:
                 self._leases[lease] = ends
-            first = min(self._leases.values(), default=0)
+            first = min(self._leases.values(), default=_NO_LEASE)
             self._runs.set_lease_end(first)
             self._timer.set(first)

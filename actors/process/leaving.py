@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from actors.durations import show
 from actors.process import buffers, python_private
-from actors.process.alarm import Alarm
 from actors.process.calling import call_hooks, describe
+from actors.process.interrupter import Interrupter
 from actors.process.supervisor_pipe import SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.protocol.actor_messages import LogEntry
@@ -26,7 +26,7 @@ WHOLE_LIMIT = 25.0  # ends the process even if a step ignores its interrupt or h
 def leave(
     supervisor: SupervisorPipe, status: int, hooks: Sequence[Callable[[], object]], event_loop: EventLoop
 ) -> NoReturn:
-    """Call it on the main thread. Heartbeats go on meanwhile, so what the steps log reaches the supervisor."""
+    """Ends the process. Call it on the main thread. Heartbeats go on, so what the steps log reaches the supervisor."""
     try:
         faulthandler.dump_traceback_later(WHOLE_LIMIT, exit=True, file=2)
         supervisor.flush_and_wait()
@@ -57,19 +57,19 @@ def _call_stop_hooks(hooks: Sequence[Callable[[], object]], event_loop: EventLoo
 
 def _within(limit: float, what: str, supervisor: SupervisorPipe, step: Callable[[], object]) -> None:
     """Interrupts the step at its limit, in the same way as a handler that has timed out."""
-    alarm = Alarm()
+    interrupter = Interrupter()
     ended = threading.Event()
 
     def watch() -> None:
         if not ended.wait(limit):
             text = f"{what} took more than {show(limit)} to end, so actor {os.getpid()} leaves without waiting"
             supervisor.say(LogEntry("log", supervisor.pool, text, logging.WARNING))
-            alarm.ring(alarm.token)
+            interrupter.interrupt(interrupter.token)
 
-    alarm.attach()
+    interrupter.attach()
     spawn("time limit", watch)
     try:
-        with alarm:
+        with interrupter:
             step()
     except Interrupt:
         pass

@@ -25,6 +25,7 @@ _TRACEBACK = re.compile(r"\n(?=(?:Traceback|Stack|  \+ Exception Group Traceback
 
 
 def set_default_levels() -> None:
+    """Lets an app that has not set up logging have its INFO records shown."""
     root = logging.getLogger()
     if not root.handlers and root.level == logging.WARNING:
         root.setLevel(logging.INFO)
@@ -67,9 +68,10 @@ def _writes_to_console(handler: logging.Handler) -> bool:
 
 
 def filtered(text: str, level: int) -> str:
-    """Our own text about a run, as the filters of the root logger's console handlers rewrite it.
+    """Passes our own text about a run through the filters of the root logger's console handlers.
 
-    An error's text may hold a secret that they hide. They cannot drop it, or a failure would leave no sign.
+    An error's text may hold a secret that those filters hide. They may rewrite the text but not drop it, since a
+    failure would then leave no trace.
     """
     for handler in logging.getLogger().handlers:
         if text and handler.filters and _writes_to_console(handler):
@@ -78,7 +80,7 @@ def filtered(text: str, level: int) -> str:
                 result: object = handler.filter(record)  # since Python 3.12 it may give a new record
                 text = (result if isinstance(result, logging.LogRecord) else record).getMessage()
             except Exception:
-                continue  # it may count on a field that only the app's own records have
+                continue  # the filter may rely on a field that only the app's own records have
     return text
 
 

@@ -48,7 +48,7 @@ def join_threads() -> None:
 
 
 def run_atexit_functions() -> None:
-    """The next step of Python's exit, for the same reason."""
+    """Runs the `atexit` functions, which `os._exit` would skip."""
     atexit._run_exitfuncs()
 
 
@@ -67,12 +67,12 @@ def start_keeping_atexit_functions(process: Any) -> None:
 
 
 def close_sentinel_pipes(process: Any) -> None:
-    """Every later actor would inherit these pipes of a `multiprocess.Process`. Its `close` refuses while it runs."""
+    """Closes a `multiprocess.Process`'s pipes, which later actors would inherit. Its `close` refuses while it runs."""
     process._popen.close()
 
 
 def skip_finalizers_at_exit() -> None:
-    """An actor that leaves must not delete what the import made for all actors, such as a `TemporaryDirectory`."""
+    """Keeps an exiting actor from deleting what the import made for all actors, such as a `TemporaryDirectory`."""
     for finalizer in list(vars(weakref.finalize)["_registry"]):
         finalizer.atexit = False
 
@@ -84,7 +84,7 @@ def module_of(thread: threading.Thread) -> str:
 
 
 def format_of(formatter: logging.Formatter) -> str:
-    """To leave out a format that adds only what our own log has anyway, such as the time."""
+    """A formatter's format string. We leave out a format that adds only what our own log has, such as the time."""
     return formatter._fmt or ""
 
 
@@ -98,7 +98,7 @@ def replace_stream_handler_emit(emit: Callable[["logging.StreamHandler[Any]", lo
 
 @contextlib.contextmanager
 def before_each_bytecode_check(function: Callable[[str], None]) -> Iterator[None]:
-    """Meanwhile, calls the function with each source file's path before Python looks at its cached bytecode.
+    """Inside the block, calls the function with each source file's path before Python checks its cached bytecode.
 
     An import hook would not do: it would have to find modules itself, among whatever hooks the app installs.
     """

@@ -14,7 +14,7 @@ _LONGEST_WAIT = 8.0  # between tries at a queue that keeps failing
 
 
 class QueueConsumer(Consumer):
-    """When its queue fails, it alone subscribes again, and the other jobs on the connection go on."""
+    """Subscribes again when its queue fails, without disturbing the other jobs on the connection."""
 
     def __init__(self, actor: Actor, job: str, limit: int, route: Route) -> None:
         super().__init__(actor, job, limit)
@@ -28,7 +28,7 @@ class QueueConsumer(Consumer):
 
     @property
     def trouble(self) -> str:
-        """Why it is not served, if there is more to that than a broker that is down."""
+        """Why the broker refuses the connection or the queue has failed. Empty if the broker is merely down."""
         return self.actor.dispatcher.refusal or self._trouble
 
     def on_subscribed(self, subscription: Subscription) -> None:
@@ -46,7 +46,7 @@ class QueueConsumer(Consumer):
         self._lose_subscription()
 
     def stay_subscribed(self, *, wanted: bool = True) -> float:
-        """To be called before each step. Gives the uptime by which to call it again."""
+        """Subscribes if that is needed and due. Call it before each step, and again by the uptime that it returns."""
         if self.subscription and self.subscription.problem:
             self._lose_subscription()
         if self.subscription or not (self.connection and wanted):
@@ -57,7 +57,7 @@ class QueueConsumer(Consumer):
         return math.inf
 
     def subscribe(self) -> None:
-        """Takes the place of the subscription that it has, which hands back all that it holds."""
+        """Replaces the current subscription. Closing that one returns all its unacked messages to the queue."""
         self.unsubscribe()
         if self.connection:
             self.subscription = self.connection.subscribe(self._route, lambda: self.actor.dispatcher.post(self))
@@ -69,7 +69,7 @@ class QueueConsumer(Consumer):
             subscription.close()
 
     def note_service(self) -> None:
-        """To be called after each step, whose requests must have been answered too."""
+        """Marks the queue as served if the broker has answered every request so far. Call it after each step."""
         if not self.is_served and self.subscription and self.subscription.is_served:
             self.is_served = True
             self._trouble = ""
@@ -86,4 +86,4 @@ class QueueConsumer(Consumer):
             self.actor.supervisor.say(LogEntry("resubscribing", self.name, problem, logging.WARNING))
         self._next_try = uptime() + min(_LONGEST_WAIT, self._failures)
         self._trouble = problem
-        self._failures = self._failures + 1
+        self._failures += 1

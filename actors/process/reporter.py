@@ -1,7 +1,6 @@
 """Counts an actor's runs, and makes log entries of them."""
 
 import logging
-import math
 import threading
 import time
 from bisect import bisect_left
@@ -11,13 +10,15 @@ from actors.durations import show
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.linux import uptime
 from actors.process.log_forwarder import filtered
-from actors.process.supervisor_pipe import BATCHING, ROUTINE, SupervisorPipe
+from actors.process.supervisor_pipe import BATCHING, NO_HURRY, ROUTINE, SupervisorPipe
 from actors.protocol.actor_messages import BUCKETS, Counters, LogEntry
 from actors.retry import NextStep, Outcome
 from actors.run import ManagedRun
 
 # Every run that goes well is counted, but log entries for them are limited to these rates, to keep quick tasks quick.
-_BURST, _RATE, _FOLLOWED_RATE = 1000, 20, 5000
+_BURST = 1000
+_RATE = 20  # entries a second
+_FOLLOWED_RATE = 5000  # entries a second, while someone follows the log
 _LEVELS = {
     "retried": logging.WARNING,
     "dead": logging.ERROR,
@@ -29,20 +30,21 @@ _LEVELS = {
 
 
 class Reporter:
-    """Any thread may call its methods."""
+    """Counts runs for the next heartbeat, and logs them. Any thread may call its methods."""
 
     def __init__(self, supervisor: SupervisorPipe) -> None:
         self._supervisor = supervisor
         self._lock = threading.RLock()
         self._counters = defaultdict[str, Counters](Counters)
-        self._allowance = float(_BURST)
+        self._allowance = float(_BURST)  # how many more entries may be logged for runs that go well
         self._earned_at = uptime()
         supervisor.take_counters = self._take_counters
 
     def _take_counters(self) -> dict[str, Counters]:
         """Called for each heartbeat. It also tops up the allowance of log entries."""
         with self._lock:
-            counters, self._counters = self._counters, defaultdict(Counters)
+            counters = self._counters
+            self._counters = defaultdict(Counters)
         now = uptime()
         rate = _FOLLOWED_RATE if self._supervisor.followed else _RATE
         self._allowance = min(_BURST, self._allowance + (now - self._earned_at) * rate)
@@ -50,6 +52,7 @@ class Reporter:
         return counters
 
     def started(self, job: str, run: ManagedRun, late: float | None) -> None:
+        """Reports a run's start. `late` is how many seconds after its due time that was, if it had one."""
         if late is not None:
             with self._lock:
                 lateness = self._counters[job].lateness
@@ -58,7 +61,7 @@ class Reporter:
         if self._allowance >= 2:  # leaves enough to log its ending too
             self._allowance -= 1
             entry = LogEntry("started", job, level=logging.DEBUG, id=run.id, attempt=run.attempt)
-            self._supervisor.say(entry, BATCHING if self._supervisor.followed else math.inf)
+            self._supervisor.say(entry, BATCHING if self._supervisor.followed else NO_HURRY)
 
     def concluded(
         self,
@@ -69,7 +72,7 @@ class Reporter:
         duration: float | None,
         level: int = logging.DEBUG,
     ) -> None:
-        """`level` is the log level to use if the run went well."""
+        """Counts and logs a run's ending. `level` is the log level to use if the run went well."""
         kind = then.kind
         if kind == "postponed":
             return

@@ -10,18 +10,18 @@ import threading
 
 _HALF = 4 * 2**20
 SIZE = 2 * _HALF
-_ENOUGH = 64 * 2**10  # once a half holds this much we change to the other, if that is free
+_ENOUGH = 64 * 2**10  # once a half holds this many bytes, we switch to the other if that is free
 _WORD = 8  # a half begins with how many of its bytes are used
 _HEAD = struct.Struct("qq")  # of each result: its run's token, and its length
 
 
 class ResultLog:
-    """Any thread may use it."""
+    """The actor adds results, from any thread, and its supervisor reads them after the actor's death."""
 
     def __init__(self, memory: memoryview) -> None:
         self._halves = memory[:_HALF], memory[_HALF:SIZE]
         self._used = [half[:_WORD].cast("q") for half in self._halves]
-        self._unstored = [0, 0]
+        self._unstored = [0, 0]  # for each half, how many of its results are not in the store yet
         self._current = 0
         self._freed = threading.Condition()
 
@@ -31,7 +31,7 @@ class ResultLog:
         return ResultLog(memoryview(memory)[start:]) if len(memory) >= start + SIZE else None
 
     def add(self, token: int, result: str) -> int:
-        """Gives the half to name in `release`. If both are full, it waits for the store."""
+        """Adds a result, and returns which half it is in, for `release`. With no room, it waits for the store."""
         data = result.encode()
         entry = _HEAD.pack(token, len(data)) + data
         with self._freed:
@@ -45,6 +45,7 @@ class ResultLog:
         return half
 
     def _make_room(self, size: int) -> bool:
+        """Switches to the other half if it is time to, and returns whether `size` more bytes then fit."""
         other = 1 - self._current
         if self._used[self._current][0] + size > _ENOUGH and not self._unstored[other]:
             self._used[other][0] = 0
@@ -52,20 +53,20 @@ class ResultLog:
         return _WORD + self._used[self._current][0] + size <= _HALF
 
     def release(self, halves: list[int]) -> None:
-        """These results have been stored."""
+        """Notes that some results are now in the store. `halves` has what `add` returned for each of them."""
         with self._freed:
             for half in halves:
                 self._unstored[half] -= 1
             self._freed.notify_all()
 
     def read(self) -> dict[int, str]:
-        """By token. Some may have been stored already."""
+        """Returns the results by their runs' tokens. Some may be in the store already."""
         results = {}
         for half, used in zip(self._halves, self._used, strict=True):
             place = _WORD
             while place + _HEAD.size <= min(_WORD + used[0], _HALF):
                 token, size = _HEAD.unpack_from(half, place)
                 start = place + _HEAD.size
-                place = place + _HEAD.size + max(0, size)
+                place = start + max(0, size)
                 results[token] = bytes(half[start:place]).decode(errors="replace")
         return results

@@ -68,7 +68,7 @@ class Signals:
         os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._reset_in_child)
 
     def receive(self, numbers: Iterable[int]) -> None:
-        """Takes the bytes that were read from the descriptor. The heartbeat thread calls it whenever it wakes."""
+        """Handles the bytes that were read from the descriptor. The heartbeat thread calls this whenever it wakes."""
         before = self._stops
         for number in numbers:
             if number in _STOP_SIGNALS:
@@ -83,7 +83,7 @@ class Signals:
 
     @property
     def _stops(self) -> int:
-        """A signal that was reported in both ways counts once."""
+        """How many stop signals have come. A signal that was reported in both ways counts once."""
         return max(self._stops_from_interpreter, self._stops_from_handler)
 
     def report_stop(self) -> None:
@@ -91,7 +91,7 @@ class Signals:
             os.write(self._descriptor, bytes([_STOP_FROM_HANDLER]))
 
     def reclaim(self) -> None:
-        """Puts our handler in front of each that the app has set. Only the main thread may call this."""
+        """Puts our handler in front of each handler that the app has set. Only the main thread may call this."""
         self._is_reclaiming = False
         if self.is_in_actor:
             for number, handler in _replaced_handlers().items():

@@ -1,4 +1,4 @@
-"""An actor's one thread for the store. It keeps the lease, and gives each part that uses the store its turn."""
+"""An actor's one thread for the store. It renews the lease, and calls each part that uses the store, one by one."""
 
 import logging
 import math
@@ -18,23 +18,25 @@ from actors.store.lease import Lease
 from actors.store.migrations import check_rights
 from actors.store.store import GuardedStore
 
-IDLE_CHECK = 30.0  # an idle actor holds no connection. It connects this often, to check the store
-_LINGER = 5.0  # for how long after its last statement it keeps the connection
-_AFTER_CONFLICT, _AFTER_FAILURE = 0.02, 0.5
+IDLE_CHECK = 30.0  # an idle actor holds no connection, but connects at least this often to check the store
+_LINGER = 5.0  # seconds for which an actor keeps its connection after its last statement
+# Seconds before the next try, after a conflict between transactions and after the store was unavailable.
+_AFTER_CONFLICT = 0.02
+_AFTER_FAILURE = 0.5
 
 
 class Part(Protocol):
     """Something in an actor that uses the store. Only the keeper's thread calls these."""
 
     def tend(self) -> float:
-        """Takes a bounded step, and gives the uptime at which to be called again, unless it nudges the keeper."""
+        """Does a bounded amount of work on the store. Returns the uptime by which to be called again."""
 
     def on_store_away(self) -> None:
-        """Called again and again while the store is away. A statement that got no answer may have had its effect."""
+        """Called after each failed try while the store is unavailable. A failed statement may have taken effect."""
 
     @property
     def is_holding(self) -> bool:
-        """Whether it has runs under the lease."""
+        """Whether this part has claimed rows or keys under the lease."""
 
 
 class StoreKeeper:
@@ -50,7 +52,7 @@ class StoreKeeper:
         self._conflict = ""
 
     def nudge(self) -> None:
-        """Any thread may call this."""
+        """Wakes the keeper's thread, so that it calls every part now. Any thread may call this."""
         if not self._nudged.is_set():
             self._nudged.set()
 
@@ -59,7 +61,7 @@ class StoreKeeper:
             self._nudged.clear()
             try:
                 with self.db.in_use():
-                    wake = self._take_turns()
+                    wake = self._step_parts()
             except StoreUnavailable as error:
                 self._set_problem(str(error))
                 self.lease.doubt()
@@ -74,8 +76,8 @@ class StoreKeeper:
     def _is_holding(self) -> bool:
         return any(part.is_holding for part in self.parts)
 
-    def _take_turns(self) -> float:
-        """Gives the uptime by which to call it again."""
+    def _step_parts(self) -> float:
+        """Calls each part once, renewing the lease between them. Returns the uptime by which to be called again."""
         if self.problem or uptime() >= self._next_check:
             self._check()
         wake = self._next_check
@@ -97,10 +99,11 @@ class StoreKeeper:
         return min(wake, uptime() + _LINGER if self.db.is_connected and self.db.is_postgres else math.inf)
 
     def _check(self) -> None:
+        """Checks that the store can be used, and tells the supervisor which store it is."""
         self._actor.supervisor.use_store(self.db.verify())
         if not (self.db.is_postgres or self.lease.has_file_lock):
             self.lease.has_file_lock = presence.show(self.db.location, self.lease.owner)
-        if self.problem:  # a store that is read-only or full still answers
+        if self.problem:  # a read-only or full store still answers, so only a write shows that it is back
             self.lease.keep()
             check_rights(self.db)
         elif not self._is_holding:
@@ -109,7 +112,8 @@ class StoreKeeper:
 
     def _note_conflict(self, text: str) -> None:
         if text != self._conflict:
-            self._conflict, supervisor = text, self._actor.supervisor
+            self._conflict = text
+            supervisor = self._actor.supervisor
             supervisor.say(LogEntry("store", supervisor.pool, f"{text}; it is tried again", logging.WARNING))
 
     def _set_problem(self, problem: str) -> None:

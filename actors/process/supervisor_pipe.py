@@ -16,8 +16,10 @@ from actors.protocol.letters import LetterRequest
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
 
-BATCHING = 0.02  # the least time between heartbeats
-ROUTINE = 0.1  # the same, for heartbeats that report only runs that have gone well
+# Delays for `send_within`, in seconds after the last heartbeat.
+BATCHING = 0.02
+ROUTINE = 0.1  # for reports of runs that have gone well
+NO_HURRY = math.inf  # goes out with whichever heartbeat is sent next
 _PING = ActorUpdate(ping=True)
 _MOST_LOG_ENTRIES = 10_000  # how many may wait for a supervisor that is not reading
 
@@ -28,7 +30,9 @@ class SupervisorPipe:
     def __init__(self, pipe: Pipe[ActorUpdate], pool: str) -> None:
         self.pool = pool
         self.wakeup = Wakeup()
-        self.ready = self.leaving = self.followed = False
+        self.ready = False  # the `on_start` hooks have finished
+        self.leaving = False
+        self.followed = False  # someone follows the log, so more is logged, and sooner
         self.take_counters: Callable[[], dict[str, Counters]] = dict
         self._store = ""
         self._pipe = pipe
@@ -41,6 +45,7 @@ class SupervisorPipe:
         self._heartbeat = Heartbeat()
 
     def say(self, entry: LogEntry, delay: float = BATCHING) -> None:
+        """Adds a log entry to the next heartbeat."""
         entry.at = time.time()
         with self._lock:
             if len(self._heartbeat.log_entries) < _MOST_LOG_ENTRIES:
@@ -64,12 +69,13 @@ class SupervisorPipe:
             self.send_within()
 
     def finished(self, tokens: list[int]) -> None:
+        """Has the supervisor remember that these messages have finished, in case they are delivered again."""
         with self._lock:
             self._heartbeat.finished += tokens
         self.send_within()
 
     def ending(self, token: int, ending: Ending) -> None:
-        """Returns once the ending is in the pipe, where the supervisor can read it even if this actor dies."""
+        """Reports a failed run. Waits until that is in the pipe, where it can be read even if this actor dies."""
         with self._lock:
             self._heartbeat.endings[token] = ending
         self.flush_and_wait()
@@ -80,16 +86,19 @@ class SupervisorPipe:
         self._send_now()
 
     def wake(self, jobs: list[str]) -> None:
+        """Announces that the store has new work for these jobs."""
         with self._lock:
             self._heartbeat.wake += jobs
         self._send_now()
 
     def settle(self, job: str, run: str) -> None:
+        """Reports that no retry or replay of this run will need its records of `once`."""
         with self._lock:
             self._heartbeat.settled.setdefault(job, []).append(run)
         self.send_within(ROUTINE)
 
     def stop_run(self, token: int) -> None:
+        """Has the supervisor stop a cancelled run, as if it had timed out."""
         with self._lock:
             self._heartbeat.to_stop.append(token)
         self.send_within()
@@ -132,25 +141,29 @@ class SupervisorPipe:
                 if update != _PING:
                     on_update(update)
             if self._pipe.closed:
-                os.killpg(0, signal.SIGKILL)  # on Linux the kernel has done this already
+                os.killpg(0, signal.SIGKILL)  # the supervisor has died. On Linux the kernel has killed us already
             if is_asked or writing or uptime() >= last + self._due_after:
                 last = uptime()
                 self.flush()
 
     def flush(self) -> None:
+        """Sends a heartbeat now, unless the last one is still not wholly in the pipe."""
         with self._sending:
             self._pipe.flush()
             if self._pipe.unsent:
                 return
             with self._lock:
-                heartbeat, self._heartbeat, self._due_after = self._heartbeat, Heartbeat(), math.inf
+                heartbeat = self._heartbeat
+                self._heartbeat = Heartbeat()
+                self._due_after = math.inf
                 if self._dropped_entries:
                     text = f"{self._dropped_entries:,} lines came too fast to be logged"
                     heartbeat.log_entries.append(LogEntry("log", self.pool, text, logging.WARNING, at=time.time()))
                 heartbeat.ready = self.ready
                 heartbeat.leaving = self.leaving
                 heartbeat.store = self._store
-                heartbeat.job_states, heartbeat.counters = list(self._job_states.values()), self.take_counters()
+                heartbeat.job_states = list(self._job_states.values())
+                heartbeat.counters = self.take_counters()
                 self._job_states = {}
                 self._dropped_entries = 0
             self._pipe.send(heartbeat)
@@ -158,7 +171,7 @@ class SupervisorPipe:
     def flush_and_wait(self) -> None:
         """Sends all that is waiting. It waits a second at most, since the supervisor may be frozen."""
         deadline = uptime() + 1
-        for _ in range(2):  # what was stuck, then what is new
+        for _ in range(2):  # first the rest of the last heartbeat, then a new one
             was_stuck = bool(self._pipe.unsent)
             self.flush()
             while self._pipe.unsent and wait_for([], [self._pipe.fileno()], deadline - uptime()):
@@ -169,7 +182,7 @@ class SupervisorPipe:
 
 
 class Letters:
-    """Hands dead letters to the supervisor to publish (task rule 8). It is only for the dispatcher's calls."""
+    """Hands dead letters to the supervisor to publish (task rule 8). Only the dispatcher may call its methods."""
 
     def __init__(self, supervisor: SupervisorPipe, hooks: list[str]) -> None:
         self._supervisor = supervisor
@@ -178,10 +191,15 @@ class Letters:
         self._waiting: dict[int, Callable[[bool], object]] = {}
 
     def store(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
-        """Calls `then` with whether the letter was stored. Only one that has its message's token can be refused."""
-        self._waiting[number := next(self._numbers)] = then
+        """Calls `then` with whether the letter was stored.
+
+        A letter is refused only if `token` is given, and another holder has asked about that message since `query`.
+        """
+        number = next(self._numbers)
+        self._waiting[number] = then
         self._supervisor.store_letter(LetterRequest(number, letter, self._hooks, token, query))
 
     def hear(self, letters: dict[int, bool]) -> None:
+        """Takes the supervisor's answers: whether each letter, by its request's number, was stored."""
         for number, stored in letters.items():
             self._waiting.pop(number)(stored)

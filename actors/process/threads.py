@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
-    import asyncio
-
-if TYPE_CHECKING:
     import asyncio  # slow to import, so only an app with async code does
 
 
 def spawn(name: str, function: Callable[..., object], *args: object) -> None:
+    """Starts a daemon thread. If the function raises, the whole actor exits."""
+
     def run() -> None:
         try:
             function(*args)
@@ -24,6 +23,7 @@ def spawn(name: str, function: Callable[..., object], *args: object) -> None:
 
 
 def die() -> NoReturn:
+    """Prints the exception that is being handled, and exits at once. The supervisor then replaces the actor."""
     try:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:
@@ -34,7 +34,7 @@ class EventLoop:
     """The asyncio loop for async handlers and hooks, made on first use."""
 
     def __init__(self, *, on_this_thread: bool, borrowed: "asyncio.AbstractEventLoop | None" = None) -> None:
-        """It gets a thread of its own when plain handlers need this one. A test may lend one that is running."""
+        """The loop gets its own thread unless `on_this_thread` is set. A test may pass a running loop as `borrowed`."""
         self.on_this_thread = on_this_thread
         self._loop = borrowed
         self._is_borrowed = borrowed is not None
@@ -59,6 +59,7 @@ class EventLoop:
         loop.close()
 
     def wait_for(self, awaitable: Awaitable[Any]) -> None:
+        """Runs an awaitable on the loop, blocks until it ends, and raises whatever it raised."""
         import asyncio
 
         async def guarded() -> BaseException | None:

@@ -17,17 +17,18 @@ if TYPE_CHECKING:
 class Work:
     """One run of any kind of job. A worker calls its methods in the order in which they are defined here."""
 
-    alone = False  # nothing else may run meanwhile
+    alone = False  # nothing else may run in the actor meanwhile
     on_main_thread = False
     counted = True  # whether its start is reported
-    query: int | None = None  # if it may start only while nobody else has asked about its message
+    # if set, it may start only if no other holder has asked about its message since this query
+    query: int | None = None
     known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
     start: float | None = None  # when it was due, by the wall clock
     began = 0.0  # the uptime from which its timeout counts
-    is_called = False
+    is_called = False  # whether the handler was called
     duration: float | None = None  # None if the handler was not called
     observation: Observation | None = None  # only if the app has imported Sentry or OpenTelemetry
-    time_out: Callable[[], object] | None = None  # has an async handler's timeout come now, from any thread
+    time_out: Callable[[], object] | None = None  # makes an async handler time out now. Any thread may call it
     prepare_error: BaseException | None = None
     on_error: Callable[[BaseException], object] = staticmethod(lambda _: None)  # gives a sandbox the handler's error
 
@@ -40,17 +41,17 @@ class Work:
 
     @property
     def delayed(self) -> bool:
-        """Whether it was put off on purpose, and so is no part of its sender's trace."""
+        """Whether the run was delayed on purpose, and so is no part of its sender's trace."""
         return False
 
     def contested(self) -> None:
         """Called in place of all the other methods if another holder has asked about its message."""
 
     def prepare(self) -> None:
-        """The user's code that comes before the handler. If it raises, the work is rejected."""
+        """Decodes the arguments, which may call the user's code. If this raises, the work is rejected."""
 
     def claim_key(self) -> "Future[Outcome | None] | None":
-        """Asks the store for its key, if it has one. The answer is an outcome if the handler is not to be called."""
+        """Asks the store for the run's key, if it has one. The answer is an outcome if the handler must not run."""
         return None
 
     def call(self) -> object:
@@ -60,6 +61,7 @@ class Work:
         """Records the outcome where the supervisor can find it even if the actor dies."""
 
     def finish(self, outcome: Outcome) -> None:
+        """Does what follows from the outcome, and reports it to the job's consumer."""
         raise NotImplementedError
 
 
@@ -68,8 +70,8 @@ class JobQueue:
 
     def __init__(self, job: str, index: int, limit: int) -> None:
         self.job = job
-        self.index = index
-        self.limit = limit
+        self.index = index  # the job's position among the actor's jobs, by which the run table names it
+        self.limit = limit  # the most runs of this job at once
         self.waiting = deque[Work]()
         self.running: set[Work] = set()
 
@@ -98,6 +100,7 @@ class WorkQueue:
                 self._wake_a_worker()
 
     def withdraw(self, job_queue: JobQueue) -> list[Work]:
+        """Removes and returns all of a job's work that no worker has taken yet."""
         with self._lock:
             if withdrawn := list(job_queue.waiting):
                 self._with_work.remove(job_queue)
@@ -109,7 +112,7 @@ class WorkQueue:
         with self._lock:
             if finished:
                 self._mark_finished(finished)
-            while not (work := self._next(main)):
+            while not (work := self._take_next(main)):
                 if self.closed:
                     return None
                 if main:
@@ -124,12 +127,12 @@ class WorkQueue:
             return work
 
     def take_all(self, finished: Work | None, wake: Callable[[], object]) -> list[Work]:
-        """All that may start now, for an event loop. `wake` is called once when there may be more."""
+        """Takes all the work that may start now, for an event loop. `wake` is called once when there may be more."""
         with self._lock:
             if finished:
                 self._mark_finished(finished)
             self.wake = wake
-            return list(iter(lambda: self._next(True), None))
+            return list(iter(lambda: self._take_next(True), None))
 
     def close(self) -> None:
         with self._lock:
@@ -147,7 +150,8 @@ class WorkQueue:
         else:
             self._others.notify()
 
-    def _next(self, main: bool) -> Work | None:
+    def _take_next(self, main: bool) -> Work | None:
+        """Takes the next work that may start, and counts it as running. `main` is true on the main thread."""
         if self._alone or self._running >= self.workers:
             return None
         for job_queue in self._with_work:
@@ -159,12 +163,12 @@ class WorkQueue:
                 job_queue.running.add(job_queue.waiting.popleft())
                 if job_queue.waiting:
                     self._with_work.append(job_queue)
-                self._running = self._running + 1
+                self._running += 1
                 self._alone = work.alone
                 return work
         return None
 
     def _mark_finished(self, work: Work) -> None:
         work.job_queue.running.discard(work)
-        self._running = self._running - 1
+        self._running -= 1
         self._alone = False

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from actors.app import App
 from actors.linux import uptime
-from actors.process.alarm import Alarm
 from actors.process.calling import call, call_async, prepare
+from actors.process.interrupter import Interrupter
 from actors.process.reporter import Reporter
 from actors.process.threads import EventLoop, die, spawn
 from actors.process.work_queue import Work, WorkQueue
@@ -23,7 +23,7 @@ _CONTESTED = Outcome("postponed")  # another holder has asked about its message,
 
 @contextlib.contextmanager
 def _waiting_for_store(row: Row, work: Work) -> Iterator[None]:
-    """A slow store must not cost a run its time, nor an attempt."""
+    """Stops the run's timeout while it waits for its key, so that a slow store costs it neither time nor an attempt."""
     row.pause()
     spent = uptime() - work.began
     yield
@@ -40,11 +40,13 @@ class _WorkingFolder:
         self._fchdir = ctypes.PyDLL(None).fchdir
 
     def go_back(self) -> None:
-        """It does nothing if the process may no longer enter the folder."""
+        """Undoes a handler's `os.chdir`. It does nothing if the process may no longer enter the folder."""
         self._fchdir(self._descriptor)
 
 
 class Workers:
+    """Runs work on `concurrency` threads, or on one event loop if every handler is async."""
+
     def __init__(
         self, app: App, work_queue: WorkQueue, runs: RunTable, queries: QueryTable, reporter: Reporter
     ) -> None:
@@ -54,12 +56,12 @@ class Workers:
         self._queries = queries
         self._reporter = reporter
         self._pid = os.getpid()
-        self._alarms = [Alarm() for _ in range(work_queue.workers)]
+        self._interrupters = [Interrupter() for _ in range(work_queue.workers)]
 
     def interrupt(self, token: int) -> None:
         """Interrupts a plain handler, from any thread. An async handler is cancelled by its event loop instead."""
-        for alarm in self._alarms:
-            alarm.ring(token)
+        for interrupter in self._interrupters:
+            interrupter.interrupt(token)
 
     def run(self, event_loop: EventLoop) -> None:
         """Returns when the work queue has closed."""
@@ -76,18 +78,22 @@ class Workers:
 
     def _run_thread(self, worker: int) -> None:
         row = self._runs.row(worker)
-        alarm = self._alarms[worker]
+        interrupter = self._interrupters[worker]
         work = None
-        alarm.attach()
+        interrupter.attach()
         while work := self._work_queue.take(work, main=worker == 0):
             context = self._context.copy()
-            if (outcome := context.run(self._prepare, row, work, alarm)) is _CONTESTED:
+            outcome = context.run(self._prepare, row, work, interrupter)
+            if outcome is _CONTESTED:
                 continue
-            if not outcome and (asked := work.claim_key()):
+            asked = None if outcome else work.claim_key()
+            if asked:
                 with _waiting_for_store(row, work):
                     outcome = asked.result()
             outcome = (
-                outcome or self._begin(work) or context.run(call, self._app, work, self._event_loop.wait_for, alarm)
+                outcome
+                or self._begin(work)
+                or context.run(call, self._app, work, self._event_loop.wait_for, interrupter)
             )
             self._note(row, work, outcome)
             self._finish(row, work, outcome)
@@ -98,12 +104,14 @@ class Workers:
         loop = self._event_loop.get()
         tasks = set[asyncio.Task[None]]()
         free = [self._runs.row(worker) for worker in range(self._work_queue.workers)]
-        never_rings = Alarm()
+        unused_interrupter = Interrupter()  # asyncio cancels an async handler at its timeout
 
         async def perform(row: Row, work: Work) -> None:
             try:
-                if (outcome := self._prepare(row, work, never_rings)) is not _CONTESTED:
-                    if not outcome and (asked := work.claim_key()):
+                outcome = self._prepare(row, work, unused_interrupter)
+                if outcome is not _CONTESTED:
+                    asked = None if outcome else work.claim_key()
+                    if asked:
                         with _waiting_for_store(row, work):
                             outcome = await asyncio.wrap_future(asked)
                     outcome = outcome or self._begin(work) or await call_async(self._app, work)
@@ -116,7 +124,8 @@ class Workers:
 
         def fill(finished: Work | None = None) -> None:
             for work in self._work_queue.take_all(finished, wake):
-                tasks.add(task := loop.create_task(perform(free.pop(), work), context=self._context.copy()))
+                task = loop.create_task(perform(free.pop(), work), context=self._context.copy())
+                tasks.add(task)  # the event loop keeps only a weak reference
                 task.add_done_callback(tasks.discard)
             if self._work_queue.closed:
                 loop.stop()
@@ -129,18 +138,20 @@ class Workers:
 
     # The steps around the handler's call, which are the same on a thread and on the event loop
 
-    def _prepare(self, row: Row, work: Work, alarm: Alarm) -> Outcome | None:
-        """Gives an outcome if the handler is not to be called."""
-        run, work.began, alarm.token = work.run, uptime(), work.token
+    def _prepare(self, row: Row, work: Work, interrupter: Interrupter) -> Outcome | None:
+        """Enters the run in the run table, and decodes it. Returns an outcome if the handler is not to be called."""
+        run = work.run
+        work.began = uptime()
+        interrupter.token = work.token
         row.enter(work.token, work.stage, work.began, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
         if work.query is not None and not self._queries.allows(work.token, work.query):
             row.leave()
             work.contested()
             return _CONTESTED
-        return prepare(work, alarm)
+        return prepare(work, interrupter)
 
     def _begin(self, work: Work) -> Outcome | None:
-        """Gives an outcome if that is known without calling the handler."""
+        """Reports the run's start. If its outcome is known without calling the handler, returns that instead."""
         if not work.known_outcome:
             work.is_called = True
             if work.counted:

@@ -64,8 +64,8 @@ def test_a_timer_that_a_later_step_has_put_off_comes_only_at_its_new_time():
     one.wanted, other.wanted = [30, 10], [math.inf, 20]
     for job in one, other:
         dispatcher._step(job)
-    times = [dispatcher._next_timer()]
+    times = [dispatcher._postpone_timers()]
     for job in one, other:
         dispatcher._step(job)
-        times.append(dispatcher._next_timer())
+        times.append(dispatcher._postpone_timers())
     assert times == [10, 20, 30]

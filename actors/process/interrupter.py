@@ -7,8 +7,8 @@ from actors.process import blocking_calls, signals
 from actors.run import Interrupt
 
 
-class Alarm:
-    """Interrupts the handler on one worker thread. It can do so only inside its `with`, and only once."""
+class Interrupter:
+    """Interrupts the handler on one worker thread. It does so only inside its `with` block, and only once per block."""
 
     def __init__(self) -> None:
         self.token = 0  # names the worker's current run
@@ -34,7 +34,8 @@ class Alarm:
         if self._fired and not self._on_main_thread:
             self._raise(None)  # cancels the exception, if it has not been raised yet
 
-    def ring(self, token: int) -> None:
+    def interrupt(self, token: int) -> None:
+        """Raises `Interrupt` in the worker, if it is still in the run with this token. Any thread may call this."""
         with self._lock:
             if self._armed and not self._fired and token == self.token:
                 self._fired = True

@@ -37,7 +37,7 @@ def message_of(properties: Any, body: bytes) -> Message:
 
 
 class CastChannel:
-    """Publishes with no confirm, on a channel that is opened at its first use."""
+    """A channel for casts, which are publishes that wait for no confirm. It is opened at its first use."""
 
     def __init__(self, connection: pika.SelectConnection, on_close: Callable[[object, BaseException], None]) -> None:
         self._connection = connection

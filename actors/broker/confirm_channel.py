@@ -14,10 +14,10 @@ from actors.broker.rpc import Schedule
 
 
 class ConfirmChannel:
-    """`publish`, `open_soon` and `unconfirmed` are for any thread. The rest runs on pika's I/O thread.
+    """Any thread may use `publish`, `open_soon` and `unconfirmed`. The rest runs on pika's I/O thread.
 
-    That thread owns the numbering. A caller hands a batch over in one step, so an exception raised into it cannot put
-    our numbers and the broker's out of step.
+    The broker confirms publishes by number, and only the I/O thread counts them. A caller hands a batch over in one
+    step, so a timeout's exception in the caller cannot put our count and the broker's out of step.
     """
 
     def __init__(self, connection: Any, schedule: Schedule, declarations: Declarations) -> None:
@@ -35,7 +35,8 @@ class ConfirmChannel:
 
     def publish(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
         """Either raises, with nothing published, or sees that each message's `Confirm` is called once."""
-        self._inbox[key := object()] = batch, confirms
+        key = object()
+        self._inbox[key] = batch, confirms
         with contextlib.suppress(Exception):  # the connection has ended, so `close` has been called or will be
             self._schedule(self._flush)
         if self._closed and self._inbox.pop(key, None) is not None:
@@ -46,7 +47,7 @@ class ConfirmChannel:
         return len(self._inbox) + len(self._confirms)  # a batch counts as one until the I/O thread has taken it
 
     def open_soon(self) -> None:
-        """So that the channel opens while a first publish waits for its declarations."""
+        """Starts to open the channel, so that this overlaps with the declarations that a first publish waits for."""
         if self._channel is None:
             with contextlib.suppress(Exception):  # the connection has ended, which the publish finds out
                 self._schedule(lambda: self._open() if self._channel is None and self._connection.is_open else None)
@@ -57,7 +58,8 @@ class ConfirmChannel:
             channel.confirm_delivery(partial(_on_confirm, confirms), lambda _: self._on_ready(channel))
 
         confirms = self._confirms  # a late answer on an old channel must not count for the next one's numbers
-        self._channel, self._opened_at = self._connection.channel(on_open_callback=opened), time.monotonic()
+        self._channel = self._connection.channel(on_open_callback=opened)
+        self._opened_at = time.monotonic()
         self._channel.add_on_close_callback(self._on_close)
 
     def _flush(self) -> None:
@@ -94,28 +96,41 @@ class ConfirmChannel:
                 self._declarations.forget()
             self._give_up(reason)
 
-    def check(self, patience: float, *, excused: bool) -> None:
-        """Gives up the channel if a publish has been waiting at every check for longer than `patience`."""
+    def give_up_if_stalled(self, patience: float, *, excused: bool) -> None:
+        """Gives up the channel if one publish has been unconfirmed for over `patience` seconds.
+
+        Time in which it is `excused`, because the broker has blocked the connection, does not count.
+        """
         self._flush()  # a caller may have been interrupted before it could ask for this
         if route := self._confirms.watch_oldest(time.monotonic(), patience, excused=excused):
             self._give_up(ConnectionError(unanswering(route.queue)))
 
     def replace_if_older(self, age: float, problem: str) -> None:
-        """When several sends time out together, only the first replaces the channel. The new one is not at fault."""
+        """Gives up the channel if it has unconfirmed publishes and is older than `age` seconds.
+
+        When several sends time out together, the age keeps the later ones from giving up the new channel too.
+        """
         if self._confirms and time.monotonic() > self._opened_at + age:
             self._give_up(ConnectionError(problem))
 
     def _give_up(self, error: Exception) -> None:
+        """Closes the channel, and reports its unconfirmed publishes as lost. The next publish opens a new one."""
         channel = self._channel
         confirms = self._confirms
-        self._channel, self._ready, self._confirms, self._unwritten = None, False, Confirms(), []
+        self._channel = None
+        self._ready = False
+        self._confirms = Confirms()
+        self._unwritten = []
         self.last_error = error
         with contextlib.suppress(Exception):  # there is none, or it is closed already
             channel.close()
         _tell(confirms.abandon())
 
     def close(self) -> None:
-        """The connection has ended. If its I/O thread ended without saying so, another thread calls this."""
+        """Reports all open publishes as lost, once the connection has ended.
+
+        If the I/O thread ended without calling this, another thread does.
+        """
         self._closed = True
         self._unwritten = []
         _tell(self._confirms.abandon())

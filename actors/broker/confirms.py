@@ -14,8 +14,9 @@ Confirm = Callable[[Receipt], None]
 class Confirms:
     def __init__(self) -> None:
         self._published = 0
-        self._open: dict[int, tuple[Route, str | None, Confirm]] = {}
+        self._open: dict[int, tuple[Route, str | None, Confirm]] = {}  # the unconfirmed publishes, by number
         self._returns: dict[tuple[str, str, str | None], int] = {}  # the last publish before each return, oldest first
+        # the oldest open number (0 for none), and since when it has been the oldest
         self._oldest: tuple[int, float] = (0, 0)
 
     def published(self, route: Route, id: str | None, confirm: Confirm) -> None:
@@ -28,6 +29,7 @@ class Confirms:
         self._returns[exchange, key, id] = self._published
 
     def answered(self, tag: int, multiple: bool, receipt: Receipt) -> list[tuple[Confirm, Receipt]]:
+        """Closes the publishes that an ack or nack covers. Returns each one's callback, and the receipt to give it."""
         answered = list[tuple[Confirm, Receipt]]()
         returns = self._returns
         for number in range(next(iter(self._open), tag) if multiple else tag, tag + 1):
@@ -36,7 +38,7 @@ class Confirms:
                 came_back = returns and number <= returns.get((route.exchange, route.key, id), 0)
                 answered.append((confirm, "returned" if came_back else receipt))
         while returns and returns[first := next(iter(returns))] < next(iter(self._open), self._published + 1):
-            del returns[first]  # all that it could count for are answered
+            del returns[first]  # every publish that this return could be about has been answered
         return answered
 
     def abandon(self) -> list[tuple[Confirm, Receipt]]:

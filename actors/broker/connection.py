@@ -1,7 +1,7 @@
 """One connection to the broker.
 
-Publishes, confirms and deliveries are handled on pika's I/O thread, through the plain channel inside its thread-safe
-one, which would add a thread and a hand-over to each. So no callback given to a connection may wait for anything.
+Publishes, confirms and deliveries are handled on pika's I/O thread, so no callback given to a connection may wait for
+anything. We use pika's plain channels, since its thread-safe ones would add a thread and a hand-over to each message.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ from actors.settings.addresses import Address
 
 __all__ = ["Connection", "Outgoing"]
 
-PATIENCE = 10.0
+PATIENCE = 10.0  # seconds to wait for an answer from the broker
 OLDEST_RABBITMQ = (3, 10)
 _NUMBER = re.compile(r"\d+")
 
@@ -53,7 +53,7 @@ class Connection:
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
         self.address = address
         self.has_consumers = False
-        self.has_other_nodes = False  # in the broker's URL
+        self.has_other_nodes = False  # whether the broker's URL names other nodes of a cluster
         self.blocked = False  # we published during an alarm, so the broker reads nothing from us until that is over
         self.alarm = False  # we know of an alarm, so nothing may be published
         self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
@@ -115,17 +115,17 @@ class Connection:
         return not (self.blocked or self.alarm)
 
     def lost(self) -> BrokerUnavailable:
-        """The error to raise once it has a `problem`."""
+        """The error to raise once the connection has a `problem`."""
         return BrokerUnavailable(f"the broker at {self.address} is unavailable: {self.problem}")
 
     def check_confirms(self) -> None:
-        """To be called now and then. After a cluster's node dies, publishes to one queue can be stuck for good."""
+        """Call this regularly. It gives up stuck publishes, which a cluster can leave behind when a node dies."""
         if not self._internals.io_thread.is_alive():  # pika tells nobody if it crashes
             self._abandoned = True
             self.fail("pika's I/O thread has ended")
         if self.unconfirmed:
             with contextlib.suppress(BrokerUnavailable):
-                self.schedule(lambda: self._confirming.check(PATIENCE, excused=self.blocked))
+                self.schedule(lambda: self._confirming.give_up_if_stalled(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
         """For a caller whose confirm never came. Every unconfirmed publish on that channel gets the receipt "lost"."""
@@ -133,11 +133,12 @@ class Connection:
             self.schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
 
     def fail(self, problem: str) -> None:
+        """Marks the connection as one to replace. It keeps the first problem, and does not close the socket."""
         self._problem = self._problem or problem
         self._on_change()
 
     def abandon(self) -> None:
-        """Gives up a blocked connection, for one that will not publish. The broker notices within two heartbeats."""
+        """Gives up a blocked connection, so that a new one can consume. The broker notices within two heartbeats."""
         self._abandoned = True
         self.fail(BLOCKED)
 
@@ -287,7 +288,8 @@ class Connection:
         self._confirming.open_soon()
         for route, _ in batch:
             if route is not prepared:
-                self.prepare(prepared := route, timeout, fatal=False)
+                self.prepare(route, timeout, fatal=False)
+                prepared = route
         try:
             self._confirming.publish(batch, confirms)
         except ConnectionError as error:
@@ -310,7 +312,8 @@ class Connection:
     def prove_service(self, route: Route) -> None:
         """Fails the connection if its node is cut off. This is for a client that may not subscribe to its own queue.
 
-        It subscribes for a moment to another, whose order does not matter, unless a queue has answered lately.
+        Unless a queue has answered lately, it subscribes for a moment to the queue of `route`, whose order must not
+        matter.
         """
         if any(at > time.monotonic() - QUIET / 2 for at in self.served.copy().values()):
             return
@@ -354,7 +357,7 @@ class Connection:
         return (found.message_count, found.consumer_count) if found else None
 
     def count_soon(self, queue: str, tell: Callable[[tuple[int, int]], None]) -> None:
-        """Like `count`, but it neither waits nor raises. It tells once, and tells zeros if there is no answer."""
+        """Like `count`, but it neither waits nor raises. It calls `tell` once, with zeros if there is no answer."""
         once = threading.Lock()
 
         def done(answer: Any) -> None:
@@ -382,6 +385,7 @@ class Connection:
         return found is not None
 
     def _find(self, name: str, request: Request, timeout: float) -> Any:
+        """Makes a passive declaration. Returns the broker's answer, or None if there is no such queue or exchange."""
         try:
             return self.rpc.call(("find", name), request, timeout).method
         except exceptions.ChannelClosedByBroker as error:
@@ -406,21 +410,22 @@ class Connection:
         self._connection.abort(0)
 
     def close(self) -> None:
+        """Closes the connection and frees its socket and descriptors, even if the broker does not answer."""
         self.fail("the connection was closed")
         self._connection.abort(0)
-        self.disown()  # pika leaves the socket open when the broker does not answer its goodbye
+        self.close_socket()  # pika leaves the socket open when the broker does not answer its Close
         self._internals.io_thread.join(0.5)
         self._confirming.close()
         self._lose_unanswered()
         _close_poller(self._plain)
 
     def cut(self) -> None:
-        """Ends the connection at once, without a goodbye. The broker takes back all its messages in one step."""
+        """Ends the connection at once, with no AMQP Close. The broker takes back all its messages in one step."""
         if sock := self._internals.socket:
             with contextlib.suppress(OSError):  # it has ended already
                 sock.shutdown(socket.SHUT_RDWR)
 
-    def disown(self) -> None:
+    def close_socket(self) -> None:
         """Closes the socket without telling the broker, as a forked child must."""
         if sock := self._internals.socket:
             sock.close()

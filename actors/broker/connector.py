@@ -20,7 +20,7 @@ from actors.settings import Settings
 TIMEOUT = 4.0
 _RETRIED = (BrokerUnavailable, UsageError)
 _AFTER_A_REFUSAL = 2.0  # seconds between tries, while someone has to correct a setting
-_LASTED = 2.0  # a connection that fails sooner than this may well fail again
+_LASTED = 2.0  # seconds. If a connection fails sooner than this, we pause before the next try
 
 
 def warm_up(settings: Settings) -> None:
@@ -66,7 +66,7 @@ class Connector:
         return len(self._settings.addresses())
 
     def to_next_node(self) -> "Connector":
-        """Another connector, which tries the node that this one uses last."""
+        """A second connector, which starts with the next node of the cluster, and tries the current node last."""
         other = Connector(self._settings)
         other.name = self.name
         other._node_index = self._node_index
@@ -114,7 +114,8 @@ class Connector:
             return 0 if time.monotonic() > connected_at + _LASTED else 0.25
 
         try:
-            attempt()  # first without tenacity, whose use would make an actor copy pages that it shares
+            # first without tenacity, since using that would copy memory that the actor shares with its template
+            attempt()
             return
         except _RETRIED as error:
             time.sleep(pause_after(error))
@@ -140,6 +141,7 @@ class Connector:
             self._connecting.release()
 
     def _connect(self, deadline: float) -> Connection:
+        """Tries the cluster's nodes one after another, each for a share of the time that is left."""
         addresses = self._settings.addresses()
         errors = []
         for left in range(len(addresses), 0, -1):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from actors.broker.rpc import Rpc
 from actors.messages.topology import Binding, Declaration, Exchange, Queue, Route, as_version_1
 
-_TIME_TO_MAKE = 10.0  # how long a quorum queue may still be in the making, after the broker has said that it exists
+_TIME_TO_MAKE = 10.0  # seconds for which a quorum queue may still be starting, after the broker has said that it exists
 
 
 class Declarations:
@@ -27,7 +27,7 @@ class Declarations:
         return route in self._known
 
     def assume(self, route: Route) -> None:
-        """For a route that another connection has just seen work. If it has gone, a refusal makes us forget it."""
+        """Treats a route as declared, because another connection has just used it. A refusal makes us forget it."""
         self._known.add(route)
 
     def declare(self, route: Route, timeout: float) -> None:
@@ -90,16 +90,19 @@ class Declarations:
                 self._found_empty[need.name] = time.monotonic()
 
     def forget(self, queue: str | None = None) -> None:
-        """Forgets all, or all that involves one queue."""
+        """Forgets every declaration, or only those that involve one queue, so that they are made again."""
         self._known = {each for each in self._known.copy() if not _involves(each, queue)} if queue else set()
 
     def returned(self, exchange: str) -> None:
-        """Where we bound no queue, as on the feed, a return means only that nobody is listening."""
+        """Handles a returned message. If we bound a queue to its exchange, something has been deleted.
+
+        On other exchanges, such as the feed, a return means only that nobody is listening.
+        """
         if exchange in self._bound_exchanges:
             self.forget()
 
     def may_be_unfinished(self, queue: str) -> bool:
-        """Whether another client may have been making the queue lately. Such a queue can refuse a message."""
+        """Whether another client may still be creating the queue. Such a queue can refuse a message."""
         return queue in self._found_empty and time.monotonic() < self._found_empty[queue] + _TIME_TO_MAKE
 
 

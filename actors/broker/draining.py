@@ -8,7 +8,7 @@ from actors.broker.connection import Connection
 from actors.messages.topology import Route
 
 _BATCH = 500
-_SILENCE = 2.0  # after which we take it that the queue's other consumers have had the rest
+_SILENCE = 2.0  # seconds with no delivery, after which we assume that the queue's other consumers got the rest
 
 
 def drain(connection: Connection, route: Route, count: int) -> Iterator[list[str | None]]:

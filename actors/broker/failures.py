@@ -26,7 +26,7 @@ def unanswering(queue: str) -> str:
 
 
 def cancelled(queue: str) -> str:
-    """RabbitMQ 4.3 says no more than this of a consumer timeout, where earlier versions close the channel."""
+    """The message for a cancelled consumer. RabbitMQ 4.3 reports a consumer timeout only in this way."""
     return f"the broker has cancelled the consumer of {queue}. Either that queue was deleted, or {_TIMED_OUT}"
 
 
@@ -64,13 +64,14 @@ def forbids(error: Exception, route: Route, message: Message) -> bool:
 
 
 def _root(error: BaseException) -> BaseException:
-    """pika wraps the cause of a failed connect in layers that have no text."""
+    """The innermost cause. pika wraps the cause of a failed connect in layers that have no text."""
     inner = [*getattr(error, "exceptions", ()), getattr(error, "exception", None), *error.args]
     return next((_root(each) for each in inner if isinstance(each, BaseException)), error)
 
 
 def describe(error: BaseException) -> str:
-    name = type(error := _root(error)).__name__
+    error = _root(error)
+    name = type(error).__name__
     if name in _BY_NAME or "Timeout" in name:
         return _BY_NAME.get(name, "no answer in time")
     if getattr(error, "reply_text", None) == "INTERNAL_ERROR":  # the broker gives no cause, and names no queue
@@ -79,6 +80,7 @@ def describe(error: BaseException) -> str:
 
 
 def as_ours(error: BaseException, address: Address) -> BrokerUnavailable:
+    """Turns pika's error into ours: `BrokerRefused` if someone must change a setting, else `BrokerUnavailable`."""
     root = _root(error)
     text = describe(error)
     if "ACCESS_REFUSED - Login" in text or type(root).__name__ == "AuthenticationError":

@@ -20,7 +20,7 @@ NAMES = {
     ),
     "Connection._ioloop_thread": "To notice that the I/O thread has crashed, and to wait for its end when closing.",
     "SelectConnection._transport": "It holds the socket.",
-    "transport._sock": "To close the socket without a goodbye, as a forked child must.",
+    "transport._sock": "To close the socket with no AMQP Close, as a forked child must.",
     "SelectConnection._next_channel_number": "To open a `ConsumerChannel`: pika has no hook for a channel's class.",
     "SelectConnection._channels": "To register a `ConsumerChannel`, so that it gets its frames.",
     "SelectConnection._add_channel_callbacks": "To free a `ConsumerChannel`'s number when it closes.",
@@ -77,7 +77,7 @@ class Internals:
 
 
 def missing_names(connection: pika.Connection) -> list[str]:
-    """Those of `NAMES` that the installed pika lacks."""
+    """The entries of `NAMES` that the installed pika lacks."""
     owners: dict[str, object] = {"Connection": connection}
     if plain := getattr(connection, "_connection", None):
         owners["SelectConnection"] = plain

@@ -21,12 +21,12 @@ from actors.messages.envelope import Message
 from actors.messages.topology import EVENTS, Route, to_subscriber
 from actors.settings import Settings
 
-COOL_OFF = 2.0
-_FALLBACK_LIFETIME = 30.0
+FAIL_FAST_FOR = 2.0  # seconds for which sends raise at once, after the connection has failed
+_FALLBACK_LIFETIME = 30.0  # seconds for which an actor's sends use a second connection; see `leave_node`
 _BATCH = 500
 _BATCH_BYTES = 4 * 2**20
-_BATCHES_AHEAD = 4
-SEND_TIMEOUT = 4.0  # on each node that is tried
+_BATCHES_AHEAD = 4  # how many batches may be unconfirmed before a send waits
+SEND_TIMEOUT = 4.0  # seconds, on each node that is tried
 _MOST_NODES = 3
 _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 
@@ -73,11 +73,8 @@ class Publisher:
 
     def send(self, messages: Iterable[Outgoing]) -> None:
         """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""
-        if (
-            (failure := self._failure)
-            and time.monotonic() < failure.until
-            and self.connector.latest in (None, failure.connection)
-        ):
+        failure = self._failure
+        if failure and time.monotonic() < failure.until and self.connector.latest in (None, failure.connection):
             raise type(failure.error)(*failure.error.args)
         ahead: list[Batch] = []
         confirmed = 0
@@ -92,15 +89,16 @@ class Publisher:
                 waiting.wait()
         except BrokerUnavailable as error:
             for waiting in ahead:
-                confirmed += (arrived := waiting.confirmed)
+                arrived = waiting.confirmed
+                confirmed += arrived
                 if arrived < waiting.size:
                     break
             error.confirmed = confirmed
             raise
 
-    def cool_off(self, error: BrokerUnavailable) -> BrokerUnavailable:
-        """For trouble with the whole connection: has sends raise this error at once, for a while."""
-        self._failure = _Failure(type(error)(*error.args), time.monotonic() + COOL_OFF, self.connector.latest)
+    def fail_fast(self, error: BrokerUnavailable) -> BrokerUnavailable:
+        """Has sends raise this error at once for a while, and returns it. This is for a failure of the connection."""
+        self._failure = _Failure(type(error)(*error.args), time.monotonic() + FAIL_FAST_FOR, self.connector.latest)
         return error
 
 
@@ -120,7 +118,7 @@ class Batch:
 
     @property
     def confirmed(self) -> int:
-        """How many are confirmed, from the first on."""
+        """How many messages at the start of the batch are confirmed, with no gap."""
         receipts = zip(self._places, self._receipts.each, strict=True)
         return next((place for place, receipt in receipts if receipt != "confirmed"), self.size)
 
@@ -134,14 +132,14 @@ class Batch:
             try:
                 connection = self._connection = self._publisher.connection(self._deadline - time.monotonic())
             except BrokerUnavailable as error:
-                self._publisher.cool_off(error)
+                self._publisher.fail_fast(error)
                 raise
             if self._waits_for_alarm(connection):
                 self._restart_timeout()
                 time.sleep(SHORT_WAIT)
                 continue
             if not connection.may_publish:
-                raise self._publisher.cool_off(BrokerUnavailable(BLOCKED))
+                raise self._publisher.fail_fast(BrokerUnavailable(BLOCKED))
             self._earlier_error = connection.publishing_error
             try:
                 connection.publish_each(
@@ -191,7 +189,7 @@ class Batch:
         return (connection.blocked or connector.alarm) and connector.waits_out_alarms and not STOPPING.is_set()
 
     def _try_next_node(self, problem: str) -> None:
-        """Raises if there is none. A node that is cut off from its cluster keeps its clients, and confirms nothing."""
+        """Moves to another node, since a node that is cut off confirms nothing. Raises if none is left."""
         if self._connection.blocked or self._nodes_tried >= min(self._publisher.connector.nodes, _MOST_NODES):
             raise self._give_up(problem) from None
         self._publisher.leave_node(self._connection, problem)
@@ -211,7 +209,7 @@ class Batch:
             routes = [route]
             if receipt == "refused" and route.exchange == EVENTS:
                 message = message.as_twin()
-                routes = self._subscribers_in_the_making(route, message)
+                routes = self._routes_for_refused_event(route, message)
             elif receipt == "refused":
                 refusing.add(route.queue)
             elif receipt != "returned":
@@ -224,22 +222,29 @@ class Batch:
         self._places, self._messages, self._receipts = places, messages, _Receipts(len(messages))
 
     def _raise_if_full(self, refusing: set[str]) -> None:
-        """A queue that another client is still making refuses messages too, but it counts as empty.
+        """Raises `QueueFull` if a queue has refused a message after we saw other messages in it.
 
-        So a queue is full only if it refuses a message after we have seen others in it.
+        A refusal alone proves nothing: a queue that another client is still creating refuses messages too, but is
+        empty.
         """
         if full := refusing & self._seen_with_messages:
             raise task_refused(min(full))
         self._seen_with_messages |= {queue for queue, depth in self._depths(sorted(refusing)).items() if depth}
         self._was_refused = bool(refusing)
 
-    def _subscribers_in_the_making(self, event: Route, twin: Message) -> list[Route]:
-        """Raises `QueueFull` unless some may be, and none of this app's other subscribers is full."""
+    def _routes_for_refused_event(self, event: Route, twin: Message) -> list[Route]:
+        """Returns the routes on which to retry a refused event: those to subscribers' queues that are being created.
+
+        Raises `QueueFull` if there is no such queue, or if another of this app's subscribers is full. To find that out,
+        it sends those others the event again, marked as a possible duplicate.
+        """
         depths = self._depths(event.queues)
         is_new = self._connection.declarations.may_be_unfinished
-        if not (unfinished := [queue for queue, depth in depths.items() if is_new(queue) and not depth]):
+        unfinished = [queue for queue, depth in depths.items() if is_new(queue) and not depth]
+        if not unfinished:
             raise event_refused(event.key, depths)
-        if others := [queue for queue, depth in depths.items() if depth != 0 and queue not in unfinished]:
+        others = [queue for queue, depth in depths.items() if depth != 0 and queue not in unfinished]
+        if others:
             try:
                 self._publisher.send((to_subscriber(event, queue), twin) for queue in others)
             except QueueFull:
@@ -259,9 +264,10 @@ class Batch:
         return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
 
     def _give_up(self, problem: str) -> BrokerUnavailable:
+        """Replaces the channel or the connection, so that later sends may work. Returns the error to raise."""
         connection = self._connection
         if connection.blocked:
-            return self._publisher.cool_off(BrokerUnavailable(BLOCKED))
+            return self._publisher.fail_fast(BrokerUnavailable(BLOCKED))
         down = connection.problem or (None if connection.ping(_TIME_TO_EXPLAIN) else "no answer in time")
         # Failing the connection would cost its consumers their messages. If it is dead, AMQP heartbeats will show that.
         if connection.has_consumers:
@@ -269,13 +275,13 @@ class Batch:
         else:  # the next connection tries another of a cluster's nodes
             connection.fail(down or problem)
         if down:
-            return self._publisher.cool_off(
+            return self._publisher.fail_fast(
                 BrokerUnavailable(f"the broker at {connection.address} is unavailable: {down}")
             )
         return BrokerUnavailable(problem)
 
     def _depths(self, queues: list[str]) -> dict[str, int | None]:
-        """With None where the broker did not say in time."""
+        """How many messages wait in each queue, with None where the broker did not say in time."""
         deadline = time.monotonic() + _TIME_TO_EXPLAIN
         depths: dict[str, int | None] = dict.fromkeys(queues)
         with contextlib.suppress(BrokerUnavailable):
@@ -292,7 +298,8 @@ def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         size = 0
         for outgoing in itertools.islice(messages, _BATCH):
             batch.append(outgoing)
-            if (size := size + len(outgoing[1].body)) > _BATCH_BYTES:
+            size += len(outgoing[1].body)
+            if size > _BATCH_BYTES:
                 break
         if not batch:
             return
@@ -306,28 +313,30 @@ _inherited: list[Publisher] = []
 
 def publisher_for(settings: Settings) -> Publisher:
     """The process's one publisher for this broker. An actor's consumers share its connection with handlers' sends."""
-    if publisher := _publishers.get(key := (os.getpid(), settings.broker)):
+    key = os.getpid(), settings.broker
+    if publisher := _publishers.get(key):
         return publisher
-    _disown_inherited()
+    _drop_inherited()
     return _publishers.setdefault(key, Publisher(Connector(settings)))
 
 
-def _disown_inherited() -> None:
+def _drop_inherited() -> None:
+    """In a forked child, closes its copies of the parent's sockets, so that it makes connections of its own."""
     for pid, broker in list(_publishers):
         if pid != os.getpid() and (publisher := _publishers.pop((pid, broker), None)):
             if connection := publisher.connector.latest:
-                connection.disown()
+                connection.close_socket()
             _inherited.append(publisher)  # kept, so that no finalizer touches what the parent still uses
 
 
 @atexit.register
 def _close_all() -> None:
-    _disown_inherited()
+    _drop_inherited()
     for publisher in list(_publishers.values()):
         publisher.connector.close()
 
 
-os.register_at_fork(after_in_child=_disown_inherited)
+os.register_at_fork(after_in_child=_drop_inherited)
 
 
 def _name(route: Route) -> str:
@@ -341,7 +350,7 @@ class _Receipts:
         self.each: list[Receipt | None] = [None] * count
         self.failed = False
         self._left = itertools.count(count - 1, -1)
-        self.complete = threading.Lock()
+        self.complete = threading.Lock()  # released when the last receipt has come
         self.complete.acquire()
 
     def confirms(self) -> list[Callable[[Receipt], None]]:

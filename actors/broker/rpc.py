@@ -14,9 +14,9 @@ T = TypeVar("T")
 Request = Callable[[Any, Callable[[object], None]], object]  # takes a plain channel, and the callback for its answer
 Schedule = Callable[[Callable[[], None]], None]  # has pika's I/O thread call a function
 
-# An exception that is raised into a thread, as at a handler's timeout, arrives only between two waits.
+# Long waits are split into waits of this many seconds, since a timeout's exception reaches a thread only between them.
 SHORT_WAIT = 0.05
-_SHARED_FOR = 1.0  # a request that has waited longer than this may never be answered
+_SHARED_FOR = 1.0  # seconds. An older request may never be answered, so a new caller makes its own
 
 
 def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], bool] = lambda: True) -> T:
@@ -40,7 +40,7 @@ class Rpc:
         self._connection = connection
         self.schedule = schedule
         self._under_way: dict[Hashable, tuple[float, list[Callable[[Any], None]]]] = {}
-        self._idle: Any = None
+        self._idle: Any = None  # one open channel, kept for the next request
 
     def call(self, key: Hashable, request: Request, timeout: float) -> Any:
         """Gives the broker's answer, or raises pika's error."""

@@ -16,6 +16,7 @@ Request = Literal["count", "lock", "consume", "unlock", "resubscribe"]
 
 
 def is_unattended(messages: int, consumers: int) -> bool:
+    """Whether the queue surely has no consumer. An answer of no messages and no consumers may be false."""
     return messages > 0 and consumers == 0
 
 
@@ -34,6 +35,7 @@ class SoleConsumer:
         return ["count"]
 
     def counted(self, messages: int, consumers: int, now: float) -> list[Request]:
+        """Takes the broker's count of the queue, and returns the next requests."""
         self.has_counted = True
         is_free = is_unattended(messages, consumers)
         if self.state == "standing by" and is_free:

@@ -52,10 +52,11 @@ class Carrier(Protocol):
 
 
 class Subscription:
-    """A queue's consumers on a channel of their own, so that closing it hands back all that they hold.
+    """A queue's consumers on a channel of their own, so that closing it returns all their unacked messages.
 
-    Only `sync` waits for the broker, so a queue that does not answer holds up no other. Requests, which one thread must
-    make, go out in order once the queue is declared. If one goes wrong, `problem` says how, and this has ended.
+    Only `sync` waits for the broker, so a queue that does not answer holds up no other. All requests must come from one
+    thread. They go out in order once the queue is declared. If one goes wrong, the subscription ends, and `problem`
+    says why.
     """
 
     def __init__(self, connection: Carrier, route: Route, on_change: Callable[[], None] | None) -> None:
@@ -78,7 +79,7 @@ class Subscription:
         self._may_have_lock = False
         self._closed = False
         self._watching = False
-        self._silent_for = 0
+        self._silent_for = 0  # seconds for which an answer has been awaited
         with contextlib.suppress(BrokerUnavailable):  # the connection's `problem` says so
             connection.schedule(lambda: self._declare(route))
 
@@ -120,7 +121,7 @@ class Subscription:
         self._ask(lambda: self._channel.basic_cancel(consumer, self._note_answer))
 
     def count(self, tell: Callable[[int, int], None]) -> None:
-        """Tells how many messages wait in the queue, and how many consumers it has."""
+        """Calls `tell` with how many messages wait in the queue, and how many consumers it has."""
 
         def answered(frame: Any) -> None:
             self._note_answer()
@@ -148,12 +149,12 @@ class Subscription:
         self._ask(lambda: self._channel.queue_delete(lock_of(self.queue), callback=unlocked))
 
     def cast(self, route: Route, message: Message) -> None:
-        """Publishes to this queue with no confirm, on the channel that learns from deliveries where its leader is."""
+        """Publishes to this queue with no confirm. It uses the consuming channel, which knows the queue's leader."""
         if self.connection.may_publish:
             self._soon(lambda: publish(self._channel, [(route, message)]))
 
     def ack(self, *tags: int, through: int = 0) -> None:
-        """`through` stands for that tag and all before it."""
+        """Acks each of `tags`. If `through` is given, it also acks that tag and all before it."""
 
         def send() -> None:
             if through:
@@ -201,7 +202,7 @@ class Subscription:
             self.connection.fail(problem)
 
     def cut_connection(self) -> None:
-        """Cuts the connection.
+        """Ends the whole connection at once.
 
         A clean close cancels our consumers first, so the next reader would start while we still hold messages.
         """
@@ -221,7 +222,7 @@ class Subscription:
             self.connection.fail(self.problem)
 
     def _ask(self, request: Callable[[], None]) -> None:
-        """For a request that the broker answers."""
+        """Sends a request that the broker answers, and times the wait for that answer."""
 
         def send() -> None:
             request()
@@ -231,6 +232,8 @@ class Subscription:
         self._soon(send)
 
     def _soon(self, action: Callable[[], None]) -> None:
+        """Has pika's I/O thread perform an action once the channel is open. After a problem, the action is dropped."""
+
         def act() -> None:
             if self._early is not None:
                 self._early.append(action)
@@ -293,7 +296,7 @@ class Subscription:
             self._watching = False
             if self._answered == self._asked or self._closed:
                 return
-            # While many queues are made, ours may be waiting for its turn.
+            # While the broker creates many queues, ours may be waiting behind the others.
             is_in_line = not self._channel and time.monotonic() < self.connection.declarations.answered_at + 1
             self._silent_for = 0 if self.connection.blocked or is_in_line else self._silent_for + 1
             if self._silent_for >= PATIENCE:

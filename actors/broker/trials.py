@@ -56,23 +56,23 @@ def probe_leader(connection: Connection, queue: str, timeout: float) -> bool:
 
 
 def delete(connection: Connection, queue: str, timeout: float) -> None:
-    """For a queue with no leader, of which the broker asks each member in vain before it uses force."""
+    """Deletes a queue that may have no leader. That is slow: the broker asks each member before it uses force."""
     _ask(connection, lambda channel, done: channel.queue_delete(queue, callback=done), timeout)
 
 
 def unbind(connection: Connection, binding: Binding) -> None:
-    """It is no error if there is no such binding."""
+    """Removes a binding. It is no error if there is no such binding."""
     queue, exchange, key = binding
     _ask(connection, lambda channel, done: channel.queue_unbind(queue, exchange, key, callback=done))
 
 
 def purge(connection: Connection, queue: str) -> int:
-    """Gives how many messages it removed."""
+    """Empties a queue, and returns how many messages it removed."""
     return int(_ask(connection, lambda channel, done: channel.queue_purge(queue, callback=done)).method.message_count)
 
 
 def claim(connection: Connection, name: str) -> bool:
-    """Makes a queue that ends with this connection, unless another connection has one of that name."""
+    """Takes a lock, which is an exclusive queue of this name. Returns False if another connection has it."""
 
     def request(channel: Any, done: _Done) -> None:
         channel.queue_declare(name, exclusive=True, arguments={"x-queue-type": "classic"}, callback=done)
@@ -81,7 +81,10 @@ def claim(connection: Connection, name: str) -> bool:
 
 
 def may_configure(connection: Connection, name: str) -> bool:
-    """Permissions go by name alone, and are checked first. So an invalid declaration shows, and makes nothing."""
+    """Whether we may declare a queue of this name.
+
+    The broker checks permissions before arguments, so an invalid declaration gives the answer and creates nothing.
+    """
 
     def request(channel: Any, done: _Done) -> None:
         channel.queue_declare(name, durable=True, arguments={"x-message-ttl": -1}, callback=done)
@@ -90,7 +93,7 @@ def may_configure(connection: Connection, name: str) -> bool:
 
 
 def may_bind(connection: Connection, queue: str, exchange: str) -> bool:
-    """Whether we may write to the first name and read from the second. It removes a binding that does not exist."""
+    """Whether we may write to the queue and read from the exchange. It removes a binding that does not exist."""
 
     def request(channel: Any, done: _Done) -> None:
         channel.queue_unbind(queue, exchange, ",trial", callback=done)

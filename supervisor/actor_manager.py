@@ -72,7 +72,7 @@ class ActorManager:
             release.template,
             parts.poller,
             parts.redelivery.query_table_descriptor,
-            parts.lender.descriptor_for(release.app),
+            parts.lender.start_for(release.app),
             parts.config.grace,
             self._on_heartbeat,
             on_line,

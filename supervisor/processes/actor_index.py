@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from actors.protocol.actor_messages import ActorUpdate
 from supervisor.processes.actor_process import ActorProcess
 
-_BATCHING = 0.25  # seconds; far less than a loop's actor waits for news once it has become the active one
+# seconds. Far less than the settling time, in which a loop's newly active actor must get the latest record
+_BATCHING = 0.25
 
 
 class ActorIndex:
@@ -45,7 +46,7 @@ class ActorIndex:
         return len(self._by_id)
 
     def update_for(self, actor: ActorProcess) -> ActorUpdate:
-        """The actor's next update, for the caller to fill in. It is sent at the end of the main loop's turn."""
+        """The actor's next update, for the caller to fill in. It is sent at the end of the main loop's step."""
         self._urgent[actor] = None
         return self._updates[actor]
 

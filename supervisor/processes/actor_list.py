@@ -22,12 +22,13 @@ class _List(msgspec.Struct):
 
 
 def _place(descriptor: int) -> str:
+    """Identifies one file on one boot of one machine."""
     found = os.fstat(descriptor)
     return f"{linux.boot_id()} {found.st_dev} {found.st_ino}"
 
 
 class ActorList:
-    """The supervisor and all its children inherit a lock on its list, so a free lock means that none of them lives."""
+    """Our own list. The supervisor and its children share a lock on it, so a free lock means that all are dead."""
 
     def __init__(self, folder: Path, supervisor: str) -> None:
         self._folder = folder

@@ -39,6 +39,8 @@ _SAMPLE_IDLE = 15.0
 
 
 class ActorProcess:
+    """One actor, as its supervisor sees it. Creating this object asks the template to fork the actor."""
+
     def __init__(
         self,
         assignment: Assignment,
@@ -60,7 +62,8 @@ class ActorProcess:
         self.held: dict[str, str] | None = None
         self.began = uptime()
         self.ready_since: float | None = None
-        self.retiring = self.has_run = False
+        self.retiring = False
+        self.has_run = False
         self.deadline: float | None = None  # by which a retiring actor must have gone
         self.killed: Kill | None = None
         self.start_error = ""
@@ -71,11 +74,12 @@ class ActorProcess:
         self._template = template
         self._poller = poller
         self._on_heartbeat = on_heartbeat
+        # The uptimes of the last heartbeat, the last progress in CPU time, and the last sample
         self._heard = self._progressed = self._sampled = uptime()
-        self._asked_at: float | None = None  # for a heartbeat that has not come yet
+        self._asked_at: float | None = None  # when we sent a ping that has not been answered yet
         self._cpu_time = 0.0
         self._suspended = False
-        self._has_spoken = False
+        self._has_spoken = False  # whether any heartbeat has come
         self._cpu_at_progress = 0.0
         self._has_worked = True  # an actor that does nothing is sampled less often
         self._lifeline = Lifeline()
@@ -104,6 +108,7 @@ class ActorProcess:
         self._lifeline.attach(pid)
 
     def read(self) -> None:
+        """Handles the heartbeats in the pipe. Once the pipe has closed, it calls `on_heartbeat` with None."""
         if self._pipe.closed:
             return
         try:
@@ -146,7 +151,7 @@ class ActorProcess:
             self.send_update(ActorUpdate(retire=True))
 
     def stop(self, grace: float | None) -> None:
-        """Retires it for a stop or a reload, which also asks its runs to give way. It is killed after `grace`."""
+        """Retires the actor for a stop or a reload, and asks its runs to end early. It is killed after `grace`."""
         self.retiring = True
         self.send_update(ActorUpdate(retire=True, give_way=True))
         if grace is not None and self.deadline is None:
@@ -161,19 +166,19 @@ class ActorProcess:
         return 0 if self.ready_since is None else now - self.ready_since
 
     def forgive_silence(self, now: float) -> None:
-        """The supervisor itself was frozen, so the silence proves nothing."""
+        """Restarts the timing of the actor's silence, after the supervisor itself was frozen."""
         self._heard = self._progressed = now
         self._asked_at = self._asked_at and now
 
-    def check_template(self, now: float) -> None:
-        """A template that neither forks nor reports a death is frozen. Ending it brings a new one."""
+    def close_template_if_frozen(self, now: float) -> None:
+        """Ends a template that neither forks this actor nor reports its death, so that a new one is started."""
         if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
             self._template.close()
 
     def probe(self, now: float, *, running: bool, closely: bool) -> Signs:
         """Pings the actor and samples its CPU and memory, each if it is due. `closely` samples more often."""
         self._pipe.flush()
-        # The template tells us at once if an idle one is suspended, so that need not be asked often.
+        # An idle actor is pinged less often, since its template tells us at once if it is suspended.
         is_idle = not (running or self.retiring or self.ready_since is None) and self._template.alive
         if now >= self._heard + (liveness.PING_IDLE if is_idle else liveness.PING_BUSY):
             self.ping()
@@ -224,7 +229,7 @@ class ActorProcess:
         return False
 
     def reap(self) -> tuple[ExitReport, list[Running]]:
-        """Once it is dead: kills its children, and gives its exit report and the runs that died with it."""
+        """Kills a dead actor's children, and returns its exit report and the runs that died with it."""
         self._lifeline.kill()
         self.read()
         self._output.close()
@@ -232,14 +237,14 @@ class ActorProcess:
         returned = self.runs.returned.tokens()
         running = self.in_users_code()
         lease_ran_out = 0 < self.runs.lease_end() <= uptime()
-        gil = self._held_the_gil
+        held_the_gil = self._held_the_gil
         loops = self.jobs[0].kind == "loop"
         blames: dict[int, str] = {
-            **liveness.blames(running, self.killed, cut_off=lease_ran_out and not gil, loops=loops)
+            **liveness.blames(running, self.killed, cut_off=lease_ran_out and not held_the_gil, loops=loops)
         }
         blames.update(dict.fromkeys(returned, "returned"))
         cause = self.start_error or liveness.cause_of(
-            self.status, self.killed, lease_ran_out=lease_ran_out, held_the_gil=gil
+            self.status, self.killed, lease_ran_out=lease_ran_out, held_the_gil=held_the_gil
         )
         tail = list(self._output.tail)
         if self.status in (IMPORT_FAILED, os.EX_SOFTWARE) and tail and not running:

@@ -9,12 +9,14 @@ from typing import Any
 from actors import App
 from actors.definitions import Job
 
-_DECORATORS = {"subscriber": "on", "spare line": "spare_line", "dead hook": "on_dead"}  # the rest are named as the kind
-_DEEPEST = 12  # references from a wrapper to its job, of which each decorator takes up to three
+# for other kinds, the decorator has the kind's name
+_DECORATORS = {"subscriber": "on", "spare line": "spare_line", "dead hook": "on_dead"}
+_DEEPEST = 12  # how many references to follow from a wrapper to its job. Each decorator adds up to three
 _MOST_REFERENCES = 10_000
 
 
 def problem_with(app: App) -> str:
+    """Describes the first problem found in the app, or returns ""."""
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_anything_patched():
         return (
             "gevent has patched the standard library, but an actor needs real threads to send heartbeats during a run."
@@ -25,7 +27,10 @@ def problem_with(app: App) -> str:
 
 
 def _decorator_above(job: Job[Any, Any]) -> str:
-    """Such a decorator's result takes the function's name in its module, while actors call the job inside it."""
+    """Describes a decorator that stands above the job's own, or returns "".
+
+    Such a decorator's result takes the function's name in its module, but actors call the job directly, and so skip it.
+    """
     name = getattr(job.function, "__name__", "")
     named = getattr(sys.modules.get(job.__module__), "__dict__", {}).get(name)
     if named is job.function or not callable(named) or issubclass(type(named), Job) or not _holds(named, job):
@@ -50,7 +55,7 @@ def _holds(wrapper: object, job: object) -> bool:
 
 
 def _parts(value: Any) -> list[object]:
-    """What it refers to, apart from globals and the like, through which everything can be reached."""
+    """What a value refers to, apart from globals, modules and classes, through which everything can be reached."""
     if type(value) is FunctionType:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
     return [] if issubclass(type(value), ModuleType | type | App | Job) else gc.get_referents(value)

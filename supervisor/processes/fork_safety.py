@@ -21,11 +21,12 @@ _TRIAL_LIMIT = 2.0
 
 
 def open_descriptors() -> set[int]:
-    """Leaves out log files, which are safe to share since every write appends."""
+    """This process's descriptors, except devices and files in append mode, such as logs, which are safe to share."""
     found = set()
     for path in Path("/dev/fd").iterdir():
         with contextlib.suppress(OSError):
-            mode = os.fstat(descriptor := int(path.name)).st_mode
+            descriptor = int(path.name)
+            mode = os.fstat(descriptor).st_mode
             if not (stat.S_ISCHR(mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND):
                 found.add(descriptor)
     return found
@@ -35,10 +36,10 @@ def find_problem(descriptors_before: set[int]) -> str:
     """Says what the import has done that makes a fork unsafe, or gives "". It may fork once, as a trial."""
     if threads := _python_threads():
         # Sentry starts each of its threads again when it next needs it, which a trial cannot show.
-        sentrys = {origin for origin in threads if origin.startswith("sentry_sdk.")}
-        if "sentry_sdk.worker" in sentrys:
+        sentry_threads = {origin for origin in threads if origin.startswith("sentry_sdk.")}
+        if "sentry_sdk.worker" in sentry_threads:
             sys.modules["sentry_sdk"].flush()  # or every actor would send the import's events again
-        if set(threads - _threads_after_a_trial_fork()) - sentrys:
+        if set(threads - _threads_after_a_trial_fork()) - sentry_threads:
             return "starts a thread"
     elif _native_threads():
         _threads_after_a_trial_fork()  # OpenBLAS ends its threads at a fork, and starts them again on demand
@@ -64,8 +65,10 @@ def _native_threads() -> set[int]:
 
 
 def _threads_after_a_trial_fork() -> Counter[str]:
+    """Forks a child, and counts the threads that libraries start again in it, by module."""
     reader, writer = os.pipe()
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         try:
             os.write(writer, " ".join(_python_threads().elements()).encode())
         finally:

@@ -9,7 +9,7 @@ from pathlib import Path
 from actors.errors import UsageError
 from actors.protocol.specs import KEPT_AWAKE, JobSpec
 
-MEMORY_PER_ACTOR = 64 * 2**20  # what the default allows each one, for itself and its runs
+MEMORY_PER_ACTOR = 64 * 2**20  # what the default `--max-actors` allows for each actor and its runs
 _FILES_FOR_SUPERVISOR = 100  # its connections, templates and files, and those that starting an actor takes
 _FILES_PER_ACTOR = 4  # its pipe, its output, its lifeline and its run table
 _USUAL_FILE_LIMIT = 65536  # actors inherit the limit, and some programs are slow under a huge one
@@ -22,7 +22,8 @@ def spare_actors(most: int | None, fixed: int, own_import: int, *, has_sleepers:
     """
     if most is None:
         return max(KEPT_AWAKE, host_memory() // (MEMORY_PER_ACTOR + own_import) - fixed)
-    if most < (needed := fixed + has_sleepers):
+    needed = fixed + has_sleepers
+    if most < needed:
         raise UsageError(
             f"--max-actors is {most}, and these jobs need {needed}: one for each that never sleeps, or its processes=,"
             " and one for all that do. Raise it, or let tasks sleep with processes=(0, 1)."
@@ -31,19 +32,20 @@ def spare_actors(most: int | None, fixed: int, own_import: int, *, has_sleepers:
 
 
 def host_memory(cgroups: Path = Path("/sys/fs/cgroup"), ours: Path = Path("/proc/self/cgroup")) -> int:
-    """The machine's, or the lowest limit of the container or service that we are in."""
+    """The machine's memory in bytes, or the lowest limit of the container or service that we are in."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for line in ours.read_text().splitlines() if ours.exists() else ():
         _, controllers, group = line.split(":", 2)
         root, name = (cgroups / controllers, "memory.limit_in_bytes") if controllers else (cgroups, "memory.max")
-        for folder in (path := Path(group.lstrip("/")), *path.parents):
+        path = Path(group.lstrip("/"))
+        for folder in (path, *path.parents):
             with contextlib.suppress(OSError, ValueError):  # no such controller, or "max"
                 limits.append(int((root / folder / name).read_text()))
     return min(limits)
 
 
 def descriptors_needed(jobs: Iterable[JobSpec]) -> int:
-    """With every job at its most actors, during a reload, when the old and the new ones run side by side."""
+    """The most open files that these jobs can need: at full scale, with old and new actors during a reload."""
     most: dict[str, int] = {}
     for job in jobs:
         most[job.pool] = max(job.most, most.get(job.pool, 0))
@@ -67,7 +69,9 @@ def raise_file_limit(wanted: int = _USUAL_FILE_LIMIT) -> int:
 
 def allow_files_for(actors: int, jobs: Iterable[JobSpec]) -> None:
     """Raises the limit so that this many actors fit, or says why they cannot."""
-    if 0 <= (limit := raise_file_limit(needed := _descriptors(actors))) < needed:
+    needed = _descriptors(actors)
+    limit = raise_file_limit(needed)
+    if 0 <= limit < needed:  # a negative limit is RLIM_INFINITY
         raise UsageError(
             f"{actors:,} actors need {needed:,} open files, and the hard limit is {limit:,}. Raise it to"
             f" {max(needed, descriptors_needed(jobs)):,} or more (`ulimit -n`, LimitNOFILE= in systemd, --ulimit nofile"

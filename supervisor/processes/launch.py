@@ -34,7 +34,7 @@ def command(target: str, descriptors: list[int]) -> list[str]:
 
 
 def in_new_interpreter(folder: Path, target: str, descriptors: list[int], output: int) -> Process:
-    """A new interpreter, which sees whatever a deploy has installed."""
+    """Starts the template in a new interpreter, which sees whatever a deploy has installed."""
     return subprocess.Popen(
         command(target, descriptors),
         cwd=folder,
@@ -55,10 +55,10 @@ class _Forked(NamedTuple):
 
 
 def keep_memory_shared() -> None:
-    """Call it before a fork.
+    """Hides all present objects from the garbage collector. Call it before a fork.
 
-    The garbage collector writes to pages all over the heap, and each such write would give the child its own copy of
-    a page. Garbage is not collected first, since the child would fill the holes that it leaves.
+    The collector writes to pages all over the heap, and each such write would give the child its own copy of a page.
+    Garbage is not collected first, since the child would fill the holes that it leaves.
     """
     gc.freeze()
 
@@ -84,7 +84,8 @@ def by_fork(target: str, descriptors: list[int], output: int) -> Process:
     importlib.import_module("actors.broker.publisher")
     keep_memory_shared()
     gc.enable()  # `__main__` has switched it off
-    if pid := os.fork():
+    pid = os.fork()
+    if pid:
         return _Forked(pid)
     try:
         os.setsid()

@@ -20,15 +20,15 @@ from actors.store.loans import GRANT, RECALL
 from supervisor.config import location_of
 from supervisor.processes.lending import FROZEN, Lending
 
-_TICK = 0.02  # while actors wait
-_READ_AHEAD = 20  # further requests stay in the socket's queue, in order, where they cost us no descriptor
+_TICK = 0.02  # seconds between steps, while actors wait
+_READ_AHEAD = 20  # the most waiting requests that we read. Each costs a descriptor, so the rest stay in the socket
 _WORTH_A_WARNING = 1.0
 _BETWEEN_WARNINGS = 600.0
 
 
 class Lender:
     def __init__(self, most: int, say: Callable[[LogEntry], None]) -> None:
-        """`most` counts the supervisor's own connection too."""
+        """`most` is the host's limit on connections, which includes the supervisor's own."""
         self._most = most
         self._say = say
         self._lending = Lending[int](most - 1)  # each borrower is known by the descriptor of its socket
@@ -38,8 +38,8 @@ class Lender:
         self._connections: dict[int, socket.socket] = {}
         self._warned = -math.inf
 
-    def descriptor_for(self, app: AppSpec) -> int | None:
-        """The socket on which a new actor asks for loans, or None if the app's store is not PostgreSQL."""
+    def start_for(self, app: AppSpec) -> int | None:
+        """Starts the thread if the app's store is PostgreSQL. Returns the socket on which actors ask, or else None."""
         if not self._is_running and is_postgres(location_of(app) or ""):
             self._is_running = True
             threading.Thread(target=self._run, name="lender", daemon=True).start()
@@ -60,7 +60,7 @@ class Lender:
             self._step()
 
     def _take_request(self) -> None:
-        """If we have no descriptor to spare, the kernel closes the socket, and the actor asks again."""
+        """Reads an actor's request. If we are out of descriptors, the kernel drops it, and the actor asks again."""
         asked, borrowers, *_ = socket.recv_fds(self._requests, 64, 1)
         for borrower in borrowers:
             self._sockets[borrower] = _adopt(borrower)
@@ -101,7 +101,7 @@ class Lender:
             self._sockets[borrower].send(message)
 
     def _close(self, borrower: int) -> None:
-        """A shutdown ends the connection even though a frozen actor, or a child of a dead one, still has it open."""
+        """Ends a loan. `shutdown` ends its connection even if a frozen actor or a dead one's child has that open."""
         if connection := self._connections.pop(borrower, None):
             with connection, contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

@@ -1,7 +1,7 @@
 """Which of a host's actors may hold a connection to the store. `lender.py` does the I/O.
 
-Each borrower keeps its loan for as long as nobody waits. Those that wait are served in order, and for each of them
-the oldest loan is recalled.
+A loan is the right to hold one connection. Each borrower keeps its loan for as long as nobody waits. Actors that wait
+are served in order, and for each of them the oldest loan is recalled.
 """
 
 import math
@@ -14,14 +14,15 @@ SHORTEST_LOAN = 0.25  # connecting costs the server several milliseconds, so loa
 LONG_WAIT = 5.0  # after this, loans are recalled however new they are, since the waiting actors' leases are running
 RETURN_TIME = 0.1  # if a recalled loan is still in use after this, another is recalled too
 REPEAT = 1.0  # how often a recall is repeated, to see that the borrower is alive
-FROZEN = 5.0  # one that has not answered for this long loses its loan
+FROZEN = 5.0  # a borrower that has not answered for this long loses its loan
+_NEVER = math.inf
 
 
 class _Loan(Struct):
     granted: float
-    recalled: float = math.inf  # first
-    next_repeat: float = math.inf
-    unanswered_since: float = math.inf
+    recalled: float = _NEVER  # when it was first recalled
+    next_repeat: float = _NEVER
+    unanswered_since: float = _NEVER
 
 
 class Actions(NamedTuple, Generic[K]):
@@ -41,10 +42,10 @@ class Lending(Generic[K]):
 
     def answered(self, borrower: K) -> None:
         if loan := self._loans.get(borrower):
-            loan.unanswered_since = math.inf
+            loan.unanswered_since = _NEVER
 
     def ended(self, borrower: K) -> None:
-        """It has given its loan back, stopped waiting or died."""
+        """The borrower has given its loan back, stopped waiting or died."""
         self.waiting.pop(borrower, None)
         self._loans.pop(borrower, None)
 
@@ -71,10 +72,10 @@ class Lending(Generic[K]):
         wanted = len(self.waiting) - coming_back
         recalled = []
         for borrower, loan in self._loans.items():
-            if loan.recalled == math.inf and wanted > 0 and now > loan.granted + shortest:
+            if loan.recalled == _NEVER and wanted > 0 and now > loan.granted + shortest:
                 loan.recalled = loan.next_repeat = now
                 wanted -= 1
-            if now >= loan.next_repeat and loan.unanswered_since == math.inf:
+            if now >= loan.next_repeat and loan.unanswered_since == _NEVER:
                 loan.next_repeat = now + REPEAT
                 loan.unanswered_since = now
                 recalled.append(borrower)

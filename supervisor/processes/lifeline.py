@@ -9,13 +9,14 @@ from actors import linux
 
 
 class Lifeline:
-    """When either the supervisor or the child dies, the kernel kills the child's whole process group."""
+    """A socket pair. When either the supervisor or the child dies, the kernel kills the child's process group."""
 
     def __init__(self) -> None:
         self._ours, self.theirs = socket.socketpair()
         self._group: int | None = None
 
     def attach(self, pid: int) -> None:
+        """Has the kernel kill this child's process group when the child's end of the socket closes."""
         if self._ours.fileno() < 0:
             return  # we closed it before we knew the pid, and the child exits when it sees that
         self._group = pid

@@ -23,23 +23,25 @@ MEMORY_HEADROOM = 1.5  # an actor is killed during a run only at this multiple o
 class Kill(NamedTuple):
     reason: Literal["timeout", "frozen", "memory", "shutdown"]
     cause: str
-    guilty: tuple[int, ...] = ()  # the runs' tokens, if that is known
+    guilty: tuple[int, ...] = ()  # the tokens of the runs that are to blame, if that is known
 
 
 class Signs(Struct, frozen=True):
+    """An actor's signs of life. Times are in seconds."""
+
     silent_for: float
-    idle_for: float  # since it last made progress
+    idle_for: float  # since it last used enough CPU time to count as progress
     suspended: bool
-    has_spoken: bool
+    has_spoken: bool  # whether it has ever sent a heartbeat
 
 
 def silence(now: float, alive_at: float, asked_at: float | None) -> float:
-    """`alive_at` is the actor's last sign of life. Silence counts only once the actor has failed to answer a ping."""
+    """Seconds since `alive_at`, the actor's last sign of life. It is 0 until the actor fails to answer a ping."""
     return now - alive_at if asked_at is not None and now > asked_at + _TO_ANSWER else 0
 
 
 def frozen(signs: Signs, running: bool) -> Kill | None:
-    """A handler that holds the GIL silences the heartbeat too, but goes on using the processor."""
+    """The kill for a frozen actor, or None. A handler that holds the GIL also stops heartbeats, but uses CPU time."""
     if signs.suspended and signs.silent_for > SILENT:
         return Kill("frozen", f"suspended, with no heartbeat for {show(signs.silent_for)}")
     asleep = signs.has_spoken and min(signs.silent_for, signs.idle_for) > FROZEN
@@ -49,12 +51,14 @@ def frozen(signs: Signs, running: bool) -> Kill | None:
 
 
 def outgrown(size: int, limit: int) -> Kill | None:
+    """The kill for an actor that is far past its memory limit, or None."""
     if size <= limit * MEMORY_HEADROOM:
         return None
     return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
 
 
 def cause_of(status: int | None, kill: Kill | None, *, lease_ran_out: bool, held_the_gil: bool) -> str:
+    """Says in words why an actor died."""
     if kill:
         return kill.cause
     if lease_ran_out and held_the_gil:
@@ -97,10 +101,12 @@ class Actions(NamedTuple):
 
 
 class Timeouts:
+    """Decides what to do about one actor's runs that are past their timeout: interrupt, then retire, then kill."""
+
     def __init__(self, grace: float) -> None:
         """`grace` is how long the other runs may go on beside one that is hung."""
         self._grace = grace
-        self._interrupted: dict[tuple[int, float], float] = {}
+        self._interrupted: dict[tuple[int, float], float] = {}  # when each run was interrupted, by its token and start
 
     def step(self, running: Sequence[Running], now: float, *, silent: bool, cancelled: Container[int] = ()) -> Actions:
         """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats.

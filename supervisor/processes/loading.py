@@ -32,7 +32,7 @@ class BadApp(UsageError):
 
 
 def split_target(target: str) -> tuple[str, str]:
-    """`tasks.py:app` names the variable, for a module with several apps."""
+    """Splits `tasks.py:app` into the file or module and the variable, which is "" if none is given."""
     place, _, variable = target.strip().rpartition(":")
     return (place, variable) if place and variable.isidentifier() else (target.strip(), "")
 
@@ -67,7 +67,7 @@ def load(target: str) -> tuple[App, AppSpec]:
 
 
 def load_to_run(target: str) -> tuple[App, AppSpec]:
-    """For a supervisor's start or reload. A command uses `load`, since it must not change what is running."""
+    """Like `load`, and also stores the framework's schedules. Commands use `load`, since they must not do that."""
     app, spec = load(target)
     if app.framework:
         show_warnings(app)
@@ -85,7 +85,7 @@ def show_warnings(app: App) -> None:
 
 
 def _module_of(path: Path) -> tuple[str, Path]:
-    """Imports a file under the name by which the app's other modules know it."""
+    """Returns the name by which the app's other modules know a file, and its path. Adds its root to `sys.path`."""
     if path.is_dir():
         path /= "__init__.py"
     if not path.is_file():
@@ -97,7 +97,8 @@ def _module_of(path: Path) -> tuple[str, Path]:
     folder = file.parent
     parts = [] if file.stem == "__init__" else [file.stem]
     while (folder / "__init__.py").exists():
-        folder, parts = folder.parent, [folder.name, *parts]
+        parts.insert(0, folder.name)
+        folder = folder.parent
     sys.path.insert(0, str(folder))
     return ".".join(parts), file
 

@@ -25,7 +25,7 @@ class Poller:
 
     def wait(self, timeout: float) -> None:
         for key, _ in self._selector.select(max(0, timeout)):
-            if self._selector.get_map().get(key.fd) is key:
+            if self._selector.get_map().get(key.fd) is key:  # an earlier callback may have removed it
                 key.data()
 
 
@@ -42,6 +42,7 @@ class Output:
         poller.watch(self._reader, self._read)
 
     def _read(self) -> bool:
+        """Reads what is waiting, and passes on each whole line. Returns whether there was anything."""
         try:
             data = os.read(self._reader, 65536)
         except BlockingIOError:

@@ -48,6 +48,7 @@ class ActorPool:
 
     @property
     def serving(self) -> list[ActorProcess]:
+        """The actors that are not retiring."""
         return [actor for actor in self.actors if not actor.retiring]
 
     @property
@@ -81,6 +82,7 @@ class ActorPool:
         )
 
     def reap(self, now: float, *, replaced: bool) -> None:
+        """Removes dead actors, reports them, and sets the wait before a restart. `replaced` says if one will follow."""
         for actor in [actor for actor in self.actors if actor.dead]:
             self._host.actors.remove(actor, self)
             exit_report, running = actor.reap()
@@ -104,10 +106,11 @@ class ActorPool:
                 self._host.say(LogEntry("died", self.name, text, logging.ERROR))
 
     def watch(self, now: float) -> None:
+        """Checks each actor, and interrupts, retires or kills it if it is late, frozen or too large."""
         for actor in self.actors:
             running = actor.in_users_code()
             signs = actor.probe(now, running=bool(running), closely=bool(self._memory))
-            actor.check_template(now)
+            actor.close_template_if_frozen(now)
             self.backoff.note_alive(actor.ready_for(now))
             kill = self._enforce_timeouts(actor, running, signs, now) or liveness.frozen(signs, bool(running))
             if actor.deadline is not None and now >= actor.deadline:
@@ -141,6 +144,7 @@ class ActorPool:
         return actions.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
+        """Starts or retires actors to reach the number that the pool should have. `backlogs` is by queue."""
         serving = self.serving
         awake_pools = self._awake_pools
         if not self.is_awake:
@@ -181,6 +185,7 @@ class ActorPool:
 
     @property
     def is_steady(self) -> bool:
+        """Whether the pool has the actors that it should, and no scaling, memory limit or short timeout to watch."""
         if not self.is_awake:
             return not self.actors
         steady = len(self.serving) == len(self.actors) >= self._scaler.least
@@ -188,10 +193,10 @@ class ActorPool:
 
     @property
     def ready(self) -> bool:
+        """Whether the pool has its minimum of actors, and all are through `on_start`."""
         serving = self.serving
-        return len(serving) >= self._scaler.least * self.is_awake and all(
-            actor.ready_since is not None for actor in serving
-        )
+        least = self._scaler.least if self.is_awake else 0
+        return len(serving) >= least and all(actor.ready_since is not None for actor in serving)
 
 
 def _killed(actor: ActorProcess, run: Running, exit_report: ExitReport) -> LogEntry:

@@ -9,6 +9,8 @@ _AFTER_A_BAD_RUN = 0.1
 
 @dataclass
 class Backoff:
+    """The wait before a dead process is replaced, which doubles while it keeps dying soon after its start."""
+
     steady: float = 5.0  # a process that has been ready for this long has started well
     first: float = 0.25  # the wait after a second death; it doubles from there
     streak: int = 0  # deaths in a row, each soon after the start
@@ -45,12 +47,15 @@ class Backoff:
         return self.streak >= 3
 
 
-_UP_AFTER = 1.0
-_DOWN_AFTER = 10.0
+_UP_AFTER = 1.0  # seconds of backlog before actors are added
+_DOWN_AFTER = 10.0  # seconds with an actor to spare before one is dropped
+_DOWN_AGAIN_AFTER = 2.0  # and before each further one is
 
 
 @dataclass
 class Scaler:
+    """How many actors a pool wants, from `least` to `most`."""
+
     least: int
     most: int
     concurrency: int
@@ -74,5 +79,5 @@ class Scaler:
             self._slack_since = now
         elif now - self._slack_since >= _DOWN_AFTER:
             self.wanted = max(self.least, self.wanted - 1)
-            self._slack_since = now - _DOWN_AFTER + 2
+            self._slack_since = now - _DOWN_AFTER + _DOWN_AGAIN_AFTER
         return self.wanted

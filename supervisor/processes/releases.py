@@ -30,12 +30,14 @@ def _stamp(file: str) -> tuple[int, int] | None:
 
 
 class Watcher:
+    """Notices changes to the app's source files, for a reload."""
+
     def __init__(self) -> None:
         self._stamps: dict[str, tuple[int, int] | None] = {}
         self._folders: set[str] = set()
 
     def add(self, files: Sequence[str], *, failed: bool) -> None:
-        """Code that failed to load may lack a module, so until it loads, a new file in its folder is a change too."""
+        """Watches these files too. If the code `failed` to load, it may lack a module, so their folders are watched."""
         folders = {str(Path(file).parent) for file in files} if failed else set()
         for folder in self._folders - folders:
             del self._stamps[folder]
@@ -46,11 +48,14 @@ class Watcher:
 
     def take_changes(self) -> bool:
         """Gives whether any file has changed since the last call."""
-        before, self._stamps = self._stamps, {file: _stamp(file) for file in self._stamps}
+        before = self._stamps
+        self._stamps = {file: _stamp(file) for file in before}
         return before != self._stamps
 
 
 class Release:
+    """One version of the app's code: its template process, and the pools of actors that are forked from that."""
+
     def __init__(self, template: Template, began: float) -> None:
         self.template = template
         self.began = began
@@ -66,7 +71,7 @@ class Release:
         return self.template.loaded.app
 
     def form_pools(self, only: list[str] | None, host: Host, recent: Sequence[str] = ()) -> None:
-        """`recent` are the pools that are awake in the release before this, from the one that was used last."""
+        """Makes the pools. `recent` names those that are awake in the previous release, most recently used first."""
         self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
@@ -85,12 +90,15 @@ class Release:
             host.max_actors, fixed, loaded.size if loaded.fork_problem else 0, has_sleepers=bool(sleeping)
         )
         first = [name for name in recent if name in sleeping][: min(KEPT_AWAKE, self.room)]
-        for name in first or sleeping[: not fixed]:  # some actor must show that it gets through `on_start`
+        if sleeping and not (first or fixed):
+            first = sleeping[:1]  # some actor must show that it gets through `on_start`
+        for name in first:
             self.awake_pools.wake(name, self.began)
         self.awake_pools.spare = self.room - len(self.awake_pools.awake)
         host_limits.allow_files_for(len(host.actors) + fixed + len(self.awake_pools.awake), self.jobs)
         if loaded.fork_problem:
-            text = f"importing the app {loaded.fork_problem}, so each actor imports it anew; to share memory, use @app.on_start"
+            advice = "to share memory, use @app.on_start"
+            text = f"importing the app {loaded.fork_problem}, so each actor imports it anew; {advice}"
             host.say(LogEntry("loaded", text=text))
 
     def actors(self) -> Iterator[ActorProcess]:
@@ -98,6 +106,8 @@ class Release:
 
 
 class Releases:
+    """Carries out reloads. New code is on trial until its actors are ready, and only then replaces the live code."""
+
     def __init__(
         self,
         first: Release,
@@ -107,13 +117,14 @@ class Releases:
         objection_to: Callable[[AppSpec], str | None],
         watcher: Watcher | None,
     ) -> None:
-        """`objection_to` says why the store forbids new code, if it does, and gives None until it knows."""
+        """`objection_to` returns why the store forbids new code, "" if it does not, or None while that is unknown."""
         self._objection_to = objection_to
         self.live = first
         self.old = list[Release]()
         self.trial: Release | None = None
         self.error = ""  # why the last reload failed
-        self.wanted = self.stopping = False
+        self.wanted = False  # a reload has been asked for, and has not begun
+        self.stopping = False
         self.delay = ""  # why a reload that is wanted has to wait
         self._only = only
         self._host = host
@@ -129,6 +140,7 @@ class Releases:
         return (actor for release in self.all() for actor in release.actors())
 
     def reconcile(self, now: float) -> None:
+        """Reaps dead actors, closes old releases that have none left, and takes a reload one step further."""
         for release in self.all():
             for pool in release.pools.values():
                 pool.reap(now, replaced=release is self.live and not self.stopping)
@@ -138,7 +150,7 @@ class Releases:
         if self.stopping:
             return
         if self.trial:
-            self._check_trial(self.trial, now)
+            self._advance_trial(self.trial, now)
         self._note_delay()
         must_replace = not self.live.template.alive and now >= self._retries.not_before
         if not self.trial and (must_replace or (self.wanted and not self.delay)):
@@ -188,7 +200,8 @@ class Releases:
         except UsageError as error:
             self._fail(str(error), now)
 
-    def _check_trial(self, trial: Release, now: float) -> None:
+    def _advance_trial(self, trial: Release, now: float) -> None:
+        """Promotes the new code once its actors are ready, or drops it if it has failed or taken too long."""
         self._watch(trial)
         try:
             if trial.template.failed:
@@ -213,9 +226,10 @@ class Releases:
         is_renamed = self.live.app.name != trial.app.name
         if is_renamed or old.broker != new.broker or old.named_store not in (None, new.named_store):
             raise UsageError("the app's name, broker or store has changed, which needs a restart")
-        if objection := self._objection_to(trial.app):
+        objection = self._objection_to(trial.app)
+        if objection:
             raise UsageError(objection)
-        if objection is None:
+        if objection is None:  # the store has not answered yet
             return
         trial.form_pools(self._only, self._host, self.live.awake_pools.by_last_use())
         for name, pool in trial.pools.items():
@@ -232,7 +246,10 @@ class Releases:
         for name, since in self.live.awake_pools.waiting.items():
             if name in trial.pools and trial.pools[name].sleeps:
                 trial.awake_pools.request_wake(name, since)
-        self.live, self.trial, self.error, self._retries = trial, None, "", Backoff()
+        self.live = trial
+        self.trial = None
+        self.error = ""
+        self._retries = Backoff()
         changes = {"added": after - before, "removed": before - after}
         text = "".join(f"; {word} {', '.join(sorted(names))}" for word, names in changes.items() if names)
         self._host.say(LogEntry("reloaded", text=f"the new code is running{text}"))

@@ -18,11 +18,14 @@ _OTHER_RELEASE = "the new code comes with another release of Perennial, which ne
 
 
 class Template:
+    """Starts a template, which imports one version of the app, and has it fork actors."""
+
     def __init__(
         self, start: Start, target: str, actor_list: int, poller: Poller, on_line: Callable[[str], None]
     ) -> None:
         self.loaded: Loaded | None = None
         self.failed: Failed | None = None
+        # Called with each message about an actor, and with None when the template has loaded, failed or died.
         self.on_news: Callable[[Forked | Exited | Suspended | None], None] = lambda _: None
         self._poller = poller
         self._lifeline = Lifeline()
@@ -69,6 +72,7 @@ class Template:
             self.on_news(None)
 
     def fork(self, id: str, descriptors: list[int]) -> bool:
+        """Asks for a new actor, and passes its descriptors. Returns False if the request could not be sent."""
         try:
             socket.send_fds(self._control.socket, [id.encode()], descriptors)
         except OSError:

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
     _ignore_signals()
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    # They are reopened, since a forked template inherits the supervisor's.
+    # The standard streams are reopened, since a forked template inherits the supervisor's.
     for descriptor, name, mode in (0, "stdin", "r"), (1, "stdout", "w"), (2, "stderr", "w"):
         stream = open(descriptor, mode, 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         vars(sys).update({name: stream, f"__{name}__": stream})
@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> None:
         name = app.name
         _tell(control, Loaded(spec, loading.source_files(), fork_problem, linux.peak_memory()))
         if fork_problem:
-            _start_afresh(target, name, descriptors)
+            _restart_without_the_app(target, name, descriptors)
         _preload(app, spec)
         python_private.skip_finalizers_at_exit()
     setproctitle(f"perennial {name} (template)")
@@ -76,19 +76,26 @@ def main(arguments: list[str]) -> None:
 
 
 def _ignore_signals() -> None:
-    """The template exits only when its supervisor does. `SIG_IGN` would pass to programs that the app starts."""
+    """Ignores stop signals, since the template exits only when its supervisor does.
+
+    It uses handlers that do nothing, because programs that the app starts would inherit `SIG_IGN`.
+    """
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
 
 def _tie_life_to(lifeline: int) -> None:
+    """Has the kernel kill our process group when the supervisor's end of the lifeline closes."""
     linux.kill_on_hangup(lifeline, os.getpid())
     if wait_for([lifeline], [], 0):
         os._exit(1)  # the supervisor died before the kernel was watching the lifeline
 
 
-def _start_afresh(target: str, name: str, descriptors: list[int]) -> NoReturn:
-    """Becomes a template that has not imported the app, and that keeps to this version's folder."""
+def _restart_without_the_app(target: str, name: str, descriptors: list[int]) -> NoReturn:
+    """Replaces this process with a template that has not imported the app.
+
+    The app's path is resolved first, so that actors still load this version after a deploy has moved a symlink.
+    """
     place, variable = loading.split_target(target)
     if loading.is_file(place):
         place = str(Path(place).expanduser().resolve())
@@ -114,7 +121,7 @@ def _preload(app: App, spec: AppSpec) -> None:
 
 
 def _import_multiprocess(our_path: list[str]) -> Any:
-    """This slow import comes after the app's, while the supervisor connects.
+    """Returns `multiprocess`'s fork context. This slow import comes after the app's, while the supervisor connects.
 
     It uses our own `sys.path`, so that a file beside the app cannot take the place of a module.
     """
@@ -127,13 +134,15 @@ def _import_multiprocess(our_path: list[str]) -> Any:
 
 
 def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, target: str, name: str) -> NoReturn:
+    """Forks an actor at each request from the supervisor, and reports each actor's exit."""
     wakeup = Wakeup()
     children = dict[str, Any]()
     apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
     has_threads = threading.active_count() > 1
     known = fork_safety.open_descriptors()
     signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
-    stdin, sys.stdin = sys.stdin, None  # it reads from /dev/null already, so multiprocess need not replace it
+    stdin = sys.stdin
+    sys.stdin = None  # it reads from /dev/null already, so multiprocess need not replace it
 
     def become_actor(descriptors: list[int]) -> None:
         sys.stdin = stdin

@@ -138,7 +138,7 @@ def test_an_actor_that_freezes_or_dies_loses_its_connection_and_its_locks_to_the
 ):
     monkeypatch.setattr(lending, "FROZEN", 2)
     url, said = postgres.database(), []
-    door = Lender(2, said.append).descriptor_for(AppSpec(name="app", broker=None, jobs=[], store=url, environment={}))
+    door = Lender(2, said.append).start_for(AppSpec(name="app", broker=None, jobs=[], store=url, environment={}))
 
     def borrower(signal_name):
         command = [sys.executable, "-c", BORROWER, str(door), url, signal_name]

@@ -1,7 +1,8 @@
 """Decides which waiting runs start, wait, expire or are superseded, for a job that has a limit, a debounce or keys.
 
-It is given a batch: some of the limit's keys, each with its first waiting runs and with all else that bears on them.
-`claimer.py` loads that from the store, and stores what is decided here.
+The input is a `Batch`: some of the limit's keys, each with its first waiting runs and the state of its limit.
+`claimer.py` loads the batch from the store, and stores the `Decisions`. A "check" is a stored time at which a key must
+be looked at again: see `actors/store/tables/checks.py`.
 """
 
 import math
@@ -14,11 +15,13 @@ from actors.durations import show
 from actors.options import Debounce, Limit
 from actors.store.rows import Booking, Kind, deadline
 
-AHEAD = 0.1  # a start may be booked this far ahead, so that the time which a claim takes does not lower the rate
-KEY_IS_BUSY = 1.0  # how long a run waits whose once key belongs to another run
-SOON = 0.1  # how long we wait for what nobody will tell us of, such as the end of a user's transaction
-LONGEST_RECHECK = 5.0
-KEYS_OVERDUE = 0.5  # a run's keys are usually made well within this time
+# Under a rate, a start may be booked this many seconds ahead, so that the time a claim takes does not lower the rate.
+AHEAD = 0.1
+KEY_IS_BUSY = 1.0  # how long a run is postponed if another run holds its once key
+SOON = 0.1  # how often we poll for changes that send no wake-up, such as the end of a user's transaction
+LONGEST_RECHECK = 5.0  # the longest wait between two looks at a key that other runs block
+_JUST_AFTER = 0.001  # puts a check strictly after a moment, so that the check is not due at once
+KEYS_OVERDUE = 0.5  # the keys of a new run are usually made well within this time
 
 
 class Candidate(Struct):
@@ -48,54 +51,66 @@ class OtherJob(NamedTuple):
     place: float
     seq: int
     due: float
-    check: float | None  # when that job is to look at the key
+    check: float | None  # when that job will next look at the key, or None if it has no check
     is_schedule: bool = False
 
 
 class Queue(Struct):
-    """One key of the limit."""
+    """One key of the limit, with the job's runs that wait under that key."""
 
     key: str
-    ready: float  # since when it has waited for this look
-    first: list[Candidate] = []  # in their order
-    is_whole: bool = True  # no more runs wait than those
-    last: Candidate | None = None  # only under a debounce
-    running: int = 0
-    last_start: float = 0  # when the latest run would have started, had all been evenly spaced
-    booked: float = math.inf  # when that was stored
-    held_until: float = 0  # by `hold_back`
+    ready: float  # when the key's earliest check fell due. A new check at this time keeps its place among the keys
+    first: list[Candidate] = []  # the first waiting runs, in order
+    is_whole: bool = True  # whether `first` has all the waiting runs
+    last: Candidate | None = None  # the newest waiting run, which is loaded only under a debounce
+    running: int = 0  # how many runs of this key are under way, in all of the limit's jobs
+    last_start: float = 0  # when the latest run would have started, had all starts been evenly spaced
+    booked: float = math.inf  # when `last_start` was stored
+    held_until: float = 0  # a handler has called `hold_back`, so nothing starts before this time
     other_jobs: list[OtherJob] = []
 
 
 class OnceKey(NamedTuple):
+    """The stored state of one key of `once_per=`."""
+
     state: Literal["free", "running", "done"] = "free"
-    failed: float = 0  # when it last became a dead letter
+    failed: float = 0  # when a run with this key last became a dead letter, or 0 if none has
 
 
-# What a claim would make of a run that has been locked for it. locked: someone else, such as a user's transaction,
-# holds it. no call: it is a schedule that has no slot due, or whose slot has expired.
+# What the claimer found when it tried to lock a schedule's row, or a run that has a once key. "locked": someone else,
+# such as a user's transaction, holds the row. "no call": the schedule has no slot due, or its slot has expired. "call":
+# the handler would be called.
 Slot = Literal["locked", "no call", "call"]
 
 
 class Batch(Struct):
+    """All that one claim has loaded from the store."""
+
     now: float
-    queues: list[Queue]  # those that have waited longest come first
-    has_runs_under_other_terms: bool = False  # their endings add no checks for the keys that they count against now
-    running_without_keys: int = 0  # those of them whose keys have not been made again. They count against every key
-    # The first place of a run whose keys have not been made yet. It might belong to any key.
+    queues: list[Queue]  # the keys that have waited longest come first
+    # Whether runs that started before a change of terms are still under way. When such a run ends, it adds no check for
+    # the key that it counts against now, so we have to poll.
+    has_runs_under_other_terms: bool = False
+    # How many of those runs have no key by the new terms yet. Each counts against every key.
+    running_without_keys: int = 0
+    # The place of the first waiting run whose keys have not been made yet. That run might belong to any key.
     first_without_key: float = math.inf
     once_keys: Mapping[str, OnceKey] = {}
-    slots: Mapping[str, Slot] = {}
+    slots: Mapping[str, Slot] = {}  # by the run's id
 
 
 class Rules(NamedTuple):
+    """The job's options that bear on admission."""
+
     limit: Limit | None
     debounce: Debounce | None
     lifetime: float | None  # the job's `expires=`
-    has_races: bool = True  # a sandbox does one thing at a time, so there an ending never misses a send
+    has_races: bool = True  # False in a sandbox, which does one thing at a time, so that an ending never misses a send
 
 
 class Start(NamedTuple):
+    """A run to claim. Under a rate, `at` may be a moment ahead, and `booking` is the start's use of the rate."""
+
     id: str
     at: float
     expires: float | None
@@ -111,18 +126,20 @@ class Dropped(NamedTuple):
 
 
 class Decisions(Struct):
+    """What the claimer must store."""
+
     starts: list[Start] = []
     dropped: list[Dropped] = []
-    postponed: list[str] = []  # by `KEY_IS_BUSY`
-    once_keys: set[str] = set()  # those that the starts take
-    last_starts: dict[str, float] = {}  # by key, where the rate has been used
-    checks: dict[str, float] = {}  # each key's next look
+    postponed: list[str] = []  # the ids of runs that move back by `KEY_IS_BUSY`
+    once_keys: set[str] = set()  # the once keys that the starting runs take
+    last_starts: dict[str, float] = {}  # the new `Queue.last_start` of each key for which it has changed
+    checks: dict[str, float] = {}  # when to look at each key next
     for_other_jobs: list[tuple[str, OtherJob]] = []  # keys at which another of the limit's jobs should look now
-    to_wake: set[str] = set()
+    to_wake: set[str] = set()  # the jobs that should get a wake-up
 
 
 def decide(rules: Rules, batch: Batch, room: int, most_bytes: int) -> Decisions:
-    """`room` is how many runs the actor can take, and `most_bytes` bounds their bodies, but for the first."""
+    """`room` is how many runs the actor can take. No more are taken once their bodies add up to `most_bytes`."""
     admission = _Admission(rules, batch, room, most_bytes)
     for queue in batch.queues:
         admission.look_at(queue)
@@ -130,31 +147,40 @@ def decide(rules: Rules, batch: Batch, room: int, most_bytes: int) -> Decisions:
 
 
 class _Admission:
+    """Collects the decisions for one batch, key by key, and counts down the actor's room."""
+
     def __init__(self, rules: Rules, batch: Batch, room: int, most_bytes: int) -> None:
         self.decisions = Decisions()
         self._limit, self._debounce, self._lifetime, self._has_races = rules
-        self._batch, self._now = batch, batch.now
-        self._room, self._bytes_left = room, most_bytes
+        self._batch = batch
+        self._now = batch.now
+        self._room = room
+        self._bytes_left = most_bytes
+        # The room is divided among the keys that have runs, so that one busy key cannot take all of it.
         self._share = max(1, room // max(1, sum(bool(queue.first) for queue in batch.queues)))
         self._is_ordered = bool(self._limit and self._limit.ordered)
         self._most_running = 1 if self._debounce else (self._limit and self._limit.running) or math.inf
 
     def look_at(self, queue: Queue) -> None:
+        """Decides about the waiting runs of one key."""
         if not queue.first:
             return
-        self._taken = 0
+        self._taken = 0  # how many runs this key has got
         self._forget_slower_rate(queue)
         dropped_before = len(self.decisions.dropped)
         if self._debounce and queue.first[0].kind != "schedule":
             self._look_at_debounced(self._debounce, queue)
         else:
             self._look_in_order(queue)
-        if len(self.decisions.dropped) > dropped_before:
+        if len(self.decisions.dropped) > dropped_before:  # other jobs' runs may have waited behind the dropped ones
             for other in queue.other_jobs:
-                self._tell(other, queue)
+                self._wake_other_job(other, queue)
 
     def _forget_slower_rate(self, queue: Queue) -> None:
-        """A key's last start can lie this far after its booking only if that was made under other terms."""
+        """After a deploy has raised the rate, pulls back a last start that was booked under the old, slower rate.
+
+        Under the current rate, a last start is never further ahead of its booking than a burst and `AHEAD` allow.
+        """
         if not (self._limit and self._limit.interval):
             return
         latest = min(self._now, queue.booked) + _slack(self._limit) + AHEAD
@@ -162,7 +188,7 @@ class _Admission:
             queue.last_start = self.decisions.last_starts[queue.key] = latest
 
     def _look_in_order(self, queue: Queue) -> None:
-        """Once one run must wait, all behind it do. Those that would never be called are dropped all the same."""
+        """Starts the key's runs in order, until one must wait. Expired and duplicate runs are dropped even then."""
         is_stuck = False
         for run in queue.first:
             if run.place > self._now:
@@ -179,26 +205,28 @@ class _Admission:
             elif is_stuck or not self._start_or_postpone(queue, run, expires):
                 is_stuck = True
                 if expires and not run.has_ending:
-                    self._check_at(queue, max(expires, self._now) + 0.001)
+                    self._check_at(queue, max(expires, self._now) + _JUST_AFTER)
         if not (queue.is_whole or is_stuck):
             self._check_at(queue, self._now)
 
     def _look_at_debounced(self, debounce: Debounce, queue: Queue) -> None:
-        """Only the last send runs. It does not wait again if it is being retried."""
-        # `queue.last` was read a moment later, so there may be sends before it that `queue.first` lacks.
+        """Starts only the last send, and supersedes the others. A run that is being retried needs no new pause."""
+        # `queue.last` was read a moment after `queue.first`, and sends may have come between the two. So if
+        # `queue.first` was complete, take its last run, or those sends would be left behind.
         last = queue.last if queue.last and not queue.is_whole else queue.first[-1]
         start = last.due if last.turn else debounce.start(min(run.due for run in queue.first), last.due)
         if (wait := self._wait_for_others(queue, last, start)) is not None:
             self._check_at(queue, wait)
             return
-        # A send that has no key yet may have this one. If it came before the start, it is the last, and may have broken
-        # the pause. We do not wait for the very newest sends, since under a steady stream there are always some.
+        # A send whose key has not been made yet may turn out to have this key. If it came before the start, it is the
+        # real last send, and may have broken the pause, so wait for its key. The very newest sends are not waited for,
+        # since under a steady stream there are always some.
         has_paused = start == last.due + debounce.wait
         must_have_keys = max(start, self._now - KEYS_OVERDUE) if has_paused else start
         if self._batch.first_without_key < must_have_keys:
             self._check_at(queue, self._now + SOON)
             return
-        # The first stays until all the others have gone, since `longest=` counts from it.
+        # The first send is superseded only after all the others, since `longest=` counts from it.
         earlier = queue.first if queue.is_whole else queue.first[1:]
         cause = f"superseded by {last.id}"
         self.decisions.dropped += [Dropped(run, "superseded", cause) for run in earlier if run.id != last.id]
@@ -216,7 +244,7 @@ class _Admission:
         return None if run.kind == "schedule" else deadline(run.expires, run.lifetime or self._lifetime, may_start)
 
     def _reason_to_drop(self, run: Candidate, expires: float | None) -> Dropped | None:
-        if run.has_ending:  # it has run, and only an actor can make its retry or its letter
+        if run.has_ending:  # the run is over, and only an actor can make its retry or its dead letter
             return None
         if expires and expires < self._now:
             return Dropped(run, "expired", f"it was not started, since it expired {show(self._now - expires)} ago")
@@ -230,11 +258,12 @@ class _Admission:
         return None
 
     def _start_or_postpone(self, queue: Queue, run: Candidate, expires: float | None) -> bool:
-        """Says whether the runs behind it may have their turn."""
+        """Starts the run, or plans when to look again. Returns whether the runs behind it may be considered."""
         if (wait := self._wait_for_others(queue, run, run.due)) is not None:
             self._check_at(queue, wait)
             return False
-        if not self._has_room():  # first, since its once key may be complete by the time that there is room
+        # Test the room before the once key: by the time that there is room, that key may be complete.
+        if not self._has_room():
             self._check_at(queue, self._now if self._taken else queue.ready)
             return False
         if self._once_key_is_busy(run):
@@ -245,7 +274,7 @@ class _Admission:
             return True
         at = self._now if run.has_ending else self._next_start(queue)
         if at > self._now + AHEAD or (expires and not run.has_ending and at > expires):
-            self._check_at(queue, max(self._now + 0.001, at - AHEAD / 2))
+            self._check_at(queue, max(self._now + _JUST_AFTER, at - AHEAD / 2))
             return False
         booking = None if run.has_ending else self._book(queue, at)
         self._take(run, Start(run.id, at, expires, booking))
@@ -255,7 +284,10 @@ class _Admission:
         return True
 
     def _wait_for_others(self, queue: Queue, run: Candidate, due: float) -> float | None:
-        """When to look again, if its time has not come or other runs are in its way."""
+        """Returns when to look again if the run is not due or other runs block it, or else None.
+
+        If another job's run should go first, this also arranges to wake that job.
+        """
         now = self._now
         if due > now:
             return due
@@ -263,29 +295,33 @@ class _Admission:
             return now + SOON
         older = [other for other in queue.other_jobs if (other.place, other.seq) < (run.place, run.seq)]
         if older and self._is_ordered:
-            # Only the job that is next is told. Two that both wait for it would tell one another without end.
+            # Wake only the job that is next. Two jobs that both wait for it would otherwise wake each other for ever.
             first = min(older, key=lambda other: (other.place, other.seq))
-            self._tell(first, queue)
-            if first.is_schedule:  # it can be removed, or be given another key, and nobody would tell us
+            self._wake_other_job(first, queue)
+            if first.is_schedule:  # a schedule can be removed or get another key, and nobody would wake us
                 return now + 10 * SOON
-            return max(first.due, self._recheck(run))
+            return max(first.due, self._recheck_time(run))
         if queue.running + self._batch.running_without_keys >= self._most_running:
-            return now + SOON if self._batch.running_without_keys else self._recheck(run)
-        # If another job has an older run, let it go first. Otherwise one job could keep the place for ever. A job that
-        # has not taken its turn within a moment is busy or paused, and loses it.
+            return now + SOON if self._batch.running_without_keys else self._recheck_time(run)
+        # If another job under this limit has an older run, let it go first. Otherwise one job could keep the limit to
+        # itself for ever. If that job leaves its check unused for a moment, it is busy or paused, so go ahead.
         if waiting := [other.job for other in older if other.check is not None and now - SOON <= other.check <= now]:
             self.decisions.to_wake.update(waiting)
             return now + SOON / 10
         return None
 
-    def _tell(self, other: OtherJob, queue: Queue) -> None:
-        """Has that job look at the key now, unless it is due to already."""
+    def _wake_other_job(self, other: OtherJob, queue: Queue) -> None:
+        """Adds a check and a wake-up for the other job, unless that job has a check of this key due already."""
         if other.check is None or other.check > self._now:
             self.decisions.for_other_jobs.append((queue.key, other))
             self.decisions.to_wake.add(other.job)
 
-    def _recheck(self, run: Candidate) -> float:
-        """The ending of the run in its way adds a check. This one is in case that ending did not see a new send."""
+    def _recheck_time(self, run: Candidate) -> float:
+        """When to look again at a run that another run blocks.
+
+        This is only a safety net. The other run's ending adds a check, unless it raced with the send and did not see
+        it.
+        """
         if not self._has_races:
             return math.inf
         longest = 5 * SOON if self._batch.has_runs_under_other_terms else LONGEST_RECHECK
@@ -301,12 +337,14 @@ class _Admission:
         return self._room > 0 and self._bytes_left > 0 and self._taken < self._share
 
     def _next_start(self, queue: Queue) -> float:
+        """The earliest time at which the rate and `hold_back` let a run of this key start."""
         earliest = max(self._now, queue.held_until)
         if not (self._limit and self._limit.interval):
             return earliest
         return max(earliest, queue.last_start + self._limit.interval - _slack(self._limit))
 
     def _book(self, queue: Queue, at: float) -> Booking | None:
+        """Counts a start against the key's rate, if there is a rate."""
         if not (self._limit and self._limit.interval):
             return None
         before = queue.last_start
@@ -314,7 +352,7 @@ class _Admission:
         return Booking(queue.key, before, queue.last_start)
 
     def _take_without_call(self, queue: Queue, run: Candidate) -> None:
-        """The actor only plans the schedule's next slot, so it needs no place and no start."""
+        """Claims a schedule only so that the actor plans its next slot. That counts against neither limit nor rate."""
         if self._room > 0 and self._bytes_left > 0:
             self._take(run, Start(run.id, self._now, None))
         else:
@@ -327,10 +365,11 @@ class _Admission:
         self._taken += 1
 
     def _check_at(self, queue: Queue, time: float) -> None:
+        """Asks for another look at the key. The earliest time that is asked for wins."""
         if time < self.decisions.checks.get(queue.key, math.inf):
             self.decisions.checks[queue.key] = time
 
 
 def _slack(limit: Limit) -> float:
-    """How far ahead of an even spacing a burst may be."""
+    """By how many seconds a burst may run ahead of evenly spaced starts."""
     return (limit.burst - 1) * limit.interval

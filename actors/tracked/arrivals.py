@@ -1,8 +1,9 @@
 """The messages that one subscription has delivered, until they are stored. Only a few megabytes stay in memory.
 
 The broker limits a consumer's prefetch by count alone, and a large message can follow any number of small ones. Nor can
-the count be lowered on a queue whose order matters: a quorum queue puts what comes back behind what came back earlier,
-so each consumer must take all that the one before it held. So the bodies that do not fit wait in temporary files.
+we lower the count on a queue whose order matters. A quorum queue puts requeued messages behind those that were requeued
+earlier, so to keep the order, each consumer must take all that the one before it held. Bodies that do not fit in memory
+therefore wait in temporary files.
 """
 
 import contextlib
@@ -22,12 +23,15 @@ from actors.protocol.queries import Answer, Findings
 from actors.store import sql
 
 PREFETCH = 64
-_SMALL = sql.MOST_BYTES // PREFETCH  # a body of this size always stays in memory
-_UNANSWERED, _ASK_AGAIN = 15.0, 0.5
+_SMALL = sql.MOST_BYTES // PREFETCH  # a body of up to this size always stays in memory
+_QUERY_TIMEOUT = 15.0
+_ASK_AGAIN = 0.5  # the wait between queries about a message that is running elsewhere
+_NOT_IN_DOUBT = 0  # in place of a token
+_NO_QUERY = 0
 
 
 class _File:
-    """It has no name, so it goes when this object or the process does."""
+    """A body in a temporary file. The file has no name, so it is deleted with this object or with the process."""
 
     def __init__(self, body: bytes) -> None:
         with tempfile.TemporaryFile() as file:
@@ -38,26 +42,36 @@ class _File:
 
 
 def token_in_doubt(message: Message, job: str, *, redelivered: bool, unrun: int | None) -> int:
-    """Its token if it may have run as a plain task, before a deploy made the task tracked. Otherwise 0."""
+    """Returns the message's token if it may have run already, or else `_NOT_IN_DOUBT`, which is false.
+
+    A message can have run as a plain task, before a deploy made the task tracked. `unrun` is the token of a message
+    whose first delivery was only to the waker, which runs nothing.
+    """
     if not (redelivered or (message.headers and message.headers.get("twin"))):
-        return 0
+        return _NOT_IN_DOUBT
     try:
         envelope = Envelope.unpack(message, 0)
     except Unreadable:
-        return 0
-    token = envelope.token_for(job) if envelope.ours else 0
-    return 0 if token == unrun and message.earlier_deliveries == 1 and not envelope.twin else token
+        return _NOT_IN_DOUBT
+    token = envelope.token_for(job) if envelope.ours else _NOT_IN_DOUBT
+    return _NOT_IN_DOUBT if token == unrun and message.earlier_deliveries == 1 and not envelope.twin else token
 
 
 class Arrival:
+    """One delivered message. If it is in doubt, it is not stored until the supervisors have been asked about it."""
+
     def __init__(self, message: Message, tag: int, token: int, *, on_disk: bool) -> None:
-        self.tag, self.token, self.size = tag, token, len(message.body)
+        self.tag = tag
+        self.token = token
+        self.size = len(message.body)
         self.state: Literal["ready", "in doubt", "running elsewhere"] = "in doubt" if token else "ready"
-        self.query, self.wake = 0, 0.0  # the open query about it, and when to stop waiting for that or to ask again
-        self.known: Findings | None = None
-        self._message, self._file = message, None
+        self.query = _NO_QUERY  # the id of the open query about this message
+        self.wake = 0.0  # when to give up on that query, or to ask again
+        self.known: Findings | None = None  # the answer to the query
+        self._message = message
+        self._file = None
         if on_disk:
-            with contextlib.suppress(OSError):  # with no room on disk, it stays in memory
+            with contextlib.suppress(OSError):  # if the disk is full, the body stays in memory
                 self._file = _File(message.body)
                 self._message = replace(message, body=b"")
 
@@ -68,6 +82,7 @@ class Arrival:
 
 
 def findings_of(batch: list[Arrival]) -> Findings | None:
+    """Merges the answers about the batch's messages. Returns None if there are no answers."""
     answers = {id(each.known): each.known for each in batch if each.known}
     found = Findings()
     for known in answers.values():
@@ -76,7 +91,7 @@ def findings_of(batch: list[Arrival]) -> Findings | None:
 
 
 class Arrivals:
-    """pika's I/O thread adds to it, the dispatcher settles doubts, and the store's thread takes from it."""
+    """pika's I/O thread adds messages, the dispatcher asks about those in doubt, and the store's thread takes them."""
 
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription
@@ -87,6 +102,7 @@ class Arrivals:
 
     @property
     def _all(self) -> list[Arrival]:
+        """A snapshot in the order of delivery, which is safe while other threads change the dict."""
         return list(self._by_tag.copy().values())
 
     def add(self, message: Message, tag: int, token: int) -> None:
@@ -94,36 +110,45 @@ class Arrivals:
         is_too_much = size > _SMALL and size + sum(each.size for each in self._all) > sql.MOST_BYTES
         self._by_tag[tag] = Arrival(message, tag, token, on_disk=is_too_much)
 
-    def to_ask(self, query: int, now: float) -> list[int]:
-        """The tokens for a new query. A message whose query gets no answer is stored, and so may run twice."""
+    def begin_query(self, query: int, now: float) -> list[int]:
+        """Assigns the messages that need asking about to a new query, and returns their tokens.
+
+        A message whose last query got no answer in time becomes ready to store, and so may run twice.
+        """
         due = [each for each in self._all if each.state != "ready" and now >= each.wake]
         for each in due:
             if each.query:
                 each.state = "ready"
-            each.query, each.wake = query, now + _UNANSWERED
+            each.query = query
+            each.wake = now + _QUERY_TIMEOUT
         return [each.token for each in due if each.state != "ready"]
 
     def answered(self, answer: Answer, now: float) -> None:
         found = answer.findings
         for each in self._all:
             if each.query == answer.query and each.token in found.running - found.finished:
-                each.state, each.query, each.wake = "running elsewhere", 0, now + _ASK_AGAIN
+                each.state = "running elsewhere"
+                each.query = _NO_QUERY
+                each.wake = now + _ASK_AGAIN
             elif each.query == answer.query:
                 each.known = found
                 each.state = "ready"
 
     @property
     def wake(self) -> float:
-        """When `to_ask` must be called again."""
+        """When `begin_query` must be called again."""
         return min((each.wake for each in self._all if each.state != "ready"), default=math.inf)
 
     def next_batch(self) -> list[Arrival]:
-        """In the queue's order. It passes over only what is running as a plain task, which has no order."""
+        """The next messages to store, in the queue's order, up to the first that is in doubt.
+
+        A message that is still running elsewhere as a plain task is skipped, since plain tasks have no order.
+        """
         first = itertools.takewhile(lambda each: each.state != "in doubt", self._all)
         return next(sql.in_batches((each for each in first if each.state == "ready"), lambda each: each.size), [])
 
     def acknowledge(self, batch: list[Arrival]) -> None:
-        """Once it is stored."""
+        """Acks the batch and forgets it. Call this only after the batch has been stored."""
         if self._all[: len(batch)] == batch:
             self.subscription.ack(through=batch[-1].tag)
         else:

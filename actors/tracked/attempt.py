@@ -1,4 +1,4 @@
-"""The work that a held row gives a worker: an attempt at its run, or making its keys. Each ends in a `Write`."""
+"""What a worker does with a claimed row: an attempt at its run, or making its keys. The result is a `Write`."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -22,13 +22,13 @@ from actors.store.sql import as_json
 from actors.tasks.attempt import TaskAttempt
 from actors.tracked.claimer import Claim, Recount, place_of
 
-MOST_LOST = 50
+MOST_LOST = 50  # a run becomes a dead letter once this many hosts have vanished while they held it
 CANCELLED = Outcome("cancelled")
 _NOT_RUN = NextStep("postponed")
 
 
 def envelope_of(row: Row, lifetime: float | None) -> Envelope:
-    """Raises `Unreadable`."""
+    """The envelope for a claimed row's attempt. For a schedule, that is its current slot's. Raises `Unreadable`."""
     envelope = row.envelope()
     envelope.expires = row.expires or 0
     if row.is_schedule:
@@ -41,7 +41,7 @@ def envelope_of(row: Row, lifetime: float | None) -> Envelope:
 
 
 def ending_of(row: Row, now: float) -> Ending | None:
-    """Raises `Unreadable`."""
+    """How the run has ended, if that is known without calling its handler. Raises `Unreadable`."""
     if row.lost >= MOST_LOST and not row.ending:
         cause = f"hosts went without a word {row.lost} times while they held it; it may bring them down"
         return Ending(Outcome("rejected", cause), now, row.id)
@@ -49,7 +49,7 @@ def ending_of(row: Row, now: float) -> Ending | None:
 
 
 def _once_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str | None:
-    """Every slot of a schedule is to run, so it has none."""
+    """A schedule has no once key, since each of its slots must run."""
     return None if row.is_schedule else task.key_of(arguments, row.envelope().headers)
 
 
@@ -59,19 +59,25 @@ def _limit_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> 
 
 
 class Recounting(Work):
-    """Makes the keys of a run that we do not hold, so that it is in the way of its own key only."""
+    """Makes the keys of a run that this actor does not hold. Until then, that run blocks every key of the limit."""
 
-    counted, stage, known_outcome = False, Stage.READING, POSTPONED
+    counted = False
+    stage = Stage.READING
+    known_outcome = POSTPONED
 
     def __init__(self, recount: Recount, job_queue: JobQueue, then: Callable[[Recount], object]) -> None:
         task, row = recount.task, recount.row
-        self._recount, self._then = recount, then
-        self.job_queue, self.timeout, self.retry = job_queue, task.timeout, task.retry
-        self.run, self.token = ManagedRun(task.name, row.id, row.attempt), digest(row.token, "recount")
+        self._recount = recount
+        self._then = then
+        self.job_queue = job_queue
+        self.timeout = task.timeout
+        self.retry = task.retry
+        self.run = ManagedRun(task.name, row.id, row.attempt)
+        self.token = digest(row.token, "recount")
 
     def prepare(self) -> None:
         task, row, *_ = self._recount
-        if row.keyed_by != NO_KEY:  # or making them has killed an actor
+        if row.keyed_by != NO_KEY:  # `NO_KEY` says that making its keys has killed an actor before
             arguments = task.signature.decode(row.body, row.envelope().types)
             once_key = None if row.state == "running" else _once_key(task, row, arguments)
             self._recount = Recount(task, row, _limit_key(task, row, arguments), once_key)
@@ -81,9 +87,10 @@ class Recounting(Work):
 
 
 class RowAttempt(TaskAttempt):
-    """A subclass gives it the store's clock as `now`, and is told what to write.
+    """One attempt at a claimed row. A subclass supplies the store's clock as `now`, and gets the result in `changed`.
 
-    A row that is held only to have its keys made goes through the same steps, but its handler is not called.
+    A row that is held only to have its keys made has the state "waiting". It goes through the same steps, but its
+    handler is not called.
     """
 
     job: Task[Any, Any]
@@ -116,17 +123,19 @@ class RowAttempt(TaskAttempt):
             run.note_earlier_attempt()
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
+        """Called once, when the attempt is over, with what must be written to the store."""
         raise NotImplementedError
 
     @property
     def is_too_late(self) -> bool:
-        """Whether it has missed the start that a rate gave it, by so much that it must ask for another."""
+        """Whether the run has missed its booked start under a rate by so much that it must be claimed again."""
         return False
 
     def prepare(self) -> None:
+        """Decodes the arguments, and sets `known_outcome` if the handler is not to be called."""
         if self.row.state != "running":
             self.known_outcome = POSTPONED
-            if self.row.keyed_by != NO_KEY:  # or making them has killed an actor
+            if self.row.keyed_by != NO_KEY:  # `NO_KEY` says that making its keys has killed an actor before
                 self._make_keys(self._decoded() if self.job.terms.keyed_by else {})
             return
         super().prepare()
@@ -134,7 +143,8 @@ class RowAttempt(TaskAttempt):
             return
         if self.run.cancelled:
             self.known_outcome = CANCELLED
-        elif self.row.limit_key == NO_KEY:  # it fails here as it did before, unless that was by chance
+        elif self.row.limit_key == NO_KEY:
+            # Its key function has failed before. If that fails again, so does the attempt. Otherwise it gets its keys.
             self._make_keys(self._arguments)
             self.known_outcome = POSTPONED
         elif self.is_too_late:
@@ -157,6 +167,7 @@ class RowAttempt(TaskAttempt):
         self._keep(await result)
 
     def _keep(self, result: object) -> None:
+        """Encodes the handler's result for the row. A result that cannot be encoded rejects the run."""
         if self.job.is_tracked and not self.row.is_schedule:
             try:
                 self.result = self.job.results.write(result)
@@ -175,6 +186,7 @@ class RowAttempt(TaskAttempt):
         return Write.giving_back(self.row, self._booking)
 
     def _with_keys(self) -> Change:
+        """The change that gives the row back with its new keys, or with `NO_KEY` if making them has failed."""
         job, row = self.job, self.row
         limit_key, once_key = self._keys or (NO_KEY if job.terms.keyed_by else "", None)
         place = place_of(row, job)
@@ -183,10 +195,11 @@ class RowAttempt(TaskAttempt):
         )
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
+        """Turns the outcome into a `Write`. `next` is the next attempt's envelope or the dead letter, if any."""
         row, progress = self.row, self.run.latest_progress
         write = Write(row, None, unused=None if self._was_called else self._booking)
         if row.is_schedule:
-            # `next` was decided at the time of the failure, and a later time could be past `give_up_after`.
+            # `next` was decided at the time of the failure. Use that time, since now may be past `give_up_after`.
             at = self.ending.at if self.ending and self.retry.give_up_after else self.now()
             write.change, then, is_first = schedule_rules.conclude(row, self.job.retry, outcome, at, self.draw())
             write.change.alone = int(isinstance(next, Envelope) and next.alone)
@@ -201,25 +214,38 @@ class RowAttempt(TaskAttempt):
         self.changed(write, outcome, then)
 
     def _plan_again(self, change: Change, then: NextStep, next: Envelope) -> None:
-        change.attempt, change.turn, change.alone, change.lost = next.attempt, change.turn + 1, int(next.alone), 0
+        """Fills in the change for a run that waits again: after a failure, a snooze or an interruption."""
+        change.attempt = next.attempt
+        change.turn += 1
+        change.alone = int(next.alone)
+        change.lost = 0
         change.first_failure = next.first_failure or None
-        if then.kind == "interrupted":  # it keeps its place
+        if then.kind == "interrupted":  # the run keeps its place and its due time
             change.expires = NEVER
             return
-        change.due = self.now() + next.wait  # not the envelope's own, which may be by the clock of a host that died
+        change.due = self.now() + next.wait  # `next.due` may be by the clock of a host that has died
         if not (self.job.is_ordered or self.job.debounce):
             change.place = change.due
 
     def _end_run(self, write: Write, change: Change, then: NextStep, letter: DeadLetter | None) -> None:
-        """The row of a task that is not tracked, which a spare line has found, is not kept once it has a letter."""
+        """Fills in the change for a run that is over.
+
+        If the task is not tracked, its row came from a spare line. Such a row is not kept once it is dead, so its dead
+        letter gets a body of its own.
+        """
         if then.kind == "dead":
-            change.state, change.keep = "dead", None if self.job.is_tracked else 0
+            change.state = "dead"
+            change.keep = None if self.job.is_tracked else 0
             change.attempt = letter.attempts if letter else change.attempt
-            write.letter, write.letter_goes_with_row = letter, self.job.is_tracked
+            write.letter = letter
+            write.letter_goes_with_row = self.job.is_tracked
             if any(isinstance(job, SpareLine) and job.handler is self.job for job in self.job.app.jobs.values()):
                 write.letter_since = 0 if self.row.kind == "spare" else self.failed_since()
         elif then.kind in ("expired", "cancelled"):
-            change.state, change.keep = then.kind, KEEP_OTHERS
-        else:  # also one that raised Stop
-            change.state, change.result, change.error = "succeeded", self.result, ""
+            change.state = then.kind
+            change.keep = KEEP_OTHERS
+        else:  # a success, or a run that raised `Stop`
+            change.state = "succeeded"
+            change.result = self.result
+            change.error = ""
             change.keep = self.job.terms.keep_runs

@@ -18,90 +18,103 @@ from actors.store.sql import MOST_BYTES, MOST_ROWS, Rows
 from actors.tracked import admission, endings, terms
 from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules, Slot
 
-MOST_TO_KEY = 200  # rows at a time whose keys are to be made
-_FEWEST_KEYS, _MOST_KEYS = 20, 1000  # that one claim looks at
-_FEWEST_OF_A_KEY = 8
+MOST_TO_KEY = 200  # the most rows that one claim takes only to make their keys
+_FEWEST_KEYS, _MOST_KEYS = 20, 1000  # bounds on how many keys one claim looks at
+_FEWEST_OF_A_KEY = 8  # under a debounce, the lower bound on how many runs of each key are loaded
 
 
 class Claim(NamedTuple):
+    """A claimed row, with the time at which it may start and what that start has used of a rate."""
+
     row: Row
     start: float
     booking: Booking | None = None
 
 
 class Recount(NamedTuple):
-    """A run whose keys are to be made, though we do not hold it.
+    """A run whose keys this actor must make, though it does not hold the run.
 
-    Either another actor started it under other terms, or it waits for another job and holds up our ordered runs.
+    Either another actor started the run under other terms, or the run belongs to another job under our limit, has no
+    keys yet, and so blocks our ordered runs.
     """
 
     task: Task[Any, Any]
     row: Row
-    limit_key: str = NO_KEY  # by the terms in force, once a worker has made it
+    limit_key: str = NO_KEY  # the key by the terms in force, once a worker has made it
     once_key: str | None = None
 
 
 class Claimed(Struct):
-    """Its times are by the store's clock."""
+    """The result of one claim. Its times are by the store's clock."""
 
     now: float
-    next_due: float = math.inf  # when to look again, unless something is sent or ends
+    next_due: float = math.inf  # when to claim again, unless a send or an ending comes first
     runs: list[Claim] = []
-    to_key: list[Row] = []  # held only so that a worker makes their keys
+    to_key: list[Row] = []  # rows that are held only so that a worker makes their keys
     to_recount: list[Recount] = []
     dropped: list[Dropped] = []
     missed_slots: int = 0
-    put_off: list[Write] = []  # of schedules that are not to run, and that a user's transaction holds
+    put_off: list[Write] = []  # schedules to give back later, since a user's transaction has locked them
     to_wake: set[str] = set()
-    errors: list[str] = []  # of schedules whose slots the store has refused
-    refusal: str = ""  # why this release may claim nothing
+    errors: list[str] = []  # one for each schedule whose slot the store has refused
+    refusal: str = ""  # why this release may claim nothing, or empty if it may
 
 
 class Claimer:
-    """It has no thread and no clock. If a claim raises `StoreUnavailable`, it may still have taken rows."""
+    """Has no thread or clock of its own. A claim that raises `StoreUnavailable` may still have taken rows."""
 
     def __init__(self, task: Task[Any, Any], lease: Lease, *, has_races: bool = True) -> None:
-        self._task, self._lease, self._db = task, lease, lease.db
+        self._task = task
+        self._lease = lease
+        self._db = lease.db
         self._rules = Rules(task.limit, task.debounce, task.lifetime, has_races)
         self._without_keys: dict[str, list[str]] = {}  # by job: the ids of running runs that count against every key
-        self._slow_to_key: list[str] = []  # the limit's other jobs, if a run without keys has held the last batch up
+        # The limit's other jobs, if the last batch had a run whose keys were overdue. We then make their keys.
+        self._slow_to_key: list[str] = []
 
     def claim(self, room: int, *, to_key: int = MOST_TO_KEY) -> Claimed:
-        """`room` is how many runs the actor can take, and `to_key` for how many rows it can make keys."""
+        """Claims up to `room` runs, and up to `to_key` rows whose keys must be made, in one transaction."""
         db, ours = self._db, self._task.terms
-        self._without_keys, self._slow_to_key = {}, []
+        self._without_keys = {}
+        self._slow_to_key = []
         values = asdict(ours) | self._lease.values | {"bytes": MOST_BYTES}
         with db.transaction():
+            # Claims by keys take turns. Others share the lock, which only keeps a change of terms out.
             db.lock(ours.limit_name, shared=not ours.keyed_by)
             in_force = db.queue(tables.terms.OF_JOBS, jobs=[ours.job])
             unkeyed = db.queue(tables.runs.HOLD_TO_KEY, most=to_key, **values)
             if ours.keyed_by:
                 decisions, taken = self._claim_by_keys(room, values)
             else:
-                decisions, taken = Decisions(), db.queue(tables.runs.START_DUE, most=room, **values)
-            next_row, next_check = db.queue(tables.runs.NEXT, **values), db.queue(tables.checks.FIRST, **values)
+                decisions = Decisions()
+                taken = db.queue(tables.runs.START_DUE, most=room, **values)
+            next_row = db.queue(tables.runs.NEXT, **values)
+            next_check = db.queue(tables.checks.FIRST, **values)
         ((now, has_unkeyed, first_place),) = next_row.rows
         claimed = Claimed(now, dropped=decisions.dropped, to_wake=decisions.to_wake)
-        if not in_force.rows:  # no supervisor has set any yet
+        if not in_force.rows:  # no supervisor has stored this job's terms yet
             terms.set_if_missing(db, ours)
             return self.claim(room, to_key=to_key)
         if refusal := terms.refusal(db, ours, in_force.rows[0]):
-            claimed.refusal, claimed.next_due = refusal, now + 1
+            claimed.refusal = refusal
+            claimed.next_due = now + 1
             return claimed
-        claimed.to_key, claimed.to_recount = _in_order(unkeyed.rows), self._to_recount() if to_key else []
+        claimed.to_key = _in_order(unkeyed.rows)
+        claimed.to_recount = self._to_recount() if to_key else []
         claimed.runs = self._claims(_in_order(taken.rows if taken else []), decisions, now)
         if ours.keyed_by:
             claimed.next_due = min((ready for (ready,) in next_check.rows), default=math.inf)
         elif first_place is not None:
             is_locked = first_place <= now and not claimed.runs and not claimed.to_key
             claimed.next_due = now + admission.SOON if is_locked else first_place
-        if has_unkeyed and to_key and not claimed.to_key:  # someone has locked them
+        if has_unkeyed and to_key and not claimed.to_key:  # someone has locked the rows that need keys
             claimed.next_due = min(claimed.next_due, now + admission.SOON)
         if any(claim.row.is_schedule for claim in claimed.runs):
             self._begin_slots(claimed)
         return claimed
 
     def _claims(self, rows: list[Row], decisions: Decisions, now: float) -> list[Claim]:
+        """Gives each claimed row its expiry and its time to start."""
         if not self._task.terms.keyed_by:
             for row in rows:
                 if (lifetime := row.lifetime or self._task.lifetime) and not row.is_schedule:
@@ -113,10 +126,13 @@ class Claimer:
         return [Claim(row, starts[row.id].at, starts[row.id].booking) for row in rows]
 
     def _claim_by_keys(self, room: int, values: dict[str, Any]) -> tuple[Decisions, Answer | None]:
-        """It takes three round trips, or four with schedules or once keys, however many keys there are."""
+        """Claims for a job that has keys. Returns the decisions, and the answer that will have the claimed rows.
+
+        This takes three round trips, or four with schedules or once keys, however many keys there are.
+        """
         db = self._db
         sharers = db.queue(tables.terms.SHARERS, **values)
-        # First, so that each send whose check we delete is among the runs that we then see.
+        # Delete the checks before loading the runs, so that we see every send whose check we have deleted.
         keys = min(max(room, _FEWEST_KEYS), _MOST_KEYS)
         checks = db.queue(tables.checks.TAKE, keys=keys, most=2 * MOST_ROWS, **values).rows
         queues: dict[str, Queue] = {}
@@ -124,23 +140,28 @@ class Claimer:
             queues.setdefault(key, Queue(key, ready))
         if not queues:
             return Decisions(), None
-        removed = [job for job, keyed_by, is_older in sharers.rows if is_older and not self._has(job, keyed_by)]
+        # Jobs that only an earlier release had under this limit, or whose keys that release made in another way.
+        removed = [
+            job for job, keyed_by, is_older in sharers.rows if is_older and not self._makes_keys_as(job, keyed_by)
+        ]
         batch = self._load(queues, room, values | {"removed": removed}, has_sharers=bool(sharers.rows))
-        if batch.first_without_key < batch.now - admission.KEYS_OVERDUE:  # that job is busy or paused
+        if batch.first_without_key < batch.now - admission.KEYS_OVERDUE:  # the job of that run is busy or paused
             self._slow_to_key = [job for job, _, _ in sharers.rows]
         decisions = admission.decide(self._rules, batch, room, MOST_BYTES)
         return decisions, self._store(decisions, batch.now, values)
 
     def _load(self, queues: dict[str, Queue], room: int, values: dict[str, Any], *, has_sharers: bool) -> Batch:
+        """Reads all that `admission.py` needs to know about these keys."""
         db, runs, task = self._db, tables.runs, self._task
         values = values | {"keys": list(queues), "batch": [{"limit_key": key} for key in queues]}
         most = max(_FEWEST_OF_A_KEY, MOST_ROWS // len(queues)) if task.debounce else max(room, 50) // len(queues) + 1
-        # Others commit between our statements. A run can go from running to waiting, and from having no key to having
-        # one, so we read in that direction. Otherwise a run could be in none of the answers.
+        # Other transactions commit between our statements. A run can go from running to waiting, and from having no key
+        # to having one, so we read in that order. Otherwise a run could be missing from every answer.
         running = db.queue(runs.RUNNING_OF_KEYS, **values)
         under_other_terms = db.queue(runs.RUNNING_UNDER_OTHER_TERMS, **values)
         unkeyed = db.queue(runs.FIRST_WITHOUT_KEYS, **values) if task.keeps_order else None
-        first, now = db.queue(runs.FIRST_OF_KEYS, most=most + 1, **values), db.queue("select $now")
+        first = db.queue(runs.FIRST_OF_KEYS, most=most + 1, **values)  # the extra run shows whether more are waiting
+        now = db.queue("select $now")
         last = db.queue(runs.LAST_OF_KEYS, **values) if task.debounce else None
         rates = db.queue(tables.rates.FIND, **values) if task.limit else None
         others = db.queue(runs.FIRST_OF_OTHER_JOBS, **values) if has_sharers else None
@@ -168,6 +189,7 @@ class Claimer:
         return batch
 
     def _count_runs_under_other_terms(self, batch: Batch, queues: dict[str, Queue], runs: Rows) -> None:
+        """Counts each such run against its key by the terms in force, or against every key if that is not known yet."""
         batch.has_runs_under_other_terms = bool(runs)
         for job, id, old_key, new_key in runs:
             if old_key in queues:
@@ -179,27 +201,30 @@ class Claimer:
                 self._without_keys.setdefault(job, []).append(id)
 
     def _to_recount(self) -> list[Recount]:
-        """Some of the runs that the last batch had to hold against every key, if this release has their task."""
+        """Loads some of the runs that blocked the last batch for lack of keys, if this release has their task."""
         for job, ids in self._without_keys.items():
             if task := self._under_our_limit(job):
                 rows = self._db.execute(tables.runs.TO_RECOUNT, job=job, ids=ids[:MOST_TO_KEY], bytes=MOST_BYTES)
                 return [Recount(task, row) for row in _in_order(rows)]
         for task in filter(None, map(self._under_our_limit, self._slow_to_key)):
             values = asdict(task.terms) | {"most": MOST_TO_KEY, "bytes": MOST_BYTES}
-            if rows := self._db.execute(tables.runs.WITHOUT_KEYS, **values):
+            rows = self._db.execute(tables.runs.WITHOUT_KEYS, **values)
+            if rows:
                 return [Recount(task, row) for row in _in_order(rows)]
         return []
 
     def _under_our_limit(self, job: str) -> Task[Any, Any] | None:
+        """That job's task, if this release has the task and puts it under the same limit as ours."""
         task = self._task.app.jobs.get(job)
         return task if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name else None
 
-    def _has(self, job: str, keyed_by: str) -> bool:
+    def _makes_keys_as(self, job: str, keyed_by: str) -> bool:
         """Whether this release has the job under our limit, and makes its keys in that way."""
         task = self._under_our_limit(job)
         return task is not None and task.terms.keyed_by == keyed_by
 
     def store_recounts(self, recounts: Sequence[Recount]) -> None:
+        """Stores the keys that workers have made for runs that we do not hold. A row that has changed is skipped."""
         db = self._db
         with db.transaction():
             for task, row, key, once_key in recounts:
@@ -213,11 +238,16 @@ class Claimer:
                 db.queue(tables.checks.ADD, batch=[keys])
 
     def _load_once_keys_and_slots(self, batch: Batch) -> None:
-        """Locks the runs that have either, since nothing may happen to those between the decision and the claim."""
+        """Locks the due schedules and the due runs that have once keys, and adds their state to the batch.
+
+        The lock keeps those rows from changing between the decision and the claim.
+        """
         due = [run for queue in batch.queues for run in queue.first if run.place <= batch.now]
-        if not (runs := [run for run in due if run.kind == "schedule" or run.once_key is not None]):
+        runs = [run for run in due if run.kind == "schedule" or run.once_key is not None]
+        if not runs:
             return
-        job, keys = self._task.name, [run.once_key for run in runs if run.once_key is not None]
+        job = self._task.name
+        keys = [run.once_key for run in runs if run.once_key is not None]
         locked = self._db.queue(tables.runs.LOCK_FREE, job=job, ids=[run.id for run in runs])
         found = self._db.queue(tables.keys.FIND, job=job, keys=keys)
         batch.once_keys = {key: OnceKey(state, failed) for key, state, failed in found.rows}
@@ -225,7 +255,7 @@ class Claimer:
         batch.slots = {run.id: self._slot(run, rows.get(run.id), batch.now) for run in runs}
 
     def _slot(self, run: Candidate, row: Row | None, now: float) -> Slot:
-        """A row that has been changed since we read it is left for the next claim, as if it were still locked."""
+        """`row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked."""
         if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
             return "locked"
         if row.is_schedule and not schedule_rules.would_call(row, self._task.retry, self._task.lifetime, now):
@@ -233,7 +263,7 @@ class Claimer:
         return "call"
 
     def _store(self, decisions: Decisions, now: float, values: dict[str, Any]) -> Answer | None:
-        """Gives the answer that has the rows which start."""
+        """Queues the statements for the decisions. Returns the answer that will have the started rows, if any."""
         db, task = self._db, self._task
         if decisions.once_keys:
             wanted = [{"key": key} for key in sorted(decisions.once_keys)]
@@ -260,6 +290,7 @@ class Claimer:
         return db.queue(tables.runs.START, ids=ids, **values) if ids else None
 
     def _ending_of(self, dropped: Dropped) -> dict[str, object]:
+        """The values with which `END_UNRUN` ends a dropped run."""
         keep_runs = self._task.terms.keep_runs
         state, cause, seconds = {
             "expired": ("expired", dropped.text, KEEP_OTHERS),
@@ -269,7 +300,10 @@ class Claimer:
         return {"run": dropped.run.id, "ending": state, "cause": cause, "seconds": seconds}
 
     def _begin_slots(self, claimed: Claimed) -> None:
-        """Stores each schedule's slot before it runs, so that it runs again if it is interrupted."""
+        """Stores each claimed schedule's slot before it runs, so that an interrupted slot runs again.
+
+        A schedule that has no slot due, or whose slot cannot be stored, is taken out of `claimed.runs`.
+        """
         writes: dict[str, Write] = {}
         for row, _, booking in claimed.runs:
             if row.is_schedule:
@@ -293,13 +327,14 @@ class Claimer:
 
 
 def place_of(row: Row, task: Task[Any, Any]) -> float:
-    """In its key's order, once its keys have been made."""
+    """The time by which the row is sorted among the runs of its key, once its keys have been made."""
     if task.debounce and not row.is_schedule:
         return row.sent
-    if task.is_ordered and row.turn:  # one that has run keeps its place until it has ended
+    if task.is_ordered and row.turn:  # a run that has had an attempt keeps its place until it has ended
         return min(row.place, row.due)
     return row.due
 
 
 def _in_order(rows: Rows) -> list[Row]:
+    """Makes a `Row` of each, sorted by `place` and `seq`, which are the first columns."""
     return [Row(*columns) for columns in sorted(rows)]

@@ -15,7 +15,8 @@ class TrackedConsumer(Consumer):
     def __init__(self, actor: Actor, task: Task[Any, Any], keeper: StoreKeeper) -> None:
         super().__init__(actor, task.name, task.concurrency)
         step_me = partial(actor.dispatcher.post, self)
-        self._keeper, self._rows = keeper, RowRunner(actor, keeper, task, self.job_queue, step_me)
+        self._keeper = keeper
+        self._rows = RowRunner(actor, keeper, task, self.job_queue, step_me)
         self.intake = Intake(actor, task, keeper, on_rows=self._rows.wake_up, on_trouble=step_me)
         keeper.parts += [self.intake, self._rows]
 
@@ -29,7 +30,7 @@ class TrackedConsumer(Consumer):
     def step(self) -> float:
         problem = self._keeper.problem or self.held or ""
         wake = self._rows.dispatch(is_accepting=not (self.leaving or self.orders.paused or problem))
-        # Its runs go on without the broker, so only a queue that fails while the broker is up is shown.
+        # Tracked runs need no broker, so trouble with the task's queue is only a warning, and the job stays ready.
         self.show(
             problem or self._rows.refusal, is_ready=True, warning=self.intake.trouble, progress=self._rows.progress
         )

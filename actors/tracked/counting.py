@@ -1,4 +1,4 @@
-"""Counts what waits in the store, for operators and for scaling. It reads only rows that have not ended, in pages."""
+"""Counts what waits in the store, for operators and for scaling. It reads in pages, and skips runs that have ended."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator
@@ -8,10 +8,12 @@ from actors.store import tables
 from actors.store.database import Database
 
 _PAGE = 20_000
-_MOST_COUNTED = 100_000  # of failing schedules, and of messages in the outbox
+_MOST_COUNTED = 100_000  # the counts of failing schedules and of messages in the outbox stop here
+_BEFORE_ANY_TIME = -1e18
 
 
 def steps(db: Database) -> Generator[None, None, StoreCounts]:
+    """Yields between pages, so that the caller can do other work, and returns the counts."""
     jobs = defaultdict[str, Waiting](Waiting)
     yield from _count_waiting(db, jobs)
     yield from _count_parked(db, jobs)
@@ -30,11 +32,15 @@ def steps(db: Database) -> Generator[None, None, StoreCounts]:
 
 
 def letters_by_page(db: Database) -> Iterator[int]:
-    after = {"died": -1e18, "id": ""}
+    """Yields how many dead letters each page has."""
+    after = {"died": _BEFORE_ANY_TIME, "id": ""}
     while True:
         ((count,),) = db.execute(tables.letters.COUNT, most=_PAGE, **after)
         yield count
-        if count < _PAGE or not (last := db.execute(tables.letters.END_OF_PAGE, most=_PAGE, **after)):
+        if count < _PAGE:
+            return
+        last = db.execute(tables.letters.END_OF_PAGE, most=_PAGE, **after)
+        if not last:
             return
         after = dict(zip(after, last[0], strict=True))
 
@@ -53,7 +59,8 @@ def _count_waiting(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[N
                 waiting.late = max(waiting.late, late)
         if sum(columns[4] for columns in page) < _PAGE:
             return
-        if not (last := db.execute(tables.runs.END_OF_WAITING, most=_PAGE, **after)):
+        last = db.execute(tables.runs.END_OF_WAITING, most=_PAGE, **after)
+        if not last:
             return
         after = dict(zip(after, last[0], strict=True))
         yield
@@ -68,7 +75,8 @@ def _count_parked(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[No
             jobs[job].later += 0 if is_schedule else count
         if sum(count for _, _, count in page) < _PAGE:
             return
-        if not (last := db.execute(tables.runs.END_OF_PARKED, most=_PAGE, **after)):
+        last = db.execute(tables.runs.END_OF_PARKED, most=_PAGE, **after)
+        if not last:
             return
         after = dict(zip(after, last[0], strict=True))
         yield

@@ -17,13 +17,15 @@ from actors.store.sql import in_batches
 
 
 class Stored(NamedTuple):
-    put_off: list[Write]  # someone has locked their rows, as a user's transaction may a schedule. Store them later
+    """What the caller of `store` must still deal with."""
+
+    put_off: list[Write]  # to store later, since someone, such as a user's transaction, has locked their rows
     to_wake: set[str]  # the jobs that have been given work
-    refusals: dict[str, str]  # by id: why the store did not take what became of a row, which is now a dead letter
+    refusals: dict[str, str]  # by the row's id: why the store refused its write. See `_as_dead`
 
 
 def store(db: Database, terms: Terms, owner: str, writes: Sequence[Write]) -> Stored:
-    """It can be repeated after an error, since a row that the owner no longer holds is left alone."""
+    """Stores the writes in batches. Safe to repeat after an error, since it skips rows that `owner` has given up."""
     stored = Stored([], set(), {})
 
     def store_some(some: Sequence[Write]) -> None:
@@ -44,7 +46,10 @@ def _size(write: Write) -> int:
 
 
 def _as_dead(job: str, write: Write, cause: str) -> Write:
-    """With nothing in it that came from the run. A schedule goes on instead, a little later."""
+    """Replaces a write that the store has refused with a dead letter that holds no text from the run.
+
+    A schedule does not die. It is tried again a minute later.
+    """
     row = write.row
     cause = letters.escape(cause)
     if row.is_schedule:
@@ -54,21 +59,27 @@ def _as_dead(job: str, write: Write, cause: str) -> Write:
 
 
 class _Transaction:
+    """Stores one batch of writes, and adds to `stored` what the caller must know."""
+
     def __init__(self, db: Database, terms: Terms, owner: str, stored: Stored) -> None:
-        self._db, self._terms, self._stored = db, terms, stored
+        self._db = db
+        self._terms = terms
+        self._stored = stored
         self._values = {"job": terms.job, "owner": owner}
 
     def store(self, writes: Sequence[Write]) -> None:
-        """Plain successes take one round trip. Anything else is first locked, and takes two."""
-        db, awaited = self._db, list[Answer]()
+        """Plain successes take one round trip. For any other write, the row is locked first, which takes a second."""
+        db = self._db
+        awaited = list[Answer]()  # these say of each row whether a join waits for it
         with db.transaction():
             changes, put_off, removed = self._lock([write for write in writes if write.change])
-            changes = self._without_second_letters(changes)
+            changes = self._drop_second_letters(changes)
             if successes := [write for write in writes if not write.change]:
                 ids = [write.row.id for write in successes]
                 awaited.append(db.queue(tables.runs.SUCCEED, ids=ids, keep=self._terms.keep_runs, **self._values))
             if changes:
-                batch, ids = [write.change for write in changes], [write.row.id for write in changes]
+                batch = [write.change for write in changes]
+                ids = [write.row.id for write in changes]
                 awaited.append(db.queue(tables.runs.CHANGE, batch=batch, ids=ids, **self._values))
             if removed:
                 db.queue(tables.runs.DELETE, ids=[write.row.id for write in removed], **self._values)
@@ -84,7 +95,10 @@ class _Transaction:
             self._stored.to_wake.add(UPKEEP)
 
     def _lock(self, writes: list[Write]) -> tuple[list[Write], list[Write], list[Write]]:
-        """Gives those to store, those to put off, and those of schedules that have been removed."""
+        """Locks the rows. Returns the writes to store, those to put off, and those of schedules that were removed.
+
+        A write is left out if its row is no longer ours, or has been claimed again since.
+        """
         changes, put_off, removed = list[Write](), list[Write](), list[Write]()
         if not writes:
             return changes, put_off, removed
@@ -102,8 +116,11 @@ class _Transaction:
                 put_off.append(write)
         return changes, put_off, removed
 
-    def _without_second_letters(self, writes: list[Write]) -> list[Write]:
-        """A row of a spare line and its message are the same work, so whichever fails second gets no letter."""
+    def _drop_second_letters(self, writes: list[Write]) -> list[Write]:
+        """Records the failure of each once key, and returns the writes without the letters that would be duplicates.
+
+        A spare line's row and its message are the same work, so whichever fails second gets no dead letter.
+        """
         failures = [
             Failure(write.row.once_key, write.letter.died.timestamp(), write.letter_since)
             for write in writes
@@ -119,6 +136,7 @@ class _Transaction:
         return [replace(write, letter=None) if is_second(write) else write for write in writes]
 
     def _let_go_of_keys(self, writes: list[Write]) -> None:
+        """Completes the once keys of the runs that have succeeded, and frees those of the others."""
         keyed = [write for write in writes if write.row.once_key is not None and write.row.state == "running"]
         if done := [write.row.once_key for write in keyed if write.has_succeeded]:
             self._db.queue(tables.keys.COMPLETE, keys=done, **self._values)
@@ -126,10 +144,14 @@ class _Transaction:
             self._db.queue(tables.keys.FREE, keys=free, **self._values)
 
     def _add_checks(self, no_longer_held: list[Write], given_back: list[Write]) -> Answer | None:
-        """For the rows that wait again, and for the runs that these were in the way of. The answer has their jobs."""
+        """Adds checks for rows that wait again, and for the runs that these rows were blocking.
+
+        This also gives unused bookings back to the rate. The answer that is returned names the blocked runs' jobs.
+        """
         db, job = self._db, self._terms.job
         if unused := [write.unused for write in given_back if write.unused]:
-            batch, keys = [each._asdict() for each in unused], [each.limit_key for each in unused]
+            batch = [each._asdict() for each in unused]
+            keys = [each.limit_key for each in unused]
             db.queue(tables.rates.GIVE_BACK, batch=batch, keys=keys, limit_name=self._terms.limit_name)
         waiting = [write.change for write in given_back if write.change and write.change.state == "waiting"]
         soonest = {(each.keyed_by, each.limit_key): each.due for each in sorted(waiting, key=lambda each: -each.due)}
@@ -146,6 +168,7 @@ class _Transaction:
         return None
 
     def _add_letters(self, writes: list[Write]) -> bool:
+        """Returns whether there were any dead letters to add."""
         new = [(write.letter, write.letter_goes_with_row) for write in writes if write.letter]
         letters.add(self._db, new)
         return bool(new)

@@ -1,4 +1,4 @@
-"""Keeps a tracked task subscribed to its queue, which has its events and other producers' sends, and stores those."""
+"""Consumes a tracked task's queue, which has its events and other producers' sends, and stores the messages as rows."""
 
 import math
 from collections.abc import Callable
@@ -21,11 +21,12 @@ from actors.run import ManagedRun
 from actors.tracked import message_rows
 from actors.tracked.arrivals import PREFETCH, Arrivals, findings_of, token_in_doubt
 
-_PATIENCE_FOR_STORE = 5.0  # then a sole consumer makes way for one on a host that may still reach the store
+# After this long without the store, a sole consumer unsubscribes, so that a host that can reach the store takes over.
+_PATIENCE_FOR_STORE = 5.0
 
 
 class Intake(QueueConsumer):
-    """The dispatcher keeps it subscribed. The store's thread stores what has arrived, and then acknowledges it."""
+    """The dispatcher keeps the subscription. The store's thread stores the messages that arrive, and then acks them."""
 
     is_holding = False
 
@@ -38,10 +39,14 @@ class Intake(QueueConsumer):
         on_trouble: Callable[[], None],
     ) -> None:
         super().__init__(actor, task.name, 1, task.route)
-        self._task, self._keeper, self._on_rows, self._on_trouble = task, keeper, on_rows, on_trouble
-        self._arrivals: Arrivals | None = None  # none once the broker has taken them back
-        self._sole: SoleConsumer | None = None  # only if the order of its messages matters
-        self._heard = self._next_count = 0.0
+        self._task = task
+        self._keeper = keeper
+        self._on_rows = on_rows
+        self._on_trouble = on_trouble
+        self._arrivals: Arrivals | None = None  # None without a subscription, since the broker requeues the messages
+        self._sole: SoleConsumer | None = None  # only if the order of the messages matters
+        self._heard = 0.0  # the uptime of the last delivery, subscription or test of the connection
+        self._next_count = 0.0  # when a sole consumer may next count the queue's consumers
         self._store_away_since = math.inf
         self._may_store = self._is_storing = False
         self._unrun: int | None = None  # the token of the message that woke us, whose first delivery was to the waker
@@ -57,7 +62,8 @@ class Intake(QueueConsumer):
         return super().apply_update(update) or bool(answers)
 
     def on_subscribed(self, subscription: Subscription) -> None:
-        self._arrivals, self._heard = Arrivals(subscription), uptime()
+        self._arrivals = Arrivals(subscription)
+        self._heard = uptime()
         if self._task.keeps_order:
             self._sole = SoleConsumer(self._next_count)
         else:
@@ -79,7 +85,8 @@ class Intake(QueueConsumer):
         arrivals.subscription.consume(PREFETCH, deliver)
 
     def step(self) -> float:
-        trouble, now = self.trouble, uptime()
+        trouble = self.trouble
+        now = uptime()
         self._store_away_since = min(self._store_away_since, now) if self._keeper.problem else math.inf
         is_in_the_way = self._task.keeps_order and now > self._store_away_since + _PATIENCE_FOR_STORE
         self._may_store = not (self.held or self.leaving or is_in_the_way)
@@ -89,8 +96,8 @@ class Intake(QueueConsumer):
         if not self._sole or self._sole.has_counted:
             self.note_service()
         if self._may_store:
-            wake = min(wake, self._prove_service(now), self._take_turn(now), self._ask(now))
-        elif is_in_the_way or not self._is_storing:  # or the batch that is being stored would be delivered again
+            wake = min(wake, self._prove_service(now), self._step_sole_consumer(now), self._ask(now))
+        elif is_in_the_way or not self._is_storing:  # wait for a batch that is being stored, or it is redelivered
             self.unsubscribe()
             self.on_unsubscribed()
         if trouble != self.trouble:
@@ -98,17 +105,20 @@ class Intake(QueueConsumer):
         return wake
 
     def _ask(self, now: float) -> float:
-        """Asks the supervisors about the messages that an actor may have had before the task was tracked."""
+        """Asks the supervisors whether the messages in doubt have run already, before the task was tracked."""
         if not (arrivals := self._arrivals):
             return math.inf
         query = digest(new_id())
-        if tokens := arrivals.to_ask(query, now):
+        if tokens := arrivals.begin_query(query, now):
             self.actor.supervisor.ask(Query(query, self.name, tokens))
         self._keeper.nudge()
         return arrivals.wake
 
     def _prove_service(self, now: float) -> float:
-        """Task rule 9: a node that is cut off is as silent as an empty queue."""
+        """After a quiet spell, makes a request that only a working broker node can answer.
+
+        A node that is cut off from its cluster looks just like an empty queue. This is task rule 9 in docs/promises.md.
+        """
         if now >= self._heard + QUIET:
             self._heard = now
             if self.subscription and not (self._arrivals or self.subscription.connection.blocked):
@@ -118,12 +128,13 @@ class Intake(QueueConsumer):
                     self.subscribe()
         return self._heard + QUIET
 
-    def _take_turn(self, now: float) -> float:
+    def _step_sole_consumer(self, now: float) -> float:
         if self._sole:
             self._request(self._sole.step(now))
         return self._sole.wake if self._sole else math.inf
 
     def _request(self, requests: list[Request]) -> None:
+        """Carries out what the `SoleConsumer` asks for."""
         arrivals = self._arrivals
         assert arrivals is not None
         subscription = arrivals.subscription
@@ -153,9 +164,11 @@ class Intake(QueueConsumer):
     # The store's thread
 
     def tend(self) -> float:
+        """Stores and acks one batch. Returns the uptime at which to be called again."""
         if not (arrivals := self._arrivals):
             return math.inf
-        self._is_storing = True  # before we look at `_may_store`, since the dispatcher goes the other way round
+        # Set this before reading `_may_store`. The dispatcher does the reverse, so one thread always sees the other.
+        self._is_storing = True
         try:
             if not (self._may_store and (batch := arrivals.next_batch())):
                 return math.inf
@@ -180,4 +193,4 @@ class Intake(QueueConsumer):
         self._on_rows()
 
     def on_store_away(self) -> None:
-        """What has arrived waits."""
+        """Nothing to do: the messages stay unacked until the store is back."""

@@ -1,8 +1,9 @@
-"""Starts the runs that wait for others, once those have ended. `join_rules.py` decides about each.
+"""Starts the runs that wait for other runs, once those have ended. `join_rules.py` decides about each.
 
-A sender only adds waits, as `new`. We mark each awaited run, and its waits become `open`. A marked run that has ended
-is found by an index, and its waits become `succeeded` or `failed`. So neither a send nor an ending has to lock the
-other. If a run is retried, its failed waits are `new` again.
+A "wait" is a row which says that one run waits for another. A sender only adds waits, in the state `new`. A supervisor
+then marks each awaited run, and the waits for it become `open`. An index finds the marked runs that have ended, and
+their waits become `succeeded` or `failed`. So a send and an ending never have to lock each other. If an awaited run is
+retried, its failed waits are `new` again.
 """
 
 from collections import defaultdict
@@ -20,7 +21,7 @@ _RUNS_AT_ONCE = 500
 
 
 class Joined(NamedTuple):
-    jobs: set[str]  # that have a run to start
+    jobs: set[str]  # the jobs that now have a run to start
     dead: list[DeadLetter]  # the new letters
 
 
@@ -37,11 +38,12 @@ def resolve(db: Database) -> Joined:
 
 
 def _move(db: Database, ids: list[str], was: str, state: str) -> Rows:
-    """Gives the job and the id of each wait's waiter."""
+    """Changes the state of some waits for these runs. Returns the job and the id of each run that waits."""
     return db.execute(tables.waits.MOVE, ids=ids, was=was, state=state, most=MOST_ROWS) if ids else []
 
 
 def _reopen(db: Database, retried: list[str]) -> Rows:
+    """Makes the failed waits for these retried runs `new` again."""
     moved = _move(db, retried, "failed", "new")
     if retried and len(moved) < MOST_ROWS:
         db.queue(tables.runs.UNMARK_RETRIED, ids=retried)
@@ -49,18 +51,26 @@ def _reopen(db: Database, retried: list[str]) -> Rows:
 
 
 def _watch(db: Database, ids: list[str]) -> Rows:
-    """A row that an actor is writing is left for the next step. One that has been pruned will never be found to end."""
+    """Marks these runs as awaited, and opens the new waits for them. Returns the waiters whose waits have failed.
+
+    A row that an actor has locked is left for the next step. A wait for a run that has been pruned fails, since that
+    run will never be seen to end.
+    """
     if not ids:
         return []
     db.queue(tables.runs.MARK_AWAITED, ids=ids)
     states = db.execute(tables.runs.STATES, ids=ids)
-    found, unmarked = {id for id, *_ in states}, {id for id, _, _, is_marked, _ in states if not is_marked}
+    found = {id for id, *_ in states}
+    unmarked = {id for id, _, _, is_marked, _ in states if not is_marked}
     _move(db, list(found - unmarked), "new", "open")
     return _move(db, list(set(ids) - found), "new", "failed")
 
 
 def _close(db: Database, ids: list[str]) -> Rows:
-    """An event's id can belong to a run of each of its subscribers, and all of those must have ended."""
+    """Ends the open waits for these runs, as `succeeded` or `failed`, and returns the waiters.
+
+    An event's id can belong to one run for each subscriber, and all of those runs must have ended.
+    """
     if not ids:
         return []
     states = db.execute(tables.runs.STATES, ids=ids)
@@ -78,13 +88,17 @@ def _close(db: Database, ids: list[str]) -> Rows:
 
 
 def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
+    """Applies `judge` to each of these waiters, which are given by job and id, and stores the verdicts."""
     joined = Joined(set(), [])
     if not touched:
         return joined
     ids = list({id for _, id in touched})
     found = [columns for columns in db.execute(tables.waits.WAITERS, ids=ids) if columns[:2] in touched]
     causes = _causes(db, list({columns[-2] for columns in found if columns[-2] is not None}))
-    changes, checks, new_letters, revived = [], {}, {}, defaultdict[str, list[str]](list)
+    changes = []
+    checks = {}
+    new_letters = {}
+    revived = defaultdict[str, list[str]](list)
     for job, id, state, is_blocked, is_dropped, details, due, sent, keyed_by, key, *rest in found:
         error, has_letter, has_open, failed, now = rest
         waiter = Waiter(state, is_blocked, is_dropped, _is_always(details), has_open, failed, has_letter, error)
@@ -107,19 +121,21 @@ def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
         db.queue(tables.checks.ADD, batch=list(checks.values()))
         for job, its_ids in revived.items():
             db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=its_ids)
-        if new_letters:  # a cancel may have come first
+        if new_letters:  # only for the rows that we did change, since a cancel may have come first
             joined.dead.extend(new_letters[each] for each in changing.rows if each in new_letters)
             letters.add(db, [(letter, True) for letter in joined.dead])
     return joined
 
 
 def _causes(db: Database, ids: list[str]) -> dict[str, Cause]:
+    """By id: those of these runs that have not succeeded."""
     states = db.execute(tables.runs.STATES, ids=ids) if ids else []
     return {id: Cause(job, state, is_dropped) for id, job, state, _, is_dropped in states if state != "succeeded"}
 
 
 def _is_always(details: str | None) -> bool:
+    """Whether the join starts however the awaited runs end."""
     try:
         return Details.read(details).after == "any"
-    except ValueError:  # the actor that claims it will make it a dead letter
+    except ValueError:  # let it start, so that the actor that claims the unreadable row makes a dead letter
         return True

@@ -30,7 +30,10 @@ def store(
     now: float,
     known: Findings | None = None,
 ) -> list[DeadLetter]:
-    """Gives the dead letters. `known` says what became of messages that an actor had while the task was not tracked."""
+    """Stores the messages as rows, and returns the dead letters of those that could not be stored.
+
+    `known` says what became of messages that an actor had received before the task was tracked.
+    """
     dead, readable = list[DeadLetter](), list[Envelope]()
 
     def reject(envelope: Envelope, cause: str) -> None:
@@ -39,12 +42,14 @@ def store(
     def store_some(some: Sequence[Envelope]) -> None:
         with db.transaction():
             if task.keeps_order:
-                # An actor that has lost the queue may still be storing the same messages. A row's place is the time at
-                # which its request arrived, so the rows must be sent after the lock is ours, and not with it.
+                # An actor that has lost the queue may still be storing the same messages, so take a lock. A row's place
+                # is the time at which its request reached the database. `select 1` waits for the lock in a request of
+                # its own, so that the rows get a time after that wait.
                 db.lock(f"intake {task.name}")
                 db.execute("select 1")
             added = _add(db, task, some)
-            if known and (notes := _notes(task.name, [each for each in some if each.ours and each.id in added], known)):
+            notes = _notes(task.name, [each for each in some if each.ours and each.id in added], known) if known else []
+            if notes:
                 db.queue(tables.runs.NOTE_DEATHS, job=task.name, ids=[note["noted_id"] for note in notes], batch=notes)
 
     for message in messages:
@@ -69,11 +74,14 @@ def store(
 
 
 def _tidy(task: Task[Any, Any], envelope: Envelope, now: float) -> None:
+    """Brings the envelope's attempt, times and id within what a row can hold, and gives it the task's expiry."""
     envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
-    envelope.due, envelope.wait = min(envelope.due, now + LONGEST), 0
+    envelope.due = min(envelope.due, now + LONGEST)
+    envelope.wait = 0
     if not envelope.id.isprintable() or envelope.id.startswith(schedule_rules.ID_PREFIX):
         envelope.id = new_id()
-    if task.lifetime and not (envelope.expires or task.debounce):  # a debounced run's counts from when it may start
+    # A debounced run gets no expiry yet, since its lifetime counts from when it may start.
+    if task.lifetime and not (envelope.expires or task.debounce):
         envelope.expires = envelope.due_by + task.lifetime
 
 
@@ -91,16 +99,18 @@ def _notes(job: str, envelopes: Sequence[Envelope], known: Findings) -> list[dic
 
 
 def _add(db: Database, task: Task[Any, Any], envelopes: Sequence[Envelope]) -> set[str]:
-    """One of ours that has a row already is dropped, so a message that is delivered twice runs once.
+    """Inserts the rows in order, and returns the ids that the first insert added.
 
-    Other producers may reuse an id, so a message of theirs whose id is taken gets a new one. All keep their order.
-    Gives the ids that were added as they came.
+    A message that Perennial sent is dropped if its id has a row already, so a message that is delivered twice runs
+    once. Other producers may reuse an id, so a message of theirs whose id is taken gets a new one.
     """
-    replayed = set(runs.retry(db, task.name, ids, ["dead"])) if (ids := [e.id for e in envelopes if e.replayed]) else ()
+    replays = [envelope.id for envelope in envelopes if envelope.replayed]
+    replayed = set(runs.retry(db, task.name, replays, ["dead"])) if replays else ()
     if sent_on := [envelope.id for envelope in envelopes if envelope.round]:
         db.queue(tables.moves.FORGET_SENT, job=task.name, ids=sent_on)
     theirs = [envelope.id for envelope in envelopes if not envelope.ours]
-    taken, new = set(runs.find(db, task.name, theirs) if theirs else ()), list[NewRun]()
+    taken = set(runs.find(db, task.name, theirs) if theirs else ())
+    new = list[NewRun]()
     for envelope in envelopes:
         if not envelope.ours and envelope.id in taken:
             envelope = replace(envelope, id=new_id())

@@ -16,13 +16,17 @@ _RUNS = ["run", "spare"]
 
 
 def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) -> Counter[str]:
-    """Takes one step. Moves rows that wait or are dead, with all that belongs to them, and counts them by kind."""
+    """Moves one batch of waiting, parked or dead rows to the job `to`, and counts them by kind.
+
+    Their waits, dead letters and records of `once` move with them. Call this until it moves nothing.
+    """
     values = {"job": job, "to": to}
     kinds = [*_RUNS, "schedule"] if with_schedules else _RUNS
     with db.transaction():
         db.lock(tables.waits.LOCK)
         for statement in tables.moves.WAITING, tables.moves.PARKED, tables.moves.DEAD:
-            if ids := [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]:
+            ids = [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]
+            if ids:
                 for belongings in tables.moves.WAITS, tables.letters.MOVE_OF_RUNS:
                     db.queue(belongings, ids=ids, **values)
                 moved = db.execute(tables.moves.RUNS, ids=ids, **values)
@@ -34,9 +38,9 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
 
 
 def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
-    """Takes one step. Sends runs that wait only for their time, and gives how many.
+    """Sends one batch of waiting runs as messages, and returns how many. Call this until it returns 0.
 
-    A run that a join waits for stays, since the join could never learn how its message had ended.
+    A run that a join waits for stays, since the join could never learn how the message had ended.
     """
     with db.transaction():
         found = db.execute(tables.moves.NOT_AWAITED, job=job, to=job, kinds=_RUNS, most=_AT_ONCE)
@@ -50,17 +54,19 @@ def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
 
 
 def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -> None:
-    """Puts runs in the outbox, and cancels their rows, since nothing will record how they end. Dead ones start afresh.
+    """Puts runs in the outbox, and cancels their rows, since nothing will record how the messages end.
 
-    The caller's transaction must have locked the rows.
+    A dead run starts again at attempt 1. The caller's transaction must have locked the rows.
     """
-    values, envelopes = {"job": job, "ids": list(ids)}, list[Envelope]()
+    values = {"job": job, "ids": list(ids)}
+    envelopes = list[Envelope]()
     for id, state, body, text, sent, attempt, first_failure, turn, due, expires, lifetime, now in db.execute(
         tables.moves.TO_SEND, **values
     ):
         details = _details(text)
         envelope = Envelope(bytes(body), id, int(sent), types=details.types, headers=details.headers)
-        envelope.round, envelope.replayed = digest(id, turn, now), details.replayed or state == "dead"
+        envelope.round = digest(id, turn, now)
+        envelope.replayed = details.replayed or state == "dead"
         if state != "dead":
             envelope.attempt = attempt
             envelope.first_failure = first_failure or 0
@@ -77,5 +83,5 @@ def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -
 def _details(text: str | None) -> Details:
     try:
         return Details.read(text)
-    except Unreadable:  # the arguments may do without them. If not, the message becomes a dead letter
+    except Unreadable:  # the arguments may be readable without details. If not, the message becomes a dead letter
         return Details()

@@ -11,12 +11,15 @@ from actors.tracked import terms
 
 _LOCK = "pruning, of all jobs"
 _WAITS_AT_ONCE = 5 * MOST_ROWS
-_FORGET_LINE = 7 * 86400.0  # after no host has had it for this long
-_ASK_AGAIN = 86400.0  # whether a spare line can still come to a row
+_FORGET_LINE = 7 * 86400.0  # a spare line is forgotten once no host has had it for this long
+_ASK_AGAIN = 86400.0  # how much longer a row is kept if a spare line could still find it again
 
 
 def steps(db: Database, jobs: Sequence[JobSpec]) -> Iterator[None]:
-    """One whole round. `jobs` are the app's, since a key is kept while a spare line could come to its row."""
+    """One whole round of pruning, which yields between its steps.
+
+    `jobs` are the app's jobs. They are needed since a key is kept while a spare line could still read its row.
+    """
     note_spare_lines(db, jobs)
     while prune_runs(db):
         yield
@@ -28,7 +31,7 @@ def steps(db: Database, jobs: Sequence[JobSpec]) -> Iterator[None]:
 
 
 def note_spare_lines(db: Database, jobs: Sequence[JobSpec]) -> None:
-    """Tells other hosts of this release's lines."""
+    """Records this release's spare lines, so that hosts on other releases do not prune what those lines need."""
     lines = sorted((job.name, job.handler) for job in jobs if job.handler)
     with db.transaction():
         db.lock(_LOCK)
@@ -37,12 +40,12 @@ def note_spare_lines(db: Database, jobs: Sequence[JobSpec]) -> None:
 
 
 def prune_runs(db: Database) -> bool:
-    """Says whether there may be more.
+    """Deletes one batch of runs whose time to be kept is over. Returns whether there may be more.
 
-    A run that another names in `after` is pinned, so that we need not look at it again until that one has gone.
+    A run that a join names in `after` is pinned instead, which hides it from pruning until that join has been deleted.
 
-    A spare line's row that was cancelled or superseded has not completed its key. So it stays for as long as the line
-    could find it again.
+    A spare line's row that was cancelled or superseded has not completed its key, so the line would add it again. Such
+    a row is kept for as long as the line could find it.
     """
     with db.transaction():
         db.lock(_LOCK)
@@ -56,7 +59,8 @@ def prune_runs(db: Database) -> bool:
                 to_keep[job].append(id)
             else:
                 (to_pin if is_named else waiters if has_waits else to_delete)[job].append(id)
-            # A death may have kept us from hearing that its records of `once` can go. A dead run's go with its letter.
+            # Let the run's records of `once` expire, in case its actor died before it could do that. A dead run's
+            # records are left until its dead letter goes.
             if not (is_named or is_dead):
                 to_settle[job].append(id)
                 last_end[job] = max(last_end[job], ended)
@@ -77,10 +81,13 @@ def prune_runs(db: Database) -> bool:
 
 
 def _prune_keys(db: Database) -> Iterator[None]:
-    """Also those of jobs that have been removed, by the terms that they last had."""
+    """Deletes old once keys, job by job. A job that has been removed is pruned by the terms that it last had."""
     horizons: dict[str, float] = dict(db.execute(tables.lines.HORIZONS))
     job = ""
-    while found := db.execute(tables.keys.NEXT_JOB, after=job):
+    while True:
+        found = db.execute(tables.keys.NEXT_JOB, after=job)
+        if not found:
+            return
         ((job,),) = found
         ((now,),) = db.execute("select $now")
         before = keys.prune_before(now, terms.of(db, job).keep_keys, [horizons[job]] if job in horizons else [])
@@ -90,8 +97,12 @@ def _prune_keys(db: Database) -> Iterator[None]:
 
 
 def _prune_checks(db: Database) -> Iterator[None]:
+    """Deletes the checks that were made for a way of making keys that is no longer in use."""
     job, keyed_by = "", ""
-    while found := db.execute(tables.checks.NEXT_KIND, job=job, keyed_by=keyed_by):
+    while True:
+        found = db.execute(tables.checks.NEXT_KIND, job=job, keyed_by=keyed_by)
+        if not found:
+            return
         ((job, keyed_by),) = found
         while len(db.execute(tables.checks.PRUNE, job=job, keyed_by=keyed_by, most=MOST_ROWS)) == MOST_ROWS:
             yield

@@ -15,23 +15,31 @@ Recall = Callable[[set[int]], Findings]  # what a supervisor knows of the runs a
 
 
 class Death(NamedTuple):
+    """An actor that is dead or whose lease has lapsed, with what a supervisor knows of its runs."""
+
     owner: str
     recall: Recall
-    results: Mapping[int, str] = {}  # by token: those that it had not stored yet
-    vanished: bool = False  # its death is not being reported by its own supervisor
-    lapsed_at: int | None = None  # if only its lease shows that it is dead: the beat at which that stopped
+    results: Mapping[int, str] = {}  # by token: the results that the actor had not stored yet
+    vanished: bool = False  # whether the report comes from anyone but the actor's own supervisor
+    lapsed_at: int | None = None  # if only a lapsed lease shows the death: that lease's last beat
 
 
 class Released(NamedTuple):
-    jobs: set[str]  # that have been given work
-    errors: list[str]  # of rows that have become dead letters, since the store refused their endings
+    """The result of one step of `release`."""
+
+    jobs: set[str]  # the jobs that have been given work
+    errors: list[str]  # one for each row whose ending the store has refused
     is_done: bool = False
-    has_more: bool = False  # to do at once. If it has not and is not done, someone has locked a row
+    has_more: bool = False  # call again at once. If neither flag is set, someone has locked a row, so call again later
 
 
 def forget_idle(db: Database, deaths: Sequence[Death]) -> set[str]:
-    """Deals at once with those of these actors that held nothing, as most do, and gives them."""
-    holders, owners = tables.holders, [death.owner for death in deaths]
+    """Deletes, in one transaction, the leases of those actors that held nothing, and returns their ids.
+
+    Most actors die idle, so this saves a `release` for each.
+    """
+    holders = tables.holders
+    owners = [death.owner for death in deaths]
     dead = [death.owner for death in deaths if death.lapsed_at is None]
     leases = [f"{death.owner} {death.lapsed_at}" for death in deaths if death.lapsed_at is not None]
     with db.transaction():
@@ -44,7 +52,7 @@ def forget_idle(db: Database, deaths: Sequence[Death]) -> set[str]:
         marked_dead, marked_lapsed, existing, with_work = ({owner for (owner,) in each.rows} for each in answers)
         marked = marked_dead | marked_lapsed
         idle = set(owners) - with_work - (existing - marked)
-        # One whose lease has lapsed may be alive. Unless we have locked that lease, it may be making a new one.
+        # An actor whose lease has lapsed may be alive, and inserting a new lease. So delete only those that we locked.
         _forget(db, sorted(idle.intersection([*marked, *dead])))
     return idle
 
@@ -55,11 +63,13 @@ def _forget(db: Database, owners: list[str]) -> None:
 
 
 def release(db: Database, death: Death) -> Released:
-    """Takes one step, which frees one job's rows."""
-    woken, errors, is_blocked = set[str](), list[str](), False
-    jobs = [job for (job,) in _ask_while_dead(db, death, tables.runs.JOBS_HELD_BY)]
+    """Takes one step in freeing what the actor held: its rows, job by job, then its keys, and then its lease."""
+    woken = set[str]()
+    errors = list[str]()
+    is_blocked = False
+    jobs = [job for (job,) in _mark_dead_and_read(db, death, tables.runs.JOBS_HELD_BY)]
     for job in sorted(jobs):
-        rows = [Row(*columns) for columns in _ask_while_dead(db, death, tables.runs.HELD_BY, job=job)]
+        rows = [Row(*columns) for columns in _mark_dead_and_read(db, death, tables.runs.HELD_BY, job=job)]
         stored = _release_rows(db, death, job, rows)
         woken |= {job, *stored.to_wake}
         errors += stored.refusals.values()
@@ -70,15 +80,16 @@ def release(db: Database, death: Death) -> Released:
         if not _mark_as_dead(db, death):
             return Released(woken, errors, is_done=True)
         has_more = not _release_keys(db, death)
-        if is_done := not (has_more or is_blocked):
+        is_done = not (has_more or is_blocked)
+        if is_done:
             _forget(db, [death.owner])
     return Released(woken, errors, is_done, has_more)
 
 
 def _mark_as_dead(db: Database, death: Death) -> bool:
-    """It can then claim nothing, nor renew its lease before we commit.
+    """Marks the actor's lease, so that the actor can claim nothing, and cannot renew the lease before we commit.
 
-    Gives False if it has renewed a lapsed lease after all, or if another host has freed its rows.
+    Returns False if the actor has renewed a lapsed lease after all, or if another host has freed its rows.
     """
     if death.lapsed_at is None:
         db.queue(tables.holders.MARK_DEAD, owner=death.owner)
@@ -86,8 +97,8 @@ def _mark_as_dead(db: Database, death: Death) -> bool:
     return bool(db.execute(tables.holders.MARK_LAPSED, owner=death.owner, beat=death.lapsed_at))
 
 
-def _ask_while_dead(db: Database, death: Death, statement: Statement, **values: object) -> Rows:
-    """So the answer has nothing that an actor has claimed since it came back."""
+def _mark_dead_and_read(db: Database, death: Death, statement: Statement, **values: object) -> Rows:
+    """Marks the lease and runs the query in one transaction, so that we never see rows of an actor that is back."""
     with db.transaction():
         if not _mark_as_dead(db, death):
             return []
@@ -96,7 +107,8 @@ def _ask_while_dead(db: Database, death: Death, statement: Statement, **values: 
 
 
 def _release_rows(db: Database, death: Death, job: str, rows: list[Row]) -> endings.Stored:
-    known, its_terms = _known_of(rows, death.recall), terms.of(db, job)
+    known = _known_of(rows, death.recall)
+    its_terms = terms.of(db, job)
     writes = [
         Write(row, after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished))
         for row in rows
@@ -105,7 +117,10 @@ def _release_rows(db: Database, death: Death, job: str, rows: list[Row]) -> endi
 
 
 def _known_of(rows: list[Row], recall: Recall) -> Findings:
-    """What a supervisor saved, or told others, before store format 3 is under tokens that lack the time of the send."""
+    """What the supervisor knows of these rows' runs, by their tokens.
+
+    Before store format 3, a token did not include the time of the send. So this also asks under the older tokens.
+    """
     earlier = {digest(row.id, row.seq, row.turn): row.token for row in rows}
     known = recall({*earlier, *earlier.values()})
     return Findings(
@@ -116,7 +131,7 @@ def _known_of(rows: list[Row], recall: Recall) -> Findings:
 
 
 def _release_keys(db: Database, death: Death) -> bool:
-    """Says whether it has freed them all. A key whose handler had returned is complete."""
+    """Frees one batch of once keys, or completes those whose handlers had returned. Returns whether that was all."""
     held = db.execute(tables.keys.HELD_BY, owner=death.owner, most=MOST_ROWS)
     returned = death.recall({digest(job, key) for job, key in held}).finished
     for job in {job for job, _ in held}:

@@ -30,27 +30,34 @@ from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
 from actors.tracked.window import SLOW_AFTER, Window
 
 CANCEL_GRACE = 5.0  # how long a cancelled run sees `stopping` before it is stopped
-STRAYS_EVERY = 30.0  # a failover that we did not notice may have undone an ending, which leaves the row ours
+# How often we look for rows that the store says are ours, but that we do not know of. A failover that we did not notice
+# may have undone an ending, which leaves such a row.
+UNKNOWN_ROWS_EVERY = 30.0
 _REVIEW_EVERY = 0.4  # how often progress is written, and cancelled runs are looked for
 _BETWEEN_CLAIMS = 0.005  # when rows fall due one after another, this gathers them into batches
-_GATHERING = 0.02  # how long endings wait for others, while the workers have more to do
-_LATEST_START = 0.25  # after its time under a rate, for a run that was claimed ahead
-_PATIENCE_FOR_TERMS = 3.0  # a new actor may be quicker than its supervisor, which sets the terms
+_GATHERING = 0.02  # how long an ending waits to be stored with others, while the workers have more to do
+_LATEST_START = 0.25  # how late a run that was claimed ahead may start, after the time that a rate gave it
+# Other terms in the store are reported only after this long, since a new actor may start before its supervisor has
+# stored the new ones.
+_PATIENCE_FOR_TERMS = 3.0
+_AT_ONCE = 0.0  # an uptime that has always passed
 
 
 class HeldAttempt(RowAttempt):
     """A row that this actor holds, from its claim until what became of it has been stored."""
 
-    write: Write | None = None
-    result_half: int | None = None  # of the result log
-    cancelled_at = math.inf
+    write: Write | None = None  # set when the attempt is over
+    result_half: int | None = None  # which half of the result log holds the result until it is stored
+    cancelled_at = math.inf  # the uptime at which we first saw a cancel, if we have
     is_lost = False  # the store has said that its row is not ours, as it may after a failover
-    progress: object = None  # as it was last stored
+    progress: object = None  # the progress that was last stored
     is_ahead = False  # no worker was free for it when it was claimed
 
     def __init__(self, runner: "RowRunner", claim: Claim, starts_at: float) -> None:
         super().__init__(runner.task, runner.job_queue, claim)
-        self._runner, self.host, self.starts_at = runner, runner.actor.assignment.host, starts_at
+        self._runner = runner
+        self.host = runner.actor.assignment.host
+        self.starts_at = starts_at  # an uptime
 
     def __lt__(self, other: "HeldAttempt") -> bool:
         return self.starts_at < other.starts_at
@@ -73,7 +80,9 @@ class HeldAttempt(RowAttempt):
             actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
-        if self.is_lost and not write.has_succeeded:  # nobody has cancelled it, and we may have claimed it again
+        # We stopped this run because its row was not ours. That is no cancel by a user, and we may have claimed the row
+        # again since, so give it back unchanged.
+        if self.is_lost and not write.has_succeeded:
             write, outcome, then = self.giving_back(), INTERRUPTED, NextStep("interrupted")
         if not self._reported:
             self._runner.actor.reporter.concluded(self._runner.name, self.run, outcome, then, self.duration)
@@ -84,35 +93,46 @@ class RowRunner:
     def __init__(
         self, actor: Actor, keeper: StoreKeeper, task: Task[Any, Any], job_queue: JobQueue, on_news: Callable[[], None]
     ) -> None:
-        """It reports under the job queue's name. `on_news` has the dispatcher step the consumer that owns it."""
-        self.actor, self.task, self.job_queue, self.name = actor, task, job_queue, job_queue.job
-        self._keeper, self._on_news = keeper, on_news
+        """Reports go under the job queue's name. `on_news` asks the dispatcher to step the consumer that owns us."""
+        self.actor = actor
+        self.task = task
+        self.job_queue = job_queue
+        self.name = job_queue.job
+        self._keeper = keeper
+        self._on_news = on_news
         self._claimer = Claimer(task, keeper.lease)
-        # A start under a slow rate is too precious to spend on a run that may have to be given back.
+        # Under a slow rate, claim nothing ahead: a run that had to be given back could waste one of the few starts.
         is_slow_rate = bool(task.limit and task.limit.interval > admission.AHEAD)
         self._window = Window(job_queue.limit, may_grow=not is_slow_rate)
         self.is_accepting = False  # whether new runs may start
         self.clock_offset = 0.0  # the store's clock, less our uptime
-        self.progress = self.refusal = ""
-        self._held: dict[str, HeldAttempt] = {}
-        self._claimed, self._ended = deque[HeldAttempt](), deque[HeldAttempt]()
-        self._booked: list[HeldAttempt] = []  # a heap of those whose start under a rate is still to come
-        self._put_off: list[Write] = []
-        self._recounts, self._recounted = JobQueue(job_queue.job, job_queue.index, 1), deque[Recount]()
-        self._to_key = 0  # how many of those that are held are only to have their keys made
-        self._look_at = self._ended_since = self._reviewed = 0.0
+        self.progress = ""  # of one running attempt, for `status`
+        self.refusal = ""  # why this release may claim nothing, if that is so
+        self._held: dict[str, HeldAttempt] = {}  # by the row's id
+        self._claimed = deque[HeldAttempt]()  # from the store's thread to the dispatcher
+        self._ended = deque[HeldAttempt]()  # from the workers to the store's thread
+        self._booked: list[HeldAttempt] = []  # a heap of the attempts whose start under a rate is still to come
+        self._put_off: list[Write] = []  # writes to try again, since someone had locked their rows
+        self._recounts = JobQueue(job_queue.job, job_queue.index, 1)
+        self._recounted = deque[Recount]()  # from the workers to the store's thread
+        self._held_for_keys = 0  # how many of the held rows are held only to have their keys made
+        self._claim_at = _AT_ONCE  # the uptime of the next claim
+        self._ended_since = 0.0  # since when the attempts in `_ended` have waited
+        self._reviewed = 0.0  # the uptime of the last `_review`
         self._refused_since = math.inf
-        self._next_strays = uptime() + STRAYS_EVERY
-        self._is_claiming = self._is_in_doubt = False
+        self._next_search_for_unknown = uptime() + UNKNOWN_ROWS_EVERY
+        self._is_claiming = False
+        self._is_in_doubt = False  # a claim may have taken rows without our getting its answer
 
     # Any thread
 
     def wake_up(self) -> None:
-        """The store may have new work."""
-        self._look_at = 0
+        """Asks for a claim at once, since the store may have new work."""
+        self._claim_at = _AT_ONCE
         self._keeper.nudge()
 
     def end(self, attempt: HeldAttempt, write: Write) -> None:
+        """Hands an attempt that is over to the store's thread."""
         attempt.write = write
         self._ended.append(attempt)
         if len(self._ended) == 1:
@@ -129,6 +149,7 @@ class RowRunner:
 
     @property
     def _needs_more(self) -> bool:
+        """Whether to store the endings at once, to make room for a claim before the workers run out of work."""
         return not self.job_queue.waiting or len(self._ended) >= self._window.size / 2
 
     @property
@@ -142,11 +163,15 @@ class RowRunner:
     # The dispatcher
 
     def dispatch(self, *, is_accepting: bool) -> float:
-        """Gives the uptime by which to call it again."""
+        """Puts the attempts that are due in the work queue. Returns the uptime at which to be called again.
+
+        If the job is not accepting work, all attempts that have not started are given back instead.
+        """
         was_accepting, self.is_accepting = self.is_accepting, is_accepting
         if is_accepting and not was_accepting:
             self.wake_up()
-        now, due = uptime(), list[HeldAttempt]()
+        now = uptime()
+        due = list[HeldAttempt]()
         while self._claimed:
             attempt = self._claimed.popleft()
             if attempt.starts_at <= now:
@@ -171,7 +196,7 @@ class RowRunner:
 
     @property
     def is_idle(self) -> bool:
-        """Whether nothing runs, and nothing is left that the store can be told."""
+        """Whether nothing runs and all endings are stored. While the store is away, unstored endings do not count."""
         if self._keeper.problem:
             return all(attempt.write for attempt in list(self._held.values()))
         return not (self._held or self._is_claiming)
@@ -182,9 +207,10 @@ class RowRunner:
         self._is_in_doubt = True
 
     def tend(self) -> float:
-        # Only while the lease is being renewed, since otherwise its lapse frees the strays.
-        if self._is_in_doubt or self._keeper.lease.next_renewal > self._next_strays:
-            self._give_back_strays()
+        """Does the work on the store that is due. Returns the uptime at which to be called again."""
+        # The periodic search follows the lease's renewals. If the lease is not being renewed, its lapse frees the rows.
+        if self._is_in_doubt or self._keeper.lease.next_renewal > self._next_search_for_unknown:
+            self._give_back_unknown_rows()
         if recounted := list(self._recounted.copy()):
             self._claimer.store_recounts(recounted)
             for _ in recounted:
@@ -193,17 +219,18 @@ class RowRunner:
             self._store_endings()
         if self.is_holding and uptime() >= self._reviewed + _REVIEW_EVERY:
             self._review()
-        if self._room() and uptime() >= self._look_at:
+        if self._room() and uptime() >= self._claim_at:
             self._claim()
-        wake = self._look_at if self._room() else math.inf
+        wake = self._claim_at if self._room() else math.inf
         if self._ended:
             wake = min(wake, self._ended_since + _GATHERING)
         return min(wake, self._reviewed + _REVIEW_EVERY) if self.is_holding else wake
 
     def _room(self) -> int:
+        """How many runs to claim now. Beyond one for each worker, none are claimed while the held bodies are large."""
         if not self.is_accepting or self._keeper.problem:
             return 0
-        room = self._window.room(len(self._held) - self._to_key)
+        room = self._window.room(len(self._held) - self._held_for_keys)
         if room and len(self._held) > self.job_queue.limit:
             return room if sum(len(attempt.row.body) for attempt in self._held.values()) < MOST_BYTES else 0
         return room
@@ -211,23 +238,25 @@ class RowRunner:
     def _claim(self) -> None:
         if not self.is_holding:
             self._reviewed = uptime()
-        room, self._look_at, self._is_claiming = self._room(), math.inf, True
+        room = self._room()
+        self._claim_at = math.inf
+        self._is_claiming = True
         try:
             self._keeper.lease.keep()
             self._is_in_doubt = True
-            claimed = self._claimer.claim(room, to_key=0 if self._to_key else MOST_TO_KEY)
+            claimed = self._claimer.claim(room, to_key=0 if self._held_for_keys else MOST_TO_KEY)
             self._is_in_doubt = False
             self._hold(claimed)
         except BaseException:
-            self._look_at = 0
+            self._claim_at = _AT_ONCE
             raise
         finally:
             self._is_claiming = False
             self._on_news()
         pause = claimed.next_due - claimed.now
-        # A wake-up may have come meanwhile.
-        self._look_at = min(
-            self._look_at, uptime() + (0 if pause <= 0 and claimed.runs else max(pause, _BETWEEN_CLAIMS))
+        # Take the minimum, since a wake-up may have come during the claim.
+        self._claim_at = min(
+            self._claim_at, uptime() + (0 if pause <= 0 and claimed.runs else max(pause, _BETWEEN_CLAIMS))
         )
         if claimed.to_recount and not (self._recounts.waiting or self._recounts.running):
             work = [Recounting(recount, self._recounts, self._note_recount) for recount in claimed.to_recount]
@@ -236,26 +265,30 @@ class RowRunner:
         self._wake(claimed.to_wake)
 
     def _hold(self, claimed: Claimed) -> None:
+        """Makes an attempt for each claimed row, and passes it to the dispatcher."""
         now = uptime()
         self.clock_offset = claimed.now - now
         self._put_off += claimed.put_off
         if claimed.runs or claimed.to_key or claimed.put_off:
             self._keeper.lease.enforce(True)
-        free_workers = self.job_queue.limit - (len(self._held) - self._to_key)
+        free_workers = self.job_queue.limit - (len(self._held) - self._held_for_keys)
         for claim in [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]:
             row = claim.row
             if earlier := self._held.get(row.id):
-                # The store has lost our first claim, as at a failover. The run that it began goes on under this one.
+                # The store has lost our first claim, as at a failover. The run that is under way goes on under this
+                # claim.
                 earlier.row.claims = row.claims
                 continue
             attempt = self._held[row.id] = HeldAttempt(self, claim, now + claim.start - claimed.now)
             if row.state == "running":
-                attempt.is_ahead, free_workers = free_workers <= 0, free_workers - 1
+                attempt.is_ahead = free_workers <= 0
+                free_workers -= 1
             else:
-                self._to_key += 1
+                self._held_for_keys += 1
             self._claimed.append(attempt)
 
     def _report(self, claimed: Claimed) -> None:
+        """Logs and counts what a claim did besides taking runs: its errors, missed slots, dropped runs and refusal."""
         reporter = self.actor.reporter
         for error in claimed.errors:
             self._say(error, logging.ERROR)
@@ -283,7 +316,7 @@ class RowRunner:
             del self._held[attempt.row.id]
         self._ended_since = uptime()
         runs = [attempt for attempt in attempts if attempt.row.state == "running"]
-        self._to_key -= len(attempts) - len(runs)
+        self._held_for_keys -= len(attempts) - len(runs)
         if called := [attempt for attempt in runs if attempt.duration is not None]:
             size = sum(len(attempt.row.body) + len(attempt.result or "") for attempt in called)
             self._window.count_runs(len(called), sum(attempt.duration or 0 for attempt in called), size, uptime())
@@ -295,24 +328,29 @@ class RowRunner:
             self._on_news()
 
     def _store(self, writes: list[Write]) -> list[Write]:
-        """Gives those that have to be stored later."""
+        """Stores the writes, and returns those that must be tried again later."""
         lease = self._keeper.lease
         stored = endings.store(lease.db, self.task.terms, lease.owner, writes)
         for refusal in stored.refusals.values():
             self._say(f"{refusal}; it is a dead letter", logging.ERROR)
         if any(write.row.state != "running" or (write.change and write.change.state == "waiting") for write in writes):
-            self._look_at = 0
+            self._claim_at = _AT_ONCE
         self._wake(stored.to_wake)
         return stored.put_off
 
     def _wake(self, jobs: set[str]) -> None:
+        """Wakes these jobs on all hosts. While this actor accepts work, its own job is woken only locally."""
         if self.task.name in jobs:
-            self._look_at = 0
+            self._claim_at = _AT_ONCE
         if others := sorted(jobs - {self.task.name} if self.is_accepting else jobs):
             self.actor.supervisor.wake(others)
 
-    def _give_back_strays(self) -> None:
-        """A claim that got no answer may have taken rows. Once the lease has been renewed, it can take no more."""
+    def _give_back_unknown_rows(self) -> None:
+        """Gives back the rows that the store says are ours, but that we do not know of.
+
+        A claim that got no answer may have taken rows. The lease is renewed first, so that such a claim can take no
+        more.
+        """
         lease = self._keeper.lease
         lease.keep()
         ours = {*self._held, *(write.row.id for write in self._put_off)}
@@ -320,17 +358,19 @@ class RowRunner:
             Row(*columns) for columns in lease.db.execute(tables.runs.HELD_BY, job=self.task.name, owner=lease.owner)
         ]
         self._put_off += self._store([Write.giving_back(row) for row in rows if row.id not in ours])
-        self._next_strays = lease.next_renewal + STRAYS_EVERY
+        self._next_search_for_unknown = lease.next_renewal + UNKNOWN_ROWS_EVERY
         self._is_in_doubt = False
 
     def _review(self) -> None:
-        now, lease = uptime(), self._keeper.lease
+        """Retries writes that were put off, gives back runs that wait too long, finds cancels, and stores progress."""
+        now = uptime()
+        lease = self._keeper.lease
         if self._put_off:
             self._put_off = self._store(self._put_off)
         unfinished = [attempt for attempt in self._held.values() if not attempt.write]
         if len(unfinished) > self.job_queue.limit and any(
             not attempt.began and now > attempt.starts_at + SLOW_AFTER for attempt in unfinished
-        ):  # an idle actor would do better with them
+        ):  # they wait behind slow runs, and an idle actor could start them sooner
             self._window.shrink(now)
             self._give_back_unstarted()
         if lasting := [attempt for attempt in unfinished if now > attempt.starts_at + _REVIEW_EVERY / 4]:
@@ -341,7 +381,11 @@ class RowRunner:
         self._reviewed = uptime()
 
     def _stop_where_needed(self, attempts: list[HeldAttempt], is_cancelled: dict[str, bool]) -> None:
-        """A run whose row is no longer ours may be under way elsewhere, so it gets no time to end by itself."""
+        """Stops the runs that have been cancelled, or whose rows are no longer ours and so are not in `is_cancelled`.
+
+        A cancelled run gets `CANCEL_GRACE` to end by itself. The others get no time, since they may be running
+        elsewhere.
+        """
         for attempt in attempts:
             if attempt.row.id not in is_cancelled and not attempt.is_lost:
                 attempt.is_lost = True
@@ -356,8 +400,9 @@ class RowRunner:
                 self.actor.supervisor.stop_run(attempt.token)
 
     def _store_progress(self, attempts: list[HeldAttempt]) -> None:
-        """A schedule's is only shown, since a user's transaction may hold its row."""
-        lease, progress = self._keeper.lease, {attempt: attempt.run.latest_progress for attempt in attempts}
+        """Stores progress that has changed. A schedule's is only shown, since a user's transaction may lock its row."""
+        lease = self._keeper.lease
+        progress = {attempt: attempt.run.latest_progress for attempt in attempts}
         news = {
             each: value for each, value in progress.items() if value is not each.progress and not each.row.is_schedule
         }

@@ -1,4 +1,7 @@
-"""The terms that are in force for each job. The release that was loaded last sets them, on whichever host."""
+"""Reads and sets the terms in force: which limit each job is under, that limit's options, and how keys are made.
+
+All hosts must agree on these. The release that was loaded last sets them, on whichever host.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -23,14 +26,19 @@ def _read(columns: Sequence[Any]) -> Terms:
 
 
 def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str]:
-    """`age` is how long ago the release was loaded. Gives the jobs whose terms were other ones, or missing."""
-    changed, remaining = list[str](), iter(sorted(ours, key=lambda terms: terms.limit_name))
+    """Stores a release's terms, except where a later release has set its own.
+
+    `age` is how many seconds ago the release was loaded. Returns the jobs whose stored terms differed, or were missing.
+    """
+    changed = list[str]()
+    remaining = iter(sorted(ours, key=lambda terms: terms.limit_name))
     while some := list(itertools.islice(remaining, _JOBS_AT_ONCE)):
         with db.transaction():
             db.lock(_LOCK)
             before = in_force(db, [terms.job for terms in some])
             new = [terms for terms in some if terms.job not in before or not before[terms.job].allows(terms)]
-            # No claim is then under way by the old terms, which one by the new terms would not see.
+            # Lock the old and the new limits. Then no claim by the old terms is still under way, whose runs a claim by
+            # the new terms would not count.
             names = {terms.limit_name for terms in new} | {
                 before[each.job].limit_name for each in new if each.job in before
             }
@@ -44,7 +52,7 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
 
 
 def set_if_missing(db: Database, ours: Terms) -> None:
-    """Any release that a supervisor sets comes later than this."""
+    """Stores an actor's terms if its job has none. They count as loaded in 1970, so any supervisor's replace them."""
     with db.transaction():
         ((now,),) = db.execute("select $now")
         _set(db, [ours], now, replace=False)
@@ -56,7 +64,7 @@ def _set(db: Database, terms: list[Terms], age: float, *, replace: bool) -> None
 
 
 def refusal(db: Database, ours: Terms, columns_in_force: Sequence[Any]) -> str:
-    """Why this release may claim none of the job's runs, if that is so."""
+    """Why this release may claim none of the job's runs, or an empty string if it may."""
     if (theirs := _read(columns_in_force)).allows(ours):
         return ""
     ((_, _, revision),) = db.execute(tables.terms.OF_LIMITS, names=[theirs.limit_name])
@@ -67,14 +75,18 @@ def refusal(db: Database, ours: Terms, columns_in_force: Sequence[Any]) -> str:
 
 
 def recheck_limit_of(db: Database, job: str) -> None:
-    """Has every key of the job's limit looked at again."""
+    """Asks for a new look at every key of the job's limit. `bring_checks_forward` does the work."""
     db.execute(tables.terms.BEGIN_RECHECK, names=[of(db, job).limit_name])
 
 
 def bring_checks_forward(db: Database) -> bool:
-    """After a change of terms, any key may be free to start. Takes one step, and says whether there may be more."""
+    """Makes one batch of checks due now, since after a change of terms any key may be free to start.
+
+    Returns whether there may be more to do.
+    """
     with db.transaction():
-        if not (found := db.execute(tables.terms.NEXT_RECHECK)):
+        found = db.execute(tables.terms.NEXT_RECHECK)
+        if not found:
             return False
         ((job, through),) = found
         older = db.execute(tables.checks.OLDER, through=through, most=MOST_ROWS)
@@ -85,13 +97,13 @@ def bring_checks_forward(db: Database) -> bool:
 
 
 def of(db: Database, job: str) -> Terms:
-    """Rows that an earlier format of the store had may belong to a job that has no terms. It gets the defaults."""
+    """The job's terms in force, or defaults if it has none, as may be so for rows from an earlier store format."""
     default = Terms(job=job, limit_name=f",{job}", limit_terms="", keyed_by="", keep_runs=86400, keep_keys=KEEP_KEYS)
     return in_force(db, [job]).get(job, default)
 
 
 def objection(db: Database, jobs: Sequence[JobSpec]) -> str:
-    """Why a release with these jobs must not be loaded over what is in the store, if that is so."""
+    """Why a release with these jobs conflicts with what is in the store, or an empty string if it does not."""
     for job in jobs:
         if job.is_debounced and db.execute(tables.runs.HAS_SCHEDULES, job=job.name):
             return (

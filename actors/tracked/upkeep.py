@@ -1,4 +1,4 @@
-"""What any host looks out for in an app's store: work that is due, and actors whose leases have lapsed."""
+"""What every supervisor polls an app's store for: work that is due, and actors whose leases have lapsed."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from actors.store.lease import MARGIN, RENEWAL, Holder, Watch
 from actors.store.sql import Statement
 from actors.tracked.release import Death, Recall
 
-_STORE_SILENCE_EVERY = 2 * RENEWAL  # so an actor that renews on time causes no write
+_STORE_SILENCE_EVERY = 2 * RENEWAL  # longer than a renewal takes to come, so that a healthy actor causes no write
+# The four flags of `News`, in order.
 _FLAGS = Statement(f"""select
     ({tables.outbox.IS_DUE}), ({tables.letters.HAS_UNANNOUNCED}),
     coalesce(({tables.waits.HAS_NEW}), ({tables.runs.HAS_ENDED_AND_AWAITED}), ({tables.runs.HAS_RETRIED})),
@@ -17,15 +18,17 @@ _FLAGS = Statement(f"""select
 
 
 class News(NamedTuple):
+    """What one poll has found."""
+
     due: list[str]  # the jobs that have work, or will within the time that was asked for
-    has_messages: bool = False  # in the outbox
-    has_letters: bool = False  # of which the `on_dead` jobs have not been told
-    has_joins: bool = False
-    has_rechecks: bool = False
+    has_messages: bool = False  # the outbox has messages that are due
+    has_letters: bool = False  # there are dead letters of which the `on_dead` jobs have not been told
+    has_joins: bool = False  # `joins.resolve` has work
+    has_rechecks: bool = False  # `terms.bring_checks_forward` has work
 
 
 def look(db: Database, jobs: Sequence[str], within: float) -> News:
-    """It takes one round trip."""
+    """Polls the store, in one round trip."""
     with db.transaction():
         due = db.queue(tables.runs.DUE_JOBS, batch=[{"job": job} for job in jobs], within=within)
         flags = db.queue(_FLAGS)
@@ -36,8 +39,11 @@ class Lapses:
     """Finds the actors that have not renewed their lease in time. It has no thread, and no clock of its own."""
 
     def __init__(self, db: Database, recall: Recall, uptime: Callable[[], float]) -> None:
-        self._db, self._recall, self._uptime, self._watch = db, recall, uptime, Watch()
-        self._present: set[str] = set()  # at the last look
+        self._db = db
+        self._recall = recall
+        self._uptime = uptime
+        self._watch = Watch()
+        self._present: set[str] = set()  # on SQLite: the actors that held their file lock at the last look
 
     def find(self) -> list[Death]:
         asked = self._uptime()
@@ -45,7 +51,7 @@ class Lapses:
         self._watch.see(holders, self._uptime())
         lapsed = [holder for holder in holders if self._watch.has_lapsed(holder, asked)]
         if not self._db.is_postgres:
-            # Its lock must be free at two looks, so that the kernel has had time to kill its children too.
+            # An actor's file lock must be free at two looks, so that the kernel has had time to kill its children too.
             before = self._present
             self._present = presence.present(self._db.location, [holder.owner for holder in holders])
             lapsed = [holder for holder in lapsed if holder.owner not in before | self._present]
@@ -53,7 +59,7 @@ class Lapses:
         return [Death(holder.owner, self._recall, vanished=True, lapsed_at=holder.beat) for holder in lapsed]
 
     def _store_silences(self, holders: list[Holder], asked: float) -> None:
-        """For the supervisors that start later."""
+        """Stores how long each lease has gone unrenewed, so that a supervisor that starts later need not wait anew."""
         silences = {holder: self._watch.silence(holder, asked) for holder in holders}
         batch = [
             {"owner": holder.owner, "beat": holder.beat, "seconds": seconds}

@@ -3,38 +3,47 @@
 from actors.tasks.prefetch import wanted
 
 SLOW_AFTER = 0.5  # rows that wait this long behind other runs are given back
-_CALM = 2.0  # how long the window may not grow after that
+_NO_GROWTH_FOR = 2.0  # how long the window stays small after rows were given back
 
 
 class Window:
+    """The store's counterpart of a prefetch count. `size` is the most rows to hold, running or not."""
+
     def __init__(self, concurrency: int, *, may_grow: bool) -> None:
         self.size = self._concurrency = concurrency
         self._may_grow = may_grow
         self._runs, self._seconds, self._bytes = 0, 0.0, 0  # since the size was last set
-        self._all_runs, self._calm_until = 0, 0.0
+        self._all_runs = 0  # since the window last shrank
+        self._no_growth_until = 0.0
 
     def count_runs(self, runs: int, seconds: float, size: int, now: float) -> None:
-        """It grows with the work done, so that an actor which keeps dying hands few rows back each time."""
+        """Notes finished runs, with their total duration and bytes, and resizes the window.
+
+        The window grows only with the work done, so that an actor which keeps dying hands few rows back each time.
+        """
         self._runs += runs
         self._seconds += seconds
         self._bytes += size
         if self._runs < 3 * self._concurrency:  # one run that had to wait for the GIL must not make a job look slow
             return
         self._all_runs += self._runs
-        if self._may_grow and now >= self._calm_until:
+        if self._may_grow and now >= self._no_growth_until:
             self.size = min(wanted(self._concurrency, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
         self._runs, self._seconds, self._bytes = 0, 0.0, 0
 
     def shrink(self, now: float) -> None:
-        self.size, self._all_runs, self._calm_until = self._concurrency, 0, now + _CALM
+        self.size = self._concurrency
+        self._all_runs = 0
+        self._no_growth_until = now + _NO_GROWTH_FOR
 
     def room(self, held: int) -> int:
-        """How many to claim now. While every worker has a run, it waits until a claim is worth its round trips.
+        """How many rows to claim now. While every worker has a run, that is 0 until a claim is worth its round trips.
 
         One claim fills only half of a large window, so that the workers run one half while the database stores the
         endings of the other.
         """
-        room, half = self.size - held, (self.size + 1) // 2
+        room = self.size - held
+        half = (self.size + 1) // 2
         if held >= self._concurrency and room < half:
             return 0
         return min(room, max(half, self._concurrency))

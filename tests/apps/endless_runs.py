@@ -10,7 +10,7 @@ from actors.tracked import runner
 from tests.lab.probe import is_open, mark, work
 
 app = App(os.environ["APP_NAME"])
-runner.STRAYS_EVERY = float(os.environ.get("STRAYS_EVERY", "30"))
+runner.UNKNOWN_ROWS_EVERY = float(os.environ.get("UNKNOWN_ROWS_EVERY", "30"))
 
 
 @app.task(track=True, processes=1, concurrency=int(os.environ.get("CONCURRENCY", "4")))

@@ -52,11 +52,11 @@ _LEASES = {
         "lost task", _CLAIMS, tables.holders.HAS_LEASE, "true", ("kill amid a write",)
     ),
     "a claim whose answer was lost is put back": _edit(
-        "lost loop", RowRunner._give_back_strays, "if row.id not in ours", "if False", _NO_ANSWER
+        "lost loop", RowRunner._give_back_unknown_rows, "if row.id not in ours", "if False", _NO_ANSWER
     ),
     "a row that is running is not put back": _edit(
         "task run twice at once",
-        RowRunner._give_back_strays,
+        RowRunner._give_back_unknown_rows,
         "if row.id not in ours",
         "",
         (*_NO_ANSWER, "lose store", "store down", "delay writes"),
@@ -244,7 +244,7 @@ ADMISSION = {
         "held up by a duplicate", _Admission._start_or_postpone, "if self._is_ordered or self._debounce:", "if True:"
     ),
     "a full key is looked at again, in case an ending missed a send": _replace(
-        "key forgotten", _Admission, _recheck=lambda *_: math.inf
+        "key forgotten", _Admission, _recheck_time=lambda *_: math.inf
     ),
     "a key with more runs than were loaded is looked at again": _edit(
         "key forgotten", _Admission._look_in_order, "not (queue.is_whole or is_stuck)", "False"
@@ -260,13 +260,13 @@ ADMISSION = {
         "held up by a paused job", _Admission._wait_for_others, "now - SOON <= other.check", "other.check"
     ),
     "other jobs are told of a dropped run": _edit(
-        "job not told", _Admission.look_at, "self._tell(other, queue)", "pass"
+        "job not told", _Admission.look_at, "self._wake_other_job(other, queue)", "pass"
     ),
     "only the job that is next in an order is told": _edit(
         "jobs wake one another",
         _Admission._wait_for_others,
-        "self._tell(first, queue)",
-        "[self._tell(other, queue) for other in queue.other_jobs]",
+        "self._wake_other_job(first, queue)",
+        "[self._wake_other_job(other, queue) for other in queue.other_jobs]",
     ),
     "a debounce runs the last send": _edit(
         "not the last send", _Admission._look_at_debounced, "else queue.first[-1]", "else queue.first[0]"

@@ -66,7 +66,7 @@ def test_a_run_whose_own_host_finds_it_unclaimed_never_overlaps_itself_and_ends_
 
 def test_a_run_whose_ending_is_lost_runs_again_though_its_actor_saw_no_error(site, postgres):
     """A pooler can hide a failover. The actor's other run keeps its lease from lapsing."""
-    site.env |= {"STORE_URL": (url := postgres.database()), "STRAYS_EVERY": "1"}
+    site.env |= {"STORE_URL": (url := postgres.database()), "UNKNOWN_ROWS_EVERY": "1"}
     site.install("endless_runs")
     site.start()
     site.open("short")

@@ -1,1 +1,1 @@
-"""The database that hosts share: its tables, and the keys of `once_per=`."""
+"""The database that an app's hosts share: connections to it, its formats and tables, and leases, keys and letters."""

@@ -12,12 +12,14 @@ from actors.store.sql import Dialect, Script
 
 
 class Standing(NamedTuple):
+    """A store's id, and whether the store lies somewhere else than where it was made or adopted."""
+
     id: str
-    is_copy: bool  # and no operator has said yet what it is for
+    is_copy: bool  # true until an operator adopts or disarms it
 
 
 class Work(NamedTuple):
-    """What a store would act on by itself, for all of its apps."""
+    """The pending work that a store would start by itself, counted over all of its apps."""
 
     runs: int
     schedules: int
@@ -25,6 +27,7 @@ class Work(NamedTuple):
 
 
 def find_home(dialect: Dialect, location: str) -> Script[Home]:
+    """Where the store lies now."""
     if dialect.is_postgres:
         ((database, table, may_identify_server),) = yield tables.identity.OIDS, {}
         server = (yield tables.identity.SYSTEM_IDENTIFIER, {})[0][0] if may_identify_server else ""
@@ -38,7 +41,7 @@ def find_home(dialect: Dialect, location: str) -> Script[Home]:
 
 
 def standing(db: Database) -> Standing:
-    """The store must have this release's format."""
+    """Reads the store's id, and compares its recorded home with its real one. The store must have today's format."""
     if not (rows := db.execute(tables.identity.FIND)):
         db.close()
         raise StoreUnavailable(f"the store at {label(db.location)} is unavailable: perennial_store has been emptied")
@@ -48,6 +51,7 @@ def standing(db: Database) -> Standing:
 
 
 def refusal(location: str) -> str:
+    """The error text for a store that is a copy."""
     return (
         f"the store at {label(location)} is a copy, or has been moved or restored, so none of its work runs. If it is a"
         " copy, as for staging, run `store disarm`. If it is the real store, run `store adopt`"
@@ -60,12 +64,12 @@ def count_work(db: Database) -> Work:
 
 
 def adopt(db: Database) -> None:
-    """Makes it the real store from now on, with its id and all its work."""
+    """Declares this the real store from now on. It keeps its id and all its work."""
     db.execute(tables.identity.SET_HOME, home=db.play(find_home(db.dialect, db.location)).write())
 
 
 def disarm(db: Database) -> Work:
-    """Makes it a store of its own, with the original's history and none of its work. Gives what it had."""
+    """Makes a copy a store of its own, with the original's history and none of its work. Returns the work removed."""
     with db.transaction(patient=True):
         work = count_work(db)
         id = identity.DISARMED + new_id()

@@ -1,4 +1,4 @@
-"""One connection to SQLite or PostgreSQL, made again when it fails. `sql.py` says how statements are written."""
+"""One connection to SQLite or PostgreSQL, which reconnects after a failure. `sql.py` says how to write statements."""
 
 import contextlib
 import importlib.util
@@ -29,7 +29,7 @@ def is_postgres(location: str) -> bool:
 
 
 def check(location: str) -> None:
-    """Refuses a location that can never work, without connecting."""
+    """Raises `UsageError` for a location that can never work. It does not connect."""
     if is_postgres(location):
         if not importlib.util.find_spec("psycopg"):
             raise UsageError("A PostgreSQL store needs psycopg. Install this package with its extra: [postgres].")
@@ -51,7 +51,7 @@ def check(location: str) -> None:
 
 
 def label(location: str) -> str:
-    """The location without its login."""
+    """The location without its user, password and options, so that it is safe to print."""
     if not is_postgres(location):
         return location
     authority, slash, rest = location.removeprefix("postgresql://").partition("/")
@@ -59,6 +59,8 @@ def label(location: str) -> str:
 
 
 class Connection(Protocol):
+    """What `Database` needs of a driver. `postgres.py` and `sqlite.py` each have one."""
+
     def schema(self, deadline: float) -> str: ...
     def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]: ...
     def kind_of(self, error: Exception) -> type[StoreUnavailable]: ...
@@ -67,7 +69,7 @@ class Connection(Protocol):
 
 
 class Answer:
-    """To a statement that has been queued. Asking for its rows sends all that is queued."""
+    """The future result of a queued statement. Reading `rows` sends all the statements that are queued."""
 
     def __init__(self, send: Callable[[], None]) -> None:
         self._send = send
@@ -85,8 +87,10 @@ class Database:
     """One app's use of a database. Any thread may use it, one at a time. `errors.py` has what it raises."""
 
     def __init__(self, location: str, app: str, clock: Callable[[], float] | None = None) -> None:
-        """A test gives a `clock`, which then stands in for the store's."""
-        self.location, self.app, self._clock = location, app, clock or time.time
+        """A test can give a `clock`, which is then used in place of the store's."""
+        self.location = location
+        self.app = app
+        self._clock = clock or time.time
         self.is_postgres = is_postgres(location)
         self._dialect = Dialect(self.is_postgres, "", has_clock=self.is_postgres and clock is None)
         self._connection: Connection | None = None
@@ -94,8 +98,9 @@ class Database:
         self._in_transaction = self._is_patient = False
         self.last_used = self.last_answered = -math.inf  # by the monotonic clock
         self._deadline = math.inf  # for the next answer
-        self._loan: loans.Loan | None = None
-        self._is_in_use = self._was_recalled = False
+        self._loan: loans.Loan | None = None  # in an actor: the supervisor's permission to hold a connection
+        self._is_in_use = False
+        self._was_recalled = False  # the last connection was closed only to give its loan back
         self._queued: list[tuple[str, Values, Answer]] = []
         if not self.is_postgres and location != IN_MEMORY:
             with _FORKING:
@@ -106,28 +111,31 @@ class Database:
 
     @property
     def dialect(self) -> Dialect:
-        """It connects if it does not know the schema yet."""
+        """Reading this connects, if the schema is not known yet."""
         if not self._dialect.schema:
-            with self._lock, self._naming_errors():
-                self._connected()
+            with self._lock, self._translating_errors():
+                self._ensure_connected()
         return self._dialect
 
     def find_schema(self) -> None:
-        """Looks where the store lies. Call it again if another process may have made the store since we connected."""
-        with self._naming_errors():
-            self._dialect = self._dialect._replace(schema=self._connected().schema(self._deadline))
+        """Looks up the store's schema. Call it again if another process may have made the store since we connected."""
+        with self._translating_errors():
+            self._dialect = self._dialect._replace(schema=self._ensure_connected().schema(self._deadline))
 
     @contextlib.contextmanager
     def in_use(self, deadline: float = math.inf) -> Iterator[None]:
-        """An actor keeps its connection throughout, and gives it up at the end if others on its host wait for one.
+        """Keeps the connection for the whole block. At its end, the connection is closed if the lender wants it back.
 
-        `deadline` is the monotonic time by which the store must first have answered. Use it on one thread at a time.
+        `deadline` is the monotonic time by which the store must give its first answer. Use this on one thread at a
+        time.
         """
         try:
-            self._is_in_use, self._deadline = True, deadline
+            self._is_in_use = True
+            self._deadline = deadline
             yield
         finally:
-            self._is_in_use, self._deadline = False, math.inf
+            self._is_in_use = False
+            self._deadline = math.inf
             self._give_up_if_recalled()
 
     def _give_up_if_recalled(self) -> None:
@@ -140,11 +148,15 @@ class Database:
                 self._lock.release()
 
     def execute(self, statement: Statement | str, **values: object) -> Rows:
+        """Sends the statement now, after any that are queued, and returns its rows."""
         with self._lock:
             return self._queue(statement, values).rows
 
     def queue(self, statement: Statement | str, **values: object) -> Answer:
-        """Only in a transaction. The statement goes with the next one whose rows are needed, or with the commit."""
+        """Saves a round trip: the statement is sent when some rows are next needed, or with the commit.
+
+        Call this only in a transaction.
+        """
         assert self._in_transaction
         return self._queue(statement, values)
 
@@ -152,31 +164,34 @@ class Database:
         if self._connection is None:
             if self._in_transaction:
                 raise StoreUnavailable(f"the connection to the store at {label(self.location)} was lost")
-            with self._naming_errors():
-                self._connected()
+            with self._translating_errors():
+                self._ensure_connected()
         text = sql.render(Statement(statement) if isinstance(statement, str) else statement, self._dialect)
         answer = Answer(self._send)
         self._queued.append((text, sql.encoded(values, self.app, self._clock()), answer))
         return answer
 
     def _send(self) -> None:
-        queued, self._queued, self.last_used = self._queued, [], time.monotonic()
+        queued, self._queued = self._queued, []
+        self.last_used = time.monotonic()
         statements = [(text, values) for text, values, _ in queued]
-        with self._naming_errors(is_commit=statements[-1][0] == "commit"):
-            results = self._connected().execute(statements, patient=self._is_patient, deadline=self._deadline)
-        self.last_answered, self._deadline = time.monotonic(), math.inf
+        with self._translating_errors(is_commit=statements[-1][0] == "commit"):
+            results = self._ensure_connected().execute(statements, patient=self._is_patient, deadline=self._deadline)
+        self.last_answered = time.monotonic()
+        self._deadline = math.inf
         for (_, _, answer), rows in zip(queued, results, strict=True):
             answer.received = rows
 
     @contextlib.contextmanager
-    def _naming_errors(self, *, is_commit: bool = False) -> Iterator[None]:
+    def _translating_errors(self, *, is_commit: bool = False) -> Iterator[None]:
+        """Turns a driver's error into one from `errors.py`, and closes the connection unless it is still usable."""
         try:
             yield
         except BaseException as error:
-            # A store in memory is a test's. Waiting would not mend it, so the test is told at once.
-            is_a_tests = isinstance(error, UsageError) and self.location == IN_MEMORY
-            if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_a_tests:
-                self.close()  # also at a handler's timeout, which may leave a request half made
+            # A store in memory belongs to a test. Waiting would not mend a `UsageError`, so the test gets it as it is.
+            is_for_a_test = isinstance(error, UsageError) and self.location == IN_MEMORY
+            if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_for_a_test:
+                self.close()  # also after a handler's timeout, which may have left a request half sent
                 raise
             kind = self._connection.kind_of(error) if self._connection else StoreUnavailable
             if kind is StoreUnavailable:
@@ -187,17 +202,22 @@ class Database:
             raise kind(f"the store at {label(self.location)} {what}: {cause}") from None
 
     def play(self, script: Script[T]) -> T:
+        """Runs a `Script` on this connection, and returns its result."""
         return sql.play(script, lambda statement, values: self.execute(statement, **values))
 
     @contextlib.contextmanager
     def transaction(self, *, keep: bool = True, patient: bool = False) -> Iterator[None]:
-        """Within another, it is only a part of that one. If it is `patient`, its statements have no time limit."""
+        """Commits at the end of the block, or rolls back if `keep` is false.
+
+        A nested block joins the outer transaction. If `patient`, the statements have no time limit.
+        """
         with self._lock:
             if self._in_transaction:
                 yield
                 return
             self._queue("begin", {})
-            self._in_transaction, self._is_patient = True, patient
+            self._in_transaction = True
+            self._is_patient = patient
             try:
                 yield
                 self.execute("commit" if keep else "rollback")
@@ -210,13 +230,14 @@ class Database:
     def _roll_back(self) -> None:
         self._queued = []
         if self._connection:
-            with contextlib.suppress(StoreUnavailable), self._naming_errors():  # which closes it, and that does as much
+            # If the rollback fails, the connection is closed, which also ends the transaction.
+            with contextlib.suppress(StoreUnavailable), self._translating_errors():
                 self._connection.roll_back()
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """Waits for the app's other transactions that have locked this name, unless both locks are `shared`.
+        """Takes the app's advisory lock with this name, until the transaction ends.
 
-        SQLite has only one writer anyway.
+        `shared` locks do not block each other. On SQLite this does nothing, since it has only one writer at a time.
         """
         if self.is_postgres:
             self.queue(_SHARE_LOCK if shared else _LOCK, number=digest(self.app, name))
@@ -225,12 +246,13 @@ class Database:
     def is_connected(self) -> bool:
         return self._connection is not None
 
-    def _connected(self) -> Connection:
+    def _ensure_connected(self) -> Connection:
         if self._connection is None:
             is_known, self._was_recalled = self._was_recalled, False
             try:
                 self._connection = self._connect()
-                if not is_known:  # a connection that had stayed open would not have looked again either
+                # Skipped after a recall, which is to cost no more than if the connection had stayed open.
+                if not is_known:
                     self.find_schema()
                     self.on_connect()
             except BaseException:
@@ -239,7 +261,7 @@ class Database:
         return self._connection
 
     def _connect(self) -> Connection:
-        """Each driver is imported only now, since it takes long and an app needs one at most."""
+        """Imports the driver only now, since that is slow and an app needs one driver at most."""
         if not self.is_postgres:
             from actors.store.sqlite import SqliteConnection
 
@@ -253,7 +275,7 @@ class Database:
         return connection
 
     def release(self) -> None:
-        """Gives a server its connection back, until the next statement. An open file is in nobody's way."""
+        """Closes a connection to PostgreSQL until the next statement. A SQLite file stays open."""
         if self.is_postgres:
             self.close()
 
@@ -278,8 +300,8 @@ _UNTIL_FORKED = contextlib.ExitStack()
 def _close_files() -> None:
     """Closes every SQLite store until the fork is over. Each is opened again at its next statement.
 
-    A child inherits SQLite's notes on which files are locked, but not the locks. It would then write to a log that
-    another process is free to delete, even through a new connection.
+    A child inherits SQLite's in-memory record of which files are locked, but not the locks themselves. Even through a
+    new connection, it would then write to a write-ahead log that another process is free to delete.
     """
     _FORKING.acquire()
     _UNTIL_FORKED.callback(_FORKING.release)

@@ -1,4 +1,4 @@
-"""The ways in which a statement fails. A plain `StoreUnavailable` means that the store is away."""
+"""The ways in which a statement fails. A plain `StoreUnavailable` means that the store cannot be reached or used."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,21 +9,21 @@ T = TypeVar("T")
 
 
 class Conflict(StoreUnavailable):
-    """It met another transaction's lock, and nothing was written. It can be tried again at once."""
+    """The transaction clashed with another, and nothing was written. It can be tried again at once."""
 
 
 class InDoubt(StoreUnavailable):
-    """A commit got no answer, so it may have had its effect."""
+    """A commit got no answer, so it may or may not have taken effect."""
 
 
 class Refused(StoreUnavailable):
-    """The store will never take one of its values, and nothing was written."""
+    """The store will never accept one of the statement's values, and nothing was written."""
 
 
 def store_all_that_fit(
     items: Sequence[T], store: Callable[[Sequence[T]], object], on_refused: Callable[[T, Refused], object]
 ) -> None:
-    """Halves a batch that is refused until it has found the items that are at fault, and stores the others."""
+    """Stores the items. If the batch is refused, bisects it, and calls `on_refused` for each item that is at fault."""
     try:
         store(items)
     except Refused as error:

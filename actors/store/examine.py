@@ -25,6 +25,7 @@ def tables_beside(db: Database) -> set[str]:
 
 
 def _check_that_it_is_whole(db: Database, *, has_version: bool) -> None:
+    """Raises if a store lacks some of its tables, or if its table of runs is there without a version."""
     ours = {f"perennial_{table}" for table in TABLES}
     missing = ours - tables_beside(db)
     if missing if has_version else "perennial_runs" not in missing:
@@ -35,14 +36,15 @@ def _check_that_it_is_whole(db: Database, *, has_version: bool) -> None:
 
 
 def examine(location: str) -> Examination:
-    """Raises `UsageError` or `StoreUnavailable` if keyed jobs could not work with it."""
+    """Raises `UsageError` or `StoreUnavailable` if jobs could not use the store at this location."""
     check(location)
     postgres = is_postgres(location)
-    # Opening a file would make it. `check` has seen that its folder can be written.
+    # Opening a missing SQLite file would create it, so try a store in memory. `check` has tested the folder.
     tried = location if postgres or os.path.lexists(location) else IN_MEMORY
     with contextlib.closing(Database(tried, "")) as db:
         stored_format, _ = db.play(version_of(db.dialect, tried))
-        if stored_format in (0, len(STEPS)):  # to try an upgrade would lock out the hosts that use it, for as long
+        # An older format is not tried, since even a trial upgrade would lock out the hosts that use the store.
+        if stored_format in (0, len(STEPS)):
             _check_that_it_is_whole(db, has_version=stored_format > 0)
             with db.transaction(keep=False):
                 db.play(steps_left(db.dialect, tried))

@@ -1,6 +1,7 @@
-"""The steps that make the store's tables. Each upgrades the format before it, and one that is released never changes.
+"""The migrations that make the store's tables. Each upgrades the format before it. A released one never changes.
 
-Their tables are not named with a schema, since SQLite allows none in an index. `migrations.py` sets the search path.
+Their tables are named without a schema, since SQLite allows none in `create index`. `migrations.py` sets the search
+path instead.
 """
 
 from collections.abc import Callable
@@ -9,15 +10,15 @@ from actors.formats import LONGEST_LINE, Unreadable, clip
 from actors.messages.envelope import DeadLetter
 from actors.store.sql import Dialect, Script, Statement, as_json
 
-# Each without its prefix, `perennial_`: those of this release's format, and those that only earlier ones have.
+# The tables of this release's format, and those that only earlier formats have, without the prefix `perennial_`.
 TABLES = (
     "store", "runs", "checks", "rates", "waits", "limits", "jobs", "keys", "holders", "readers", "cursors", "inbox",
     "outbox", "letters", "lines", "losses",
 )  # fmt: skip
 FORMER_TABLES = ("retries", "lanes", "paces", "terms")
 
-# With stale statistics, PostgreSQL would scan all of a job's keys to find a few. It cannot, since the key leads each
-# primary index and the other indexes are partial.
+# With stale statistics, PostgreSQL could choose to scan all of a job's keys to find a few. To rule that out, the key
+# comes first in each primary index, and the other indexes are partial.
 _VERSION_1 = """
 create table perennial_keys (
     app text, job text, key text, state text not null, owner text not null, beat bigint not null,
@@ -84,10 +85,10 @@ insert into perennial_runs (app, job, id, state, body, attempt, alone, sent, due
 drop table perennial_retries
 """
 
-# Rows that have ended are left as they are, so that a long history costs little. Those that wait lose their keys, which
-# actors then make again from the arguments, in the same order.
-# A process of format 2 that is still connected fails, since its statements name columns that have gone. Only the one
-# that removes a schedule does not, and the constraint refuses that.
+# Rows that have ended are left as they are, so that a long history is quick to upgrade. Waiting rows lose their keys,
+# which actors then make again from the arguments, in the same order. A process of format 2 that is still connected
+# fails, since its statements name columns that have gone. The exception is its statement that removes a schedule, so
+# the constraint `upgrade_this_producer` refuses that.
 _VERSION_3 = """
 drop index perennial_runs_waiting;
 drop index perennial_runs_in_lanes;
@@ -201,9 +202,9 @@ alter table perennial_store add column disarmed double precision not null defaul
 create table perennial_losses (
     app text, id text, noticed double precision not null, acknowledged integer not null, primary key (app, id))
 """
-# Format 2 had an actor end a join whose part had failed. Such a join waits again, so that it dies in today's way.
+# In format 2, an actor ended a join whose part had failed. Such a join is made to wait again, and a supervisor ends it.
 _ABOUT_TO_DIE = """state = 'waiting' and ending like '%"rejected","text":"it was not started, since the run %'"""
-# In PostgreSQL, and in SQLite.
+# What the names in capitals in `_VERSION_3` stand for: in PostgreSQL, and in SQLite.
 _EXPRESSIONS = {
     "IS_A_JOIN_ABOUT_TO_DIE": (_ABOUT_TO_DIE, _ABOUT_TO_DIE),
     "EXPIRY_IN_DETAILS": (
@@ -212,15 +213,17 @@ _EXPRESSIONS = {
     ),
     "FIRST_LINE_OF_MARK": ("split_part(mark, chr(10), 1)", "substr(mark, 1, instr(mark || char(10), char(10)) - 1)"),
 }
+# These two are for `_move_types_out_of_bodies`.
 _TYPED_RETRIES = Statement("select app, job, id, body from $runs where kind = 'spare' and substr(body, 1, 2) = :prefix")
 _SET_BODY = Statement("update $runs set body = :body, details = :details where id = :id and job = :job and app = :of")
-# All at the start, so that a transaction which is in the way cannot make us give up after the long part of the work.
+# Takes all locks at the start, so that another transaction cannot make us give up after the long part of the work.
 _LOCK_FORMAT_2 = Statement("lock table $runs, $waits, $lanes, $paces, $terms, $holders, $keys, $inbox, $outbox")
 _LETTERS_IN_OUTBOX = Statement(
     "select seq, details from $outbox where kind = 'letter' and seq > :after order by seq limit 500"
 )
 _ITS_RUN = "from $runs where id = batch.message_id and job = batch.job and app = outbox.app"
-# A letter whose tracked run is dead takes its body from that row. If the run has been retried, the letter is obsolete.
+# Copies letters from the outbox to their own table. If a letter's tracked run is dead, the letter gets no body, since
+# the run's row has that. If the run has been retried, the letter is obsolete and is left out.
 _ADD_LETTERS = Statement(
     f"""
     insert into $letters
@@ -267,10 +270,11 @@ def _move_types_out_of_bodies() -> Script[None]:
 
 
 def _move_letters_out_of_outbox() -> Script[None]:
-    """One that cannot be read stays there, and the relay reports it."""
+    """A letter that cannot be read stays in the outbox, where the relay reports it."""
     seq = -1
     while page := (yield _LETTERS_IN_OUTBOX, {"after": seq}):
-        batch, ids = list[dict[str, object]](), set[object]()
+        batch = list[dict[str, object]]()
+        ids = set[object]()
         for seq, description in page:
             try:
                 columns = _columns_of(DeadLetter.read(description, b""))

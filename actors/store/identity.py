@@ -7,13 +7,13 @@ DISARMED = "disarmed-"  # the start of the id that a copy gets when it is disarm
 
 
 class Home(NamedTuple):
-    """Where a store's rows lie, by numbers that copying changes and a failover or a new name does not.
+    """Where a store lies, in numbers that change when it is copied, but not at a failover or when it is renamed.
 
     A store records its home when it is made. A part is empty if it is not known.
     """
 
     server: str = ""  # PostgreSQL's system identifier, which a standby shares with its primary
-    database: str = ""  # its oid
+    database: str = ""  # the database's oid
     table: str = ""  # the oid of `perennial_store`, or the inode of a SQLite file
 
     def write(self) -> str:
@@ -25,14 +25,15 @@ class Home(NamedTuple):
 
 
 def is_copy(recorded: Home, actual: Home) -> bool:
+    """Whether the two differ in a part that both know."""
     return any(then and now and then != now for then, now in zip(recorded, actual, strict=True))
 
 
 def lost_stores(used_before: Iterable[str], id: str) -> list[str]:
-    """Of the ids of the stores that were once at this location, those whose work has been lost.
+    """Which of the stores that were once at this location have been lost, by their ids.
 
-    `id` is that of the store which is there now, or empty if there is none. One disarmed copy may replace another, as
-    when staging is refreshed every night.
+    `id` belongs to the store that is there now, and is empty if there is none. It is no loss if one disarmed copy
+    replaces another, as when staging is refreshed every night.
     """
     others = set(used_before) - {id, ""}
     return sorted(other for other in others if not (other.startswith(DISARMED) and id.startswith(DISARMED)))

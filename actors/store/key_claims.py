@@ -1,4 +1,4 @@
-"""The keys that an actor's untracked runs hold. Workers ask here, and the store's thread serves them in batches."""
+"""The once keys of an actor's untracked runs. Workers ask for keys here, and the store's thread claims them."""
 
 import math
 import threading
@@ -15,23 +15,28 @@ from actors.store.errors import Refused, store_all_that_fit
 from actors.store.lease import Lease
 
 POSTPONED = Outcome("postponed", wait=1)
-Asked = Future[Outcome | None]  # None if the key is ours now, or else the outcome of the run that wanted it
+# The result is None if the key is now ours. Otherwise it is the outcome for the run that wanted the key.
+Asked = Future[Outcome | None]
 
 
 class Failure(NamedTuple):
+    """A run with a once key that has failed for good."""
+
     key: str
     died: float
     since: float  # if the key got a dead letter after this time, that one covers this failure too
 
 
 def note_failures(db: Database, job: str, failures: Sequence[Failure]) -> set[str]:
-    """For a transaction. Gives the keys that are to get a letter."""
+    """Records the failures, and returns the keys that should get a dead letter. Call it in a transaction."""
     batch = [{"failing": each.key, "died": each.died, "since": each.since} for each in failures]
     db.queue(tables.keys.ADD_MISSING, job=job, batch=batch)  # the key of a run that killed its actor may be pruned
     return {key for (key,) in db.execute(tables.keys.FAIL, job=job, batch=batch, keys=[each.key for each in failures])}
 
 
 class LetGo(NamedTuple):
+    """A request to complete or free a key. `then` is called once that has been stored."""
+
     job: str
     key: str
     is_complete: bool
@@ -44,14 +49,18 @@ class KeyClaims:
     """Any thread may call `claim` and `let_go`. The other methods are for the store's thread."""
 
     def __init__(self, lease: Lease, nudge: Callable[[], object], on_letter: Callable[[], object]) -> None:
-        self._lease, self._db, self._nudge, self._on_letter = lease, lease.db, nudge, on_letter
+        self._lease = lease
+        self._db = lease.db
+        self._nudge = nudge
+        self._on_letter = on_letter
         self._lock = threading.Lock()
-        self._held: set[tuple[str, str]] = set()  # with those that have been asked for
+        self._held: set[tuple[str, str]] = set()  # job and key, including those that are only asked for
         self._asked: dict[tuple[str, str], Asked] = {}
         self._letting_go: list[LetGo] = []
-        self._has_tried = False  # to claim the keys that are asked for, without an answer
+        self._has_tried = False  # a claim of the keys in `_asked` has been sent, and has had no answer
 
     def claim(self, job: str, key: str) -> Asked:
+        """Asks for a key, without waiting. If this actor has the key already, the run is postponed."""
         asked: Asked = Future()
         with self._lock:
             if (job, key) in self._held:
@@ -72,7 +81,7 @@ class KeyClaims:
         letter: DeadLetter | None,
         letter_since: float,
     ) -> None:
-        """It does not wait. The store's thread calls `then` once this is stored."""
+        """Completes or frees a key, without waiting. The store's thread calls `then` once that is stored."""
         with self._lock:
             self._held.remove((job, key))
             self._letting_go.append(LetGo(job, key, is_complete, then, letter, letter_since))
@@ -83,9 +92,10 @@ class KeyClaims:
         return len(self._held) > len(self._asked)
 
     def tend(self) -> float:
-        """One transaction serves all. Keys are let go first, since the next run may want the same."""
+        """Serves all open requests. Keys are let go before any are claimed, since the next run may want the same."""
         with self._lock:
-            letting_go, asked = self._letting_go.copy(), self._asked.copy()
+            letting_go = self._letting_go.copy()
+            asked = self._asked.copy()
         if not (letting_go or asked):
             return math.inf
         self._lease.keep()
@@ -108,7 +118,9 @@ class KeyClaims:
     def _exchange(
         self, letting_go: list[LetGo], wanted: list[tuple[str, str]]
     ) -> dict[tuple[str, str], Outcome | None]:
-        db, values = self._db, self._lease.values
+        """Lets keys go and claims others, in one transaction. Returns the answer for each key that was wanted."""
+        db = self._db
+        values = self._lease.values
         done, free, to_claim = (defaultdict[str, list[str]](list) for _ in range(3))
         for each in letting_go:
             (done if each.is_complete else free)[each.job].append(each.key)
@@ -141,7 +153,7 @@ class KeyClaims:
             asked.set_result(outcome)
 
     def _store_letters(self, failures: Sequence[LetGo]) -> None:
-        """It can be repeated: a key's failure is noted once, and a letter has the same id each time."""
+        """Safe to repeat: a key's failure is recorded only once, and a letter has the same id each time."""
         with self._db.transaction():
             for job in {each.job for each in failures}:
                 dead = {
@@ -155,7 +167,7 @@ class KeyClaims:
         self._store_letters([failure._replace(letter=letters.escaped(failure.letter))])
 
     def on_store_away(self) -> None:
-        """Postpones the runs that wait for keys. The store may have given us those, so they are let go."""
+        """Postpones the runs that wait for keys. An unanswered claim may have got those keys, so they are let go."""
         with self._lock:
             wanted = list(self._asked)
             if self._has_tried:

@@ -11,14 +11,14 @@ KEEP_KEYS = 30 * 86400.0
 
 
 def text_of(key: object, simplify: Callable[[object], object] | None = None) -> str:
-    """Equal keys give equal text, whether they come as 7, 7.0 or "7"; a long one is shortened to its hash."""
+    """The stored form of a key. 7, 7.0 and "7" give the same text, and a long key is replaced by its hash."""
     hook = (lambda value: _plain(simplify(value))) if simplify else None  # for the classes that msgspec does not know
     text = msgspec.json.encode(_plain(key), order="sorted", enc_hook=hook)
     return _shortened(text)
 
 
 def in_scope(key: str, scope: str) -> str:
-    """Such as `"acme"/"7"`, which is no JSON, and so is no key of work that has no scope."""
+    """Prefixes a key with its scope, as in `"acme"/"7"`. That is not valid JSON, so no unscoped key can equal it."""
     return _shortened(msgspec.json.encode(scope) + b"/" + key.encode()) if scope else key
 
 
@@ -27,6 +27,7 @@ def _shortened(text: bytes) -> str:
 
 
 def _plain(key: object) -> object:
+    """Gives equal values one form: numbers become strings, and aware times move to UTC."""
     if isinstance(key, list | tuple):
         return [_plain(part) for part in key]
     if isinstance(key, datetime) and key.tzinfo:
@@ -38,10 +39,13 @@ def _plain(key: object) -> object:
 
 
 def prune_before(now: float, keep: float, horizons: list[float]) -> float:
-    """Keys that ended before this may go: no spare line can still come to their rows."""
+    """Keys that last changed before this time may go: they are old, and no spare line can read their rows again."""
     return min([now - keep, *map(behind_line, horizons)])
 
 
 def behind_line(horizon: float) -> float:
-    """The time before which work must have ended to be surely behind a spare line, whose table has its own clock."""
+    """Work that ended before this time is surely behind a spare line's horizon.
+
+    The margin of a day is there because the user's table has its own clock.
+    """
     return horizon - 86400

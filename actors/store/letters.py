@@ -23,12 +23,12 @@ class _Details(msgspec.Struct, omit_defaults=True):
 
 
 def letter_of_run(job: str, id: str, cause: str, attempts: int, sent: float, now: float) -> DeadLetter:
-    """For a tracked run that fails without an actor's doing. Its row has the rest."""
+    """The letter for a tracked run that fails outside a handler. It has no body, since the run's row has that."""
     return letter_for(job, Envelope(b"", id, int(sent), attempts), Outcome("rejected", cause), "", now)
 
 
 def add(db: Database, letters: Sequence[tuple[DeadLetter, bool]], *, announced: bool = False) -> None:
-    """With each letter comes whether it belongs to a tracked run's row, which then has its body."""
+    """Stores the letters. Each comes with whether it belongs to a tracked run's row, which then has its body."""
     unique = {letter.id: (letter, has_row) for letter, has_row in letters}.values()
     for some in sql.in_batches(unique, lambda each: size_of(*each)):
         bodies, parts = sql.joined_bodies([b"" if has_row else letter.body for letter, has_row in some])
@@ -57,6 +57,7 @@ def escape(text: str) -> str:
 
 
 def size_of(letter: DeadLetter, has_row: bool) -> int:
+    """Roughly how many bytes storing the letter takes."""
     return len(letter.traceback) + (0 if has_row else len(letter.body))
 
 
@@ -70,7 +71,7 @@ def _columns(letter: DeadLetter, has_row: bool) -> dict[str, Any]:
 
 
 def read(columns: Sequence[Any]) -> DeadLetter:
-    """From the columns of `tables.letters.SELECT`. If its details are damaged, it has no headers or types."""
+    """Makes a letter from the columns of `tables.letters.SELECT`. Damaged details give no headers or types."""
     id, job, kind, message_id, error, traceback, attempts, sent, died, host, text, body = columns
     details = sql.from_json(text, _Details) or _Details()
     return DeadLetter(
@@ -91,7 +92,7 @@ def read(columns: Sequence[Any]) -> DeadLetter:
 
 
 def announce(db: Database, topology: Topology, hooks: Sequence[str]) -> list[DeadLetter]:
-    """Takes one step: puts a notice of some new letters in the outbox for each hook. Gives those letters."""
+    """Puts a notice in the outbox for each `on_dead` job, for one batch of new letters. Returns those letters."""
     with db.transaction():
         found = db.execute(tables.letters.UNANNOUNCED, most=_ANNOUNCED_AT_ONCE)
         ids = [id for id, _ in next(sql.in_batches(found, lambda each: each[1]), [])]

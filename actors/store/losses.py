@@ -1,7 +1,7 @@
 """Notices that a store has vanished or been replaced.
 
-Each host remembers in its state folder which store it last used at a location. One that finds another store there
-records the loss in that store, so that all hosts report it until an operator acknowledges it.
+Each host remembers in its state folder which store it last used at a location. A host that finds another store there
+records the loss in the new store, so that all hosts report it until an operator acknowledges it.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ def _path(app: str, location: str) -> Path:
 
 
 def remembered(app: str, location: str) -> str:
-    """The id of the store that this host last used there, or nothing."""
+    """The id of the store that this host last used at the location, or an empty string."""
     try:
         with _path(app, location).open("rb") as file:
             id = file.read(100).strip()
@@ -30,7 +30,7 @@ def remembered(app: str, location: str) -> str:
 
 
 def remember(app: str, location: str, id: str) -> None:
-    """A failure is not reported, since the state file reports the same trouble."""
+    """Saves the store's id on this host. A failure is ignored, since the state file reports the same trouble."""
     if location == IN_MEMORY:
         return
     path = _path(app, location)
@@ -42,13 +42,16 @@ def remember(app: str, location: str, id: str) -> None:
 
 
 def record(db: Database, ids: Iterable[str]) -> None:
-    """One that has been acknowledged stays so, even if another host notices it only later."""
+    """Records these stores as lost. A loss that was acknowledged stays so, even if another host notices it later."""
     for id in ids:
         db.execute(tables.identity.ADD_LOSS, id=id)
 
 
 def warning(db: Database, suspected: Iterable[str] = ()) -> str:
-    """Of the losses that nobody has acknowledged, if any. `suspected` are lost stores that may not be recorded yet."""
+    """A warning about losses that nobody has acknowledged, or an empty string.
+
+    `suspected` has the ids of lost stores that may not have been recorded yet.
+    """
     recorded = db.execute(tables.identity.LOSSES)
     if times := [noticed for _, noticed, acknowledged in recorded if not acknowledged]:
         return describe(db.location, f", as found at {sql.as_datetime(max(times)):%Y-%m-%d %H:%M} UTC")
@@ -64,5 +67,5 @@ def describe(location: str, when: str = "") -> str:
 
 
 def acknowledge(db: Database) -> int:
-    """Gives how many losses were open."""
+    """Acknowledges all the app's losses, and returns how many were open."""
     return len(db.execute(tables.identity.ACKNOWLEDGE))

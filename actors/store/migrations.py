@@ -15,27 +15,27 @@ from actors.store.sql import Dialect, Script, Statement
 
 _LOCK = Statement("select pg_advisory_xact_lock(1885696613)")  # a number that every release agrees on
 _USE_SCHEMA = Statement("select set_config('search_path', :schema, true)")
-# Not to_regclass, which within a transaction may not see a table that another has just made.
+# This avoids `to_regclass`, which within a transaction may not see a table that another transaction has just made.
 _EXISTS_IN_POSTGRES = Statement(
     "select 1 from pg_tables where tablename = 'perennial_store' and quote_ident(schemaname) = :schema"
 )
 _EXISTS_IN_SQLITE = Statement("select 1 from main.sqlite_master where name = 'perennial_store'")
-# Not `if not exists`, which needs the right to create a schema even if it does exist.
+# We look first, since `create schema if not exists` needs the right to create one even if it exists.
 _HAS_SCHEMA = Statement("select 1 from pg_namespace where quote_ident(nspname) = :schema")
 _MAKE_SCHEMA = Statement("create schema $schema")
 _VERSION = Statement("select version, id from $store")
 _MAKE = Statement("create table if not exists $store (version integer not null, id text primary key)")
-_TOUCH = Statement("update $store set version = version")
+_TOUCH = Statement("update $store set version = version")  # changes nothing, but takes SQLite's write lock
 _KEY_IN_POSTGRES = Statement("alter table $store add primary key (id)")
 _DROP = Statement("drop table $store")
 _SET_VERSION = Statement("""
     insert into $store (version, id) values (:version, :id)
     on conflict (id) do update set version = excluded.version""")
-_FIRST_WITH_A_KEY = 3  # before this format, the table of the version had no primary key
+_FIRST_WITH_A_KEY = 3  # before this format, `perennial_store` had no primary key
 
 
 def migrate(db: Database) -> None:
-    """Any number of hosts may call it at once: one takes the steps, all or none of them."""
+    """Makes or upgrades the store's tables, in one transaction. Any number of hosts may call this at once."""
     if not db.is_postgres:
         db.execute("pragma journal_mode = wal")
     with contextlib.suppress(Conflict):  # in PostgreSQL, an upgrade under way has locked the version
@@ -44,12 +44,12 @@ def migrate(db: Database) -> None:
     with _explaining_locks(db), db.transaction(patient=True):
         if db.is_postgres:
             db.execute(_LOCK)
-            db.find_schema()  # a process with other rights than ours may just have made the store in another
+            db.find_schema()  # a process with other rights may just have made the store in another schema
         db.play(_take_steps(db.dialect, db.location))
 
 
 def format_and_id(db: Database) -> tuple[int, str]:
-    """For a command. It makes no file and no table. The format is 0 if there is no store."""
+    """Reads the format, which is 0 if there is no store, and the id. For commands: it makes no file or table."""
     if not (db.is_postgres or Path(db.location).exists()):
         return 0, ""
     with _explaining_locks(db):
@@ -57,7 +57,10 @@ def format_and_id(db: Database) -> tuple[int, str]:
 
 
 def has_current_tables(db: Database) -> bool:
-    """For a command. It refuses a store of an earlier format, which that release's supervisors may be using."""
+    """Whether the store exists. For commands, which must not upgrade it.
+
+    Raises if the store has an earlier format, since supervisors of that release may be using it.
+    """
     version, _ = format_and_id(db)
     if 0 < version < len(STEPS):
         raise PerennialError(
@@ -69,6 +72,7 @@ def has_current_tables(db: Database) -> bool:
 
 @contextlib.contextmanager
 def _explaining_locks(db: Database) -> Iterator[None]:
+    """Turns a timeout on a lock into an error that names the likely causes."""
     try:
         yield
     except StoreUnavailable as error:
@@ -81,18 +85,19 @@ def _explaining_locks(db: Database) -> Iterator[None]:
 
 
 def steps_left(dialect: Dialect, location: str) -> Script[None]:
-    """For a user's own transaction on SQLite, or for a trial."""
+    """A script that takes the missing steps. It is for a user's own transaction on SQLite, or for a trial."""
     if (yield from version_of(dialect, location))[0] < len(STEPS):
         yield from _take_steps(dialect, location)
 
 
 def _take_steps(dialect: Dialect, location: str) -> Script[None]:
-    """The lock comes first. To wait for it after reading the version would deadlock with whoever alters that table."""
+    """Takes the lock before reading the version. The other order would deadlock with whoever alters that table."""
     yield from _take_lock(dialect)
     version, id = yield from version_of(dialect, location)  # another process may have taken the steps meanwhile
     if version == len(STEPS):
         return
-    if 0 < version < _FIRST_WITH_A_KEY:  # first, since a table that is published for replication needs one to change
+    # Add the primary key first, since a table that is published for replication cannot be updated without one.
+    if 0 < version < _FIRST_WITH_A_KEY:
         for statement in [_KEY_IN_POSTGRES] if dialect.is_postgres else [_DROP, _MAKE]:
             _ = yield statement, {}
     if dialect.is_postgres and dialect.schema and not (yield _HAS_SCHEMA, {"schema": dialect.schema}):

@@ -9,12 +9,15 @@ from actors.store.sql import Script
 
 
 def add(job: str, mark: str, run: str) -> Script[bool]:
-    """Says whether the record is new."""
+    """Adds a record, and returns whether it is new."""
     return bool((yield tables.inbox.ADD, {"job": job, "mark": mark, "run": run}))
 
 
 def settling(job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> Script[None]:
-    """No retry or replay of these runs will come. Without `keep`, the job's terms in the store give it."""
+    """A script that lets these runs' records expire, since no retry or replay of the runs will come.
+
+    They are kept for `keep` seconds after `ended`. The defaults are the job's `keep_keys=` in the store, and now.
+    """
     _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "keep": keep, "default": KEEP_KEYS, "ended": ended}
 
 
@@ -23,6 +26,6 @@ def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = Non
 
 
 def settle_purged(db: Database, job: str, ids: Sequence[str]) -> None:
-    """These messages have been dropped. One may have been a second copy of a run that goes on or can be replayed."""
+    """Settles the records of messages that were purged, unless the run has another copy that can still run."""
     if over := db.execute(tables.inbox.WITH_NOTHING_LEFT, job=job, runs=list(ids)):
         settle(db, job, [run for (run,) in over])

@@ -13,23 +13,25 @@ from actors.store import sql, tables
 from actors.store.database import Database
 from actors.store.sql import Script
 
-_AHEAD = 1.0  # a send for later stays here until shortly before its time
+_AHEAD = 1.0  # a send for later stays in the outbox until this long before its time
 _ENVELOPES = msgspec.json.Decoder(Envelope)
 
 
 class Entry(NamedTuple):
+    """One row of the outbox, as the relay takes it."""
+
     seq: int
     kind: str  # "task", "event", or "others" for an event that only other apps may still lack
     target: str  # the task's queue, or the event's name
     details: str  # JSON of all but the body
     body: bytes
-    tries: int  # with this one
-    made: int  # in microseconds
+    tries: int  # including this try
+    made: int  # when it was first due to leave, in microseconds
 
     def message(
         self, topology: Topology, subscribers: Mapping[str, Sequence[str]], now: float
     ) -> tuple[Route, Message]:
-        """Raises `Unreadable` if the row is damaged."""
+        """The message to publish, and its route. Raises `Unreadable` if the row is damaged."""
         try:
             return self._message(topology, subscribers, now)
         except (OverflowError, ValueError) as error:
@@ -45,7 +47,8 @@ class Entry(NamedTuple):
                 message = message.for_other_apps(topology.app)
         elif self.kind == "task" and (queue := topology.task_by_queue(self.target)):
             envelope = self._envelope()
-            route, message = topology.after(envelope.due - now, queue), envelope.pack()
+            route = topology.after(envelope.due - now, queue)
+            message = envelope.pack()
         else:
             raise Unreadable(f"it is a {self.kind!r:.40} for {self.target!r:.80}")
         return route, message.as_twin() if self.tries > 1 else message
@@ -58,7 +61,7 @@ class Entry(NamedTuple):
 
 
 def add(route: Route, envelopes: Sequence[Envelope], *, tried: bool = False) -> Script[None]:
-    """`tried` says that the broker may have them already."""
+    """A script that adds the messages. `tried` says that the broker may have them already."""
     values = {"kind": "event" if route.exchange == EVENTS else "task", "target": route.key, "tries": int(tried)}
     for some in sql.in_batches(envelopes, lambda envelope: len(envelope.body)):
         bodies, parts = sql.joined_bodies([envelope.body for envelope in some])
@@ -70,21 +73,25 @@ def add(route: Route, envelopes: Sequence[Envelope], *, tried: bool = False) -> 
 
 
 def take(db: Database, most: int, but: Sequence[int] = ()) -> list[Entry]:
-    """Counts a try of the first rows that are due. They keep their places, in case we die. `but` has those in hand."""
+    """Returns the first rows that are due, and counts a try for each. They stay in the outbox, in case we die.
+
+    `but` has the `seq` of each row that the caller is publishing already.
+    """
     rows = db.execute(tables.outbox.TAKE, most=most, bytes=sql.MOST_BYTES, batch=[{"held": seq} for seq in but])
     return [Entry(*columns) for columns in sorted(rows)]
 
 
 def remove(db: Database, entries: Sequence[Entry]) -> None:
-    """Only once the broker has confirmed them."""
+    """Deletes the rows. Call this only after the broker has confirmed their messages."""
     if entries:
         db.execute(tables.outbox.DELETE, batch=_named(entries))
 
 
 def narrow(db: Database, events: Sequence[tuple[Entry, Sequence[str]]]) -> None:
-    """Adds a copy of each event for each of these subscribers' queues.
+    """For events that some subscribers' queues have missed: adds a message for each of those queues.
 
-    The event itself stays for other apps, since nothing shows whether one of their queues has refused it too.
+    The event itself stays, but only for other apps, since we cannot tell whether one of their queues has refused it
+    too.
     """
     if events:
         with db.transaction():
@@ -95,6 +102,7 @@ def narrow(db: Database, events: Sequence[tuple[Entry, Sequence[str]]]) -> None:
 
 
 def put_back(db: Database, entries: Sequence[Entry]) -> None:
+    """Schedules another try of messages that the broker has not confirmed."""
     if entries:
         db.execute(tables.outbox.PUT_BACK, batch=_named(entries))
 

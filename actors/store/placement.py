@@ -1,7 +1,8 @@
 """Decides in which schema of a PostgreSQL database the store lies.
 
 Tools such as Alembic drop the tables that they do not know from a connection's default schema. So a new store gets a
-schema of its own. That is named after the default one, so that roles which are kept apart have stores of their own.
+schema of its own. That schema is named after the default one, so that roles with separate default schemas get separate
+stores.
 """
 
 from typing import NamedTuple
@@ -24,9 +25,10 @@ class Schemas(NamedTuple):
     """What one connection finds in its database."""
 
     path: list[str]  # the schemas on its search path that exist, and that it may use
-    is_path_in_url: bool  # and not a default of the server, the database or the role
+    is_path_in_url: bool  # false if the path is a default of the server, the database or the role
     with_a_store: list[str]
-    may_create_in: dict[str, bool] | None  # of its default schema, and of those with our names that exist
+    # Whether it may create tables, for its default schema and each `perennial*` one.
+    may_create_in: dict[str, bool] | None
     may_create_schemas: bool
 
 
@@ -37,7 +39,7 @@ def own_schema(default: str) -> str:
 
 
 def choose(found: Schemas) -> str:
-    """The schema that has the store, or else the one in which to make it. It is empty if there is none to choose."""
+    """The schema that has the store, or else the one in which to make it. Empty if no schema can be used."""
     path = found.path or ([] if found.is_path_in_url else [_PUBLIC])
     for schema in [*path, *map(own_schema, path)]:
         if schema in found.with_a_store:

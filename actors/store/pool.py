@@ -1,4 +1,4 @@
-"""A process's few connections to the store, for the calls of its threads, and the time that such a call may take."""
+"""A small pool of connections to the store, which a process's threads share, with a time limit for each call."""
 
 import contextlib
 import threading
@@ -14,8 +14,8 @@ from actors.store.store import Store
 
 T = TypeVar("T")
 SIZE = 4
-CALL_LIMIT = 12.0  # for a call to get its first answer, with its waits for a connection and its further tries
-_LAST_TRY = 0.75  # the share of that after which no try begins, since it would be cut short
+CALL_LIMIT = 12.0  # for a call to get its first answer, including its wait for a connection and its retries
+_LAST_TRY = 0.75  # no try begins after this share of `CALL_LIMIT`, since it would be cut short
 _AFTER_CONFLICT = 0.02
 
 
@@ -28,9 +28,14 @@ class Pool:
         self._calls: dict[threading.Event, Store | None] = {}  # in order, each with its connection once it has one
 
     def use(self, function: Callable[[Database], T]) -> T:
-        """The function must be safe to repeat: after a conflict, or if a connection that was idle turns out dead."""
+        """Calls the function with a connection.
+
+        The function must be safe to repeat. It is called again after a conflict, or if an idle connection turns out
+        dead.
+        """
         with self._taking() as (db, since):
-            deadline, last_try = since + CALL_LIMIT, since + _LAST_TRY * CALL_LIMIT
+            deadline = since + CALL_LIMIT
+            last_try = since + _LAST_TRY * CALL_LIMIT
             may_be_dead = db.is_connected  # its server may have restarted, or its file been replaced
             is_in_doubt = False
             while True:
@@ -50,8 +55,12 @@ class Pool:
 
     @contextlib.contextmanager
     def _taking(self) -> Iterator[tuple[Store, float]]:
-        """Also gives when the call's time began. It begins anew while the store answers the calls that are ahead."""
-        served, since = threading.Event(), time.monotonic()
+        """Waits for a free connection. Yields it, with the time from which the call's limit counts.
+
+        That time moves on whenever the store answers a call ahead of ours, so a busy pool does not look like an outage.
+        """
+        served = threading.Event()
+        since = time.monotonic()
         try:
             with self._lock:
                 self._calls[served] = None
@@ -71,7 +80,7 @@ class Pool:
                 self._serve()
 
     def _serve(self) -> None:
-        """Those that are connected go first, so that one thread's calls use one connection."""
+        """Hands free connections to waiting calls. Open ones go first, so that a lone thread uses only one."""
         free = sorted(self._free(), key=lambda db: not db.is_connected)
         for served, taken in self._calls.items():
             if not free:
@@ -84,7 +93,7 @@ class Pool:
         return [db for db in self._all if db not in self._calls.values()]
 
     def release_idle(self, seconds: float) -> bool:
-        """Gives back the connections that have not been used for so long. Says whether the server has them all."""
+        """Closes connections to PostgreSQL that were unused for `seconds`. Returns whether none is open or in use."""
         with self._lock:
             for db in self._free():
                 if time.monotonic() >= db.last_used + seconds:

@@ -1,7 +1,8 @@
 """A connection to PostgreSQL that keeps nothing in its session, so that it may go through a pooler such as PgBouncer.
 
-A pooler lends each transaction whichever session is free. A setting or a prepared statement would stay behind in that
-session, for other clients to meet. So each request is one text, with its own limits and its values quoted in it.
+A pooler gives each transaction whichever session is free. A setting or a prepared statement would stay behind in that
+session, and affect other clients. So each request is one string of SQL, with its own time limits and with its values
+quoted in it.
 """
 
 import base64
@@ -23,17 +24,20 @@ from actors.store.sql import Rows, Values, in_pyformat
 TIME_LIMIT = 10.0  # for a request, and for a pause within a transaction
 LOCK_LIMIT = 2.0  # for waiting on another transaction
 _GRACE = 2.0  # how much longer we wait, so that a server that is alive reports the time limit itself
-# Under a stricter default, a transaction that has waited for a lock would not see what the lock's last holder wrote.
+# Under a stricter isolation level, a transaction that has waited for a lock would not see what the lock's last holder
+# wrote.
 _ISOLATION = "isolation level read committed"
-# Our tables swing between empty and millions of rows faster than their statistics. Each statement has an index.
+# Our tables swing between empty and millions of rows faster than their statistics are updated. Each statement is
+# written for an index, so the planner's other choices are turned off.
 _BY_INDEX = [f"set local {each} = off" for each in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit")]
 _QUOTED = "select quote_ident(nullif(:schema, ''))"
+# What `_advice` needs to write a `grant`: our role, whether the schema exists, and the store's tables.
 _NAMES_FOR_ADVICE = """
     select quote_ident(current_user), exists (select from pg_namespace where quote_ident(nspname) = :schema),
         (select string_agg(:schema || '.' || quote_ident(tablename), ', ' order by tablename) from pg_tables
          where tablename ~ '^perennial_' and quote_ident(schemaname) = :schema)"""
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
-_GAP = "\0"  # where bodies go in a request. No quoted value can hold it
+_GAP = "\0"  # marks where a body goes in a request. No quoted value can contain it
 _NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
 _CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, and the lock's time limit
 _REFUSALS = ("22", "23", "54")  # the classes for bad data, a broken constraint, and a value that is too large
@@ -64,15 +68,16 @@ class PostgresConnection:
         self._is_advising = False
 
     def schema(self, deadline: float) -> str:
-        """The one that has the store, or else the one in which it would be made. It is quoted."""
+        """The quoted name of the schema that has the store, or else of the one in which it would be made."""
         (found,) = self.execute([(placement.SCHEMAS, {})], patient=False, deadline=deadline)[0]
         chosen = placement.choose(placement.Schemas(*found))
         ((schema,),) = self.execute([(_QUOTED, {"schema": chosen})], patient=False, deadline=deadline)[0]
         return schema or ""
 
     def execute(self, statements: Sequence[tuple[str, Values]], *, patient: bool, deadline: float) -> list[Rows]:
-        """Sends all in one round trip. If it is `patient`, they have no time limit."""
-        texts, answers = list[str](), list[int]()  # the answers are the places of the statements among the texts
+        """Sends all the statements in one round trip. If `patient`, they have no time limit."""
+        texts = list[str]()  # the caller's statements, with our settings between them
+        answers = list[int]()  # the index in `texts` of each of the caller's statements
         if statements[0][0] != "begin" and self._pgconn.transaction_status == TransactionStatus.IDLE:
             texts += [f"set transaction {_ISOLATION}", *_settings(patient)]
         bodies = list[bytes]()
@@ -95,7 +100,7 @@ class PostgresConnection:
             return []
         self._reader.set_pgresult(result)
         rows = self._reader.load_rows(0, result.ntuples, tuple)
-        self._reader.set_pgresult(None)  # or it would keep the bodies in memory
+        self._reader.set_pgresult(None)  # otherwise the reader would keep the bodies in memory
         return rows
 
     def _request(self, text: str, seconds: float, bodies: Sequence[bytes] = ()) -> list[PGresult]:
@@ -103,7 +108,8 @@ class PostgresConnection:
 
         psycopg's own `execute` would wait without end for a frozen server, or for a pooler that has no session free.
         """
-        pgconn, deadline = self._pgconn, time.monotonic() + seconds
+        pgconn = self._pgconn
+        deadline = time.monotonic() + seconds
         pgconn.send_query(_filled_in(text, bodies))
         while pgconn.flush():
             self._wait(select.POLLIN | select.POLLOUT, deadline)
@@ -127,7 +133,7 @@ class PostgresConnection:
     def _error(self, statement: str, result: PGresult) -> _ServerError:
         cause = (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message).decode(errors="replace")
         sqlstate = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
-        if sqlstate in (_NO_RIGHT, _NO_SCHEMA) and not self._is_advising:  # the catalogs can be closed to us too
+        if sqlstate in (_NO_RIGHT, _NO_SCHEMA) and not self._is_advising:  # `_advice` may itself be denied
             self._is_advising = True
             try:
                 cause += self._advice(statement)
@@ -136,6 +142,7 @@ class PostgresConnection:
         return _ServerError(cause, sqlstate)
 
     def _advice(self, statement: str) -> str:
+        """For an error about rights or the schema: a sentence that says how to fix it."""
         self.roll_back()
         if not (schema := self.schema(math.inf)):
             return ". The search path in the URL names no schema that exists and that this role may use"
@@ -166,7 +173,7 @@ class PostgresConnection:
 
 
 def _filled_in(text: str, bodies: Sequence[bytes]) -> bytes:
-    """Bodies go in last, since quoting them with the other values would take ten times their size in memory."""
+    """Puts the bodies in the gaps, as base64. Quoting them with the other values would take ten times their size."""
     first, *rest = text.encode().split(_GAP.encode())
     pieces = [first]
     for body, after in zip(bodies, rest, strict=True):
@@ -175,7 +182,7 @@ def _filled_in(text: str, bodies: Sequence[bytes]) -> bytes:
 
 
 def _settings(patient: bool) -> list[str]:
-    """They last until the transaction ends."""
+    """The `set local` statements with which each transaction begins."""
     limits = [
         f"set local statement_timeout = {0 if patient else round(TIME_LIMIT * 1000)}",
         f"set local lock_timeout = {round((TIME_LIMIT if patient else LOCK_LIMIT) * 1000)}",

@@ -1,7 +1,7 @@
-"""Shows by a file lock that an actor is alive, beside a SQLite store, which serves only one host.
+"""With a SQLite store, which serves only one host, each actor shows by a file lock that it is alive.
 
-A user's long transaction holds SQLite's one lock for writing, so no lease can be renewed meanwhile. An actor that
-holds its byte of this file loses nothing by that: its rows are not freed until the kernel has freed the lock.
+A user's long transaction holds SQLite's only write lock, so no lease can be renewed meanwhile. Each actor therefore
+locks one byte of a file beside the store. Its rows are not freed until the kernel has released that lock.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ def _byte(owner: str) -> int:
 
 
 def show(location: str, owner: str) -> bool:
-    """Takes the lock for the rest of this process's life, and says whether it could. No child inherits it."""
+    """Takes the actor's lock for the rest of the process's life, and returns whether it could. No child inherits it."""
     try:
         descriptor = os.open(_path(location), os.O_RDWR | os.O_CREAT, Path(location).stat().st_mode & 0o666)
     except OSError:
@@ -36,7 +36,7 @@ def show(location: str, owner: str) -> bool:
 
 
 def present(location: str, owners: Iterable[str]) -> set[str]:
-    """Those that hold their lock. Never call it in an actor, which would lose its own by closing the file."""
+    """Which of these actors hold their lock. Never call this in an actor: closing the file would free its own lock."""
     found = set[str]()
     with contextlib.suppress(OSError), _path(location).open("rb") as file:
         for owner in owners:

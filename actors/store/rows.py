@@ -13,15 +13,18 @@ from actors.protocol.queries import Ending, Findings
 from actors.retry import SUCCEEDED
 from actors.store.sql import as_json
 
-KEEP_OTHERS = 7 * 86400.0  # how long a row is kept that has ended otherwise than in success, unless it is dead
-NEVER = 1e11  # the expiry of a run that has been replayed, or that a stop or a reload has interrupted
-# The limit key of a run whose keys could not be made. It runs under that only to fail. No real key looks like it.
+KEEP_OTHERS = 7 * 86400.0  # how long a cancelled or expired row is kept
+# A time that never comes. It is the expiry of a run that was replayed, or that a stop or a reload interrupted.
+NEVER = 1e11
+# The limit key of a run whose keys could not be made. Such a run is started only so that it can fail in the usual way.
+# No real key looks like this.
 NO_KEY = "!"
-SUSPECT_AFTER = 10  # vanished hosts, after which a run is kept apart from the others that were lost with it
+# Once this many hosts have vanished while they held a run, it may be the cause, so it runs alone.
+SUSPECT_AFTER = 10
 
 # spare: a row that a spare line has found. removed: a schedule that was removed while an actor held it.
 Kind = Literal["run", "spare", "schedule", "removed"]
-# parked: it has no time, since it waits for other runs, or is a schedule that is paused or stopped.
+# parked: it has no due time, since it waits for other runs, or is a schedule that is paused or stopped.
 RowState = Literal["waiting", "parked", "running", "succeeded", "dead", "cancelled", "expired"]
 
 
@@ -46,14 +49,14 @@ _NO_DETAILS, _DETAILS, _ENDINGS = Details(), msgspec.json.Decoder(Details), msgs
 
 
 def deadline(expires: float | None, lifetime: float | None, may_start: float) -> float | None:
-    """When a run expires. A lifetime counts from when it may start."""
+    """When a run expires: at `expires` if it has one, or else `lifetime` after it may start, or else never (None)."""
     return expires or (may_start + lifetime if lifetime else None)
 
 
 class Row(Struct):
-    """Its fields are the columns that a claim returns, in this order."""
+    """A claimed row. Its fields are the columns that a claim returns, in this order."""
 
-    place: float  # in its job's or its key's order. An order, a debounce or a busy once key moves it from `due`
+    place: float  # the time by which it is sorted: `due`, unless an order, a debounce or a once key moved it
     seq: int  # orders the rows that have the same place
     id: str
     kind: Kind
@@ -61,23 +64,23 @@ class Row(Struct):
     sent: float
     due: float
     expires: float | None
-    lifetime: float | None  # from its send, if `expires` is not known yet
+    lifetime: float | None  # the expiry that its send gave, in seconds, if `expires` is not known yet
     attempt: int
-    turn: int  # new at each retry, snooze, replay and slot
-    alone: int
-    lost: int  # how often its host has vanished with it
-    ending: str | None  # if its last holder died after its run had ended, or by that run's fault
-    first_failure: float | None  # from which its policy's `give_up_after` counts, unless this is attempt 1
+    turn: int  # goes up at each retry, snooze, replay and slot, so that each gets a new token
+    alone: int  # 1 if it must run with nothing beside it, since it may have killed an actor
+    lost: int  # how many hosts have vanished while they held it
+    ending: str | None  # an `Ending` as JSON, if its last holder died after the run ended, or by its fault
+    first_failure: float | None  # `give_up_after` counts from this time. It is ignored at attempt 1
     claims: int  # how often it has been claimed
-    keyed_by: str  # the `Terms.keyed_by` under which the next two were made
+    keyed_by: str  # the `Terms.keyed_by` under which the two keys below were made, or empty if none were
     limit_key: str
     once_key: str | None
     # Only a schedule's row has these.
     rule: str | None
     record: str | None
-    switch: int
+    switch: int  # counts the changes of its rule and its pauses and resumes
     paused: int
-    triggers: int
+    triggers: int  # counts the runs that operators have asked for
     # Some statements leave these out.
     details: str | None = None
     body: bytes = b""
@@ -88,9 +91,10 @@ class Row(Struct):
 
     @property
     def token(self) -> int:
-        """With a time, since SQLite may give a new row the `seq` of one that has been deleted.
+        """Identifies this attempt in the run table and in supervisors' records.
 
-        A schedule's `sent` can change while a slot runs, so its time is the slot's, in its record.
+        It includes a time, since SQLite may give a new row the `seq` of a deleted one. A schedule's `sent` can change
+        while a slot runs, so a schedule uses its record, which has the slot's time.
         """
         return digest(self.id, self.seq, self.turn, self.record if self.is_schedule else self.sent)
 
@@ -112,7 +116,7 @@ class Row(Struct):
         return decode(_ENDINGS, self.ending) if self.ending else None
 
     def unchanged(self) -> "Change":
-        """Gives the row back as it was."""
+        """The change that gives the row back to wait as it was. Other changes start from this one."""
         return Change(
             id=self.id,
             state="waiting",
@@ -134,7 +138,7 @@ class Row(Struct):
 
 
 class Change(Struct, kw_only=True):
-    """What is written to a row that an actor holds. Unless the state stays "running", it then holds it no more."""
+    """What is written to a row that an actor holds. The actor gives the row up, unless the state stays "running"."""
 
     id: str
     state: RowState
@@ -153,13 +157,13 @@ class Change(Struct, kw_only=True):
     record: str | None
     failing: int  # whether a schedule's last slot failed
     result: str | None = None
-    error: str | None = None  # None leaves it as it is, and so for the progress
+    error: str | None = None  # None leaves the stored error as it is. The same goes for `progress`
     progress: str | None = None
-    keep: float | None = None  # for how many seconds, once it has ended
+    keep: float | None = None  # seconds to keep the row once it has ended. None keeps it until it is dropped
 
 
 class Booking(NamedTuple):
-    """How a start has moved its key's latest start under a rate, so that it can be given back if it is not used."""
+    """A start's use of a rate: the key's last start before and after it. An unused start is undone with this."""
 
     limit_key: str
     before: float
@@ -174,7 +178,7 @@ class Write(Struct):
     letter: DeadLetter | None = None
     letter_goes_with_row: bool = False  # if so, the letter has no body of its own
     letter_since: float = NEVER  # if its once key got a letter after this time, that one covers this run too
-    unused: Booking | None = None
+    unused: Booking | None = None  # to give back to the rate, since the handler was not called
 
     @staticmethod
     def giving_back(row: Row, unused: Booking | None = None) -> "Write":
@@ -190,13 +194,17 @@ class Meanwhile(NamedTuple):
 
     kind: Kind
     cancelled: int
-    revision: int  # of a schedule's rule and orders
+    revision: int  # `switch + triggers`, which goes up with each change to a schedule
     now: float
 
 
 def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
-    """A cancel ends a run that would otherwise go on. A schedule that has been changed is planned again."""
-    row, change = write.row, write.change
+    """Adjusts a write to what has happened to its row since the claim.
+
+    A run that was cancelled ends as cancelled, unless it has succeeded. A schedule that was changed is planned again.
+    """
+    row = write.row
+    change = write.change
     if change is None or change.state in ("succeeded", "running"):
         return write
     if meanwhile.cancelled:
@@ -210,9 +218,10 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
 def after_death(row: Row, known: Findings, result: str | None, keep_runs: float, *, vanished: bool) -> Change:
     """What a dead actor's row becomes, given what its supervisor knows. The next holder finds that in the row.
 
-    The actor has `vanished` if its death is not being reported by its own supervisor.
+    `vanished` says that the death was not reported by the actor's own supervisor.
     """
-    change, token = row.unchanged(), row.token
+    change = row.unchanged()
+    token = row.token
     has_returned = row.state == "running" and (token in known.finished or result is not None)
     if has_returned and not row.is_schedule:
         return replace(change, state="succeeded", ending=None, result=result, error="", keep=keep_runs)
@@ -227,5 +236,6 @@ def after_death(row: Row, known: Findings, result: str | None, keep_runs: float,
     change.lost += vanished
     if vanished and change.lost >= SUSPECT_AFTER:
         change.alone = 1
+        # Spread the suspects over 10 s, so that they are not claimed together again. Rows with keys keep their order.
         change.place += 0 if row.keyed_by else token % 1000 / 100
     return change

@@ -19,14 +19,14 @@ from actors.scheduling.schedules import Between, Cron, Every, Schedule
 from actors.store.rows import Change, Row
 from actors.store.sql import as_json
 
-ID_PREFIX = "schedule:"  # its row's id is this and its name, so that no run has the same
+ID_PREFIX = "schedule:"  # a schedule's row has this and its name as its id, which no run can have
 UNREADABLE = "unreadable"  # the outcome of a schedule whose rule a host could not read
-_READ_AGAIN = 10.0  # another host may be able to
+_READ_AGAIN = 10.0  # when to claim such a schedule again, since another host may be able to read it
 _RECORDS = msgspec.json.Decoder(Record)
 
 
 def write_rule(options: Mapping[str, Any]) -> str:
-    """Checks the options. Equal rules give equal text, however they were spelt."""
+    """Checks a schedule's options, and returns the rule as stored. Equal rules give equal text, however written."""
     schedule = check.schedule(options, "", "A schedule")
     match schedule.slots:
         case Every(period):
@@ -41,7 +41,7 @@ def write_rule(options: Mapping[str, Any]) -> str:
 
 @functools.lru_cache(2000)
 def read_rule(rule: str) -> Schedule:
-    """Raises `Unreadable`, as for a zone that only a newer host knows."""
+    """Raises `Unreadable`, for example for a time zone that only a newer host knows."""
     try:
         options = msgspec.json.decode(rule, type=dict[str, Any])
         if "tz" in options:
@@ -52,7 +52,7 @@ def read_rule(rule: str) -> Schedule:
 
 
 def read_record(text: str | None) -> Record:
-    """A schedule whose record is damaged begins anew."""
+    """A missing or damaged record is read as an empty one, so that the schedule begins anew."""
     try:
         return decode(_RECORDS, text) if text else Record()
     except Unreadable:
@@ -60,7 +60,7 @@ def read_record(text: str | None) -> Record:
 
 
 def open_slot(id: str, text: str | None) -> str | None:
-    """The run's id of the slot in a row's record, if that slot has begun and has not ended."""
+    """The run id of the schedule's current slot, if that slot has begun and is not over. `text` is the row's record."""
     record = read_record(text)
     return record.run_id(id.removeprefix(ID_PREFIX)) if record.again or record.over == Over.NO else None
 
@@ -71,16 +71,17 @@ def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
 
 
 def counts_from_now(schedule: Schedule, record: Record, set_at: float) -> bool:
-    """Whether a calendar's rule has been set since the last slot. Its slots then count from that moment."""
+    """Whether a calendar rule was set after the last slot. If so, its slots count from `set_at`, not from that slot."""
     return schedule.follows_calendar and record.slot < round(set_at, 3) and not record.again
 
 
 def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
-    """What to write to a row that has just been claimed, and how many slots that drops.
+    """Returns what to write to a schedule's row that has just been claimed, and how many missed slots are dropped.
 
-    If the state stays "running", its record's slot is to run. Otherwise nothing is due after all.
+    If the change's state is "running", the slot in its record is to run. Otherwise nothing is due after all.
     """
-    record, dropped = read_record(row.record), 0
+    record = read_record(row.record)
+    dropped = 0
     try:
         rules = _rules(row, retry)
     except Unreadable as error:
@@ -93,12 +94,12 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
     if record.over == Over.NO:  # an interrupted slot runs again
         if not row.paused or row.ending or record.extra:
             return _running(row, record), 0
-        return _running(row, replace(record, triggered=row.triggers)) if is_triggered else _waiting(
-            row, record, None
-        ), 0
+        if is_triggered:
+            return _running(row, replace(record, triggered=row.triggers)), 0
+        return _waiting(row, record, None), 0
     if counts_from_now(rules.schedule, record, row.sent):
         record = replace(record, slot=round(row.sent, 3))
-    # A trigger that comes before the first slot runs that one, even during a pause.
+    # A trigger that comes before the first slot runs that slot, even during a pause.
     orders = replace(row.orders, paused=False) if is_triggered and not record.slot else row.orders
     while (next := plan.plan_next(rules, record, orders, now)) and next.start <= now + 0.001:
         dropped += next.dropped
@@ -121,29 +122,34 @@ def _running(row: Row, record: Record) -> Change:
 
 
 def _waiting(row: Row, record: Record, due: float | None) -> Change:
-    """A schedule that is paused or stopped has no `due`."""
+    """The change that gives the row back until `due`. A paused or stopped schedule has no `due`, and is parked."""
     change = replace(row.unchanged(), record=as_json(record), failing=int(record.streak > 0))
     return replace(change, state="parked") if due is None else replace(change, due=due, place=due)
 
 
 def deadline(row: Row, record: Record, lifetime: float | None) -> float | None:
-    """When the record's slot expires. The time counts from its start, with the jitter. One that gave way never does."""
+    """When the record's slot expires, counted from its start with the jitter. An interrupted slot never expires."""
     if not (lifetime and row.rule) or record.outcome == "interrupted":
         return None
     return lifetime + (record.extra or replace(read_rule(row.rule), seed=row.id).start(record.slot))
 
 
 def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: float) -> tuple[Change, NextStep, bool]:
-    """Also says whether this failure is the first of a streak, which alone gets a dead letter."""
+    """Returns the change after a slot's attempt, the next step, and whether the attempt gets a dead letter.
+
+    Of slots that fail in a row, only the first gets a letter.
+    """
     rules = _rules(row, retry)
     record, then = plan.conclude(rules, read_record(row.record), row.orders, outcome, now, draw)
-    is_first, record = record.letter is not None, replace(record, letter=None)
+    is_first = record.letter is not None
+    record = replace(record, letter=None)
     next = plan.plan_next(rules, record, row.orders, now)
     due = next and min(next.timer, next.start)
     return replace(_waiting(row, record, due), turn=row.turn + 1, lost=0, ending=None), then, is_first
 
 
 def state_of(record: Record, orders: Orders, *, running: bool) -> str:
+    """The schedule's state, as `ScheduleStatus` shows it."""
     if running:
         return "running"
     if orders.paused:

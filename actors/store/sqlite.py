@@ -63,13 +63,14 @@ class SqliteConnection:
 
 
 def make_if_missing(path: str) -> None:
-    """It first removes the log of a file that has been deleted, which SQLite would take for the new file's."""
+    """Creates the file. First it removes a deleted file's write-ahead log, which SQLite would apply to the new file."""
     file = Path(os.path.realpath(path))
     if file.exists():
         return
     folder = os.open(file.parent, os.O_RDONLY)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)  # or we could remove the log of a file that another process has just made
+        # Without this lock, we could remove the log of a file that another process has just made.
+        fcntl.flock(folder, fcntl.LOCK_EX)
         if not file.exists():
             for ending in ("-wal", "-shm"):
                 Path(f"{file}{ending}").unlink(missing_ok=True)
@@ -80,7 +81,7 @@ def make_if_missing(path: str) -> None:
 
 
 class OpenFile:
-    """SQLite goes on writing to a file that has been deleted, and all of that is lost."""
+    """Notices that an open file has been deleted or replaced. SQLite would go on writing to it, and lose the data."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)

@@ -1,4 +1,4 @@
-"""What can be known of a tracked run, or of a schedule."""
+"""The status of a tracked run or of a schedule, as users see it."""
 
 import math
 from collections.abc import Sequence
@@ -57,13 +57,13 @@ class RunStatus(Generic[T_co]):
     id: str
     job: str
     state: RunState
-    attempt: int  # the latest, or the one that it waits for
+    attempt: int  # the number of its latest attempt, or of the attempt that it waits for
     progress: Progress | None
     result: T_co | None  # once it has succeeded
     error: str  # of its latest failure
     sent: datetime
     due: datetime | None  # None while it waits for other runs, and once it has ended
-    started: datetime | None  # its latest attempt
+    started: datetime | None  # when its latest attempt started
     ended: datetime | None
 
     @property
@@ -103,7 +103,7 @@ class RunFailed(PerennialError):
 
 
 def read(row: Sequence[Any]) -> RunStatus[str]:
-    """From the columns in `tables.runs.STATUS`. Its `result` is the stored text."""
+    """Makes a status from the columns in `tables.runs.STATUS`. Its `result` is still the stored text."""
     id, job, state, attempt, progress, result, error, sent, due, started, ended = row
     progress = from_json(progress, Progress)
     if state == "parked":

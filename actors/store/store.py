@@ -12,14 +12,14 @@ class Store(Database):
         migrate(self)
 
     def identity(self) -> str:
-        """The same for every host that reaches this store, by whatever name."""
+        """The store's id, which is the same for every host that reaches it, by whatever name."""
         return self.play(version_of(self.dialect, self.location))[1]
 
 
 class GuardedStore(Store):
-    """For those who act on what is stored: actors and supervisors. It refuses a copy, and records a loss.
+    """The store as actors and supervisors open it. It refuses to use a copy, and records the loss of a store.
 
-    Senders use a plain `Store`, so that nothing is refused while a store that has moved waits for its operator.
+    Senders use a plain `Store`, so that their sends are still accepted while a moved store waits for its operator.
     """
 
     _last_id = ""
@@ -29,7 +29,10 @@ class GuardedStore(Store):
         self.verify()
 
     def verify(self) -> str:
-        """Gives the store's id. Call it now and then, since a pooler can lead an open connection to another store."""
+        """Makes those two checks, and returns the store's id.
+
+        Call this regularly, since a pooler can redirect an open connection to another store.
+        """
         remembered = losses.remembered(self.app, self.location)
         found = copies.standing(self)
         if found.is_copy:

@@ -108,7 +108,7 @@ class Pair:
 
     def interleave(self, step_of_a, step_of_b):
         """B's step runs until it ends, or waits for a lock that A has. A then goes on."""
-        connection, places, started = self.a.db._connected(), itertools.count(), []
+        connection, places, started = self.a.db._ensure_connected(), itertools.count(), []
         execute = connection.execute
 
         def one_by_one(statements, **options):

@@ -1,7 +1,7 @@
-"""When to look at each key of a limit. Every key that has waiting runs has at least one such check.
+"""A check is a row that says when to look at one key of a limit. Every key that has waiting runs has at least one.
 
-Senders and endings only add checks, so they need no lock and a user's transaction blocks nobody. A claim deletes a
-key's checks, starts what may start, and adds one for the next look.
+Senders and endings only add checks, so they need no lock, and a user's transaction blocks nobody. A claim deletes a
+key's checks, starts the runs that may start, and adds a check for the next look.
 """
 
 from actors.store.sql import Statement
@@ -10,15 +10,16 @@ from actors.store.tables.terms import ARE_OURS
 
 _OF_JOB = "app = :app and job = :job and keyed_by = :keyed_by"
 
+# A check that has no `ready` is due now.
 ADD = Statement(
     """
     insert into $checks (app, job, keyed_by, limit_key, ready)
     select :app, job, keyed_by, limit_key, coalesce(ready, $now) from $batch as batch""",
     batch="job text, keyed_by text, limit_key text, ready float8",
 )
-# For keys whose runs have ended: a check for each job under the limit that has runs waiting for that key. A job that
-# has left an earlier check unused for a second is paused or busy, and needs no more. Gives the jobs.
-# Here and below, `app || ''` stops the planner from using the index by time, which would scan every key.
+# For keys whose runs have just ended: adds a check for each job under the limit that has runs waiting for that key, and
+# returns those jobs. A job that has left a check unused for a second is paused or busy, and gets no more. Here and
+# below, `app || ''` stops the planner from using the index by time, which would scan every key.
 ADD_FOR_WAITING = Statement(
     """
     insert into $checks (app, job, keyed_by, limit_key, ready)
@@ -36,8 +37,8 @@ ADD_FOR_WAITING = Statement(
     returning job""",
     batch="limit_key text",
 )
-# Deletes the first checks that are due, and other checks of the same keys.
 _DUE = f"select limit_key from $checks where {_OF_JOB} and ready <= $now order by ready, seq limit :keys"
+# Deletes and returns the first checks that are due, with other checks of the same keys, if our lease and terms hold.
 TAKE = Statement(f"""
     delete from $checks where seq $one_of($rows(
         select seq from (
@@ -50,11 +51,12 @@ TAKE = Statement(f"""
         and {HAS_LEASE} and {ARE_OURS}
     returning limit_key, ready, seq""")
 FIRST = Statement(f"select ready from $checks where {_OF_JOB} order by ready, seq limit 1")
+# After a change of terms, these two go through the checks by pages, from the newest, and make them due now.
 OLDER = Statement("select seq from $checks where seq <= :through order by seq desc limit :most")
 BRING_FORWARD = Statement("""
     update $checks set ready = $now
     where seq between :least and :through and app || '' = :app and job = :job and ready > $now""")
-# Checks that were made for another way of making the job's keys. They stay while runs have such keys, for a rollback.
+# Deletes the checks of a `keyed_by` that is not in force. They stay while runs have such keys, in case of a rollback.
 PRUNE = Statement("""
     delete from $checks where $row $one_of($rows(
         select $row from $checks where app = :app and job = :job and keyed_by = :keyed_by limit :most $skip_locked))
@@ -62,6 +64,7 @@ PRUNE = Statement("""
         and (select 1 from $runs where app = :app and job = :job and keyed_by = :keyed_by and state = 'waiting'
              limit 1) is null
     returning 1""")
+# The next pair of job and `keyed_by` that has checks.
 NEXT_KIND = Statement("""
     select job, keyed_by from $checks where app = :app and (job, keyed_by) > (:job, :keyed_by)
     order by job, keyed_by limit 1""")

@@ -3,6 +3,7 @@
 from actors.store.sql import Statement
 
 FIND = Statement("select position, trail, horizon, revision from $cursors where app = :app and line = :line")
+# Compare and swap: stores the cursor and returns a row, unless someone has changed it since `:revision` was read.
 MOVE = Statement("""
     insert into $cursors as cursors (app, line, position, trail, horizon, revision)
     values (:app, :line, :position, :trail, :horizon, 1)

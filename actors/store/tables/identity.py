@@ -1,11 +1,11 @@
-"""The one row that says which store this is, and the stores that it has replaced."""
+"""The one row that says which store this is, and the record of the lost stores that it has replaced."""
 
 from actors.store.sql import Statement
 
 FIND = Statement("select id, home from $store")
 SET_HOME = Statement("update $store set home = :home")
 SET_FIRST_HOME = Statement("update $store set home = :home where home = ''")
-# These two are only for PostgreSQL.
+# These two read the parts of a `Home` in PostgreSQL. The last column of `OIDS` says whether we may run the second.
 OIDS = Statement("""
     select cast((select oid from pg_database where datname = current_database()) as text), cast(tableoid as text),
         has_function_privilege('pg_control_system()', 'execute')
@@ -16,14 +16,16 @@ ADD_LOSS = Statement("""
     insert into $losses (app, id, noticed, acknowledged) values (:app, :id, $now, 0) on conflict do nothing""")
 LOSSES = Statement("select id, noticed, acknowledged from $losses where app = :app")
 ACKNOWLEDGE = Statement("update $losses set acknowledged = 1 where app = :app and acknowledged = 0 returning 1")
+# When the store was disarmed, and whether it has a loss that nobody has acknowledged.
 FOR_SPARE_LINES = Statement("""
     select disarmed, exists (select 1 from $losses where app = :app and acknowledged = 0) from $store""")
 
-# What follows is for all apps, since a copy is one of the whole store.
+# The statements from here on cover all apps, since a copy is always a copy of the whole store.
 COUNT_WORK = Statement("""
     select (select count(*) from $runs where ended is null and kind in ('run', 'spare')),
         (select count(*) from $runs where kind = 'schedule' and paused = 0),
         (select count(*) from $outbox)""")
+# Removes all pending work from a copy, pauses its schedules, and gives it a new id. Its history stays.
 DISARM = [
     Statement("""
         update $inbox set keep = $now

@@ -1,10 +1,11 @@
-"""The records of `current().once(db)`. One has no `keep` until its run can no longer be retried or replayed."""
+"""The records of `current().once(db)`. A record is "settled", and gets a `keep`, once its run cannot run again."""
 
 from actors.store.sql import Statement
 
-# If another transaction is adding the same record, this waits to see whether that commits.
+# Returns a row if the record is new. If another transaction is adding it too, this waits to see whether that commits.
 ADD = Statement("""
     insert into $inbox (app, job, mark, run) values (:app, :job, :mark, :run) on conflict do nothing returning 1""")
+# Sets when these runs' records may be pruned: after `:keep` seconds, or else the job's `keep_keys`, or else `:default`.
 SETTLE = Statement("""
     update $inbox
     set keep = coalesce(:ended, $now)
@@ -13,7 +14,7 @@ SETTLE = Statement("""
         select $row from $inbox where run $among(:runs) and job = :job and app = :app and keep is null
         $skip_locked))""")
 HAS_UNSETTLED = Statement("select 1 from $inbox where job = :job and app = :app and keep is null limit 1")
-# Those of these runs that have unsettled records, and neither a dead letter nor a row that goes on.
+# Which of these runs have unsettled records, and have neither a dead letter nor a row that has not ended.
 WITH_NOTHING_LEFT = Statement("""
     select distinct run from $inbox as inbox where run $among(:runs) and job = :job and app = :app and keep is null
         and (select 1 from $letters where message_id = inbox.run and job = :job and app = :app limit 1) is null

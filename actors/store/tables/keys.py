@@ -1,4 +1,4 @@
-"""The keys of `once_per=`. One is `free`, `running` or `done`, and `failed` is when it last became a dead letter."""
+"""The keys of `once_per=`. A key is `free`, `running` or `done`. `failed` is when it last became a dead letter."""
 
 from actors.store.sql import Statement
 from actors.store.tables.holders import HAS_LEASE
@@ -6,7 +6,8 @@ from actors.store.tables.holders import HAS_LEASE
 _AMONG = "key $among(:keys) and job = :job and app = :app"
 
 FIND = Statement(f"select key, state, failed from $keys where {_AMONG}")
-# It passes over keys that are taken, since `on conflict` would lock their rows. Sort the keys, against deadlocks.
+# Takes the keys that are free or new, and returns those. It filters out keys that are taken before it inserts, since
+# `on conflict` would lock their rows. Pass the keys sorted, to avoid deadlocks.
 CLAIM = Statement(
     f"""
     insert into $keys as keys (app, job, key, state, owner, failed, changed)
@@ -19,7 +20,8 @@ CLAIM = Statement(
     batch="key text",
 )
 COMPLETE = Statement(f"update $keys set state = 'done', changed = $now where {_AMONG}")
-# A key that belongs to a running row goes with that row. `|| ''` keeps the planner on the primary key.
+# Frees the actor's keys, except those of rows that it still runs, which are freed with those rows. `|| ''` keeps the
+# planner on the primary key.
 _FREE = f"""
     update $keys set state = 'free' where {_AMONG} and owner = :owner and state || '' = 'running'
     and key not in (
@@ -27,13 +29,14 @@ _FREE = f"""
         where app = :app and job = :job and owner = :owner and state = 'running' and once_key is not null)"""
 FREE = Statement(_FREE)
 FREE_UNDER_LEASE = Statement(f"{_FREE} and {HAS_LEASE}")
+# Makes sure that each key has a row for `FAIL` to update.
 ADD_MISSING = Statement(
     """
     insert into $keys (app, job, key, state, owner, failed, changed)
     select :app, :job, failing, 'free', '', 0, $now from $batch as batch where true on conflict do nothing""",
     batch="failing text",
 )
-# Gives the keys that get a dead letter. Work that was sent before its key last failed leaves no second one.
+# Records failures, and returns the keys that get a dead letter. A key that has failed after `since` gets no second one.
 FAIL = Statement(
     """
     update $keys as keys set failed = batch.died, changed = $now from $batch as batch
@@ -43,6 +46,7 @@ FAIL = Statement(
     batch="failing text, died float8, since float8",
 )
 HELD_BY = Statement("select job, key from $keys where app = :app and owner = :owner and state = 'running' limit :most")
+# The next job, by name, that has keys which could be pruned.
 NEXT_JOB = Statement(
     "select job from $keys where app = :app and job > :after and state <> 'running' order by job limit 1"
 )

@@ -1,4 +1,4 @@
-"""Dead letters. A tracked run's letter has no body: it is written and deleted with the run's row, which has that."""
+"""Dead letters. A tracked run's letter has no body: the run's row has that, and the two are stored together."""
 
 from actors.store.sql import Statement
 
@@ -8,7 +8,7 @@ SELECT = """
         coalesce(letters.body, (select body from $runs where id = message_id and job = letters.job and app = :app))
     from $letters as letters"""
 
-# Work that dies again has the same id, and its later letter takes the place of the earlier.
+# Work that dies again gets a letter with the same id, which replaces the earlier letter.
 ADD = Statement(
     """
     insert into $letters as letters
@@ -27,11 +27,12 @@ ADD = Statement(
 DELETE_OF_RUNS = Statement(
     "delete from $letters where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null"
 )
-# The row of a letter that has no body is missing only if someone has deleted it by hand.
+# Deletes letters that have no body and whose run's row is missing. That happens only if someone has deleted the row.
 DELETE_WITHOUT_RUNS = Statement("""
     delete from $letters as letters
     where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null
         and (select 1 from $runs where id = letters.message_id and job = :job and app = :app) is null""")
+# Locks the oldest letters of which the `on_dead` jobs have not been told, and gives the size of each body.
 UNANNOUNCED = Statement("""
     select id, coalesce(
         length(body), (select length(body) from $runs where id = message_id and job = letters.job and app = :app), 0)
@@ -48,32 +49,38 @@ _OUTLINE = """
         coalesce(
             length(body), (select length(body) from $runs where id = message_id and job = letters.job and app = :app))
     from $letters as letters"""
+# The next letters after a given one, from the oldest, of one job or of all.
 PAGE = Statement(f"""
     {_OUTLINE} where app = :app and (:job is null or job = :job) and (died, id) > (:died, :id) and died <= :until
     order by died, id limit :most""")
+# The letters whose own id, or whose message's id, is in the list.
 NAMED = Statement(f"""
     {_OUTLINE} where id $among(:ids) and app || '' = :app
     union all {_OUTLINE} where message_id $among(:ids) and app || '' = :app""")
 LATEST = Statement("select died from $letters where app = :app order by died desc limit 1")
-# With each: whether it belongs to a tracked run's row.
+# The last column says whether the letter belongs to a tracked run's row.
 LOCATE = Statement("select id, job, message_id, body is null from $letters where id $among(:ids) and app || '' = :app")
 DELETE = Statement("delete from $letters where id $among(:ids) and app || '' = :app")
+# Gives these tracked runs' letters to the job `:to`.
 MOVE_OF_RUNS = Statement("""
     update $letters set job = :to
     where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null""")
+# Counting goes by pages. `COUNT` counts the page after a given letter, and `END_OF_PAGE` gives that page's last letter.
 _NEXT = "from $letters where app = :app and (died, id) > (:died, :id) order by died, id"
 COUNT = Statement(f"select count(*) from (select 1 {_NEXT} limit :most) as page")
 END_OF_PAGE = Statement(f"select died, id {_NEXT} limit 1 offset :most - 1")
 
-# Up to format 2, a tracked run's letter went to the broker, and some may still be there. A record in the inbox says
-# that such a letter is obsolete, since its run has been retried or dropped. It outlasts the run's row.
+# Up to format 2, a tracked run's letter went to the broker, and some may still be there. A mark in the inbox says
+# that such a letter is obsolete, since its run has been retried or dropped. The mark outlasts the run's row.
 
-OBSOLETE = "revived letter "  # and the run's id
+OBSOLETE = "revived letter "  # a mark is this and the run's id
+# The runs with these ids. Each comes with whether it has a `keep`, and with the id of its letter in the store, if any.
 RUNS_OF_LETTERS = Statement("""
     select job, id, state, keep is not null, details, length(body),
         (select id from $letters where message_id = runs.id and job = runs.job and app = :app and body is null limit 1)
     from $runs as runs where id $among(:ids) and app || '' = :app and kind || '' = 'run'""")
 FIND_OBSOLETE = Statement("select job, mark from $inbox where mark $among(:marks) and app || '' = :app")
+# Adds a mark for each of these dead runs whose letter is not in the store, and so may still be in the broker.
 MARK_OBSOLETE = Statement(f"""
     insert into $inbox (app, job, mark, run, keep)
     select app, job, '{OBSOLETE}' || id, id, $now + :keep from $runs as runs

@@ -1,4 +1,4 @@
-"""The spare lines that some host has, so that a host whose release lacks one does not prune what that line needs."""
+"""Which spare lines some host has. So a host whose release lacks a line does not prune what that line needs."""
 
 from actors.store.sql import Statement
 
@@ -9,7 +9,8 @@ NOTE = Statement(
     batch="line text, job text",
 )
 FORGET = Statement("delete from $lines where app = :app and seen < $now - :seconds")
-# By handler: the time before which none of its lines will read a row again. It is 0 for a line that has not begun.
+# For each handler: none of its lines will read a row again that was written before this time. A line that has no cursor
+# yet counts as 0.
 HORIZONS = Statement("""
     select job, min(coalesce((select horizon from $cursors where app = :app and line = lines.line), 0))
     from $lines as lines where app = :app group by job""")

@@ -1,4 +1,4 @@
-"""The statements with which commands look for runs and schedules. They only read the table of runs."""
+"""The statements with which commands look for runs and schedules. None of them writes."""
 
 from actors.store.sql import Statement
 from actors.store.tables.moves import SENT_ON
@@ -6,11 +6,12 @@ from actors.store.tables.runs import AMONG, STATUS
 from actors.store.tables.waits import IS_UNMET
 
 _IS_A_RUN = "kind in ('run', 'spare')"
-# Why other work has taken a cancelled run's place, or else ''.
+# For a run that was cancelled because other work took its place: 'superseded' or 'sent on'. For any other run: ''.
 _REPLACED = f"""case when state || '' <> 'cancelled' then ''
     when error like 'superseded by %' then 'superseded'
     when error like '{SENT_ON}%' then 'sent on' else '' end"""
-# With `:untouched_since`, it leaves out what has been sent or has ended since then, or has been cancelled or dropped.
+# The runs that match a command's filters. With `:untouched_since`, it leaves out runs that were sent or ended after
+# that time, runs that are being cancelled, and runs that were dropped or are due to be pruned.
 _FILTERED = f"""$runs
     where app = :app and {_IS_A_RUN} and (:job is null or job = :job) and not (job $among(:left_out))
         and sent <= :sent_by and sent >= :sent_since
@@ -24,12 +25,14 @@ RUNNING = Statement(f"{_CHOSEN} and owner is not null and state = 'running' orde
 WAITING = Statement(f"{_CHOSEN} and state = 'waiting' order by job, keyed_by, limit_key, place, seq limit :most")
 PARKED = Statement(f"{_CHOSEN} and state = 'parked' order by job, seq limit :most")
 DEAD = Statement(f"{_CHOSEN} and {_ENDED} and keep is null and state = 'dead' order by ended desc limit :most")
+# Runs that have ended and are still kept. They are sorted by `keep`, since that has an index.
 ENDED = Statement(f"""
     {_CHOSEN} and {_ENDED} and keep > $now and keep <= :keep and state || '' $among(:states)
         and (:with_replaced = 1 or {_REPLACED} = '')
     order by keep desc limit :most""")
 COUNT_REPLACED = Statement(f"""
     select {_REPLACED}, count(*) from {_FILTERED} and {_ENDED} and keep > $now and {_REPLACED} <> '' group by 1""")
+# The runs whose id begins with `:id`. `:last` is the end of the range of ids to search.
 NAMED = Statement(f"""
     select {STATUS} from $runs
     where id >= :id and id <= :last and substr(id, 1, :length) = :id and app || '' = :app and {_IS_A_RUN}
@@ -38,15 +41,18 @@ INPUTS = Statement("select body, details, limit_key, cancelled from $runs where 
 COUNT_WAITING = Statement(f"""
     select (select count(*) from $runs where app = :app and job = :job and state = 'waiting' and {_IS_A_RUN})
         + (select count(*) from $runs where app = :app and job = :job and state = 'parked' and {_IS_A_RUN})""")
+# The jobs that have waiting, parked or dead rows.
 JOBS_WITH_WORK = Statement(f"""
     select job from $runs where app = :app and state = 'waiting'
     union select job from $runs where app = :app and state = 'parked'
     union select job from $runs where app = :app and {_ENDED} and keep is null""")
 
+# Which of these runs have a wait that has not succeeded.
 UNMET_JOINS = Statement(f"""
     select id, details from $runs as runs where id $among(:ids) and job || '' = :job and app || '' = :app
         and {IS_UNMET}""")
-# With each: whether it is a join that is dead only for as long as a part of its own has failed.
+# The runs that these joins wait for and that have failed. The last column says whether such a run is itself a join that
+# is dead only because one of its own parts has failed.
 FAILED_PARTS = Statement("""
     select runs.job, runs.id, runs.state, runs.blocked = 1 and runs.keep is null from (
         select distinct awaited from $waits
@@ -58,8 +64,8 @@ _SCHEDULES = "from $runs where app = :app and kind = 'schedule'"
 NEXT_JOB_WITH_SCHEDULES = Statement(f"select job {_SCHEDULES} and job > :after order by job limit 1")
 _SCHEDULE_COLUMNS = "id, rule, record, switch, paused, state, due, sent, body, details"
 _OF_JOB = f"select {_SCHEDULE_COLUMNS} {_SCHEDULES} and job = :job"
-# The id of a schedule in a scope ends in a space: see `actors/scopes.py`. With the `:suffix` of a scope, this leaves
-# out the ids of the other scopes.
+# One page of a job's schedules, by id, up to `:bytes` of bodies. The id of a schedule in a scope ends in a space: see
+# `actors/scopes.py`. Given the `:suffix` of one scope, this leaves out the ids of the other scopes.
 SCHEDULES = Statement(f"""
     select {_SCHEDULE_COLUMNS} from $runs where $row $one_of($rows(
         select address from (
@@ -70,8 +76,8 @@ SCHEDULES = Statement(f"""
         where bytes_before < :bytes))
     order by id""")
 SCHEDULE_WITH_ID = Statement(f"{_OF_JOB} and id = :id")
-# In every scope and letter case, which no index can serve.
+# Finds a schedule's name in every scope and in any letter case. No index can serve that.
 SCHEDULES_NAMED = Statement(f"""
     {_OF_JOB} and (lower(id) = lower(:id) or lower(substr(id, 1, length(:id) + 2)) = lower(:id) || ' (') order by id""")
-# It also finds one that has been removed while it runs, so that a new one of its name cannot overlap it.
+# This also finds a schedule that was removed while it runs, so that a new one with its name cannot overlap it.
 SCHEDULE_DETAILS = Statement(f"select id, details from $runs where {AMONG}")

@@ -1,17 +1,19 @@
-"""The statements that move a former tracked task's rows to another job."""
+"""The statements that move the rows of a task that was renamed, or is no longer tracked, to another job or a queue."""
 
 from actors.store.sql import Statement
 from actors.store.tables.runs import AMONG
 
-SENT_ON = "it was sent on to "  # and the queue's name: the error of a run that has become a message
-_HAS_TWIN = "(:to <> :job and (select 1 from $runs where id = runs.id and job = :to and app = :app) is not null)"
+SENT_ON = "it was sent on to "  # with the queue's name, the error of a run that has become a message
+# Whether the job `:to` has a row with the same id already.
+_ID_IS_TAKEN = "(:to <> :job and (select 1 from $runs where id = runs.id and job = :to and app = :app) is not null)"
+# The id of a join that still waits for this run, or null.
 _PARKED_WAITER = """(
     select waiter from $waits as waits where awaited = runs.id and app || '' = :app
         and (select state from $runs where id = waits.waiter and job = waits.job and app = :app) = 'parked'
     limit 1)"""
-# Only rows that no actor holds, and whose ids the other job does not have.
+# Rows that no actor holds, and whose ids the other job does not have. The four statements below each lock a batch.
 _MOVABLE = f"""select id, length(body) from $runs as runs
-    where app = :app and job = :job and owner is null and kind || '' $among(:kinds) and not {_HAS_TWIN}"""
+    where app = :app and job = :job and owner is null and kind || '' $among(:kinds) and not {_ID_IS_TAKEN}"""
 _IN_ORDER = "order by keyed_by, limit_key, place, seq limit :most $skip_locked"
 
 WAITING = Statement(f"{_MOVABLE} and state = 'waiting' {_IN_ORDER}")
@@ -20,27 +22,31 @@ PARKED = Statement(f"{_MOVABLE} and state = 'parked' order by seq limit :most $s
 DEAD = Statement(
     f"{_MOVABLE} and ended is not null and pinned = 0 and keep is null and state = 'dead' limit :most $skip_locked"
 )
-# No terms are named 'moved', so the other job's actors make the keys again, and the rows keep their order.
+# Gives the rows to the job `:to`. No terms have the `keyed_by` 'moved', so that job's actors make the keys again.
 RUNS = Statement(f"""
     update $runs set job = :to, keyed_by = case when keyed_by = '' then '' else 'moved' end where {AMONG}
     returning kind, id, record""")
 WAITS = Statement("update $waits set job = :to where waiter $among(:ids) and job = :job and app = :app")
+# Moves the unsettled records of `once`, except those that the other job has already.
 ONCE_RECORDS = Statement("""
     update $inbox as inbox set job = :to where run $among(:ids) and job = :job and app = :app and keep is null
         and not exists (select 1 from $inbox where mark = inbox.mark and job = :to and app = :app)""")
 TO_SEND = Statement(f"""
     select id, state, body, details, sent, attempt, first_failure, turn, due, expires, lifetime, $now from $runs
     where {AMONG} and owner is null order by due, seq""")
-# The details go, since they could make the message's own dead letter look like an old one of this row.
+# Cancels rows that have been put in the outbox. Their details are cleared, since those could make the message's own
+# dead letter look like an obsolete letter of this row.
 END_AS_SENT = Statement(f"""
     update $runs set state = 'cancelled', cancelled = 1, blocked = 0, details = null, error = :error, ended = $now,
         keep = $now + :keep
     where {AMONG} and owner is null""")
-# Such a row must not make its own message look like a duplicate, if the task is tracked again when that arrives.
+# Deletes such cancelled rows. If the task is tracked again when the message arrives, the old row would otherwise make
+# the message look like a duplicate.
 FORGET_SENT = Statement(f"delete from $runs where {AMONG} and state || '' = 'cancelled' and error like '{SENT_ON}%'")
-_OF_JOB = f"""select id, kind, state, owner, {_PARKED_WAITER} as waiter, {_HAS_TWIN} as has_twin
+_OF_JOB = f"""select id, kind, state, owner, {_PARKED_WAITER} as waiter, {_ID_IS_TAKEN} as has_twin
     from $runs as runs where app = :app and job = :job"""
-# How many rows wait or run, by what may keep them from moving. With each count comes a run that waits for one of them.
+# Counts the rows that wait or run, grouped by what may keep them from moving. The last column is the id of a join that
+# waits for one of the group's rows.
 LEFT = Statement(f"""
     select owner is not null, kind = 'schedule', state = 'parked', has_twin, waiter is not null, count(*), min(waiter)
     from (

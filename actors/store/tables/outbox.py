@@ -2,8 +2,8 @@
 
 from actors.store.sql import Statement
 
-_MADE = "cast(made * 1000000 as bigint)"  # a whole number, since PostgreSQL can be set to round floats
-# `made` must match too: a row may have been deleted since, and SQLite then gives its `seq` to a new one.
+_MADE = "cast(made * 1000000 as bigint)"  # an integer, since PostgreSQL can be set to round floats
+# The rows that `TAKE` gave. `made` must match too, since SQLite gives a deleted row's `seq` to a new row.
 _TAKEN = f"""seq $one_of($rows(select seq from $batch as batch))
     and (seq, {_MADE}) in (select seq, made from $batch as batch)"""
 
@@ -13,7 +13,8 @@ ADD = Statement(
     select :app, :kind, :target, details, $body, :tries, $now + wait, $now + wait from $batch as batch""",
     batch="details text, wait float8, start integer, size integer",
 )
-# By time, and not by a cursor over `seq`, which is not in the order of the commits.
+# Returns the first rows that are due, up to `:bytes` of bodies, and counts a try for each. It skips the rows in the
+# batch, which the relay has already. It goes by time, since a cursor over `seq` would miss rows that commit late.
 TAKE = Statement(
     f"""
     update $outbox set tries = tries + 1 where seq $one_of($rows(
@@ -26,14 +27,16 @@ TAKE = Statement(
     returning seq, kind, target, details, body, tries, {_MADE}""",
     batch="held bigint",
 )
+# Copies an event as a message for one subscriber's queue.
 COPY_FOR_QUEUE = Statement(f"""
     insert into $outbox (app, kind, target, details, body, tries, made, due)
     select app, 'task', :queue, details, body, tries, made, due from $outbox where seq = :seq and {_MADE} = :made""")
 KEEP_FOR_OTHER_APPS = Statement(f"update $outbox set kind = 'others' where {_TAKEN}", batch="seq bigint, made bigint")
 DELETE = Statement(f"delete from $outbox where {_TAKEN}", batch="seq bigint, made bigint")
-# After its first two tries a row keeps its place, so that a lost connection changes no order. Then the waits grow, so
-# that a full queue's messages do not crowd out the others. They also differ, to part a row from one that the broker
-# forbids, which takes along all that are published with it.
+# Delays rows that the broker has not confirmed. A row keeps its place after its first two tries, so that a lost
+# connection does not change the order. Then the delay grows, so that a full queue's messages do not crowd out the
+# others. The last term is jitter. A message that the broker forbids fails all that are published with it, and the
+# jitter separates it from them.
 PUT_BACK = Statement(
     f"""
     update $outbox set due = $now + case when tries < 60 then tries else 60 end / 2.0 + seq * tries * 61 % 101 / 100.0
@@ -42,10 +45,11 @@ PUT_BACK = Statement(
 )
 MAKE_ALL_DUE = Statement("update $outbox set due = 0 where app = :app")
 IS_DUE = "select 1 from $outbox where app = :app and due <= $now order by due, seq limit 1"
+# Counts the messages, up to `:most`, and gives the age of the oldest of those.
 COUNT = Statement("""
     select count(*), $now - min(made) from (
         select made from $outbox where app = :app order by due, seq limit :most) as first""")
-# One page, with whether each message is for a certain queue.
+# One page of all apps' rows, with whether each is this app's message for `:queue`.
 PAGE = Statement("""
     select seq, app = :app and kind = 'task' and target = :queue from $outbox where seq > :after
     order by seq limit :most""")

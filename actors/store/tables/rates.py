@@ -1,4 +1,4 @@
-"""For each key of a limit: its latest start under a rate, and until when a handler has held it back."""
+"""For each key of a limit: its latest start under a rate, and until when a handler has held the key back."""
 
 from actors.store.sql import Statement
 
@@ -14,7 +14,7 @@ SET_LAST = Statement(
     on conflict (limit_key, name, app) do update set last = excluded.last, booked = $now, {_LONGER_KEEP}""",
     batch="limit_key text, last float8",
 )
-# A start can be given back only while it is its key's latest.
+# Undoes the booking of a start that was not used, unless the key has had another start since.
 GIVE_BACK = Statement(
     """
     update $rates as rates set last = batch.before from $batch as batch
@@ -22,6 +22,7 @@ GIVE_BACK = Statement(
         and rates.limit_key = batch.limit_key and rates.last = batch.after""",
     batch="limit_key text, before float8, after float8",
 )
+# Holds a key back for `:seconds`. A longer hold that is in force stays.
 HOLD_BACK = Statement(f"""
     insert into $rates as rates (app, name, limit_key, last, held, keep)
     values (:app, :limit_name, :limit_key, 0, $now + :seconds, $now + :seconds)

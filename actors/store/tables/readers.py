@@ -1,7 +1,9 @@
-"""Which actor reads a source that one host at a time should read, and until when."""
+"""Which process reads a spare line's table or the outbox, and until when. See `actors/store/readers.py`."""
 
 from actors.store.sql import Statement
 
+# Returns a row if we are now the reader: we were already, or there was none, or the last reader's time is up. A time
+# that lies too far ahead was stored before the clock was put back, and counts as up.
 TAKE = Statement("""
     insert into $readers as readers (app, job, owner, until) values (:app, :job, :owner, $now + :seconds)
     on conflict (app, job) do update set owner = excluded.owner, until = excluded.until

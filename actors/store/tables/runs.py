@@ -1,7 +1,8 @@
 """Tracked runs, stored schedules and the rows that spare lines find. docs/formats.md describes the columns.
 
-Each statement follows one index. One that finds rows by their ids avoids the conditions of the partial indexes, with
-`coalesce(owner, '')` or `app || ''`, since with stale statistics the planner would otherwise scan one of those.
+Each statement is written for one index. A statement that finds rows by their ids hides its other conditions from the
+planner, as in `coalesce(owner, '')` or `app || ''`. With stale statistics, the planner would otherwise scan a partial
+index that those conditions match.
 """
 
 from actors.store.sql import Statement
@@ -9,11 +10,11 @@ from actors.store.tables import waits
 from actors.store.tables.holders import HAS_LEASE
 from actors.store.tables.terms import ARE_OURS
 
-AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"
+AMONG = "id $among(:ids) and job || '' = :job and app || '' = :app"  # one job's rows with these ids
 _ONE = "id = :id and job = :job and app = :app"
-_OURS = f"{AMONG} and coalesce(owner, '') = :owner"
+_OURS = f"{AMONG} and coalesce(owner, '') = :owner"  # only those that this actor holds
 _WAITING = "app = :app and job = :job and state = 'waiting'"
-_IS_A_RUN = "kind in ('run', 'spare')"
+_IS_A_RUN = "kind in ('run', 'spare')"  # not a schedule
 
 # The fields of `Row`, `Candidate` and `RunStatus`, in their order.
 _ROW_BUT_BODY = """place, seq, id, kind, state, sent, due, expires, lifetime, attempt, turn, alone, lost, ending,
@@ -25,6 +26,7 @@ STATUS = "id, job, state, attempt, progress, result, error, sent, due, started, 
 
 # Senders
 
+# Inserts a batch of runs, and returns the ids that were new. Each is due at its `due`, or else after its `wait`.
 ADD = Statement(
     """
     insert into $runs (
@@ -39,12 +41,14 @@ ADD = Statement(
     batch="id text, details text, attempt integer, due float8, wait float8, expires float8, lifetime float8,"
     " first_failure float8, limit_key text, once_key text, start integer, size integer",
 )
+# Which of these ids belong to a run of any job.
 EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
 FIND = Statement(f"select {STATUS} from $runs where {AMONG} and {_IS_A_RUN}")
-# The size is null until the run has ended.
+# The size of each run's result. It is null until the run has ended.
 RESULT_SIZES = Statement(f"""
     select job, id, case when ended is not null then coalesce(length(result), 0) end from $runs
     where id $among(:ids) and app || '' = :app and {_IS_A_RUN}""")
+# The runs that one join waits for, in the order in which they were given, with the sizes of their results.
 AWAITED_BY = Statement("""
     select job, id, coalesce(length(result), 0) from (
         select awaited, place as position from $waits where waiter = :id and job = :job and app = :app) as waits
@@ -53,6 +57,7 @@ AWAITED_BY = Statement("""
 FIND_WITH_INPUTS = Statement(
     f"select body, details, {STATUS} from $runs where id = :id and app || '' = :app and {_IS_A_RUN}"
 )
+# For rows just made from messages: notes what is known of the attempts that they had as plain tasks.
 NOTE_DEATHS = Statement(
     f"""
     update $runs as runs set ending = batch.noted_ending, alone = batch.noted_alone
@@ -60,11 +65,14 @@ NOTE_DEATHS = Statement(
     batch="noted_id text, noted_ending text, noted_alone integer",
 )
 SET_DETAILS = Statement(f"update $runs set details = :details where {_ONE}")
+# With these two, the sandbox sees which runs a send has added.
 LAST_SEQ = Statement("select coalesce(max(seq), 0) from $runs")
 ADDED_SINCE = Statement(f"select job, {_ROW} from $runs where seq > :seq and kind = 'run' order by seq")
 
 # Claims
 
+# A condition that locks and picks the first `:most` rows that match `{}`. It stops once their bodies reach `:bytes`,
+# but always takes the first row.
 _FIRST_THAT_FIT = """$row $one_of($rows(
     select address from (
         select address, sum(size) over (rows unbounded preceding) - size as bytes_before from (
@@ -73,34 +81,39 @@ _FIRST_THAT_FIT = """$row $one_of($rows(
     where bytes_before < :bytes))"""
 _DUE = f"{_WAITING} and keyed_by = '' and limit_key = '' and place <= $now and owner is null order by place, seq"
 _START = "state = 'running', owner = :owner, started = $now, claims = claims + 1, counted_by = null"
-# Rows with keys of an earlier release go before those with none, since they hold up more.
+# A `keyed_by`, other than ours, that some waiting row has, or null. Such rows need their keys made. Rows with keys from
+# an earlier release go before rows with no keys, since they block more.
 _OTHER_KEYED_BY = f"""coalesce(
     (select keyed_by from $runs where {_WAITING} and keyed_by > :keyed_by and owner is null order by keyed_by limit 1),
     (select keyed_by from $runs where {_WAITING} and keyed_by < :keyed_by and owner is null
      order by keyed_by desc limit 1))"""
 _TO_KEY = f"{_WAITING} and keyed_by = {_OTHER_KEYED_BY} and owner is null order by limit_key, place, seq"
 
-# For a job that has no keys.
+# The whole claim of a job that has no keys: starts the first rows that are due, if our lease and terms hold.
 START_DUE = Statement(f"""
     update $runs set {_START} where {_FIRST_THAT_FIT.format(_DUE)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
+# Starts the rows that `actors/tracked/admission.py` has chosen.
 START = Statement(f"""
     update $runs set {_START}, limit_name = :limit_name where {AMONG} and owner is null and ended is null
     returning {_ROW}""")
-# Rows whose keys must be made. They go on waiting meanwhile, with an owner.
+# Claims rows only to make their keys. They get an owner, but their state stays 'waiting'.
 HOLD_TO_KEY = Statement(f"""
     update $runs set owner = :owner, claims = claims + 1
     where {_FIRST_THAT_FIT.format(_TO_KEY)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
+# The time, whether any row needs its keys made, and the first place among the waiting rows that have no keys.
 NEXT = Statement(f"""
     select $now, {_OTHER_KEYED_BY} is not null,
         (select place from $runs where {_WAITING} and keyed_by = '' and limit_key = '' order by place, seq limit 1)""")
 
 _OF_KEY = f"{_WAITING} and keyed_by = :keyed_by and limit_key = batch.limit_key"
+# The first `:most` waiting runs of each key.
 FIRST_OF_KEYS = Statement(
     f"""
     select {_CANDIDATE} from $batch as batch
     $join_each (select $found from $runs where {_OF_KEY} order by place, seq limit :most) $as_runs""",
     batch="limit_key text",
 )
+# The last waiting run of each key, for a debounce.
 LAST_OF_KEYS = Statement(
     f"""
     select {_CANDIDATE} from $batch as batch
@@ -108,9 +121,9 @@ LAST_OF_KEYS = Statement(
     batch="limit_key text",
 )
 _IS_REMOVED = "jobs.job $among(:removed)"
-# A removed task's schedule never runs, so it has no place in an order.
+# The schedule of a task that has been removed never runs, so it must not block an order.
 _HAS_A_PLACE = f"not (kind || '' = 'schedule' and {_IS_REMOVED})"
-# The first run of each other job under the limit, with the time of that job's first check of the key.
+# For each key and each other job under the limit: that job's first waiting run, and its earliest check of the key.
 FIRST_OF_OTHER_JOBS = Statement(
     f"""
     select runs.limit_key, runs.job, runs.keyed_by, runs.place, runs.seq, runs.due,
@@ -127,13 +140,15 @@ FIRST_OF_OTHER_JOBS = Statement(
     where jobs.app = :app and jobs.limit_name = :limit_name and jobs.job <> :job""",
     batch="limit_key text",
 )
+# How many runs of each key are under way, in all the limit's jobs. Only a running row has a `limit_name`.
 RUNNING_OF_KEYS = Statement("""
     select limit_key, count(*) from $runs where app = :app and limit_name = :limit_name and limit_key $among(:keys)
     group by limit_key""")
-# Runs that count against the limit, but started under other terms or belong to a job that has been removed or has left
-# the limit. With each come the key under which `RUNNING_OF_KEYS` has counted it, if any, and its key by the terms in
-# force, if that is known. The first 8 characters of a `keyed_by` stand for `per=`.
 _AS_COUNTED = "runs.job, runs.id, runs.limit_name, runs.keyed_by, runs.limit_key, runs.counted_by, runs.counted_key"
+# Runs that count against the limit, but that started under other terms, or whose job has been removed or has left the
+# limit. Each comes with two keys: the one under which `RUNNING_OF_KEYS` has counted it, if any, and its key by the
+# terms in force, if that is known. The first 8 characters of a `keyed_by` stand for `per=`, so if those are equal, the
+# limit keys were made in the same way.
 RUNNING_UNDER_OTHER_TERMS = Statement(f"""
     select job, id, case when limit_name = :limit_name then limit_key end,
         case when substr(keyed_by, 1, 8) = substr(in_force, 1, 8) then limit_key
@@ -154,28 +169,33 @@ RUNNING_UNDER_OTHER_TERMS = Statement(f"""
                 and job not in (select job from $jobs where app = :app and limit_name = :limit_name)
             limit 10000) as of_jobs_that_left
     ) as running""")
+# Reads these rows, up to `:bytes` of bodies, so that their keys can be made by the terms in force.
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
         from $runs where {AMONG}) as found
     where bytes_before < :bytes""")
+# Stores such a key of a running row, unless the row is locked or has been claimed again.
 RECOUNT = Statement("""
     update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
         select $row from $runs where id = :id and job = :job and app = :app and claims = :claims $skip_locked))""")
-# For a job under the same limit, which makes another's keys without holding the rows. So a row may have changed.
+# Reads rows that need keys, for another job under the same limit, which makes the keys without claiming the rows.
 WITHOUT_KEYS = Statement(f"select {_ROW} from $runs where {_FIRST_THAT_FIT.format(_TO_KEY)} and {ARE_OURS}")
+# Stores those keys, unless the row is locked or has changed since it was read.
 SET_KEYS = Statement(f"""
     update $runs set keyed_by = :keyed_by, limit_key = :limit_key, once_key = :once_key, place = :place
     where $row $one_of($rows(
         select $row from $runs where {_ONE} and state || '' = 'waiting' and claims = :claims and turn = :turn
             and switch + triggers = :revision $skip_locked))""")
-# A run that has been postponed goes back to the time at which it was due, once its keys are made again.
+# The first place among the waiting rows that match `{}`. If there are 200 or more, it gives 0, which is before every
+# place. It uses `due` where that is earlier, since a postponed run goes back there when its keys are made again.
 _FIRST_PLACE_OF_FEW = f"""(
     select case when count(*) < 200 then min(case when due < place then due else place end) else 0 end from (
         select place, due from $runs
         where app = :app and job = jobs.job and state = 'waiting' and {{}} and {_HAS_A_PLACE} limit 200) as few)"""
-# For each of the limit's jobs, the first places of runs whose keys are not known yet. If there are many, it says 0.
-# It passes over a schedule that a user's transaction holds, since nobody can make that one's key.
+# For each of the limit's jobs, three first places: of the rows that have no keys, and of the rows whose `keyed_by`
+# sorts before and after the one in force. It skips a schedule that a user's transaction has locked, since nobody can
+# make that schedule's key.
 FIRST_WITHOUT_KEYS = Statement(f"""
     select
         (select place from $runs as runs
@@ -187,9 +207,11 @@ FIRST_WITHOUT_KEYS = Statement(f"""
         {_FIRST_PLACE_OF_FEW.format("keyed_by > '' and keyed_by < jobs.keyed_by")},
         {_FIRST_PLACE_OF_FEW.format("keyed_by > jobs.keyed_by")}
     from $jobs as jobs where jobs.app = :app and jobs.limit_name = :limit_name""")
+# Locks those of these rows that have no owner and have not ended.
 LOCK_FREE = Statement(
     f"select {_ROW_BUT_BODY} from $runs where {AMONG} and owner is null and ended is null $skip_locked"
 )
+# Ends runs without calling them: those that have expired, are duplicates, or have been superseded.
 END_UNRUN = Statement(
     """
     update $runs as runs set state = batch.ending, error = batch.cause, ended = $now, keep = $now + batch.seconds
@@ -198,20 +220,24 @@ END_UNRUN = Statement(
         and runs.owner is null and runs.ended is null""",
     batch="run text, ending text, cause text, seconds float8",
 )
-# It keeps its `due`, which gives it its place again if a deploy adds an order.
+# Moves runs back in their order. Each keeps its `due`, which gives it its old place again if a deploy adds an order.
 POSTPONE = Statement(f"update $runs set place = :place where {AMONG} and owner is null and ended is null")
 
 # Rows that an actor holds
 
+# The fast path, for successes that have no result or progress to store. Returns whether a join waits for each.
 SUCCEED = Statement(f"""
     update $runs set
         state = 'succeeded', owner = null, limit_name = null, error = null, ending = null, ended = $now,
         keep = $now + :keep
     where {_OURS} returning awaited""")
+# Which of these rows the actor still holds, and whether each has been cancelled.
 STILL_HELD = Statement(f"select id, claims, cancelled from $runs where {_OURS}")
+# Locks the actor's rows before `CHANGE`. After the id and `claims` come the fields of `Meanwhile`.
 LOCK_HELD = Statement(
     f"select id, claims, kind, cancelled, switch + triggers, $now from $runs where {_OURS} $skip_locked"
 )
+# Writes a `Change` to each row, which must have been locked. Returns whether a join waits for each.
 CHANGE = Statement(
     """
     update $runs as runs set
@@ -243,16 +269,21 @@ HELD_BY = Statement(f"select {_ROW_BUT_BODY} from $runs where app = :app and job
 
 # Operators
 
+# Cancels the runs that no actor holds.
 CANCEL_WAITING = Statement(f"""
     update $runs set state = 'cancelled', cancelled = 1, ended = $now, keep = $now + :keep
     where {AMONG} and {_IS_A_RUN} and owner is null and ended is null
     returning id, keyed_by, limit_key""")
+# Flags runs that have not ended as cancelled. The actor that holds such a run sees the flag and stops it.
 ASK_TO_STOP = Statement(f"update $runs set cancelled = 1 where {AMONG} and {_IS_A_RUN} and ended is null returning id")
+# Those of these runs that are in one of `:states`, and whether each has a wait that has not succeeded.
 FIND_ENDED = Statement(f"""
     select id, details, {waits.IS_UNMET} from $runs as runs
     where {AMONG} and {_IS_A_RUN} and state || '' $among(:states)""")
-# A run that was sent for later keeps its time. The wait for a next attempt, or a snooze, is not kept.
+# When a retried run is due. A run that was sent for later, and has never started, keeps its time. Any other is due now,
+# even if it was waiting for its next attempt or after a snooze.
 _DUE_AGAIN = "case when runs.started is null and runs.attempt = 1 and runs.due > $now then runs.due else $now end"
+# Resets runs that have ended, so that they start again at attempt 1. Their keys will be made again.
 RETRY = Statement(
     f"""
     update $runs as runs set
@@ -265,17 +296,18 @@ RETRY = Statement(
     where runs.id $among(:ids) and runs.job || '' = :job and runs.app || '' = :app and runs.id = batch.id""",
     batch="id text, state text, details text",
 )
+# Lets runs that have ended be pruned at once. `ended + 0` keeps the planner off the index of ended runs.
 DROP = Statement(f"update $runs set keep = 0 where {AMONG} and ended + 0 > 0 returning id")
 
 # Spare lines
 
-# With the count comes the age of the oldest that has not had an attempt.
+# Counts the rows that are due, up to `:most`, and gives the age of the oldest that has not had an attempt.
 COUNT_DUE = Statement(f"""
     select count(*), coalesce($now - min(case when attempt = 1 and turn = 0 then sent end), 0) from (
         select sent, attempt, turn from $runs
         where {_WAITING} and keyed_by = :keyed_by and limit_key = '' and place <= $now
         order by place, seq limit :most) as first""")
-# Up to format 2, a retry had the line as its job and its key as its id.
+# Up to format 2, a retry had the spare line as its job and its key as its id. These two give such rows to the handler.
 OLD_RETRIES = Statement(f"select id from $runs where {_WAITING} and kind = 'spare' limit :most $skip_locked")
 MOVE_OLD_RETRIES = Statement(
     """
@@ -285,9 +317,10 @@ MOVE_OLD_RETRIES = Statement(
     batch="old_id text, new_id text",
 )
 
-# Schedules. An actor plans the next slot as it claims the row, so a change only has to make it due. One that an actor
-# holds is looked at again when it is given back, since its `switch` or its `triggers` has moved on.
+# Schedules. An actor plans the next slot when it claims the row, so a change only has to make the row due. If an actor
+# holds the row, that actor sees that `switch` or `triggers` has gone up when it gives the row back, and makes it due.
 
+# Assignments that make a schedule due now and clear its keys, unless an actor holds it.
 _LOOK_AGAIN = ", ".join(
     f"{column} = case when runs.owner is null then {value} else runs.{column} end"
     for column, value in [
@@ -299,6 +332,8 @@ _LOOK_AGAIN = ", ".join(
     ]
 )
 _SCHEDULE = f"{_ONE} and kind || '' = 'schedule'"
+# Adds a schedule or changes it. Nothing is written if its rule and arguments are the same. `sent` is when the rule was
+# last changed.
 PUT_SCHEDULE = Statement(f"""
     insert into $runs as runs (app, job, id, kind, state, body, details, rule, sent, due, place)
     values (:app, :job, :id, 'schedule', 'waiting', :body, :details, :rule, $now, $now, $now)
@@ -307,6 +342,7 @@ PUT_SCHEDULE = Statement(f"""
         switch = runs.switch + 1, {_LOOK_AGAIN},
         sent = case when runs.kind = 'schedule' and runs.rule = excluded.rule then runs.sent else $now end
     where runs.kind <> 'schedule' or runs.rule <> excluded.rule or runs.body <> excluded.body""")
+# Only marks the row as removed, since an actor may be running a slot.
 REMOVE_SCHEDULE = Statement(
     f"update $runs set kind = 'removed', paused = 0, switch = switch + 1 where {_SCHEDULE} returning owner, record"
 )
@@ -320,22 +356,27 @@ HAS_SCHEDULES = Statement("select 1 from $runs where app = :app and job = :job a
 
 # Joins
 
+# Flags these runs as awaited by a join. Locked rows are skipped.
 MARK_AWAITED = Statement("""
     update $runs set awaited = 1 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app and awaited = 0 $skip_locked))""")
+# The runs with these ids, in any job. The last column tells whether a dead run has been dropped.
 STATES = Statement(
     "select id, job, state, awaited, keep is not null from $runs where id $among(:ids) and app || '' = :app"
 )
+# Runs whose joins have not been told yet that they have ended.
 ENDED_AND_AWAITED = Statement("select id from $runs where app = :app and awaited = 1 and ended is not null limit :most")
-# Each of `:runs` is a job's name, a space and an id.
+# Clears the flag of the listed runs. Each entry of `:runs` is a job's name, a space and an id.
 UNMARK_AWAITED = Statement("""
     update $runs set awaited = 0 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app and job || ' ' || id $among(:runs)
         $skip_locked))""")
+# Runs whose joins have not been told yet that they have been retried.
 RETRIED = Statement("select id from $runs where app = :app and retried = 1 limit :most")
 UNMARK_RETRIED = Statement("""
     update $runs set retried = 0 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app $skip_locked))""")
+# Stores the verdicts on joins, except where a row's state is no longer the one that was read.
 CHANGE_WAITERS = Statement(
     """
     update $runs as runs set
@@ -354,6 +395,8 @@ CHANGE_WAITERS = Statement(
 HAS_ENDED_AND_AWAITED = "select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1"
 HAS_RETRIED = "select 1 from $runs where app = :app and retried = 1 limit 1"
 _OF_LISTED_JOB = "app = :app and job = jobs.job and state = 'waiting'"
+# Which of the listed jobs have work within `:within` seconds: a row with no keys that is due, a check that is due, or a
+# waiting row whose keys were not made by the terms in force.
 DUE_JOBS = Statement(
     f"""
     select job from (
@@ -368,6 +411,7 @@ DUE_JOBS = Statement(
             <> keyed_by""",
     batch="job text",
 )
+# Counting goes by pages. `COUNT_...` counts the page after a given row, and `END_OF_...` gives that page's last row.
 _NEXT_WAITING = """from $runs where app = :app and state = 'waiting'
     and (job, keyed_by, limit_key, place, seq) > (:job, :keyed_by, :limit_key, :place, :seq)
     order by job, keyed_by, limit_key, place, seq"""
@@ -379,12 +423,14 @@ _NEXT_PARKED = "from $runs where app = :app and state = 'parked' and (job, seq) 
 COUNT_PARKED = Statement(f"""
     select job, kind = 'schedule', count(*) from (select job, kind {_NEXT_PARKED} limit :most) as page group by 1, 2""")
 END_OF_PARKED = Statement(f"select job, seq {_NEXT_PARKED} limit 1 offset :most - 1")
+# By job: the schedules that are not paused and whose last slot has failed.
 COUNT_FAILING = Statement("""
     select job, count(*) from (
         select job from $runs where app = :app and failing = 1 and paused = 0 and kind || '' = 'schedule' limit :most
     ) as first group by job""")
-# With each: whether another run names it in `after`, whether it names any, when it ended, whether it is dead, and
-# whether it is a spare line's row that has been cancelled or superseded, and not dropped.
+# Locks runs whose time to be kept is over. After the job and the id come: whether a join waits for the run, whether it
+# is a join itself, when it ended, whether it is dead, and whether it is a spare line's row that has been cancelled or
+# superseded, and not dropped.
 TO_PRUNE = Statement("""
     select job, id,
         (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
@@ -393,5 +439,6 @@ TO_PRUNE = Statement("""
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
 KEEP_LONGER = Statement(f"update $runs set keep = $now + :seconds where {AMONG}")
+# A pinned run is hidden from pruning, until the join that names it is deleted.
 PIN = Statement(f"update $runs set pinned = 1 where {AMONG}")
 UNPIN = Statement("update $runs set pinned = 0 where id $among(:ids) and app || '' = :app and pinned = 1")

@@ -1,15 +1,17 @@
-"""The terms in force: each limit's, by its name, and which limit each job is under and how its keys are made.
+"""The terms in force: each limit's options, and for each job its limit and how its keys are made.
 
-`loaded` is when the release that set them was loaded. A job's `recheck` is the newest check that was planned under
-earlier terms and has not been brought forward yet.
+`loaded` is when the release that set the terms was loaded. A job's `recheck` is the `seq` of the newest check that was
+planned under earlier terms and has not been brought forward yet, or 0 if there is none.
 """
 
 from actors.store.sql import Statement
 
 _TERMS = "job text, limit_name text, limit_terms text, keyed_by text, keep_runs float8, keep_keys float8"
-# A time of loading that lies ahead was stored before the clock was put back.
+# Whether the new terms come from a release that was loaded no earlier than the stored ones. A stored time that lies in
+# the future was written before the clock was put back, so it loses.
 _IS_LATER = "(excluded.loaded >= stored.loaded or stored.loaded > $now)"
 
+# A condition for claims: the terms in force allow the actor's own. `Terms.allows` is the same rule in Python.
 ARE_OURS = """exists (
     select 1 from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
     where jobs.app = :app and jobs.job = :job
@@ -25,6 +27,7 @@ OF_LIMITS = Statement("select name, terms, revision from $limits where app = :ap
 SHARERS = Statement("""
     select job, keyed_by, loaded < (select loaded from $jobs where app = :app and job = :job)
     from $jobs where app = :app and limit_name = :limit_name and job <> :job""")
+# These two add terms that are missing. If `:replace` is 1, they also replace the terms of an earlier release.
 SET_LIMITS = Statement(
     f"""
     insert into $limits as stored (app, name, terms, revision, loaded)
@@ -45,6 +48,7 @@ SET_JOBS = Statement(
     where {_IS_LATER} and :replace = 1""",
     batch=_TERMS,
 )
+# Notes, for each job under these limits, that all the checks which exist now must be brought forward.
 BEGIN_RECHECK = Statement("""
     update $jobs set recheck = coalesce((select seq from $checks order by seq desc limit 1), 0)
     where app = :app and limit_name $among(:names)""")

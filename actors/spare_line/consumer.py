@@ -1,6 +1,6 @@
-"""A spare line in an actor. It reads the user's rows while it is the line's one reader, and needs no broker.
+"""A spare line in an actor. Of the line's actors, one at a time is the reader of the user's table. It needs no broker.
 
-A tracked handler's own actors run the rows that it finds. For any other handler, the reader does.
+If the handler is a tracked task, that task's own actors run the rows that are found. Otherwise the reader runs them.
 """
 
 import logging
@@ -29,17 +29,21 @@ class SpareLineConsumer(Consumer):
     def __init__(
         self, actor: Actor, line: SpareLine[Any, Any], keeper: StoreKeeper, siblings: list["SpareLineConsumer"]
     ) -> None:
-        """It joins `siblings`, which are this actor's lines with the same handler. The first runs the rows of all."""
+        """Adds itself to `siblings`, this actor's lines with the same handler. The first runs the rows of all."""
         super().__init__(actor, line.name, line.concurrency)
-        self._keeper, self._handler, self._handlers_orders = keeper, line.handler, Orders()
+        self._keeper = keeper
+        self._handler = line.handler
+        self._handlers_orders = Orders()  # a pause of the handler pauses the line too
         self._step_me = partial(actor.dispatcher.post, self)
         self._passes = Passes(line, keeper.db, time.time, uptime)
         self._reader = Reader(keeper.db, line.name, actor.assignment.id, uptime)
         self._readings = JobQueue(line.name, self.job_queue.index, 1)
         self._reading: Reading | None = None
-        self._error, self._failed_at = "", 0.0
+        self._error = ""
+        self._failed_at = 0.0
         self._may_run = False
-        self._siblings, runs_rows = siblings, not (siblings or line.handler.is_tracked)
+        self._siblings = siblings
+        runs_rows = not (siblings or line.handler.is_tracked)
         siblings.append(self)
         self._rows = RowRunner(actor, keeper, line.handler, self.job_queue, self._step_me) if runs_rows else None
         keeper.parts += [self, self._rows] if self._rows else [self]
@@ -57,8 +61,10 @@ class SpareLineConsumer(Consumer):
         return super().apply_update(update) or handler in update.orders
 
     def step(self) -> float:
-        is_paused, problem = self.orders.paused or self._handlers_orders.paused, self._keeper.problem or self.held or ""
-        could_run, self._may_run = self._may_run, not (self.leaving or is_paused or problem)
+        is_paused = self.orders.paused or self._handlers_orders.paused
+        problem = self._keeper.problem or self.held or ""
+        could_run = self._may_run
+        self._may_run = not (self.leaving or is_paused or problem)
         if could_run != self._may_run:
             self._keeper.nudge()
         is_accepting = any(line._may_run and line._reader.is_reading for line in self._siblings)
@@ -75,7 +81,8 @@ class SpareLineConsumer(Consumer):
             state, problem = State.CONNECTING, ""
         elif state == State.IDLE and self._error:
             state, problem = State.FAILING, self._error
-        behind, me = round(self._passes.behind) if active else None, self.actor.assignment
+        behind = round(self._passes.behind) if active else None
+        me = self.actor.assignment
         self.report(JobState(self.name, me.id, me.host, state, problem, active, behind=behind))
 
     @property
@@ -88,7 +95,7 @@ class SpareLineConsumer(Consumer):
     def tend(self) -> float:
         before = self._to_show
         try:
-            wake = self._take_turn()
+            wake = self._advance_reading()
         except (SourceFailed, UsageError) as error:
             self._note_failure(error)
             wake = 0
@@ -100,9 +107,11 @@ class SpareLineConsumer(Consumer):
 
     @property
     def _to_show(self) -> object:
+        """What the line's status depends on. When this changes, the dispatcher must report again."""
         return self._reader.is_reading, self._error, round(self._passes.behind)
 
-    def _take_turn(self) -> float:
+    def _advance_reading(self) -> float:
+        """Stores the reading that has ended, and starts the next if one is due. Returns when to be called again."""
         if self._reading and self._reading.outcome:
             if self._reading.outcome.kind != "interrupted":
                 self._hand_on(self._passes.take_in(self._reading))
@@ -111,17 +120,24 @@ class SpareLineConsumer(Consumer):
             self._reader.give_up()
             return math.inf
         self._reader.keep()
-        if self._reader.is_reading and not self._reading and (reading := self._passes.next_reading(self._readings)):
-            self._reading, reading.on_end = reading, self._on_read
-            self.actor.work_queue.put(self._readings, [reading])
+        if self._reader.is_reading and not self._reading:
+            self._start_reading_if_due()
         is_waiting = self._reader.is_reading and not self._reading
         return min(self._reader.due, self._passes.due if is_waiting else math.inf)
+
+    def _start_reading_if_due(self) -> None:
+        reading = self._passes.plan_reading(self._readings)
+        if reading:
+            self._reading = reading
+            reading.on_end = self._on_read
+            self.actor.work_queue.put(self._readings, [reading])
 
     def _on_read(self) -> None:
         self._keeper.nudge()
         self._step_me()
 
     def _hand_on(self, added: int) -> None:
+        """Wakes whoever runs the rows that have just been added."""
         if added and self._handler.is_tracked:
             self.actor.reporter.count(self.name, "handed on", added)
         if added and (runner := self._siblings[0]._rows):
@@ -134,8 +150,10 @@ class SpareLineConsumer(Consumer):
         if text != self._error:
             trace = error.traceback if isinstance(error, SourceFailed) else ""
             self.actor.supervisor.say(LogEntry("failed", self.name, text, logging.ERROR, traceback=trace))
-        self._error, self._failed_at, self._reading = text, uptime(), None
+        self._error = text
+        self._failed_at = uptime()
+        self._reading = None
         self._passes.put_off()
 
     def on_store_away(self) -> None:
-        """A reading that has ended is taken in once the store is back."""
+        """Nothing to do: a reading that has ended is stored once the store is back."""

@@ -1,4 +1,8 @@
-"""The rules of a spare line's two passes over the user's rows."""
+"""The rules of a spare line's two passes over the user's rows.
+
+The first pass reads new rows, after the cursor's `position`. The second reads the rows between `trail` and `position`
+again, to find any that were committed late. The trail follows once rows are older than the `window`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +27,9 @@ class Row:
 
 
 class Cursor(Struct, frozen=True):
-    position: Any  # every row up to here that the first pass saw is done, or recorded as failed
-    trail: Any  # rows written before this time are at or before `trail`
-    horizon: float = 0  # rows written before this time are behind the trail
+    position: Any  # the first pass has added every row that it saw up to here
+    trail: Any  # no row can still appear at or before this position
+    horizon: float = 0  # rows that were written before this time are at or before `trail`
 
 
 class Step(Struct, frozen=True):
@@ -33,10 +37,11 @@ class Step(Struct, frozen=True):
 
     rows: Sequence[Row]
     cursor: Cursor
-    more: bool  # read on at once
+    more: bool  # whether to read on at once
 
 
 def check(rows: object, after: Any, source: str) -> list[Row]:
+    """Checks what the user's function has returned. Raises `UsageError` unless it is rows in order, after `after`."""
     if not isinstance(rows, list):
         raise UsageError(f"{source} returned {type(rows).__name__}. Return a list of Row.")
     for row in rows:
@@ -64,7 +69,7 @@ def check(rows: object, after: Any, source: str) -> list[Row]:
 
 
 def first_pass(cursor: Cursor, rows: Sequence[Row], limit: int, now: float, lag: float, window: float) -> Step:
-    """`rows` follow the cursor's position, and were asked for at `now`."""
+    """Takes the rows that are at least `lag` old. `rows` follow the cursor's position, and were asked for at `now`."""
     whole = _without_last(rows, limit)
     taken = whole[: _count_older(whole, now - lag)]
     if cursor.trail == cursor.position:
@@ -77,7 +82,7 @@ def first_pass(cursor: Cursor, rows: Sequence[Row], limit: int, now: float, lag:
 
 
 def second_pass(cursor: Cursor, after: Any, rows: Sequence[Row], limit: int, now: float, window: float) -> Step:
-    """`rows` follow `after`, which lies between the trail and the position."""
+    """Takes the rows up to the cursor's position. `rows` follow `after`, which is between trail and position."""
     whole = _without_last(rows, limit)
     taken = [row for row in whole if row.position <= cursor.position]
     if cursor.trail == after:
@@ -91,6 +96,7 @@ def _without_last(rows: Sequence[Row], limit: int) -> Sequence[Row]:
 
 
 def _count_older(rows: Sequence[Row], time: float) -> int:
+    """How many rows come before the first that was written after `time`."""
     return next((index for index, row in enumerate(rows) if row.created.timestamp() > time), len(rows))
 
 

@@ -22,6 +22,7 @@ from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
 
 _SWEEP_SHARE = 0.1  # the largest share of the time that goes to the second pass
+_NOT_STORED = 0  # the revision of a cursor that the store does not have yet
 
 
 class StoredCursor(NamedTuple):
@@ -39,7 +40,7 @@ def stored_cursor(db: Database, line: str) -> StoredCursor | None:
 
 
 def move_cursor(db: Database, line: str, cursor: StoredCursor) -> bool:
-    """Stores it, unless someone else has moved the cursor since `cursor.revision` was read."""
+    """Stores the cursor and returns True, unless someone else has moved it since `cursor.revision` was read."""
     return bool(db.execute(tables.cursors.MOVE, line=line, **cursor._asdict()))
 
 
@@ -52,21 +53,27 @@ class SourceFailed(Exception):
 
 
 class Reading(Work):
-    """Calls the spare line's function, and the key functions for each row.
+    """One call of the spare line's function, and of the key functions for each row that it returns.
 
-    It runs on the main thread, where `on_start` made its connections.
+    It runs on the main thread, where `on_start` made the user's connections.
     """
 
-    on_main_thread, counted, stage = True, False, Stage.READING
+    on_main_thread = True
+    counted = False
+    stage = Stage.READING
     on_end: Callable[[], object] = staticmethod(lambda: None)
 
     def __init__(self, line: SpareLine[Any, Any], job_queue: JobQueue, after: object, now: float) -> None:
-        self._line, self.after, self.now = line, after, now
-        self.job_queue, self.timeout, self.retry = job_queue, line.timeout, line.retry
+        self._line = line
+        self.after = after
+        self.now = now
+        self.job_queue = job_queue
+        self.timeout = line.timeout
+        self.retry = line.retry
         self.run = ManagedRun(line.name, new_id(), 1)
         self.token = digest(self.run.id)
         self.rows: list[Row] = []
-        self.new_runs: dict[int, NewRun | UsageError] = {}  # for each row, by its identity
+        self.new_runs: dict[int, NewRun | UsageError] = {}  # by `id(row)`
         self.error: UsageError | None = None
         self.outcome: Outcome | None = None  # once it has ended
 
@@ -89,7 +96,7 @@ class Reading(Work):
         self.new_runs = {id(row): self._new_run(row) for row in self.rows}
 
     def _new_run(self, row: Row) -> NewRun | UsageError:
-        """An error is returned, to be raised only when that row's turn comes."""
+        """The run for a row. An error is returned, not raised, since it matters only if the pass takes that row."""
         handler = self._line.handler
         try:
             body, types = handler.signature.encode((), row.arguments)
@@ -109,7 +116,10 @@ class Reading(Work):
 
 
 def _headers_of(row: Row, header: str) -> dict[str, str] | None:
-    """A row must be in the same scope as its message. Otherwise the two would have different keys, and both run."""
+    """The header that gives a row its scope.
+
+    A row must be in the same scope as its message. Otherwise the two would have different keys, and both would run.
+    """
     if not header:
         if row.scope is not None:
             raise UsageError("it has scope=, and the app has none. Give App(scope=), or remove this.")
@@ -123,24 +133,30 @@ def _headers_of(row: Row, header: str) -> dict[str, str] | None:
 
 
 class Passes:
-    """The first pass finds new rows. The second reads recent ones again, to find any that were committed late.
+    """The first pass finds new rows. The second, the sweep, reads recent rows again for any that were committed late.
 
-    Its caller runs each `next_reading` and gives it to `take_in`.
+    The caller gets a `Reading` from `plan_reading`, has a worker run it, and then gives it to `take_in`.
     """
 
     def __init__(
         self, line: SpareLine[Any, Any], db: Database, now: Callable[[], float], uptime: Callable[[], float]
     ) -> None:
-        self._line, self._db, self._now, self._uptime = line, db, now, uptime
-        self._age_of_unread = self._age_of_waiting = 0.0  # of the oldest such row, as far as we know
+        self._line = line
+        self._db = db
+        self._now = now
+        self._uptime = uptime
+        self._age_of_unread = 0.0  # of the oldest row that the first pass has still to read, as far as we know
+        self._age_of_waiting = 0.0  # of the oldest row that has been added and has not started
         self._backlog_since = math.inf
         self.read_at = 0.0  # the uptime of the last first pass that went well
         self._next_read = self._next_sweep = self._began = 0.0
-        self._swept: tuple[Any] | None = None  # how far the second pass has come
+        # How far the second pass has come, or None between passes. A position can be any value, hence the tuple.
+        self._swept: tuple[Any] | None = None
         self._is_first_pass = False
         self._may_have_old_retries = True
-        self._cursor, self._revision = Cursor(line.start, line.start), 0
-        self._disarmed = 0.0  # when the store was, if it is a copy. Rows from before then are the original's work
+        self._cursor = Cursor(line.start, line.start)
+        self._revision = _NOT_STORED
+        self._disarmed = 0.0  # if the store is a copy: when it was disarmed. Earlier rows are the original's work
 
     @property
     def behind(self) -> float:
@@ -152,8 +168,11 @@ class Passes:
         """The uptime of the next reading."""
         return min(self._next_read, self._next_sweep)
 
-    def next_reading(self, job_queue: JobQueue) -> Reading | None:
-        """Raises `UsageError` if the stored cursor does not fit the line, or may have been lost."""
+    def plan_reading(self, job_queue: JobQueue) -> Reading | None:
+        """Loads the cursor, and returns the next reading if one is due.
+
+        Raises `UsageError` if the stored cursor does not fit the line, or may have been lost.
+        """
         self._began = self._uptime()
         if self._began < self.due:
             return None
@@ -161,7 +180,7 @@ class Passes:
             self._move_old_retries()
             return None
         self._load_cursor()
-        # Each gets its turn, however far behind the other is.
+        # If both passes are due, they alternate, so that neither starves the other.
         self._is_first_pass = self._began >= self._next_read and (
             self._began < self._next_sweep or not self._is_first_pass
         )
@@ -169,7 +188,8 @@ class Passes:
             if self._wait_for_backlog():
                 return None
             return Reading(self._line, job_queue, self._cursor.position, self._now())
-        current, swept, self._swept = self._cursor, self._swept, None
+        current = self._cursor
+        swept, self._swept = self._swept, None
         if current.trail == current.position:
             self._next_sweep = self._began + self._line.every
             return None
@@ -177,12 +197,13 @@ class Passes:
         return Reading(self._line, job_queue, after, self._now())
 
     def put_off(self) -> None:
-        """After a failure."""
+        """Delays both passes by the line's interval. Call this after a failure."""
         self._next_read = self._next_sweep = self._uptime() + self._line.every
 
     def take_in(self, reading: Reading) -> int:
         """Stores the rows with the cursor, and gives how many were new. Raises `SourceFailed` or `UsageError`."""
-        line, before = self._line, self._cursor
+        line = self._line
+        before = self._cursor
         if reading.outcome and reading.outcome is not SUCCEEDED:
             raise SourceFailed(reading.outcome)
         if reading.error:
@@ -193,22 +214,26 @@ class Passes:
             step = cursor.second_pass(before, reading.after, reading.rows, line.batch, reading.now, line.trail)
         with self._db.transaction():
             added = self._add(step.rows, reading)
-            if step.cursor != before or not self._revision:
-                position, trail = line.write_position(step.cursor.position), line.write_position(step.cursor.trail)
+            if step.cursor != before or self._revision == _NOT_STORED:
+                position = line.write_position(step.cursor.position)
+                trail = line.write_position(step.cursor.trail)
                 move_cursor(self._db, line.name, StoredCursor(position, trail, step.cursor.horizon, self._revision))
         self._plan_next(step, reading)
         return added
 
     def _plan_next(self, step: cursor.Step, reading: Reading) -> None:
-        line, now = self._line, self._uptime()
+        line = self._line
+        now = self._uptime()
         if not self._is_first_pass:
             self._swept = (step.rows[-1].position,) if step.more else None
             rest = (now - self._began) * (1 / _SWEEP_SHARE - 1)
             self._next_sweep = now + (min(rest, line.every) if step.more else line.every)
         elif step.more:
-            self.read_at, self._age_of_unread = now, reading.now - step.rows[0].created.timestamp()
+            self.read_at = now
+            self._age_of_unread = reading.now - step.rows[0].created.timestamp()
         else:
-            self.read_at, self._age_of_unread = now, 0
+            self.read_at = now
+            self._age_of_unread = 0
             self._next_read = now + line.every
 
     def _load_cursor(self) -> None:
@@ -219,19 +244,23 @@ class Passes:
                 f"{line.name} waits, since its cursor and keys were lost with the store and old rows could run again."
                 " Set its place with `cursor`, and then run `store acknowledge`"
             )
-        if stored := stored_cursor(self._db, line.name):
+        stored = stored_cursor(self._db, line.name)
+        if stored:
             self._cursor = Cursor(line.read_position(stored.position), line.read_position(stored.trail), stored.horizon)
             self._revision = stored.revision
         else:
-            self._cursor, self._revision = Cursor(line.start, line.start), 0
+            self._cursor = Cursor(line.start, line.start)
+            self._revision = _NOT_STORED
 
     def _wait_for_backlog(self) -> bool:
-        """Puts off the first pass if a whole batch is waiting to run, and says whether it has.
+        """Puts off the first pass if a whole batch is waiting to run, and returns whether it did.
 
-        So the cursor stays near what has run, and moving it on skips a backlog. A tracked handler's rows are not held
-        back: they can be listed and cancelled, and one key of a limit must not keep the line from the other keys' rows.
+        This keeps the cursor near what has run, so that an operator can skip a backlog by moving the cursor. A tracked
+        handler's rows are not held back: they can be listed and cancelled, and a backlog under one key of a limit must
+        not keep the line from finding the other keys' rows.
         """
-        line, now = self._line, self._began
+        line = self._line
+        now = self._began
         if line.handler.is_tracked:
             return False
         values = {"job": line.handler.name, "keyed_by": line.handler.terms.keyed_by, "most": line.batch}
@@ -244,8 +273,13 @@ class Passes:
         return True
 
     def _move_old_retries(self) -> None:
-        """Takes one step. Format 2 kept them under the line's name, and only the app knows whose they are."""
-        db, line, handler = self._db, self._line.name, self._line.handler.name
+        """Gives one batch of retries to the handler. Format 2 kept them under the line's name.
+
+        The migration could not do this, since only the app knows a line's handler.
+        """
+        db = self._db
+        line = self._line.name
+        handler = self._line.handler.name
         with db.transaction():
             keys = [key for (key,) in db.execute(tables.runs.OLD_RETRIES, job=line, most=MOST_ROWS)]
             batch = [{"old_id": key, "new_id": short_id(handler, key)} for key in keys]
@@ -254,8 +288,9 @@ class Passes:
         self._may_have_old_retries = len(keys) == MOST_ROWS
 
     def _add(self, rows: Sequence[Row], reading: Reading) -> int:
-        """Leaves out those whose keys are complete, or are among the dead letters."""
-        handler, by_key = self._line.handler, dict[str | None, NewRun]()
+        """Adds a run for each row, unless its key is complete or among the dead letters. Returns how many were new."""
+        handler = self._line.handler
+        by_key = dict[str | None, NewRun]()
         for row in rows:
             if self._disarmed and row.created.timestamp() <= self._disarmed:
                 continue

@@ -306,7 +306,7 @@ class World:
 
     def _read(self, line: SpareLine[Any, Any], passes: Passes) -> None:
         """Runs one poll of a spare line, and schedules the next."""
-        if reading := passes.next_reading(JOB_QUEUE):
+        if reading := passes.plan_reading(JOB_QUEUE):
             self.execute(line.app, reading)
             if passes.take_in(reading):
                 self.store(line.app).wake([line.handler.name])

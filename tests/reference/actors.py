@@ -253,7 +253,7 @@ class LineActor(_RowActor):
 
     def work(self):
         while self.engine.staying(self.job.name)[0] is self and self._passes.due <= self.now():
-            if reading := self._passes.next_reading(_JOB_QUEUE):
+            if reading := self._passes.plan_reading(_JOB_QUEUE):
                 reading.finish(self.execute(reading))
                 if self._passes.take_in(reading):
                     self.engine.wake([self.task.name])

@@ -104,7 +104,6 @@ if TYPE_CHECKING:
         "postponed",
         "expired",
         "cancelled",
-        "keyed",
     ]
 else:
     OutcomeKind = str  # msgspec then accepts a kind from a later release, and does not reject the whole message
@@ -162,7 +161,5 @@ def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float, 
             return NextStep("snoozed", outcome.wait, 1)
         case "postponed" | "interrupted":
             return NextStep(outcome.kind, outcome.wait, attempt)
-        case "keyed":
-            return NextStep("postponed", 0, attempt)
         case _:
             return NextStep(outcome.kind)

@@ -116,7 +116,7 @@ def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
     id, rule, text, switch, paused, row_state, due, sent, body, details = columns
     record = schedule_rules.read_record(text)
     due = None if row_state == "parked" else due
-    state = schedule_rules.state_of(record, Orders(switch, bool(paused)), running=row_state == "running")
+    state = schedule_rules.state_of(record, Orders(switch, bool(paused)), is_claimed=row_state == "running")
     try:
         schedule = schedule_rules.read_rule(rule)
     except Unreadable:

@@ -148,9 +148,9 @@ def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: f
     return replace(_waiting(row, record, due), turn=row.turn + 1, lost=0, ending=None), then, is_first
 
 
-def state_of(record: Record, orders: Orders, *, running: bool) -> str:
-    """The schedule's state, as `ScheduleStatus` shows it."""
-    if running:
+def state_of(record: Record, orders: Orders, *, is_claimed: bool) -> str:
+    """The schedule's state, as `ScheduleStatus` shows it. An actor also claims the row just to plan the next slot."""
+    if is_claimed and record.over == Over.NO:
         return "running"
     if orders.paused:
         return "paused"

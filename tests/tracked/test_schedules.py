@@ -124,3 +124,11 @@ def test_a_page_of_schedules_is_bounded_in_bytes(store_url):
             db.play(schedules.put("job", name, "{}", Payload(bytes(MOST_BYTES // 2), None), None))
         pages = list(schedules.pages(lambda ask: ask(db), "job", ""))
     assert [[each.status.name for each in page] for page in pages] == [["a", "b"], ["c"]]
+
+
+def test_a_schedule_that_an_actor_has_claimed_only_to_plan_it_is_not_shown_as_running():
+    with contextlib.closing(Store(":memory:", "app")) as db:
+        db.play(schedules.put("job", "yearly", '{"cron":"0 0 1 1 *","tz":"UTC"}', Payload(b"{}", None), None))
+        db.execute("update $runs set state = 'running', owner = 'actor'")
+        status = schedules.find(db, "job", "", "yearly").status
+    assert (status.state, f"{status.next_run:%m-%d %H:%M}") == ("waiting", "01-01 00:00")

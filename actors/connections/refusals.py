@@ -25,14 +25,15 @@ def other_vendor(name: str) -> UsageError:
 def explained(transaction: Transaction) -> Iterator[None]:
     """Turns the database errors that have a known fix into a `UsageError`.
 
-    Other errors stay as they are, since the user's code may catch them, for example to retry after a deadlock.
+    Other errors keep their type, since the user's code may catch them, for example to retry after a deadlock. That
+    includes a read-only database, which may only be failing over, so that error gets its fix as a note.
     """
     try:
         yield
     except Exception as error:
         match _code_of(error):
             case "25006" | "SQLITE_READONLY":  # read_only_sql_transaction
-                raise UsageError(_READ_ONLY + transaction.how_to_choose) from error
+                error.add_note(_READ_ONLY + transaction.how_to_choose)
             case "25P02":  # in_failed_sql_transaction
                 raise UsageError(FAILED) from error
             case "42501":  # insufficient_privilege

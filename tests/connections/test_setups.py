@@ -349,10 +349,7 @@ NOT_A_CONNECTION = "not its engine, pool or cursor"
 PICK_ONE = r"session\.connection\(bind_arguments="
 CAN_WRITE = "read-only.*one that can write"
 ROLL_BACK = "has failed. Roll it back"
-REFUSED = [
-    *(row(kind, "another database", to_another_database, "Give a connection to that database") for kind in BOTH),
-    sqlite("in memory", partial(with_sqlite3, location=":memory:"), "Give a connection to that database"),
-    postgres("SQLite", partial(with_sqlite3, location=":memory:"), "Give a connection to that database"),
+CANNOT_WRITE = [
     sqlite("query_only", lambda lab: with_sqlite3(lab, "pragma query_only = on"), CAN_WRITE),
     sqlite("mode=ro", lambda lab: with_sqlite3(lab, location=f"file:{lab.location}?mode=ro", uri=True), CAN_WRITE),
     postgres("psycopg, read only", lambda lab: with_psycopg(lab, "set transaction read only"), CAN_WRITE),
@@ -361,11 +358,16 @@ REFUSED = [
     postgres("psycopg2, read only", partial(with_psycopg2, **READ_ONLY), CAN_WRITE),
     postgres("asyncpg, read only", partial(with_asyncpg, readonly=True), CAN_WRITE),
     postgres("Django, read only", partial(with_django, OPTIONS=READ_ONLY), CAN_WRITE),
+    postgres("Session, only flushes on the primary", partial(routing, is_a_write=lambda _: False), PICK_ONE),
+]
+REFUSED = [
+    *(row(kind, "another database", to_another_database, "Give a connection to that database") for kind in BOTH),
+    sqlite("in memory", partial(with_sqlite3, location=":memory:"), "Give a connection to that database"),
+    postgres("SQLite", partial(with_sqlite3, location=":memory:"), "Give a connection to that database"),
     postgres("psycopg, failed", lambda lab: with_psycopg(lab, "select 1 / 0"), ROLL_BACK),
     postgres("asyncpg, failed", partial(with_asyncpg, has_failed=True), ROLL_BACK),
     *(row(kind, "Django, failed", partial(with_django, has_failed=True), ROLL_BACK) for kind in BOTH),
     postgres("a role with no rights", partial(as_a_role, has_rights=False), "grant that role"),
-    postgres("Session, only flushes on the primary", partial(routing, is_a_write=lambda _: False), PICK_ONE),
     postgres("Session, binds= alone", with_binds, PICK_ONE),
     postgres("Session, another default", lambda lab: with_binds(lab, sqlalchemy.create_engine("sqlite://")), PICK_ONE),
     postgres("ShardedSession", with_shards, PICK_ONE),
@@ -423,6 +425,16 @@ def test_without_a_transaction_a_send_is_committed_at_once_and_once_is_refused(l
 def test_a_refusal_names_the_fix_and_writes_nothing(lab, set_up, fix, call):
     with lab.entered(set_up(lab)) as db, pytest.raises(UsageError, match=fix):
         lab.send(lab.plain.within(db), "refused") if call == "send" else lab.once(db)
+    assert lab.committed() == (0, 0)
+
+
+@pytest.mark.parametrize("call", ["send", "once"])
+@pytest.mark.parametrize(("kind", "set_up", "fix"), CANNOT_WRITE)
+def test_a_read_only_connection_raises_its_librarys_own_error_with_the_fix_as_a_note(lab, set_up, fix, call):
+    """A database is read-only during a failover too, and users retry their library's errors."""
+    with lab.entered(set_up(lab)) as db, pytest.raises(Exception, match=fix) as raised:
+        lab.send(lab.plain.within(db), "refused") if call == "send" else lab.once(db)
+    assert not isinstance(raised.value, UsageError)
     assert lab.committed() == (0, 0)
 
 

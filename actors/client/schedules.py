@@ -20,7 +20,10 @@ Use = Callable[[Callable[[Database], Rows]], Rows]
 
 
 class Address(NamedTuple):
-    """A schedule as a caller names it. The functions below take its `stored_name`, which may include the scope."""
+    """Identifies a schedule by its job, the name that the caller gave it, and the caller's scope, such as a tenant.
+
+    In the store, the name may have the scope added. `stored_name` finds that form, which the functions below take.
+    """
 
     job: str
     name: str

@@ -118,7 +118,7 @@ class Signals:
 
 
 class _Handler:
-    """Reports a signal, and then calls the app's handler that it has replaced, if there is one."""
+    """Our handler for a signal. It reports a stop signal, and then calls the app's own handler, if there is one."""
 
     def __init__(self, signals: Signals, replaced: Any) -> None:
         self.replaced = signal.SIG_DFL if replaced is None else replaced  # None stands for a handler from C code

@@ -319,8 +319,8 @@ class _Admission:
     def _recheck_time(self, run: Candidate) -> float:
         """When to look again at a run that another run blocks.
 
-        This is only a safety net. The other run's ending adds a check, unless it raced with the send and did not see
-        it.
+        This is only a safety net, since the blocking run's ending normally adds a check. But an ending that commits
+        while this run is being sent may not see this run's row, and then adds none.
         """
         if not self._has_races:
             return math.inf

@@ -53,7 +53,7 @@ class _StatusSource:
         return status
 
     def _count_stored_letters(self, status: Status) -> int | None:
-        """For when no supervisor counts them."""
+        """Counts the dead letters in the store, for when no supervisor is running to report their number."""
         try:
             if not (db := find_store(self._app)):
                 return 0

@@ -55,7 +55,10 @@ class Status(msgspec.Struct, kw_only=True):
 
 
 def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], trouble: str = "") -> Status:
-    """`trouble` says why the broker could not be asked, if so."""
+    """Merges the hosts' reports, and lists the problems that they show. The caller counts the queues afterwards.
+
+    `trouble` says why the broker could not be asked, if so.
+    """
     by_job: dict[str, list[tuple[HostReport, JobStatus]]] = {spec.name: [] for spec in specs}
     for report in reports:
         for job in report.jobs:

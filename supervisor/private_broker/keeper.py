@@ -38,7 +38,9 @@ def keep(folder: Path, lock: int) -> str | None:
                 with contextlib.suppress(OSError):  # a full disk is no reason to end a node that runs
                     write_private(folder / DATA_VERSION, versions.show(installed) if installed else "")
             if not is_at(lock, folder / KEEPER_LOCK):
-                return None  # the folder was deleted, and a clean stop would write into any new one at its path
+                # The node's folder has been deleted, and another may be at the same path by now. Skip `node.stop()`,
+                # since a node that shuts down cleanly would write its data there.
+                return None
             if not is_held(users):
                 node.stop()
                 return None

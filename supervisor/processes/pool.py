@@ -172,7 +172,9 @@ class ActorPool:
             for _ in range(wanted - len(serving)):
                 if not start(self):
                     break
-        if self.scales:  # charge the host for the actors that this call has added or retired, beyond the minimum
+        if self.scales:
+            # Update the room left under --max-actors. Above the pool's minimum, each actor that has just been started
+            # takes one place, and each that has been retired frees one.
             least = self._scaler.least
             awake_pools.spare -= max(least, len(self.serving)) - max(least, len(serving))
 

@@ -108,7 +108,8 @@ class AwakePools:
             self._put_to_sleep(pool, now)
             free += 1
             if activity[pool].set_aside or not activity[pool].ready:
-                # It still has work. Waiting for the waker to find that would cost its messages another delivery.
+                # The pool still has work, so ask now to wake it again. The waker would find that out only by taking
+                # a message and giving it back, which is a needless redelivery.
                 self.request_wake(pool, now)
         self.spare = min(0, free - needed)
 

@@ -25,7 +25,7 @@ class Run(NamedTuple):
     is_dropped: bool
     details: str | None
     size: int  # of its body
-    letter: str | None  # the id of the letter that it has in the store
+    letter: str | None  # the id of this run's dead letter, if the store has one already
 
 
 def place_of(letter: DeadLetter, run: Run | None, *, is_marked_obsolete: bool) -> Place:

@@ -35,8 +35,8 @@ KEEP_FOR_OTHER_APPS = Statement(f"update $outbox set kind = 'others' where {_TAK
 DELETE = Statement(f"delete from $outbox where {_TAKEN}", batch="seq bigint, made bigint")
 # Delays rows that the broker has not confirmed. A row keeps its place after its first two tries, so that a lost
 # connection does not change the order. Then the delay grows, so that a full queue's messages do not crowd out the
-# others. The last term is jitter. A message that the broker forbids fails all that are published with it, and the
-# jitter separates it from them.
+# others. The last term is jitter, which spreads the rows over different batches. Without it, one message that the
+# broker forbids would make the same batch fail at every try.
 PUT_BACK = Statement(
     f"""
     update $outbox set due = $now + case when tries < 60 then tries else 60 end / 2.0 + seq * tries * 61 % 101 / 100.0

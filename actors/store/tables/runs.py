@@ -376,7 +376,8 @@ RETRIED = Statement("select id from $runs where app = :app and retried = 1 limit
 UNMARK_RETRIED = Statement("""
     update $runs set retried = 0 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app $skip_locked))""")
-# Stores the verdicts on joins, except where a row's state is no longer the one that was read.
+# Updates runs that wait for other runs, as `join_rules.py` has decided. A row is skipped if its state has changed since
+# it was read (`was`), as by a cancel.
 CHANGE_WAITERS = Statement(
     """
     update $runs as runs set

@@ -22,7 +22,7 @@ _WHOLE_ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")  # a letter's, or that of on
 
 
 class Choice:
-    """The letters that the command line names."""
+    """The letters that the command line names. `select` is the one filter for both the queue and the store."""
 
     def __init__(self, app: AppSpec, ids: list[str], job: str | None) -> None:
         self.ids = {id.strip().lower() for id in ids}

@@ -56,7 +56,7 @@ class StoredLetters:
         if choice.ids and choice.ids <= found:
             yield from sorted(named, key=lambda each: each[0].died)
             return
-        # Letters that come meanwhile are left out, so that a job that keeps failing cannot keep us going.
+        # Letters that come meanwhile are left out, or a job that keeps failing would make this loop endless.
         ((latest,),) = self._db.execute(tables.letters.LATEST) or [(0,)]
         values = {"job": choice.job, "until": latest + 0.001, "most": _PAGE}
         after: dict[str, object] = {"died": -1e18, "id": ""}

@@ -12,7 +12,8 @@ from actors.messages.topology import Route
 Outgoing = tuple[Route, Message]
 
 _PERSISTENT = 2
-# RabbitMQ 3's default limit. A longer body can only become a dead letter, which could not be stored whole.
+# RabbitMQ 3's default limit on a message's size. A longer body is cut to this length: it can only become a dead letter,
+# and that could not be published whole.
 _LONGEST_BODY = 128 * 2**20
 
 

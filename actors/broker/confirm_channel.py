@@ -14,7 +14,9 @@ from actors.broker.rpc import Schedule
 
 
 class ConfirmChannel:
-    """Any thread may use `publish`, `open_soon` and `unconfirmed`. The rest runs on pika's I/O thread.
+    """A channel in confirm mode.
+
+    Any thread may use `publish`, `open_soon` and `unconfirmed`. The rest runs on pika's I/O thread.
 
     The broker confirms publishes by number, and only the I/O thread counts them. A caller hands a batch over in one
     step, so a timeout's exception in the caller cannot put our count and the broker's out of step.
@@ -34,7 +36,10 @@ class ConfirmChannel:
         self._unwritten: list[Outgoing] = []  # numbered, and waiting for the channel to open
 
     def publish(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
-        """Either raises, with nothing published, or sees that each message's `Confirm` is called once."""
+        """Hands a batch to the I/O thread. Each message's `Confirm` is called once, unless this raises.
+
+        If it raises, nothing was published.
+        """
         key = object()
         self._inbox[key] = batch, confirms
         with contextlib.suppress(Exception):  # the connection has ended, so `close` has been called or will be
@@ -77,7 +82,7 @@ class ConfirmChannel:
                 publish(self._channel, unwritten)
             elif self._unwritten and self._channel is None:
                 self._open()
-        except Exception as error:  # what was numbered and not written would shift all later confirms
+        except Exception as error:  # a message that was counted but not sent would misalign all later confirms
             self._give_up(error)
 
     def _on_ready(self, channel: Any) -> None:
@@ -99,9 +104,9 @@ class ConfirmChannel:
     def give_up_if_stalled(self, patience: float, *, excused: bool) -> None:
         """Gives up the channel if one publish has been unconfirmed for over `patience` seconds.
 
-        Time in which it is `excused`, because the broker has blocked the connection, does not count.
+        `excused` says that the broker has blocked the connection, which restarts that time.
         """
-        self._flush()  # a caller may have been interrupted before it could ask for this
+        self._flush()  # in case a timeout interrupted `publish` before it scheduled the flush
         if route := self._confirms.watch_oldest(time.monotonic(), patience, excused=excused):
             self._give_up(ConnectionError(unanswering(route.queue)))
 

@@ -5,8 +5,9 @@ from typing import Literal
 
 from actors.messages.topology import Route
 
-# "returned": no queue was bound to take it. "refused": a queue said no, with a nack, though others may have taken it.
-# "lost": no answer will come, so it may have arrived or not.
+# "returned": no queue was bound to take the message.
+# "refused": a queue nacked it, though other queues may have taken it.
+# "lost": no answer will come, so the message may or may not have arrived.
 Receipt = Literal["confirmed", "returned", "refused", "lost"]
 Confirm = Callable[[Receipt], None]
 
@@ -15,8 +16,9 @@ class Confirms:
     def __init__(self) -> None:
         self._published = 0
         self._open: dict[int, tuple[Route, str | None, Confirm]] = {}  # the unconfirmed publishes, by number
-        self._returns: dict[tuple[str, str, str | None], int] = {}  # the last publish before each return, oldest first
-        # the oldest open number (0 for none), and since when it has been the oldest
+        # By (exchange, routing key, message id): the number of the last publish made before that return. Oldest first.
+        self._returns: dict[tuple[str, str, str | None], int] = {}
+        # The number of the oldest unconfirmed publish (0 for none), and since when it has been the oldest.
         self._oldest: tuple[int, float] = (0, 0)
 
     def published(self, route: Route, id: str | None, confirm: Confirm) -> None:
@@ -24,7 +26,10 @@ class Confirms:
         self._open[self._published] = route, id, confirm
 
     def returned(self, exchange: str, key: str, id: str | None) -> None:
-        """A return has no number, so it counts for each open publish with its route and its message id, or no id."""
+        """Notes a returned message.
+
+        A return has no publish number, so it applies to every unconfirmed publish with the same route and message id.
+        """
         self._returns.pop((exchange, key, id), None)
         self._returns[exchange, key, id] = self._published
 
@@ -45,7 +50,10 @@ class Confirms:
         return self.answered(self._published, True, "lost")
 
     def watch_oldest(self, now: float, patience: float, *, excused: bool) -> Route | None:
-        """Notes the oldest unconfirmed publish. Gives its route once it has been the oldest for over `patience`."""
+        """Returns the route of the oldest unconfirmed publish, once it has been the oldest for `patience` seconds.
+
+        A call with `excused` restarts that time.
+        """
         oldest = 0 if excused else next(iter(self._open), 0)
         if oldest != self._oldest[0]:
             self._oldest = oldest, now

@@ -44,10 +44,10 @@ if logging.getLogger("pika").level == logging.NOTSET:
 
 
 class Connection:
-    """Once anything goes wrong, `problem` says what, and the connection must be replaced.
+    """A connection to one broker node. After any error, `problem` says what it was, and it must be replaced.
 
-    Publishing with confirms is the exception. Handlers do that on their actor's connection, and replacing it would
-    take away the messages of all the actor's runs. So such an error goes only to the caller.
+    An error in publishing with confirms is the exception, and goes only to the caller. Handlers publish on their
+    actor's connection, and replacing it would requeue the messages of all the actor's runs.
     """
 
     def __init__(self, address: Address, name: str, timeout: float, on_change: Callable[[], None]) -> None:
@@ -56,7 +56,7 @@ class Connection:
         self.has_other_nodes = False  # whether the broker's URL names other nodes of a cluster
         self.blocked = False  # we published during an alarm, so the broker reads nothing from us until that is over
         self.alarm = False  # we know of an alarm, so nothing may be published
-        self.served: dict[str, float] = {}  # when each queue last showed that this node can reach it
+        self.served: dict[str, float] = {}  # by queue: when it last delivered a message or accepted a consumer
         self._abandoned = False
         self._on_change = on_change
         self._unanswered: set[Callable[[Exception | None], None]] = set()  # callbacks that await the broker's answer
@@ -119,7 +119,10 @@ class Connection:
         return BrokerUnavailable(f"the broker at {self.address} is unavailable: {self.problem}")
 
     def check_confirms(self) -> None:
-        """Call this regularly. It gives up stuck publishes, which a cluster can leave behind when a node dies."""
+        """Reports stuck publishes as lost, and notices a crash of pika's I/O thread. Call it regularly.
+
+        A cluster can leave publishes unconfirmed for ever when a node dies.
+        """
         if not self._internals.io_thread.is_alive():  # pika tells nobody if it crashes
             self._abandoned = True
             self.fail("pika's I/O thread has ended")
@@ -128,7 +131,10 @@ class Connection:
                 self.schedule(lambda: self._confirming.give_up_if_stalled(PATIENCE, excused=self.blocked))
 
     def replace_publishing_channel(self, problem: str, *, if_older_than: float) -> None:
-        """For a caller whose confirm never came. Every unconfirmed publish on that channel gets the receipt "lost"."""
+        """Replaces the publishing channel after a confirm never came. Its unconfirmed publishes become "lost".
+
+        A channel with none, or one opened in the last `if_older_than` seconds, is kept.
+        """
         with contextlib.suppress(BrokerUnavailable):
             self.schedule(lambda: self._confirming.replace_if_older(if_older_than, problem))
 
@@ -178,7 +184,7 @@ class Connection:
     def together(self) -> Iterator[None]:
         """Holds back what this thread sends until the block ends, so the block must not wait for an answer.
 
-        That wakes pika's I/O thread and the broker once, and not for each message.
+        Sending it all together wakes pika's I/O thread and the broker only once.
         """
         self._held_back[threading.get_ident()] = calls = list[Callable[[], None]]()
 
@@ -197,7 +203,7 @@ class Connection:
                 self._lose_unanswered()
 
     def open_channel(self, on_open: Callable[[ConsumerChannel], None]) -> ConsumerChannel:
-        """A channel to consume on. Like `call_later`, this is only for pika's I/O thread."""
+        """Opens a channel to consume on. Only pika's I/O thread may call this, or `call_later`."""
         return self._internals.open_consumer_channel(on_open)
 
     def call_later(self, seconds: float, function: Callable[[], None]) -> None:
@@ -251,8 +257,9 @@ class Connection:
             self.prepare_soon(route, declared)
 
     def publish_soon(self, route: Route, message: Message, confirm: Confirm) -> None:
-        """Like `publish`, but it neither waits nor raises. What cannot be published is "lost"."""
-        # `go_on` refers to itself, so only the garbage collector frees it. It must not keep a large message till then.
+        """Like `publish`, but it neither waits nor raises. On a failure, `confirm` gets the receipt "lost"."""
+        # `go_on` refers to itself, so only the garbage collector frees it. It pops the message from `unsent`, so that a
+        # large message is freed sooner.
         once = threading.Lock()
         unsent = [message]
 
@@ -278,7 +285,7 @@ class Connection:
     def publish(self, batch: Sequence[Outgoing], confirm: Confirm, timeout: float = PATIENCE) -> None:
         """Publishes, and calls `confirm` once for each message, in any order. If it raises, nothing was published.
 
-        It waits only for what has to be declared first, and `timeout` is for that.
+        It does not wait for the confirms. It waits only to declare the routes, and `timeout` applies to that.
         """
         self.publish_each(batch, itertools.repeat(confirm), timeout)
 
@@ -310,10 +317,11 @@ class Connection:
         return Subscription(self, route, on_change)
 
     def prove_service(self, route: Route) -> None:
-        """Fails the connection if its node is cut off. This is for a client that may not subscribe to its own queue.
+        """Checks that this node is not cut off from its cluster, and fails the connection if it is.
 
-        Unless a queue has answered lately, it subscribes for a moment to the queue of `route`, whose order must not
-        matter.
+        The check subscribes for a moment to the queue of `route`, so the order of that queue's messages must not
+        matter. It is skipped if any queue has answered lately. Use it where the caller may not subscribe to its own
+        queue.
         """
         if any(at > time.monotonic() - QUIET / 2 for at in self.served.copy().values()):
             return
@@ -322,7 +330,10 @@ class Connection:
             subscription.consume(1, lambda *_: None, BELOW_OTHERS)
 
     def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
-        """Listens to exchanges through a queue that ends with this connection, and drops its oldest when it is full."""
+        """Calls `deliver` with each message on these routes, through an exclusive queue.
+
+        When that queue is full, it drops its oldest messages.
+        """
         name = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         self.has_consumers = True
         answers = SimpleQueue[Any]()
@@ -368,7 +379,7 @@ class Connection:
 
         def ask() -> None:
             self.call_later(PATIENCE, lambda: done(TimeoutError()))
-            # Not shared with a request that is under way, whose answer may be from before our last publish.
+            # A unique key, so that we do not share an earlier request's answer, which may predate our last publish.
             self.rpc.start(object(), lambda channel, to: channel.queue_declare(queue, passive=True, callback=to), done)
 
         self._unanswered.add(done)
@@ -432,7 +443,7 @@ class Connection:
 
 
 def _close_poller(inner: Any) -> None:
-    """pika leaves three descriptors of each ended connection to the garbage collector."""
+    """Closes an ended connection's I/O loop, whose three descriptors pika would leave to the garbage collector."""
     with contextlib.suppress(AssertionError):  # it is still polling
         inner.ioloop.close()
 
@@ -447,7 +458,8 @@ def _parameters_for(address: Address, name: str, timeout: float) -> pika.Connect
         socket_timeout=timeout,
         stack_timeout=timeout,
         client_properties={"connection_name": name},
-        # As much as any broker takes. Past this, pika ends the connection, and would do so again at each delivery.
+        # The largest message that any broker accepts. A message over this limit makes pika end the connection, and
+        # would do so again at each redelivery.
         max_inbound_message_body_size=512 * 2**20,
     )
     if (tls := address.tls) is not None:

@@ -44,7 +44,8 @@ class Connector:
         self.name = f"perennial producer on {socket.gethostname()}, pid {os.getpid()}"
         self.on_change: Callable[[], None] = lambda: None
         self.latest: Connection | None = None
-        self.waits_out_alarms = False  # a send in an actor waits, since failing would cost each task an attempt
+        # Whether sends wait for an alarm to end. In an actor they do, since failing would cost the task an attempt.
+        self.waits_out_alarms = False
         self._settings = settings
         self._alarm = False
         self._connecting = threading.Lock()
@@ -52,7 +53,7 @@ class Connector:
 
     @property
     def alarm(self) -> bool:
-        """Whether we have been told of a memory or disk alarm. Publishing then would stop our acks too."""
+        """Whether we know of a memory or disk alarm. A publish during one blocks the connection, and so our acks."""
         return self._alarm
 
     @alarm.setter
@@ -114,7 +115,7 @@ class Connector:
             return 0 if time.monotonic() > connected_at + _LASTED else 0.25
 
         try:
-            # first without tenacity, since using that would copy memory that the actor shares with its template
+            # Try once without tenacity. Using it would write to, and so copy, memory pages that forked actors share.
             attempt()
             return
         except _RETRIED as error:

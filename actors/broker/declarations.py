@@ -27,7 +27,7 @@ class Declarations:
         return route in self._known
 
     def assume(self, route: Route) -> None:
-        """Treats a route as declared, because another connection has just used it. A refusal makes us forget it."""
+        """Treats a route as declared, since another connection has just used it. `forget` undoes this."""
         self._known.add(route)
 
     def declare(self, route: Route, timeout: float) -> None:
@@ -44,7 +44,10 @@ class Declarations:
     def start(
         self, route: Route, done: Callable[[Exception | None], None], on_answer: Callable[[], None] = lambda: None
     ) -> None:
-        """Declares one thing after another. It must be called on pika's I/O thread, which also calls back."""
+        """Declares what a route needs, without waiting, and then calls `done` with any error.
+
+        Call it on pika's I/O thread, which also makes the callbacks.
+        """
         known = self._known  # `forget` replaces the set, and so also discards what this call adds later
 
         def ask_next() -> None:
@@ -78,7 +81,7 @@ class Declarations:
             ask_next()
 
     def _note(self, need: Declaration, form: Declaration, answer: Any) -> None:
-        """`form` is what the broker accepted: `need` itself, or its version 1."""
+        """Records an accepted declaration. `form` is `need` itself, or the same queue with version 1's arguments."""
         if isinstance(need, Binding):
             self._bound_exchanges.add(need.exchange)
         elif isinstance(need, Queue):
@@ -94,9 +97,10 @@ class Declarations:
         self._known = {each for each in self._known.copy() if not _involves(each, queue)} if queue else set()
 
     def returned(self, exchange: str) -> None:
-        """Handles a returned message. If we bound a queue to its exchange, something has been deleted.
+        """Handles a returned message. If we had bound a queue to its exchange, forgets all declarations.
 
-        On other exchanges, such as the feed, a return means only that nobody is listening.
+        Such a return means that something has been deleted. On other exchanges, such as the lifecycle feed, it means
+        only that nobody is listening.
         """
         if exchange in self._bound_exchanges:
             self.forget()

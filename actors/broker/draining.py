@@ -12,7 +12,7 @@ _SILENCE = 2.0  # seconds with no delivery, after which we assume that the queue
 
 
 def drain(connection: Connection, route: Route, count: int) -> Iterator[list[str | None]]:
-    """Drops the `count` messages that wait, and perhaps a few more. Gives their ids once they are gone."""
+    """Consumes and acks `count` messages, and perhaps a few more. Yields each batch's ids once it is acked."""
     arrivals = queue.SimpleQueue[tuple[int, str | None]]()
 
     def drop_arrivals(first: list[tuple[int, str | None]]) -> list[str | None]:

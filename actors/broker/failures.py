@@ -42,7 +42,10 @@ def task_refused(queue: str) -> QueueFull:
 
 
 def event_refused(event: str, depths: Mapping[str, int | None]) -> QueueFull:
-    """A nack names no queue. `depths` has this app's subscriber queues, with None where the broker did not say."""
+    """The error for an event that the broker has nacked. A nack names no queue, so it lists the likely ones.
+
+    `depths` has the length of each of this app's subscriber queues, or None where the broker did not say.
+    """
     suspects = sorted((queue for queue in depths if depths[queue] != 0), key=lambda queue: -(depths[queue] or 0))
     named = [f"{queue} ({depths[queue]:,} waiting)" if depths[queue] else queue for queue in suspects[:_MOST_NAMED]]
     if len(suspects) > _MOST_NAMED:

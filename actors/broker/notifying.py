@@ -35,7 +35,7 @@ def publish_and_wait(
 def send_wake_up(connection: Connection, topology: Topology, jobs: Iterable[str], *, timeout: float = 0) -> None:
     """Tells every supervisor that the store has new work for these jobs. If that is lost, their poll finds the work.
 
-    A process that is about to exit gives a `timeout`, for which this waits until the broker has the message.
+    With a `timeout`, this waits up to that long for the broker's confirm. A process that is about to exit needs that.
     """
     message = pack(Wake(sorted(jobs)))
     if timeout:

@@ -30,7 +30,7 @@ NAMES = {
 
 
 class ConsumerChannel(Channel):
-    """A plain channel that loses no message. Only pika's I/O thread may use it."""
+    """A pika channel that also delivers messages with undecodable properties. Only pika's I/O thread may use it."""
 
     def _on_deliver(self, method_frame: Any, header_frame: Any, body: bytes) -> None:
         """Delivers a message whose properties pika could not decode, without them. pika would reject it for good."""
@@ -38,7 +38,7 @@ class ConsumerChannel(Channel):
         Channel._on_deliver(self, method_frame, header_frame, body)
 
     def close_without_cancelling(self) -> None:
-        """Gives back all unacknowledged messages in one step.
+        """Closes the channel, which requeues all its unacked messages in one step.
 
         `close` cancels the consumers first. If their node died between the two steps, the messages would stay with it.
         """
@@ -60,7 +60,7 @@ class Internals:
 
     @property
     def socket(self) -> socket.socket | None:
-        """None once the connection has ended."""
+        """The connection's socket, or None once the connection has ended."""
         transport: Any = self.plain._transport
         return None if transport is None else transport._sock
 

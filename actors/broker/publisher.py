@@ -49,10 +49,11 @@ class Publisher:
         return (self._fallback or self.connector).connection(timeout)
 
     def leave_node(self, connection: Connection, problem: str) -> None:
-        """Has sends go to another of a cluster's nodes, since this one may be cut off from the rest.
+        """Moves sends to another node of the cluster, since this node may be cut off from the rest.
 
-        Failing an actor's connection would cost its runs their messages, so its sends use a second connection.
-        By the time that is closed, the actor's consumers have found out for themselves whether they must move.
+        Replacing a connection that has consumers would requeue the messages of its runs. So it is kept, and sends use a
+        second connection for `_FALLBACK_LIFETIME`. By then the consumers have checked the node themselves, and have
+        moved if they must.
         """
         if not connection.has_consumers:
             connection.fail(problem)
@@ -72,7 +73,7 @@ class Publisher:
             fallback.close()
 
     def send(self, messages: Iterable[Outgoing]) -> None:
-        """Returns once the broker has confirmed them all, and raises once it has made no progress for a while."""
+        """Publishes the messages, and waits for all their confirms. Raises if there is no progress for a while."""
         failure = self._failure
         if failure and time.monotonic() < failure.until and self.connector.latest in (None, failure.connection):
             raise type(failure.error)(*failure.error.args)
@@ -97,13 +98,13 @@ class Publisher:
             raise
 
     def fail_fast(self, error: BrokerUnavailable) -> BrokerUnavailable:
-        """Has sends raise this error at once for a while, and returns it. This is for a failure of the connection."""
+        """Makes sends raise this connection error at once for `FAIL_FAST_FOR` seconds. Returns the error."""
         self._failure = _Failure(type(error)(*error.args), time.monotonic() + FAIL_FAST_FOR, self.connector.latest)
         return error
 
 
 class Batch:
-    """Messages that are under way. Those that are returned or lost are published again, with the same ids."""
+    """Messages that are published together. Any that are returned or lost are published again, with the same ids."""
 
     def __init__(self, publisher: Publisher, messages: list[Outgoing]) -> None:
         self.size = len(messages)
@@ -197,7 +198,7 @@ class Batch:
         self._restart_timeout()
 
     def _keep_unconfirmed(self) -> None:
-        """Sets up the next try, or raises if a message is not to be tried again."""
+        """Keeps only the unconfirmed messages, for the next try. Raises if one of them must not be tried again."""
         connection = self._connection
         error = self._new_error()
         places = list[int]()
@@ -252,7 +253,7 @@ class Batch:
         return [to_subscriber(event, queue) for queue in unfinished]
 
     def _new_error(self) -> Exception | None:
-        """What has ended the publishing channel during the latest try."""
+        """The error that closed the publishing channel during the latest try, if any."""
         error = self._connection.publishing_error
         return None if error is self._earlier_error else error
 
@@ -269,7 +270,8 @@ class Batch:
         if connection.blocked:
             return self._publisher.fail_fast(BrokerUnavailable(BLOCKED))
         down = connection.problem or (None if connection.ping(_TIME_TO_EXPLAIN) else "no answer in time")
-        # Failing the connection would cost its consumers their messages. If it is dead, AMQP heartbeats will show that.
+        # Keep a connection that has consumers, since replacing it would requeue their messages. If it is dead, AMQP
+        # heartbeats will show that.
         if connection.has_consumers:
             connection.replace_publishing_channel(problem, if_older_than=SEND_TIMEOUT / 2)
         else:  # the next connection tries another of a cluster's nodes
@@ -306,7 +308,7 @@ def _batches(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
         yield batch
 
 
-# By pid as well as broker, since a server such as uWSGI forks without calling Python's hooks.
+# Keyed by pid as well as by broker, since a server such as uWSGI forks without calling Python's fork hooks.
 _publishers: dict[tuple[int, str | None], Publisher] = {}
 _inherited: list[Publisher] = []
 

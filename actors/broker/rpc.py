@@ -1,4 +1,4 @@
-"""Requests that the broker answers, such as declarations, made so that one that goes wrong harms no other.
+"""Requests that the broker answers, such as declarations. One that fails or hangs does not affect the others.
 
 A refusal closes a channel, and a request with no answer holds up all behind it, so each has a channel to itself.
 pika's own blocking calls are not used, since an exception raised into a waiting thread can leave their locks held.
@@ -16,11 +16,11 @@ Schedule = Callable[[Callable[[], None]], None]  # has pika's I/O thread call a 
 
 # Long waits are split into waits of this many seconds, since a timeout's exception reaches a thread only between them.
 SHORT_WAIT = 0.05
-_SHARED_FOR = 1.0  # seconds. An older request may never be answered, so a new caller makes its own
+_SHARED_FOR = 1.0  # seconds for which callers may share a request. An older one may never be answered
 
 
 def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], bool] = lambda: True) -> T:
-    """Waits for what another thread puts, and raises it if it is an error."""
+    """Returns the next item that another thread puts in `outcomes`, or raises it if it is an exception."""
     while True:
         try:
             outcome = outcomes.get(timeout=SHORT_WAIT)
@@ -34,7 +34,7 @@ def take(outcomes: queue.SimpleQueue[T | Exception], keep_waiting: Callable[[], 
 
 
 class Rpc:
-    """`call` and `wait` are for any thread but pika's I/O thread, which runs all the rest."""
+    """Makes requests. `call` and `wait` block, so pika's I/O thread must not use them. It runs all the rest."""
 
     def __init__(self, connection: Any, schedule: Schedule) -> None:
         self._connection = connection
@@ -43,7 +43,7 @@ class Rpc:
         self._idle: Any = None  # one open channel, kept for the next request
 
     def call(self, key: Hashable, request: Request, timeout: float) -> Any:
-        """Gives the broker's answer, or raises pika's error."""
+        """Makes a request and waits. Returns the broker's answer, or raises pika's error."""
         answers = queue.SimpleQueue[Any]()
         self.schedule(lambda: self.start(key, request, answers.put))
         return self.wait(answers, timeout)
@@ -53,7 +53,7 @@ class Rpc:
         return take(outcomes, lambda: time.monotonic() < deadline and not self._connection.is_closed)
 
     def start(self, key: Hashable, request: Request, done: Callable[[Any], None]) -> None:
-        """Calls `done` with the broker's answer or pika's error. Calls with one key at one time share one request."""
+        """Makes a request, and calls `done` with the answer or pika's error. Concurrent calls with one key share it."""
         if (shared := self._under_way.get(key)) and time.monotonic() < shared[0] + _SHARED_FOR:
             shared[1].append(done)
             return

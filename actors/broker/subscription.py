@@ -25,7 +25,7 @@ _LOCKED = 405
 
 
 class Carrier(Protocol):
-    """What a subscription and its consumer need of the `Connection` that carries it, which describes each member."""
+    """The members of `Connection` that a subscription and its user need. They are documented in that class."""
 
     address: Address
     has_other_nodes: bool
@@ -62,13 +62,13 @@ class Subscription:
     def __init__(self, connection: Carrier, route: Route, on_change: Callable[[], None] | None) -> None:
         """`on_change` is called when all requests have been answered, or at a problem, on any thread.
 
-        Without it, a problem fails the connection.
+        If `on_change` is None, a problem fails the whole connection.
         """
         self.connection = connection
         self.queue = route.queue
         self._on_change = on_change
         self.problem: str | None = None
-        self.is_locked_out = False  # it has ended because another connection has the queue's lock, which is no fault
+        self.is_locked_out = False  # the subscription ended because another connection has the queue's lock
         self._changed = threading.Event()
         self._names = (f"perennial-{number}" for number in itertools.count(1))
         self._asked = 1  # the first request is for the channel
@@ -130,7 +130,7 @@ class Subscription:
         self._ask(lambda: self._channel.queue_declare(self.queue, passive=True, callback=answered))
 
     def lock(self) -> None:
-        """Takes the queue's lock, or else ends with `is_locked_out`. The lock is an exclusive queue."""
+        """Takes the queue's lock, an exclusive queue. If it is taken, the subscription ends with `is_locked_out`."""
 
         def request() -> None:
             self._may_have_lock = True
@@ -174,7 +174,7 @@ class Subscription:
         self._soon(send)
 
     def reject(self, tag: int) -> None:
-        """Like `give_back`, but it counts towards a `delivery-limit` on RabbitMQ 4.3 too, as a closed channel does."""
+        """Requeues a message by `basic.reject`. Unlike a nack, that counts towards RabbitMQ 4.3's `delivery-limit`."""
         self._soon(lambda: self._channel.basic_reject(tag, requeue=True))
 
     def sync(self) -> None:
@@ -240,7 +240,7 @@ class Subscription:
             elif self._channel.is_open and not self.problem:
                 action()
 
-        with contextlib.suppress(BrokerUnavailable):  # the broker has taken its messages back
+        with contextlib.suppress(BrokerUnavailable):  # the connection has ended, so the broker requeues our messages
             self.connection.schedule(act)
 
     # On pika's I/O thread
@@ -290,7 +290,10 @@ class Subscription:
             self._tell()
 
     def _watch(self) -> None:
-        """Times the broker's silence in ticks of a second, so that a pause of this process counts as one tick."""
+        """Gives up the subscription if a request has no answer for `PATIENCE` seconds.
+
+        It counts one-second ticks instead of reading the clock, so that a pause of this process counts as one tick.
+        """
 
         def tick() -> None:
             self._watching = False

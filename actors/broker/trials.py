@@ -1,4 +1,4 @@
-"""Requests that only commands make, mostly to try a broker out. A refusal leaves the connection usable."""
+"""Broker requests for command-line tools, mostly to test the broker. A refusal leaves the connection usable."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ def _refusal(connection: Connection, request: Request, *expected: int) -> int | 
 
 
 def probe_leader(connection: Connection, queue: str, timeout: float) -> bool:
-    """Subscribes and cancels, which only a quorum queue with a leader can answer.
+    """Whether a quorum queue has a leader. It subscribes and cancels, which only a leader can answer.
 
     It is meant for an empty queue. A message that arrives in that moment is given back.
     """
@@ -93,7 +93,7 @@ def may_configure(connection: Connection, name: str) -> bool:
 
 
 def may_bind(connection: Connection, queue: str, exchange: str) -> bool:
-    """Whether we may write to the queue and read from the exchange. It removes a binding that does not exist."""
+    """Whether we may bind the queue to the exchange. To test that harmlessly, it unbinds a key that is not bound."""
 
     def request(channel: Any, done: _Done) -> None:
         channel.queue_unbind(queue, exchange, ",trial", callback=done)

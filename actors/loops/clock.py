@@ -9,12 +9,12 @@ _SKEW = 5.0  # seconds by which hosts' clocks may differ before a record counts 
 
 class LoopClock:
     def __init__(self, *, steady: bool) -> None:
-        self._steady = steady  # a calendar loop follows the wall clock wherever it goes
+        self._steady = steady  # whether to ignore jumps of the wall clock. False for a cron loop
         self._boot: float | None = None
         self.offset = 0.0  # this clock's time minus the wall clock's
 
     def read(self, now: Now) -> float:
-        """Returns the loop's time, after adding any jump of the wall clock since the last call to `offset`."""
+        """Returns the loop's time. If the wall clock has jumped, a steady clock changes `offset` to undo the jump."""
         boot = now.wall - now.uptime
         if self._steady and self._boot is not None and abs(boot - self._boot) > _SMALLEST_JUMP:
             self.offset -= boot - self._boot
@@ -22,7 +22,7 @@ class LoopClock:
         return now.wall + self.offset
 
     def adopt(self, record: Record, now: Now) -> None:
-        """Continues from the time of the actor that wrote the record.
+        """Sets a steady clock to the offset in another actor's record, so that the loop's time goes on unbroken.
 
         A record that was written in the future moves this clock forward, since it would otherwise stall the loop.
         """

@@ -90,7 +90,7 @@ class LoopConsumer(QueueConsumer):
         self.own_outcome: Outcome | None = None
         self.own_run: ManagedRun | None = None
         self._is_listening = False
-        self._last_shown: object = None  # the parts of the last reported state whose change is worth a new report
+        self._last_shown: object = None  # the state as last reported, without the parts that need no report
 
     def apply_update(self, update: ActorUpdate) -> bool:
         changed = super().apply_update(update)
@@ -115,7 +115,7 @@ class LoopConsumer(QueueConsumer):
         subscription.consume(_PREFETCH, deliver)
 
     def _listen(self) -> None:
-        """Tells the machine of a subscription once the broker has accepted it."""
+        """Tells the machine, only once, that the broker has accepted the current subscription."""
         if not self._is_listening:
             self._is_listening = True
             self.machine.subscribed(read_clocks())
@@ -135,7 +135,7 @@ class LoopConsumer(QueueConsumer):
             self.machine.on_timer(content, tag, read_clocks())
 
     def _set_aside(self, subscription: Subscription, message: Message, tag: int, error: Unreadable) -> None:
-        """Turns a message that is neither a copy nor a timer into a dead letter, and acks it once that is stored."""
+        """Turns a message that the loop cannot read into a dead letter, and acks it once the letter is stored."""
         text = f"a foreign message in {self.loop.route.key}: {error}"
         letter = self._letter(FailedSlot(time.time(), new_id(), 0, text, ""), message.body)
         self.actor.supervisor.say(
@@ -174,7 +174,7 @@ class LoopConsumer(QueueConsumer):
                 run = run or ManagedRun(self.name, id, record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
-                # The run was not ours, and its actor died before it could tell telemetry.
+                # Another actor made this run, and died before it could report the failure to telemetry.
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:
                     report_death(self.loop, run, outcome, then, record.written)
             case Dropped(slots):
@@ -209,8 +209,8 @@ class LoopConsumer(QueueConsumer):
         """Reports the loop's state to our supervisor, and to the other hosts if this actor is active or running."""
         machine = self.machine
         assignment = self.actor.assignment
-        # A standby's record came from its supervisor, so a change of that record needs no report. Nor does a timer's
-        # return, unless the run then has to wait for the worker.
+        # A standby actor gets its record from its supervisor, so a change of the record need not be reported back. A
+        # timer's arrival is not reported either, unless the run then has to wait for the worker.
         record = machine.record if machine.active or machine.running else None
         shown = (machine.state, record, machine.is_on_time, machine.active, self.trouble)
         if shown == self._last_shown and not published:

@@ -7,16 +7,19 @@ from msgspec import Struct
 
 from actors.protocol.loop_record import Copy
 
-SETTLE = 3.0  # seconds for which a newly active actor listens to the others' copies before it acts
-COPY_EVERY = 5.0  # the most seconds between two copies that an actor publishes
-_HANDOVER_AGE = 30.0  # seconds. An older copy may come from a broker that was restored from a snapshot
+SETTLE = 3.0  # seconds for which a newly active actor reads other actors' copies of the record before it acts
+COPY_EVERY = 5.0  # an actor publishes a copy of the loop's record at least this often, in seconds
+_HANDOVER_AGE = 30.0  # seconds. `inherit` ignores an older copy, which may come from a broker's restored snapshot
 
 
 class Leadership(Struct):
     """Whether this actor's echoes prove that it is the loop's active actor (loop rules 5 and 7).
 
-    An echo is an actor's own copy, delivered back to it. The broker delivers a loop's queue to only one consumer, so an
-    echo proves that the actor was that consumer. Each subscription has a new `Leadership`. All times are uptimes.
+    Each actor publishes copies of the loop's record to the loop's queue. An echo is an actor's own copy, delivered back
+    to it. The broker delivers that queue to only one consumer, so an echo proves that the actor was that consumer. The
+    actor has "settled", and may act, once its echoes have been unbroken for `SETTLE` seconds.
+
+    Each subscription has a new `Leadership`. All times are uptimes.
     """
 
     seen: int  # the counter of our last echo; what we sent before this subscription proves nothing
@@ -24,7 +27,7 @@ class Leadership(Struct):
     proof: float = -math.inf  # when we sent the copy that was echoed last
     settles: float = math.inf  # an echo of a copy that was sent at or after this time allows the actor to act
     predecessor: Copy | None = None  # the previous active actor's copy, if that actor had settled
-    takeover: int | None = None  # the counter of the copy with which the actor took the record over (rule 14)
+    takeover: int | None = None  # the counter of our first copy to outrank the previous actor's (rule 14)
 
     def echo(self, copy: Copy, now: float) -> bool:
         """Notes the echo of one of our own copies. Returns False if it is an old one."""
@@ -44,7 +47,10 @@ class Leadership(Struct):
         return True
 
     def inherit(self, copy: Copy, wall: float) -> None:
-        """Notes a redelivered copy from another actor. If that actor had settled, the queue has lost nothing."""
+        """Takes a redelivered copy as the predecessor's, if the copy is recent and its actor had settled.
+
+        Such a copy shows that the queue has lost nothing, so we need not wait to settle once that actor has gone.
+        """
         if copy.settled and abs(wall - copy.at) < _HANDOVER_AGE:
             self.predecessor = copy
 
@@ -73,7 +79,7 @@ class SharedWorker(Generic[L]):
         return self._holder in (None, loop) and self._next in (None, loop)
 
     def update(self, loop: L, holds: bool, ready: float | None) -> L | None:
-        """Notes whether a loop holds the worker, or has waited for it since `ready`.
+        """Notes whether a loop `holds` the worker. If the loop waits for it, `ready` is when its run was due.
 
         If the worker has just become free for another loop, returns that loop, which the caller must wake.
         """

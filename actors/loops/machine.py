@@ -22,14 +22,16 @@ from actors.retry import SUCCEEDED, NextStep, Outcome
 from actors.scheduling.plan import LoopRules, Plan, anchor, conclude, is_stopped, plan_next, rerun
 
 # All times are in seconds.
-LEAD = 0.025  # "starting" is published this early, so that its echo is back when the slot comes
-HOLD = 10.0  # if a timer is back with no more than this left, the actor waits out the rest itself
+LEAD = 0.025  # a run is announced this long before its start, so that the announcement's echo is back in time
+HOLD = 10.0  # if a timer arrives no more than this before its due time, the actor waits out the rest itself
 MARGIN = 0.3  # added to a lease, to give the kernel time to kill a runner and its children
-# How long an echo may take. After a cluster's node dies, a channel can still receive while its publishes are stuck.
+# How long our own copy may take to come back before we reconnect. After a cluster's node dies, a channel can still
+# receive while its publishes are stuck.
 ECHO_PATIENCE = 3.0
 _HEARTBEAT_DELAY = 0.5  # how late the active actor's heartbeat may reach a standby
 _MOST_UNSENT_ACKS = 10
-_TAKEOVER_STEP = 1000  # far more records than an actor writes for one slot between two echoes
+# A new active actor raises the run number by this, far more than its predecessor can between two echoes.
+_TAKEOVER_STEP = 1000
 _LAST_ECHO_WAIT = 1.0  # how long a leaving actor waits for its last echo
 
 
@@ -102,7 +104,7 @@ class LoopMachine:
         self.running: Record | None = None  # the record with which this actor's current run began
         self.lease_end: float | None = None  # the uptime at which a run must be killed (rule 11)
         self.wake = math.inf  # the uptime by which `step` wants to be called again
-        self.ready: float | None = None  # when the run that waits for the actor's one worker was due
+        self.ready: float | None = None  # if a due run has not started, as when the worker is busy: when it was due
         self.left = False  # true once the actor was told to leave and has given up the loop
         self._clock = LoopClock(steady=not rules.schedule.follows_calendar)
         self._copy_every = min(COPY_EVERY, rules.lease / 6)
@@ -110,21 +112,21 @@ class LoopMachine:
         self._counter = 0  # the number of the last copy that we published
         self._changed = 0.0  # the uptime at which the record last changed
         self._leaving = False
-        self._announced: Plan | None = None  # the run that the record calls "starting", until its handler is started
+        self._announced: Plan | None = None  # the run that we have announced in the record, but not started yet
         self._stored_letter = ""  # the id of the last dead letter that the supervisor has stored
         self._leadership: Leadership | None = None  # None while we are not subscribed
         self._reset_subscription(0)
 
     def _reset_subscription(self, uptime: float) -> None:
-        # the unacked copy: its rank, whether it is ours, its tag
+        # The one copy that we leave unacked for a successor: (its rank, whether it is ours, its delivery tag).
         self._kept_copy: tuple[object, bool, int] | None = None
         self._to_ack: list[int] = []
         self._sent: Record | None = None  # the record in the last copy that we published
         self._echoed: Record | None = None  # the record in our last echo
-        self._armed: float | None = None  # the due time of the one timer that counts, by the loop's clock
+        self._armed: float | None = None  # the due time of the timer that we last set, by the loop's clock
         self._timer_is_back = False
         self._requested_letter = ""  # the id of the last dead letter that we asked the supervisor to store
-        # while leaving: our last copy's counter, and a deadline
+        # Set while leaving: the counter of our last copy, and the uptime at which to stop waiting for its echo.
         self._last_echo_awaited: tuple[int, float] | None = None
         # These four are uptimes.
         self._next_copy = uptime
@@ -144,14 +146,17 @@ class LoopMachine:
         self._actions = [action for action in self._actions if not isinstance(action, Ack | Publish | SetTimer | str)]
 
     def learn(self, record: Record, now: Now) -> None:
-        """Keeps the greater record (rule 2). Records come in copies, and from the supervisor (rule 6)."""
+        """Adopts a record if it outranks ours (rule 2). Records come from the queue or the supervisor (rule 6)."""
         if record.rank > self.record.rank:
             self.record = record
             self._changed = now.uptime
             self._clock.adopt(record, now)
 
     def hear_active(self, now: Now, *, is_up_to_date: bool) -> None:
-        """Notes a heartbeat of the active actor. If that is up to date, a standby puts off its next copy (rule 3)."""
+        """Notes a heartbeat from the loop's active actor.
+
+        If that actor's record is up to date, a standby has nothing to add, and so puts off its next copy (rule 3).
+        """
         self._heard = now.uptime
         if is_up_to_date and self._sent and not (self._kept_copy or self.running):
             self._next_copy = now.uptime + self._copy_every + _HEARTBEAT_DELAY
@@ -175,14 +180,14 @@ class LoopMachine:
             leadership.inherit(copy, now.wall)
         elif self._is_live_runner(copy) and not self.running:
             self.unsubscribed(now)
-            self._actions.append("resubscribe")  # rule 10: give way
+            self._actions.append("resubscribe")  # lets the actor that is running the slot be active (rule 10)
 
     def _is_live_runner(self, copy: Copy) -> bool:
         """Whether this copy comes from the actor that is running the current slot."""
         return copy.record == self.record and not self.record.over and copy.by == self.record.runner
 
     def _keep_greatest(self, copy: Copy, tag: int) -> None:
-        """Acks all but the greatest copy (rule 4).
+        """Keeps the highest-ranking copy of the record unacked, for a successor, and acks the others (rule 4).
 
         Among equals our own copy stays, since it tells a successor whether we had settled.
         """
@@ -216,7 +221,7 @@ class LoopMachine:
                 self._timer_is_back = True
 
     def _is_awaited(self, timer: Timer) -> bool:
-        """Only the timer that we armed counts, and only once (rule 8)."""
+        """Whether this is the first arrival of the timer that we last set. Any other timer is ignored (rule 8)."""
         return timer.due == self._armed and not self._timer_is_back
 
     def finished(self, outcome: Outcome, now: Now) -> None:
@@ -252,7 +257,10 @@ class LoopMachine:
         return actions
 
     def _apply_exit_reports(self, now: Now) -> None:
-        """If the last runner is known to be gone, we need not wait for its lease (rule 12) or to settle (rule 7)."""
+        """Cuts our waits short if the previous actor is known to be dead or leaving.
+
+        We need not wait out a dead runner's lease (rule 12), nor wait to settle after either kind of actor (rule 7).
+        """
         if not self.record.over and (exit_report := self._exit_reports.of_actor(self.record.runner)):
             self.learn(self.record.after(self.rules.name, exit_report), now)
         predecessor = self._leadership and self._leadership.predecessor
@@ -265,7 +273,7 @@ class LoopMachine:
         return leadership.settled and now.uptime <= leadership.proof + 2 * self._copy_every
 
     def _act(self, leadership: Leadership, now: Now, worker_free: bool) -> None:
-        """Moves toward the next run. It returns at the first thing that it must wait for, such as an echo."""
+        """Takes the steps toward the next run, and returns at the first that must wait, as for an echo."""
         if self.running:
             return
         if self._announced and self._announced.record == self.record:
@@ -273,7 +281,7 @@ class LoopMachine:
             return
         self._announced = None
         if not self.record.over and not self._lease_is_over(leadership):
-            self._publish_by(self._end_of_runners_lease(leadership))  # only a later echo ends the wait
+            self._publish_by(self._end_of_runners_lease(leadership))  # the wait ends at the echo of a copy sent then
             return
         if leadership.takeover is None:
             leadership.takeover = self._take_over(now)
@@ -300,7 +308,7 @@ class LoopMachine:
             self._ask_for_echo(leadership, now)
 
     def _announce_or_wait(self, plan: Plan, leadership: Leadership, now: Now, worker_free: bool) -> None:
-        """Announces a run that is due. It needs the worker, and also a fresh echo if it drops missed slots."""
+        """Announces a due run if the worker is free. A run that drops missed slots also needs a recent echo."""
         if worker_free:
             if not plan.dropped or self._is_surely_active(leadership, now):
                 self._announce(plan, now)
@@ -309,11 +317,14 @@ class LoopMachine:
         self.ready = plan.start - self._clock.offset
 
     def _lease_is_over(self, leadership: Leadership) -> bool:
-        """A successor waits out the lease of a run that is not over, since it may still be going (rule 10)."""
+        """Whether the lease of another actor's unfinished run has ended. Until then the run may go on (rule 10)."""
         return leadership.proof >= self._end_of_runners_lease(leadership)
 
     def _end_of_runners_lease(self, leadership: Leadership) -> float:
-        """The uptime by which the kernel has killed the record's runner, if that can no longer get an echo."""
+        """The uptime by which the actor in `record.runner` is surely dead, if it has stopped getting echoes.
+
+        Only an echo renews a lease, and the kernel kills an actor whose lease ends during a run.
+        """
         assert leadership.since is not None
         return max(leadership.since, self._changed) + self.record.lease + MARGIN
 
@@ -334,12 +345,12 @@ class LoopMachine:
         return now.uptime < leadership.proof + SETTLE
 
     def _ask_for_echo(self, leadership: Leadership, now: Now) -> None:
-        """Has this step publish a copy, unless one is already on its way back."""
+        """Makes the current `step` publish a copy, unless we are still waiting for the echo of an earlier one."""
         if leadership.seen == self._counter:
             self._next_copy = now.uptime
 
     def _close_run(self, now: Now, *, run: int) -> None:
-        """Ends a run that its runner never recorded as over: with its outcome if that is known, or to run again."""
+        """Ends a run whose actor never recorded its end. If the outcome is unknown, the slot will run again."""
         record = self.record
         if record.blame in ("returned", "died"):
             outcome = SUCCEEDED if record.blame == "returned" else Outcome("failed", record.error)
@@ -373,14 +384,17 @@ class LoopMachine:
             self._send_timer(plan.timer, now)
 
     def _send_timer(self, due: float, now: Now) -> None:
-        """Sends the timer to the longest timer queue that fits. If none does, the actor waits by itself."""
+        """Sends the timer to the queue with the longest TTL that ends before `due`.
+
+        If the wait is too short for any timer queue, the actor waits by itself.
+        """
         if timer_queue := timer_queue_for(due - self._clock.read(now)):
             self._actions.append(SetTimer(Timer(due), timer_queue))
         else:
             self._timer_is_back = True
 
     def _announce(self, plan: Plan, now: Now) -> None:
-        """Writes "starting" in the record. The handler is called only after the echo of that record (rule 8)."""
+        """Marks the run as started in the record. The handler is called only after that record's echo (rule 8)."""
         if plan.dropped:
             self._actions.append(Dropped(plan.dropped))
         self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)
@@ -405,7 +419,7 @@ class LoopMachine:
         return self._echoed == record
 
     def _abandon(self, now: Now) -> None:
-        """Takes back a run that was announced and not begun."""
+        """Undoes the announcement of a run whose handler was never called, so that the run is planned again."""
         if self._announced and self._announced.record == self.record:
             self._write(replace(rerun(self.record, spend=False), again=self._announced.start), now)
         self._announced = None
@@ -416,7 +430,10 @@ class LoopMachine:
         self._write(after, now, run=run)
 
     def _write(self, record: Record, now: Now, *, run: int | None = None) -> None:
-        """Adopts a record under our name, with the next run number, if it then outranks the current one."""
+        """Makes this the current record, with our id as its runner, unless the current one ranks at least as high.
+
+        `run` is its run number, which defaults to the next one.
+        """
         run = self.record.run + 1 if run is None else run
         record = replace(record, run=run, runner=self.me, written=self._clock.read(now), offset=self._clock.offset)
         if record.rank > self.record.rank:

@@ -38,7 +38,7 @@ class Message(msgspec.Struct):
         return max(1, count) if isinstance(count, int) else 1
 
     def as_twin(self) -> "Message":
-        """Marks a task as a possible duplicate, so that its holder asks whether it has run already.
+        """Marks a task as a possible duplicate, so that the actor that gets it first asks whether it has run.
 
         See task rule 6 in docs/promises.md.
         """
@@ -74,7 +74,7 @@ class Envelope(msgspec.Struct):
     wait: float = 0  # the length of the whole delay until `due`, by the clock of the host that set it
     round: int = 0  # a new value at each retry, snooze and replay, which gives that run a token of its own
     redeliveries: int = 0  # how often earlier copies were delivered just before a host vanished
-    forward_token: int = 0  # a new value each time that the message is forwarded; the header `token`
+    forward_token: int = 0  # a new value each time that it is republished without running; the header `token`
     twin: bool = False  # the broker may hold a duplicate of this message, as after a publish with no confirm
     alone: bool = False  # the message may have killed an actor, so no other may run beside it
     replayed: bool = False
@@ -161,7 +161,7 @@ class Envelope(msgspec.Struct):
         return math.ceil(round(self.due * 1000, 2))  # without `round`, float error could add a millisecond each hop
 
     def token_for(self, job: str) -> int:
-        """The token that identifies this run of the message.
+        """A hash that identifies this attempt at the message, and is the same in every actor.
 
         Another producer's message is identified by its body and not by its id, since we may have made that id up.
         """

@@ -7,7 +7,7 @@ from actors.errors import UsageError
 
 MOST_BYTES = 8192  # of all names and values together
 _LONGEST_NAME = 128
-# has a prefix, since a stored message may have a user's header of any plain name
+# This name has a prefix because a message that is already in a queue may use any plain name for a user's header.
 FIRST_FAILURE = "perennial-first-failure"
 _OURS = frozenset(
     "attempt due wait round redeliveries token twin not-for alone replayed letter types expires headers".split()  # noqa: SIM905
@@ -48,7 +48,7 @@ def check_headers(given: object, so_far: Mapping[str, str], hook: str) -> dict[s
 
 
 def with_those_that_fit(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """Adds optional headers, such as a trace's, as far as they fit in the size limit. Each replaces its namesake."""
+    """Returns `headers` updated with those of `more`, such as tracing headers, that fit in the size limit."""
     found = dict(headers)
     room = MOST_BYTES - sum(_size(name, value) for name, value in headers.items())
     for name, value in more.items():

@@ -12,10 +12,11 @@ TIMER_QUEUES = {
     "50ms": 0.05, "200ms": 0.2, "900ms": 0.9, "4s": 4, "14s": 14, "55s": 55, "4m": 240, "14m": 840, "55m": 3300,
     "4h": 14_400, "20h": 72_000, "4d": 345_600, "16d": 1_382_400, "64d": 5_529_600,
 }  # fmt: skip
-_TTL_LATENESS = 0.03  # a timer aims to be back this many seconds early, and the actor holds it for the rest
+_TTL_LATENESS = 0.03  # a TTL must end this many seconds before the due time, since the broker expires messages late
 
-# RabbitMQ 4 drops a message after 20 requeues. The -1 that lifts that limit there means "one" on 3.10, so we set a huge
-# limit instead. From 3.12 a queue can also lift the broker's ack timeout, which our `timeout=` makes needless.
+# RabbitMQ 4 drops a message after 20 requeues. A delivery limit of -1 turns that off, but means "one" on 3.10, so we
+# set a huge limit instead. From 3.12 a queue can also lift the broker's ack timeout. A job's own `timeout=` takes its
+# place.
 _QUORUM = (("x-queue-type", "quorum"), ("x-delivery-limit", 1_000_000_000), ("x-consumer-timeout", 2**32 - 1))
 _ONE_READER = (("x-single-active-consumer", True),)
 # Without this, RabbitMQ 4.3 leaves messages with a dead node's consumers for a minute. Earlier versions ignore it.
@@ -77,7 +78,7 @@ def to_subscriber(event: Route, queue: str) -> Route:
 
 
 def as_version_1(queue: Queue) -> Queue | None:
-    """The queue as release 0.2.0 declared it, or None if that is no different.
+    """The queue with the arguments of format version 1 (release 0.2.0), or None if they are the same.
 
     A queue that exists in the old form is used as it is until `repair` upgrades it.
     """
@@ -92,13 +93,13 @@ def lock_of(queue: str) -> str:
 
 
 def entrance_of(queue: str) -> Route:
-    """A route by which `repair` puts a message with any routing key in this queue alone."""
+    """A route to this queue alone, whatever the routing key. The `repair` command moves messages by it."""
     name = f"{queue},in"
     return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
 
 
 def timer_queue_for(wait: float) -> str | None:
-    """The longest timer queue that fits in a wait, or None if the wait is so short that the actor holds the message."""
+    """The timer queue with the longest TTL that fits in `wait` seconds, or None if the wait is too short for any."""
     return next((name for name in reversed(TIMER_QUEUES) if TIMER_QUEUES[name] <= wait - _TTL_LATENESS), None)
 
 
@@ -183,21 +184,21 @@ class Topology:
         return self.due(f"{self.app}.loop.,{supervisor}")
 
     def due(self, key: str) -> Route:
-        """The route of a timer that has left its timer queue."""
+        """The route that a message with this routing key takes when it expires from a timer queue."""
         return Route(self._due.name, key, (self._due,))
 
     def deletion_marker(self, queue: str) -> Route:
-        """An exchange that the broker deletes along with the queue.
+        """Declares an auto-delete exchange bound to this queue, which the broker deletes along with the queue.
 
-        Its absence shows that the queue was deleted, even if the queue has been declared again since.
+        The exchange's absence shows that the queue was deleted, even if the queue has been declared again since.
         """
         name = f"{queue}.witness"
         return Route(name, "", (Exchange(name, "fanout", auto_delete=True), Binding(queue, name)))
 
     def holding(self, queue: str) -> Route:
-        """The route to the queue that holds another's messages while `repair` upgrades it.
+        """The route to a temporary queue, which holds the messages of `queue` while `repair` upgrades that queue.
 
-        Its name begins with the other's, so that the same policies match it.
+        The temporary queue's name begins with the original's, so that the same policies match both.
         """
         name = f"{queue},held"
         entrance = entrance_of(name)

@@ -1,4 +1,4 @@
-"""Ends a call in C, such as a query, in which a handler's thread is blocked when it times out.
+"""Cancels a blocking C call, such as a database query, when the handler that made it times out.
 
 Off the main thread, the timeout's exception is raised only once that call has returned.
 """
@@ -12,7 +12,7 @@ _ways_to_end: dict[int, Callable[[], None]] = {}  # by thread
 
 @contextlib.contextmanager
 def ended_by(function: Callable[[], None]) -> Iterator[None]:
-    """Registers the function that ends this thread's blocking calls, as by cancelling its query. It must not wait."""
+    """Inside the block, a timeout on this thread calls `function`, as to cancel a query. It must not block."""
     thread = threading.get_ident()
     _ways_to_end[thread] = function
     try:

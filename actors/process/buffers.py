@@ -14,11 +14,13 @@ from typing import Any
 
 from actors.process.python_private import FILE_BASE
 
-_from_the_import: list[weakref.ref[Any]] = []  # noted in the template, since `gc.freeze` hides them from an actor
+# Weak references to the files opened by the app's import. They are listed before the fork, since `gc.freeze` hides them
+# from an actor.
+_from_the_import: list[weakref.ref[Any]] = []
 
 
 def flush_before_forking() -> None:
-    """Has the template write what the import buffered, or every actor would write it again."""
+    """Flushes what the app's import has buffered. Otherwise every forked actor would write it again."""
     for handler in _instances_of(logging.Handler):
         with contextlib.suppress(Exception):
             handler.flush()

@@ -1,4 +1,4 @@
-"""Calls a handler inside the app's `around` hooks, and names how it ended. Every kind of job runs through here."""
+"""Calls the handler of any kind of job inside the app's `around` hooks, and returns the run's outcome."""
 
 import contextlib
 import inspect
@@ -56,7 +56,8 @@ def call(
     RUN.set(work.run)
     work.run.begin(app)
     try:
-        # In this order, so that a timeout never interrupts Sentry's or OpenTelemetry's code.
+        # The telemetry context is outside the interrupter, so that a timeout never interrupts Sentry's or
+        # OpenTelemetry's code.
         with _observed(app, work), interrupter, _around(app):
             result = work.call()
             if result is not None and inspect.isawaitable(result):
@@ -93,7 +94,7 @@ def _refuse_generator(result: object, work: Work) -> None:
 
 
 class TimedOut(TimeoutError):
-    """An async handler's timeout. It is retried whatever the policy's `on=` says, like one that ends in a kill."""
+    """An async handler's timeout. Like any timeout, it is retried whatever the retry policy's `on=` says."""
 
 
 async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) -> None:
@@ -101,7 +102,7 @@ async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) ->
     import asyncio
 
     def time_out() -> None:
-        with contextlib.suppress(RuntimeError):  # it has ended meanwhile
+        with contextlib.suppress(RuntimeError):  # the handler has ended meanwhile
             limit.reschedule(0)
 
     if framework := app.framework:
@@ -176,7 +177,8 @@ def describe(error: BaseException) -> tuple[str, str]:
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40))
-    # Chained errors are left out, or clipping would cut the start of the last traceback, which is the user's code.
+    # If the traceback is too long, leave out the chained errors. Otherwise clipping would cut the start of the last
+    # error's traceback, which shows the user's code.
     if len(trace) > LONGEST_TRACEBACK:
         trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40, chain=False))
     summary = f"{type(error).__name__}: {text}" if text else type(error).__name__

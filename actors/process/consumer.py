@@ -49,7 +49,7 @@ class Consumer:
         self._shown: JobState | None = None
 
     def apply_update(self, update: ActorUpdate) -> bool:
-        """Returns whether the update changed anything for this job."""
+        """Applies the supervisor's update, and returns whether it changed anything for this job."""
         before = self.orders, self.held, self.leaving
         if self.name in update.orders:
             self.orders = self.orders.merge(update.orders[self.name])

@@ -18,7 +18,7 @@ from actors.protocol.actor_messages import ActorUpdate
 
 
 class Stepped(Protocol):
-    """What the dispatcher needs of a job's `Consumer`, which describes each member."""
+    """The members of a job's `Consumer` that the dispatcher uses. They are documented in that class."""
 
     wake: float
 
@@ -39,10 +39,10 @@ class Dispatcher:
         self.consumers: Sequence[Stepped] = []
         self._inbox: queue.SimpleQueue[tuple[Stepped | None, Callable[[], object] | None]] = queue.SimpleQueue()
         self._changed = threading.Event()  # set when the connection fails, or the broker blocks or unblocks it
-        self._stepping = threading.Lock()  # the dispatcher's thread holds it, except while it waits
+        self._stepping = threading.Lock()  # held while stepping. The dispatcher releases it only while it waits
         self._stepping.acquire()
         self._unattached = deque[Stepped]()  # the consumers that have not been given the current connection yet
-        # a heap. An entry counts only if it is its consumer's `wake`
+        # A heap of (uptime, tie-breaker, consumer). An entry is stale unless its uptime equals its consumer's `wake`.
         self._timers: list[tuple[float, int, Stepped]] = []
         self._order = itertools.count()
         self._wanted: dict[Stepped, float] = {}  # when each needs its next step, which may be later than its timer
@@ -80,7 +80,7 @@ class Dispatcher:
         self._due.update(dict.fromkeys(consumer for consumer in self.consumers if consumer.apply_update(update)))
 
     def keep_connected(self, on_trouble: Callable[[str], None]) -> None:
-        """Replaces the connection whenever it fails. It has its own thread, since connecting can take seconds."""
+        """Replaces the connection whenever it fails. Give it its own thread, since connecting can take seconds."""
         told = ""
         told_at = 0.0
 
@@ -133,7 +133,7 @@ class Dispatcher:
                 self._due[consumer] = None
 
     def run(self, on_retired: Callable[[], None]) -> None:
-        """Returns once the actor has been asked to retire and every consumer has finished."""
+        """Steps the consumers until the actor has been asked to retire and every consumer has finished."""
         self._due = dict.fromkeys(self.consumers)
         while not (self._retiring and all(consumer.finished for consumer in self.consumers)):
             self._receive()
@@ -195,7 +195,7 @@ class Dispatcher:
                 self._due[consumer] = None
 
     def _guarded(self, function: Callable[..., object], *args: object) -> None:
-        """Calls the function. If it finds the broker unavailable, that fails the connection and not this thread."""
+        """Calls the function. If it raises `BrokerUnavailable`, marks the connection as failed instead of raising."""
         try:
             function(*args)
         except BrokerUnavailable as error:

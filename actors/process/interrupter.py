@@ -18,7 +18,10 @@ class Interrupter:
         self._armed = self._fired = False
 
     def attach(self) -> None:
-        """Call this on the worker's thread. Only the main thread can take a signal, which also ends a blocking call."""
+        """Binds this object to the calling thread, which must be the worker's.
+
+        The main thread is interrupted by a signal, which also ends a blocking call. Other threads cannot take signals.
+        """
         self._thread = threading.get_ident()
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         if self._on_main_thread:

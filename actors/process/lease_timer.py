@@ -1,4 +1,4 @@
-"""Kills this actor when a run outlives the lease that it runs under, so that its successor never overlaps it."""
+"""Kills this actor if a run outlives its lease, so that another actor can repeat the run without overlap."""
 
 import functools
 import threading

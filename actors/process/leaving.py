@@ -26,11 +26,14 @@ WHOLE_LIMIT = 25.0  # ends the process even if a step ignores its interrupt or h
 def leave(
     supervisor: SupervisorPipe, status: int, hooks: Sequence[Callable[[], object]], event_loop: EventLoop
 ) -> NoReturn:
-    """Ends the process. Call it on the main thread. Heartbeats go on, so what the steps log reaches the supervisor."""
+    """Runs the exit steps and ends the process. Call it on the main thread.
+
+    Heartbeats go on meanwhile, so what the steps log reaches the supervisor.
+    """
     try:
         faulthandler.dump_traceback_later(WHOLE_LIMIT, exit=True, file=2)
         supervisor.flush_and_wait()
-        buffers.flush_files()  # already now, in case a step never ends
+        buffers.flush_files()  # flush first too, in case a later step hangs
         if hooks:
             _within(HOOKS_LIMIT, "on_stop hooks", supervisor, lambda: _call_stop_hooks(hooks, event_loop, supervisor))
         _within(THREADS_LIMIT, "threads", supervisor, python_private.join_threads)
@@ -56,7 +59,7 @@ def _call_stop_hooks(hooks: Sequence[Callable[[], object]], event_loop: EventLoo
 
 
 def _within(limit: float, what: str, supervisor: SupervisorPipe, step: Callable[[], object]) -> None:
-    """Interrupts the step at its limit, in the same way as a handler that has timed out."""
+    """Calls `step`, and interrupts it after `limit` seconds, in the same way as a handler that has timed out."""
     interrupter = Interrupter()
     ended = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Sends the supervisor what the app's log handlers would write to the console, with the job, id and attempt."""
+"""Sends the app's console logging to the supervisor, with the current run's job, id and attempt."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ _LONGEST_NAME = 200
 _LONGEST_FIELD = 2000
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _BARE = logging.Formatter()
-# A format that adds only the time, the level or the logger's name, which an entry has anyway.
+# Matches a log format that adds only the time, the level or the logger's name, which a `LogEntry` has anyway.
 _ADDS_NOTHING = re.compile(
     r"(%\((asctime|levelname|name|message)\)-?\d*s|\{(asctime|levelname|name|message)(:[<>^]?\d*)?\}|[][\s:|-])*"
 )
@@ -25,7 +25,7 @@ _TRACEBACK = re.compile(r"\n(?=(?:Traceback|Stack|  \+ Exception Group Traceback
 
 
 def set_default_levels() -> None:
-    """Lets an app that has not set up logging have its INFO records shown."""
+    """Sets the log levels so that INFO records are shown, if the app has not set up logging itself."""
     root = logging.getLogger()
     if not root.handlers and root.level == logging.WARNING:
         root.setLevel(logging.INFO)
@@ -39,12 +39,12 @@ class LogForwarder:
         self._pid = os.getpid()
 
     def install(self) -> None:
-        """Takes over only the writing of each console handler, so its level, filters and formatter still apply."""
+        """Redirects every console handler's output to the supervisor. Levels, filters and formatters still apply."""
         write = logging.StreamHandler.emit
         set_default_levels()
 
         def emit(handler: "logging.StreamHandler[Any]", record: logging.LogRecord) -> None:
-            if _writes_to_console(handler) and os.getpid() == self._pid:  # a forked child has no heartbeats
+            if _writes_to_console(handler) and os.getpid() == self._pid:  # a forked child cannot use our pipe
                 self._forward(handler, record)
             else:
                 write(handler, record)
@@ -114,7 +114,7 @@ def _extra_fields(record: logging.LogRecord) -> str:
 
 
 def _as_json(value: object) -> str:
-    """A value that is too long, or that JSON cannot hold, becomes text."""
+    """Encodes a value as JSON. One that is too long, or that JSON cannot hold, is encoded as a clipped string."""
     try:
         if len(encoded := json.dumps(value, ensure_ascii=False, allow_nan=False, default=str)) <= _LONGEST_FIELD:
             return encoded

@@ -53,7 +53,7 @@ def run_atexit_functions() -> None:
 
 
 def start_keeping_atexit_functions(process: Any) -> None:
-    """Starts a `multiprocess.Process`. On newer Pythons it would first forget the app's `atexit` functions."""
+    """Starts a `multiprocess.Process`, and keeps it from clearing the app's `atexit` functions on newer Pythons."""
     clear = atexit._clear
 
     def skip_once() -> None:
@@ -67,7 +67,10 @@ def start_keeping_atexit_functions(process: Any) -> None:
 
 
 def close_sentinel_pipes(process: Any) -> None:
-    """Closes a `multiprocess.Process`'s pipes, which later actors would inherit. Its `close` refuses while it runs."""
+    """Closes a `multiprocess.Process`'s pipes, which later actors would otherwise inherit.
+
+    The public `Process.close` refuses while the process runs.
+    """
     process._popen.close()
 
 
@@ -78,18 +81,18 @@ def skip_finalizers_at_exit() -> None:
 
 
 def module_of(thread: threading.Thread) -> str:
-    """The module whose code a thread runs, by which we know the same thread again in a forked child."""
+    """The name of the module whose code a thread runs. It identifies the same thread in a forked child."""
     target = vars(thread).get("_target")  # a thread deletes it as it ends
     return str(getattr(target or thread, "__module__", "unknown"))
 
 
 def format_of(formatter: logging.Formatter) -> str:
-    """A formatter's format string. We leave out a format that adds only what our own log has, such as the time."""
+    """A formatter's format string, for which `logging` has no public attribute."""
     return formatter._fmt or ""
 
 
 def replace_stream_handler_emit(emit: Callable[["logging.StreamHandler[Any]", logging.LogRecord], None]) -> None:
-    """Takes over the writing of every console handler, even of one that the app makes later.
+    """Replaces `StreamHandler.emit`, to capture every console handler, even one that the app makes later.
 
     A handler of our own would see what the app's filters hide, and would make a later `basicConfig` do nothing.
     """

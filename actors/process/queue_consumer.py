@@ -46,7 +46,10 @@ class QueueConsumer(Consumer):
         self._lose_subscription()
 
     def stay_subscribed(self, *, wanted: bool = True) -> float:
-        """Subscribes if that is needed and due. Call it before each step, and again by the uptime that it returns."""
+        """Subscribes if there is no subscription and a try is due. Returns the uptime at which to call it again.
+
+        Call it before each step too.
+        """
         if self.subscription and self.subscription.problem:
             self._lose_subscription()
         if self.subscription or not (self.connection and wanted):
@@ -69,7 +72,7 @@ class QueueConsumer(Consumer):
             subscription.close()
 
     def note_service(self) -> None:
-        """Marks the queue as served if the broker has answered every request so far. Call it after each step."""
+        """Sets `is_served` once the broker has answered all the subscription's requests. Call it after each step."""
         if not self.is_served and self.subscription and self.subscription.is_served:
             self.is_served = True
             self._trouble = ""

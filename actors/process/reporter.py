@@ -41,7 +41,7 @@ class Reporter:
         supervisor.take_counters = self._take_counters
 
     def _take_counters(self) -> dict[str, Counters]:
-        """Called for each heartbeat. It also tops up the allowance of log entries."""
+        """Returns the counters for a heartbeat, and resets them. It also tops up the allowance of log entries."""
         with self._lock:
             counters = self._counters
             self._counters = defaultdict(Counters)

@@ -1,7 +1,7 @@
 """Results that are not in the store yet, in memory that the supervisor can read even after the actor has died.
 
-It has two halves. Results are added to one while the other waits until all of its results are stored, and is then
-emptied. Pages that are never written to take no memory.
+The memory has two halves. New results go into one half. The other is emptied for reuse once all its results are in the
+store. Pages that are never written to take no memory.
 """
 
 import mmap
@@ -27,7 +27,7 @@ class ResultLog:
 
     @staticmethod
     def after(memory: mmap.mmap, start: int) -> "ResultLog | None":
-        """The log that follows the run table, in the memory of an actor that has tracked tasks."""
+        """The log at offset `start` of an actor's shared memory, or None if the actor has no tracked tasks."""
         return ResultLog(memoryview(memory)[start:]) if len(memory) >= start + SIZE else None
 
     def add(self, token: int, result: str) -> int:

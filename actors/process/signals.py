@@ -27,12 +27,12 @@ _main_thread_calls = deque[Callable[[], None]]()
 
 
 def accept_main_thread_calls() -> None:
-    """Call this on the main thread, before any `call_on_main_thread`."""
+    """Installs the signal handler that `call_on_main_thread` needs. Call this first, on the main thread."""
     signal.signal(_CALL_SIGNAL, _make_main_thread_calls)
 
 
 def call_on_main_thread(function: Callable[[], None]) -> None:
-    """Interrupts the main thread, even in a blocking call. What the function raises is raised there."""
+    """Calls the function on the main thread, even during a blocking call. What it raises is raised there."""
     _main_thread_calls.append(function)
     signal.pthread_kill(threading.main_thread().ident or 0, _CALL_SIGNAL)
 
@@ -49,7 +49,7 @@ def _make_main_thread_calls(*_: object) -> None:
 
 
 class Signals:
-    """Takes SIGTERM, SIGINT and SIGHUP for an actor. Make it on the main thread."""
+    """Handles SIGTERM, SIGINT and SIGHUP for an actor. Create it on the main thread."""
 
     def __init__(self, descriptor: int, on_stop: Callable[[], None]) -> None:
         """`on_stop` is called on the heartbeat thread, once for each SIGTERM or SIGINT."""
@@ -83,7 +83,7 @@ class Signals:
 
     @property
     def _stops(self) -> int:
-        """How many stop signals have come. A signal that was reported in both ways counts once."""
+        """How many stop signals have come. One that both the interpreter and our handler reported counts once."""
         return max(self._stops_from_interpreter, self._stops_from_handler)
 
     def report_stop(self) -> None:
@@ -97,8 +97,8 @@ class Signals:
             for number, handler in _replaced_handlers().items():
                 signal.signal(number, _Handler(self, handler))
 
-    # A new child has our handlers and descriptor until its hook has run, so a signal that it got in that time would be
-    # taken for the actor's. Blocking the signals across the fork makes them wait.
+    # A forked child has our handlers and wake-up descriptor until `_reset_in_child` has run. A signal to the child in
+    # that time would look like one to the actor, so these signals are blocked across the fork.
 
     def _block(self) -> None:
         self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _USUAL_HANDLERS)

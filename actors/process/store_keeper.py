@@ -26,7 +26,7 @@ _AFTER_FAILURE = 0.5
 
 
 class Part(Protocol):
-    """Something in an actor that uses the store. Only the keeper's thread calls these."""
+    """Something in an actor that uses the store. Only the `StoreKeeper`'s thread calls its methods."""
 
     def tend(self) -> float:
         """Does a bounded amount of work on the store. Returns the uptime by which to be called again."""
@@ -44,7 +44,7 @@ class StoreKeeper:
         self._actor = actor
         self.db = GuardedStore(actor.assignment.store, actor.app.name)
         self.lease = Lease(self.db, actor.assignment.id, actor.lease_timer, uptime)
-        self.problem = ""  # why the store cannot be used. Each change is logged, and reaches the jobs
+        self.problem = ""  # why the store cannot be used, or empty. A change wakes every job's consumer
         self.keys = KeyClaims(self.lease, self.nudge, lambda: actor.supervisor.wake([UPKEEP]))
         self.parts: list[Part] = [self.keys]
         self._nudged = threading.Event()

@@ -57,7 +57,8 @@ class SupervisorPipe:
     def job_state(self, job_state: JobState) -> None:
         with self._lock:
             self._job_states[job_state.job] = job_state
-        if job_state.state == State.IDLE and self._is_new:  # the waker may be keeping a message until it hears this
+        # Send at once: the supervisor may be holding a message until we subscribe.
+        if job_state.state == State.IDLE and self._is_new:
             self._is_new = False
             self._send_now()
         else:
@@ -92,7 +93,7 @@ class SupervisorPipe:
         self._send_now()
 
     def settle(self, job: str, run: str) -> None:
-        """Reports that no retry or replay of this run will need its records of `once`."""
+        """Reports that this run's `once` records may expire, since no retry or replay will need them."""
         with self._lock:
             self._heartbeat.settled.setdefault(job, []).append(run)
         self.send_within(ROUTINE)
@@ -120,9 +121,10 @@ class SupervisorPipe:
             self.wakeup.wake()
 
     def run(self, on_update: Callable[[ActorUpdate], None], receive_signals: Callable[[list[int]], None]) -> None:
-        """The thread that sends heartbeats and reads updates.
+        """Sends heartbeats and reads updates, for ever. Call it on a thread of its own.
 
-        It needs only the GIL, so its heartbeats let the supervisor tell a busy actor from a frozen one.
+        This thread goes on while handlers run, so its heartbeats let the supervisor tell a busy actor from a frozen
+        one.
         """
         last = 0.0
         while True:
@@ -191,9 +193,9 @@ class Letters:
         self._waiting: dict[int, Callable[[bool], object]] = {}
 
     def store(self, letter: DeadLetter, then: Callable[[bool], object], token: int = 0, query: int = 0) -> None:
-        """Calls `then` with whether the letter was stored.
+        """Asks the supervisor to store a dead letter, and later calls `then` with whether it was stored.
 
-        A letter is refused only if `token` is given, and another holder has asked about that message since `query`.
+        A letter is refused only if `token` is given, and another actor has asked about that message since our `query`.
         """
         number = next(self._numbers)
         self._waiting[number] = then

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
-    import asyncio  # slow to import, so only an app with async code does
+    import asyncio  # slow to import, so it is loaded only for an app with async code
 
 
 def spawn(name: str, function: Callable[..., object], *args: object) -> None:

@@ -20,9 +20,10 @@ class Work:
     alone = False  # nothing else may run in the actor meanwhile
     on_main_thread = False
     counted = True  # whether its start is reported
-    # if set, it may start only if no other holder has asked about its message since this query
+    # The id of our last query about this run's message, or 0 if we made none. The run may not start if another actor
+    # has asked about the message since. None skips that check.
     query: int | None = None
-    known_outcome: Outcome | None = None  # known beforehand, so there is nothing to call
+    known_outcome: Outcome | None = None  # set if the outcome is known without calling the handler
     start: float | None = None  # when it was due, by the wall clock
     began = 0.0  # the uptime from which its timeout counts
     is_called = False  # whether the handler was called
@@ -45,13 +46,13 @@ class Work:
         return False
 
     def contested(self) -> None:
-        """Called in place of all the other methods if another holder has asked about its message."""
+        """Called instead of the methods below if another actor has asked about the message, and so may run it."""
 
     def prepare(self) -> None:
         """Decodes the arguments, which may call the user's code. If this raises, the work is rejected."""
 
     def claim_key(self) -> "Future[Outcome | None] | None":
-        """Asks the store for the run's key, if it has one. The answer is an outcome if the handler must not run."""
+        """Claims the run's idempotency key, if any. The future gives None, or an outcome if the run is refused."""
         return None
 
     def call(self) -> object:
@@ -108,7 +109,7 @@ class WorkQueue:
             return withdrawn
 
     def take(self, finished: Work | None, *, main: bool) -> Work | None:
-        """Waits for a thread's next work. None means that the work queue has closed."""
+        """Marks `finished` as done, then waits for this thread's next work. Returns None once the queue closes."""
         with self._lock:
             if finished:
                 self._mark_finished(finished)

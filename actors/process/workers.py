@@ -18,12 +18,12 @@ from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import Row, RunTable
 from actors.retry import SUCCEEDED, Outcome
 
-_CONTESTED = Outcome("postponed")  # another holder has asked about its message, and so may be running it
+_CONTESTED = Outcome("postponed")  # another actor has asked about the run's message, and so may be running it
 
 
 @contextlib.contextmanager
 def _waiting_for_store(row: Row, work: Work) -> Iterator[None]:
-    """Stops the run's timeout while it waits for its key, so that a slow store costs it neither time nor an attempt."""
+    """Pauses the run's timeout while the store is asked for its key, so that a slow store cannot fail the run."""
     row.pause()
     spent = uptime() - work.began
     yield
@@ -32,7 +32,7 @@ def _waiting_for_store(row: Row, work: Work) -> Iterator[None]:
 
 
 class _WorkingFolder:
-    """The folder that the process is in now, even if it is renamed or deleted later."""
+    """Remembers the current working folder by descriptor, so it is found even if it is renamed or deleted."""
 
     def __init__(self) -> None:
         self._descriptor = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
@@ -64,10 +64,11 @@ class Workers:
             interrupter.interrupt(token)
 
     def run(self, event_loop: EventLoop) -> None:
-        """Returns when the work queue has closed."""
+        """Runs work until the work queue has closed."""
         self._event_loop = event_loop
-        self._context = contextvars.copy_context()  # each run starts from what `on_start` left
-        # Runs that overlap share one working folder, so it must not change while another is under way.
+        self._context = contextvars.copy_context()  # each run gets the context variables that `on_start` set
+        # Restore the working folder after each run only if there is one worker. With more, that would change it under
+        # the other runs.
         self._folder = _WorkingFolder() if self._work_queue.workers == 1 else None
         if event_loop.on_this_thread:
             self._run_event_loop()

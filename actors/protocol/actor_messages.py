@@ -11,9 +11,10 @@ from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
 
-STARTING = "starting"  # the only reason for holding a job back that is not shown as a problem
+STARTING = "starting"  # a reason in `ActorUpdate.held`. Unlike the others, it is not shown as a problem
 
-# Stands for a job's name in a wake-up, to say that the outbox, or runs that wait for other runs, need attention.
+# Used in place of a job's name in a wake-up. It tells supervisors to look at the outbox, and at runs that wait for
+# other runs.
 UPKEEP = ""
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0)  # upper bounds, in seconds
 
@@ -108,7 +109,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     record: Record | None = None
     awaited: Time | None = None  # the due time of the timer that is waiting in the broker
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
-    behind: Span | None = None  # how many seconds a spare line is behind
+    behind: Span | None = None  # for a spare line, which scans the user's table for missed work: its lag in seconds
     set_aside: int = 0
     progress: str = ""  # the progress of one of the job's tracked runs
 
@@ -135,7 +136,8 @@ class ActorUpdate(msgspec.Struct, omit_defaults=True):
     """From a supervisor to its actor: what has changed."""
 
     records: dict[str, Record] = {}
-    # For each loop whose active actor has just been heard from: whether its record is the latest that we know.
+    # The loops whose active actor has just sent a heartbeat. The value says whether that actor's record is the latest
+    # that the supervisor knows.
     heard: dict[str, bool] = {}
     orders: dict[str, Orders] = {}
     exit_reports: list[ExitReport] = []
@@ -146,8 +148,8 @@ class ActorUpdate(msgspec.Struct, omit_defaults=True):
     # By `LetterRequest.number`: True if the letter is stored. False if it was refused, because another actor has since
     # been delivered its message and has asked about it.
     letters: dict[int, bool] = {}
-    # By job: the token of the message that woke it from sleep. Only the supervisor's waker has had that message, so it
-    # has not run, though the broker flags it as redelivered.
+    # By job: the token of the message that woke the sleeping job. Only the supervisor has had that message, so it has
+    # not run, though the broker flags it as redelivered.
     unrun: dict[str, int] = {}
     due: list[str] = []  # tracked jobs that have due work in the store
     timed_out: list[int] = []  # the tokens of runs to interrupt

@@ -1,4 +1,4 @@
-"""What a supervisor knows of an actor's last runs, so that only the run that is to blame spends an attempt."""
+"""A supervisor's report of an actor's death, so that only the run that caused it is charged an attempt."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -35,13 +35,13 @@ class ExitReport(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     # Each run's `Blame`, by token. A run that is missing counts as "interrupted".
     blames: dict[int, str] = msgspec.field(default_factory=dict, name="fates")
     ids: dict[int, str] = {}  # by token, the id of each run that is to blame
-    keys: dict[int, str] = {}  # by token, the idempotency key of each such run that had got as far as having one
+    keys: dict[int, str] = {}  # by token, the idempotency key of each run that is to blame, if it had one yet
     stopped: list[Token] = []  # a digest of the job and the id of each run that was killed at a stop
     finished: list[Token] = []  # the tokens of the actor's last messages, whose acks may not have reached the broker
 
     @property
     def returned(self) -> list[int]:
-        """The tokens of the loop slots and keyed runs whose handlers had returned."""
+        """The tokens of the runs whose handlers had returned. Only loops and tasks with keys record this."""
         return [token for token, blame in self.blames.items() if blame == "returned"]
 
     def ending(self, token: int) -> Ending | None:

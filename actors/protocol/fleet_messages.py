@@ -39,7 +39,8 @@ class LetterStore(msgspec.Struct, frozen=True):
     label: str
     id: str = ""  # empty until the store has answered
     host_with_another: str = ""  # a host that uses another store; if set, no letters are moved, or they would scatter
-    is_away: bool = False  # the store does not answer, or is refused as a copy. `id` is then the last one known
+    # The store does not answer, or is refused for being a copy of the real one. `id` is then the last one known.
+    is_away: bool = False
 
 
 class PastError(msgspec.Struct, frozen=True):
@@ -73,7 +74,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     duplicates: int = 0
     expired: int = 0
     dropped_slots: int = 0
-    rescued: int = 0  # rows that a spare line has run itself, or has passed to its tracked handler
+    rescued: int = 0  # rows of missed work that a spare line has found, and has run or passed to a tracked task
     restarts: int = 0
     reseeds: int = 0
     backlog: int | None = None
@@ -114,7 +115,7 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     orders: dict[str, Orders] = {}
     records: dict[str, Record] = {}
     peers: list[Peer] = []
-    probes: int = 0  # how many of this supervisor's probes wait in the timer queues
+    probes: int = 0  # how many of this supervisor's test messages are waiting in the timer queues
     answers: list[str] = []  # the ids of the status requests that this report answers
     store_counts: StoreCounts | None = msgspec.field(default=None, name="census")  # if the app has a store
     letter_store: LetterStore | None = None  # if the app has a store
@@ -135,7 +136,7 @@ class StatusRequest(msgspec.Struct, tag="ask"):
 class Wake(msgspec.Struct, tag="wake"):
     """Says that the store has new work for these jobs.
 
-    If it is lost, the next poll finds the work half a second later.
+    If this message is lost, the supervisors' next poll finds the work within half a second.
     """
 
     jobs: list[str]

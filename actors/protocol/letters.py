@@ -18,7 +18,8 @@ from actors.retry import Outcome
 class LetterRequest(Struct, frozen=True):
     """An actor's request that its supervisor store a dead letter.
 
-    That takes several publishes. The supervisor outlives the actor, so a crash cannot leave them half done.
+    Storing a letter takes several publishes. The supervisor makes them, so an actor's crash cannot leave them half
+    done.
     """
 
     number: int  # identifies the request in the supervisor's answer

@@ -35,14 +35,14 @@ class FailedSlot(msgspec.Struct, frozen=True, omit_defaults=True):
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A loop's latest slot and run. Of two records, the one with the greater `rank` wins (loop rule 2)."""
 
-    epoch: Count = 0  # the stamp of the last `reset`
+    epoch: Count = 0  # the time of the last `reset` command, as in `Orders.reset`
     slot: Time = 0
     run: Count = 0  # the run number, which orders records of the same slot
     over: Over = Over.YES
     runner: str = ""  # the id of the actor that ran it
 
     written: Time = 0
-    # The record's clock minus the writer's wall clock: the sum of the jumps that the wall clock has made, negated.
+    # The loop's clock minus the writer's wall clock. If the wall clock jumps 60 s forward, this falls by 60.
     offset: Span = 0
     lease: Time = 0
     attempt: Count = 0  # the attempt of the current run, or of the next one if `again` is set
@@ -56,7 +56,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     error: str = ""
     streak: Count = 0  # how many slots have failed in a row
     letter: FailedSlot | None = None
-    triggered: Count = 0  # the stamp of the last trigger that was obeyed
+    triggered: Count = 0  # the time of the last trigger that was obeyed, as in `Orders.trigger`
     stopped: Count | None = None  # `Orders.switch` as it was when the handler raised Stop
 
     @property
@@ -81,7 +81,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Copy(msgspec.Struct, frozen=True, tag="copy", omit_defaults=True):
     """A record as an actor publishes it to the loop's queue (loop rule 3).
 
-    `by` is that actor, and `counter` numbers its copies. `uptime` and `at` are its two clocks as it published.
+    `by` is that actor's id, and `counter` numbers its copies. `uptime` and `at` are its uptime and wall clock at the
+    publish.
     """
 
     record: Record

@@ -17,7 +17,7 @@ FOLLOWED_UP = ("failed", "rejected", "snoozed", "interrupted")
 class Ending(Struct, frozen=True, omit_defaults=True):
     """How a run ended, if it did not succeed.
 
-    Any holder of its message makes the same retry or dead letter from this.
+    Any actor that gets the run's message makes the same retry or dead letter from this ending.
     """
 
     outcome: Outcome
@@ -26,7 +26,8 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
     died: bool = False  # its actor died during the run
     logged: bool = False  # the ending has been logged and counted, so the next holder must not do that again
-    # How many attempts it counts as: 2 if an earlier try died beside other runs, and so was not blamed at the time.
+    # How many attempts this ending counts as. It is 2 if the actor had died once before with this message and others
+    # running, since none of them was charged an attempt then.
     attempts: Annotated[int, msgspec.Meta(ge=1, le=2)] = 1
 
 
@@ -75,7 +76,7 @@ class Reply(Struct, frozen=True, tag="reply"):
 class Done(Struct, frozen=True, tag="done"):
     """Tells every host of failures, of stored dead letters, and of finished messages that may have a duplicate.
 
-    That way the facts are still known if the host on which they happened is lost.
+    The other hosts can then answer queries about those messages even if this host is lost.
     """
 
     finished: list[Token]
@@ -88,7 +89,7 @@ class Answer(Struct, frozen=True):
     query: int
     job: str
     findings: Findings
-    # A host has recently vanished without a clean stop, and a message's holder may have vanished with it.
+    # Whether a host has recently vanished without a clean stop. It may have been running one of these messages.
     host_lost: bool
 
 

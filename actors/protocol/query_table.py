@@ -34,7 +34,10 @@ class QueryTable:
         self._words[place] = token
 
     def allows(self, token: int, query: int) -> bool:
-        """Whether nobody has asked about the message since `query`, which is 0 if its holder never asked."""
+        """Whether an actor may start the message: true if no other query about it has come since the actor's own.
+
+        `query` is the id of the actor's query, or 0 if it made none.
+        """
         return not (self._words[0] and (place := self._find(token)) and self._words[place + 1] != query)
 
     def _find(self, token: int) -> int:

@@ -26,7 +26,7 @@ class Stage(IntEnum):
     OURS = 0  # our own code runs, so the run can neither time out nor be blamed for a death
     PLAIN = 1
     ASYNC = 2
-    READING = 3  # a spare line's function is reading the user's table; it has no attempts to spend
+    READING = 3  # a spare line is scanning the user's table for work, so there is no attempt to charge
 
 
 class Running(NamedTuple):
@@ -101,7 +101,7 @@ class RunTable:
         self._end = self.size(workers)
         middle, self._rows_at = self._layout(workers)
         self.finished = Ring(self._words[1:middle])  # messages for which nothing is left to do but the ack
-        # Loop slots and keyed runs whose handlers have returned, though that may not be stored yet.
+        # The runs of loops, and of tasks with keys, whose handlers have returned. The broker or store may not know yet.
         self.returned = Ring(self._words[middle : self._rows_at // _WORD])
 
     @staticmethod

@@ -12,7 +12,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     """What all hosts must agree on about a task that has rows or keys in the store."""
 
     job: str
-    # A task that has no `Limit` gets a name of its own here. It begins with a comma, so no user's name can clash.
+    # The name of the task's `Limit`. A task with none gets a generated name, which begins with a comma so that no
+    # user's name can clash.
     limit_name: str
     limit_terms: str  # the options of the task's limit or debounce, as text
     keyed_by: str  # a fingerprint of how a run's keys are made from its arguments. Empty if the task has no keys
@@ -20,9 +21,10 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     keep_keys: float
 
     def allows(self, other: "Terms") -> bool:
-        """Whether runs may be claimed under the other terms while these are in force."""
+        """Whether an actor whose code has the `other` terms may claim runs while the store has these terms."""
         ours = self.limit_name, self.limit_terms, self.keyed_by
-        # An untracked task's spare line also claims rows, but would not keep them or their results afterwards.
+        # A release in which the task is not tracked can still claim its rows, through a spare line. That release would
+        # not keep the finished runs or their results.
         would_lose_runs = self.keep_runs > 0 and other.keep_runs == 0
         return ours == (other.limit_name, other.limit_terms, other.keyed_by) and not would_lose_runs
 
@@ -49,7 +51,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     limit: str = ""  # the name of the job's limit
     is_debounced: bool = False
     keeps_order: bool = False  # the job's queue may have only one consumer at a time
-    keep_keys: float | None = None  # only for a task. It also covers `once` records, which need no terms
+    keep_keys: float | None = None  # how long a task's idempotency keys and `once` records are kept
     terms: Terms | None = None  # for a `keyed` task, its own; for a spare line, its handler's
     scope: str = ""  # the header that `App(scope=)` names
     handler: str | None = None  # the task that a spare line runs for each row
@@ -60,7 +62,8 @@ class AppSpec(msgspec.Struct, frozen=True, kw_only=True):
     broker: str | None
     store: str | None
     jobs: list[JobSpec]
-    environment: dict[str, str] = {}  # AMQP_URL and STORE_URL as the import left them, so never print it
+    # AMQP_URL and STORE_URL after the app's import. Never print it: it may hold passwords.
+    environment: dict[str, str] = {}
 
 
 class Flags(msgspec.Struct, frozen=True):
@@ -79,5 +82,5 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     host: str
     pool: str
     jobs: list[str]
-    store: str  # the location as the supervisor resolved it, since a deploy or a handler may change the actor's folder
+    store: str  # the store's location, resolved by the supervisor because the actor's working folder may change
     concurrency: int  # how many runs may be under way at once

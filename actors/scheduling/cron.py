@@ -112,7 +112,7 @@ def clean(line: object) -> str:
     fields[-1] = re.sub(r"(?<!sun)-sun\b", "-7", fields[-1])
     _check_fields(fields, line)
     if len(fields) == 6 and fields[0] == "0":
-        del fields[0]  # cronsim applies cron's rules for daylight saving to five fields only
+        del fields[0]  # drop the seconds, since cronsim handles daylight saving only with five fields
     if next(times(" ".join(fields), UTC, _YEAR_2000), None) is None:
         raise UsageError(f"cron={line!r:.60} never comes: no such day falls in that month. Use L for its last day.")
     return " ".join(fields)

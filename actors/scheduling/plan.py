@@ -23,7 +23,7 @@ class LoopRules(Struct, frozen=True):
 class Plan(NamedTuple):
     """A loop's next run: when its timer is due, and when it starts."""
 
-    timer: float  # stays the same while the loop waits, even if more slots go by
+    timer: float  # when the timer is due. It stays the same while the loop waits, even if more slots go by
     start: float
     record: Record  # with the slot, the attempt and the trigger of the coming run
     dropped: int = 0  # how many missed slots are passed over
@@ -60,7 +60,7 @@ def plan_next(rules: LoopRules, record: Record, orders: Orders, now: float) -> P
 
 
 def anchor(record: Record, orders: Orders, now: float) -> Record:
-    """The first record of a cron loop, from whose time the first slot is found."""
+    """The first record of a cron loop. Its `slot` is now, so the first run is at the next time that matches."""
     # Assume that a trigger over a minute old was obeyed already, under a record that has since been lost.
     forgotten = orders.trigger < (now - 60) * 1000
     return replace(record, slot=round(now, 3), triggered=orders.trigger if forgotten else 0)
@@ -94,9 +94,9 @@ def conclude(
 
 
 def rerun(record: Record, *, spend: bool) -> Record:
-    """The record for running an interrupted slot again, even after its last attempt.
+    """The record that makes an interrupted slot run again, even if that was its last attempt.
 
-    `spend` counts the lost attempt.
+    If `spend` is true, the interrupted run counts as an attempt.
     """
     again = record.extra or record.slot
     return replace(

@@ -27,7 +27,10 @@ class Every(Struct, frozen=True):
         return round(slot + self.period, 3)
 
     def latest(self, first: float, until: float, keep: int) -> tuple[float, int]:
-        """Of the last `keep` slots from `first` to `until`: the oldest, and how many slots before it are dropped."""
+        """Returns the first slot to run and how many are dropped before it, when catching up from `first` to `until`.
+
+        Only the latest `keep` slots are run.
+        """
         dropped = max(0, math.floor((until - first) / self.period) + 1 - keep)
         return round(first + dropped * self.period, 3), dropped
 
@@ -90,7 +93,7 @@ class Schedule(Struct, frozen=True):
     slots: Every | Between | Cron
     missed: Missed = "once"
     jitter: float = 0
-    seed: str = ""  # makes the jitter differ from job to job, such as the names of the app and the loop
+    seed: str = ""  # text such as the app's and the loop's names, which makes the jitter differ from job to job
 
     @property
     def follows_calendar(self) -> bool:
@@ -104,7 +107,7 @@ class Schedule(Struct, frozen=True):
         return round(slot + self.jitter * int.from_bytes(digest) / 2**32, 3)
 
     def choose(self, first: float, now: float) -> Choice:
-        """The slot to take at `now`, when `first` is the oldest that has not been taken."""
+        """Picks the slot to run at `now`, by the `missed` policy. `first` is the oldest slot that has not run."""
         until = now - (self.start(first) - first)
         slot, dropped = self.slots.latest(first, until, MOST_CAUGHT_UP if self.missed == "all" else 1)
         if self.missed == "skip" and now - self.start(slot) > min(60, (self.slots.after(slot, slot) - slot) / 10):

@@ -30,7 +30,7 @@ class TaskAttempt(Work):
     host: str
     keys: "KeyClaims | None" = None  # only for a message with a key. A row's key is claimed with the row
     _asked: "Asked | None" = None  # the store's future answer to our claim of the key
-    _reported = False  # an earlier holder of the message has already reported its ending
+    _reported = False  # an actor that had the message before us has already reported how its run ended
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class TaskAttempt(Work):
             self.run.note_earlier_attempt()
 
     def note_redelivery(self) -> None:
-        """Tells the run that it may not be the first: an earlier holder may have called `once` before it died."""
+        """Tells the run that it may be a repeat: another actor may have had the message, and called `once`."""
         self.run.note_earlier_attempt()
 
     @property
@@ -116,7 +116,7 @@ class TaskAttempt(Work):
             runs.returned.add(digest(self.job.name, self.run.key))
 
     def ending_for(self, outcome: Outcome) -> Ending:
-        """Returns the same ending each time for one outcome, so that the supervisor's copy matches ours."""
+        """Returns the `Ending` for an outcome. It is cached, so that we and the supervisor use the same time."""
         if not self.ending or self.ending.outcome is not outcome:
             self.ending = Ending(outcome, self.now(), self.run.id, self.run.key, logged=True)
         return self.ending
@@ -136,7 +136,7 @@ class TaskAttempt(Work):
         if not (self.keys and run.key and self.claimed):
             self.end(outcome, then, next)
             return
-        letter = next if isinstance(next, DeadLetter) else None  # it is stored with the key
+        letter = next if isinstance(next, DeadLetter) else None  # the store writes the letter as it frees the key
         self.keys.let_go(
             run.name,
             run.key,
@@ -154,7 +154,7 @@ class TaskAttempt(Work):
         observation.conclude(outcome, then, died_at=self.ending.at if self.ending and self.ending.died else None)
 
     def failed_since(self) -> float:
-        """A dead letter that the key got after this time covers this message too, so that no second one is stored.
+        """The time after which an existing dead letter for the same key makes one for this message needless.
 
         A replayed message always gets its own letter. A second is added because `sent` is rounded down to whole
         seconds.
@@ -168,5 +168,5 @@ class TaskAttempt(Work):
         return draw_for(self.token)
 
     def end(self, outcome: Outcome, then: NextStep, next: Envelope | DeadLetter | None) -> None:
-        """Passes on the result. `next` is the copy or dead letter that must still be stored, if there is one."""
+        """Reports how the attempt ended. `next` is the retry or dead letter that must still be stored, if any."""
         raise NotImplementedError

@@ -45,7 +45,7 @@ _REFUSED = "the broker refuses its retries. If {queue} or a timer queue is full,
 class DeliveryAttempt(TaskAttempt):
     """An attempt at one delivered message. It runs on a worker, and reports to the machine through the consumer."""
 
-    _key_asked_at = math.inf  # the uptime of `claim_key`, which a run that is rejected beforehand never reaches
+    _key_asked_at = math.inf  # the uptime at which `claim_key` was called, if it was
 
     def __init__(self, consumer: "TaskConsumer", delivery: Delivery) -> None:
         keys = consumer.keeper.keys if consumer.keeper else None
@@ -66,7 +66,7 @@ class DeliveryAttempt(TaskAttempt):
         return super().claim_key()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
-        """Records the outcome now, since the worker's next run may kill the actor."""
+        """Records the outcome where the supervisor can find it, before the worker's next run can kill the actor."""
         if outcome is SUCCEEDED and not self.claimed:
             runs.finished.add(self.token)
             return
@@ -115,7 +115,7 @@ class TaskConsumer(QueueConsumer):
 
     def attach(self, connection: Connection) -> None:
         super().attach(connection)
-        # The supervisor's waker has just had a message from this queue, so the queue need not be declared again.
+        # A message in this queue has just woken the job. So the queue exists, and need not be declared again.
         if self.machine.unrun and not self._has_subscribed:
             connection.declarations.assume(self.job.route)
 
@@ -139,7 +139,7 @@ class TaskConsumer(QueueConsumer):
         machine.blocked = bool(connection and connection.blocked)
         machine.alarm = bool(connection and connection.alarm)
         wake = self._step_machine()
-        if not self.held:  # a job that is held has not asked the queue for work, so nothing shows that it is served
+        if not self.held:  # a job that the supervisor holds back has not consumed yet, so its queue is untested
             self.note_service()
         warning = _REFUSED.format(queue=self.job.route.queue) if machine.refused else ""
         problem = BLOCKED if machine.blocked else self.trouble or self.problem
@@ -154,7 +154,7 @@ class TaskConsumer(QueueConsumer):
             self.actor.dispatcher.post(self)
 
     def tell_of_work(self, event: Callable[..., None], *details: object) -> None:
-        """Like `tell`, for a delivery. If there was no step lately, this thread steps, so the work starts at once."""
+        """Like `tell`, for a delivery. After a quiet spell the caller's thread runs `step`, to start work sooner."""
         if self._posted or uptime() < self._stepped + _BATCHING:
             self.tell(event, *details)
         else:
@@ -171,7 +171,7 @@ class TaskConsumer(QueueConsumer):
         events = self._events
         work_queue = self.actor.work_queue
         self._posted = False
-        count = len(events)  # before the clocks are read, so that no event is given a time before it happened
+        count = len(events)  # count first, so that `now` is later than every event that is handled
         now = read_clocks()
         self._stepped = now.uptime
         for _ in range(count):

@@ -1,7 +1,8 @@
 """The state machine for one task in one actor: events in, actions out. docs/promises.md numbers the task rules.
 
 A message's token is a digest that names one attempt at it, and is the same in every actor. A copy is the message that
-replaces another, for a retry or for a further wait. A twin is a copy that the broker may hold twice.
+replaces another, for a retry or for a further wait. A twin is a copy that the broker may hold twice. A holder is an
+actor that has the message unacked. A query asks the supervisors whether a message has run already.
 """
 
 import heapq
@@ -26,21 +27,22 @@ from actors.tasks.prefetch import Cancel, Consume, Window
 
 # A message that is redelivered again and again while hosts vanish may be a poison message that brings them down.
 SUSPECT_AFTER = 10  # after this many redeliveries it is moved to the back of the queue
-MOST_DELIVERIES = 50  # after this many in all it is rejected
-# The most messages that may be set aside (rule 7), and their total size.
+MOST_DELIVERIES = 50  # after this many redeliveries, counted over all its moves, the message is rejected
+# Limits on the number and total size of messages that are set aside: unacked, but outside the prefetch window (rule 7).
 MOST_ASIDE = 50_000
 MOST_BYTES_ASIDE = 64 * 2**20
 # All times are in seconds.
 _BETWEEN_SUSPECTS = 60
 _LONGEST_BACKOFF = 3600  # between queries about one message
 _LONG_AGO = -math.inf
-_ASIDE_AFTER = 0.25  # a message that has waited this long for an answer or a confirm makes room for another
+_ASIDE_AFTER = 0.25  # a message that has waited this long for anything but a worker is set aside
 _SLOW_AFTER = 0.5  # messages that wait this long behind other runs go back to the broker
 _RETRY_AFTER = 1.0  # between checks of a busy key or of another actor's run, and between tries of a refused copy
 _CONFIRM_WAIT = 5.0  # how long an actor that has stopped taking work waits for a confirm
-# After this long with no answer, our supervisor is frozen or cut off, and another host may do better.
+# If a query has no answer after this long, its messages go back to the queue. Our supervisor is then frozen or cut off,
+# and another host may do better.
 _ANSWER_WAIT = 10.0
-_OPEN_QUERIES = 2  # further messages wait, and are then asked about together
+_OPEN_QUERIES = 2  # the most unanswered queries. Further messages wait, and then share one query
 _DELIVERY_WAIT = 0.5  # how long a delivery may take, once the broker has said that messages wait
 _TICK = 0.1  # between steps, while something is under way
 _ACK_WITHIN = 0.02  # after this long, waiting acks are sent even if they are few
@@ -57,11 +59,12 @@ class Delivery(Struct, eq=False):
     envelope: Envelope
     token: int
     count: int = 0  # how often the broker has delivered it before
-    query: int = 0  # the latest query about it that was answered
+    query: int = 0  # the id of the latest answered query about this message, or 0
     ending: Ending | None = None  # set if it has run already, or cannot run
     copy: Envelope | None = None  # the message that takes its place, once the broker has confirmed it
     key: str | None = None  # the busy key that it waits for
-    is_forwarded: bool = False  # it is published again without running: it is not due yet, or is a suspect
+    # The message is republished without running: it is not due yet, or may be a poison message.
+    is_forwarded: bool = False
     extra_tries: int = 0  # how often it was asked about again, or its copy was not confirmed
 
 
@@ -72,7 +75,7 @@ class Start(Struct, frozen=True):
 
 
 class Ack(Struct, frozen=True):
-    through: int  # this tag and all before it, or 0
+    through: int  # acks this tag and all before it; 0 for no such ack
     singly: list[int]
 
 
@@ -104,7 +107,7 @@ class Finished(Struct, frozen=True):
 
 
 class Remember(Struct, frozen=True):
-    """Tell the supervisor of finished messages that may come again after the run table has forgotten them."""
+    """Have the supervisor remember finished messages that may be redelivered after the run table forgets them."""
 
     tokens: list[int]
 
@@ -128,12 +131,13 @@ class TaskMachine:
         self._me = me
         self._concurrency = concurrency
         self.app = ""  # the name of the job's app
-        self.accepting = False  # whether new runs may start: not while it is paused, held or leaving
+        self.accepting = False  # whether new runs may start; false if the job is paused, held back or leaving
         self.blocked = False  # the broker reads nothing from us
         self.alarm = False  # the broker has a memory or disk alarm, and would block us if we published
         self.has_other_nodes = False
-        self.refused = False  # the broker has refused the latest copy
-        # the token of the message that woke this job. Only the waker had it, so it has not run
+        self.refused = False  # the broker has nacked the last retry or forwarded message that we published
+        # The token of the message that woke this sleeping job. Only the supervisor has had that message, so it has not
+        # run.
         self.unrun: int | None = None
         self.wake = math.inf  # the uptime by which `step` wants to be called again
         self._actions: list[Action] = []
@@ -141,7 +145,7 @@ class TaskMachine:
         self._started: set[Delivery] = set()  # waiting for a worker, or running
         self._lately_finished = deque[int](maxlen=finished_kept(concurrency))  # tokens whose acks may still be lost
         self._to_remember: list[int] = []
-        self._blamed = deque[Ending](maxlen=1000)  # the endings already applied to other producers' messages
+        self._blamed = deque[Ending](maxlen=1000)  # the failures already charged to a message from another producer
         self._suspected_at = -math.inf
         self._heard = 0.0  # the uptime of the last delivery, subscription or check of the queue
         self._acked_at = 0.0
@@ -159,7 +163,7 @@ class TaskMachine:
         self._window = Window(self._concurrency)
         self._unacked: dict[int, Delivery] = {}  # all that is unacknowledged, by tag and in order
         self._next_tag = 1
-        # For rule 9. A delivery resets both.
+        # The state of the check for a stuck broker node (see `counted`). A delivery resets both.
         self._is_counting = False
         self._move_at = math.inf
         self._suspect: Delivery | None = None  # the message that is being moved to the back of the queue
@@ -170,9 +174,9 @@ class TaskMachine:
         self._asked: dict[int, tuple[float, list[Delivery]]] = {}  # by query: when it was sent, and its messages
         self._sending: dict[Delivery, float] = {}  # since when its copy or dead letter has awaited a confirm
         self._by_key: dict[str, deque[Delivery]] = {}  # the messages that wait for each busy key
-        # a heap, which `_after` fills
+        # The actions that `_after` has scheduled, as a heap ordered by their due time.
         self._delayed: list[tuple[float, int, Callable[[Delivery, Now], None], Delivery]] = []
-        self._parked: dict[Delivery, float] = {}  # since when it has waited for something other than a worker
+        self._parked: dict[Delivery, float] = {}  # since when each has waited for a time, an answer or a confirm
         self._aside: set[Delivery] = set()  # messages that have to wait, and do not count against the window
         self._bytes_aside = 0
 
@@ -183,15 +187,18 @@ class TaskMachine:
         self._reset(subscribed=True)
 
     def unsubscribed(self) -> None:
-        """The broker takes back all that we held, and may not have seen our last acks (rule 2)."""
+        """Forgets our messages, which the broker requeues when the subscription ends.
+
+        Our last acks may be lost too, so the supervisor is told which messages had finished (rule 2).
+        """
         self._to_remember += self._lately_finished
         self._lately_finished.clear()
         self._actions = [*(each for each in self._actions if isinstance(each, Finished)), "withdraw"]
         self._reset(subscribed=False)
 
     def delivered(self, message: Message, tag: int, consumer: int, redelivered: bool, now: Now) -> None:
-        # A gap in the tags means that pika has dropped a delivery to a cancelled consumer. We must give that back, or
-        # an ack of all up to a later tag would cover it, and lose the message.
+        # A gap in the tags means that pika has dropped a delivery to a cancelled consumer. Nack the missing tags, or a
+        # later ack with `multiple` would cover them, and their messages would be lost.
         if tag > self._next_tag:
             self._actions.append(GiveBack(list(range(self._next_tag, tag))))
         self._next_tag = tag + 1
@@ -223,7 +230,7 @@ class TaskMachine:
             self._ready.append(delivery)
 
     def counted(self, waiting: int, now: Now) -> None:
-        """Takes the broker's count of waiting messages. If some wait and none arrives soon, we move (rule 9).
+        """Takes the broker's count of waiting messages. If some wait but none comes soon, we change node (rule 9).
 
         A node whose replica of the queue is stuck accepts subscriptions, but delivers nothing.
         """
@@ -234,11 +241,14 @@ class TaskMachine:
         self._is_counting = False
 
     def _has_only_woken_us(self, delivery: Delivery) -> bool:
-        """Whether its one earlier delivery was to the waker. Then no actor has had it, so we need not ask (rule 11)."""
+        """Whether the message's only earlier delivery was to the supervisor, which then woke this job.
+
+        No actor has had such a message, so we need not ask whether it has run (rule 11).
+        """
         return delivery.token == self.unrun and delivery.count == 1
 
     def _is_in_doubt(self, delivery: Delivery) -> bool:
-        """Whether the message may have run already: it is redelivered (rule 3), or may have a twin (rule 6)."""
+        """Whether the message may have run already: it is redelivered (rule 3), or may be a duplicate (rule 6)."""
         return bool(delivery.count or delivery.envelope.twin) and not delivery.ending
 
     def _wait(self, delivery: Delivery, now: Now) -> None:
@@ -255,7 +265,10 @@ class TaskMachine:
             self._publish(delivery, now)
 
     def _prepare_to_forward(self, delivery: Delivery, **changes: object) -> None:
-        """Makes the copy to forward. The delivery gets a new token, so "forwarded" is never taken for "has run"."""
+        """Makes the copy by which a message is republished without running.
+
+        The delivery gets a new token, so that "forwarded" is never mistaken for "has run".
+        """
         delivery.token = digest(delivery.token, delivery.envelope.forward_token)
         delivery.copy = replace(delivery.envelope, forward_token=delivery.token, **changes)
         delivery.is_forwarded = True
@@ -268,7 +281,7 @@ class TaskMachine:
     def _judge(self, delivery: Delivery, answer: Answer, now: Now) -> None:
         """Acts on what the supervisors know of a message (rule 4).
 
-        Other producers may reuse an id, so one of their messages is never taken for one that finished.
+        Another producer's message is never skipped as finished, since that producer may have reused the id.
         """
         found = answer.findings
         token = delivery.token
@@ -293,21 +306,24 @@ class TaskMachine:
         """Returns the ending that an earlier run of the message had, if the supervisors know of one."""
         ending = answer.findings.ended.get(delivery.token)
         envelope = delivery.envelope
-        if ending and ending.outcome.kind not in FOLLOWED_UP:  # from a later release, so we can only run it again
+        if ending and ending.outcome.kind not in FOLLOWED_UP:  # a later release's outcome, so run the message again
             ending = None
         if ending and envelope.ours:
             return ending
-        if ending and ending not in self._blamed:  # one death is the fault of one message, however many look alike
+        if ending and ending not in self._blamed:  # other producers' messages may share a token, so blame only one
             self._blamed.append(ending)
             return ending
         return None
 
     def _may_bring_hosts_down(self, delivery: Delivery, now: Now) -> bool:
-        """Whether to suspect a message. Those behind it were redelivered as often, so we suspect one a minute."""
+        """Whether to treat a message as a poison message, because it has been redelivered so often.
+
+        The messages behind it were redelivered just as often, so at most one a minute is suspected.
+        """
         return delivery.count >= SUSPECT_AFTER and now.uptime > self._suspected_at + _BETWEEN_SUSPECTS
 
     def _move_or_reject(self, delivery: Delivery, now: Now) -> None:
-        """Picks a suspect to move to the back of the queue, or rejects it if it has been suspected time after time.
+        """Marks a suspected poison message to go to the back of the queue, or rejects it after several such moves.
 
         The broker's delivery count also rises when another message crashes the actor, so it proves nothing by itself.
         At the back of the queue, the message has other neighbours, and its count starts again.
@@ -323,15 +339,18 @@ class TaskMachine:
             self._make_ready(delivery, now)
 
     def _move_suspect(self, suspect: Delivery, now: Now) -> None:
-        """Publishes the suspect's copy once nothing runs. A crash between that and the ack would leave both."""
+        """Republishes a suspected poison message at the back of the queue, once none of the job's runs is under way.
+
+        A run could crash the actor between the publish and the ack, which would leave the message in the queue twice.
+        """
         if self.accepting and not (self._started or suspect.copy):
             self._prepare_to_forward(suspect, redeliveries=suspect.envelope.redeliveries + SUSPECT_AFTER, alone=True)
             self._publish(suspect, now)
 
     def contested(self, delivery: Delivery, now: Now) -> None:
-        """Another holder has asked about the message since we did, so we must ask again (rule 5).
+        """Schedules a new query about a message, because another actor has asked about it since we did (rule 5).
 
-        The waits between queries grow, so that one of the two holders eventually gets to start it.
+        The waits between queries grow, so that one of the two actors eventually gets to start the message.
         """
         self._started.discard(delivery)
         self._sending.pop(delivery, None)
@@ -339,7 +358,7 @@ class TaskMachine:
             self._ask_again(delivery, _LONGEST_BACKOFF, now)
 
     def postponed(self, delivery: Delivery, key: str, now: Now) -> None:
-        """The message's key is busy. Of all the messages that wait for one key, only the first keeps trying."""
+        """Sets aside a message whose key another run holds. Only the first message that waits for a key retries it."""
         self._started.discard(delivery)
         self._progress += 1
         if not self._holds(delivery):
@@ -354,15 +373,16 @@ class TaskMachine:
             self._after(_RETRY_AFTER, self._make_ready, delivery, now)
 
     def ended(self, delivery: Delivery, next: Envelope | DeadLetter | None, seconds: float, now: Now) -> None:
-        """A run has ended. `next` is its copy or dead letter, which must be confirmed before the ack (rule 1)."""
+        """Handles a run's end. `next` is its retry or dead letter, to be confirmed before the ack (rule 1)."""
         self._started.discard(delivery)
         self._progress += 1
         if not self._holds(delivery):
             if next is None:
                 self._to_remember.append(delivery.token)
             return
-        # Only a real run may grow the window. Otherwise a new actor would take in the next message that crashes it
-        # before this one's copy is confirmed.
+        # Do not count a message whose outcome was known without running it, such as one that killed an earlier actor.
+        # Otherwise the window would grow, and we might fetch another such message and crash before this one's retry is
+        # confirmed.
         if not delivery.ending:
             self._window.count_run(seconds, len(delivery.envelope.body))
         if next is None:
@@ -378,7 +398,7 @@ class TaskMachine:
             self._publish(delivery, now)
 
     def confirmed(self, delivery: Delivery, receipt: Receipt, now: Now) -> None:
-        """The broker has answered for a copy, or the supervisor says that a dead letter is stored."""
+        """Handles the receipt for a message's copy or dead letter: acks the message, or publishes the copy again."""
         if receipt == "confirmed":
             self._actions.append(Finished(delivery.token))
         if not self._holds(delivery):
@@ -406,7 +426,7 @@ class TaskMachine:
                 action(delivery, now)
         if self._to_publish and not self.alarm:
             self._publish_what_waited(now)
-        # Each ack brings a delivery and so another step. While plenty of work waits, they are better sent together.
+        # Batch the acks while plenty of work waits, since each ack causes a delivery, and so another step.
         if (
             4 * len(self._to_ack) >= len(self._started) - self._concurrency
             or now.uptime >= self._acked_at + _ACK_WITHIN
@@ -416,7 +436,7 @@ class TaskMachine:
         if self._suspect:
             self._move_suspect(self._suspect, now)
         if self._suspect or not self.accepting:
-            self._stop_taking_work(now)  # which may give the suspect back
+            self._stop_taking_work(now)  # this may requeue the suspect, and so clear `_suspect`
         takes_work = self.accepting and not self._suspect
         if takes_work:
             self._start()
@@ -426,7 +446,8 @@ class TaskMachine:
         if self._to_remember:
             self._actions.append(Remember(self._to_remember))
             self._to_remember = []
-        # Workers report quick runs in batches, so some endings may be waiting while a worker is busy with a slow run.
+        # Step regularly while several runs are unfinished. Workers report endings in batches, so a quick run's ending
+        # could otherwise wait until a slow run is over.
         busy = len(self._started) > 1 or self._parked or self._asked or self._sending
         self.wake = min(now.uptime + _TICK if busy else math.inf, self._delayed[0][0] if self._delayed else math.inf)
         if takes_work and self.is_subscribed:
@@ -442,7 +463,7 @@ class TaskMachine:
             self._actions.append(Start(ready))
 
     def _send_query(self, now: Now) -> None:
-        """Gives back the messages of queries that got no answer, and asks about those that wait, in one query."""
+        """Sends one query about all the messages that need one. First requeues those whose query has timed out."""
         for query, (asked, deliveries) in list(self._asked.items()):
             if now.uptime > asked + _ANSWER_WAIT and not self.alarm:
                 del self._asked[query]
@@ -477,7 +498,7 @@ class TaskMachine:
             self._actions += self._window.adjust(now.uptime)
 
     def _check_service(self, now: Now) -> None:
-        """Checks that a quiet queue still serves us, since a node that is cut off is just as quiet (rule 9)."""
+        """Checks that a silent queue still works, since a node cut off from its cluster looks the same (rule 9)."""
         if not self.is_subscribed:
             return
         if self.blocked and self.alarm:
@@ -513,7 +534,7 @@ class TaskMachine:
         return slow
 
     def _stop_taking_work(self, now: Now) -> None:
-        """Runs that are under way finish, and all else goes back to the head of the queue."""
+        """Stops consuming, and requeues the messages that have not started. Runs that are under way go on."""
         self._is_counting = False
         self._move_at = math.inf
         if self._window.is_open and not (self.blocked or self._started or self._sending):
@@ -590,9 +611,10 @@ class TaskMachine:
         self._forget(delivery, now)
 
     def _may_be_asked_about_later(self, delivery: Delivery) -> bool:
-        """Whether a query may come about this finished message, so that the supervisor must remember its token.
+        """Whether another actor may ask about this finished message, so that the supervisor must remember its token.
 
-        That is so if it may have a twin, if it failed, or if an earlier holder may not yet know that it has lost it.
+        One may ask if the message has a duplicate, was delayed or has failed. So may an earlier holder that has not yet
+        noticed that its connection is lost.
         """
         envelope = delivery.envelope
         was_in_doubt = delivery.query and envelope.ours
@@ -638,7 +660,7 @@ class TaskMachine:
             self._parked.setdefault(delivery, now.uptime)
 
     def _set_aside(self, delivery: Delivery) -> None:
-        """Frees a message's place in the window. Once too many are set aside, the place stays taken."""
+        """Stops counting a waiting message against the prefetch window, unless too many are set aside already."""
         self._parked.pop(delivery, None)
         if delivery not in self._aside and len(self._aside) < MOST_ASIDE and self._bytes_aside < MOST_BYTES_ASIDE:
             self._aside.add(delivery)
@@ -667,5 +689,5 @@ class TaskMachine:
 
     @property
     def is_idle(self) -> bool:
-        """Whether nothing runs, and nothing is left that the broker can be told."""
+        """Whether nothing runs, and either no message is unacked or the broker has blocked our acks."""
         return not self._started and (self.blocked or not self._unacked)

@@ -1,4 +1,4 @@
-"""What becomes of a message once its run has ended: nothing more, a copy that runs later, or a dead letter."""
+"""What becomes of a message once its run has ended: nothing more, a new copy to run later, or a dead letter."""
 
 from msgspec.structs import replace
 
@@ -14,8 +14,7 @@ def follow_up(
 ) -> tuple[NextStep, Envelope | DeadLetter | None]:
     """Returns the next step for a run that did not succeed, and the copy or dead letter to publish, if any.
 
-    Every holder of the message makes the same copy, so that a second copy can be recognised as a duplicate (task rule
-    6).
+    Any actor that gets the message makes the same copy, so a second copy is recognised as a duplicate (task rule 6).
     """
     attempt = max(envelope.attempt, min(envelope.attempt + ending.attempts - 1, policy.attempts))
     first_failure = envelope.first_failure
@@ -26,7 +25,7 @@ def follow_up(
         return then, letter_for(job, replace(envelope, id=ending.id, attempt=attempt), ending.outcome, host, ending.at)
     if then.wait is None:
         return then, None
-    if then.kind == "interrupted" and envelope.expires:  # it started in time, so a deploy must not make it expire
+    if then.kind == "interrupted" and envelope.expires:  # the run began in time, so its repeat must not expire
         envelope = replace(envelope, expires=ending.at + LONGEST)
     if 0 < envelope.expires < ending.at + then.wait:
         return NextStep("expired"), None
@@ -48,5 +47,5 @@ def follow_up(
 
 
 def draw_for(token: int) -> float:
-    """The random part of a retry's wait, from 0 to 1. It comes from the token, so that every holder gets the same."""
+    """The jitter of a retry's wait, from 0 to 1. It comes from the token, so that every actor computes the same."""
     return token % 1000 / 1000

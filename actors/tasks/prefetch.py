@@ -3,8 +3,9 @@
 A quorum queue cannot change a consumer's prefetch, so the window is resized by adding and cancelling AMQP consumers.
 Messages that a cancelled consumer has delivered stay with us. Those still on their way are redelivered.
 
-If our node dies, the broker redelivers what a cancelled consumer holds only once that node is back, and only if the
-channel had a consumer that was not cancelled. So we cancel only when we must, and add the next consumer first.
+If our broker node dies, the unacked messages of a cancelled consumer are redelivered only once that node is back. Even
+that needs the channel to have had a consumer that was not cancelled. So we cancel only when we must, and add the next
+consumer first.
 """
 
 import itertools
@@ -32,19 +33,22 @@ class Cancel(Struct, frozen=True):
 
 
 def wanted(concurrency: int, runs: int, seconds: float, size: int) -> int:
-    """The window for a job whose last `runs` took `seconds` and `size` bytes in all."""
+    """The window's ideal size, given that the last `runs` took `seconds` and their messages had `size` bytes."""
     by_time = concurrency * (1 + _WORK_AHEAD * runs / max(seconds, _SHORTEST_TIME))
     return int(max(concurrency, min(by_time, _BYTES_AHEAD * runs / max(size, 1), max(MOST, 2 * concurrency))))
 
 
 class Window:
-    """How many unacked messages one subscription may hold. Messages that are set aside (task rule 7) do not count."""
+    """Limits how many unacked messages one subscription holds.
+
+    Messages that are set aside, because they must wait for something other than a worker, do not count (task rule 7).
+    """
 
     def __init__(self, concurrency: int) -> None:
         self._concurrency = self._size = concurrency
         self._prefetch: dict[int, int] = {}  # by consumer
         self._numbers = itertools.count(1)
-        # The unacked messages, by consumer. Each is counted in only one of these.
+        # How many unacked messages each consumer has. Those that are set aside count in `aside`, the rest in `in_hand`.
         self.in_hand = Counter[int]()
         self.aside = Counter[int]()
         self._all_runs = 0
@@ -73,8 +77,9 @@ class Window:
         """Returns the consumers to add and to cancel, so that their prefetch adds up to about the window's size."""
         cancels = self._resize(now) if self._has_seen_enough() else []
         if len(self._prefetch) > _MANY_CONSUMERS and not any(self.in_hand.values()) and not any(self.aside.values()):
-            cancels += self._cancel(*self._prefetch)  # one consumer will do again
-        # A consumer that brought only messages to set aside is replaced by a larger one, to get past them quickly.
+            cancels += self._cancel(*self._prefetch)  # a single consumer replaces them below
+        # If messages that are set aside fill a consumer's prefetch, it can deliver no more. Replace it by one with a
+        # larger prefetch, to get past such messages quickly.
         used_up = {each: prefetch for each, prefetch in self._prefetch.items() if self.aside[each] >= prefetch}
         cancels += self._cancel(*used_up)
         left_over = self._left_over()
@@ -98,7 +103,10 @@ class Window:
         return [consume, *self._cancel(consume.consumer)]
 
     def _largest_replacement(self) -> int:
-        """Limits a replacement's prefetch, so that a slow job with one message set aside takes only one more."""
+        """The most prefetch for a consumer that replaces used-up ones: as many messages as are set aside.
+
+        So a slow job with one message set aside takes only one more.
+        """
         return min(MOST, self.aside.total())
 
     def _has_seen_enough(self) -> bool:
@@ -112,7 +120,7 @@ class Window:
         )
 
     def _resize(self, now: float) -> list[Consume | Cancel]:
-        # The window grows only with the work done, so that an actor which keeps dying gives few messages back.
+        # The size is capped at four times the runs so far, so that an actor which keeps dying causes few redeliveries.
         self._all_runs += self._runs
         size = min(wanted(self._concurrency, self._runs, self._seconds, self._bytes), 4 * self._all_runs)
         self._reset_sample()

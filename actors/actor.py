@@ -1,4 +1,4 @@
-"""An actor process, from its start hooks to its exit."""
+"""Runs an actor (a worker process): its start hooks, its jobs, its stop hooks and its exit."""
 
 import faulthandler
 import logging
@@ -61,10 +61,11 @@ def run_actor(
     queries_memory: int,
     lender: int | None = None,
 ) -> NoReturn:
-    """Runs an actor in a process that has just been forked from a template, and exits the process at the end.
+    """Runs an actor, and then exits. Call it in a process just forked from the template, which has imported the app.
 
     `pipe` leads to the supervisor. `runs_memory` and `queries_memory` are the file descriptors of the run table and the
-    query table. `lender` is the descriptor on which the actor asks for permission to connect to PostgreSQL.
+    query table, which are memory shared with the supervisor. `lender` is the descriptor on which the actor asks for
+    permission to connect to PostgreSQL.
     """
     if lender is not None:
         loans.borrow_from(lender)
@@ -122,7 +123,7 @@ def run_actor(
 
 
 def _seed_random_numbers() -> None:
-    """Reseeds after the fork. Otherwise every actor would inherit the same state, and draw the same numbers."""
+    """Seeds the random generators again after the fork. Otherwise every actor would draw the same numbers."""
     random.seed()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
@@ -138,7 +139,7 @@ def _disconnect(dispatcher: Dispatcher) -> None:
         if not connection.blocked:
             connection.close_gracefully()
         connection.fail("the actor is leaving")
-    # Forget the connection, so that the exit does not wait to close one that the broker has blocked.
+    # Drop the reference, so that the exit does not wait to close a connection that the broker has blocked.
     dispatcher.connector.latest = None
 
 
@@ -150,7 +151,7 @@ def _map(descriptor: int) -> mmap.mmap:
 
 
 def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) -> list[Consumer]:
-    """Makes the consumers of the actor's jobs, and starts the store's thread if they need it."""
+    """Makes a consumer for each of the actor's jobs. With `needs_store`, it also starts the store's thread."""
     if loops := [job for job in jobs if isinstance(job, Loop)]:  # a group never mixes loops with other jobs
         worker = SharedWorker[LoopConsumer]()
         return [LoopConsumer(actor, loop, worker) for loop in loops]
@@ -174,7 +175,7 @@ def _consumers(actor: Actor, jobs: list[Job[Any, Any]], *, needs_store: bool) ->
 
 
 def _listen(actor: Actor, workers: Workers) -> Signals:
-    """Starts the thread that handles the supervisor's updates and signals. The main thread may be busy in a handler."""
+    """Starts a thread that handles signals and the supervisor's updates, since a handler may occupy the main one."""
     supervisor = actor.supervisor
 
     def apply(update: ActorUpdate) -> None:

@@ -1,4 +1,4 @@
-"""`App`, on which a service declares its jobs and hooks, and `Event`, which it can publish."""
+"""Defines `App`, on which a service declares its jobs and hooks, and `Event`, which an app publishes."""
 
 import contextlib
 import functools
@@ -34,7 +34,7 @@ MOST_IN_A_GROUP = 1000  # each job takes an AMQP channel, and a connection has a
 
 @dataclass(frozen=True)
 class Event:
-    """Something that has happened. Services that use the same name mean the same event."""
+    """An event that can be published and subscribed to. Only its name identifies it, also across services."""
 
     name: str
 
@@ -110,9 +110,10 @@ class App(AppDefinition):
     def spare_line(
         self, handler: Task[Any, Any], /, **options: Unpack[SpareLineOptions]
     ) -> Callable[[Callable[P, R]], SpareLine[P, R]]:
-        """Declares a safety net: the decorated function reads the user's table, and `handler` runs for each row.
+        """Declares a spare line: a safety net that scans your own table for work whose message was lost.
 
-        Rows that the handler has already run for are skipped, by its `once_per=` key.
+        The decorated function reads the table, and the task `handler` runs for each row. A row is skipped if the task
+        has already run with that row's `once_per=` key.
         """
         check.refuse_unknown(options, SpareLineOptions, "A spare line, which follows its handler's retry policy,")
         return lambda function: self._add(
@@ -178,9 +179,9 @@ class App(AppDefinition):
         from_json: Callable[[Any], R],
         name: str | None = None,
     ) -> None:
-        """Allows a class of your own in arguments.
+        """Lets you pass instances of your own class as arguments, converted by `to_json` and `from_json`.
 
-        Messages identify it by `name`, which defaults to the class's name.
+        Messages identify the class by `name`, which defaults to the class's name.
         """
         name = check.name(getattr(kind, "__name__", "type") if name is None else name, "name")
         register(self.registered_types, kind, Registered(name, to_json, from_json))
@@ -227,24 +228,24 @@ class App(AppDefinition):
         return await Publisher(self, SendOptions()).publish_async(event, **fields)
 
     def within(self, db: object) -> "Publisher":
-        """Returns a publisher that writes in this connection's transaction. Its events go out only if that commits."""
+        """Returns a publisher that writes events in the open transaction on `db`. They go out only if it commits."""
         return Publisher(self, SendOptions(db=checked_connection(db)))
 
     def _encode(self, event: Event, fields: dict[str, Any]) -> Payload:
-        """Encodes an event's fields. Raises `BadArguments` if a subscriber of this app would get them altered."""
+        """Encodes an event's fields. Raises `BadArguments` if a subscriber in this app would get different values."""
         payload = arguments.encode(fields, self.registered_types)
         for subscriber in self.subscribers(_name_of(event)):
             try:
                 decoded = subscriber.signature.decode(*payload)
             except BadArguments:
-                continue  # this subscriber will get a dead letter, and the others still get the event
+                continue  # the event will become a dead letter for this subscriber, and the others will still run
             subscriber.signature.check_same(fields, decoded)
         return payload
 
     def publish_encoded(
         self, event: Event, payloads: list[Payload], headers: dict[str, str] | None = None
     ) -> list[str]:
-        """Publishes one event for each payload, which is not checked against the subscribers. Returns their ids."""
+        """Publishes one event for each payload, and returns their ids. It does not check that subscribers take them."""
         return self._send(event, payloads, SendOptions(headers=headers)).perform()
 
     def _send(self, event: Event, payloads: list[Payload], options: SendOptions) -> Send:

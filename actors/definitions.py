@@ -90,11 +90,12 @@ class Job(Generic[P, R]):
         return self.function(*args, **kwargs)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickles the job by name, as its function would be, so that it can be passed to a process pool."""
+        """Pickles the job by name, as Python pickles a function, so that the job can be passed to a process pool."""
         name = getattr(self.function, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return functools.partial, (self.function,)  # the module's name refers to the function, not to the job
+        # In its module, the name is bound to the function and not to the job.
+        return functools.partial, (self.function,)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
@@ -136,7 +137,7 @@ class Queued(Job[P, R]):
     """A job that works through a queue of messages."""
 
     event = ""
-    lifetime: float | None = None  # in seconds, of each message: the `expires=` option
+    lifetime: float | None = None  # seconds until a message expires, from the `expires=` option
     once_per: Callable[[Mapping[str, Any]], object] | None = None
 
     @functools.cached_property
@@ -193,8 +194,8 @@ class TaskDefinition(Queued[P, R]):
         self.keep_runs = seconds(options.get("keep_runs", "1d"), "keep_runs", least=0)
         per = self.limit_or_debounce and self.limit_or_debounce.per
         self._per = None if per is None else key_function(per, self.signature, self.name, "per")
-        # Whether each scope (tenant) gets keys of its own. A limit without per= covers all runs together, so it does
-        # not. A debounce always does, or one scope's send would replace another's.
+        # Whether each scope (tenant) gets keys of its own. A limit needs `per=` for that, since without it the limit
+        # counts all runs together. A debounce is always per scope, or one tenant's send would replace another's.
         self._has_keys_per_scope = bool(self.app.scope and (self._per or self.debounce))
         fingerprints: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
         if self._has_keys_per_scope or (self.app.scope and self.once_per):
@@ -202,10 +203,11 @@ class TaskDefinition(Queued[P, R]):
         limit_terms = self.limit_or_debounce.terms if self.limit_or_debounce else ""
         if self._has_keys_per_scope:
             limit_terms += f", in each {self.app.scope}"
-        # `keyed_by` is a fingerprint of how the keys are made. It covers `ordered=` and the debounce too, since each of
-        # them changes how a key's runs are ordered.
+        # `keyed_by` is a fingerprint of how the keys are made. It includes `ordered=` and whether there is a debounce,
+        # since both change the order of a key's runs.
         keyed_by = short_id(fingerprints, self.is_ordered, bool(self.debounce))[:8]
-        # The first half covers `per=` alone, so that jobs which share a limit can tell whether their keys match.
+        # Put a fingerprint of `per=` and the scope in front. Jobs that share a limit compare only this half, to tell
+        # whether they make their keys in the same way.
         keyed_by = short_id((fingerprints[0], self.app.scope if self._has_keys_per_scope else None))[:8] + keyed_by
         self.terms = Terms(
             job=self.name,
@@ -299,21 +301,27 @@ class Destination(Protocol):
 
 
 class Framework(Protocol):
-    """Lets sends join a web framework's transactions automatically. See `actors/django/transactions.py`."""
+    """Lets sends take part in a web framework's transactions. `actors/django/transactions.py` implements it."""
 
     warnings: list[str]  # problems with the framework's set-up, for `check`, `doctor` and the supervisor's log
 
     def write(self, write: Callable[[object], None]) -> None:
-        """Calls `write` now or after a commit, with the connection to write on, or with None if we use our own."""
+        """Calls `write`, either now or after a commit that the send must wait for.
+
+        Its argument is the framework's connection to write on, or None if the send should use Perennial's own.
+        """
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
-        """Like `write`, but returns the change's result.
+        """Calls `change` in the way that `write` does, and returns its result.
 
-        Returns None if the change is put off and has no result yet.
+        Returns None while the framework is starting up, since the change is then postponed.
         """
 
     def write_schedules_from_the_start(self, db: object) -> None:
-        """Applies the schedule changes that were put off during start-up. `db` is a connection, or None for our own."""
+        """Applies the schedule changes that were postponed during start-up.
+
+        `db` is the connection to write on, or None for Perennial's own.
+        """
 
     async def in_thread(self, function: Callable[[], T]) -> T:
         """Calls the function on the thread that holds the caller's transaction."""

@@ -50,7 +50,7 @@ def seconds(value: object, what: str, *, least: float = 0.001) -> float:
 def _refuse_months(text: str, what: str) -> None:
     """Raises `UsageError` if the text has months or years, or a capital M that could mean months.
 
-    An M is taken for minutes only in ISO 8601 or beside hours or seconds, as in `PT15M` or `1H30M`.
+    A capital M is accepted as minutes only in ISO 8601 (`PT15M`), or beside hours or seconds (`1H30M`).
     """
     lower = text.strip().lower()
     instead = "give days, such as '30d'"

@@ -12,7 +12,7 @@ class UsageError(PerennialError, ValueError):
 
 
 class BadArguments(PerennialError, TypeError, ValueError):
-    """A message's arguments do not fit its handler, or are past a limit."""
+    """A message's arguments do not match its handler's parameters, or are too large or too deeply nested."""
 
 
 class BrokerUnavailable(PerennialError, ConnectionError):

@@ -1,4 +1,4 @@
-"""What our stored and sent formats have in common: JSON, a version, and bounds on what is read."""
+"""Helpers for the formats that we store and send: JSON decoding, and limits on numbers and on text."""
 
 from typing import Annotated, TypeVar
 
@@ -29,7 +29,10 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes | str) -> T:
 
 
 def clip(text: str, most: int) -> str:
-    """Makes text safe to encode and store. Long text loses its middle, since an error says most at its two ends."""
+    """Makes text safe to encode and store, and cuts it to `most` characters.
+
+    It cuts out the middle, since the start and the end of an error message say the most.
+    """
     if len(text) > most:
         text = f"{text[: most // 2 - 2]} … {text[-(most // 2 - 1) :]}"
     return text.encode(errors="replace").decode().replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,4 +1,4 @@
-"""The kinds of job. Each stays callable as the plain function that it was made from."""
+"""The classes for loops, tasks, `on_dead` jobs and spare lines. Calling a job directly calls its function."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
@@ -101,15 +101,15 @@ class Task(TaskDefinition[P, R]):
         return self.sender.expires(when)
 
     def within(self, db: object) -> Sender[P]:
-        """Returns a sender that writes in this connection's transaction. Its tasks run only if that commits."""
+        """Returns a sender that writes tasks in the open transaction on `db`. They run only if it commits."""
         return self.sender.within(db)
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> Sender[P]:
         """Returns a sender whose tasks wait for these tracked runs to succeed or, with `always`, to end in any way."""
         return self.sender.after(ids, always=always)
 
-    # The methods below are for tracked tasks. Where a method has two overloads, the first is for an async handler: its
-    # result has the type that the coroutine returns.
+    # The methods below are for tracked tasks, whose runs are rows in the store. Where a method has two overloads, the
+    # first is for an async handler, and gives the type that the coroutine returns.
 
     @overload
     def status(self: "Task[P, Coroutine[Any, Any, T]]", id: str) -> "RunStatus[T]": ...
@@ -157,7 +157,7 @@ class Task(TaskDefinition[P, R]):
         return await in_thread(self.app, lambda: self.cancel(id))
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
-        """Creates or updates a schedule. If its values are the same as before, its next slot does not move."""
+        """Creates or updates a schedule. Repeating the call with the same values does not move its next run."""
         self.require_tracking("schedule()")
         self.sender.schedule(name, **options)
 

@@ -1,4 +1,4 @@
-"""Puts off the imports that most processes never need: the store's code, pika, asyncio, Sentry and OpenTelemetry."""
+"""Delays the imports that most processes never need: the store's code, pika, asyncio, Sentry and OpenTelemetry."""
 
 import importlib
 from collections.abc import Callable

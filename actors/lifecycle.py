@@ -1,4 +1,4 @@
-"""Flags for the two phases of a process that code in any layer must allow for: importing an app, and stopping."""
+"""Flags that tell any module whether this process is importing an app, or is stopping."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ IS_IMPORTING = ContextVar("is importing", default=False)
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """Marks the time in which a supervisor imports an app. Actors are forked from that process afterwards."""
+    """Sets `IS_IMPORTING` during the block. Wrap an app's import in it, since actors are forked afterwards."""
     token = IS_IMPORTING.set(True)
     try:
         yield

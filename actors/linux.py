@@ -1,4 +1,7 @@
-"""System calls that only Linux has. Elsewhere they do nothing or fall back, and `LACKING` warns of the effect."""
+"""System calls that only Linux has. On other systems, the functions do nothing or use a fallback.
+
+`LACKING` is the warning that is shown there.
+"""
 
 import contextlib
 import ctypes
@@ -57,7 +60,10 @@ def thread_ids() -> set[int]:
 
 
 def collect_suspensions() -> bool:
-    """Consumes the kernel's reports of suspended children, and returns whether there may be one. Call it at SIGCHLD."""
+    """Returns whether a child process may have been suspended, as by SIGSTOP. Call it on SIGCHLD.
+
+    It consumes the kernel's reports, so each suspension is seen once. On other systems it always returns True.
+    """
     found = not AVAILABLE
     with contextlib.suppress(ChildProcessError):
         while AVAILABLE and os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):

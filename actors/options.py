@@ -101,16 +101,17 @@ def defaults(given: object) -> dict[str, Any]:
 
 
 def with_defaults(options: Mapping[str, Any], defaults: Mapping[str, Any], known: type) -> Mapping[str, Any]:
-    """Adds the app's defaults to a job's options, except those that would be an error beside the job's own.
+    """Adds the app's defaults to a job's options.
 
-    `known` is the TypedDict of the options that this kind of job takes.
+    It skips a default that would be an error for this job, such as `tz` without `cron=`. `known` is the TypedDict of
+    the options that this kind of job takes.
     """
     has_limit_or_debounce = options.get("limit") or options.get("debounce")
     unfit = set() if has_limit_or_debounce or options.get("track", defaults.get("track")) else {"keep_runs"}
     unfit |= {"track"} if has_limit_or_debounce else set()
     unfit |= set() if "cron" in options else {"tz"}
     unfit |= {"missed", "jitter"} if "between" in options else set()
-    unfit |= {"concurrency"} if known is SpareLineOptions else set()  # a spare line uses its handler's
+    unfit |= {"concurrency"} if known is SpareLineOptions else set()  # a spare line takes its handler's concurrency
     return {**{k: v for k, v in defaults.items() if k in known.__annotations__ and k not in unfit}, **options}
 
 
@@ -170,7 +171,7 @@ def processes(value: object) -> tuple[int, int]:
 
 
 def refuse_grouped_digits(value: object, what: str) -> None:
-    """Raises `UsageError` for text such as `1.000` or `1,000`: one in some countries, and a thousand in others."""
+    """Raises `UsageError` for an ambiguous number such as `1.000`, which is 1 in some countries and 1000 in others."""
     if isinstance(value, str) and (found := re.match(r"\s*([1-9][0-9]{0,2})([.,])([0-9]{3})(?![0-9])", value)):
         whole_part, mark, rest = found.groups()
         decimal = f"{float(f'{whole_part}.{rest}'):g}" if rest.endswith("0") else f"{whole_part}.{rest}0"
@@ -221,7 +222,7 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
 
 
 def key_fingerprint(per: Any) -> object:
-    """A value that changes when the `per=` or `once_per=` option does.
+    """Returns a fingerprint of a `per=` or `once_per=` option, which shows when a deploy has changed the option.
 
     For a function it uses the names and constants, and not the bytecode, which differs between Python versions.
     """
@@ -300,7 +301,7 @@ class Limit:
 
     @property
     def terms(self) -> str:
-        """The limit's options as text. Two limits of one name must agree on it, and the store keeps it."""
+        """The limit's options as text, such as "2 at once, per user". Limits of one name must have the same text."""
         per = self.per.replace(",", " ").split() if isinstance(self.per, str) else self.per
         parts = {
             f"{self.running} at once": self.running,
@@ -313,7 +314,7 @@ class Limit:
 
     @staticmethod
     def example(given: object) -> str:
-        """For an error message: the code that a user probably meant who wrote `limit=given`."""
+        """Suggests code for an error message. For `limit=3`, it returns `Limit("NAME", running=3)`."""
         if type(given) is int:
             return f'Limit("NAME", running={given})'
         rate = given if isinstance(given, str) and "/" in given else "100/m"
@@ -324,7 +325,7 @@ class Limit:
 
 
 def _limit_name(given: object) -> str:
-    """Calls `name`, which the parameter of `Limit.__init__` shadows."""
+    """Validates a limit's name. `Limit.__init__` cannot call the function `name`, since its parameter hides that."""
     return name(given, "name")
 
 
@@ -344,7 +345,7 @@ def _interval(rate: object) -> float:
 
 
 class Debounce:
-    """Merges a key's sends into one run, with the arguments of the last.
+    """Merges a burst of sends into one run, which gets the last send's arguments. `per=` does so for each key.
 
     The run starts once there has been no send for `wait`, or `longest` after the first send if that is sooner.
     """
@@ -368,12 +369,12 @@ class Debounce:
         )
 
     def start(self, first: float, last: float) -> float:
-        """When to run, given when a key's first and last waiting sends fell due."""
+        """Returns when the run should start, given the due times of a key's first and last waiting sends."""
         return max(last, min(last + self.wait, first + self.longest))
 
     @staticmethod
     def example(given: object) -> str:
-        """For an error message: the code that a user probably meant who wrote `debounce=given`."""
+        """Suggests code for an error message. For `debounce="5s"`, it returns `Debounce("5s")`."""
         wait = given if isinstance(given, str) else "30s"
         return f'Debounce("{wait:.60}")'
 

@@ -75,10 +75,10 @@ class RetryPolicy:
         return min(self._wait(state) * (1 + draw / 10), left)
 
     def first_failure(self, noted: float, attempt: int, now: float) -> float:
-        """The time from which `give_up_after` counts, now that `attempt` has failed. 0 if the policy lacks that option.
+        """Returns the time of the first failure, from which `give_up_after` counts, or 0 if that option is not set.
 
-        `noted` is the time that the attempt's message, row or record carried. It is ignored for attempt 1, since a
-        snooze, a replay and a new slot each start the count again.
+        `attempt` has just failed, and `noted` is the time of the first failure that was stored with it. `noted` is
+        ignored for attempt 1, since a snooze, a replay and a schedule's next run each start the count again.
         """
         if self.give_up_after is None:
             return 0
@@ -106,14 +106,15 @@ if TYPE_CHECKING:
         "cancelled",
     ]
 else:
-    OutcomeKind = str  # msgspec then accepts a kind from a later release, and does not reject the whole message
+    OutcomeKind = str  # any text at run time, so that msgspec accepts a message with a kind that a later release adds
 
 
 class Outcome(msgspec.Struct, frozen=True):
     """How a run ended.
 
-    With `duplicate` and `postponed`, the handler was not called. A duplicate's key has run already. A postponed run has
-    to wait, for example because another run holds its key.
+    With `duplicate` and `postponed`, the handler was not called. `duplicate` means that a run with the same `once_per=`
+    key has already been done. `postponed` means that the run has to wait, for example because another run holds its
+    key.
     """
 
     kind: OutcomeKind

@@ -1,4 +1,4 @@
-"""What a handler can ask about its run, and how it can end it."""
+"""`Run`, which tells a handler about its current run, and the exceptions with which a handler can end that run."""
 
 import threading
 import time
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """One attempt at a slot or a message, as its handler sees it. Only `ManagedRun` changes it from outside."""
+    """One attempt at a message or a scheduled run, as its handler sees it. `current()` returns it.
+
+    Perennial's own code changes it only through the subclass `ManagedRun`.
+    """
 
     _app: AppDefinition  # set just before the handler is called
     _from_store = False  # true for a tracked run or a spare line's run, which go on while the broker is down
@@ -72,14 +75,15 @@ class Run:
 
     @property
     def due(self) -> datetime | None:
-        """The time of this slot, in UTC, for the run of a loop or a schedule. Otherwise None."""
+        """The time, in UTC, for which a loop or a schedule planned this run. None for other runs."""
         return None if self._due is None else datetime.fromtimestamp(self._due, UTC)
 
     @property
     def stopping(self) -> bool:
         """Whether a long run should end early: it is cancelled, or a stop or a reload is waiting for it.
 
-        Once this has been true for a stop or a reload, raising `Stop` only puts the work off, and does not end it.
+        If the handler has read True here because of a stop or a reload, and then raises `Stop`, the work runs again
+        later.
         """
         if self._stopping.is_set():
             self._has_seen_stopping = True
@@ -91,15 +95,15 @@ class Run:
         return self._cancelled
 
     def checkpoint(self) -> None:
-        """Ends the run here if it is `stopping`. Unless it is cancelled, it starts again later as the same attempt."""
+        """Ends the run here if `stopping` is true. Unless it was cancelled, it runs again later as the same attempt."""
         if self.stopping:
             raise GiveWay
 
     def once(self, db: object, step: str = "") -> bool:
-        """Records this run's key, or else its id, in the open transaction on `db`, so that the work commits only once.
+        """Makes a transaction's work commit only once, even if the run is repeated. Skip the work if it returns False.
 
-        Returns False if a committed transaction has recorded it before, and the work should be skipped. A run that has
-        several transactions names each with `step`.
+        It records the run's `once_per=` key, or else its id, in the open transaction on `db`. It returns False if a
+        committed transaction has recorded that before. If a run has several transactions, give each its own `step`.
         """
         return client.transactions.run(
             db, client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id), "once_async"
@@ -112,7 +116,7 @@ class Run:
         )
 
     def _begin_once(self, step: str) -> str:
-        """Returns the text that `once` records, and notes that the run may now have such records."""
+        """Returns the text that `once` stores for this step, and notes that the run has called `once`."""
         if not isinstance(step, str) or not step.isprintable() or len(step) > 200:
             raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
         self._may_have_records = True
@@ -130,7 +134,7 @@ class Run:
         return client.tracking.awaited_by(self._app, self.name, self._row) if self._row else []
 
     def hold_back(self, duration: Duration) -> None:
-        """Stops all hosts from starting runs with this run's key, under its limit, for the given time."""
+        """Pauses this run's `Limit` on all hosts: no run with the same `per=` key starts for `duration`."""
         client.tracking.hold_back(
             self._app.jobs[self.name], self._limit_key, seconds(duration, "hold_back's duration", least=0)
         )
@@ -140,7 +144,7 @@ class Run:
 
 
 class ManagedRun(Run):
-    """A run as the engine sees it: what the engine tells the handler, and what it learns from the handler."""
+    """A `Run` with the methods by which Perennial's own code updates it, and reads what the handler has done."""
 
     def begin(self, app: AppDefinition) -> None:
         """Called just before the handler."""
@@ -150,19 +154,19 @@ class ManagedRun(Run):
         self._arguments = arguments
 
     def set_row(self, id: str, limit_key: str | None) -> None:
-        """Marks the run as one that is a row in the store."""
+        """Marks the run as a tracked run, whose row in the store has this id."""
         self._from_store = True
         self._row = id
         self._limit_key = limit_key
 
     def set_stored_slot(self, due: float, limit_key: str | None) -> None:
-        """Marks the run as a slot of a schedule that is a row in the store."""
+        """Marks the run as one that a stored schedule planned for the time `due`."""
         self._from_store = True
         self._due = due
         self._limit_key = limit_key
 
     def note_earlier_attempt(self) -> None:
-        """Notes that the handler may have been called for this work before, and may then have called `once`."""
+        """Notes that an earlier attempt may have run, and so may have left `once` records in the store."""
         self._may_have_records = True
 
     def note_failing_for(self, duration: float) -> None:
@@ -195,9 +199,10 @@ class ManagedRun(Run):
         return self._from_store and self._app is app
 
     def has_records_to_settle(self, then: str) -> bool:
-        """Whether the run may have left `once` records that no retry or replay will need, so that they may expire.
+        """Whether the run may have left `once` records that can now be allowed to expire.
 
-        `then` is the kind of the next step. A dead task can be replayed, but a dead slot never runs again.
+        That is so when the run can never be repeated. `then` is the `NextStep.kind` that follows it. After "dead", a
+        task can still be replayed, but a scheduled run cannot.
         """
         is_over = then in ("succeeded", "stopped", "duplicate", "expired", "cancelled")
         return self._may_have_records and (is_over or (then == "dead" and self._due is not None))

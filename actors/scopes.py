@@ -7,7 +7,7 @@ from uuid import UUID
 from actors.errors import UsageError
 
 NO_SCOPE = ""  # the scope of work that lacks the header, and of all work in an app without `scope=`
-LONGEST = 200  # characters in a schedule's name, and in its scope
+LONGEST = 200  # the most characters in a schedule's name, and in its scope
 _LONGEST_HEADER = 128
 
 
@@ -40,7 +40,10 @@ def as_text(given: object, what: str) -> str:
 
 
 def qualified(name: str, scope: str) -> str:
-    """Joins a schedule's name and scope, as in `nightly (acme) `. No plain name ends in a space, so none can clash."""
+    """Joins a schedule's name and scope, as in "nightly (acme) ".
+
+    The final space prevents a clash with a name that has no scope, since such a name never ends in a space.
+    """
     escaped = scope.replace("%", "%25").replace("(", "%28")
     return f"{name} ({escaped}) "
 

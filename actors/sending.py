@@ -57,7 +57,7 @@ class ToBroker(Struct, frozen=True):
         broker.notifying.trigger(connection, loop.app.topology, loop.name)
 
     def after_send(self) -> None:
-        """Does nothing here. An eager sandbox uses this hook to run what was sent."""
+        """Called after each send. It does nothing here, but in `Sandbox(eager=True)` it runs what was sent."""
 
     async def after_send_async(self) -> None:
         """Like `after_send`, for a send on the user's async connection."""
@@ -168,7 +168,7 @@ class Send:
         return self.ids
 
     def _traced_headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
-        """Gives the messages' headers, inside a tracing span if the app has set up an SDK."""
+        """A context manager that yields the messages' headers. It opens a span for the send if tracing is set up."""
         headers = headers_for_a_send(self._app)
         if self._options.headers:
             headers = (headers or {}) | self._options.headers
@@ -200,8 +200,8 @@ class Send:
         try:
             app.destination.send((first_hop, each.pack(is_event=is_event)) for each in self._envelopes(headers))
         except BrokerUnavailable as error:
-            # Runs that come from the store go on while the broker is down. So what such a run sends is kept in the
-            # outbox, and does not fail the run.
+            # Tracked runs keep running while the broker is down. If this send comes from such a run, save the
+            # unconfirmed messages in the store's outbox, to be published later, so that the run does not fail.
             run = RUN.get()
             if isinstance(error, BrokerRefused | QueueFull) or not (run and run.is_from_store_of(app)):
                 raise
@@ -216,7 +216,7 @@ def headers_for_a_send(app: AppDefinition) -> dict[str, str] | None:
         if (more := hook()) is not None:
             headers |= check_headers(more, headers, getattr(hook, "__name__", "on_send"))
     run = RUN.get() if app.scope and app.scope not in headers else None
-    if run and app.scope in run.headers:  # what a run sends inherits its scope
+    if run and app.scope in run.headers:  # a message sent during a run inherits that run's scope (tenant)
         headers |= check_headers({app.scope: run.headers[app.scope]}, headers, "the run's scope")
     return headers or None
 
@@ -240,7 +240,7 @@ class Sender(Generic[P]):
         return Sender(self._task, replace(self._options, expires=When.read(when, "expires", least=0.001)))
 
     def within(self, db: object) -> "Sender[P]":
-        """Returns a sender that writes in this connection's transaction. Its tasks run only if that commits."""
+        """Returns a sender that writes tasks in the open transaction on `db`. They run only if it commits."""
         return Sender(self._task, replace(self._options, db=checked_connection(db)))
 
     def after(self, ids: Iterable[str], *, always: bool = False) -> "Sender[P]":
@@ -290,7 +290,7 @@ class Sender(Generic[P]):
         return Send(self._task.app, self._task.route, self._task, payloads, self._options)
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
-        """Creates or updates a schedule. If its values are the same as before, its next slot does not move."""
+        """Creates or updates a schedule. Repeating the call with the same values does not move its next run."""
         self._change_schedule(self._scheduling(name, options), "schedule")
 
     async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:

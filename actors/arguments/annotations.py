@@ -20,7 +20,7 @@ if sys.version_info >= (3, 14):
 
 
 def signature_of(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
-    """`inspect.signature` that tolerates annotations with undefined names, which need no quotes from Python 3.14."""
+    """Like `inspect.signature`, but an annotation may use an undefined name, as Python 3.14 allows without quotes."""
     if sys.version_info >= (3, 14):
         return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
     return inspect.signature(function, follow_wrapped=follow_wrapped)

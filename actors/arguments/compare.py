@@ -20,7 +20,7 @@ _INTERCHANGEABLE = (list, tuple, set, frozenset)
 
 
 def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple[Any, Any] | None:
-    """The first part that differs, as the pair (sent, got), or None if there is none.
+    """Compares a value with its decoded copy. Returns the first pair of parts that differ, or None if none do.
 
     Unless `exact` is set, a change between list, tuple and set does not count.
     """
@@ -29,8 +29,8 @@ def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple
     pairs = _parts(sent, got, registry, exact)
     if pairs is None:
         return None if _is_equal(sent, got, registry) else (sent, got)
-    # msgspec encodes these classes itself, so we cannot tell whether a collection in them was changed by an annotation,
-    # which is fine, or by JSON, which is not.
+    # Compare the fields of structs and attrs classes exactly. msgspec encodes them itself, so if a tuple has become a
+    # list, we cannot tell whether the field's annotation asked for that or JSON lost the type.
     exact = exact or isinstance(sent, msgspec.Struct) or hasattr(sent, "__attrs_attrs__")
     for sent_part, got_part in pairs:
         if found := difference(sent_part, got_part, registry, exact=exact):
@@ -72,7 +72,8 @@ def _is_equal(sent: Any, got: Any, registry: Registry) -> bool:
     if isinstance(sent, datetime) and isinstance(got, datetime):
         if zone_of(sent) != zone_of(got):
             return False
-        # In the hour that daylight saving repeats, `==` is always false across tzinfo objects. So subtract instead.
+        # Subtract aware datetimes to compare them. In the hour that repeats when daylight saving ends, `==` is always
+        # false if the two have different tzinfo objects.
         return sent == got if sent.utcoffset() is None or got.utcoffset() is None else not sent - got
     if isinstance(sent, time) and isinstance(got, time) and zone_of(sent) != zone_of(got):
         return False
@@ -80,5 +81,5 @@ def _is_equal(sent: Any, got: Any, registry: Registry) -> bool:
         return type(sent) is type(got) and bool(custom.simplify(registry, sent) == custom.simplify(registry, got))
     try:
         return bool(sent == got)
-    except ArithmeticError:  # a signalling NaN
+    except ArithmeticError:  # comparing `Decimal("sNaN")` raises this
         return False

@@ -1,4 +1,4 @@
-"""The classes that msgspec does not know: registered types, pydantic models, paths, subclasses and collections."""
+"""Encodes and decodes what msgspec cannot: registered types, pydantic models, paths, subclasses and collections."""
 
 import sys
 import typing
@@ -64,12 +64,12 @@ def is_model(kind: type) -> bool:
 
 
 def is_query_set(value: object) -> bool:
-    """Whether the value is a Django QuerySet, such as a `values_list`. Those cache their rows, so we can read twice."""
+    """Whether the value is a Django QuerySet. A QuerySet caches its rows, so it is safe to iterate over it twice."""
     return _is_subclass(type(value), "django.db.models.query", "QuerySet")
 
 
 def _is_subclass(kind: type, module: str, name: str) -> bool:
-    """`issubclass` that imports nothing: there can be no subclass until someone else has imported the module."""
+    """Whether `kind` is a subclass of `module.name`. Returns False, without importing, if the module is not loaded."""
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
@@ -83,7 +83,7 @@ def simplify(registry: Registry, value: Any) -> Any:
         return _call(type(value).__name__, lambda: value.model_dump(mode="json", by_alias=True, round_trip=True))
     if _is_subclass(type(value), "pathlib", "PurePath"):
         return str(value)
-    # lazy text, translated in the sender's language
+    # Django's lazy text, as from `gettext_lazy`, is translated now, into the sender's language.
     if _is_subclass(type(value), "django.utils.functional", "Promise"):
         return str.__str__(str(value))
     for base, plain in _PLAIN.items():
@@ -103,7 +103,7 @@ def check_buildable(annotation: Any) -> None:
         try:
             kind.model_json_schema(mode="serialization")
         except Exception as error:
-            # A model may lack a schema for other reasons, and still be read from JSON.
+            # Only these errors show that JSON cannot carry a field. After any other, the model may still work.
             if any(cause in str(error) for cause in ("IsInstanceSchema", "CallableSchema", "not fully defined")):
                 raise TypeError(
                     f"JSON cannot carry a field of {kind.__name__} ({str(error).splitlines()[0]})"
@@ -115,7 +115,7 @@ def check_buildable(annotation: Any) -> None:
 
 
 def _plain_annotation(annotation: Any) -> Any:
-    """The built-in type to read from JSON, from which the annotated class is then made. None if there is none."""
+    """The built-in type to decode first, in order to build the annotated class: `str` for `Path`. None if none fits."""
     kind = typing.get_origin(annotation) or annotation
     parts = typing.get_args(annotation)
     if not parts:  # as in `class Tags(list[str])`
@@ -162,7 +162,11 @@ def load(entry: Registered, value: object) -> Any:
 
 
 def _validate(model: Any, value: object) -> Any:
-    """Builds a pydantic model by its rules for JSON, unless the `types` header has already restored some values."""
+    """Builds a pydantic model from a decoded value.
+
+    Plain JSON data is validated in pydantic's JSON mode. A value in which the `types` header has restored objects, such
+    as UUIDs, is validated in Python mode.
+    """
     try:
         text = msgspec.json.encode(value)
         if msgspec.json.decode(text) == value:

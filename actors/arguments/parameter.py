@@ -1,4 +1,4 @@
-"""One parameter of a handler, for the slow path: its annotation, and how a value is read by it and checked."""
+"""Decodes and compares one argument at a time, for when a single call of msgspec cannot handle them all."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ class Parameter:
     """Decodes and compares the values of one parameter, by its annotation."""
 
     def __init__(self, annotation: Any, registry: Registry) -> None:
-        """Raises TypeError if JSON cannot carry the annotated type."""
+        """Raises TypeError if the annotated type cannot be sent as JSON."""
         self.annotation = annotation
         self._registry = registry
         try:
@@ -36,12 +36,15 @@ class Parameter:
         self._decoder = msgspec.json.Decoder(annotation, dec_hook=partial(custom.build, registry))
 
     def listed(self, value: Any) -> Any:
-        """Turns a generator, a range or the like into a list, if an annotation says what it should become."""
+        """Turns a generator, a range or the like into a list, unless the parameter is untyped.
+
+        A value of a registered type is also left as it is.
+        """
         if self.annotation in (Any, object) or not isinstance(value, _LISTED):
             return value
         if custom.registration(self._registry, value):
             return value
-        # Take at most a count that is sure to exceed the size limit, so that an endless iterator is refused.
+        # Stop at a count that is sure to exceed the size limit. An endless iterator then gives an error, not a hang.
         return list(itertools.islice(value, LARGEST // 2))
 
     def decode(self, raw: msgspec.Raw, shape: shapes.Shape | str | None, *, skip_unregistered: bool) -> Any:
@@ -66,8 +69,9 @@ class Parameter:
 
     def _decode_whole_floats(self, value: Any) -> Any:
         """Accepts 3.0 for an `int`, since many languages write whole numbers that way."""
-        # msgspec's lax mode keeps floats where they belong, but would also accept "3". So the strict mode decides
-        # whether the value fits, and the lax mode gives the result.
+        # Convert twice. The strict pass, with 3.0 changed to 3, rejects bad values such as "3", which lax mode accepts.
+        # The lax pass, on the original value, gives the result, since it leaves 3.0 a float where no `int` is asked
+        # for.
         strict = custom.convert(_with_ints(value), self.annotation, self._registry)
         with contextlib.suppress(msgspec.ValidationError):
             return custom.convert(value, self.annotation, self._registry, strict=False)
@@ -79,7 +83,7 @@ class Parameter:
         return compare.difference(sent, got, self._registry, exact=True) is None
 
     def difference(self, sent: Any, got: Any) -> tuple[Any, Any] | None:
-        """The first part that differs, not counting a change to the kind of collection that the annotation asks for."""
+        """Returns the first pair of parts that differ, or None. A change between list, tuple and set does not count."""
         return compare.difference(sent, got, self._registry, exact=False)
 
 

@@ -1,6 +1,6 @@
 """Encodes a handler's result as text, and decodes it.
 
-It is treated as an argument with the return annotation's type.
+The code for arguments does the work: the result is treated as one argument, typed by the return annotation.
 """
 
 import inspect
@@ -44,7 +44,10 @@ class Results:
         return True
 
     def write(self, result: object) -> str | None:
-        """Encodes a result as JSON, with a second line for its `types` if it needs them. Raises `BadArguments`."""
+        """Encodes a result as a line of JSON. Raises `BadArguments` if the result cannot be stored.
+
+        If JSON would lose a type, such as UUID, a second line holds the `types` header.
+        """
         if result is None and self.takes_none:
             return None
         try:

@@ -19,15 +19,20 @@ from actors.errors import BadArguments
 from actors.formats import Unreadable, decode
 
 LONGEST = 32 * 2**10
-_MOST_FIELDS = 50  # an object with more keys is treated as a lookup table, whose values form one column
+_MOST_FIELDS = 50  # an object with more keys than this gets one shape for all its values, not one for each key
 _RUN = re.compile(r"([0-9]{1,5})(?:\*([1-9][0-9]{0,7}))?")
 
 
 class Shape(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """The types in one column. A shape that has a single tag and nothing else is written as just that tag."""
+    """Describes the types of all the values at one place in the arguments, such as the `id` of every row of a list.
+
+    A shape that has a single tag and nothing else is written as just that tag.
+    """
 
     tags: list[str] = []  # the distinct tags of the values that are not null; "" for a value that needs none
-    order: str = "0"  # run-length indexes into `tags`, as in "0*3 1" for 0 0 0 1, repeated until the values end
+    # Which tag each value has, as run-length encoded indexes into `tags`. "0*3 1" means 0 0 0 1. The pattern repeats
+    # until the values end.
+    order: str = "0"
     items: "Shape | str | None" = None  # the shape of the arrays' items
     values: "Shape | str | None" = None  # the shape of the objects' values, whatever their keys
     fields: "dict[str, Shape | str]" = {}  # the shapes of the objects' values, by key
@@ -37,7 +42,7 @@ _HEADER = msgspec.json.Decoder(dict[str, Shape | str])
 
 
 def split(arguments: Mapping[str, Any], registry: Registry) -> tuple[bytes, dict[str, Shape | str]]:
-    """Returns the JSON body, and the shape of each argument that has a tag in it."""
+    """Encodes the arguments. Returns the JSON body, and a shape for each argument in which JSON loses a type."""
     plain = {}
     shapes = {}
     for name, value in arguments.items():
@@ -114,9 +119,9 @@ def _read_order(shape: Shape) -> Iterator[str]:
 
 
 def apply(shape: Shape | str, places: list[tuple[Any, Any]], restore: Callable[[str, Any], Any]) -> None:
-    """Restores the types of a column in place, innermost first.
+    """Converts decoded JSON values back to the types that `shape` gives, in place and innermost first.
 
-    Each place is a list and an index, or a dict and a key.
+    `places` says where the values are. Each is a list and an index, or a dict and a key.
     """
     shape = Shape([shape]) if isinstance(shape, str) else shape
     places = [(holder, key) for holder, key in places if holder[key] is not None]

@@ -17,7 +17,10 @@ from actors.formats import Unreadable, decode
 
 
 def encode(fields: Mapping[str, Any], registry: Registry) -> Payload:
-    """Encodes an event's fields. Other services' annotations are unknown, so every type that JSON loses is tagged."""
+    """Encodes an event's fields.
+
+    Subscribers' annotations in other services are unknown, so the `types` header lists every type that JSON loses.
+    """
     body = write(fields)
     if body and (SCALARS.issuperset(map(type, fields.values())) or parse(body) == fields):
         return Payload(body)
@@ -50,7 +53,10 @@ class Signature:
 
     @cached_property
     def _typed(self) -> dict[str, Parameter]:
-        """Built at first use, since an annotation may name a class that is defined or registered after the job."""
+        """A `Parameter` for each name.
+
+        They are built at first use, since an annotation may name a class that is defined or registered after the job.
+        """
         typed = {}
         for name, parameter in self.parameters.items():
             try:
@@ -75,7 +81,7 @@ class Signature:
 
     @cached_property
     def _checks(self) -> dict[str, Callable[[Any, Any], bool]]:
-        """A comparison for each argument for which `==` cannot tell whether it survived encoding."""
+        """Comparison functions, by argument, for the types where `==` can miss a change, such as a lost time zone."""
         return {name: typed.is_same for name, typed in self._typed.items() if typed.needs_more_than_equality}
 
     def decode(self, body: bytes, types: str | None = None) -> dict[str, Any]:
@@ -100,9 +106,9 @@ class Signature:
         return given
 
     def _decode_each(self, body: bytes, types: str | None) -> dict[str, Any]:
-        """The slow path, which decodes one argument at a time.
+        """Decodes the arguments one at a time.
 
-        It applies `types`, and names the argument in an error.
+        This is slower than one call of msgspec, but it can apply the `types` header, and name the argument in an error.
         """
         plain = parse(body)
         found = shapes.read_header(types) if types else {}
@@ -148,7 +154,10 @@ class Signature:
         return self._encode_each(named)
 
     def _encode_each(self, named: dict[str, Any]) -> Payload:
-        """The slow path. An argument's shape goes in the `types` header only if that changes what the handler gets."""
+        """Encodes arguments that did not survive as plain JSON, and adds a `types` header.
+
+        The header describes an argument only if that changes the value that the handler gets.
+        """
         named = {name: self._parameter(name).listed(value) for name, value in named.items()}
         body, found = shapes.split(named, self._registry)
         decoded = self.decode(body)

@@ -80,7 +80,11 @@ def _key(key: object, registry: Registry) -> str:
 
 
 def _tag_like(plain: Any, original: Any) -> Any:
-    """Tags a pydantic model's own JSON, at each value that a tag would restore to the one in `original`."""
+    """Adds tags to `plain`, which is a pydantic model dumped as JSON data.
+
+    `original` is the same model dumped as Python objects. A value gets a tag only if restoring it by that tag gives the
+    value in `original`.
+    """
     if isinstance(plain, dict) and isinstance(original, dict) and len(plain) == len(original):
         return {key: _tag_like(plain[key], item) for key, item in zip(plain, original.values(), strict=True)}
     if isinstance(plain, list) and isinstance(original, list | tuple | set | frozenset) and len(plain) == len(original):
@@ -109,7 +113,8 @@ def restore(tag: str, value: Any, registry: Registry, *, skip_unregistered: bool
     if tag in _ARRAYS and isinstance(value, list):
         try:
             return _ARRAYS[tag](value)
-        except TypeError:  # a set's items are still unhashable dicts, until an annotation makes dataclasses of them
+        except TypeError:
+            # The items are dicts, which a set cannot hold. The annotation may turn them into dataclasses later.
             return value
     name, _, zone = tag.removesuffix("]").partition("[")
     if name not in _TEXTS or not isinstance(value, str) or (zone and name not in ("datetime", "time")):
@@ -129,9 +134,10 @@ def _in_zone(value: datetime | time, name: str) -> datetime | time:
         return value.replace(tzinfo=zone)
     if (offset := value.utcoffset()) is None:
         raise ValueError(f"{value} has a zone but no offset")
-    # The offset tells apart the two readings of a repeated or skipped hour. JSON has it only to the minute.
+    # When the clocks change, one local time can have two offsets. Choose the `fold` whose offset is the one that was
+    # sent. JSON has the offset only to the minute.
     for fold in (0, 1):
         local = value.replace(tzinfo=zone, fold=fold)
         if abs((local.utcoffset() or timedelta()) - offset) < timedelta(minutes=1):
             return local
-    return value.astimezone(zone)  # the sender has other rules for this zone, so keep the instant
+    return value.astimezone(zone)  # the sender's rules for this zone differ from ours, so keep the same instant

@@ -18,7 +18,8 @@ class PerennialConfig(AppConfig):  # type: ignore[misc]
     label = "perennial"
 
     def ready(self) -> None:
-        # Making the app loads the database's backend. Some backends import models, which Django does not allow earlier.
+        # Import here, not at the top. Creating the app loads the database's backend, and some backends import models,
+        # which Django does not allow until the apps are loaded.
         from actors.django.checks import check_project, check_server
         from actors.django.project import app
 

@@ -65,7 +65,7 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             raise UsageError(f'TASKS["{alias}"] takes no OPTIONS. Give options for all jobs in PERENNIAL["DEFAULTS"].')
 
     def validate_task(self, task: Any) -> None:
-        """Django calls this for each `@task` and each `using`, which makes it the place to declare the job."""
+        """Validates a task, and declares its job if it is new. Django calls this for each `@task` and each `using`."""
         super().validate_task(task)
         _declare_once(task)
 

@@ -27,7 +27,8 @@ class Calls:
         self._job = function.__name__
         self._positions = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
         self._least = sum(each.kind is each.POSITIONAL_ONLY for each in named)
-        # A decorator may supply arguments or take more, so only the call itself can tell whether they fit.
+        # A decorator may supply some arguments or accept extra ones. So for a decorated function, accept any arguments
+        # here, and let a mismatch fail when the function is called.
         is_decorated = hasattr(function, "__wrapped__")
         self._takes_rest = is_decorated or any(each.kind is each.VAR_POSITIONAL for each in declared)
         missing = None if is_decorated else Parameter.empty

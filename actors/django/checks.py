@@ -101,7 +101,8 @@ def _check_unfit_database(connection: Any) -> Iterator[CheckMessage]:
     problem = f"The database {app.alias!r} is {kind}. A store must be PostgreSQL or a SQLite file."
     hint = f'Name such a database in PERENNIAL["DATABASE"], or {_SEPARATE_STORE}.'
     needing_a_store = [job.name for job in app.jobs.values() if _needs_a_store(job)]
-    if needing_a_store and app.settings.broker is not None:  # the private broker comes with a store
+    # With no broker named, the development broker provides a store.
+    if needing_a_store and app.settings.broker is not None:
         yield Error(f"{problem} The job {needing_a_store[0]} needs one.", hint=hint, id="perennial.E004")
     else:
         after = "Without one, a send is lost if its process dies just after the commit."
@@ -128,7 +129,10 @@ def _check_store_url() -> Iterator[CheckMessage]:
 
 
 def _database_in(location: str) -> str:
-    """Identifies a store's database without its host, since Django may go through a pooler that the store bypasses."""
+    """Returns a store's database name, or its SQLite file's real path.
+
+    The host is left out, since Django may reach the database through a pooler while the store connects directly.
+    """
     return label(location).rpartition("/")[2] if is_postgres(location) else os.path.realpath(location)
 
 

@@ -54,13 +54,14 @@ def stand_in_for_commits() -> None:
 
 
 class AfterAllCommits:
-    """Makes a write once the transactions on other databases have committed, unless the store's is rolled back.
+    """Calls `write` once the transactions on all the other databases have committed.
 
-    If the store's transaction is the outermost, it is still open at that point, and the write goes into it.
+    It never calls it if the transaction on the store's database is rolled back. If that transaction is the outermost,
+    it is still open when the others have committed, and the write becomes part of it.
     """
 
     def __init__(self, write: Callable[[], object], others: Sequence[Any], store: Any | None) -> None:
-        """`store` is the connection to the store's database, if that is in `atomic()`."""
+        """`others` are connections to other databases. `store` is the one to the store's, if that is in `atomic()`."""
         self._write = write
         self._store = store
         self._is_written = False
@@ -80,9 +81,10 @@ class AfterAllCommits:
 
 
 def unless_committed(connection: Any, function: Callable[[], object]) -> None:
-    """Calls the function when the outermost `atomic()` ends, if what has just been written was rolled back.
+    """Calls the function when the outermost `atomic()` ends, if the writes made just before were rolled back.
 
-    Django has no hook for a rollback. But however that block ends, it calls `set_autocommit`, so we intercept that.
+    Django has no hook for a rollback. But it calls `set_autocommit` at the end of that block, after a commit and after
+    a rollback alike, so we intercept that call.
     """
     commit = on_commit(connection, lambda: None)
     if not isinstance(connection.set_autocommit, _RollbackDetector):
@@ -91,7 +93,7 @@ def unless_committed(connection: Any, function: Callable[[], object]) -> None:
 
 
 class _RollbackDetector:
-    """Replaces the `set_autocommit` of one connection until its next call, and then runs the rollback callbacks."""
+    """Stands in for a connection's `set_autocommit` for one call, and runs the callbacks of writes rolled back."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection

@@ -31,7 +31,7 @@ from actors.run import Interrupt
 T = TypeVar("T")
 _OF_THIS_RUN = ContextVar[list[Any] | None]("connections", default=None)
 _idle_threads: list[ThreadPoolExecutor] = []
-# spare sets of connections for runs on the event loop, which have no thread to keep theirs
+# Unused sets of connections, for runs on the event loop to reuse. Other runs use their worker thread's connections.
 _idle_sets: list[list[Any]] = []
 _without_driver: set[str] = set()  # the aliases of databases whose driver cannot be loaded
 _made_by_tests = weakref.WeakSet[Any]()
@@ -51,12 +51,15 @@ def managed_connections() -> Iterator[None]:
 
 
 def enter_event_loop() -> None:
-    """Gives the event loop the run's connections, for an async handler whose hooks have run on a worker thread."""
+    """Makes the run's connections current on the event loop, for an async handler whose hooks ran on another thread."""
     _adopt(_OF_THIS_RUN.get() or [])
 
 
 def usable_here() -> list[Any]:
-    """The connections that this thread may use. An async handler has none, since its run's belong to the ORM thread."""
+    """The connections that this thread may use.
+
+    In an async handler there are none, since the run's connections belong to the thread that runs its queries.
+    """
     if _OF_THIS_RUN.get() and _is_on_an_event_loop() and not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
         return []
     return list(connections.all(initialized_only=True))
@@ -64,9 +67,9 @@ def usable_here() -> list[Any]:
 
 @contextlib.contextmanager
 def _on_the_event_loop() -> Iterator[None]:
-    """Wraps a run on the event loop.
+    """Gives a run on the event loop a set of connections, and takes it back afterwards.
 
-    That must never wait for the database, so the run's ORM thread does the cleanup.
+    The event loop must never wait for the database, so the cleanup is done on the run's `_OrmThread`.
     """
     ours = _take_set()
     _adopt(ours)
@@ -105,11 +108,11 @@ def _on_a_thread() -> Iterator[None]:
             # Allow other threads to use the connections, since an async handler runs on the event loop's thread.
             with _shared(every), queries.watching(every), blocking_calls.ended_by(queries.cancel):
                 yield
-        except Interrupt:  # a timeout may have struck during a commit or a fetch, which `Queries` does not see
+        except Interrupt:  # the timeout may have interrupted a commit or a fetch, and left the connection unusable
             _close(ours)
             raise
         finally:
-            if thread.is_busy:  # it is still in a call that the handler has stopped waiting for
+            if thread.is_busy:  # the ORM thread is still in a call that the handler has stopped waiting for
                 _disown(ours)
                 thread.release(then=lambda: _close(ours))
                 _restore([(each, tenant) for each, tenant in tenants if each not in ours])
@@ -120,7 +123,7 @@ def _on_a_thread() -> Iterator[None]:
 
 
 def _begin(every: list[Any], to_tidy: list[Any]) -> "_OrmThread":
-    """Sends the run's `sync_to_async` calls to an ORM thread of its own, and returns that thread.
+    """Makes the run's `sync_to_async` calls use a thread of its own, and returns that thread's executor.
 
     Each run has its own copy of the context variables, so nothing here has to be undone.
     """
@@ -139,7 +142,7 @@ def _is_on_an_event_loop() -> bool:
 
 
 def _one_for_each_database(connection_for: Callable[[str], Any]) -> list[Any]:
-    """Gets a connection object for each database. None of them connects before its first query."""
+    """Gets a connection object for each database. This does not connect, since Django does so at the first query."""
     found = []
     for alias in connections:
         if alias not in _without_driver:
@@ -219,7 +222,10 @@ def _belongs_to_the_caller(connection: Any) -> bool:
 
 @contextlib.contextmanager
 def _borrowing_from_an_async_test() -> Iterator[None]:
-    """Uses the connections of a `TestCase`, whose uncommitted rows a job must see even on an async sandbox's thread."""
+    """Makes this thread use a Django `TestCase`'s connections during the block.
+
+    In an async test, the sandbox runs jobs on another thread, and they must still see the test's uncommitted rows.
+    """
     tests = [each for each in list(_made_by_tests) if internals.is_in_a_test_case(each)]
     borrowed = [each for each in tests if connections[each.alias] is not each]
     _adopt(borrowed)
@@ -249,9 +255,9 @@ class _OrmThread(Executor):
         return bool(self._unfinished)
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Queues a call.
+        """Queues a call on the run's thread, and returns its future.
 
-        Its future stays pending while it runs, so that it can be cancelled, which cancels the query.
+        The future is never marked as running, so it can be cancelled during the call. That cancels the current query.
         """
         if self._has_ended:  # the caller is an asyncio task that has outlived its run
             return internals.shared_sync_thread().submit(function, *args, **kwargs)
@@ -268,12 +274,13 @@ class _OrmThread(Executor):
                 settle = outcome.cancel if outcome.cancelled() else partial(outcome.set_result, function())
         except BaseException as error:
             settle = partial(outcome.set_exception, error)
-        self._unfinished.remove(outcome)  # first, since the run may end as soon as it has the outcome
+        # Do this before setting the outcome, since the run may end as soon as it has that.
+        self._unfinished.remove(outcome)
         with contextlib.suppress(InvalidStateError):  # the future was cancelled meanwhile
             settle()
 
     def release(self, then: Callable[[], None] | None = None) -> None:
-        """Returns the thread to the pool after the run's last call, and after calling `then` on it."""
+        """Returns the thread to the pool once its queued calls are done. The thread first calls `then`, if given."""
         self._has_ended = True
         if then:
             self._take_thread().submit(then)

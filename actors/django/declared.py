@@ -1,4 +1,4 @@
-"""One of Django's `@task` functions as a job: how it is sent, how it runs, and its runs as `TaskResult`s."""
+"""Wraps one of Django's `@task` functions as a job: sends it, runs it, and reports its runs as `TaskResult`s."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -32,7 +32,7 @@ _STATUS = {"waiting": "READY", "running": "RUNNING", "succeeded": "SUCCESSFUL"} 
 
 
 class _Enqueued(msgspec.Struct, omit_defaults=True):
-    """What Django knows of a call besides its arguments. It is sent as a header."""
+    """The details of an `enqueue` call, other than the arguments' values. They are sent in a header."""
 
     by_position: int = 0
     queue_name: str | None = None
@@ -125,7 +125,7 @@ class Declared:
 
     def add_attempts(self, result: Any, count: int, latest: datetime | None, failures: list[Failure]) -> None:
         """Adds `count` started attempts to a `TaskResult`, with their errors. The last one started at `latest`."""
-        result.worker_ids.extend([self.job.name] * count)  # Django counts attempts by this list
+        result.worker_ids.extend([self.job.name] * count)  # Django takes this list's length as the number of attempts
         result.errors.extend(map(_error, failures))
         if count:
             first = datetime.fromtimestamp(failures[0].started, UTC) if failures else latest

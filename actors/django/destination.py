@@ -68,7 +68,7 @@ class UnlessTesting(ToBroker, frozen=True):
 
 
 def _if_ended(task: TaskDefinition[Any, Any], id: str, why_not: str) -> "RunStatus[Any]":
-    """Returns the status of a run that has ended. Otherwise raises `why_not`, since a wait could never end."""
+    """Returns the run's status if it has ended. Otherwise raises `UsageError(why_not)`, since waiting would hang."""
     if not (status := tracking.status(task, id)).has_ended:
         raise UsageError(why_not)
     return status

@@ -1,6 +1,6 @@
-"""The undocumented names of Django and asgiref that we cannot do without, each behind a function.
+"""Wraps each undocumented name that we use from Django and asgiref in a function.
 
-If a release of theirs renames one, the call that needed it raises `UnsupportedDjango`, and nothing is sent.
+If a new release of either renames one, the call that needs it raises `UnsupportedDjango`, and nothing is sent.
 """
 
 # mypy: disable-error-code="import-untyped"
@@ -59,7 +59,7 @@ def is_in_atomic(connection: Any) -> bool:
 
 
 def is_autocommit_on(connection: Any) -> bool:
-    """Reads the attribute, since the public `get_autocommit` connects to the database, which a test may forbid."""
+    """Whether autocommit is on. The public `get_autocommit` would connect to the database, which a test may forbid."""
     return bool(_get(connection, "autocommit"))
 
 

@@ -29,7 +29,8 @@ def _url(entry: dict[str, Any]) -> str:
     if role := entry["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
         given["options"] = f"{given.get('options', os.environ.get('PGOPTIONS', ''))} -c role={escaped}".strip()
-    # Logs and errors show only the part before the `?`. So a plain host goes there, and the login goes in the query.
+    # Logs and errors show only the part of the URL before the `?`. So put a single host there, and keep the user and
+    # password in the query string.
     place = ""
     if (host := str(given.get("host", ""))) and not {",", ":"} & set(f"{host}{given.get('port', '')}"):
         place = quote(given.pop("host"), safe="") + (f":{given.pop('port')}" if "port" in given else "")

@@ -1,8 +1,8 @@
-"""The store as a thread sees it inside `atomic()` on SQLite, when that transaction holds the file's only write lock.
+"""Access to a SQLite store from inside `atomic()`, while Django's transaction holds the file's only write lock.
 
 A connection of our own would deadlock: it would wait for the lock, while the transaction waits for us. So calls that
-should take effect at once, such as `cancel`, use Django's connection. If their writes are rolled back, they are made
-again as soon as the lock is free.
+should take effect at once, such as `cancel`, use Django's connection. If Django then rolls back, their writes are
+repeated on our own connection.
 """
 
 import sqlite3
@@ -66,7 +66,7 @@ class _BorrowedStore(Store):
 
 
 class _BorrowedConnection(SqliteConnection):
-    """Django's SQLite connection, on which our transactions become savepoints in the one that is open."""
+    """Wraps Django's SQLite connection, and turns our transactions into savepoints inside Django's open one."""
 
     def __init__(self, driver: sqlite3.Connection) -> None:
         self._connection = driver

@@ -43,8 +43,8 @@ class ProjectApp(App):
         self.excluded = _names(given, "EXCLUDE")
         store = None if alias is None else store_of(connections[alias])
         if store and hasattr(connections[alias], "transaction_modes"):
-            # With a second writer, a SQLite transaction that reads and then writes fails at once, and does not wait for
-            # the lock. IMMEDIATE takes the lock at the start.
+            # Have Django's SQLite transactions take the write lock at their start. Otherwise one that reads and then
+            # writes fails at once, without waiting, if Perennial is writing at that moment.
             connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
         super().__init__(
             given["NAME"],
@@ -54,7 +54,8 @@ class ProjectApp(App):
             scope=given.get("SCOPE"),
         )
         self.alias: str | None = alias
-        self.store_alias = self.alias if store else None  # also None if that database cannot be a store
+        # None if there is no alias, or that database cannot be a store.
+        self.store_alias = self.alias if store else None
         is_sqlite = store and connections[alias].vendor == "sqlite"
         self.destination = UnlessTesting(self.settings, alias if is_sqlite else None)
         self.framework = Transactions(self, self.store_alias)

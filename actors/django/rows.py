@@ -1,4 +1,4 @@
-"""Reads a run's row for a `TaskResult`, and stores in it what Django wants to know of each failed attempt."""
+"""Reads a run's row for a `TaskResult`, and stores each failed attempt's error in the row for Django to show."""
 
 import contextlib
 from collections.abc import Container

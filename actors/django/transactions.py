@@ -33,7 +33,7 @@ def immediately() -> Iterator[None]:
 
 
 class Transactions:
-    """The app's `Framework`. That class, in `actors/definitions.py`, describes each method."""
+    """Implements `Framework` for Django. That protocol, in `actors/definitions.py`, describes each method."""
 
     def __init__(self, app: App, alias: str | None) -> None:
         """`alias` names the database that is also the store, or is None if there is no such database."""
@@ -54,9 +54,10 @@ class Transactions:
             write(store)
 
     def _idle_store(self) -> Any:
-        """The connection to the store's database, for a send after another database's commit. None to use the broker.
+        """The connection for a send that waits for another database's commit, or None to send in the usual way.
 
-        A send on this connection goes through the outbox, so a broker that is down cannot fail it after the commit.
+        It is Django's connection to the store's database. A send on it is written to the outbox table, so it succeeds
+        after the commit even if the broker is down.
         """
         settings = self._app.settings
         if self._alias is None or settings.named_store != settings.app_store or is_testing():
@@ -65,14 +66,15 @@ class Transactions:
 
     def change_schedule(self, change: Callable[[object], T]) -> T | None:
         if internals.is_starting():
-            # Put the change off. Every process runs this start-up code, including web servers before they fork,
-            # `migrate`, and test runs before their databases exist.
+            # Postpone the change, for the supervisor to apply when it loads the app. Every process runs Django's
+            # start-up code, including web servers before they fork, `migrate`, and test runs before their databases
+            # exist.
             self._from_the_start.append(change)
             return None
         store = self.connection()
         if store is None or not (others := self._others(store)):
             return change(store)
-        with transaction.atomic(store.alias):  # a trial that is rolled back, to get the result now
+        with transaction.atomic(store.alias):  # make the change and roll it back, only to learn its result now
             result = change(store)
             transaction.set_rollback(True, store.alias)
         AfterAllCommits(partial(change, store), others, store)
@@ -89,10 +91,10 @@ class Transactions:
         return [each for each in _to_join() if each is not store and tells_of_its_commit(each)]
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        """Calls the function on the ORM's thread if that has a transaction, or if the app has `on_send` hooks.
+        """Calls the function on a thread, so that it does not block the event loop.
 
-        A hook may ask for the tenant, which that thread has. Other sends use another thread, so that queries do not
-        wait for the broker.
+        It uses the ORM's thread if that has a transaction open, or if the app has `on_send` hooks, which may read the
+        tenant from its connection. Otherwise it uses another thread, so that queries do not wait for the broker.
         """
         if self._app.send_hooks or await sync_to_async(in_transactions)():
             return await sync_to_async(function)()

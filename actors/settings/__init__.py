@@ -1,4 +1,4 @@
-"""Where the broker, the state folder and the store are. A flag beats the environment, which beats `App(...)`."""
+"""Finds the broker, the state folder and the store. Flags override the environment, which overrides `App(...)`."""
 
 import functools
 import os
@@ -27,7 +27,7 @@ def _first(*settings: str | None) -> str | None:
 
 
 def from_environment() -> dict[str, str]:
-    """The current values of our variables, which an app may set as it is imported, for example from a .env file."""
+    """The current `AMQP_URL` and `STORE_URL`. An app may set them as it is imported, for example from a .env file."""
     return {name: os.environ[name] for name in ("AMQP_URL", "STORE_URL") if name in os.environ}
 
 
@@ -82,14 +82,18 @@ class Settings:
         return (os.environ if self.environment is None else self.environment).get(name)
 
     def as_flags(self) -> Flags:
-        """Flags that pin an actor to this broker and store, even if a .env file changes before it imports the app."""
+        """Returns these settings as flags for an actor.
+
+        Flags override the environment, so the actor keeps this broker and store even if a .env file changes before it
+        imports the app.
+        """
         has_store = self._outside_store is not None
         broker = _first(flags.broker, self._variable("AMQP_URL"))
         return Flags(broker, self.store() if has_store else None, flags.state_folder)
 
     @property
     def broker(self) -> str | None:
-        """The broker's URLs as they were given, or None for the private broker."""
+        """The broker's URLs as they were given. None means the private broker, which is started for development."""
         return _first(flags.broker, self._variable("AMQP_URL"), self.app_broker)
 
     def addresses(self) -> list[Address]:
@@ -106,7 +110,7 @@ class Settings:
 
     @property
     def app_store(self) -> str | None:
-        """`App(store=)` as text. An engine is not looked at if a flag or the environment names the store instead."""
+        """`App(store=)` as text. For a SQLAlchemy engine, it is None if a flag or the environment overrides it."""
         if isinstance(self.given_store, str | None):
             return self.given_store
         if self._outside_store is not None:
@@ -122,7 +126,7 @@ class Settings:
 
     @property
     def named_store(self) -> str | None:
-        """The store as it was given anywhere, or None if it was not."""
+        """The store that a flag, the environment or `App(store=)` names, in that order. None if none of them does."""
         return _first(self._outside_store, self.app_store)
 
     def store(self) -> str:

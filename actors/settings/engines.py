@@ -22,14 +22,17 @@ class _Arguments(Exception):
     """Raised to abort a connection attempt. It carries the arguments that the driver would have been given."""
 
     def __init__(self, positional: list[Any], named: dict[str, Any]) -> None:
-        super().__init__()  # no arguments: SQLAlchemy's pool logs the error, and they would include the password
+        super().__init__()  # pass no arguments, since they include the password and SQLAlchemy's pool logs the error
         self.positional = positional
         self.named = named
 
 
 @functools.cache
 def location_of(store: Any) -> str:
-    """The URL or path for an engine, an async engine or a `URL`. Raises `UsageError` rather than drop a setting."""
+    """Returns the store's URL or path for a SQLAlchemy engine, async engine or `URL`.
+
+    Raises `UsageError` if the engine has a connection setting that a URL cannot express.
+    """
     url = store if isinstance(store, URL) else store.url
     if (vendor := url.get_backend_name()) not in ("postgresql", "sqlite"):
         raise UsageError(f"App(store=) is given a {vendor} database, and the store must be PostgreSQL or SQLite.")

@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode
 
 from actors.errors import UsageError
 
-# Parameters that are dropped. They set the driver's own objects and timeouts, not where or how securely it connects.
+# Parameters that are left out of the URL. They set the driver's own objects and timeouts, not where or how securely it
+# connects.
 _OF_THE_DRIVER = frozenset(
     """
     async_fallback autocommit client_encoding command_timeout connection_class connection_factory context cursor_factory
@@ -55,7 +56,7 @@ def as_url(given: Mapping[str, Any]) -> str:
 
 
 def _in_libpqs_words(name: str, value: Any) -> dict[str, Any]:
-    """Translates one parameter into libpq's. All the special cases but `database` are for asyncpg."""
+    """Translates one driver parameter into libpq parameters. All the special cases but `database` are for asyncpg."""
     match name, value:
         case "database", _:
             return {"dbname": value}

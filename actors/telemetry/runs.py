@@ -35,7 +35,7 @@ def _logging_errors() -> Iterator[None]:
 
 
 def preload() -> None:
-    """Does a first run's imports and set-up in advance, so that forked actors share them."""
+    """Imports and warms up the telemetry code before actors are forked, so that they share that memory."""
     with _logging_errors():
         if sentry_is_set_up():
             _ = telemetry.sentry
@@ -65,7 +65,7 @@ class Observation:
         if sentry_is_set_up():
             with _logging_errors():
                 self._entered.enter_context(telemetry.sentry.scope_for(self._job, self._run))
-        if self._job.queue_name:  # no spans for a spare line, or each of its polls would be a trace
+        if self._job.queue_name:  # a spare line has no queue. It gets no spans, or each of its polls would be a trace
             self._start_spans(self._job)
 
     def _start_spans(self, job: Job[Any, Any]) -> None:
@@ -108,9 +108,10 @@ class Observation:
 
 
 def report_death(job: Job[Any, Any], run: Run, outcome: Outcome, then: NextStep, at: float) -> None:
-    """Reports a run that killed its actor, on another thread.
+    """Reports a run that killed its actor process.
 
-    The caller is the dispatcher, which can wait only briefly for an exporter, since it renews the loops' leases.
+    The report is made on another thread, and waited for only briefly. The caller is the dispatcher thread, which must
+    not be held up by a slow exporter, since it also renews the loops' leases.
     """
     if sentry_is_set_up() or tracing_is_set_up():
         conclude = Observation(job, run).conclude

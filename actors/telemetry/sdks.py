@@ -1,4 +1,4 @@
-"""Finds out which SDKs the app has set up, without importing one that it has not."""
+"""Finds out whether the app has set up Sentry or OpenTelemetry, without importing either if it has not."""
 
 import sys
 

@@ -11,7 +11,7 @@ from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 def traced_send(
     destination: str, ids: list[str], headers: dict[str, str] | None, *, delayed: bool
 ) -> Iterator[dict[str, str] | None]:
-    """Wraps a send in each SDK's span. Yields the headers, with those that carry the traces added."""
+    """Opens a span for the send in each SDK that is set up. Yields the headers, with the trace headers added."""
     with contextlib.ExitStack() as spans:
         if tracing_is_set_up():
             headers = spans.enter_context(telemetry.tracing.sending(destination, ids, headers, delayed=delayed))

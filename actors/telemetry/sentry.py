@@ -34,12 +34,13 @@ def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: flo
         return
 
     def describe(event: Any, _: object) -> Any:
-        event["transaction"] = run.name  # version 3 of the SDK renames the scope after the handler's last query
+        # Set the name again, since version 3 of the SDK renames the transaction after the handler's last query.
+        event["transaction"] = run.name
         exceptions = event["exception"]["values"]
         for exception in exceptions:
             exception["mechanism"]["handled"] = False
         exceptions[-1]["mechanism"]["type"] = "perennial"
-        if isinstance(error, Interrupt):  # a timeout: the traceback shows where the handler was, but there is no text
+        if isinstance(error, Interrupt):  # a timeout. The exception has no message of its own, so give it one
             exceptions[-1].update(type="TimedOut", value=outcome.text)
         return event
 
@@ -58,7 +59,8 @@ def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:
         "extra": {"traceback": outcome.traceback} if outcome.traceback else {},
     }
     if died_at is not None:
-        # If this actor dies too, the next one reports the same death. Sentry drops an event whose id it has seen.
+        # Derive the event's id from the death. If this actor dies too, the next one reports the same death again, and
+        # Sentry drops that event as a duplicate.
         death = repr((run.name, run.id, run.attempt, died_at)).encode()
         event["event_id"] = hashlib.blake2b(death, digest_size=16).hexdigest()
     sentry_sdk.capture_event(event)

@@ -18,11 +18,11 @@ _TRACE = "sentry-trace"
 _BAGGAGE = "baggage"
 _ORIGIN = "auto.queue.perennial"
 _Attributes = dict[str, str | int]
-_sdk: Any = sentry_sdk  # the type checker sees only one version of it
+_sdk: Any = sentry_sdk  # typed as Any, since we support two versions of the SDK and mypy sees only one
 
 
 def is_left_to_opentelemetry() -> bool:
-    """Whether Sentry receives OpenTelemetry's spans. If so we make no Sentry spans, or it would get each twice."""
+    """Whether Sentry receives OpenTelemetry's spans. If so, we make no Sentry spans, which would be duplicates."""
     client = sentry_sdk.get_client()
     takes_spans = client.options.get("instrumenter") == "otel" or client.get_integration("otlp") is not None
     return takes_spans and tracing_is_set_up()
@@ -39,20 +39,20 @@ def sending(destination: str, ids: list[str], headers: dict[str, str] | None) ->
     """One span for a send, however many messages it has. Yields the headers, with the trace added."""
     attributes: _Attributes = {"messaging.system": "rabbitmq", "messaging.destination.name": destination}
     attributes |= {"messaging.message.id": ids[0]} if len(ids) == 1 else {"messaging.batch.message_count": len(ids)}
-    # Async sends that overlap would otherwise share one scope, and so one current span.
+    # Use a new scope, or async sends that overlap would share one, and so would share the current span.
     with sentry_sdk.new_scope(), _child_span("queue.publish", destination, attributes):
         yield _with_trace(headers or {}) or None
 
 
 def _child_span(op: str, name: str, attributes: _Attributes) -> contextlib.AbstractContextManager[object]:
-    """A child of the current span. If there is none, no span is made, since each send would become a whole trace."""
+    """Starts a child of the current span. With no current span it starts none, or each send would be its own trace."""
     span: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     if _streams_spans():
         if _sdk.traces.get_current_span() is not None:
             span = _sdk.traces.start_span(name, {"sentry.op": op, "sentry.origin": _ORIGIN, **attributes})
     elif _sdk.get_current_span() is not None:
         child = span = _sdk.start_span(op=op)
-        child.description = name  # set afterwards, since the argument for it was renamed during version 2
+        child.description = name  # not passed to `start_span`, whose argument for it has two names within version 2
         _set_data(child, attributes)
     return span
 
@@ -77,7 +77,7 @@ class RunSpan:
     """The Sentry transaction or root span of one run. Create it and end it inside the run's own scope."""
 
     def __init__(self, run: Run, queue: str) -> None:
-        headers = dict(run.headers) if run.due is None else {}  # each slot is a trace of its own
+        headers = dict(run.headers) if run.due is None else {}  # a scheduled run starts a new trace
         attributes: _Attributes = {
             "messaging.system": "rabbitmq",
             "messaging.destination.name": queue,

@@ -12,7 +12,7 @@ from actors.definitions import Job, Queued
 from actors.messages.headers import with_those_that_fit
 from actors.run import Interrupt, Run
 
-_DELAYED = "trace-delayed"  # a header, without which a retry would not show that its first attempt was delayed
+_DELAYED = "trace-delayed"  # a header that marks a delayed send, so that its retries also start a new trace
 _last_slots: dict[str, SpanContext] = {}  # the span of each loop's last run, by queue, for the next run to link to
 
 
@@ -75,7 +75,7 @@ def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
 
     parent = propagate.extract(dict(run.headers), context.Context())
     cause = _last_slots.get(queue) or trace.get_current_span(parent).get_span_context()
-    if delayed or _DELAYED in run.headers:  # start a new trace, or the sender's could stay open for days
+    if delayed or _DELAYED in run.headers:  # a delayed run starts a new trace, or the sender's could last for days
         parent = trace.set_span_in_context(trace.INVALID_SPAN, parent)
     span = _tracer(trace.get_tracer_provider()).start_span(
         f"process {event or queue}", parent, SpanKind.CONSUMER, attributes, [Link(cause)] if cause.is_valid else []

@@ -1,4 +1,4 @@
-"""Tells an eager sandbox when a database library has finished a commit, by patching the methods that commit.
+"""Patches database libraries' commit methods, so that `Sandbox(eager=True)` can run tasks right after a commit.
 
 The libraries' own events are not enough. psycopg has none, SQLAlchemy's fire while the connection is still busy, and
 Django's never fire in a `TestCase`.

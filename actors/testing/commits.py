@@ -1,4 +1,4 @@
-"""Finds out whether a write on the user's connection has been committed, by a marker row that is written beside it."""
+"""Finds out whether the user's transaction has committed, by writing a marker row in it and checking on that row."""
 
 import contextlib
 import sqlite3
@@ -53,7 +53,10 @@ class Commits:
         return (yield from _watch_sqlite(transaction, marker))
 
     def _at_its_commit(self, transaction: "SqlAlchemy", marker: str) -> CommitCheck:
-        """Uses SQLAlchemy's commit event, which also fires for a session inside a test's outer transaction."""
+        """Returns a check that looks for the marker row when SQLAlchemy reports a commit.
+
+        That also works for a session inside a test's outer transaction, which never really commits.
+        """
         connection: Any = transaction.connection
         driver = connection.connection.dbapi_connection  # has a sync interface even for an async driver
         found: list[bool] = []
@@ -77,12 +80,16 @@ class Commits:
         return lambda: found[0] and outermost not in self._refused if found else None
 
     def _note_error(self, context: Any) -> None:
-        """Notes a failed commit. The commit event fires beforehand, and a deferred constraint can still fail it."""
+        """Notes a commit that has failed, as on a deferred constraint. The commit event fires too early to tell."""
         if context.connection and context.statement is None:
             self._refused.append(context.connection.get_transaction())
 
     def _watch_postgres(self, transaction: Transaction, marker: str) -> PlainScript[CommitCheck]:
-        """Uses `txid_status`, by which any connection can ask what became of the transaction or savepoint of a row."""
+        """Writes the marker row, and returns a check that asks PostgreSQL whether it has been committed.
+
+        The check calls `txid_status` on a second connection, with the id of the transaction or savepoint that wrote the
+        row.
+        """
         yield from _write_marker(marker)
         ((outer, own),) = yield (
             f"select txid_current(), xmin::text::bigint from {_TABLE} where id = :id",
@@ -101,7 +108,7 @@ class Commits:
 
 
 def _is_sqlalchemy(transaction: Transaction) -> "TypeGuard[SqlAlchemy]":
-    """Tests the type without importing our SQLAlchemy adapter, since that would import SQLAlchemy."""
+    """Whether the transaction is SQLAlchemy's. It avoids importing our adapter, which would import SQLAlchemy."""
     module = sys.modules.get("actors.connections.sqlalchemy")
     return module is not None and isinstance(transaction, module.SqlAlchemy)
 
@@ -161,7 +168,7 @@ def _has_marker(driver: Any, marker: str, *, is_postgres: bool) -> bool:
 
 
 def _in_a_test_case(transaction: Django, marker: str) -> CommitCheck | None:
-    """The check for a write inside Django's `TestCase`, or None outside one.
+    """Returns the commit check for a write inside Django's `TestCase`, or None if we are not in one.
 
     A `TestCase` never commits, so the end of the outermost `atomic()` within the test counts as the commit.
     """

@@ -59,7 +59,7 @@ class Sandbox:
             self._close()
 
     async def __aenter__(self) -> Self:
-        """Async hooks and handlers then run on the test's own event loop, and sync ones on a single other thread."""
+        """Enters the sandbox. Async hooks and handlers will use the test's event loop, and sync ones another thread."""
         self._test_loop = asyncio.get_running_loop()
         self._world.event_loop = EventLoop(on_this_thread=False, borrowed=self._test_loop)
         self._thread = self._world.thread = ThreadPoolExecutor(1)
@@ -77,7 +77,8 @@ class Sandbox:
         """Calls a function on the sandbox's thread, so that the event loop stays free for async handlers."""
         if self._test_loop is None:
             raise UsageError("To await a sandbox, enter it with `async with Sandbox(app)`.")
-        self._world.take_commits()  # on this thread too, since some connections work only on the thread that made them
+        # Check for commits here first, since some connections work only on the thread that made them.
+        self._world.take_commits()
         await self._test_loop.run_in_executor(self._thread, contextvars.copy_context().run, function, *args)
 
     def _take_over_sends(self) -> None:
@@ -129,7 +130,7 @@ class Sandbox:
 
     @property
     def now(self) -> datetime:
-        """The sandbox's clock. The `time` and `datetime` modules are left alone."""
+        """The sandbox's simulated time. It does not affect `time.time()` or `datetime.now()`."""
         return datetime.fromtimestamp(self._world.time, UTC)
 
     def start(self, job: Loop[Any, Any] | SpareLine[Any, Any]) -> None:

@@ -1,7 +1,7 @@
-"""An app's store in a sandbox, and the stand-ins for the actors that run its rows.
+"""An app's store in a sandbox, and the stand-ins for the actors that run its tracked tasks.
 
 The store is a SQLite database in memory. A write on the user's connection is held back until the user's transaction
-commits, and is then applied to it.
+commits, and is then applied to that in-memory database.
 """
 
 import math
@@ -114,7 +114,8 @@ class SandboxStore:
         for job in jobs:
             if job == UPKEEP:
                 self.relay()
-                self._world.at(0, self._join, last=True)  # last, so that one pass handles many endings
+                # Schedule it last, so that one call of `_join` covers all runs that end at this time.
+                self._world.at(0, self._join, last=True)
             else:
                 if job not in self._actors:
                     self._actors[job] = TrackedActor(self._world, self, self._app.jobs[job])
@@ -133,9 +134,9 @@ class SandboxStore:
             self._world.at(0, self._join)
 
     def relay(self) -> None:
-        """Empties the outbox, and announces new dead letters.
+        """Sends all the messages in the outbox, and passes new dead letters to the sandbox and to `on_dead` jobs.
 
-        Delayed sends leave too, so that a test sees them as sent.
+        Delayed messages are sent too, so that a test sees them in `Sandbox.sent`.
         """
         app = self._app
         while new := letters.announce(self.db, app.topology, app.dead_hooks):
@@ -146,7 +147,7 @@ class SandboxStore:
             self._world.send(entry.message(app.topology, {}, self._world.time) for entry in entries)
 
     def within(self, transaction: Transaction, script: Script[T], wake: Iterable[str] = ()) -> PlainScript[T]:
-        """Runs the script and rolls it back, to get its result. Its statements are applied when the user commits."""
+        """Returns the script's result now, from a dry run. Its statements are really applied when the user commits."""
         try:
             first = next(script)
         except StopIteration as end:
@@ -170,7 +171,7 @@ class SandboxStore:
         with self.db.transaction(keep=False):
             self._execute(earlier)
             while True:
-                # Keep `now`, so that the statement has the time of the send when it is applied later.
+                # Save the current time with the statement, so that it uses the time of the send when applied later.
                 statements.append((statement, {**values, "now": self._world.time}))
                 try:
                     statement, values = rest.send(self.db.execute(statement, **values))
@@ -196,7 +197,7 @@ class SandboxStore:
 
     @contextmanager
     def _noting_sends(self) -> Iterator[None]:
-        """Records each row that the block adds to the runs table as a send of its tracked task."""
+        """Adds an entry to `Sandbox.sent` for each row that the block inserts into the runs table."""
         with self.db.transaction():
             ((last,),) = self.db.execute(tables.runs.LAST_SEQ)
             yield
@@ -237,7 +238,8 @@ class TrackedActor:
                     self.task.app, ManagedRun(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why)
                 )
         claims = [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]
-        # SQLite may read a time as the neighbouring float. So move the clock by at least one float if nothing is due.
+        # SQLite may round a time to the neighbouring float, so a run can look not quite due. If nothing was claimed,
+        # schedule the next claim at least one float later, or the clock might never move.
         least = world.time if claims or claimed.next_due <= claimed.now else math.nextafter(world.time, math.inf)
         self.claim_at(least if claims else max(claimed.next_due, least))
         for claim in claims:

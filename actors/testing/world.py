@@ -40,7 +40,8 @@ from actors.testing.store import HOST, JOB_QUEUE, SandboxStore
 
 MOST_STEPS = 100_000
 MOST_PAUSES = 10_000  # how often a `wait` with no timeout may move the clock
-_ROUNDING = 0.00051  # slots are rounded to the millisecond, which must not push one past the end of an `advance`
+# Seconds of tolerance at the end of an `advance`, since scheduled times are rounded to the millisecond.
+_ROUNDING = 0.00051
 
 
 @dataclass(frozen=True)
@@ -157,10 +158,10 @@ class World:
         heapq.heappush(self._steps, (max(when, self.time), last, next(self._order), step))
 
     def after_send(self) -> None:
-        """In an eager sandbox, runs all that is due. What a run or a hook sends waits until that has ended."""
+        """In an eager sandbox, runs all that is due. It does nothing inside a run or a hook, whose sends run later."""
         if not self._is_eager or self._busy.locked():
             return
-        self.take_commits()  # on this thread, since some connections work only on the thread that made them
+        self.take_commits()  # check for commits here, since some connections work only on the thread that made them
         if not self._is_due(self.time):
             return
         if self._is_on_the_event_loop():
@@ -190,9 +191,9 @@ class World:
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        """Wraps jobs and hooks.
+        """Marks the sandbox as running jobs or hooks. At the end, an eager sandbox raises the first handler's error.
 
-        The blocks nest if a handler waits for a run, and only the outermost raises their errors.
+        These blocks nest when a handler waits for another run. Only the outermost one raises.
         """
         if not self._busy.acquire(blocking=False):
             yield

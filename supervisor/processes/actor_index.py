@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from actors.protocol.actor_messages import ActorUpdate
 from supervisor.processes.actor_process import ActorProcess
 
-# seconds. Far less than the settling time, in which a loop's newly active actor must get the latest record
+# Seconds for which an update that is not urgent may wait. An actor that takes over a loop waits 3 s before it acts, and
+# must have the loop's latest state by then, so keep this far shorter.
 _BATCHING = 0.25
 
 
 class ActorIndex:
     def __init__(self) -> None:
         self._by_id: dict[str, ActorProcess] = {}
-        self._by_topic = defaultdict[object, list[ActorProcess]](list)  # by a job's name, and by pool
+        self._by_topic = defaultdict[object, list[ActorProcess]](list)  # each key is a job's name or a pool
         self._updates = defaultdict[ActorProcess, ActorUpdate](ActorUpdate)
         self._urgent: dict[ActorProcess, None] = {}
         self.next_batch = math.inf  # the uptime by which `send_updates` must be called again

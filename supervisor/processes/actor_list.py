@@ -1,6 +1,7 @@
 """The actor list: a file in the state folder that names a supervisor's actors.
 
-If that supervisor is killed, a later one learns from it which actors are dead (loop rule 12 in docs/promises.md).
+If that supervisor is killed, a later one reads the file to learn which actors are dead (loop rule 12 in
+docs/promises.md).
 """
 
 import contextlib
@@ -17,7 +18,8 @@ from supervisor import locks
 
 class _List(msgspec.Struct):
     version: Literal[1]
-    place: str  # names this very file, so that a copied folder or disk does not declare the original's actors dead
+    # Identifies the original file. A copy, as on a cloned disk, is ignored, since its actors may still be alive.
+    place: str
     actors: list[str]
 
 
@@ -28,7 +30,10 @@ def _place(descriptor: int) -> str:
 
 
 class ActorList:
-    """Our own list. The supervisor and its children share a lock on it, so a free lock means that all are dead."""
+    """The file that lists this supervisor's actors.
+
+    The supervisor and its children share a lock on the file. So if another process can take the lock, all are dead.
+    """
 
     def __init__(self, folder: Path, supervisor: str) -> None:
         self._folder = folder
@@ -44,12 +49,13 @@ class ActorList:
     def write(self, actors: Collection[str]) -> None:
         self._is_empty = not actors
         text = msgspec.json.encode(_List(1, self._place, list(actors)))
-        with contextlib.suppress(OSError):  # without the list, a successor waits out a lease
+        # If the write fails, a later supervisor just waits for the actors' leases to expire.
+        with contextlib.suppress(OSError):
             os.pwrite(self.descriptor, text, 0)
             os.ftruncate(self.descriptor, len(text))
 
     def take_orphans(self) -> list[str]:
-        """Gives the actors of supervisors that were killed, and deletes those supervisors' lists."""
+        """Returns the ids of the actors whose supervisors were killed, and deletes those supervisors' lists."""
         found = []
         names: list[str] = []
         with contextlib.suppress(OSError):

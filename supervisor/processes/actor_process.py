@@ -1,4 +1,4 @@
-"""The supervisor's side of one actor: its pipe, its run table, what psutil says of it, and its exit report."""
+"""The supervisor's side of one actor process: its pipe, its current runs, its CPU and memory, and why it exited."""
 
 import contextlib
 import mmap
@@ -56,7 +56,8 @@ class ActorProcess:
         self.id = assignment.id
         self.jobs = jobs
         self.pid = 0
-        # The jobs that it must hear about: a spare line obeys its handler's orders too.
+        # The jobs whose updates this actor gets. They include a spare line's handler, since an order such as a pause
+        # for the handler applies to the spare line too.
         self.job_names = {name for job in jobs for name in (job.name, job.handler) if name}
         self.job_states: dict[str, JobState] = {}
         self.held: dict[str, str] | None = None
@@ -64,7 +65,7 @@ class ActorProcess:
         self.ready_since: float | None = None
         self.retiring = False
         self.has_run = False
-        self.deadline: float | None = None  # by which a retiring actor must have gone
+        self.deadline: float | None = None  # the uptime at which a stopping actor is killed, if it has not exited
         self.killed: Kill | None = None
         self.start_error = ""
         self.status: int | None = None
@@ -74,14 +75,14 @@ class ActorProcess:
         self._template = template
         self._poller = poller
         self._on_heartbeat = on_heartbeat
-        # The uptimes of the last heartbeat, the last progress in CPU time, and the last sample
+        # The uptimes at which the actor last sent a heartbeat, was last seen to use CPU time, and was last sampled.
         self._heard = self._progressed = self._sampled = uptime()
         self._asked_at: float | None = None  # when we sent a ping that has not been answered yet
         self._cpu_time = 0.0
         self._suspended = False
         self._has_spoken = False  # whether any heartbeat has come
         self._cpu_at_progress = 0.0
-        self._has_worked = True  # an actor that does nothing is sampled less often
+        self._has_worked = True  # whether it has been active since the last sample. If not, it is sampled less often
         self._lifeline = Lifeline()
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
@@ -114,7 +115,9 @@ class ActorProcess:
         try:
             heartbeats = self._pipe.receive()
         except msgspec.DecodeError:
-            heartbeats = []  # a forged record can put a number out of range, and that must not stop the supervisor
+            # A forged loop message can make the actor pass on a number that is out of range. That must not stop the
+            # supervisor.
+            heartbeats = []
         for heartbeat in heartbeats:
             self._heard = uptime()
             self._asked_at = None
@@ -133,7 +136,7 @@ class ActorProcess:
 
     @property
     def dead(self) -> bool:
-        """Whether its template has reported its exit or, if the template has died too, its pipe has closed."""
+        """Whether the actor has exited. Its template reports that. If the template is dead, a closed pipe shows it."""
         return self.exited or (self._pipe.closed and not self._template.alive)
 
     def send_update(self, update: ActorUpdate) -> None:
@@ -151,7 +154,7 @@ class ActorProcess:
             self.send_update(ActorUpdate(retire=True))
 
     def stop(self, grace: float | None) -> None:
-        """Retires the actor for a stop or a reload, and asks its runs to end early. It is killed after `grace`."""
+        """Asks the actor to exit, and its runs to end early. It is killed after `grace` seconds, if given."""
         self.retiring = True
         self.send_update(ActorUpdate(retire=True, give_way=True))
         if grace is not None and self.deadline is None:
@@ -166,17 +169,20 @@ class ActorProcess:
         return 0 if self.ready_since is None else now - self.ready_since
 
     def forgive_silence(self, now: float) -> None:
-        """Restarts the timing of the actor's silence, after the supervisor itself was frozen."""
+        """Resets the time since the actor's last heartbeat. Call it after the supervisor itself has been frozen."""
         self._heard = self._progressed = now
         self._asked_at = self._asked_at and now
 
     def close_template_if_frozen(self, now: float) -> None:
-        """Ends a template that neither forks this actor nor reports its death, so that a new one is started."""
+        """Kills the template if it takes too long to fork this actor or report its exit, so that it is replaced."""
         if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
             self._template.close()
 
     def probe(self, now: float, *, running: bool, closely: bool) -> Signs:
-        """Pings the actor and samples its CPU and memory, each if it is due. `closely` samples more often."""
+        """Returns the actor's signs of life. First it pings the actor and samples its CPU and memory, if those are due.
+
+        `closely` makes it sample more often.
+        """
         self._pipe.flush()
         # An idle actor is pinged less often, since its template tells us at once if it is suspended.
         is_idle = not (running or self.retiring or self.ready_since is None) and self._template.alive
@@ -195,7 +201,7 @@ class ActorProcess:
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
     def _sample(self, now: float) -> None:
-        import psutil  # only now, since it would hold up the start
+        import psutil  # imported late, since it would slow down the supervisor's start
 
         with contextlib.suppress(psutil.Error):
             process = self._process = self._process or psutil.Process(self.pid)
@@ -219,7 +225,7 @@ class ActorProcess:
         return digest(self.jobs[run.job].name, run.id)
 
     def has_children(self) -> bool:
-        """Whether any other process is in its group, even one whose parent has gone."""
+        """Whether any other process is in the actor's process group, even one whose parent has exited."""
         import psutil
 
         for pid in psutil.pids():

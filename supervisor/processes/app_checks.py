@@ -9,7 +9,7 @@ from typing import Any
 from actors import App
 from actors.definitions import Job
 
-# for other kinds, the decorator has the kind's name
+# The name of the decorator for each kind of job. Kinds that are not listed, such as "task", have one of their own name.
 _DECORATORS = {"subscriber": "on", "spare line": "spare_line", "dead hook": "on_dead"}
 _DEEPEST = 12  # how many references to follow from a wrapper to its job. Each decorator adds up to three
 _MOST_REFERENCES = 10_000
@@ -27,9 +27,9 @@ def problem_with(app: App) -> str:
 
 
 def _decorator_above(job: Job[Any, Any]) -> str:
-    """Describes a decorator that stands above the job's own, or returns "".
+    """Returns an error message if another decorator is written above the job's `@app...` decorator, or else "".
 
-    Such a decorator's result takes the function's name in its module, but actors call the job directly, and so skip it.
+    Actors call the job directly, and not the wrapper that such a decorator returns, so runs would skip the decorator.
     """
     name = getattr(job.function, "__name__", "")
     named = getattr(sys.modules.get(job.__module__), "__dict__", {}).get(name)
@@ -55,7 +55,7 @@ def _holds(wrapper: object, job: object) -> bool:
 
 
 def _parts(value: Any) -> list[object]:
-    """What a value refers to, apart from globals, modules and classes, through which everything can be reached."""
+    """The objects that a value refers to. It does not follow globals, modules or classes, which lead to everything."""
     if type(value) is FunctionType:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
     return [] if issubclass(type(value), ModuleType | type | App | Job) else gc.get_referents(value)

@@ -1,4 +1,4 @@
-"""Whether actors may be forked from a process that has imported the app, and what they must not take over from it."""
+"""Checks whether it is safe to fork actors after importing the app, and cuts off sockets that they must not share."""
 
 import contextlib
 import fcntl
@@ -33,9 +33,13 @@ def open_descriptors() -> set[int]:
 
 
 def find_problem(descriptors_before: set[int]) -> str:
-    """Says what the import has done that makes a fork unsafe, or gives "". It may fork once, as a trial."""
+    """Returns why forking is unsafe after the app's import, such as "starts a thread", or "" if it is safe.
+
+    It may fork once, to see whether libraries restart their threads in the child.
+    """
     if threads := _python_threads():
-        # Sentry starts each of its threads again when it next needs it, which a trial cannot show.
+        # A thread is safe if its library restarts it after a fork. Sentry's are exempt from the trial fork, which would
+        # miss their restart: Sentry starts each one only when it next needs it.
         sentry_threads = {origin for origin in threads if origin.startswith("sentry_sdk.")}
         if "sentry_sdk.worker" in sentry_threads:
             sys.modules["sentry_sdk"].flush()  # or every actor would send the import's events again
@@ -49,7 +53,7 @@ def find_problem(descriptors_before: set[int]) -> str:
             return "starts a native thread, as OpenMP does"
         time.sleep(0.005)
     if open_descriptors() - descriptors_before:
-        gc.collect()  # which closes those that only garbage holds
+        gc.collect()  # closes the files and sockets that are no longer referenced
     return "leaves a connection or file open" if open_descriptors() - descriptors_before else ""
 
 
@@ -74,7 +78,7 @@ def _threads_after_a_trial_fork() -> Counter[str]:
         finally:
             os._exit(0)
     os.close(writer)
-    # The child may wait for good on a lock that a thread held at the fork.
+    # Wait only for a limited time. The child may hang on a lock that another thread held at the fork.
     answer = os.read(reader, 65536) if wait_for([reader], [], _TRIAL_LIMIT) else b""
     os.close(reader)
     with contextlib.suppress(ProcessLookupError, ChildProcessError):  # the app's SIGCHLD handler may have reaped it
@@ -84,7 +88,7 @@ def _threads_after_a_trial_fork() -> Counter[str]:
 
 
 def disconnect(descriptors: set[int]) -> None:
-    """Makes the sockets among these look closed by the far end, so that a pool replaces them."""
+    """Makes each socket among these descriptors look closed by its peer, so that a connection pool reconnects."""
     closed, far_end = socket.socketpair()
     far_end.close()
     with closed:

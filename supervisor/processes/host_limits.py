@@ -10,15 +10,17 @@ from actors.errors import UsageError
 from actors.protocol.specs import KEPT_AWAKE, JobSpec
 
 MEMORY_PER_ACTOR = 64 * 2**20  # what the default `--max-actors` allows for each actor and its runs
-_FILES_FOR_SUPERVISOR = 100  # its connections, templates and files, and those that starting an actor takes
-_FILES_PER_ACTOR = 4  # its pipe, its output, its lifeline and its run table
+# Descriptors for the supervisor's connections, templates and files, and for starting an actor.
+_FILES_FOR_SUPERVISOR = 100
+_FILES_PER_ACTOR = 4  # descriptors for an actor's pipe, its output, its `Lifeline` socket and its shared memory
 _USUAL_FILE_LIMIT = 65536  # actors inherit the limit, and some programs are slow under a huge one
 
 
 def spare_actors(most: int | None, fixed: int, own_import: int, *, has_sleepers: bool) -> int:
     """How many actors a host may run besides the `fixed` ones that its jobs always keep.
 
-    `most` is `--max-actors`, if that is set. `own_import` is the memory that each actor needs to import the app.
+    `most` is `--max-actors`, if that is set. `own_import` is the memory that each actor needs if it must import the app
+    itself, or else 0. `has_sleepers` says whether any job has no actor while it is idle.
     """
     if most is None:
         return max(KEPT_AWAKE, host_memory() // (MEMORY_PER_ACTOR + own_import) - fixed)
@@ -57,7 +59,7 @@ def _descriptors(actors: int) -> int:
 
 
 def raise_file_limit(wanted: int = _USUAL_FILE_LIMIT) -> int:
-    """Raises the soft limit as far towards `wanted` as the hard one lets it, and gives it."""
+    """Raises the soft limit on open files towards `wanted`, as far as the hard limit allows. Returns the soft limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     with contextlib.suppress(ValueError, OSError):  # macOS has a further limit
@@ -68,7 +70,7 @@ def raise_file_limit(wanted: int = _USUAL_FILE_LIMIT) -> int:
 
 
 def allow_files_for(actors: int, jobs: Iterable[JobSpec]) -> None:
-    """Raises the limit so that this many actors fit, or says why they cannot."""
+    """Increases the limit on open files to fit this many actors. Raises `UsageError` if the hard limit is too low."""
     needed = _descriptors(actors)
     limit = raise_file_limit(needed)
     if 0 <= limit < needed:  # a negative limit is RLIM_INFINITY

@@ -1,4 +1,7 @@
-"""Starts a template process, in a session of its own and with only the descriptors that it is given."""
+"""Starts a template: the process that imports the app and forks its actors.
+
+It gets a session of its own, and only the descriptors that are passed to it.
+"""
 
 import contextlib
 import gc
@@ -55,18 +58,19 @@ class _Forked(NamedTuple):
 
 
 def keep_memory_shared() -> None:
-    """Hides all present objects from the garbage collector. Call it before a fork.
+    """Hides all existing objects from the garbage collector. Call it before a fork.
 
     The collector writes to pages all over the heap, and each such write would give the child its own copy of a page.
-    Garbage is not collected first, since the child would fill the holes that it leaves.
+    Garbage is not collected first, since the child would reuse the freed space, and so copy those pages too.
     """
     gc.freeze()
 
 
 def _held_by_libffi() -> list[int]:
-    """Once Python 3.15 has imported ctypes, libffi keeps its own file open, to map code for C callbacks from it.
+    """Returns the descriptors that libffi holds, which must stay open after a fork.
 
-    If that descriptor were closed and used again, libffi would map some other file, and the process would crash.
+    Once Python 3.15 has imported ctypes, libffi keeps its own file open, to map code for C callbacks from it. If that
+    descriptor were closed and reused, libffi would map some other file, and the process would crash.
     """
     held = []
     for path in Path("/proc/self/fd").glob("*"):
@@ -77,13 +81,13 @@ def _held_by_libffi() -> list[int]:
 
 
 def by_fork(target: str, descriptors: list[int], output: int) -> Process:
-    """Forks the template, so that what both processes need is imported once and shares its memory.
+    """Starts the template by forking the supervisor, so that the two share the modules that are already imported.
 
     This is safe only before the supervisor has started a thread.
     """
     importlib.import_module("actors.broker.publisher")
     keep_memory_shared()
-    gc.enable()  # `__main__` has switched it off
+    gc.enable()  # `__main__` has switched the garbage collector off
     pid = os.fork()
     if pid:
         return _Forked(pid)
@@ -97,7 +101,8 @@ def by_fork(target: str, descriptors: list[int], output: int) -> Process:
             os.closerange(below + 1, above)
         for name in _FOR_THE_SUPERVISOR:
             os.environ.pop(name, None)
-        sys.argv = sys.orig_argv = ["-c", target]  # error trackers send these, and --broker may hold a password
+        # Hide the command line, since error trackers upload it and --broker may hold a password.
+        sys.argv = sys.orig_argv = ["-c", target]
         importlib.import_module(_MAIN).main([target, *map(str, descriptors)])
     except BaseException:
         traceback.print_exc()

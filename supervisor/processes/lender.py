@@ -1,6 +1,7 @@
-"""The supervisor's thread that lends its actors the right to connect to PostgreSQL, by the rules in `lending.py`.
+"""The supervisor's thread that limits how many of its actors are connected to PostgreSQL at once.
 
-`actors/store/loans.py` describes the exchange. The actors make their own connections, and no statement passes here.
+An actor asks this thread for permission (a "loan"), and then makes its own connection, so no SQL passes through here.
+`lending.py` has the rules, and `actors/store/loans.py` describes the messages.
 """
 
 import contextlib
@@ -97,11 +98,14 @@ class Lender:
             self._tell(borrower, RECALL)
 
     def _tell(self, borrower: int, message: bytes) -> None:
-        with contextlib.suppress(OSError):  # it has hung up, which the next poll finds
+        with contextlib.suppress(OSError):  # the actor has closed its socket, which the next poll will notice
             self._sockets[borrower].send(message)
 
     def _close(self, borrower: int) -> None:
-        """Ends a loan. `shutdown` ends its connection even if a frozen actor or a dead one's child has that open."""
+        """Ends an actor's permission to connect, and cuts its connection to PostgreSQL.
+
+        `shutdown` cuts the connection even if a frozen actor, or a dead actor's child, still has the socket open.
+        """
         if connection := self._connections.pop(borrower, None):
             with connection, contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 K = TypeVar("K")
 SHORTEST_LOAN = 0.25  # connecting costs the server several milliseconds, so loans must not change hands too often
-LONG_WAIT = 5.0  # after this, loans are recalled however new they are, since the waiting actors' leases are running
+# Once an actor has waited this many seconds, even new loans are recalled, before its lease in the store can expire.
+LONG_WAIT = 5.0
 RETURN_TIME = 0.1  # if a recalled loan is still in use after this, another is recalled too
 REPEAT = 1.0  # how often a recall is repeated, to see that the borrower is alive
 FROZEN = 5.0  # a borrower that has not answered for this long loses its loan
@@ -27,14 +28,15 @@ class _Loan(Struct):
 
 class Actions(NamedTuple, Generic[K]):
     revoke: list[K]
-    grant: dict[K, float]  # with how long each has waited
+    grant: dict[K, float]  # the borrowers that get a loan, and how many seconds each has waited
     recall: list[K]
 
 
 class Lending(Generic[K]):
     def __init__(self, most: int) -> None:
         self._most = most
-        self.waiting: dict[K, float] = {}  # since when. This and the next are in order, oldest first
+        # When each borrower asked. This dict and `_loans` are both ordered oldest first.
+        self.waiting: dict[K, float] = {}
         self._loans: dict[K, _Loan] = {}
 
     def asked(self, borrower: K, at: float) -> None:
@@ -50,7 +52,7 @@ class Lending(Generic[K]):
         self._loans.pop(borrower, None)
 
     def step(self, now: float) -> Actions[K]:
-        """Call it after each event, and often while anyone waits."""
+        """Decides which loans to revoke, grant and recall. Call it after each event, and often while anyone waits."""
         actions = Actions[K]([], {}, [])
         for borrower, asked in list(self.waiting.items()):
             if len(self._loans) == self._most:

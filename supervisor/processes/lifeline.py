@@ -1,4 +1,4 @@
-"""Ties a child process, and its own children, to the life of its parent."""
+"""Makes the kernel kill a child process, and that child's own children, when the supervisor dies."""
 
 import contextlib
 import os
@@ -18,13 +18,16 @@ class Lifeline:
     def attach(self, pid: int) -> None:
         """Has the kernel kill this child's process group when the child's end of the socket closes."""
         if self._ours.fileno() < 0:
-            return  # we closed it before we knew the pid, and the child exits when it sees that
+            return  # our end was closed before the pid was known. The child exits when it sees that
         self._group = pid
         with contextlib.suppress(ProcessLookupError):
             linux.kill_on_hangup(self._ours.fileno(), pid)
 
     def guard(self, pid: int) -> None:
-        """Has the kernel kill another program's group when our end closes. Our own children set that up themselves."""
+        """Has the kernel kill this process group when our end of the socket closes.
+
+        It is for other programs, such as RabbitMQ. Templates and actors set that up for themselves.
+        """
         linux.kill_on_hangup(self.theirs.fileno(), pid)
         self._group = pid
 

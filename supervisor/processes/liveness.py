@@ -11,12 +11,12 @@ from actors.protocol.exit_reports import Blame
 from actors.protocol.run_table import Running, Stage
 
 PING_BUSY = 0.9  # a busy actor that has said nothing for this many seconds is asked for a heartbeat
-PING_IDLE = 5.0  # the same for an idle one
+PING_IDLE = 5.0  # an idle actor is asked after this many seconds
 _TO_ANSWER = 1.5  # seconds that an actor has to answer a ping
 SILENT = 2.5  # seconds without a heartbeat, after which an actor counts as silent
-FROZEN = 10.0  # seconds with neither a heartbeat nor progress, after which it is killed
-PROGRESS = 0.3  # CPU seconds that count as progress, since threads that only wait for the GIL use a little too
-STUCK = 120.0  # for an actor that is silent with no run to explain it
+FROZEN = 10.0  # seconds with neither a heartbeat nor CPU use, after which an actor is killed
+PROGRESS = 0.3  # CPU seconds that count as progress. Not 0, since threads that only wait for the GIL use a little
+STUCK = 120.0  # seconds without a heartbeat, after which an actor that is running no handler is killed
 MEMORY_HEADROOM = 1.5  # an actor is killed during a run only at this multiple of its `memory=`
 
 
@@ -30,18 +30,22 @@ class Signs(Struct, frozen=True):
     """An actor's signs of life. Times are in seconds."""
 
     silent_for: float
-    idle_for: float  # since it last used enough CPU time to count as progress
+    idle_for: float  # seconds since the actor last used enough CPU time to count as progress
     suspended: bool
     has_spoken: bool  # whether it has ever sent a heartbeat
 
 
 def silence(now: float, alive_at: float, asked_at: float | None) -> float:
-    """Seconds since `alive_at`, the actor's last sign of life. It is 0 until the actor fails to answer a ping."""
+    """Seconds since `alive_at`, the actor's last sign of life, or 0 unless a ping has gone unanswered for too long."""
     return now - alive_at if asked_at is not None and now > asked_at + _TO_ANSWER else 0
 
 
 def frozen(signs: Signs, running: bool) -> Kill | None:
-    """The kill for a frozen actor, or None. A handler that holds the GIL also stops heartbeats, but uses CPU time."""
+    """Returns a `Kill` if the actor is frozen, or else None.
+
+    Missing heartbeats alone do not prove that, since a handler that holds the GIL stops them too. But such a handler
+    uses CPU time.
+    """
     if signs.suspended and signs.silent_for > SILENT:
         return Kill("frozen", f"suspended, with no heartbeat for {show(signs.silent_for)}")
     asleep = signs.has_spoken and min(signs.silent_for, signs.idle_for) > FROZEN
@@ -51,7 +55,7 @@ def frozen(signs: Signs, running: bool) -> Kill | None:
 
 
 def outgrown(size: int, limit: int) -> Kill | None:
-    """The kill for an actor that is far past its memory limit, or None."""
+    """Returns a `Kill` if the actor is far past its memory limit, or else None."""
     if size <= limit * MEMORY_HEADROOM:
         return None
     return Kill("memory", f"killed at {size / 2**20:.0f} MB, far past its memory= of {limit / 2**20:.0f} MB")
@@ -76,9 +80,10 @@ def cause_of(status: int | None, kill: Kill | None, *, lease_ran_out: bool, held
 
 
 def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loops: bool) -> dict[int, Blame]:
-    """The blame for each run that was in the user's code.
+    """Decides how far each run is to blame for its actor's death. Returns the answers by the runs' tokens.
 
-    `cut_off` means that the actor lost its lease through no fault of its runs.
+    `running` are the runs that were in the user's code. `cut_off` means that the actor lost its lease through no fault
+    of its runs. `loops` says whether the actor's jobs are loops.
     """
     if kill and kill.reason == "shutdown":
         return {run.token: "stopped" for run in running}
@@ -91,7 +96,7 @@ def blames(running: Sequence[Running], kill: Kill | None, *, cut_off: bool, loop
     return {run.token: "lost" if kill and kill.reason == "frozen" else "died" for run in running}
 
 
-CLEAN_UP = 1.0  # how long a run has after its timeout's exception or cancel, before it counts as hung
+CLEAN_UP = 1.0  # seconds that a run has to end after it is interrupted or cancelled. Then it counts as hung
 
 
 class Actions(NamedTuple):
@@ -109,9 +114,10 @@ class Timeouts:
         self._interrupted: dict[tuple[int, float], float] = {}  # when each run was interrupted, by its token and start
 
     def step(self, running: Sequence[Running], now: float, *, silent: bool, cancelled: Container[int] = ()) -> Actions:
-        """`running` are the runs that are in the user's code. A `silent` actor sends no heartbeats.
+        """Decides which runs to interrupt now, and whether to retire or kill the actor.
 
-        A run whose token is in `cancelled` is stopped as if its time were up.
+        `running` are the runs that are in the user's code. `silent` means that the actor has stopped sending
+        heartbeats. A run whose token is in `cancelled` is treated as if it had timed out.
         """
         late = {
             (run.token, run.started): run
@@ -125,7 +131,8 @@ class Timeouts:
             return Actions(interrupt)
         if len(hung) < len(running) and now < min(self._interrupted.values()) + CLEAN_UP + self._grace:
             return Actions(interrupt, retire=True)
-        # A run that holds the GIL or blocks the event loop makes its neighbours late too, so lateness proves nothing.
+        # Blame the hung runs only if they are surely at fault. A run that holds the GIL or blocks the event loop makes
+        # the actor's other runs time out too.
         sure = len(running) == 1 or not (silent or any(run.stage == Stage.ASYNC for run in hung))
         guilty = tuple(run.token for run in hung) if sure else ()
         if hung[0].token in cancelled:

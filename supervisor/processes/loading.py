@@ -22,7 +22,8 @@ _NOT_THE_USERS = (
     *(f"{folder}{os.sep}" for folder in (Path(actors.__file__).parent, Path(__file__).parent.parent)),
     "<",
 )
-_IMPORTED_LATER = ("multiprocess", "multiprocessing", "dill", "pickle", "tempfile")  # by the template, after the app
+# Modules that the template imports after the app, so the app's file must not have one of these names.
+_IMPORTED_LATER = ("multiprocess", "multiprocessing", "dill", "pickle", "tempfile")
 
 
 class BadApp(UsageError):
@@ -67,7 +68,10 @@ def load(target: str) -> tuple[App, AppSpec]:
 
 
 def load_to_run(target: str) -> tuple[App, AppSpec]:
-    """Like `load`, and also stores the framework's schedules. Commands use `load`, since they must not do that."""
+    """Loads the app, and stores the schedules that it made during its framework's start-up.
+
+    Commands such as `status` use `load` instead, since they must not change schedules.
+    """
     app, spec = load(target)
     if app.framework:
         show_warnings(app)
@@ -85,7 +89,7 @@ def show_warnings(app: App) -> None:
 
 
 def _module_of(path: Path) -> tuple[str, Path]:
-    """Returns the name by which the app's other modules know a file, and its path. Adds its root to `sys.path`."""
+    """Returns a file's dotted module name and its resolved path. Adds the folder to import it from to `sys.path`."""
     if path.is_dir():
         path /= "__init__.py"
     if not path.is_file():

@@ -60,7 +60,7 @@ class ActorPool:
         return any(job in actor.job_states and actor.job_states[job].state == State.IDLE for actor in self.serving)
 
     def note_start_time(self) -> None:
-        """Records how quickly an actor can start, from which `AwakePools` decides how long a pool stays awake."""
+        """Records the shortest start-up time of an actor. `AwakePools` uses it to decide how long a pool keeps one."""
         for actor in self.serving:
             if actor.ready_since is not None:
                 self._awake_pools.start_time = min(self._awake_pools.start_time, actor.ready_since - actor.began)
@@ -82,7 +82,10 @@ class ActorPool:
         )
 
     def reap(self, now: float, *, replaced: bool) -> None:
-        """Removes dead actors, reports them, and sets the wait before a restart. `replaced` says if one will follow."""
+        """Removes dead actors, reports them, and sets the wait before a restart.
+
+        `replaced` says whether new actors will be started in their place.
+        """
         for actor in [actor for actor in self.actors if actor.dead]:
             self._host.actors.remove(actor, self)
             exit_report, running = actor.reap()
@@ -106,7 +109,7 @@ class ActorPool:
                 self._host.say(LogEntry("died", self.name, text, logging.ERROR))
 
     def watch(self, now: float) -> None:
-        """Checks each actor, and interrupts, retires or kills it if it is late, frozen or too large."""
+        """Checks each actor for timeouts, freezes and memory use, and interrupts, retires or kills it as needed."""
         for actor in self.actors:
             running = actor.in_users_code()
             signs = actor.probe(now, running=bool(running), closely=bool(self._memory))
@@ -140,11 +143,15 @@ class ActorPool:
             self._host.say(LogEntry("retiring", self.name, text, logging.WARNING))
             actor.retire()
         elif actions.interrupt and actor.has_children():
-            actor.retire()  # the run's child processes must not outlive it, and they die with the actor
+            # Retire the actor, since its exit kills any child processes that the interrupted run has left.
+            actor.retire()
         return actions.kill
 
     def start_or_retire(self, now: float, backlogs: Mapping[str, int], start: Callable[["ActorPool"], bool]) -> None:
-        """Starts or retires actors to reach the number that the pool should have. `backlogs` is by queue."""
+        """Starts or retires actors to reach the number that the pool should have.
+
+        `backlogs` has the number of waiting messages in each queue.
+        """
         serving = self.serving
         awake_pools = self._awake_pools
         if not self.is_awake:
@@ -187,7 +194,10 @@ class ActorPool:
 
     @property
     def is_steady(self) -> bool:
-        """Whether the pool has the actors that it should, and no scaling, memory limit or short timeout to watch."""
+        """Whether the pool can do with infrequent checks.
+
+        That is so if it has the actors that it should, does not scale, and has no memory limit or short timeout.
+        """
         if not self.is_awake:
             return not self.actors
         steady = len(self.serving) == len(self.actors) >= self._scaler.least
@@ -195,7 +205,7 @@ class ActorPool:
 
     @property
     def ready(self) -> bool:
-        """Whether the pool has its minimum of actors, and all are through `on_start`."""
+        """Whether the pool has its minimum of actors, and all have finished their `on_start` hooks."""
         serving = self.serving
         least = self._scaler.least if self.is_awake else 0
         return len(serving) >= least and all(actor.ready_since is not None for actor in serving)

@@ -11,16 +11,16 @@ _AFTER_A_BAD_RUN = 0.1
 class Backoff:
     """The wait before a dead process is replaced, which doubles while it keeps dying soon after its start."""
 
-    steady: float = 5.0  # a process that has been ready for this long has started well
+    steady: float = 5.0  # a process that has been ready for this many seconds resets the count of deaths
     first: float = 0.25  # the wait after a second death; it doubles from there
     streak: int = 0  # deaths in a row, each soon after the start
     not_before: float = 0
     cause: str = ""
 
     def died(self, now: float, ready_for: float, cause: str, *, of_a_run: bool) -> float:
-        """Gives the wait before the next start.
+        """Records a death, and returns the seconds to wait before the next start.
 
-        It is short if a run killed the actor (`of_a_run`), because that run already waits between its own retries, and
+        The wait is short if a run killed the actor (`of_a_run`). That run already waits between its own retries, and
         must not hold up other work.
         """
         if of_a_run:
@@ -48,8 +48,8 @@ class Backoff:
 
 
 _UP_AFTER = 1.0  # seconds of backlog before actors are added
-_DOWN_AFTER = 10.0  # seconds with an actor to spare before one is dropped
-_DOWN_AGAIN_AFTER = 2.0  # and before each further one is
+_DOWN_AFTER = 10.0  # seconds for which a pool must have had an actor too many before one is retired
+_DOWN_AGAIN_AFTER = 2.0  # seconds between further retirements, while the pool still has too many
 
 
 @dataclass
@@ -64,7 +64,11 @@ class Scaler:
     _slack_since: float | None = None
 
     def decide(self, now: float, backlog: int, running: int) -> int:
-        """Doubles while a backlog lasts. Drops an actor once the rest would have been enough for a while."""
+        """Returns how many actors the pool should have.
+
+        While messages are waiting, the number grows each second, at most doubling. It drops by one when the other
+        actors would have been enough for a while.
+        """
         self.wanted = max(self.wanted, self.least)
         if not backlog:
             self._backlog_since = None

@@ -1,4 +1,4 @@
-"""Versions of the app's code: the live one, a new one on trial, and old ones whose last runs are finishing."""
+"""Reloads the app's code. Each version is a release: the live one, a new one being tried, or an old one ending."""
 
 import logging
 from collections import defaultdict
@@ -17,7 +17,7 @@ from supervisor.processes.pool_rules import Backoff
 from supervisor.processes.template import Template
 from supervisor.sleeping.awake_pools import AwakePools
 
-TRIAL = 120.0  # how long new code has to load, and its actors to get through on_start
+TRIAL = 120.0  # seconds that new code has to load, and for its actors to finish their on_start hooks
 MOST_OLD = 3  # while this many old releases are finishing their runs, a reload waits
 
 
@@ -37,7 +37,7 @@ class Watcher:
         self._folders: set[str] = set()
 
     def add(self, files: Sequence[str], *, failed: bool) -> None:
-        """Watches these files too. If the code `failed` to load, it may lack a module, so their folders are watched."""
+        """Adds files to watch. If the code `failed` to load, it also watches their folders, for a missing module."""
         folders = {str(Path(file).parent) for file in files} if failed else set()
         for folder in self._folders - folders:
             del self._stamps[folder]
@@ -47,7 +47,7 @@ class Watcher:
                 self._stamps[file] = _stamp(file)
 
     def take_changes(self) -> bool:
-        """Gives whether any file has changed since the last call."""
+        """Returns whether any file has changed since the last call."""
         before = self._stamps
         self._stamps = {file: _stamp(file) for file in before}
         return before != self._stamps
@@ -61,7 +61,7 @@ class Release:
         self.began = began
         self.pools: dict[str, ActorPool] = {}
         self.jobs: list[JobSpec] = []
-        self.flags = Flags()  # for its actors
+        self.flags = Flags()  # the broker, store and state folder to pass to this release's actors
         self.awake_pools = AwakePools(())
         self.room = 0  # how many actors may run besides each job's minimum: for sleeping jobs, and for scaling up
 
@@ -71,7 +71,10 @@ class Release:
         return self.template.loaded.app
 
     def form_pools(self, only: list[str] | None, host: Host, recent: Sequence[str] = ()) -> None:
-        """Makes the pools. `recent` names those that are awake in the previous release, most recently used first."""
+        """Makes a pool for each job or group.
+
+        `recent` names the pools that may sleep but have an actor in the previous release, most recently used first.
+        """
         self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
@@ -91,7 +94,7 @@ class Release:
         )
         first = [name for name in recent if name in sleeping][: min(KEPT_AWAKE, self.room)]
         if sleeping and not (first or fixed):
-            first = sleeping[:1]  # some actor must show that it gets through `on_start`
+            first = sleeping[:1]  # start at least one actor, to prove that the code gets through `on_start`
         for name in first:
             self.awake_pools.wake(name, self.began)
         self.awake_pools.spare = self.room - len(self.awake_pools.awake)
@@ -165,7 +168,10 @@ class Releases:
                     pool.start_or_retire(now, backlogs, lambda pool, release=release: start(release, pool))  # type: ignore[misc]
 
     def extra_actors(self) -> int:
-        """The actors above their pool's minimum, in old releases and in pools that never sleep. They use up `room`."""
+        """Counts the actors above their pool's minimum, in old releases and in live pools that never sleep.
+
+        These take up part of `Release.room`, the number of further actors that the host may run.
+        """
         pools = [pool for release in self.old for pool in release.pools.values()]
         pools += [pool for pool in self.live.pools.values() if not pool.sleeps]
         return sum(max(0, len(pool.actors) - pool.least) for pool in pools)
@@ -201,14 +207,15 @@ class Releases:
             self._fail(str(error), now)
 
     def _advance_trial(self, trial: Release, now: float) -> None:
-        """Promotes the new code once its actors are ready, or drops it if it has failed or taken too long."""
+        """Makes the new code live once its actors are ready, or drops it if it has failed or taken too long."""
         self._watch(trial)
         try:
             if trial.template.failed:
                 raise UsageError(trial.template.failed.error)
             if trial.template.loaded and not trial.pools:
                 self._form_pools(trial)
-            # A job that could not start under the old code either must not block a reload that mends other jobs.
+            # Do not wait for a pool that was already crashing under the old code. It must not block a reload that fixes
+            # other jobs.
             required = [pool for pool in trial.pools.values() if not self._was_failing(pool)]
             for pool in required:
                 if pool.backoff.cause:

@@ -1,4 +1,4 @@
-"""The supervisor's side of a template process."""
+"""The supervisor's side of a template: the process that imports one version of the app and forks its actors."""
 
 import os
 import socket
@@ -45,7 +45,7 @@ class Template:
             os.close(self._output.writer)
         self._lifeline.attach(self._process.pid)
         self._control = Pipe[News](ours, News)
-        self._control.send(settings.flags)  # not as arguments, where `ps` would show a password
+        self._control.send(settings.flags)  # sent on the pipe, since `ps` would show a password on the command line
         self.alive = True
         poller.watch(self._control, self._read)
 

@@ -30,9 +30,11 @@ T = TypeVar("T")
 
 
 def main(arguments: list[str]) -> None:
-    """The arguments are the app's file or module, three descriptors, and perhaps the app's name.
+    """Runs the template process.
 
-    Given the name, the template does not import the app, and each actor imports it for itself.
+    The arguments are the app's file or module, three descriptors (the control pipe, the lifeline and the actor list),
+    and optionally the app's name. The name is given if forking after the import is unsafe. The template then does not
+    import the app, and each actor imports it for itself.
     """
     target, *numbers = arguments[:4]
     descriptors = list(map(int, numbers))
@@ -114,16 +116,17 @@ def _preload(app: App, spec: AppSpec) -> None:
         with contextlib.suppress(UsageError, ImportError):
             __import__("psycopg" if app.settings.store().startswith("postgresql://") else "sqlite3")
     preload_telemetry()
-    set_default_levels()  # which writes to every logger
+    set_default_levels()  # this changes every logger, so do it before the fork to keep that memory shared
     warm_up(app.settings)
     msgspec.json.Decoder(Assignment), msgspec.json.Decoder(ActorUpdate)  # msgspec caches type details on the classes
     Envelope.unpack(Envelope(b"", "", 0, attempt=2).pack(), 0)
 
 
 def _import_multiprocess(our_path: list[str]) -> Any:
-    """Returns `multiprocess`'s fork context. This slow import comes after the app's, while the supervisor connects.
+    """Imports `multiprocess`, and returns its fork context.
 
-    It uses our own `sys.path`, so that a file beside the app cannot take the place of a module.
+    The import is slow, so it is done after the app has loaded, while the supervisor connects to the broker. It uses
+    `our_path`, the `sys.path` from before the app, so that a file beside the app cannot shadow a module.
     """
     apps_path = sys.path
     sys.path = our_path
@@ -142,13 +145,13 @@ def _serve(control: Pipe[None], forking: Any, lifeline: int, app: App | None, ta
     known = fork_safety.open_descriptors()
     signal.set_wakeup_fd(wakeup.writer.fileno(), warn_on_full_buffer=False)
     stdin = sys.stdin
-    sys.stdin = None  # it reads from /dev/null already, so multiprocess need not replace it
+    sys.stdin = None  # stops multiprocess from reopening stdin in each child. It is /dev/null already
 
     def become_actor(descriptors: list[int]) -> None:
         sys.stdin = stdin
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, apps_handler or signal.SIG_DFL)
-        if has_threads:  # one of them, such as an exporter of metrics, may have connected since the import
+        if has_threads:  # a thread, such as a metrics exporter, may have opened a socket that actors must not share
             fork_safety.disconnect(fork_safety.open_descriptors() - known - set(descriptors))
         control.socket.close()
         wakeup.close()
@@ -184,7 +187,8 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
     for descriptor in (pipe, lifeline, *shared):
         os.set_inheritable(descriptor, False)
     held = socket.socket(fileno=lifeline)
-    # A handler's forked child must not keep the lifeline open, since its closing means that this very process is dead.
+    # Close the lifeline in any child that a handler forks. The socket must close when this process dies, so that the
+    # kernel kills the process group.
     os.register_at_fork(after_in_child=held.close)
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -202,7 +206,7 @@ def _become_actor(app: App | None, target: str, name: str, pipe: int, output: in
 
 
 def _first_message(connection: socket.socket, kind: type[T]) -> T:
-    """Reads one line and no more, so that what follows is left for the `Pipe` that takes over."""
+    """Reads and decodes the first message, one line. It reads no further, since a `Pipe` will read the rest."""
     line = b""
     while not line.endswith(b"\n") and (ahead := connection.recv(4096, socket.MSG_PEEK)):
         line += connection.recv(ahead.find(b"\n") + 1 or len(ahead))

@@ -4,9 +4,9 @@ import msgspec
 
 from actors.protocol.specs import AppSpec
 
-ID_SIZE = 16  # a request to fork is an actor's id, with its descriptors attached
+ID_SIZE = 16  # bytes in a request to fork, which is the new actor's id. Its descriptors are attached to it
 IMPORT_FAILED = 2  # the exit status of a template or an actor that could not load the app
-PROTOCOL = 6  # the version of all messages on the pipes, since a reload can bring another release of this package
+PROTOCOL = 6  # the version of the messages on the pipes. A reload may load another version of Perennial
 
 
 class Loaded(msgspec.Struct, tag=True):

@@ -1,4 +1,7 @@
-"""Extends Django's `flush` to delete the app's work too. An old key or schedule could otherwise match a reused id."""
+"""Extends Django's `flush` to delete the app's runs, schedules, keys and dead letters too.
+
+After a flush, the database hands out the same ids again, so an old key or schedule could match a new row.
+"""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -14,7 +17,7 @@ from actors.django.under_test import is_testing
 from actors.store.formats import TABLES
 from actors.store.sql import Script, Statement
 
-# These tables hold no work. They say which store this is, and which supervisors and jobs are using it.
+# The tables that `flush` keeps. They hold no work, but say which store this is, and which supervisors and jobs use it.
 _KEPT = ("store", "losses", "limits", "jobs", "lines", "holders", "readers")
 
 

@@ -26,9 +26,9 @@ from actors.store.store import Store
 
 T = TypeVar("T")
 _LONGEST_IDLE = 10.0  # a connection that has been idle for this many seconds is released
-TRUSTED_FOR = 1.0  # seconds before a user's connection is checked again, which saves a busy sender two queries a send
+TRUSTED_FOR = 1.0  # seconds for which we skip checking again that a user's connection reaches the store
 _BETWEEN_WAKES = 0.002
-_AFTER_COMMIT = (0.0, 0.02)  # wake twice, since some libraries report a commit just before they make it
+_AFTER_COMMIT = (0.0, 0.02)  # seconds until each of two wake-ups. Some libraries report a commit before it is made
 # Identifies the store's database. A dump that is restored elsewhere keeps the store's id, and perhaps the database's
 # name, but gets other oids.
 _IDENTITY = Statement("""
@@ -50,7 +50,7 @@ class Client:
     """
 
     def __init__(self, settings: Settings, app: str, location: str) -> None:
-        # the default store, in the state folder, which no supervisor may have made yet
+        # The default store is a file in the state folder. Create the folder, since no supervisor may have run yet.
         if settings.named_store is None:
             with contextlib.suppress(OSError):
                 Path(location).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,7 +62,7 @@ class Client:
         self.waits = Waits(self.use)
         self._identity: object = None
         self._dialect = sql.SQLITE  # until `prepare` has found the dialect of a PostgreSQL store
-        # when each user's connection was last found to reach the store
+        # When each user's connection was last found to reach the store.
         self._checked = weakref.WeakKeyDictionary[Any, float]()
         self._lock = threading.Lock()
         self._has_news = threading.Event()

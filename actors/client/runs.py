@@ -20,12 +20,12 @@ _WAITS_AT_ONCE = 20_000
 
 
 class NewRun(NamedTuple):
-    """A run to insert. If the envelope has a `wait`, that counts from the store's clock. Otherwise `due` is used."""
+    """A run to insert. It is due `envelope.wait` seconds from now by the store's clock, or else at `envelope.due`."""
 
     envelope: Envelope
     limit_key: str = ""
     once_key: str | None = None
-    # if set, it replaces the envelope's `expires`, and counts from when the run may start
+    # Seconds from when the run may start until it expires. If set, it replaces the envelope's `expires`.
     lifetime: float | None = None
 
 
@@ -133,7 +133,10 @@ def awaited_by(db: Database, job: str, id: str) -> list[RunStatus[str]]:
 
 
 def find_in_batches(db: Database, sizes: Mapping[tuple[str, str], int]) -> dict[tuple[str, str], RunStatus[str]]:
-    """Reads many runs in batches of a bounded size. `sizes` has their results' sizes. Both are by job and id."""
+    """Reads the status of many runs, in batches of a bounded size.
+
+    `sizes` maps each run's (job, id) to the size of its result. The returned dict has the same keys.
+    """
     found = {}
     for some in sql.in_batches(sizes, lambda run: sizes[run]):
         for job in {job for job, _ in some}:
@@ -151,8 +154,8 @@ class Cancelled(NamedTuple):
 def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
     """Ends the runs that wait, and asks those that are running to stop."""
     with db.transaction():
-        # Ask first, since that locks the rows. Otherwise a run could go back to waiting between the two statements, and
-        # be claimed again.
+        # Run `ASK_TO_STOP` first, since it locks the rows. In the other order, a running run could go back to waiting
+        # between the two statements, and be claimed again.
         asked = db.queue(tables.runs.ASK_TO_STOP, job=job, ids=list(ids))
         ended = db.queue(tables.runs.CANCEL_WAITING, job=job, ids=list(ids), keep=KEEP_OTHERS)
         keys = [{"limit_key": key} for key in sorted({key for _, keyed_by, key in ended.rows if keyed_by})]
@@ -193,7 +196,7 @@ class _ToDrop:
     """Runs to drop, once the runs that are dead only because of them have been dropped."""
 
     runs: list[tuple[str, str]]  # each one's job and id
-    after: tuple[str, str] = ("", "")  # for paging: the last of their failed waits that has been handled
+    after: tuple[str, str] = ("", "")  # for paging: the last (awaited id, waiter's id) handled so far
 
 
 def drop(db: Database, job: str, ids: Sequence[str]) -> int:

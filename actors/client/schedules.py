@@ -1,4 +1,4 @@
-"""Schedules that are made at run time. Each is one row of the runs table, which waits for its next slot."""
+"""Schedules that are made at run time. Each is one row of the runs table, which is due at its next scheduled time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -39,7 +39,8 @@ class Address(NamedTuple):
     def stored_name(self) -> Script[str]:
         """Finds the name under which the schedule is stored, or should be.
 
-        A schedule from before the app had a scope keeps its plain name, and its stored headers give its scope.
+        That is usually the name with the scope added. But a schedule that was made before the app set `scope=` keeps
+        its plain name, and belongs to the scope in its stored headers.
         """
         if not self.header:
             return self.name
@@ -150,5 +151,5 @@ def _read(job: str, header: str, columns: Sequence[Any]) -> Stored:
 def _details(text: str | None) -> Details:
     try:
         return Details.read(text)
-    except Unreadable:  # its slots fail with that cause, but the schedule can still be listed, changed and removed
+    except Unreadable:  # its runs will fail, but the schedule can still be listed, changed and removed
         return Details()

@@ -24,7 +24,7 @@ _SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.5
 _LAST_POLL = 0.05  # the last poll comes this many seconds before the timeout
 _AFTER_FAILURE = 0.25
-_NOT_FAILING = math.inf  # as the time since which polls have failed: later than any real time
+_NOT_FAILING = math.inf  # the value of `failing_since` while polls succeed
 Found = RunStatus[str] | None  # None if there is no such run
 
 

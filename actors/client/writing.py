@@ -70,7 +70,7 @@ def sending(
 
 
 def _new_run(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None) -> NewRun:
-    """Computes a run's keys. A bad key for a limit or a debounce raises here, and a bad `once_per` key does not.
+    """Builds a run with its keys. Raises if the key for a limit or a debounce cannot be computed.
 
     A run with a bad `once_per` key is stored, and becomes a dead letter when it is claimed.
     """
@@ -130,7 +130,7 @@ def schedule_name(name: object) -> str:
 
 
 def recording_once(app: AppDefinition, job: str, mark: str, run: str) -> ScriptFor[bool]:
-    """The script with which `Run.once` records `mark`. It returns whether the record is new."""
+    """The script with which `Run.once` inserts its record, `mark`. The script returns whether the record is new."""
     store = app.destination.store(app)
 
     def script(transaction: Transaction) -> PlainScript[bool]:

@@ -17,7 +17,7 @@ def is_in_a_pipeline(driver: Any) -> bool:
 
 
 class Psycopg(Transaction):
-    """Uses plain cursors, whatever factories the user has set on the connection, and prepares no statement."""
+    """Adapts a psycopg 3 connection. It ignores the user's cursor and row factories, and prepares no statements."""
 
     is_postgres = True
 
@@ -37,7 +37,10 @@ class Psycopg(Transaction):
         return not self.driver.autocommit or self.driver.info.transaction_status != _IDLE
 
     def play(self, script_for: ScriptFor[T]) -> T:
-        """In psycopg's pipeline mode, results are certain to have arrived only at the end of a `pipeline()` block."""
+        """Runs the script, also in psycopg's pipeline mode.
+
+        In that mode, results are certain to have arrived only at the end of a `pipeline()` block.
+        """
         if not is_in_a_pipeline(self.driver):
             return super().play(script_for)
         with self.driver.pipeline():  # flushes the user's statements, so that the transaction's state is known

@@ -39,7 +39,7 @@ class SqlAlchemy(Transaction):
             raise UsageError("SQLAlchemy cannot read rows inside psycopg's pipeline(). Make this call outside it.")
 
     def checking_if_open(self) -> PlainScript[bool]:
-        """Asks the driver, since SQLAlchemy may not know whether that is in autocommit mode."""
+        """Asks the driver whether a transaction is open, since SQLAlchemy may not know of the driver's autocommit."""
         if not self.connection.in_transaction():
             self.connection.begin()  # as our first statement would, so that any `begin` listener runs now
         return self._bare.checking_if_open()

@@ -15,7 +15,10 @@ class Sqlite3(Transaction):
         return fetch(cursor, statement, values)
 
     def checking_if_open(self) -> PlainScript[bool]:
-        """The driver begins a transaction at the first write, unless `isolation_level` or `autocommit` stops it."""
+        """Whether a transaction is open, or the driver will begin one at our first write.
+
+        The driver does so unless `isolation_level` is None, or `autocommit` has been set to True or False.
+        """
         yield from ()
         if self.driver.in_transaction:
             return True

@@ -15,7 +15,7 @@ class Transaction:
 
     is_postgres: bool
     is_open: bool  # false if each statement would commit by itself. `play` sets it before it makes the script
-    how_to_choose = ""  # added to errors: how to give another connection, if a library has picked this one
+    how_to_choose = ""  # a hint for error messages: how to pass another connection, if a session picked this one
 
     def __init__(self, driver: Any) -> None:
         self.driver = driver  # the driver's own connection
@@ -39,7 +39,7 @@ class Transaction:
             self._after_own_commit.append(function)
 
     def _listen_for_commit(self, function: Callable[[], None]) -> None:
-        """Does nothing here, since a bare driver does not report its commits."""
+        """Arranges to call the function at the user's commit. By default it does nothing: drivers report no commits."""
 
     def play(self, script_for: ScriptFor[T]) -> T:
         """Runs the script in the user's transaction. If none is open, the script gets a transaction of its own."""
@@ -93,7 +93,7 @@ class Transaction:
 
     @contextlib.contextmanager
     def _reading_text(self) -> Iterator[None]:
-        """Has SQLite return text as `str` meanwhile. `text_factory` can be set only for the whole connection."""
+        """Makes SQLite return text as `str` during the block. `text_factory` can only be set for a whole connection."""
         if self.is_postgres or self.driver.text_factory is str:
             yield
             return

@@ -1,4 +1,4 @@
-"""The spare line, which finds work in the user's own table."""
+"""Spare lines. A spare line scans the user's own table, and runs a task for each row whose message was lost."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A spare line in an actor. Of the line's actors, one at a time is the reader of the user's table. It needs no broker.
+"""Runs a spare line in an actor. Only one of the line's actors at a time reads the user's table. No broker is needed.
 
 If the handler is a tracked task, that task's own actors run the rows that are found. Otherwise the reader runs them.
 """
@@ -29,7 +29,10 @@ class SpareLineConsumer(Consumer):
     def __init__(
         self, actor: Actor, line: SpareLine[Any, Any], keeper: StoreKeeper, siblings: list["SpareLineConsumer"]
     ) -> None:
-        """Adds itself to `siblings`, this actor's lines with the same handler. The first runs the rows of all."""
+        """`siblings` lists this actor's spare lines that feed the same task, and this line adds itself to the list.
+
+        If that task is not tracked, the first line in the list runs the rows that any of them finds.
+        """
         super().__init__(actor, line.name, line.concurrency)
         self._keeper = keeper
         self._handler = line.handler
@@ -111,7 +114,10 @@ class SpareLineConsumer(Consumer):
         return self._reader.is_reading, self._error, round(self._passes.behind)
 
     def _advance_reading(self) -> float:
-        """Stores the reading that has ended, and starts the next if one is due. Returns when to be called again."""
+        """Stores the rows from the last read of the user's table, and starts the next read if one is due.
+
+        Returns the uptime at which to be called again.
+        """
         if self._reading and self._reading.outcome:
             if self._reading.outcome.kind != "interrupted":
                 self._hand_on(self._passes.take_in(self._reading))
@@ -156,4 +162,4 @@ class SpareLineConsumer(Consumer):
         self._passes.put_off()
 
     def on_store_away(self) -> None:
-        """Nothing to do: a reading that has ended is stored once the store is back."""
+        """Nothing to do: the rows that have been read are stored once the store is back."""

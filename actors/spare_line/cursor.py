@@ -1,7 +1,7 @@
 """The rules of a spare line's two passes over the user's rows.
 
 The first pass reads new rows, after the cursor's `position`. The second reads the rows between `trail` and `position`
-again, to find any that were committed late. The trail follows once rows are older than the `window`.
+again, to find any that were committed late. `trail` moves past a row once that is `window` seconds old.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ class Cursor(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """What to make of one batch: handle `rows`, then store `cursor`."""
+    """The decision about one batch: add runs for `rows`, then store `cursor`."""
 
     rows: Sequence[Row]
     cursor: Cursor
@@ -41,7 +41,7 @@ class Step(Struct, frozen=True):
 
 
 def check(rows: object, after: Any, source: str) -> list[Row]:
-    """Checks what the user's function has returned. Raises `UsageError` unless it is rows in order, after `after`."""
+    """Raises `UsageError` unless the user's function has returned a list of `Row` in rising order, all past `after`."""
     if not isinstance(rows, list):
         raise UsageError(f"{source} returned {type(rows).__name__}. Return a list of Row.")
     for row in rows:
@@ -69,7 +69,10 @@ def check(rows: object, after: Any, source: str) -> list[Row]:
 
 
 def first_pass(cursor: Cursor, rows: Sequence[Row], limit: int, now: float, lag: float, window: float) -> Step:
-    """Takes the rows that are at least `lag` old. `rows` follow the cursor's position, and were asked for at `now`."""
+    """Picks the rows that are at least `lag` seconds old, and moves the cursor past them.
+
+    `rows` are those after the cursor's position, as read at the time `now`.
+    """
     whole = _without_last(rows, limit)
     taken = whole[: _count_older(whole, now - lag)]
     if cursor.trail == cursor.position:
@@ -82,7 +85,10 @@ def first_pass(cursor: Cursor, rows: Sequence[Row], limit: int, now: float, lag:
 
 
 def second_pass(cursor: Cursor, after: Any, rows: Sequence[Row], limit: int, now: float, window: float) -> Step:
-    """Takes the rows up to the cursor's position. `rows` follow `after`, which is between trail and position."""
+    """Picks the reread rows up to the cursor's position, and moves `trail` past those older than `window`.
+
+    `rows` are those after the position `after`, which lies between the cursor's `trail` and its `position`.
+    """
     whole = _without_last(rows, limit)
     taken = [row for row in whole if row.position <= cursor.position]
     if cursor.trail == after:
@@ -91,7 +97,10 @@ def second_pass(cursor: Cursor, after: Any, rows: Sequence[Row], limit: int, now
 
 
 def _without_last(rows: Sequence[Row], limit: int) -> Sequence[Row]:
-    """Leaves a full batch's last row for the next read, so that a second row with its position is not missed."""
+    """Drops the last row of a full batch, so that the next read returns it again.
+
+    If the row after it has the same position, that read then shows the duplicate. Otherwise it would be skipped.
+    """
     return rows[:-1] if len(rows) >= limit and len(rows) > 1 else rows
 
 

@@ -1,4 +1,4 @@
-"""A spare line's two passes over the user's rows. They only add rows to the store, which then run as any others do."""
+"""Does the I/O of a spare line's two passes over the user's table, and adds a run to the store for each row found."""
 
 import inspect
 import math
@@ -96,7 +96,7 @@ class Reading(Work):
         self.new_runs = {id(row): self._new_run(row) for row in self.rows}
 
     def _new_run(self, row: Row) -> NewRun | UsageError:
-        """The run for a row. An error is returned, not raised, since it matters only if the pass takes that row."""
+        """Builds the run for a row. An error is returned, not raised, since it matters only if the row is used."""
         handler = self._line.handler
         try:
             body, types = handler.signature.encode((), row.arguments)
@@ -145,22 +145,24 @@ class Passes:
         self._db = db
         self._now = now
         self._uptime = uptime
-        self._age_of_unread = 0.0  # of the oldest row that the first pass has still to read, as far as we know
-        self._age_of_waiting = 0.0  # of the oldest row that has been added and has not started
+        self._age_of_unread = 0.0  # the age in seconds of the oldest row known to be still unread
+        self._age_of_waiting = 0.0  # the age in seconds of the oldest run that is due and has not started
         self._backlog_since = math.inf
         self.read_at = 0.0  # the uptime of the last first pass that went well
         self._next_read = self._next_sweep = self._began = 0.0
-        # How far the second pass has come, or None between passes. A position can be any value, hence the tuple.
+        # The position that the second pass has reached, or None between passes. It is wrapped in a tuple, since a
+        # position can be any value.
         self._swept: tuple[Any] | None = None
         self._is_first_pass = False
         self._may_have_old_retries = True
         self._cursor = Cursor(line.start, line.start)
         self._revision = _NOT_STORED
-        self._disarmed = 0.0  # if the store is a copy: when it was disarmed. Earlier rows are the original's work
+        # When `store disarm` was run, if the store is a copy. Rows from before then are left to the original.
+        self._disarmed = 0.0
 
     @property
     def behind(self) -> float:
-        """How long the oldest row has waited beyond the lag."""
+        """By how many seconds the line is behind: the age of the oldest row that has not started, less the `lag`."""
         return max(0, max(self._age_of_unread, self._age_of_waiting) - self._line.lag)
 
     @property
@@ -201,7 +203,10 @@ class Passes:
         self._next_read = self._next_sweep = self._uptime() + self._line.every
 
     def take_in(self, reading: Reading) -> int:
-        """Stores the rows with the cursor, and gives how many were new. Raises `SourceFailed` or `UsageError`."""
+        """Adds runs for the rows that were read, and moves the cursor, in one transaction.
+
+        Returns how many runs were new. Raises `SourceFailed` or `UsageError`.
+        """
         line = self._line
         before = self._cursor
         if reading.outcome and reading.outcome is not SUCCEEDED:
@@ -269,11 +274,11 @@ class Passes:
             self._backlog_since = math.inf
             return False
         self._backlog_since = min(self._backlog_since, now)
-        self._next_read = now + min(now - self._backlog_since, line.every)  # each wait is as long as all before it
+        self._next_read = now + min(now - self._backlog_since, line.every)  # the wait doubles each time
         return True
 
     def _move_old_retries(self) -> None:
-        """Gives one batch of retries to the handler. Format 2 kept them under the line's name.
+        """Moves one batch of retries from the line's name, where store format 2 keeps them, to the line's task.
 
         The migration could not do this, since only the app knows a line's handler.
         """

@@ -15,7 +15,7 @@ class Standing(NamedTuple):
     """A store's id, and whether the store lies somewhere else than where it was made or adopted."""
 
     id: str
-    is_copy: bool  # true until an operator adopts or disarms it
+    is_copy: bool  # the store was copied or moved, and nobody has run `store adopt` or `store disarm` yet
 
 
 class Work(NamedTuple):
@@ -27,7 +27,7 @@ class Work(NamedTuple):
 
 
 def find_home(dialect: Dialect, location: str) -> Script[Home]:
-    """Where the store lies now."""
+    """Reads the numbers that identify the store's current database or file."""
     if dialect.is_postgres:
         ((database, table, may_identify_server),) = yield tables.identity.OIDS, {}
         server = (yield tables.identity.SYSTEM_IDENTIFIER, {})[0][0] if may_identify_server else ""
@@ -41,7 +41,10 @@ def find_home(dialect: Dialect, location: str) -> Script[Home]:
 
 
 def standing(db: Database) -> Standing:
-    """Reads the store's id, and compares its recorded home with its real one. The store must have today's format."""
+    """Reads the store's id, and whether it is a copy: one that is not in the database or file that it has recorded.
+
+    The store must have been migrated to this release's format.
+    """
     if not (rows := db.execute(tables.identity.FIND)):
         db.close()
         raise StoreUnavailable(f"the store at {label(db.location)} is unavailable: perennial_store has been emptied")
@@ -69,7 +72,10 @@ def adopt(db: Database) -> None:
 
 
 def disarm(db: Database) -> Work:
-    """Makes a copy a store of its own, with the original's history and none of its work. Returns the work removed."""
+    """Turns a copied store into a separate one, with the original's history but no pending work.
+
+    Returns counts of the work that was removed or paused.
+    """
     with db.transaction(patient=True):
         work = count_work(db)
         id = identity.DISARMED + new_id()

@@ -84,7 +84,7 @@ class Answer:
 
 
 class Database:
-    """One app's use of a database. Any thread may use it, one at a time. `errors.py` has what it raises."""
+    """One app's connection to a database. Threads may share it, and take turns. It raises the errors in `errors.py`."""
 
     def __init__(self, location: str, app: str, clock: Callable[[], float] | None = None) -> None:
         """A test can give a `clock`, which is then used in place of the store's."""
@@ -97,10 +97,10 @@ class Database:
         self._lock = threading.RLock()
         self._in_transaction = self._is_patient = False
         self.last_used = self.last_answered = -math.inf  # by the monotonic clock
-        self._deadline = math.inf  # for the next answer
+        self._deadline = math.inf  # the monotonic time by which the database must next answer
         self._loan: loans.Loan | None = None  # in an actor: the supervisor's permission to hold a connection
         self._is_in_use = False
-        self._was_recalled = False  # the last connection was closed only to give its loan back
+        self._was_recalled = False  # the last connection was closed only because another actor needed one
         self._queued: list[tuple[str, Values, Answer]] = []
         if not self.is_postgres and location != IN_MEMORY:
             with _FORKING:
@@ -111,7 +111,7 @@ class Database:
 
     @property
     def dialect(self) -> Dialect:
-        """Reading this connects, if the schema is not known yet."""
+        """The database's SQL dialect and the store's schema. Reading this connects, if the schema is not known yet."""
         if not self._dialect.schema:
             with self._lock, self._translating_errors():
                 self._ensure_connected()
@@ -124,10 +124,9 @@ class Database:
 
     @contextlib.contextmanager
     def in_use(self, deadline: float = math.inf) -> Iterator[None]:
-        """Keeps the connection for the whole block. At its end, the connection is closed if the lender wants it back.
+        """Keeps the connection open for the block, and closes it afterwards if other actors are waiting for one.
 
-        `deadline` is the monotonic time by which the store must give its first answer. Use this on one thread at a
-        time.
+        `deadline` is the monotonic time by which the store must first answer. Use this on one thread at a time.
         """
         try:
             self._is_in_use = True
@@ -153,7 +152,7 @@ class Database:
             return self._queue(statement, values).rows
 
     def queue(self, statement: Statement | str, **values: object) -> Answer:
-        """Saves a round trip: the statement is sent when some rows are next needed, or with the commit.
+        """Queues the statement, to save a round trip. It is sent when any result is next needed, or with the commit.
 
         Call this only in a transaction.
         """
@@ -188,7 +187,8 @@ class Database:
         try:
             yield
         except BaseException as error:
-            # A store in memory belongs to a test. Waiting would not mend a `UsageError`, so the test gets it as it is.
+            # Only tests use a store in memory. Let a `UsageError` reach the test unchanged, since as a
+            # `StoreUnavailable` it would be retried in vain.
             is_for_a_test = isinstance(error, UsageError) and self.location == IN_MEMORY
             if isinstance(error, StoreUnavailable) or not isinstance(error, Exception) or is_for_a_test:
                 self.close()  # also after a handler's timeout, which may have left a request half sent
@@ -251,7 +251,8 @@ class Database:
             is_known, self._was_recalled = self._was_recalled, False
             try:
                 self._connection = self._connect()
-                # Skipped after a recall, which is to cost no more than if the connection had stayed open.
+                # Skip this setup if we closed the last connection only to let another actor have one. That can happen
+                # often, so reconnecting must be cheap.
                 if not is_known:
                     self.find_schema()
                     self.on_connect()
@@ -261,7 +262,7 @@ class Database:
         return self._connection
 
     def _connect(self) -> Connection:
-        """Imports the driver only now, since that is slow and an app needs one driver at most."""
+        """Opens a connection. The driver is imported only here, since that is slow and an app needs only one driver."""
         if not self.is_postgres:
             from actors.store.sqlite import SqliteConnection
 

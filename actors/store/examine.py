@@ -1,4 +1,4 @@
-"""Tries a store as an actor would use it, and leaves it as it was."""
+"""Tests whether an actor could use a store, without changing the store."""
 
 import contextlib
 import os

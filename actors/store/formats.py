@@ -36,7 +36,7 @@ create table perennial_letters (
     primary key (app, id))
 """
 
-# A run's row is in one of the partial indexes at a time, so that a change of state writes to two indexes, not six.
+# The indexes on `perennial_runs` are partial and hardly overlap, so a change of state writes to two of them, not six.
 _VERSION_2 = """
 create table perennial_runs (
     seq $serial, app text not null, job text not null, id text not null, state text not null,
@@ -86,9 +86,9 @@ drop table perennial_retries
 """
 
 # Rows that have ended are left as they are, so that a long history is quick to upgrade. Waiting rows lose their keys,
-# which actors then make again from the arguments, in the same order. A process of format 2 that is still connected
-# fails, since its statements name columns that have gone. The exception is its statement that removes a schedule, so
-# the constraint `upgrade_this_producer` refuses that.
+# which actors then compute again from the arguments. The rows keep their order.
+# A process that still expects format 2 fails, since its statements name columns that are gone. Only its statement that
+# removes a schedule would still work, so the constraint `upgrade_this_producer` rejects that one.
 _VERSION_3 = """
 drop index perennial_runs_waiting;
 drop index perennial_runs_in_lanes;
@@ -202,7 +202,8 @@ alter table perennial_store add column disarmed double precision not null defaul
 create table perennial_losses (
     app text, id text, noticed double precision not null, acknowledged integer not null, primary key (app, id))
 """
-# In format 2, an actor ended a join whose part had failed. Such a join is made to wait again, and a supervisor ends it.
+# Matches a run that format 2 has marked to fail, because a run that it waited for failed. The migration makes it wait
+# again, since in format 3 a supervisor ends such runs.
 _ABOUT_TO_DIE = """state = 'waiting' and ending like '%"rejected","text":"it was not started, since the run %'"""
 # What the names in capitals in `_VERSION_3` stand for: in PostgreSQL, and in SQLite.
 _EXPRESSIONS = {

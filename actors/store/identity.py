@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-DISARMED = "disarmed-"  # the start of the id that a copy gets when it is disarmed
+DISARMED = "disarmed-"  # the prefix of the new id that `store disarm` gives a copied store
 
 
 class Home(NamedTuple):
-    """Where a store lies, in numbers that change when it is copied, but not at a failover or when it is renamed.
+    """Identifies the database or file that holds a store.
 
-    A store records its home when it is made. A part is empty if it is not known.
+    These numbers change when the store is copied, but not at a failover or a rename. A store records them when it is
+    created. A field is empty if it is not known.
     """
 
     server: str = ""  # PostgreSQL's system identifier, which a standby shares with its primary
@@ -25,7 +26,7 @@ class Home(NamedTuple):
 
 
 def is_copy(recorded: Home, actual: Home) -> bool:
-    """Whether the two differ in a part that both know."""
+    """Whether the store is no longer where it recorded that it was. Fields that either side lacks are ignored."""
     return any(then and now and then != now for then, now in zip(recorded, actual, strict=True))
 
 

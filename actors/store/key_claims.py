@@ -1,4 +1,4 @@
-"""The once keys of an actor's untracked runs. Workers ask for keys here, and the store's thread claims them."""
+"""Claims the `once_per=` keys of an actor's untracked runs. Workers ask for keys, and the store's thread gets them."""
 
 import math
 import threading
@@ -15,7 +15,8 @@ from actors.store.errors import Refused, store_all_that_fit
 from actors.store.lease import Lease
 
 POSTPONED = Outcome("postponed", wait=1)
-# The result is None if the key is now ours. Otherwise it is the outcome for the run that wanted the key.
+# A pending request for a key. Its result is None if we got the key. Otherwise it is the outcome to give the run:
+# postponed, or a duplicate.
 Asked = Future[Outcome | None]
 
 
@@ -24,13 +25,13 @@ class Failure(NamedTuple):
 
     key: str
     died: float
-    since: float  # if the key got a dead letter after this time, that one covers this failure too
+    since: float  # if the key got a dead letter after this time, this failure gets no second one
 
 
 def note_failures(db: Database, job: str, failures: Sequence[Failure]) -> set[str]:
     """Records the failures, and returns the keys that should get a dead letter. Call it in a transaction."""
     batch = [{"failing": each.key, "died": each.died, "since": each.since} for each in failures]
-    db.queue(tables.keys.ADD_MISSING, job=job, batch=batch)  # the key of a run that killed its actor may be pruned
+    db.queue(tables.keys.ADD_MISSING, job=job, batch=batch)  # a key's row may have been pruned by now
     return {key for (key,) in db.execute(tables.keys.FAIL, job=job, batch=batch, keys=[each.key for each in failures])}
 
 
@@ -46,7 +47,10 @@ class LetGo(NamedTuple):
 
 
 class KeyClaims:
-    """Any thread may call `claim` and `let_go`. The other methods are for the store's thread."""
+    """One actor's requests to claim and release keys.
+
+    Any thread may call `claim` and `let_go`. The other methods are for the store's thread.
+    """
 
     def __init__(self, lease: Lease, nudge: Callable[[], object], on_letter: Callable[[], object]) -> None:
         self._lease = lease
@@ -92,7 +96,7 @@ class KeyClaims:
         return len(self._held) > len(self._asked)
 
     def tend(self) -> float:
-        """Serves all open requests. Keys are let go before any are claimed, since the next run may want the same."""
+        """Serves all pending requests. It releases keys first, since the next run may want one of them."""
         with self._lock:
             letting_go = self._letting_go.copy()
             asked = self._asked.copy()
@@ -153,7 +157,10 @@ class KeyClaims:
             asked.set_result(outcome)
 
     def _store_letters(self, failures: Sequence[LetGo]) -> None:
-        """Safe to repeat: a key's failure is recorded only once, and a letter has the same id each time."""
+        """Records the keys' failures, and stores their dead letters.
+
+        It is safe to repeat, since a key's failure is recorded only once, and a letter has the same id each time.
+        """
         with self._db.transaction():
             for job in {each.job for each in failures}:
                 dead = {
@@ -167,7 +174,10 @@ class KeyClaims:
         self._store_letters([failure._replace(letter=letters.escaped(failure.letter))])
 
     def on_store_away(self) -> None:
-        """Postpones the runs that wait for keys. An unanswered claim may have got those keys, so they are let go."""
+        """Postpones the runs that wait for keys, since the store is unavailable.
+
+        A claim that got no answer may have taken those keys, so they are freed when the store is back.
+        """
         with self._lock:
             wanted = list(self._asked)
             if self._has_tried:

@@ -12,7 +12,7 @@ KEEP_KEYS = 30 * 86400.0
 
 def text_of(key: object, simplify: Callable[[object], object] | None = None) -> str:
     """The stored form of a key. 7, 7.0 and "7" give the same text, and a long key is replaced by its hash."""
-    hook = (lambda value: _plain(simplify(value))) if simplify else None  # for the classes that msgspec does not know
+    hook = (lambda value: _plain(simplify(value))) if simplify else None  # converts types unknown to msgspec
     text = msgspec.json.encode(_plain(key), order="sorted", enc_hook=hook)
     return _shortened(text)
 
@@ -39,13 +39,17 @@ def _plain(key: object) -> object:
 
 
 def prune_before(now: float, keep: float, horizons: list[float]) -> float:
-    """Keys that last changed before this time may go: they are old, and no spare line can read their rows again."""
+    """The cutoff for pruning keys: they must be older than `keep` seconds, and out of reach of every spare line.
+
+    `horizons` has, for each spare line, the time before which it will not read the user's rows again.
+    """
     return min([now - keep, *map(behind_line, horizons)])
 
 
 def behind_line(horizon: float) -> float:
-    """Work that ended before this time is surely behind a spare line's horizon.
+    """A time such that a spare line will never again find work that ended before it.
 
-    The margin of a day is there because the user's table has its own clock.
+    The line has finished with the user's rows that were written before `horizon`. A day is subtracted, because the
+    user's table has its own clock.
     """
     return horizon - 86400

@@ -9,7 +9,7 @@ from actors.store.database import Database
 
 LEASE = 60.0  # seconds for which a renewal lasts
 RENEWAL = 2.5  # seconds between renewals
-MARGIN = 0.5  # extra time, in which the kernel kills an actor and its children
+MARGIN = 0.5  # extra seconds before a lease counts as lapsed, for the kernel to kill the actor and its children
 
 
 class Timer(Protocol):
@@ -29,7 +29,8 @@ class Lease:
         self._beat = 0  # counts the renewals
         self._renewed = -math.inf  # the uptime at which the last successful renewal was sent
         self._is_enforced = self._is_in_doubt = False
-        self.has_file_lock = False  # on SQLite, that lock keeps our rows ours while we live: see `presence.py`
+        # On SQLite: we hold the file lock that keeps our rows from being freed. See `presence.py`.
+        self.has_file_lock = False
         self._last_failure = -math.inf  # when a statement last failed, if we have the file lock
 
     @property
@@ -53,9 +54,12 @@ class Lease:
         self.enforce(self._is_enforced)
 
     def doubt(self) -> None:
-        """Notes that a statement got no answer, and may yet arrive. After the next `keep`, it can claim nothing."""
+        """Notes that a statement got no answer, and so may still reach the database.
+
+        The next `keep` then renews the lease, after which that statement can claim nothing.
+        """
         self._is_in_doubt = True
-        if self.has_file_lock:  # our rows are safe, so the timer should kill only an actor that has stopped trying
+        if self.has_file_lock:  # the file lock protects our rows, so put off the kill while we keep trying
             self._last_failure = self._uptime()
 
     def enforce(self, is_holding: bool) -> None:
@@ -70,15 +74,15 @@ class Holder(NamedTuple):
     owner: str
     beat: int
     lease: float
-    silent: float  # the beat has stayed the same for at least this many seconds
+    silent: float  # the lease has not been renewed for at least this many seconds
 
 
 class Watch:
     """A supervisor's side: tells when a lease has gone unrenewed for its whole length.
 
-    It never compares hosts' clocks. It only measures how long it has seen the same beat, and starts from the silence
-    that other supervisors have stored. Otherwise each restart of the supervisors would start the wait again, and a dead
-    host's runs might never be freed.
+    It never compares hosts' clocks. It only measures how long a lease's renewal counter (`beat`) has stayed the same,
+    and adds the time that other supervisors have stored. Otherwise each restart of the supervisors would start the wait
+    again, and a dead host's runs might never be freed.
     """
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ def letter_of_run(job: str, id: str, cause: str, attempts: int, sent: float, now
 
 
 def add(db: Database, letters: Sequence[tuple[DeadLetter, bool]], *, announced: bool = False) -> None:
-    """Stores the letters. Each comes with whether it belongs to a tracked run's row, which then has its body."""
+    """Stores dead letters. Each is paired with a flag that is true if a tracked run's row keeps the body instead."""
     unique = {letter.id: (letter, has_row) for letter, has_row in letters}.values()
     for some in sql.in_batches(unique, lambda each: size_of(*each)):
         bodies, parts = sql.joined_bodies([b"" if has_row else letter.body for letter, has_row in some])

@@ -17,7 +17,7 @@ from actors.durations import LONGEST_BLOCK
 from actors.linux import uptime
 
 GRANT, RECALL = b"g", b"r"
-ALIVE = b"a"  # the answer to each recall. It is first sent unasked, with the connection's socket
+ALIVE = b"a"  # the actor's reply to each `RECALL`. It is also sent once at the start, with the connection's socket
 _LONGEST_WAIT = 30.0
 _TO_CLOSE = 0.5  # how long we wait for the server to close its end
 
@@ -59,7 +59,11 @@ class Loan:
         on_recall()
 
     def end(self) -> None:
-        """Call this after closing the connection. The server counts that until it closes its end, so we wait for it."""
+        """Ends the loan. Call this after closing the connection.
+
+        It first waits briefly for PostgreSQL to close its end, since the connection counts against the server's limit
+        until then.
+        """
         try:
             if self._connection is not None:
                 _wait_for_input(self._connection, _TO_CLOSE)

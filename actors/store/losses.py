@@ -30,7 +30,10 @@ def remembered(app: str, location: str) -> str:
 
 
 def remember(app: str, location: str, id: str) -> None:
-    """Saves the store's id on this host. A failure is ignored, since the state file reports the same trouble."""
+    """Saves the store's id in this host's state folder.
+
+    A failure is ignored, since the supervisor's state file is in the same folder and its failures are reported.
+    """
     if location == IN_MEMORY:
         return
     path = _path(app, location)

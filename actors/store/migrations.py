@@ -49,7 +49,7 @@ def migrate(db: Database) -> None:
 
 
 def format_and_id(db: Database) -> tuple[int, str]:
-    """Reads the format, which is 0 if there is no store, and the id. For commands: it makes no file or table."""
+    """Reads the store's format (0 if there is no store) and its id. Unlike opening a `Store`, this creates nothing."""
     if not (db.is_postgres or Path(db.location).exists()):
         return 0, ""
     with _explaining_locks(db):
@@ -57,7 +57,7 @@ def format_and_id(db: Database) -> tuple[int, str]:
 
 
 def has_current_tables(db: Database) -> bool:
-    """Whether the store exists. For commands, which must not upgrade it.
+    """Whether the store's tables exist. This upgrades nothing, so commands can use it.
 
     Raises if the store has an earlier format, since supervisors of that release may be using it.
     """
@@ -85,13 +85,17 @@ def _explaining_locks(db: Database) -> Iterator[None]:
 
 
 def steps_left(dialect: Dialect, location: str) -> Script[None]:
-    """A script that takes the missing steps. It is for a user's own transaction on SQLite, or for a trial."""
+    """A script that applies the missing migrations, in a user's transaction on SQLite or in one to be rolled back."""
     if (yield from version_of(dialect, location))[0] < len(STEPS):
         yield from _take_steps(dialect, location)
 
 
 def _take_steps(dialect: Dialect, location: str) -> Script[None]:
-    """Takes the lock before reading the version. The other order would deadlock with whoever alters that table."""
+    """Applies the missing migrations, under a lock.
+
+    The lock is taken before the version is read. The other order could deadlock with a process that is altering the
+    version's table.
+    """
     yield from _take_lock(dialect)
     version, id = yield from version_of(dialect, location)  # another process may have taken the steps meanwhile
     if version == len(STEPS):

@@ -1,4 +1,7 @@
-"""The records of `current().once(db)`. One is kept until its run is over for good, and then for `keep_keys=`."""
+"""The records by which `current().once(db)` knows that a run has done its work already.
+
+A record is kept until its run can never run again, and then for the job's `keep_keys=`.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +19,8 @@ def add(job: str, mark: str, run: str) -> Script[bool]:
 def settling(job: str, runs: Sequence[str], keep: float | None = None, ended: float | None = None) -> Script[None]:
     """A script that lets these runs' records expire, since no retry or replay of the runs will come.
 
-    They are kept for `keep` seconds after `ended`. The defaults are the job's `keep_keys=` in the store, and now.
+    The records are kept for `keep` seconds after the time `ended`. `keep` defaults to the job's `keep_keys=`, and
+    `ended` to now.
     """
     _ = yield tables.inbox.SETTLE, {"job": job, "runs": list(runs), "keep": keep, "default": KEEP_KEYS, "ended": ended}
 
@@ -26,6 +30,6 @@ def settle(db: Database, job: str, runs: Sequence[str], keep: float | None = Non
 
 
 def settle_purged(db: Database, job: str, ids: Sequence[str]) -> None:
-    """Settles the records of messages that were purged, unless the run has another copy that can still run."""
+    """Lets the records of purged messages expire, unless the same run can still run from a row or a dead letter."""
     if over := db.execute(tables.inbox.WITH_NOTHING_LEFT, job=job, runs=list(ids)):
         settle(db, job, [run for (run,) in over])

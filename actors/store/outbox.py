@@ -13,17 +13,17 @@ from actors.store import sql, tables
 from actors.store.database import Database
 from actors.store.sql import Script
 
-_AHEAD = 1.0  # a send for later stays in the outbox until this long before its time
+_AHEAD = 1.0  # a delayed message stays in the outbox until this many seconds before it is due
 _ENVELOPES = msgspec.json.Decoder(Envelope)
 
 
 class Entry(NamedTuple):
-    """One row of the outbox, as the relay takes it."""
+    """One row of the outbox, as a supervisor reads it in order to publish it."""
 
     seq: int
     kind: str  # "task", "event", or "others" for an event that only other apps may still lack
     target: str  # the task's queue, or the event's name
-    details: str  # JSON of all but the body
+    details: str  # the message's envelope as JSON, without the body
     body: bytes
     tries: int  # including this try
     made: int  # when it was first due to leave, in microseconds
@@ -90,8 +90,7 @@ def remove(db: Database, entries: Sequence[Entry]) -> None:
 def narrow(db: Database, events: Sequence[tuple[Entry, Sequence[str]]]) -> None:
     """For events that some subscribers' queues have missed: adds a message for each of those queues.
 
-    The event itself stays, but only for other apps, since we cannot tell whether one of their queues has refused it
-    too.
+    The event's own row stays, but is published again only to other apps. We cannot tell whether their queues got it.
     """
     if events:
         with db.transaction():

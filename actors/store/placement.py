@@ -27,13 +27,13 @@ class Schemas(NamedTuple):
     path: list[str]  # the schemas on its search path that exist, and that it may use
     is_path_in_url: bool  # false if the path is a default of the server, the database or the role
     with_a_store: list[str]
-    # Whether it may create tables, for its default schema and each `perennial*` one.
+    # Whether the connection's role may create tables, in its default schema and in each `perennial*` schema.
     may_create_in: dict[str, bool] | None
     may_create_schemas: bool
 
 
 def own_schema(default: str) -> str:
-    """The store's schema for a connection whose default schema this is."""
+    """The name of the store's own schema: `perennial` for the default schema `public`, and `perennial_x` for `x`."""
     name = OWN if default in (_PUBLIC, OWN) else f"{OWN}_{default}"
     return name.encode()[:_LONGEST_NAME].decode(errors="ignore")
 

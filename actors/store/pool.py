@@ -14,13 +14,13 @@ from actors.store.store import Store
 
 T = TypeVar("T")
 SIZE = 4
-CALL_LIMIT = 12.0  # for a call to get its first answer, including its wait for a connection and its retries
+CALL_LIMIT = 12.0  # seconds for a call to get its first answer, including retries and the wait for a connection
 _LAST_TRY = 0.75  # no try begins after this share of `CALL_LIMIT`, since it would be cut short
 _AFTER_CONFLICT = 0.02
 
 
 class Pool:
-    """Any thread may use it. Calls are served in order, and each connection is made only when a call needs it."""
+    """A thread-safe pool. Calls get connections in order of arrival, and each connection is opened at its first use."""
 
     def __init__(self, location: str, app: str) -> None:
         self._all = [Store(location, app) for _ in range(SIZE)]
@@ -30,8 +30,8 @@ class Pool:
     def use(self, function: Callable[[Database], T]) -> T:
         """Calls the function with a connection.
 
-        The function must be safe to repeat. It is called again after a conflict, or if an idle connection turns out
-        dead.
+        The function must be safe to repeat. It is called again after a transaction conflict, or if an idle connection
+        turns out to be broken.
         """
         with self._taking() as (db, since):
             deadline = since + CALL_LIMIT
@@ -57,7 +57,7 @@ class Pool:
     def _taking(self) -> Iterator[tuple[Store, float]]:
         """Waits for a free connection. Yields it, with the time from which the call's limit counts.
 
-        That time moves on whenever the store answers a call ahead of ours, so a busy pool does not look like an outage.
+        That time is reset whenever the store answers another call, so that a busy pool does not look like an outage.
         """
         served = threading.Event()
         since = time.monotonic()

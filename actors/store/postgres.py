@@ -21,9 +21,9 @@ from actors.store import placement
 from actors.store.errors import Conflict, Refused
 from actors.store.sql import Rows, Values, in_pyformat
 
-TIME_LIMIT = 10.0  # for a request, and for a pause within a transaction
+TIME_LIMIT = 10.0  # seconds for a request, and for staying idle inside a transaction
 LOCK_LIMIT = 2.0  # for waiting on another transaction
-_GRACE = 2.0  # how much longer we wait, so that a server that is alive reports the time limit itself
+_GRACE = 2.0  # extra seconds that we wait, so that a live server can report its own timeout first
 # Under a stricter isolation level, a transaction that has waited for a lock would not see what the lock's last holder
 # wrote.
 _ISOLATION = "isolation level read committed"
@@ -36,7 +36,7 @@ _NAMES_FOR_ADVICE = """
     select quote_ident(current_user), exists (select from pg_namespace where quote_ident(nspname) = :schema),
         (select string_agg(:schema || '.' || quote_ident(tablename), ', ' order by tablename) from pg_tables
          where tablename ~ '^perennial_' and quote_ident(schemaname) = :schema)"""
-_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores whatever bytes it is given
 _GAP = "\0"  # marks where a body goes in a request. No quoted value can contain it
 _NO_RIGHT, _NO_SCHEMA = "42501", "3F000"
 _CONFLICTS = ("40001", "40P01", "55P03")  # a serialization failure, a deadlock, and the lock's time limit
@@ -50,7 +50,7 @@ class _ServerError(Exception):
 
 
 class PostgresConnection:
-    """Each `deadline` is a monotonic time. It can only shorten the usual limits."""
+    """One psycopg connection. Each `deadline` is a `time.monotonic()` value, which can only shorten the time limits."""
 
     def __init__(self, url: str, deadline: float) -> None:
         seconds = round(max(2, min(5, deadline - time.monotonic())))  # libpq takes no less than 2
@@ -104,7 +104,7 @@ class PostgresConnection:
         return rows
 
     def _request(self, text: str, seconds: float, bodies: Sequence[bytes] = ()) -> list[PGresult]:
-        """Gives each statement's result, up to the first error.
+        """Sends the SQL and returns each statement's result, up to the first error. It gives up after `seconds`.
 
         psycopg's own `execute` would wait without end for a frozen server, or for a pooler that has no session free.
         """
@@ -173,7 +173,7 @@ class PostgresConnection:
 
 
 def _filled_in(text: str, bodies: Sequence[bytes]) -> bytes:
-    """Puts the bodies in the gaps, as base64. Quoting them with the other values would take ten times their size."""
+    """Replaces each `_GAP` in the SQL with a body in base64. Quoting a body would take ten times its size."""
     first, *rest = text.encode().split(_GAP.encode())
     pieces = [first]
     for body, after in zip(bodies, rest, strict=True):
@@ -196,6 +196,7 @@ def _settings_around(statement: str, patient: bool) -> tuple[list[str], list[str
     if statement == "begin":
         return [], _settings(patient)
     if statement.startswith("update") and "json_to_recordset" in statement:
-        # With no statistics, the planner may compare each row that it changes with the whole batch.
+        # Without statistics, the planner may choose a nested loop, which compares each updated row with the whole
+        # batch.
         return ["set local enable_nestloop = off"], ["set local enable_nestloop = on"]
     return [], []

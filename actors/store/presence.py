@@ -22,7 +22,7 @@ def _byte(owner: str) -> int:
 
 
 def show(location: str, owner: str) -> bool:
-    """Takes the actor's lock for the rest of the process's life, and returns whether it could. No child inherits it."""
+    """Takes the actor's file lock until the process ends, and returns whether it could. Children do not inherit it."""
     try:
         descriptor = os.open(_path(location), os.O_RDWR | os.O_CREAT, Path(location).stat().st_mode & 0o666)
     except OSError:

@@ -11,7 +11,7 @@ _ASK_EVERY, _STANDBY_ASKS_EVERY = 2.5, 1.0
 
 
 class Reader:
-    """One process's bid to be the reader for a job."""
+    """Competes, for one process, to be the only reader for a job."""
 
     def __init__(self, db: Database, job: str, owner: str, uptime: Callable[[], float]) -> None:
         self._db = db
@@ -21,7 +21,7 @@ class Reader:
         self.due = -math.inf  # the uptime at which to call `keep` again
 
     def keep(self) -> None:
-        """If it is time to ask again: tries to become the reader, or to stay it."""
+        """Tries to become the reader, or renews that role. It does nothing before the time `due`."""
         if self._uptime() >= self.due:
             self.is_reading = bool(self._db.execute(tables.readers.TAKE, seconds=TERM, **self._values))
             self.due = self._uptime() + (_ASK_EVERY if self.is_reading else _STANDBY_ASKS_EVERY)

@@ -13,7 +13,7 @@ from actors.protocol.queries import Ending, Findings
 from actors.retry import SUCCEEDED
 from actors.store.sql import as_json
 
-KEEP_OTHERS = 7 * 86400.0  # how long a cancelled or expired row is kept
+KEEP_OTHERS = 7 * 86400.0  # seconds for which a cancelled or expired run's row is kept
 # A time that never comes. It is the expiry of a run that was replayed, or that a stop or a reload interrupted.
 NEVER = 1e11
 # The limit key of a run whose keys could not be made. Such a run is started only so that it can fail in the usual way.
@@ -22,19 +22,20 @@ NO_KEY = "!"
 # Once this many hosts have vanished while they held a run, it may be the cause, so it runs alone.
 SUSPECT_AFTER = 10
 
-# spare: a row that a spare line has found. removed: a schedule that was removed while an actor held it.
+# "spare": a run that a spare line has found in the user's table. "removed": a schedule that was removed while an actor
+# held it.
 Kind = Literal["run", "spare", "schedule", "removed"]
 # parked: it has no due time, since it waits for other runs, or is a schedule that is paused or stopped.
 RowState = Literal["waiting", "parked", "running", "succeeded", "dead", "cancelled", "expired"]
 
 
 class Details(Struct, omit_defaults=True):
-    """What travels with the arguments. It is stored as JSON, or as null if there is nothing."""
+    """A run's metadata, such as its headers. It is stored as JSON, or as null if every field has its default."""
 
     types: str | None = None
     headers: dict[str, str] | None = None
     replayed: bool = False
-    after: Literal["", "success", "any"] = ""  # which endings of other runs it waits for
+    after: Literal["", "success", "any"] = ""  # whether the runs that it waits for must succeed, or only end
 
     def write(self) -> str | None:
         return None if self == _NO_DETAILS else as_json(self)
@@ -56,23 +57,26 @@ def deadline(expires: float | None, lifetime: float | None, may_start: float) ->
 class Row(Struct):
     """A claimed row. Its fields are the columns that a claim returns, in this order."""
 
-    place: float  # the time by which it is sorted: `due`, unless an order, a debounce or a once key moved it
+    # The time by which waiting rows are sorted. It equals `due`, except under an ordered limit or a debounce, or after
+    # waiting for a busy `once_per=` key.
+    place: float
     seq: int  # orders the rows that have the same place
     id: str
     kind: Kind
-    state: RowState  # `waiting` if it is held only to have its keys made
+    state: RowState  # "running", or "waiting" if the row was claimed only to compute its keys
     sent: float
     due: float
     expires: float | None
-    lifetime: float | None  # the expiry that its send gave, in seconds, if `expires` is not known yet
+    lifetime: float | None  # seconds from when the run may start until it expires, if `expires` is not known yet
     attempt: int
-    turn: int  # goes up at each retry, snooze, replay and slot, so that each gets a new token
+    turn: int  # goes up at each retry, snooze, replay and scheduled run, so that each attempt has its own `token`
     alone: int  # 1 if it must run with nothing beside it, since it may have killed an actor
     lost: int  # how many hosts have vanished while they held it
-    ending: str | None  # an `Ending` as JSON, if its last holder died after the run ended, or by its fault
+    # How the last attempt ended (an `Ending` as JSON), if its actor died before storing that, or was killed by it.
+    ending: str | None
     first_failure: float | None  # `give_up_after` counts from this time. It is ignored at attempt 1
     claims: int  # how often it has been claimed
-    keyed_by: str  # the `Terms.keyed_by` under which the two keys below were made, or empty if none were
+    keyed_by: str  # identifies the options under which the row's keys were computed, or "" if it has no keys
     limit_key: str
     once_key: str | None
     # Only a schedule's row has these.
@@ -91,10 +95,10 @@ class Row(Struct):
 
     @property
     def token(self) -> int:
-        """Identifies this attempt in the run table and in supervisors' records.
+        """A hash that identifies this attempt to supervisors, which track what each actor is running.
 
-        It includes a time, since SQLite may give a new row the `seq` of a deleted one. A schedule's `sent` can change
-        while a slot runs, so a schedule uses its record, which has the slot's time.
+        The hash includes the time of the send, since SQLite may give a new row the `seq` of a deleted one. A schedule's
+        `sent` can change during a run, so a schedule uses its `record` instead, which has the scheduled time.
         """
         return digest(self.id, self.seq, self.turn, self.record if self.is_schedule else self.sent)
 
@@ -116,7 +120,7 @@ class Row(Struct):
         return decode(_ENDINGS, self.ending) if self.ending else None
 
     def unchanged(self) -> "Change":
-        """The change that gives the row back to wait as it was. Other changes start from this one."""
+        """The `Change` that releases the row, and leaves it waiting as before the claim. Others are built on it."""
         return Change(
             id=self.id,
             state="waiting",
@@ -163,7 +167,7 @@ class Change(Struct, kw_only=True):
 
 
 class Booking(NamedTuple):
-    """A start's use of a rate: the key's last start before and after it. An unused start is undone with this."""
+    """A start reserved under a rate limit, as the key's last start time before and after, so that it can be undone."""
 
     limit_key: str
     before: float
@@ -176,9 +180,9 @@ class Write(Struct):
     row: Row
     change: Change | None  # None for a success with nothing more to store
     letter: DeadLetter | None = None
-    letter_goes_with_row: bool = False  # if so, the letter has no body of its own
-    letter_since: float = NEVER  # if its once key got a letter after this time, that one covers this run too
-    unused: Booking | None = None  # to give back to the rate, since the handler was not called
+    letter_goes_with_row: bool = False  # if true, the dead letter is stored without a body, since the row keeps it
+    letter_since: float = NEVER  # `letter` is skipped if the run's `once_per=` key got a dead letter after this time
+    unused: Booking | None = None  # a reserved start to give back to the rate limit, if the handler was not called
 
     @staticmethod
     def giving_back(row: Row, unused: Booking | None = None) -> "Write":
@@ -216,7 +220,7 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
 
 
 def after_death(row: Row, known: Findings, result: str | None, keep_runs: float, *, vanished: bool) -> Change:
-    """What a dead actor's row becomes, given what its supervisor knows. The next holder finds that in the row.
+    """The change that frees a dead actor's row, and records what a supervisor knows of the attempt's outcome.
 
     `vanished` says that the death was not reported by the actor's own supervisor.
     """
@@ -231,11 +235,12 @@ def after_death(row: Row, known: Findings, result: str | None, keep_runs: float,
         change.ending = as_json(known.ended[token])
         if row.state == "waiting":  # making its keys has killed the actor
             change.keyed_by, change.limit_key = NO_KEY, NO_KEY
-    elif token in known.alone:  # it was killed beside other runs
+    elif token in known.alone:  # the actor died while running this and other runs, so any of them may be the cause
         change.alone = 1
     change.lost += vanished
     if vanished and change.lost >= SUSPECT_AFTER:
         change.alone = 1
-        # Spread the suspects over 10 s, so that they are not claimed together again. Rows with keys keep their order.
+        # Delay each such run by up to 10 s, so that they are not claimed together again. Rows with keys are not
+        # delayed, since their order may matter.
         change.place += 0 if row.keyed_by else token % 1000 / 100
     return change

@@ -1,4 +1,7 @@
-"""A stored schedule's rule, and what its row does next. It follows a loop's rules, from `actors/scheduling/plan.py`."""
+"""Reads and writes a stored schedule's rule, and decides when the schedule runs next.
+
+A "slot" is one scheduled time. The planning is the same as for a loop, in `actors/scheduling/plan.py`.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -19,9 +22,9 @@ from actors.scheduling.schedules import Between, Cron, Every, Schedule
 from actors.store.rows import Change, Row
 from actors.store.sql import as_json
 
-ID_PREFIX = "schedule:"  # a schedule's row has this and its name as its id, which no run can have
+ID_PREFIX = "schedule:"  # a schedule's row id is this and the schedule's name. No run's id begins like this
 UNREADABLE = "unreadable"  # the outcome of a schedule whose rule a host could not read
-_READ_AGAIN = 10.0  # when to claim such a schedule again, since another host may be able to read it
+_READ_AGAIN = 10.0  # seconds until an unreadable schedule is claimed again, perhaps by a host that can read it
 _RECORDS = msgspec.json.Decoder(Record)
 
 
@@ -41,7 +44,7 @@ def write_rule(options: Mapping[str, Any]) -> str:
 
 @functools.lru_cache(2000)
 def read_rule(rule: str) -> Schedule:
-    """Raises `Unreadable`, for example for a time zone that only a newer host knows."""
+    """Parses a stored rule. Raises `Unreadable`, for example for a time zone that only a newer host knows."""
     try:
         options = msgspec.json.decode(rule, type=dict[str, Any])
         if "tz" in options:
@@ -52,7 +55,7 @@ def read_rule(rule: str) -> Schedule:
 
 
 def read_record(text: str | None) -> Record:
-    """A missing or damaged record is read as an empty one, so that the schedule begins anew."""
+    """Parses a schedule's stored state. A missing or damaged one is read as empty, so that the schedule begins anew."""
     try:
         return decode(_RECORDS, text) if text else Record()
     except Unreadable:
@@ -99,7 +102,7 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
         return _waiting(row, record, None), 0
     if counts_from_now(rules.schedule, record, row.sent):
         record = replace(record, slot=round(row.sent, 3))
-    # A trigger that comes before the first slot runs that slot, even during a pause.
+    # If an operator triggers a schedule that has never run, its first slot runs, even if the schedule is paused.
     orders = replace(row.orders, paused=False) if is_triggered and not record.slot else row.orders
     while (next := plan.plan_next(rules, record, orders, now)) and next.start <= now + 0.001:
         dropped += next.dropped
@@ -137,7 +140,7 @@ def deadline(row: Row, record: Record, lifetime: float | None) -> float | None:
 def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: float) -> tuple[Change, NextStep, bool]:
     """Returns the change after a slot's attempt, the next step, and whether the attempt gets a dead letter.
 
-    Of slots that fail in a row, only the first gets a letter.
+    If several scheduled runs fail one after another, only the first gets a dead letter.
     """
     rules = _rules(row, retry)
     record, then = plan.conclude(rules, read_record(row.record), row.orders, outcome, now, draw)
@@ -149,7 +152,10 @@ def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: f
 
 
 def state_of(record: Record, orders: Orders, *, is_claimed: bool) -> str:
-    """The schedule's state, as `ScheduleStatus` shows it. An actor also claims the row just to plan the next slot."""
+    """The schedule's state, as `ScheduleStatus` shows it.
+
+    A claimed row does not always mean "running", since an actor also claims the row just to plan the next slot.
+    """
     if is_claimed and record.over == Over.NO:
         return "running"
     if orders.paused:

@@ -25,8 +25,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 T = TypeVar("T")
-MOST_ROWS = 2000  # that one statement reads or writes
-MOST_BYTES = 8 * 2**20  # of bodies in one statement
+MOST_ROWS = 2000  # the most rows that one statement reads or writes
+MOST_BYTES = 8 * 2**20  # the most bytes of bodies in one statement
 PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 _YEAR_9999 = 253_370_764_800
 
@@ -40,8 +40,9 @@ class Dialect(NamedTuple):
     """What `render` must know about a database."""
 
     is_postgres: bool
-    schema: str  # quoted. It is empty if the search path in the URL has none that exists
-    has_clock: bool  # if not, `$now` is the value `:now`. A SQLite file serves one host, so that host's clock will do
+    schema: str  # the store's schema, quoted. Empty if the URL's search path names no schema that exists
+    # Whether `$now` is the database's clock. If not, it is the parameter `:now`, which this host supplies.
+    has_clock: bool
 
 
 SQLITE = Dialect(is_postgres=False, schema="main", has_clock=False)
@@ -50,7 +51,7 @@ Values = Mapping[str, object]
 # A generator that yields statements and is sent their rows. It does no I/O itself, so it can run on any connection,
 # including a user's async one.
 Script = Generator[tuple[Statement, Values], Rows, T]
-PlainScript = Generator[tuple[str, Values], Rows, T]  # the same, in one database's own SQL
+PlainScript = Generator[tuple[str, Values], Rows, T]  # a `Script` whose statements are rendered for one database
 
 # What each `$word` becomes in PostgreSQL, and in SQLite.
 _WORDS = {
@@ -104,7 +105,7 @@ def _batch_table(columns: str, dialect: Dialect) -> str:
 
 @functools.lru_cache(1000)
 def in_pyformat(text: str) -> str:
-    """With `%(job)s` for `:job`, as psycopg and Django take it."""
+    """Rewrites parameters such as `:job` as `%(job)s`, the form that psycopg and Django take."""
     return PARAMETER.sub(r"%(\1)s", text.replace("%", "%%"))
 
 
@@ -113,7 +114,7 @@ def as_json(value: object) -> str:
 
 
 def from_json(text: str | None, kind: type[T]) -> T | None:
-    """Returns None for damaged JSON. Use it for optional columns, so that one bad row cannot hide the others."""
+    """Decodes an optional JSON column. Damaged JSON gives None, so that one bad row cannot fail a whole listing."""
     try:
         return msgspec.json.decode(text, type=kind) if text else None
     except msgspec.DecodeError:
@@ -121,7 +122,7 @@ def from_json(text: str | None, kind: type[T]) -> T | None:
 
 
 def as_datetime(seconds: float) -> datetime:
-    """In UTC. A damaged time is clamped to the range of a datetime."""
+    """Converts a timestamp to a UTC datetime. A damaged value is clamped to the years 1970 to 9999."""
     return datetime.fromtimestamp(max(0, min(_YEAR_9999, seconds)), UTC)
 
 
@@ -132,7 +133,10 @@ def encoded(values: Values, app: str, now: float) -> Values:
 
 
 def joined_bodies(bodies: Sequence[bytes]) -> tuple[bytes, list[dict[str, int]]]:
-    """JSON cannot hold bytes. So a batch's bodies go in one value, and each row has a `start` and a `size` in that."""
+    """Concatenates a batch's bodies. Returns those bytes, and each body's `start` and `size` within them.
+
+    The rest of a batch is passed as JSON, which cannot hold bytes.
+    """
     parts = []
     start = 1  # SQL counts from 1
     for body in bodies:

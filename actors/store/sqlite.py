@@ -63,7 +63,10 @@ class SqliteConnection:
 
 
 def make_if_missing(path: str) -> None:
-    """Creates the file. First it removes a deleted file's write-ahead log, which SQLite would apply to the new file."""
+    """Creates the database file if it is missing.
+
+    It first removes any write-ahead log left by a deleted database, which SQLite would apply to the new file.
+    """
     file = Path(os.path.realpath(path))
     if file.exists():
         return

@@ -60,7 +60,7 @@ class RunStatus(Generic[T_co]):
     attempt: int  # the number of its latest attempt, or of the attempt that it waits for
     progress: Progress | None
     result: T_co | None  # once it has succeeded
-    error: str  # of its latest failure
+    error: str  # the error of its latest failure, or ""
     sent: datetime
     due: datetime | None  # None while it waits for other runs, and once it has ended
     started: datetime | None  # when its latest attempt started
@@ -84,12 +84,12 @@ class ScheduleStatus:
     last_slot: datetime | None
     outcome: str  # of the latest run
     error: str
-    streak: int  # slots that have failed in a row
+    streak: int  # how many scheduled runs have failed in a row
     scope: str = ""  # the value of the header that `App(scope=)` names
 
 
 class RunFailed(PerennialError):
-    """A run that was waited for has ended otherwise than in success, or without the result that it should have."""
+    """The run that was waited for did not succeed, or it succeeded without the result that its task declares."""
 
     def __init__(self, status: RunStatus[Any]) -> None:
         super().__init__(status)

@@ -29,7 +29,7 @@ class GuardedStore(Store):
         self.verify()
 
     def verify(self) -> str:
-        """Makes those two checks, and returns the store's id.
+        """Raises if the store is a copy, records a loss if it has replaced another store, and returns its id.
 
         Call this regularly, since a pooler can redirect an open connection to another store.
         """

@@ -15,13 +15,14 @@ from actors.durations import show
 from actors.options import Debounce, Limit
 from actors.store.rows import Booking, Kind, deadline
 
-# Under a rate, a start may be booked this many seconds ahead, so that the time a claim takes does not lower the rate.
+# Under a rate limit, a run may be claimed this many seconds before its start time. Otherwise the time that each claim
+# takes would lower the rate.
 AHEAD = 0.1
 KEY_IS_BUSY = 1.0  # how long a run is postponed if another run holds its once key
 SOON = 0.1  # how often we poll for changes that send no wake-up, such as the end of a user's transaction
 LONGEST_RECHECK = 5.0  # the longest wait between two looks at a key that other runs block
 _JUST_AFTER = 0.001  # puts a check strictly after a moment, so that the check is not due at once
-KEYS_OVERDUE = 0.5  # the keys of a new run are usually made well within this time
+KEYS_OVERDUE = 0.5  # seconds within which an actor has usually computed a new run's keys
 
 
 class Candidate(Struct):
@@ -51,7 +52,7 @@ class OtherJob(NamedTuple):
     place: float
     seq: int
     due: float
-    check: float | None  # when that job will next look at the key, or None if it has no check
+    check: float | None  # when that job will next try to start a run of this key, or None if it has no plan to
     is_schedule: bool = False
 
 
@@ -59,7 +60,8 @@ class Queue(Struct):
     """One key of the limit, with the job's runs that wait under that key."""
 
     key: str
-    ready: float  # when the key's earliest check fell due. A new check at this time keeps its place among the keys
+    # When the key became due for a look. Keys are served in this order, so reusing this time keeps the key's turn.
+    ready: float
     first: list[Candidate] = []  # the first waiting runs, in order
     is_whole: bool = True  # whether `first` has all the waiting runs
     last: Candidate | None = None  # the newest waiting run, which is loaded only under a debounce
@@ -77,9 +79,10 @@ class OnceKey(NamedTuple):
     failed: float = 0  # when a run with this key last became a dead letter, or 0 if none has
 
 
-# What the claimer found when it tried to lock a schedule's row, or a run that has a once key. "locked": someone else,
-# such as a user's transaction, holds the row. "no call": the schedule has no slot due, or its slot has expired. "call":
-# the handler would be called.
+# What the claimer found when it tried to lock the row of a schedule, or of a run that has a `once_per=` key:
+# - "locked": another transaction, such as a user's, has locked the row.
+# - "no call": the schedule has no slot due, or its slot has expired.
+# - "call": claiming the row would call the handler.
 Slot = Literal["locked", "no call", "call"]
 
 
@@ -88,12 +91,14 @@ class Batch(Struct):
 
     now: float
     queues: list[Queue]  # the keys that have waited longest come first
-    # Whether runs that started before a change of terms are still under way. When such a run ends, it adds no check for
-    # the key that it counts against now, so we have to poll.
+    # Whether any runs are still under way that started before a deploy changed the limit or its keys. When such a run
+    # ends, it does not wake the runs that wait under its new key, so we have to poll.
     has_runs_under_other_terms: bool = False
-    # How many of those runs have no key by the new terms yet. Each counts against every key.
+    # How many runs that started before such a deploy have not had their new key computed. Each counts against every
+    # key.
     running_without_keys: int = 0
-    # The place of the first waiting run whose keys have not been made yet. That run might belong to any key.
+    # The `place` (sort time) of the first waiting run whose keys have not been computed. That run might belong to any
+    # key.
     first_without_key: float = math.inf
     once_keys: Mapping[str, OnceKey] = {}
     slots: Mapping[str, Slot] = {}  # by the run's id
@@ -105,11 +110,15 @@ class Rules(NamedTuple):
     limit: Limit | None
     debounce: Debounce | None
     lifetime: float | None  # the job's `expires=`
-    has_races: bool = True  # False in a sandbox, which does one thing at a time, so that an ending never misses a send
+    # False in the test sandbox, where sends and endings never overlap, so blocked runs need no polling.
+    has_races: bool = True
 
 
 class Start(NamedTuple):
-    """A run to claim. Under a rate, `at` may be a moment ahead, and `booking` is the start's use of the rate."""
+    """A run to claim.
+
+    Under a rate limit, its start time `at` may be slightly in the future, and `booking` records the reserved start.
+    """
 
     id: str
     at: float
@@ -130,16 +139,19 @@ class Decisions(Struct):
 
     starts: list[Start] = []
     dropped: list[Dropped] = []
-    postponed: list[str] = []  # the ids of runs that move back by `KEY_IS_BUSY`
+    postponed: list[str] = []  # the ids of runs to delay by `KEY_IS_BUSY` seconds
     once_keys: set[str] = set()  # the once keys that the starting runs take
     last_starts: dict[str, float] = {}  # the new `Queue.last_start` of each key for which it has changed
     checks: dict[str, float] = {}  # when to look at each key next
-    for_other_jobs: list[tuple[str, OtherJob]] = []  # keys at which another of the limit's jobs should look now
+    for_other_jobs: list[tuple[str, OtherJob]] = []  # (key, job): that job should now try to start a run of that key
     to_wake: set[str] = set()  # the jobs that should get a wake-up
 
 
 def decide(rules: Rules, batch: Batch, room: int, most_bytes: int) -> Decisions:
-    """`room` is how many runs the actor can take. No more are taken once their bodies add up to `most_bytes`."""
+    """Decides which of the batch's runs start, wait or are dropped.
+
+    At most `room` runs start. No more start once their bodies add up to `most_bytes`.
+    """
     admission = _Admission(rules, batch, room, most_bytes)
     for queue in batch.queues:
         admission.look_at(queue)
@@ -147,7 +159,7 @@ def decide(rules: Rules, batch: Batch, room: int, most_bytes: int) -> Decisions:
 
 
 class _Admission:
-    """Collects the decisions for one batch, key by key, and counts down the actor's room."""
+    """Collects the decisions for one batch, key by key, and tracks how many more runs the actor can take."""
 
     def __init__(self, rules: Rules, batch: Batch, room: int, most_bytes: int) -> None:
         self.decisions = Decisions()
@@ -156,7 +168,7 @@ class _Admission:
         self._now = batch.now
         self._room = room
         self._bytes_left = most_bytes
-        # The room is divided among the keys that have runs, so that one busy key cannot take all of it.
+        # Each key that has waiting runs gets an equal share of the runs to claim, so that one busy key cannot take all.
         self._share = max(1, room // max(1, sum(bool(queue.first) for queue in batch.queues)))
         self._is_ordered = bool(self._limit and self._limit.ordered)
         self._most_running = 1 if self._debounce else (self._limit and self._limit.running) or math.inf
@@ -177,9 +189,10 @@ class _Admission:
                 self._wake_other_job(other, queue)
 
     def _forget_slower_rate(self, queue: Queue) -> None:
-        """After a deploy has raised the rate, pulls back a last start that was booked under the old, slower rate.
+        """Caps the key's `last_start`, so that a deploy that raises the rate takes effect at once.
 
-        Under the current rate, a last start is never further ahead of its booking than a burst and `AHEAD` allow.
+        A burst moves `last_start` into the future, and a slower rate moves it further. The cap is the furthest that the
+        current rate could have moved it.
         """
         if not (self._limit and self._limit.interval):
             return
@@ -197,7 +210,8 @@ class _Admission:
             expires = self._deadline(run, run.due)
             if self._batch.slots.get(run.id) == "locked":
                 self._check_at(queue, self._now + SOON)
-                is_stuck |= self._is_ordered and run.kind != "schedule"  # a user may hold a schedule for long
+                # A locked schedule blocks nothing, since a user's transaction may keep the lock for long.
+                is_stuck |= self._is_ordered and run.kind != "schedule"
             elif self._batch.slots.get(run.id) == "no call":
                 self._take_without_call(queue, run)
             elif drop := self._reason_to_drop(run, expires):
@@ -210,17 +224,21 @@ class _Admission:
             self._check_at(queue, self._now)
 
     def _look_at_debounced(self, debounce: Debounce, queue: Queue) -> None:
-        """Starts only the last send, and supersedes the others. A run that is being retried needs no new pause."""
-        # `queue.last` was read a moment after `queue.first`, and sends may have come between the two. So if
-        # `queue.first` was complete, take its last run, or those sends would be left behind.
+        """Starts only the key's newest run, once sends have paused, and drops the older runs as superseded.
+
+        A run that is being retried does not wait for another pause.
+        """
+        # `queue.last` was read a moment after `queue.first`, and more sends may have come in between. So if
+        # `queue.first` was complete, use its last run. Otherwise the sends in between would not be superseded, and
+        # would run after a newer one.
         last = queue.last if queue.last and not queue.is_whole else queue.first[-1]
         start = last.due if last.turn else debounce.start(min(run.due for run in queue.first), last.due)
         if (wait := self._wait_for_others(queue, last, start)) is not None:
             self._check_at(queue, wait)
             return
-        # A send whose key has not been made yet may turn out to have this key. If it came before the start, it is the
-        # real last send, and may have broken the pause, so wait for its key. The very newest sends are not waited for,
-        # since under a steady stream there are always some.
+        # A run whose key has not been computed yet may turn out to have this key. If it was sent before `start`, it may
+        # be the real last send, so wait for its key. Do not wait for sends from the last `KEYS_OVERDUE` seconds that
+        # came after `start`, since under a steady stream there are always some.
         has_paused = start == last.due + debounce.wait
         must_have_keys = max(start, self._now - KEYS_OVERDUE) if has_paused else start
         if self._batch.first_without_key < must_have_keys:
@@ -244,7 +262,7 @@ class _Admission:
         return None if run.kind == "schedule" else deadline(run.expires, run.lifetime or self._lifetime, may_start)
 
     def _reason_to_drop(self, run: Candidate, expires: float | None) -> Dropped | None:
-        if run.has_ending:  # the run is over, and only an actor can make its retry or its dead letter
+        if run.has_ending:  # the attempt has run already, and must be claimed to get its retry or its dead letter
             return None
         if expires and expires < self._now:
             return Dropped(run, "expired", f"it was not started, since it expired {show(self._now - expires)} ago")
@@ -262,7 +280,8 @@ class _Admission:
         if (wait := self._wait_for_others(queue, run, run.due)) is not None:
             self._check_at(queue, wait)
             return False
-        # Test the room before the once key: by the time that there is room, that key may be complete.
+        # Check first whether the actor can take the run. If it cannot, there is no need to postpone the run for a busy
+        # `once_per=` key, which may be done by the time that the actor has room.
         if not self._has_room():
             self._check_at(queue, self._now if self._taken else queue.ready)
             return False
@@ -304,14 +323,15 @@ class _Admission:
         if queue.running + self._batch.running_without_keys >= self._most_running:
             return now + SOON if self._batch.running_without_keys else self._recheck_time(run)
         # If another job under this limit has an older run, let it go first. Otherwise one job could keep the limit to
-        # itself for ever. If that job leaves its check unused for a moment, it is busy or paused, so go ahead.
+        # itself for ever. But if that job has been due to look at the key for over `SOON` seconds, it is busy or
+        # paused, so go ahead.
         if waiting := [other.job for other in older if other.check is not None and now - SOON <= other.check <= now]:
             self.decisions.to_wake.update(waiting)
             return now + SOON / 10
         return None
 
     def _wake_other_job(self, other: OtherJob, queue: Queue) -> None:
-        """Adds a check and a wake-up for the other job, unless that job has a check of this key due already."""
+        """Makes the other job look at this key now, unless it is due to do so already."""
         if other.check is None or other.check > self._now:
             self.decisions.for_other_jobs.append((queue.key, other))
             self.decisions.to_wake.add(other.job)
@@ -352,7 +372,7 @@ class _Admission:
         return Booking(queue.key, before, queue.last_start)
 
     def _take_without_call(self, queue: Queue, run: Candidate) -> None:
-        """Claims a schedule only so that the actor plans its next slot. That counts against neither limit nor rate."""
+        """Claims a schedule only to plan its next slot. No handler is called, so the limit does not apply."""
         if self._room > 0 and self._bytes_left > 0:
             self._take(run, Start(run.id, self._now, None))
         else:

@@ -1,9 +1,9 @@
-"""The messages that one subscription has delivered, until they are stored. Only a few megabytes stay in memory.
+"""Buffers the messages that one subscription has delivered, until they are stored.
 
-The broker limits a consumer's prefetch by count alone, and a large message can follow any number of small ones. Nor can
-we lower the count on a queue whose order matters. A quorum queue puts requeued messages behind those that were requeued
-earlier, so to keep the order, each consumer must take all that the one before it held. Bodies that do not fit in memory
-therefore wait in temporary files.
+Only a few megabytes stay in memory, and further bodies wait in temporary files. The prefetch cannot bound the memory,
+since it counts messages, not bytes. Nor can we lower the prefetch on a queue whose order matters. A quorum queue puts
+requeued messages behind those that were requeued earlier, so to keep the order, each consumer must take all that the
+previous consumer held.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ PREFETCH = 64
 _SMALL = sql.MOST_BYTES // PREFETCH  # a body of up to this size always stays in memory
 _QUERY_TIMEOUT = 15.0
 _ASK_AGAIN = 0.5  # the wait between queries about a message that is running elsewhere
-_NOT_IN_DOUBT = 0  # in place of a token
+_NOT_IN_DOUBT = 0  # the token given to a message that cannot have run already
 _NO_QUERY = 0
 
 
@@ -44,8 +44,9 @@ class _File:
 def token_in_doubt(message: Message, job: str, *, redelivered: bool, unrun: int | None) -> int:
     """Returns the message's token if it may have run already, or else `_NOT_IN_DOUBT`, which is false.
 
-    A message can have run as a plain task, before a deploy made the task tracked. `unrun` is the token of a message
-    whose first delivery was only to the waker, which runs nothing.
+    A message can have run as a plain task, before a deploy made the task tracked. `unrun` is the token of the message
+    that woke this job from sleep. The supervisor took that message and requeued it, so it is marked as redelivered
+    although it has not run.
     """
     if not (redelivered or (message.headers and message.headers.get("twin"))):
         return _NOT_IN_DOUBT
@@ -58,7 +59,7 @@ def token_in_doubt(message: Message, job: str, *, redelivered: bool, unrun: int 
 
 
 class Arrival:
-    """One delivered message. If it is in doubt, it is not stored until the supervisors have been asked about it."""
+    """One delivered message. If it may have run already, it is not stored until the supervisors have been asked."""
 
     def __init__(self, message: Message, tag: int, token: int, *, on_disk: bool) -> None:
         self.tag = tag
@@ -91,7 +92,11 @@ def findings_of(batch: list[Arrival]) -> Findings | None:
 
 
 class Arrivals:
-    """pika's I/O thread adds messages, the dispatcher asks about those in doubt, and the store's thread takes them."""
+    """One subscription's unacked messages, which three threads share.
+
+    pika's I/O thread adds messages. The dispatcher asks the supervisors about those that may have run already. The
+    store's thread stores and acks them.
+    """
 
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription
@@ -140,7 +145,7 @@ class Arrivals:
         return min((each.wake for each in self._all if each.state != "ready"), default=math.inf)
 
     def next_batch(self) -> list[Arrival]:
-        """The next messages to store, in the queue's order, up to the first that is in doubt.
+        """The next messages to store, in the queue's order. It stops at the first that may have run already.
 
         A message that is still running elsewhere as a plain task is skipped, since plain tasks have no order.
         """

@@ -1,4 +1,4 @@
-"""What a worker does with a claimed row: an attempt at its run, or making its keys. The result is a `Write`."""
+"""What a worker does with a claimed row: run its handler, or only compute its keys. Either gives a `Write`."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -28,7 +28,7 @@ _NOT_RUN = NextStep("postponed")
 
 
 def envelope_of(row: Row, lifetime: float | None) -> Envelope:
-    """The envelope for a claimed row's attempt. For a schedule, that is its current slot's. Raises `Unreadable`."""
+    """Builds the envelope for a claimed row, or for a schedule's current slot. Raises `Unreadable`."""
     envelope = row.envelope()
     envelope.expires = row.expires or 0
     if row.is_schedule:
@@ -49,17 +49,17 @@ def ending_of(row: Row, now: float) -> Ending | None:
 
 
 def _once_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str | None:
-    """A schedule has no once key, since each of its slots must run."""
+    """Computes the row's `once_per=` key. A schedule has none, since it must run at every scheduled time."""
     return None if row.is_schedule else task.key_of(arguments, row.envelope().headers)
 
 
 def _limit_key(task: Task[Any, Any], row: Row, arguments: Mapping[str, Any]) -> str:
-    """Under a debounce, a schedule has a key of its own, so that nothing supersedes it."""
+    """Computes the row's limit key. Under a debounce, a schedule gets a unique key, so that no send supersedes it."""
     return row.id if row.is_schedule and task.debounce else task.limit_key_of(arguments, row.envelope().headers)
 
 
 class Recounting(Work):
-    """Makes the keys of a run that this actor does not hold. Until then, that run blocks every key of the limit."""
+    """Computes the keys of a run that this actor has not claimed. While they are unknown, the run blocks every key."""
 
     counted = False
     stage = Stage.READING
@@ -89,7 +89,7 @@ class Recounting(Work):
 class RowAttempt(TaskAttempt):
     """One attempt at a claimed row. A subclass supplies the store's clock as `now`, and gets the result in `changed`.
 
-    A row that is held only to have its keys made has the state "waiting". It goes through the same steps, but its
+    A row that is claimed only to compute its keys has the state "waiting". It goes through the same steps, but its
     handler is not called.
     """
 
@@ -128,7 +128,7 @@ class RowAttempt(TaskAttempt):
 
     @property
     def is_too_late(self) -> bool:
-        """Whether the run has missed its booked start under a rate by so much that it must be claimed again."""
+        """Whether the run is so late for the start time that its rate limit gave it that it must be claimed again."""
         return False
 
     def prepare(self) -> None:
@@ -144,7 +144,8 @@ class RowAttempt(TaskAttempt):
         if self.run.cancelled:
             self.known_outcome = CANCELLED
         elif self.row.limit_key == NO_KEY:
-            # Its key function has failed before. If that fails again, so does the attempt. Otherwise it gets its keys.
+            # Computing this run's keys has failed before, so try again. If it raises, the attempt fails. If it works,
+            # the row goes back to the store with its keys, to be claimed under its limit.
             self._make_keys(self._arguments)
             self.known_outcome = POSTPONED
         elif self.is_too_late:
@@ -199,7 +200,8 @@ class RowAttempt(TaskAttempt):
         row, progress = self.row, self.run.latest_progress
         write = Write(row, None, unused=None if self._was_called else self._booking)
         if row.is_schedule:
-            # `next` was decided at the time of the failure. Use that time, since now may be past `give_up_after`.
+            # Decide as of the time of the failure, as was done for `next`. By now `give_up_after` may have passed, and
+            # the two decisions would differ.
             at = self.ending.at if self.ending and self.retry.give_up_after else self.now()
             write.change, then, is_first = schedule_rules.conclude(row, self.job.retry, outcome, at, self.draw())
             write.change.alone = int(isinstance(next, Envelope) and next.alone)
@@ -223,7 +225,7 @@ class RowAttempt(TaskAttempt):
         if then.kind == "interrupted":  # the run keeps its place and its due time
             change.expires = NEVER
             return
-        change.due = self.now() + next.wait  # `next.due` may be by the clock of a host that has died
+        change.due = self.now() + next.wait  # not `next.due`, which may come from a dead host's clock
         if not (self.job.is_ordered or self.job.debounce):
             change.place = change.due
 

@@ -18,13 +18,13 @@ from actors.store.sql import MOST_BYTES, MOST_ROWS, Rows
 from actors.tracked import admission, endings, terms
 from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules, Slot
 
-MOST_TO_KEY = 200  # the most rows that one claim takes only to make their keys
+MOST_TO_KEY = 200  # the most rows that one claim takes only to compute their keys, and not to run them
 _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # bounds on how many keys one claim looks at
 _FEWEST_OF_A_KEY = 8  # under a debounce, the lower bound on how many runs of each key are loaded
 
 
 class Claim(NamedTuple):
-    """A claimed row, with the time at which it may start and what that start has used of a rate."""
+    """A claimed row, with the time at which it may start, and the start that it has reserved under a rate limit."""
 
     row: Row
     start: float
@@ -32,15 +32,15 @@ class Claim(NamedTuple):
 
 
 class Recount(NamedTuple):
-    """A run whose keys this actor must make, though it does not hold the run.
+    """A run whose keys this actor must compute, although it has not claimed the run.
 
-    Either another actor started the run under other terms, or the run belongs to another job under our limit, has no
-    keys yet, and so blocks our ordered runs.
+    There are two cases. Another actor may have started the run before a deploy changed the limit or its keys. Or the
+    run may belong to another job under our limit, and block our ordered runs because it has no keys yet.
     """
 
     task: Task[Any, Any]
     row: Row
-    limit_key: str = NO_KEY  # the key by the terms in force, once a worker has made it
+    limit_key: str = NO_KEY  # the key under the job's current options, once a worker has computed it
     once_key: str | None = None
 
 
@@ -50,26 +50,28 @@ class Claimed(Struct):
     now: float
     next_due: float = math.inf  # when to claim again, unless a send or an ending comes first
     runs: list[Claim] = []
-    to_key: list[Row] = []  # rows that are held only so that a worker makes their keys
+    to_key: list[Row] = []  # rows claimed only so that a worker computes their keys
     to_recount: list[Recount] = []
     dropped: list[Dropped] = []
     missed_slots: int = 0
     put_off: list[Write] = []  # schedules to give back later, since a user's transaction has locked them
     to_wake: set[str] = set()
     errors: list[str] = []  # one for each schedule whose slot the store has refused
-    refusal: str = ""  # why this release may claim nothing, or empty if it may
+    refusal: str = ""  # why this version of the app may not claim the job's rows, or "" if it may
 
 
 class Claimer:
-    """Has no thread or clock of its own. A claim that raises `StoreUnavailable` may still have taken rows."""
+    """Claims one job's rows, on the caller's thread. A claim that raises `StoreUnavailable` may still take rows."""
 
     def __init__(self, task: Task[Any, Any], lease: Lease, *, has_races: bool = True) -> None:
         self._task = task
         self._lease = lease
         self._db = lease.db
         self._rules = Rules(task.limit, task.debounce, task.lifetime, has_races)
-        self._without_keys: dict[str, list[str]] = {}  # by job: the ids of running runs that count against every key
-        # The limit's other jobs, if the last batch had a run whose keys were overdue. We then make their keys.
+        # By job: the ids of running runs whose limit key is unknown, and which therefore count against every key.
+        self._without_keys: dict[str, list[str]] = {}
+        # The other jobs under our limit, if the last claim found a run that has waited too long for its keys. Its own
+        # job is probably busy or paused, so this actor computes the keys.
         self._slow_to_key: list[str] = []
 
     def claim(self, room: int, *, to_key: int = MOST_TO_KEY) -> Claimed:
@@ -79,7 +81,8 @@ class Claimer:
         self._slow_to_key = []
         values = asdict(ours) | self._lease.values | {"bytes": MOST_BYTES}
         with db.transaction():
-            # Claims by keys take turns. Others share the lock, which only keeps a change of terms out.
+            # A job with keys takes the lock exclusively, so that only one claim at a time counts against its limit.
+            # Other jobs take it shared, only so that their terms cannot change during the claim.
             db.lock(ours.limit_name, shared=not ours.keyed_by)
             in_force = db.queue(tables.terms.OF_JOBS, jobs=[ours.job])
             unkeyed = db.queue(tables.runs.HOLD_TO_KEY, most=to_key, **values)
@@ -132,7 +135,8 @@ class Claimer:
         """
         db = self._db
         sharers = db.queue(tables.terms.SHARERS, **values)
-        # Delete the checks before loading the runs, so that we see every send whose check we have deleted.
+        # Each send adds a check, which is a reminder to look at its key. Delete the checks before loading the runs. In
+        # the other order, we could delete the check of a run that we had not loaded.
         keys = min(max(room, _FEWEST_KEYS), _MOST_KEYS)
         checks = db.queue(tables.checks.TAKE, keys=keys, most=2 * MOST_ROWS, **values).rows
         queues: dict[str, Queue] = {}
@@ -140,7 +144,8 @@ class Claimer:
             queues.setdefault(key, Queue(key, ready))
         if not queues:
             return Decisions(), None
-        # Jobs that only an earlier release had under this limit, or whose keys that release made in another way.
+        # The jobs that an earlier release put under this limit, and that this release has removed from it or gives
+        # other keys.
         removed = [
             job for job, keyed_by, is_older in sharers.rows if is_older and not self._makes_keys_as(job, keyed_by)
         ]
@@ -189,7 +194,10 @@ class Claimer:
         return batch
 
     def _count_runs_under_other_terms(self, batch: Batch, queues: dict[str, Queue], runs: Rows) -> None:
-        """Counts each such run against its key by the terms in force, or against every key if that is not known yet."""
+        """Corrects each key's count of running runs, for runs that started before a deploy changed the limit or keys.
+
+        Such a run counts against its new key, or against every key if its new key has not been computed yet.
+        """
         batch.has_runs_under_other_terms = bool(runs)
         for job, id, old_key, new_key in runs:
             if old_key in queues:
@@ -201,7 +209,10 @@ class Claimer:
                 self._without_keys.setdefault(job, []).append(id)
 
     def _to_recount(self) -> list[Recount]:
-        """Loads some of the runs that blocked the last batch for lack of keys, if this release has their task."""
+        """Loads some of the runs whose missing keys blocked the last claim, so that a worker can compute those keys.
+
+        Runs of a task that this release does not have under our limit are skipped.
+        """
         for job, ids in self._without_keys.items():
             if task := self._under_our_limit(job):
                 rows = self._db.execute(tables.runs.TO_RECOUNT, job=job, ids=ids[:MOST_TO_KEY], bytes=MOST_BYTES)
@@ -219,7 +230,7 @@ class Claimer:
         return task if isinstance(task, Task) and task.terms.limit_name == self._task.terms.limit_name else None
 
     def _makes_keys_as(self, job: str, keyed_by: str) -> bool:
-        """Whether this release has the job under our limit, and makes its keys in that way."""
+        """Whether this release has the job under our limit, and computes its keys in the way that `keyed_by` names."""
         task = self._under_our_limit(job)
         return task is not None and task.terms.keyed_by == keyed_by
 
@@ -255,7 +266,10 @@ class Claimer:
         batch.slots = {run.id: self._slot(run, rows.get(run.id), batch.now) for run in runs}
 
     def _slot(self, run: Candidate, row: Row | None, now: float) -> Slot:
-        """`row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked."""
+        """Says whether the run's row is locked by someone else, and if not, whether a claim would call the handler.
+
+        `row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked.
+        """
         if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
             return "locked"
         if row.is_schedule and not schedule_rules.would_call(row, self._task.retry, self._task.lifetime, now):
@@ -300,7 +314,7 @@ class Claimer:
         return {"run": dropped.run.id, "ending": state, "cause": cause, "seconds": seconds}
 
     def _begin_slots(self, claimed: Claimed) -> None:
-        """Stores each claimed schedule's slot before it runs, so that an interrupted slot runs again.
+        """Records which slot (scheduled time) each claimed schedule will run, so that it runs again if interrupted.
 
         A schedule that has no slot due, or whose slot cannot be stored, is taken out of `claimed.runs`.
         """
@@ -330,7 +344,7 @@ def place_of(row: Row, task: Task[Any, Any]) -> float:
     """The time by which the row is sorted among the runs of its key, once its keys have been made."""
     if task.debounce and not row.is_schedule:
         return row.sent
-    if task.is_ordered and row.turn:  # a run that has had an attempt keeps its place until it has ended
+    if task.is_ordered and row.turn:  # in an ordered task, a retry stays ahead of the runs sent after it
         return min(row.place, row.due)
     return row.due
 

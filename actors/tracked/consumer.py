@@ -1,4 +1,4 @@
-"""A tracked task in an actor: whether it may take work, and how it is doing. `runner.py` moves its rows."""
+"""Decides whether an actor takes work for a tracked task, and reports the task's state. `runner.py` does the work."""
 
 from functools import partial
 from typing import Any

@@ -13,7 +13,10 @@ _BEFORE_ANY_TIME = -1e18
 
 
 def steps(db: Database) -> Generator[None, None, StoreCounts]:
-    """Yields between pages, so that the caller can do other work, and returns the counts."""
+    """Counts the waiting runs, schedules, outbox messages and dead letters, and returns the counts.
+
+    It yields between pages, so that the caller can do other work.
+    """
     jobs = defaultdict[str, Waiting](Waiting)
     yield from _count_waiting(db, jobs)
     yield from _count_parked(db, jobs)

@@ -1,4 +1,4 @@
-"""Stores what has become of the rows that an actor held, with their keys, dead letters and checks."""
+"""Stores the outcomes of an actor's runs in their rows, and updates the related keys, dead letters and checks."""
 
 import time
 from collections.abc import Sequence
@@ -19,13 +19,16 @@ from actors.store.sql import in_batches
 class Stored(NamedTuple):
     """What the caller of `store` must still deal with."""
 
-    put_off: list[Write]  # to store later, since someone, such as a user's transaction, has locked their rows
+    put_off: list[Write]  # writes to retry later, since another transaction has locked their rows
     to_wake: set[str]  # the jobs that have been given work
     refusals: dict[str, str]  # by the row's id: why the store refused its write. See `_as_dead`
 
 
 def store(db: Database, terms: Terms, owner: str, writes: Sequence[Write]) -> Stored:
-    """Stores the writes in batches. Safe to repeat after an error, since it skips rows that `owner` has given up."""
+    """Stores the writes in batches.
+
+    It is safe to call again after an error, since it skips rows that the actor `owner` no longer holds.
+    """
     stored = Stored([], set(), {})
 
     def store_some(some: Sequence[Write]) -> None:
@@ -48,7 +51,7 @@ def _size(write: Write) -> int:
 def _as_dead(job: str, write: Write, cause: str) -> Write:
     """Replaces a write that the store has refused with a dead letter that holds no text from the run.
 
-    A schedule does not die. It is tried again a minute later.
+    A schedule gets no dead letter. Its row is put back, to be tried again a minute later.
     """
     row = write.row
     cause = letters.escape(cause)
@@ -68,9 +71,12 @@ class _Transaction:
         self._values = {"job": terms.job, "owner": owner}
 
     def store(self, writes: Sequence[Write]) -> None:
-        """Plain successes take one round trip. For any other write, the row is locked first, which takes a second."""
+        """Stores the writes in one transaction.
+
+        Successes with no result or progress take one round trip. Any other write adds a round trip, to lock its row.
+        """
         db = self._db
-        awaited = list[Answer]()  # these say of each row whether a join waits for it
+        awaited = list[Answer]()  # query results that say, for each row, whether another run waits for it
         with db.transaction():
             changes, put_off, removed = self._lock([write for write in writes if write.change])
             changes = self._drop_second_letters(changes)
@@ -119,7 +125,8 @@ class _Transaction:
     def _drop_second_letters(self, writes: list[Write]) -> list[Write]:
         """Records the failure of each once key, and returns the writes without the letters that would be duplicates.
 
-        A spare line's row and its message are the same work, so whichever fails second gets no dead letter.
+        The same work can arrive twice: as a message, and as a row that a spare line has found in the user's table. If
+        both fail, only the first gets a dead letter.
         """
         failures = [
             Failure(write.row.once_key, write.letter.died.timestamp(), write.letter_since)
@@ -136,7 +143,7 @@ class _Transaction:
         return [replace(write, letter=None) if is_second(write) else write for write in writes]
 
     def _let_go_of_keys(self, writes: list[Write]) -> None:
-        """Completes the once keys of the runs that have succeeded, and frees those of the others."""
+        """Marks the `once_per=` keys of successful runs as done, and frees the keys of the other runs."""
         keyed = [write for write in writes if write.row.once_key is not None and write.row.state == "running"]
         if done := [write.row.once_key for write in keyed if write.has_succeeded]:
             self._db.queue(tables.keys.COMPLETE, keys=done, **self._values)
@@ -144,9 +151,10 @@ class _Transaction:
             self._db.queue(tables.keys.FREE, keys=free, **self._values)
 
     def _add_checks(self, no_longer_held: list[Write], given_back: list[Write]) -> Answer | None:
-        """Adds checks for rows that wait again, and for the runs that these rows were blocking.
+        """Adds checks (reminders to look at a limit key) for rows that wait again, and for the runs they blocked.
 
-        This also gives unused bookings back to the rate. The answer that is returned names the blocked runs' jobs.
+        A run whose handler was never called also gives its reserved start back to the rate limit. Returns the query
+        result that names the blocked runs' jobs, or None if no running row had a limit key.
         """
         db, job = self._db, self._terms.job
         if unused := [write.unused for write in given_back if write.unused]:
@@ -168,7 +176,7 @@ class _Transaction:
         return None
 
     def _add_letters(self, writes: list[Write]) -> bool:
-        """Returns whether there were any dead letters to add."""
+        """Stores the writes' dead letters, and returns whether there were any."""
         new = [(write.letter, write.letter_goes_with_row) for write in writes if write.letter]
         letters.add(self._db, new)
         return bool(new)

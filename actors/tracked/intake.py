@@ -1,4 +1,7 @@
-"""Consumes a tracked task's queue, which has its events and other producers' sends, and stores the messages as rows."""
+"""Consumes a tracked task's queue, and stores the messages as rows.
+
+The task's own `send` writes rows directly. The queue carries events, and messages from other producers.
+"""
 
 import math
 from collections.abc import Callable
@@ -21,12 +24,16 @@ from actors.run import ManagedRun
 from actors.tracked import message_rows
 from actors.tracked.arrivals import PREFETCH, Arrivals, findings_of, token_in_doubt
 
-# After this long without the store, a sole consumer unsubscribes, so that a host that can reach the store takes over.
+# A queue whose order matters has only one consumer. If that consumer cannot reach the store for this many seconds, it
+# unsubscribes, so that another host can take over.
 _PATIENCE_FOR_STORE = 5.0
 
 
 class Intake(QueueConsumer):
-    """The dispatcher keeps the subscription. The store's thread stores the messages that arrive, and then acks them."""
+    """Consumes one tracked task's queue.
+
+    The dispatcher thread manages the subscription. The store's thread stores the messages, and then acks them.
+    """
 
     is_holding = False
 
@@ -43,13 +50,15 @@ class Intake(QueueConsumer):
         self._keeper = keeper
         self._on_rows = on_rows
         self._on_trouble = on_trouble
-        self._arrivals: Arrivals | None = None  # None without a subscription, since the broker requeues the messages
+        # The unacked messages. None while unsubscribed, since the broker has requeued them.
+        self._arrivals: Arrivals | None = None
         self._sole: SoleConsumer | None = None  # only if the order of the messages matters
         self._heard = 0.0  # the uptime of the last delivery, subscription or test of the connection
         self._next_count = 0.0  # when a sole consumer may next count the queue's consumers
         self._store_away_since = math.inf
         self._may_store = self._is_storing = False
-        self._unrun: int | None = None  # the token of the message that woke us, whose first delivery was to the waker
+        # The token of the message that woke this sleeping job. It arrives marked as redelivered, but has not run.
+        self._unrun: int | None = None
 
     # The dispatcher
 
@@ -97,7 +106,7 @@ class Intake(QueueConsumer):
             self.note_service()
         if self._may_store:
             wake = min(wake, self._prove_service(now), self._step_sole_consumer(now), self._ask(now))
-        elif is_in_the_way or not self._is_storing:  # wait for a batch that is being stored, or it is redelivered
+        elif is_in_the_way or not self._is_storing:  # let a batch finish first, or its messages are redelivered
             self.unsubscribe()
             self.on_unsubscribed()
         if trouble != self.trouble:
@@ -105,7 +114,7 @@ class Intake(QueueConsumer):
         return wake
 
     def _ask(self, now: float) -> float:
-        """Asks the supervisors whether the messages in doubt have run already, before the task was tracked."""
+        """Asks the supervisors whether redelivered messages have already run, before a deploy made the task tracked."""
         if not (arrivals := self._arrivals):
             return math.inf
         query = digest(new_id())
@@ -115,7 +124,7 @@ class Intake(QueueConsumer):
         return arrivals.wake
 
     def _prove_service(self, now: float) -> float:
-        """After a quiet spell, makes a request that only a working broker node can answer.
+        """If no message has come for `QUIET` seconds, tests the broker node with a request that it must answer.
 
         A node that is cut off from its cluster looks just like an empty queue. This is task rule 9 in docs/promises.md.
         """
@@ -167,7 +176,8 @@ class Intake(QueueConsumer):
         """Stores and acks one batch. Returns the uptime at which to be called again."""
         if not (arrivals := self._arrivals):
             return math.inf
-        # Set this before reading `_may_store`. The dispatcher does the reverse, so one thread always sees the other.
+        # Set this before reading `_may_store`. The dispatcher sets `_may_store` before it reads this flag. So either we
+        # skip the batch, or the dispatcher sees that we are storing it.
         self._is_storing = True
         try:
             if not (self._may_store and (batch := arrivals.next_batch())):

@@ -11,9 +11,9 @@ class Waiter(NamedTuple):
     """A join, as the store has it."""
 
     state: RowState
-    is_blocked: bool  # it is dead only because a run that it waited for has not succeeded
-    is_dropped: bool  # if it is dead: an operator has dropped it
-    always: bool  # it starts however the others end
+    is_blocked: bool  # the join is dead only because a run that it waited for did not succeed
+    is_dropped: bool  # the join is dead, and an operator has dropped it
+    always: bool  # the join starts even if the runs that it waits for fail
     has_open_waits: bool  # some run that it waits for has not been seen to end
     failed: str | None  # the id of a run that it waited for, and that has not succeeded
     has_letter: bool = False
@@ -25,7 +25,7 @@ class Cause(NamedTuple):
 
     job: str
     state: RowState
-    is_dropped: bool = False  # if it is dead: its letter has been dropped
+    is_dropped: bool = False  # the run is dead, and an operator has dropped its dead letter
 
 
 class Verdict(NamedTuple):
@@ -37,15 +37,20 @@ class Verdict(NamedTuple):
 
 
 def judge(waiter: Waiter, cause: Cause | None) -> Verdict | None:
-    """Returns None if nothing changes. `cause` is the run that `waiter.failed` names, or None if that was pruned."""
+    """Decides the join's new state, or returns None if nothing changes.
+
+    `cause` is the run that `waiter.failed` names. It is None if there is no such run, as after pruning.
+    """
     must_die = waiter.failed is not None and not waiter.always
     is_blocked = waiter.state == "dead" and waiter.is_blocked and not waiter.is_dropped
-    # A dead join can be left with no letter at all: the dead run whose letter covered it has been retried, while a
-    # cancelled or expired run still keeps the join dead.
+    # Suppose that a join waits for two runs, of which one dies and the other is cancelled. The dead run's letter stands
+    # for the join too. If that run is retried, its letter is deleted but the join stays dead, so the join now needs a
+    # dead letter of its own.
     lacks_letter = is_blocked and not waiter.has_letter and cause is not None and cause.state in _WITH_NO_LETTER
     if (waiter.state == "parked" or is_blocked) and must_die:
         what = f"of {cause.job} is {cause.state}" if cause else "has been pruned"
-        # One failure makes one dead letter. A dead cause has a letter already, and replaying that revives the join too.
+        # If the awaited run is dead, the join needs no dead letter of its own. That run has one, and replaying it
+        # revives the join too.
         is_covered = cause is not None and cause.state == "dead" and not cause.is_dropped
         gets_letter = lacks_letter if is_blocked else not is_covered
         error = f"it was not started, since the run {waiter.failed} {what}"

@@ -26,7 +26,7 @@ class Joined(NamedTuple):
 
 
 def resolve(db: Database) -> Joined:
-    """Takes one step, with a fixed number of statements that each change a bounded number of rows."""
+    """Updates one batch of waits, and starts or fails the runs that were waiting. Each call does bounded work."""
     with db.transaction():
         db.lock(tables.waits.LOCK)
         retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
@@ -51,10 +51,10 @@ def _reopen(db: Database, retried: list[str]) -> Rows:
 
 
 def _watch(db: Database, ids: list[str]) -> Rows:
-    """Marks these runs as awaited, and opens the new waits for them. Returns the waiters whose waits have failed.
+    """Flags these runs as awaited, and changes the `new` waits for them to `open`.
 
-    A row that an actor has locked is left for the next step. A wait for a run that has been pruned fails, since that
-    run will never be seen to end.
+    A locked row is left for the next call. A wait for a run that has been pruned fails, since that run will never be
+    seen to end. Returns the job and id of each run whose wait has failed in this way.
     """
     if not ids:
         return []
@@ -79,7 +79,8 @@ def _close(db: Database, ids: list[str]) -> Rows:
     moved = _move(db, list(failed), "open", "failed")
     moved += _move(db, list(set(ids) - unfinished - failed), "open", "succeeded")
     if len(moved) < MOST_ROWS:
-        # A run loses its mark only if we saw that it had ended, and that each unfinished run with its id has one.
+        # Clear the `awaited` flag of the runs that we saw had ended. An event's runs share one id, so keep their flags
+        # until every unfinished run with that id is flagged too. Otherwise its ending could go unnoticed.
         unmarked = {id for id, _, state, is_marked, _ in states if state not in ENDINGS and not is_marked}
         seen = [f"{job} {id}" for id, job, state, *_ in states if state in ENDINGS and id not in unmarked]
         db.queue(tables.runs.MARK_AWAITED, ids=list(unmarked))
@@ -134,7 +135,7 @@ def _causes(db: Database, ids: list[str]) -> dict[str, Cause]:
 
 
 def _is_always(details: str | None) -> bool:
-    """Whether the join starts however the awaited runs end."""
+    """Whether this waiting run starts even if the runs that it waits for fail."""
     try:
         return Details.read(details).after == "any"
     except ValueError:  # let it start, so that the actor that claims the unreadable row makes a dead letter

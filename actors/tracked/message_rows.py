@@ -42,9 +42,9 @@ def store(
     def store_some(some: Sequence[Envelope]) -> None:
         with db.transaction():
             if task.keeps_order:
-                # An actor that has lost the queue may still be storing the same messages, so take a lock. A row's place
-                # is the time at which its request reached the database. `select 1` waits for the lock in a request of
-                # its own, so that the rows get a time after that wait.
+                # The queue's previous consumer may still be storing the same messages, so take a lock to keep the
+                # order. Rows are sorted by the time at which their request reached the database. `select 1` waits for
+                # the lock in a separate request, so that our rows are timed after that wait.
                 db.lock(f"intake {task.name}")
                 db.execute("select 1")
             added = _add(db, task, some)
@@ -86,7 +86,10 @@ def _tidy(task: Task[Any, Any], envelope: Envelope, now: float) -> None:
 
 
 def _notes(job: str, envelopes: Sequence[Envelope], known: Findings) -> list[dict[str, Any]]:
-    """What the next holder of each row must know: how its run ended, or that it may have killed an actor."""
+    """What to record in each new row about its message's earlier delivery, when the task was not yet tracked.
+
+    That is either how the attempt ended, or that it may have killed an actor and so must run alone.
+    """
     notes = []
     for envelope in envelopes:
         token = envelope.token_for(job)
@@ -99,7 +102,7 @@ def _notes(job: str, envelopes: Sequence[Envelope], known: Findings) -> list[dic
 
 
 def _add(db: Database, task: Task[Any, Any], envelopes: Sequence[Envelope]) -> set[str]:
-    """Inserts the rows in order, and returns the ids that the first insert added.
+    """Inserts a row for each message, in order. Returns the ids added, except those of clashes with another host.
 
     A message that Perennial sent is dropped if its id has a row already, so a message that is delivered twice runs
     once. Other producers may reuse an id, so a message of theirs whose id is taken gets a new one.

@@ -18,7 +18,8 @@ _RUNS = ["run", "spare"]
 def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) -> Counter[str]:
     """Moves one batch of waiting, parked or dead rows to the job `to`, and counts them by kind.
 
-    Their waits, dead letters and records of `once` move with them. Call this until it moves nothing.
+    Their dead letters, their `once()` records and their links to the runs that they wait for move with them. Call this
+    until it moves nothing.
     """
     values = {"job": job, "to": to}
     kinds = [*_RUNS, "schedule"] if with_schedules else _RUNS
@@ -40,7 +41,7 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
 def to_plain_task(db: Database, job: str, to: str, route: Route) -> int:
     """Sends one batch of waiting runs as messages, and returns how many. Call this until it returns 0.
 
-    A run that a join waits for stays, since the join could never learn how the message had ended.
+    A run that another run waits for stays in the store, since nothing records how a plain message ends.
     """
     with db.transaction():
         found = db.execute(tables.moves.NOT_AWAITED, job=job, to=job, kinds=_RUNS, most=_AT_ONCE)

@@ -1,4 +1,4 @@
-"""Deletes, in small steps, the runs, keys, records of `once` and remains of limits that are no longer needed."""
+"""Deletes, in small steps, the old runs, `once_per=` keys, `once()` records, and rows that limits have left behind."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,14 +11,15 @@ from actors.tracked import terms
 
 _LOCK = "pruning, of all jobs"
 _WAITS_AT_ONCE = 5 * MOST_ROWS
-_FORGET_LINE = 7 * 86400.0  # a spare line is forgotten once no host has had it for this long
-_ASK_AGAIN = 86400.0  # how much longer a row is kept if a spare line could still find it again
+_FORGET_LINE = 7 * 86400.0  # seconds until a spare line that no host runs stops holding back the pruning
+_ASK_AGAIN = 86400.0  # extra seconds to keep a run's row while a spare line could add the same work again
 
 
 def steps(db: Database, jobs: Sequence[JobSpec]) -> Iterator[None]:
     """One whole round of pruning, which yields between its steps.
 
-    `jobs` are the app's jobs. They are needed since a key is kept while a spare line could still read its row.
+    `jobs` are the app's jobs, which show its spare lines. A spare line scans the user's table for work, so a
+    `once_per=` key must be kept while the line could still read that work and run it again.
     """
     note_spare_lines(db, jobs)
     while prune_runs(db):
@@ -42,7 +43,10 @@ def note_spare_lines(db: Database, jobs: Sequence[JobSpec]) -> None:
 def prune_runs(db: Database) -> bool:
     """Deletes one batch of runs whose time to be kept is over. Returns whether there may be more.
 
-    A run that a join names in `after` is pinned instead, which hides it from pruning until that join has been deleted.
+    A run that another run names in `after` is pinned instead: pruning skips it until that other run is deleted.
+
+    A cancelled or superseded run from a spare line is kept for as long as the line could read the user's row again. Its
+    `once_per=` key is not marked as done, so only the run's row stops the line from adding the work again.
 
     A spare line's row that was cancelled or superseded has not completed its key, so the line would add it again. Such
     a row is kept for as long as the line could find it.
@@ -97,7 +101,7 @@ def _prune_keys(db: Database) -> Iterator[None]:
 
 
 def _prune_checks(db: Database) -> Iterator[None]:
-    """Deletes the checks that were made for a way of making keys that is no longer in use."""
+    """Deletes the checks (reminders to look at a limit key) whose keys were computed under options no longer in use."""
     job, keyed_by = "", ""
     while True:
         found = db.execute(tables.checks.NEXT_KIND, job=job, keyed_by=keyed_by)

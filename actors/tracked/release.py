@@ -1,4 +1,4 @@
-"""Frees the rows and the keys of an actor that is dead, and writes into them what is known of its runs."""
+"""Frees the rows and keys that a dead actor held, and records in each row what is known of its run's outcome."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Death(NamedTuple):
     recall: Recall
     results: Mapping[int, str] = {}  # by token: the results that the actor had not stored yet
     vanished: bool = False  # whether the report comes from anyone but the actor's own supervisor
-    lapsed_at: int | None = None  # if only a lapsed lease shows the death: that lease's last beat
+    lapsed_at: int | None = None  # the lease's last renewal number, if its expiry is the only sign of death
 
 
 class Released(NamedTuple):
@@ -30,7 +30,8 @@ class Released(NamedTuple):
     jobs: set[str]  # the jobs that have been given work
     errors: list[str]  # one for each row whose ending the store has refused
     is_done: bool = False
-    has_more: bool = False  # call again at once. If neither flag is set, someone has locked a row, so call again later
+    # Call `release` again at once. If this and `is_done` are both false, a row is locked, so call it again later.
+    has_more: bool = False
 
 
 def forget_idle(db: Database, deaths: Sequence[Death]) -> set[str]:
@@ -52,7 +53,8 @@ def forget_idle(db: Database, deaths: Sequence[Death]) -> set[str]:
         marked_dead, marked_lapsed, existing, with_work = ({owner for (owner,) in each.rows} for each in answers)
         marked = marked_dead | marked_lapsed
         idle = set(owners) - with_work - (existing - marked)
-        # An actor whose lease has lapsed may be alive, and inserting a new lease. So delete only those that we locked.
+        # An actor whose lease has lapsed may still be alive, and inserting a new lease right now. So delete only the
+        # leases that we have locked above, and those of actors that are known to be dead.
         _forget(db, sorted(idle.intersection([*marked, *dead])))
     return idle
 
@@ -98,7 +100,10 @@ def _mark_as_dead(db: Database, death: Death) -> bool:
 
 
 def _mark_dead_and_read(db: Database, death: Death, statement: Statement, **values: object) -> Rows:
-    """Marks the lease and runs the query in one transaction, so that we never see rows of an actor that is back."""
+    """Marks the actor's lease as dead or lapsed, and runs the query in the same transaction.
+
+    Returns no rows if the actor has renewed its lease after all, since its rows must then stay with it.
+    """
     with db.transaction():
         if not _mark_as_dead(db, death):
             return []
@@ -119,7 +124,8 @@ def _release_rows(db: Database, death: Death, job: str, rows: list[Row]) -> endi
 def _known_of(rows: list[Row], recall: Recall) -> Findings:
     """What the supervisor knows of these rows' runs, by their tokens.
 
-    Before store format 3, a token did not include the time of the send. So this also asks under the older tokens.
+    A token is a hash that identifies an attempt. Actors that wrote store format 2 leave the time of the send out of the
+    hash, so this looks up both forms.
     """
     earlier = {digest(row.id, row.seq, row.turn): row.token for row in rows}
     known = recall({*earlier, *earlier.values()})
@@ -131,7 +137,10 @@ def _known_of(rows: list[Row], recall: Recall) -> Findings:
 
 
 def _release_keys(db: Database, death: Death) -> bool:
-    """Frees one batch of once keys, or completes those whose handlers had returned. Returns whether that was all."""
+    """Frees one batch of the actor's `once_per=` keys, and returns whether it was the last batch.
+
+    A key whose handler had returned before the actor died is marked as done instead.
+    """
     held = db.execute(tables.keys.HELD_BY, owner=death.owner, most=MOST_ROWS)
     returned = death.recall({digest(job, key) for job, key in held}).finished
     for job in {job for job, _ in held}:

@@ -29,29 +29,30 @@ from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
 from actors.tracked.window import SLOW_AFTER, Window
 
-CANCEL_GRACE = 5.0  # how long a cancelled run sees `stopping` before it is stopped
+CANCEL_GRACE = 5.0  # seconds that a cancelled run gets to end by itself, before it is stopped by force
 # How often we look for rows that the store says are ours, but that we do not know of. A failover that we did not notice
 # may have undone an ending, which leaves such a row.
 UNKNOWN_ROWS_EVERY = 30.0
 _REVIEW_EVERY = 0.4  # how often progress is written, and cancelled runs are looked for
-_BETWEEN_CLAIMS = 0.005  # when rows fall due one after another, this gathers them into batches
-_GATHERING = 0.02  # how long an ending waits to be stored with others, while the workers have more to do
-_LATEST_START = 0.25  # how late a run that was claimed ahead may start, after the time that a rate gave it
-# Other terms in the store are reported only after this long, since a new actor may start before its supervisor has
-# stored the new ones.
+_BETWEEN_CLAIMS = 0.005  # the shortest wait for rows that are due soon, so that they are claimed in batches
+_GATHERING = 0.02  # seconds that a finished run waits to be stored with others, while the workers are busy
+_LATEST_START = 0.25  # under a rate limit, a prefetched run may start this many seconds after its booked time
+# If the store has other terms (limit and key options) for the job than this actor has, warn only after this many
+# seconds. A new actor may start before its supervisor has stored the new terms.
 _PATIENCE_FOR_TERMS = 3.0
-_AT_ONCE = 0.0  # an uptime that has always passed
+_AT_ONCE = 0.0  # a time that is always in the past, so it means "now"
 
 
 class HeldAttempt(RowAttempt):
     """A row that this actor holds, from its claim until what became of it has been stored."""
 
     write: Write | None = None  # set when the attempt is over
-    result_half: int | None = None  # which half of the result log holds the result until it is stored
+    # Which half of the actor's result log keeps a copy of the result, in case the actor dies before storing it.
+    result_half: int | None = None
     cancelled_at = math.inf  # the uptime at which we first saw a cancel, if we have
     is_lost = False  # the store has said that its row is not ours, as it may after a failover
     progress: object = None  # the progress that was last stored
-    is_ahead = False  # no worker was free for it when it was claimed
+    is_ahead = False  # the row was prefetched: no worker was free when it was claimed
 
     def __init__(self, runner: "RowRunner", claim: Claim, starts_at: float) -> None:
         super().__init__(runner.task, runner.job_queue, claim)
@@ -80,8 +81,8 @@ class HeldAttempt(RowAttempt):
             actor.supervisor.ending(self.token, self.ending_for(outcome))
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
-        # We stopped this run because its row was not ours. That is no cancel by a user, and we may have claimed the row
-        # again since, so give it back unchanged.
+        # We stopped this run because the store said that its row was not ours. No user has cancelled it, and we may
+        # have claimed the row again since. So give the row back unchanged.
         if self.is_lost and not write.has_succeeded:
             write, outcome, then = self.giving_back(), INTERRUPTED, NextStep("interrupted")
         if not self._reported:
@@ -93,7 +94,10 @@ class RowRunner:
     def __init__(
         self, actor: Actor, keeper: StoreKeeper, task: Task[Any, Any], job_queue: JobQueue, on_news: Callable[[], None]
     ) -> None:
-        """Reports go under the job queue's name. `on_news` asks the dispatcher to step the consumer that owns us."""
+        """Logs and counters use `job_queue.job` as the job's name.
+
+        `on_news` asks the dispatcher to call `step` on the consumer that owns this runner.
+        """
         self.actor = actor
         self.task = task
         self.job_queue = job_queue
@@ -101,21 +105,22 @@ class RowRunner:
         self._keeper = keeper
         self._on_news = on_news
         self._claimer = Claimer(task, keeper.lease)
-        # Under a slow rate, claim nothing ahead: a run that had to be given back could waste one of the few starts.
+        # Under a slow rate limit, prefetch nothing. Each claimed run uses up one of the few starts that the rate
+        # allows, which could be wasted if the run were given back.
         is_slow_rate = bool(task.limit and task.limit.interval > admission.AHEAD)
         self._window = Window(job_queue.limit, may_grow=not is_slow_rate)
         self.is_accepting = False  # whether new runs may start
-        self.clock_offset = 0.0  # the store's clock, less our uptime
-        self.progress = ""  # of one running attempt, for `status`
-        self.refusal = ""  # why this release may claim nothing, if that is so
+        self.clock_offset = 0.0  # add this to `uptime()` to get the time by the store's clock
+        self.progress = ""  # the progress of one running attempt, for `status` to show
+        self.refusal = ""  # why this version of the app may not claim the job's rows, or "" if it may
         self._held: dict[str, HeldAttempt] = {}  # by the row's id
         self._claimed = deque[HeldAttempt]()  # from the store's thread to the dispatcher
         self._ended = deque[HeldAttempt]()  # from the workers to the store's thread
-        self._booked: list[HeldAttempt] = []  # a heap of the attempts whose start under a rate is still to come
+        self._booked: list[HeldAttempt] = []  # a heap of the attempts that wait for their start time under a rate limit
         self._put_off: list[Write] = []  # writes to try again, since someone had locked their rows
         self._recounts = JobQueue(job_queue.job, job_queue.index, 1)
         self._recounted = deque[Recount]()  # from the workers to the store's thread
-        self._held_for_keys = 0  # how many of the held rows are held only to have their keys made
+        self._held_for_keys = 0  # how many rows are held only to compute their keys, and not to run
         self._claim_at = _AT_ONCE  # the uptime of the next claim
         self._ended_since = 0.0  # since when the attempts in `_ended` have waited
         self._reviewed = 0.0  # the uptime of the last `_review`
@@ -208,7 +213,8 @@ class RowRunner:
 
     def tend(self) -> float:
         """Does the work on the store that is due. Returns the uptime at which to be called again."""
-        # The periodic search follows the lease's renewals. If the lease is not being renewed, its lapse frees the rows.
+        # The periodic search for unknown rows is timed by the lease's renewals, so it stops when they stop. It is not
+        # needed then, since a lapsed lease frees all our rows.
         if self._is_in_doubt or self._keeper.lease.next_renewal > self._next_search_for_unknown:
             self._give_back_unknown_rows()
         if recounted := list(self._recounted.copy()):
@@ -227,7 +233,7 @@ class RowRunner:
         return min(wake, self._reviewed + _REVIEW_EVERY) if self.is_holding else wake
 
     def _room(self) -> int:
-        """How many runs to claim now. Beyond one for each worker, none are claimed while the held bodies are large."""
+        """How many runs to claim now. Prefetching stops while the bodies that we hold add up to `MOST_BYTES`."""
         if not self.is_accepting or self._keeper.problem:
             return 0
         room = self._window.room(len(self._held) - self._held_for_keys)
@@ -275,8 +281,8 @@ class RowRunner:
         for claim in [*(Claim(row, claimed.now) for row in claimed.to_key), *claimed.runs]:
             row = claim.row
             if earlier := self._held.get(row.id):
-                # The store has lost our first claim, as at a failover. The run that is under way goes on under this
-                # claim.
+                # We hold this row already, so the store has lost our first claim, as it may at a failover. Let the
+                # attempt that is under way continue under the new claim.
                 earlier.row.claims = row.claims
                 continue
             attempt = self._held[row.id] = HeldAttempt(self, claim, now + claim.start - claimed.now)
@@ -288,7 +294,7 @@ class RowRunner:
             self._claimed.append(attempt)
 
     def _report(self, claimed: Claimed) -> None:
-        """Logs and counts what a claim did besides taking runs: its errors, missed slots, dropped runs and refusal."""
+        """Reports a claim's errors, missed schedule slots and dropped runs, and why it took no work, if it may not."""
         reporter = self.actor.reporter
         for error in claimed.errors:
             self._say(error, logging.ERROR)
@@ -348,8 +354,8 @@ class RowRunner:
     def _give_back_unknown_rows(self) -> None:
         """Gives back the rows that the store says are ours, but that we do not know of.
 
-        A claim that got no answer may have taken rows. The lease is renewed first, so that such a claim can take no
-        more.
+        A claim that got no answer may have taken rows, or may still be on its way to the database. Renewing the lease
+        first makes such a late claim take nothing.
         """
         lease = self._keeper.lease
         lease.keep()
@@ -362,7 +368,11 @@ class RowRunner:
         self._is_in_doubt = False
 
     def _review(self) -> None:
-        """Retries writes that were put off, gives back runs that wait too long, finds cancels, and stores progress."""
+        """Does the periodic work on the rows that we hold.
+
+        It retries the writes whose rows were locked, and gives back runs that have waited too long for a worker. It
+        also stops cancelled runs, and stores progress.
+        """
         now = uptime()
         lease = self._keeper.lease
         if self._put_off:
@@ -370,7 +380,7 @@ class RowRunner:
         unfinished = [attempt for attempt in self._held.values() if not attempt.write]
         if len(unfinished) > self.job_queue.limit and any(
             not attempt.began and now > attempt.starts_at + SLOW_AFTER for attempt in unfinished
-        ):  # they wait behind slow runs, and an idle actor could start them sooner
+        ):  # prefetched runs are stuck behind slow ones, and an idle actor could start them sooner
             self._window.shrink(now)
             self._give_back_unstarted()
         if lasting := [attempt for attempt in unfinished if now > attempt.starts_at + _REVIEW_EVERY / 4]:
@@ -383,8 +393,8 @@ class RowRunner:
     def _stop_where_needed(self, attempts: list[HeldAttempt], is_cancelled: dict[str, bool]) -> None:
         """Stops the runs that have been cancelled, or whose rows are no longer ours and so are not in `is_cancelled`.
 
-        A cancelled run gets `CANCEL_GRACE` to end by itself. The others get no time, since they may be running
-        elsewhere.
+        A cancelled run gets `CANCEL_GRACE` to end by itself. A run whose row is not ours is stopped at once, since it
+        may be running elsewhere too.
         """
         for attempt in attempts:
             if attempt.row.id not in is_cancelled and not attempt.is_lost:
@@ -400,7 +410,10 @@ class RowRunner:
                 self.actor.supervisor.stop_run(attempt.token)
 
     def _store_progress(self, attempts: list[HeldAttempt]) -> None:
-        """Stores progress that has changed. A schedule's is only shown, since a user's transaction may lock its row."""
+        """Stores each run's progress, if it has changed.
+
+        A schedule's progress is shown in `status` but not stored, since a user's transaction may have locked its row.
+        """
         lease = self._keeper.lease
         progress = {attempt: attempt.run.latest_progress for attempt in attempts}
         news = {

@@ -1,6 +1,7 @@
-"""Reads and sets the terms in force: which limit each job is under, that limit's options, and how keys are made.
+"""Reads and stores each job's "terms": the limit that it is under, that limit's options, and how its keys are made.
 
-All hosts must agree on these. The release that was loaded last sets them, on whichever host.
+All hosts must use the same terms. Those in force come from the release (version of the app's code) that was loaded
+last, on any host.
 """
 
 import itertools
@@ -14,7 +15,7 @@ from actors.store.keys import KEEP_KEYS
 from actors.store.sql import MOST_ROWS
 
 _JOBS_AT_ONCE = 100
-_LOCK = "terms, of all jobs"  # no limit has this name, since it has a comma
+_LOCK = "terms, of all jobs"  # locks are also named after limits, and no limit's name can have a comma
 
 
 def in_force(db: Database, jobs: Sequence[str]) -> dict[str, Terms]:
@@ -37,8 +38,8 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
             db.lock(_LOCK)
             before = in_force(db, [terms.job for terms in some])
             new = [terms for terms in some if terms.job not in before or not before[terms.job].allows(terms)]
-            # Lock the old and the new limits. Then no claim by the old terms is still under way, whose runs a claim by
-            # the new terms would not count.
+            # Lock the old and the new limits, which waits for any claim that is under way. Otherwise a claim under the
+            # old terms could start runs that a claim under the new terms would not count.
             names = {terms.limit_name for terms in new} | {
                 before[each.job].limit_name for each in new if each.job in before
             }
@@ -52,7 +53,10 @@ def set_for_release(db: Database, ours: Sequence[Terms], age: float) -> list[str
 
 
 def set_if_missing(db: Database, ours: Terms) -> None:
-    """Stores an actor's terms if its job has none. They count as loaded in 1970, so any supervisor's replace them."""
+    """Stores an actor's terms if the store has none for its job.
+
+    They are dated 1970, so that the terms of any supervisor replace them.
+    """
     with db.transaction():
         ((now,),) = db.execute("select $now")
         _set(db, [ours], now, replace=False)
@@ -64,7 +68,7 @@ def _set(db: Database, terms: list[Terms], age: float, *, replace: bool) -> None
 
 
 def refusal(db: Database, ours: Terms, columns_in_force: Sequence[Any]) -> str:
-    """Why this release may claim none of the job's runs, or an empty string if it may."""
+    """Why this release may not claim the job's runs, or an empty string if its terms match those in the store."""
     if (theirs := _read(columns_in_force)).allows(ours):
         return ""
     ((_, _, revision),) = db.execute(tables.terms.OF_LIMITS, names=[theirs.limit_name])
@@ -80,7 +84,7 @@ def recheck_limit_of(db: Database, job: str) -> None:
 
 
 def bring_checks_forward(db: Database) -> bool:
-    """Makes one batch of checks due now, since after a change of terms any key may be free to start.
+    """Makes one batch of limit keys due for a look now, since a changed limit may let their waiting runs start.
 
     Returns whether there may be more to do.
     """

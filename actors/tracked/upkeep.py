@@ -9,7 +9,7 @@ from actors.store.lease import MARGIN, RENEWAL, Holder, Watch
 from actors.store.sql import Statement
 from actors.tracked.release import Death, Recall
 
-_STORE_SILENCE_EVERY = 2 * RENEWAL  # longer than a renewal takes to come, so that a healthy actor causes no write
+_STORE_SILENCE_EVERY = 2 * RENEWAL  # longer than the time between renewals, so a healthy actor causes no write
 # The four flags of `News`, in order.
 _FLAGS = Statement(f"""select
     ({tables.outbox.IS_DUE}), ({tables.letters.HAS_UNANNOUNCED}),
@@ -36,7 +36,7 @@ def look(db: Database, jobs: Sequence[str], within: float) -> News:
 
 
 class Lapses:
-    """Finds the actors that have not renewed their lease in time. It has no thread, and no clock of its own."""
+    """Finds the actors that have not renewed their lease in time. The caller calls `find` regularly."""
 
     def __init__(self, db: Database, recall: Recall, uptime: Callable[[], float]) -> None:
         self._db = db
@@ -51,7 +51,8 @@ class Lapses:
         self._watch.see(holders, self._uptime())
         lapsed = [holder for holder in holders if self._watch.has_lapsed(holder, asked)]
         if not self._db.is_postgres:
-            # An actor's file lock must be free at two looks, so that the kernel has had time to kill its children too.
+            # A live actor holds a file lock. Count the actor as dead only if its lock is free at two polls in a row, so
+            # that the kernel has had time to kill its child processes too.
             before = self._present
             self._present = presence.present(self._db.location, [holder.owner for holder in holders])
             lapsed = [holder for holder in lapsed if holder.owner not in before | self._present]

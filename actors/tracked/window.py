@@ -1,8 +1,8 @@
-"""How many of a job's rows an actor holds at once. Quick runs are claimed ahead, in batches, and slow ones are not."""
+"""Decides how many of a job's rows an actor holds at once. Quick runs are prefetched, and slow ones are not."""
 
 from actors.tasks.prefetch import wanted
 
-SLOW_AFTER = 0.5  # rows that wait this long behind other runs are given back
+SLOW_AFTER = 0.5  # a claimed row that waits this many seconds for a worker is given back to the store
 _NO_GROWTH_FOR = 2.0  # how long the window stays small after rows were given back
 
 
@@ -19,12 +19,13 @@ class Window:
     def count_runs(self, runs: int, seconds: float, size: int, now: float) -> None:
         """Notes finished runs, with their total duration and bytes, and resizes the window.
 
-        The window grows only with the work done, so that an actor which keeps dying hands few rows back each time.
+        The window is at most four times the number of runs finished since it last shrank. So an actor that keeps dying
+        early holds few rows each time.
         """
         self._runs += runs
         self._seconds += seconds
         self._bytes += size
-        if self._runs < 3 * self._concurrency:  # one run that had to wait for the GIL must not make a job look slow
+        if self._runs < 3 * self._concurrency:  # wait for more samples, since one slow run would skew the average
             return
         self._all_runs += self._runs
         if self._may_grow and now >= self._no_growth_until:
@@ -37,7 +38,7 @@ class Window:
         self._no_growth_until = now + _NO_GROWTH_FOR
 
     def room(self, held: int) -> int:
-        """How many rows to claim now. While every worker has a run, that is 0 until a claim is worth its round trips.
+        """How many rows to claim now. While all workers are busy, it is 0 until half of the window is free.
 
         One claim fills only half of a large window, so that the workers run one half while the database stores the
         endings of the other.

@@ -17,9 +17,9 @@ ADD = Statement(
     select :app, job, keyed_by, limit_key, coalesce(ready, $now) from $batch as batch""",
     batch="job text, keyed_by text, limit_key text, ready float8",
 )
-# For keys whose runs have just ended: adds a check for each job under the limit that has runs waiting for that key, and
-# returns those jobs. A job that has left a check unused for a second is paused or busy, and gets no more. Here and
-# below, `app || ''` stops the planner from using the index by time, which would scan every key.
+# Wakes the runs that wait for these keys, after a run has ended. It adds a check for each job under the limit that has
+# such runs, and returns those jobs. A job whose check of the key is over a second overdue is paused or busy, and gets
+# no new one. Here and below, `app || ''` stops the planner from using the index by time, which would scan every key.
 ADD_FOR_WAITING = Statement(
     """
     insert into $checks (app, job, keyed_by, limit_key, ready)
@@ -38,7 +38,8 @@ ADD_FOR_WAITING = Statement(
     batch="limit_key text",
 )
 _DUE = f"select limit_key from $checks where {_OF_JOB} and ready <= $now order by ready, seq limit :keys"
-# Deletes and returns the first checks that are due, with other checks of the same keys, if our lease and terms hold.
+# Deletes and returns the first checks that are due, with other checks of the same keys. It takes nothing unless this
+# actor's lease is valid and its terms (limit and key options) match those in the store.
 TAKE = Statement(f"""
     delete from $checks where seq $one_of($rows(
         select seq from (
@@ -51,12 +52,14 @@ TAKE = Statement(f"""
         and {HAS_LEASE} and {ARE_OURS}
     returning limit_key, ready, seq""")
 FIRST = Statement(f"select ready from $checks where {_OF_JOB} order by ready, seq limit 1")
-# After a change of terms, these two go through the checks by pages, from the newest, and make them due now.
+# After a deploy has changed a limit, `OLDER` pages through the checks from the newest, and `BRING_FORWARD` makes them
+# due now.
 OLDER = Statement("select seq from $checks where seq <= :through order by seq desc limit :most")
 BRING_FORWARD = Statement("""
     update $checks set ready = $now
     where seq between :least and :through and app || '' = :app and job = :job and ready > $now""")
-# Deletes the checks of a `keyed_by` that is not in force. They stay while runs have such keys, in case of a rollback.
+# Deletes the checks whose keys were computed under options (`keyed_by`) that the job no longer has. They stay while any
+# waiting run has such keys, in case the deploy is rolled back.
 PRUNE = Statement("""
     delete from $checks where $row $one_of($rows(
         select $row from $checks where app = :app and job = :job and keyed_by = :keyed_by limit :most $skip_locked))

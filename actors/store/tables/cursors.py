@@ -1,4 +1,4 @@
-"""Each spare line's place in the user's table."""
+"""Each spare line's cursor, which says how far the line has read in the user's table."""
 
 from actors.store.sql import Statement
 

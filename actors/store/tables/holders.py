@@ -18,7 +18,7 @@ RENEW = Statement("""
     on conflict (app, owner) do update set beat = excluded.beat, lapsed = 0, silent = 0
     where holders.beat < excluded.beat""")
 ALL = Statement("select owner, beat, lease, silent from $holders where app = :app")
-# Raises `silent` for the leases that still have the given beat.
+# Stores for how long each lease has gone unrenewed (`silent`), unless it has been renewed since it was read.
 NOTE_SILENCE = Statement(
     """
     update $holders as holders set silent = batch.seconds from $batch as batch
@@ -26,14 +26,15 @@ NOTE_SILENCE = Statement(
         and holders.owner = batch.owner and holders.beat = batch.beat and holders.silent < batch.seconds""",
     batch="owner text, beat bigint, seconds float8",
 )
-# For a supervisor that knows of the death. Raising the beat restarts other hosts' wait for a lapse, so that they leave
-# the rows to this supervisor, which knows how the runs ended.
+# Marks the lease of an actor that its own supervisor has seen die. Raising `beat` looks like a renewal to other hosts.
+# They therefore leave the actor's rows to this supervisor, which knows how the runs ended.
 MARK_DEAD = Statement("update $holders set dead = 1, beat = beat + 1, silent = 0 where app = :app and owner = :owner")
-# Returns no row if the lease has been renewed or deleted since `:beat` was read.
+# Marks a lease as lapsed. Returns no row if the lease has been renewed or deleted since `:beat` was read.
 MARK_LAPSED = Statement(
     "update $holders set lapsed = 1 where app = :app and owner = :owner and beat = :beat returning 1"
 )
-# The same two for many actors. They skip a lease that is locked, as by a claim that is still being committed.
+# `MARK_ALL_DEAD` and `MARK_ALL_LAPSED` mark many leases at once. They skip a lease that is locked, as by a claim that
+# is still being committed.
 _FREE = "select $row from $holders where app = :app and owner $among(:owners)"
 MARK_ALL_DEAD = Statement(f"""
     update $holders set dead = 1, beat = beat + 1, silent = 0

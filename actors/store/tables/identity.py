@@ -5,7 +5,8 @@ from actors.store.sql import Statement
 FIND = Statement("select id, home from $store")
 SET_HOME = Statement("update $store set home = :home")
 SET_FIRST_HOME = Statement("update $store set home = :home where home = ''")
-# These two read the parts of a `Home` in PostgreSQL. The last column of `OIDS` says whether we may run the second.
+# `OIDS` and `SYSTEM_IDENTIFIER` read the numbers that change when a PostgreSQL store is copied: see `Home`. The last
+# column of `OIDS` says whether our role may run `SYSTEM_IDENTIFIER`.
 OIDS = Statement("""
     select cast((select oid from pg_database where datname = current_database()) as text), cast(tableoid as text),
         has_function_privilege('pg_control_system()', 'execute')
@@ -16,7 +17,8 @@ ADD_LOSS = Statement("""
     insert into $losses (app, id, noticed, acknowledged) values (:app, :id, $now, 0) on conflict do nothing""")
 LOSSES = Statement("select id, noticed, acknowledged from $losses where app = :app")
 ACKNOWLEDGE = Statement("update $losses set acknowledged = 1 where app = :app and acknowledged = 0 returning 1")
-# When the store was disarmed, and whether it has a loss that nobody has acknowledged.
+# When `store disarm` was run on this store (0 if never), and whether it replaces a lost store whose loss nobody has
+# acknowledged.
 FOR_SPARE_LINES = Statement("""
     select disarmed, exists (select 1 from $losses where app = :app and acknowledged = 0) from $store""")
 
@@ -31,7 +33,7 @@ DISARM = [
         update $inbox set keep = $now
         where keep is null and (app, job, run) in (select app, job, id from $runs where ended is null)"""),
     Statement("delete from $runs where ended is null and kind <> 'schedule'"),
-    # Without its record, a schedule has no interrupted slot or retry left, which could run in spite of the pause.
+    # Clear each schedule's `record` too. An interrupted run or a retry noted there could run in spite of the pause.
     Statement("""
         update $runs set state = 'parked', paused = 1, switch = switch + 1, triggers = 0, record = null, ending = null,
             failing = 0, owner = null, limit_name = null

@@ -1,4 +1,7 @@
-"""The records of `current().once(db)`. A record is "settled", and gets a `keep`, once its run cannot run again."""
+"""The records by which `current().once(db)` knows that a run has done its work already.
+
+Once its run cannot run again, a record is "settled": it gets a `keep`, the time after which it may be pruned.
+"""
 
 from actors.store.sql import Statement
 
@@ -14,7 +17,8 @@ SETTLE = Statement("""
         select $row from $inbox where run $among(:runs) and job = :job and app = :app and keep is null
         $skip_locked))""")
 HAS_UNSETTLED = Statement("select 1 from $inbox where job = :job and app = :app and keep is null limit 1")
-# Which of these runs have unsettled records, and have neither a dead letter nor a row that has not ended.
+# Which of these runs can never run again, but still have records with no expiry. A run can run again if it has a dead
+# letter, or a row that has not ended.
 WITH_NOTHING_LEFT = Statement("""
     select distinct run from $inbox as inbox where run $among(:runs) and job = :job and app = :app and keep is null
         and (select 1 from $letters where message_id = inbox.run and job = :job and app = :app limit 1) is null

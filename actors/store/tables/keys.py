@@ -20,8 +20,8 @@ CLAIM = Statement(
     batch="key text",
 )
 COMPLETE = Statement(f"update $keys set state = 'done', changed = $now where {_AMONG}")
-# Frees the actor's keys, except those of rows that it still runs, which are freed with those rows. `|| ''` keeps the
-# planner on the primary key.
+# Frees those of these keys that the actor holds. It skips the key of a row that the actor is still running, which is
+# freed when that run ends. `|| ''` keeps the planner on the primary key.
 _FREE = f"""
     update $keys set state = 'free' where {_AMONG} and owner = :owner and state || '' = 'running'
     and key not in (

@@ -1,4 +1,4 @@
-"""Dead letters. A tracked run's letter has no body: the run's row has that, and the two are stored together."""
+"""The dead letters. A tracked run's letter has a null `body`, since the run's row keeps the arguments."""
 
 from actors.store.sql import Statement
 
@@ -8,7 +8,7 @@ SELECT = """
         coalesce(letters.body, (select body from $runs where id = message_id and job = letters.job and app = :app))
     from $letters as letters"""
 
-# Work that dies again gets a letter with the same id, which replaces the earlier letter.
+# Inserts dead letters. Work that fails again gets a letter with the same id, which replaces the earlier letter.
 ADD = Statement(
     """
     insert into $letters as letters
@@ -70,11 +70,13 @@ _NEXT = "from $letters where app = :app and (died, id) > (:died, :id) order by d
 COUNT = Statement(f"select count(*) from (select 1 {_NEXT} limit :most) as page")
 END_OF_PAGE = Statement(f"select died, id {_NEXT} limit 1 offset :most - 1")
 
-# Up to format 2, a tracked run's letter went to the broker, and some may still be there. A mark in the inbox says
-# that such a letter is obsolete, since its run has been retried or dropped. The mark outlasts the run's row.
+# Releases with store format 2 or earlier sent a tracked run's dead letter to the broker, where some may remain. When
+# such a run is retried or dropped, a row (a "mark") in the inbox table says that its letter is obsolete. The mark is
+# kept longer than the run's row.
 
-OBSOLETE = "revived letter "  # a mark is this and the run's id
-# The runs with these ids. Each comes with whether it has a `keep`, and with the id of its letter in the store, if any.
+OBSOLETE = "revived letter "  # the prefix of a mark, which the run's id follows
+# The runs with these ids. Each comes with whether it has a time to be pruned (`keep`), and with the id of its dead
+# letter in the store, if any.
 RUNS_OF_LETTERS = Statement("""
     select job, id, state, keep is not null, details, length(body),
         (select id from $letters where message_id = runs.id and job = runs.job and app = :app and body is null limit 1)

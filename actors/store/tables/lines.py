@@ -1,4 +1,4 @@
-"""Which spare lines some host has. So a host whose release lacks a line does not prune what that line needs."""
+"""Lists the spare lines of all hosts, so that a host whose code lacks a line does not prune what that line needs."""
 
 from actors.store.sql import Statement
 
@@ -9,8 +9,8 @@ NOTE = Statement(
     batch="line text, job text",
 )
 FORGET = Statement("delete from $lines where app = :app and seen < $now - :seconds")
-# For each handler: none of its lines will read a row again that was written before this time. A line that has no cursor
-# yet counts as 0.
+# For each task that spare lines feed: the time before which its lines have finished with the user's rows, and will not
+# read them again. It is 0 if one of the lines has no cursor yet.
 HORIZONS = Statement("""
     select job, min(coalesce((select horizon from $cursors where app = :app and line = lines.line), 0))
     from $lines as lines where app = :app group by job""")

@@ -51,8 +51,8 @@ JOBS_WITH_WORK = Statement(f"""
 UNMET_JOINS = Statement(f"""
     select id, details from $runs as runs where id $among(:ids) and job || '' = :job and app || '' = :app
         and {IS_UNMET}""")
-# The runs that these joins wait for and that have failed. The last column says whether such a run is itself a join that
-# is dead only because one of its own parts has failed.
+# The failed runs that the runs in `:ids` wait for. The last column says whether the failed run is itself dead only
+# because a run that it waited for has failed.
 FAILED_PARTS = Statement("""
     select runs.job, runs.id, runs.state, runs.blocked = 1 and runs.keep is null from (
         select distinct awaited from $waits
@@ -79,5 +79,6 @@ SCHEDULE_WITH_ID = Statement(f"{_OF_JOB} and id = :id")
 # Finds a schedule's name in every scope and in any letter case. No index can serve that.
 SCHEDULES_NAMED = Statement(f"""
     {_OF_JOB} and (lower(id) = lower(:id) or lower(substr(id, 1, length(:id) + 2)) = lower(:id) || ' (') order by id""")
-# This also finds a schedule that was removed while it runs, so that a new one with its name cannot overlap it.
+# Reads schedules by id. It also finds one that was removed while running, so that a new schedule of that name reuses
+# the row and cannot overlap the run.
 SCHEDULE_DETAILS = Statement(f"select id, details from $runs where {AMONG}")

@@ -3,10 +3,10 @@
 from actors.store.sql import Statement
 from actors.store.tables.runs import AMONG
 
-SENT_ON = "it was sent on to "  # with the queue's name, the error of a run that has become a message
+SENT_ON = "it was sent on to "  # this and a queue's name form the `error` of a run that was turned into a message
 # Whether the job `:to` has a row with the same id already.
 _ID_IS_TAKEN = "(:to <> :job and (select 1 from $runs where id = runs.id and job = :to and app = :app) is not null)"
-# The id of a join that still waits for this run, or null.
+# The id of a run that still waits for this run to end, or null.
 _PARKED_WAITER = """(
     select waiter from $waits as waits where awaited = runs.id and app || '' = :app
         and (select state from $runs where id = waits.waiter and job = waits.job and app = :app) = 'parked'
@@ -22,26 +22,27 @@ PARKED = Statement(f"{_MOVABLE} and state = 'parked' order by seq limit :most $s
 DEAD = Statement(
     f"{_MOVABLE} and ended is not null and pinned = 0 and keep is null and state = 'dead' limit :most $skip_locked"
 )
-# Gives the rows to the job `:to`. No terms have the `keyed_by` 'moved', so that job's actors make the keys again.
+# Moves the rows to the job `:to`. A `keyed_by` of 'moved' matches no job's, so that job's actors compute the rows' keys
+# again.
 RUNS = Statement(f"""
     update $runs set job = :to, keyed_by = case when keyed_by = '' then '' else 'moved' end where {AMONG}
     returning kind, id, record""")
 WAITS = Statement("update $waits set job = :to where waiter $among(:ids) and job = :job and app = :app")
-# Moves the unsettled records of `once`, except those that the other job has already.
+# Moves the `once()` records that have no expiry (`keep`) yet, except those that the job `:to` has already.
 ONCE_RECORDS = Statement("""
     update $inbox as inbox set job = :to where run $among(:ids) and job = :job and app = :app and keep is null
         and not exists (select 1 from $inbox where mark = inbox.mark and job = :to and app = :app)""")
 TO_SEND = Statement(f"""
     select id, state, body, details, sent, attempt, first_failure, turn, due, expires, lifetime, $now from $runs
     where {AMONG} and owner is null order by due, seq""")
-# Cancels rows that have been put in the outbox. Their details are cleared, since those could make the message's own
-# dead letter look like an obsolete letter of this row.
+# Cancels the rows of runs that have been put in the outbox as messages. It clears `details` too. Otherwise, if the
+# message later became a dead letter, that could be mistaken for an obsolete letter of this row.
 END_AS_SENT = Statement(f"""
     update $runs set state = 'cancelled', cancelled = 1, blocked = 0, details = null, error = :error, ended = $now,
         keep = $now + :keep
     where {AMONG} and owner is null""")
-# Deletes such cancelled rows. If the task is tracked again when the message arrives, the old row would otherwise make
-# the message look like a duplicate.
+# Deletes the rows that `END_AS_SENT` has cancelled. If the task is tracked again when the message arrives, the old row
+# would otherwise make the message look like a duplicate.
 FORGET_SENT = Statement(f"delete from $runs where {AMONG} and state || '' = 'cancelled' and error like '{SENT_ON}%'")
 _OF_JOB = f"""select id, kind, state, owner, {_PARKED_WAITER} as waiter, {_ID_IS_TAKEN} as has_twin
     from $runs as runs where app = :app and job = :job"""

@@ -3,7 +3,7 @@
 from actors.store.sql import Statement
 
 _MADE = "cast(made * 1000000 as bigint)"  # an integer, since PostgreSQL can be set to round floats
-# The rows that `TAKE` gave. `made` must match too, since SQLite gives a deleted row's `seq` to a new row.
+# Matches the rows that `TAKE` returned. `made` must match too, since SQLite gives a deleted row's `seq` to a new row.
 _TAKEN = f"""seq $one_of($rows(select seq from $batch as batch))
     and (seq, {_MADE}) in (select seq, made from $batch as batch)"""
 
@@ -13,8 +13,9 @@ ADD = Statement(
     select :app, :kind, :target, details, $body, :tries, $now + wait, $now + wait from $batch as batch""",
     batch="details text, wait float8, start integer, size integer",
 )
-# Returns the first rows that are due, up to `:bytes` of bodies, and counts a try for each. It skips the rows in the
-# batch, which the relay has already. It goes by time, since a cursor over `seq` would miss rows that commit late.
+# Returns the first rows that are due, up to `:bytes` of bodies, and counts a try for each. `:batch` lists rows to skip,
+# since the caller is publishing them already. Rows are picked by `due`, since a cursor over `seq` would miss those that
+# commit late.
 TAKE = Statement(
     f"""
     update $outbox set tries = tries + 1 where seq $one_of($rows(

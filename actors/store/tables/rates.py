@@ -14,7 +14,7 @@ SET_LAST = Statement(
     on conflict (limit_key, name, app) do update set last = excluded.last, booked = $now, {_LONGER_KEEP}""",
     batch="limit_key text, last float8",
 )
-# Undoes the booking of a start that was not used, unless the key has had another start since.
+# Gives a reserved but unused start back to the rate limit, unless the key has had another start since.
 GIVE_BACK = Statement(
     """
     update $rates as rates set last = batch.before from $batch as batch
@@ -22,7 +22,7 @@ GIVE_BACK = Statement(
         and rates.limit_key = batch.limit_key and rates.last = batch.after""",
     batch="limit_key text, before float8, after float8",
 )
-# Holds a key back for `:seconds`. A longer hold that is in force stays.
+# Lets no run of this key start for `:seconds`. If the key is held back for longer already, that time stays.
 HOLD_BACK = Statement(f"""
     insert into $rates as rates (app, name, limit_key, last, held, keep)
     values (:app, :limit_name, :limit_key, 0, $now + :seconds, $now + :seconds)

@@ -2,8 +2,9 @@
 
 from actors.store.sql import Statement
 
-# Returns a row if we are now the reader: we were already, or there was none, or the last reader's time is up. A time
-# that lies too far ahead was stored before the clock was put back, and counts as up.
+# Makes us the reader for `:seconds`, and returns a row if it did. That works if we are the reader already, or there is
+# none, or the last reader's time is up. An `until` too far in the future was stored before the clock was put back, so
+# it counts as expired.
 TAKE = Statement("""
     insert into $readers as readers (app, job, owner, until) values (:app, :job, :owner, $now + :seconds)
     on conflict (app, job) do update set owner = excluded.owner, until = excluded.until

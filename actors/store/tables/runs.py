@@ -57,7 +57,7 @@ AWAITED_BY = Statement("""
 FIND_WITH_INPUTS = Statement(
     f"select body, details, {STATUS} from $runs where id = :id and app || '' = :app and {_IS_A_RUN}"
 )
-# For rows just made from messages: notes what is known of the attempts that they had as plain tasks.
+# Records, in rows just made from messages, how an earlier attempt ended while the task was not yet tracked.
 NOTE_DEATHS = Statement(
     f"""
     update $runs as runs set ending = batch.noted_ending, alone = batch.noted_alone
@@ -65,7 +65,7 @@ NOTE_DEATHS = Statement(
     batch="noted_id text, noted_ending text, noted_alone integer",
 )
 SET_DETAILS = Statement(f"update $runs set details = :details where {_ONE}")
-# With these two, the sandbox sees which runs a send has added.
+# The test sandbox uses `LAST_SEQ` and `ADDED_SINCE` to see which runs a send has added.
 LAST_SEQ = Statement("select coalesce(max(seq), 0) from $runs")
 ADDED_SINCE = Statement(f"select job, {_ROW} from $runs where seq > :seq and kind = 'run' order by seq")
 
@@ -81,15 +81,16 @@ _FIRST_THAT_FIT = """$row $one_of($rows(
     where bytes_before < :bytes))"""
 _DUE = f"{_WAITING} and keyed_by = '' and limit_key = '' and place <= $now and owner is null order by place, seq"
 _START = "state = 'running', owner = :owner, started = $now, claims = claims + 1, counted_by = null"
-# A `keyed_by`, other than ours, that some waiting row has, or null. Such rows need their keys made. Rows with keys from
-# an earlier release go before rows with no keys, since they block more.
+# Finds a waiting row's `keyed_by` that differs from ours, or null. Such a row needs its keys computed. Rows with keys
+# from an earlier release are found before rows with no keys, since they block more runs.
 _OTHER_KEYED_BY = f"""coalesce(
     (select keyed_by from $runs where {_WAITING} and keyed_by > :keyed_by and owner is null order by keyed_by limit 1),
     (select keyed_by from $runs where {_WAITING} and keyed_by < :keyed_by and owner is null
      order by keyed_by desc limit 1))"""
 _TO_KEY = f"{_WAITING} and keyed_by = {_OTHER_KEYED_BY} and owner is null order by limit_key, place, seq"
 
-# The whole claim of a job that has no keys: starts the first rows that are due, if our lease and terms hold.
+# Claims the first rows that are due, for a job that has no keys. It takes nothing unless this actor's lease is valid
+# and its terms (limit and key options) match those in the store.
 START_DUE = Statement(f"""
     update $runs set {_START} where {_FIRST_THAT_FIT.format(_DUE)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
 # Starts the rows that `actors/tracked/admission.py` has chosen.
@@ -100,7 +101,7 @@ START = Statement(f"""
 HOLD_TO_KEY = Statement(f"""
     update $runs set owner = :owner, claims = claims + 1
     where {_FIRST_THAT_FIT.format(_TO_KEY)} and {HAS_LEASE} and {ARE_OURS} returning {_ROW}""")
-# The time, whether any row needs its keys made, and the first place among the waiting rows that have no keys.
+# Returns the time now, whether any row needs its keys computed, and when the first waiting row without keys is due.
 NEXT = Statement(f"""
     select $now, {_OTHER_KEYED_BY} is not null,
         (select place from $runs where {_WAITING} and keyed_by = '' and limit_key = '' order by place, seq limit 1)""")
@@ -121,7 +122,8 @@ LAST_OF_KEYS = Statement(
     batch="limit_key text",
 )
 _IS_REMOVED = "jobs.job $among(:removed)"
-# The schedule of a task that has been removed never runs, so it must not block an order.
+# Leaves out the schedules of removed tasks. They never run, so under an ordered limit they would block the runs behind
+# them for ever.
 _HAS_A_PLACE = f"not (kind || '' = 'schedule' and {_IS_REMOVED})"
 # For each key and each other job under the limit: that job's first waiting run, and its earliest check of the key.
 FIRST_OF_OTHER_JOBS = Statement(
@@ -145,10 +147,10 @@ RUNNING_OF_KEYS = Statement("""
     select limit_key, count(*) from $runs where app = :app and limit_name = :limit_name and limit_key $among(:keys)
     group by limit_key""")
 _AS_COUNTED = "runs.job, runs.id, runs.limit_name, runs.keyed_by, runs.limit_key, runs.counted_by, runs.counted_key"
-# Runs that count against the limit, but that started under other terms, or whose job has been removed or has left the
-# limit. Each comes with two keys: the one under which `RUNNING_OF_KEYS` has counted it, if any, and its key by the
-# terms in force, if that is known. The first 8 characters of a `keyed_by` stand for `per=`, so if those are equal, the
-# limit keys were made in the same way.
+# Finds running runs that count against the limit, but whose stored limit key may be out of date. They started before a
+# deploy changed the limit or its keys, or their job has been removed or has left the limit.
+# Each comes with two keys: the one under which `RUNNING_OF_KEYS` has counted it, if any, and its current key, if known.
+# The first 8 characters of a `keyed_by` identify the `per=` option, so if those match, the key is still right.
 RUNNING_UNDER_OTHER_TERMS = Statement(f"""
     select job, id, case when limit_name = :limit_name then limit_key end,
         case when substr(keyed_by, 1, 8) = substr(in_force, 1, 8) then limit_key
@@ -175,27 +177,28 @@ TO_RECOUNT = Statement(f"""
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
         from $runs where {AMONG}) as found
     where bytes_before < :bytes""")
-# Stores such a key of a running row, unless the row is locked or has been claimed again.
+# Stores a running row's recomputed limit key, unless the row is locked or has been claimed again.
 RECOUNT = Statement("""
     update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
         select $row from $runs where id = :id and job = :job and app = :app and claims = :claims $skip_locked))""")
-# Reads rows that need keys, for another job under the same limit, which makes the keys without claiming the rows.
+# Reads rows that need keys, without claiming them. The actor of another job under the same limit computes the keys.
 WITHOUT_KEYS = Statement(f"select {_ROW} from $runs where {_FIRST_THAT_FIT.format(_TO_KEY)} and {ARE_OURS}")
-# Stores those keys, unless the row is locked or has changed since it was read.
+# Stores the keys computed for a row from `WITHOUT_KEYS`, unless the row is locked or has changed since it was read.
 SET_KEYS = Statement(f"""
     update $runs set keyed_by = :keyed_by, limit_key = :limit_key, once_key = :once_key, place = :place
     where $row $one_of($rows(
         select $row from $runs where {_ONE} and state || '' = 'waiting' and claims = :claims and turn = :turn
             and switch + triggers = :revision $skip_locked))""")
-# The first place among the waiting rows that match `{}`. If there are 200 or more, it gives 0, which is before every
-# place. It uses `due` where that is earlier, since a postponed run goes back there when its keys are made again.
+# The earliest `place` (sort time) among the waiting rows that match `{}`. To bound the scan, it gives 0 if there are
+# 200 or more, as if they came before every other row. It uses `due` where that is earlier, since a postponed run's
+# `place` is reset to `due` when its keys are computed again.
 _FIRST_PLACE_OF_FEW = f"""(
     select case when count(*) < 200 then min(case when due < place then due else place end) else 0 end from (
         select place, due from $runs
         where app = :app and job = jobs.job and state = 'waiting' and {{}} and {_HAS_A_PLACE} limit 200) as few)"""
-# For each of the limit's jobs, three first places: of the rows that have no keys, and of the rows whose `keyed_by`
-# sorts before and after the one in force. It skips a schedule that a user's transaction has locked, since nobody can
-# make that schedule's key.
+# For each job under the limit, finds the earliest `place` of the waiting rows whose keys must be computed. There are
+# three columns: for rows with no keys, and for rows whose `keyed_by` sorts before and after the job's current one. A
+# schedule that a user's transaction has locked is skipped, since nobody can store its key meanwhile.
 FIRST_WITHOUT_KEYS = Statement(f"""
     select
         (select place from $runs as runs
@@ -220,7 +223,8 @@ END_UNRUN = Statement(
         and runs.owner is null and runs.ended is null""",
     batch="run text, ending text, cause text, seconds float8",
 )
-# Moves runs back in their order. Each keeps its `due`, which gives it its old place again if a deploy adds an order.
+# Delays runs by giving them a later `place`. `due` is left alone, so that their order can be restored if a deploy makes
+# the limit ordered.
 POSTPONE = Statement(f"update $runs set place = :place where {AMONG} and owner is null and ended is null")
 
 # Rows that an actor holds
@@ -307,7 +311,8 @@ COUNT_DUE = Statement(f"""
         select sent, attempt, turn from $runs
         where {_WAITING} and keyed_by = :keyed_by and limit_key = '' and place <= $now
         order by place, seq limit :most) as first""")
-# Up to format 2, a retry had the spare line as its job and its key as its id. These two give such rows to the handler.
+# Store formats 1 and 2 keep a spare line's retry under the line's name, with its key as its id. `OLD_RETRIES` finds
+# such rows, and `MOVE_OLD_RETRIES` moves them to the task that the line feeds.
 OLD_RETRIES = Statement(f"select id from $runs where {_WAITING} and kind = 'spare' limit :most $skip_locked")
 MOVE_OLD_RETRIES = Statement(
     """
@@ -317,8 +322,9 @@ MOVE_OLD_RETRIES = Statement(
     batch="old_id text, new_id text",
 )
 
-# Schedules. An actor plans the next slot when it claims the row, so a change only has to make the row due. If an actor
-# holds the row, that actor sees that `switch` or `triggers` has gone up when it gives the row back, and makes it due.
+# Schedules. An actor computes the next run's time when it claims the row, so a change only has to make the row due. A
+# change also raises `switch` or `triggers`. If an actor holds the row, it sees that when it gives the row back, and
+# makes the row due itself.
 
 # Assignments that make a schedule due now and clear its keys, unless an actor holds it.
 _LOOK_AGAIN = ", ".join(
@@ -364,14 +370,14 @@ MARK_AWAITED = Statement("""
 STATES = Statement(
     "select id, job, state, awaited, keep is not null from $runs where id $among(:ids) and app || '' = :app"
 )
-# Runs whose joins have not been told yet that they have ended.
+# Runs that have ended, and whose waiting runs have not been updated yet.
 ENDED_AND_AWAITED = Statement("select id from $runs where app = :app and awaited = 1 and ended is not null limit :most")
-# Clears the flag of the listed runs. Each entry of `:runs` is a job's name, a space and an id.
+# Clears the `awaited` flag of the listed runs. Each entry of `:runs` is a job's name, a space and an id.
 UNMARK_AWAITED = Statement("""
     update $runs set awaited = 0 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app and job || ' ' || id $among(:runs)
         $skip_locked))""")
-# Runs whose joins have not been told yet that they have been retried.
+# Runs that have been retried, and whose waiting runs have not been updated yet.
 RETRIED = Statement("select id from $runs where app = :app and retried = 1 limit :most")
 UNMARK_RETRIED = Statement("""
     update $runs set retried = 0 where $row $one_of($rows(
@@ -396,8 +402,8 @@ CHANGE_WAITERS = Statement(
 HAS_ENDED_AND_AWAITED = "select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1"
 HAS_RETRIED = "select 1 from $runs where app = :app and retried = 1 limit 1"
 _OF_LISTED_JOB = "app = :app and job = jobs.job and state = 'waiting'"
-# Which of the listed jobs have work within `:within` seconds: a row with no keys that is due, a check that is due, or a
-# waiting row whose keys were not made by the terms in force.
+# Which of the listed jobs have work within `:within` seconds. Work is a due row without keys, a limit key that is due
+# for a look, or a waiting row whose keys must be computed again after a deploy.
 DUE_JOBS = Statement(
     f"""
     select job from (
@@ -440,6 +446,6 @@ TO_PRUNE = Statement("""
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
 KEEP_LONGER = Statement(f"update $runs set keep = $now + :seconds where {AMONG}")
-# A pinned run is hidden from pruning, until the join that names it is deleted.
+# Hides runs from pruning. A run is pinned while another run that waited for it still has a row.
 PIN = Statement(f"update $runs set pinned = 1 where {AMONG}")
 UNPIN = Statement("update $runs set pinned = 0 where id $among(:ids) and app || '' = :app and pinned = 1")

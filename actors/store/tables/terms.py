@@ -1,7 +1,8 @@
 """The terms in force: each limit's options, and for each job its limit and how its keys are made.
 
-`loaded` is when the release that set the terms was loaded. A job's `recheck` is the `seq` of the newest check that was
-planned under earlier terms and has not been brought forward yet, or 0 if there is none.
+`loaded` is when the release that set the terms was loaded. After a change of terms, all of a job's existing checks (see
+`checks.py`) are made due, from the newest down. The job's `recheck` is the `seq` at which that work continues, or 0 if
+it is done.
 """
 
 from actors.store.sql import Statement
@@ -11,7 +12,8 @@ _TERMS = "job text, limit_name text, limit_terms text, keyed_by text, keep_runs 
 # the future was written before the clock was put back, so it loses.
 _IS_LATER = "(excluded.loaded >= stored.loaded or stored.loaded > $now)"
 
-# A condition for claims: the terms in force allow the actor's own. `Terms.allows` is the same rule in Python.
+# A condition for claims: this actor's limit and key options match those in the store. `Terms.allows` is the same rule
+# in Python.
 ARE_OURS = """exists (
     select 1 from $jobs as jobs join $limits as limits on limits.app = jobs.app and limits.name = jobs.limit_name
     where jobs.app = :app and jobs.job = :job
@@ -27,7 +29,7 @@ OF_LIMITS = Statement("select name, terms, revision from $limits where app = :ap
 SHARERS = Statement("""
     select job, keyed_by, loaded < (select loaded from $jobs where app = :app and job = :job)
     from $jobs where app = :app and limit_name = :limit_name and job <> :job""")
-# These two add terms that are missing. If `:replace` is 1, they also replace the terms of an earlier release.
+# `SET_LIMITS` and `SET_JOBS` add missing terms. If `:replace` is 1, they also replace the terms of an earlier release.
 SET_LIMITS = Statement(
     f"""
     insert into $limits as stored (app, name, terms, revision, loaded)
@@ -48,7 +50,8 @@ SET_JOBS = Statement(
     where {_IS_LATER} and :replace = 1""",
     batch=_TERMS,
 )
-# Notes, for each job under these limits, that all the checks which exist now must be brought forward.
+# Notes, for each job under these limits, that all its existing checks must be made due, so that every key gets a new
+# look.
 BEGIN_RECHECK = Statement("""
     update $jobs set recheck = coalesce((select seq from $checks order by seq desc limit 1), 0)
     where app = :app and limit_name $among(:names)""")

@@ -2,7 +2,7 @@
 
 from actors.store.sql import Statement
 
-LOCK = "joins, of all jobs"  # no limit has this name, since it has a comma
+LOCK = "joins, of all jobs"  # locks are also named after limits, and no limit's name can have a comma
 
 _FIND = "select 1 from $waits where waiter = runs.id and job = runs.job and app = runs.app and state <> 'succeeded'"
 # Whether a run has a wait that has not succeeded. Use it in a select from `$runs as runs`.
@@ -22,7 +22,7 @@ MOVE = Statement("""
     update $waits set state = :state where $row $one_of($rows(
         select $row from $waits where awaited $among(:ids) and state = :was and app || '' = :app limit :most))
     returning job, waiter""")
-# Makes the failed waits of these joins new again. The redundant `<> 'succeeded'` matches a partial index.
+# Resets these runs' failed waits to 'new', after a retry. The redundant `<> 'succeeded'` matches a partial index.
 RENEW_FAILED = Statement("""
     update $waits set state = 'new'
     where waiter $among(:ids) and job = :job and app = :app and state <> 'succeeded' and state = 'failed'""")
@@ -37,8 +37,8 @@ WAITERS = Statement(f"""
          limit 1),
         $now
     from $runs as runs where id $among(:ids) and app || '' = :app""")
-# One page of the joins whose waits for these runs have failed. The last column says whether the join is dead for that
-# reason alone, and has not been dropped.
+# One page of the runs that waited for one of `:ids` and saw it fail. The last column says whether the waiting run is
+# dead for that reason alone, and has not been dropped.
 FAILED = Statement("""
     select awaited, waiter, job,
         (select blocked = 1 and keep is null from $runs where id = waits.waiter and job = waits.job and app = :app)

@@ -1,6 +1,6 @@
 import signal
 
-# These signals would kill a supervisor that has not installed its handlers yet. So they are blocked until it has.
+# Block these signals until the supervisor has installed its handlers, since they would kill it before then.
 signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))
 
 import gc
@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-gc.disable()  # our imports make little garbage, and looking for it slows the start
+gc.disable()  # garbage collection would slow the start, and our imports make little garbage
 
 # pip merges two packages named `supervisor` into one folder, and supervisord then breaks.
 if (Path(__file__).parent / "supervisord.py").exists():

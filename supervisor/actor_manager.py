@@ -1,4 +1,4 @@
-"""An actor's life, as the supervisor's features see it: its start, its heartbeats and its end."""
+"""Handles each actor's start, heartbeats and end, and passes them on to the supervisor's other parts."""
 
 import logging
 import math
@@ -33,7 +33,7 @@ class ActorManager:
     # Starting
 
     def start_actor(self, release: Release, pool: ActorPool) -> bool:
-        """Returns False if no more actors can start for now."""
+        """Starts one actor in the pool. Returns False, without starting it, if no more can start for now."""
         parts = self._parts
         pending_forks = sum(not actor.pid for actor in release.actors())
         parts.waits_for_forks = pending_forks >= _MOST_PENDING_FORKS
@@ -86,12 +86,12 @@ class ActorManager:
     # Holding jobs back: their actors run, but take no work yet
 
     def reasons_to_hold(self, now: float) -> dict[str, str]:
-        """Why each job that may not take work yet has to wait."""
+        """Maps the name of each job that may not take work yet to the reason."""
         parts = self._parts
         live = parts.releases.live
         connection = parts.connection
-        # Only an actor can tell us which store this host uses. A sleeping job has no actor, so if it waited for that
-        # it would never wake.
+        # A job that needs the store (`keyed`) waits until an actor has reported which store this host uses. A sleeping
+        # job has no actor and would wait for ever, so it is exempt from that wait.
         jobs = [
             replace(job, keyed=False)
             if job.keyed and not (parts.startup_wait.store or live.pools[job.pool].is_awake)
@@ -107,7 +107,10 @@ class ActorManager:
         )
 
     def hold_jobs(self, reasons: dict[str, str]) -> None:
-        """Tells each actor which of its jobs must wait. The actors of a release on trial wait with all of theirs."""
+        """Tells each actor which of its jobs must not take work yet.
+
+        During a reload, the actors of the new code (`releases.trial`) take no work until the reload has succeeded.
+        """
         releases = self._parts.releases
         for actor in releases.live.actors():
             self._hold(actor, {job.name: reasons[job.name] for job in actor.jobs if job.name in reasons})
@@ -125,7 +128,7 @@ class ActorManager:
     # Heartbeats
 
     def _on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat | None) -> None:
-        """None means that the actor's pipe has closed."""
+        """Passes on what an actor's heartbeat reports. `heartbeat` is None if the actor's pipe has closed."""
         parts = self._parts
         if heartbeat is None or parts.releases.trial or actor.held:
             parts.timing.reconcile_now()
@@ -185,6 +188,9 @@ class ActorManager:
             self.write_actor_list()
 
     def write_actor_list(self) -> None:
-        """A dead actor stays listed until its rows in the store are free, so that the next supervisor can free them."""
+        """Saves the list of this host's actors in the state folder.
+
+        A dead actor stays listed until its rows in the store are free, so that the next supervisor can free them.
+        """
         alive = [actor.id for actor in self._parts.actors]
         self._parts.actor_list.write([*alive, *self._parts.stored_work.unreleased])

@@ -17,7 +17,8 @@ def main(words: list[str]) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = parse(words)
-        # `__main__` has disabled the garbage collector and blocked signals. A supervisor undoes that when it is ready.
+        # `__main__` has disabled the garbage collector and blocked signals. Undo both now, unless we are to run the
+        # supervisor, which does so itself when it is ready.
         if arguments.run != "serve.serve":
             gc.enable()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGHUP, signal.SIGTERM, signal.SIGINT))

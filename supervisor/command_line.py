@@ -1,4 +1,4 @@
-"""The commands and options of `python -m supervisor`, and how its words are read."""
+"""Declares the commands and options of `python -m supervisor`, and parses its command line."""
 
 import argparse
 import importlib.util
@@ -65,7 +65,8 @@ def _add_run_filters(parser: _Parser) -> None:
 
 
 def _parser(*, with_commands: bool = True) -> _Parser:
-    # These options may come before or after the command. A default in one place would overwrite a value from the other.
+    # These options may come before or after the command. They have no defaults here, since the command's parser would
+    # overwrite a value given before the command with its default.
     common = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     common.add_argument(
         "--broker", metavar="URL", help="AMQP URLs, with commas between (AMQP_URL; default: a private node)"
@@ -232,10 +233,13 @@ def _add_store_commands(command: Callable[..., Any]) -> None:
 
 
 def _plain_start(words: list[str]) -> argparse.Namespace | None:
-    """The arguments, if the words just run an app. That need not wait for all the commands' parsers to be built."""
+    """Parses a command line that only runs an app, and returns None for any other.
+
+    This lets a supervisor start without building the parsers of all the commands.
+    """
     if not words or words[0].startswith("-") or {"-h", "--help"}.intersection(words):
         return None
-    if words[0].isalpha() and not importlib.util.find_spec(words[0]):  # it may be a command in the wrong place
+    if words[0].isalpha() and not importlib.util.find_spec(words[0]):  # perhaps a command, put before the app
         return None
     try:
         return _parser(with_commands=False).parse_args(words, argparse.Namespace(**_DEFAULTS))

@@ -50,7 +50,10 @@ def working_folder() -> Path:
 
 
 def find_job(name: str, app: AppSpec, besides: Iterable[str] = ()) -> JobSpec:
-    """Finds a job by its name, or by another spelling that fits only one. `besides` are more names to suggest."""
+    """Finds a job by its name. Letter case and `-` for `_` are ignored, if only one job then matches.
+
+    If none matches, the error suggests a similar name from the app's jobs and from `besides`.
+    """
 
     def plain(text: str) -> str:
         return text.strip().casefold().replace("-", "_")
@@ -82,7 +85,7 @@ def location_of(app: AppSpec) -> str | None:
         database.check(location)
     except UsageError:
         return None
-    # Opening the default SQLite file would make it, and one that nobody has made holds no work.
+    # Ignore the default SQLite file if it does not exist and no job needs it, since opening it would create it.
     is_named = Settings.of(app).named_store is not None
     is_used = is_named or Path(location).exists() or any(job.keyed for job in app.jobs)
     return location if is_used else None

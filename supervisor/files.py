@@ -10,9 +10,9 @@ def open_private(path: str, flags: int) -> int:
 
 
 def replace_file(path: Path, data: bytes, *, private: bool = False, sync: bool = False) -> None:
-    """Replaces the file in one step, so that neither a reader nor a crash ever meets half of it.
+    """Replaces the file atomically, so that it is never seen half written, even after a crash.
 
-    With `sync`, the data is on the disk first, so the file also survives a power cut.
+    With `sync`, the data is flushed to disk first, so the file also survives a power cut.
     """
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
     try:

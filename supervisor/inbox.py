@@ -15,7 +15,10 @@ _BATCHING = 0.05
 
 
 class Inbox:
-    """Each item wakes the main loop, except during a stream of loops' job states, which are read in batches."""
+    """A queue of items for the main loop.
+
+    Posting an item wakes the loop. The exception is a steady stream of `JobState`s, which the loop reads in batches.
+    """
 
     def __init__(self, wakeup: Wakeup) -> None:
         self.next_batch = math.inf  # the uptime by which `take_all` must be called again

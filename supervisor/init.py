@@ -1,4 +1,4 @@
-"""What a container's first process has to do: collect the orphans that the kernel hands it, and pass signals on."""
+"""Does the work of a container's PID 1: reaps orphaned processes, and forwards signals to the supervisor."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ def stay_as_init() -> None:
         return
     while True:
         received = signal.sigwaitinfo({signal.SIGCHLD, *_PASSED_ON})
-        is_ctrl_c = received.si_signo == signal.SIGINT and received.si_code > 0  # the terminal tells the child too
+        is_ctrl_c = received.si_signo == signal.SIGINT and received.si_code > 0  # the child gets Ctrl-C directly
         if received.si_signo in _PASSED_ON and not is_ctrl_c:
             os.kill(child, received.si_signo)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:

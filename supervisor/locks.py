@@ -1,4 +1,4 @@
-"""Locks on files. The kernel frees one when its last holder dies, so a free lock proves that they have all gone."""
+"""File locks. The kernel releases a lock when its last holder dies, so a free lock proves that no holder is left."""
 
 import fcntl
 import os
@@ -46,7 +46,7 @@ def is_held(descriptor: int) -> bool:
 
 
 def is_at(descriptor: int, path: Path) -> bool:
-    """False once the file was deleted, after which its lock guards nothing."""
+    """Whether the open file is still the one at `path`. Once it has been deleted, its lock guards nothing."""
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except OSError:

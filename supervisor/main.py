@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     from supervisor.terminal.live import LiveView
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_ONE_SIGNAL = 0.05  # signals this close count as one, since `timeout` and `sudo` can deliver one twice
+_ONE_SIGNAL = 0.05  # stop signals within this many seconds count as one, since `timeout` and `sudo` can send two
 
 
 class Signals:
-    """Signal handlers only wake the main loop, which then reads which signals came."""
+    """Records requests to stop or reload. The handlers only wake the main loop, which then reads which signals came."""
 
     def __init__(self, poller: Poller) -> None:
         self.wakeup = Wakeup()
@@ -47,11 +47,11 @@ class Signals:
         signal.set_wakeup_fd(self.wakeup.writer.fileno(), warn_on_full_buffer=False)
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # `__main__` has held them back until now
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)  # `__main__` has blocked them until now
         poller.watch(self.wakeup, self._read)
 
     def close(self) -> None:
-        """As Python exits it takes its handlers away, and a late signal would then kill us."""
+        """Ignores the signals from now on. Python removes its handlers as it exits, and a late signal would kill us."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
@@ -68,7 +68,10 @@ class Signals:
 
 
 def _exit_if_a_thread_fails(poller: Poller) -> None:
-    """A supervisor that has lost a thread would look alive and do half its work. So it ends, to be started again."""
+    """Makes the main loop raise if a thread dies of an exception, so that the supervisor can be restarted.
+
+    Without that thread, the supervisor would look alive but do only part of its work.
+    """
     wakeup = Wakeup()
     failures: list[str] = []
 
@@ -77,7 +80,7 @@ def _exit_if_a_thread_fails(poller: Poller) -> None:
         trace = traceback.format_exception(failure.exc_value)
         text = f"the supervisor's {name} thread failed with {failure.exc_value!r}"
         log(LogEntry("crashed", text=text, level=logging.CRITICAL, traceback="".join(trace)))
-        if not name.startswith("pika"):  # those end with their connection, which is replaced
+        if not name.startswith("pika"):  # pika's threads end with their connection, which is then replaced
             failures.append(text)
             wakeup.wake()
 
@@ -99,7 +102,8 @@ def run(config: Config) -> int:
         output = output_thread.install()
         _exit_if_a_thread_fails(poller)
 
-        # This is heavy. Importing it after the fork overlaps with the app's import, and keeps it out of the actors.
+        # This import is slow. After the fork, it runs while the template imports the app, and the actors do not inherit
+        # it.
         from supervisor.supervisor import Supervisor
 
         while not (template.loaded or template.failed or signals.stops):
@@ -131,7 +135,10 @@ def run(config: Config) -> int:
 
 
 def _fork_template(config: Config, id: str, poller: Poller, stack: contextlib.ExitStack) -> tuple[ActorList, Template]:
-    """Call it before any thread is started, since a fork would copy that thread's locks while they are held."""
+    """Forks the template process, which imports the app and later forks the actors.
+
+    Call it before any thread is started, since a fork would copy the locks that the thread holds.
+    """
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         actor_list = ActorList(state_folder() / "actors", id)

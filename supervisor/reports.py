@@ -28,7 +28,10 @@ class Reports:
         return now >= self._sent_at + interval and not self._parts.connection.problem
 
     def send(self, now: float, *, leaving: bool = False) -> None:
-        """The regular report is only a heartbeat. The details are added if someone has asked, and in the last one."""
+        """Sends this host's report to all supervisors and commands that listen.
+
+        Details, such as each job's status, are added only if someone has asked for them, or if we are `leaving`.
+        """
         parts = self._parts
         self._sent_at = now
         report = HostReport(
@@ -101,7 +104,7 @@ class Reports:
         return f"reload failed: {releases.error}" if releases.error else ""
 
     def _job_statuses(self, now: float) -> list[JobStatus]:
-        """In the order in which the app declares its jobs."""
+        """Returns each job's status, in the order in which the app declares the jobs."""
         parts = self._parts
         releases = self._parts.releases
         backlogs = parts.stored_work.backlogs(releases.live.jobs, parts.broker_checks.queue_lengths)

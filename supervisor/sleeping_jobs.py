@@ -13,7 +13,7 @@ from supervisor.processes.releases import Release, Releases
 from supervisor.sleeping.waker import Waker
 from supervisor.sleeping.waker_connection import WakerConnection
 
-_LONG_WAIT = 300.0  # a job that has waited this long for a turn is not healthy
+_LONG_WAIT = 300.0  # a job that has waited this long for room under --max-actors is unhealthy
 
 
 class SleepingJobs:
@@ -48,7 +48,11 @@ class SleepingJobs:
         return self._waker.wake
 
     def take_unrun(self, jobs: Iterable[str]) -> dict[str, int]:
-        """For a new actor: the tokens of the messages that woke these jobs. It may run those without a query."""
+        """Takes the token of the message that woke each of these jobs, to pass to their new actor.
+
+        The broker marks those messages as redelivered, but only the waker has had them. So the actor need not ask
+        whether they have run.
+        """
         return {job: self._waker.unrun.pop(job) for job in jobs if job in self._waker.unrun}
 
     @property
@@ -56,7 +60,7 @@ class SleepingJobs:
         return self._releases.live.template.alive and not self._releases.stopping
 
     def step(self, now: float, paused: Container[str], held: Mapping[str, str]) -> None:
-        """`held` has the reason for each job that may not take work yet."""
+        """Wakes the jobs that have work, and puts idle ones to sleep. `held` maps jobs that must wait to the reason."""
         self._paused = paused
         self._held = held
         live = self._releases.live
@@ -87,7 +91,7 @@ class SleepingJobs:
         self._waker.in_order = {job.name for job in live.jobs if job.keeps_order}
 
     def request_wake(self, job: str, now: float) -> None:
-        """For a job that has work in the store, which the waker cannot see."""
+        """Asks to wake a job that has work in the store. The waker sees only work in the broker."""
         if job in self._jobs and job not in self._paused and job not in self._held:
             self._releases.live.awake_pools.request_wake(self._jobs[job][0].name, now)
 
@@ -107,7 +111,7 @@ class SleepingJobs:
                 self._waker.served.update(job.name for job in live.pools[name].jobs)
 
     def give_back(self, now: float) -> None:
-        """Has the waker give back each message whose actor can now take it, or is not coming."""
+        """Has the waker requeue each message that it holds, once the job's actor has subscribed or is not going to."""
         live = self._releases.live
         can_wake = self._can_wake
         due = set()

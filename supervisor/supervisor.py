@@ -44,12 +44,12 @@ class Supervisor:
         self._manager = ActorManager(self.parts)
         self._paused_jobs: set[str] = set()
         self._pools_with_actors: list[ActorPool] = []
-        self._last_actor_left_at = math.inf  # during a stop
+        self._last_actor_left_at = math.inf  # when the last actor exited, during a stop
         self._saved_app = self.parts.releases.live.app
         app_file.save(self._saved_app)
         self._manager.report_orphans()
 
-    # For the parts
+    # Called by the objects in `Parts`
 
     def say(self, entry: LogEntry) -> None:
         """Logs the entry, notes it for `status`, and publishes it in the lifecycle feed if it belongs there."""
@@ -138,7 +138,7 @@ class Supervisor:
             parts.gossip.hear(item)
             if isinstance(item, HostReport) and item.id != parts.id:
                 parts.redelivery.hear_of_peer(item)
-                parts.timing.reconcile_at_next_tick()  # that host may use another store, which holds our jobs back
+                parts.timing.reconcile_at_next_tick()  # if that host uses another store, our jobs may have to wait
 
     def _follow_pauses(self) -> None:
         paused = {job for job, orders in self.parts.state_file.orders.items() if orders.paused}
@@ -147,7 +147,7 @@ class Supervisor:
             self.parts.timing.reconcile_now()
 
     def _tick(self, now: float) -> None:
-        """The checks that depend on time passing: timeouts, silent actors, overdue timers and changed files."""
+        """Runs the checks that depend on time passing: timeouts, silent actors, overdue timers and changed files."""
         parts = self.parts
         timing = self.parts.timing
         if timing.was_paused(now):
@@ -201,7 +201,10 @@ class Supervisor:
             app_file.save(live.app)
 
     def _queues_to_count(self) -> list[str]:
-        """Only the queues whose length is shown here, or scales a job. The `status` command does its own counting."""
+        """The queues whose length this host needs, for the live view, for metrics or to scale a pool.
+
+        The `status` command does its own counting.
+        """
         parts = self.parts
         is_shown = bool(parts.config.live_view or parts.config.metrics)
         pools = [pool for pool in parts.releases.live.pools.values() if is_shown or pool.scales]

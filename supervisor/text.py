@@ -35,7 +35,7 @@ _LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python3|^<")
 
 
 def place_of(traceback: str) -> str:
-    """The file and line of the innermost frame that is the user's or, if there is none, of the innermost."""
+    """The file and line of the traceback's innermost frame in the user's code, or else of its innermost frame."""
     frames = _FRAME.findall(traceback)
     frames = [frame for frame in frames if not _LIBRARY.search(frame[0])] or frames
     return f"{frames[-1][0].rpartition('/')[2]}:{frames[-1][1]}" if frames else ""

@@ -22,19 +22,25 @@ class Timing:
         self._reconcile_at = 0.0
 
     def reconcile_now(self) -> None:
-        """Something has happened that should not wait for the next tick, such as an actor's death."""
+        """Has the main loop reconcile without waiting for the next tick, as after an actor's death."""
         self._is_urgent = True
 
     def reconcile_at_next_tick(self) -> None:
         self._reconcile_at = -math.inf
 
     def next_tick(self, longest_wait: float, next_reseed: float) -> float:
-        """A loop that must be reseeded brings the tick forward, but ticks are never closer than `FAST_TICK`."""
+        """When the next tick is due.
+
+        It comes early if a loop job needs a new timer at `next_reseed`, but at least `FAST_TICK` after the last tick.
+        """
         regular = self.last_tick + min(self._interval, longest_wait)
         return min(regular, max(self.last_tick + FAST_TICK, next_reseed))
 
     def wait(self, now: float, deadline: float, *, is_polling: bool) -> float:
-        """How many seconds the loop may sleep. It `is_polling` while it expects something that will not wake it."""
+        """How many seconds the main loop may sleep.
+
+        Pass `is_polling` while it awaits something that will not wake it.
+        """
         if self._is_urgent:
             return 0
         return min(0.01 if is_polling else SLOW_TICK, deadline - now)
@@ -47,10 +53,14 @@ class Timing:
         return self._is_urgent or (has_ticked and now >= self._reconcile_at)
 
     def begin_reconciling(self) -> None:
-        """Call it first, so that whatever becomes urgent meanwhile causes another round."""
+        """Clears the request to reconcile. Call it before reconciling, so that a request made meanwhile is not lost."""
         self._is_urgent = False
 
     def end_reconciling(self, now: float, *, is_steady: bool, deadline: float) -> None:
-        """A host `is_steady` if nothing starts, stops, scales or waits. It still reconciles by the `deadline`."""
+        """Schedules the next tick and the next reconciling.
+
+        Both come less often if the host `is_steady`: nothing starts, stops, scales or waits. A steady host still
+        reconciles at the first tick after `deadline`.
+        """
         self._interval = SLOW_TICK if is_steady else FAST_TICK
         self._reconcile_at = min(now + _RECONCILE_WHEN_STEADY, deadline) if is_steady else now

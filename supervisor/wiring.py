@@ -37,7 +37,10 @@ from supervisor.timing import Timing
 
 
 class Parts:
-    """`template` has loaded the app already. Making the parts starts their threads."""
+    """Holds the object of each of the supervisor's features. Making it starts their threads.
+
+    `template` must have loaded the app already.
+    """
 
     def __init__(
         self,
@@ -60,9 +63,9 @@ class Parts:
         self.host_name = socket.gethostname()
         self.timing = Timing(uptime())
         self.inbox = Inbox(wakeup)
-        self.waits_for_forks = False  # so many forks are pending that no more are asked for until one is done
+        self.waits_for_forks = False  # true while too many forks are pending to ask the template for another
 
-        # This refuses bad settings, so it comes before anything that writes a file or connects.
+        # `form_pools` refuses bad settings, so it comes before anything that writes a file or connects.
         first = self._release_of(template)
         first.form_pools(config.only, host)
 
@@ -134,7 +137,7 @@ class Parts:
         return Release(template, uptime())
 
     def _on_template_news(self, news: Forked | Exited | Suspended | None) -> None:
-        """None means that the template has loaded the app, failed to, or died."""
+        """Handles a message from a template process. `news` is None if it has loaded the app, failed to, or died."""
         if self.waits_for_forks or not isinstance(news, Forked):
             self.timing.reconcile_now()
         if isinstance(news, Suspended):

@@ -20,7 +20,11 @@ _PREFETCH = 200
 
 
 class CatchAll:
-    """It subscribes again whenever the queue is quiet. A node that is cut off from its cluster fails to answer that."""
+    """The consumer of the catch-all queue, on one connection.
+
+    It subscribes again whenever the queue is quiet. That reveals a node that is cut off from its cluster, since such a
+    node does not answer a new subscription.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class CatchAll:
         task_queues: Callable[[], Mapping[str, str]],
         report: Callable[[str, bool], None],
     ) -> None:
-        """`task_queues` gives jobs' names by queue. `report` takes a warning, and whether work was lost."""
+        """`task_queues` maps queues to their jobs' names. `report` takes a warning, and whether work was lost."""
         self._connection = connection
         self._topology = topology
         self._host = host
@@ -45,7 +49,7 @@ class CatchAll:
         subscription.consume(_PREFETCH, lambda message, tag, _, key: self._send_on(subscription, message, tag, key))
 
     def step(self) -> None:
-        """Call it every second."""
+        """Renews a failed or quiet subscription, and repeats unconfirmed publishes. Call it every second."""
         if self._connection.blocked:
             return
         if self._subscription.problem or uptime() > self._active_at + QUIET:
@@ -65,7 +69,8 @@ class CatchAll:
             if receipt == "confirmed":
                 subscription.ack(tag)
             elif subscription is self._subscription:
-                self._retries.append(send)  # we keep it, since a requeue would count against a policy's delivery-limit
+                # Keep the message and publish it again later. A requeue would count against a policy's delivery-limit.
+                self._retries.append(send)
 
         def send() -> None:
             self._active_at = uptime()

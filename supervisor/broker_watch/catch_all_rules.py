@@ -24,7 +24,10 @@ class Decision(NamedTuple):
 
 
 def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, str], host: str, now: float) -> Decision:
-    """`key` is its routing key. `jobs` has the names of the app's tasks and subscribers, by queue."""
+    """Decides where to send a message from the catch-all queue, and what to warn about.
+
+    `key` is the message's routing key. `jobs` maps queues to the names of the app's tasks and subscribers.
+    """
     death = _latest_death(arrived)
     origin = str(death.get("queue"))
     reason = str(death.get("reason"))
@@ -32,7 +35,7 @@ def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, s
     message = replace(arrived, headers=headers)
     our_routes = {route.key: route for route in (topology.dead, topology.orders)}
 
-    # One of our queues has dropped it.
+    # The message was dropped by a task's queue, the dead letters' queue or the orders' queue.
     if origin_route := topology.task_by_queue(origin) or our_routes.get(origin):
         if reason != "maxlen":
             warning = f"{origin} drops messages, by a policy's {_POLICIES.get(reason, reason)}, and we put them back"
@@ -44,7 +47,7 @@ def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, s
         letter = _as_letter(message, jobs.get(origin, origin), cause, host, now)
         return Decision(topology.dead, letter, f"{cause}, which become dead letters. {POLICY_ADVICE}")
 
-    # A policy has replaced a timer's routing key. The broker has noted the original one.
+    # A policy may have replaced a timer's routing key. The `x-death` header still has the original key.
     match death.get("routing-keys"):
         case [str(intended_key), *_] if intended_key != key and origin in topology.timer_queues():
             warning = "a policy's dead-letter-routing-key sends timers astray, and we send them on"
@@ -55,8 +58,8 @@ def reroute(arrived: Message, key: str, topology: Topology, jobs: Mapping[str, s
             )
 
     if key.startswith(topology.loop("").key):
-        return Decision(None, message)  # a probe, or a loop's timer. That loop gets a new one
-    # A timer came due while its job's queue was missing. Publishing it declares the queue again.
+        return Decision(None, message)  # drop a probe or a loop's timer; a supervisor replaces the loop's timer
+    # A timer came due while its job's queue was missing. Publishing to the task's route declares the queue again.
     return Decision(topology.task_by_queue(key) or topology.dead, message)
 
 

@@ -45,7 +45,7 @@ class _Notices:
 
 
 class BrokerChecks:
-    # These are made anew for each connection.
+    # These two objects are made anew for each connection.
     _timer_queues: TimerQueues
     _catch_all: CatchAll
 
@@ -53,7 +53,7 @@ class BrokerChecks:
         self, fleet: FleetConnection, topology: Topology, me: str, host: str, say: Callable[[LogEntry], None]
     ) -> None:
         """`me` is this supervisor's id. `say` is called on other threads."""
-        # The main loop sets these two.
+        # The main loop sets `task_queues` and `queues_to_count`.
         self.task_queues: dict[str, str] = {}  # the names of this host's tasks and subscribers, by queue
         self.queues_to_count: list[str] = []
         self.queue_lengths: dict[str, int] = {}
@@ -88,7 +88,7 @@ class BrokerChecks:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong in a broker that does answer. These make `status` unhealthy."""
+        """Warnings about stuck timers and lost work. Any of them makes `status` unhealthy."""
         return [warning for warning in (self.stall_warning, *self._notices.losses) if warning]
 
     # For the fleet's connection

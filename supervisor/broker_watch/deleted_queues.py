@@ -25,7 +25,10 @@ class DeletedQueues:
         self._marked = deque[str]()  # the queues that have a marker. The next to be checked comes first
 
     def check(self, connection: Connection, queues: list[str]) -> None:
-        """Checks the next few markers, and gives one to each of these queues that has none yet."""
+        """Warns of deleted queues, and binds a marker exchange to each of `queues` that has none yet.
+
+        One call checks only a few markers. If one of those is missing, it checks them all.
+        """
         self._marked = deque(queue for queue in self._marked if queue in queues)
         batch = list(self._marked)[:_CHECKED_AT_ONCE]
         self._marked.rotate(-len(batch))

@@ -21,7 +21,10 @@ class Stalls:
             self._heard[timer_queue] = now
 
     def stalled(self, now: float) -> list[str]:
-        """A queue's own delay is added to the wait: after a purge, the first new probe takes that long."""
+        """The timer queues from which no probe has come back for too long.
+
+        The time allowed includes the queue's own TTL, since after a purge the first new probe takes that long.
+        """
         return [name for name, heard in self._heard.items() if now > heard + TIMER_QUEUES[name] + _PATIENCE]
 
 

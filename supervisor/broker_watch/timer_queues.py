@@ -22,19 +22,19 @@ class TimerQueues:
         self._stalls = Stalls(uptime())
         self._probed_at: list[float] = []
         self._channels: dict[str, Subscription] = {}
-        # The first round keeps none alive, since they have only just been declared.
+        # The leading None skips the first round, when the queues have only just been declared and cannot expire.
         self._to_keep_alive = itertools.cycle([None, *reversed(self._routes.values())])
 
     def probe(self) -> None:
         connection = self._connection
-        # Declare them all now, and not on first use: on RabbitMQ 3.10, a queue that is made while a cluster's node is
-        # down can stall.
+        # Declare all timer queues now, and not on first use. On RabbitMQ 3.10, a queue can stall if it is declared
+        # while one of the cluster's nodes is down.
         for route in self._routes.values():
-            with contextlib.suppress(BrokerUnavailable):  # its probes will not come back, which is reported
+            with contextlib.suppress(BrokerUnavailable):  # this queue will be reported as stalled
                 connection.prepare(route, fatal=False)
         for timer_queue in PROBED:
             route = self._routes[timer_queue]
-            # Each queue gets its own channel, since one that does not answer holds its channel up.
+            # Each queue gets its own channel, since a queue that does not answer blocks its channel.
             if timer_queue not in self._channels or self._channels[timer_queue].problem:
                 self._channels[timer_queue] = connection.subscribe(route, lambda: None)
             self._channels[timer_queue].cast(route, Message(timer_queue.encode(), PROBE))
@@ -48,10 +48,10 @@ class TimerQueues:
         return sum(now < sent + TIMER_QUEUES[timer_queue] for sent in self._probed_at for timer_queue in PROBED)
 
     def _keep_next_alive(self) -> None:
-        """A policy's `expires` deletes a quorum queue that has had no consumer for a time, whatever waits in it.
+        """Consumes from the next timer queue for a moment, so that a policy's `expires` does not delete it.
 
-        So we subscribe to one queue after another for a moment. A timer that is delivered to us is not acknowledged,
-        and returns to its place.
+        `expires` deletes a quorum queue that has had no consumer for a time, even if it holds messages. A timer that is
+        delivered to us is not acknowledged, and so returns to its place.
         """
         if route := next(self._to_keep_alive):
             subscription = self._connection.subscribe(route, lambda: None)
@@ -60,7 +60,7 @@ class TimerQueues:
                 subscription.sync()
 
     def forgive_silence(self) -> None:
-        """Starts the watch afresh, since no probe could be sent lately."""
+        """Restarts the wait for probes, so that no queue counts as stalled because we could not send any."""
         self._stalls = Stalls(uptime())
 
     def hear(self, probe: Message) -> None:

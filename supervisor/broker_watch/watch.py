@@ -61,8 +61,11 @@ class BrokerWatch:
             self._private.leave()
 
     def log_changes(self, now: float) -> None:
-        """It raises if the very first login is refused, which ends the supervisor. Later, that is only an outage."""
-        # Each is read once, since the fleet's thread changes them.
+        """Logs that the broker has come up, gone down or blocked us, and repeats the warning while a problem lasts.
+
+        It raises if the very first login is refused, which ends the supervisor. A later refusal counts as an outage.
+        """
+        # Read each attribute only once, since the connection's thread may change it at any time.
         connection = self._connection.current
         trouble = self._connection.trouble
         problem = self._connection.problem

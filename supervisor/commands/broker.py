@@ -28,7 +28,7 @@ def connect(app: App) -> Connection:
 
 @contextlib.contextmanager
 def connect_to(*addresses: Address) -> Iterator[Connection]:
-    """A new connection, besides the one that `connect` shares, to the first of these nodes that answers."""
+    """Opens a connection to the first of these nodes that answers. Unlike that of `connect`, it is not shared."""
     name = f"perennial command on {socket.gethostname()}, pid {os.getpid()}"
     errors: list[BrokerUnavailable] = []
     for address in addresses:
@@ -45,13 +45,16 @@ def connect_to(*addresses: Address) -> Iterator[Connection]:
 
 @contextlib.contextmanager
 def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
-    """A temporary queue that is named like a task's, so that the same policies apply. No real job has a comma."""
+    """Declares a temporary queue that is named like a task's, so that the same policies apply to it.
+
+    Its name has a comma, which no real job's name has.
+    """
     task = app.topology.task(f",trial-{new_id()[:12]}")
     arguments = (
         ("x-queue-type", "quorum"),
         ("x-delivery-limit", 1_000_000_000),
         ("x-overflow", "reject-publish"),
-        ("x-dead-letter-exchange", task.queue),  # no such exchange exists, so what it drops is gone
+        ("x-dead-letter-exchange", task.queue),  # no exchange has this name, so dropped messages are discarded
         ("x-expires", 120_000),  # in case we are killed
     )
     needs = (*nowhere(app).needs, Queue(task.queue, arguments), Binding(task.queue, task.exchange, task.key))
@@ -72,9 +75,10 @@ def nowhere(app: App) -> Route:
 
 
 def refuse_during_alarm(connection: Connection, app: App) -> None:
-    """The broker announces an alarm only to a connection that publishes, so this publishes two messages to nowhere.
+    """Raises `Alarm` if the broker has a memory or disk alarm.
 
-    The first may be confirmed even during an alarm. The second is confirmed only if the broker still reads from us.
+    The broker announces an alarm only to a connection that publishes, so this publishes two unroutable messages. The
+    first may be confirmed even during an alarm. The second is confirmed only if the broker still reads from us.
     """
     for _ in range(2):
         if publish_and_wait(connection, nowhere(app), Message(b"", MARKER), TIMEOUT) is not None:
@@ -93,10 +97,10 @@ def queue_length(connection: Connection, queue: str) -> int:
 
 
 def count_timers(connection: Connection, app: App, reports: Sequence[HostReport]) -> int:
-    """The messages in the timer queues, without the supervisors' probes.
+    """Counts the messages in the timer queues, leaving out the probes with which supervisors test those queues.
 
-    AMQP cannot look inside a queue, so each supervisor reports how many probes it has there. Those of a supervisor that
-    has stopped count as timers until they come out, within a minute.
+    AMQP cannot look inside a queue, so each supervisor reports how many probes it has there. A stopped supervisor's
+    probes count as timers until they expire, within a minute.
     """
     waiting = sum(queue_length(connection, queue) for queue in app.topology.timer_queues())
     return max(0, waiting - sum(report.probes for report in reports))

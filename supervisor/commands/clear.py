@@ -1,4 +1,4 @@
-"""`clear`: the queues that earlier versions of the app have left in the broker."""
+"""`clear`: deletes the queues that earlier versions of the app have left in the broker."""
 
 from argparse import Namespace
 from collections.abc import Sequence

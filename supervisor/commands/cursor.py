@@ -26,7 +26,7 @@ def cursor(arguments: Namespace) -> int:
     check_settings(spec, [job.spec()])
     location = app.settings.store()
     with contextlib.closing(Database(location, app.name)) as as_it_is:
-        has_current_tables(as_it_is)  # it raises if the store needs an upgrade. A missing store is made below
+        has_current_tables(as_it_is)  # called only to raise if the store needs an upgrade. `Store` makes a missing one
     store = Store(location, app.name)
     where = label(location)
     start = job.write_position(job.start)
@@ -51,7 +51,7 @@ def cursor(arguments: Namespace) -> int:
 
 
 def _check_that_hosts_share(app: App, store: Store, where: str) -> None:
-    with contextlib.suppress(BrokerUnavailable):  # a spare line needs no broker, and so neither does this command
+    with contextlib.suppress(BrokerUnavailable):  # skip the check, since this command must work without a broker
         for report in Fleet(app).ask():
             if report.store and report.store[1] != store.identity():
                 raise UsageError(

@@ -24,19 +24,22 @@ class FailedParts:
         self._joins = defaultdict[str, list[str]](list)  # their ids, by job
 
     def add_joins_among(self, job: str, ids: Sequence[str]) -> None:
-        """Notes those of these runs that are joins, and that need their parts to succeed."""
+        """Remembers which of these runs are joins that can start only if their parts succeed."""
         for id, details in self._db.execute(tables.listings.UNMET_JOINS, job=job, ids=list(ids)):
-            with contextlib.suppress(Unreadable):  # it will be a dead letter, with that cause
+            with contextlib.suppress(Unreadable):  # an unreadable run becomes a dead letter that says so
                 if Details.read(details).after != "any":
                     self._joins[job].append(id)
 
     def warn(self) -> None:
-        """Call it once all have been retried, since the parts may be among them."""
+        """Warns if a retried join will die again at once, because one of its parts is still failed.
+
+        Call it after all retries, since the command may retry the parts too.
+        """
         if advice := self.advice():
             note(f"A run that was started again will be dead again at once. {advice}")
 
     def advice(self) -> str:
-        """Empty if no part has failed."""
+        """A text that names the failed parts and the command that retries them. Empty if no part has failed."""
         if not (parts := self._find()):
             return ""
         named = parts[:_MOST_NAMED]
@@ -47,7 +50,7 @@ class FailedParts:
         return f"It waits for {listed}{rest}. It goes on after `runs retry {ids}{' …' if rest else ''}`."
 
     def _find(self) -> list[tuple[str, str, str]]:
-        """The job, id and state of each failed part. If a part is itself a dead join, it gives that one's parts."""
+        """The job, id and state of each failed part. A part that is itself a dead join is replaced by its own parts."""
         found: list[tuple[str, str, str]] = []
         seen: set[tuple[str, str]] = set()
         pending = {job: list(ids) for job, ids in self._joins.items()}

@@ -35,14 +35,16 @@ class Fleet:
                 self._reports.put(report)
 
     def ask(self, orders: dict[str, Orders] | None = None) -> list[HostReport]:
-        """Sends a status request, with any orders, and gives the supervisors' reports.
+        """Sends a status request, with any orders, and returns the supervisors' reports.
 
-        It waits for every peer that those reports name, except for one that did not answer the previous request.
+        Each report names the other supervisors that its sender knows. We wait for those too, except any that did not
+        answer the previous request.
         """
         if self._nobody_listens:
             self._nobody_listens = False
             return []
-        # We listen as late as we can, since other commands take any listener for a supervisor, and wait for its answer.
+        # Start listening as late as possible. Other commands mistake any listener for a supervisor, and wait for its
+        # answer.
         if not self._is_listening:
             self.connection.listen(self._hear, self._route)
             self._is_listening = True

@@ -1,4 +1,4 @@
-"""Says what `runs move` has left, by kind, each with its fix."""
+"""Describes the runs and schedules that `runs move` could not move, and what to do about each kind."""
 
 import shlex
 from collections import Counter
@@ -16,7 +16,7 @@ _MOST_NAMED = 10
 def describe(db: Database, job: str, to: JobSpec) -> list[str]:
     """A sentence or two for each kind of row that still waits or runs."""
     counts = Counter[str]()
-    waiter = ""  # an example of a run that waits for one of those left
+    waiter = ""  # the id of one run that waits for a run which was not moved
     takes_schedules = to.is_tracked and not to.is_debounced
     for is_held, is_schedule, is_parked, has_twin, is_awaited, count, its_waiter in db.execute(
         tables.moves.LEFT, job=job, to=to.name

@@ -1,4 +1,4 @@
-"""`pause`, `resume`, `trigger` and `reset`: they reach every host, and wait to say what happened."""
+"""`pause`, `resume`, `trigger` and `reset`: each sends an order to every host, and waits to report its effect."""
 
 import time
 from argparse import Namespace
@@ -25,7 +25,7 @@ _NOTHING = "so nothing was changed and nothing will take effect later"
 
 
 class OrderResult(NamedTuple):
-    done: bool  # whether it has taken effect yet. Either way, the supervisors have it
+    done: bool  # whether the order has taken effect yet. Either way, the supervisors have received it
     text: str
 
 

@@ -31,7 +31,7 @@ class _Purged(NamedTuple):
     messages: int
     outbox: int
     runs: int
-    timers: int  # of the whole app. These cannot be dropped
+    timers: int  # the timers of the whole app, which cannot be dropped
     has_consumers: bool
 
 
@@ -51,7 +51,7 @@ def _purge(app: App, job: JobSpec, *, is_dry_run: bool) -> _Purged:
     assert job.queue
     fleet = Fleet(app)
     reports = fleet.ask()
-    # The outbox comes first, since it feeds the queue.
+    # Purge the outbox before the queue, since its messages are relayed into the queue.
     db: Database | None
     if job.is_tracked:
         db = open_store(app)
@@ -74,7 +74,11 @@ def _purge(app: App, job: JobSpec, *, is_dry_run: bool) -> _Purged:
 
 
 def _purge_queue(app: App, connection: Connection, db: Database | None, job: JobSpec, waiting: int) -> int:
-    """Returns how many messages it has dropped. If any may have a record of `once`, it reads their ids."""
+    """Empties the job's queue, and returns how many messages it has dropped.
+
+    The records that `once` keeps for a run expire only after the run has ended. So if the job has such records, the
+    messages are consumed, to learn which runs end here.
+    """
     assert job.queue
     count = 0
     if waiting and db and db.execute(tables.inbox.HAS_UNSETTLED, job=job.name):
@@ -87,9 +91,10 @@ def _purge_queue(app: App, connection: Connection, db: Database | None, job: Job
 def _purge_outbox_if_any(
     app: App, job: JobSpec, reports: Sequence[HostReport], *, is_dry_run: bool
 ) -> tuple[Database | None, int]:
-    """For an untracked job. Its queue can be purged without the store, so trouble with that is only noted.
+    """Purges an untracked job's messages from the outbox, if the app has a store.
 
-    It also returns the store, if there is one that works.
+    Returns the store, or None if none works, and the number of messages. An error from the store is only printed, since
+    the job's queue can be purged without it.
     """
     try:
         check_same_store(app, [report.letter_store for report in reports if report.letter_store])
@@ -101,7 +106,7 @@ def _purge_outbox_if_any(
 
 
 def _purge_outbox(db: Database, job: JobSpec, *, is_dry_run: bool) -> int:
-    """Returns how many messages for the job's queue it has dropped, or would drop."""
+    """Deletes the outbox's messages for the job's queue, and returns their number. A dry run only counts them."""
     count = 0
     after = -1
     while True:

@@ -1,11 +1,11 @@
-"""Finds the app's queues that are outdated or cannot work, and tells which of the latter may come back.
+"""Finds the app's queues that are outdated or broken, and tells which broken ones may recover by themselves.
 
-A broker that is killed as it makes a quorum queue, or just after, can leave it with no leader for good. Over AMQP such
-a queue looks empty and does not answer. So does one whose nodes are down, and one that is still reading its log after
-a restart. Deleting either would lose messages, so a queue counts as half made only once both are ruled out.
+If the broker is killed while it creates a quorum queue, the queue can be left without a leader for good. We call that
+half made. Over AMQP, such a queue looks empty and does not answer. But so does a queue whose nodes are down, or that is
+still reading its log after a restart. Deleting either of those would lose messages, so both are ruled out first.
 
-Killed as it makes a queue that was deleted just before, the broker can never start that queue again. A queue whose
-process has crashed looks the same, but has its messages on disk. Only a restart of its node tells the two apart.
+If the broker is killed while it recreates a queue that was just deleted, it can never start that queue again. A queue
+whose process has crashed looks the same, but has its messages on disk. Only a restart of its node tells the two apart.
 """
 
 import time
@@ -26,7 +26,7 @@ from supervisor.commands.broker import connect_to, scratch_queue
 
 T = TypeVar("T")
 _Failure = Literal["silence", "error"]
-_SILENCE = 3.0  # an election takes under a second
+_SILENCE = 3.0  # seconds to wait for a queue's answer. A leader election takes under one
 _BUSY = 0.2  # the broker waits 0.25 s for a queue's count, and then says that it is empty
 _AT_ONCE = 128
 OUTDATED = (
@@ -54,11 +54,11 @@ class Fault(Struct):
 
     @property
     def can_be_upgraded(self) -> bool:
-        """An upgrade keeps the queue's messages."""
+        """Whether the fault can be mended by an upgrade, which keeps the queue's messages."""
         return self.kind in ("outdated", "half upgraded")
 
     def can_be_replaced(self, *, restarted: bool) -> bool:
-        """Replacing a queue loses what it holds."""
+        """Whether the fault calls for deleting the queue and declaring it again, which loses its messages."""
         return self.kind in ("half made", "other arguments") or (restarted and self.kind == "not running")
 
 
@@ -76,20 +76,29 @@ def routes_of(app: App, spec: AppSpec) -> dict[str, Route]:
 
 
 def _without_other_queues(route: Route) -> Route:
-    """A timer's route also needs the catch-all, which may itself be under repair."""
+    """Removes other queues and their bindings from what the route declares.
+
+    For example, a timer's route also declares the catch-all queue, which may itself be broken.
+    """
     return route._replace(
         needs=tuple(need for need in route.needs if isinstance(need, Exchange) or need[0] == route.queue)
     )
 
 
 def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequence[str]) -> dict[str, T]:
-    """Each request under way takes one of the connection's channels."""
+    """Calls `work` for each queue, on threads.
+
+    Each call takes a channel, so `channel_max` limits how many run at once.
+    """
     with ThreadPoolExecutor(max(1, min(_AT_ONCE, connection.most_channels // 2))) as pool:
         return dict(zip(queues, pool.map(work, queues), strict=True))
 
 
 def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
-    """Changes nothing, and holds one connection at a time. A queue that does not exist yet is no fault."""
+    """Returns the faults of these queues. A queue that does not exist yet has none.
+
+    It changes none of them, and holds one connection at a time.
+    """
     addresses = app.settings.addresses()
     faults = list[Fault]()
     empty = list[str]()
@@ -137,7 +146,10 @@ def _check_arguments(connection: Connection, route: Route, messages: int, consum
 
 
 def _unanswering(address: Address, queues: Sequence[str], patience: float = _SILENCE) -> dict[str, _Failure]:
-    """Those that fail through this node. It takes a connection of its own, since they hold its channels up."""
+    """Finds the queues that do not answer through this node, and how each fails.
+
+    It opens its own connection, since such queues block the channels on which they are asked.
+    """
     if not queues:
         return {}
     with connect_to(address) as connection:
@@ -149,7 +161,8 @@ def _unanswering(address: Address, queues: Sequence[str], patience: float = _SIL
         except BrokerUnavailable:
             if len(queues) == 1:
                 return {queues[0]: "error"}
-    # The broker ends the whole connection if a queue's process is not running, as while it is being made.
+    # The broker closes the whole connection if one queue's process is not running, as while the queue is being created.
+    # Find that queue by bisection.
     half = len(queues) // 2
     return _unanswering(address, queues[:half], patience) | _unanswering(address, queues[half:], patience)
 
@@ -168,7 +181,7 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
         cause = f"No answer, perhaps for want of a node, since {error}. Bring all nodes back, and try again."
         yield from (Fault(queue, "waiting", cause) for queue in silent)
         return
-    # A new queue has had its election by now, so a broker that was merely slow has had its chance.
+    # Ask once more. The temporary queue has elected a leader by now, so a queue that was merely slow has had time too.
     for queue, failure in _unanswering(first, silent, _SILENCE / 2).items():
         if failure == "error":
             yield Fault(queue, "not running", "Its process is gone, though the broker's nodes are up.")
@@ -179,7 +192,10 @@ def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
 
 
 def _is_busy(connection: Connection, queue: str) -> bool:
-    """A half-made queue is idle, so it gives its count about as fast as the broker answers anything."""
+    """Whether the queue is silent because it is busy, and not because it has no leader.
+
+    A leaderless queue is idle, so it reports its length about as fast as the broker answers a ping.
+    """
     for _ in range(3):
         began = time.monotonic()
         connection.ping(_SILENCE)

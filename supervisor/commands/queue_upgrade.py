@@ -39,14 +39,17 @@ class _Delivery(NamedTuple):
 
 
 def upgrade(app: App, connection: Connection, route: Route) -> bool:
-    """Gives whether the queue is now up to date. One that is in use stays as it is, and gets its messages back."""
+    """Upgrades one queue, and returns whether it is now up to date.
+
+    If another program consumes from the queue, it keeps its old arguments, and its messages are moved back.
+    """
     holding = app.topology.holding(route.queue)
     connection.prepare(route, _PATIENCE)
     connection.prepare(holding, _PATIENCE)
     if route.queue in connection.declarations.outdated:
         with contextlib.suppress(InUse):
             _empty_and_delete(app, connection, route, holding)
-        # Both connections must declare again what went with the queue or was unbound.
+        # Clear both connections' caches of declarations, so that they declare the queue and its bindings again.
         connection.declarations.forget()
         publisher_for(app.settings).connector.connection().declarations.forget()
         connection.prepare(route, _PATIENCE)
@@ -62,8 +65,8 @@ def _bindings(route: Route, queue: str) -> list[Binding]:
 def _empty_and_delete(app: App, connection: Connection, route: Route, holding: Route) -> None:
     with contextlib.closing(_Mover(app, connection, entrance_of(route.queue), holding)) as mover:
         mover.move_backlog()  # first, so that the backlog stays ahead of new messages
-        # A producer that connects binds the queue again, so unbinding it is not enough to keep new messages out.
-        # With these bindings, a message that reaches the queue just before its deletion is in the holding queue too.
+        # Unbinding the queue does not keep new messages out, since a producer binds it again when it connects. So give
+        # the holding queue the same bindings. A message that arrives just before the deletion is then in both queues.
         connection.prepare(holding._replace(needs=tuple(_bindings(route, holding.queue))), _PATIENCE)
         for binding in _bindings(route, route.queue):
             trials.unbind(connection, binding)
@@ -112,10 +115,10 @@ class _Mover:
             left -= len(moved)
 
     def move_the_rest(self) -> None:
-        """Returns once every message that reached the source before this call has been moved.
+        """Moves every message that reached the source queue before this call.
 
-        A count leaves out messages that are on their way to us, so a marker is sent through the queue behind them. A
-        second marker follows, behind any message that another consumer took and has given back.
+        A queue's count leaves out messages that are on their way to us. So we publish a marker message, and move
+        messages until it arrives. A second marker then catches any message that another consumer took and has requeued.
         """
         self._both_queues_are_bound = True
         for _ in range(2):
@@ -126,19 +129,22 @@ class _Mover:
             self._count_waiting()
 
     def _count_waiting(self) -> int:
-        """Raises `InUse` unless we are the only consumer."""
+        """Returns the source queue's length. Raises `InUse` unless we are its only consumer."""
         while True:
             self._subscription.sync()
             messages, consumers = self._connection.count(self._source.queue, _PATIENCE) or (0, 0)
             if consumers > 1:
                 raise InUse(f"Another program is reading {self._source.queue}. Stop it, and run `repair --yes` again.")
-            if consumers == 1:  # a busy queue is said to have no messages and no consumers
+            if consumers == 1:  # 0 means that the queue was too busy to give real counts, so ask again
                 return messages
             self._raise_if_stalled()
             time.sleep(_POLL)
 
     def _move_batch(self) -> list[str | None]:
-        """Moves what has been delivered, and gives the ids. Markers are dropped, even an interrupted upgrade's."""
+        """Moves the messages delivered so far, and returns their ids.
+
+        Marker messages are dropped and not moved, including any that an interrupted upgrade has left.
+        """
         try:
             batch = [self._deliveries.get(timeout=_POLL)]
         except queue.Empty:
@@ -155,7 +161,10 @@ class _Mover:
         return [delivery.message.id for delivery in batch]
 
     def _copy(self, delivery: _Delivery) -> Message:
-        """Marks the copy as a twin if the broker may hold the message twice, or it may have run already."""
+        """Builds the message to publish in the target queue.
+
+        It is marked as a possible duplicate (a twin) if the original may be in both queues, or may have run already.
+        """
         headers = dict(delivery.message.headers or {})
         if self._is_moving_back:
             was_moved = headers.pop(_MOVED, False)

@@ -28,7 +28,7 @@ _RESTART_FIRST = (
 
 
 def repair(arguments: Namespace) -> int:
-    """Gives 0 if nothing is wrong, or no longer."""
+    """Lists the queues' faults and, with --yes, mends them. Returns 0 if no fault is left."""
     app, spec = running_app.find(arguments)
     routes = routes_of(app, spec)
     restarted = arguments.restarted
@@ -54,7 +54,10 @@ def repair(arguments: Namespace) -> int:
 
 @contextlib.contextmanager
 def _explaining_silence() -> Iterator[None]:
-    """On RabbitMQ 4.2, a node that has lost most of its cluster takes connections, and answers no declaration."""
+    """Adds the advice to bring all nodes back to an error that says that the broker is unavailable.
+
+    On RabbitMQ 4.2, a node that has lost most of its cluster accepts connections, but answers no declaration.
+    """
     try:
         yield
     except BrokerRefused:
@@ -70,8 +73,9 @@ def _claim(app: App) -> str:
 def _mend(
     app: App, lock: Connection, routes: dict[str, Route], to_replace: list[Fault], to_upgrade: list[Fault]
 ) -> list[Fault]:
-    """Gives the faults that are gone."""
-    # Supervisors take a missing deletion marker for lost work. So we bind each to our lock's queue, which keeps it.
+    """Replaces or upgrades the queues, and returns the faults that were mended."""
+    # Each queue has a marker exchange, which the broker deletes with the queue. Supervisors would then report lost
+    # work. To keep the markers alive, bind them to the queue that serves as our lock.
     markers = {fault.queue: app.topology.deletion_marker(fault.queue) for fault in to_replace + to_upgrade}
     markers = {queue: marker for queue, marker in markers.items() if lock.has_exchange(marker.exchange)}
     for marker in markers.values():
@@ -111,7 +115,7 @@ def _mend(
 
 
 def _tell(faults: list[Fault], chosen: list[Fault], *, is_done: bool) -> None:
-    """`chosen` are the faults that were mended or, unless `is_done`, that would be."""
+    """Prints the faults. `chosen` are those that were mended if `is_done`, or else those that --yes would mend."""
     for kind, cause, is_chosen in sorted({(fault.kind, fault.cause, fault in chosen) for fault in faults}):
         alike = [fault for fault in faults if (fault.kind, fault.cause, fault in chosen) == (kind, cause, is_chosen)]
         verb = "Left" if not is_chosen else "Mended" if is_done else "Would mend"

@@ -23,7 +23,7 @@ class Filter:
     job: str | None = None
     older_than: float | None = None  # seconds since it was sent
     newer_than: float | None = None
-    with_replaced: bool = True  # runs that were cancelled as superseded, or as sent on by `runs move`
+    with_replaced: bool = True  # include runs that were cancelled because a later send or `runs move` replaced them
 
 
 class RunRows:
@@ -32,7 +32,7 @@ class RunRows:
         self._left_out: set[str] = set()
 
     def leave_out(self, jobs: set[str]) -> None:
-        """Later pages have no runs of these jobs."""
+        """Excludes these jobs' runs from all later pages."""
         self._left_out |= jobs
 
     def now(self) -> float:
@@ -46,11 +46,15 @@ class RunRows:
 
         With `by_prefix`, it gives only enough rows to tell whether several ids begin that way.
         """
-        last = f"{id}zzzz" if by_prefix else id  # the range holds the letters and digits in any collation
+        last = f"{id}zzzz" if by_prefix else id  # the end of the range of ids with this prefix, in any collation
         return [status.read(row) for row in self._db.execute(tables.listings.NAMED, id=id, last=last, length=len(id))]
 
     def first(self, chosen: Filter, most: int) -> list[RunStatus[str]]:
-        """Those that run, then those that wait, by job and time, then the dead, then the others, from the latest."""
+        """Returns up to `most` of the runs that match the filter.
+
+        Running ones come first, then waiting ones by job and time, then dead ones from the newest. The other ended runs
+        come last, beginning with those that the store keeps longest.
+        """
         found: list[RunStatus[str]] = []
         values = self._values(chosen, self.now())
         for statement in _statements(chosen):
@@ -60,13 +64,14 @@ class RunRows:
         return found
 
     def pages(self, chosen: Filter) -> Iterator[list[RunStatus[str]]]:
-        """All of them, for a caller that cancels, retries, drops or moves each page before it takes the next.
+        """Yields all runs that match the filter, a page at a time.
 
-        What is sent or ends meanwhile is left out, so that a busy job cannot keep the caller going.
+        The caller must cancel, retry, drop or move each page before it takes the next. Runs that are sent or end
+        meanwhile are left out, or a busy job would make this loop endless.
         """
         now = self.now()
         found_any = True
-        while found_any:  # a run may have changed state, and so moved to an index that we have read already
+        while found_any:  # read again, since a run may have changed to a state that we have already read
             found_any = False
             for statement in _statements(chosen):
                 keep = _FAR
@@ -74,7 +79,8 @@ class RunRows:
                     statement, most=_PAGE, **self._values(chosen, now) | {"untouched_since": now, "keep": keep}
                 ):
                     found_any = "running" in chosen.states or "waiting" in chosen.states
-                    keep = rows[-1][-1] or _FAR  # most rows there have succeeded, so a page goes on from the last
+                    # Ended runs are sorted by `keep`. Go on from the last, so as not to scan the same rows again.
+                    keep = rows[-1][-1] or _FAR
                     yield [status.read(row[:-1]) for row in rows]
 
     def _values(self, chosen: Filter, now: float) -> dict[str, Any]:
@@ -99,7 +105,7 @@ class RunRows:
         return int(self._db.execute(tables.listings.COUNT_WAITING, job=job)[0][0])
 
     def inputs(self, run: RunStatus[str]) -> tuple[Any, ...]:
-        """Its body, its details, its key under a limit, and whether it has been asked to stop."""
+        """Returns the run's body, its details, its key under a limit, and whether it has been asked to stop."""
         found = self._db.execute(tables.listings.INPUTS, id=run.id, job=run.job)
         return found[0] if found else (b"{}", None, None, 0)
 
@@ -123,7 +129,7 @@ class Cancellations:
 
 
 def cancel_pages(db: Database, pages: Iterable[Sequence[RunStatus[str]]]) -> Cancellations:
-    """The caller must then wake the jobs in `to_wake`."""
+    """Cancels the runs in these pages. The caller must then wake the jobs in the result's `to_wake`."""
     total = Cancellations()
     for page in pages:
         for job, ids in by_job(page).items():
@@ -135,7 +141,7 @@ def cancel_pages(db: Database, pages: Iterable[Sequence[RunStatus[str]]]) -> Can
 
 
 def _statements(chosen: Filter) -> Iterator[Statement]:
-    """One for each index that holds some of the states."""
+    """Yields the queries that together list the runs in the filter's states. Each reads one index."""
     if "running" in chosen.states:
         yield tables.listings.RUNNING
     if "waiting" in chosen.states:

@@ -28,7 +28,7 @@ def _import_app(target: str) -> tuple[App, AppSpec]:
 
 
 def load(arguments: Namespace) -> tuple[App, AppSpec]:
-    """For a command that needs the app's code. The others use `find`."""
+    """Imports the app, for a command that needs its code. Other commands use `find`."""
     try:
         return _import_app(arguments.app)
     except UsageError as error:
@@ -38,10 +38,12 @@ def load(arguments: Namespace) -> tuple[App, AppSpec]:
 
 
 def find(arguments: Namespace) -> tuple[App, AppSpec]:
-    """Takes an app's name or its code. Use the jobs in the spec, since an `App` that is found by name has none.
+    """Finds the app that the APP argument gives, as an app's name or as a module or file to import.
 
-    A word such as `shop` may be both. It counts as the name if that app has run on this host, and we have its broker
-    and store without the code. Otherwise the code is tried first.
+    An `App` that is found by name has no jobs, so read them from the `AppSpec`.
+
+    A word such as `shop` may be both a name and a module. It counts as a name if that app has run on this host, and its
+    broker and store are known without the code. Otherwise the import is tried first.
     """
     name = arguments.app.strip()
     saved = app_file.read(name)
@@ -95,10 +97,10 @@ def _by_name(name: str, saved: AppFile | None) -> tuple[App, AppSpec]:
 
 
 def _reported_jobs(app: App) -> list[JobSpec]:
-    """During a deploy, these are the jobs of every version that runs."""
+    """Asks the supervisors for the app's jobs. During a deploy, the result has the jobs of every running version."""
     jobs: dict[str, JobSpec] = {}
     with connect_to(*app.settings.addresses()) as connection:
-        # Asking would declare the exchange, and a mistyped name must leave nothing behind.
+        # Ask only if the exchange exists. Asking declares it, and a mistyped app name must leave nothing in the broker.
         reports = Fleet(app, connection).ask() if connection.has_exchange(app.topology.heartbeats.exchange) else []
     for report in reports:
         with contextlib.suppress(msgspec.ValidationError):  # a later release may have more kinds of job

@@ -43,7 +43,7 @@ class _Choice:
     """The runs that the command line names, by their ids or by filters."""
 
     def __init__(self, arguments: Namespace, states: Sequence[str]) -> None:
-        """`states` are those that filters choose among, unless --state is given."""
+        """`states` are the states to select if neither ids nor --state are given."""
         given = vars(arguments)
         self.ids: list[str] = given.get("ids", [])
         self.count = count_of(given.get("count"))
@@ -63,11 +63,11 @@ class _Choice:
         self._left: list[Run] = []  # the named runs that the command cannot act on, because of their state
 
     def named(self) -> list[Run]:
-        """Raises before anything is changed, if an id is unknown."""
+        """Returns the runs whose ids were given. It raises for an unknown id, so call it before changing anything."""
         return list({(run.job, run.id): run for id in self.ids for run in self._with_id(clean_id(id))}.values())
 
     def _with_id(self, id: str) -> list[Run]:
-        """Whole ids are tried before prefixes. The caller may have kept the id as a UUID, with dashes."""
+        """Finds the runs with this id, or else with this prefix. The id may be written as a UUID, with dashes."""
         spellings = dict.fromkeys([id, id.lower().replace("-", "")])
         may_be_prefix = len(id.replace("-", "")) >= SHORTEST_PREFIX
         for by_prefix in (False, True) if may_be_prefix else (False,):
@@ -80,7 +80,7 @@ class _Choice:
         raise UnknownRun(f"{owner} has no run {id!r:.60}. `runs list` gives their ids, and {PREFIX_HINT}.")
 
     def pages(self, allowed: Sequence[str], verb: str) -> Iterable[list[Run]]:
-        """`allowed` are the states that the command can act on."""
+        """Returns the chosen runs in pages. `allowed` are the states that the command can act on."""
         if wrong := set(self.states) - set(allowed):
             raise UsageError(f"A run that is {min(wrong)} cannot be {verb}. --state takes {', '.join(allowed)} here.")
         if not self.ids:
@@ -90,7 +90,7 @@ class _Choice:
         return [[run for run in named if run not in self._left]]
 
     def tell_of_those_left(self, hints: dict[str, str]) -> int:
-        """Says which of the named runs were in another state, with any hint for that state. Gives the exit status."""
+        """Prints the named runs that were skipped because of their state, with any hint. Returns the exit status."""
         for run in self._left:
             hint = hints.get(run.state, "")
             note(f"Left {short_id(run.id)} of {run.job}, whose state is {run.state}. {hint}".rstrip())
@@ -175,7 +175,7 @@ def cancel(arguments: Namespace) -> int:
 
 
 def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
-    """A dead run with no letter in the store may have one in the broker, which must not be stored after this."""
+    """Marks these dead runs, so that a dead letter of theirs that is still in the broker is discarded, not stored."""
     db.lock(tables.waits.LOCK)
     db.queue(tables.letters.MARK_OBSOLETE, job=job, ids=ids, keep=KEEP_KEYS)
 

@@ -52,7 +52,7 @@ class _Schedules:
                 yield from page
 
     def one(self, given: str) -> Stored:
-        """Takes another letter case too, if that fits only one."""
+        """Finds a schedule by its name. The letter case may differ, if only one schedule then matches."""
         name = schedule_name(given)
         if self._scope is not None or not self._header:
             exact = name if self._scope is None else scopes.qualified(name, self._scope)
@@ -150,7 +150,8 @@ def change(arguments: Namespace) -> int:
     job = stored.job
     if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in stored.spec.jobs):
         raise PerennialError(f"{job} is no tracked task of this app, so nothing would run. Bring it back first.")
-    named = dict.fromkeys(stored.one(name).stored_name for name in arguments.names)  # before anything is changed
+    # Look up all names first, so that an unknown one changes nothing.
+    named = dict.fromkeys(stored.one(name).stored_name for name in arguments.names)
     names = iter(named) if named else (each.stored_name for each in stored.each())
     while batch := list(itertools.islice(names, _AT_ONCE)):
         with db.transaction():

@@ -69,9 +69,9 @@ def _scope_header(app: App, scope: str | None) -> dict[str, str]:
 
 
 def _read(source: str, check: Callable[[bytes], object]) -> dict[int, bytes]:
-    """Gives the bodies by line number.
+    """Reads and checks the JSON in `source`, or on standard input if that is "-". Returns the bodies by line number.
 
-    All are checked before any is sent, so that a mended file can be sent again whole, with no duplicates.
+    All lines are checked before any is sent, so that a corrected file can be sent again without duplicates.
     """
     chunks = iter(lambda: sys.stdin.buffer.readline(json_arguments.LARGEST + 3), b"")
     lines = (line for chunk in chunks for line in chunk.splitlines())

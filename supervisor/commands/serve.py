@@ -1,4 +1,4 @@
-"""No command: run the app."""
+"""Runs the supervisor, which is what happens if the command line gives no command."""
 
 import os
 import re
@@ -44,10 +44,10 @@ def _address(text: str) -> tuple[str, int]:
 
 def serve(arguments: Namespace) -> int:
     config = configure(arguments)
-    # Make the paths absolute now, since a handler may change folder, and a deploy may switch the one that we are in.
+    # Make the paths absolute now. A handler may change the working directory, and a deploy may replace it.
     store = None if settings.flags.store is None else Settings().store()
     settings.use(Flags(settings.flags.broker, store, str(state_folder())))
-    os.environ["SPT_NOENV"] = "1"  # or the title would overwrite the environment
-    setproctitle(f"perennial supervisor {config.target}")  # which also takes a password in --broker out of `ps`
+    os.environ["SPT_NOENV"] = "1"  # keeps `setproctitle` from overwriting the environment
+    setproctitle(f"perennial supervisor {config.target}")  # this also hides a password in --broker from `ps`
     logs.set_up(json=arguments.log == "json" or arguments.json, level=arguments.log_level)
     return run(config)

@@ -23,7 +23,7 @@ _DRY_RUN = "Nothing was changed. Add --yes to go ahead."
 
 @contextlib.contextmanager
 def _existing(app: App) -> Iterator[tuple[Database, int, str]]:
-    """Also gives its format and id. It makes no file and no table."""
+    """Opens a store that exists already, and yields it with its format version and its id. It creates nothing."""
     check(location := app.settings.store())
     with contextlib.closing(Database(location, app.name)) as db:
         version, id = format_and_id(db)
@@ -68,7 +68,7 @@ def disarm(arguments: Namespace) -> int:
         if not is_current:
             migrate(db)
         work = copies.disarm(db) if arguments.yes else copies.count_work(db)
-        if arguments.yes:  # whichever store was here before, the operator has replaced it on purpose
+        if arguments.yes:  # remember this store, so that the one that it replaces is not reported as lost
             losses.remember(app.name, db.location, copies.standing(db).id)
     runs, schedules, outbox = _in_words(work)
     delete, pause = ("Deleted", "paused") if arguments.yes else ("Would delete", "pause")
@@ -117,7 +117,8 @@ def acknowledge(arguments: Namespace) -> int:
     app, _ = running_app.find(arguments)
     check(location := app.settings.store())
     with contextlib.closing(Database(location, app.name)) as db:
-        # If this host has used a store that is missing now, that is the loss, and an empty one is made below.
+        # Refuse a missing store, unless this host has used one here before. In that case the missing store is the loss
+        # to acknowledge, and an empty one is created below.
         if not (has_current_tables(db) or losses.remembered(app.name, location)):
             raise _no_store(location)
     with contextlib.closing(GuardedStore(location, app.name)) as store:

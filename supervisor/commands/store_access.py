@@ -23,13 +23,16 @@ class NoStore(PerennialError):
 
 
 def open_store(app: App) -> Database:
-    """Refuses a store that the supervisors do not use, if any answer."""
+    """Opens the app's store. It raises if running supervisors report that they use a different one."""
     check_same_store(app)
     return _open(app)
 
 
 def _open(app: App) -> Database:
-    """It makes no file and no table, and upgrades none: supervisors of an earlier release may be using them."""
+    """Opens the store that the settings name, or raises `NoStore`.
+
+    It creates and upgrades nothing, since supervisors of an earlier release may be using the store.
+    """
     if app.settings.named_store is None and (saved := app_file.read(app.name)) and is_postgres(saved.store):
         raise NoStore(f"The supervisors use the store {saved.store}. Give its whole URL with --store or STORE_URL.")
     try:
@@ -50,7 +53,10 @@ def _open(app: App) -> Database:
 
 
 def find_store(app: App) -> Database | None:
-    """For a command that also serves an app with no store. It raises if this host's supervisors have used another."""
+    """Opens the app's store, or returns None if it has none.
+
+    It raises if the settings lead to no store, but this host's supervisors have used one somewhere else.
+    """
     try:
         return _open(app)
     except NoStore:
@@ -101,15 +107,21 @@ def hosts_working_on(app: App, id: str) -> list[tuple[str, str]]:
 
 
 def _reports(app: App) -> list[HostReport]:
-    """Empty if the broker is down. It uses a connection of its own, since an alarm blocks one that publishes."""
+    """Asks the supervisors for their reports. The list is empty if the broker is down.
+
+    It uses its own connection, since asking is a publish, and during an alarm that would block the shared one.
+    """
     with contextlib.suppress(BrokerUnavailable, UsageError), connect_to(*app.settings.addresses()) as connection:
-        if connection.has_exchange(app.topology.heartbeats.exchange):  # asking would declare it
+        if connection.has_exchange(app.topology.heartbeats.exchange):  # otherwise `ask` would create the exchange
             return Fleet(app, connection).ask()
     return []
 
 
 def check_same_store(app: App, theirs: Sequence[LetterStore] | None = None) -> None:
-    """Raises `OtherStore` if not. It makes no file and no table. Give `theirs` if you have asked already."""
+    """Raises `OtherStore` if supervisors are running, and none uses the store that the settings name.
+
+    It creates nothing. Pass the supervisors' stores as `theirs` if you have asked for them already.
+    """
     if theirs is None:
         theirs = supervisors_stores(app)
     if not theirs:
@@ -122,7 +134,8 @@ def check_same_store(app: App, theirs: Sequence[LetterStore] | None = None) -> N
         but = ""
     else:
         ours = _id_of(location)
-        if any(store.id in ("", ours) for store in theirs):  # an empty id is not known yet, and may be ours
+        # A supervisor that has no id for its store yet may be using ours.
+        if any(store.id in ("", ours) for store in theirs):
             return
         has_same_name = label(location) == theirs[0].label
         but = ", and here that name leads to another" if has_same_name else f", and not {label(location)}"

@@ -126,5 +126,8 @@ def _quoted(word: str) -> str:
 
 
 def _command(words: list[str]) -> str:
-    """systemd expands `$` in arguments, but not in the program's path."""
+    """Quotes a command for a unit file.
+
+    `$` is escaped only in arguments, since systemd does not expand it in the path.
+    """
     return " ".join([_quoted(words[0]), *(_quoted(word).replace("$", "$$") for word in words[1:])])

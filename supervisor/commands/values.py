@@ -6,7 +6,7 @@ from actors.errors import UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
 from supervisor.config import find_job
 
-SHORTEST_PREFIX = 4  # of an id
+SHORTEST_PREFIX = 4  # the fewest characters to which an id may be shortened
 PREFIX_HINT = f"the first {SHORTEST_PREFIX} or more characters will do"
 
 
@@ -34,9 +34,9 @@ def count_of(count: int | None) -> int | None:
 
 
 def complete_id(given: str, candidates: Collection[str], owners: str) -> str | None:
-    """The one id among the candidates that is the given one, or that begins with it. None if there is none.
+    """Returns the candidate that equals `given`, or else the one that begins with it, or else None.
 
-    It raises if several begin with it. `owners` names what has the ids, in the plural, such as "runs".
+    It raises if several begin with it. `owners` is a plural noun for that error's text, such as "runs".
     """
     if given in candidates:
         return given

@@ -1,1 +1,1 @@
-"""This host among the others: what they tell each other through the broker, and what is kept of it."""
+"""What an app's supervisors tell each other through the broker, and how each host keeps it."""

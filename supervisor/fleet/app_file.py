@@ -30,7 +30,7 @@ def _path(app: str) -> Path:
 
 
 def save(app: AppSpec) -> None:
-    """A failure is not reported, since the state file beside it reports the same trouble."""
+    """Writes the app's file. Errors are ignored, since the state file is in the same state folder and reports them."""
     settings = Settings.of(app)
     store = ""
     with contextlib.suppress(UsageError):

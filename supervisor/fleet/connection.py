@@ -27,16 +27,16 @@ from supervisor.fleet.peers import SILENT
 
 Heard = FleetMessage | Query | Reply | Done | StoredOrders | LogEntry
 
-_MOST_UNCONFIRMED = 20_000  # beyond this, the feed's events are dropped
+_MOST_UNCONFIRMED = 20_000  # with this many unconfirmed publishes, events for the lifecycle feed are dropped
 _CHECK_EVERY = 2.5
 _REPEAT_WARNING_AFTER = 60.0
 _FOLLOWED_FOR = 10.0
 
 
 def has_listeners(connection: Connection, topology: Topology) -> bool:
-    """Publishes a status request to learn whether any supervisor listens. The broker returns it if none does.
+    """Whether any supervisor is listening. It publishes a mandatory status request, which is returned if none is.
 
-    Call it before listening yourself, or you are that listener.
+    Call it before you start listening yourself, or your own queue counts as a listener.
     """
     route = topology.heartbeats._replace(mandatory=True)
     request = fleet_messages.pack(StatusRequest(NO_REQUEST_ID))
@@ -47,7 +47,7 @@ class Checks(Protocol):
     """The checks of the broker that share this connection. Both methods are called on other threads."""
 
     def attach(self, connection: Connection) -> Route:
-        """Starts to use a new connection, without publishing. Returns the route by which its probes come back."""
+        """Starts to use a new connection, without publishing. Returns the route on which timer probes come back."""
 
     def hear_probe(self, probe: Message) -> None: ...
 
@@ -92,22 +92,25 @@ class FleetConnection:
         """Whether someone, such as `tail`, listens to the lifecycle feed."""
         return uptime() < self._feed_read_at + _FOLLOWED_FOR
 
-    # For any thread. None of these waits.
+    # Any thread may call the methods below, and none of them blocks.
 
     def keep_orders(self, orders: dict[str, Orders]) -> None:
-        """Has the broker's order queue hold these."""
+        """Asks the connection's thread to save these operators' orders in the broker's order queue."""
         self._orders = orders.copy()
         self._changed.set()
 
     def publish(self, route: Route, message: Message, confirm: Confirm = lambda _: None) -> None:
-        """`confirm` is called once, on any thread."""
+        """Publishes a message. `confirm` is called once, on any thread, with the broker's receipt or with "lost"."""
         if (connection := self.current) and not connection.blocked:
             connection.publish_soon(route, message, confirm)
         else:
             confirm("lost")
 
     def count(self, queue: str, tell: Callable[[tuple[int, int]], None]) -> None:
-        """`tell` is called once, on any thread, with its messages and its consumers. Both are 0 if we cannot tell."""
+        """Counts a queue's messages and consumers.
+
+        `tell` is called once, on any thread, with both, or (0, 0) if unknown.
+        """
         if (connection := self.current) and not connection.blocked:
             connection.count_soon(queue, tell)
         else:
@@ -165,8 +168,8 @@ class FleetConnection:
         # Every supervisor declares and consumes the catch-all queue, so its consumers are the other supervisors.
         counted = connection.count(topology.unrouted.queue)
         self.is_first = counted is None
-        # The checks subscribe to the catch-all. That must come before our first publish, which an alarm may block,
-        # since during an alarm other hosts can learn of us only by this subscription.
+        # `attach` subscribes to the catch-all queue. Do that before our first publish, which an alarm may block. During
+        # an alarm, this subscription is the only way for other hosts to see that we exist.
         probe_route = self._checks.attach(connection)
         if self.has_peers is None:
             self.had_orders = self._order_queue.had_orders
@@ -176,9 +179,10 @@ class FleetConnection:
         connection.cast(topology.heartbeats, fleet_messages.pack(StatusRequest(self._me)))
 
     def _look_for_peers(self, connection: Connection, catch_all_consumers: int) -> None:
-        """This is our first publish. If an alarm blocks it, we go by the catch-all's consumers instead.
+        """Sets `has_peers`, by publishing a request that any other supervisor would receive.
 
-        The connection is then made current at once, since the actors must start, and drain the broker to end the alarm.
+        If an alarm blocks that publish, we count the catch-all queue's consumers instead. We also make the connection
+        `current` during the alarm, since actors must start and drain the queues to end it.
         """
         is_anyone_listening = has_listeners(connection, self._topology)
         self.has_peers = bool(catch_all_consumers) if connection.blocked else is_anyone_listening
@@ -198,7 +202,7 @@ class FleetConnection:
             connection.check_confirms()
             if connection.blocked:
                 self._heard_at = uptime()
-            elif uptime() > self._heard_at + SILENT:  # our own reports come back, so silence means a dead connection
+            elif uptime() > self._heard_at + SILENT:  # we receive our own reports, so silence means a dead connection
                 connection.fail("our heartbeats no longer come back")
         raise connection.lost()
 

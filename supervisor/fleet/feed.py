@@ -1,4 +1,4 @@
-"""The format of the lifecycle feed."""
+"""The format of the lifecycle feed: the events, such as a run's start or failure, that `tail` shows."""
 
 import msgspec
 

@@ -29,11 +29,14 @@ from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 
 _MOST_REQUESTS = 1000
-_MOST_UNSENT_EXITS = 200  # kept during an outage
+_MOST_UNSENT_EXITS = 200  # the most exit reports that we keep to send after an outage
 
 
 def _needs_exit_reports(actor: ActorProcess) -> bool:
-    """Loops and keyed jobs need them, to take over a dead actor's lease or claim without waiting for it to end."""
+    """Whether the actor must be told of other actors' deaths.
+
+    Loops and jobs that use the store must, so that they can take over a dead actor's work before its lease runs out.
+    """
     return any(job.kind == "loop" or job.keyed for job in actor.jobs)
 
 
@@ -49,9 +52,9 @@ class Gossip:
         on_exit_report: Callable[[ExitReport], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        """`me` is this supervisor's id. `on_exit_report` is called once for each, from whichever host it comes."""
+        """`me` is this supervisor's id. `on_exit_report` is called once for each exit report, from any host."""
         self.peers = Peers()
-        self.has_heard_orders = False  # from the broker or another host
+        self.has_heard_orders = False  # whether any operators' orders have come from the broker or another host
         self._me = me
         self._topology = topology
         self._state_file = state_file
@@ -64,7 +67,7 @@ class Gossip:
         self._exit_reports = ExitReports()
         self._unsent_exit_reports: list[ExitReport] = []
         self._requests: list[str] = []  # the ids of the status requests that our next report answers
-        # What the actors were last told.
+        # The values of these two flags that were last sent to the actors.
         self._is_feed_followed = False
         self._has_alarm = False
         connection.keep_orders(state_file.orders)
@@ -82,7 +85,7 @@ class Gossip:
         return requests
 
     def welcome(self, actor: ActorProcess) -> None:
-        """Tells a new actor all that it has missed."""
+        """Gives a new actor its jobs' records and orders, the known exit reports, and the broker's state."""
         update = self._actors.update_for(actor)
         known = self._state_file
         update.records = {name: known.records[name] for name in actor.job_names if name in known.records}
@@ -113,12 +116,15 @@ class Gossip:
                     self._note_record(loop, record)
 
     def note_job_state(self, job_state: JobState, *, own: bool) -> None:
-        """Only a loop's job state matters here. It is our `own` if it comes from an actor of this host."""
+        """Takes the state that a loop's actor has reported, and passes it on to the loop's other actors.
+
+        Other kinds of job are ignored. `own` is true if the reporting actor is on this host.
+        """
         if job_state.record is None:
             return
         self._note_record(job_state.job, job_state.record, source=job_state.actor)
         if self._exit_reports.of_actor(job_state.actor):
-            return  # it has arrived after the news of that actor's death
+            return  # the actor is known to have ended, so the rest of its state is out of date
         self._reseeder.hear(job_state, uptime(), own=own)
         if job_state.active:
             self._stats.by_job[job_state.job].active = job_state, uptime()
@@ -128,7 +134,7 @@ class Gossip:
                     self._actors.batched_update_for(actor).heard[job_state.job] = is_up_to_date
 
     def _note_record(self, loop: str, record: Record, source: str | None = None) -> None:
-        """Stores it if it is newer than ours, and passes it to the loop's actors, except the `source` actor."""
+        """If the loop's record is newer than ours, stores it and passes it to the loop's actors, except `source`."""
         if not record.over and (exit_report := self._exit_reports.of_actor(record.runner)):
             record = record.after(loop, exit_report)
         if self._state_file.note_record(loop, record):
@@ -145,7 +151,7 @@ class Gossip:
             self.note_orders(job, each)
 
     def give_order(self, job: str, what: Order, wall: float) -> None:
-        """For an order that is given on this host, with a key of the live view."""
+        """Applies an order from this host's live view, such as a pause, and sends it to the other hosts."""
         orders = self._state_file.orders.get(job, Orders()).then(what, wall)
         self.note_orders(job, orders)
         self._connection.tell(StatusRequest(NO_REQUEST_ID, {job: orders}))
@@ -200,8 +206,8 @@ class Gossip:
             self._is_feed_followed = is_feed_followed
             for actor in self._actors:
                 self._actors.update_for(actor).followed = is_feed_followed
-        # The broker announces an alarm only to a connection that publishes, and then blocks it. Ours publishes all the
-        # time, so it finds out first, and the actors can keep their own connections from being blocked.
+        # Tell the actors of an alarm, so that they can avoid publishing and being blocked. The broker announces an
+        # alarm only to a connection that publishes. Ours publishes all the time, so it finds out first.
         has_alarm = self._connection.problem == BLOCKED
         if has_alarm != self._has_alarm:
             self._has_alarm = has_alarm

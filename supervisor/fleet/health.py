@@ -21,7 +21,7 @@ _SUMMED = (
 
 
 class FleetJob(JobStatus, kw_only=True):
-    """Counts are summed over the hosts, each since its supervisor started."""
+    """One job's status over all hosts. Each host's counts begin at its supervisor's start."""
 
     runner: str | None = None  # the host that runs the loop or the spare line
     hosts: list[str] = msgspec.field(default_factory=list)
@@ -33,13 +33,13 @@ class Host(msgspec.Struct):
     silent_for: float | None
     problem: str = ""
     jobs: list[JobStatus] = []
-    store_errors: list[PastError] = []  # the latest, whether or not they have passed
+    store_errors: list[PastError] = []  # the latest errors, even if the store works again
 
 
 class Leftover(msgspec.Struct):
     queue: str
     messages: int
-    is_a_loops: bool = False  # then its messages are only a record and timers
+    is_a_loops: bool = False  # whether it was a loop's queue, which holds only a record and timers, and no work
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -49,7 +49,7 @@ class Status(msgspec.Struct, kw_only=True):
     jobs: list[FleetJob]
     hosts: list[Host]
     dead_letters: int | None = None
-    outbox: int | None = None  # the messages in it, if the app has a store
+    outbox: int | None = None  # the number of messages in the outbox, if the app has a store
     timers: int | None = None  # in the broker: retries, sends for later, and loops' next runs
     leftovers: list[Leftover] = []
 
@@ -86,12 +86,12 @@ def add_leftovers(status: Status, leftovers: list[Leftover]) -> None:
 
 
 def _absent(spec: JobSpec, state: State) -> FleetJob:
-    """For a job that no host reports."""
+    """Builds the status of a job that no host reports."""
     return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
 
 
 def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
-    """Sums one job's counts over the hosts. Its state is that of the host which does the most for it."""
+    """Sums one job's counts over the hosts. Its state comes from one host, preferably where it is active or running."""
     report, lead = max(
         entries, key=lambda e: (e[1].active, e[1].state == State.RUNNING, e[1].actors, e[1].on_demand, not e[1].problem)
     )
@@ -140,7 +140,7 @@ def store_warnings(counts: StoreCounts, jobs: Sequence[JobSpec]) -> list[str]:
 
 
 def _without_task(job: str, waiting: Waiting, is_a_job: bool) -> str:
-    runs = waiting.due + waiting.limited + waiting.later  # with the schedules whose slots are due
+    runs = waiting.due + waiting.limited + waiting.later  # this includes schedules whose slots are due
     what = "runs or schedules" if waiting.schedules else f"{runs:,} waiting run{'s' * (runs != 1)}"
     command = f"runs move {job}" if is_a_job else f"runs move {job} NEW_NAME"
     return (
@@ -150,7 +150,10 @@ def _without_task(job: str, waiting: Waiting, is_a_job: bool) -> str:
 
 
 def killed_at_stops(runs: Iterable[tuple[str, str, int]]) -> list[str]:
-    """Takes each run's job and id, and how often a stop has killed it. Gives one warning for each job at most."""
+    """Warns of runs that supervisors' stops keep killing, at most once for each job.
+
+    Each item of `runs` is a job's name, a run's id, and how often a stop has killed that run.
+    """
     worst = {job: (id, times) for job, id, times in sorted(runs, key=lambda run: run[2]) if times >= KILLED_AT_STOPS}
     return [
         f"{job}: its run {id} has been killed at {times} stops, and starts again each time. Raise --grace, or have it"

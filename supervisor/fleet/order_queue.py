@@ -29,7 +29,7 @@ class StoredOrders(msgspec.Struct):
 
 class OrderQueue:
     def __init__(self, connection: Connection, topology: Topology, hear: Callable[[StoredOrders], None]) -> None:
-        """It publishes nothing yet, so it can read during an alarm."""
+        """Starts to read any stored orders. It does not publish, so an alarm cannot block it."""
         self._connection = connection
         self._route = topology.orders
         self._hear = hear
@@ -63,7 +63,7 @@ class OrderQueue:
 
         def deliver(message: Message, tag: int, *_: object) -> None:
             if (stored := _unpack(message)) is None:
-                return  # it may be from a later release, so it stays unacknowledged for that one to read
+                return  # perhaps a later release wrote it, so leave it unacknowledged for that release to read
             self._hear(stored)
             obsolete = [older for older, orders in held.items() if covers(stored.orders, orders)]
             for older in obsolete:

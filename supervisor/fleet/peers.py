@@ -17,7 +17,7 @@ class Peers:
             self._heard[report.id] = report, now
 
     def forget_gone(self, now: float, own_instance: str) -> None:
-        """A silent supervisor is forgotten after an hour, or as soon as another has started in its place."""
+        """Forgets each supervisor that has been silent for an hour, or is silent and has been replaced by a restart."""
         running = {own_instance} | {report.instance for report, at in self._heard.values() if now - at <= SILENT}
         self._heard = {
             id: (report, at)
@@ -31,7 +31,8 @@ class Peers:
     def with_another_store(self, own: tuple[float, str], now: float) -> str | None:
         """Names a host that was already using a different store when this host began to use its own."""
         for report, at in self._heard.values():
-            # A host whose actors have slept since the store was replaced has the new id only from its supervisor.
+            # `report.store` comes from a host's actors, and is stale if they have slept since the store was replaced.
+            # `letter_store` comes from its supervisor, so check that too.
             has_ours = report.letter_store is not None and report.letter_store.id == own[1]
             if now - at > SILENT or has_ours:
                 continue

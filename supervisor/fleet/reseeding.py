@@ -8,8 +8,8 @@ from actors.loops.leadership import COPY_EVERY
 from actors.protocol.actor_messages import JobState
 
 OVERDUE = 1.0
-_FOR_ANOTHER_HOST = 1.5  # other hosts wait this much longer, so that the loop's own supervisor goes first
-_AGAIN = 2.0  # between two reseeds of one timer
+_FOR_ANOTHER_HOST = 1.5  # extra seconds to wait for a loop on another host, so that its own supervisor goes first
+_AGAIN = 2.0  # seconds before a timer that is still missing is replaced again
 _STALE = 2 * COPY_EVERY + 1  # a loop whose actor has been silent for this long is not reseeded
 
 
@@ -43,9 +43,9 @@ class Reseeder:
         self.next = min(self.next, not_before)
 
     def take_lost(self, now: float) -> list[tuple[str, float, float]]:
-        """Returns each loop to reseed now, the due time that its timer must carry, and how overdue it is.
+        """Returns the loops that need a new timer now, as (name, the timer's due time, seconds overdue).
 
-        Those loops are not returned again for a while.
+        A returned loop is not returned again for `_AGAIN` seconds.
         """
         found = []
         for job, wait in self._waits.items():

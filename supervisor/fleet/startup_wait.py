@@ -13,7 +13,7 @@ from supervisor.fleet.peers import Peers
 
 _WAIT_FOR_PEERS = 1.0
 _WAIT_FOR_ORDERS = 20.0  # a dead host may hold the message with the orders, until the broker misses its heartbeats
-_WAIT_FOR_OBJECTIONS = 0.5  # after we have announced our store, for a host that uses another
+_WAIT_FOR_OBJECTIONS = 0.5  # seconds in which a host that uses another store can answer our report
 
 
 class StartupWait:
@@ -28,7 +28,7 @@ class StartupWait:
         self._first_connected_at = min(self._first_connected_at, now)
 
     def note_store(self, identity: str, wall: float, now: float) -> bool:
-        """Takes the id of the store that an actor has opened, if any. Returns whether that is a new one."""
+        """Records the id of the store that an actor has opened, if any. Returns whether the id has changed."""
         if not identity or (self.store and self.store[1] == identity):
             return False
         self.store = wall, identity
@@ -38,7 +38,10 @@ class StartupWait:
     def reasons(
         self, jobs: Iterable[JobSpec], now: float, *, broker_is_down: bool, has_peers: bool, orders_unread: bool
     ) -> dict[str, str]:
-        """Why each held job must wait. `has_peers` says whether anyone was listening when we first connected."""
+        """Maps each job that must wait to the reason.
+
+        `has_peers` is whether anyone listened when we first connected.
+        """
         if orders_unread:
             wait = _WAIT_FOR_ORDERS
         elif has_peers and not self._peers:

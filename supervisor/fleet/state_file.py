@@ -44,7 +44,10 @@ def parse(data: bytes) -> State:
 
 
 class StateFile:
-    """Supervisors that share a state folder share the file: each merges with it before writing."""
+    """Keeps loops' records and operators' orders in memory, and saves them on a thread.
+
+    Supervisors that share a state folder share the file, so each merges in the file's content before it writes.
+    """
 
     def __init__(self, state_folder: Path, app: str, say: Callable[[LogEntry], None]) -> None:
         self._path = state_folder / "apps" / f"{quote(app, safe='')}.json"
@@ -113,8 +116,8 @@ class StateFile:
         """Merges our state with the file's, and writes the result back."""
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._writing, self._path.with_suffix(".lock").open("a") as lock:
-            # A frozen supervisor may hold the lock. If we go ahead without it, the file is at worst a moment out of
-            # date.
+            # Go ahead even if we do not get the lock, since a frozen supervisor may hold it. At worst, the file is then
+            # out of date for a moment.
             locks.lock_within(lock.fileno(), 0.5)
             state = self._read()
             for loop, record in self.records.copy().items():
@@ -130,7 +133,7 @@ class StateFile:
         return state
 
     def _read(self) -> State:
-        """A file that is missing counts as empty. So does a damaged one, which is renamed."""
+        """Reads the file. A missing file counts as empty. So does a damaged one, which is renamed."""
         try:
             with self._path.open("rb") as file:
                 data = file.read(_LARGEST)

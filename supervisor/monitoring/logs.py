@@ -17,7 +17,8 @@ from supervisor.text import place_of, plural, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))
-_RAW_CONTROLS = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")  # JSON allows them, and terminals obey
+# Control characters that JSON leaves unescaped, but that a terminal would act on.
+_RAW_CONTROLS = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def log(entry: LogEntry) -> None:
@@ -32,7 +33,7 @@ def _record(entry: LogEntry) -> logging.LogRecord:
 
 
 def sentence(entry: LogEntry) -> str:
-    """What happened, without the job's name."""
+    """Describes the entry in one line, without the job's name."""
     if entry.kind in ("log", "print"):
         return safe(entry.text)
     took = f" in {show(entry.duration)}" if entry.duration is not None and entry.kind == "succeeded" else ""
@@ -53,7 +54,7 @@ class Lines(logging.Formatter):
             when = datetime.fromtimestamp(entry.at).astimezone().isoformat(timespec="milliseconds")
             start = f"{when} {record.levelname:<7} [{safe(entry.job or 'supervisor')}]"
         run = f" id={safe(entry.id)} attempt={entry.attempt}" if entry.id else ""
-        # A failure that is retried names its file and line. The whole traceback comes once, when it is final.
+        # For a failure that is retried, log only its file and line. The final failure gets the whole traceback.
         trace = entry.traceback.splitlines() if entry.kind != "retried" else []
         return "\n".join([f"{start} {sentence(entry)}{run}", *(f"{start} | {safe(line)}" for line in trace)])
 
@@ -80,11 +81,11 @@ class Json(Lines):
 
 
 def _object_in(text: str) -> dict[str, Any] | None:
-    """The JSON object that the text is, if it is one."""
+    """Parses the text as a JSON object. Returns None if it is not one."""
     if text.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             found: dict[str, Any] = msgspec.json.decode(text)
-            msgspec.json.encode([[[found]]])  # it must not be too deep to be written inside a line
+            msgspec.json.encode([[[found]]])  # raises if the object is nested too deeply to go inside our own JSON line
             return found
     return None
 
@@ -108,9 +109,10 @@ class _Output(logging.Handler):
     _reported = 0
 
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(Exception):  # no line is worth stopping the jobs for
+        with contextlib.suppress(Exception):  # a failure to log must not stop the supervisor
             self.report_dropped()
-            is_gap_reported = self.dropped == self._reported  # no line may come between a gap and its report
+            # After dropped lines, the next line must be the one that says so.
+            is_gap_reported = self.dropped == self._reported
             if not (is_gap_reported and sys.stdout.write(self.format(record) + "\n")):
                 self.dropped += 1
 

@@ -13,7 +13,7 @@ from actors.retry import STEP_KINDS
 from supervisor.monitoring import logs
 from supervisor.monitoring.snapshot import Snapshot
 
-_LABELS = ["app", "name"]  # Prometheus keeps `job` for itself
+_LABELS = ["app", "name"]  # the job's label is `name`, since Prometheus reserves `job`
 _OUTCOMES = [kind for kind in STEP_KINDS if kind != "postponed"]  # a postponed run has not happened yet
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",

@@ -1,4 +1,4 @@
-"""The supervisor's standard output and error, written on a thread so that a reader who stalls cannot stall it."""
+"""Writes the supervisor's standard output and error on a thread, so that a stalled reader cannot block it."""
 
 import atexit
 import io
@@ -11,7 +11,8 @@ from actors.protocol.pipe import wait_for
 
 MOST_WAITING = 8 * 2**20  # bytes
 _AT_ONCE = 4096
-# At the exit we wait for the reader to take the rest: until it has taken nothing for a second, or for ten in all.
+# At exit, we wait for the buffer to be written. We give up after `_PATIENCE` seconds without progress, or
+# `_LONGEST_DRAIN` seconds in all.
 _PATIENCE = 1.0
 _LONGEST_DRAIN = 10.0
 
@@ -43,7 +44,7 @@ class NonBlockingOutput(io.TextIOBase):
         return len(self._waiting)
 
     def write(self, text: str) -> int:
-        """Gives 0 if the text was dropped."""
+        """Adds the text to the buffer, and returns its length. If the buffer is full, drops it and returns 0."""
         with self._changed:
             if len(self._waiting) >= MOST_WAITING:
                 return 0
@@ -55,18 +56,18 @@ class NonBlockingOutput(io.TextIOBase):
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
-                # A pipe keeps a small write whole, so lines do not mix with another writer's. A backlog goes in large
-                # ones, since this thread has to wait for the GIL after each.
+                # A small write to a pipe is atomic, so our lines do not mix with another writer's. A backlog is written
+                # in larger pieces, since this thread has to wait for the GIL after each write.
                 size = max(_AT_ONCE, len(self._waiting) // 8)
                 data = self._waiting[: self._waiting.rfind(b"\n", 0, size) + 1 or size]
             try:
                 written = os.write(self._descriptor, data)
                 self.broken = False
-            except BlockingIOError:  # another program that shares it has made it non-blocking
+            except BlockingIOError:  # another program that shares the descriptor has made it non-blocking
                 wait_for([], [self._descriptor], None)
                 continue
             except OSError:
-                written = len(data)  # it is dropped
+                written = len(data)  # drop the data that could not be written
                 self.broken = True
             with self._changed:
                 del self._waiting[:written]
@@ -80,7 +81,10 @@ class NonBlockingOutput(io.TextIOBase):
 
 
 def install() -> NonBlockingOutput:
-    """Replaces `sys.stdout` and `sys.stderr`, and returns the first. It starts threads, so do not fork after it."""
+    """Replaces `sys.stdout` and `sys.stderr`, and returns the new stdout.
+
+    It starts threads, so do not fork after it.
+    """
     sys.stdout.flush()
     output = NonBlockingOutput(1, sys.stdout.encoding)
     errors = output if os.path.sameopenfile(1, 2) else NonBlockingOutput(2, sys.stderr.encoding)

@@ -15,7 +15,7 @@ class Snapshot(Struct, frozen=True):
     hosts: int
     dead_letters: int | None
     notice: str  # about a reload or a stop
-    stalled: list[str]  # timer queues
+    stalled: list[str]  # the names of the stalled timer queues
     warnings: list[str]  # about the broker or the store
     store_counts: StoreCounts | None  # if the app has a store
     jobs: Sequence[JobStatus]

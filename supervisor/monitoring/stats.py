@@ -27,7 +27,7 @@ class JobStats(Struct):
     traceback: str = ""
     # The outcomes and durations of its last runs.
     recent: deque[tuple[str, float]] = field(default_factory=lambda: deque(maxlen=20))
-    # When how many runs ended, for its rate.
+    # Pairs of an uptime and the number of runs that ended then, from which the job's rate is computed.
     finished: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=1000))
     # The latest job state from a loop's active actor on any host, and when it came.
     active: tuple[JobState, float] | None = None
@@ -79,7 +79,10 @@ class HostStats:
         records: Mapping[str, Record],
         backlogs: Mapping[str, int],
     ) -> list[JobStatus]:
-        """`old` are the actors that ran this pool's jobs before a reload, and may still be finishing runs."""
+        """Returns the status of each job in the pool.
+
+        `old` are the actors that ran this pool's jobs before a reload, and may still be finishing runs.
+        """
         actors = [*old, *pool.actors]
         running = {actor.jobs[run.job].name for actor in actors for run in actor.runs.running()}
         found = []
@@ -135,7 +138,8 @@ class HostStats:
             status.problem = f"crash loop: {pool.backoff.cause}"
             status.error = status.error or pool.backoff.cause
         elif job_states:
-            # Of several actors, the one that is doing the most stands for the job.
+            # Show the state of one actor: preferably an active one, then one that is not paused, then one that is
+            # subscribed.
             lead = max(job_states, key=lambda s: (s.active, s.state != State.PAUSED, s.state == State.IDLE, s.problem))
             status.state = lead.state
             status.problem = lead.problem

@@ -17,7 +17,10 @@ from supervisor.processes.pool_rules import Backoff
 
 
 class PrivateBroker:
-    """A state folder's node runs for as long as any supervisor has one of these and keeps calling `keep_running`."""
+    """Keeps the state folder's RabbitMQ node running, for as long as the supervisor calls `keep_running`.
+
+    Supervisors that share the folder share the node, which stops when the last of them leaves.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         find_programs()
@@ -25,8 +28,8 @@ class PrivateBroker:
         self._keeper: subprocess.Popen[bytes] | None = None
         self._up_since: float | None = None
         self._backoff = Backoff(steady=30, first=1)  # a node takes some seconds just to boot
-        self._announced = False  # whether the next start has been logged already, with the death before it
-        self._users: int | None = None  # our share of the users' lock, until we leave
+        self._announced = False  # whether the log line about the node's death has already announced the next start
+        self._users: int | None = None  # the descriptor of our shared lock on `USERS_LOCK`, until we leave
         try:
             self._join()
         except OSError as error:
@@ -57,7 +60,7 @@ class PrivateBroker:
         return None
 
     def leave(self) -> None:
-        """Stops using the node. If we were its last user, it waits until it has gone."""
+        """Stops using the node. If no other supervisor uses it, waits until the node has stopped."""
         if self._users is None:
             return
         users, self._users = self._users, None
@@ -67,8 +70,8 @@ class PrivateBroker:
             keeper = os.open(self.folder / files.KEEPER_LOCK, os.O_RDWR)
             stack.callback(os.close, keeper)
             deadline = time.monotonic() + STOP_PATIENCE + 5
-            # Others hold the users' lock for a moment when they test it. So it counts as in use only if it is held
-            # three times in a row.
+            # A process that only tests the users' lock also holds it for a moment. So conclude that another supervisor
+            # uses the node only if the lock is held three times in a row.
             in_use = 0
             while locks.is_held(keeper):
                 in_use = in_use + 1 if locks.is_held(users) else 0
@@ -104,8 +107,12 @@ class PrivateBroker:
         return f" in {pause:g} s" if pause else ""
 
     def _start(self, lock: int, now: float) -> str | None:
-        """The keeper inherits the lock that we took, so two supervisors never start a node each."""
-        # This cause is written now, since a keeper that is killed cannot write one. Otherwise the keeper replaces it.
+        """Starts the keeper process, which runs the node. Returns a text to log, if there is any.
+
+        The keeper inherits `lock`, so two supervisors never start a node each.
+        """
+        # Write this cause of death in advance, since a keeper that is killed cannot write one. A keeper that ends in
+        # any other way replaces or deletes it.
         files.write_private(self.folder / files.CAUSE, "its keeper process was killed or crashed")
         root = str(Path(__file__).parents[2])
         with open(self.folder / "keeper.log", "wb", opener=open_private) as log:

@@ -39,7 +39,10 @@ class Child:
         self._process.send_signal(number)
 
     def stop(self, patience: float, number: int = signal.SIGTERM) -> None:
-        """Signals, waits, then kills. It signals each second, because a server that is still booting may miss it."""
+        """Signals the process until it exits, and kills it after `patience` seconds.
+
+        The signal is repeated each second, because a server that is still booting may miss it.
+        """
         deadline = time.monotonic() + patience
         while self.status is None and time.monotonic() < deadline:
             self.send(number)

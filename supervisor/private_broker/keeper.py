@@ -16,13 +16,13 @@ from supervisor.private_broker.programs import find_programs
 
 
 def keep(folder: Path, lock: int) -> str | None:
-    """Runs the node once. Returns why it ended, unless that was on purpose."""
+    """Starts the node, and waits until it ends. Returns the cause, or None if it was stopped on purpose."""
     users = open_lock(folder / USERS_LOCK)
     unfinished = folder / "data" / "never-booted"
     programs = find_programs()
     made_by = versions.parse(read(folder / DATA_VERSION))
     installed = programs.version
-    if made_by and installed and installed < made_by:  # RabbitMQ cannot go back, and may damage the data by trying
+    if made_by and installed and installed < made_by:  # an older RabbitMQ may damage a newer one's data
         return versions.incompatible_data(folder / "data", made_by, installed)
     node = Node(folder, programs)
     try:
@@ -56,7 +56,8 @@ def keep(folder: Path, lock: int) -> str | None:
 
 
 def main(folder: Path, lock: int) -> None:
-    # A signal to all our processes must leave the broker up while runs finish. We go when the supervisors have.
+    # Ignore stop signals. One may be sent to all our processes at once, and the broker must stay up while runs finish.
+    # The keeper exits when the last supervisor has gone.
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -18,9 +18,9 @@ from supervisor.private_broker.programs import Programs
 
 
 def start_epmd(program: Path, port: Port, folder: Path) -> Child:
-    """Starts a port mapper of our own, and returns once it listens.
+    """Starts our own epmd, Erlang's port mapper, and returns once it listens.
 
-    The one that Erlang would start listens on every interface and never exits.
+    The epmd that Erlang would start listens on every interface and never exits.
     """
     log = folder / "epmd.log"
     epmd = Child([program, "-address", LOOPBACK, "-port", str(port.number)], log, env={}, cwd=folder)
@@ -37,7 +37,7 @@ STOP_PATIENCE = 20.0
 
 
 class Node:
-    """Holds its ports until `close`, and may be started and stopped any number of times in between.
+    """A RabbitMQ node that can be started and stopped any number of times. It keeps its ports until `close`.
 
     `config` and `advanced` are the texts of rabbitmq.conf and advanced.config. The nodes of a cluster each have a
     `name`, and share an `epmd` that the caller runs.
@@ -79,7 +79,7 @@ class Node:
         )
 
     def start(self, inherit: Sequence[int] = ()) -> Child:
-        """Returns before the node has booted. It accepts logins as soon as its port answers."""
+        """Starts the node, without waiting for it to boot. It accepts logins as soon as its port answers."""
         self.kill()
         self._write_files()
         if self._runs_epmd:
@@ -146,6 +146,7 @@ class Node:
 def _error_in(console: str) -> str:
     """The part of a dead node's output that says why, on one line."""
     console = re.sub(r"\x1b\[[0-9;]*m", "", console)
-    printed = re.sub(r"(?m)^\d{4}-\d\d-\d\d .*\n?", "", console).strip()  # without the log, which is mixed in
+    # Drop the log's lines, which begin with a date.
+    printed = re.sub(r"(?m)^\d{4}-\d\d-\d\d .*\n?", "", console).strip()
     failed = re.search(r"(?ms)^BOOT FAILED\s+=+\s+(.+?)(?:\n\s*\n|\Z)", printed)
     return " ".join((failed[1] if failed else printed.rpartition("\n")[2]).split())[:300]

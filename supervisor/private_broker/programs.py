@@ -46,7 +46,7 @@ def find_programs(server: str | None = None) -> Programs:
 
 
 def _installed(path: str) -> str | None:
-    """The first server that is known to be new enough, or else the first of all."""
+    """Finds the first `rabbitmq-server` on `path` that is known to be new enough, or else the first of any version."""
     servers = [server for folder in path.split(":") if (server := shutil.which("rabbitmq-server", path=folder))]
     new_enough = [server for server in servers if (versions.of_server(Path(server)) or (0, 0)) >= versions.OLDEST]
     return next(iter(new_enough or servers), None)

@@ -1,4 +1,4 @@
-"""What a node is told: its configuration, its login and its environment."""
+"""The private node's configuration, login and environment variables."""
 
 import base64
 import hashlib
@@ -12,10 +12,10 @@ from supervisor.private_broker.programs import Programs
 
 USER = "perennial"
 
-# With this the node resolves no name, so neither DNS nor the host's name can delay or break it.
+# With this inetrc, the node makes no DNS lookups, so neither DNS nor the host's name can delay or break it.
 INETRC = '{host, {127,0,0,1}, ["localhost"]}.\n{lookup, [file]}.\n'
 
-# In Erlang's own format, which saves the boot from translating a rabbitmq.conf.
+# This is in Erlang's own format, so that the node need not translate a rabbitmq.conf as it boots.
 BASE_CONFIG = """[{rabbit, [
   {load_definitions, "login.json"},
   {consumer_timeout, undefined},
@@ -24,7 +24,7 @@ BASE_CONFIG = """[{rabbit, [
 
 
 def login(password: str) -> str:
-    """Definitions that the node loads at every boot, so that the login holds whatever became of its data."""
+    """The JSON definitions of our user and vhost. The node loads them at every boot, so they survive a loss of data."""
     salt = os.urandom(4)
     hashed = base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
     user = {"name": USER, "password_hash": hashed, "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": ""}
@@ -35,7 +35,7 @@ def login(password: str) -> str:
 def environment(
     folder: Path, programs: Programs, name: str, *, amqp: int, distribution: int, epmd: int
 ) -> dict[str, str]:
-    """Built from nothing, so that no variable of the user's and no file in /etc/rabbitmq reaches the node."""
+    """The node's whole environment. Of the user's variables only PATH reaches it, and no file in /etc/rabbitmq does."""
     return {
         "PATH": f"{os.environ.get('PATH', os.defpath)}:{programs.epmd.parent}:{os.defpath}",
         "HOME": str(folder),
@@ -47,7 +47,8 @@ def environment(
         # These also reach rabbitmqctl and the short-lived Erlang nodes that the server starts.
         "ERL_AFLAGS": "+fnu +sbwt none +sbwtdcpu none +sbwtdio none"
         " -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-        # Flags are split at spaces, so the path is relative. The default flags would pin schedulers to cores.
+        # `-config` has a relative path, since these flags are split at spaces. Setting them also replaces the default
+        # flags, which would pin schedulers to cores.
         "RABBITMQ_SERVER_ERL_ARGS": "+zdbbl 128000 -config base",
         "RABBITMQ_NODENAME": name,
         "RABBITMQ_NODE_IP_ADDRESS": LOOPBACK,
@@ -66,7 +67,10 @@ def environment(
 
 
 def _safe_in_shell(folder: Path) -> Path:
-    """RabbitMQ puts its data folder between single quotes in a shell command, and hangs if the path holds one."""
+    """Returns a path to the folder that has no apostrophe.
+
+    RabbitMQ puts its data folder between single quotes in a shell command, and hangs if the path holds one.
+    """
     if "'" not in str(folder):
         return folder
     if (alias := Path("/proc/self/cwd")).exists():  # the node runs in its folder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 Version = tuple[int, int]
 
-OLDEST: Version = (3, 10)  # before it, quorum queues cannot expire a message, so no timer would fire
+OLDEST: Version = (3, 10)  # older quorum queues have no message TTL, so no timer would fire
 
 
 def parse(text: str) -> Version | None:

@@ -14,12 +14,13 @@ from actors.protocol.queries import Answer, Findings, Query, Reply
 from actors.protocol.query_table import QueryTable
 from supervisor.fleet.peers import SILENT
 
-ROUND = 0.5  # a query is published again this often
-# A round that has not come back is lost, or is in a backlog that more rounds would only lengthen. So the waits double.
+ROUND = 0.5  # seconds between two publishes of a query that other supervisors have not all answered
+# How long to wait for our own query to come back before we publish it again. The wait doubles each time, since the
+# query may be in a backlog that more copies would only lengthen.
 _FIRST_WAIT = 2.0
 _LONGEST_WAIT = 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
-_WAIT_IF_FIRST = 1.0  # for other supervisors that start at the same time as an app's first
+_WAIT_IF_FIRST = 1.0  # how long an app's very first supervisor waits to hear of others that start with it
 _HOST_LOST_FOR = 60.0  # for this long after we give up on a supervisor, answers say that a host was lost
 
 
@@ -30,7 +31,7 @@ class _Pending(Struct):
     last_round: float = 0
     next_round: float = 0
     wait: float = _FIRST_WAIT
-    echoes: int = 0  # rounds that have come back to us, and so have reached every supervisor that can be reached
+    echoes: int = 0  # how often our own query has come back, and so has reached every reachable supervisor
 
 
 class OpenQueries:
@@ -41,17 +42,18 @@ class OpenQueries:
         self._look_up = look_up
         self._open: dict[int, _Pending] = {}
         self._to_reply: list[Query] = []
-        self._peers: dict[str, float] = {}  # when each was last heard
+        self._peers: dict[str, float] = {}  # by supervisor's id: when it was last heard
         self.has_peers = False  # whether we have ever known of another supervisor
         self._connected_at = math.inf
-        self._all_known_at = 0.0  # by then, every supervisor that is alive has had time to make itself known
+        self._all_known_at = 0.0  # by this uptime, every live supervisor has had time to make itself known
         self._host_lost_at = now  # we may have just started because this host went down
 
     def connected(self, now: float, *, has_peers: bool, is_first: bool) -> None:
-        """`has_peers` says whether anyone was listening when we first connected.
+        """Notes a new connection, and starts the wait in which other supervisors can make themselves known.
 
-        That nobody listens proves little, since a supervisor that we have never heard of may be cut off just now. So
-        we wait for it as for any other, unless this connection `is_first` of all that the app's supervisors have made.
+        `has_peers` says whether anyone was listening when we first connected. Even if nobody was, an unknown supervisor
+        may be cut off just now, so we wait for `PATIENCE`. The wait is shorter only if no supervisor of the app has
+        ever connected before (`is_first`).
         """
         self.has_peers |= has_peers
         wait = _WAIT_IF_FIRST if is_first and not self.has_peers else PATIENCE
@@ -101,7 +103,7 @@ class OpenQueries:
             self._table.note(token, query.id)
 
     def step(self, now: float) -> tuple[list[Query | Reply], list[tuple[str, Answer]]]:
-        """What to publish, and the answers for our actors."""
+        """Returns the queries and replies to publish, and the finished answers, each with its actor's id."""
         to_reply, self._to_reply = self._to_reply, []
         outgoing: list[Query | Reply] = [Reply(query.id, self._me, self._look_up(query)) for query in to_reply]
         answers = []
@@ -120,7 +122,10 @@ class OpenQueries:
         return now >= max(self._connected_at, self._all_known_at)
 
     def _give_up_on_silent_peers(self, pending: _Pending, now: float) -> None:
-        """Time is counted in echoes, so a delay in the broker does not make a supervisor look dead."""
+        """Stops waiting for supervisors that have not replied for too long.
+
+        The wait is measured by how often our own query has come back, so a slow broker does not make them look dead.
+        """
         if not self._knows_all_peers(now):
             return
         for peer, heard in list(self._peers.items()):

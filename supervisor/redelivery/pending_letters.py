@@ -37,7 +37,7 @@ class Result(NamedTuple):
 
 
 class _Pending(Struct):
-    token: int  # of its message. 0 for the letter of a loop, of a key, or of another producer's message
+    token: int  # identifies the failed message. 0 for the letter of a loop, of a key, or of another producer's message
     waiting: list[tuple[str, int]]  # the actors to tell once it is stored, each with its own number for the letter
     unconfirmed: dict[int, Send]
 
@@ -79,7 +79,7 @@ class PendingLetters:
             self._results += [Result(actor, number, stored=True) for actor, number in letter.waiting]
 
     def step(self, now: float) -> tuple[list[Send], list[Result]]:
-        """What to publish, and what to tell actors."""
+        """Returns the messages to publish now, and the results to send to actors."""
         sends = [send for due, send in self._unsent if due <= now]
         self._unsent = [(due, send) for due, send in self._unsent if due > now]
         self.in_flight += len(sends)

@@ -27,11 +27,13 @@ class _Saved(msgspec.Struct):
 class RunLog:
     def __init__(self, table: QueryTable) -> None:
         self._table = table
-        # Messages are known by their tokens. Once the first set is full it replaces the second, which bounds both.
+        # The tokens of finished messages. When `_finished` is full, it replaces `_finished_earlier` and starts empty,
+        # which bounds the memory used.
         self._finished = set[int]()
         self._finished_earlier = set[int]()
         self._ended = OrderedDict[int, Ending]()  # runs that failed, and whose retry or letter is not confirmed yet
-        self._killed_with_others = OrderedDict[int, str]()  # runs that died beside others, and how each was blamed
+        # Runs whose actor died while it had other runs too, each with its blame: "suspect" or "interrupted".
+        self._killed_with_others = OrderedDict[int, str]()
         self._unsent = Done([], {})
         self._sent_at = 0.0
         self.kills_by_stops = OrderedDict[int, int]()  # by run: how often a stop has killed it
@@ -43,10 +45,10 @@ class RunLog:
         self._unsent.ended.update(ended)
 
     def take_unsent(self, now: float) -> list[Done]:
-        """What the other hosts have yet to be told.
+        """Takes the finished and failed runs that the other hosts have not been told of, at most once in `_BATCHING`.
 
-        It goes out in batches. By then most failed runs have had their retry confirmed, so we need only say that they
-        have finished, and not how they ended.
+        The delay keeps the message small. By then most failed runs have had their retry confirmed, so their errors need
+        not be sent.
         """
         if not self._has_unsent or now < self.wake:
             return []
@@ -93,8 +95,8 @@ class RunLog:
                 self.kills_by_stops.popitem(last=False)
         for token, blame in exit_report.blames.items():
             if ending := exit_report.ending(token):
-                # This message has now killed an actor on its own. If it was a suspect in an earlier death, that was its
-                # fault too, and costs an attempt as well.
+                # This message has now killed an actor while it ran alone. If it was also a suspect in an earlier
+                # actor's death, blame it for that too, and count two attempts.
                 was_suspect = ending.died and self._killed_with_others.get(token) == "suspect"
                 self._note_ending(token, replace(ending, attempts=2) if was_suspect else ending)
             elif blame in ("suspect", "interrupted"):
@@ -109,7 +111,7 @@ class RunLog:
         )
 
     def dump(self) -> bytes:
-        """For the next supervisor, since a message whose ack was lost may come again after this one has stopped."""
+        """Serializes the log for the next supervisor, which may be redelivered a message whose ack was lost."""
         done = Done([*self._finished_earlier, *self._finished], dict(self._ended))
         return msgspec.json.encode(_Saved(1, done, dict(self.kills_by_stops)))
 

@@ -50,12 +50,12 @@ class RedeliveryService:
         self.query_table_descriptor = linux.shared_memory(query_table.SIZE)  # each actor maps it too
         table = QueryTable(mmap.mmap(self.query_table_descriptor, 0))
         self.run_log = RunLog(table)
-        with contextlib.suppress(OSError, Unreadable):  # without it, a few tasks may run again
+        with contextlib.suppress(OSError, Unreadable):  # without the saved log, a few tasks may run again
             self.run_log.load(run_log_path.read_bytes())
         self._queries = OpenQueries(me, table, self._look_up, uptime())
         self._letters = PendingLetters(topology, table, self.run_log)
         self._last_connection: Connection | None = None
-        self._full_queues: set[str] = set()  # those whose refusal has been logged
+        self._full_queues: set[str] = set()  # the queues that refuse dead letters, once we have logged that
 
     def on_heartbeat(self, actor: ActorProcess, heartbeat: Heartbeat) -> None:
         self.run_log.note_own(heartbeat.finished, heartbeat.endings)
@@ -155,7 +155,7 @@ class RedeliveryService:
             self._broadcast(done)
 
     def _on_receipt(self, send: Send, receipt: Receipt) -> None:
-        """It is called on the connection's thread."""
+        """Hands a publish's receipt from the connection's thread to the main loop."""
         self._soon(partial(self._note_receipt, send, receipt))
 
     def _note_receipt(self, send: Send, receipt: Receipt) -> None:

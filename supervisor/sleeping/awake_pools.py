@@ -11,16 +11,18 @@ from typing import NamedTuple
 
 from actors.protocol.specs import KEPT_AWAKE
 
-# A pool sleeps after this many idle seconds, or this many times the time that an actor takes to start, if that is more.
+# A pool sleeps once it has been idle for `IDLE` seconds, or for `_IDLE_STARTS` times an actor's start time if that is
+# longer.
 IDLE = 10.0
 _IDLE_STARTS = 60
-# The length of a turn while other pools wait, in the same two forms.
+# While other pools wait, a pool stays awake for `TURN` seconds, or for `_TURN_STARTS` times an actor's start time if
+# that is longer.
 TURN = 2.0
 _TURN_STARTS = 10
-LONG_TURN = 60.0  # for a pool that has messages set aside, since giving them back counts as a delivery
+LONG_TURN = 60.0  # the turn of a pool that holds waiting messages, since requeuing them raises their delivery count
 _BETWEEN_RUNS = 0.1  # a pool that has started nothing for this long has run out of work
 _TO_CONNECT = 3.0
-_TO_LEAVE = 1.0  # an actor that is still there after this long is in a long run, so another must make room
+_TO_LEAVE = 1.0  # an actor that takes longer to exit is in a long run, so another pool must make room
 
 
 class PoolActivity(NamedTuple):
@@ -31,7 +33,7 @@ class PoolActivity(NamedTuple):
     stuck: bool = False  # its actor has died, or is held back
     running: bool = False
     last_run: float = 0  # when its latest run began
-    set_aside: bool = False  # it holds messages that wait, as for a key
+    set_aside: bool = False  # it holds unacknowledged messages that cannot run yet, as when their key is in use
 
 
 @dataclass
@@ -43,10 +45,13 @@ class _Turn:
 
 class AwakePools:
     def __init__(self, warm: Container[str]) -> None:
-        """Of the `warm` pools, those that were used last stay awake while there is room."""
+        """`warm` names the pools that may stay awake while idle.
+
+        The most recently used of them do, if there is room.
+        """
         self.awake: dict[str, _Turn] = {}
         self.waiting: dict[str, float] = {}  # the pools that have work and no actor, and since when. Oldest first
-        self.spare = 0  # how many more actors fit. If negative, that many must still make room
+        self.spare = 0  # how many more actors fit under --max-actors. If negative, that many must leave first
         self.start_time = math.inf  # the shortest time in which an actor has got through `on_start`
         self._warm = warm
         self._leaving: dict[str, float] = {}  # the pools that were put to sleep and still have an actor, and since when
@@ -61,14 +66,14 @@ class AwakePools:
 
     @property
     def with_actors(self) -> list[str]:
-        """The pools that `step` must be told about."""
+        """The pools that are awake, or whose actor has not exited yet. `step` needs the activity of each."""
         return [*self.awake, *self._leaving]
 
     def is_asleep(self, pool: str) -> bool:
         return not (pool in self.awake or pool in self.waiting or pool in self._leaving)
 
     def is_starting(self, pool: str, now: float) -> bool:
-        """Whether it has been woken so lately that its actor may well be on its way."""
+        """Whether the pool was woken so recently that its actor may still be starting."""
         usual = 2 * self.start_time if self.start_time < math.inf else LONG_TURN
         return pool in self.awake and now < self.awake[pool].began + _TO_CONNECT + usual
 
@@ -76,7 +81,7 @@ class AwakePools:
         return sorted(self.awake, key=lambda pool: -self.awake[pool].used)
 
     def step(self, now: float, activity: Mapping[str, PoolActivity], room: int) -> None:
-        """`room` is how many actors all these pools may have together."""
+        """Puts idle pools to sleep, and wakes waiting ones. `room` is how many actors they may have together."""
         self._leaving = {pool: since for pool, since in self._leaving.items() if activity[pool].actors}
         for pool, turn in self.awake.items():
             each = activity[pool]
@@ -86,7 +91,8 @@ class AwakePools:
             turn.used = now if is_busy else max(turn.used, turn.ready_at, each.last_run)
         self._put_idle_to_sleep(now)
         free = room - sum(max(1, activity[pool].actors) for pool in self.with_actors)
-        # A pool waits for its own last actor too, or a job with one process could have two runs at once.
+        # A pool does not wake until its previous actor has exited, or a job with one process could have two runs at
+        # once.
         next_up = [pool for pool in self.waiting if pool not in self._leaving]
         while next_up and free > 0:
             self.wake(next_up.pop(0), now)

@@ -16,10 +16,10 @@ from actors.formats import Unreadable
 from actors.messages.envelope import Envelope, Message
 from actors.messages.topology import BELOW_OTHERS, QUIET, Route, Topology
 
-# How long we keep a message from other hosts while its job waits for a turn here. We do not watch its queue again until
-# that turn is over, so each host costs the message one delivery.
+# How long we hold a message while its job waits for an actor on this host. Then we requeue it for other hosts. We do
+# not consume from that queue until the job sleeps again, so each host adds only one to the delivery count.
 PATIENCE = 2.0
-_ROUNDS = 8  # each quiet queue is subscribed to anew once in this many rounds
+_ROUNDS = 8  # each round renews 1 in this many subscriptions, to check that the broker's node still serves them
 _COUNTED_AT_ONCE = 50
 
 
@@ -47,20 +47,22 @@ class _Kept(NamedTuple):
 
 class Waker:
     def __init__(self, topology: Topology, soon: Callable[[Callable[[], None]], None]) -> None:
-        """Any thread may call `soon`. It has the main loop call the given function, and then `watch`."""
-        self.in_order: Container[str] = ()  # the jobs whose queues are only counted
+        """`soon` has the main loop call a given function, and then `watch`. It is called from other threads."""
+        # The jobs whose order matters, so that their queues are polled and not consumed.
+        self.in_order: Container[str] = ()
         self.served: set[str] = set()  # the jobs whose queues have answered, and not failed since
         self.unrun: dict[str, int] = {}  # by job: the token of a message whose only delivery so far was to us
         self._topology = topology
         self._soon = soon
         self._connection: Connection | None = None
-        self._watches: dict[str, Subscription] = {}  # the oldest first
+        self._watches: dict[str, Subscription] = {}  # by job: the subscription to its queue, oldest first
         self._kept: dict[str, _Kept] = {}
         self._changed: set[str] = set()  # the jobs whose subscriptions have answered or failed since the last call
         self._arrived: list[tuple[str, Subscription, Message, bool]] = []
         self._failures = Counter[str]()
-        self._counted: dict[str, Subscription] = {}  # those of the watches that only count, the next one first
-        self._unattended: set[str] = set()  # the counted jobs that have messages and no consumer
+        # The subscriptions that only poll a queue's length, in the order of their next poll.
+        self._counted: dict[str, Subscription] = {}
+        self._unattended: set[str] = set()  # the jobs whose polled queues have messages and no consumer
         self._next_round = self._next_count = math.inf
 
     @property
@@ -73,7 +75,7 @@ class Waker:
         return not self._kept
 
     def watch(self, now: float, connection: Connection | None, asleep: Mapping[str, Route]) -> list[str]:
-        """Watches the queues of these jobs and no others. Gives the jobs that need an actor."""
+        """Watches the queues of the `asleep` jobs, and no others. Returns the jobs that need an actor."""
         if connection is not self._connection:
             self._start_afresh(connection, now)
         to_wake = [*self._keep_arrivals(now), *self._note_changes(), *(self._unattended & asleep.keys())]
@@ -83,7 +85,7 @@ class Waker:
         if now >= self._next_round:
             self._renew(connection, now)
         for job in list(self._watches):
-            if job not in asleep or (job in self.in_order) != (job in self._counted):  # a reload can change that
+            if job not in asleep or (job in self.in_order) != (job in self._counted):  # a reload can change `in_order`
                 self._watches.pop(job).close()
         self._counted = {job: each for job, each in self._counted.items() if job in self._watches}
         if now >= self._next_count:
@@ -95,7 +97,7 @@ class Waker:
         return to_wake
 
     def _start_afresh(self, connection: Connection | None, now: float) -> None:
-        """All subscriptions have ended with the old connection."""
+        """Switches to a new connection, or to none, and forgets the subscriptions, which ended with the old one."""
         self._connection = connection
         self._watches = {}
         self._kept = {}
@@ -105,8 +107,13 @@ class Waker:
         self._next_count = now + COUNT_EVERY
 
     def _subscribe_all(self, connection: Connection, routes: dict[str, Route]) -> list[str]:
-        """Returns the jobs for which no channel is left. Those are woken, so that their actors check for work."""
-        # Some channels are still closing after a round, and declaring a queue takes one more until that is done.
+        """Subscribes to as many of these queues as there are free channels for.
+
+        If no channel is free or about to be, it returns the jobs, so that they are woken and their actors check for
+        work.
+        """
+        # Keep some channels free. Those that `_renew` has closed may still be closing, and each new subscription needs
+        # a second channel while its queue is declared.
         usable = connection.most_channels - connection.most_channels // _ROUNDS - 4
         declaring = sum(not subscription.is_served for subscription in self._watches.values())
         free = usable - len(self._watches) - len(self._kept) - declaring
@@ -115,7 +122,10 @@ class Waker:
         return list(routes) if free < 2 and not declaring else []
 
     def give_back(self, now: float, due: Container[str], starting: Container[str]) -> None:
-        """Gives back the messages of the `due` jobs, and those kept too long unless an actor is `starting`."""
+        """Requeues the messages that we hold for the `due` jobs.
+
+        It also requeues any message that we have held for `PATIENCE`, unless its job is in `starting`.
+        """
         for job, kept in list(self._kept.items()):
             if job in due or (now >= kept.until and job not in starting):
                 self._kept.pop(job).subscription.close()
@@ -147,7 +157,7 @@ class Waker:
         to_wake = []
         for job, subscription, message, redelivered in self._arrived:
             if self._watches.get(job) is not subscription:
-                continue  # we have closed it, which gave the message back
+                continue  # we have closed that subscription since, which requeued the message
             self._kept[job] = _Kept(self._watches.pop(job), now + PATIENCE)
             self.served.add(job)
             to_wake.append(job)
@@ -157,7 +167,10 @@ class Waker:
         return to_wake
 
     def _note_changes(self) -> list[str]:
-        """A queue that fails twice in a row gets its actor, which says what is wrong with it and keeps trying."""
+        """Notes which subscriptions have answered or failed, and returns the jobs to wake.
+
+        A job is woken if its subscription fails twice in a row. Its actor then reports the error, and keeps trying.
+        """
         to_wake = []
         for job in self._changed & self._watches.keys():
             if self._watches[job].problem:
@@ -173,9 +186,10 @@ class Waker:
         return to_wake
 
     def _renew(self, connection: Connection, now: float) -> None:
-        """Subscribes again to some queues, since a node that is cut off from its cluster looks like an empty queue.
+        """Closes the oldest subscriptions, so that `watch` makes them again and so tests the broker's node.
 
-        If none of them answers, the connection is ended. We renew at least two, so that one bad queue cannot end it.
+        A node that is cut off from its cluster looks like an empty queue, but answers no new subscription. If none is
+        answered, the connection is ended. We renew at least two, so that one broken queue cannot end it.
         """
         self._next_round = now + QUIET
         served = [job for job, each in self._watches.items() if each.is_served and job not in self._counted]

@@ -4,16 +4,19 @@ LONGEST_CONFLICT = 10.0
 
 
 class Failures:
-    """The duties that are failing. A conflict with another transaction counts as a problem only if it lasts."""
+    """Tracks which of the store watch's duties (its periodic steps) are failing.
+
+    A conflict with another transaction counts as a problem only once it has lasted for `LONGEST_CONFLICT`.
+    """
 
     def __init__(self) -> None:
-        self.problems: list[str] = []  # replaced and never changed, so that any thread may read it
+        self.problems: list[str] = []  # this list is replaced, never mutated, so any thread may read it
         self._by_duty: dict[str, str] = {}
         self._failing_since: dict[str, float] = {}
         self._logged: set[tuple[str, bool]] = set()
 
     def failed(self, duty: str, error: str, now: float, *, is_conflict: bool) -> bool:
-        """Returns whether to log it. Each error is logged once, until all duties work again."""
+        """Records a duty's error, and returns whether to log it. An error is not logged again until all duties work."""
         since = self._failing_since.setdefault(duty, now)
         is_problem = not is_conflict or now > since + LONGEST_CONFLICT
         if is_problem:
@@ -24,7 +27,7 @@ class Failures:
         return is_news
 
     def succeeded(self, duty: str) -> bool:
-        """Returns True if this duty was the last that had a problem."""
+        """Records a duty's success. Returns True if that has cleared the last problem."""
         if self._failing_since.pop(duty, None) is None:
             return False
         if not self._failing_since:

@@ -20,7 +20,10 @@ _BETWEEN_SUBSCRIPTIONS = 2.0
 
 
 class LetterMover:
-    """It is not thread-safe. The queue has a single active consumer, so the other hosts' movers only stand by."""
+    """Consumes the dead letters' queue, and writes its letters to the store. It is not thread-safe.
+
+    The queue has a single active consumer, so only one host moves letters at a time.
+    """
 
     def __init__(self, db: Database, topology: Topology, prefetch: int, on_arrival: Callable[[], None]) -> None:
         self._db = db
@@ -46,7 +49,7 @@ class LetterMover:
             letter_rows.store(self._db, [letter_in(message) for message, _ in batch if message.type != MARKER])
         except Conflict:
             raise
-        except StoreUnavailable:  # we give the letters back, since another host may be able to reach the store
+        except StoreUnavailable:  # requeue the letters, since another host may be able to reach the store
             self._has_failed = True
             self.stop()
             raise
@@ -56,7 +59,7 @@ class LetterMover:
         return len(batch)
 
     def _keep_subscribed(self, connection: Connection | None) -> None:
-        """A quiet subscription is renewed, since a cluster's queue can forget a consumer without saying so."""
+        """Subscribes if need be. It also renews a quiet subscription, since a cluster can silently drop a consumer."""
         now = uptime()
         if subscription := self.subscription:
             is_quiet = now > self._heard + QUIET and not self._arrived and not subscription.connection.blocked
@@ -85,7 +88,7 @@ class LetterMover:
         self.subscription.consume(self._prefetch, deliver)
 
     def stop(self) -> None:
-        """What has not been stored goes back to the queue."""
+        """Unsubscribes, which requeues the letters that have not been stored."""
         if self.subscription:
             self.subscription.close()
         self.subscription = None

@@ -24,7 +24,7 @@ class Run(NamedTuple):
     state: str
     is_dropped: bool
     details: str | None
-    size: int  # of its body
+    size: int  # the length of the run's body, in bytes
     letter: str | None  # the id of this run's dead letter, if the store has one already
 
 
@@ -37,7 +37,7 @@ def place_of(letter: DeadLetter, run: Run | None, *, is_marked_obsolete: bool) -
 
 
 def _may_have_been_revived(run: Run) -> bool:
-    """Whether the run may have been dead and started again: by its own retry, or that of a run that it waited for."""
+    """Whether the run may have been dead and then restarted, by a retry of itself or of a run that it waited for."""
     try:
         details = Details.read(run.details)
     except Unreadable:
@@ -46,7 +46,7 @@ def _may_have_been_revived(run: Run) -> bool:
 
 
 def store(db: Database, arrived: Sequence[DeadLetter]) -> None:
-    """It can be repeated, and stores each letter once."""
+    """Writes the letters to the store. It is idempotent: a letter that arrives twice is stored once."""
 
     def store_escaped(letter: DeadLetter, _: Refused) -> None:
         _store(db, [letters.escaped(letter)])
@@ -59,7 +59,7 @@ def store(db: Database, arrived: Sequence[DeadLetter]) -> None:
 def _store(db: Database, arrived: Sequence[DeadLetter]) -> None:
     ids = [letter.message_id for letter in arrived]
     with db.transaction():
-        db.lock(tables.waits.LOCK)  # so that no run is revived meanwhile
+        db.lock(tables.waits.LOCK)  # so that no dead run is retried meanwhile
         found = db.queue(tables.letters.RUNS_OF_LETTERS, ids=ids)
         marks = set(db.execute(tables.letters.FIND_OBSOLETE, marks=[OBSOLETE + id for id in ids]))
         runs = {(job, id): Run(*rest) for job, id, *rest in found.rows}

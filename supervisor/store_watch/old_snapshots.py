@@ -24,7 +24,7 @@ _OLDEST = Statement("""
 
 class _Seen(NamedTuple):
     pid: int
-    horizon: str  # the oldest transaction whose rows it may need
+    horizon: str  # the id of the oldest transaction whose rows the session may still need
     since: float
 
 
@@ -34,7 +34,7 @@ class OldSnapshots:
         self._seen: _Seen | None = None
 
     def check(self, now: float) -> str:
-        """Returns a warning if one transaction has held back many rows for long. Otherwise it returns nothing."""
+        """Returns a warning if one transaction has long kept many dead rows from being vacuumed, or else ""."""
         found = self._db.execute(_OLDEST, schema=self._db.dialect.schema) if self._db.is_postgres else []
         if not found:
             return ""

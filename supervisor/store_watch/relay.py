@@ -29,8 +29,10 @@ from supervisor.store_watch.relay_scripts import Count, Result, Script, relay_ev
 _BATCH = 200
 _TROUBLED = 4  # after this many tries, a message is reported in the log
 _AFTER_LOSS = 0.25  # after a lost message we pause this long, in case the connection has gone
-_FULL_FOR = 60.0  # how long a queue counts as full after a refusal, unless it takes a message. Retries come sooner
-_SOURCE = ",outbox"  # its name among the store's readers. No job's name has a comma
+# Seconds for which a queue counts as full after it refuses a message, unless it accepts one first. A refused row is
+# retried sooner than this.
+_FULL_FOR = 60.0
+_SOURCE = ",outbox"  # the name under which hosts compete for the right to read the outbox. No job's name has a comma
 
 
 class _Held(NamedTuple):
@@ -42,7 +44,10 @@ class _Held(NamedTuple):
 
 
 class _Round:
-    """The answers to one list of a script's requests. Any thread may add one."""
+    """Collects the broker's answers to the requests that a script (see `relay_scripts.py`) has yielded together.
+
+    Any thread may add an answer. The last one calls `on_complete`.
+    """
 
     def __init__(self, script: Script, size: int, on_complete: Callable[["_Round"], None]) -> None:
         self.script = script
@@ -72,7 +77,7 @@ class Relay:
         self._on_receipt = on_receipt
         self._say = say
         self._uptime = uptime
-        self.is_leaving = False  # it takes no more, so that another host can begin at once
+        self.is_leaving = False  # set at a stop: take no more rows, so that another host can take over at once
         self._reader = Reader(db, _SOURCE, new_id(), uptime)
         self._held: dict[int, _Held] = {}  # by `seq`, until its result is stored
         self._events: dict[str, deque[int]] = {}  # by event name: the rows that its running script has yet to publish
@@ -92,7 +97,10 @@ class Relay:
         return len(self._held) > 4 * _BATCH or size > MOST_BYTES
 
     def step(self, jobs: Sequence[JobSpec], *, has_messages: bool) -> bool:
-        """It never waits for the broker. Returns whether there is more to do at once."""
+        """Handles the broker's answers, and publishes the outbox's next batch.
+
+        It never waits for the broker. Returns whether there is more to do at once.
+        """
         while self._answered:
             answered = self._answered.popleft()
             self._advance(answered.script, answered.answers)
@@ -114,7 +122,8 @@ class Relay:
             subscribers[job.event].append(job.name)
         scripts = list[Script]()
         unreadable = list[tuple[Entry, str]]()
-        # Those that keep failing go last, since one that makes the broker close the channel loses all after it.
+        # Publish rows that keep failing last. If one makes the broker close the channel, all publishes after it are
+        # lost.
         for entry in sorted(entries, key=lambda each: each.tries >= _TROUBLED):
             try:
                 route, message = entry.message(self._topology, subscribers, time.time())
@@ -123,7 +132,8 @@ class Relay:
                 continue
             self._held[entry.seq] = _Held(entry, route, message)
             if entry.kind == "others" and self._has_a_full_queue(route):
-                # That queue would refuse it again, so other apps would get one more copy at each try.
+                # This row repeats an event for other apps' subscribers, but one of our own subscribers' queues is full.
+                # The publish would be refused again, and each try would give the other apps one more copy.
                 self._results.append(Result(entry.seq, "refused"))
             elif entry.kind != "event":
                 scripts.append(relay_whole(entry.seq, self._note_result))
@@ -202,7 +212,7 @@ class Relay:
         return True
 
     def _make_dead_letters(self, unreadable: list[tuple[Entry, str]], jobs: Sequence[JobSpec]) -> None:
-        """Each letter is filed under its task's name, or its event's."""
+        """Replaces unreadable rows of the outbox with dead letters, each under the name of its task or event."""
         if not unreadable:
             return
         names = {job.queue: job.name for job in jobs}

@@ -18,16 +18,16 @@ _MOST_COUNTS = 10  # we count several times, since the refusal can arrive before
 
 
 class Count(NamedTuple):
-    """Its answer is the queue's messages and consumers. Both are 0 if it is missing or slow."""
+    """A request to count a queue. The answer is (messages, consumers), or (0, 0) if the queue is missing or slow."""
 
     queue: str
 
 
 class Publish(NamedTuple):
-    """Its answer is a `Receipt`."""
+    """A request to publish one row of the outbox. The answer is a `Receipt`."""
 
     row: int
-    only_to: str = ""  # one subscriber's queue
+    only_to: str = ""  # if set, the event goes only to this subscriber's queue
 
 
 class Result(NamedTuple):
@@ -35,7 +35,7 @@ class Result(NamedTuple):
 
     row: int
     receipt: Receipt
-    missed_by: Sequence[str] = ()  # the app's only queues that still lack a refused event. If empty, we cannot tell
+    missed_by: Sequence[str] = ()  # which of this app's queues still lack a refused event. Empty if we cannot tell
 
 
 Script = Generator[Sequence[Count | Publish], list[Any], None]
@@ -43,17 +43,19 @@ Settle = Callable[[Result], None]
 
 
 def relay_whole(row: int, settle: Settle) -> Script:
-    """For a row that needs only one publish, such as a task's."""
+    """The script for a row that needs only one publish, such as a task's."""
     (receipt,) = yield [Publish(row)]
     settle(Result(row, receipt))
 
 
 def relay_events(rows: deque[int], queues: Sequence[str], settle: Settle) -> Script:
-    """For the events of one name, in their order. More may be added to `rows` meanwhile.
+    """The script that publishes the events of one name, in order. More may be added to `rows` meanwhile.
 
-    The first is published alone. If every subscriber takes it, the rest are published together. If it is refused, we
-    go on one by one, unless more than `_MOST_SINGLY` wait, which would hold up the outbox. Those too go together. Each
-    that is refused is then sent again to every subscriber, marked as a possible duplicate.
+    The first event is published alone. If every subscriber takes it, the rest are published together. If it is refused,
+    we go on one at a time, to learn which queue refuses each.
+
+    That would be too slow if more than `_MOST_SINGLY` events wait, so then the rest are published together anyway. Each
+    refused one is sent again to every subscriber, marked as a possible duplicate.
     """
     counts = [Count(queue) for queue in queues] if len(queues) > 1 else []
     while rows:

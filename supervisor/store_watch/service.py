@@ -1,4 +1,4 @@
-"""The main loop's side of work in the store: passing wake-ups to actors, and adding its counts to each job's."""
+"""The main loop's interface to the store's thread. It passes wake-ups to actors, and adds row counts to the status."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class StoredWork:
-    """For an app that has no store, it does nothing and imports nothing."""
+    """Starts the store's thread, and passes calls to it. For an app with no store, it does and imports nothing."""
 
     def __init__(
         self,
@@ -50,9 +50,9 @@ class StoredWork:
         self._asked: tuple[AppSpec, Future[str]] | None = None
 
     def follow(self, app: AppSpec, running_here: list[JobSpec]) -> None:
-        """Takes the live release's app, and starts the store watch once that has a store.
+        """Notes the app as it is now loaded, and starts the store's thread if the app has a store.
 
-        It is started even if no job needs the store, since any sender may use the outbox.
+        The thread is started even if no job needs the store, since any sender may use the outbox.
         """
         if self._watch and app is not self._app:
             self._watch.follow(app.jobs, running_here)
@@ -74,7 +74,10 @@ class StoredWork:
 
     @property
     def letter_store(self) -> LetterStore | None:
-        """As it is now, since `store adopt` must hear of work that has begun since the last tick."""
+        """Describes the store in which this host keeps dead letters, for its report.
+
+        The id is read now and not at the last tick, since `store adopt` must see a host that has just begun to use it.
+        """
         if not (self._watch and (known := self._store_at_last_tick)):
             return None
         id = self._watch.letter_store_id
@@ -100,12 +103,14 @@ class StoredWork:
         return self._store_at_last_tick != before
 
     def objection_to(self, app: AppSpec) -> str | None:
-        """Why the store forbids a reload with this code. Empty if it does not, and None until it has answered.
+        """Why the store's content forbids a reload to this version of the app.
 
-        The first call for an app puts the question to the store's thread.
+        It is empty if nothing forbids it, and None until the store's thread has answered. The first call for an `app`
+        asks that thread.
         """
         known = {job.name for job in self._app.jobs if job.is_debounced} if self._app else set()
-        # Only newly debounced jobs are checked. A fault that the running code has too must not block other fixes.
+        # Check only jobs that this reload makes debounced. A fault that the running code has too must not block a
+        # reload.
         new = [job for job in app.jobs if job.is_debounced and job.name not in known]
         if not (self._watch and new):
             return ""
@@ -132,7 +137,7 @@ class StoredWork:
                 self._watch.look_now()
 
     def wake_everywhere(self, jobs: list[str]) -> None:
-        """One of our actors has given these jobs work."""
+        """Tells this host's actors and all other hosts that these jobs have new work in the store."""
         self.wake(jobs)
         if named := [job for job in jobs if job != UPKEEP]:
             self._connection.send_wake_up(named)
@@ -140,7 +145,7 @@ class StoredWork:
     def _tell_actors(self, job: str) -> bool:
         """Tells the job's actors that it has work. Returns whether any of them can run that work.
 
-        An actor that has only the spare line of a tracked task cannot: it finds rows, and the task's actors run them.
+        An actor that runs only a tracked task's spare line cannot. It finds rows, but the task's own actors run them.
         """
         actors = [actor for actor in self._actors.of(job) if not actor.retiring]
         for actor in actors:

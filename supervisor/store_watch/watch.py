@@ -34,11 +34,11 @@ _PRUNE_EVERY = 10.0
 _SNAPSHOTS_EVERY = 10.0
 _LAPSES_EVERY = 1.0
 _VERIFY_EVERY = 2.0
-_LETTERS_AT_ONCE = 16  # each may have 8 MiB, and the broker can limit only their number
+_LETTERS_AT_ONCE = 16  # the prefetch. It is small, since a letter may have 8 MiB and a prefetch cannot limit bytes
 _COUNT_EVERY = 1.0
 _COUNTING_SHARE = 0.02  # counting takes at most this share of the time, so with many rows it is done less often
-_BETWEEN_STEPS = 0.002  # so that a duty whose rows someone has locked does not spin
-_MOST_UNSETTLED = 100_000  # lists of runs from `settle` that may wait while the store is away
+_BETWEEN_STEPS = 0.002  # a short pause, so that a duty does not busy-loop while its rows are locked
+_MOST_UNSETTLED = 100_000  # how many calls of `settle` are buffered while the store is unreachable
 _SETTLED_AT_ONCE = 20
 
 
@@ -52,13 +52,13 @@ class StoreWatch:
         on_due: Callable[[list[str]], None],
         say: Callable[[LogEntry], None],
     ) -> None:
-        """`on_due` is told of jobs that have work. `recall` says what this host remembers of some runs.
+        """`on_due` is called with the jobs that have work. `recall` looks up what this host remembers of given runs.
 
-        Both, and `say`, are called on this thread.
+        Both, and `say`, are called on the store's thread.
         """
         self.counts = StoreCounts()
         self.letter_store_id = ""
-        self.may_move_letters = False  # the main loop sets it
+        self.may_move_letters = False  # set by the main loop, once it knows that no host uses another store
         self._topology = topology
         self._connection = connection
         self._on_due = on_due
@@ -68,7 +68,8 @@ class StoreWatch:
 
         # What the main loop hands over.
         self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
-        self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)  # the latest, until its terms are stored
+        # The latest loaded jobs, and when they were loaded. Kept until their limits and debounces are in the store.
+        self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
         self._dead = deque[Death]()
         self._unsettled = deque[dict[str, list[str]]](maxlen=_MOST_UNSETTLED)
@@ -80,9 +81,9 @@ class StoreWatch:
         self._failures = Failures()
         self._news = upkeep.News([])
         self._snapshot_warning = ""
-        self._loss = ""  # the warning, while work has been lost and nobody has acknowledged that
+        self._loss = ""  # the warning that a store was lost, until an operator acknowledges it
 
-        # Counting and pruning take many steps. These are the ones under way.
+        # Counting and pruning each take many steps. These generators hold the count and the pruning that are under way.
         self._counting: Generator[None, None, StoreCounts] | None = None
         self._counting_took = 0.0
         self._pruning: Iterator[None] | None = None
@@ -91,7 +92,7 @@ class StoreWatch:
         self._next_lapses = 0.0
         self._next_verifying = 0.0
         self._next_count = 0.0
-        self._earliest_count = 0.0  # a change in the dead letters brings the next count forward, but only to this
+        self._earliest_count = 0.0  # new dead letters bring the next count forward, but not before this uptime
         self._next_pruning = 0.0
         self._next_snapshots = 0.0
 
@@ -101,20 +102,26 @@ class StoreWatch:
     # From the main loop
 
     def follow(self, jobs: Sequence[JobSpec], running_here: Sequence[JobSpec]) -> None:
-        """A release has just been loaded. The store then gets its terms, for the jobs that this host runs."""
+        """Takes the jobs of newly loaded code.
+
+        The limits and debounces of `running_here` are then written to the store.
+        """
         self._jobs = jobs
         self._releases.append((running_here, uptime()))
         self._nudge.set()
 
     def ask_objection(self, jobs: Sequence[JobSpec]) -> Future[str]:
-        """The result says why a release with these jobs must not be loaded. It is empty if it may be."""
+        """Asks whether code with these jobs may be loaded.
+
+        The future's result is the reason why not, or empty if it may.
+        """
         answer = Future[str]()
         self._questions.append((jobs, answer))
         self._nudge.set()
         return answer
 
     def leave(self) -> None:
-        """The supervisor is about to stop."""
+        """Stops taking rows from the outbox, since the supervisor is about to stop."""
         if not self._relay.is_leaving:
             self._relay.is_leaving = True
             self._nudge.set()
@@ -128,7 +135,7 @@ class StoreWatch:
         self._nudge.set()
 
     def settle(self, runs: dict[str, list[str]]) -> None:
-        """Takes runs that have ended for good, by job. What `once` has recorded for them may then expire."""
+        """Takes the ids of runs that have ended for good, by job, so that their `once` records can expire."""
         self._unsettled.append(runs)
 
     @property
@@ -173,7 +180,10 @@ class StoreWatch:
         )
 
     def _step_all_duties(self) -> bool:
-        """Returns whether there is more to do at once. A failure stops the other duties only if the store is away."""
+        """Runs one step of each duty, and returns whether there is more to do at once.
+
+        If a duty fails, the others still run, unless the poll finds that the connection to the store is lost.
+        """
         more = False
         for duty in self._duties():
             try:
@@ -203,7 +213,7 @@ class StoreWatch:
             objection = ""
             try:
                 objection = terms.objection(self._db, jobs)
-            finally:  # a store that is away must not hold up a reload
+            finally:  # an unreachable store must not hold up a reload
                 answer.set_result(objection)
         return False
 
@@ -240,14 +250,17 @@ class StoreWatch:
         return more
 
     def _find_work(self) -> bool:
-        """Polls the store. The duties that relay, announce, recheck and resolve act on what it has found."""
+        """Polls the store, and wakes the jobs that have due work.
+
+        Later duties act on the rest of the result, `_news`.
+        """
         jobs = {job.handler or job.name for job in self._jobs if job.is_tracked or job.handler}
         self._news = upkeep.look(self._db, sorted(jobs), POLL)
         self._wake(self._news.due)
         return False
 
     def _verify(self) -> bool:
-        """Checks that it is still the same store, and reports the loss of an earlier one."""
+        """Checks that the store has not been replaced by another, and warns if an earlier store was lost."""
         if uptime() >= self._next_verifying or not self.letter_store_id:
             self.letter_store_id = self._db.verify()
             loss = losses.warning(self._db)

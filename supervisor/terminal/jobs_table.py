@@ -37,7 +37,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def plot(recent: Recent, width: int) -> Text:
-    """A bar for each recent run, as tall as it was long. A failure is an x, so that it shows without colour."""
+    """Draws a bar for each recent run, whose height shows its duration. A failure is an x, to show without colour."""
     runs = list(recent)[-width:]
     text = Text()
     longest = max((duration for _, duration in runs), default=0) or 1
@@ -130,7 +130,7 @@ def what_waits(job: JobStatus) -> list[str]:
 
 
 def details(job: JobStatus) -> str:
-    """What the table has no room for."""
+    """One line with the job's figures that the table has no room for."""
     figures = {"retries": job.retries, "dead": job.dead, "duplicates": job.duplicates, "rescued": job.rescued}
     parts = [job.progress, *what_waits(job), job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
     parts += [

@@ -77,7 +77,8 @@ class LiveView(logging.Handler):
         return self
 
     def _read_keys(self) -> None:
-        # TCSANOW, since the other ways wait for the terminal to take all output, which a stalled one never does.
+        # Use TCSANOW. The other modes wait until all output has been written, which never happens on a stalled
+        # terminal.
         self._undo.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
         self._undo.callback(termios.tcflush, 0, termios.TCIFLUSH)
         tty.setcbreak(0, termios.TCSANOW)
@@ -94,7 +95,7 @@ class LiveView(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         entry: LogEntry = record.__dict__["event"]
-        if entry.kind != "succeeded":  # the table shows these, and they would push all else off the screen
+        if entry.kind != "succeeded":  # the table counts successes, and their lines would crowd out all others
             self._log_entries.append(entry)
 
     def _on_keys(self) -> None:

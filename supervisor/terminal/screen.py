@@ -21,7 +21,7 @@ _LEAST_LOG_LINES = 6
 
 
 def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
-    """When they do not all fit, those in trouble come first, and those that sleep last."""
+    """Orders the jobs for the table. If they do not all fit, those with problems come first, and sleeping ones last."""
     if len(jobs) <= _room(height):
         return list(jobs)
     return sorted(jobs, key=lambda job: (not (job.problem or job.streak), job.state == State.ASLEEP))

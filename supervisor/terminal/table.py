@@ -14,7 +14,7 @@ _LEAST_ROOM_FOR_REMARK = 30
 
 
 def row(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
-    """A negative width aligns its column to the left. A cell that is too long is cut short."""
+    """Joins the cells into one line. A negative width aligns its column to the left. A long cell is truncated."""
     line = Text()
     for index, (cell, width) in enumerate(zip(cells, widths, strict=True)):
         room = abs(width) - cell_len(str(cell))
@@ -30,9 +30,10 @@ def row(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
 
 
 def print_table(rows: Iterable[Sequence[object]], *, widths: Sequence[int] | None = None, cut: bool = False) -> None:
-    """Each column but the last is as wide as its longest cell. The last may be very long, unless it is `cut` to fit.
+    """Prints the rows in aligned columns. With `cut`, the last column is truncated to fit.
 
-    For more rows than should be kept in memory, give the `widths` of all columns but the last.
+    Every other column is as wide as its longest cell. To print rows without holding them all in memory, give those
+    columns' `widths`.
     """
     lines: Iterable[list[str]] = ([safe(str(cell)) for cell in each] for each in rows)
     if widths is None:
@@ -44,7 +45,10 @@ def print_table(rows: Iterable[Sequence[object]], *, widths: Sequence[int] | Non
 
 
 def _with_remark(head: str, remark: str) -> str:
-    """On a terminal the remark is cut at the edge. If little of it would be left, it gets a line of its own."""
+    """Appends a row's last cell, `remark`, truncated to fit.
+
+    On a terminal, the remark gets a line of its own if little of it would fit beside `head`.
+    """
     room = _LONGEST_REMARK
     if sys.stdout.isatty():
         width = max(40, shutil.get_terminal_size().columns)

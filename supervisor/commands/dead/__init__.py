@@ -30,7 +30,7 @@ def _find(arguments: Namespace, ids: list[str], job: str | None) -> tuple[Choice
 
 
 def _check(choice: Choice, places: list[Letters]) -> None:
-    """Raises if an id has named no letter."""
+    """Raises if the command line names a job or an id that was not found."""
     for place in places:
         for id in choice.missing:
             if isinstance(place, StoredLetters) and (why := place.why_no_letter(choice, id)):
@@ -47,9 +47,12 @@ def _summary(letter: DeadLetter) -> dict[str, Any]:
 
 
 def list_letters(arguments: Namespace) -> int:
-    """Prints only once the queue is free again, so that a pager cannot keep other commands waiting."""
+    """Lists the dead letters.
+
+    It reads them all before it prints any, so that a pager cannot keep other commands waiting for the queue.
+    """
     choice, places = _find(arguments, [], arguments.job)
-    jobs = {"job"}  # the cells of that column, for its width
+    jobs = {"job"}  # the title and the values of the job column, to find its width
 
     def see(letter: DeadLetter) -> None:
         if choice.select(letter):

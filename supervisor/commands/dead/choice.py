@@ -1,4 +1,4 @@
-"""Which letters a `dead` command acts on, and what it needs of the place that has them."""
+"""Chooses the letters that a `dead` command acts on, and defines the interface to the queue and the store."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ from supervisor.commands.output import note
 from supervisor.commands.values import PREFIX_HINT, SHORTEST_PREFIX, complete_id
 from supervisor.config import find_job
 
-_WHOLE_ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")  # a letter's, or that of one of our messages
+_WHOLE_ID = re.compile("[0-9a-f]{16}|[0-9a-f]{32}")  # the id of a letter, or of a message that we sent
 
 
 class Choice:
@@ -33,7 +33,10 @@ class Choice:
             self.job = job and find_job(job, app).name
 
     def complete_ids(self, places: Sequence["Letters"]) -> None:
-        """Replaces each prefix with its whole id. This comes first, since an ambiguous one must change nothing."""
+        """Replaces each prefix in `ids` with the whole id, and raises if a prefix is ambiguous.
+
+        Call it before acting on any letter, so that an ambiguous prefix changes nothing.
+        """
         prefixes = [id for id in self.ids if len(id) >= SHORTEST_PREFIX and not _WHOLE_ID.fullmatch(id)]
         if not prefixes:
             return
@@ -42,7 +45,8 @@ class Choice:
         def see(letter: DeadLetter) -> None:
             if self.job in (None, letter.job):
                 for prefix, id in itertools.product(prefixes, (letter.id, letter.message_id.lower())):
-                    if id == prefix or (id.startswith(prefix) and len(candidates[prefix]) < 2):  # two show ambiguity
+                    # Two matches are enough to show that a prefix is ambiguous.
+                    if id == prefix or (id.startswith(prefix) and len(candidates[prefix]) < 2):
                         candidates[prefix].add(id)
 
         for place in places:
@@ -63,7 +67,7 @@ class Choice:
 
     @property
     def missing(self) -> list[str]:
-        """The ids that no letter has had so far."""
+        """The given ids that have matched no letter so far."""
         return sorted(self.ids - self._found)
 
     def check(self) -> None:
@@ -79,7 +83,8 @@ class Choice:
 @dataclasses.dataclass
 class Tally:
     done: int = 0
-    kept: Counter[str] = dataclasses.field(default_factory=Counter)  # by job: those that no job of the app can run
+    # By job: how many letters were kept because no job of the app can run them.
+    kept: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
 class Letters(Protocol):
@@ -92,7 +97,7 @@ class Letters(Protocol):
         """
 
     def whole(self, letter: DeadLetter) -> DeadLetter | None:
-        """Gives all of a letter that `look` has shown, unless it has gone since."""
+        """Fetches the complete form of a letter from `look`, with its traceback and body. None if it has gone."""
 
     def drop(self, choice: Choice, tally: Tally) -> None: ...
 
@@ -100,7 +105,7 @@ class Letters(Protocol):
 
 
 class Replays:
-    """How letters run again: a task's as a message, and a loop's by one trigger."""
+    """Finds the job that can replay a letter. For a loop's letters, it triggers the loop, but only once."""
 
     def __init__(self, app: App, spec: AppSpec) -> None:
         self._app = app
@@ -108,7 +113,7 @@ class Replays:
         self._triggered: set[str] = set()
 
     def job_for(self, letter: DeadLetter) -> JobSpec | None:
-        """None if no job of the app can run it."""
+        """The job that can run the letter's work again, or None if the app has no such job."""
         job = self._jobs.get(letter.job)
         if job and letter.kind == "loop":
             return job if job.kind == "loop" and letter.attempts else None
@@ -126,10 +131,11 @@ def death_of(letter: DeadLetter) -> str:
 
 
 def replay_of(letter: DeadLetter) -> Envelope:
-    """The message that runs the letter's work again.
+    """Builds the message that runs the letter's work again.
 
-    An earlier `dead replay` may have sent it, and been killed before it removed the letter. So it is marked as a
-    possible duplicate (a twin), with a token that depends only on the letter. Of two such messages, only one runs.
+    An earlier `dead replay` may have sent the same message, and been killed before it removed the letter. So the
+    message is marked as a possible duplicate (`twin`), and its token depends only on the letter. Of two messages with
+    the same token, only one runs.
     """
     again = Envelope(letter.body, letter.message_id, int(time.time()), twin=True, replayed=True)
     again.round = digest(death_of(letter))

@@ -68,7 +68,7 @@ class QueuedLetters:
                 tally.done += len(done)
 
     def _send(self, letters: list[DeadLetter], done: Spool) -> None:
-        """Adds a letter's id to `done` once the broker or the supervisors have its work."""
+        """Replays the letters. Each id is added to `done` once its message is confirmed or its loop is triggered."""
         messages = []
         sent = []
         for letter in letters:

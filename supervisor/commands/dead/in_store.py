@@ -36,7 +36,10 @@ class StoredLetters:
         return next(map(letters.read, self._db.execute(tables.letters.FIND, ids=[letter.id])), None)
 
     def why_no_letter(self, choice: Choice, id: str) -> str:
-        """Explains that the id is a run's which is dead only because a run that it waited for failed. Else empty."""
+        """If the id names a run that is dead only because a run that it waited for has failed, explains that.
+
+        Such a run has no letter of its own. For any other id, the result is empty.
+        """
         found = RunRows(self._db).named(id, by_prefix=len(id) >= SHORTEST_PREFIX) if id.isprintable() else []
         if len(found) != 1 or (run := found[0]).state != "dead" or choice.job not in (None, run.job):
             return ""
@@ -46,9 +49,10 @@ class StoredLetters:
         return advice and f"The run {short_id(run.id)} of {run.job} is dead, but has no letter of its own. {advice}"
 
     def _outlines(self, choice: Choice) -> Iterator[tuple[DeadLetter, int]]:
-        """The letters without their bodies, oldest first, each with its body's size.
+        """Yields the letters without their bodies, oldest first, each with its body's size.
 
-        If an index finds all the chosen ids, only those letters are given. Otherwise all are, a page at a time.
+        If every chosen id is found by an index lookup, it yields only those letters. Otherwise it reads all letters, or
+        all of the chosen job's, a page at a time.
         """
         ids = [id for id in sorted(choice.ids) if id.isprintable()]
         named = list(map(_outline, self._db.execute(tables.letters.NAMED, ids=ids))) if ids else []
@@ -65,7 +69,10 @@ class StoredLetters:
             after = {"died": page[-1][8], "id": page[-1][0]}
 
     def _batches(self, choice: Choice) -> Iterator[dict[str, list[DeadLetter]]]:
-        """By job. A letter comes once, even if it is replayed and dies again before we are through."""
+        """Yields the chosen letters in batches, each grouped by job.
+
+        A letter is yielded only once, even if it is replayed and fails again while we are still reading.
+        """
         with Spool() as seen:
             chosen = (each for each in self._outlines(choice) if choice.select(each[0]) and seen.add(each[0].id))
             for batch in sql.in_batches(chosen, lambda each: each[1]):

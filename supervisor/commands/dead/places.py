@@ -18,13 +18,16 @@ from supervisor.commands.store_access import check_same_store, find_store, super
 from supervisor.store_watch.letter_mover import LetterMover
 from supervisor.text import plural
 
-_LAST_DELIVERIES = 0.2  # a queue stops counting a message a moment before it arrives
+_LAST_DELIVERIES = 0.2  # seconds to wait once the queue looks empty, since deliveries may still be on their way
 _STALLED = 5.0  # we give up once the queue has not shrunk for this long
 _NOTE_EVERY = 2.0
 
 
 def find_places(app: App, spec: AppSpec) -> list[Letters]:
-    """There are two places only if the hosts have different stores, since none of them then empties the queue."""
+    """Returns the places that hold the app's dead letters: the store if there is one, or else the queue.
+
+    It returns both if the hosts use different stores, since no supervisor then moves letters out of the queue.
+    """
     db = find_store(app)
     theirs = supervisors_stores(app)
     if any(store.host_with_another for store in theirs):
@@ -44,7 +47,7 @@ def find_places(app: App, spec: AppSpec) -> list[Letters]:
 
 
 def _empty_the_queue(app: App, db: Database, connection: Connection) -> int:
-    """Moves what waits there into the store, unless a supervisor does. Gives how many letters are left."""
+    """Moves the queue's letters into the store, or waits while a supervisor does. Returns how many are left."""
     queue = app.topology.dead.queue
     waiting = queue_length(connection, queue)
     if not waiting:

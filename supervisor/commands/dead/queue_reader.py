@@ -35,9 +35,10 @@ from supervisor.commands.dead.spool import Spool
 from supervisor.commands.output import note
 
 BATCH = 250
-# A queue's length limit does not count what its reader holds. So holding more than a batch makes room for the copies.
+# The prefetch. A queue's length limit does not count unacknowledged messages, so holding more than one batch makes room
+# for the copies that we publish.
 IN_HAND = 2 * BATCH
-_IN_HAND_WHEN_FULL = (5000, 65_000)  # AMQP counts prefetch in 16 bits
+_IN_HAND_WHEN_FULL = (5000, 65_000)  # larger prefetches to try if the queue is full. AMQP allows at most 65,535
 _HIGH_DELIVERY_COUNT = 2
 _ROUND = "perennial-round"  # a header with the id of the round that published the message
 _NOTE_EVERY = 2.0
@@ -45,7 +46,7 @@ _NOTE_EVERY = 2.0
 
 @dataclass
 class Held:
-    """A message in hand. A letter stays in the queue unless `remove` is set."""
+    """A delivered message that we have not acknowledged yet. Its letter stays in the queue unless `remove` is set."""
 
     message: Message
     tag: int
@@ -72,7 +73,7 @@ class _NoRoom(Exception):
 
 
 def go_through(app: App, visit: Visit) -> None:
-    """Shows `visit` every letter, in batches, or raises. It may be shown a letter more than once."""
+    """Calls `visit` with every letter in the queue, in batches, or raises. A letter may be passed more than once."""
     connect(app)  # a broker that is down is reported at once, and not waited for
     for in_hand in (1, *_IN_HAND_WHEN_FULL):
         with contextlib.suppress(_NoRoom), contextlib.closing(_start_reading(app, in_hand)) as reading:
@@ -94,7 +95,11 @@ def purge(app: App) -> int | None:
 
 
 def _is_temporary(error: BaseException) -> bool:
-    """While another process is still making the queue, RabbitMQ lets us declare it, and hangs up when we consume."""
+    """Whether it is worth trying again to read the queue after this error.
+
+    For example, while another process is still creating the queue, RabbitMQ accepts our declaration, but closes the
+    connection when we consume.
+    """
     return isinstance(error, BrokerUnavailable) and not isinstance(error, BrokerRefused | Alarm)
 
 
@@ -113,7 +118,7 @@ def _start_reading(app: App, in_hand: int) -> "_Reading":
 
 
 class _Reading:
-    """One command's use of the queue, which serves one reader at a time."""
+    """One command's reading of the dead letters' queue, which has only one active consumer at a time."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -125,7 +130,7 @@ class _Reading:
         self._copied = Spool()  # digests of the letters that this round has copied
         self._noted = time.monotonic()
         self._round = self._opening_round = new_id()  # the opening round is the one that takes letters singly
-        self._end_is_marked = False  # whether the queue has a message of this round, by which we will know its end
+        self._end_is_marked = False  # whether we have published a message in this round. Its return ends the round
         self._at_end = False
         self._put_off: list[Held] = []
 
@@ -144,10 +149,11 @@ class _Reading:
         self._consumer = self._subscription.consume(in_hand, lambda message, tag, *_: put(Held(message, tag)))
 
     def _wait_until_active(self, *, is_empty: bool = False) -> None:
-        """Waits until we are the active consumer. Only a delivery shows that, so an empty queue is sent a marker.
+        """Waits until we are the queue's active consumer.
 
-        The queue also looks empty while another reader holds all its letters. If it is at its length limit, a marker
-        could then push a letter out. So unless we know that it `is_empty`, we first give that reader time to finish.
+        Only a delivery shows that we are, so we publish a marker message if the queue is empty. But the queue also
+        looks empty while another reader holds all its letters, and at its length limit a marker could push a letter
+        out. So unless the caller knows that the queue `is_empty`, we first give that reader time to finish.
         """
         if is_empty:
             self._publish_marker()
@@ -164,7 +170,7 @@ class _Reading:
 
     def _publish_marker(self) -> None:
         self._subscription.sync()  # it raises if the queue does not answer
-        with contextlib.suppress(QueueFull):  # then it has something else to deliver
+        with contextlib.suppress(QueueFull):  # a full queue has other messages to deliver
             self._publish([Message(b"", MARKER, new_id())])
 
     def read_singly(self, visit: Visit) -> None:
@@ -180,7 +186,8 @@ class _Reading:
                     first = self._consumer
                     self._consume(IN_HAND)
                     self._subscription.cancel(first)
-                    self._subscription.sync()  # before we acknowledge, or that consumer would get the next letter
+                    # Finish the cancel before the ack, or the old consumer gets the next letter.
+                    self._subscription.sync()
                     break
             self._wait_until_active()
         self._round = new_id()
@@ -196,7 +203,7 @@ class _Reading:
             if batch := self._take_batch():
                 with self._dealing_with(batch, visit):
                     seen += len(batch)
-            if not self._end_is_marked:  # no letter has been kept so far, so there is no copy to come round
+            if not self._end_is_marked:  # no copy has been published whose return would end the round, so send a marker
                 with contextlib.suppress(QueueFull):  # there will be room once more have been removed
                     self._publish([Message(b"", MARKER, new_id(), headers={_ROUND: self._round})])
                     self._end_is_marked = True
@@ -204,9 +211,10 @@ class _Reading:
                 self._note(f"{seen:,} read so far…")
 
     def _take_batch(self) -> list[Held]:
-        """The opening round has moved the oldest letter to the back.
+        """Collects the next batch of deliveries, and notes whether the round has ended.
 
-        If that is the last to arrive, we put it off and never acknowledge it, so that it returns to the front.
+        `read_singly` has copied the oldest letter to the back of the queue. If that copy is the last letter to arrive,
+        we leave it unacknowledged (`_put_off`), so that the broker returns it to the front.
         """
         batch: list[Held] = []
         with contextlib.suppress(queue.Empty):
@@ -226,19 +234,20 @@ class _Reading:
 
     @contextlib.contextmanager
     def _dealing_with(self, batch: list[Held], visit: Visit) -> Iterator[None]:
-        """Visits the letters and copies those that stay. Leaving it acknowledges the batch."""
+        """Calls `visit`, and republishes the letters that stay. The batch is acknowledged when the block ends."""
         letters = [held for held in batch if not held.is_marker]
         with _uninterrupted():
             try:
                 visit(letters)
             except PerennialError:
-                with contextlib.suppress(_NoRoom, BrokerUnavailable):  # the first error is the one to tell
+                with contextlib.suppress(_NoRoom, BrokerUnavailable):  # report the error from `visit`, and not these
                     self._copy_those_that_stay(letters)
                     self._acknowledge(through=batch[-1].tag)
                 raise
             self._copy_those_that_stay(letters)
             yield
-            # One ack for all. While the queue is busy the broker delays single acks, and drops them at our exit.
+            # Acknowledge the whole batch at once. While the queue is busy, the broker delays single acks, and loses
+            # them if we exit first.
             self._acknowledge(through=batch[-1].tag)
 
     def _copy_those_that_stay(self, letters: list[Held]) -> None:
@@ -263,7 +272,7 @@ class _Reading:
 
         An interrupted round can leave a letter in the queue twice.
         """
-        if not held.letter.job:  # another program's message, of which two equal ones may both be meant
+        if not held.letter.job:  # another program's message: two equal ones need not be duplicates
             return True
         description = str((held.message.headers or {})["letter"]).encode()
         return self._copied.add(hashlib.blake2b(description + held.message.body, digest_size=16).hexdigest())
@@ -293,7 +302,10 @@ class _Reading:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Puts off Ctrl-C, which between the send and the acknowledgement would leave a letter to be replayed twice."""
+    """Delays Ctrl-C and SIGTERM until the block ends.
+
+    An interruption between a replay's send and its ack would leave the letter in the queue, to be replayed again.
+    """
     caught: list[int] = []
     before = {number: signal.signal(number, lambda *_: caught.append(1)) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -13,7 +13,7 @@ _CHECK_WIDTH = 14
 
 
 def doctor(arguments: Namespace) -> int:
-    """Gives 1 if there is a problem."""
+    """Runs all checks, and prints the findings. Returns 1 if any of them is a problem."""
     app, spec = load(arguments)
     findings: list[Finding] = []
     for checks in (broker.check(app, spec, try_connections=arguments.try_connections), host.check(app, spec)):

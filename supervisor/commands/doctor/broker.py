@@ -106,7 +106,7 @@ def _timer(app: App, *, may_make_queues: bool) -> Iterator[Finding]:
         return
     came = time.time()
     yield Finding("timer", "ok", f"One came back from {route.queue} after {(came - sent) * 1000:.0f} ms.")
-    # The broker notes when the timer ran out, in whole seconds.
+    # The `x-death` header has the time at which the probe expired, by the broker's clock, in whole seconds.
     if isinstance(ran_out := ((probe.headers or {}).get("x-death") or [{}])[0].get("time"), datetime):
         yield compare_clock("the broker's", ran_out.timestamp() + 0.5 - (sent + came) / 2, 2 + round(came - sent))
     yield Finding("clock", "unseen", "Other hosts'. Run `doctor` on each, which compares it with the same broker.")

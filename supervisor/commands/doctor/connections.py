@@ -13,7 +13,7 @@ from supervisor.commands.doctor.findings import Finding, sentence
 from supervisor.commands.fleet import Fleet
 from supervisor.text import plural
 
-_SPARE_CHANNELS = 4  # of an actor, beside one for each job
+_SPARE_CHANNELS = 4  # the channels that an actor needs in addition to one for each job
 _SUPERVISORS_CHANNELS = 16
 
 
@@ -25,7 +25,7 @@ def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) ->
         yield Finding("channels", "problem", f"{text} Raise channel_max, or split large groups.")
 
     pools = {job.pool: job for job in spec.jobs}.values()
-    supervisors = 2 if any(not job.least for job in pools) else 1  # the second watches the queues of sleeping jobs
+    supervisors = 2 if any(not job.least for job in pools) else 1  # a second connection watches sleeping jobs' queues
     usual = supervisors + sum(job.least for job in pools) + min(KEPT_AWAKE, sum(job.warm for job in pools))
     most = supervisors + 2 * sum(job.most for job in pools)
     needs = f"Each host takes {usual:,}, and up to {most:,} at full scale in a reload. Each producer takes one."

@@ -25,7 +25,7 @@ class _Found(NamedTuple):
 
 
 def check(app: App, location: str) -> Iterator[Finding]:
-    """For a PostgreSQL store that we could reach."""
+    """Compares the engine's role, schema and autocommit with what we need. The store must be a reachable PostgreSQL."""
     engine: Any = app.settings.given_store
     if app.settings.app_store is None or not hasattr(engine, "begin"):
         return

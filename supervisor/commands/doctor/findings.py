@@ -15,7 +15,7 @@ class Finding(Struct):
     check: str
     result: Literal["ok", "warning", "problem", "unseen"]
     text: str
-    command: str = ""  # that mends it
+    command: str = ""  # a shell command that fixes the problem, if there is one
 
 
 def sentence(error: Exception) -> str:
@@ -24,7 +24,7 @@ def sentence(error: Exception) -> str:
 
 
 def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """An error ends only this check, as a problem."""
+    """Yields the findings. A `PerennialError` becomes one more finding, so that the other checks still run."""
     try:
         yield from findings
     except PerennialError as error:

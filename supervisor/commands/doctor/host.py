@@ -33,7 +33,7 @@ def check(app: App, spec: AppSpec) -> Iterator[Finding]:
 
 
 def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
-    # A store that is only named may take sends in a transaction, so supervisors watch it.
+    # A configured store is checked even if no job needs it, since senders may use its outbox.
     if not any(job.keyed for job in spec.jobs) and app.settings.named_store is None:
         yield Finding("store", "ok", "No job needs one.")
         return
@@ -72,7 +72,8 @@ def _state_folder() -> Iterator[Finding]:
     folder = state_folder()
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
-        for path in (nearest, folder / "apps", folder / "actors"):  # a run as root may have left these to root
+        # Root may own these, if a supervisor was once run as root.
+        for path in (nearest, folder / "apps", folder / "actors"):
             if os.path.lexists(path):
                 tempfile.TemporaryFile(dir=path).close()
     except OSError as error:

@@ -41,5 +41,8 @@ def check(app: App, spec: AppSpec, connection: Connection) -> Iterator[Finding]:
 
 
 def _one_of_each_kind(names: set[str]) -> list[str]:
-    """Each try of `configure` leaves an error in the broker's log, so thousands of jobs must not mean thousands."""
+    """Picks one name of each kind, such as one task's queue for all tasks.
+
+    Each test of the `configure` permission leaves an error in the broker's log, so we do not test every name.
+    """
     return sorted({tuple(name.split(".")[:2]): name for name in sorted(names)}.values())

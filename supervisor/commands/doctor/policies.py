@@ -1,4 +1,4 @@
-"""AMQP does not show a queue's policy, so this tries on a scratch queue what a harmful one would do."""
+"""Detects harmful policies by their effects on a temporary queue, since AMQP cannot read a queue's policy."""
 
 import contextlib
 import queue
@@ -60,7 +60,7 @@ def check(app: App, connection: Connection, scratch: Route) -> Iterator[Finding]
 
 
 def _waiting(connection: Connection, route: Route, expected: int) -> int:
-    """Asks again if there are too few, since a busy queue is said to be empty."""
+    """Counts the queue's messages. It retries if there are fewer than `expected`, since a busy queue can report 0."""
     most = 0
     for _ in range(5):
         most = max(most, queue_length(connection, route.queue))
@@ -71,7 +71,7 @@ def _waiting(connection: Connection, route: Route, expected: int) -> int:
 
 
 def _returns_survived(connection: Connection, route: Route) -> int:
-    """Gives the queue's one message back until it no longer comes."""
+    """Requeues the queue's one message up to `_RETURNS` times, and returns how often it was delivered again."""
     tags = queue.SimpleQueue[int]()
     with contextlib.closing(connection.subscribe(route)) as subscription:
         consumer = subscription.consume(1, lambda _, tag, *__: tags.put(tag))

@@ -1,4 +1,4 @@
-"""Checks of whose store it is, and of the user's tools that share its database."""
+"""Checks whether the store is a copy or has been lost, and whether Alembic or logical replication affects it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _PUBLICATIONS = """
 
 
 def check(app: str, location: str) -> Iterator[Finding]:
-    """It changes nothing."""
+    """Runs this module's checks, without changing the store."""
     with contextlib.closing(Database(location, app)) as db:
         if trouble := _copy_or_loss(db, losses.remembered(app, location)):
             yield Finding("store", "problem", f"{trouble[0].upper()}{trouble[1:]}.")

@@ -16,7 +16,8 @@ class Confirms:
     def __init__(self) -> None:
         self._published = 0
         self._open: dict[int, tuple[Route, str | None, Confirm]] = {}  # the unconfirmed publishes, by number
-        # By (exchange, routing key, message id): the number of the last publish made before that return. Oldest first.
+        # The messages that the broker has returned as unroutable, oldest first, by (exchange, routing key, message id).
+        # Each value is the number of our latest publish when the message came back. Later publishes are not affected.
         self._returns: dict[tuple[str, str, str | None], int] = {}
         # The number of the oldest unconfirmed publish (0 for none), and since when it has been the oldest.
         self._oldest: tuple[int, float] = (0, 0)

@@ -12,11 +12,14 @@ _HALF = 4 * 2**20
 SIZE = 2 * _HALF
 _ENOUGH = 64 * 2**10  # once a half holds this many bytes, we switch to the other if that is free
 _WORD = 8  # a half begins with how many of its bytes are used
-_HEAD = struct.Struct("qq")  # of each result: its run's token, and its length
+_HEAD = struct.Struct("qq")  # written before each result: its run's token, and its length in bytes
 
 
 class ResultLog:
-    """The actor adds results, from any thread, and its supervisor reads them after the actor's death."""
+    """Holds the return values of tracked runs in shared memory until they are stored, so that a crash loses none.
+
+    Any thread of the actor may add one. If the actor dies, its supervisor reads them and stores them.
+    """
 
     def __init__(self, memory: memoryview) -> None:
         self._halves = memory[:_HALF], memory[_HALF:SIZE]

@@ -59,7 +59,10 @@ def token_in_doubt(message: Message, job: str, *, redelivered: bool, unrun: int 
 
 
 class Arrival:
-    """One delivered message. If it may have run already, it is not stored until the supervisors have been asked."""
+    """A message that the broker has delivered, and that waits to become a row in the store.
+
+    A redelivered message may have run already (see `token_in_doubt`). Then we first ask the supervisors whether it has.
+    """
 
     def __init__(self, message: Message, tag: int, token: int, *, on_disk: bool) -> None:
         self.tag = tag

@@ -15,11 +15,13 @@ from supervisor.monitoring.snapshot import Snapshot
 
 _LABELS = ["app", "name"]  # the job's label is `name`, since Prometheus reserves `job`
 _OUTCOMES = [kind for kind in STEP_KINDS if kind != "postponed"]  # a postponed run has not happened yet
+# Maps a field of `JobStatus`, which also names the metric, to its help text.
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",
     "dropped_slots": "Missed slots that did not run",
 }
+# Maps a metric's name to the field of `JobStatus` that it shows, and its help text.
 _GAUGES = {
     "actors": ("actors", "Live, subscribed actors"),
     "asleep": ("on_demand", "Whether the job is healthy with no actor: asleep, or being woken"),
@@ -32,6 +34,7 @@ _GAUGES = {
     "memory_bytes": ("memory", "Resident memory of the job's actors"),
 }
 
+# The same, for the fields of `JobStatus.waiting`, which are counted in the store.
 _IN_THE_STORE = {
     "limited": ("limited", "Runs that wait for the job's limit or debounce"),
     "later": ("later", "Runs that wait for their time, or for other runs"),

@@ -66,8 +66,8 @@ class StoreWatch:
         self._db = GuardedStore(location, topology.app)
         self._nudge = threading.Event()
 
-        # What the main loop hands over.
-        self._jobs: Sequence[JobSpec] = ()  # all of the app's, whichever this host runs
+        # The main loop passes work to the store's thread through these fields.
+        self._jobs: Sequence[JobSpec] = ()  # all of the app's jobs, even those that this host does not run
         # The latest loaded jobs, and when they were loaded. Kept until their limits and debounces are in the store.
         self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()

@@ -1,4 +1,4 @@
-"""What a check has found."""
+"""`Finding`, the result of one of `doctor`'s checks, and helpers that make findings."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal

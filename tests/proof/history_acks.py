@@ -11,6 +11,7 @@ from collections import defaultdict
 from tests.proof.history_runs import began
 
 _MOST_WITNESSES = 5
+_ONE_BATCH = 0.1  # seconds within which an actor gets the messages that the broker sends it together
 
 
 class Acks:
@@ -26,6 +27,20 @@ class Acks:
             self._threads[run.process, run.thread].append(run)
         self._sends = sorted(
             (began(message.sent), message.runs[0].start) for message in messages if message.sent and message.runs
+        )
+        firsts = [each.deliveries[0] for each in messages if each.deliveries and each.sent and each.sent.get("later")]
+        self._unseen_timers = [delivery for delivery in firsts if delivery["again"]]
+
+    def came_among_unseen_timers(self, delivery):
+        """Whether it came together with other timers whose first deliveries never reached an actor.
+
+        A timer's second copy can have been lost on the way with them. It then looks like the first copy coming back.
+        """
+        return any(
+            other["id"] != delivery["id"]
+            and (other["host"], other["pid"]) == (delivery["host"], delivery["pid"])
+            and abs(other["t"] - delivery["t"]) < _ONE_BATCH
+            for other in self._unseen_timers
         )
 
     def was_taken(self, run, came_again):

@@ -68,7 +68,8 @@ class MessageWindows:
         came_in_pairs = any(
             (one["host"], one["pid"]) == (two["host"], two["pid"]) for one, two in pairwise(self._message.deliveries)
         )
-        if self.has_twin() or ((came_as_new or came_in_pairs) and self._timer_resent(holder, asker.start)):
+        has_sign = came_as_new or came_in_pairs or any(map(self._acks.came_among_unseen_timers, deliveries))
+        if self.has_twin() or (has_sign and self._timer_resent(holder, asker.start)):
             return True
         if self._acks.was_taken(holder, asker.start) or self._acks.was_wiped(holder.start, self._asked_at(asker)):
             return False

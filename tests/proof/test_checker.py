@@ -309,6 +309,15 @@ def test_a_timer_that_the_broker_holds_twice_may_run_again_once_its_first_run_is
     assert judge(sent(1, later=2), came, ran(10), redelivered(30, "b"), faults).kinds == kinds
 
 
+@pytest.mark.parametrize(("was_seen", "kinds"), [(False, FINE), (True, AGAIN)])
+def test_a_timers_second_copy_may_be_among_other_timers_whose_first_deliveries_were_lost(was_seen, kinds):
+    other = [sent(1, "other", later=2), delivered(30.01, "b", id="other"), *ran(31, id="other", host="b")]
+    first_sight = [delivered(8, id="other", again=False)] if was_seen else []
+    faults = [fault("kill_broker", 2, 3, None, only_node=True), fault("kill_supervisor", 20)]
+    timer = [sent(1, later=2), delivered(9), *ran(10), *redelivered(30, "b")]
+    assert judge(timer, first_sight, other, faults).kinds == kinds
+
+
 def hundred(at=2):
     """Sent together, and all run at one time."""
     return [entry for id in range(100) for entry in (sent(1, str(id)), *ran(at, id=str(id)))]

@@ -137,7 +137,8 @@ def test_waiting_work_runs_once_and_in_order_and_the_rest_stays_as_it_is(stored_
     for case in "reject part", "reject in an outage", "dead join", "doomed join":
         assert upgrade.ran(case)["id"] == upgrade.ids[case]
     until(lambda: upgrade.cases_with_letters() == letters[:2], what=upgrade.cases_with_letters)
-    assert site.json("status")["outbox"] == 1  # the send for years later
+    # Only the send for years later is left. The supervisor counts from time to time, and may have counted the replays.
+    until(lambda: site.json("status")["outbox"] == 1)
     assert (len(site.marks("told")), "Traceback" in host.log) == (1, False)
 
 

@@ -161,7 +161,7 @@ def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
 
 
 def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site):
-    (site.folder / "sitecustomize.py").write_text("from actors.process import linux\nlinux.AVAILABLE = False\n")
+    (site.folder / "sitecustomize.py").write_text("from actors import linux\nlinux.AVAILABLE = False\n")
     site.install("supervisor/loop_and_subscriber")
     host = site.start(PYTHONPATH=f"{ROOT}{os.pathsep}{site.folder}")
     site.wait_for("end")

@@ -11,7 +11,7 @@ from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay
 from tests.lab.site import Site
 
-pytest_plugins = ["tests.lab.selection", "tests.protocol.old_stores"]
+pytest_plugins = ["tests.lab.exclusive", "tests.lab.selection", "tests.protocol.old_stores"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -6,6 +6,7 @@ from tests.proof import broken, chaos, chaos_report, plant
 
 
 @pytest.mark.long
+@pytest.mark.exclusive
 def test_a_short_chaos_run_breaks_no_promise(tmp_path):
     findings, entries, _ = chaos.run(tmp_path, seconds=30, seed=1)
     assert findings.violations == []

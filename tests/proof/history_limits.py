@@ -70,12 +70,13 @@ def check_debounce(job, runs, by_kind, windows, findings):
     sends = [send for send in by_kind["sent"] + by_kind["unsure"] if send["job"] == job["job"]]
     by_id = {send["id"]: send for send in sends if "id" in send}
     first_runs = {run.id: run for run in reversed(runs)}
-    previous = {}  # by key, the send that ran last
+    returned = {run.id for run in runs if run.ended}
+    waiting_since = {}  # by key: the sends that were confirmed after this time still wait
     for run in sorted(first_runs.values(), key=lambda run: run.start):
         if not (sent := by_id.get(run.id)):
             continue
         of_its_key = [send for send in sends if send["limit_key"] == sent["limit_key"]]
-        since = previous[sent["limit_key"]]["t"] if sent["limit_key"] in previous else -math.inf
+        since = waiting_since.get(sent["limit_key"], -math.inf)
         first = min((began(send) for send in of_its_key if send["t"] > since), default=began(sent))
         if run.start < min(began(sent) + job["debounce"], first + job["longest"]):
             findings.add("not debounced", f"{run.job}: {run} began before its sends had paused")
@@ -83,4 +84,5 @@ def check_debounce(job, runs, by_kind, windows, findings):
         claimed = min([run.start, *(start for start, _ in freezes)]) - _CLAIMED
         if newer := [send for send in of_its_key if "id" in send and sent["t"] < began(send) and send["t"] < claimed]:
             findings.add("not debounced", f"{run.job}: {run} began although {newer[-1]['id']} superseded it")
-        previous[sent["limit_key"]] = sent
+        # A run that did not return waits again, as its key's first send, so `longest` counts from that one.
+        waiting_since[sent["limit_key"]] = sent["t"] if run.id in returned else math.nextafter(sent["t"], -math.inf)

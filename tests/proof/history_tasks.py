@@ -67,6 +67,13 @@ def _check_attempts(message, attempts, forks, windows, findings):
         if run.name in failed and following.attempt == run.attempt
         for cause in (windows.hits(run) if run.cut_short else windows.death_on_return(run))[:1]
     ]
+    # A death beside other runs is charged only together with the next death. So a kill can make both be forgotten.
+    unnoted += [
+        f"the first of two deaths, forgotten at {cause}"
+        for run, alone, after in zip(message.runs[:_MOST_FORKED], message.runs[1:], message.runs[2:], strict=False)
+        if run.failure == alone.failure == "crash" and run.attempt == alone.attempt
+        for cause in windows.supervisor_gone(alone, after.start)[:1]
+    ]
     for _ in failures[allowed:]:
         if not findings.excuses.grant_any(f"the attempts of {message}", {FAILURE_NOT_NOTED: unnoted} | forks):
             detail = f"{message} failed {len(failures)} times, and has {attempts} attempts"

@@ -318,6 +318,14 @@ def test_a_timers_second_copy_may_be_among_other_timers_whose_first_deliveries_w
     assert judge(timer, first_sight, other, faults).kinds == kinds
 
 
+@pytest.mark.parametrize(("kills", "is_reported"), [([fault("kill_supervisor", 8)], False), ([], True)])
+def test_a_supervisors_kill_can_make_two_deaths_be_forgotten(kills, is_reported):
+    crashes = [crashed(start, pid=start) for start in (1, 5, 20, 25)]
+    for crash, attempt in zip(crashes, (1, 1, 2, 3), strict=True):
+        crash[0]["attempt"] = attempt
+    assert (judge(*crashes, kills, letters(1)).kinds >= ATTEMPTS) == is_reported
+
+
 def hundred(at=2):
     """Sent together, and all run at one time."""
     return [entry for id in range(100) for entry in (sent(1, str(id)), *ran(at, id=str(id)))]

@@ -152,6 +152,12 @@ def test_a_debounced_run_waits_for_a_pause_after_the_last_send(start, found):
     assert debounced(superseded, sent(1, "x", limit_key=1), ran(start, id="x"), final("succeeded", "x")) == found
 
 
+@pytest.mark.parametrize(("ending", "is_reported"), [("tick", False), ("end", True)])
+def test_the_longest_wait_counts_from_a_send_whose_run_was_cut_short(ending, is_reported):
+    later = [sent(6, "x", limit_key=1), *ran(7, id="x", pid=2), final("succeeded", "x")]
+    assert ("not debounced" in debounced(ran(2, ending=ending), later)) == is_reported
+
+
 def test_a_debounced_send_may_not_run_once_a_later_one_waits():
     later = [sent(0.5, "x", limit_key=1), *ran(4, id="x"), final("succeeded", "x")]
     assert debounced(ran(2), final("succeeded"), later) == {"not debounced"}

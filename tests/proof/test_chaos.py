@@ -6,8 +6,17 @@ from tests.proof import broken, chaos, chaos_report, plant
 
 
 @pytest.mark.long
+def test_the_chaos_runs_app_breaks_no_promise_without_faults(tmp_path):
+    findings, entries, _ = chaos.run(tmp_path, seconds=8, seed=1, pace=0)
+    assert findings.violations == []
+    assert {"task", "square", "fast", "scheduled"} <= {run.job for run in findings.runs}
+    assert any(entry["what"] == "final" for entry in entries)
+
+
+@pytest.mark.slow
 @pytest.mark.exclusive
 def test_a_short_chaos_run_breaks_no_promise(tmp_path):
+    """It is a search: the seed fixes the faults but not their timing, so each run tries other interleavings."""
     findings, entries, _ = chaos.run(tmp_path, seconds=30, seed=1)
     assert findings.violations == []
     assert any(entry["what"] == "fault" for entry in entries)

@@ -2,8 +2,6 @@
 
 import argparse
 import importlib.metadata
-import os
-import platform
 import signal
 import sys
 import tempfile
@@ -43,8 +41,7 @@ with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, Broker(folder) 
         print(f"{name}: {behaviours[name]}", file=sys.stderr, flush=True)
 
 versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("pika", "celery", "dramatiq", "taskiq"))
-print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()},", end=" ")
-print(f"RabbitMQ {'.'.join(map(str, broker.version))}, {versions}; {arguments.rounds} round(s), and each fault once\n")
+print(f"{report.machine(broker)}, {versions}; {arguments.rounds} round(s), and each fault once\n")
 if results:
     print(report.table(results), end="\n\n")
     arguments.chart.write_text(report.chart(results))

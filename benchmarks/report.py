@@ -1,7 +1,14 @@
 """Medians, spread and ratios, as Markdown and as a chart."""
 
+import os
+import platform
 import statistics
 from html import escape
+
+
+def machine(broker):
+    rabbitmq = ".".join(map(str, broker.version))
+    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, RabbitMQ {rabbitmq}"
 
 
 def _number(value):
@@ -19,6 +26,20 @@ def table(results):
             lines.append(
                 f"| {'' if index else measure} | {case} | {_number(median)} | {_number(min(values))} to {_number(max(values))} | {ratio} |"
             )
+    return "\n".join(lines)
+
+
+def _time(seconds):
+    return f"{_number(seconds * 1e6)} µs" if seconds < 0.001 else f"{_number(seconds * 1e3)} ms"
+
+
+def gap_table(results):
+    """`results` has the `Times` of each breadth case. The case that is furthest from its limit comes first."""
+    lines = ["| case | ours | limit | the limit is | gap | aim | met |", "|---|--:|--:|---|--:|--:|---|"]
+    for case, times in sorted(results.items(), key=lambda item: -item[1].gap):
+        met = "yes" if times.gap <= case.aim else "**no**"
+        cells = [case.name, _time(times.ours), _time(times.limit), case.limit, f"{times.gap:.1f}", f"{case.aim:g}", met]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

@@ -1,39 +1,22 @@
 """Measures tracked tasks, the outbox, schedules and limits on one PostgreSQL, beside peers that keep jobs there."""
 
 import argparse
-import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-import psycopg
 
 from benchmarks import report, stored_peers
 from benchmarks.stack import pss_mib
-from benchmarks.stored_stack import NOW, DurablePostgres, Stack
-from tests.lab.broker import Broker
+from benchmarks.stored_stack import NOW, Servers, Stack
 from tests.lab.waiting import until
 
 RATE, US, MANY = "no-op jobs a second, one process", "Perennial", 100_000
 NEARBY, DISTANT = 0.001, 0.005  # round trips to the database, in seconds
 _IS_UNDER_WAY = """select exists (select from perennial_runs where state = 'waiting')
     or exists (select from perennial_runs where owner is not null)"""
-
-
-class Servers:
-    def __init__(self, broker, postgres, peers_python):
-        self.broker, self.database, self.peers_python = broker, postgres.database, peers_python
-
-    def drop(self, url):
-        """So that no vacuum or checkpoint of one case falls on the next."""
-        server, _, name = url.rpartition("/")
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
-            db.execute(f"drop database {name} with (force)")
 
 
 def _percentile(values, percent):
@@ -239,15 +222,10 @@ def main():
     arguments, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()!r}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are ended too
-    with (
-        tempfile.TemporaryDirectory(prefix="benchmark-") as folder,
-        Broker(Path(folder, "broker")) as broker,
-        DurablePostgres(Path(folder, "postgres")) as postgres,
-    ):
+    with Servers(arguments.peers) as servers:
         for round in range(1, arguments.rounds + 1):
             for name in arguments.sections or SECTIONS:
-                for measure, case, value in SECTIONS[name](Servers(broker, postgres, arguments.peers)):
+                for measure, case, value in SECTIONS[name](servers):
                     print(f"round {round}: {measure}: {case}: {value:.5g}", file=sys.stderr, flush=True)
                     results[measure][case].append(value)
     print(report.table(results))

@@ -1,6 +1,9 @@
-"""Supervisors that run one job of `stored_app.py`, on a database of their own."""
+"""The servers of the benchmarks that use the store, and supervisors that run an app on them."""
 
 import contextlib
+import signal
+import sqlite3
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +14,7 @@ import psycopg
 from benchmarks.stack import cpu_seconds, family
 from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import LOOPBACK
+from tests.lab.broker import Broker
 from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay
 from tests.lab.site import Site
@@ -30,26 +34,56 @@ class DurablePostgres(Postgres):
         super().start()
 
 
-class Stack(contextlib.ExitStack):
-    def __init__(self, servers, job, round_trip=0.0):
-        """`round_trip` is added to each of the supervisors' requests to the database, in seconds."""
+class Servers(contextlib.ExitStack):
+    """A broker and a PostgreSQL server. `peers_python` is an interpreter that has the peers installed."""
+
+    def __init__(self, peers_python=sys.executable):
         super().__init__()
-        folder, url = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-"))), servers.database()
-        self.callback(servers.drop, url)
-        self.db = self.enter_context(psycopg.connect(url, autocommit=True))
-        self.job, self._notes, self.site = job, folder / "notes", self.enter_context(Site(folder, servers.broker.url))
+        self.peers_python = peers_python
+
+    def __enter__(self):
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are ended too
+        with contextlib.ExitStack() as starting:
+            folder = starting.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-"))
+            self.broker = starting.enter_context(Broker(Path(folder, "broker")))
+            self.database = starting.enter_context(DurablePostgres(Path(folder, "postgres"))).database
+            self.push(starting.pop_all())
+        return self
+
+    def drop(self, url):
+        """So that no vacuum or checkpoint of one case falls on the next."""
+        server, _, name = url.rpartition("/")
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
+            db.execute(f"drop database {name} with (force)")
+
+    @contextlib.contextmanager
+    def store(self, round_trip=0.0):
+        """Yields a new database's URL, and another for it that adds `round_trip` seconds to each request."""
+        with contextlib.ExitStack() as stack:
+            url = self.database()
+            stack.callback(self.drop, url)
+            yield url, stack.enter_context(Relay(urlsplit(url).port, round_trip)).url(url) if round_trip else url
+
+
+class Deployment(contextlib.ExitStack):
+    """An app with its store and its supervisors, in a temporary folder."""
+
+    def deploy(self, app, broker_url, store_url, supervisors_url):
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-")))
+        self.site = self.enter_context(Site(folder, broker_url))
+        self._notes = folder / "notes"
         self._notes.touch()
-        self.site.env |= {"STORE_URL": url, "NOTES": str(self._notes)}
-        self._supervisors_url = url
-        if round_trip:
-            self._supervisors_url = self.enter_context(Relay(urlsplit(url).port, round_trip)).url(url)
+        self.site.env |= {"STORE_URL": store_url, "NOTES": str(self._notes)}
+        self._app = app
+        self._supervisors_url = supervisors_url
+        if store_url.startswith("postgresql://"):
+            self.db = self.enter_context(psycopg.connect(store_url, autocommit=True))
+        else:
+            self.db = self.enter_context(contextlib.closing(sqlite3.connect(store_url, 30, isolation_level=None)))
 
-    def python(self, source):
-        return self.site.python(source, module="benchmarks.stored_app")
-
-    def start(self, hosts="a"):
-        for host in hosts:
-            self.site.start("--only", self.job, host=host, file=_APP, STORE_URL=self._supervisors_url)
+    def supervise(self, *options, host="a"):
+        """Starts a supervisor with these command-line options, and does not wait for it."""
+        return self.site.start(*options, host=host, file=self._app, STORE_URL=self._supervisors_url)
 
     def copy_row(self, count, **columns):
         """Copies the first row, which is of the product's own making. `columns` are SQL, in which `n` counts."""
@@ -83,3 +117,20 @@ class Stack(contextlib.ExitStack):
         before = {process: cpu_seconds([process]) for process in processes}
         time.sleep(seconds)
         return sum(max(0, cpu_seconds([process]) - used) for process, used in before.items()) / seconds * 100
+
+
+class Stack(Deployment):
+    """Runs one job of `stored_app.py`, on a database of its own."""
+
+    def __init__(self, servers, job, round_trip=0.0):
+        """`round_trip` is added to each of the supervisors' requests to the database, in seconds."""
+        super().__init__()
+        self.job = job
+        self.deploy(_APP, servers.broker.url, *self.enter_context(servers.store(round_trip)))
+
+    def python(self, source):
+        return self.site.python(source, module="benchmarks.stored_app")
+
+    def start(self, hosts="a"):
+        for host in hosts:
+            self.supervise("--only", self.job, host=host)

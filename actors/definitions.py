@@ -66,6 +66,7 @@ class Job(Generic[P, R]):
     kind: Kind
     function: Callable[P, R]
     concurrency = 1
+    secret: tuple[str, ...] = ()  # the names to mask, besides those that sound secret
 
     def __init__(self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any]) -> None:
         if isinstance(function, Job):
@@ -85,6 +86,7 @@ class Job(Generic[P, R]):
         self.timeout = None if timeout is None else seconds(timeout, "timeout")
         self.memory = check.memory(options.get("memory"))
         self.group = None if options.get("group") is None else check.name(options["group"], "group")
+        self.has_history = check.flag(options.get("history", True), "history")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -129,6 +131,8 @@ class Job(Generic[P, R]):
             attempts=self.retry.attempts,
             give_up_after=self.retry.give_up_after,
             scope=self.app.scope,
+            secret=self.secret,
+            has_history=self.has_history,
             **more,
         )
 
@@ -168,6 +172,7 @@ class TaskDefinition(Queued[P, R]):
             ignore_extra=bool(event),
             supplied=options.get("supplied", ()),
         )
+        self.secret = check.secret(options.get("secret", ()), self.signature, self.name)
         self.processes = check.processes(options["processes"]) if "processes" in options else None
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", KEEP_KEYS), "keep_keys", least=1)

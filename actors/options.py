@@ -21,6 +21,7 @@ SHORTEST_PERIOD = 0.01
 ScheduleName: TypeAlias = "str | int | UUID"
 Per = str | Sequence[str] | Callable[..., object] | None
 _MOST = 1_000_000
+_MOST_SECRETS = 30
 _UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d"}
 
 
@@ -29,6 +30,7 @@ class JobOptions(TypedDict, total=False):
     timeout: Duration | None
     memory: int | str | None
     group: str | None
+    history: bool
 
 
 class TimingOptions(TypedDict, total=False):
@@ -56,6 +58,7 @@ class TaskOptions(HookOptions, total=False):
     keep_keys: Duration
     expires: Duration | None
     supplied: str | Sequence[str]
+    secret: str | Sequence[str]
     track: bool
     keep_runs: Duration
     limit: "Limit | None"
@@ -80,6 +83,7 @@ class Defaults(TypedDict, total=False):
 
     timeout: Duration | None
     memory: int | str | None
+    history: bool
     retry: RetryPolicy
     processes: int | tuple[int, int]
     concurrency: int
@@ -156,6 +160,32 @@ def flag(value: object, what: str) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{what}={value!r:.60} must be True or False.")
     return value
+
+
+def secret(value: Any, signature: Signature, job: str) -> tuple[str, ...]:
+    """Validates `secret=`, and returns its names.
+
+    A misspelt name would mask nothing. So each must be an argument, unless it says what else it is: `card.number` is a
+    field inside the argument `card`, and `header:x-signature` is a header.
+    """
+    given = value.replace(",", " ").split() if isinstance(value, str) else value
+    is_list = isinstance(given, list | tuple | set | frozenset) and len(given) <= _MOST_SECRETS
+    if not is_list or not all(isinstance(each, str) and re.fullmatch(r"[^\s,]{1,100}", each) for each in given):
+        raise UsageError(f"secret={value!r:.60} must be an argument's name, or a list of up to {_MOST_SECRETS} names.")
+    names = set()
+    for each in given:
+        argument, *fields = each.split(".")
+        if each.startswith("header:"):
+            names.add(each.removeprefix("header:"))
+        elif argument in signature.parameters or signature.takes_any:
+            is_item = bool(fields) and fields[-1].isdigit()
+            names.add(".".join([argument, *fields][-2 if is_item else -1 :]))
+        else:
+            raise UsageError(
+                f"secret= has {argument!r}, which is not an argument of {job}. Write a field as 'argument.field', and a"
+                f" header as 'header:name'. {did_you_mean(argument, signature.parameters)}"
+            )
+    return tuple(sorted(names - {""}))
 
 
 def processes(value: object) -> tuple[int, int]:

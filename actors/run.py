@@ -14,6 +14,7 @@ from actors.durations import Duration, seconds
 from actors.errors import UsageError
 from actors.lazy import to_thread
 from actors.lifecycle import STOPPING
+from actors.masking import Mask
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -146,12 +147,24 @@ class Run:
 class ManagedRun(Run):
     """A `Run` with the methods by which Perennial's own code updates it, and reads what the handler has done."""
 
+    body = b""  # the arguments as they were sent, with their secrets
+    secret: tuple[str, ...] = ()  # the names that the job's `secret=` gives
+    _mask: Mask | None = None
+
+    @property
+    def mask(self) -> Mask:
+        """Hides this run's secrets. Pass any text of the run through it before that is logged, stored or shown."""
+        if self._mask is None:
+            self._mask = Mask(self.body, self._headers, self.secret, self._arguments)
+        return self._mask
+
     def begin(self, app: AppDefinition) -> None:
         """Called just before the handler."""
         self._app = app
 
     def set_arguments(self, arguments: Mapping[str, Any]) -> None:
         self._arguments = arguments
+        self._mask = None
 
     def set_row(self, id: str, limit_key: str | None) -> None:
         """Marks the run as a tracked run, whose row in the store has this id."""

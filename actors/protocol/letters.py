@@ -1,13 +1,14 @@
 """Builds dead letters, and the messages that store a letter and notify the `on_dead` hooks."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.formats import Unreadable, clip
+from actors.masking import Mask
 from actors.messages.envelope import DeadLetter, Envelope, Message, short_id
 from actors.messages.headers import is_the_brokers
 from actors.messages.topology import Route, Topology
@@ -51,6 +52,19 @@ def letter_for(job: str, envelope: Envelope, outcome: Outcome, host: str, now: f
 def letter_for_loop(job: str, failure: FailedSlot, host: str, now: float, body: bytes = b"") -> DeadLetter:
     slot = Envelope(body, failure.id, int(failure.slot), failure.attempts)
     return replace(letter_for(job, slot, Outcome("failed", failure.error, failure.traceback), host, now), kind="loop")
+
+
+def masked(letter: DeadLetter, names: Collection[str]) -> DeadLetter:
+    """A copy of a letter to show, and never to replay. `names` are those of its job's `secret=`, if it is known."""
+    mask = Mask(letter.body, letter.headers, names)
+    body = mask.body
+    return replace(
+        letter,
+        error=mask.text(letter.error),
+        traceback=mask.text(letter.traceback),
+        body=letter.body if body == letter.body.decode(errors="backslashreplace") else body.encode(),
+        headers=mask.headers,
+    )
 
 
 def letter_in(message: Message) -> DeadLetter:

@@ -55,6 +55,8 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     terms: Terms | None = None  # for a `keyed` task, its own; for a spare line, its handler's
     scope: str = ""  # the header that `App(scope=)` names
     handler: str | None = None  # the task that a spare line runs for each row
+    secret: tuple[str, ...] = ()  # the names that `secret=` gives, for `Mask`
+    has_history: bool = True
 
 
 class AppSpec(msgspec.Struct, frozen=True, kw_only=True):

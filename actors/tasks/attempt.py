@@ -62,6 +62,9 @@ class TaskAttempt(Work):
             self.run = ManagedRun(job.name, envelope.id, envelope.attempt, None, None, envelope.sent, envelope.headers)
             self.alone = envelope.alone
             self.stage = Stage.ASYNC if job.is_async else Stage.PLAIN
+        self.run.body = envelope.body
+        if job.secret:
+            self.run.secret = job.secret
         if envelope.round:
             self.run.note_earlier_attempt()
 

@@ -20,6 +20,9 @@ ROUND = 0.5  # seconds between two publishes of a query that other supervisors h
 _FIRST_WAIT = 2.0
 _LONGEST_WAIT = 8.0
 PATIENCE = 5.0  # how long we wait for a supervisor that does not reply
+# How long after our own reconnection we wait for a supervisor that has not been heard since. It has probably lost the
+# broker too, and a broker that is starting can let a whole attempt to connect time out. This covers two attempts.
+_WAIT_FOR_RECONNECTION = 8.5
 _WAIT_IF_FIRST = 1.0  # how long an app's very first supervisor waits to hear of others that start with it
 _HOST_LOST_FOR = 60.0  # for this long after we give up on a supervisor, answers say that a host was lost
 
@@ -129,6 +132,8 @@ class OpenQueries:
         if not self._knows_all_peers(now):
             return
         for peer, heard in list(self._peers.items()):
+            if heard < self._connected_at and now < self._connected_at + _WAIT_FOR_RECONNECTION:
+                continue
             long_gone = pending.echoes and now > max(heard, self._connected_at) + SILENT
             if peer not in pending.replies and (long_gone or pending.echoes * ROUND > PATIENCE):
                 del self._peers[peer]  # so that later queries do not wait for it, until it is heard again

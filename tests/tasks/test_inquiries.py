@@ -45,6 +45,23 @@ def test_a_new_supervisor_that_finds_nobody_listening_waits_for_any_that_may_be_
     assert [second for second in range(9) if new.step(second)[1]] == [wait]
 
 
+@pytest.mark.parametrize(("is_back", "wait"), [(True, 5.1), (False, 8.5)])
+def test_after_an_outage_a_supervisor_that_is_slow_to_connect_again_is_waited_for(is_back, wait):
+    asker = supervisor("a", "b")
+    asker.disconnected()
+    asker.connected(1, has_peers=True, is_first=False)
+    if is_back:
+        asker.hear_of("b", 1)
+    asker.ask("actor", Query(7, "job", [1]))
+    answered = []
+    for tenth in range(200):
+        queries, answers = asker.step(1 + tenth / 10)
+        answered += [tenth / 10 for _ in answers]
+        for query in queries:
+            asker.hear(query, 1 + tenth / 10)
+    assert answered == [wait]
+
+
 def test_a_supervisor_replies_only_until_its_reply_has_arrived():
     asker, other = supervisor("a", "b", "silent"), supervisor("b", "a")
     asker.ask("actor", Query(7, "job", [1]))

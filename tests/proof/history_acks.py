@@ -29,7 +29,10 @@ class Acks:
             (began(message.sent), message.runs[0].start) for message in messages if message.sent and message.runs
         )
         firsts = [each.deliveries[0] for each in messages if each.deliveries and each.sent and each.sent.get("later")]
-        self._unseen_timers = [delivery for delivery in firsts if delivery["again"]]
+        self._unseen_timers = defaultdict(list)
+        for delivery in firsts:
+            if delivery["again"]:
+                self._unseen_timers[delivery["host"], delivery["pid"]].append(delivery)
 
     def came_among_unseen_timers(self, delivery):
         """Whether it came together with other timers whose first deliveries never reached an actor.
@@ -37,10 +40,8 @@ class Acks:
         A timer's second copy can have been lost on the way with them. It then looks like the first copy coming back.
         """
         return any(
-            other["id"] != delivery["id"]
-            and (other["host"], other["pid"]) == (delivery["host"], delivery["pid"])
-            and abs(other["t"] - delivery["t"]) < _ONE_BATCH
-            for other in self._unseen_timers
+            other["id"] != delivery["id"] and abs(other["t"] - delivery["t"]) < _ONE_BATCH
+            for other in self._unseen_timers[delivery["host"], delivery["pid"]]
         )
 
     def was_taken(self, run, came_again):

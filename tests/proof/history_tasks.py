@@ -71,7 +71,9 @@ def _check_attempts(message, attempts, forks, windows, findings):
     unnoted += [
         f"the first of two deaths, forgotten at {cause}"
         for run, alone, after in zip(message.runs[:_MOST_FORKED], message.runs[1:], message.runs[2:], strict=False)
-        if run.failure == alone.failure == "crash" and run.attempt == alone.attempt
+        if run.failure == alone.failure == "crash"
+        and run.attempt == alone.attempt
+        and windows.crashed_beside_others(run)
         for cause in windows.supervisor_gone(alone, after.start)[:1]
     ]
     for _ in failures[allowed:]:

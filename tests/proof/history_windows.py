@@ -60,7 +60,9 @@ class Windows:
         self._last_word = {}
         self._last_in_thread = {}
         self._cut_short = defaultdict(list)
+        self._by_process = defaultdict(list)
         for run in runs:
+            self._by_process[run.process].append(run)
             self._last_word[run.process] = max(run.last, self._last_word.get(run.process, run.last))
             self._last_in_thread[run.process, run.thread] = run
             if run.cut_short:
@@ -185,6 +187,13 @@ class Windows:
         if not run.cut_short or any(other.failure for other in self._cut_short[run.process]):
             return False
         return bool(self.causes({"restart"}, run.host, run.last, run.last)) and not self.hits(run)
+
+    def crashed_beside_others(self, run):
+        """Whether its process had another run under way, or one that had only just come to its last line."""
+        return any(
+            other is not run and (other.cut_short or other.last > run.last - GIL_WAIT)
+            for other in self._by_process[run.process]
+        )
 
     def was_bystander(self, run):
         """Whether it was still under way when another run crashed its process, or had it killed by hanging first."""

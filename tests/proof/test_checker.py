@@ -318,12 +318,19 @@ def test_a_timers_second_copy_may_be_among_other_timers_whose_first_deliveries_w
     assert judge(timer, first_sight, other, faults).kinds == kinds
 
 
-@pytest.mark.parametrize(("kills", "is_reported"), [([fault("kill_supervisor", 8)], False), ([], True)])
-def test_a_supervisors_kill_can_make_two_deaths_be_forgotten(kills, is_reported):
+@pytest.mark.parametrize(
+    ("kills", "beside", "is_reported"),
+    [
+        ([fault("kill_supervisor", 8)], ran(1, id="other", thread=2), False),
+        ([fault("kill_supervisor", 8)], [], True),
+        ([], ran(1, id="other", thread=2), True),
+    ],
+)
+def test_a_supervisors_kill_can_make_two_deaths_be_forgotten_if_the_first_was_beside_others(kills, beside, is_reported):
     crashes = [crashed(start, pid=start) for start in (1, 5, 20, 25)]
     for crash, attempt in zip(crashes, (1, 1, 2, 3), strict=True):
         crash[0]["attempt"] = attempt
-    assert (judge(*crashes, kills, letters(1)).kinds >= ATTEMPTS) == is_reported
+    assert (judge(*crashes, beside, kills, letters(1)).kinds >= ATTEMPTS) == is_reported
 
 
 def hundred(at=2):

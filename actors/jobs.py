@@ -14,6 +14,7 @@ from actors.errors import UsageError
 from actors.lazy import to_thread
 from actors.options import ScheduleName, ScheduleOptions
 from actors.protocol.specs import JobSpec
+from actors.scheduling import monitors
 from actors.scheduling.plan import LoopRules
 from actors.sending import Sender, SendOptions, headers_for_a_send
 
@@ -36,6 +37,9 @@ class Loop(Job[P, R]):
         self._require_call(form="no arguments. For a loop with a payload, use a task that raises Snooze")
         lease = seconds(options.get("lease", 60), "lease", least=2)
         self.rules = LoopRules(self.name, check.schedule(options, f"{app.name} {self.name}"), self.retry, lease)
+        self.monitor = monitors.read(
+            options.get("monitor"), f"{app.name}-{self.name}", self.rules.schedule, self.timeout, self.retry
+        )
         self.route = app.topology.loop(self.name)
 
     @property

@@ -44,6 +44,7 @@ class TimingOptions(TypedDict, total=False):
 
 class LoopOptions(JobOptions, TimingOptions, total=False):
     lease: Duration
+    monitor: str | None
     retry: RetryPolicy
 
 

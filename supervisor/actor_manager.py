@@ -147,6 +147,8 @@ class ActorManager:
             parts.stored_work.wake_everywhere(heartbeat.wake)
         if heartbeat.settled:
             parts.stored_work.settle(heartbeat.settled)
+        for ping in heartbeat.monitor_pings:
+            parts.pinger.send(ping)
         for job, counters in heartbeat.counters.items():
             parts.stats.add(job, counters, uptime())
         for entry in heartbeat.log_entries:

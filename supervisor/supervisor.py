@@ -223,4 +223,5 @@ class Supervisor:
         parts.connection.close()
         for release in parts.releases.all():
             release.template.close()
+        parts.pinger.close()
         parts.broker.leave_private_broker()

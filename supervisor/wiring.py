@@ -21,6 +21,7 @@ from supervisor.fleet.gossip import Gossip
 from supervisor.fleet.startup_wait import StartupWait
 from supervisor.fleet.state_file import StateFile
 from supervisor.inbox import Inbox
+from supervisor.monitoring.pings import Pinger
 from supervisor.monitoring.stats import HostStats
 from supervisor.processes import launch
 from supervisor.processes.actor_list import ActorList
@@ -100,6 +101,7 @@ class Parts:
             self.releases, self.topology, self._connector("waker"), self._call_and_reconcile, self.say
         )
         self.stored_work.follow(first.app, first.jobs)
+        self.pinger = Pinger(post)
         self.lender = Lender(config.store_connections, post)
 
     def _connector(self, role: str) -> Connector:

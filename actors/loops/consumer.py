@@ -25,6 +25,7 @@ from actors.loops.machine import (
     Start,
     StoreLetter,
 )
+from actors.loops.monitor import SlotMonitor
 from actors.messages.envelope import DeadLetter, Message, new_id
 from actors.process.consumer import Actor
 from actors.process.queue_consumer import QueueConsumer
@@ -55,10 +56,13 @@ class _Slot(Work):
         self.token = record.token(loop.name)
         self.stage = Stage.ASYNC if loop.is_async else Stage.PLAIN
         self.start = start.start
+        self._is_first = start.is_first
         if record.first_failure:
             self.run.note_failing_for(read_clocks().wall + record.offset - record.first_failure)
 
     def call(self) -> object:
+        if self._is_first:
+            self._consumer.monitor.tell("start", self.run.id)
         return self._consumer.loop.function()
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
@@ -85,6 +89,7 @@ class LoopConsumer(QueueConsumer):
         self.loop = loop
         self._worker = worker
         self.machine = LoopMachine(actor.assignment.id, loop.rules, actor.exit_reports, random.random)
+        self.monitor = SlotMonitor(loop, actor.supervisor)
         # These three describe the last run in this actor.
         self.duration: float | None = None
         self.own_outcome: Outcome | None = None
@@ -174,6 +179,8 @@ class LoopConsumer(QueueConsumer):
                 run = run or ManagedRun(self.name, id, record.attempt)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
+                if then.wait is None:
+                    self.monitor.tell("failure" if then.kind == "dead" else "success", id)
                 # Another actor made this run, and died before it could report the failure to telemetry.
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:
                     report_death(self.loop, run, outcome, then, record.written)

@@ -56,6 +56,7 @@ class Start(Struct, frozen=True):
     record: Record
     due: float  # the slot, by this host's wall clock
     start: float  # by the same clock; later than `due` by the jitter or a retry's wait
+    is_first: bool  # whether this is the slot's first call, and not a retry or a rerun
 
 
 class StoreLetter(Struct, frozen=True):
@@ -113,6 +114,7 @@ class LoopMachine:
         self._changed = 0.0  # the uptime at which the record last changed
         self._leaving = False
         self._announced: Plan | None = None  # the run that we have announced in the record, but not started yet
+        self._is_first_call = False  # of the announced run: whether its slot has not been called before
         self._stored_letter = ""  # the id of the last dead letter that the supervisor has stored
         self._leadership: Leadership | None = None  # None while we are not subscribed
         self._reset_subscription(0)
@@ -397,7 +399,9 @@ class LoopMachine:
         """Marks the run as started in the record. The handler is called only after that record's echo (rule 8)."""
         if plan.dropped:
             self._actions.append(Dropped(plan.dropped))
-        self._write(replace(plan.record, over=Over.NO, again=0, lease=self.rules.lease, outcome="", error=""), now)
+        self._is_first_call = plan.record.never_called or not plan.record.again
+        record = replace(plan.record, over=Over.NO, again=0, never_called=False, outcome="", error="")
+        self._write(replace(record, lease=self.rules.lease), now)
         self._announced = plan._replace(record=self.record)
         self._armed = None
 
@@ -412,7 +416,7 @@ class LoopMachine:
             self.lease_end = leadership.proof + plan.record.lease
             due = plan.record.extra or plan.record.slot  # `extra` is set for a triggered run
             offset = self._clock.offset
-            self._actions.append(Start(plan.record, due - offset, plan.start - offset))
+            self._actions.append(Start(plan.record, due - offset, plan.start - offset, self._is_first_call))
 
     def _is_stored(self, record: Record) -> bool:
         """Whether the broker has this record, as our last echo shows."""
@@ -421,7 +425,8 @@ class LoopMachine:
     def _abandon(self, now: Now) -> None:
         """Undoes the announcement of a run whose handler was never called, so that the run is planned again."""
         if self._announced and self._announced.record == self.record:
-            self._write(replace(rerun(self.record, spend=False), again=self._announced.start), now)
+            record = rerun(self.record, spend=False)
+            self._write(replace(record, again=self._announced.start, never_called=self._is_first_call), now)
         self._announced = None
 
     def _conclude(self, record: Record, outcome: Outcome, ended: float, now: Now, *, run: int) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from actors.linux import uptime
 from actors.messages.envelope import DeadLetter
-from actors.protocol.actor_messages import ActorUpdate, Counters, Heartbeat, JobState, LogEntry, State
+from actors.protocol.actor_messages import ActorUpdate, Counters, Heartbeat, JobState, LogEntry, MonitorPing, State
 from actors.protocol.letters import LetterRequest
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
@@ -103,6 +103,12 @@ class SupervisorPipe:
         with self._lock:
             self._heartbeat.to_stop.append(token)
         self.send_within()
+
+    def ping_monitor(self, ping: MonitorPing) -> None:
+        """Sends at once, since the run that is starting may kill this actor."""
+        with self._lock:
+            self._heartbeat.monitor_pings.append(ping)
+        self._send_now()
 
     def store_letter(self, request: LetterRequest) -> None:
         with self._lock:

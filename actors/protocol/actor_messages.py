@@ -114,6 +114,13 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     progress: str = ""  # the progress of one of the job's tracked runs
 
 
+class MonitorPing(msgspec.Struct):
+    """A URL that the supervisor is to request, for a loop's `monitor=`."""
+
+    job: str
+    url: str
+
+
 class Heartbeat(msgspec.Struct, omit_defaults=True):
     """Sent by an actor to its supervisor at each change, and whenever the supervisor asks for one."""
 
@@ -129,6 +136,7 @@ class Heartbeat(msgspec.Struct, omit_defaults=True):
     queries: list[Query] = []
     wake: list[str] = []  # jobs for which this actor has written new work to the store
     settled: dict[str, list[str]] = {}  # by job: the ids of runs whose `once` records no retry or replay will need
+    monitor_pings: list[MonitorPing] = []
     to_stop: list[int] = []  # the tokens of cancelled runs that have not ended within their grace period
 
 

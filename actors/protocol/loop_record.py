@@ -47,6 +47,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     lease: Time = 0
     attempt: Count = 0  # the attempt of the current run, or of the next one if `again` is set
     again: Time = 0  # when the same work runs again, after a retry, a snooze or an interruption; otherwise 0
+    never_called: bool = False  # the work that runs `again` was announced, but its handler has not been called yet
     first_failure: Time = 0  # when the work that will run `again` first failed, if the policy has `give_up_after`
     extra: Time = 0  # if the work is a triggered extra run and not the slot: when it began; otherwise 0
     ended: Time = 0

@@ -12,6 +12,7 @@ from actors import telemetry
 from actors.definitions import Job
 from actors.retry import NextStep, Outcome
 from actors.run import Run
+from actors.scheduling.monitors import SentryMonitor, SlotEvent
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 
 if TYPE_CHECKING:
@@ -105,6 +106,12 @@ class Observation:
                     telemetry.tracing.mark_failed(self._span, outcome.text, error, died=died_at is not None)
                 self._span.set_attribute("perennial.outcome", then.kind)
                 self._span.end(self._ended)
+
+
+def check_in(monitor: SentryMonitor, event: SlotEvent, run_id: str) -> None:
+    """Tells Sentry's cron monitor that a loop's slot has started or ended."""
+    with _logging_errors():
+        telemetry.sentry.check_in(monitor, event, run_id)
 
 
 def report_death(job: Job[Any, Any], run: Run, outcome: Outcome, then: NextStep, at: float) -> None:

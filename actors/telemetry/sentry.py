@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import sentry_sdk
+from sentry_sdk.crons import capture_checkin
 
 from actors.definitions import Job
 from actors.retry import Outcome
 from actors.run import Interrupt, Run
+from actors.scheduling.monitors import SentryMonitor, SlotEvent
 
 _LONGEST_FLUSH = 1
+_FLUSH_BEFORE_A_RUN = 0.05
+_CHECK_IN_STATUS = {"start": "in_progress", "success": "ok", "failure": "error"}
 
 
 @contextlib.contextmanager
@@ -66,3 +70,12 @@ def _report_text(run: Run, outcome: Outcome, died_at: float | None) -> None:
     sentry_sdk.capture_event(event)
     if died_at is not None:
         sentry_sdk.flush(_LONGEST_FLUSH)  # Send it now, since the job's next run may kill this actor too.
+
+
+def check_in(monitor: SentryMonitor, event: SlotEvent, run_id: str) -> None:
+    """The check-in's id follows from the slot, so another actor can end what a dead one started."""
+    id = hashlib.blake2b(f"{monitor.slug} {run_id}".encode(), digest_size=16).hexdigest()
+    config: Any = monitor.config
+    capture_checkin(monitor.slug, id, _CHECK_IN_STATUS[event], monitor_config=config)
+    if event == "start":
+        sentry_sdk.flush(_FLUSH_BEFORE_A_RUN)  # lets the SDK's thread begin to send, since the run may kill this actor

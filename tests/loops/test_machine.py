@@ -57,6 +57,22 @@ def test_an_actor_that_may_have_a_successor_drops_no_slot_before_a_new_echo(miss
     assert machine.record.slot == before.slot + 4
 
 
+def test_a_slot_whose_announcement_was_taken_back_is_still_called_for_the_first_time():
+    machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
+    machine.subscribed(Now(1, 1))
+    assert [action.is_first for time in range(1, 9) for action in _act(machine, time) if type(action) is Start] == [
+        True
+    ]
+    machine.on_timer(Timer(104), 0, Now(100, 100))
+    _act(machine, 100)
+    _act(machine, 103.99)
+    assert machine.needs_worker
+    machine.unsubscribed(Now(103.99, 103.99))
+    machine.subscribed(Now(104, 104))
+    starts = [action for time in range(104, 112) for action in _act(machine, time) if type(action) is Start]
+    assert [(start.due, start.is_first) for start in starts] == [(104, True)]
+
+
 def test_acks_go_out_with_the_next_copy_unless_many_wait():
     machine = LoopMachine("me", LoopRules("job", Schedule(Every(100)), RetryPolicy(), 60), ExitReports(), lambda: 0)
     machine.subscribed(Now(0, 0))

@@ -12,7 +12,9 @@ def set_up_sentry(*integrations, **options):
             if event := envelope.get_event():
                 mark("event", of=event["tags"]["perennial.job"], event=event)
             for item in envelope.items:
-                if item.type == "transaction":
+                if item.type == "check_in":
+                    mark("check-in", event=item.payload.json)
+                elif item.type == "transaction":
                     _mark_transaction(item.payload.json)
                 elif item.type == "span":
                     _mark_streamed_spans(item.payload.json["items"])

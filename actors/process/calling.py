@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import os
 import sys
-import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from actors.definitions import AppDefinition
 from actors.durations import show
 from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
+from actors.process import tracebacks
 from actors.process.work_queue import Work
 from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
 from actors.run import RUN, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop
@@ -129,6 +129,8 @@ def _observed(app: AppDefinition, work: Work) -> contextlib.AbstractContextManag
 def _around(app: AppDefinition) -> contextlib.AbstractContextManager[object]:
     if not app.around_hooks:
         return _NOTHING
+    if len(app.around_hooks) == 1:
+        return app.around_hooks[0]()
     with contextlib.ExitStack() as stack:
         for hook in app.around_hooks:
             stack.enter_context(hook())
@@ -176,10 +178,11 @@ def describe(error: BaseException) -> tuple[str, str]:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
-    trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40))
+    prepared = tracebacks.summarize(error, frames)
+    trace = "".join(prepared.format())
     # If the traceback is too long, leave out the chained errors. Otherwise clipping would cut the start of the last
     # error's traceback, which shows the user's code.
     if len(trace) > LONGEST_TRACEBACK:
-        trace = "".join(traceback.format_exception(type(error), error, frames, limit=-40, chain=False))
+        trace = "".join(prepared.format(chain=False))
     summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return clip(summary, LONGEST_ERROR), clip(trace.rstrip(), LONGEST_TRACEBACK)

@@ -15,7 +15,7 @@ _REST = "*"  # the name under which `*args` are sent
 
 def as_json(value: object) -> Any:
     """The value after a round trip through JSON, as Django promises. Raises `TypeError` or `ValueError`."""
-    return json.loads(json.dumps(normalize_json(value)))
+    return None if value is None else json.loads(json.dumps(normalize_json(value)))
 
 
 class Calls:

@@ -46,8 +46,7 @@ def _prepare_for_tests(connection: Any, **_: object) -> None:
 
 def managed_connections() -> Iterator[None]:
     """The app's first `around` hook, which gives each run its connections and cleans them up afterwards."""
-    with _on_the_event_loop() if _is_on_an_event_loop() else _on_a_thread():
-        yield
+    yield from _on_the_event_loop() if _is_on_an_event_loop() else _on_a_thread()
 
 
 def enter_event_loop() -> None:
@@ -65,7 +64,6 @@ def usable_here() -> list[Any]:
     return list(connections.all(initialized_only=True))
 
 
-@contextlib.contextmanager
 def _on_the_event_loop() -> Iterator[None]:
     """Gives a run on the event loop a set of connections, and takes it back afterwards.
 
@@ -93,20 +91,19 @@ def _on_the_event_loop() -> Iterator[None]:
             put_back()
 
 
-@contextlib.contextmanager
 def _on_a_thread() -> Iterator[None]:
     """Wraps a run on a worker thread, which uses that thread's own connections."""
-    with _borrowing_from_an_async_test():
+    with _borrowing_from_an_async_test() if _made_by_tests else contextlib.nullcontext():
         every = _one_for_each_database(connections.__getitem__)
         ours = [each for each in every if not _belongs_to_the_caller(each)]
         for connection in ours:
             _tidy(connection)
         tenants = _tenants_of(every)
         thread = _begin(every, to_tidy=[])
-        queries = Queries()
+        queries = Queries(every)
         try:
-            # Allow other threads to use the connections, since an async handler runs on the event loop's thread.
-            with _shared(every), queries.watching(every), blocking_calls.ended_by(queries.cancel):
+            # This lets other threads use the connections too, as an async handler on the event loop's thread must.
+            with queries, blocking_calls.ended_by(queries.cancel):
                 yield
         except Interrupt:  # the timeout may have interrupted a commit or a fetch, and left the connection unusable
             _close(ours)
@@ -262,7 +259,7 @@ class _OrmThread(Executor):
         if self._has_ended:  # the caller is an asyncio task that has outlived its run
             return internals.shared_sync_thread().submit(function, *args, **kwargs)
         outcome = Future[T]()
-        queries = Queries(is_abandoned=lambda: self._has_ended or outcome.cancelled())
+        queries = Queries(self._every, is_abandoned=lambda: self._has_ended or outcome.cancelled())
         outcome.add_done_callback(lambda _: queries.cancel())
         self._unfinished.add(outcome)
         self._take_thread().submit(self._call, partial(function, *args, **kwargs), queries, outcome)
@@ -270,7 +267,7 @@ class _OrmThread(Executor):
 
     def _call(self, function: Callable[[], T], queries: Queries, outcome: Future[T]) -> None:
         try:
-            with _shared(self._every), queries.watching(self._every):
+            with queries:
                 settle = outcome.cancel if outcome.cancelled() else partial(outcome.set_result, function())
         except BaseException as error:
             settle = partial(outcome.set_exception, error)

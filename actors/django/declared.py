@@ -20,6 +20,7 @@ from actors.django import rows
 from actors.django.api import base, signals
 from actors.django.calls import Calls, as_json
 from actors.django.project import app
+from actors.django.receivers import may_block
 from actors.django.rows import Failure, Stored
 from actors.jobs import Task
 from actors.process.calling import TimedOut, outcome_of
@@ -40,11 +41,15 @@ class _Enqueued(msgspec.Struct, omit_defaults=True):
     backend: str | None = None
 
 
+_ENQUEUED = msgspec.json.Decoder(_Enqueued)
+
+
 class Declared:
     """One of Django's tasks, with the job that runs it."""
 
     def __init__(self, task: Any, options: Mapping[str, Any]) -> None:
         self._task = task
+        self._backend_class = type(task.get_backend())
         self._calls = Calls(task.func, takes_context=task.takes_context)
 
         def run(**arguments: Any) -> Any:
@@ -56,9 +61,16 @@ class Declared:
                 raise
 
         async def run_async(**arguments: Any) -> Any:
-            attempt = await sync_to_async(_SignalledCall)(self, arguments)
+            is_retry = current_managed().attempt > 1  # which reads the earlier errors from the store
+            if is_retry or may_block(signals.task_started):
+                attempt = await sync_to_async(_SignalledCall)(self, arguments)
+            else:
+                attempt = _SignalledCall(self, arguments)
             try:
-                return await sync_to_async(attempt.succeeded)(await attempt.call())
+                value = await attempt.call()
+                if may_block(signals.task_finished):
+                    return await sync_to_async(attempt.succeeded)(value)
+                return attempt.succeeded(value)
             except BaseException as error:
                 await sync_to_async(attempt.failed)(error)
                 raise
@@ -89,8 +101,11 @@ class Declared:
         enqueued = _Enqueued()
         task = self._task
         with contextlib.suppress(Exception):  # the settings may no longer have that queue or backend
-            enqueued = msgspec.json.decode(headers.get(_HEADER, "{}"), type=_Enqueued)
-            task = task.using(queue_name=enqueued.queue_name, run_after=enqueued.run_after, backend=enqueued.backend)
+            enqueued = _ENQUEUED.decode(headers.get(_HEADER, "{}"))
+            if enqueued.queue_name or enqueued.run_after or enqueued.backend:
+                task = task.using(
+                    queue_name=enqueued.queue_name, run_after=enqueued.run_after, backend=enqueued.backend
+                )
         args, kwargs = self._calls.as_given(arguments, enqueued.by_position)
         return base.TaskResult(
             task=task,
@@ -106,6 +121,10 @@ class Declared:
             errors=[],
             worker_ids=[],
         )
+
+    def sender_of(self, result: Any) -> type:
+        """The class of a result's backend. Django would make a new backend in each run, just to give us its class."""
+        return self._backend_class if result.backend == self._task.backend else type(result.task.get_backend())
 
     def stored_result(self, stored: Stored) -> Any:
         """Builds a `TaskResult` from a run's row."""
@@ -146,6 +165,7 @@ class _SignalledCall:
         self._result = declared.result(run.id, arguments, run.headers, run.sent)
         stored = rows.find(run.id, [run.name]) if run.attempt > 1 and self._job.is_tracked else None
         declared.add_attempts(self._result, run.attempt, self._started, stored.details.failures if stored else [])
+        self._sender = declared.sender_of(self._result)
         self._tell(signals.task_started)
 
     def call(self) -> Any:
@@ -179,12 +199,13 @@ class _SignalledCall:
         self._tell(signals.task_finished)
 
     def _tell(self, signal: Any) -> None:
-        signal.send_robust(type(self._result.task.get_backend()), task_result=self._result)
+        signal.send_robust(self._sender, task_result=self._result)
 
 
 def _set(result: Any, status: str, **fields: object) -> None:
     """Updates a `TaskResult`. The class is frozen, and Django's own backends change it in this way too."""
-    for name, value in {"status": base.TaskResultStatus(status), **fields}.items():
+    object.__setattr__(result, "status", base.TaskResultStatus[status])
+    for name, value in fields.items():
         object.__setattr__(result, name, value)
 
 

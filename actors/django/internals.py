@@ -7,6 +7,7 @@ If a new release of either renames one, the call that needs it raises `Unsupport
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
@@ -96,6 +97,17 @@ def shared_sync_thread() -> Executor:
 def forget_queries(connection: Any) -> None:
     """Clears the queries that `DEBUG` logs. The public `reset_queries` covers only the calling thread's connections."""
     _get(connection, "queries_log").clear()
+
+
+def execute_wrappers(connection: Any) -> list[Callable[..., object]]:
+    """The list that the public `execute_wrapper` adds to. That one's `with` block costs as much as a quick run."""
+    wrappers: list[Callable[..., object]] = _get(connection, "execute_wrappers")
+    return wrappers
+
+
+def receivers_of(signal: Any) -> list[object]:
+    """All the functions that are connected to a signal, for any sender. One that has been deleted may be None."""
+    return [each() if isinstance(each, weakref.ref) else each for _, each, *_ in _get(signal, "receivers")]
 
 
 def share(connection: Any) -> None:

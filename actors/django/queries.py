@@ -4,11 +4,12 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from django.db import OperationalError
 
+from actors.django import internals
 from actors.run import Interrupt
 
 _this_thread = threading.local()
@@ -17,25 +18,30 @@ _this_thread = threading.local()
 class Queries:
     """Tracks the query that one thread is running during one call, so that another thread can cancel it."""
 
-    def __init__(self, is_abandoned: Callable[[], bool] = lambda: False) -> None:
-        """`is_abandoned` says whether the run has stopped waiting for the call."""
+    def __init__(self, connections: list[Any], is_abandoned: Callable[[], bool] = lambda: False) -> None:
+        """`is_abandoned` says whether the run has stopped waiting for the call. Make the call in a `with` block."""
+        self._connections = connections
         self._is_abandoned = is_abandoned
         self._lock = threading.Lock()
         self._under_way: Mapping[str, Any] | None = None  # Django's context for the current query, a new dict each time
 
-    @contextlib.contextmanager
-    def watching(self, connections: Iterable[Any]) -> Iterator[None]:
-        """Tracks this thread's queries on these connections during the block.
+    def __enter__(self) -> None:
+        """Lets this thread use the connections, whichever thread made them, and tracks its queries on them.
 
         Two threads may watch one connection, and Django always removes the last wrapper that was added. So all threads
         install the same function, which finds its `Queries` in a thread-local.
         """
-        with contextlib.ExitStack() as stack:
-            stack.callback(setattr, _this_thread, "queries", getattr(_this_thread, "queries", None))
-            _this_thread.queries = self
-            for connection in connections:
-                stack.enter_context(connection.execute_wrapper(_execute_watched))
-            yield
+        self._outer = getattr(_this_thread, "queries", None)
+        _this_thread.queries = self
+        for connection in self._connections:
+            internals.share(connection)
+            internals.execute_wrappers(connection).append(_execute_watched)
+
+    def __exit__(self, *_: object) -> None:
+        for connection in self._connections:
+            internals.execute_wrappers(connection).pop()
+            internals.stop_sharing(connection)
+        _this_thread.queries = self._outer
 
     def cancel(self) -> None:
         """Cancels the current query, if there is one, without waiting for that. Call it from another thread."""

@@ -29,6 +29,9 @@ def set_default_levels() -> None:
     root = logging.getLogger()
     if not root.handlers and root.level == logging.WARNING:
         root.setLevel(logging.INFO)
+        # This would log each run's start and end at INFO. We log those for every job, at DEBUG.
+        django_tasks = logging.getLogger("django_tasks")
+        django_tasks.setLevel(django_tasks.level or logging.WARNING)
     if logging.lastResort:  # the console handler that Python uses for a record that finds no other
         logging.lastResort.setLevel(logging.NOTSET)
 

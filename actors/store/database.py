@@ -21,6 +21,7 @@ from actors.store.sql import Dialect, Rows, Script, Statement, Values
 T = TypeVar("T")
 IN_MEMORY = ":memory:"
 _LOCK = Statement("select pg_advisory_xact_lock(:number)")
+_TRY_LOCK = Statement("select pg_try_advisory_xact_lock(:number)")
 _SHARE_LOCK = Statement("select pg_advisory_xact_lock_shared(:number)")
 
 
@@ -241,6 +242,10 @@ class Database:
         """
         if self.is_postgres:
             self.queue(_SHARE_LOCK if shared else _LOCK, number=digest(self.app, name))
+
+    def try_lock(self, name: str) -> Answer:
+        """Like `lock`, but it does not wait. The answer's one value says whether we have got the lock."""
+        return self.queue(_TRY_LOCK, number=digest(self.app, name)) if self.is_postgres else self.queue("select true")
 
     @property
     def is_connected(self) -> bool:

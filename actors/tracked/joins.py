@@ -4,25 +4,36 @@ A "wait" is a row which says that one run waits for another. A sender only adds 
 then marks each awaited run, and the waits for it become `open`. An index finds the marked runs that have ended, and
 their waits become `succeeded` or `failed`. So a send and an ending never have to lock each other. If an awaited run is
 retried, its failed waits are `new` again.
+
+An actor that has ended an awaited run, and has nothing else to do, takes the supervisor's step itself. That saves each
+link of a chain the way through the supervisor and back.
 """
 
+import logging
 from collections import defaultdict
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from actors.messages.envelope import DeadLetter
+from actors.protocol.actor_messages import LogEntry
 from actors.store import letters, tables
 from actors.store.database import Database
 from actors.store.rows import Details
-from actors.store.sql import MOST_ROWS, Rows
+from actors.store.sql import MOST_ROWS, Rows, Statement
 from actors.store.status import ENDINGS
 from actors.tracked.join_rules import Cause, Waiter, judge
 
 _RUNS_AT_ONCE = 500
+_HAS_MORE = Statement(f"select {tables.runs.HAS_JOINS}")
 
 
-class Joined(NamedTuple):
-    jobs: set[str]  # the jobs that now have a run to start
-    dead: list[DeadLetter]  # the new letters
+class Joined(Struct):
+    jobs: set[str] = set()  # the jobs that now have a run to start
+    dead: list[DeadLetter] = []  # the new letters
+    has_more: bool = False  # set by `resolve_ended`, if it has left work for `resolve`
+
+    def log_entries(self) -> list[LogEntry]:
+        return [LogEntry("dead", each.job, each.error, logging.ERROR, each.message_id, 1) for each in self.dead]
 
 
 def resolve(db: Database) -> Joined:
@@ -32,9 +43,19 @@ def resolve(db: Database) -> Joined:
         retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
         touched = _reopen(db, [id for (id,) in retried.rows])
         touched += _watch(db, list({id for (id,) in db.execute(tables.waits.NEW, most=MOST_ROWS)}))
-        ended = db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE)
-        touched += _close(db, list({id for (id,) in ended}))
+        touched += _close(db, db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE))
         return _judge_all(db, set(touched))
+
+
+def resolve_ended(db: Database) -> Joined:
+    """The part of `resolve` for runs that have ended. It does nothing while someone else is resolving joins."""
+    with db.transaction():
+        locking = db.try_lock(tables.waits.LOCK)
+        ended = db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE)
+        joined = _judge_all(db, set(_close(db, ended))) if locking.rows[0][0] else Joined()
+        more = db.queue(_HAS_MORE)
+    joined.has_more = bool(more.rows[0][0])
+    return joined
 
 
 def _move(db: Database, ids: list[str], was: str, state: str) -> Rows:
@@ -66,14 +87,14 @@ def _watch(db: Database, ids: list[str]) -> Rows:
     return _move(db, list(set(ids) - found), "new", "failed")
 
 
-def _close(db: Database, ids: list[str]) -> Rows:
-    """Ends the open waits for these runs, as `succeeded` or `failed`, and returns the waiters.
+def _close(db: Database, states: Rows) -> Rows:
+    """Ends the open waits for the runs in `states`, as `succeeded` or `failed`, and returns the waiters.
 
     An event's id can belong to one run for each subscriber, and all of those runs must have ended.
     """
-    if not ids:
+    if not states:
         return []
-    states = db.execute(tables.runs.STATES, ids=ids)
+    ids = list({id for id, *_ in states})
     unfinished = {id for id, _, state, *_ in states if state not in ENDINGS}
     failed = {id for id, _, state, *_ in states if state != "succeeded"} - unfinished
     moved = _move(db, list(failed), "open", "failed")
@@ -83,14 +104,15 @@ def _close(db: Database, ids: list[str]) -> Rows:
         # until every unfinished run with that id is flagged too. Otherwise its ending could go unnoticed.
         unmarked = {id for id, _, state, is_marked, _ in states if state not in ENDINGS and not is_marked}
         seen = [f"{job} {id}" for id, job, state, *_ in states if state in ENDINGS and id not in unmarked]
-        db.queue(tables.runs.MARK_AWAITED, ids=list(unmarked))
+        if unmarked:
+            db.queue(tables.runs.MARK_AWAITED, ids=list(unmarked))
         db.queue(tables.runs.UNMARK_AWAITED, ids=ids, runs=seen)
     return moved
 
 
 def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
     """Applies `judge` to each of these waiters, which are given by job and id, and stores the verdicts."""
-    joined = Joined(set(), [])
+    joined = Joined()
     if not touched:
         return joined
     ids = list({id for _, id in touched})
@@ -119,7 +141,8 @@ def _judge_all(db: Database, touched: set[tuple[str, ...]]) -> Joined:
             new_letters[job, id] = letters.letter_of_run(job, id, verdict.error or "", 1, sent, now)
     if changes:
         changing = db.queue(tables.runs.CHANGE_WAITERS, batch=changes, ids=ids)
-        db.queue(tables.checks.ADD, batch=list(checks.values()))
+        if checks:
+            db.queue(tables.checks.ADD, batch=list(checks.values()))
         for job, its_ids in revived.items():
             db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=its_ids)
         if new_letters:  # only for the rows that we did change, since a cancel may have come first

@@ -4,6 +4,7 @@ Three threads share the work. The store's thread calls `tend`, which does all th
 calls `dispatch`, which fills the work queue. Workers end each attempt by adding it to `_ended`.
 """
 
+import contextlib
 import heapq
 import logging
 import math
@@ -16,15 +17,16 @@ from actors.linux import uptime
 from actors.process.consumer import Actor
 from actors.process.store_keeper import StoreKeeper
 from actors.process.work_queue import JobQueue
-from actors.protocol.actor_messages import LogEntry
+from actors.protocol.actor_messages import UPKEEP, LogEntry
 from actors.protocol.queries import FOLLOWED_UP
 from actors.protocol.run_table import RunTable
 from actors.retry import INTERRUPTED, SUCCEEDED, NextStep, Outcome
 from actors.run import ManagedRun
 from actors.store import tables
+from actors.store.errors import Conflict, Refused
 from actors.store.rows import Row, Write
 from actors.store.sql import MOST_BYTES, as_json
-from actors.tracked import admission, endings
+from actors.tracked import admission, endings, joins
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
 from actors.tracked.window import SLOW_AFTER, Window
@@ -127,6 +129,7 @@ class RowRunner:
         self._refused_since = math.inf
         self._next_search_for_unknown = uptime() + UNKNOWN_ROWS_EVERY
         self._is_claiming = False
+        self._has_ended_awaited = False  # we have stored the ending of a run that a join waits for
         self._is_in_doubt = False  # a claim may have taken rows without our getting its answer
 
     # Any thread
@@ -225,6 +228,8 @@ class RowRunner:
             self._store_endings()
         if self.is_holding and uptime() >= self._reviewed + _REVIEW_EVERY:
             self._review()
+        if self._has_ended_awaited:
+            self._pass_on_to_joins()
         if self._room() and uptime() >= self._claim_at:
             self._claim()
         wake = self._claim_at if self._room() else math.inf
@@ -341,8 +346,22 @@ class RowRunner:
             self._say(f"{refusal}; it is a dead letter", logging.ERROR)
         if any(write.row.state != "running" or (write.change and write.change.state == "waiting") for write in writes):
             self._claim_at = _AT_ONCE
+        if UPKEEP in stored.to_wake and self.is_accepting and not any(write.letter for write in writes):
+            stored.to_wake.remove(UPKEEP)
+            self._has_ended_awaited = True
         self._wake(stored.to_wake)
         return stored.put_off
+
+    def _pass_on_to_joins(self) -> None:
+        """Starts the runs that waited for ours. While we have runs to work on, the supervisor does that instead."""
+        self._has_ended_awaited = False
+        joined = joins.Joined(has_more=True)
+        if not self._held and uptime() < self._claim_at:
+            with contextlib.suppress(Conflict, Refused):  # the supervisor tries again, and reports what fails
+                joined = joins.resolve_ended(self._keeper.lease.db)
+        for entry in joined.log_entries():
+            self.actor.supervisor.say(entry)
+        self._wake(joined.jobs | {UPKEEP} if joined.has_more else joined.jobs)
 
     def _wake(self, jobs: set[str]) -> None:
         """Wakes these jobs on all hosts. While this actor accepts work, its own job is woken only locally."""

@@ -13,7 +13,7 @@ _STORE_SILENCE_EVERY = 2 * RENEWAL  # longer than the time between renewals, so 
 # The four flags of `News`, in order.
 _FLAGS = Statement(f"""select
     ({tables.outbox.IS_DUE}), ({tables.letters.HAS_UNANNOUNCED}),
-    coalesce(({tables.waits.HAS_NEW}), ({tables.runs.HAS_ENDED_AND_AWAITED}), ({tables.runs.HAS_RETRIED})),
+    {tables.runs.HAS_JOINS},
     ({tables.terms.HAS_RECHECK})""")
 
 

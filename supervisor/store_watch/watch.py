@@ -286,8 +286,8 @@ class StoreWatch:
         if self._news.has_joins:
             joined = joins.resolve(self._db)
             self._wake(joined.jobs)
-            for letter in joined.dead:
-                self._say(LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1))
+            for entry in joined.log_entries():
+                self._say(entry)
         return self._news.has_joins
 
     def _move_letters(self) -> bool:

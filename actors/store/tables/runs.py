@@ -366,12 +366,13 @@ HAS_SCHEDULES = Statement("select 1 from $runs where app = :app and job = :job a
 MARK_AWAITED = Statement("""
     update $runs set awaited = 1 where $row $one_of($rows(
         select $row from $runs where id $among(:ids) and app || '' = :app and awaited = 0 $skip_locked))""")
+_STATES = "select id, job, state, awaited, keep is not null from $runs where app || '' = :app"
 # The runs with these ids, in any job. The last column tells whether a dead run has been dropped.
-STATES = Statement(
-    "select id, job, state, awaited, keep is not null from $runs where id $among(:ids) and app || '' = :app"
-)
-# Runs that have ended, and whose waiting runs have not been updated yet.
-ENDED_AND_AWAITED = Statement("select id from $runs where app = :app and awaited = 1 and ended is not null limit :most")
+STATES = Statement(f"{_STATES} and id $among(:ids)")
+# The same, for the ids of runs that have ended, and whose waiting runs have not been updated yet.
+ENDED_AND_AWAITED = Statement(f"""
+    {_STATES} and id $one_of($rows(
+        select id from $runs where app = :app and awaited = 1 and ended is not null limit :most))""")
 # Clears the `awaited` flag of the listed runs. Each entry of `:runs` is a job's name, a space and an id.
 UNMARK_AWAITED = Statement("""
     update $runs set awaited = 0 where $row $one_of($rows(
@@ -399,8 +400,11 @@ CHANGE_WAITERS = Statement(
 
 # Supervisors
 
-HAS_ENDED_AND_AWAITED = "select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1"
-HAS_RETRIED = "select 1 from $runs where app = :app and retried = 1 limit 1"
+# Whether any wait is new, or any run has ended or been retried and its waiting runs have not been updated yet.
+HAS_JOINS = f"""coalesce(
+    ({waits.HAS_NEW}),
+    (select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1),
+    (select 1 from $runs where app = :app and retried = 1 limit 1))"""
 _OF_LISTED_JOB = "app = :app and job = jobs.job and state = 'waiting'"
 # Which of the listed jobs have work within `:within` seconds. Work is a due row without keys, a limit key that is due
 # for a look, or a waiting row whose keys must be computed again after a deploy.

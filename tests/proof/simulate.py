@@ -98,7 +98,7 @@ def main():
             wanted = mutation.kind if mutation else "broken promise"
             found = ", ".join(sorted({each.kind for each in result.violations})) or f"no {wanted}"
             counts = f"{result.stories:,} stories, {result.faults:,} faults, {result.steps:,} steps"
-            print(f"{rule}: {counts}: {found}", flush=True)
+            print(f"{rule}: {counts}, up to seed {result.seed}: {found}", flush=True)
             if result.violations and not mutation:
                 story = shortest_story(world, result)
                 print(f"seed {result.seed}", *story, *world.live(result.seed, story)[0][:3], sep="\n  ")

@@ -1,8 +1,15 @@
 """A little of the simulation."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.proof import simulate
+
+# By world and rule: the seed of a story in which its mutation was found, for those that take long to find. The search
+# starts there, so a seed that a change has made stale only costs time. `simulate --mutate` prints the seeds.
+FIRST_SEEDS = json.loads(Path(__file__).with_name("first_seeds.json").read_text())
 
 
 @pytest.mark.long
@@ -30,7 +37,8 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
 )
 def test_without_any_one_rule_the_checker_finds_what_that_rule_prevents(name, rule):
     world, rules = simulate.WORLDS[name]
-    found = simulate.search(world, 2_000_000, mutation=rules[rule]).violations
+    first_seed = FIRST_SEEDS.get(name, {}).get(rule, 0)
+    found = simulate.search(world, 2_000_000, first_seed, rules[rule]).violations
     assert {each.kind for each in found} == {rules[rule].kind}
 
 

@@ -13,7 +13,7 @@ from actors.store.sql import Dialect, Script, Statement, as_json
 # The tables of this release's format, and those that only earlier formats have, without the prefix `perennial_`.
 TABLES = (
     "store", "runs", "checks", "rates", "waits", "limits", "jobs", "keys", "holders", "readers", "cursors", "inbox",
-    "outbox", "letters", "lines", "losses",
+    "outbox", "letters", "lines", "losses", "history", "history_totals",
 )  # fmt: skip
 FORMER_TABLES = ("retries", "lanes", "paces", "terms")
 
@@ -202,6 +202,21 @@ alter table perennial_store add column disarmed double precision not null defaul
 create table perennial_losses (
     app text, id text, noticed double precision not null, acknowledged integer not null, primary key (app, id))
 """
+_VERSION_4 = """
+create table perennial_history (
+    app text, trouble integer, at double precision, key bigint, job text not null, outcome text not null,
+    id text $bytewise not null, attempt bigint not null, duration double precision, slot double precision,
+    count bigint not null, host text not null, scope text not null, arguments text not null, error text not null,
+    details text, gap text not null, since double precision, primary key (app, trouble, at, key)) $vacuum_often;
+create index perennial_history_by_job on perennial_history (app, job, trouble, at, key);
+create index perennial_history_by_id on perennial_history (id);
+create index perennial_history_by_outcome on perennial_history (app, outcome, at, key) where outcome <> 'succeeded';
+create index perennial_history_gaps on perennial_history (app, at) where gap <> '';
+create table perennial_history_totals (
+    app text, width integer, start bigint, job text, succeeded bigint not null, failed bigint not null,
+    missed bigint not null, other bigint not null, timed bigint not null, seconds double precision not null,
+    longest double precision not null, primary key (app, width, start, job)) $vacuum_often
+"""
 # Matches a run that format 2 has marked to fail, because a run that it waited for failed. The migration makes it wait
 # again, since in format 3 a supervisor ends such runs.
 _ABOUT_TO_DIE = """state = 'waiting' and ending like '%"rejected","text":"it was not started, since the run %'"""
@@ -305,4 +320,5 @@ STEPS: list[Callable[[Dialect], Script[None]]] = [
     lambda _: _each_of(_VERSION_1),
     lambda _: _each_of(_VERSION_2),
     _version_3,
+    lambda _: _each_of(_VERSION_4),
 ]

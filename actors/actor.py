@@ -102,6 +102,8 @@ def run_actor(
     try:
         if event_loop.on_this_thread:
             event_loop.get()  # create the loop now, since a synchronous start hook may ask for it
+        if app.adoption:
+            app.adoption.start_actor()
         call_hooks(app.start_hooks.for_actor(handlers), event_loop.wait_for)
     except BaseException as error:
         summary, trace = describe(error)
@@ -119,7 +121,8 @@ def run_actor(
     spawn("dispatcher", actor.dispatcher.run, actor.work_queue.close)
     workers.run(event_loop)
     _disconnect(actor.dispatcher)
-    leave(supervisor, 0, app.stop_hooks.for_actor(handlers), event_loop)
+    stop_hooks = app.stop_hooks.for_actor(handlers) + ([app.adoption.stop_actor] if app.adoption else [])
+    leave(supervisor, 0, stop_hooks, event_loop)
 
 
 def _seed_random_numbers() -> None:

@@ -257,6 +257,8 @@ class App(AppDefinition):
 
     def spec(self) -> AppSpec:
         """Describes the app for a supervisor, and makes the checks that must wait until every module is imported."""
+        if self.adoption:
+            self.adoption.declare_jobs()
         if not self.jobs:
             raise UsageError(f"{self!r} has no job. Add one, such as @app.loop(every='30s'), or import its modules.")
         for job in self.jobs.values():

@@ -58,6 +58,12 @@ class AppDefinition:
         self.send_hooks: list[Callable[[], Mapping[str, str] | None]] = []
         self.around_hooks: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
         self.dead_hooks: list[str] = []
+        self.adoption: Adopted | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        """Problems with the app's set-up that do not stop it, for `check`, `doctor` and the supervisor's log."""
+        return [warning for part in (self.framework, self.adoption) if part for warning in part.warnings]
 
 
 class Job(Generic[P, R]):
@@ -66,6 +72,7 @@ class Job(Generic[P, R]):
     kind: Kind
     function: Callable[P, R]
     concurrency = 1
+    sentry_integration = ""  # the name of one of Sentry's integrations that, if it is on, reports this job's runs
     secret: tuple[str, ...] = ()  # the names to mask, besides those that sound secret
 
     def __init__(self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any]) -> None:
@@ -143,6 +150,10 @@ class Queued(Job[P, R]):
     event = ""
     lifetime: float | None = None  # seconds until a message expires, from the `expires=` option
     once_per: Callable[[Mapping[str, Any]], object] | None = None
+
+    def timeout_for(self, headers: Mapping[str, str]) -> float | None:
+        """The timeout for a message with these headers."""
+        return self.timeout
 
     @functools.cached_property
     def route(self) -> Route:
@@ -333,6 +344,24 @@ class Framework(Protocol):
 
     def enter_event_loop(self) -> None:
         """Called on the event loop, just before an async handler starts."""
+
+
+class Adopted(Protocol):
+    """Another library's app, whose tasks run as jobs. `actors/celery/adoption.py` implements it."""
+
+    warnings: list[str]  # what that app uses that is not carried over
+
+    def declare_jobs(self) -> None:
+        """Imports the tasks and declares their jobs. Senders skip this, since they need only the tasks they send."""
+
+    def start_template(self) -> None:
+        """Called in the process that has loaded the app to run it, before any actor is forked."""
+
+    def start_actor(self) -> None:
+        """Called in an actor before its `on_start` hooks. A sandbox does not call it."""
+
+    def stop_actor(self) -> None:
+        """Called in an actor after its `on_stop` hooks."""
 
 
 async def in_thread(app: AppDefinition, function: Callable[[], T]) -> T:

@@ -40,6 +40,7 @@ class TimingOptions(TypedDict, total=False):
     tz: str | tzinfo
     missed: Missed
     jitter: Duration
+    immediately: bool
 
 
 class LoopOptions(JobOptions, TimingOptions, total=False):
@@ -235,7 +236,8 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
     kinds = [kind for kind in ("every", "between", "cron") if kind in options]
     if len(kinds) != 1:
         raise UsageError(f"{what} takes exactly one of every=, between= and cron=, as in every='30s'.")
-    for option, fits in {"tz": ["cron"], "missed": ["every", "cron"], "jitter": ["every", "cron"]}.items():
+    goes_with = {"tz": ["cron"], "missed": ["every", "cron"], "jitter": ["every", "cron"], "immediately": ["every"]}
+    for option, fits in goes_with.items():
         if option in options and kinds[0] not in fits:
             raise UsageError(f"{option}= goes with {'= or '.join(fits)}=, not with {kinds[0]}=. Remove it.")
     missed: Any = str(options.get("missed", "once")).strip().lower()
@@ -249,7 +251,8 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
         raise UsageError(
             f"jitter={options['jitter']!r} is longer than the period, so slots would be missed. Shorten it."
         )
-    return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed)
+    immediately = flag(options.get("immediately", True), "immediately")
+    return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed, immediately)
 
 
 def key_fingerprint(per: Any) -> object:

@@ -153,6 +153,8 @@ class NextStep(NamedTuple):
 def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float, failing_for: float = 0) -> NextStep:
     """Decides what follows an outcome. `draw` and `failing_for` are as in `RetryPolicy.wait_after`."""
     match outcome.kind:
+        case "failed" if outcome.wait:  # an adopted Celery task has asked for this retry, and counts its own attempts
+            return NextStep("retried", outcome.wait, attempt + 1)
         case "failed":
             wait = policy.wait_after(attempt, draw, failing_for)
             return NextStep("dead") if wait is None else NextStep("retried", wait, attempt + 1)

@@ -15,6 +15,7 @@ from actors.errors import UsageError
 from actors.lazy import to_thread
 from actors.lifecycle import STOPPING
 from actors.masking import Mask
+from actors.retry import Outcome
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -149,6 +150,7 @@ class ManagedRun(Run):
 
     body = b""  # the arguments as they were sent, with their secrets
     secret: tuple[str, ...] = ()  # the names that the job's `secret=` gives
+    is_replayed = False  # whether an operator has sent the run again, after it had failed for good
     _mask: Mask | None = None
 
     @property
@@ -257,3 +259,11 @@ class Snooze(Exception):
     def __init__(self, duration: Duration) -> None:
         super().__init__(duration)
         self.seconds = seconds(duration, "Snooze's duration", least=0)
+
+
+class Concluded(Exception):
+    """Ends a run with an outcome that an integration has decided, such as a retry after a given wait."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.text)
+        self.outcome = outcome

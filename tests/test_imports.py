@@ -16,6 +16,7 @@ LIBRARIES = {"asyncio", "cronsim", "difflib", "opentelemetry", "psycopg", "tempf
 # Each of these wraps an optional library.
 WRAPPERS = {
     "actors.connections.sqlalchemy",
+    "actors.django.celery",
     "actors.django.internals",
     "actors.django.locked_file",
     "actors.settings.engines",

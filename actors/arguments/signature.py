@@ -143,12 +143,16 @@ class Signature:
                     fix += f" If a decorator supplies it, declare the job with supplied={name!r}."
                 raise BadArguments(f"the arguments do not fit {self._job}: {name} is missing. {fix}")
 
-    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
-        """Encodes a call's arguments. Raises `BadArguments` unless the handler would get back what was given."""
+    def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         named = dict(zip(self.parameters, args, strict=False))
         if len(args) > self._by_position or not named.keys().isdisjoint(kwargs):
             raise BadArguments(f"{self._job} was given too many arguments by position, or one of them twice.")
         named.update(kwargs)
+        return named
+
+    def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
+        """Encodes a call's arguments. Raises `BadArguments` unless the handler would get back what was given."""
+        named = self.by_name(args, kwargs)
         if (body := write(named)) and self._all_same(named, self.decode(body)):
             return Payload(body)
         return self._encode_each(named)

@@ -65,12 +65,24 @@ def _unknown(task: TaskDefinition[Any, Any], id: str) -> UnknownRun:
 
 
 def cancel(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
-    app = task.app
     id = status(task, id).id
-    store = app.destination.store(app)
-    cancelled = store.use(lambda db: runs.cancel(db, task.name, [id]))
-    store.wake([UPKEEP, *sorted(cancelled.to_wake)])
+    cancel_in(task.app, task.name, id)
     return status(task, id)
+
+
+def cancel_in(app: AppDefinition, job: str, id: str) -> bool:
+    """Cancels a run of the job of this name, and returns whether the run was still waiting."""
+    store = app.destination.store(app)
+    cancelled = store.use(lambda db: runs.cancel(db, job, [id]))
+    store.wake([UPKEEP, *sorted(cancelled.to_wake)])
+    return bool(cancelled.ended)
+
+
+def starting_with(app: AppDefinition, prefix: str) -> list[tuple[str, str, str]]:
+    """The job, the id and the stored state of each run whose id begins with the prefix."""
+    values = {"prefix": prefix, "last": f"{prefix}zzzz", "length": len(prefix)}
+    found = app.destination.store(app).use(lambda db: db.execute(tables.listings.STARTING_WITH, **values))
+    return [(job, id, state) for job, id, state in found]
 
 
 def awaited_by(app: AppDefinition, job: str, id: str) -> list[RunStatus[Any]]:

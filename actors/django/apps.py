@@ -27,6 +27,10 @@ class PerennialConfig(AppConfig):  # type: ignore[misc]
             stand_in_for_commits()
         checks.register(check_project, "perennial")
         checks.register(check_server, checks.Tags.database)
+        if app.celery_setting is not None:
+            from actors.django.celery import adopt_from_setting
+
+            adopt_from_setting(app.celery_setting, app)
         for module in _discovered(app.excluded):
             _import_discovered(module)
         for module in app.modules:

@@ -15,7 +15,7 @@ from actors.django.transactions import Transactions
 from actors.django.under_test import management_command
 from actors.errors import UsageError, did_you_mean
 
-_KEYS = ("NAME", "BROKER", "DATABASE", "DEFAULTS", "SCOPE", "MODULES", "EXCLUDE")
+_KEYS = ("NAME", "BROKER", "DATABASE", "DEFAULTS", "SCOPE", "MODULES", "EXCLUDE", "CELERY")
 
 
 class ProjectApp(App):
@@ -41,6 +41,7 @@ class ProjectApp(App):
             raise UsageError(f'PERENNIAL["DATABASE"] is {alias!r:.60}, which is not in DATABASES. {hint}')
         self.modules = _names(given, "MODULES")
         self.excluded = _names(given, "EXCLUDE")
+        self.celery_setting = given.get("CELERY")
         store = None if alias is None else store_of(connections[alias])
         if store and hasattr(connections[alias], "transaction_modes"):
             # Have Django's SQLite transactions take the write lock at their start. Otherwise one that reads and then

@@ -369,7 +369,7 @@ class LoopMachine:
         if self.orders.reset > self.record.epoch:
             self._clock.offset = 0
             self._write(Record(epoch=self.orders.reset), now)
-        if not self.record.slot and self.rules.schedule.follows_calendar:
+        if not self.record.slot and self.rules.schedule.waits_for_first_slot:
             self._write(anchor(self.record, self.orders, self._clock.read(now)), now)
         if letter := self.record.letter:
             if letter.id == self._stored_letter:

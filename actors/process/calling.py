@@ -16,7 +16,7 @@ from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
 from actors.process import tracebacks
 from actors.process.work_queue import Work
 from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
-from actors.run import RUN, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop
+from actors.run import RUN, Concluded, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
@@ -139,6 +139,8 @@ def _around(app: AppDefinition) -> contextlib.AbstractContextManager[object]:
 
 def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeout: float | None) -> Outcome:
     """Turns what a handler raised into the run's outcome."""
+    if isinstance(error, Concluded):
+        return error.outcome
     causes = list(_leaves(error))
     if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]

@@ -10,7 +10,8 @@ from actors.run import Interrupt
 class Interrupter:
     """Interrupts the handler on one worker thread. It does so only inside its `with` block, and only once per block."""
 
-    def __init__(self) -> None:
+    def __init__(self, exception: type[BaseException] = Interrupt) -> None:
+        self._exception = exception
         self.token = 0  # names the worker's current run
         self._lock = threading.Lock()
         self._thread = 0
@@ -38,14 +39,14 @@ class Interrupter:
             self._raise(None)  # cancels the exception, if it has not been raised yet
 
     def interrupt(self, token: int) -> None:
-        """Raises `Interrupt` in the worker, if it is still in the run with this token. Any thread may call this."""
+        """Raises the exception in the worker, if it is still in the run with this token. Any thread may call this."""
         with self._lock:
             if self._armed and not self._fired and token == self.token:
                 self._fired = True
                 if self._on_main_thread:
                     signals.call_on_main_thread(self._raise_if_fired)
                 else:
-                    self._raise(ctypes.py_object(Interrupt))
+                    self._raise(ctypes.py_object(self._exception))
                     blocking_calls.end(self._thread)
 
     def _raise(self, exception: object) -> None:
@@ -54,4 +55,4 @@ class Interrupter:
     def _raise_if_fired(self) -> None:
         if self._armed and self._fired:
             self._armed = False
-            raise Interrupt
+            raise self._exception

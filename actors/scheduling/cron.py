@@ -22,6 +22,7 @@ _LONG_NAMES = re.compile(
 )
 _WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _WINTER_ONLY = {"est": "America/New_York", "mst": "America/Denver"}
+_BOTH_DAYS = " +"  # a `+` before the day of the week: a day must fit both day fields, where cron asks for either
 _YEAR_2000 = 946_684_800  # any fixed time will do for testing whether an expression ever matches
 _FIELDS = {  # for each field: how many values it has, and a description of them for errors
     "second": (60, "0-59"),
@@ -105,6 +106,8 @@ def clean(line: object) -> str:
             f"cron={line!r:.60} has {len(fields)} fields. Give five, and no command:"
             " minute, hour, day-of-month, month, day-of-week."
         )
+    if any(field.startswith("+") for field in fields[:-1]):
+        raise UsageError(f"cron={line!r:.60} has a `+` in the wrong field. Only the day of the week takes one.")
     _refuse_quartz_weekdays(fields, line)
     # The two day fields may be `?`. Anywhere else, a `?` means another dialect of cron, which has the year last.
     for day in -3, -1:
@@ -155,9 +158,11 @@ def times(line: str, tz: tzinfo, after: float) -> Iterator[float]:
     from cronsim import CronSim, CronSimError
 
     try:
-        moments = CronSim(line, datetime.fromtimestamp(after, tz))
+        moments = CronSim(line.replace(_BOTH_DAYS, " "), datetime.fromtimestamp(after, tz))
     except (CronSimError, TypeError, AssertionError):  # cronsim raises the last two for steps on `L` and `#`
         return
+    if _BOTH_DAYS in line:
+        moments.day_and = True
     for moment in moments:
         # At a daylight saving change, cronsim can go back in time or give one time twice.
         if moment.timestamp() > after:

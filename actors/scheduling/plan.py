@@ -60,7 +60,7 @@ def plan_next(rules: LoopRules, record: Record, orders: Orders, now: float) -> P
 
 
 def anchor(record: Record, orders: Orders, now: float) -> Record:
-    """The first record of a cron loop. Its `slot` is now, so the first run is at the next time that matches."""
+    """The first record of a loop that does not run at once. Its `slot` is now, so the first run is at the next one."""
     # Assume that a trigger over a minute old was obeyed already, under a record that has since been lost.
     forgotten = orders.trigger < (now - 60) * 1000
     return replace(record, slot=round(now, 3), triggered=orders.trigger if forgotten else 0)

@@ -94,6 +94,11 @@ class Schedule(Struct, frozen=True):
     missed: Missed = "once"
     jitter: float = 0
     seed: str = ""  # text such as the app's and the loop's names, which makes the jitter differ from job to job
+    immediately: bool = True  # whether a schedule with a period makes its first run at once, or after one period
+
+    @property
+    def waits_for_first_slot(self) -> bool:
+        return self.follows_calendar or not self.immediately
 
     @property
     def follows_calendar(self) -> bool:

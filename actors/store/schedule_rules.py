@@ -39,6 +39,7 @@ def write_rule(options: Mapping[str, Any]) -> str:
         case Cron(line, tz):
             rule = {"cron": line, "tz": cron.name_to_store(tz)}
     rule |= {"missed": schedule.missed} if schedule.missed != "once" else {}
+    rule |= {} if schedule.immediately else {"immediately": False}
     return as_json(rule | ({"jitter": schedule.jitter} if schedule.jitter else {}))
 
 
@@ -74,8 +75,8 @@ def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
 
 
 def counts_from_now(schedule: Schedule, record: Record, set_at: float) -> bool:
-    """Whether a calendar rule was set after the last slot. If so, its slots count from `set_at`, not from that slot."""
-    return schedule.follows_calendar and record.slot < round(set_at, 3) and not record.again
+    """Whether a rule that waits for its first slot was set after the last slot. If so, it counts from `set_at`."""
+    return schedule.waits_for_first_slot and record.slot < round(set_at, 3) and not record.again
 
 
 def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:

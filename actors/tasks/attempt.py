@@ -47,7 +47,7 @@ class TaskAttempt(Work):
         self.envelope = envelope
         self.token = token
         self.ending = ending
-        self.timeout = job.timeout
+        self.timeout = job.timeout_for(envelope.headers) if envelope.headers else job.timeout
         self.retry = job.retry
         if job.once_per:
             self.keys = keys
@@ -65,6 +65,8 @@ class TaskAttempt(Work):
         self.run.body = envelope.body
         if job.secret:
             self.run.secret = job.secret
+        if envelope.replayed:
+            self.run.is_replayed = True
         if envelope.round:
             self.run.note_earlier_attempt()
 

@@ -71,11 +71,15 @@ class Observation:
 
     def _start_spans(self, job: Job[Any, Any]) -> None:
         with _logging_errors():
-            if sentry_is_set_up() and not telemetry.sentry_tracing.is_left_to_opentelemetry():
+            if self._is_ours_to_report() and not telemetry.sentry_tracing.is_left_to_opentelemetry():
                 self._sentry_span = telemetry.sentry_tracing.RunSpan(self._run, job.queue_name)
         with _logging_errors():
             if tracing_is_set_up():
                 self._span = self._entered.enter_context(telemetry.tracing.processing(job, self._run, self._delayed))
+
+    def _is_ours_to_report(self) -> bool:
+        """Whether Sentry is set up, and none of its own integrations reports what this job's handler does."""
+        return sentry_is_set_up() and not telemetry.sentry.has_integration(self._job.sentry_integration)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.error = error or self.error
@@ -86,7 +90,8 @@ class Observation:
     def conclude(self, outcome: Outcome, then: NextStep, *, died_at: float | None = None) -> None:
         """Ends the spans, and reports a final failure to Sentry. `died_at` is set if the run killed its actor."""
         failed = outcome.kind in ("failed", "rejected")
-        if failed and self._context is None:
+        was_called = self._context is not None
+        if failed and not was_called:
             with self:  # no handler was called here: the message was unreadable, or the run's actor died
                 pass
         # Drop our reference to the error: its frames refer back to this object, and may hold much memory.
@@ -94,7 +99,7 @@ class Observation:
         self.error = None
         if self._context is None:
             return
-        if then.kind == "dead" and sentry_is_set_up():
+        if then.kind == "dead" and (self._is_ours_to_report() if was_called else sentry_is_set_up()):
             with _logging_errors():
                 self._context.run(telemetry.sentry.report, self._run, outcome, error, died_at)
         if self._sentry_span is not None:

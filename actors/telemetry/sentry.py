@@ -31,6 +31,10 @@ def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
         yield
 
 
+def has_integration(name: str) -> bool:
+    return bool(name) and sentry_sdk.get_client().get_integration(name) is not None
+
+
 def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: float | None) -> None:
     """Sends Sentry an event for a run that has failed for good."""
     if error is None:

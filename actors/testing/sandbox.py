@@ -90,6 +90,9 @@ class Sandbox:
 
     def _start(self) -> None:
         try:
+            for app in self._apps:
+                if app.adoption:
+                    app.adoption.declare_jobs()
             self._call_hooks(lambda app: app.start_hooks)
             if self._is_eager:
                 self._advance(0)

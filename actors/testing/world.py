@@ -295,8 +295,8 @@ class World:
         if isinstance(job, SpareLine):
             self.at(self.time, partial(self._read, job, Passes(job, self.store(job.app).db, self.now, self.now)))
         else:
-            calendar = job.rules.schedule.follows_calendar
-            self.plan(job, anchor(Record(), Orders(), self.time) if calendar else Record())
+            waits = job.rules.schedule.waits_for_first_slot
+            self.plan(job, anchor(Record(), Orders(), self.time) if waits else Record())
 
     def trigger(self, loop: Job[Any, Any]) -> None:
         """Runs a loop once, even if it has not been started. Its schedule does not move."""

@@ -62,6 +62,12 @@ def load(target: str) -> tuple[App, AppSpec]:
             f"{place} has the name of another module, {name!r}, which Python or Perennial needs. Rename the file."
         )
     app = _app_in(vars(module), variable, place)
+    if app.adoption:
+        try:
+            with before_each_bytecode_check(_delete_outdated_bytecode), importing():
+                app.adoption.declare_jobs()
+        except BaseException as error:
+            raise _explain(error, place) from None
     if problem := app_checks.problem_with(app):
         raise BadApp(problem, source_files())
     return app, app.spec()
@@ -73,18 +79,20 @@ def load_to_run(target: str) -> tuple[App, AppSpec]:
     Commands such as `status` use `load` instead, since they must not change schedules.
     """
     app, spec = load(target)
-    if app.framework:
-        show_warnings(app)
-        try:
-            with importing():
+    show_warnings(app)
+    try:
+        with importing():
+            if app.framework:
                 app.framework.write_schedules_from_the_start(None)
-        except Exception as error:
-            raise _explain(error, split_target(target)[0]) from None
+            if app.adoption:
+                app.adoption.start_template()
+    except Exception as error:
+        raise _explain(error, split_target(target)[0]) from None
     return app, spec
 
 
 def show_warnings(app: App) -> None:
-    for warning in app.framework.warnings if app.framework else ():
+    for warning in app.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
 
 

@@ -25,8 +25,7 @@ _FORGETFUL = ("tmpfs", "ramfs", "overlay")
 
 
 def check(app: App, spec: AppSpec) -> Iterator[Finding]:
-    if app.framework:
-        yield from (Finding("framework", "warning", text) for text in app.framework.warnings)
+    yield from (Finding("framework", "warning", text) for text in app.warnings)
     yield from guarded("store", _store(app, spec))
     yield _file_limit(spec)
     yield from guarded("state folder", _state_folder())

@@ -1,0 +1,93 @@
+"""Turns what Celery would publish into our send, and its `revoke` into our `cancel`."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+from celery.utils.time import maybe_make_aware
+from kombu.exceptions import OperationalError
+
+from actors import client
+from actors.app import App
+from actors.arguments import Payload
+from actors.celery import messages
+from actors.celery.messages import Call
+from actors.errors import BrokerUnavailable, StoreUnavailable
+from actors.jobs import Task
+from actors.sending import Send, SendOptions, When
+
+_LONGEST_ID = 200
+
+
+class Producer:
+    """Stands in for kombu's producer, which Celery gives each message to once it has routed it and sent its signals."""
+
+    def __init__(self, deliver: Callable[[Call, str], None]) -> None:
+        """`deliver` takes the call and the name of its serializer."""
+        self._deliver = deliver
+
+    def publish(self, body: Any, *, headers: dict[str, Any], serializer: str, **properties: Any) -> None:
+        args, kwargs, canvas = body
+        delivery = {name: properties.get(name) for name in ("routing_key", "priority", "reply_to")}
+        delivery["exchange"] = getattr(properties["exchange"], "name", properties["exchange"])
+        self._deliver(Call(args, kwargs, headers, canvas, delivery), serializer)
+
+
+def time_of(header: str | datetime, celery_app: Any) -> datetime:
+    """Reads Celery's `eta` or `expires`."""
+    moment: datetime = maybe_make_aware(
+        datetime.fromisoformat(header) if isinstance(header, str) else header, celery_app.timezone
+    )
+    return moment
+
+
+def wait_until(eta: str, celery_app: Any) -> float:
+    """Turns `eta` back into a countdown, which also means the same on a sandbox's clock."""
+    return max(0, time_of(eta, celery_app).timestamp() - time.time())
+
+
+def _prefix_for(task_id: object) -> str:
+    """How the ids of a Celery task's runs begin. Each adds a random ending, since Celery can send one id many times."""
+    return f"{task_id!s:.{_LONGEST_ID}}."
+
+
+def send(job: Task[Any, Any], call: Call, serializer: str, celery_app: Any) -> None:
+    """Sends the call to the job. Its `expires` is left to the run, which must tell Celery's result backend of it."""
+    eta = call.headers.get("eta")
+    time_limit, _ = call.headers.get("timelimit") or (None, None)
+    options = SendOptions(
+        later=When.read(wait_until(eta, celery_app), "eta", least=0) if eta else None,
+        expires=SendOptions.of(job).expires,
+        headers={messages.TIME_LIMIT: str(time_limit)} if time_limit and _is_the_calls_own(job, time_limit) else None,
+    )
+    body = messages.encode(call.by_name(getattr(job, "positional", ())), serializer)
+    sending = Send(job.app, job.route, job, [Payload(body)], options)
+    sending.ids = [_prefix_for(call.headers["id"]) + os.urandom(4).hex()]
+    try:
+        sending.perform()
+    except (BrokerUnavailable, StoreUnavailable) as error:
+        raise OperationalError(str(error)) from error  # the error that Celery's callers expect
+
+
+def _is_the_calls_own(job: Task[Any, Any], time_limit: float) -> bool:
+    """Celery sends the task's own limit too. That one is the job's timeout already, unless an option overrides it."""
+    return hasattr(job, "task") and time_limit != job.task.time_limit
+
+
+def cancel(app: App, task_ids: Sequence[str], *, terminate: bool) -> tuple[set[str], set[str]]:
+    """Cancels these tasks' tracked runs: those that wait and, with `terminate`, those that are running.
+
+    Returns the ids that have any tracked run, and the ids whose run will now never start.
+    """
+    known = set[str]()
+    ended = set[str]()
+    for id in task_ids:
+        for job, run_id, state in client.tracking.starting_with(app, _prefix_for(id)):
+            if "." in run_id.removeprefix(_prefix_for(id)):
+                continue  # another task's id begins with this one
+            known.add(id)
+            if (terminate or state != "running") and client.tracking.cancel_in(app, job, run_id):
+                ended.add(id)
+    return known, ended

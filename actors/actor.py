@@ -19,9 +19,11 @@ from actors.jobs import Loop, SpareLine, Task
 from actors.lifecycle import STOPPING
 from actors.loops.consumer import LoopConsumer
 from actors.loops.leadership import SharedWorker
+from actors.process import output_masking
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
+from actors.process.history_recorder import HistoryRecorder
 from actors.process.lease_timer import LeaseTimer
 from actors.process.leaving import leave
 from actors.process.log_forwarder import LogForwarder
@@ -32,8 +34,10 @@ from actors.process.supervisor_pipe import Letters, SupervisorPipe
 from actors.process.threads import EventLoop, spawn
 from actors.process.work_queue import WorkQueue
 from actors.process.workers import Workers
+from actors.protocol import history_ring
 from actors.protocol.actor_messages import ActorUpdate, LogEntry
 from actors.protocol.exit_reports import ExitReports
+from actors.protocol.history_ring import HistoryRing
 from actors.protocol.pipe import Pipe
 from actors.protocol.query_table import QueryTable
 from actors.protocol.run_table import RunTable
@@ -78,7 +82,10 @@ def run_actor(
     memory = _map(runs_memory)
     runs = RunTable(memory, assignment.concurrency)
     letters = Letters(supervisor, app.dead_hooks)
-    reporter = Reporter(supervisor)
+    ring_at = RunTable.size(assignment.concurrency)
+    with_history = [name for name in assignment.jobs if app.jobs[name].has_history]
+    recorder = HistoryRecorder(HistoryRing(memoryview(memory)[ring_at:]), with_history, app.scope)
+    reporter = Reporter(supervisor, recorder)
     actor = Actor(
         app,
         assignment,
@@ -90,11 +97,12 @@ def run_actor(
         letters,
         ExitReports(),
         Dispatcher(connector),
-        ResultLog.after(memory, RunTable.size(assignment.concurrency)),
+        ResultLog.after(memory, ring_at + history_ring.SIZE),
     )
     workers = Workers(app, work_queue, runs, QueryTable(_map(queries_memory)), reporter)
     signals = _listen(actor, workers)
     LogForwarder(supervisor).install()
+    output_masking.install()
 
     jobs = [app.jobs[name] for name in assignment.jobs]
     handlers = jobs + [job.handler for job in jobs if isinstance(job, SpareLine)]

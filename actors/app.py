@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from actors import arguments, scopes
 from actors import options as check
 from actors.arguments import Payload
@@ -15,6 +17,7 @@ from actors.definitions import AppDefinition, Job
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.hooks import ActorHooks, Only
 from actors.jobs import DeadHook, Loop, SpareLine, Task
+from actors.masking import with_names
 from actors.options import Defaults, HookOptions, Limit, LoopOptions, SpareLineOptions, TaskOptions
 from actors.protocol.specs import AppSpec
 from actors.sending import Send, SendOptions, ToBroker, checked_connection
@@ -249,7 +252,11 @@ class App(AppDefinition):
         return self._send(event, payloads, SendOptions(headers=headers)).perform()
 
     def _send(self, event: Event, payloads: list[Payload], options: SendOptions) -> Send:
-        route = self._event_route(event.name, tuple(job.name for job in self.subscribers(event.name)))
+        subscribers = self.subscribers(event.name)
+        route = self._event_route(event.name, tuple(job.name for job in subscribers))
+        for job in subscribers:
+            if job.secret:
+                options = replace(options, headers=with_names(options.headers, job.secret))
         return Send(self, route, None, payloads, options)
 
     def subscribers(self, event: str) -> list[Task[Any, Any]]:

@@ -18,6 +18,7 @@ from actors.arguments.results import Results
 from actors.durations import seconds
 from actors.errors import BadArguments, UsageError
 from actors.lazy import to_thread
+from actors.masking import Mask
 from actors.messages.envelope import Message, short_id
 from actors.messages.topology import Route, Topology
 from actors.options import Debounce, Limit, key_function
@@ -184,6 +185,7 @@ class TaskDefinition(Queued[P, R]):
             supplied=options.get("supplied", ()),
         )
         self.secret = check.secret(options.get("secret", ()), self.signature, self.name)
+        self.signature.secret = self.secret
         self.processes = check.processes(options["processes"]) if "processes" in options else None
         self.concurrency = check.whole(options.get("concurrency", 1), "concurrency", MOST_CONCURRENCY)
         self.keep_keys = seconds(options.get("keep_keys", KEEP_KEYS), "keep_keys", least=1)
@@ -271,7 +273,8 @@ class TaskDefinition(Queued[P, R]):
                 raise ValueError("it is None, which would make all such messages one")
             return keys.text_of(key, self.signature.simplify)
         except Exception as error:
-            raise BadArguments(f"{option}= gives no key for {self.name}: {type(error).__name__}: {error}") from None
+            cause = Mask(names=self.secret, arguments=given).text(f"{type(error).__name__}: {error}")
+            raise BadArguments(f"{option}= gives no key for {self.name}: {cause}") from None
 
     def spec(self) -> JobSpec:
         warm = self.processes is None and self.app.task_count > KEPT_AWAKE

@@ -21,8 +21,8 @@ MASKED = "***"
 SECRET_HEADER = "perennial-secret"
 
 _WORDS = (
-    "passw(?:or)?d|passphrase|passcode|secret|token|credential|authorization|cookie|cvv|cvc"
-    "|(?:api|access|private|signing|encryption|session)[ _-]?key|card[ _-]?number"
+    "password|passwd|passphrase|passcode|secret|token|credential|authorization|cookie|cvv|cvc|card.?number"
+    "|api.?key|access.?key|private.?key|signing.?key|encryption.?key|session.?key"
 )
 _SECRET_NAME = re.compile(_WORDS)
 _HARMLESS = re.compile(
@@ -36,6 +36,7 @@ _WHOLE_WORD = 8  # a shorter value is masked only where it stands as a word of i
 _PIECE = 12  # a value that was cut short is still recognised by this many characters from its start or its end
 _DEEPEST = 110
 _DECODER = msgspec.json.Decoder(float_hook=msgspec.Raw)  # `Raw` keeps every digit
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NOT_JSON = object()
 
 
@@ -61,6 +62,34 @@ def with_names(headers: dict[str, str] | None, names: Collection[str]) -> dict[s
     return {**(headers or {}), SECRET_HEADER: ",".join(sorted({*names, *names_in(headers)}))}
 
 
+def shortened(body: bytes, most: int) -> bytes:
+    """Cuts JSON to `most` bytes, by replacing its largest values with their sizes. Mask the result before showing it.
+
+    No value is cut in two, so what remains is still JSON, and can be searched and masked like the whole.
+    """
+    if len(body) <= most:
+        return body
+    size = f'"({len(body):,} bytes)"'.encode()
+    try:
+        fields = decode(_FIELDS, body) if most >= 100 else {}
+    except Unreadable:
+        return size
+    room = most - 2
+    kept = {}
+    for name in sorted(fields, key=lambda name: len(fields[name]))[: most // 6]:
+        label = len(msgspec.json.encode(name)) + 2
+        value = shortened(bytes(fields[name]), room - label if len(fields[name]) <= room - label else room // 2)
+        if label + len(value) <= room:
+            kept[name] = msgspec.Raw(value)
+            room -= label + len(value)
+    return msgspec.json.encode({name: kept[name] for name in fields if name in kept}) if kept else size
+
+
+def mask_error(error: Exception, arguments: Mapping[str, Any], names: Collection[str]) -> None:
+    """Masks the text of one of our own errors about these arguments, which may quote them."""
+    error.args = (Mask(names=names, arguments=arguments).text(str(error)),)
+
+
 class Mask:
     """Masks one message's secrets: in its body and headers by their names, and in any other text by their values.
 
@@ -68,6 +97,10 @@ class Mask:
     second item of a list named `args`. `arguments` are the decoded arguments, if they are at hand, since their values
     may print differently from their JSON.
     """
+
+    has_secrets = False  # whether there are values for `text` to mask
+    _is_suspect = False  # whether the body must be parsed to know that it has no secret
+    _names: Collection[str] = ()
 
     def __init__(
         self,
@@ -78,16 +111,15 @@ class Mask:
     ) -> None:
         self._body = body
         self._headers = headers or {}
-        self._names = {name.lower() for name in (*names, *names_in(headers))}
-        values = set(self._values_in(self._headers))
-        self._is_suspect = bool(self._names or values) or may_hold_secrets(body)
-        if self._is_suspect:
-            values.update(self._values_in(_parsed(body)))
-        if arguments and (self._is_suspect or not body):
-            values.update(self._values_in(arguments))
-        forms = {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}
-        self.has_secrets = bool(forms)
-        if forms:
+        if names or (headers and SECRET_HEADER in headers):
+            self._names = {name.lower() for name in (*names, *names_in(headers))}
+        has_header = headers and any(_sounds_secret(name) or "://" in value for name, value in headers.items())
+        if not (self._names or has_header or may_hold_secrets(body) or (arguments and not body)):
+            return  # the usual case, which must be quick
+        self._is_suspect = True
+        values = set(self._values_in([dict(self._headers), _parsed(body), dict(arguments or {})]))
+        if forms := {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}:
+            self.has_secrets = True
             self._starts = _Finder(forms)
             self._ends = _Finder({form[::-1] for form in forms if len(form) > _PIECE})
 

@@ -1,7 +1,9 @@
 """`Run`, which tells a handler about its current run, and the exceptions with which a handler can end that run."""
 
+import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -12,9 +14,11 @@ from actors import client
 from actors.definitions import AppDefinition
 from actors.durations import Duration, seconds
 from actors.errors import UsageError
+from actors.formats import clip
 from actors.lazy import to_thread
 from actors.lifecycle import STOPPING
-from actors.masking import Mask
+from actors.masking import Mask, shortened
+from actors.protocol.history import LOG_LINES, LONGEST_ARGUMENTS, LONGEST_LOG_LINE, LogLine
 from actors.retry import Outcome
 
 if TYPE_CHECKING:
@@ -152,6 +156,8 @@ class ManagedRun(Run):
     secret: tuple[str, ...] = ()  # the names that the job's `secret=` gives
     is_replayed = False  # whether an operator has sent the run again, after it had failed for good
     _mask: Mask | None = None
+    _log: deque[LogLine] | None = None
+    _unfinished_line = ""
 
     @property
     def mask(self) -> Mask:
@@ -159,6 +165,35 @@ class ManagedRun(Run):
         if self._mask is None:
             self._mask = Mask(self.body, self._headers, self.secret, self._arguments)
         return self._mask
+
+    def shown_arguments(self) -> str:
+        """The arguments as JSON of bounded size, with secrets masked. It calls none of the user's code."""
+        return Mask(shortened(self.body, LONGEST_ARGUMENTS), self._headers, self.secret).body if self.body else ""
+
+    def note_log_line(self, level: int, text: str) -> None:
+        """Keeps a masked line that the run has logged, in case the run fails."""
+        if self._log is None:
+            self._log = deque(maxlen=LOG_LINES)
+        self._log.append((time.time(), level, text[:LONGEST_LOG_LINE]))
+
+    def note_output(self, text: str) -> None:
+        """Like `note_log_line`, for text that was printed. It may be part of a line, or many lines."""
+        *lines, rest = (self._unfinished_line + text).rsplit("\n", LOG_LINES + 1)
+        self._unfinished_line = rest[:LONGEST_LOG_LINE]
+        for line in lines:
+            self.note_log_line(logging.INFO, line)
+
+    @property
+    def last_log_lines(self) -> tuple[LogLine, ...]:
+        return tuple((at, level, clip(text, LONGEST_LOG_LINE)) for at, level, text in list(self._log or ()))
+
+    @property
+    def slot(self) -> float | None:
+        """`due` as a timestamp."""
+        return self._due
+
+    def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
+        super().progress(done, of, self.mask.text(text) if text and isinstance(text, str) else text)
 
     def begin(self, app: AppDefinition) -> None:
         """Called just before the handler."""

@@ -16,6 +16,7 @@ from actors.definitions import AppDefinition, Job, StoreAccess, TaskDefinition, 
 from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
 from actors.lazy import to_thread
+from actors.masking import with_names
 from actors.messages.envelope import Envelope, Message, new_id
 from actors.messages.headers import check_headers
 from actors.messages.topology import EVENTS, Route
@@ -102,7 +103,8 @@ class SendOptions(Struct, frozen=True):
     @staticmethod
     def of(task: TaskDefinition[Any, Any]) -> "SendOptions":
         """The options of a plain `send` of this task."""
-        return SendOptions(expires=When(wait=task.lifetime) if task.lifetime else None)
+        expires = When(wait=task.lifetime) if task.lifetime else None
+        return SendOptions(expires=expires, headers=with_names(None, task.secret))
 
 
 def checked_connection(db: object) -> object:
@@ -258,7 +260,7 @@ class Sender(Generic[P]):
         return Sender(self._task, replace(self._options, after=client.runs.After(awaited, always)))
 
     def _with_headers(self, headers: dict[str, str]) -> "Sender[P]":
-        return Sender(self._task, replace(self._options, headers=headers))
+        return Sender(self._task, replace(self._options, headers=with_names(headers, self._task.secret)))
 
     def send(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         return self._send([self._task.signature.encode(args, kwargs)]).perform()[0]
@@ -316,7 +318,8 @@ class Sender(Generic[P]):
         self._task.require_tracking("schedule()")
         if replace(self._options, db=None) != SendOptions.of(self._task):
             raise UsageError("A schedule can go within() a transaction, but takes no other option of a send.")
-        return client.writing.scheduling(self._task, name, options, headers_for_a_send(self._task.app))
+        headers = with_names(headers_for_a_send(self._task.app), self._task.secret)
+        return client.writing.scheduling(self._task, name, options, headers)
 
     def _unscheduling(self, name: ScheduleName) -> "client.writing.Write[bool]":
         self._task.require_tracking("unschedule()")

@@ -64,9 +64,9 @@ class ActorManager:
         )
 
         def on_line(line: str) -> None:
-            parts.say(LogEntry("print", pool.name, line))
+            self._log(actor, LogEntry("print", pool.name, line))
 
-        return ActorProcess(
+        actor = ActorProcess(
             assignment,
             pool.jobs,
             release.template,
@@ -77,6 +77,7 @@ class ActorManager:
             self._on_heartbeat,
             on_line,
         )
+        return actor
 
     def _log_file_limit(self, error: UsageError) -> None:
         if uptime() > self._file_limit_logged_at + _REPEAT_ERROR_AFTER:
@@ -149,6 +150,7 @@ class ActorManager:
             parts.stored_work.settle(heartbeat.settled)
         for ping in heartbeat.monitor_pings:
             parts.pinger.send(ping)
+        parts.history.collect(actor)
         for job, counters in heartbeat.counters.items():
             parts.stats.add(job, counters, uptime())
         for entry in heartbeat.log_entries:
@@ -161,6 +163,8 @@ class ActorManager:
         self._parts.timing.reconcile_now()
 
     def _log(self, actor: ActorProcess, entry: LogEntry) -> None:
+        if entry.kind in ("log", "print"):
+            actor.last_lines.append(entry)
         if entry.kind == "crashed":
             actor.start_error = entry.text
         if entry.kind == "reconnecting" and self._parts.connection.problem:
@@ -174,6 +178,7 @@ class ActorManager:
         parts.redelivery.forget_actor(actor.id)
         parts.gossip.note_exit_report(exit_report, own=True)
         parts.stored_work.release(actor, exit_report)
+        parts.history.actor_ended(actor, exit_report, unexpected=unexpected)
         self.write_actor_list()
         if unexpected:
             for job in actor.jobs:
@@ -187,6 +192,8 @@ class ActorManager:
             self._parts.gossip.note_exit_report(exit_report, own=True)
             self._parts.stored_work.release_orphan(id)
         if orphans:
+            text = "an earlier supervisor on this host was killed, so history may lack its last entries"
+            self._parts.history.note(LogEntry("died", text=text, at=time.time()))
             self.write_actor_list()
 
     def write_actor_list(self) -> None:

@@ -24,7 +24,8 @@ class Reports:
         self._instance = short_id(parts.host_name, str(state_folder()), parts.config.only)
 
     def is_due(self, now: float) -> bool:
-        interval = _BETWEEN_ANSWERS if self._parts.gossip.is_report_requested else REPORT_EVERY
+        is_urgent = self._parts.gossip.is_report_requested or self._parts.history.has_much_to_share
+        interval = _BETWEEN_ANSWERS if is_urgent else REPORT_EVERY
         return now >= self._sent_at + interval and not self._parts.connection.problem
 
     def send(self, now: float, *, leaving: bool = False) -> None:
@@ -45,6 +46,7 @@ class Reports:
             orders=parts.state_file.orders,
             answers=parts.gossip.take_requests(),
             warnings=self._warnings(),
+            history=parts.history.take_shared(),
         )
         if report.answers or leaving:
             self._add_details(report, now)
@@ -121,4 +123,5 @@ class Reports:
 
     def _warnings(self) -> list[str]:
         parts = self._parts
-        return [*parts.broker_checks.warnings, *parts.stored_work.warnings, *parts.redelivery.warnings]
+        of_history = [warning] if (warning := parts.history.writer.warning) and not parts.stored_work.is_away else []
+        return [*parts.broker_checks.warnings, *parts.stored_work.warnings, *parts.redelivery.warnings, *of_history]

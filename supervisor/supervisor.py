@@ -56,6 +56,8 @@ class Supervisor:
         entry.at = entry.at or time.time()
         log(entry)
         self._stats.note(entry, uptime())
+        if entry.for_history:
+            self.parts.history.note(entry)
         if entry.kind in EVENT_KINDS:
             self.parts.connection.publish_to_feed(entry)
 
@@ -84,7 +86,8 @@ class Supervisor:
             return False
         parts = self.parts
         is_publishing_letters = parts.redelivery.has_unconfirmed_letters and not parts.connection.problem
-        is_done = parts.stored_work.is_settled and not is_publishing_letters
+        is_writing_history = not (parts.history.writer.is_settled or parts.stored_work.is_away)
+        is_done = parts.stored_work.is_settled and not (is_publishing_letters or is_writing_history)
         return is_done or uptime() > self._last_actor_left_at + _WAIT_FOR_LAST_WRITES
 
     # The loop
@@ -108,6 +111,7 @@ class Supervisor:
         parts.redelivery.step()
         self.actors.send_updates(now)
         if parts.releases.stopping and not self.actors:
+            parts.history.leave()
             parts.stored_work.leave()
             self._last_actor_left_at = min(self._last_actor_left_at, uptime())
 
@@ -138,6 +142,7 @@ class Supervisor:
             parts.gossip.hear(item)
             if isinstance(item, HostReport) and item.id != parts.id:
                 parts.redelivery.hear_of_peer(item)
+                parts.history.hear(item.history)
                 parts.timing.reconcile_at_next_tick()  # if that host uses another store, our jobs may have to wait
 
     def _follow_pauses(self) -> None:
@@ -196,6 +201,7 @@ class Supervisor:
         parts.broker_checks.queues_to_count = self._queues_to_count()
         parts.broker_checks.task_queues = {job.queue: job.name for job in live.jobs if job.queue and job.kind != "loop"}
         parts.stored_work.follow(live.app, live.jobs)
+        parts.history.follow(live.app, has_store=parts.stored_work.has_store)
         if self._saved_app is not live.app:
             self._saved_app = live.app
             app_file.save(live.app)
@@ -216,6 +222,7 @@ class Supervisor:
         self.stop(at_once=True)
         parts.gossip.flush()
         parts.redelivery.close()
+        parts.history.close()
         self._manager.write_actor_list()
         self.reports.send(uptime(), leaving=True)
         parts.state_file.flush()

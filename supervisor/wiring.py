@@ -20,6 +20,7 @@ from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.gossip import Gossip
 from supervisor.fleet.startup_wait import StartupWait
 from supervisor.fleet.state_file import StateFile
+from supervisor.history.service import History
 from supervisor.inbox import Inbox
 from supervisor.monitoring.pings import Pinger
 from supervisor.monitoring.stats import HostStats
@@ -94,7 +95,10 @@ class Parts:
             id, self.topology, self.state_file, self.connection, stats, self.actors, run_log.note_exit, self.say
         )
         self.startup_wait = StartupWait(self.gossip.peers)
-        self.stored_work = StoredWork(self.connection, self.actors, run_log, post, self._wake_sleeping_job)
+        self.history = History(first.app, state_folder(), config.only, self.host_name, post)
+        self.stored_work = StoredWork(
+            self.connection, self.actors, run_log, post, self._wake_sleeping_job, self.history.writer
+        )
         watcher = Watcher() if config.reload else None
         self.releases = Releases(first, config.only, host, self._load_release, self.stored_work.objection_to, watcher)
         self.sleeping_jobs = SleepingJobs(

@@ -14,6 +14,7 @@ from actors.arguments.custom import Registry, build, simplify
 from actors.arguments.parameter import Parameter, raw_fields
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.formats import Unreadable, decode
+from actors.masking import Mask, mask_error
 
 
 def encode(fields: Mapping[str, Any], registry: Registry) -> Payload:
@@ -30,6 +31,8 @@ def encode(fields: Mapping[str, Any], registry: Registry) -> Payload:
 
 class Signature:
     """The arguments that one handler takes from a message."""
+
+    secret: tuple[str, ...] = ()  # the names in the job's `secret=`, whose values an error must not quote
 
     def __init__(
         self, job: str, function: Callable[..., object], registry: Registry, *, ignore_extra: bool, supplied: Any = ()
@@ -153,9 +156,13 @@ class Signature:
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Payload:
         """Encodes a call's arguments. Raises `BadArguments` unless the handler would get back what was given."""
         named = self.by_name(args, kwargs)
-        if (body := write(named)) and self._all_same(named, self.decode(body)):
-            return Payload(body)
-        return self._encode_each(named)
+        try:
+            if (body := write(named)) and self._all_same(named, self.decode(body)):
+                return Payload(body)
+            return self._encode_each(named)
+        except BadArguments as error:
+            mask_error(error, named, self.secret)
+            raise
 
     def _encode_each(self, named: dict[str, Any]) -> Payload:
         """Encodes arguments that did not survive as plain JSON, and adds a `types` header.
@@ -198,9 +205,11 @@ class Signature:
         for name, value in decoded.items():
             if difference := self._parameter(name).difference(given[name], value):
                 sent, got = difference
+                # Mask before cutting. `got` is in the mask too, since it is the same secret in another form.
+                mask = Mask(names=self.secret, arguments={name: [given[name], value]})
                 raise BadArguments(
-                    f"{self._job} would get {got!r:.80} in place of {sent!r:.80}, in {name}. Send it as a"
-                    f" {type(got).__name__}, or annotate {name} with the type that you send."
+                    f"{self._job} would get {mask.text(repr(got)):.80} in place of {mask.text(repr(sent)):.80}, in"
+                    f" {name}. Send it as a {type(got).__name__}, or annotate {name} with the type that you send."
                 )
 
 

@@ -176,7 +176,7 @@ class LoopConsumer(QueueConsumer):
             case Concluded(record, outcome, then):
                 id = record.run_id(self.name)
                 run = self.own_run if self.own_run and outcome is self.own_outcome and self.own_run.id == id else None
-                run = run or ManagedRun(self.name, id, record.attempt)
+                run = run or ManagedRun(self.name, id, record.attempt, (record.extra or record.slot) - record.offset)
                 actor.reporter.concluded(self.name, run, outcome, then, self.duration, logging.INFO)
                 self.duration = None
                 if then.wait is None:
@@ -184,13 +184,15 @@ class LoopConsumer(QueueConsumer):
                 # Another actor made this run, and died before it could report the failure to telemetry.
                 if outcome is not self.own_outcome and outcome is not SUCCEEDED:
                     report_death(self.loop, run, outcome, then, record.written)
-            case Dropped(slots):
-                actor.reporter.count(self.name, "dropped", slots)
+            case Dropped(slots, first):
                 text = f"dropped {slots:,} missed slot{'s' * (slots > 1)} (missed={self.loop.rules.schedule.missed!r})"
+                actor.reporter.missed(self.name, slots, first, text)
                 actor.supervisor.say(LogEntry("missed", self.name, text))
             case Interrupted(cause):
                 actor.supervisor.say(
-                    LogEntry("interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING)
+                    LogEntry(
+                        "interrupted", self.name, f"{cause}; the slot runs again", logging.WARNING, for_history=True
+                    )
                 )
             case _ if subscription is None:  # the remaining actions need the broker
                 pass

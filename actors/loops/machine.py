@@ -77,6 +77,7 @@ class Dropped(Struct, frozen=True):
     """Report missed slots that will not run."""
 
     slots: int
+    first: float  # when the earliest was due, by this host's wall clock
 
 
 class Interrupted(Struct, frozen=True):
@@ -303,7 +304,7 @@ class LoopMachine:
         elif plan.runs:
             self._announce_or_wait(plan, leadership, now, worker_free)
         elif self._is_surely_active(leadership, now):
-            self._actions.append(Dropped(plan.dropped))
+            self._actions.append(Dropped(plan.dropped, plan.timer - self._clock.offset))
             self._write(replace(plan.record, outcome="skipped"), now)
             self.wake = now.uptime
         else:
@@ -398,7 +399,7 @@ class LoopMachine:
     def _announce(self, plan: Plan, now: Now) -> None:
         """Marks the run as started in the record. The handler is called only after that record's echo (rule 8)."""
         if plan.dropped:
-            self._actions.append(Dropped(plan.dropped))
+            self._actions.append(Dropped(plan.dropped, plan.timer - self._clock.offset))
         self._is_first_call = plan.record.never_called or not plan.record.again
         record = replace(plan.record, over=Over.NO, again=0, never_called=False, outcome="", error="")
         self._write(replace(record, lease=self.rules.lease), now)

@@ -13,6 +13,7 @@ from actors.definitions import AppDefinition
 from actors.durations import show
 from actors.errors import BadArguments
 from actors.formats import LONGEST_ERROR, LONGEST_TRACEBACK, Unreadable, clip
+from actors.masking import Mask
 from actors.process import tracebacks
 from actors.process.work_queue import Work
 from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
@@ -22,6 +23,7 @@ from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
 _OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _NOTHING = contextlib.nullcontext()
+_NO_SECRETS = Mask()
 
 
 def call_hooks(hooks: list[Callable[[], object]], wait_for: Callable[[Awaitable[Any]], object]) -> None:
@@ -41,8 +43,9 @@ def prepare(work: Work, interrupter: contextlib.AbstractContextManager[None] = _
         return outcome_of(error, work.run, work.retry, work.timeout)
     except BaseException as error:  # a dataclass's own checks can raise anything
         work.prepare_error = error
-        cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error)[0]
-        return Outcome("rejected", clip(cause, LONGEST_ERROR))
+        mask = work.run.mask
+        cause = str(error) if isinstance(error, BadArguments | Unreadable) else describe(error, mask)[0]
+        return Outcome("rejected", mask.text(cause, LONGEST_ERROR))
     return None
 
 
@@ -148,11 +151,11 @@ def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeou
         return INTERRUPTED
     if all(isinstance(cause, Snooze) for cause in causes):
         return Outcome("snoozed", wait=max(cause.seconds for cause in causes if isinstance(cause, Snooze)))
-    summary, trace = describe(error)
+    summary, trace = describe(error, run.mask)
     if isinstance(error, Interrupt):
         return Outcome("failed", f"timed out after {show(timeout or 0)}", trace)
     if all(isinstance(cause, Stop) for cause in causes):
-        return Outcome("stopped", describe(causes[0])[0].partition(": ")[2])
+        return Outcome("stopped", describe(causes[0], run.mask)[0].partition(": ")[2])
     retried = any(isinstance(each, (TimedOut, Interrupt, *retry.on)) for each in (error, *causes))
     rejected = any(isinstance(cause, Reject) for cause in causes)
     return Outcome("failed" if retried and not rejected else "rejected", summary, trace)
@@ -171,10 +174,10 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-def describe(error: BaseException) -> tuple[str, str]:
+def describe(error: BaseException, mask: Mask = _NO_SECRETS) -> tuple[str, str]:
     """Returns a one-line summary, and a traceback of bounded length that begins in the user's code."""
     try:
-        text = " ".join(line.strip() for line in str(error).splitlines())
+        text = " ".join(line.strip() for line in mask.text(str(error), LONGEST_TRACEBACK).splitlines())
     except Exception:
         text = "(it cannot be printed)"
     frames = error.__traceback__
@@ -187,4 +190,4 @@ def describe(error: BaseException) -> tuple[str, str]:
     if len(trace) > LONGEST_TRACEBACK:
         trace = "".join(prepared.format(chain=False))
     summary = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    return clip(summary, LONGEST_ERROR), clip(trace.rstrip(), LONGEST_TRACEBACK)
+    return clip(summary, LONGEST_ERROR), mask.text(trace.rstrip(), LONGEST_TRACEBACK)

@@ -61,6 +61,11 @@ class LogForwarder:
                 entry.job = run.name
                 entry.id = run.id
                 entry.attempt = run.attempt
+                if run.mask.has_secrets:  # a formatter or `extra=` can add to the message, which is masked already
+                    entry.text = run.mask.text(entry.text)
+                    entry.traceback = run.mask.text(entry.traceback)
+                    entry.fields = entry.fields and run.mask.json(entry.fields.encode())
+                run.note_log_line(entry.level, entry.text)
             self._supervisor.say(entry)
         except Exception:
             handler.handleError(record)

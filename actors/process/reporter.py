@@ -1,4 +1,4 @@
-"""Counts an actor's runs, and makes log entries of them."""
+"""Counts an actor's runs, and makes entries of them for the log and for history."""
 
 import logging
 import threading
@@ -9,9 +9,11 @@ from collections import defaultdict
 from actors.durations import show
 from actors.formats import LONGEST_LINE, LONGEST_TRACEBACK, clip
 from actors.linux import uptime
+from actors.process.history_recorder import HistoryRecorder
 from actors.process.log_forwarder import filtered
 from actors.process.supervisor_pipe import BATCHING, NO_HURRY, ROUTINE, SupervisorPipe
 from actors.protocol.actor_messages import BUCKETS, Counters, LogEntry
+from actors.protocol.history import Entry
 from actors.retry import NextStep, Outcome
 from actors.run import ManagedRun
 
@@ -32,7 +34,8 @@ _LEVELS = {
 class Reporter:
     """Counts runs for the next heartbeat, and logs them. Any thread may call its methods."""
 
-    def __init__(self, supervisor: SupervisorPipe) -> None:
+    def __init__(self, supervisor: SupervisorPipe, history: HistoryRecorder) -> None:
+        self._history = history
         self._supervisor = supervisor
         self._lock = threading.RLock()
         self._counters = defaultdict[str, Counters](Counters)
@@ -45,6 +48,7 @@ class Reporter:
         with self._lock:
             counters = self._counters
             self._counters = defaultdict(Counters)
+            self._history.flush_gaps()
         now = uptime()
         rate = _FOLLOWED_RATE if self._supervisor.followed else _RATE
         self._allowance = min(_BURST, self._allowance + (now - self._earned_at) * rate)
@@ -89,17 +93,22 @@ class Reporter:
                 counters.durations.total += duration
             if kind == "succeeded":
                 counters.success = time.time()
+            is_listed = self._history.admits(job, kind, duration)
         delay = BATCHING
+        is_logged = True
         if kind not in _LEVELS and level < logging.INFO:
             delay = BATCHING if self._supervisor.followed else ROUTINE
-            if self._allowance < 1:
-                self._supervisor.send_within(delay)
-                return
-            self._allowance -= 1
+            is_logged = self._allowance >= 1
+            self._allowance -= is_logged
+        if not (is_logged or is_listed):
+            self._supervisor.send_within(delay)
+            return
         level = _LEVELS.get(kind, level)
         text = outcome.text
         trace = outcome.traceback
         if text or trace:
+            if not trace:  # an error was masked as it was described, but our own words may quote the run's key
+                text = run.mask.text(text)
             text = clip(filtered(text, level), LONGEST_LINE)
             trace = clip(filtered(trace, level), LONGEST_TRACEBACK)
         if kind == "expired" and outcome.kind != "expired":
@@ -108,7 +117,20 @@ class Reporter:
             text = f"{text}, and runs again"
         elif then.wait is not None:
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
-        self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), delay)
+        if is_listed:
+            entry = self._history.entry_for(job, run, kind, duration, text, trace)
+            with self._lock:
+                self._history.add(entry)
+        if is_logged:
+            self._supervisor.say(LogEntry(kind, job, text, level, run.id, run.attempt, duration, trace), delay)
+        else:
+            self._supervisor.send_within(delay)
+
+    def missed(self, job: str, slots: int, first: float, text: str, id: str = "") -> None:
+        """Counts slots that will not run. `first` is the time of the earliest, and `id` names their schedule."""
+        with self._lock:
+            self._history.add(Entry(job, "missed", time.time(), id, slot=first, count=slots, error=text))
+        self.count(job, "dropped", slots)
 
     def count(self, job: str, what: str, count: int = 1) -> None:
         with self._lock:

@@ -95,6 +95,7 @@ class LogEntry(msgspec.Struct, omit_defaults=True):
     at: float = 0
     logger: str = ""
     fields: str = ""  # a log record's `extra=`, already encoded as JSON, so that no value can fail to encode later
+    for_history: bool = False  # it tells of an ending that no attempt has put into history
 
 
 class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):

@@ -6,6 +6,7 @@ from actors.formats import Span, Time, Unreadable, decode
 from actors.messages.envelope import Message
 from actors.protocol.actor_messages import JobState, State
 from actors.protocol.exit_reports import ExitReport
+from actors.protocol.history import Entry
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 
@@ -121,6 +122,9 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
     letter_store: LetterStore | None = None  # if the app has a store
     store_errors: list[PastError] = []  # the latest errors, even if the store has recovered since
     warnings: list[str] = []  # about the broker or the store, such as stuck timers or a queue that has vanished
+    history: list[
+        Entry
+    ] = []  # if the app has no store: the slots that this host's loops have run since its last report
     problem: str = ""
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from actors.definitions import Queued
 from actors.durations import LONGEST, show
 from actors.jobs import Task
+from actors.masking import with_names
 from actors.messages.envelope import DeadLetter, Envelope, digest
 from actors.process.work_queue import JobQueue, Work
 from actors.protocol.queries import Ending
@@ -131,6 +132,8 @@ class TaskAttempt(Work):
         then = _SUCCESS
         next = None
         if outcome is not SUCCEEDED:
+            if run.secret:  # another service or an earlier release may have sent the message
+                self.envelope = replace(self.envelope, headers=with_names(self.envelope.headers, run.secret))
             then, next = follow_up(
                 run.name, self.envelope, self.ending_for(outcome), self.retry, self.host, self.draw()
             )

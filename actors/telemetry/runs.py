@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from actors import telemetry
 from actors.definitions import Job
 from actors.retry import NextStep, Outcome
-from actors.run import Run
+from actors.run import ManagedRun
 from actors.scheduling.monitors import SentryMonitor, SlotEvent
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 
@@ -52,7 +52,7 @@ class Observation:
     exporter cannot make the run time out or run again.
     """
 
-    def __init__(self, job: Job[Any, Any], run: Run, *, delayed: bool = False) -> None:
+    def __init__(self, job: Job[Any, Any], run: ManagedRun, *, delayed: bool = False) -> None:
         self._job = job
         self._run = run
         self._delayed = delayed
@@ -108,7 +108,9 @@ class Observation:
         if self._span is not None:
             with _logging_errors():
                 if failed:
-                    telemetry.tracing.mark_failed(self._span, outcome.text, error, died=died_at is not None)
+                    telemetry.tracing.mark_failed(
+                        self._span, outcome.text, error, died=died_at is not None, mask=self._run.mask
+                    )
                 self._span.set_attribute("perennial.outcome", then.kind)
                 self._span.end(self._ended)
 
@@ -119,7 +121,7 @@ def check_in(monitor: SentryMonitor, event: SlotEvent, run_id: str) -> None:
         telemetry.sentry.check_in(monitor, event, run_id)
 
 
-def report_death(job: Job[Any, Any], run: Run, outcome: Outcome, then: NextStep, at: float) -> None:
+def report_death(job: Job[Any, Any], run: ManagedRun, outcome: Outcome, then: NextStep, at: float) -> None:
     """Reports a run that killed its actor process.
 
     The report is made on another thread, and waited for only briefly. The caller is the dispatcher thread, which must

@@ -3,23 +3,27 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import sentry_sdk
 from sentry_sdk.crons import capture_checkin
+from sentry_sdk.utils import safe_repr
 
 from actors.definitions import Job
+from actors.masking import MASKED, Mask
 from actors.retry import Outcome
-from actors.run import Interrupt, Run
+from actors.run import Interrupt, ManagedRun, Run
 from actors.scheduling.monitors import SentryMonitor, SlotEvent
 
 _LONGEST_FLUSH = 1
+_DEEPEST = 20  # more than the SDK sends. It ends the walk through a value that contains itself
 _FLUSH_BEFORE_A_RUN = 0.05
 _CHECK_IN_STATUS = {"start": "in_progress", "success": "ok", "failure": "error"}
 
 
 @contextlib.contextmanager
-def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
+def scope_for(job: Job[Any, Any], run: ManagedRun) -> Iterator[None]:
     """A Sentry scope for one run. It inherits what the import and `on_start` have set, and is dropped with the run."""
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
@@ -28,11 +32,28 @@ def scope_for(job: Job[Any, Any], run: Run) -> Iterator[None]:
         scope.set_tag("perennial.id", run.id)
         scope.set_context("perennial", {"app": job.app.name, "job": run.name, "id": run.id, "attempt": run.attempt})
         sentry_sdk.get_current_scope().set_transaction_name(run.name, source="task")
+        scope.add_event_processor(lambda event, _: _masked(event, run.mask) if run.mask.has_secrets else event)
         yield
 
 
 def has_integration(name: str) -> bool:
     return bool(name) and sentry_sdk.get_client().get_integration(name) is not None
+
+
+def _masked(value: Any, mask: Mask, depth: int = 0) -> Any:
+    """Masks the run's secrets in all of an event: its exceptions, local variables, breadcrumbs and spans."""
+    if isinstance(value, str):
+        return mask.text(value)
+    if value is None or isinstance(value, bool | datetime):
+        return value
+    if isinstance(value, dict | list | tuple) and depth >= _DEEPEST:
+        return MASKED
+    if isinstance(value, dict):
+        return {_masked(key, mask): _masked(item, mask, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, mask, depth + 1) for item in value]
+    text = safe_repr(value)  # as the SDK would send it
+    return value if (masked := mask.text(text)) == text else masked
 
 
 def report(run: Run, outcome: Outcome, error: BaseException | None, died_at: float | None) -> None:

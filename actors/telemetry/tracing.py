@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode
 
 from actors.definitions import Job, Queued
+from actors.masking import Mask
 from actors.messages.headers import with_those_that_fit
 from actors.run import Interrupt, Run
 
@@ -89,10 +91,16 @@ def processing(job: Job[Any, Any], run: Run, delayed: bool) -> Iterator[Span]:
         context.detach(token)
 
 
-def mark_failed(span: Span, text: str, error: BaseException | None, *, died: bool = False) -> None:
+def mark_failed(
+    span: Span, text: str, error: BaseException | None, *, died: bool = False, mask: Mask | None = None
+) -> None:
     span.set_status(StatusCode.ERROR, text)
     if error is None:
         span.set_attribute("error.type", "died" if died else "rejected")
     else:
         span.set_attribute("error.type", "TimedOut" if isinstance(error, Interrupt) else type(error).__qualname__)
-        span.record_exception(error)
+        texts = {}
+        if mask and mask.has_secrets:
+            texts["exception.message"] = mask.text(str(error))
+            texts["exception.stacktrace"] = mask.text("".join(traceback.format_exception(error)))
+        span.record_exception(error, texts)

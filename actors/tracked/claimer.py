@@ -23,6 +23,14 @@ _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # bounds on how many keys one claim looks a
 _FEWEST_OF_A_KEY = 8  # under a debounce, the lower bound on how many runs of each key are loaded
 
 
+class Missed(NamedTuple):
+    """Slots of one schedule that will not run. `first` is when the earliest was due."""
+
+    schedule: str
+    slots: int
+    first: float
+
+
 class Claim(NamedTuple):
     """A claimed row, with the time at which it may start, and the start that it has reserved under a rate limit."""
 
@@ -53,7 +61,7 @@ class Claimed(Struct):
     to_key: list[Row] = []  # rows claimed only so that a worker computes their keys
     to_recount: list[Recount] = []
     dropped: list[Dropped] = []
-    missed_slots: int = 0
+    missed: list[Missed] = []
     put_off: list[Write] = []  # schedules to give back later, since a user's transaction has locked them
     to_wake: set[str] = set()
     errors: list[str] = []  # one for each schedule whose slot the store has refused
@@ -323,7 +331,8 @@ class Claimer:
             if row.is_schedule:
                 change, missed = schedule_rules.begin(row, self._task.retry, max(claimed.now, row.due))
                 writes[row.id] = Write(row, change, unused=None if change.state == "running" else booking)
-                claimed.missed_slots += missed
+                if missed:
+                    claimed.missed.append(Missed(row.id.removeprefix(schedule_rules.ID_PREFIX), missed, row.due))
         stored = endings.store(self._db, self._task.terms, self._lease.owner, list(writes.values()))
         claimed.to_wake |= stored.to_wake
         claimed.put_off = [Write.giving_back(write.row) for write in stored.put_off]

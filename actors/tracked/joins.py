@@ -33,7 +33,12 @@ class Joined(Struct):
     has_more: bool = False  # set by `resolve_ended`, if it has left work for `resolve`
 
     def log_entries(self) -> list[LogEntry]:
-        return [LogEntry("dead", each.job, each.error, logging.ERROR, each.message_id, 1) for each in self.dead]
+        return [log_entry_for(letter) for letter in self.dead]
+
+
+def log_entry_for(letter: DeadLetter) -> LogEntry:
+    """Tells the log and history of work that has become a dead letter without an attempt."""
+    return LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1, for_history=True)
 
 
 def resolve(db: Database) -> Joined:

@@ -12,6 +12,7 @@ from actors.durations import LONGEST
 from actors.errors import BadArguments
 from actors.formats import Unreadable
 from actors.jobs import Task
+from actors.masking import with_names
 from actors.messages.envelope import DeadLetter, Envelope, Message, new_id
 from actors.protocol.letters import letter_for
 from actors.protocol.queries import FOLLOWED_UP, Findings
@@ -78,6 +79,7 @@ def _tidy(task: Task[Any, Any], envelope: Envelope, now: float) -> None:
     envelope.attempt = min(envelope.attempt, MOST_ATTEMPTS)
     envelope.due = min(envelope.due, now + LONGEST)
     envelope.wait = 0
+    envelope.headers = with_names(envelope.headers, task.secret)
     if not envelope.id.isprintable() or envelope.id.startswith(schedule_rules.ID_PREFIX):
         envelope.id = new_id()
     # A debounced run gets no expiry yet, since its lifetime counts from when it may start.

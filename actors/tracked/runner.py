@@ -303,8 +303,9 @@ class RowRunner:
         reporter = self.actor.reporter
         for error in claimed.errors:
             self._say(error, logging.ERROR)
-        if claimed.missed_slots:
-            reporter.count(self.name, "dropped", claimed.missed_slots)
+        for schedule, slots, first in claimed.missed:
+            text = f"dropped {slots:,} missed slot{'s' * (slots > 1)}"
+            reporter.missed(self.name, slots, first, text, f"{schedule}@{first:.3f}")
         for run, why, text in claimed.dropped:
             if why != "superseded":
                 reporter.concluded(

@@ -17,8 +17,10 @@ from actors.linux import uptime
 from actors.messages.envelope import digest
 from actors.process import result_log
 from actors.process.result_log import ResultLog
-from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState
+from actors.protocol import history_ring
+from actors.protocol.actor_messages import ActorUpdate, Heartbeat, JobState, LogEntry
 from actors.protocol.exit_reports import ExitReport
+from actors.protocol.history_ring import HistoryRing
 from actors.protocol.pipe import Pipe
 from actors.protocol.run_table import Running, RunTable, Stage
 from actors.protocol.specs import Assignment, JobSpec
@@ -68,6 +70,7 @@ class ActorProcess:
         self.deadline: float | None = None  # the uptime at which a stopping actor is killed, if it has not exited
         self.killed: Kill | None = None
         self.start_error = ""
+        self.last_lines = deque[LogEntry](maxlen=50)  # what it has logged and printed, for history if it dies
         self.status: int | None = None
         self.cpu = 0.0
         self.memory = 0
@@ -87,10 +90,12 @@ class ActorProcess:
         self._output = Output(poller, on_line)
         ours, theirs = socket.socketpair()
         table_size = RunTable.size(assignment.concurrency)
-        memory = linux.shared_memory(table_size + result_log.SIZE * any(job.is_tracked for job in jobs))
+        results_at = table_size + history_ring.SIZE
+        memory = linux.shared_memory(results_at + result_log.SIZE * any(job.is_tracked for job in jobs))
         mapped = mmap.mmap(memory, 0)
         self.runs = RunTable(mapped, assignment.concurrency)
-        self.results = ResultLog.after(mapped, table_size)
+        self.history = HistoryRing(memoryview(mapped)[table_size:])
+        self.results = ResultLog.after(mapped, results_at)
         self._pipe = Pipe[Heartbeat](ours, Heartbeat)
         self.timeouts = Timeouts(grace)
         self._held_the_gil = False

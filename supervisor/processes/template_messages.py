@@ -6,7 +6,7 @@ from actors.protocol.specs import AppSpec
 
 ID_SIZE = 16  # bytes in a request to fork, which is the new actor's id. Its descriptors are attached to it
 IMPORT_FAILED = 2  # the exit status of a template or an actor that could not load the app
-PROTOCOL = 6  # the version of the messages on the pipes. A reload may load another version of Perennial
+PROTOCOL = 7  # the version of the messages on the pipes. A reload may load another version of Perennial
 
 
 class Loaded(msgspec.Struct, tag=True):

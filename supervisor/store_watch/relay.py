@@ -23,6 +23,7 @@ from actors.store.database import Database
 from actors.store.outbox import Entry
 from actors.store.readers import Reader
 from actors.store.sql import MOST_BYTES
+from actors.tracked.joins import log_entry_for
 from supervisor.fleet.connection import FleetConnection
 from supervisor.store_watch.relay_scripts import Count, Result, Script, relay_events, relay_whole
 
@@ -231,4 +232,4 @@ class Relay:
             letters.add(self._db, [(letter, False) for letter in dead])
             outbox.remove(self._db, [entry for entry, _ in unreadable])
         for letter in dead:
-            self._say(LogEntry("dead", letter.job, letter.error, logging.ERROR, letter.message_id, 1))
+            self._say(log_entry_for(letter))

@@ -15,6 +15,7 @@ from actors.store.database import label
 from supervisor.config import location_of
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.peers import REPORT_EVERY, Peers
+from supervisor.history.writer import HistoryWriter
 from supervisor.processes.actor_index import ActorIndex
 from supervisor.processes.actor_process import ActorProcess
 from supervisor.redelivery.run_log import RunLog
@@ -35,12 +36,14 @@ class StoredWork:
         run_log: RunLog,
         post: Callable[[LogEntry | Callable[[], None]], None],
         wake_sleeping_job: Callable[[str], None],
+        history: HistoryWriter,
     ) -> None:
         """`post` hands a log entry or a function to the main loop."""
         self._connection = connection
         self._actors = actors
         self._run_log = run_log
         self._post = post
+        self._history = history
         self._wake_sleeping_job = wake_sleeping_job
         self._app: AppSpec | None = None
         self._tracked: set[str] = set()
@@ -63,7 +66,13 @@ class StoredWork:
                 self._post(partial(self._note_due, jobs))
 
             self._watch = StoreWatch(
-                location, Topology(app.name), self._connection, self._run_log.findings, on_due, self._post
+                location,
+                Topology(app.name),
+                self._connection,
+                self._run_log.findings,
+                on_due,
+                self._post,
+                self._history,
             )
             self._watch.follow(app.jobs, running_here)
             self._watch.start()
@@ -71,6 +80,10 @@ class StoredWork:
         if app is not self._app:
             self._app = app
             self._tracked = {job.name for job in app.jobs if job.is_tracked}
+
+    @property
+    def has_store(self) -> bool:
+        return self._watch is not None
 
     @property
     def letter_store(self) -> LetterStore | None:
@@ -175,6 +188,11 @@ class StoredWork:
     def leave(self) -> None:
         if self._watch:
             self._watch.leave()
+
+    @property
+    def is_away(self) -> bool:
+        """Whether the app has a store that does not answer."""
+        return self._watch is not None and not self._watch.letter_store_id
 
     @property
     def is_settled(self) -> bool:

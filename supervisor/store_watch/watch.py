@@ -24,6 +24,7 @@ from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, Recall, forget_idle, release
 from supervisor.fleet.connection import FleetConnection
 from supervisor.fleet.health import store_warnings
+from supervisor.history.writer import HistoryWriter
 from supervisor.store_watch.errors import Failures
 from supervisor.store_watch.letter_mover import LetterMover
 from supervisor.store_watch.old_snapshots import OldSnapshots
@@ -51,6 +52,7 @@ class StoreWatch:
         recall: Recall,
         on_due: Callable[[list[str]], None],
         say: Callable[[LogEntry], None],
+        history: HistoryWriter,
     ) -> None:
         """`on_due` is called with the jobs that have work. `recall` looks up what this host remembers of given runs.
 
@@ -63,6 +65,7 @@ class StoreWatch:
         self._connection = connection
         self._on_due = on_due
         self._say = say
+        self._history = history
         self._db = GuardedStore(location, topology.app)
         self._nudge = threading.Event()
 
@@ -159,7 +162,8 @@ class StoreWatch:
         while True:
             self._nudge.clear()
             has_more = self._step_all_duties()
-            self._nudge.wait(_BETWEEN_STEPS if has_more else POLL)
+            history_in = self._history.wake - uptime() if self._db.is_connected else POLL
+            self._nudge.wait(_BETWEEN_STEPS if has_more else max(_BETWEEN_STEPS, min(POLL, history_in)))
 
     def _duties(self) -> Sequence[Callable[[], bool]]:
         return (
@@ -177,6 +181,7 @@ class StoreWatch:
             self._count,
             self._prune,
             self._look_for_old_snapshots,
+            self._write_history,
         )
 
     def _step_all_duties(self) -> bool:
@@ -343,6 +348,10 @@ class StoreWatch:
             return False
         self._pruning = steps
         return True
+
+    def _write_history(self) -> bool:
+        self._history.step(self._db)
+        return False
 
     def _look_for_old_snapshots(self) -> bool:
         if uptime() >= self._next_snapshots:

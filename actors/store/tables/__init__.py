@@ -14,6 +14,7 @@ with that column, and towards the one that the statement was written for.
 from actors.store.tables import (
     checks,
     cursors,
+    history,
     holders,
     identity,
     inbox,
@@ -31,6 +32,6 @@ from actors.store.tables import (
 )
 
 __all__ = [
-    "checks", "cursors", "holders", "identity", "inbox", "keys", "letters", "lines", "listings", "moves", "outbox",
-    "rates", "readers", "runs", "terms", "waits",
+    "checks", "cursors", "history", "holders", "identity", "inbox", "keys", "letters", "lines", "listings", "moves",
+    "outbox", "rates", "readers", "runs", "terms", "waits",
 ]  # fmt: skip

@@ -293,6 +293,8 @@ class TaskDefinition(Queued[P, R]):
             is_debounced=bool(self.debounce),
             keeps_order=self.keeps_order,
             keep_keys=self.keep_keys,
+            parameters=tuple(self.signature.parameters),
+            takes_other_arguments=self.signature.takes_any or bool(self.event),
             terms=self.terms if self.once_per or self.is_tracked else None,
         )
 

@@ -54,6 +54,12 @@ def _plain(word: str) -> str:
     return word.strip().lower()
 
 
+def _add_where(parser: _Parser) -> None:
+    parser.add_argument(
+        "--where", metavar="NAME=VALUE", action="append", help="only those with this argument, such as order.id=4711"
+    )
+
+
 def _add_run_filters(parser: _Parser) -> None:
     parser.add_argument("--job", help="only this task's")
     parser.add_argument(
@@ -132,22 +138,15 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     send.add_argument("job", metavar="JOB", help="a task's or an event's name")
     send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
     send.add_argument("--scope", help="whose work it is: the value of the header that App(scope=) names")
-    dead = command("dead", "", "list, show, replay or drop dead letters").add_subparsers(
-        metavar="ACTION", required=True
-    )
-    command("list", "dead.list_letters", "list dead letters", dead).add_argument("--job", help="only this job's")
-    command("show", "dead.show", "show one dead letter", dead).add_argument("id", metavar="ID")
-    for name, text in (("replay", "run dead letters again, with all their attempts"), ("drop", "delete dead letters")):
-        which = command(name, f"dead.{name}", text, dead)
-        which.add_argument("ids", metavar="ID", nargs="*")
-        which.add_argument("--job", help="all of this job's")
-        which.add_argument("--all", action="store_true", help="all of them")
+    _add_dead_commands(command)
     runs = command("runs", "", "list, show, cancel, retry, drop or move tracked runs").add_subparsers(
         metavar="ACTION", required=True
     )
-    _add_run_filters(command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs))
-    one = command("show", "runs.show_run", "show one run, with its arguments and its result", runs)
-    one.add_argument("ids", metavar="ID", nargs=1)
+    listing = command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs)
+    _add_run_filters(listing)
+    _add_where(listing)
+    one = command("show", "runs.show_run", "show one run, with its arguments, its result, and why it waits", runs)
+    one.add_argument("id", metavar="ID")
     one.add_argument("--job", help="which subscriber's run of an event")
     for name, text in (
         ("cancel", "end runs that wait, and stop those that are running"),
@@ -166,6 +165,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     listing = command("list", "schedules.list_schedules", "list schedules: 50, unless --count is given", schedules)
     listing.add_argument("--job", help="only this task's")
     listing.add_argument("--scope", help="only this scope's")
+    listing.add_argument("--name", metavar="TEXT", help="only those whose name contains this")
     listing.add_argument(
         "--state", type=_plain, choices=["waiting", "running", "retrying", "paused", "stopped", "failing"]
     )
@@ -219,6 +219,29 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     unit = command("unit", "unit.unit", "print a systemd unit for this app", commands, running)
     unit.add_argument("--user", help="who runs it (default: you or, for root, a user named after the app)")
     unit.add_argument("--env-file", metavar="FILE", help="where AMQP_URL is (default: /etc/perennial/APP.env)")
+
+
+def _add_dead_commands(command: Callable[..., Any]) -> None:
+    dead = command("dead", "", "group, list, show, replay or drop dead letters")
+    actions = dead.add_subparsers(metavar="ACTION", required=True)
+    groups = command("groups", "dead.groups", "count dead letters by job, exception and place in the code", actions)
+    listing = command("list", "dead.list_letters", "list dead letters: the latest 50, or with --json all", actions)
+    how_many = listing.add_mutually_exclusive_group()
+    how_many.add_argument("--count", metavar="N", type=int, help="the latest so many")
+    how_many.add_argument("--all", action="store_true", help="however many there are")
+    command("show", "dead.show", "show one dead letter", actions).add_argument("id", metavar="ID")
+    replay = command("replay", "dead.change", "run dead letters again, with all their attempts", actions)
+    drop = command("drop", "dead.change", "delete dead letters", actions)
+    for each in replay, drop:
+        each.add_argument("ids", metavar="ID", nargs="*")
+        each.add_argument("--all", action="store_true", help="with no filter")
+    for each in groups, listing, replay, drop:
+        each.add_argument("--job", help="only this job's")
+        each.add_argument("--group", metavar="ID", help="only this group's; see `dead groups`")
+        each.add_argument("--error", metavar="TEXT", help="only those whose error contains this")
+        _add_where(each)
+        each.add_argument("--older-than", metavar="DURATION", help="only those that died at least this long ago")
+        each.add_argument("--newer-than", metavar="DURATION", help="only those that died at most this long ago")
 
 
 def _add_store_commands(command: Callable[..., Any]) -> None:

@@ -329,20 +329,22 @@ class Connection:
             subscription: Subscription = self.subscribe(route, lambda: subscription.close())
             subscription.consume(1, lambda *_: None, BELOW_OTHERS)
 
-    def listen(self, deliver: Callable[[Message], None], *routes: Route) -> None:
+    def listen(self, deliver: Callable[[Message], None], *routes: Route) -> Callable[[], None]:
         """Calls `deliver` with each message on these routes, through an exclusive queue.
 
-        When that queue is full, it drops its oldest messages.
+        When that queue is full, it drops its oldest messages. Returns a function that stops listening.
         """
         name = f"{routes[0].exchange}.listener.{new_id()[:12]}"
         self.has_consumers = True
         answers = SimpleQueue[Any]()
+        channels = list[ConsumerChannel]()
 
         def receive(_channel: object, _method: object, properties: Any, body: bytes) -> None:
             deliver(message_of(properties, body))
 
         def subscribe(channel: ConsumerChannel) -> None:
-            channel.add_on_cancel_callback(lambda _: self.fail(f"{name} has gone"))
+            channels.append(channel)
+            channel.add_on_cancel_callback(lambda _: self.fail(f"{name} has gone") if channels else None)
             # Only the last request asks for an answer. If an earlier one is refused, the channel closes.
             channel.queue_declare(name, exclusive=True, arguments={"x-queue-type": "classic", "x-max-length": 10_000})
             for route in routes:
@@ -353,11 +355,19 @@ class Connection:
             self._on_channel_close(channel, reason)
             answers.put(reason)
 
+        def stop() -> None:
+            self.schedule(channels.pop().close_without_cancelling)
+            if self.blocked or self.problem:  # no answer would come, and the queue goes with the connection
+                self.abandon()
+            else:
+                self.delete(name)
+
         for route in routes:
             self.prepare(route)
         with self._translated():
             self.schedule(lambda: self.open_channel(subscribe).add_on_close_callback(closed))
             self.rpc.wait(answers, PATIENCE)
+        return stop
 
     def count(self, queue: str, timeout: float = PATIENCE, *, fatal: bool = True) -> tuple[int, int] | None:
         """A queue's waiting messages and its consumers, or None if there is no such queue."""

@@ -88,20 +88,33 @@ def order(db: Database, job: str, name: str, what: Literal["pause", "resume", "t
     return bool(db.execute(statement, job=job, id=schedule_rules.ID_PREFIX + name, paused=int(what == "pause")))
 
 
-def pages(use: Use, job: str, header: str, scope: str | None = None) -> Iterator[list[Stored]]:
+class Search(NamedTuple):
+    """Narrows `pages`: a test in SQL with its parameters, where to begin, and the size of the first page."""
+
+    test: str = tables.listings.IS_A_SCHEDULE
+    values: Mapping[str, object] = {}
+    after: str = ""  # a stored name
+    page: int = _PAGE
+
+
+def pages(
+    use: Use, job: str, header: str, scope: str | None = None, search: Search | None = None
+) -> Iterator[list[Stored]]:
     """Yields pages of a job's schedules, sorted by name: those of one scope, or all if `scope` is None.
 
     `use` calls a function with the database.
     """
+    search = search or Search()
     suffix = "" if scope is None else scopes.qualified("", scope)
-    values = {"job": job, "suffix": suffix, "most": _PAGE, "bytes": MOST_BYTES, "after": schedule_rules.ID_PREFIX}
+    after = schedule_rules.ID_PREFIX + search.after
+    values = {**search.values, "job": job, "suffix": suffix, "most": search.page, "bytes": MOST_BYTES, "after": after}
     while True:
-        rows = use(lambda db: db.execute(tables.listings.SCHEDULES, **values))
+        rows = use(lambda db: db.execute(tables.listings.schedules(search.test), **values))
         if not rows:
             return
         page = [_read(job, header, columns) for columns in rows]
         yield [each for each in page if scope in (None, each.status.scope)]
-        values["after"] = rows[-1][0]
+        values.update(after=rows[-1][0], most=_PAGE)
 
 
 def find(db: Database, job: str, header: str, stored_name: str) -> Stored | None:

@@ -54,6 +54,8 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     keep_keys: float | None = None  # how long a task's idempotency keys and `once` records are kept
     terms: Terms | None = None  # for a `keyed` task, its own; for a spare line, its handler's
     scope: str = ""  # the header that `App(scope=)` names
+    parameters: tuple[str, ...] = ()  # the names of a task's or a subscriber's arguments
+    takes_other_arguments: bool = True  # as with `**kwargs`, or with an event's other fields
     handler: str | None = None  # the task that a spare line runs for each row
     secret: tuple[str, ...] = ()  # the names that `secret=` gives, for `Mask`
     has_history: bool = True

@@ -55,8 +55,8 @@ def _first_folder() -> Path:
     return Path.cwd()
 
 
-def state_folder() -> Path:
-    if (named := _first(flags.state_folder, os.environ.get("STATE_DIRECTORY"))) is None:
+def state_folder(given: str | None = None) -> Path:
+    if (named := _first(given, flags.state_folder, os.environ.get("STATE_DIRECTORY"))) is None:
         return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "perennial"
     if not (named := addresses.unwrap(named)):
         raise UsageError(
@@ -72,6 +72,7 @@ class Settings:
     app_broker: str | None = None
     given_store: object = None  # text, or a SQLAlchemy engine or URL
     environment: Mapping[str, str] | None = field(default=None, hash=False)  # None means this process's own
+    own_flags: Flags = field(default_factory=Flags)  # they override the process's flags, for one `Admin`
 
     @staticmethod
     def of(app: AppSpec) -> "Settings":
@@ -81,6 +82,14 @@ class Settings:
     def _variable(self, name: str) -> str | None:
         return (os.environ if self.environment is None else self.environment).get(name)
 
+    def state_folder(self) -> Path:
+        return state_folder(self.own_flags.state_folder)
+
+    @property
+    def _outside_broker(self) -> str | None:
+        """The broker that a flag or the environment names, if either does."""
+        return _first(self.own_flags.broker, flags.broker, self._variable("AMQP_URL"))
+
     def as_flags(self) -> Flags:
         """Returns these settings as flags for an actor.
 
@@ -88,24 +97,24 @@ class Settings:
         imports the app.
         """
         has_store = self._outside_store is not None
-        broker = _first(flags.broker, self._variable("AMQP_URL"))
-        return Flags(broker, self.store() if has_store else None, flags.state_folder)
+        return Flags(self._outside_broker, self.store() if has_store else None, flags.state_folder)
 
     @property
     def broker(self) -> str | None:
         """The broker's URLs as they were given. None means the private broker, which is started for development."""
-        return _first(flags.broker, self._variable("AMQP_URL"), self.app_broker)
+        return _first(self._outside_broker, self.app_broker)
 
     def addresses(self) -> list[Address]:
         if (setting := self.broker) is not None:
-            in_app = _first(flags.broker, self._variable("AMQP_URL")) is None
+            in_app = self._outside_broker is None
             return addresses.parse(setting, "App(broker=)" if in_app else "--broker or AMQP_URL")
-        path = state_folder() / "broker" / "url"
+        folder = self.state_folder()
+        path = folder / "broker" / "url"
         try:
             return addresses.parse(path.read_text(errors="replace"), str(path))
         except (OSError, UsageError):
             raise BrokerUnavailable(
-                f"no broker is named, and no private one runs in {state_folder()}. Start a supervisor, or set AMQP_URL"
+                f"no broker is named, and no private one runs in {folder}. Start a supervisor, or set AMQP_URL"
             ) from None
 
     @property
@@ -122,7 +131,7 @@ class Settings:
     @property
     def _outside_store(self) -> str | None:
         """The store that a flag or the environment names, if either does."""
-        return _first(flags.store, self._variable("STORE_URL"))
+        return _first(self.own_flags.store, flags.store, self._variable("STORE_URL"))
 
     @property
     def named_store(self) -> str | None:
@@ -133,7 +142,7 @@ class Settings:
         """The store's location: a PostgreSQL URL, or the absolute path of a SQLite file."""
         if (setting := self.named_store) is None:
             if self.broker is None:
-                return str(state_folder() / "store.sqlite3")
+                return str(self.state_folder() / "store.sqlite3")
             raise UsageError(
                 "once_per=, tracked tasks and sends in a transaction need a store that every host shares. Name it with"
                 " --store, STORE_URL or App(store=): a postgresql:// URL, or a SQLite file if there is one host."

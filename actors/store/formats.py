@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from actors.formats import LONGEST_LINE, Unreadable, clip
 from actors.messages.envelope import DeadLetter
+from actors.protocol.causes import cause_of
 from actors.store.sql import Dialect, Script, Statement, as_json
 
 # The tables of this release's format, and those that only earlier formats have, without the prefix `perennial_`.
@@ -215,7 +216,12 @@ create index perennial_history_gaps on perennial_history (app, at) where gap <> 
 create table perennial_history_totals (
     app text, width integer, start bigint, job text, succeeded bigint not null, failed bigint not null,
     missed bigint not null, other bigint not null, timed bigint not null, seconds double precision not null,
-    longest double precision not null, primary key (app, width, start, job)) $vacuum_often
+    longest double precision not null, primary key (app, width, start, job)) $vacuum_often;
+
+create index perennial_runs_dead on perennial_runs (app, ended) where state = 'dead' and keep is null;
+alter table perennial_letters add column cause text not null default '';
+alter table perennial_letters add column short_body $bytes;
+create index perennial_letters_by_cause on perennial_letters (app, job, cause, died, id)
 """
 # Matches a run that format 2 has marked to fail, because a run that it waited for failed. The migration makes it wait
 # again, since in format 3 a supervisor ends such runs.
@@ -315,10 +321,32 @@ def _columns_of(letter: DeadLetter) -> dict[str, object]:
     }
 
 
+_LETTERS_TO_GROUP = Statement("""
+    select id, app, error, traceback from $letters where (id, app) > (:id, :of) order by id, app limit 1000""")
+_GROUP_LETTERS = Statement(
+    """
+    update $letters as letters set cause = batch.cause, short_body = (
+        select body from $runs
+        where letters.body is null and id = letters.message_id and job = letters.job and app = letters.app
+            and length(body) <= 2000)
+    from $batch as batch where letters.id $among(:ids) and letters.id = batch.id and letters.app = batch.app""",
+    batch="id text, app text, cause text",
+)
+
+
+def _version_4(_: Dialect) -> Script[None]:
+    yield from _each_of(_VERSION_4)
+    after = {"id": "", "of": ""}
+    while page := (yield _LETTERS_TO_GROUP, after):
+        batch = [{"id": id, "app": app, "cause": cause_of(error, trace).id} for id, app, error, trace in page]
+        yield _GROUP_LETTERS, {"batch": batch, "ids": [each["id"] for each in batch]}
+        after = {"id": page[-1][0], "of": page[-1][1]}
+
+
 # Step N upgrades format N - 1 to format N.
 STEPS: list[Callable[[Dialect], Script[None]]] = [
     lambda _: _each_of(_VERSION_1),
     lambda _: _each_of(_VERSION_2),
     _version_3,
-    lambda _: _each_of(_VERSION_4),
+    _version_4,
 ]

@@ -7,6 +7,7 @@ import msgspec
 
 from actors.messages.envelope import DeadLetter, Envelope
 from actors.messages.topology import Topology
+from actors.protocol.causes import cause_of
 from actors.protocol.letters import letter_for, notice_of
 from actors.retry import Outcome
 from actors.store import outbox, sql, tables
@@ -66,6 +67,7 @@ def _columns(letter: DeadLetter, has_row: bool) -> dict[str, Any]:
         "sent": letter.sent.timestamp(),
         "died": letter.died.timestamp(),
         "details": sql.as_json(_Details(letter.types, letter.headers)),
+        "cause": cause_of(letter.error, letter.traceback).id,
         "has_row": int(has_row),
     }
 

@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 
 from actors import App, SpareLine
-from actors.errors import BrokerUnavailable, UsageError
+from actors.errors import UsageError
 from actors.spare_line.passes import StoredCursor, move_cursor, stored_cursor
 from actors.store.database import Database, label
 from actors.store.migrations import has_current_tables
 from actors.store.store import Store
-from supervisor.commands.fleet import Fleet
+from supervisor.admin.access import Access
+from supervisor.admin.filters import job_of_kind
 from supervisor.commands.output import answer
 from supervisor.commands.running_app import load
-from supervisor.commands.values import job_of_kind
 from supervisor.config import check_settings
 
 
@@ -51,8 +51,8 @@ def cursor(arguments: Namespace) -> int:
 
 
 def _check_that_hosts_share(app: App, store: Store, where: str) -> None:
-    with contextlib.suppress(BrokerUnavailable):  # skip the check, since this command must work without a broker
-        for report in Fleet(app).ask():
+    with Access(app) as access:
+        for report in access.fleet.recent().reports:  # there are none if the broker is down
             if report.store and report.store[1] != store.identity():
                 raise UsageError(
                     f"The supervisor on {report.host} does not use the store {where}. Give its --store or STORE_URL."

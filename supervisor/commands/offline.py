@@ -13,9 +13,9 @@ from actors.errors import UsageError
 from actors.protocol.specs import JobSpec
 from actors.retry import MOST_ATTEMPTS
 from actors.scheduling.schedules import Cron, Schedule
+from supervisor.admin.filters import job_of_kind
 from supervisor.commands.output import note, print_json
 from supervisor.commands.running_app import load
-from supervisor.commands.values import job_of_kind
 from supervisor.config import check_settings
 from supervisor.processes.loading import show_warnings
 from supervisor.terminal.table import print_table

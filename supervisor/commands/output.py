@@ -29,5 +29,11 @@ def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
     print(wrapper.fill(safe(text)))
 
 
-def note(text: str) -> None:
-    print(safe(text), file=sys.stderr)
+def note(*texts: str) -> None:
+    for text in texts:
+        print(safe(text), file=sys.stderr)
+
+
+def given(arguments: Namespace, filters: type) -> dict[str, object]:
+    """The command line's values for the fields of `filters`."""
+    return {name: value for name, value in vars(arguments).items() if name in filters.__annotations__}

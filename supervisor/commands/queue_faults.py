@@ -15,14 +15,14 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
+from actors.definitions import AppDefinition
 from actors.errors import BrokerRefused, BrokerUnavailable
 from actors.messages.topology import TIMER_QUEUES, Exchange, Queue, Route
 from actors.protocol.specs import AppSpec
 from actors.settings.addresses import Address
-from supervisor.commands.broker import connect_to, scratch_queue
+from supervisor.admin.broker import connect_to, scratch_queue
 
 T = TypeVar("T")
 _Failure = Literal["silence", "error"]
@@ -62,7 +62,7 @@ class Fault(Struct):
         return self.kind in ("half made", "other arguments") or (restarted and self.kind == "not running")
 
 
-def routes_of(app: App, spec: AppSpec) -> dict[str, Route]:
+def routes_of(app: AppDefinition, spec: AppSpec) -> dict[str, Route]:
     """For each of the app's queues, the route that makes it with all its bindings."""
     topology = app.topology
     timers = [topology.timer(name, topology.probes("")) for name in TIMER_QUEUES]
@@ -94,7 +94,7 @@ def in_parallel(connection: Connection, work: Callable[[str], T], queues: Sequen
         return dict(zip(queues, pool.map(work, queues), strict=True))
 
 
-def find_faults(app: App, routes: dict[str, Route]) -> list[Fault]:
+def find_faults(app: AppDefinition, routes: dict[str, Route]) -> list[Fault]:
     """Returns the faults of these queues. A queue that does not exist yet has none.
 
     It changes none of them, and holds one connection at a time.
@@ -167,7 +167,7 @@ def _unanswering(address: Address, queues: Sequence[str], patience: float = _SIL
     return _unanswering(address, queues[:half], patience) | _unanswering(address, queues[half:], patience)
 
 
-def _explain(app: App, first: Address, silent: list[str]) -> Iterator[Fault]:
+def _explain(app: AppDefinition, first: Address, silent: list[str]) -> Iterator[Fault]:
     try:
         for address in app.settings.addresses():
             if address != first:

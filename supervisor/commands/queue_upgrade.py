@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
 from actors.broker.publisher import publisher_for
+from actors.definitions import AppDefinition
 from actors.errors import PerennialError
 from actors.messages.envelope import MARKER, Message, new_id
 from actors.messages.headers import is_the_brokers
@@ -38,7 +38,7 @@ class _Delivery(NamedTuple):
     key: str
 
 
-def upgrade(app: App, connection: Connection, route: Route) -> bool:
+def upgrade(app: AppDefinition, connection: Connection, route: Route) -> bool:
     """Upgrades one queue, and returns whether it is now up to date.
 
     If another program consumes from the queue, it keeps its old arguments, and its messages are moved back.
@@ -62,7 +62,7 @@ def _bindings(route: Route, queue: str) -> list[Binding]:
     return [need._replace(queue=queue) for need in route.needs if isinstance(need, Binding)]
 
 
-def _empty_and_delete(app: App, connection: Connection, route: Route, holding: Route) -> None:
+def _empty_and_delete(app: AppDefinition, connection: Connection, route: Route, holding: Route) -> None:
     with contextlib.closing(_Mover(app, connection, entrance_of(route.queue), holding)) as mover:
         mover.move_backlog()  # first, so that the backlog stays ahead of new messages
         # Unbinding the queue does not keep new messages out, since a producer binds it again when it connects. So give
@@ -74,7 +74,7 @@ def _empty_and_delete(app: App, connection: Connection, route: Route, holding: R
     trials.delete(connection, route.queue, _PATIENCE)
 
 
-def _move_back(app: App, connection: Connection, route: Route, holding: Route) -> None:
+def _move_back(app: AppDefinition, connection: Connection, route: Route, holding: Route) -> None:
     entrance = entrance_of(route.queue)
     for binding in _bindings(route, holding.queue):
         trials.unbind(connection, binding)
@@ -88,7 +88,7 @@ def _move_back(app: App, connection: Connection, route: Route, holding: Route) -
 class _Mover:
     """Moves messages from one queue to another, in order and with their routing keys."""
 
-    def __init__(self, app: App, connection: Connection, source: Route, target: Route) -> None:
+    def __init__(self, app: AppDefinition, connection: Connection, source: Route, target: Route) -> None:
         self._publisher = publisher_for(app.settings)
         self._connection = connection
         self._source = source

@@ -4,13 +4,13 @@ import contextlib
 from argparse import Namespace
 from collections.abc import Iterator
 
-from actors import App
 from actors.broker import trials
 from actors.broker.connection import Connection
+from actors.definitions import AppDefinition
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError
 from actors.messages.topology import Binding, Route
+from supervisor.admin.broker import connect_to
 from supervisor.commands import queue_upgrade, running_app
-from supervisor.commands.broker import connect_to
 from supervisor.commands.output import note, print_json, print_wrapped
 from supervisor.commands.queue_faults import OUTDATED_AND_IN_USE, Fault, find_faults, in_parallel, routes_of
 from supervisor.text import plural, safe
@@ -66,12 +66,12 @@ def _explaining_silence() -> Iterator[None]:
         raise BrokerUnavailable(f"{error}. Nothing was changed. Bring all its nodes back, and try again") from None
 
 
-def _claim(app: App) -> str:
+def _claim(app: AppDefinition) -> str:
     return f"{app.name}.repair"
 
 
 def _mend(
-    app: App, lock: Connection, routes: dict[str, Route], to_replace: list[Fault], to_upgrade: list[Fault]
+    app: AppDefinition, lock: Connection, routes: dict[str, Route], to_replace: list[Fault], to_upgrade: list[Fault]
 ) -> list[Fault]:
     """Replaces or upgrades the queues, and returns the faults that were mended."""
     # Each queue has a marker exchange, which the broker deletes with the queue. Supervisors would then report lost

@@ -10,10 +10,11 @@ from actors import arguments as json_arguments
 from actors.app import EVENT_NAMES
 from actors.arguments import Payload
 from actors.errors import BadArguments, BrokerUnavailable, PerennialError, QueueFull, UsageError
+from supervisor.admin.access import Access
+from supervisor.admin.errors import OtherStore
+from supervisor.admin.filters import job_of_kind
 from supervisor.commands.output import answer, note
 from supervisor.commands.running_app import load
-from supervisor.commands.store_access import OtherStore, check_same_store
-from supervisor.commands.values import job_of_kind
 from supervisor.text import plural
 
 
@@ -33,7 +34,8 @@ def send(arguments: Namespace) -> int:
         assert isinstance(task, Task)
         if task.is_tracked:
             try:
-                check_same_store(app)
+                with Access(app) as access:
+                    access.check_same_store()
             except OtherStore as error:
                 raise PerennialError(f"{error} Nothing was sent.") from None
         check = task.signature.decode

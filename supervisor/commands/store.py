@@ -4,7 +4,7 @@ import contextlib
 from argparse import Namespace
 from collections.abc import Iterator
 
-from actors import App
+from actors.definitions import AppDefinition
 from actors.errors import PerennialError
 from actors.store import copies, losses
 from actors.store.copies import Work
@@ -13,16 +13,16 @@ from actors.store.formats import STEPS
 from actors.store.identity import DISARMED
 from actors.store.migrations import format_and_id, has_current_tables, migrate
 from actors.store.store import GuardedStore
+from supervisor.admin.access import Access
 from supervisor.commands import running_app
 from supervisor.commands.output import note, print_json, print_wrapped
-from supervisor.commands.store_access import hosts_working_on
 from supervisor.text import plural
 
 _DRY_RUN = "Nothing was changed. Add --yes to go ahead."
 
 
 @contextlib.contextmanager
-def _existing(app: App) -> Iterator[tuple[Database, int, str]]:
+def _existing(app: AppDefinition) -> Iterator[tuple[Database, int, str]]:
     """Opens a store that exists already, and yields it with its format version and its id. It creates nothing."""
     check(location := app.settings.store())
     with contextlib.closing(Database(location, app.name)) as db:
@@ -30,6 +30,16 @@ def _existing(app: App) -> Iterator[tuple[Database, int, str]]:
         if not version:
             raise _no_store(location)
         yield db, version, id
+
+
+def _hosts_working_on(app: AppDefinition, id: str) -> list[tuple[str, str]]:
+    """The hosts that are working on a store with this id, each with its name for that store."""
+    with Access(app) as access:
+        return [
+            (report.host, store.label)
+            for report in access.fleet.recent().reports
+            if (store := report.letter_store) and store.id == id and not store.is_away
+        ]
 
 
 def _no_store(location: str) -> PerennialError:
@@ -79,13 +89,13 @@ def disarm(arguments: Namespace) -> int:
     return 0
 
 
-def _check_that_it_may_be_forced(app: App, where: str, id: str, *, force: bool) -> None:
+def _check_that_it_may_be_forced(app: AppDefinition, where: str, id: str, *, force: bool) -> None:
     if not force:
         raise PerennialError(
             f"{where} looks like the real store, so nothing was changed. A disk's snapshot, a base backup or a copy of"
             " an earlier release's store looks so too. If it is one of those, add --force."
         )
-    for host, theirs in hosts_working_on(app, id):
+    for host, theirs in _hosts_working_on(app, id):
         if theirs == where:
             raise PerennialError(f"The supervisor on {host} is working on {where}, so nothing was changed. Stop it.")
 
@@ -96,7 +106,7 @@ def adopt(arguments: Namespace) -> int:
         where = label(db.location)
         if version < len(STEPS) or not copies.standing(db).is_copy:
             return _show(arguments, {"adopted": False}, f"{where} is the real store already. Nothing was changed.")
-        if working := hosts_working_on(app, id):
+        if working := _hosts_working_on(app, id):
             host, theirs = working[0]
             raise PerennialError(
                 f"The supervisor on {host} is still working on the original, at {theirs}, so all work would run twice."

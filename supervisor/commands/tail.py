@@ -12,10 +12,10 @@ from actors.broker.publisher import publisher_for
 from actors.formats import Unreadable
 from actors.messages.envelope import Message
 from actors.protocol.actor_messages import LogEntry
+from supervisor.admin.broker import connect
+from supervisor.admin.filters import words_among
 from supervisor.commands import running_app
-from supervisor.commands.broker import connect
 from supervisor.commands.output import note
-from supervisor.commands.values import words_among
 from supervisor.config import find_job
 from supervisor.fleet import feed
 from supervisor.monitoring.logs import sentence

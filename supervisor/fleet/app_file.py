@@ -9,7 +9,7 @@ import msgspec
 
 from actors.errors import UsageError
 from actors.protocol.specs import AppSpec, JobSpec
-from actors.settings import Settings, state_folder
+from actors.settings import Settings
 from actors.store.database import label
 from supervisor.files import replace_file
 
@@ -21,12 +21,12 @@ class AppFile(msgspec.Struct):
     version: Literal[1] = 1
 
 
-def _folder() -> Path:
-    return state_folder() / "jobs"
+def _folder(settings: Settings) -> Path:
+    return settings.state_folder() / "jobs"
 
 
-def _path(app: str) -> Path:
-    return _folder() / f"{quote(app, safe='')}.json"
+def _path(app: str, settings: Settings) -> Path:
+    return _folder(settings) / f"{quote(app, safe='')}.json"
 
 
 def save(app: AppSpec) -> None:
@@ -37,19 +37,19 @@ def save(app: AppSpec) -> None:
         store = label(settings.store())
     content = AppFile(app.jobs, has_named_broker=settings.broker is not None, store=store)
     with contextlib.suppress(OSError):
-        _folder().mkdir(mode=0o700, exist_ok=True)
-        replace_file(_path(app.name), msgspec.json.encode(content))
+        _folder(settings).mkdir(mode=0o700, exist_ok=True)
+        replace_file(_path(app.name, settings), msgspec.json.encode(content))
 
 
-def read(app: str) -> AppFile | None:
+def read(app: str, settings: Settings) -> AppFile | None:
     try:
-        return msgspec.json.decode(_path(app).read_bytes(), type=AppFile)
+        return msgspec.json.decode(_path(app, settings).read_bytes(), type=AppFile)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def names() -> list[str]:
+def names(settings: Settings) -> list[str]:
     """The names of the apps that have run with this state folder."""
     with contextlib.suppress(OSError):
-        return sorted(unquote(path.stem) for path in _folder().glob("*.json"))
+        return sorted(unquote(path.stem) for path in _folder(settings).glob("*.json"))
     return []

@@ -8,13 +8,13 @@ import pika
 import pytest
 
 from actors import DeadLetter
-from supervisor.commands.dead.queue_reader import IN_HAND
+from supervisor.admin.letters.queue_reader import IN_HAND
 from tests.commands.measured import dead_in_bounded_memory
 from tests.lab import broker as faults
 from tests.lab.waiting import until
 
 LOOK = """
-    from supervisor.commands.dead.queue_reader import go_through
+    from supervisor.admin.letters.queue_reader import go_through
 
     def look():
         ids = set()
@@ -72,7 +72,7 @@ def test_neither_looks_nor_killed_looks_nor_failed_replays_use_up_a_delivery_lim
 
     killed = """
         import signal
-        from supervisor.commands.dead.queue_reader import go_through
+        from supervisor.admin.letters.queue_reader import go_through
         for _ in range(4):
             if not os.fork():  # dies as soon as it has many letters in hand, or else after a few single ones
                 visits = iter(range(5, -1, -1))
@@ -143,7 +143,7 @@ def test_every_letter_can_be_listed_shown_replayed_and_dropped_in_bounded_memory
 
     dead = partial(dead_in_bounded_memory, site, most_mib=100)
 
-    assert len(dead("list").splitlines()) == 1 + old + new
+    assert len(dead("list", "--all").splitlines()) == 1 + old + new
     listed = json.loads(dead("list", "--job", "new", "--json"))
     assert [letter["id"] for letter in listed] == list(map(id_of, range(old, old + new)))
     assert json.loads(dead("show", listed[-1]["id"], "--json"))["body"] == f'{{"number":{old + new - 1}}}'

@@ -266,6 +266,6 @@ def test_many_letters_are_counted_listed_replayed_and_dropped_in_bounded_memory(
     dead = partial(dead_in_bounded_memory, site, most_mib=250)
 
     assert site.json("status")["dead_letters"] == 45_200
-    assert len(dead("list").splitlines()) == 1 + 45_200
+    assert len(dead("list", "--all").splitlines()) == 1 + 45_200
     assert dead("replay", "--job", "plain") == "Replayed 200 dead letters.\n"
     assert dead("drop", "--all") == "Dropped 45,000 dead letters.\n"

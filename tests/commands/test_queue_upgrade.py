@@ -11,8 +11,8 @@ from actors.broker.publisher import publisher_for
 from actors.broker.subscription import Subscription
 from actors.messages.envelope import Envelope, Message
 from actors.messages.topology import Queue, Topology, as_version_1
+from supervisor.admin.broker import connect_to
 from supervisor.commands import queue_upgrade
-from supervisor.commands.broker import connect_to
 from tests.lab.broker import delete, depth, publish
 from tests.lab.waiting import until
 

@@ -106,7 +106,7 @@ def test_commands_work_by_the_apps_name_when_a_deploy_has_broken_the_code(site, 
             assert json.loads(tail.stdout.readline())["event"] == "dead"
         finally:
             tail.terminate()
-    refused(site.run("status", file=f"{site.name}x"), 2, "no app of that name", f"It knows {site.name}")
+    refused(site.run("status", file=f"{site.name}x"), 2, "There is no app", f"It knows {site.name}")
 
     host.stop()
     assert site.json("status", **by_name)["problems"] == ["no supervisor is running"]

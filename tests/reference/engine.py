@@ -45,7 +45,8 @@ from actors.store import letters, outbox, sql, tables
 from actors.store import store as real
 from actors.tracked import counting, joins, pruning, terms, upkeep
 from actors.tracked.release import Death, release
-from supervisor import command_line
+from supervisor import Admin, command_line
+from supervisor.admin.fleet import Answer
 from supervisor.fleet.health import store_warnings
 from supervisor.store_watch.watch import POLL
 from tests.reference.actors import LineActor, PlainActor, TrackedActor
@@ -87,18 +88,17 @@ class Store:
 
     def _stand_ins(self):
         """What the commands would ask of the broker and the supervisors."""
-        found = {
-            "supervisor.commands.running_app.find": lambda arguments: (arguments.app, arguments.app.spec()),
-            "supervisor.commands.purge.Fleet": lambda _: SimpleNamespace(connection=self.engine.broker, ask=list),
-            "supervisor.commands.purge.find_store": lambda _: self.db,
-            "supervisor.commands.purge.count_timers": lambda *_: 0,
-            "supervisor.commands.purge.trials": SimpleNamespace(purge=_Broker.purge),
-            "supervisor.commands.purge.drain": _Broker.drain,
+        return {
+            "supervisor.commands.running_app.admin": lambda arguments: Admin(arguments.app.spec()),
+            "supervisor.admin.access.Fleet": lambda _: SimpleNamespace(
+                connection=lambda: self.engine.broker, ask=list, recent=lambda **_: Answer([]), close=lambda: None
+            ),
+            "supervisor.admin.stores.Stores.open": lambda _: contextlib.nullcontext(self.db),
+            "supervisor.admin.access.Access.wake": lambda _, jobs: self.engine.wake([UPKEEP, *jobs]),
+            "supervisor.admin.purge.count_timers": lambda *_: 0,
+            "supervisor.admin.purge.trials": SimpleNamespace(purge=_Broker.purge),
+            "supervisor.admin.purge.drain": _Broker.drain,
         }
-        for command in "runs", "schedules", "purge":
-            found[f"supervisor.commands.{command}.open_store"] = lambda _: self.db
-            found[f"supervisor.commands.{command}.wake"] = lambda _, jobs: self.engine.wake([UPKEEP, *jobs])
-        return found
 
     def _now(self):
         """Each statement asks for it, so this also ends a story in which the engine spins."""

@@ -60,7 +60,7 @@ def test_replay_and_drop_take_only_what_is_named(site, letters):
 def test_100_listings_some_at_once_each_see_every_letter(site, letters):
     letters(30)
     script = """
-        from supervisor.commands.dead.queue_reader import go_through
+        from supervisor.admin.letters.queue_reader import go_through
         for _ in range(25):
             seen = []
             go_through(app, seen.extend)
@@ -83,7 +83,7 @@ def test_replays_that_are_killed_or_run_twice_at_once_run_each_letter_once(site,
     site.python("""
         import signal
         from supervisor import cli
-        from supervisor.commands.dead.queue_reader import _Reading
+        from supervisor.admin.letters.queue_reader import _Reading
         if not os.fork():  # dies once a whole batch is sent, and before it is acknowledged
             _Reading._copy_those_that_stay = lambda _, letters: letters[1:] and os.kill(os.getpid(), signal.SIGKILL)
             cli.main(["jobs.py", "dead", "replay", "--all"])
@@ -104,7 +104,7 @@ def test_a_letter_that_dies_again_while_its_replay_goes_on_is_kept_and_can_be_re
     slow = """
         import time
         from supervisor import cli
-        from supervisor.commands.dead.queue_reader import _Reading
+        from supervisor.admin.letters.queue_reader import _Reading
         read_batches = _Reading.read_batches
 
         def once_it_has_died_again(reading, visit):

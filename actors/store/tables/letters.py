@@ -1,28 +1,36 @@
-"""The dead letters. A tracked run's letter has a null `body`, since the run's row keeps the arguments."""
+"""The dead letters.
 
-from actors.store.sql import Statement
+A tracked run's letter has a null `body`, since the run's row keeps the arguments. If they are short, `short_body` is a
+copy, so that a search need not look up each run. `cause` is the id of the letter's `Cause`, by which it is grouped.
+"""
 
-SELECT = """
+from actors.store.sql import LONGEST_LISTED, Statement
+
+_ITS_RUN = "from $runs where id = message_id and job = letters.job and app = :app"
+
+SELECT = f"""
     select letters.id, letters.job, letters.kind, message_id, letters.error, traceback, attempts, letters.sent, died,
-        host, letters.details,
-        coalesce(letters.body, (select body from $runs where id = message_id and job = letters.job and app = :app))
+        host, letters.details, coalesce(letters.body, (select body {_ITS_RUN}))
     from $letters as letters"""
-
 # Inserts dead letters. Work that fails again gets a letter with the same id, which replaces the earlier letter.
 ADD = Statement(
     """
-    insert into $letters as letters
-        (app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, details, body, announced)
-    select :app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, details,
-        case when has_row = 0 then $body end, :announced
+    insert into $letters as stored (
+        app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, details, cause, announced,
+        body, short_body)
+    select :app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, details, cause, :announced,
+        case when has_row = 0 then $body end,
+        case when has_row = 1 then (
+            select body from $runs
+            where id = batch.message_id and job = batch.job and app = :app and length(body) <= 2000) end
     from $batch as batch where true
     on conflict (id, app) do update set
         error = excluded.error, traceback = excluded.traceback, attempts = excluded.attempts, sent = excluded.sent,
-        died = excluded.died, host = excluded.host, details = excluded.details, body = excluded.body,
-        announced = excluded.announced
-    where excluded.died > letters.died + 0.001""",
+        died = excluded.died, host = excluded.host, details = excluded.details, cause = excluded.cause,
+        announced = excluded.announced, body = excluded.body, short_body = excluded.short_body
+    where excluded.died > stored.died + 0.001""",
     batch="id text, job text, kind text, message_id text, error text, traceback text, attempts bigint, sent float8,"
-    " died float8, host text, details text, has_row integer, start integer, size integer",
+    " died float8, host text, details text, cause text, has_row integer, start integer, size integer",
 )
 DELETE_OF_RUNS = Statement(
     "delete from $letters where message_id $among(:ids) and job || '' = :job and app || '' = :app and body is null"
@@ -43,20 +51,51 @@ HAS_UNANNOUNCED = "select 1 from $letters where app = :app and announced = 0 ord
 
 # Commands and supervisors
 
-# The columns of `SELECT`, but with no traceback, details or body. The size of the body follows them.
-_OUTLINE = """
-    select id, job, kind, message_id, error, '', attempts, sent, died, host, null, null,
-        coalesce(
-            length(body), (select length(body) from $runs where id = message_id and job = letters.job and app = :app))
+BODY = f"cast(coalesce(letters.body, short_body, (select body {_ITS_RUN})) as $searchable)"
+_SIZE = f"coalesce(length(letters.body), length(short_body), (select length(body) {_ITS_RUN}), 0)"
+# The columns of `SELECT`, but with no traceback, and with no long body. The body's size and the cause follow.
+_OUTLINE = f"""
+    select id, job, kind, message_id, error, '', attempts, sent, died, host, details,
+        case when {_SIZE} <= {LONGEST_LISTED} then coalesce(letters.body, short_body, (select body {_ITS_RUN})) end,
+        {_SIZE}, cause
     from $letters as letters"""
-# The next letters after a given one, from the oldest, of one job or of all.
-PAGE = Statement(f"""
-    {_OUTLINE} where app = :app and (:job is null or job = :job) and (died, id) > (:died, :id) and died <= :until
-    order by died, id limit :most""")
 # The letters whose own id, or whose message's id, is in the list.
 NAMED = Statement(f"""
     {_OUTLINE} where id $among(:ids) and app || '' = :app
     union all {_OUTLINE} where message_id $among(:ids) and app || '' = :app""")
+# A few of the letters' ids, and of their messages' ids, that begin with `:id`. `:last` ends the range to search.
+IDS_BEGINNING = Statement(
+    " union ".join(
+        f"""select found from (
+            select distinct {column} as found from $letters
+            where {column} >= :id and {column} <= :last and substr({column}, 1, :length) = :id and app || '' = :app
+                and (cast(:job as text) is null or job || '' = :job)
+            order by {column} limit 2) as few"""
+        for column in ("id", "message_id")
+    )
+)
+TRACEBACK = Statement("select traceback from $letters where id = :id and app || '' = :app")
+_FIRST_GROUP = "select job, cause from $letters where app = :app and {} order by job, cause limit 1"
+# These two step from group to group through the index. One comparison of both columns would, in SQLite, pass over each
+# letter of the group.
+NEXT_CAUSE = Statement(_FIRST_GROUP.format("job = :job and cause > :cause"))
+NEXT_JOB = Statement(_FIRST_GROUP.format("job > :job"))
+
+
+def oldest(test: str) -> Statement:
+    """The letters that pass the test, from the oldest, after a given one."""
+    return Statement(f"{_OUTLINE} where {test} and (died, id) > (:died, :id) order by died, id limit :most")
+
+
+def newest(test: str) -> Statement:
+    """The letters that pass the test, from the newest, before a given one."""
+    return Statement(f"{_OUTLINE} where {test} and (died, id) < (:died, :id) order by died desc, id desc limit :most")
+
+
+def count(test: str) -> Statement:
+    return Statement(f"select count(*) from $letters as letters where {test}")
+
+
 LATEST = Statement("select died from $letters where app = :app order by died desc limit 1")
 # The last column says whether the letter belongs to a tracked run's row.
 LOCATE = Statement("select id, job, message_id, body is null from $letters where id $among(:ids) and app || '' = :app")

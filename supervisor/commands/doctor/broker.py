@@ -16,7 +16,7 @@ from actors.messages.envelope import MARKER, PROBE, Message, new_id
 from actors.messages.topology import TIMER_QUEUES, Route
 from actors.protocol.specs import AppSpec
 from actors.settings.addresses import Address
-from supervisor.commands.broker import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
+from supervisor.admin.broker import Alarm, connect, connect_to, nowhere, refuse_during_alarm, scratch_queue
 from supervisor.commands.doctor import connections, permissions, policies
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded, sentence, some_of
 from supervisor.commands.queue_faults import HALF_UPGRADED, OUTDATED, find_faults, routes_of

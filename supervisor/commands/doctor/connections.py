@@ -8,9 +8,9 @@ from actors import App
 from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
 from actors.protocol.specs import KEPT_AWAKE, AppSpec
-from supervisor.commands.broker import connect_to
+from supervisor.admin.access import Access
+from supervisor.admin.broker import connect_to
 from supervisor.commands.doctor.findings import Finding, sentence
-from supervisor.commands.fleet import Fleet
 from supervisor.text import plural
 
 _SPARE_CHANNELS = 4  # the channels that an actor needs in addition to one for each job
@@ -32,7 +32,7 @@ def check(app: App, spec: AppSpec, connection: Connection, *, try_them: bool) ->
     if not try_them:
         how = "see `rabbitmqctl list_vhost_limits` and `list_user_limits`, or add --try-connections"
         yield Finding("connections", "unseen", f"{needs} AMQP shows a limit only when it is reached: {how}.")
-    elif hosts := len(Fleet(app).ask()):
+    elif hosts := _count_supervisors(app):
         why = f"They were not tried, as that could starve the {plural(hosts, 'supervisor')} now running."
         yield Finding("connections", "unseen", f"{needs} {why}")
     else:
@@ -48,3 +48,8 @@ def _try(connection: Connection, usual: int, most: int, needs: str) -> Finding:
                 text = f"{needs} Only {opened:,} could be opened. {sentence(error)}"
                 return Finding("connections", "problem" if opened < usual else "warning", text)
     return Finding("connections", "ok", f"{needs} The broker allowed {most:,}, which is enough for one host.")
+
+
+def _count_supervisors(app: App) -> int:
+    with Access(app) as access:
+        return len(access.fleet.ask())

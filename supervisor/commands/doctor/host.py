@@ -14,9 +14,9 @@ from actors.protocol.specs import AppSpec
 from actors.settings import state_folder
 from actors.store.database import is_postgres, label
 from actors.store.examine import examine
+from supervisor.admin.access import Access
 from supervisor.commands.doctor import engine, store
 from supervisor.commands.doctor.findings import Finding, compare_clock, guarded
-from supervisor.commands.store_access import check_same_store
 from supervisor.processes.host_limits import descriptors_needed
 from supervisor.text import size
 
@@ -37,7 +37,8 @@ def _store(app: App, spec: AppSpec) -> Iterator[Finding]:
         yield Finding("store", "ok", "No job needs one.")
         return
     location = app.settings.store()
-    check_same_store(app)
+    with Access(app) as access:
+        access.check_same_store()
     if app.settings.named_store is None and not state_folder().exists():
         yield Finding("store", "ok", f"A supervisor will make {location}.")
         return

@@ -10,7 +10,7 @@ from actors.broker.connection import Connection
 from actors.errors import QueueFull
 from actors.messages.envelope import MARKER, Message
 from actors.messages.topology import Route
-from supervisor.commands.broker import queue_length
+from supervisor.admin.broker import queue_length
 from supervisor.commands.doctor.findings import Finding
 
 _SECONDS = 2

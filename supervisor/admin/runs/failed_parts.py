@@ -12,8 +12,7 @@ from actors.store import tables
 from actors.store.database import Database
 from actors.store.rows import Details
 from actors.store.sql import MOST_ROWS
-from supervisor.commands.output import note
-from supervisor.commands.run_rows import short_id
+from supervisor.admin.runs.rows import short_id
 
 _MOST_NAMED = 5
 
@@ -30,13 +29,13 @@ class FailedParts:
                 if Details.read(details).after != "any":
                     self._joins[job].append(id)
 
-    def warn(self) -> None:
+    def warnings(self) -> list[str]:
         """Warns if a retried join will die again at once, because one of its parts is still failed.
 
         Call it after all retries, since the command may retry the parts too.
         """
-        if advice := self.advice():
-            note(f"A run that was started again will be dead again at once. {advice}")
+        advice = self.advice()
+        return [f"A run that was started again will be dead again at once. {advice}"] if advice else []
 
     def advice(self) -> str:
         """A text that names the failed parts and the command that retries them. Empty if no part has failed."""

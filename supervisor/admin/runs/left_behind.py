@@ -7,7 +7,7 @@ from actors.protocol.specs import JobSpec
 from actors.store import tables
 from actors.store.database import Database
 from actors.store.schedule_rules import ID_PREFIX
-from supervisor.commands.run_rows import short_id
+from supervisor.admin.runs.rows import short_id
 from supervisor.text import plural
 
 _MOST_NAMED = 10

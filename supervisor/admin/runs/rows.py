@@ -3,16 +3,17 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from actors.client import runs
 from actors.store import status, tables
 from actors.store.database import Database
 from actors.store.sql import Statement
 from actors.store.status import RunStatus
+from supervisor.admin.where import Where
 
 STATES = ("running", "waiting", "dead", "cancelled", "expired", "succeeded")
-_PAGE = 2000
+_PAGE = 1000
 _FAR = 1e18  # a time that is later than any real one
 _SHOWN_DIGITS = 12
 
@@ -24,6 +25,21 @@ class Filter:
     older_than: float | None = None  # seconds since it was sent
     newer_than: float | None = None
     with_replaced: bool = True  # include runs that were cancelled because a later send or `runs move` replaced them
+    where: Where = dataclasses.field(default_factory=Where)  # only for `first`
+
+
+class Row(NamedTuple):
+    """A run in a list."""
+
+    status: RunStatus[str]
+    keep: float | None
+    details: str | None
+    size: int  # of its body
+    body: bytes | None  # None if it is long
+
+    @staticmethod
+    def read(columns: Sequence[Any]) -> "Row":
+        return Row(status.read(columns[:-4]), *columns[-4:])
 
 
 class RunRows:
@@ -49,18 +65,17 @@ class RunRows:
         last = f"{id}zzzz" if by_prefix else id  # the end of the range of ids with this prefix, in any collation
         return [status.read(row) for row in self._db.execute(tables.listings.NAMED, id=id, last=last, length=len(id))]
 
-    def first(self, chosen: Filter, most: int) -> list[RunStatus[str]]:
+    def first(self, chosen: Filter, most: int) -> list[Row]:
         """Returns up to `most` of the runs that match the filter.
 
         Running ones come first, then waiting ones by job and time, then dead ones from the newest. The other ended runs
         come last, beginning with those that the store keeps longest.
         """
-        found: list[RunStatus[str]] = []
+        found: list[Row] = []
         values = self._values(chosen, self.now())
         for statement in _statements(chosen):
             if len(found) < most:
-                rows = self._db.execute(statement, most=most - len(found), **values)
-                found += [status.read(row[:-1]) for row in rows]
+                found += map(Row.read, self._db.execute(statement, most=most - len(found), **values))
         return found
 
     def pages(self, chosen: Filter) -> Iterator[list[RunStatus[str]]]:
@@ -80,11 +95,12 @@ class RunRows:
                 ):
                     found_any = "running" in chosen.states or "waiting" in chosen.states
                     # Ended runs are sorted by `keep`. Go on from the last, so as not to scan the same rows again.
-                    keep = rows[-1][-1] or _FAR
-                    yield [status.read(row[:-1]) for row in rows]
+                    keep = Row.read(rows[-1]).keep or _FAR
+                    yield [Row.read(row).status for row in rows]
 
     def _values(self, chosen: Filter, now: float) -> dict[str, Any]:
         return {
+            **chosen.where.condition(tables.listings.BODY)[1],
             "job": chosen.job,
             "states": [state for state in chosen.states if state in ("cancelled", "expired", "succeeded")],
             "with_replaced": int(chosen.with_replaced),
@@ -142,12 +158,15 @@ def cancel_pages(db: Database, pages: Iterable[Sequence[RunStatus[str]]]) -> Can
 
 def _statements(chosen: Filter) -> Iterator[Statement]:
     """Yields the queries that together list the runs in the filter's states. Each reads one index."""
+    test = chosen.where.condition(tables.listings.BODY)[0]
+    if chosen.job is not None:
+        test = f"job = :job and {test}"
     if "running" in chosen.states:
-        yield tables.listings.RUNNING
+        yield tables.listings.RUNNING.statement(test)
     if "waiting" in chosen.states:
-        yield tables.listings.WAITING
-        yield tables.listings.PARKED
+        yield tables.listings.WAITING.statement(test)
+        yield tables.listings.PARKED.statement(test)
     if "dead" in chosen.states:
-        yield tables.listings.DEAD
+        yield tables.listings.DEAD.statement(test)
     if {"cancelled", "expired", "succeeded"}.intersection(chosen.states):
-        yield tables.listings.ENDED
+        yield tables.listings.ENDED.statement(test)

@@ -41,7 +41,10 @@ class Spool:
 
     def __iter__(self) -> Iterator[bytes]:
         """The values, from the lowest rank up."""
-        return (value for (value,) in self._run("select value from spool order by rank, rowid"))
+        return (value for (value,) in self._run("select value from spool order by rank, key"))
+
+    def __reversed__(self) -> Iterator[bytes]:
+        return (value for (value,) in self._run("select value from spool order by rank desc, key desc"))
 
     def clear(self) -> None:
         self._run("delete from spool")

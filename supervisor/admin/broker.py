@@ -1,16 +1,16 @@
-"""How commands reach the broker."""
+"""How `Admin` and the commands reach the broker."""
 
 import contextlib
 import os
 import socket
 from collections.abc import Iterator, Sequence
 
-from actors import App
 from actors.broker.connection import Connection
 from actors.broker.connector import TIMEOUT
 from actors.broker.failures import BLOCKED
 from actors.broker.notifying import publish_and_wait
 from actors.broker.publisher import publisher_for
+from actors.definitions import AppDefinition
 from actors.errors import BrokerUnavailable
 from actors.messages.envelope import MARKER, Message, new_id
 from actors.messages.topology import Binding, Exchange, Queue, Route
@@ -22,18 +22,21 @@ class Alarm(BrokerUnavailable):
     """The broker had a memory or disk alarm before the command touched anything."""
 
 
-def connect(app: App) -> Connection:
+def connect(app: AppDefinition) -> Connection:
     return publisher_for(app.settings).connector.connection()
+
+
+def connection_name() -> str:
+    return f"perennial command on {socket.gethostname()}, pid {os.getpid()}"
 
 
 @contextlib.contextmanager
 def connect_to(*addresses: Address) -> Iterator[Connection]:
     """Opens a connection to the first of these nodes that answers. Unlike that of `connect`, it is not shared."""
-    name = f"perennial command on {socket.gethostname()}, pid {os.getpid()}"
     errors: list[BrokerUnavailable] = []
     for address in addresses:
         try:
-            connection = Connection(address, name, TIMEOUT, lambda: None)
+            connection = Connection(address, connection_name(), TIMEOUT, lambda: None)
         except BrokerUnavailable as error:
             errors.append(error)
             continue
@@ -44,7 +47,7 @@ def connect_to(*addresses: Address) -> Iterator[Connection]:
 
 
 @contextlib.contextmanager
-def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
+def scratch_queue(connection: Connection, app: AppDefinition) -> Iterator[Route]:
     """Declares a temporary queue that is named like a task's, so that the same policies apply to it.
 
     Its name has a comma, which no real job's name has.
@@ -67,14 +70,14 @@ def scratch_queue(connection: Connection, app: App) -> Iterator[Route]:
             connection.delete(route.queue)
 
 
-def nowhere(app: App) -> Route:
+def nowhere(app: AppDefinition) -> Route:
     """A route whose messages the broker confirms and throws away."""
     dead = app.topology.dead
     exchange = tuple(need for need in dead.needs if isinstance(need, Exchange) and need.name == dead.exchange)
     return Route(dead.exchange, "", exchange, mandatory=False)
 
 
-def refuse_during_alarm(connection: Connection, app: App) -> None:
+def refuse_during_alarm(connection: Connection, app: AppDefinition) -> None:
     """Raises `Alarm` if the broker has a memory or disk alarm.
 
     The broker announces an alarm only to a connection that publishes, so this publishes two unroutable messages. The
@@ -96,7 +99,7 @@ def queue_length(connection: Connection, queue: str) -> int:
     return counted[0] if counted else 0
 
 
-def count_timers(connection: Connection, app: App, reports: Sequence[HostReport]) -> int:
+def count_timers(connection: Connection, app: AppDefinition, reports: Sequence[HostReport]) -> int:
     """Counts the messages in the timer queues, leaving out the probes with which supervisors test those queues.
 
     AMQP cannot look inside a queue, so each supervisor reports how many probes it has there. A stopped supervisor's

@@ -16,6 +16,7 @@ import functools
 import hashlib
 import queue
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,16 +24,17 @@ from dataclasses import dataclass
 import msgspec
 import tenacity
 
-from actors import App
 from actors.broker import trials
+from actors.broker.connector import Connector
 from actors.broker.failures import BLOCKED
+from actors.broker.publisher import Publisher
+from actors.definitions import AppDefinition
 from actors.errors import BrokerRefused, BrokerUnavailable, PerennialError, QueueFull
 from actors.messages.envelope import MARKER, DeadLetter, Message, new_id
 from actors.messages.headers import is_the_brokers
 from actors.protocol.letters import letter_in
-from supervisor.commands.broker import Alarm, connect, connect_to, queue_length, refuse_during_alarm
-from supervisor.commands.dead.spool import Spool
-from supervisor.commands.output import note
+from supervisor.admin.broker import Alarm, connect_to, connection_name, queue_length, refuse_during_alarm
+from supervisor.admin.letters.spool import Spool
 
 BATCH = 250
 # The prefetch. A queue's length limit does not count unacknowledged messages, so holding more than one batch makes room
@@ -72,21 +74,27 @@ class _NoRoom(Exception):
     """The queue is over its length limit, and has refused a copy."""
 
 
-def go_through(app: App, visit: Visit) -> None:
+def go_through(app: AppDefinition, visit: Visit, on_progress: Callable[[str], None] = lambda _: None) -> None:
     """Calls `visit` with every letter in the queue, in batches, or raises. A letter may be passed more than once."""
-    connect(app)  # a broker that is down is reported at once, and not waited for
-    for in_hand in (1, *_IN_HAND_WHEN_FULL):
-        with contextlib.suppress(_NoRoom), contextlib.closing(_start_reading(app, in_hand)) as reading:
-            if in_hand == 1:
-                reading.read_singly(visit)
-            return reading.read_batches(visit)
+    # A reading ends by cutting its connection, so it must not use the one that the process's sends share.
+    with contextlib.closing(Connector(app.settings)) as connector:
+        connector.name = connection_name()
+        connector.connection()  # a broker that is down is reported at once, and not waited for
+        for in_hand in (1, *_IN_HAND_WHEN_FULL):
+            with (
+                contextlib.suppress(_NoRoom),
+                contextlib.closing(_start_reading(app, connector, in_hand, on_progress)) as reading,
+            ):
+                if in_hand == 1:
+                    reading.read_singly(visit)
+                return reading.read_batches(visit)
     raise PerennialError(
         f"{app.topology.dead.queue} is so far over its length limit that letters cannot be put back. Raise max-length"
         " in its policy before you try again, since each try counts against any delivery-limit."
     )
 
 
-def purge(app: App) -> int | None:
+def purge(app: AppDefinition) -> int | None:
     """Removes all letters without publishing, and gives how many. Gives None if another reader may be holding some."""
     with connect_to(*app.settings.addresses()) as connection:
         if (found := connection.count(app.topology.dead.queue)) is None:
@@ -109,9 +117,11 @@ def _is_temporary(error: BaseException) -> bool:
     wait=tenacity.wait_fixed(0.25),
     reraise=True,
 )
-def _start_reading(app: App, in_hand: int) -> "_Reading":
+def _start_reading(
+    app: AppDefinition, connector: Connector, in_hand: int, on_progress: Callable[[str], None]
+) -> "_Reading":
     with contextlib.ExitStack() as on_failure:
-        reading = on_failure.enter_context(contextlib.closing(_Reading(app)))
+        reading = on_failure.enter_context(contextlib.closing(_Reading(app, connector, on_progress)))
         reading.begin(in_hand)
         on_failure.pop_all()
     return reading
@@ -120,10 +130,11 @@ def _start_reading(app: App, in_hand: int) -> "_Reading":
 class _Reading:
     """One command's reading of the dead letters' queue, which has only one active consumer at a time."""
 
-    def __init__(self, app: App) -> None:
-        self._app = app
+    def __init__(self, app: AppDefinition, connector: Connector, on_progress: Callable[[str], None]) -> None:
+        self._publisher = Publisher(connector)
+        self._on_progress = on_progress
         self._route = app.topology.dead
-        self._connection = connect(app)
+        self._connection = connector.connection()
         refuse_during_alarm(self._connection, app)
         self._subscription = self._connection.subscribe(self._route)
         self._arrivals = queue.SimpleQueue[Held]()
@@ -285,7 +296,7 @@ class _Reading:
 
     def _publish(self, messages: list[Message]) -> None:
         self._check()
-        self._app.destination.send([(self._route, message) for message in messages])
+        self._publisher.send([(self._route, message) for message in messages])
 
     def _check(self) -> None:
         if self._connection.blocked or self._connection.problem:
@@ -297,7 +308,7 @@ class _Reading:
 
     def _note(self, text: str) -> None:
         self._noted = time.monotonic()
-        note(text)
+        self._on_progress(text)
 
 
 @contextlib.contextmanager
@@ -306,6 +317,9 @@ def _uninterrupted() -> Iterator[None]:
 
     An interruption between a replay's send and its ack would leave the letter in the queue, to be replayed again.
     """
+    if threading.current_thread() is not threading.main_thread():  # signals interrupt only the main thread
+        yield
+        return
     caught: list[int] = []
     before = {number: signal.signal(number, lambda *_: caught.append(1)) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

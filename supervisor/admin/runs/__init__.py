@@ -1,0 +1,1 @@
+"""Tracked runs. `runs.py` has the interface, `Admin.runs`."""

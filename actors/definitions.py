@@ -352,8 +352,9 @@ class Framework(Protocol):
 
 
 class Adopted(Protocol):
-    """Another library's app, whose tasks run as jobs. `actors/celery/adoption.py` implements it."""
+    """A Celery app, whose tasks run as jobs. `actors/celery/adoption.py` implements it."""
 
+    celery_app: Any
     warnings: list[str]  # what that app uses that is not carried over
 
     def declare_jobs(self) -> None:

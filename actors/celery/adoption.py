@@ -150,6 +150,7 @@ class Adoption:
         call = Call.read(arguments, "", "")
         name = str(call.headers["task"])
         if job := self._job_for(name):
+            call.headers["eta"] = None  # it has waited already
             sending.send(job, call, job.task.serializer, self.celery_app)
             return
         self.celery_app.backend.mark_as_failure(
@@ -182,8 +183,9 @@ class Adoption:
         self.warnings += settings.warnings_for(celery_app, [job.task for job in jobs])
         if self._has_beat and (scheduler := str(celery_app.conf.beat_scheduler)) != "celery.beat:PersistentScheduler":
             self.warnings.append(
-                f"Celery's beat_scheduler is {scheduler}, but only beat_schedule is read. Copy django-celery-beat's"
-                " rows with `manage.py copy_celery_beat`, or give beat=False and keep `celery beat`."
+                f"Celery's beat_scheduler is {scheduler}, but only beat_schedule is read. After each change to"
+                " django-celery-beat's rows, run `manage.py copy_celery_beat`. Or keep `celery beat`,"
+                " with beat=False."
             )
 
     def _declare_loop(self, name: str, entry: Any) -> None:

@@ -19,6 +19,7 @@ from actors.celery import messages
 from actors.celery.jobs import AdoptedTask
 from actors.celery.messages import Call
 from actors.celery.sending import time_of, wait_until
+from actors.durations import show
 from actors.process.calling import describe
 from actors.process.interrupter import Interrupter
 from actors.retry import Outcome
@@ -86,7 +87,8 @@ class Attempt:
         try:
             ending = self._trace()
         except Interrupt as error:
-            raise self._interrupted(error) from None
+            self._tell_of_interrupt(error)
+            raise
         except Reject as error:  # from one of the task's hooks
             ending = trace.TraceInfo(states.REJECTED, error)
         state = ending.state if ending else states.SUCCESS
@@ -126,15 +128,16 @@ class Attempt:
         is_expired = reason == "expired"
         signals.task_revoked.send(task, request=request, terminated=not is_expired, signum=None, expired=is_expired)
 
-    def _interrupted(self, error: Interrupt) -> BaseException:
-        """Tells Celery of a cancel or of the hard time limit, and returns the error to raise."""
+    def _tell_of_interrupt(self, error: Interrupt) -> None:
+        """Tells Celery of a cancel, or of the hard time limit. Like Celery, it does not retry the task after that."""
         if self._run.cancelled:
             self._announce_revoked("terminated")
-            return error
+            return
         limit = self._job.timeout_for(self._run.headers)
         self._as_workers_request().on_timeout(False, limit)
-        exceeded: BaseException = TimeLimitExceeded(limit)
-        return exceeded.with_traceback(error.__traceback__)
+        if not self._job.retry.on:  # unless the task was given a `retry=` of ours
+            text = f"TimeLimitExceeded: timed out after {show(limit or 0)}"
+            raise Concluded(Outcome("rejected", text, describe(error)[1])) from error
 
     def _reject(self, error: Any) -> None:
         if error.requeue and self._task.acks_late:

@@ -59,3 +59,4 @@ def _set_up_logging() -> None:
     # We log each run's ending, with its secrets masked. Celery's records of the same are those that have `data`.
     trace.logger.setLevel(trace.logger.level or logging.WARNING)
     trace.logger.addFilter(lambda record: not hasattr(record, "data"))
+    logging.getLogger("celery.worker.request").addFilter(lambda record: "Hard time limit" not in str(record.msg))

@@ -1,11 +1,15 @@
 """Adopts the Celery app that `PERENNIAL["CELERY"]` names."""
+# mypy: disable-error-code="import-untyped"
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
+from django.apps import apps
+
 from actors.app import App
 from actors.celery import adopt
+from actors.django import beat_rows
 from actors.errors import UsageError, did_you_mean
 
 _KEYS = ("APP", "OPTIONS", "BEAT", "SEND", "EXCLUDE")
@@ -26,3 +30,5 @@ def adopt_from_setting(setting: object, app: App) -> None:
             ' app, such as "shop.celery.app".'
         ) from error
     adopt(celery_app, app, **{key.lower(): value for key, value in given.items()})
+    if given.get("BEAT", True) and apps.is_installed("django_celery_beat") and app.settings.named_store:
+        beat_rows.declare_job(celery_app, app)

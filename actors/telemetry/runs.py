@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from actors import telemetry
 from actors.definitions import Job
 from actors.retry import NextStep, Outcome
-from actors.run import ManagedRun
+from actors.run import Concluded, Interrupt, ManagedRun
 from actors.scheduling.monitors import SentryMonitor, SlotEvent
 from actors.telemetry.sdks import sentry_is_set_up, tracing_is_set_up
 
@@ -95,11 +95,12 @@ class Observation:
             with self:  # no handler was called here: the message was unreadable, or the run's actor died
                 pass
         # Drop our reference to the error: its frames refer back to this object, and may hold much memory.
-        error = self.error
+        error = self.error.__cause__ if isinstance(self.error, Concluded) else self.error
         self.error = None
         if self._context is None:
             return
-        if then.kind == "dead" and (self._is_ours_to_report() if was_called else sentry_is_set_up()):
+        has_raised = was_called and not isinstance(error, Interrupt)  # an integration sees no timeout and no death
+        if then.kind == "dead" and (self._is_ours_to_report() if has_raised else sentry_is_set_up()):
             with _logging_errors():
                 self._context.run(telemetry.sentry.report, self._run, outcome, error, died_at)
         if self._sentry_span is not None:

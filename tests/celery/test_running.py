@@ -64,3 +64,12 @@ assert [error(waiting), error(running)] == ["TaskRevokedError"] * 2
     sent = [each["name"] for each in site.marks("signal")]
     assert sent[:4] == ["celeryd_init", "worker_init", "worker_ready", "worker_process_init"]
     assert (sent.count("worker_init"), sent[-1]) == (1, "worker_process_shutdown")
+
+
+def test_sentry_gets_one_event_for_each_failure(site):
+    site.install("celery/sentry")
+    host = site.start()
+    site.python("fail.delay(), slow.delay(), crash.delay()")
+    site.letters(3)
+    assert host.stop() == 0
+    assert sorted(each["of"] for each in site.marks("event")) == ["crash", "fail", "slow"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from celery import signals
+from celery._state import _get_active_apps
 from celery.app.task import Task
 from celery.utils.time import rate
 
@@ -110,6 +111,9 @@ def warnings_for(celery_app: Any, tasks: list[Any]) -> Iterator[str]:
         yield "A task for a Broadcast queue runs once, and not on every host."
     if unsent := [name for name in _SIGNALS_NOT_SENT if _has_receivers(name)]:
         yield f"These signals of Celery have receivers, but are never sent: {', '.join(unsent)}."
+    # Celery makes an app named "default" for code that asks for the current app too early.
+    for name in sorted({str(each.main) for each in _get_active_apps() if each is not celery_app} - {"default"}):
+        yield f"There is another Celery app, {name!r}, which is not adopted. What it sends goes to Celery's broker."
     yield from _about_tasks(conf, tasks)
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from celery import exceptions
+from celery import Celery, exceptions
 from kombu import serialization
 
 from actors import Limit, UsageError
@@ -169,10 +169,12 @@ def test_settings_become_options(celery_app, app):
 
 def test_what_is_not_carried_is_listed(celery_app, app):
     celery_app.conf.update(worker_max_tasks_per_child=5, worker_send_task_events=True, task_default_priority=3)
+    other = Celery("forgotten", broker="memory://", set_as_current=False, fixups=[])
     adopt(celery_app, app)
     app.spec()
     found = [[word for word in ("per_child", "Flower", "priority") if word in each] for each in app.warnings]
-    assert sorted(found) == [["Flower"], ["per_child"], ["priority"]]
+    assert sorted(filter(None, found)) == [["Flower"], ["per_child"], ["priority"]]
+    assert any(f"another Celery app, {other.main!r}" in each for each in app.warnings)
 
 
 @pytest.mark.parametrize(

@@ -85,3 +85,26 @@ def test_a_drop_takes_its_dead_joins_along_in_bounded_steps_and_can_be_repeated(
         assert 37 - 20 <= len(kept()) < 37
         assert runs.drop(db, "job", ["part0"]) == 1
         assert not kept()
+
+
+def test_a_revived_join_revives_its_own_waiters_also_if_an_actor_starts_it_before_the_supervisors_next_step():
+    def end(id, state):
+        db.execute("update $runs set state = :state, ended = $now where id = :id", id=id, state=state)
+
+    def settle():
+        while upkeep.look(db, [], 0).has_joins:
+            joins.resolve(db)
+
+    with contextlib.closing(Store(":memory:", "app")) as db:
+        db.play(runs.add("job", [runs.NewRun(Envelope(b"{}", "first", 0))]))
+        for id, awaited in ("second", "first"), ("third", "second"):
+            db.play(runs.add("job", [runs.NewRun(Envelope(b"{}", id, 0))], runs.After((awaited,), False)))
+        end("first", "dead")
+        settle()
+        runs.retry(db, "job", ["first"], ["dead"])
+        joins.resolve(db)
+        end("first", "succeeded")
+        joins.resolve_ended(db)
+        settle()
+        states = dict(db.execute("select id, state from $runs"))
+    assert states == {"first": "succeeded", "second": "waiting", "third": "parked"}

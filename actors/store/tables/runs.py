@@ -388,7 +388,8 @@ UNMARK_RETRIED = Statement("""
 CHANGE_WAITERS = Statement(
     """
     update $runs as runs set
-        state = batch.state, due = batch.due, place = batch.due, error = batch.error, retried = batch.retried,
+        state = batch.state, due = batch.due, place = batch.due, error = batch.error,
+        retried = case when batch.retried = 1 then 1 else runs.retried end,
         blocked = case when batch.state = 'dead' then 1 else 0 end,
         ended = case when batch.state = 'dead' then $now end
     from $batch as batch

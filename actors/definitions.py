@@ -344,6 +344,9 @@ class Framework(Protocol):
         `db` is the connection to write on, or None for Perennial's own.
         """
 
+    def is_in_transaction(self) -> bool:
+        """Whether this thread has a transaction open on any of the framework's connections."""
+
     async def in_thread(self, function: Callable[[], T]) -> T:
         """Calls the function on the thread that holds the caller's transaction."""
 

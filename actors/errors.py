@@ -39,6 +39,10 @@ class UnknownRun(PerennialError, LookupError):
     """The store has no tracked run of that id."""
 
 
+class RunEnded(PerennialError):
+    """A signal was sent to a run that has ended."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A hint to follow an "unknown name" error: the closest known name, or else the choices if there are few."""
     import difflib

@@ -160,6 +160,17 @@ class Task(TaskDefinition[P, R]):
     async def cancel_async(self, id: str) -> "RunStatus[Any]":
         return await in_thread(self.app, lambda: self.cancel(id))
 
+    def signal(self, id: str, name: str, value: object = None) -> bool:
+        """Gives a run the value for its `receive(name)`, whether it waits already or gets there later.
+
+        Returns False, and stores nothing, if the run has a signal of that name already or its wait has timed out.
+        Raises `UnknownRun` or `RunEnded`.
+        """
+        return self.sender.signal(id, name, value)
+
+    async def signal_async(self, id: str, name: str, value: object = None) -> bool:
+        return await self.sender.signal_async(id, name, value)
+
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Creates or updates a schedule. Repeating the call with the same values does not move its next run."""
         self.require_tracking("schedule()")

@@ -98,6 +98,7 @@ if TYPE_CHECKING:
         "failed",
         "rejected",
         "snoozed",
+        "suspended",
         "interrupted",
         "stopped",
         "duplicate",
@@ -132,6 +133,7 @@ StepKind = Literal[
     "retried",
     "dead",
     "snoozed",
+    "suspended",
     "interrupted",
     "stopped",
     "duplicate",
@@ -162,7 +164,7 @@ def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, draw: float, 
             return NextStep("dead")
         case "snoozed":  # a snooze is no failure, so the count of attempts starts again
             return NextStep("snoozed", outcome.wait, 1)
-        case "postponed" | "interrupted":
+        case "postponed" | "interrupted" | "suspended":
             return NextStep(outcome.kind, outcome.wait, attempt)
         case _:
             return NextStep(outcome.kind)

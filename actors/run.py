@@ -4,11 +4,11 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from actors import client
 from actors.definitions import AppDefinition
@@ -25,6 +25,24 @@ if TYPE_CHECKING:
     from decimal import Decimal
 
     from actors.store.status import Progress, RunStatus
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class LongWork(Protocol):
+    """What `Run` needs for its steps, cursors and waits. `actors/tracked/passes.py` implements it."""
+
+    def step(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
+    async def step_async(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
+    def cursor(self, name: str, start: object) -> Any: ...
+    async def cursor_async(self, name: str, start: object) -> Any: ...
+    def advance(self, name: str, position: object) -> None: ...
+    async def advance_async(self, name: str, position: object) -> None: ...
+    def sleep(self, name: str, duration: float) -> None: ...
+    async def sleep_async(self, name: str, duration: float) -> None: ...
+    def receive(self, name: str, kind: Any, timeout: float | None) -> Any: ...
+    async def receive_async(self, name: str, kind: Any, timeout: float | None) -> Any: ...
 
 
 class Run:
@@ -44,6 +62,7 @@ class Run:
     _limit_key: str | None = None
     _cancelled = False
     _progress: "Progress | None" = None
+    _begin_long_work: Callable[[], LongWork] | None = None  # set only while the handler of a tracked task runs
 
     def __init__(
         self,
@@ -134,6 +153,83 @@ class Run:
             raise UsageError(f"progress() is for tracked tasks, and {self.name} keeps no row. Give it track=True.")
         self._progress = client.tracking.Progress.checked(done, of, text)
 
+    # Long work. After a failure, a wait or a deploy, the handler starts again from its first line, and these methods
+    # skip what has been recorded under each name.
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls the function, and stores its result. Once that is stored, it returns the result without a call."""
+        result: T = self._long_work("step").step(name, function, args, kwargs)
+        return result
+
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def step_async(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def step_async(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Like `step`. A function that is not async is called on a thread."""
+        return await self._long_work("step_async").step_async(name, function, args, kwargs)
+
+    @overload
+    def cursor(self, name: str, start: None = None) -> Any: ...
+    @overload
+    def cursor(self, name: str, start: T) -> T: ...
+    def cursor(self, name: str, start: object = None) -> Any:
+        """The position that `advance` was last given under this name, or else `start`."""
+        return self._long_work("cursor").cursor(name, start)
+
+    @overload
+    async def cursor_async(self, name: str, start: None = None) -> Any: ...
+    @overload
+    async def cursor_async(self, name: str, start: T) -> T: ...
+    async def cursor_async(self, name: str, start: object = None) -> Any:
+        return await self._long_work("cursor_async").cursor_async(name, start)
+
+    def advance(self, name: str, position: object) -> None:
+        """Moves a cursor, and is a `checkpoint` too. Call it as often as you like.
+
+        The position is stored a few times a second, and whenever the handler ends or a step is stored.
+        """
+        self._long_work("advance").advance(name, position)
+
+    async def advance_async(self, name: str, position: object) -> None:
+        await self._long_work("advance_async").advance_async(name, position)
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Suspends the run, so that it holds no actor, until `duration` after it first got here."""
+        self._long_work("sleep").sleep(name, _length_of_sleep(duration))
+
+    async def sleep_async(self, name: str, duration: Duration) -> None:
+        await self._long_work("sleep_async").sleep_async(name, _length_of_sleep(duration))
+
+    @overload
+    def receive(self, name: str, kind: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    def receive(self, name: str, kind: object = Any, *, timeout: Duration | None = None) -> Any: ...
+    def receive(self, name: str, kind: object = Any, *, timeout: Duration | None = None) -> Any:
+        """Returns the value of the signal with this name, as the type `kind`. Until that comes, the run is suspended.
+
+        Raises `TimeoutError` if it has not come within `timeout` of when the run first got here.
+        """
+        return self._long_work("receive").receive(name, kind, _length_of_wait(timeout))
+
+    @overload
+    async def receive_async(self, name: str, kind: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def receive_async(self, name: str, kind: object = Any, *, timeout: Duration | None = None) -> Any: ...
+    async def receive_async(self, name: str, kind: object = Any, *, timeout: Duration | None = None) -> Any:
+        return await self._long_work("receive_async").receive_async(name, kind, _length_of_wait(timeout))
+
+    def _long_work(self, method: str) -> LongWork:
+        if begin := self._begin_long_work:
+            return begin()
+        if getattr(self._app.jobs[self.name], "is_tracked", False):
+            raise UsageError(f"{method}() works only while the handler of {self.name} runs, and not before or after.")
+        raise UsageError(
+            f"{method}() is for tracked tasks, and {self.name} keeps no row. Use it in a task that has track=True."
+        )
+
     @property
     def after(self) -> "list[RunStatus[Any]]":
         """The current status of each run that this one waited for through `Task.after`."""
@@ -147,6 +243,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(name={self.name!r}, id={self.id!r}, attempt={self.attempt})"
+
+
+def _length_of_sleep(duration: Duration) -> float:
+    return seconds(duration, "sleep's duration", least=0)
+
+
+def _length_of_wait(timeout: Duration | None) -> float | None:
+    return None if timeout is None else seconds(timeout, "timeout", least=0)
 
 
 class ManagedRun(Run):
@@ -215,6 +319,10 @@ class ManagedRun(Run):
         self._due = due
         self._limit_key = limit_key
 
+    def allow_long_work(self, begin: Callable[[], LongWork] | None) -> None:
+        """Sets the function that gives this pass's `LongWork`, or clears it when the handler has ended."""
+        self._begin_long_work = begin
+
     def note_earlier_attempt(self) -> None:
         """Notes that an earlier attempt may have run, and so may have left `once` records in the store."""
         self._may_have_records = True
@@ -278,6 +386,10 @@ class Interrupt(BaseException):
 
 class GiveWay(BaseException):
     """Raised by `checkpoint`. Not an `Exception`, so that the handler's own `except Exception` does not swallow it."""
+
+
+class Suspend(GiveWay):
+    """Raised by `sleep` and `receive`, to end the handler's pass. Its text says what the run waits for."""
 
 
 class Stop(Exception):

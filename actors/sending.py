@@ -293,7 +293,7 @@ class Sender(Generic[P]):
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Creates or updates a schedule. Repeating the call with the same values does not move its next run."""
-        self._change_schedule(self._scheduling(name, options), "schedule")
+        self._change(self._scheduling(name, options), "schedule")
 
     async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         if self._options.db is None:
@@ -302,22 +302,43 @@ class Sender(Generic[P]):
 
     def unschedule(self, name: ScheduleName) -> bool:
         """Removes a schedule, and returns whether it existed. A run that is under way finishes."""
-        return bool(self._change_schedule(self._unscheduling(name), "unschedule"))
+        return bool(self._change(self._unscheduling(name), "unschedule"))
 
     async def unschedule_async(self, name: ScheduleName) -> bool:
         if self._options.db is None:
             return await in_thread(self._task.app, lambda: self.unschedule(name))
         return await self._unscheduling(name).perform_async(self._options.db, "unschedule")
 
-    def _change_schedule(self, write: "client.writing.Write[T]", method: str) -> T | None:
+    def signal(self, id: str, name: str, value: object = None) -> bool:
+        """Stores a signal for a run. See `Task.signal`."""
+        is_new = bool(self._change(self._signalling(id, name, value), "signal"))
+        self._task.app.destination.after_send()
+        return is_new
+
+    async def signal_async(self, id: str, name: str, value: object = None) -> bool:
+        if self._options.db is None:
+            return await in_thread(self._task.app, lambda: self.signal(id, name, value))
+        is_new = await self._signalling(id, name, value).perform_async(self._options.db, "signal")
+        await self._task.app.destination.after_send_async()
+        return is_new
+
+    def _signalling(self, id: str, name: str, value: object) -> "client.writing.Write[bool]":
+        self._task.require_tracking("signal()")
+        self._refuse_options("A signal")
+        return client.signals.signalling(self._task, id, name, value)
+
+    def _refuse_options(self, what: str) -> None:
+        if replace(self._options, db=None) != SendOptions.of(self._task):
+            raise UsageError(f"{what} can go within() a transaction, but takes no other option of a send.")
+
+    def _change(self, write: "client.writing.Write[T]", method: str) -> T | None:
         if self._options.db is None and (framework := self._task.app.framework):
             return framework.change_schedule(lambda db: write.perform(db, method))
         return write.perform(self._options.db, method)
 
     def _scheduling(self, name: ScheduleName, options: Mapping[str, Any]) -> "client.writing.Write[None]":
         self._task.require_tracking("schedule()")
-        if replace(self._options, db=None) != SendOptions.of(self._task):
-            raise UsageError("A schedule can go within() a transaction, but takes no other option of a send.")
+        self._refuse_options("A schedule")
         headers = with_names(headers_for_a_send(self._task.app), self._task.secret)
         return client.writing.scheduling(self._task, name, options, headers)
 

@@ -164,11 +164,12 @@ def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
     return Cancelled(ended_ids, {id for (id,) in asked.rows} - ended_ids, {job for (job,) in woken.rows})
 
 
-def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> list[str]:
+def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str], *, afresh: bool = False) -> list[str]:
     """Restarts the runs that ended in one of these states, deletes their dead letters, and returns their ids.
 
     A restarted run no longer expires. If it never started and is due in the future, it keeps that time. Runs that are
-    dead only because they waited for these runs go back to waiting too.
+    dead only because they waited for these runs go back to waiting too. With `afresh`, the runs' steps,
+    cursors, waits and signals are forgotten.
     """
     with db.transaction():
         db.lock(tables.waits.LOCK)
@@ -179,6 +180,8 @@ def retry(db: Database, job: str, ids: Sequence[str], states: Sequence[str]) -> 
         ]
         retried = [id for id, _, _ in found]
         db.queue(tables.runs.RETRY, job=job, ids=retried, batch=batch, expires=NEVER)
+        if afresh:
+            db.queue(tables.steps.DELETE, job=job, ids=retried)
         db.queue(tables.waits.RENEW_FAILED, job=job, ids=retried)
         db.queue(tables.letters.DELETE_OF_RUNS, job=job, ids=retried)
     return retried

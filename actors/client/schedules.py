@@ -76,7 +76,8 @@ def remove(job: str, name: str) -> Script[bool]:
     id = schedule_rules.ID_PREFIX + name
     rows = yield tables.runs.REMOVE_SCHEDULE, {"job": job, "id": id}
     if rows and rows[0][0] is None:
-        _ = yield tables.runs.DELETE, {"job": job, "ids": [id]}
+        for statement in tables.runs.DELETE, tables.steps.DELETE:
+            _ = yield statement, {"job": job, "ids": [id]}
         if slot := schedule_rules.open_slot(id, rows[0][1]):
             yield from once.settling(job, [slot])
     return bool(rows)

@@ -49,10 +49,10 @@ def status(task: TaskDefinition[Any, Any], id: str) -> RunStatus[Any]:
     for spelling in spellings:
         if spelling in found:
             return decoded(app, found[spelling])
-    raise _unknown(task, id)
+    raise unknown(task, id)
 
 
-def _unknown(task: TaskDefinition[Any, Any], id: str) -> UnknownRun:
+def unknown(task: TaskDefinition[Any, Any], id: str) -> UnknownRun:
     if re.fullmatch("[0-9a-f]{4,31}", id.lower()):
         return UnknownRun(
             f"{task.name} has no run {id!r}. If that is the start of an id, as in `runs list`, give the whole id:"
@@ -135,7 +135,7 @@ def _ending(watched: Wait, task: TaskDefinition[Any, Any], id: str, limit: float
     except TimeoutError:
         raise timed_out(task, id, limit, watched.problem) from None
     if found is None:
-        raise _unknown(task, id)
+        raise unknown(task, id)
     return decoded(task.app, found)
 
 

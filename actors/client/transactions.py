@@ -22,17 +22,24 @@ _ASYNC_DRIVERS: dict[tuple[str, str], _Kind] = {
     ("asyncpg", "Connection"): postgres.Asyncpg,
     ("aiosqlite", "Connection"): sqlite.Aiosqlite,
 }
+_OTHER_CLASSES = (
+    ("asyncpg.pool", "PoolConnectionProxy"),
+    ("sqlalchemy.orm", "Session"),
+    ("sqlalchemy.engine", "Connection"),
+    ("sqlalchemy.ext.asyncio", "AsyncSession"),
+    ("sqlalchemy.ext.asyncio", "AsyncConnection"),
+)
 
 
 def check(db: object) -> None:
     """Raises `UsageError` unless `db` is a connection or session that we support."""
-    if not _is_async(db := _unwrapped(db)):
+    if not is_async(db := _unwrapped(db)):
         _sync_kind(db)
 
 
 def run(db: Any, script_for: ScriptFor[T], other_method: str) -> T:
     """Runs a script in the user's transaction. If `db` is async, the error recommends the method `other_method`."""
-    if _is_async(db := _unwrapped(db)):
+    if is_async(db := _unwrapped(db)):
         raise UsageError(f"This {type(db).__name__} is async, so nothing was written. Await {other_method}() instead.")
     transaction = _sync_kind(db)(db)
     with refusals.explained(transaction):
@@ -51,6 +58,14 @@ async def run_async(db: Any, script_for: ScriptFor[T], other_method: str) -> T:
     transaction = kind(db)
     with refusals.explained(transaction):
         return await transaction.play_async(script_for)
+
+
+def is_connection_class(kind: type) -> bool:
+    """Whether this is the class of a driver's connection, or of a SQLAlchemy connection or session."""
+    return any(
+        issubclass(kind, getattr(sys.modules.get(module), name, ()))
+        for module, name in (*_SYNC_DRIVERS, *_ASYNC_DRIVERS, *_OTHER_CLASSES)
+    )
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -73,7 +88,7 @@ def _is_async_sqlalchemy(db: object) -> bool:
     return any(_is_a(db, "sqlalchemy.ext.asyncio", name) for name in ("AsyncSession", "AsyncConnection"))
 
 
-def _is_async(db: object) -> bool:
+def is_async(db: object) -> bool:
     return _is_async_sqlalchemy(db) or _driver_among(_ASYNC_DRIVERS, db) is not None
 
 

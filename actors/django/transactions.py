@@ -90,6 +90,9 @@ class Transactions:
             return []
         return [each for each in _to_join() if each is not store and tells_of_its_commit(each)]
 
+    def is_in_transaction(self) -> bool:
+        return bool(in_transactions())
+
     async def in_thread(self, function: Callable[[], T]) -> T:
         """Calls the function on a thread, so that it does not block the event loop.
 

@@ -17,7 +17,7 @@ from actors.masking import Mask
 from actors.process import tracebacks
 from actors.process.work_queue import Work
 from actors.retry import INTERRUPTED, SUCCEEDED, Outcome, RetryPolicy
-from actors.run import RUN, Concluded, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop
+from actors.run import RUN, Concluded, GiveWay, Interrupt, ManagedRun, Reject, Snooze, Stop, Suspend
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
@@ -147,6 +147,8 @@ def outcome_of(error: BaseException, run: ManagedRun, retry: RetryPolicy, timeou
     causes = list(_leaves(error))
     if len(causes) == 1:  # a TaskGroup wraps even a single error in a group
         error = causes[0]
+    if all(isinstance(cause, Suspend) for cause in causes):
+        return Outcome("suspended", str(causes[0]))
     if all(_gives_way(cause, run) for cause in causes):
         return INTERRUPTED
     if all(isinstance(cause, Snooze) for cause in causes):

@@ -115,7 +115,7 @@ class Reporter:
             text = f"{text}{'; ' if text else ''}it expires before it could run again"
         if kind == "interrupted":
             text = f"{text}, and runs again"
-        elif then.wait is not None:
+        elif then.wait is not None and kind != "suspended":
             text = f"{text}{'; ' if text else ''}attempt {then.attempt} in {show(then.wait)}"
         if is_listed:
             entry = self._history.entry_for(job, run, kind, duration, text, trace)

@@ -14,7 +14,7 @@ from actors.store.sql import Dialect, Script, Statement, as_json
 # The tables of this release's format, and those that only earlier formats have, without the prefix `perennial_`.
 TABLES = (
     "store", "runs", "checks", "rates", "waits", "limits", "jobs", "keys", "holders", "readers", "cursors", "inbox",
-    "outbox", "letters", "lines", "losses", "history", "history_totals",
+    "outbox", "letters", "lines", "losses", "history", "history_totals", "steps",
 )  # fmt: skip
 FORMER_TABLES = ("retries", "lanes", "paces", "terms")
 
@@ -221,7 +221,14 @@ create table perennial_history_totals (
 create index perennial_runs_dead on perennial_runs (app, ended) where state = 'dead' and keep is null;
 alter table perennial_letters add column cause text not null default '';
 alter table perennial_letters add column short_body $bytes;
-create index perennial_letters_by_cause on perennial_letters (app, job, cause, died, id)
+create index perennial_letters_by_cause on perennial_letters (app, job, cause, died, id);
+
+alter table perennial_runs add column progressed integer not null default -1;
+create table perennial_steps (
+    app text, job text, run text, slot text, kind text, name text, state text not null, value text,
+    until double precision, at double precision not null, primary key (run, job, app, slot, kind, name))
+    $vacuum_often;
+create index perennial_steps_new on perennial_steps (app) where state = 'new'
 """
 # Matches a run that format 2 has marked to fail, because a run that it waited for failed. The migration makes it wait
 # again, since in format 3 a supervisor ends such runs.

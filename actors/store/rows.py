@@ -84,7 +84,8 @@ class Row(Struct):
     record: str | None
     switch: int  # counts the changes of its rule and its pauses and resumes
     paused: int
-    triggers: int  # counts the runs that operators have asked for
+    triggers: int  # counts the runs that operators have asked for. In a run's row, it counts signals
+    progressed: int = -1  # the last `turn` of a retry that recorded something new, such as a step
     # Some statements leave these out.
     details: str | None = None
     body: bytes = b""
@@ -183,6 +184,7 @@ class Write(Struct):
     letter_goes_with_row: bool = False  # if true, the dead letter is stored without a body, since the row keeps it
     letter_since: float = NEVER  # `letter` is skipped if the run's `once_per=` key got a dead letter after this time
     unused: Booking | None = None  # a reserved start to give back to the rate limit, if the handler was not called
+    awaits_signal: bool = False  # the run is suspended in `receive`
 
     @staticmethod
     def giving_back(row: Row, unused: Booking | None = None) -> "Write":
@@ -198,7 +200,7 @@ class Meanwhile(NamedTuple):
 
     kind: Kind
     cancelled: int
-    revision: int  # `switch + triggers`, which goes up with each change to a schedule
+    revision: int  # `switch + triggers`, which goes up with each change to a schedule, and each signal for a run
     now: float
 
 
@@ -206,6 +208,7 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
     """Adjusts a write to what has happened to its row since the claim.
 
     A run that was cancelled ends as cancelled, unless it has succeeded. A schedule that was changed is planned again.
+    A run that waits for a signal is due at once if any has come.
     """
     row = write.row
     change = write.change
@@ -213,9 +216,13 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
         return write
     if meanwhile.cancelled:
         return replace(write, change=replace(change, state="cancelled", keep=KEEP_OTHERS), letter=None)
-    if row.is_schedule and meanwhile.revision != row.switch + row.triggers:
-        due = meanwhile.now
+    if meanwhile.revision == row.switch + row.triggers:
+        return write
+    due = meanwhile.now
+    if row.is_schedule:
         return replace(write, change=replace(change, state="waiting", due=due, place=due, keyed_by="", limit_key=""))
+    if write.awaits_signal or row.state == "waiting":  # a row that is held for its keys counts only an awaited signal
+        return replace(write, change=replace(change, due=due, place=min(change.place, due)))
     return write
 
 

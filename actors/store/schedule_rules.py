@@ -69,6 +69,11 @@ def open_slot(id: str, text: str | None) -> str | None:
     return record.run_id(id.removeprefix(ID_PREFIX)) if record.again or record.over == Over.NO else None
 
 
+def as_first_attempt(text: str | None) -> str:
+    """The stored record, with the count of its slot's attempts started again."""
+    return as_json(replace(read_record(text), attempt=1))
+
+
 def _rules(row: Row, retry: RetryPolicy) -> LoopRules:
     assert row.rule
     return LoopRules(row.id.removeprefix(ID_PREFIX), replace(read_rule(row.rule), seed=row.id), retry, 0)
@@ -132,8 +137,8 @@ def _waiting(row: Row, record: Record, due: float | None) -> Change:
 
 
 def deadline(row: Row, record: Record, lifetime: float | None) -> float | None:
-    """When the record's slot expires, counted from its start with the jitter. An interrupted slot never expires."""
-    if not (lifetime and row.rule) or record.outcome == "interrupted":
+    """When the record's slot expires, counted from its start with the jitter. One that has begun never expires."""
+    if not (lifetime and row.rule) or record.outcome in ("interrupted", "suspended"):
         return None
     return lifetime + (record.extra or replace(read_rule(row.rule), seed=row.id).start(record.slot))
 
@@ -146,7 +151,7 @@ def conclude(row: Row, retry: RetryPolicy, outcome: Outcome, now: float, draw: f
     rules = _rules(row, retry)
     record, then = plan.conclude(rules, read_record(row.record), row.orders, outcome, now, draw)
     is_first = record.letter is not None
-    record = replace(record, letter=None)
+    record = replace(record, letter=None, error="" if then.kind == "suspended" else record.error)
     next = plan.plan_next(rules, record, row.orders, now)
     due = next and min(next.timer, next.start)
     return replace(_waiting(row, record, due), turn=row.turn + 1, lost=0, ending=None), then, is_first

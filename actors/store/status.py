@@ -12,6 +12,7 @@ import msgspec
 
 from actors.errors import PerennialError, UsageError
 from actors.formats import clip
+from actors.store.rows import NEVER
 from actors.store.sql import as_datetime, from_json
 
 RunState = Literal["waiting", "running", "succeeded", "dead", "cancelled", "expired"]
@@ -62,7 +63,7 @@ class RunStatus(Generic[T_co]):
     result: T_co | None  # once it has succeeded
     error: str  # the error of its latest failure, or ""
     sent: datetime
-    due: datetime | None  # None while it waits for other runs, and once it has ended
+    due: datetime | None  # None while it waits for other runs or with no timeout for a signal, and once it has ended
     started: datetime | None  # when its latest attempt started
     ended: datetime | None
 
@@ -106,7 +107,7 @@ def read(row: Sequence[Any]) -> RunStatus[str]:
     """Makes a status from the columns in `tables.runs.STATUS`. Its `result` is still the stored text."""
     id, job, state, attempt, progress, result, error, sent, due, started, ended = row
     progress = from_json(progress, Progress)
-    if state == "parked":
+    if state == "parked" or (state == "waiting" and due >= NEVER):
         state, due = "waiting", None
     times = _time(None if ended else due), _time(started), _time(ended)
     return RunStatus(id, job, state, attempt, progress, result, error or "", as_datetime(sent), *times)

@@ -27,7 +27,7 @@ def follow_up(
         return then, None
     if then.kind == "interrupted" and envelope.expires:  # the run began in time, so its repeat must not expire
         envelope = replace(envelope, expires=ending.at + LONGEST)
-    if 0 < envelope.expires < ending.at + then.wait:
+    if 0 < envelope.expires < ending.at + then.wait and then.kind != "suspended":
         return NextStep("expired"), None
     # Other producers may reuse an id, so the copies of two of their messages must not be taken for duplicates.
     round = digest(envelope.token_for(job) if envelope.ours else new_id())

@@ -142,11 +142,17 @@ class Sandbox:
             raise UsageError(f"{job!r} is not a loop or a spare line of the sandbox's apps. Give the function itself.")
         self._world.start(job)
 
-    def interrupt(self, job: Job[Any, Any]) -> None:
-        """Asks the job's next run to end early, as a stop or a reload does."""
+    def interrupt(self, job: Job[Any, Any], *, after_each_step: bool = False) -> None:
+        """Asks the job's next run to end early, as a stop or a reload does.
+
+        With `after_each_step`, all its runs from now on give way after each new `step` and each `advance`.
+        """
         if not isinstance(job, Job) or job.app not in self._apps:
             raise UsageError(f"{job!r} is not a job of the sandbox's apps. Give the function itself.")
-        self._world.to_interrupt.add(job)
+        if check.flag(after_each_step, "after_each_step"):
+            self._world.to_interrupt_after_steps.add(job)
+        else:
+            self._world.to_interrupt.add(job)
 
     def drain(self) -> None:
         """Runs all that is due now, and all that those runs send."""

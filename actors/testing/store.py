@@ -24,13 +24,14 @@ from actors.store import letters, outbox, tables
 from actors.store.database import IN_MEMORY, Database
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
-from actors.store.rows import Row, Write
+from actors.store.rows import NEVER, Row, Write
 from actors.store.sql import PlainScript, Script, Statement, Values, as_json
 from actors.store.store import Store
 from actors.testing.commits import CommitCheck, Commits, markers_seen_by
-from actors.tracked import endings, joins, message_rows, pruning, terms, upkeep
+from actors.tracked import endings, joins, message_rows, pruning, recording, terms, upkeep
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claim, Claimer
+from actors.tracked.passes import Request
 
 T = TypeVar("T")
 _Written = tuple[Statement, Values]
@@ -44,6 +45,7 @@ class Surroundings(Protocol):
 
     time: float
     dead: list[DeadLetter]
+    to_interrupt_after_steps: set[Job[Any, Any]]
 
     def now(self) -> float: ...
     def at(self, when: float, step: Callable[[], None], *, last: bool = False) -> None: ...
@@ -223,7 +225,7 @@ class TrackedActor:
 
     def claim_at(self, when: float) -> None:
         """Schedules a claim for this time, unless there is one already."""
-        if when < math.inf and when not in self._claim_times:
+        if when < NEVER and when not in self._claim_times:
             self._claim_times.add(when)
             self.world.at(when, partial(self._claim, when))
 
@@ -286,6 +288,14 @@ class _SandboxRowAttempt(RowAttempt):
 
     def draw(self) -> float:
         return 0
+
+    def submit(self, request: Request) -> None:
+        recording.serve(self._actor.store.lease, self.job.name, [request])
+
+    def after_progress(self) -> None:
+        if self.job in self._actor.world.to_interrupt_after_steps:
+            self.run.ask_to_give_way()
+        super().after_progress()
 
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
         if then.kind != "postponed":

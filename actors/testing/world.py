@@ -62,7 +62,7 @@ class Ran:
     job: str
     id: str
     attempt: int
-    outcome: str  # succeeded, retried, dead, snoozed, interrupted, stopped, duplicate, expired or cancelled
+    outcome: str  # succeeded, retried, dead, snoozed, suspended, interrupted, stopped, duplicate, expired, cancelled
     error: str
     at: datetime
 
@@ -83,6 +83,7 @@ class World:
         self._queues: dict[str, Queued[Any, Any]] = {}
         self._stores: dict[AppDefinition, SandboxStore] = {app: SandboxStore(self, app) for app in apps}
         self.to_interrupt: set[Job[Any, Any]] = set()  # jobs whose next run is asked to end early
+        self.to_interrupt_after_steps: set[Job[Any, Any]] = set()
         self.thread: Executor | None = None  # in an async test, the thread that runs sync handlers
         self._is_eager = is_eager
         self._busy = threading.Lock()  # held while jobs or hooks run

@@ -1,6 +1,7 @@
 """What a worker does with a claimed row: run its handler, or only compute its keys. Either gives a `Write`."""
 
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -21,10 +22,12 @@ from actors.store.rows import KEEP_OTHERS, NEVER, NO_KEY, Change, Row, Write
 from actors.store.sql import as_json
 from actors.tasks.attempt import TaskAttempt
 from actors.tracked.claimer import Claim, Recount, place_of
+from actors.tracked.passes import Pass, Request
 
 MOST_LOST = 50  # a run becomes a dead letter once this many hosts have vanished while they held it
 CANCELLED = Outcome("cancelled")
 _NOT_RUN = NextStep("postponed")
+_BEGINNING_A_PASS = threading.Lock()
 
 
 def envelope_of(row: Row, lifetime: float | None) -> Envelope:
@@ -97,6 +100,7 @@ class RowAttempt(TaskAttempt):
     result: str | None = None
     _keys: tuple[str, str | None] | None = None  # its limit key and its once key, if they have just been made
     _was_called = False
+    long_work: Pass | None = None  # made when the handler first uses a step, a cursor or a wait
 
     def __init__(self, job: Task[Any, Any], job_queue: JobQueue, claim: Claim) -> None:
         row = self.row = claim.row
@@ -125,6 +129,21 @@ class RowAttempt(TaskAttempt):
     def changed(self, write: Write, outcome: Outcome, then: NextStep) -> None:
         """Called once, when the attempt is over, with what must be written to the store."""
         raise NotImplementedError
+
+    def submit(self, request: Request) -> None:
+        """Has `recording.serve` called with the request, before this attempt's `Write` is stored."""
+        raise NotImplementedError
+
+    def after_progress(self) -> None:
+        """Called after each new step, and each move of a cursor."""
+        self.run.checkpoint()
+
+    def _begin_long_work(self) -> Pass:
+        if self.long_work is None:
+            with _BEGINNING_A_PASS:
+                if self.long_work is None:
+                    self.long_work = Pass(self.job, self.row, self.run, self.now, self.submit, self.after_progress)
+        return self.long_work
 
     @property
     def is_too_late(self) -> bool:
@@ -156,6 +175,8 @@ class RowAttempt(TaskAttempt):
 
     def call(self) -> object:
         self._was_called = True
+        if self.job.is_tracked:
+            self.run.allow_long_work(self._begin_long_work)
         result = self.job.function(**self._arguments)
         if result is not None and inspect.isawaitable(result):
             return self._keep_later(result)
@@ -169,6 +190,8 @@ class RowAttempt(TaskAttempt):
 
     def _keep(self, result: object) -> None:
         """Encodes the handler's result for the row. A result that cannot be encoded rejects the run."""
+        if self.long_work and self.long_work.leaving:  # the handler has swallowed it, and has not done all its work
+            raise self.long_work.leaving
         if self.job.is_tracked and not self.row.is_schedule:
             try:
                 self.result = self.job.results.write(result)
@@ -176,12 +199,30 @@ class RowAttempt(TaskAttempt):
                 raise Reject(str(error)) from None
 
     def finish(self, outcome: Outcome) -> None:
+        self.run.allow_long_work(None)
+        if self.long_work or self.row.progressed == self.row.turn:
+            outcome = self._end_long_work(outcome)
         if self.row.state != "running" or self._keys:
             self.changed(Write(self.row, self._with_keys(), unused=self._booking), outcome, _NOT_RUN)
         elif outcome is POSTPONED:
             self.changed(self.giving_back(), outcome, _NOT_RUN)
         else:
             super().finish(CANCELLED if self.run.cancelled and outcome is not SUCCEEDED else outcome)
+
+    def _end_long_work(self, outcome: Outcome) -> Outcome:
+        """Stores the cursors, and resets the attempts after new progress. Returns the outcome, with its wait."""
+        has_progressed = self.row.progressed == self.row.turn
+        if work := self.long_work:
+            work.close()
+            has_progressed |= work.journal.has_progressed
+            self.submit(Request(work))
+            if outcome.kind == "suspended":
+                outcome = replace(outcome, wait=max(0, work.journal.wake_at - self.now()))
+        if has_progressed:
+            self.envelope = replace(self.envelope, attempt=1)
+            if self.row.is_schedule:
+                self.row = replace(self.row, record=schedule_rules.as_first_attempt(self.row.record))
+        return outcome
 
     def giving_back(self) -> Write:
         return Write.giving_back(self.row, self._booking)
@@ -208,15 +249,17 @@ class RowAttempt(TaskAttempt):
             write.letter = next if is_first and isinstance(next, DeadLetter) else None
         elif not (outcome is SUCCEEDED and self.result is None and progress is None):
             write.change = change = replace(row.unchanged(), ending=None, progress=progress and as_json(progress))
-            change.error = None if outcome.kind in ("snoozed", "interrupted") else outcome.text or None
+            change.error = None if outcome.kind in ("snoozed", "suspended", "interrupted") else outcome.text or None
             if isinstance(next, Envelope):
                 self._plan_again(change, then, next)
+                if then.kind == "suspended" and self.long_work:
+                    write.awaits_signal = self.long_work.journal.awaits_signal
             else:
                 self._end_run(write, change, then, next)
         self.changed(write, outcome, then)
 
     def _plan_again(self, change: Change, then: NextStep, next: Envelope) -> None:
-        """Fills in the change for a run that waits again: after a failure, a snooze or an interruption."""
+        """Fills in the change for a run that waits again: after a failure, a snooze, a wait or an interruption."""
         change.attempt = next.attempt
         change.turn += 1
         change.alone = int(next.alone)
@@ -226,6 +269,9 @@ class RowAttempt(TaskAttempt):
             change.expires = NEVER
             return
         change.due = self.now() + next.wait  # not `next.due`, which may come from a dead host's clock
+        if then.kind == "suspended" and self.long_work:
+            change.due = self.long_work.journal.wake_at
+            change.expires = NEVER
         if not (self.job.is_ordered or self.job.debounce):
             change.place = change.due
 

@@ -88,7 +88,8 @@ class _Transaction:
                 ids = [write.row.id for write in changes]
                 awaited.append(db.queue(tables.runs.CHANGE, batch=batch, ids=ids, **self._values))
             if removed:
-                db.queue(tables.runs.DELETE, ids=[write.row.id for write in removed], **self._values)
+                for statement in tables.runs.DELETE, tables.steps.DELETE:
+                    db.queue(statement, ids=[write.row.id for write in removed], **self._values)
                 slots = [schedule_rules.open_slot(write.row.id, write.row.record) for write in removed]
                 once.settle(db, self._terms.job, [slot for slot in slots if slot])
             given_back = [write for write in changes if write.change and write.change.state != "running"]

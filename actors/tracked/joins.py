@@ -21,6 +21,7 @@ from actors.store.database import Database
 from actors.store.rows import Details
 from actors.store.sql import MOST_ROWS, Rows, Statement
 from actors.store.status import ENDINGS
+from actors.tracked import signals
 from actors.tracked.join_rules import Cause, Waiter, judge
 
 _RUNS_AT_ONCE = 500
@@ -42,14 +43,16 @@ def log_entry_for(letter: DeadLetter) -> LogEntry:
 
 
 def resolve(db: Database) -> Joined:
-    """Updates one batch of waits, and starts or fails the runs that were waiting. Each call does bounded work."""
+    """Takes one bounded batch of waits and signals, and starts or fails the runs that were waiting."""
     with db.transaction():
         db.lock(tables.waits.LOCK)
         retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
         touched = _reopen(db, [id for (id,) in retried.rows])
         touched += _watch(db, list({id for (id,) in db.execute(tables.waits.NEW, most=MOST_ROWS)}))
         touched += _close(db, db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE))
-        return _judge_all(db, set(touched))
+        joined = _judge_all(db, set(touched))
+        joined.jobs |= signals.deliver(db)
+        return joined
 
 
 def resolve_ended(db: Database) -> Joined:

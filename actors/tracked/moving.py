@@ -28,7 +28,7 @@ def to_tracked_task(db: Database, job: str, to: str, *, with_schedules: bool) ->
         for statement in tables.moves.WAITING, tables.moves.PARKED, tables.moves.DEAD:
             ids = [id for id, _ in db.execute(statement, kinds=kinds, most=_AT_ONCE, **values)]
             if ids:
-                for belongings in tables.moves.WAITS, tables.letters.MOVE_OF_RUNS:
+                for belongings in tables.moves.WAITS, tables.steps.MOVE, tables.letters.MOVE_OF_RUNS:
                     db.queue(belongings, ids=ids, **values)
                 moved = db.execute(tables.moves.RUNS, ids=ids, **values)
                 slots = [slot for _, id, record in moved if (slot := schedule_rules.open_slot(id, record))]
@@ -71,13 +71,14 @@ def send_as_messages(db: Database, job: str, ids: Sequence[str], route: Route) -
         if state != "dead":
             envelope.attempt = attempt
             envelope.first_failure = first_failure or 0
-            if due > now:
+            if now < due < NEVER:  # a message cannot wait for a signal
                 envelope.due, envelope.wait = due, due - now
             if (last_start := deadline(expires, lifetime, due)) and last_start < NEVER:
                 envelope.expires = last_start
         envelopes.append(envelope)
     db.play(outbox.add(route, envelopes))
     db.queue(tables.moves.END_AS_SENT, error=tables.moves.SENT_ON + route.key, keep=KEEP_OTHERS, **values)
+    db.queue(tables.steps.DELETE, **values)
     db.queue(tables.letters.DELETE_OBSOLETE, job=job, marks=[tables.letters.OBSOLETE + id for id in ids])
 
 

@@ -10,7 +10,7 @@ from actors.store.sql import MOST_ROWS
 from actors.tracked import terms
 
 _LOCK = "pruning, of all jobs"
-_WAITS_AT_ONCE = 5 * MOST_ROWS
+_PARTS_AT_ONCE = 5 * MOST_ROWS  # the most waits, or steps, that one statement deletes
 _FORGET_LINE = 7 * 86400.0  # seconds until a spare line that no host runs stops holding back the pruning
 _ASK_AGAIN = 86400.0  # extra seconds to keep a run's row while a spare line could add the same work again
 
@@ -56,11 +56,15 @@ def prune_runs(db: Database) -> bool:
         of_lines = db.queue(tables.lines.HORIZONS)
         found = db.execute(tables.runs.TO_PRUNE, most=MOST_ROWS)
         horizons: dict[str, float] = dict(of_lines.rows)
-        to_keep, to_pin, waiters, to_delete, to_settle = (defaultdict[str, list[str]](list) for _ in range(5))
+        to_keep, to_pin, waiters, to_delete, to_settle, with_steps = (
+            defaultdict[str, list[str]](list) for _ in range(6)
+        )
         last_end = defaultdict[str, float](float)
-        for job, id, is_named, has_waits, ended, is_dead, is_cancelled_find in found:
+        for job, id, is_named, has_waits, ended, is_dead, is_cancelled_find, has_steps in found:
             if is_cancelled_find and job in horizons and ended >= keys.behind_line(horizons[job]):
                 to_keep[job].append(id)
+            elif has_steps and not is_named:
+                with_steps[job].append(id)
             else:
                 (to_pin if is_named else waiters if has_waits else to_delete)[job].append(id)
             # Let the run's records of `once` expire, in case its actor died before it could do that. A dead run's
@@ -72,16 +76,19 @@ def prune_runs(db: Database) -> bool:
             db.queue(tables.runs.KEEP_LONGER, job=job, ids=ids, seconds=_ASK_AGAIN)
         for job, ids in to_pin.items():
             db.queue(tables.runs.PIN, job=job, ids=ids)
+        for job, ids in with_steps.items():
+            if len(db.execute(tables.steps.DELETE_SOME, job=job, ids=ids, most=_PARTS_AT_ONCE)) < _PARTS_AT_ONCE:
+                waiters[job] += ids
         for job, ids in waiters.items():
-            awaited = db.execute(tables.waits.DELETE, job=job, ids=ids, most=_WAITS_AT_ONCE)
+            awaited = db.execute(tables.waits.DELETE, job=job, ids=ids, most=_PARTS_AT_ONCE)
             db.queue(tables.runs.UNPIN, ids=list({id for (id,) in awaited}))
-            if len(awaited) < _WAITS_AT_ONCE:
+            if len(awaited) < _PARTS_AT_ONCE:
                 to_delete[job] += ids
         for job, ids in to_delete.items():
             db.queue(tables.runs.DELETE, job=job, ids=ids)
         for job, ids in to_settle.items():
             once.settle(db, job, ids, ended=last_end[job])
-    return len(found) == MOST_ROWS or bool(waiters)
+    return len(found) == MOST_ROWS or bool(waiters or with_steps)
 
 
 def _prune_keys(db: Database) -> Iterator[None]:

@@ -26,9 +26,10 @@ from actors.store import tables
 from actors.store.errors import Conflict, Refused
 from actors.store.rows import Row, Write
 from actors.store.sql import MOST_BYTES, as_json
-from actors.tracked import admission, endings, joins
+from actors.tracked import admission, endings, joins, recording
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
+from actors.tracked.passes import Request
 from actors.tracked.window import SLOW_AFTER, Window
 
 CANCEL_GRACE = 5.0  # seconds that a cancelled run gets to end by itself, before it is stopped by force
@@ -71,6 +72,9 @@ class HeldAttempt(RowAttempt):
     @property
     def is_too_late(self) -> bool:
         return self.is_ahead and self._booking is not None and uptime() > self.starts_at + _LATEST_START
+
+    def submit(self, request: Request) -> None:
+        self._runner.submit(request)
 
     def note(self, outcome: Outcome, runs: RunTable) -> None:
         """Records the outcome where the supervisor finds it, since the worker's next run may kill the actor."""
@@ -118,6 +122,7 @@ class RowRunner:
         self._held: dict[str, HeldAttempt] = {}  # by the row's id
         self._claimed = deque[HeldAttempt]()  # from the store's thread to the dispatcher
         self._ended = deque[HeldAttempt]()  # from the workers to the store's thread
+        self._requests = deque[Request]()  # from handlers that use long work to the store's thread
         self._booked: list[HeldAttempt] = []  # a heap of the attempts that wait for their start time under a rate limit
         self._put_off: list[Write] = []  # writes to try again, since someone had locked their rows
         self._recounts = JobQueue(job_queue.job, job_queue.index, 1)
@@ -150,6 +155,11 @@ class RowRunner:
             self._keeper.nudge()
         if not self.is_accepting:
             self._on_news()
+
+    def submit(self, request: Request) -> None:
+        self._requests.append(request)
+        if request.reply:
+            self._keeper.nudge()
 
     def _note_recount(self, recount: Recount) -> None:
         self._recounted.append(recount)
@@ -220,6 +230,8 @@ class RowRunner:
         # needed then, since a lapsed lease frees all our rows.
         if self._is_in_doubt or self._keeper.lease.next_renewal > self._next_search_for_unknown:
             self._give_back_unknown_rows()
+        if self._requests:
+            self._serve_requests()
         if recounted := list(self._recounted.copy()):
             self._claimer.store_recounts(recounted)
             for _ in recounted:
@@ -236,6 +248,12 @@ class RowRunner:
         if self._ended:
             wake = min(wake, self._ended_since + _GATHERING)
         return min(wake, self._reviewed + _REVIEW_EVERY) if self.is_holding else wake
+
+    def _serve_requests(self) -> None:
+        requests = list(self._requests.copy())
+        recording.serve(self._keeper.lease, self.task.name, requests)
+        for _ in requests:
+            self._requests.popleft()
 
     def _room(self) -> int:
         """How many runs to claim now. Prefetching stops while the bodies that we hold add up to `MOST_BYTES`."""
@@ -321,6 +339,8 @@ class RowRunner:
 
     def _store_endings(self) -> None:
         attempts = list(self._ended.copy())
+        if self._requests:  # these attempts' last cursors
+            self._serve_requests()
         writes = [attempt.write for attempt in attempts if attempt.write]
         self._put_off += self._store(writes)
         for attempt in attempts:
@@ -391,7 +411,7 @@ class RowRunner:
         """Does the periodic work on the rows that we hold.
 
         It retries the writes whose rows were locked, and gives back runs that have waited too long for a worker. It
-        also stops cancelled runs, and stores progress.
+        also stops cancelled runs, and stores progress and cursors.
         """
         now = uptime()
         lease = self._keeper.lease
@@ -408,6 +428,7 @@ class RowRunner:
             held = lease.db.execute(tables.runs.STILL_HELD, job=self.task.name, owner=lease.owner, ids=ids)
             self._stop_where_needed(lasting, {id: bool(cancelled) for id, _, cancelled in held})
             self._store_progress(lasting)
+            recording.serve(lease, self.task.name, [Request(each.long_work) for each in lasting if each.long_work])
         self._reviewed = uptime()
 
     def _stop_where_needed(self, attempts: list[HeldAttempt], is_cancelled: dict[str, bool]) -> None:

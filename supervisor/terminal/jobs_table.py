@@ -27,6 +27,7 @@ _RESULTS = {
     "retried": ("fail", "yellow"),
     "dead": ("dead", "red"),
     "snoozed": ("zzz", "cyan"),
+    "suspended": ("wait", "cyan"),
     "stopped": ("stop", "cyan"),
     "expired": ("late", "yellow"),
     "cancelled": ("off", "cyan"),

@@ -27,11 +27,12 @@ from actors.store.tables import (
     rates,
     readers,
     runs,
+    steps,
     terms,
     waits,
 )
 
 __all__ = [
     "checks", "cursors", "history", "holders", "identity", "inbox", "keys", "letters", "lines", "listings", "moves",
-    "outbox", "rates", "readers", "runs", "terms", "waits",
+    "outbox", "rates", "readers", "runs", "steps", "terms", "waits",
 ]  # fmt: skip

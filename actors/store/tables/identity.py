@@ -32,6 +32,7 @@ DISARM = [
     Statement("""
         update $inbox set keep = $now
         where keep is null and (app, job, run) in (select app, job, id from $runs where ended is null)"""),
+    Statement("delete from $steps where (run, job, app) in (select id, job, app from $runs where ended is null)"),
     Statement("delete from $runs where ended is null and kind <> 'schedule'"),
     # Clear each schedule's `record` too. An interrupted run or a retry noted there could run in spite of the pause.
     Statement("""

@@ -6,7 +6,7 @@ index that those conditions match.
 """
 
 from actors.store.sql import Statement
-from actors.store.tables import waits
+from actors.store.tables import steps, waits
 from actors.store.tables.holders import HAS_LEASE
 from actors.store.tables.terms import ARE_OURS
 
@@ -18,7 +18,7 @@ _IS_A_RUN = "kind in ('run', 'spare')"  # not a schedule
 
 # The fields of `Row`, `Candidate` and `RunStatus`, in their order.
 _ROW_BUT_BODY = """place, seq, id, kind, state, sent, due, expires, lifetime, attempt, turn, alone, lost, ending,
-    first_failure, claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers"""
+    first_failure, claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers, progressed"""
 _ROW = f"{_ROW_BUT_BODY}, details, body"
 _CANDIDATE = """runs.limit_key, runs.place, runs.seq, runs.id, runs.kind, runs.due, runs.expires, runs.lifetime,
     runs.turn, runs.attempt, runs.ending is not null, runs.once_key, length(runs.body), runs.awaited"""
@@ -268,6 +268,8 @@ SHOW_PROGRESS = Statement(
         and coalesce(runs.owner, '') = :owner""",
     batch="id text, progress text",
 )
+# Notes that the current attempt at each of these rows has recorded something new.
+NOTE_PROGRESS = Statement(f"update $runs set progressed = turn where {_OURS}")
 JOBS_HELD_BY = Statement("select distinct job from $runs where app = :app and owner = :owner")
 HELD_BY = Statement(f"select {_ROW_BUT_BODY} from $runs where app = :app and job = :job and owner = :owner")
 
@@ -399,11 +401,22 @@ CHANGE_WAITERS = Statement(
     batch="of_job text, waiter text, was text, state text, due float8, error text, retried integer",
 )
 
+# Signals
+
+# Locks these runs, unless they are locked already.
+LOCK_SIGNALLED = Statement(f"select id, state, keyed_by, limit_key from $runs where {AMONG} $skip_locked")
+# Counts a signal in `triggers`. An actor that holds the row sees that when it gives the row back.
+COUNT_SIGNAL = Statement(f"update $runs set triggers = triggers + 1 where {AMONG}")
+WAKE = Statement(f"""
+    update $runs set due = $now, place = case when place < $now then place else $now end
+    where {AMONG} and due > $now""")
+
 # Supervisors
 
-# Whether any wait is new, or any run has ended or been retried and its waiting runs have not been updated yet.
+# Whether any wait or signal is new, or any run has ended or been retried and its waiting runs have not been updated.
 HAS_JOINS = f"""coalesce(
     ({waits.HAS_NEW}),
+    ({steps.HAS_NEW_SIGNALS}),
     (select 1 from $runs where app = :app and awaited = 1 and ended is not null limit 1),
     (select 1 from $runs where app = :app and retried = 1 limit 1))"""
 _OF_LISTED_JOB = "app = :app and job = jobs.job and state = 'waiting'"
@@ -442,12 +455,13 @@ COUNT_FAILING = Statement("""
     ) as first group by job""")
 # Locks runs whose time to be kept is over. After the job and the id come: whether a join waits for the run, whether it
 # is a join itself, when it ended, whether it is dead, and whether it is a spare line's row that has been cancelled or
-# superseded, and not dropped.
+# superseded, and not dropped. The last column says whether it has entries in the steps table.
 TO_PRUNE = Statement("""
     select job, id,
         (select 1 from $waits where awaited = runs.id and app || '' = :app limit 1) is not null,
         (select 1 from $waits where waiter = runs.id and job = runs.job and app = :app limit 1) is not null,
-        ended, state = 'dead', kind = 'spare' and state = 'cancelled' and keep > 0
+        ended, state = 'dead', kind = 'spare' and state = 'cancelled' and keep > 0,
+        (select 1 from $steps where run = runs.id and job = runs.job and app = :app limit 1) is not null
     from $runs as runs where app = :app and ended is not null and pinned = 0 and keep < $now
     order by keep limit :most $skip_locked""")
 KEEP_LONGER = Statement(f"update $runs set keep = $now + :seconds where {AMONG}")

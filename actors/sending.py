@@ -53,6 +53,9 @@ class ToBroker(Struct, frozen=True):
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         broker.publisher.publisher_for(self.settings).send(messages)
 
+    async def send_async(self, outgoing: tuple[Route, Message]) -> None:
+        await broker.publisher.publisher_for(self.settings).send_async(outgoing)
+
     def trigger(self, loop: Job[Any, Any]) -> None:
         connection = broker.publisher.publisher_for(self.settings).connector.connection()
         broker.notifying.trigger(connection, loop.app.topology, loop.name)
@@ -155,19 +158,43 @@ class Send:
         try:
             self._to_store(headers).perform(db, self._method)
         except InDoubt as cause:
-            which = f"the id {self.ids[0]}" if len(self.ids) == 1 else "the ids in this error's `ids`"
-            error = StoreUnavailable(f"{str(cause).rstrip('.')}. The send may have been stored, with {which}")
-            error.ids = self.ids
-            raise error from None
+            raise self._in_doubt(cause) from None
+
+    def _in_doubt(self, cause: InDoubt) -> StoreUnavailable:
+        which = f"the id {self.ids[0]}" if len(self.ids) == 1 else "the ids in this error's `ids`"
+        error = StoreUnavailable(f"{str(cause).rstrip('.')}. The send may have been stored, with {which}")
+        error.ids = self.ids
+        return error
 
     async def perform_async(self) -> list[str]:
         """The async form of `perform`."""
-        if self._options.db is None:
-            return await in_thread(self._app, self.perform)
-        with self._traced_headers() as headers:
-            await self._to_store(headers).perform_async(self._options.db, self._method)
-        await self._app.destination.after_send_async()
+        destination = self._app.destination
+        if self._options.db is not None:
+            with self._traced_headers() as headers:
+                await self._to_store(headers).perform_async(self._options.db, self._method)
+            await destination.after_send_async()
+        elif self._app.framework or self._options.after or len(self.ids) != 1 or not isinstance(destination, ToBroker):
+            await in_thread(self._app, self.perform)
+        else:
+            with self._traced_headers() as headers:
+                await self._write_one_async(destination, headers)
         return self.ids
+
+    async def _write_one_async(self, destination: ToBroker, headers: dict[str, str] | None) -> None:
+        """Like `_write`, for one message. A thread for each send would be slow if many coroutines send at once."""
+        if self._task and self._task.is_tracked:
+            run = client.writing.new_run(self._task, next(self._envelopes(headers)), self._lifetime)
+            try:
+                await client.gathering.add(self._task, run)
+            except InDoubt as cause:
+                raise self._in_doubt(cause) from None
+            return
+        try:
+            await destination.send_async(next(self._outgoing(headers)))
+        except BrokerUnavailable as error:
+            if not self._may_use_outbox_after(error):
+                raise
+            await self._to_outbox(headers, error).perform_async(None, self._method)
 
     def _traced_headers(self) -> contextlib.AbstractContextManager[dict[str, str] | None]:
         """A context manager that yields the messages' headers. It opens a span for the send if tracing is set up."""
@@ -188,27 +215,39 @@ class Send:
             envelope.expires = self._expires
             yield envelope
 
-    def _to_store(self, headers: dict[str, str] | None) -> "client.writing.Write[Any]":
+    @property
+    def _lifetime(self) -> float | None:
         expires = self._options.expires
+        return expires.wait if expires and expires.at is None else None
+
+    def _to_store(self, headers: dict[str, str] | None) -> "client.writing.Write[Any]":
         envelopes = list(self._envelopes(headers))
-        lifetime = expires.wait if expires and expires.at is None else None
-        return client.writing.sending(self._app, self._route, self._task, envelopes, self._options.after, lifetime)
+        return client.writing.sending(
+            self._app, self._route, self._task, envelopes, self._options.after, self._lifetime
+        )
+
+    def _outgoing(self, headers: dict[str, str] | None) -> Iterator[tuple[Route, Message]]:
+        route = self._route
+        first_hop = self._app.topology.after(self._due - self._now, route) if self._due else route
+        is_event = route.exchange == EVENTS
+        return ((first_hop, each.pack(is_event=is_event)) for each in self._envelopes(headers))
 
     def _to_broker(self, headers: dict[str, str] | None) -> None:
-        app = self._app
-        route = self._route
-        first_hop = app.topology.after(self._due - self._now, route) if self._due else route
-        is_event = route.exchange == EVENTS
         try:
-            app.destination.send((first_hop, each.pack(is_event=is_event)) for each in self._envelopes(headers))
+            self._app.destination.send(self._outgoing(headers))
         except BrokerUnavailable as error:
-            # Tracked runs keep running while the broker is down. If this send comes from such a run, save the
-            # unconfirmed messages in the store's outbox, to be published later, so that the run does not fail.
-            run = RUN.get()
-            if isinstance(error, BrokerRefused | QueueFull) or not (run and run.is_from_store_of(app)):
+            if not self._may_use_outbox_after(error):
                 raise
-            unconfirmed = list(self._envelopes(headers))[error.confirmed :]
-            client.writing.keeping_unconfirmed(app, route, unconfirmed).perform(None, self._method)
+            self._to_outbox(headers, error).perform(None, self._method)
+
+    def _may_use_outbox_after(self, error: BrokerUnavailable) -> bool:
+        """Tracked runs go on while the broker is down. So that they do not fail, their sends wait in the outbox."""
+        run = RUN.get()
+        return not isinstance(error, BrokerRefused | QueueFull) and bool(run and run.is_from_store_of(self._app))
+
+    def _to_outbox(self, headers: dict[str, str] | None, error: BrokerUnavailable) -> "client.writing.Write[None]":
+        unconfirmed = list(self._envelopes(headers))[error.confirmed :]
+        return client.writing.keeping_unconfirmed(self._app, self._route, unconfirmed)
 
 
 def headers_for_a_send(app: AppDefinition) -> dict[str, str] | None:

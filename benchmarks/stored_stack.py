@@ -74,7 +74,7 @@ class Deployment(contextlib.ExitStack):
         self._notes = folder / "notes"
         self._notes.touch()
         self.site.env |= {"STORE_URL": store_url, "NOTES": str(self._notes)}
-        self._app = app
+        self.app = app
         self._supervisors_url = supervisors_url
         if store_url.startswith("postgresql://"):
             self.db = self.enter_context(psycopg.connect(store_url, autocommit=True))
@@ -83,7 +83,7 @@ class Deployment(contextlib.ExitStack):
 
     def supervise(self, *options, host="a"):
         """Starts a supervisor with these command-line options, and does not wait for it."""
-        return self.site.start(*options, host=host, file=self._app, STORE_URL=self._supervisors_url)
+        return self.site.start(*options, host=host, file=self.app, STORE_URL=self._supervisors_url)
 
     def copy_row(self, count, **columns):
         """Copies the first row, which is of the product's own making. `columns` are SQL, in which `n` counts."""

@@ -390,3 +390,67 @@ def test_no_header_crashes_the_reader(case, value, shape):
     with contextlib.suppress(BadArguments):
         body = msgspec.json.encode({"value": value}, enc_hook=str)
         task_for(case[0]).signature.decode(body, json.dumps({"value": shape}))
+
+
+def _depth(value):
+    if isinstance(value, dict | list):
+        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0
+
+
+_CONFUSING = st.text('[]{}"\\a', max_size=6)
+
+
+@seeded
+@given(levels=st.lists(st.tuples(st.booleans(), _CONFUSING), min_size=97, max_size=102))
+def test_brackets_and_quotes_in_text_do_not_count_towards_the_depth(levels):
+    value = None
+    for is_dict, text in levels:
+        value = {text: value, f"{text}!": text} if is_dict else [text, value]
+    if _depth({"value": value}) <= 100:
+        assert carry(Any, value)[0] == value
+    else:
+        with pytest.raises(BadArguments, match="nested more than 100 deep"):
+            carry(Any, value)
+
+
+class Reading(pydantic.BaseModel):
+    level: float | None = None
+    secret: str = pydantic.Field("", exclude=True)
+
+
+class Lenient(pydantic.BaseModel):
+    secret: str = pydantic.Field("", exclude=True)
+
+    def __eq__(self, other):
+        return True
+
+    __hash__ = None
+
+
+class Report(pydantic.BaseModel):
+    readings: list[Reading] = []
+    lenient: Lenient | None = None
+    orders: list[Order] = []
+
+
+@pytest.mark.parametrize("number", [float("nan"), -float("nan"), float("inf"), -float("inf")])
+def test_nan_is_refused_wherever_it_is(number):
+    for annotation, value in [
+        (Any, [None, {"a": (number,)}]),
+        (Any, [2**70, number]),
+        (Reading, Reading(level=number)),
+    ]:
+        with pytest.raises(BadArguments, match="NaN or infinity"):
+            carry(annotation, value)
+
+
+@pytest.mark.parametrize("value", [Report(readings=[Reading(secret="x")]), Report(lenient=Lenient(secret="x"))])
+def test_a_field_that_a_nested_model_would_lose_is_noticed(value):
+    with pytest.raises(BadArguments, match="would get"):
+        carry(Report, value)
+
+
+def test_a_zone_deep_in_a_model_is_kept():
+    got, _ = carry(list[Report], [Report(orders=[Order(orderId=ID, at=NOON)])])
+    assert got[0].orders[0].at.tzinfo == BERLIN

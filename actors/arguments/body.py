@@ -1,6 +1,7 @@
 """A message's body, which is a plain JSON object, and its limits."""
 
 import math
+import re
 import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,10 @@ LARGEST = 8 * 2**20
 DEEPEST = 100
 TOO_DEEP = f"the arguments are nested more than {DEEPEST} deep. Flatten them."
 SCALARS = frozenset({str, int, float, bool, type(None)})
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STRING = re.compile(b'"[^"]*"')
+_NOT_FINITE = re.compile(b"\xcb[\x7f\xff][\xf0-\xff]")  # how MessagePack begins NaN and the infinities
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -35,11 +40,19 @@ def write(arguments: Mapping[str, Any]) -> bytes | None:
     except RecursionError:
         raise BadArguments(TOO_DEEP) from None
     check_limits(body)
-    if b"null" in body:
+    if b"null" in body and _may_hold_nan(arguments):  # msgspec writes NaN as null
         for level in _levels(msgspec.to_builtins(arguments)):
             if any(isinstance(value, float) and not math.isfinite(value) for value in level):
                 raise BadArguments("the arguments hold NaN or infinity, which JSON lacks. Send None or text.")
     return body
+
+
+def _may_hold_nan(arguments: Mapping[str, Any]) -> bool:
+    """A quick test that never misses NaN or infinity, and seldom gives a false alarm. It saves a walk in Python."""
+    try:
+        return bool(_NOT_FINITE.search(msgspec.msgpack.encode(arguments)))
+    except OverflowError:  # MessagePack has no integers past 64 bits
+        return True
 
 
 def check_size(body: bytes) -> None:
@@ -49,10 +62,22 @@ def check_size(body: bytes) -> None:
 
 def check_limits(body: bytes) -> None:
     check_size(body)
-    if len(body) > DEEPEST and body.count(b"{") + body.count(b"[") > DEEPEST:
-        for depth, level in enumerate(_levels(parse(body)), 1):
-            if depth > DEEPEST and any(isinstance(value, dict | list) for value in level):
-                raise BadArguments(TOO_DEEP)
+    if len(body) > 2 * DEEPEST and _is_too_deep(body):
+        parse(body)  # brackets that do not match get their own error
+        raise BadArguments(TOO_DEEP)
+
+
+def _is_too_deep(body: bytes) -> bool:
+    """Reduces the JSON to its brackets, and then removes the innermost pairs, one level at a time."""
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = body.translate(_AS_SQUARE, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    brackets = _STRING.sub(b"", brackets)  # the strings that had brackets in them
+    for _ in range(DEEPEST):
+        if b"[]" not in brackets:
+            break
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def parse(body: bytes) -> dict[str, Any]:

@@ -4,10 +4,17 @@
 """
 
 import dataclasses
+import functools
+import operator
+import sys
+import types
+import typing
 from collections import deque
-from collections.abc import Iterable, Mapping
-from datetime import datetime, time
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -17,6 +24,8 @@ from actors.arguments.custom import Registry
 from actors.arguments.tags import zone_of
 
 _INTERCHANGEABLE = (list, tuple, set, frozenset)
+_TOLD_APART_BY_EQUALITY = SCALARS | {bytes, date, timedelta, UUID}
+_HOLDERS = (list, tuple, set, frozenset, dict, typing.Union, types.UnionType)
 
 
 def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple[Any, Any] | None:
@@ -26,6 +35,8 @@ def difference(sent: Any, got: Any, registry: Registry, *, exact: bool) -> tuple
     """
     if type(sent) in SCALARS and type(got) in SCALARS:
         return None if sent == got else (sent, got)
+    if type(sent) is type(got) is datetime and sent == got and zone_of(sent) == zone_of(got):
+        return None  # a fast path for the commonest value that needs more than `==`
     pairs = _parts(sent, got, registry, exact)
     if pairs is None:
         return None if _is_equal(sent, got, registry) else (sent, got)
@@ -42,6 +53,8 @@ def _parts(sent: Any, got: Any, registry: Registry, exact: bool) -> Iterable[tup
     """Pairs up the items or fields of two containers. Returns None unless they are containers of the same structure."""
     if isinstance(sent, datetime) or (registry and custom.registration(registry, sent)):
         return None
+    if type(sent) is type(got) and custom.is_model(type(sent)):
+        return _parts_of_models(sent, got)
     if isinstance(sent, Mapping) and isinstance(got, Mapping):
         return ((sent[key], got[key]) for key in sent) if sent.keys() == got.keys() else None
     if isinstance(sent, set | frozenset) and isinstance(got, set | frozenset):
@@ -55,8 +68,6 @@ def _parts(sent: Any, got: Any, registry: Registry, exact: bool) -> Iterable[tup
         return zip(sent, got, strict=True) if (alike or converted) and len(sent) == len(got) else None
     if type(sent) is not type(got):
         return None
-    if custom.is_model(type(sent)):
-        return [(dict(sent), dict(got)), (sent.__pydantic_private__, got.__pydantic_private__)]
     if dataclasses.is_dataclass(sent):
         names = [field.name for field in dataclasses.fields(sent) if field.compare]
     elif hasattr(sent, "__attrs_attrs__"):
@@ -66,6 +77,46 @@ def _parts(sent: Any, got: Any, registry: Registry, exact: bool) -> Iterable[tup
     else:
         return None
     return ((getattr(sent, name, None), getattr(got, name, None)) for name in names)
+
+
+def _parts_of_models(sent: Any, got: Any) -> list[tuple[Any, Any]]:
+    """Pairs up the fields of two pydantic models. Those that `==` can judge are left out if they are all equal."""
+    plain_fields_of, other_names = _split_fields(sent.__class__)
+    try:
+        if plain_fields_of(sent) == plain_fields_of(got):
+            pairs = [(vars(sent)[name], vars(got)[name]) for name in other_names]
+            hidden = (sent.__pydantic_extra__, sent.__pydantic_private__)
+            hidden_in_got = (got.__pydantic_extra__, got.__pydantic_private__)
+            return [*pairs, (hidden, hidden_in_got)] if any(hidden) or any(hidden_in_got) else pairs
+    except Exception:  # a model that was made without validation can lack a field, or hold anything in it
+        pass
+    return [(dict(sent), dict(got)), (sent.__pydantic_private__, got.__pydantic_private__)]
+
+
+@functools.lru_cache(1000)
+def _split_fields(model: Any) -> tuple[Callable[[Any], object], list[str]]:
+    """Returns a getter for the model's fields that `==` can judge, and the names of its other fields."""
+    plain = [name for name, field in model.model_fields.items() if _equality_suffices(field.annotation, {model})]
+    return operator.attrgetter("__class__", *plain), [name for name in model.model_fields if name not in plain]
+
+
+def _equality_suffices(annotation: Any, within: set[type]) -> bool:
+    """Whether `==` sees every difference between two values of this type. `within` has the models that hold it."""
+    if origin := typing.get_origin(annotation):
+        parts = [part for part in typing.get_args(annotation) if part is not ...]
+        is_holder = origin in _HOLDERS and bool(parts)
+        return origin is typing.Literal or (is_holder and all(_equality_suffices(part, within) for part in parts))
+    if not isinstance(annotation, type) or annotation in within:
+        return False
+    if not custom.is_model(annotation):
+        return annotation in _TOLD_APART_BY_EQUALITY or issubclass(annotation, Enum)
+    model: Any = annotation
+    return (
+        model.__eq__ is sys.modules["pydantic.main"].BaseModel.__eq__
+        and not model.__private_attributes__
+        and model.model_config.get("extra") != "allow"
+        and all(_equality_suffices(field.annotation, within | {model}) for field in model.model_fields.values())
+    )
 
 
 def _is_equal(sent: Any, got: Any, registry: Registry) -> bool:

@@ -75,7 +75,7 @@ def _is_subclass(kind: type, module: str, name: str) -> bool:
 
 def simplify(registry: Registry, value: Any) -> Any:
     """Converts a value of a class that msgspec does not know into one that it does. Raises TypeError if it cannot."""
-    if entry := registration(registry, value):
+    if registry and (entry := registration(registry, value)):
         return _call(
             f"to_json= of {entry.name}", lambda: msgspec.json.decode(msgspec.json.encode(entry.to_json(value)))
         )
@@ -94,6 +94,13 @@ def simplify(registry: Registry, value: Any) -> Any:
     if isinstance(value, deque) or is_query_set(value):
         return list(value)
     raise TypeError(f"{value!r:.60} is a {type(value).__name__}, which has no form in JSON")
+
+
+def with_models_dumped(registry: Registry, value: Any) -> Any:
+    """Converts a pydantic model, or the models in a list, to plain data. Any other value is returned as it is."""
+    if type(value) is list:
+        return [simplify(registry, each) if is_model(type(each)) else each for each in value]
+    return simplify(registry, value) if is_model(type(value)) else value
 
 
 def check_buildable(annotation: Any) -> None:
@@ -151,6 +158,14 @@ def build(registry: Registry, annotation: Any, value: Any) -> Any:
     if kind is defaultdict:
         return defaultdict(None, plain)
     return _call(kind.__name__, lambda: kind(plain))
+
+
+def build_from_json(registry: Registry, annotation: Any, value: Any) -> Any:
+    """Like `build`, for a value that is known to be plain JSON data, which is quicker for a pydantic model."""
+    if isinstance(annotation, type) and is_model(annotation) and annotation not in registry:
+        model: Any = annotation
+        return _call(model.__name__, lambda: model.model_validate_json(msgspec.json.encode(value)))
+    return build(registry, annotation, value)
 
 
 def convert(value: Any, annotation: Any, registry: Registry, *, strict: bool = True) -> Any:

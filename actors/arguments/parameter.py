@@ -5,7 +5,7 @@ import itertools
 from array import array
 from collections import deque
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
-from datetime import datetime, time, timezone
+from datetime import datetime, time
 from functools import partial
 from typing import Any
 
@@ -78,8 +78,6 @@ class Parameter:
         return strict
 
     def is_same(self, sent: Any, got: Any) -> bool:
-        if type(sent) is type(got) is datetime and type(sent.tzinfo) is type(got.tzinfo) is timezone:
-            return sent == got  # a fast path for the commonest case
         return compare.difference(sent, got, self._registry, exact=True) is None
 
     def difference(self, sent: Any, got: Any) -> tuple[Any, Any] | None:

@@ -1,5 +1,6 @@
 """Encodes and decodes all of a handler's arguments. The fast path is one call of msgspec in each direction."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ import msgspec
 from actors.arguments import shapes
 from actors.arguments.annotations import resolve, signature_of
 from actors.arguments.body import DEEPEST, SCALARS, Payload, check_limits, parse, write
-from actors.arguments.custom import Registry, build, simplify
+from actors.arguments.custom import Registry, build_from_json, simplify, with_models_dumped
 from actors.arguments.parameter import Parameter, raw_fields
 from actors.errors import BadArguments, UsageError, did_you_mean
 from actors.formats import Unreadable, decode
@@ -80,7 +81,7 @@ class Signature:
         ]
         strict = not (self._ignore_extra or self.takes_any)
         struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=strict)
-        return msgspec.json.Decoder(struct, dec_hook=partial(build, self._registry))
+        return msgspec.json.Decoder(struct, dec_hook=partial(build_from_json, self._registry))
 
     @cached_property
     def _checks(self) -> dict[str, Callable[[Any, Any], bool]]:
@@ -157,12 +158,21 @@ class Signature:
         """Encodes a call's arguments. Raises `BadArguments` unless the handler would get back what was given."""
         named = self.by_name(args, kwargs)
         try:
-            if (body := write(named)) and self._all_same(named, self.decode(body)):
-                return Payload(body)
-            return self._encode_each(named)
+            body = self._encode_at_once(named)
+            return Payload(body) if body else self._encode_each(named)
         except BadArguments as error:
             mask_error(error, named, self.secret)
             raise
+
+    def _encode_at_once(self, named: dict[str, Any]) -> bytes | None:
+        """The fast path, for arguments that come back the same from plain JSON. It returns None for any others."""
+        if body := write(named):
+            return body if self._all_same(named, self.decode(body)) else None
+        with contextlib.suppress(BadArguments, ValueError):  # `_encode_each` gives the better message
+            plain = {name: with_models_dumped(self._registry, value) for name, value in named.items()}
+            if (body := write(plain)) and self._all_same(named, self.decode(body)):
+                return body
+        return None
 
     def _encode_each(self, named: dict[str, Any]) -> Payload:
         """Encodes arguments that did not survive as plain JSON, and adds a `types` header.

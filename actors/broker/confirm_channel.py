@@ -28,6 +28,7 @@ class ConfirmChannel:
         self._schedule = schedule
         self._declarations = declarations
         self._inbox: dict[object, tuple[Sequence[Outgoing], Iterable[Confirm]]] = {}
+        self._is_flush_due = False
         self._closed = False
         self._channel: Any = None
         self._opened_at = 0.0
@@ -42,8 +43,14 @@ class ConfirmChannel:
         """
         key = object()
         self._inbox[key] = batch, confirms
-        with contextlib.suppress(Exception):  # the connection has ended, so `close` has been called or will be
-            self._schedule(self._flush)
+        if not self._is_flush_due:  # waking the I/O thread is costly, and one flush takes all that waits
+            try:
+                self._is_flush_due = True
+                self._schedule(self._flush)
+            except BaseException as error:
+                self._is_flush_due = False
+                if not isinstance(error, Exception):  # else the connection has ended, and `close` reports that
+                    raise
         if self._closed and self._inbox.pop(key, None) is not None:
             raise ConnectionError("the connection was closed")
 
@@ -68,6 +75,7 @@ class ConfirmChannel:
         self._channel.add_on_close_callback(self._on_close)
 
     def _flush(self) -> None:
+        self._is_flush_due = False
         if self._closed or not self._connection.is_open:
             return
         for key, (batch, confirms) in self._inbox.copy().items():

@@ -297,6 +297,10 @@ class Connection:
             if route is not prepared:
                 self.prepare(route, timeout, fatal=False)
                 prepared = route
+        self.publish_declared(batch, confirms)
+
+    def publish_declared(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
+        """Like `publish_each`, for routes that have been declared. It never waits."""
         try:
             self._confirming.publish(batch, confirms)
         except ConnectionError as error:

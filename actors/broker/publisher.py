@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from actors.broker import awaiting
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.connector import Connector
 from actors.broker.failures import BLOCKED, as_ours, describe, event_refused, forbids, task_refused
 from actors.broker.rpc import SHORT_WAIT
 from actors.errors import BrokerRefused, BrokerUnavailable, QueueFull
+from actors.lazy import to_thread
 from actors.lifecycle import STOPPING
 from actors.messages.envelope import Message
 from actors.messages.topology import EVENTS, Route, to_subscriber
@@ -28,6 +30,7 @@ _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4  # how many batches may be unconfirmed before a send waits
 SEND_TIMEOUT = 4.0  # seconds, on each node that is tried
 _MOST_NODES = 3
+_PROMPT = 0.25  # seconds for which an async send waits for its confirm without a thread
 _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 
 
@@ -97,6 +100,21 @@ class Publisher:
             error.confirmed = confirmed
             raise
 
+    async def send_async(self, outgoing: Outgoing) -> None:
+        """Like `send`, for one message. It needs a thread only to connect, to declare the route, or after trouble."""
+        connection = (self._fallback or self.connector).latest
+        is_ready = (
+            connection
+            and not (connection.problem or self.connector.alarm)
+            and connection.may_publish
+            and connection.declarations.is_declared(outgoing[0])
+        )
+        batch = Batch(self, [outgoing])
+        if connection and is_ready and batch.publish_on(connection):
+            await batch.wait_async()
+        else:
+            await to_thread(self.send, [outgoing])
+
     def fail_fast(self, error: BrokerUnavailable) -> BrokerUnavailable:
         """Makes sends raise this connection error at once for `FAIL_FAST_FOR` seconds. Returns the error."""
         self._failure = _Failure(type(error)(*error.args), time.monotonic() + FAIL_FAST_FOR, self.connector.latest)
@@ -128,6 +146,17 @@ class Batch:
         self._publish()
         self._time_left = self._deadline - time.monotonic()
 
+    def publish_on(self, connection: Connection) -> bool:
+        """Publishes without waiting, on routes that are declared. Returns False if nothing could be published."""
+        self._restart_timeout()
+        self._connection = connection
+        self._earlier_error = connection.publishing_error
+        try:
+            connection.publish_declared(self._messages, self._receipts.confirms())
+        except BrokerUnavailable:
+            return False
+        return True
+
     def _publish(self) -> None:
         while True:
             try:
@@ -157,6 +186,16 @@ class Batch:
 
     def wait(self) -> None:
         self._deadline = time.monotonic() + self._time_left
+        self._wait_until_deadline()
+
+    async def wait_async(self) -> None:
+        """Waits on the event loop for prompt confirms. Anything else is dealt with on a thread."""
+        receipts = self._receipts
+        await awaiting.call_or_timeout(receipts.call_when_complete, _PROMPT)
+        if receipts.complete.locked() or receipts.failed:
+            await to_thread(self._wait_until_deadline)
+
+    def _wait_until_deadline(self) -> None:
         while True:
             connection = self._connection
             receipts = self._receipts
@@ -354,6 +393,13 @@ class _Receipts:
         self._left = itertools.count(count - 1, -1)
         self.complete = threading.Lock()  # released when the last receipt has come
         self.complete.acquire()
+        self._then: Callable[[], None] | None = None
+
+    def call_when_complete(self, function: Callable[[], None]) -> None:
+        """The function may be called twice, and on any thread."""
+        self._then = function
+        if not self.complete.locked():
+            function()
 
     def confirms(self) -> list[Callable[[Receipt], None]]:
         return [partial(self._add, index) for index in range(len(self.each))]
@@ -363,3 +409,5 @@ class _Receipts:
         self.failed |= receipt != "confirmed"
         if not next(self._left):
             self.complete.release()
+            if self._then:
+                self._then()

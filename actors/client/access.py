@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from actors import broker
+from actors.client.commit_watch import CommitWatch
 from actors.client.waiting import Waits
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
@@ -69,6 +70,7 @@ class Client:
         self._is_running = False
         self._used = 0.0
         self._to_wake: list[tuple[float, frozenset[str]]] = []
+        self._commits = CommitWatch()
         self._wakers: dict[frozenset[str], Callable[[], None]] = {}
 
     def use(self, function: Callable[[Database], T]) -> T:
@@ -119,7 +121,16 @@ class Client:
             result = yield from self._in_dialect(script)
         if jobs := frozenset(wake):
             transaction.after_commit(self._wakers.setdefault(jobs, partial(self.wake, jobs, _AFTER_COMMIT)))
+            self._watch_for_commit(transaction, jobs)
         return result
+
+    def _watch_for_commit(self, transaction: Transaction, jobs: frozenset[str]) -> None:
+        is_still_open = type(transaction).is_still_open
+        if is_still_open and transaction.is_open and not IS_IMPORTING.get():
+            with self._lock, contextlib.suppress(TypeError):  # some drivers' connections cannot be weakly referred to
+                self._commits.add(transaction.driver, is_still_open, jobs, time.monotonic())
+            self._note_use()
+            self._has_news.set()
 
     def _in_dialect(self, script: Script[T]) -> PlainScript[T]:
         return sql.in_dialect(script, self._dialect, self._app, time.time)
@@ -187,9 +198,10 @@ class Client:
             is_released = self._pool.release_idle(_LONGEST_IDLE)
             with self._lock:
                 now = time.monotonic()
-                jobs = {job for at, each in self._to_wake if at <= now for job in each}
+                jobs, next_look = self._commits.look(now)
+                jobs |= {job for at, each in self._to_wake if at <= now for job in each}
                 self._to_wake = [entry for entry in self._to_wake if entry[0] > now]
-                wait = min((at - now for at, _ in self._to_wake), default=1)
+                wait = min(1, next_look, *(at - now for at, _ in self._to_wake))
                 is_idle = is_released and now > self._used + _LONGEST_IDLE
                 if is_idle:
                     self._is_running = False
@@ -198,7 +210,10 @@ class Client:
                 time.sleep(_BETWEEN_WAKES)
             if is_idle:
                 return
-            self._has_news.wait(wait)
+            if next_look < _BETWEEN_WAKES * 2:  # a busy sender would otherwise wake this thread at each send
+                time.sleep(wait)
+            else:
+                self._has_news.wait(wait)
 
     def _send_wake(self, jobs: set[str]) -> None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from actors.definitions import TaskDefinition
@@ -36,6 +37,23 @@ class After(NamedTuple):
     always: bool
 
 
+class _Columns(Struct, kw_only=True, omit_defaults=True):
+    """One entry of the batch of `tables.runs.ADD`. A column that is left out of the JSON is null."""
+
+    id: str
+    details: str | None = None
+    attempt: int
+    due: float | None = None
+    wait: float
+    expires: float | None = None
+    lifetime: float | None = None
+    first_failure: float | None = None
+    limit_key: str
+    once_key: str | None = None
+    start: int
+    size: int
+
+
 def with_keys(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None = None) -> NewRun:
     """Computes a run's keys from its arguments. Raises `BadArguments` if that fails."""
     if not task.terms.keyed_by:
@@ -57,10 +75,12 @@ def add(
     *,
     keyed_for: TaskDefinition[Any, Any] | None = None,
     kind: Kind = "run",
+    is_asking: bool = True,
 ) -> Script[list[str]]:
     """Inserts runs, and returns the ids that were added. A run whose id exists already is left as it is.
 
-    `keyed_for` is the task that computed the runs' keys. Without it, an actor computes them later.
+    `keyed_for` is the task that computed the runs' keys. Without it, an actor computes them later. Unless
+    `is_asking`, it returns no ids, which saves a round trip.
     """
     is_parked = bool(after and after.ids)
     if after and is_parked:
@@ -73,11 +93,12 @@ def add(
         "keyed_by": keyed_by,
         "placed_by_send": int(bool(keyed_for and keyed_for.debounce)),
     }
+    statement = tables.runs.ADD_AND_TELL if is_asking else tables.runs.ADD
     added = list[str]()
     for some in sql.in_batches(runs, lambda run: len(run.envelope.body)):
         bodies, parts = sql.joined_bodies([run.envelope.body for run in some])
-        batch = [_columns(run, after) | part for run, part in zip(some, parts, strict=True)]
-        added += [id for (id,) in (yield tables.runs.ADD, values | {"batch": batch, "bodies": bodies})]
+        batch = [_columns(run, after, part) for run, part in zip(some, parts, strict=True)]
+        added += [id for (id,) in (yield statement, values | {"batch": batch, "bodies": bodies})]
         if keyed_by and not is_parked:
             keys = dict.fromkeys(run.limit_key for run in some)
             checks = [{"job": job, "keyed_by": keyed_by, "limit_key": key} for key in keys]
@@ -85,23 +106,24 @@ def add(
     return added
 
 
-def _columns(run: NewRun, after: After | None) -> dict[str, Any]:
+def _columns(run: NewRun, after: After | None, body: dict[str, int]) -> _Columns:
     envelope = run.envelope
     details = Details(envelope.types, envelope.headers, envelope.replayed)
     if after:
         details.after = "any" if after.always else "success"
-    return {
-        "id": envelope.id,
-        "details": details.write(),
-        "attempt": envelope.attempt,
-        "due": None if envelope.wait else envelope.due or None,
-        "wait": envelope.wait,
-        "expires": NEVER if envelope.replayed else None if run.lifetime else envelope.expires or None,
-        "lifetime": run.lifetime,
-        "first_failure": envelope.first_failure or None,
-        "limit_key": run.limit_key,
-        "once_key": run.once_key,
-    }
+    return _Columns(
+        id=envelope.id,
+        details=details.write(),
+        attempt=envelope.attempt,
+        due=None if envelope.wait else envelope.due or None,
+        wait=envelope.wait,
+        expires=NEVER if envelope.replayed else None if run.lifetime else envelope.expires or None,
+        lifetime=run.lifetime,
+        first_failure=envelope.first_failure or None,
+        limit_key=run.limit_key,
+        once_key=run.once_key,
+        **body,
+    )
 
 
 def _add_waits(job: str, waiters: list[str], given: Sequence[str]) -> Script[None]:

@@ -20,7 +20,7 @@ from actors.store.status import RunStatus
 
 LONGEST_OUTAGE = 60.0  # seconds for which a wait tolerates an unavailable store
 FIRST_POLL = 1.0  # even a shorter timeout allows this long for the first poll, since the run may have ended already
-_SHORTEST_PAUSE = 0.005
+_SHORTEST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.5
 _LAST_POLL = 0.05  # the last poll comes this many seconds before the timeout
 _AFTER_FAILURE = 0.25

@@ -1,6 +1,6 @@
 """Writes to the store for a sender: on our own connection, or in the user's transaction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from actors import options as check
@@ -15,7 +15,6 @@ from actors.messages.envelope import Envelope
 from actors.messages.topology import Route
 from actors.protocol.actor_messages import UPKEEP
 from actors.store import once, outbox, schedule_rules
-from actors.store.database import Database
 from actors.store.rows import NO_KEY
 from actors.store.sql import PlainScript, Script
 
@@ -37,13 +36,9 @@ class Write(NamedTuple, Generic[T]):
         store = self.app.destination.store(self.app)
         if db is not None:
             return transactions.run(db, lambda each: store.within(each, self.script(), self.wake), f"{method}_async")
-        result = store.use(self._on_ours)
+        result = store.use(lambda ours: ours.play_with_commit(self.script()))
         store.wake(self.wake)
         return result
-
-    def _on_ours(self, db: Database) -> T:
-        with db.transaction():
-            return db.play(self.script())
 
     async def perform_async(self, db: object, method: str) -> T:
         if db is None:
@@ -64,12 +59,15 @@ def sending(
     """The write for a send. A tracked task becomes a row of the runs table, and anything else goes to the outbox."""
     if not (task and task.is_tracked):
         return Write(app, lambda: outbox.add(route, envelopes), [UPKEEP])
-    new = [_new_run(task, envelope, lifetime) for envelope in envelopes]
+    return adding(task, [new_run(task, envelope, lifetime) for envelope in envelopes], after)
+
+
+def adding(task: TaskDefinition[Any, Any], new: Sequence[NewRun], after: After | None = None) -> Write[Any]:
     wake = UPKEEP if after and after.ids else task.name
-    return Write(app, lambda: runs.add(task.name, new, after, keyed_for=task), [wake])
+    return Write(task.app, lambda: runs.add(task.name, new, after, keyed_for=task, is_asking=False), [wake])
 
 
-def _new_run(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None) -> NewRun:
+def new_run(task: TaskDefinition[Any, Any], envelope: Envelope, lifetime: float | None) -> NewRun:
     """Builds a run with its keys. Raises if the key for a limit or a debounce cannot be computed.
 
     A run with a bad `once_per` key is stored, and becomes a dead letter when it is claimed.

@@ -5,8 +5,8 @@ import re
 import sys
 from typing import Any, TypeVar
 
-from actors.connections.transaction import ScriptFor, Transaction, fetch, gives_rows
-from actors.store.sql import PARAMETER, PlainScript, Rows, Values, in_pyformat
+from actors.connections.transaction import ScriptFor, Transaction, fetch
+from actors.store.sql import PARAMETER, PlainScript, Rows, Values, gives_rows, in_pyformat
 
 T = TypeVar("T")
 _IDLE = 0  # libpq's status for a connection that is not in a transaction
@@ -16,10 +16,15 @@ def is_in_a_pipeline(driver: Any) -> bool:
     return bool(driver.pgconn.pipeline_status)
 
 
+def _is_in_a_transaction(driver: Any) -> bool:
+    return not driver.closed and driver.info.transaction_status != _IDLE
+
+
 class Psycopg(Transaction):
     """Adapts a psycopg 3 connection. It ignores the user's cursor and row factories, and prepares no statements."""
 
     is_postgres = True
+    is_still_open = _is_in_a_transaction
 
     def execute(self, statement: str, values: Values) -> Rows:
         return fetch(self._cursor(sys.modules["psycopg"].Cursor), in_pyformat(statement), values, prepare=False)
@@ -71,6 +76,7 @@ def with_text_decoded(row: Any) -> tuple[Any, ...]:
 
 class Psycopg2(Transaction):
     is_postgres = True
+    is_still_open = _is_in_a_transaction
 
     def execute(self, statement: str, values: Values) -> Rows:
         cursor = self.driver.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
@@ -85,8 +91,13 @@ class Psycopg2(Transaction):
         return bool(self.driver.info.transaction_status != _IDLE)
 
 
+def _is_asyncpg_in_a_transaction(driver: Any) -> bool:
+    return not driver.is_closed() and driver.is_in_transaction()
+
+
 class Asyncpg(Transaction):
     is_postgres = True
+    is_still_open = _is_asyncpg_in_a_transaction
 
     async def execute_async(self, statement: str, values: Values) -> Rows:
         text, names = _numbered(statement)

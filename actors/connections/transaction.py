@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from actors.store.sql import PlainScript, Rows, Steps, Values, play
+from actors.store.sql import PlainScript, Rows, Steps, Values, gives_rows, play
 
 T = TypeVar("T")
 ScriptFor = Callable[["Transaction"], PlainScript[T]]
@@ -16,6 +16,9 @@ class Transaction:
     is_postgres: bool
     is_open: bool  # false if each statement would commit by itself. `play` sets it before it makes the script
     how_to_choose = ""  # a hint for error messages: how to pass another connection, if a session picked this one
+
+    # For a driver that reports no commit: tells whether its connection is in a transaction, without I/O, on any thread.
+    is_still_open: ClassVar[Callable[[Any], bool] | None] = None
 
     def __init__(self, driver: Any) -> None:
         self.driver = driver  # the driver's own connection
@@ -103,14 +106,6 @@ class Transaction:
             yield
         finally:
             self.driver.text_factory = users_factory
-
-
-def gives_rows(statement: str) -> bool:
-    """Whether one of our statements returns rows, judged by its text.
-
-    A cursor's `description` cannot tell, since in psycopg's pipeline mode it is None until the rows are fetched.
-    """
-    return statement.startswith(("select ", "pragma ")) or " returning " in statement
 
 
 def fetch(cursor: Any, statement: str, values: Values, **options: object) -> Rows:

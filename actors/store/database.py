@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from actors.errors import StoreUnavailable, UsageError
 from actors.messages.envelope import digest
 from actors.store import loans, sql
-from actors.store.errors import Conflict, InDoubt, Refused
+from actors.store.errors import Conflict, FailedEarly, InDoubt, Refused
 from actors.store.sql import Dialect, Rows, Script, Statement, Values
 
 T = TypeVar("T")
@@ -197,7 +197,8 @@ class Database:
             kind = self._connection.kind_of(error) if self._connection else StoreUnavailable
             if kind is StoreUnavailable:
                 self.close()
-                kind = InDoubt if is_commit and self.is_postgres else kind
+                may_have_committed = is_commit and self.is_postgres and not isinstance(error, FailedEarly)
+                kind = InDoubt if may_have_committed else kind
             what = {Conflict: "is busy", Refused: "refuses a value"}.get(kind, "is unavailable")
             cause = str(error).strip().partition("\n")[0]
             raise kind(f"the store at {label(self.location)} {what}: {cause}") from None
@@ -205,6 +206,18 @@ class Database:
     def play(self, script: Script[T]) -> T:
         """Runs a `Script` on this connection, and returns its result."""
         return sql.play(script, lambda statement, values: self.execute(statement, **values))
+
+    def play_with_commit(self, script: Script[T]) -> T:
+        """Like `play`, in a transaction. The last writes are sent with the commit, which saves a round trip."""
+
+        def execute(statement: Statement, values: Values) -> Rows:
+            if "bodies" in values and any("bodies" in earlier for _, earlier, _ in self._queued):
+                self._send()  # so that a request has a bounded size
+            answer = self.queue(statement, **values)
+            return answer.rows if sql.gives_rows(self._queued[-1][0]) else []
+
+        with self.transaction():
+            return sql.play(script, execute)
 
     @contextlib.contextmanager
     def transaction(self, *, keep: bool = True, patient: bool = False) -> Iterator[None]:

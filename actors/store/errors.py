@@ -20,6 +20,10 @@ class Refused(StoreUnavailable):
     """The store will never accept one of the statement's values, and nothing was written."""
 
 
+class FailedEarly(Exception):
+    """Marks a driver's error by which the server has refused a statement that came before the request's last one."""
+
+
 def store_all_that_fit(
     items: Sequence[T], store: Callable[[Sequence[T]], object], on_refused: Callable[[T, Refused], object]
 ) -> None:

@@ -18,7 +18,7 @@ from psycopg.pq.abc import PGresult
 
 from actors.errors import StoreUnavailable
 from actors.store import placement
-from actors.store.errors import Conflict, Refused
+from actors.store.errors import Conflict, FailedEarly, Refused
 from actors.store.sql import Rows, Values, in_pyformat
 
 TIME_LIMIT = 10.0  # seconds for a request, and for staying idle inside a transaction
@@ -47,6 +47,10 @@ class _ServerError(Exception):
     def __init__(self, text: str, sqlstate: str) -> None:
         super().__init__(text)
         self.sqlstate = sqlstate
+
+
+class _EarlyServerError(_ServerError, FailedEarly):
+    pass
 
 
 class PostgresConnection:
@@ -92,7 +96,9 @@ class PostgresConnection:
         seconds = math.inf if patient else min(TIME_LIMIT + _GRACE, deadline - time.monotonic())
         results = self._request("; ".join(texts), seconds, bodies)
         if results[-1].status == ExecStatus.FATAL_ERROR:
-            raise self._error(texts[min(len(results), len(texts)) - 1], results[-1])
+            error = self._error(texts[min(len(results), len(texts)) - 1], results[-1])
+            is_early = error.sqlstate and len(results) < len(texts)  # a lost connection has no sqlstate
+            raise _EarlyServerError(str(error), error.sqlstate) if is_early else error
         return [self._rows(results[place]) for place in answers]
 
     def _rows(self, result: PGresult) -> Rows:

@@ -112,6 +112,14 @@ def in_pyformat(text: str) -> str:
     return PARAMETER.sub(r"%(\1)s", text.replace("%", "%%"))
 
 
+def gives_rows(statement: str) -> bool:
+    """Whether a rendered statement returns rows, judged by its text.
+
+    A cursor's `description` cannot tell, since in psycopg's pipeline mode it is None until the rows are fetched.
+    """
+    return statement.startswith(("select ", "pragma ")) or " returning " in statement
+
+
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 

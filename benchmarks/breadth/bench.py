@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.stored_stack import Deployment
@@ -13,6 +14,12 @@ def note(number):
     """For handlers: records a number, such as the time. The case reads them with `Bench.notes`."""
     with open(os.environ["NOTES"], "ab", buffering=0) as notes:  # noqa: PTH123, as a `Path` would triple the time
         notes.write(b"%f\n" % number)
+
+
+def note_some(number):
+    """Records the time of every 500th run, which costs a quick run next to nothing."""
+    if not number % 500:
+        note(time.time())
 
 
 class Bench(Deployment):
@@ -29,6 +36,14 @@ class Bench(Deployment):
         self.site.env["APP_NAME"] = APP_NAME
         os.environ.update(self.site.env, STORE_URL=store_url)
         self.run = self.enter_context(asyncio.Runner()).run  # runs a coroutine, always on the same event loop
+
+    def seconds_between_notes(self, count, *options):
+        """Runs a supervisor until its handlers have noted so many more times. Returns the mean time between them."""
+        earlier = len(self.notes())
+        host = self.supervise(*options)
+        times = self.notes(earlier + count)[earlier:]
+        host.stop()
+        return (max(times) - min(times)) / (len(times) - 1)
 
     def in_threads(self, threads, calls, function):
         """Returns a function for `side_by_side`, in which each of the threads calls `function` so many times."""

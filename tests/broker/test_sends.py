@@ -280,3 +280,35 @@ def test_sends_during_the_first_start_of_100_jobs_find_no_queue_full(site):
     """)
     until(lambda: len({run["job"] for run in site.marks("ran")}) == 100, 120)
     print(len(site.marks("late")), "sends ran out of time")
+
+
+def test_coroutines_sends_fail_alone_and_none_is_lost_or_doubled(site, broker, queues, limit):
+    limit(queues["target"], 5)
+    code = """
+        import asyncio
+        other.send(), target.send()
+        async def send_all():
+            sends = [job.send_async(number) for number in range(40) for job in (other, target)]
+            return await asyncio.gather(*sends, return_exceptions=True)
+        show([type(each).__name__ for each in asyncio.run(send_all())])
+    """
+    outcomes = produce(site, code)
+    assert set(outcomes[::2]) == {"str"}
+    assert set(outcomes[1::2]) == {"str", "QueueFull"}
+    assert [number for number, _ in waiting(broker, queues["other"])] == [None, *range(40)]
+    accepted = [number for number, outcome in enumerate(outcomes[1::2]) if outcome == "str"]
+    assert sorted(number for number, _ in waiting(broker, queues["target"])[1:]) == accepted
+
+
+def test_an_async_send_that_a_lost_connection_left_unconfirmed_goes_again(site, broker, queues):
+    code = """
+        import asyncio, threading
+        link = publisher_for(app.settings).connector.connection()
+        (sender := threading.Thread(target=asyncio.run, args=[target.send_async(1)])).start()
+        until(lambda: link.unconfirmed == 1)
+        link.close()
+        mark("done")
+        sender.join()
+    """
+    with_target_silent(site, broker, queues, code)
+    assert waiting(broker, queues["target"])[-1] == (1, {"twin": True})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import sqlite3
 import threading
@@ -9,10 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
+import psycopg2
 import pytest
 
 from actors import App, StoreUnavailable, UnknownRun
 from actors.client import waiting
+from actors.client.commit_watch import CommitWatch
 from actors.store import pool
 from actors.store import postgres as postgres_connection
 from actors.store.database import Database
@@ -185,3 +188,71 @@ def test_all_waits_share_their_queries(url, monkeypatch):
     assert asyncio.run(wait_for_all()) == [7] * len(ids)
     assert len(looks) < len(ids) / 2
     until(lambda: "store waits" not in [thread.name for thread in threading.enumerate()])
+
+
+async def _all_of(sends):
+    return await asyncio.gather(*sends, return_exceptions=True)
+
+
+def test_coroutines_that_send_together_share_a_transaction_and_a_refused_send_fails_alone(url):
+    @App("shop", store=url).task(track=True)
+    def job(number: int): ...
+
+    job.send(0)
+    with psycopg.connect(url, autocommit=True) as db:
+        ids = asyncio.run(_all_of(job.send_async(number) for number in range(50)))
+        transactions = "select count(*), count(distinct xmin::text) from perennial_runs where id = any(%s)"
+        assert db.execute(transactions, [ids]).fetchone() == (50, 1)
+
+        db.execute("""alter table perennial_runs add check (body <> '{"number":77}')""")
+        before, refused, after = asyncio.run(_all_of(job.send_async(number) for number in (76, 77, 78)))
+    assert isinstance(refused, StoreUnavailable)
+    assert not refused.ids
+    assert job.status(before).state == job.status(after).state == "waiting"
+
+
+def test_each_coroutine_gets_its_own_id_when_a_shared_commit_has_no_answer(url, link, monkeypatch):
+    monkeypatch.setattr(pool, "CALL_LIMIT", 1)
+    job = task_in(link.url(url))
+    job.send()
+    link.silence("down")
+    errors = asyncio.run(_all_of(job.send_async() for _ in range(3)))
+    link.heal()
+    ids = {id for error in errors for id in error.ids}
+    assert [len(error.ids) for error in errors] == [1, 1, 1]
+    assert [job.status(id).state for id in ids] == ["waiting"] * 3
+
+
+def test_a_send_that_the_server_refuses_before_the_commit_is_not_in_doubt(url):
+    job = task_in(url)
+    job.send()
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("alter table perennial_runs rename column body to gone")
+    with pytest.raises(StoreUnavailable) as error:
+        job.send()
+    assert not error.value.ids
+
+
+@pytest.mark.parametrize("connect", [psycopg.connect, psycopg2.connect])
+def test_a_commit_that_the_driver_does_not_report_wakes_the_job(url, monkeypatch, connect):
+    woken = []
+    job = task_in(url)
+    with contextlib.closing(connect(url)) as db:
+        monkeypatch.setattr("actors.client.access.Client._send_wake", lambda _, jobs: woken.append(jobs))
+        monkeypatch.setattr("actors.client.commit_watch._LONGEST_WATCH", 3600)
+        job.within(db).send()
+        db.commit()
+        assert until(lambda: woken) == [{"job"}]
+
+
+def test_the_watch_for_a_commit_waits_for_it_and_keeps_no_connection_alive():
+    class Driver:
+        is_open = True
+
+    watch, driver, forgotten = CommitWatch(), Driver(), Driver()
+    watch.add(driver, lambda each: each.is_open, frozenset(["job"]), 0)
+    watch.add(forgotten, lambda each: each.is_open, frozenset(["other"]), 0)
+    del forgotten
+    assert watch.look(1) == (set(), 0.1)
+    driver.is_open = False
+    assert watch.look(2) == ({"job"}, math.inf)

@@ -26,7 +26,7 @@ STATUS = "id, job, state, attempt, progress, result, error, sent, due, started, 
 
 # Senders
 
-# Inserts a batch of runs, and returns the ids that were new. Each is due at its `due`, or else after its `wait`.
+# Inserts a batch of runs. Each is due at its `due`, or else after its `wait`.
 ADD = Statement(
     """
     insert into $runs (
@@ -36,11 +36,11 @@ ADD = Statement(
         case when :placed_by_send = 1 then $now else coalesce(due, $now + wait) end, expires, lifetime,
         first_failure, :keyed_by, limit_key, once_key
     from $batch as batch where true
-    on conflict (id, job, app) do nothing
-    returning id""",
+    on conflict (id, job, app) do nothing""",
     batch="id text, details text, attempt integer, due float8, wait float8, expires float8, lifetime float8,"
     " first_failure float8, limit_key text, once_key text, start integer, size integer",
 )
+ADD_AND_TELL = ADD._replace(text=f"{ADD.text} returning id")  # returns the ids that were new
 # Which of these ids belong to a run of any job.
 EXISTING = Statement(f"select id from $runs where id $among(:ids) and app || '' = :app and {_IS_A_RUN}")
 FIND = Statement(f"select {STATUS} from $runs where {AMONG} and {_IS_A_RUN}")

@@ -1,0 +1,1 @@
+"""A Django project for the breadth benchmark."""

@@ -156,9 +156,20 @@ class Send:
             self._to_broker(headers)
             return
         try:
-            self._to_store(headers).perform(db, self._method)
+            if db is None and self._task and self._is_single and isinstance(self._app.destination, ToBroker):
+                client.gathering.add(self._task, self._one_run(self._task, headers))
+            else:
+                self._to_store(headers).perform(db, self._method)
         except InDoubt as cause:
             raise self._in_doubt(cause) from None
+
+    @property
+    def _is_single(self) -> bool:
+        """Whether this is one message that waits for no other, and so can be written together with other sends."""
+        return len(self.ids) == 1 and not self._options.after
+
+    def _one_run(self, task: TaskDefinition[Any, Any], headers: dict[str, str] | None) -> "client.runs.NewRun":
+        return client.writing.new_run(task, next(self._envelopes(headers)), self._lifetime)
 
     def _in_doubt(self, cause: InDoubt) -> StoreUnavailable:
         which = f"the id {self.ids[0]}" if len(self.ids) == 1 else "the ids in this error's `ids`"
@@ -173,7 +184,7 @@ class Send:
             with self._traced_headers() as headers:
                 await self._to_store(headers).perform_async(self._options.db, self._method)
             await destination.after_send_async()
-        elif self._app.framework or self._options.after or len(self.ids) != 1 or not isinstance(destination, ToBroker):
+        elif self._app.framework or not self._is_single or not isinstance(destination, ToBroker):
             await in_thread(self._app, self.perform)
         else:
             with self._traced_headers() as headers:
@@ -183,9 +194,8 @@ class Send:
     async def _write_one_async(self, destination: ToBroker, headers: dict[str, str] | None) -> None:
         """Like `_write`, for one message. A thread for each send would be slow if many coroutines send at once."""
         if self._task and self._task.is_tracked:
-            run = client.writing.new_run(self._task, next(self._envelopes(headers)), self._lifetime)
             try:
-                await client.gathering.add(self._task, run)
+                await client.gathering.add_async(self._task, self._one_run(self._task, headers))
             except InDoubt as cause:
                 raise self._in_doubt(cause) from None
             return

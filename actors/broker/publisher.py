@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from actors.broker import awaiting
+from actors import awaiting
 from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection, Outgoing
 from actors.broker.connector import Connector
@@ -30,7 +30,6 @@ _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4  # how many batches may be unconfirmed before a send waits
 SEND_TIMEOUT = 4.0  # seconds, on each node that is tried
 _MOST_NODES = 3
-_PROMPT = 0.25  # seconds for which an async send waits for its confirm without a thread
 _TIME_TO_EXPLAIN = 0.5  # for asking the broker why a send has failed
 
 
@@ -191,7 +190,7 @@ class Batch:
     async def wait_async(self) -> None:
         """Waits on the event loop for prompt confirms. Anything else is dealt with on a thread."""
         receipts = self._receipts
-        await awaiting.call_or_timeout(receipts.call_when_complete, _PROMPT)
+        await awaiting.until_called(receipts.call_when_complete, briefly=True)
         if receipts.complete.locked() or receipts.failed:
             await to_thread(self._wait_until_deadline)
 

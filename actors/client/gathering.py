@@ -1,83 +1,99 @@
-"""Stores the tracked sends that an event loop's coroutines make at the same time, in one transaction for each task."""
+"""Stores the tracked sends that threads or coroutines make at the same time, in one transaction for each task.
 
-import asyncio
+A send joins its task's open group, or else opens a group and stores it. A group stays open until it has a connection,
+so a lone send never waits, and groups grow only while the connections are busy.
+"""
+
 import contextvars
+import os
 import threading
-import weakref
-from collections.abc import Sequence
+from concurrent import futures
 from typing import Any
 
-from actors.client import writing
+from actors import awaiting
+from actors.client import runs, writing
 from actors.client.runs import NewRun
 from actors.definitions import TaskDefinition
-from actors.store.errors import Refused, store_all_that_fit
-from actors.store.sql import MOST_BYTES, MOST_ROWS
+from actors.durations import LONGEST_BLOCK
+from actors.store.errors import Refused
+from actors.store.sql import MOST_BYTES, MOST_ROWS, Script
+
+_Key = tuple[int, object, object]  # the process, the task, and the senders' event loop or None
+_open_groups: dict[_Key, "_Group"] = {}
 
 
 class _Group:
-    """Sends of one task. More can join until a thread begins to store them, so groups grow while threads are busy."""
-
-    def __init__(self, task: TaskDefinition[Any, Any]) -> None:
+    def __init__(self, key: _Key, task: TaskDefinition[Any, Any], first: NewRun) -> None:
+        # False if each sender must try again alone. That is safe, since an id is stored only once.
+        self.is_stored = futures.Future[bool]()
+        self.is_stored.set_running_or_notify_cancel()  # so that one sender cannot cancel it for all
+        self._key = key
         self._task = task
         self._lock = threading.Lock()
         self._is_open = True
-        self._size = 0
-        self._runs: list[NewRun] = []
-        self._futures: dict[str, asyncio.Future[None]] = {}  # by the run's id
+        self._runs = [first]
+        self._size = len(first.envelope.body)
 
-    def join(self, run: NewRun, future: "asyncio.Future[None]") -> bool:
+    def join(self, run: NewRun) -> bool:
         with self._lock:
-            if not self._is_open:
-                return False
-            self._runs.append(run)
-            self._futures[run.envelope.id] = future
             self._size += len(run.envelope.body)
-            self._is_open = len(self._runs) < MOST_ROWS and self._size < MOST_BYTES
-            return True
+            if self._is_open and len(self._runs) < MOST_ROWS and self._size < MOST_BYTES:
+                self._runs.append(run)
+                return True
+            return False
 
-    def start(self) -> None:
-        storing = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, self._store)
-        storing.add_done_callback(self._tell)
+    def store(self) -> None:
+        """Stores the runs, and tells their senders. Call it once."""
+        try:
+            _open_groups[self._key] = self
+            writing.Write(self._task.app, self._script, [self._task.name]).perform(None, "send")
+            self.is_stored.set_result(True)
+        except Refused:
+            pass
+        except Exception as error:
+            self.is_stored.set_exception(error)
+        finally:  # also if a timeout has interrupted this thread
+            self._close()
+            if not self.is_stored.done():
+                self.is_stored.set_result(False)
 
-    def _store(self) -> dict[str, Exception]:
-        """Returns the errors of the runs that are not known to be stored, by their ids."""
+    def _script(self) -> Script[list[str]]:
+        self._close()
+        return runs.add(self._task.name, self._runs, keyed_for=self._task, is_asking=False)
+
+    def _close(self) -> None:
         with self._lock:
             self._is_open = False
-        errors: dict[str, Exception] = {}
+        if _open_groups.get(self._key) is self:
+            _open_groups.pop(self._key, None)
 
-        def store(runs: Sequence[NewRun]) -> None:
-            try:
-                writing.adding(self._task, runs).perform(None, "send")
-            except Refused:
-                raise
-            except Exception as error:
-                errors.update({run.envelope.id: type(error)(*error.args) for run in runs})
-
-        store_all_that_fit(self._runs, store, lambda run, error: errors.update({run.envelope.id: error}))
-        return errors
-
-    def _tell(self, storing: "asyncio.Future[dict[str, Exception]]") -> None:
-        futures, self._futures, self._runs = self._futures, {}, []
-        for id, future in futures.items():
-            if future.done() or storing.cancelled():  # its sender has been cancelled, or the loop is closing
-                future.cancel()
-            elif error := storing.exception() or storing.result().get(id):
-                future.set_exception(error)
-            else:
-                future.set_result(None)
+    def result(self) -> bool:
+        if error := self.is_stored.exception():
+            raise type(error)(*error.args)  # a copy for each sender, which may add to it
+        return self.is_stored.result()
 
 
-# For each event loop, the latest group of each task.
-_groups = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, _Group]]()
-
-
-async def add(task: TaskDefinition[Any, Any], run: NewRun) -> None:
+def add(task: TaskDefinition[Any, Any], run: NewRun) -> None:
     """Stores a run, with any others of its task that are sent meanwhile. One that is refused fails alone."""
+    key = os.getpid(), task, None
+    if not ((group := _open_groups.get(key)) and group.join(run)):
+        group = _Group(key, task, run)
+        group.store()
+    while not group.is_stored.done():
+        futures.wait([group.is_stored], LONGEST_BLOCK)
+    if not group.result():
+        writing.adding(task, [run]).perform(None, "send")
+
+
+async def add_async(task: TaskDefinition[Any, Any], run: NewRun) -> None:
+    import asyncio
+
     loop = asyncio.get_running_loop()
-    latest = _groups.setdefault(loop, {})
-    future = loop.create_future()
-    if not (task in latest and latest[task].join(run, future)):
-        group = latest[task] = _Group(task)
-        group.join(run, future)
-        loop.call_soon(group.start)  # after the other coroutines that are ready now
-    await future
+    key = os.getpid(), task, loop
+    if not ((group := _open_groups.get(key)) and group.join(run)):
+        group = _open_groups[key] = _Group(key, task, run)
+        # This begins only after the other coroutines that are ready now have had their turn.
+        loop.call_soon(lambda: loop.run_in_executor(None, contextvars.copy_context().run, group.store))
+    await awaiting.until_called(lambda then: group.is_stored.add_done_callback(lambda _: then()))
+    if not group.result():
+        await writing.adding(task, [run]).perform_async(None, "send")

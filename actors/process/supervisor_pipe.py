@@ -77,8 +77,16 @@ class SupervisorPipe:
 
     def ending(self, token: int, ending: Ending) -> None:
         """Reports a failed run. Waits until that is in the pipe, where it can be read even if this actor dies."""
-        with self._lock:
-            self._heartbeat.endings[token] = ending
+        # Send the ending by itself, so that the log entries of many failures still go in one batch.
+        with self._sending:
+            is_free = not self._pipe.unsent
+            if is_free:
+                self._pipe.send(Heartbeat(self.ready, self.leaving, self._store, endings={token: ending}))
+                if not self._pipe.unsent:
+                    return
+        if not is_free:
+            with self._lock:
+                self._heartbeat.endings[token] = ending
         self.flush_and_wait()
 
     def ask(self, query: Query) -> None:

@@ -73,6 +73,7 @@ class FleetConnection:
         self._orders: dict[str, Orders] = {}
         self._heard_at = 0.0
         self._warned_at = -math.inf
+        self._unread_events = feed.UnreadEvents()
         self._feed_read_at = -math.inf  # when a feed event about a run last reached a listener
         connector.on_change = self._changed.set
 
@@ -130,13 +131,16 @@ class FleetConnection:
             send_wake_up(connection, self._topology, jobs)
 
     def publish_to_feed(self, entry: LogEntry) -> None:
+        key = f"{entry.kind}.{entry.job}"
+
         def confirm(receipt: Receipt) -> None:
+            self._unread_events.note_receipt(key, was_read=receipt != "returned")
             if receipt == "confirmed" and entry.kind in ("started", "succeeded"):
                 self._feed_read_at = uptime()
 
-        if (connection := self.current) and connection.unconfirmed < _MOST_UNCONFIRMED:
-            route = self._topology.feed(f"{entry.kind}.{entry.job}")
-            self.publish(route, feed.pack(entry, self._topology.app, self._host), confirm)
+        connection = self.current
+        if connection and connection.unconfirmed < _MOST_UNCONFIRMED and self._unread_events.admit(key, uptime()):
+            self.publish(self._topology.feed(key), feed.pack(entry, self._topology.app, self._host), confirm)
 
     def close(self) -> None:
         self.is_closing = True

@@ -3,11 +3,16 @@
 import contextlib
 import os
 import selectors
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from actors.formats import LONGEST_LINE
+
+_AT_ONCE = 0.0003  # a wait that ends within this many seconds has hardly waited
+_FLOOD = 30  # this many such waits in a row are a flood
+_GATHERING = 0.002  # in a flood, each wait lasts this long, so that one step of the main loop handles many messages
 
 
 class Poller:
@@ -15,6 +20,7 @@ class Poller:
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
+        self._short_waits = 0
 
     def watch(self, source: Any, callback: Callable[[], object]) -> None:
         self._selector.register(source, selectors.EVENT_READ, callback)
@@ -24,7 +30,13 @@ class Poller:
             self._selector.unregister(source)
 
     def wait(self, timeout: float) -> None:
-        for key, _ in self._selector.select(max(0, timeout)):
+        if self._short_waits >= _FLOOD and timeout > _GATHERING:
+            time.sleep(_GATHERING)
+            timeout -= _GATHERING
+        began = time.monotonic()
+        ready = self._selector.select(max(0, timeout))
+        self._short_waits = self._short_waits + 1 if ready and time.monotonic() < began + _AT_ONCE else 0
+        for key, _ in ready:
             if self._selector.get_map().get(key.fd) is key:  # an earlier callback may have removed it
                 key.data()
 

@@ -62,12 +62,15 @@ def from_coroutines(bench):
 def in_bulk(bench, count=5000):
     db = connect(bench)
     arguments = [{"number": number} for number in range(count)]
-    insert = INSERT_RUN.replace("values (", "select ").replace("%s, %s, %s, %s, %s)", "id, body, %s, %s, %s")
+    insert = f"""
+        insert into perennial_runs (app, job, id, kind, state, body, sent, due, place)
+        select '{APP_NAME}', 'bare', id, 'run', 'waiting', body, %s, %s, %s
+        from unnest(%b::text[], %b::bytea[]) as new (id, body)"""
 
     def bare():
         ids = [os.urandom(16).hex() for _ in arguments]
         bodies = [msgspec.json.encode(each) for each in arguments]
-        db.execute(f"{insert} from unnest(%b::text[], %b::bytea[]) as new (id, body)", (*new_run()[2:], ids, bodies))
+        db.execute(insert, (*new_run()[2:], ids, bodies))
 
     return side_by_side(lambda: job.send_many(arguments), bare, count)
 

@@ -17,7 +17,7 @@ from actors.durations import LONGEST, Duration, seconds
 from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
 from actors.lazy import to_thread
 from actors.masking import with_names
-from actors.messages.envelope import Envelope, Message, new_id
+from actors.messages.envelope import Envelope, Message, new_ids
 from actors.messages.headers import check_headers
 from actors.messages.topology import EVENTS, Route
 from actors.options import ScheduleName, ScheduleOptions
@@ -131,7 +131,7 @@ class Send:
         self._task = task
         self._payloads = payloads
         self._options = options
-        self.ids = [new_id() for _ in payloads]
+        self.ids = new_ids(len(payloads))
         self._now = app.destination.now()
         due = options.later.counted_from(self._now) if options.later else 0
         self._due = due if due > self._now else 0

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ from actors.broker.confirms import Confirm, Confirms, Receipt
 from actors.broker.declarations import Declarations
 from actors.broker.failures import unanswering
 from actors.broker.rpc import Schedule
+
+Defer = Callable[[Callable[[], None]], object]
 
 
 class ConfirmChannel:
@@ -36,23 +38,31 @@ class ConfirmChannel:
         self._confirms = Confirms()
         self._unwritten: list[Outgoing] = []  # numbered, and waiting for the channel to open
 
-    def publish(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
+    def publish(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm], defer: Defer | None = None) -> None:
         """Hands a batch to the I/O thread. Each message's `Confirm` is called once, unless this raises.
 
-        If it raises, nothing was published.
+        If it raises, nothing was published. An event loop gives its `call_soon` as `defer`, so that the I/O thread is
+        woken once for all that the loop's coroutines send in one turn.
         """
         key = object()
         self._inbox[key] = batch, confirms
-        if not self._is_flush_due:  # waking the I/O thread is costly, and one flush takes all that waits
-            try:
-                self._is_flush_due = True
-                self._schedule(self._flush)
-            except BaseException as error:
-                self._is_flush_due = False
-                if not isinstance(error, Exception):  # else the connection has ended, and `close` reports that
-                    raise
+        if defer:
+            defer(self._ask_for_flush)
+        else:
+            self._ask_for_flush()
         if self._closed and self._inbox.pop(key, None) is not None:
             raise ConnectionError("the connection was closed")
+
+    def _ask_for_flush(self) -> None:
+        if self._is_flush_due or not self._inbox:
+            return
+        try:
+            self._is_flush_due = True
+            self._schedule(self._flush)
+        except BaseException as error:
+            self._is_flush_due = False
+            if not isinstance(error, Exception):  # otherwise the connection has ended, and `close` reports that
+                raise
 
     @property
     def unconfirmed(self) -> int:

@@ -20,7 +20,7 @@ import pika
 from pika import exceptions
 
 from actors.broker.channels import CastChannel, Outgoing, message_of
-from actors.broker.confirm_channel import ConfirmChannel
+from actors.broker.confirm_channel import ConfirmChannel, Defer
 from actors.broker.confirms import Confirm
 from actors.broker.declarations import Declarations
 from actors.broker.failures import BLOCKED, as_ours, describe, too_old
@@ -299,10 +299,12 @@ class Connection:
                 prepared = route
         self.publish_declared(batch, confirms)
 
-    def publish_declared(self, batch: Sequence[Outgoing], confirms: Iterable[Confirm]) -> None:
+    def publish_declared(
+        self, batch: Sequence[Outgoing], confirms: Iterable[Confirm], defer: Defer | None = None
+    ) -> None:
         """Like `publish_each`, for routes that have been declared. It never waits."""
         try:
-            self._confirming.publish(batch, confirms)
+            self._confirming.publish(batch, confirms, defer)
         except ConnectionError as error:
             raise self._failure(error) from None
 

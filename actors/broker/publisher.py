@@ -146,12 +146,14 @@ class Batch:
         self._time_left = self._deadline - time.monotonic()
 
     def publish_on(self, connection: Connection) -> bool:
-        """Publishes without waiting, on routes that are declared. Returns False if nothing could be published."""
+        """Publishes from a coroutine, on routes that are declared. Returns False if nothing could be published."""
+        import asyncio
+
         self._restart_timeout()
         self._connection = connection
         self._earlier_error = connection.publishing_error
         try:
-            connection.publish_declared(self._messages, self._receipts.confirms())
+            connection.publish_declared(self._messages, self._receipts.confirms(), asyncio.get_running_loop().call_soon)
         except BrokerUnavailable:
             return False
         return True

@@ -58,6 +58,10 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+def new_ids(count: int) -> list[str]:
+    return os.urandom(16 * count).hex(" ", 16).split()
+
+
 def digest(*parts: object) -> int:
     """A 64-bit hash of the parts, which is the same in every process. It is never 0, which stands for "no token"."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True) or 1

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from actors.broker.confirms import Receipt
 from actors.broker.connection import Connection
 from actors.broker.failures import BLOCKED
 from actors.broker.subscription import Subscription
@@ -214,7 +215,7 @@ class TaskConsumer(QueueConsumer):
                 subscription.give_back(tags)
             case Publish(delivery, copy, wait):
                 route = actor.app.topology.after(wait, self.job.route)
-                confirm = partial(self.tell, self.machine.confirmed, delivery)
+                confirm = partial(self._retry_answered, delivery)
                 subscription.connection.publish_soon(route, copy.pack(), confirm)
             case "resubscribe":
                 self.subscribe()
@@ -233,6 +234,9 @@ class TaskConsumer(QueueConsumer):
                 self._consumer_tags[number] = subscription.consume(prefetch, deliver)
             case Cancel(number) if number in self._consumer_tags:
                 subscription.cancel(self._consumer_tags.pop(number))
+
+    def _retry_answered(self, delivery: Delivery, receipt: Receipt) -> None:
+        self.tell(self.machine.confirmed, delivery, receipt, urgent=not self.job_queue.waiting)
 
     def _letter_answered(self, delivery: Delivery, stored: bool) -> None:
         if stored:

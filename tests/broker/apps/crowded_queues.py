@@ -26,7 +26,7 @@ def target(number: int = 0):
 
 
 @app.task
-def other():
+def other(number: int = 0):
     pass
 
 

@@ -1,6 +1,7 @@
 """Loops, tasks and events on RabbitMQ. This module exports the core public interface.
 
-The sandbox for tests is in `actors.testing`, and the integrations are in `actors.django` and `actors.alembic`.
+The sandbox for tests is in `actors.testing`, and the integrations are in `actors.django`, `actors.celery` and
+`actors.alembic`.
 """
 
 import importlib

@@ -13,6 +13,7 @@ _QUIET = "--without-gossip --without-mingle --without-heartbeat"
 _CELERY_DEEP = {"settings": {"worker_prefetch_multiplier": 100}}
 _TASKIQ_QUIET = "--log-level WARNING --no-parse"
 OURS = Case("Perennial")
+ADOPTED = Case("Adopted")
 PIKA = Case("pika, quorum", {"type": "quorum"})
 # Bare pika with our libraries imported, and with the AMQP heartbeat and the new subscriptions by which an actor finds
 # that its node is silent or cut off. Handlers run on its main thread. It has a process in the place of the supervisor
@@ -198,4 +199,25 @@ def telemetry(broker):
         yield from _hundred(broker, "100 idle tasks with telemetry", sentry=dsn)
 
 
+def adopted_drain(broker):
+    """One Celery app, on Celery's worker and on our supervisor, with one process for its tasks."""
+    for case in (ADOPTED, DEFAULTS[0]):
+        yield "no-op Celery tasks a second", case, _rate_of_draining(broker, case, 40_000)
+
+
+def adopted_hundred(broker):
+    """The app of 100 tasks in the same two ways, with a concurrency of 4, once each task has run."""
+    for case in (ADOPTED, DEFAULTS[0]):
+        with Stack(broker, case, tasks=100, workers=4) as stack:
+            stack.start_worker()
+            stack.send(0, 0)
+            stack.wait(lambda stack=stack: stack.done)
+            stack.settle()
+            stack.send(99, 20)
+            stack.wait(lambda stack=stack: len(stack.notes("latency")) == 99)
+            stack.settle()
+            yield "PSS of 100 idle Celery tasks, MiB", case, pss_mib(stack.processes())
+
+
 SECTIONS = [drain, waiting, sending, latency, tail, lateness, start, footprint, hundred, telemetry]
+SECTIONS += [adopted_drain, adopted_hundred]

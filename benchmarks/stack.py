@@ -23,6 +23,7 @@ from tests.lab.waiting import until
 
 _WORKERS = {
     "perennial": "-m supervisor with_perennial",
+    "adopted": "-m supervisor with_adopted",
     "pika": "-m with_pika --work",
     "celery": "-m celery -A with_celery worker -c {workers} -n {name}",
     "dramatiq": "-m dramatiq with_dramatiq:broker -p {workers}",
@@ -54,7 +55,8 @@ class Case:
 class Stack:
     def __init__(self, broker, case, **options):
         self.broker, self.case, self._name = broker, case, f"bench{uuid.uuid4().hex[:8]}"
-        self.queue = Topology(self._name).task("job").key if case.framework == "perennial" else self._name
+        is_ours = case.framework in ("perennial", "adopted")
+        self.queue = Topology(self._name).task("job").key if is_ours else self._name
         self._temporary = tempfile.TemporaryDirectory(prefix="benchmark-")
         self.folder, self._roots = Path(self._temporary.name), []
         (self.folder / "done").write_bytes(bytes(8))
@@ -77,6 +79,8 @@ class Stack:
         topology = Topology(self._name)
         ours = (*topology.timer_queues(), topology.dead.key, topology.unrouted.key, topology.loop("tick").key)
         more = (topology.task(f"job{number}").key for number in range(1, self._options.get("tasks", 1)))
+        for state in self.folder.glob("state/apps/*.json"):  # an adopted app also has Celery's built-in tasks
+            ours += tuple(json.loads(state.read_text()).get("queues", ()))
         queues.delete(self.broker, self.queue, *more, f"{self._name}.DQ", f"{self._name}.XQ", *ours)
         self._temporary.cleanup()
 

@@ -49,6 +49,7 @@ class Adoption:
         self._jobs: dict[str, AdoptedTask] = {}  # by Celery's name of the task
         self._declaring = threading.RLock()
         self._has_declared_all = False
+        self._refusal: Exception | None = None  # why the jobs could not be declared
         self._worker = Worker(celery_app)
         self._producer = sending.Producer(self._deliver)
         if check.flag(send, "send"):
@@ -114,7 +115,9 @@ class Adoption:
                 try:
                     self._jobs[name] = self._app._add(self._make_job(task))
                 except UsageError as error:
-                    raise UsageError(f"Celery's task {name} cannot be adopted: {error}") from None
+                    raise UsageError(
+                        f"Celery's task {name} cannot be adopted: {error} To leave it to Celery, name it in exclude=."
+                    ) from None
         return self._jobs[name]
 
     def _make_job(self, task: Any) -> AdoptedTask:
@@ -166,9 +169,17 @@ class Adoption:
                 running.record_death(job, letter.body, letter.message_id, letter.error)
 
     def declare_jobs(self) -> None:
-        if self._has_declared_all:
-            return
-        self._has_declared_all = True  # set first, since importing the tasks runs Django's checks, which come back here
+        if self._refusal:
+            raise self._refusal
+        if not self._has_declared_all:
+            self._has_declared_all = True  # first, since importing the tasks runs Django's checks, which come back here
+            try:
+                self._declare_all()
+            except Exception as error:
+                self._refusal = error
+                raise
+
+    def _declare_all(self) -> None:
         celery_app = self.celery_app
         settings.check_app(celery_app.conf)
         celery_app.loader.import_default_modules()
@@ -181,11 +192,11 @@ class Adoption:
             self._declare_loop(str(name), entry)
         self._check_patterns([*self._jobs, *(_LOOP_PREFIX + str(name) for name in entries)])
         self.warnings += settings.warnings_for(celery_app, [job.task for job in jobs])
-        if self._has_beat and (scheduler := str(celery_app.conf.beat_scheduler)) != "celery.beat:PersistentScheduler":
+        scheduler = str(celery_app.conf.beat_scheduler)
+        if self._has_beat and "PersistentScheduler" not in scheduler:
             self.warnings.append(
-                f"Celery's beat_scheduler is {scheduler}, but only beat_schedule is read. After each change to"
-                " django-celery-beat's rows, run `manage.py copy_celery_beat`. Or keep `celery beat`,"
-                " with beat=False."
+                f"Celery's beat_scheduler is {scheduler}, but only beat_schedule is read. Copy its other entries into"
+                " stored schedules, or keep `celery beat` and give beat=False."
             )
 
     def _declare_loop(self, name: str, entry: Any) -> None:

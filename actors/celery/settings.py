@@ -52,7 +52,7 @@ def group_options(conf: Any, queue: str) -> dict[str, Any]:
     if _pool_of(conf) in ("thread", "gevent", "eventlet"):
         options |= {"processes": 1, "concurrency": given or cores}
     else:
-        options["processes"] = 1 if _pool_of(conf) == "solo" else given or (1, cores)
+        options["processes"] = 1 if _pool_of(conf) == "solo" else (1, given or cores)
     if conf.worker_max_memory_per_child:
         options["memory"] = int(conf.worker_max_memory_per_child) * 1024
     return options
@@ -73,7 +73,7 @@ def queue_of(task: Any) -> str:
 
 def task_options(task: Any) -> dict[str, Any]:
     """The options that a task's own attributes amount to."""
-    refuse_pickle(task.serializer, f"The serializer of {task.name}")
+    refuse_pickle(task.serializer, "its serializer")
     outlasts_a_death = task.acks_late or getattr(task, "retry_on_worker_lost", False)
     options: dict[str, Any] = {
         "name": job_name(task.name),

@@ -31,7 +31,7 @@ class Worker:
         self._is_set_up = True
         trace.setup_worker_optimizations(self.app, HOSTNAME)
         signals.celeryd_init.send(HOSTNAME, instance=self, conf=self.app.conf, options={})
-        self.app.loader.init_worker()
+        self.app.loader.on_worker_init()
         signals.worker_init.send(self)
         _set_up_logging()
         signals.celeryd_after_setup.send(HOSTNAME, instance=self, conf=self.app.conf)

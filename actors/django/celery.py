@@ -30,5 +30,10 @@ def adopt_from_setting(setting: object, app: App) -> None:
             ' app, such as "shop.celery.app".'
         ) from error
     adopt(celery_app, app, **{key.lower(): value for key, value in given.items()})
-    if given.get("BEAT", True) and apps.is_installed("django_celery_beat") and app.settings.named_store:
-        beat_rows.declare_job(celery_app, app)
+    if app.adoption and given.get("BEAT", True) and apps.is_installed("django_celery_beat"):
+        app.adoption.warnings.append(
+            "django-celery-beat's rows are read only by `manage.py copy_celery_beat`. Run that after each change to"
+            ' them, or keep `celery beat` and set "BEAT" to False.'
+        )
+        if app.settings.named_store:
+            beat_rows.declare_job(celery_app, app)

@@ -22,6 +22,11 @@ if "tasks" in OPTIONS:
     import shop  # noqa: F401
 jobs = [job, *(app.task(name=f"job{number}")(probe.handle) for number in probe.MORE_TASKS)]
 
-if __name__ == "__main__":
+
+def main():
     turns = itertools.cycle(jobs)
     probe.main(lambda orders: [next(turns).delay(order) for order in orders])
+
+
+if __name__ == "__main__":
+    main()

@@ -161,7 +161,7 @@ def test_settings_become_options(celery_app, app):
     adopt(celery_app, app, options={"heavy": {"processes": 2}})
     jobs = {job.name: job for job in app.spec().jobs}
     mail, report, heavy = jobs["mail.send"], jobs["report"], jobs["heavy"]
-    assert (mail.pool, mail.least, mail.most, mail.memory) == ("group mail", 3, 3, 200 * 2**20)
+    assert (mail.pool, mail.least, mail.most, mail.memory) == ("group mail", 1, 3, 200 * 2**20)
     assert (mail.timeout, mail.attempts, report.timeout, report.attempts) == (30, 5, None, 1)
     assert (report.pool, report.terms.limit_terms) == ("group celery", Limit("any", rate="10/m").terms)
     assert (heavy.pool, heavy.most) == ("heavy", 2)
@@ -182,7 +182,7 @@ def test_what_is_not_carried_is_listed(celery_app, app):
     [
         ({"task_serializer": "pickle"}, {}, {}, "task_serializer is 'pickle'.*Use 'json'"),
         ({"result_serializer": "pickle"}, {}, {}, "result_serializer is 'pickle'"),
-        ({}, {"serializer": "pickle"}, {}, "The serializer of job is 'pickle'"),
+        ({}, {"serializer": "pickle"}, {}, "task job cannot be adopted: its serializer is 'pickle'.*exclude="),
         ({"task_protocol": 1}, {}, {}, "task_protocol"),
         ({}, {"rate_limit": "often"}, {}, "Write it as '10/m'"),
         ({}, {}, {"jobs": {}}, "no adopted task. Did you mean 'job'"),

@@ -13,4 +13,6 @@ if TYPE_CHECKING:
     from actors.client import transactions as transactions
     from actors.client import writing as writing
 else:
-    __getattr__ = modules_on_first_use(__name__, "access", "gathering", "runs", "signals", "tracking", "transactions", "writing")
+    __getattr__ = modules_on_first_use(
+        __name__, "access", "gathering", "runs", "signals", "tracking", "transactions", "writing"
+    )

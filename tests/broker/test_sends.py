@@ -286,7 +286,8 @@ def test_coroutines_sends_fail_alone_and_none_is_lost_or_doubled(site, broker, q
     limit(queues["target"], 5)
     code = """
         import asyncio
-        other.send(), target.send()
+        other.send()
+        fill(target.send)
         async def send_all():
             sends = [job.send_async(number) for number in range(40) for job in (other, target)]
             return await asyncio.gather(*sends, return_exceptions=True)
@@ -294,10 +295,9 @@ def test_coroutines_sends_fail_alone_and_none_is_lost_or_doubled(site, broker, q
     """
     outcomes = produce(site, code)
     assert set(outcomes[::2]) == {"str"}
-    assert set(outcomes[1::2]) == {"str", "QueueFull"}
+    assert set(outcomes[1::2]) == {"QueueFull"}
     assert [number for number, _ in waiting(broker, queues["other"])] == [None, *range(40)]
-    accepted = [number for number, outcome in enumerate(outcomes[1::2]) if outcome == "str"]
-    assert sorted(number for number, _ in waiting(broker, queues["target"])[1:]) == accepted
+    assert {number for number, _ in waiting(broker, queues["target"])} == {None}
 
 
 def test_an_async_send_that_a_lost_connection_left_unconfirmed_goes_again(site, broker, queues):

@@ -260,6 +260,7 @@ class ManagedRun(Run):
     secret: tuple[str, ...] = ()  # the names that the job's `secret=` gives
     is_replayed = False  # whether an operator has sent the run again, after it had failed for good
     _mask: Mask | None = None
+    has_progressed: Callable[[], bool] | None = None  # set once the handler uses long work
     _log: deque[LogLine] | None = None
     _unfinished_line = ""
 
@@ -338,6 +339,11 @@ class ManagedRun(Run):
         """Asks this run alone to end early. To ask all of its runs, an actor sets `STOPPING`."""
         self._stopping = threading.Event()
         self._stopping.set()
+
+    @property
+    def counted_attempt(self) -> int:
+        """The attempt as which a failure now would count. New steps and moved cursors start the count again."""
+        return 1 if self.has_progressed and self.has_progressed() else self.attempt
 
     @property
     def failing_for(self) -> float:

@@ -139,23 +139,29 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
     send.add_argument("--scope", help="whose work it is: the value of the header that App(scope=) names")
     _add_dead_commands(command)
-    runs = command("runs", "", "list, show, cancel, retry, drop or move tracked runs").add_subparsers(
+    runs = command("runs", "", "list, show, cancel, retry, signal, drop or move tracked runs").add_subparsers(
         metavar="ACTION", required=True
     )
     listing = command("list", "runs.list_runs", "list runs: 50, unless --count is given", runs)
     _add_run_filters(listing)
     _add_where(listing)
-    one = command("show", "runs.show_run", "show one run, with its arguments, its result, and why it waits", runs)
-    one.add_argument("id", metavar="ID")
-    one.add_argument("--job", help="which subscriber's run of an event")
+    one = command("show", "runs.show_run", "show one run, with its arguments, steps and result, and why it waits", runs)
+    signal = command("signal", "runs.signal", "give a run the value that it waits for in receive()", runs)
+    for which in one, signal:
+        which.add_argument("id", metavar="ID")
+        which.add_argument("--job", help="which subscriber's run of an event")
+    signal.add_argument("name", metavar="NAME")
+    signal.add_argument("value", metavar="JSON", nargs="?", default="null", help="its value; null if none is given")
     for name, text in (
         ("cancel", "end runs that wait, and stop those that are running"),
-        ("retry", "start ended runs afresh. Filters choose dead ones, unless --state is given"),
+        ("retry", "start ended runs again. Filters choose dead ones, unless --state is given"),
         ("drop", "delete ended runs. Filters choose dead ones, unless --state is given"),
     ):
         _add_run_filters(which := command(name, f"runs.{name}", text, runs))
         which.add_argument("ids", metavar="ID", nargs="*")
         which.add_argument("--all", action="store_true", help="with no filter")
+        if name == "retry":
+            which.add_argument("--afresh", action="store_true", help="forget their steps, cursors, waits and signals")
     move = command("move", "runs.move", "pass on the rows of a task that was renamed, or is no longer tracked", runs)
     move.add_argument("job", metavar="OLD", help="the name under which they are stored")
     move.add_argument("to", metavar="TASK", nargs="?", help="the task that is to run them (default: the same name)")

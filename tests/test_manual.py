@@ -22,7 +22,11 @@ def examples(name):
 
 # The tests in tests/django build their project from django.md.
 WITH_EXAMPLES = sorted(name for name in PAGES if examples(name) and name != "django.md")
-MEANT_NOT_TO_SUCCEED = {"limits.md": {"fetch": "snoozed"}, "retries.md": {"calls_the_dead_hook": "dead"}}
+MEANT_NOT_TO_SUCCEED = {
+    "long-work.md": {"move_account": "suspended"},
+    "limits.md": {"fetch": "snoozed"},
+    "retries.md": {"calls_the_dead_hook": "dead"},
+}
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)

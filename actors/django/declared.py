@@ -193,7 +193,9 @@ class _SignalledCall:
             self._result.errors.append(_error(failure))
             if self._job.is_tracked:
                 rows.add_failure(run.id, run.name, failure)
-        then = "dead" if run.cancelled else next_step(outcome, run.attempt, self._job.retry, 0, run.failing_for).kind
+        attempt = run.counted_attempt
+        failing_for = run.failing_for if attempt > 1 else 0
+        then = "dead" if run.cancelled else next_step(outcome, attempt, self._job.retry, 0, failing_for).kind
         status = {"dead": "FAILED", "stopped": "SUCCESSFUL"}.get(then, "READY")
         _set(self._result, status, finished_at=None if status == "READY" else _shown(_now()))
         self._tell(signals.task_finished)

@@ -214,7 +214,7 @@ class RowAttempt(TaskAttempt):
         has_progressed = self.row.progressed == self.row.turn
         if work := self.long_work:
             work.close()
-            has_progressed |= work.journal.has_progressed
+            has_progressed |= work.journal.has_progressed()
             self.submit(Request(work))
             if outcome.kind == "suspended":
                 outcome = replace(outcome, wait=max(0, work.journal.wake_at - self.now()))

@@ -86,7 +86,6 @@ class Journal:
         self.wake_at = NEVER  # the first time at which a sleep of this pass ends, or a wait times out
         self.awaits_signal = False
 
-    @property
     def has_progressed(self) -> bool:
         """Whether this pass has got further than those before it."""
         return self._has_recorded or bool(self.unstored_cursors())

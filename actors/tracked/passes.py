@@ -45,6 +45,7 @@ class Pass:
         self.is_progress_noted = False  # whether the row says that this attempt has recorded something new
         # What we have raised to end the pass. It is raised again if the handler swallows it and goes on.
         self.leaving: GiveWay | None = None
+        run.has_progressed = self.journal.has_progressed
         self._is_closed = False
         self._task = task
         self._run = run

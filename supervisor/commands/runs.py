@@ -1,4 +1,4 @@
-"""`runs list`, `show`, `cancel`, `retry`, `drop` and `move`."""
+"""`runs list`, `show`, `cancel`, `retry`, `signal`, `drop` and `move`."""
 
 import time
 from argparse import Namespace
@@ -7,16 +7,19 @@ from typing import cast
 import msgspec
 
 from actors.durations import show
+from actors.errors import UsageError
 from supervisor.admin.pages import Changed
 from supervisor.admin.runs.choice import RunFilters
 from supervisor.admin.runs.rows import short_id
 from supervisor.admin.runs.runs import Run
+from supervisor.admin.runs.steps import Step
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, given, note, print_json
 from supervisor.terminal.table import print_table
 from supervisor.text import plural
 
-_SHOWN_APART = ("arguments", "headers", "after", "waits_for")
+_SHOWN_APART = ("arguments", "headers", "after", "steps", "waits_for")
+_MOST_STEPS_SHOWN = 50
 
 
 def _filters(arguments: Namespace) -> RunFilters:
@@ -45,7 +48,7 @@ def list_runs(arguments: Namespace) -> int:
 def _remark(run: Run, now: float) -> str:
     parts = [f"attempt {run.attempt}"] if run.attempt > 1 and not run.ended else []
     if run.state == "waiting" and not run.due:
-        parts.append("after other runs")
+        parts.append("until a signal" if run.started else "after other runs")
     elif run.state == "waiting" and run.due and run.due.timestamp() > now:
         parts.append(f"due in {show(run.due.timestamp() - now)}")
     elif run.state == "running" and run.progress:
@@ -66,15 +69,37 @@ def show_run(arguments: Namespace) -> int:
     rows = [(name, value) for name, value in fields.items() if value and name not in _SHOWN_APART]
     rows += [(f"header {name}", text) for name, text in run.headers.items()]
     rows += [("after", f"{short_id(each.id)} of {each.job}: {each.state}") for each in run.after]
+    if (earlier := len(run.steps) - _MOST_STEPS_SHOWN) > 0:
+        rows.append(("steps", f"{earlier:,} earlier ones are in --json"))
+    rows += [(step.kind, _describe(step)) for step in run.steps[-_MOST_STEPS_SHOWN:]]
     rows += [("why it waits", wait.text) for wait in run.waits_for]
     print_table(rows)
     return 0
 
 
-def _change(arguments: Namespace) -> Changed:
+def _describe(step: Step) -> str:
+    until = f" until {step.until:%Y-%m-%d %H:%M:%S} UTC" if step.until else ""
+    return f"{step.name}: {f'open{until}' if step.state == 'open' else step.value or step.state}"
+
+
+def signal(arguments: Namespace) -> int:
+    try:
+        value = msgspec.json.decode(arguments.value)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(
+            f"The signal's value is not JSON ({error}). Give one such as true, 7, '\"some text\"' or '{{\"by\": 7}}'."
+        ) from None
+    with running_app.admin(arguments) as admin:
+        is_new = admin.runs.signal(arguments.id, arguments.name, value, job=arguments.job)
+    late = f"Nothing was sent, since the run has the signal {arguments.name!r} already, or its wait has timed out."
+    answer(arguments, {"signalled": is_new}, f"Sent the signal {arguments.name!r}." if is_new else late)
+    return 0 if is_new else 1
+
+
+def _change(arguments: Namespace, **options: bool) -> Changed:
     with running_app.admin(arguments) as admin:
         change = getattr(admin.runs, arguments.command)
-        return cast(Changed, change(arguments.ids, all=arguments.all, **_filters(arguments)))
+        return cast(Changed, change(arguments.ids, all=arguments.all, **options, **_filters(arguments)))
 
 
 def _finish(arguments: Namespace, changed: Changed, as_json: dict[str, int], text: str) -> int:
@@ -91,7 +116,7 @@ def cancel(arguments: Namespace) -> int:
 
 
 def retry(arguments: Namespace) -> int:
-    changed = _change(arguments)
+    changed = _change(arguments, afresh=arguments.afresh)
     return _finish(arguments, changed, {"retried": changed.done}, f"Retried {plural(changed.done, 'run')}.")
 
 

@@ -2,10 +2,13 @@
 
 import contextlib
 import re
+import runpy
 import sqlite3
 import subprocess
 import sys
+from datetime import date
 
+from actors.testing import Sandbox
 from tests.lab.site import ROOT
 from tests.lab.waiting import until
 
@@ -40,3 +43,21 @@ def test_losing_timers_names_what_is_wrong(offline):
     for env, cause in ({}, "No broker is running"), ({"AMQP_URL": "amqp://127.0.0.1:1"}, "cannot be reached"):
         done = run(offline, "lose_timers.py", **env)
         assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False), done.stderr
+
+
+def test_a_document_is_published_once_it_is_approved(capsys):
+    publish = runpy.run_path(EXAMPLES / "approval.py")["publish"]
+    with Sandbox(publish.app) as sandbox:
+        approved, ignored = publish.send("Prices fall. More soon."), publish.send("Prices rise.")
+        sandbox.advance("1d")
+        publish.signal(approved, "verdict", {"approved": True, "by": "Ada"})
+        assert [publish.wait(approved), publish.wait(ignored)] == ["published", "nobody has answered"]
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["Please", "Please", "Published,"]
+
+
+def test_a_backfill_that_is_interrupted_repeats_no_day(capsys):
+    backfill = runpy.run_path(EXAMPLES / "backfill.py")["rebuild_totals"]
+    with Sandbox(backfill.app) as sandbox:
+        sandbox.interrupt(backfill, after_each_step=True)
+        backfill.wait(backfill.send(date(2024, 2, 28), date(2024, 3, 1)))
+    assert [line[-5:] for line in capsys.readouterr().out.splitlines()] == ["02-28", "02-29", "03-01"]

@@ -71,10 +71,10 @@ MARK_TOLD = Statement(f"""
 
 # Operators, and pruning
 
-# A run's entries in the order in which they were last written, each with the start of its value.
+# A run's entries, in the order in which they were last written. A value comes with its size, or only as that if long.
 LIST = Statement(f"""
-    select kind, name, state, substr(value, 1, :length), until, at from $steps where {_OF_RUN}
-    order by at, kind, name""")
+    select kind, name, state, until, at, case when length(value) <= :longest then value end, length(value)
+    from $steps where {_OF_RUN} order by at, kind, name""")
 DELETE = Statement(f"delete from $steps where {_OF_RUNS}")
 DELETE_SOME = Statement(f"""
     delete from $steps where $row $one_of($rows(select $row from $steps where {_OF_RUNS} limit :most)) returning 1""")

@@ -42,7 +42,7 @@ def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
     db.queue(tables.letters.MARK_OBSOLETE, job=job, ids=ids, keep=KEEP_KEYS)
 
 
-def retry(access: Access, choice: Choice) -> Changed:
+def retry(access: Access, choice: Choice, *, afresh: bool) -> Changed:
     retried = Counter[str]()
     gone = Counter[str]()  # jobs that have runs, and are no longer tracked tasks
     tracked = {job.handler or job.name for job in choice.app.jobs if job.is_tracked or job.handler}
@@ -56,7 +56,7 @@ def retry(access: Access, choice: Choice) -> Changed:
         for job, ids in by_job([run for run in page if run.job in tracked]).items():
             with choice.db.transaction():
                 _forestall_letters(choice.db, job, ids)
-                retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page})))
+                retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page}), afresh=afresh))
             parts.add_joins_among(job, ids)
     if retried:
         access.wake(retried)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from actors.client import runs
+from actors.client import runs, signals
 from actors.errors import UsageError
 from actors.formats import Unreadable
 from actors.masking import Mask
@@ -19,10 +19,11 @@ from actors.store.status import Progress, RunState, RunStatus
 from supervisor.admin import filters
 from supervisor.admin.access import Access
 from supervisor.admin.pages import PAGE, Changed, Page, preview, read_position, write_position
-from supervisor.admin.runs import changes, waiting
+from supervisor.admin.runs import changes, steps, waiting
 from supervisor.admin.runs.changes import Moved
 from supervisor.admin.runs.choice import Choice, Request, RunFilters
 from supervisor.admin.runs.rows import STATES, Row, cancel_pages
+from supervisor.admin.runs.steps import Step
 from supervisor.admin.runs.waiting import Facts, Hindrances, Wait
 from supervisor.admin.where import Where, WhereGiven
 from supervisor.fleet import health
@@ -53,6 +54,7 @@ class WholeRun(Run, frozen=True, kw_only=True):
     result: msgspec.Raw | None
     headers: dict[str, str]
     after: list[Run]  # the runs that it was sent to wait for
+    steps: list[Step]  # with its cursors, sleeps, waits and signals, oldest first
     waits_for: list[Wait]  # why it has not started. Empty unless it is waiting
 
 
@@ -85,8 +87,10 @@ class Runs:
             run = choice.one()
             body, details, key, is_cancelled = choice.rows.inputs(run)
             awaited = runs.awaited_by(choice.db, run.job, run.id)
-            waits_for = self._why_it_waits(choice, run, awaited)
-        mask = _mask(choice.app, run, body, details)
+            mask = _mask(choice.app, run, body, details)
+            found = choice.db.execute(tables.steps.LIST, job=run.job, run=run.id, longest=steps.LONGEST_VALUE)
+            recorded = steps.read(found, mask)
+            waits_for = self._why_it_waits(choice, run, awaited, recorded)
         return WholeRun(
             **_fields(run, mask, len(body)),
             key=mask.text(key) if key else None,
@@ -95,6 +99,7 @@ class Runs:
             result=_result(run, mask),
             headers=mask.headers,
             after=[Run(**_fields(each, Mask(), 0)) for each in awaited],
+            steps=recorded,
             waits_for=waits_for,
         )
 
@@ -107,10 +112,25 @@ class Runs:
             self._access.wake(done.to_wake)
         return choice.note_those_left(Changed(done.ended, stopping=done.stopping), {})
 
-    def retry(self, ids: Iterable[str] = (), *, all: bool = False, **given: Unpack[RunFilters]) -> Changed:
-        """Starts ended runs again. Filters choose dead ones, unless `state` is given."""
+    def retry(
+        self, ids: Iterable[str] = (), *, all: bool = False, afresh: bool = False, **given: Unpack[RunFilters]
+    ) -> Changed:
+        """Starts ended runs again. Filters choose dead ones, unless `state` is given.
+
+        Each goes on from the steps, cursors and signals that it has, unless `afresh` forgets those.
+        """
         with self._choose(_for_change("retry", ids, given, all), ["dead"]) as choice:
-            return changes.retry(self._access, choice)
+            return changes.retry(self._access, choice, afresh=afresh)
+
+    def signal(self, id: str, name: str, value: object = None, *, job: str | None = None) -> bool:
+        """Gives a run the value for its `receive(name)`, as `Task.signal` does."""
+        text = signals.encoded(name, value, {})
+        with self._choose(Request([id], {"job": job}), STATES) as choice:
+            run = choice.one()
+            with choice.db.transaction():
+                is_new = choice.db.play(signals.add(run.job, run.id, name, text))
+        self._access.wake([])
+        return is_new
 
     def drop(self, ids: Iterable[str] = (), *, all: bool = False, **given: Unpack[RunFilters]) -> Changed:
         """Deletes ended runs. Filters choose dead ones, unless `state` is given."""
@@ -128,7 +148,9 @@ class Runs:
         with self._access.store() as db:
             yield Choice(request, app, db, states)
 
-    def _why_it_waits(self, choice: Choice, run: RunStatus[str], awaited: list[RunStatus[str]]) -> list[Wait]:
+    def _why_it_waits(
+        self, choice: Choice, run: RunStatus[str], awaited: list[RunStatus[str]], recorded: list[Step]
+    ) -> list[Wait]:
         if run.state != "waiting":
             return []
         spec = next((job for job in choice.app.jobs if run.job == (job.handler or (job.is_tracked and job.name))), None)
@@ -138,7 +160,7 @@ class Runs:
             job = next(job for job in health.combine("", [spec], reports).jobs if job.name == spec.name)
         found = choice.db.execute(tables.listings.HINDRANCES, job=run.job, id=run.id)
         hindrances = Hindrances(*found[0]) if found else Hindrances()
-        return waiting.causes(Facts(run, choice.rows.now(), spec, job, awaited, hindrances))
+        return waiting.causes(Facts(run, choice.rows.now(), spec, job, awaited, hindrances, recorded))
 
 
 def _for_change(verb: str, ids: Iterable[str], given: RunFilters, is_all: bool) -> Request:
@@ -179,7 +201,4 @@ def _fields(run: RunStatus[str], mask: Mask, size: int) -> dict[str, Any]:
 
 
 def _result(run: RunStatus[str], mask: Mask) -> msgspec.Raw | None:
-    if not run.result:
-        return None
-    stored = msgspec.json.decode(run.result.partition("\n")[0], type=dict[str, msgspec.Raw])["result"]
-    return msgspec.Raw(mask.json(bytes(stored)))
+    return msgspec.Raw(steps.as_json(run.result, mask)) if run.result else None

@@ -1,5 +1,6 @@
 """Works out why a run has not started."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.specs import JobSpec
 from actors.store.status import RunStatus
+from supervisor.admin.runs.steps import Step
 from supervisor.text import plural
 
 _MOST_COUNTED = 1000
@@ -38,13 +40,14 @@ class Facts(NamedTuple):
     job: JobStatus | None  # over all hosts. None if the broker could not be asked
     awaited: Sequence[RunStatus[str]] = ()
     hindrances: Hindrances = Hindrances()
+    steps: Sequence[Step] = ()
 
 
 def causes(facts: Facts) -> list[Wait]:
     """All that keeps a waiting run from starting. What needs an operator comes first."""
     if facts.run.state != "waiting":
         return []
-    found = [wait for wait in (_of_job(facts), _of_run(facts) or _of_limit(facts)) if wait]
+    found = [wait for wait in (_of_job(facts), _of_suspension(facts) or _of_run(facts) or _of_limit(facts)) if wait]
     return found or [_its_turn(facts)]
 
 
@@ -62,6 +65,25 @@ def _of_job(facts: Facts) -> Wait | None:
     if job.state not in _AT_WORK and not job.actors:
         return Wait("no actor", f"{name} has no working actor: {job.problem or job.state}")
     return None
+
+
+def _of_suspension(facts: Facts) -> Wait | None:
+    """A suspended run is due when the first of its open sleeps and waits ends."""
+    run = facts.run
+    still_open = [step for step in facts.steps if step.state == "open"]
+    first = next((step for step in still_open if step.until == run.due), None)
+    left = run.due.timestamp() - facts.now if run.due else None
+    if not (first and run.started) or (left is not None and left <= 0):
+        return None
+    duration = "" if left is None else show(max(1, round(left)))
+    names = [step.name for step in still_open if step.kind == "wait"]
+    if not names:
+        return Wait("time", f"it sleeps in {first.name!r} for {duration} more")
+    if came := [step.name for step in facts.steps if step.kind == "signal" and step.name in names]:
+        return Wait("signal", f"the signal {came[0]!r} has come, and a supervisor has yet to see that")
+    limit = f", for up to {duration} more" if duration and first.kind == "wait" else ""
+    command = f"runs signal {run.id} {shlex.quote(names[0])} VALUE"
+    return Wait("signal", f"it waits for the signal {' and '.join(map(repr, names))}{limit}. Send it with `{command}`")
 
 
 def _of_run(facts: Facts) -> Wait | None:

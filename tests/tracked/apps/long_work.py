@@ -61,3 +61,13 @@ async def crashing() -> list[int]:
             Path(os.environ["PROBE_FILE"]).with_name(f"gate-{name}").touch()
             os.kill(os.getpid(), signal.SIGKILL)
     return squares
+
+
+@app.task(track=True)
+def with_secrets(pin_token: str) -> None:
+    run = current()
+    run.step("quoted", lambda: {"sent": pin_token, "password": "hunter22"})
+    run.step("api token", lambda: "hunter22")
+    run.step("large", note, "x" * 3000)
+    run.advance("page", run.cursor("page", start=0) + 7)
+    run.sleep("nap", "1h")

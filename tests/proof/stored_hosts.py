@@ -192,7 +192,9 @@ class Supervisor(Process):
         super().__init__(host)
         self.actors = []
         app = host.app
-        self.watch = watch.StoreWatch(":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say)
+        self.watch = watch.StoreWatch(
+            ":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say, _Unheard()
+        )
         Thread(self, self.watch._run)
         self.load(app)
 

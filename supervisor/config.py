@@ -65,6 +65,14 @@ def find_job(name: str, app: AppSpec, besides: Iterable[str] = ()) -> JobSpec:
     raise UsageError(f"{app.name} has no job {name!r:.60}. {hint}")
 
 
+def chosen_by_only(names: Iterable[str], app: AppSpec) -> list[str]:
+    """Reads `--only`. A job gives its name. A group gives its pool's, which also covers the jobs that a reload adds."""
+    jobs = {job.name for job in app.jobs}
+    groups = {job.pool.removeprefix("group "): job.pool for job in app.jobs if job.pool != job.name}
+    pools = {pool: pool for pool in groups.values()} | {name: pool for name, pool in groups.items() if name not in jobs}
+    return [pools.get(name.strip()) or find_job(name, app, groups).name for name in names]
+
+
 def check_settings(app: AppSpec, jobs: list[JobSpec]) -> None:
     """Refuses settings that can never work, without connecting."""
     settings = Settings.of(app)

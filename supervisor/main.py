@@ -17,7 +17,7 @@ from actors.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.pipe import Wakeup
 from actors.settings import state_folder
-from supervisor.config import Config, find_job
+from supervisor.config import Config, chosen_by_only
 from supervisor.monitoring import logs, output_thread
 from supervisor.monitoring.logs import log
 from supervisor.monitoring.systemd import Notifier
@@ -113,7 +113,7 @@ def run(config: Config) -> int:
         if not template.loaded:
             return 0
         if config.only is not None:
-            config = replace(config, only=[find_job(name, template.loaded.app).name for name in config.only])
+            config = replace(config, only=chosen_by_only(config.only, template.loaded.app))
         supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
         stack.callback(supervisor.close)
         metrics = view = None

@@ -12,7 +12,7 @@ from actors.errors import UsageError
 from supervisor.commands.output import note
 from supervisor.commands.running_app import load
 from supervisor.commands.serve import configure
-from supervisor.config import find_job
+from supervisor.config import chosen_by_only
 from supervisor.processes import loading
 
 _UNIT = """\
@@ -78,7 +78,7 @@ def unit(arguments: Namespace) -> int:
         python = config.folder / python.relative_to(Path.cwd())
     command = [str(python), "-m", "supervisor", f"{place}:{variable}" if variable else place]
     options = {
-        "--only": config.only and ",".join(find_job(name, app).name for name in config.only),
+        "--only": config.only and ",".join(chosen_by_only(config.only, app)),
         "--grace": f"{config.grace:g}" if config.grace != 30 else None,
         "--max-actors": arguments.max_actors and config.max_actors,
         "--store-connections": arguments.store_connections and config.store_connections,

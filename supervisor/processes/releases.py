@@ -75,7 +75,7 @@ class Release:
 
         `recent` names the pools that may sleep but have an actor in the previous release, most recently used first.
         """
-        self.jobs = [job for job in self.app.jobs if only is None or job.name in only]
+        self.jobs = [job for job in self.app.jobs if only is None or job.name in only or job.pool in only]
         if not self.jobs:
             raise UsageError("none of the jobs in --only is left")
         check_settings(self.app, self.jobs)

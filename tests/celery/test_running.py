@@ -68,7 +68,7 @@ assert [error(waiting), error(running)] == ["TaskRevokedError"] * 2
 
 def test_sentry_gets_one_event_for_each_failure(site):
     site.install("celery/sentry")
-    host = site.start()
+    host = site.start("--only", "celery")  # the default queue's group
     site.python("fail.delay(), slow.delay(), crash.delay()")
     site.letters(3)
     assert host.stop() == 0

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from datetime import timedelta, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from typing import Any
 
 from celery import schedules
@@ -32,7 +32,7 @@ def timing_of(schedule: Any, zone: tzinfo) -> TimingOptions:
     if type(schedule) in (int, float):
         return {"every": schedule, "immediately": False}
     if type(schedule) is schedules.crontab and not schedule.nowfun:
-        return {"cron": cron_line(schedule), "tz": zone}
+        return {"cron": cron_line(schedule), "tz": UTC if str(zone) == "UTC" else zone}
     raise UsageError(
         f"its schedule {schedule!r:.80} cannot be read. Give seconds, a timedelta or a crontab, with no relative= or"
         " nowfun="

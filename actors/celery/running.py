@@ -137,7 +137,7 @@ class Attempt:
         self._as_workers_request().on_timeout(False, limit)
         if not self._job.retry.on:  # unless the task was given a `retry=` of ours
             text = f"TimeLimitExceeded: timed out after {show(limit or 0)}"
-            raise Concluded(Outcome("rejected", text, describe(error)[1])) from error
+            raise Concluded(Outcome("rejected", text, describe(error, self._run.mask)[1])) from error
 
     def _reject(self, error: Any) -> None:
         if error.requeue and self._task.acks_late:
@@ -154,7 +154,7 @@ class Attempt:
             return
         eta = call.headers["eta"]
         wait = wait_until(eta, self._task.app) if eta else 0
-        summary, traceback = describe(get_pickled_exception(raised.exc) if raised.exc else raised)
+        summary, traceback = describe(get_pickled_exception(raised.exc) if raised.exc else raised, self._run.mask)
         raise Concluded(Outcome("failed", summary, traceback, wait=max(wait, _SHORTEST_WAIT))) from raised
 
     def _as_workers_request(self) -> Any:

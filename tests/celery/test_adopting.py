@@ -83,7 +83,7 @@ def test_a_retry_with_other_arguments_runs_with_those(celery_app, app, options):
 
 
 def test_our_options_see_arguments_by_name_however_the_call_was_made(celery_app, app):
-    @celery_app.task(name="shop.charge")
+    @celery_app.task(name="shop.charge", autoretry_for=[ValueError], max_retries=1, default_retry_delay=1)
     def charge(order, pin):
         if order == 2:
             raise ValueError(pin)
@@ -93,8 +93,9 @@ def test_our_options_see_arguments_by_name_however_the_call_was_made(celery_app,
         charge.delay(1, "a")
         charge.delay(order=1, pin="b")
         charge.delay(2, "86420")
-        sandbox.drain()
-    assert outcomes(sandbox, "shop.charge") == ["succeeded", "duplicate", "dead"]
+        sandbox.advance("2s")
+    assert outcomes(sandbox, "shop.charge") == ["succeeded", "duplicate", "retried", "dead"]
+    assert "86420" not in repr(sandbox.runs)
     assert "86420" not in repr(masked(sandbox.dead[0], app.jobs["shop.charge"].secret))
 
 

@@ -81,7 +81,7 @@ class Page:
 
     def run_jobs(self):
         app = self._names["app"]
-        if app.dead_hooks:
+        if app.dead_hooks and not app.adoption:
             app.task(lambda: 1 / 0, name="calls_the_dead_hook")
         with self._sandbox() as sandbox:
             for job in app.jobs.values():
@@ -89,6 +89,9 @@ class Page:
                     job.trigger()
                 elif isinstance(job, SpareLine):
                     sandbox.start(job)
+                elif hasattr(job, "task"):  # one of Celery's, whose own built-in tasks are no examples
+                    if not job.name.startswith("celery."):
+                        job.task.delay(**arguments_for(job.task.run))
                 elif isinstance(job, Task):
                     job.send(**arguments_for(job.function))
             sandbox.advance("1m")

@@ -219,6 +219,7 @@ create table perennial_history_totals (
     longest double precision not null, primary key (app, width, start, job)) $vacuum_often;
 
 create index perennial_runs_dead on perennial_runs (app, ended) where state = 'dead' and keep is null;
+create index perennial_runs_dead_by_job on perennial_runs (app, job, ended) where state = 'dead' and keep is null;
 alter table perennial_letters add column cause text not null default '';
 alter table perennial_letters add column short_body $bytes;
 create index perennial_letters_by_cause on perennial_letters (app, job, cause, died, id);

@@ -83,17 +83,34 @@ NEXT_JOB = Statement(_FIRST_GROUP.format("job > :job"))
 
 
 def oldest(test: str) -> Statement:
-    """The letters that pass the test, from the oldest, after a given one."""
-    return Statement(f"{_OUTLINE} where {test} and (died, id) > (:died, :id) order by died, id limit :most")
+    """The letters that pass the test, from the oldest, after a given one. The test must rule out earlier times.
+
+    Comparing `(died, id)` as a pair would make SQLite ignore the index of jobs.
+    """
+    return Statement(f"{_OUTLINE} where {test} and (died > :died or id > :id) order by died, id limit :most")
 
 
 def newest(test: str) -> Statement:
-    """The letters that pass the test, from the newest, before a given one."""
-    return Statement(f"{_OUTLINE} where {test} and (died, id) < (:died, :id) order by died desc, id desc limit :most")
+    """The letters that pass the test, from the newest, before a given one. The test must rule out later times."""
+    return Statement(f"{_OUTLINE} where {test} and (died < :died or id < :id) order by died desc, id desc limit :most")
 
 
-def count(test: str) -> Statement:
-    return Statement(f"select count(*) from $letters as letters where {test}")
+def summary(test: str) -> Statement:
+    """How many letters of one group pass the test, and their first and last time. It reads only the index of causes."""
+    passing = f"from $letters as letters where {test}"
+    first = f"select died {passing} order by job, cause, died limit 1"
+    last = f"select died {passing} order by job desc, cause desc, died desc limit 1"
+    return Statement(f"select (select count(*) {passing}), ({first}), ({last})")
+
+
+def groups(test: str) -> Statement:
+    """The job, the cause and the `summary` of each group, for a test that has to read the letters' rows.
+
+    `|| ''` keeps the planner from the index of causes, which would visit the rows in a slow order.
+    """
+    return Statement(f"""
+        select job || '', cause || '', count(*), min(died), max(died) from $letters as letters where {test}
+        group by 1, 2""")
 
 
 LATEST = Statement("select died from $letters where app = :app order by died desc limit 1")

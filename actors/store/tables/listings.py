@@ -114,7 +114,8 @@ def schedules(test: str) -> Statement:
     """One page of a job's schedules that pass the test, by id, up to `:bytes` of bodies.
 
     The id of a schedule in a scope ends in a space: see `actors/scopes.py`. Given the `:suffix` of one scope, this
-    leaves out the ids of the other scopes.
+    leaves out the ids of the other scopes. With a plain `order by id`, PostgreSQL would read the whole primary key to
+    avoid sorting the page.
     """
     return Statement(f"""
         select {_SCHEDULE_COLUMNS} from $runs where $row $one_of($rows(
@@ -125,7 +126,7 @@ def schedules(test: str) -> Statement:
                         and (id not like '% ' or substr(id, length(id) - length(:suffix) + 1) = :suffix)
                     order by id limit :most) as page) as counted
             where bytes_before < :bytes))
-        order by id""")
+        order by id || ''""")
 
 
 SCHEDULE_WITH_ID = Statement(f"{_OF_JOB} and id = :id")

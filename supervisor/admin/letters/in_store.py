@@ -49,16 +49,25 @@ class StoredLetters:
         if choice.where or choice.ids:  # only Python can tell for sure which letters these choose
             return count_groups(self.oldest(choice))
         groups = []
-        for group in self.all_groups():
-            if choice.job not in (None, group[0]) or choice.group not in (None, group_id(*group)):
-                continue
-            latest = next(self._candidates(choice, group, (_FAR, ""), choice.until, backwards=True, page=1), None)
+        for job, cause, count, first, last in self._search_groups(choice) if choice.error else self._count_groups(choice):
+            latest = next(self._candidates(choice, (job, cause), (_FAR, ""), last, backwards=True, page=1), None)
             if latest and choice.select(latest):
-                first = next(self._candidates(choice, group, (-_FAR, ""), choice.until, page=1), latest)
-                test, values = _test(choice, group, choice.since, latest.position[0] + 1e-6)
-                ((count,),) = self._db.execute(tables.letters.count(test), **values)
-                groups.append(Counted(count, first.letter.died, latest))
+                groups.append(Counted(count, sql.as_datetime(first), latest))
         return groups
+
+    def _count_groups(self, choice: Choice) -> Iterator[tuple[Any, ...]]:
+        """Like `_search_groups`, but reads only an index."""
+        for group in self.all_groups():
+            if choice.job in (None, group[0]) and choice.group in (None, group_id(*group)):
+                test, values = _test(choice, group, choice.since, min(choice.until, choice.older_until))
+                ((count, first, last),) = self._db.execute(tables.letters.summary(test), **values)
+                if count:
+                    yield *group, count, first, last
+
+    def _search_groups(self, choice: Choice) -> sql.Rows:
+        """Each group's job and cause, and how many chosen letters it has, with their first and last time."""
+        test, values = _test(choice, self._group(choice), choice.since, min(choice.until, choice.older_until))
+        return self._db.execute(tables.letters.groups(test), **values)
 
     def whole(self, found: Found) -> DeadLetter | None:
         return next(map(letters.read, self._db.execute(tables.letters.FIND, ids=[found.letter.id])), None)
@@ -113,7 +122,6 @@ class StoredLetters:
         since = choice.since
         until = min(until, choice.older_until)
         while True:
-            # Narrow the range of times too. SQLite would otherwise begin each page at the range's start.
             since, until = (since, min(until, start[0])) if backwards else (max(since, start[0]), until)
             test, values = _test(choice, group, since, until)
             rows = self._db.execute(statement(test), died=start[0], id=start[1], most=page, **values)

@@ -54,7 +54,8 @@ class Access:
             raise UsageError(
                 f"The supervisors of {name} do not use the private broker. Give their --broker or AMQP_URL."
             )
-        reports, trouble, _ = self.fleet.recent()
+        # Until the jobs are known, ask often, since the first supervisor may be just starting.
+        reports, trouble, _ = self.fleet.recent() if self._reported[1] else self.fleet.recent(within=1)
         if reports is not self._reported[0] and (jobs := _jobs_in(reports)):
             self._reported = reports, jobs
         jobs = self._reported[1] or self._saved_jobs(trouble or "no supervisor of it answers")

@@ -77,6 +77,7 @@ def test_failures_are_grouped_searched_and_replayed_by_kind_with_their_secrets_m
     """)
     with admin_of(site) as admin:
         letters = admin.letters
+        until(lambda: admin.status().hosts)
         until(lambda: len(letters.find().items) == 9)
         gateway, missing = letters.groups().items
         assert (gateway.count, gateway.exception, gateway.place.endswith("in charge")) == (6, "ConnectionError", True)

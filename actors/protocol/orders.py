@@ -30,6 +30,10 @@ class Orders(msgspec.Struct, frozen=True, omit_defaults=True):
             return replace(self, switch=stamp, paused=order == "pause")
         return replace(self, **{order: stamp})
 
+    def with_trigger_from(self, asked: float) -> "Orders":
+        """Adds a trigger that every host was asked for. Another host's orders may have brought it here already."""
+        return self if self.trigger == int(asked * 1000) else self.then("trigger", asked)
+
     def merge(self, other: "Orders") -> "Orders":
         """Combines two hosts' orders, keeping the latest of each kind."""
         switch, paused = max((self.switch, self.paused), (other.switch, other.paused))

@@ -105,7 +105,7 @@ class Gossip:
             case StatusRequest():
                 self._note_all_orders(message.orders)
                 for loop, asked in message.triggers.items():
-                    self.note_orders(loop, self._state_file.orders.get(loop, Orders()).then("trigger", asked))
+                    self.note_orders(loop, self._state_file.orders.get(loop, Orders()).with_trigger_from(asked))
                 if message.id != self._me and len(self._requests) < _MOST_REQUESTS:
                     self._requests.append(message.id)
             case HostReport() if message.id != self._me:

@@ -108,6 +108,12 @@ def test_orders_merge_the_same_in_any_order_and_a_new_one_wins_despite_a_slow_cl
     assert not a.merge(a.then("resume", 0)).paused
 
 
+def test_a_trigger_counts_once_on_a_host_that_first_hears_of_it_from_another():
+    first = Orders().with_trigger_from(1000.5)
+    assert Orders().merge(first).with_trigger_from(1000.5) == first
+    assert first.with_trigger_from(999).trigger > first.trigger
+
+
 def test_keys_outlast_what_a_spare_line_can_still_read():
     assert keys.prune_before(now=1e6, keep=10, horizons=[]) == 1e6 - 10
     assert keys.prune_before(now=1e6, keep=10, horizons=[5e5, 9e5]) < 5e5

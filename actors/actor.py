@@ -19,7 +19,7 @@ from actors.jobs import Loop, SpareLine, Task
 from actors.lifecycle import STOPPING
 from actors.loops.consumer import LoopConsumer
 from actors.loops.leadership import SharedWorker
-from actors.process import output_masking
+from actors.process import output_masking, run_details
 from actors.process.calling import call_hooks, describe
 from actors.process.consumer import Actor, Consumer
 from actors.process.dispatcher import Dispatcher
@@ -200,6 +200,8 @@ def _listen(actor: Actor, workers: Workers) -> Signals:
             STOPPING.set()
         for token in update.timed_out:
             workers.interrupt(token)
+        for request in update.details_requests:
+            run_details.answer_soon(request, actor, workers)
         actor.dispatcher.post(None, lambda: apply(update))
 
     def on_signal() -> None:

@@ -6,7 +6,8 @@ import msgspec
 
 T = TypeVar("T")
 
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]  # Unix time, within the range of `datetime`
+LAST_TIME = 1e11  # within the range of `datetime`
+Time = Annotated[float, msgspec.Meta(ge=0, le=LAST_TIME)]  # Unix time
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # a 64-bit id, such as that of a run
 LONGEST_ERROR = 500

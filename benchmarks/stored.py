@@ -214,22 +214,22 @@ SECTIONS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.stored", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join(SECTIONS)}")
+def main(module, description, sections):
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{module}", description=description)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of: {', '.join(sections)}")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="one that has the peers installed")
     arguments, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
-    if unknown := set(arguments.sections) - set(SECTIONS):
+    if unknown := set(arguments.sections) - set(sections):
         parser.error(f"there is no section {unknown.pop()!r}")
     with Servers(arguments.peers) as servers:
         for round in range(1, arguments.rounds + 1):
-            for name in arguments.sections or SECTIONS:
-                for measure, case, value in SECTIONS[name](servers):
+            for name in arguments.sections or sections:
+                for measure, case, value in sections[name](servers):
                     print(f"round {round}: {measure}: {case}: {value:.5g}", file=sys.stderr, flush=True)
                     results[measure][case].append(value)
     print(report.table(results))
 
 
 if __name__ == "__main__":
-    main()
+    main("stored", __doc__, SECTIONS)

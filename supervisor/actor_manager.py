@@ -144,6 +144,8 @@ class ActorManager:
         if heartbeat.job_states:
             parts.sleeping_jobs.give_back(uptime())
         parts.redelivery.on_heartbeat(actor, heartbeat)
+        if heartbeat.run_details:
+            parts.run_listing.hear(actor.id, heartbeat.run_details)
         if heartbeat.wake:
             parts.stored_work.wake_everywhere(heartbeat.wake)
         if heartbeat.settled:
@@ -180,9 +182,9 @@ class ActorManager:
         parts.stored_work.release(actor, exit_report)
         parts.history.actor_ended(actor, exit_report, unexpected=unexpected)
         self.write_actor_list()
-        if unexpected:
-            for job in actor.jobs:
-                parts.stats.by_job[job.name].restarts += 1
+        for job in actor.jobs:
+            parts.stats.by_job[job.name].restarts += unexpected
+            parts.stats.by_job[job.name].retired_for_memory += actor.has_outgrown
 
     def report_orphans(self) -> None:
         """Announces the deaths of actors whose supervisor was killed, so that nobody waits for their leases to end."""

@@ -134,6 +134,7 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
     command("status", "status.status", "show every job on every host").add_argument(
         "--watch", action="store_true", help="keep it up to date"
     )
+    _add_running_and_history(command)
     send = command("send", "send.send", "send a task or publish an event")
     send.add_argument("job", metavar="JOB", help="a task's or an event's name")
     send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")
@@ -248,6 +249,26 @@ def _add_dead_commands(command: Callable[..., Any]) -> None:
         _add_where(each)
         each.add_argument("--older-than", metavar="DURATION", help="only those that died at least this long ago")
         each.add_argument("--newer-than", metavar="DURATION", help="only those that died at most this long ago")
+
+
+def _add_running_and_history(command: Callable[..., Any]) -> None:
+    running = command("running", "running.running", "list the runs under way on every host")
+    running.add_argument("--stack", action="store_true", help="show where each is in its code")
+    history = command("history", "history.history", "list the attempts and slots that have ended")
+    for each, count in (running, 1000), (history, 50):
+        each.add_argument("--job", help="only this job's")
+        each.add_argument("--id", help="only the run whose id begins like this")
+        each.add_argument("--count", metavar="N", type=int, default=count, help=f"at most this many (default: {count})")
+    _add_where(history)
+    history.add_argument(
+        "--outcome",
+        metavar="OUTCOME,…",
+        action="append",
+        help="such as succeeded, dead, missed, or failed for any failure",
+    )
+    history.add_argument("--newer-than", metavar="DURATION", help="only those that ended at most this long ago")
+    history.add_argument("--older-than", metavar="DURATION", help="only those that ended at least this long ago")
+    history.add_argument("--scope", help="only this scope's")
 
 
 def _add_store_commands(command: Callable[..., Any]) -> None:

@@ -28,7 +28,8 @@ from supervisor.processes.template import Template
 from supervisor.text import plural
 
 if TYPE_CHECKING:
-    from supervisor.monitoring.metrics import Metrics
+    from supervisor.admin.admin import Admin
+    from supervisor.monitoring.server import MonitoringServer
     from supervisor.supervisor import Supervisor
     from supervisor.terminal.live import LiveView
 
@@ -116,20 +117,25 @@ def run(config: Config) -> int:
             config = replace(config, only=chosen_by_only(config.only, template.loaded.app))
         supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
         stack.callback(supervisor.close)
-        metrics = view = None
-        if config.metrics:
-            from supervisor.monitoring.metrics import Metrics  # heavy: prometheus_client
+        admin = server = view = None
+        if config.metrics or config.live_view:
+            from supervisor.admin.admin import Admin  # heavy, and needed only by these two
 
-            metrics = Metrics(*config.metrics)
-        if config.live_view:
+            admin = stack.enter_context(Admin(template.loaded.app))
+        if admin and config.metrics:
+            from supervisor.monitoring.server import MonitoringServer  # heavy: prometheus_client
+
+            server = MonitoringServer(*config.metrics, admin.status)
+        if admin and config.live_view:
             from supervisor.terminal.live import LiveView  # heavy: rich
 
-            view = stack.enter_context(LiveView(output, poller.watch, poller.forget, supervisor.order, signals.stop))
+            view = LiveView(output, poller.watch, poller.forget, supervisor.order, signals.stop, admin)
+            stack.enter_context(view)
         jobs = plural(len(supervisor.parts.releases.live.jobs), "job")
         supervisor.say(LogEntry("starting", text=f"{supervisor.parts.app}, with {jobs}, as pid {os.getpid()}"))
         if not linux.AVAILABLE:
             supervisor.say(LogEntry("starting", text=linux.LACKING, level=logging.WARNING))
-        _serve(supervisor, config, signals, metrics, view)
+        _serve(supervisor, config, signals, admin, server, view)
     log(LogEntry("stopped", text=supervisor.parts.app))
     return 0
 
@@ -155,7 +161,12 @@ def _fork_template(config: Config, id: str, poller: Poller, stack: contextlib.Ex
 
 
 def _serve(
-    supervisor: "Supervisor", config: Config, signals: Signals, metrics: "Metrics | None", view: "LiveView | None"
+    supervisor: "Supervisor",
+    config: Config,
+    signals: Signals,
+    admin: "Admin | None",
+    server: "MonitoringServer | None",
+    view: "LiveView | None",
 ) -> None:
     notifier = Notifier()
     stops = 0
@@ -175,11 +186,13 @@ def _serve(
             notifier.enter("STOPPING")
         elif supervisor.parts.broker.has_answered:
             notifier.enter("RELOADING" if supervisor.parts.releases.trial else "READY")
-        if (notifier.wanted or metrics) and uptime() >= shown_at + 0.9:
+        if admin:
+            admin.access.follow(supervisor.parts.releases.live.app)
+        if (notifier.wanted or server) and uptime() >= shown_at + 0.9:
             snapshot = supervisor.reports.snapshot()
             shown_at = uptime()
             notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
-            if metrics:
-                metrics.snapshot = snapshot
+            if server:
+                server.show(snapshot)
         if view and view.due:
             view.draw(supervisor.reports.snapshot())

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from actors.linux import uptime
 from actors.messages.envelope import short_id
-from actors.protocol.fleet_messages import HostReport, JobStatus
+from actors.protocol.fleet_messages import HostReport, JobStatus, Peer
+from actors.protocol.runs_under_way import HostRuns
 from actors.settings import state_folder
 from supervisor.fleet.peers import REPORT_EVERY, SILENT
 from supervisor.monitoring.snapshot import Snapshot
@@ -33,24 +34,38 @@ class Reports:
 
         Details, such as each job's status, are added only if someone has asked for them, or if we are `leaving`.
         """
-        parts = self._parts
         self._sent_at = now
-        report = HostReport(
+        report = self._report(self._parts.gossip.take_requests())
+        report.leaving = leaving
+        if report.answers or leaving:
+            self._add_details(report, now)
+        self._parts.connection.tell(report)
+
+    def send_runs(self, request: str, runs: HostRuns) -> None:
+        """Answers a request for the runs under way."""
+        report = self._report([request])
+        report.runs = runs
+        report.peers = self._peers(uptime())
+        self._parts.connection.tell(report)
+
+    def _report(self, answers: list[str]) -> HostReport:
+        parts = self._parts
+        return HostReport(
             id=parts.id,
             instance=self._instance,
             host=parts.host_name,
             pid=os.getpid(),
-            leaving=leaving,
             store=parts.startup_wait.store,
             letter_store=parts.stored_work.letter_store,
             orders=parts.state_file.orders,
-            answers=parts.gossip.take_requests(),
+            answers=answers,
             warnings=self._warnings(),
             history=parts.history.take_shared(),
         )
-        if report.answers or leaving:
-            self._add_details(report, now)
-        parts.connection.tell(report)
+
+    def _peers(self, now: float) -> list[Peer]:
+        self._parts.gossip.peers.forget_gone(now, self._instance)
+        return self._parts.gossip.peers.known(now)
 
     def _add_details(self, report: HostReport, now: float) -> None:
         parts = self._parts
@@ -64,8 +79,7 @@ class Reports:
         report.specs = msgspec.Raw(msgspec.json.encode(releases.live.app.jobs))
         report.store_errors = parts.stats.store_errors.shown(now)
         report.probes = parts.broker_checks.probes_in_flight
-        parts.gossip.peers.forget_gone(now, self._instance)
-        report.peers = parts.gossip.peers.known(now)
+        report.peers = self._peers(now)
         if releases.delay:
             report.problem = releases.delay
         elif releases.error:
@@ -76,8 +90,7 @@ class Reports:
         now = uptime()
         jobs = self._job_statuses(now)
         stats = {job.name: parts.stats.by_job[job.name] for job in jobs}
-        parts.gossip.peers.forget_gone(now, self._instance)
-        live_peers = sum(peer.silent_for <= SILENT for peer in parts.gossip.peers.known(now))
+        live_peers = sum(peer.silent_for <= SILENT for peer in self._peers(now))
         letters_in_queue = parts.broker_checks.queue_lengths.get(parts.topology.dead.key)
         return Snapshot(
             app=parts.app,
@@ -85,10 +98,12 @@ class Reports:
             broker_problem=parts.broker.problem,
             hosts=1 + live_peers,
             dead_letters=parts.stored_work.dead_letters(letters_in_queue),
+            is_stopping=parts.releases.stopping,
             notice=self._notice(),
             stalled=parts.broker_checks.stalled_queues,
             store_counts=parts.stored_work.counts,
             warnings=self._warnings(),
+            declared=parts.releases.live.app.jobs,
             jobs=jobs,
             counters={name: each.counters for name, each in stats.items()},
             recent={name: each.recent for name, each in stats.items()},

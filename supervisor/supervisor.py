@@ -6,7 +6,7 @@ import time
 from actors.linux import uptime
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.exit_reports import ExitReport
-from actors.protocol.fleet_messages import HostReport, Wake
+from actors.protocol.fleet_messages import HostReport, StatusRequest, Wake
 from actors.protocol.orders import Order
 from actors.protocol.pipe import Wakeup
 from actors.protocol.queries import Done, Query, Reply
@@ -107,6 +107,7 @@ class Supervisor:
             self._reconcile(now)
         if self.reports.is_due(now):
             self.reports.send(now)
+        parts.run_listing.answer(now, self.reports.send_runs)
         parts.gossip.flush()
         parts.redelivery.step()
         self.actors.send_updates(now)
@@ -125,7 +126,9 @@ class Supervisor:
         parts = self.parts
         expects_connection = self._is_starting_up and not parts.connection.trouble
         owes_report = parts.gossip.is_report_requested and not parts.connection.problem
-        deadline = min(next_tick, parts.inbox.next_batch, parts.redelivery.wake, self.actors.next_batch)
+        deadline = min(
+            next_tick, parts.inbox.next_batch, parts.redelivery.wake, parts.run_listing.wake, self.actors.next_batch
+        )
         parts.poller.wait(parts.timing.wait(uptime(), deadline, is_polling=expects_connection or owes_report))
 
     def _handle(self, item: Item) -> None:
@@ -136,6 +139,8 @@ class Supervisor:
             parts.redelivery.hear(item)
         elif isinstance(item, Wake):
             parts.stored_work.wake(item.jobs)
+        elif isinstance(item, StatusRequest) and item.runs:
+            parts.run_listing.begin(item.id, item.runs, uptime())
         elif callable(item):
             item()
         else:

@@ -33,6 +33,7 @@ from supervisor.processes.releases import Release, Releases, Watcher
 from supervisor.processes.template import Template
 from supervisor.processes.template_messages import Exited, Forked, Suspended
 from supervisor.redelivery.service import RedeliveryService
+from supervisor.run_listing import RunListing
 from supervisor.sleeping_jobs import SleepingJobs
 from supervisor.store_watch.service import StoredWork
 from supervisor.timing import Timing
@@ -106,6 +107,7 @@ class Parts:
         )
         self.stored_work.follow(first.app, first.jobs)
         self.pinger = Pinger(post)
+        self.run_listing = RunListing(self.host_name, self.actors)
         self.lender = Lender(config.store_connections, post)
 
     def _connector(self, role: str) -> Connector:

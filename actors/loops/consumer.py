@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from actors.broker.subscription import Subscription
-from actors.formats import Unreadable
+from actors.formats import LAST_TIME, Unreadable
 from actors.jobs import Loop
 from actors.linux import read_clocks
 from actors.loops.leadership import SharedWorker
@@ -234,11 +234,17 @@ class LoopConsumer(QueueConsumer):
             record=machine.record,
             awaited=machine.awaited,
             next_run=machine.next_run(read_clocks()),
+            success_due=self._success_due(),
         )
         self._last_shown = shown
         self.actor.supervisor.job_state(job_state)
         if self.connection and (machine.active or machine.running):
             self.connection.cast(self.actor.app.topology.heartbeats, fleet_messages.pack(job_state))
+
+    def _success_due(self) -> float | None:
+        """Counts from the last success or, if there has been none, from the latest slot."""
+        since = self.machine.record.succeeded or self.machine.record.slot
+        return min(self.loop.rules.schedule.success_due(since), LAST_TIME) if since else None
 
     @property
     def finished(self) -> bool:

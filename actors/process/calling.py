@@ -21,7 +21,7 @@ from actors.run import RUN, Concluded, GiveWay, Interrupt, ManagedRun, Reject, S
 from actors.telemetry.runs import Observation
 from actors.telemetry.sdks import OPENTELEMETRY, SENTRY
 
-_OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _NOTHING = contextlib.nullcontext()
 _NO_SECRETS = Mask()
 
@@ -113,6 +113,7 @@ async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) ->
     try:
         async with asyncio.timeout(work.timeout) as limit:
             work.time_out = partial(asyncio.get_running_loop().call_soon_threadsafe, time_out)
+            work.awaited = awaitable
             await awaitable
     except TimeoutError as error:
         if limit.expired():
@@ -120,6 +121,7 @@ async def _in_time(app: AppDefinition, awaitable: Awaitable[Any], work: Work) ->
         raise
     finally:
         work.time_out = None
+        work.awaited = None
 
 
 def _observed(app: AppDefinition, work: Work) -> contextlib.AbstractContextManager[None]:
@@ -183,7 +185,7 @@ def describe(error: BaseException, mask: Mask = _NO_SECRETS) -> tuple[str, str]:
     except Exception:
         text = "(it cannot be printed)"
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(OUR_FOLDER):
         frames = frames.tb_next
     prepared = tracebacks.summarize(error, frames)
     trace = "".join(prepared.format())

@@ -9,9 +9,11 @@ import importlib.machinery
 import io
 import logging
 import platform
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from actors.errors import UsageError
@@ -22,6 +24,7 @@ def check_names() -> None:
         "threading._shutdown": threading,
         "atexit._run_exitfuncs": atexit,
         "atexit._clear": atexit,
+        "sys._current_frames": sys,
         "weakref.finalize._registry": weakref.finalize,
         "Thread._target": threading.Thread(name="never started"),
         "Formatter._fmt": logging.Formatter(),
@@ -84,6 +87,11 @@ def module_of(thread: threading.Thread) -> str:
     """The name of the module whose code a thread runs. It identifies the same thread in a forked child."""
     target = vars(thread).get("_target")  # a thread deletes it as it ends
     return str(getattr(target or thread, "__module__", "unknown"))
+
+
+def current_frames() -> dict[int, FrameType]:
+    """Each thread's innermost frame, by the thread's id. There is no other way to see where another thread is."""
+    return sys._current_frames()
 
 
 def format_of(formatter: logging.Formatter) -> str:

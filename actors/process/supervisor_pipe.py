@@ -15,6 +15,7 @@ from actors.protocol.actor_messages import ActorUpdate, Counters, Heartbeat, Job
 from actors.protocol.letters import LetterRequest
 from actors.protocol.pipe import Pipe, Wakeup, wait_for
 from actors.protocol.queries import Ending, Query
+from actors.protocol.runs_under_way import RunDetails
 
 # Delays for `send_within`, in seconds after the last heartbeat.
 BATCHING = 0.02
@@ -117,6 +118,12 @@ class SupervisorPipe:
         with self._lock:
             self._heartbeat.monitor_pings.append(ping)
         self._send_now()
+
+    def describe_runs(self, request: int, details: dict[int, RunDetails]) -> None:
+        """Answers the `DetailsRequest` with this number."""
+        with self._lock:
+            self._heartbeat.run_details[request] = details
+        self.send_within(0)
 
     def store_letter(self, request: LetterRequest) -> None:
         with self._lock:

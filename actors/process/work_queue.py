@@ -30,6 +30,7 @@ class Work:
     duration: float | None = None  # None if the handler was not called
     observation: Observation | None = None  # only if the app has imported Sentry or OpenTelemetry
     time_out: Callable[[], object] | None = None  # makes an async handler time out now. Any thread may call it
+    awaited: object = None  # an async handler's coroutine, while it runs
     prepare_error: BaseException | None = None
     on_error: Callable[[BaseException], object] = staticmethod(lambda _: None)  # gives a sandbox the handler's error
 

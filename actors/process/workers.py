@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import ctypes
 import os
+import threading
 import time
 from collections.abc import Iterator
 
@@ -57,6 +58,13 @@ class Workers:
         self._reporter = reporter
         self._pid = os.getpid()
         self._interrupters = [Interrupter() for _ in range(work_queue.workers)]
+        # For the `running` command: each worker's latest work, and its thread, by the worker's row in the run table.
+        self._latest_work: dict[Row, Work] = {}
+        self._threads: dict[Row, int] = {}
+
+    def latest_work(self) -> list[tuple[Work, int]]:
+        """Each worker's current or last work, with the id of its thread. Any thread may call this."""
+        return [(work, self._threads[row]) for row, work in self._latest_work.copy().items()]
 
     def interrupt(self, token: int) -> None:
         """Interrupts a plain handler, from any thread. An async handler is cancelled by its event loop instead."""
@@ -82,6 +90,7 @@ class Workers:
         interrupter = self._interrupters[worker]
         work = None
         interrupter.attach()
+        self._threads[row] = threading.get_ident()
         while work := self._work_queue.take(work, main=worker == 0):
             context = self._context.copy()
             outcome = context.run(self._prepare, row, work, interrupter)
@@ -105,6 +114,7 @@ class Workers:
         loop = self._event_loop.get()
         tasks = set[asyncio.Task[None]]()
         free = [self._runs.row(worker) for worker in range(self._work_queue.workers)]
+        self._threads = dict.fromkeys(free, threading.get_ident())
         unused_interrupter = Interrupter()  # asyncio cancels an async handler at its timeout
 
         async def perform(row: Row, work: Work) -> None:
@@ -120,6 +130,7 @@ class Workers:
                     self._finish(row, work, outcome)
             except BaseException:
                 die()
+            del self._latest_work[row]
             free.append(row)
             fill(work)
 
@@ -144,6 +155,7 @@ class Workers:
         run = work.run
         work.began = uptime()
         interrupter.token = work.token
+        self._latest_work[row] = work
         row.enter(work.token, work.stage, work.began, work.timeout or 0, work.job_queue.index, run.attempt, run.id)
         if work.query is not None and not self._queries.allows(work.token, work.query):
             row.leave()

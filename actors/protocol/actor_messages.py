@@ -10,6 +10,7 @@ from actors.protocol.letters import LetterRequest
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
 from actors.protocol.queries import Answer, Ending, Query
+from actors.protocol.runs_under_way import DetailsRequest, RunDetails
 
 STARTING = "starting"  # a reason in `ActorUpdate.held`. Unlike the others, it is not shown as a problem
 
@@ -110,6 +111,7 @@ class JobState(msgspec.Struct, frozen=True, tag="pulse", omit_defaults=True):
     record: Record | None = None
     awaited: Time | None = None  # the due time of the timer that is waiting in the broker
     next_run: Span | None = None  # seconds from now, so that no clocks are compared
+    success_due: Time | None = None  # as in `JobStatus`
     behind: Span | None = None  # for a spare line, which scans the user's table for missed work: its lag in seconds
     set_aside: int = 0
     progress: str = ""  # the progress of one of the job's tracked runs
@@ -139,6 +141,7 @@ class Heartbeat(msgspec.Struct, omit_defaults=True):
     settled: dict[str, list[str]] = {}  # by job: the ids of runs whose `once` records no retry or replay will need
     monitor_pings: list[MonitorPing] = []
     to_stop: list[int] = []  # the tokens of cancelled runs that have not ended within their grace period
+    run_details: dict[int, dict[int, RunDetails]] = {}  # by `DetailsRequest.number`, and then by the run's token
 
 
 class ActorUpdate(msgspec.Struct, omit_defaults=True):
@@ -162,6 +165,7 @@ class ActorUpdate(msgspec.Struct, omit_defaults=True):
     unrun: dict[str, int] = {}
     due: list[str] = []  # tracked jobs that have due work in the store
     timed_out: list[int] = []  # the tokens of runs to interrupt
+    details_requests: list[DetailsRequest] = []
     retire: bool = False  # take no more work, and exit once the runs under way have ended
     give_way: bool = False  # ask the runs under way to end early, since a stop or a reload is waiting for them
     ping: bool = False  # asks for a heartbeat

@@ -19,23 +19,41 @@ class Cause(NamedTuple):
     place: str  # such as "billing.py:42 in charge". Empty if there is no traceback
 
 
+class Frame(NamedTuple):
+    place: str  # such as "billing.py:42"
+    function: str
+    source: str  # the line of code, or "" if it is not known
+    is_library: bool
+
+
+def frames_in(traceback: str) -> list[Frame]:
+    """The frames of the last error in a traceback, or of a stack, from the outermost.
+
+    A traceback begins in the handler. So if the app is installed like a library, its package is the first one.
+    """
+    frames = _FRAME.findall(traceback.rpartition("Traceback (most recent call last):")[2])
+    own = (None, frames and _library_of(frames[0][0]))
+    return [
+        Frame(
+            f"{path.rpartition('/')[2]}:{line}",
+            function,
+            source,
+            is_library=_library_of(path) not in own or path.startswith(_OUR_FOLDER),
+        )
+        for path, line, function, source in frames
+    ]
+
+
 def cause_of(error: str, traceback: str) -> Cause:
     exception = error.partition(": ")[0][:_LONGEST]
     if not exception.isidentifier():
         exception = _VARYING.sub("…", exception)
-    frames = _FRAME.findall(traceback.rpartition("Traceback (most recent call last):")[2])
+    frames = frames_in(traceback)
     if not frames:
         return Cause(short_id(exception), exception, "")
-    path, line, function, code = _last_in_users_code(frames)
-    file = path.rpartition("/")[2]
-    return Cause(short_id(exception, file, function, code), exception, f"{file}:{line} in {function}")
-
-
-def _last_in_users_code(frames: list[tuple[str, str, str, str]]) -> tuple[str, str, str, str]:
-    """A traceback begins in the handler. So if the app is installed like a library, its package is the first one."""
-    own = (None, _library_of(frames[0][0]))
-    users = [frame for frame in frames if _library_of(frame[0]) in own and not frame[0].startswith(_OUR_FOLDER)]
-    return (users or frames)[-1]
+    last = ([frame for frame in frames if not frame.is_library] or frames)[-1]
+    file = last.place.rpartition(":")[0]
+    return Cause(short_id(exception, file, last.function, last.source), exception, f"{last.place} in {last.function}")
 
 
 def _library_of(path: str) -> str | None:

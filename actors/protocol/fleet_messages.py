@@ -9,6 +9,7 @@ from actors.protocol.exit_reports import ExitReport
 from actors.protocol.history import Entry
 from actors.protocol.loop_record import Record
 from actors.protocol.orders import Orders
+from actors.protocol.runs_under_way import HostRuns, RunsQuery
 
 FORMAT = "perennial.heartbeat.1"
 NO_REQUEST_ID = ""  # for a status request whose sender does not wait for the reports
@@ -22,6 +23,7 @@ class Waiting(msgspec.Struct):
     later: int = 0  # waiting for their time, or for other runs
     schedules: int = 0
     late: float = 0  # seconds since the oldest slot that has not started fell due
+    starved: float = 0  # like `late`, for a schedule that its limit has held back until after its next slot
     failing: int = 0  # schedules whose last slot failed
 
 
@@ -66,6 +68,11 @@ class JobStatus(msgspec.Struct, kw_only=True):
     last: str = ""
     duration: Time | None = None
     last_success: Time | None = None
+    last_failure: Time | None = None  # when an attempt last failed
+    gave_up: Time | None = None  # when a run last failed for good, if that was in the past hour
+    success_due: Time | None = None  # a loop that has not succeeded again by this time has missed a whole slot
+    running: int = 0  # how many runs are under way
+    run_age: Time | None = None  # for how many seconds the oldest of them has run
     error: str = ""
     streak: int = 0  # failures in a row
     runs: int = 0
@@ -77,6 +84,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     dropped_slots: int = 0
     rescued: int = 0  # rows of missed work that a spare line has found, and has run or passed to a tracked task
     restarts: int = 0
+    retired_for_memory: int = 0  # actors that were replaced for passing the job's `memory=`
     reseeds: int = 0
     backlog: int | None = None
     set_aside: int = 0  # messages that the job's actors hold while waiting for a key, another run or the broker
@@ -126,6 +134,7 @@ class HostReport(msgspec.Struct, kw_only=True, tag="report"):
         Entry
     ] = []  # if the app has no store: the slots that this host's loops have run since its last report
     problem: str = ""
+    runs: HostRuns | None = None  # only in the answer to a request for runs. Earlier releases leave it out
 
 
 class StatusRequest(msgspec.Struct, tag="ask"):
@@ -135,6 +144,7 @@ class StatusRequest(msgspec.Struct, tag="ask"):
     orders: dict[str, Orders] = {}
     # Loops to trigger, with the time of each request. For a caller that does not know the job's current `Orders`.
     triggers: dict[str, Time] = {}
+    runs: RunsQuery | None = None  # asks for these runs under way, in place of the jobs' status
 
 
 class Wake(msgspec.Struct, tag="wake"):

@@ -6,7 +6,7 @@ import msgspec
 
 FAILED = frozenset({"retried", "dead"})
 # Outcomes that need nobody's attention. They are limited in rate, and never take the place of any other entry.
-ROUTINE = frozenset({"succeeded", "duplicate", "snoozed"})
+ROUTINE = frozenset({"succeeded", "duplicate", "snoozed", "suspended"})
 ROUTINE_RATE = 100  # how many routine runs of one job an actor lists in a second. It only counts the rest
 ROUTINE_BURST = 1000
 LONGEST_ARGUMENTS = 2000  # bytes

@@ -111,6 +111,14 @@ class Schedule(Struct, frozen=True):
         digest = hashlib.blake2b(f"{self.seed} {slot:.3f}".encode(), digest_size=4).digest()
         return round(slot + self.jitter * int.from_bytes(digest) / 2**32, 3)
 
+    def success_due(self, succeeded: float) -> float:
+        """When a loop that last succeeded at this time will have gone a whole slot without a success.
+
+        That is the start of the second slot from then, so the first has all of its period to run and be retried.
+        """
+        first = self.slots.after(succeeded, succeeded)
+        return self.slots.after(first, first) + self.jitter
+
     def choose(self, first: float, now: float) -> Choice:
         """Picks the slot to run at `now`, by the `missed` policy. `first` is the oldest slot that has not run."""
         until = now - (self.start(first) - first)

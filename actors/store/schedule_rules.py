@@ -55,6 +55,14 @@ def read_rule(rule: str) -> Schedule:
         raise Unreadable(f"its rule cannot be read: {error}") from None
 
 
+def has_missed_a_slot(rule: str, due: float, now: float) -> bool:
+    """Whether a slot that fell due at `due` has waited until after the next one."""
+    try:
+        return now > read_rule(rule).slots.after(due, due)
+    except Unreadable:
+        return False
+
+
 def read_record(text: str | None) -> Record:
     """Parses a schedule's stored state. A missing or damaged one is read as empty, so that the schedule begins anew."""
     try:

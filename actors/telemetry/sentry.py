@@ -32,12 +32,19 @@ def scope_for(job: Job[Any, Any], run: ManagedRun) -> Iterator[None]:
         scope.set_tag("perennial.id", run.id)
         scope.set_context("perennial", {"app": job.app.name, "job": run.name, "id": run.id, "attempt": run.attempt})
         sentry_sdk.get_current_scope().set_transaction_name(run.name, source="task")
-        scope.add_event_processor(lambda event, _: _masked(event, run.mask) if run.mask.has_secrets else event)
+        scope.add_event_processor(lambda event, _: _masked_event(event, run.mask) if run.mask.has_secrets else event)
         yield
 
 
 def has_integration(name: str) -> bool:
     return bool(name) and sentry_sdk.get_client().get_integration(name) is not None
+
+
+def _masked_event(event: Any, mask: Mask) -> Any:
+    # After this, the SDK would attach the stack, with its variables, to a message that has none.
+    if not event.keys() & {"type", "exception", "stacktrace"}:
+        event.setdefault("threads", {"values": []})
+    return _masked(event, mask)
 
 
 def _masked(value: Any, mask: Mask, depth: int = 0) -> Any:

@@ -270,9 +270,9 @@ class _Admission:
             return None
         key = self._batch.once_keys.get(run.once_key, OnceKey())
         if key.state == "done":
-            return Dropped(run, "duplicate", f"key {run.once_key} is complete")
+            return Dropped(run, "duplicate", "its key is complete")
         if key.failed and run.kind == "spare":
-            return Dropped(run, "duplicate", f"key {run.once_key} is among the dead letters")
+            return Dropped(run, "duplicate", "its key is among the dead letters")
         return None
 
     def _start_or_postpone(self, queue: Queue, run: Candidate, expires: float | None) -> bool:

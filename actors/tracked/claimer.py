@@ -61,6 +61,7 @@ class Claimed(Struct):
     to_key: list[Row] = []  # rows claimed only so that a worker computes their keys
     to_recount: list[Recount] = []
     dropped: list[Dropped] = []
+    dropped_bodies: dict[str, tuple[bytes, str | None]] = {}  # by id, with the row's details, if history needs them
     missed: list[Missed] = []
     put_off: list[Write] = []  # schedules to give back later, since a user's transaction has locked them
     to_wake: set[str] = set()
@@ -99,10 +100,13 @@ class Claimer:
             else:
                 decisions = Decisions()
                 taken = db.queue(tables.runs.START_DUE, most=room, **values)
+            to_list = [run.id for run, why, _ in decisions.dropped if why != "superseded" and self._task.has_history]
+            bodies = db.queue(tables.runs.SMALL_BODIES, ids=to_list, **values) if to_list else None
             next_row = db.queue(tables.runs.NEXT, **values)
             next_check = db.queue(tables.checks.FIRST, **values)
         ((now, has_unkeyed, first_place),) = next_row.rows
         claimed = Claimed(now, dropped=decisions.dropped, to_wake=decisions.to_wake)
+        claimed.dropped_bodies = {id: (bytes(body), details) for id, body, details in (bodies.rows if bodies else ())}
         if not in_force.rows:  # no supervisor has stored this job's terms yet
             terms.set_if_missing(db, ours)
             return self.claim(room, to_key=to_key)

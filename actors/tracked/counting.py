@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator
 
 from actors.protocol.fleet_messages import StoreCounts, Waiting
-from actors.store import tables
+from actors.store import schedule_rules, tables
 from actors.store.database import Database
 
 _PAGE = 20_000
 _MOST_COUNTED = 100_000  # the counts of failing schedules and of messages in the outbox stop here
+_MOST_RULES = 200  # how many different rules of a page are read to find starved schedules
 _BEFORE_ANY_TIME = -1e18
 
 
@@ -60,6 +61,10 @@ def _count_waiting(db: Database, jobs: defaultdict[str, Waiting]) -> Generator[N
             waiting.due += count if is_due and not is_limited else 0
             if is_schedule and not is_limited:
                 waiting.late = max(waiting.late, late)
+        if any(is_limited and is_schedule and is_due for _, is_limited, is_schedule, is_due, *_ in page):
+            for job, rule, due, late in db.execute(tables.runs.HELD_SCHEDULES, most=_PAGE, rules=_MOST_RULES, **after):
+                if schedule_rules.has_missed_a_slot(rule, due, due + late):
+                    jobs[job].starved = max(jobs[job].starved, late)
         if sum(columns[4] for columns in page) < _PAGE:
             return
         last = db.execute(tables.runs.END_OF_WAITING, most=_PAGE, **after)

@@ -196,8 +196,10 @@ class Intake(QueueConsumer):
             self._keeper.db, self._task, messages, actor.assignment.host, read_clocks().wall, known
         )
         for letter in dead:
-            run, outcome = ManagedRun(self.name, letter.message_id, letter.attempts), Outcome("rejected", letter.error)
-            actor.reporter.concluded(self.name, run, outcome, NextStep("dead"), None)
+            run = ManagedRun(self.name, letter.message_id, letter.attempts, headers=letter.headers)
+            run.body = letter.body
+            run.secret = self._task.secret
+            actor.reporter.concluded(self.name, run, Outcome("rejected", letter.error), NextStep("dead"), None)
         if dead:
             actor.supervisor.wake([UPKEEP])
         self._on_rows()

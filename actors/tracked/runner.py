@@ -24,9 +24,10 @@ from actors.retry import INTERRUPTED, SUCCEEDED, NextStep, Outcome
 from actors.run import ManagedRun
 from actors.store import tables
 from actors.store.errors import Conflict, Refused
-from actors.store.rows import Row, Write
-from actors.store.sql import MOST_BYTES, as_json
+from actors.store.rows import Details, Row, Write
+from actors.store.sql import MOST_BYTES, as_json, from_json
 from actors.tracked import admission, endings, joins, recording
+from actors.tracked.admission import Candidate
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimed, Claimer, Recount
 from actors.tracked.passes import Request
@@ -326,9 +327,7 @@ class RowRunner:
             reporter.missed(self.name, slots, first, text, f"{schedule}@{first:.3f}")
         for run, why, text in claimed.dropped:
             if why != "superseded":
-                reporter.concluded(
-                    self.name, ManagedRun(self.task.name, run.id, run.attempt), Outcome(why, text), NextStep(why), None
-                )
+                reporter.concluded(self.name, self._unrun(run, claimed), Outcome(why, text), NextStep(why), None)
         self._refused_since = min(self._refused_since, uptime()) if claimed.refusal else math.inf
         refusal = claimed.refusal if uptime() > self._refused_since + _PATIENCE_FOR_TERMS else ""
         if refusal != self.refusal:
@@ -336,6 +335,15 @@ class RowRunner:
             if refusal:
                 self._say(f"it takes no work, since {refusal}", logging.WARNING)
             self._on_news()
+
+    def _unrun(self, dropped: Candidate, claimed: Claimed) -> ManagedRun:
+        """Describes a run that a claim has ended, with its arguments if the claim has loaded them."""
+        body, details = claimed.dropped_bodies.get(dropped.id, (b"", None))
+        headers = (from_json(details, Details) or Details()).headers
+        run = ManagedRun(self.task.name, dropped.id, dropped.attempt, headers=headers)
+        run.body = body
+        run.secret = self.task.secret
+        return run
 
     def _store_endings(self) -> None:
         attempts = list(self._ended.copy())

@@ -44,6 +44,10 @@ class Access:
         self.fleet.close()
         self.stores.close()
 
+    def follow(self, spec: AppSpec) -> None:
+        """For a supervisor's own use: takes the jobs of the code that it has loaded."""
+        self._given_spec = spec
+
     def spec(self) -> AppSpec:
         """The app and its jobs. If no supervisor answers, they are the jobs that were last known."""
         if self._given_spec:

@@ -3,19 +3,24 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Self
+from typing import Self, Unpack
 
 from actors import App
 from actors import options as check
 from actors.definitions import AppDefinition
+from actors.durations import Duration
+from actors.protocol.runs_under_way import MOST_RUNS
 from actors.protocol.specs import AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from actors.store.database import is_postgres
-from supervisor.admin import orders, purge, status
+from supervisor.admin import history, orders, purge, running, status
 from supervisor.admin.access import Access
+from supervisor.admin.history import Bucket, HistoryEntry, HistoryFilters
 from supervisor.admin.letters.letters import Letters
 from supervisor.admin.orders import OrderResult
+from supervisor.admin.pages import PAGE, Page
 from supervisor.admin.purge import Purged
+from supervisor.admin.running import Running
 from supervisor.admin.runs.runs import Runs
 from supervisor.admin.schedules import Schedules
 from supervisor.config import find_job
@@ -96,6 +101,29 @@ class Admin:
     def status(self) -> Status:
         """Every job on every host, and what is wrong. An outage is one of its problems, and is not raised."""
         return status.gather(self.access)
+
+    def running(
+        self, job: str | None = None, *, id: str | None = None, stack: bool = False, count: int = MOST_RUNS
+    ) -> Running:
+        """The runs under way on all hosts, from the oldest. With `stack`, each says where it is in its code."""
+        return running.gather(self.access, job, id, count, stack=stack)
+
+    def history(
+        self, *, count: int = PAGE, after: str | None = None, **given: Unpack[HistoryFilters]
+    ) -> Page[HistoryEntry]:
+        """A page of the attempts and slots that have ended, from the newest. Its notes tell of any gaps."""
+        return history.search(self.access, given, count, after)
+
+    def activity(self, job: str | None = None, *, period: Duration = "24h", buckets: int = 48) -> list[Bucket]:
+        """Runs, failures and durations over the latest period, in up to so many buckets, from the oldest.
+
+        A bucket is whole minutes in a period of up to 2 hours, and whole half hours in a longer one.
+        """
+        return history.activity(self.access, job, period, buckets)
+
+    def activity_by_job(self, *, period: Duration = "24h", buckets: int = 48) -> dict[str, list[Bucket]]:
+        """Like `activity`, for each of the app's jobs."""
+        return history.activity_by_job(self.access, period, buckets)
 
     def pause(self, job: str) -> OrderResult:
         """Stops starting the job's runs, on all hosts."""

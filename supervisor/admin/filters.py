@@ -104,6 +104,16 @@ def count_of(count: int | None) -> int | None:
     return count
 
 
+def id_prefix(given: str | None) -> str:
+    """Reads a filter by the beginning of a run's id. With None, it gives the prefix that every id has."""
+    if given is None:
+        return ""
+    id = str(given).strip()
+    if not (SHORTEST_PREFIX <= len(id) <= 1000 and id.isprintable()):
+        raise UsageError(f"{given!r:.60} is no run's id. Give one that a command has listed: {PREFIX_HINT}.")
+    return id
+
+
 def complete_id(given: str, candidates: Collection[str], owners: str) -> str | None:
     """Returns the candidate that equals `given`, or else the one that begins with it, or else None.
 

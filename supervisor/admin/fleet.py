@@ -20,6 +20,7 @@ from actors.messages.topology import Route
 from actors.protocol import fleet_messages
 from actors.protocol.fleet_messages import FleetMessage, HostReport, StatusRequest
 from actors.protocol.orders import Orders
+from actors.protocol.runs_under_way import RunsQuery
 from supervisor.admin.broker import connection_name
 from supervisor.fleet.connection import has_listeners
 from supervisor.fleet.peers import SILENT
@@ -73,6 +74,11 @@ class Fleet:
                 raise
             self._latest = Answer(reports, "", time.monotonic())
             return reports
+
+    def ask_for_runs(self, query: RunsQuery) -> list[HostReport]:
+        """Returns reports that have the runs under way, in place of the jobs' status."""
+        with self._asking:
+            return self._collect(StatusRequest(new_id(), runs=query)) if self._has_listeners() else []
 
     def recent(self, within: float = _RECENT) -> Answer:
         """The latest answer, or a new one if that is old. It does not raise, so that work on the store can go on."""

@@ -29,6 +29,12 @@ def print_wrapped(text: str, *, first: str = "", indent: int = 2) -> None:
     print(wrapper.fill(safe(text)))
 
 
+def print_indented(text: str, indent: str = "  ") -> None:
+    """Prints text of several lines, such as a traceback. It prints nothing if the text is empty."""
+    for line in text.splitlines():
+        print(f"{indent}{safe(line)}")
+
+
 def note(*texts: str) -> None:
     for text in texts:
         print(safe(text), file=sys.stderr)

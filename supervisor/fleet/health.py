@@ -7,7 +7,7 @@ import msgspec
 
 from actors.durations import show
 from actors.protocol.actor_messages import State
-from actors.protocol.fleet_messages import HostReport, JobStatus, PastError, StoreCounts, Waiting
+from actors.protocol.fleet_messages import HostReport, JobStatus, PastError, Peer, StoreCounts, Waiting
 from actors.protocol.specs import JobSpec
 
 OVERDUE = 5.0
@@ -16,8 +16,9 @@ KILLED_AT_STOPS = 2
 STUCK_IN_OUTBOX = 60.0
 _SUMMED = (
     "actors", "runs", "failures", "retries", "dead", "duplicates", "expired", "dropped_slots", "rescued", "restarts",
-    "reseeds", "set_aside", "rate", "cpu", "memory",
+    "reseeds", "set_aside", "rate", "cpu", "memory", "running", "retired_for_memory",
 )  # fmt: skip
+_GREATEST = ("last_success", "last_failure", "gave_up", "success_due", "run_age")
 
 
 class FleetJob(JobStatus, kw_only=True):
@@ -71,7 +72,7 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
     if trouble or not reports:
         problems = [trouble or "no supervisor is running"]
     else:
-        problems = [f"{job.name}: {problem}" for job in jobs if (problem := _problem(job))]
+        problems = [f"{job.name}: {problem}" for job in jobs if (problem := problem_of(job))]
         problems += dict.fromkeys(warning for report in reports for warning in report.warnings)
     outbox = max((report.store_counts.outbox for report in reports if report.store_counts), default=None)
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports), outbox=outbox)
@@ -98,13 +99,16 @@ def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
     fields: dict[str, Any] = msgspec.structs.asdict(lead) | {
         name: sum(getattr(job, name) for _, job in entries) for name in _SUMMED
     }
-    fields["last_success"] = max((job.last_success for _, job in entries if job.last_success), default=None)
+    for name in _GREATEST:
+        fields[name] = max((value for _, job in entries if (value := getattr(job, name)) is not None), default=None)
+    fields["error"] = lead.error or next((job.error for _, job in entries if job.error), "")
     fields["progress"] = next((job.progress for _, job in entries if job.progress), "")
     fields["problem"] = lead.problem or next((f"on {r.host}: {j.problem}" for r, j in entries if j.problem), "")
     return FleetJob(**fields, runner=report.host if lead.active else None, hosts=[r.host for r, _ in entries])
 
 
-def _problem(job: FleetJob) -> str:
+def problem_of(job: JobStatus) -> str:
+    """Why the job makes the fleet unhealthy, or "" if it does not."""
     if job.problem:
         return job.problem
     if not (job.actors or job.on_demand):
@@ -116,8 +120,15 @@ def _problem(job: FleetJob) -> str:
     if (waiting := job.waiting) and job.state not in (State.PAUSED, State.PAUSING):
         if waiting.late > OVERDUE:
             return f"its schedules run {show(waiting.late)} late. Give it more concurrency= or processes="
-        if waiting.failing:
+        if waiting.starved > OVERDUE:
+            return (
+                f"a schedule has waited {show(waiting.starved)} for the limit{f' {job.limit}' * bool(job.limit)}, and"
+                " has missed a slot. Raise the limit, or schedule less"
+            )
+        if waiting.failing > waiting.schedules / 2:  # fewer are more likely the trouble of single customers
             return f"the last slot failed for {waiting.failing:,} of its schedules. See `schedules list`"
+    if job.kind == "dead hook" and job.gave_up and job.gave_up > (job.last_success or 0):
+        return f"it has failed for good, so a dead letter went unreported: {job.error}"
     if job.streak >= FAILED_SLOTS and job.state not in (State.PAUSED, State.STOPPED):
         return f"its last {job.streak} slots have failed: {job.error}"
     return ""
@@ -169,9 +180,13 @@ def letters_in_stores(reports: Sequence[HostReport]) -> int:
     return sum(by_store.values())
 
 
-def _hosts(reports: Sequence[HostReport]) -> list[Host]:
+def silent_peers(reports: Sequence[HostReport]) -> list[Peer]:
+    """The supervisors that these reports know of, and that have sent none themselves."""
     answered = {report.id for report in reports}
-    silent = {peer.id: peer for report in reports for peer in report.peers if peer.id not in answered}
+    return list({peer.id: peer for report in reports for peer in report.peers if peer.id not in answered}.values())
+
+
+def _hosts(reports: Sequence[HostReport]) -> list[Host]:
     return [
         Host(report.host, report.pid, None, report.problem, report.jobs, report.store_errors) for report in reports
-    ] + [Host(peer.host, None, round(peer.silent_for, 1)) for peer in silent.values()]
+    ] + [Host(peer.host, None, round(peer.silent_for, 1)) for peer in silent_peers(reports)]

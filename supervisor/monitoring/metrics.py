@@ -1,13 +1,12 @@
-"""Serves this host's figures to Prometheus."""
+"""This host's figures, as Prometheus's metrics."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from actors.errors import UsageError
 from actors.protocol.actor_messages import BUCKETS
 from actors.retry import STEP_KINDS
 from supervisor.monitoring import logs
@@ -19,6 +18,7 @@ _OUTCOMES = [kind for kind in STEP_KINDS if kind != "postponed"]  # a postponed 
 _COUNTERS = {
     "reseeds": "Timers that this supervisor has replaced",
     "restarts": "Deaths of the job's actors",
+    "retired_for_memory": "Actors that were replaced for passing the job's memory=",
     "dropped_slots": "Missed slots that did not run",
 }
 # Maps a metric's name to the field of `JobStatus` that it shows, and its help text.
@@ -28,6 +28,9 @@ _GAUGES = {
     "backlog": ("backlog", "Messages that wait in the job's queue"),
     "set_aside": ("set_aside", "Messages that its actors hold while those wait for a key, another run or the broker"),
     "last_success_timestamp_seconds": ("last_success", "When the job last succeeded"),
+    "success_due_timestamp_seconds": ("success_due", "When a loop will have gone a whole slot without a success"),
+    "running": ("running", "Runs under way"),
+    "run_age_seconds": ("run_age", "How long the oldest run under way has lasted"),
     "failed_slots": ("streak", "Slots of a loop that have failed in a row"),
     "next_run_seconds": ("next_run", "Until a loop's next run; negative when it is overdue"),
     "spare_line_behind_seconds": ("behind", "How long the spare line's oldest row has waited beyond its lag"),
@@ -40,22 +43,17 @@ _IN_THE_STORE = {
     "later": ("later", "Runs that wait for their time, or for other runs"),
     "schedules": ("schedules", "Schedules that wait for their next slot"),
     "failing_schedules": ("failing", "Schedules whose last slot failed"),
+    "schedules_starved_seconds": ("starved", "How long a limit has held back a schedule that has missed a slot"),
     "schedules_late_seconds": ("late", "Since the oldest slot that has not started fell due"),
 }
 
 
 class Metrics(Collector):
-    def __init__(self, host: str, port: int) -> None:
-        self.snapshot: Snapshot | None = None
-        registry = CollectorRegistry()
-        registry.register(self)
-        try:
-            start_http_server(port, host, registry)
-        except OSError as error:
-            raise UsageError(f"Cannot serve metrics on {host}:{port}: {error.strerror}. Change --metrics.") from None
+    def __init__(self, latest: Callable[[], Snapshot | None]) -> None:
+        self._latest = latest
 
     def collect(self) -> Iterator[Metric]:
-        if not (snapshot := self.snapshot):
+        if not (snapshot := self._latest()):
             return
         app = snapshot.app
         store = snapshot.store_counts
@@ -75,6 +73,7 @@ class Metrics(Collector):
                 if (value := getattr(job, field)) is not None and not needs_none:
                     gauge.add_metric([app, job.name], value)
             yield gauge
+        yield from self._kinds_and_states(snapshot)
         yield from self._what_waits(snapshot)
         dropped = CounterMetricFamily("perennial_dropped_log_lines", "Lines that nobody read in time", labels=["app"])
         dropped.add_metric([app], logs.OUTPUT.dropped)
@@ -96,6 +95,18 @@ class Metrics(Collector):
             if value is not None:
                 gauge.add_metric([app], value)
             yield gauge
+
+    @staticmethod
+    def _kinds_and_states(snapshot: Snapshot) -> Iterator[Metric]:
+        text = "1 for each of the app's jobs, even if this host does not run it"
+        kinds = GaugeMetricFamily("perennial_job_info", text, labels=[*_LABELS, "kind"])
+        for spec in snapshot.declared:
+            kinds.add_metric([snapshot.app, spec.name, spec.kind], 1)
+        yield kinds
+        states = GaugeMetricFamily("perennial_state", "1 for the job's state on this host", labels=[*_LABELS, "state"])
+        for job in snapshot.jobs:
+            states.add_metric([snapshot.app, job.name, job.state], 1)
+        yield states
 
     @staticmethod
     def _what_waits(snapshot: Snapshot) -> Iterator[Metric]:

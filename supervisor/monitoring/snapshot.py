@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from actors.protocol.actor_messages import Counters, State
 from actors.protocol.fleet_messages import JobStatus, StoreCounts
+from actors.protocol.specs import JobSpec
 
 
 class Snapshot(Struct, frozen=True):
@@ -14,10 +15,12 @@ class Snapshot(Struct, frozen=True):
     broker_problem: str
     hosts: int
     dead_letters: int | None
+    is_stopping: bool
     notice: str  # about a reload or a stop
     stalled: list[str]  # the names of the stalled timer queues
     warnings: list[str]  # about the broker or the store
     store_counts: StoreCounts | None  # if the app has a store
+    declared: Sequence[JobSpec]  # all the app's jobs, whatever `--only` says
     jobs: Sequence[JobStatus]
     counters: Mapping[str, Counters]
     recent: Mapping[str, Sequence[tuple[str, float]]]  # each job's last outcomes and durations

@@ -16,13 +16,18 @@ from supervisor.processes.pool import ActorPool
 SHOWN_FOR = 600.0  # how long `status` shows an error of the store
 MOST_SHOWN = 5
 _RATE_WINDOW = 5.0
+_GAVE_UP_FOR = 3600.0
 _NOT_SUBSCRIBED = (State.CONNECTING, State.HELD)
 
 
 class JobStats(Struct):
     counters: Counters = field(default_factory=Counters)
     restarts: int = 0
+    retired_for_memory: int = 0
     reseeds: int = 0
+    last_failure: float | None = None
+    gave_up: float | None = None  # when a run last failed for good
+    gave_up_until: float = 0  # the uptime until which that is reported
     error: str = ""
     traceback: str = ""
     # The outcomes and durations of its last runs.
@@ -66,8 +71,12 @@ class HostStats:
     def note(self, entry: LogEntry, now: float) -> None:
         if entry.kind in ("retried", "dead", "failed", "crashed"):
             job_stats = self.by_job[entry.job]
+            job_stats.last_failure = entry.at
             job_stats.error = entry.text
             job_stats.traceback = entry.traceback
+            if entry.kind == "dead":
+                job_stats.gave_up = entry.at
+                job_stats.gave_up_until = now + _GAVE_UP_FOR
         elif entry.kind == "store" and entry.level >= logging.WARNING:
             self.store_errors.add(f"{entry.job}: {entry.text}" if entry.job else entry.text, now)
 
@@ -84,7 +93,10 @@ class HostStats:
         `old` are the actors that ran this pool's jobs before a reload, and may still be finishing runs.
         """
         actors = [*old, *pool.actors]
-        running = {actor.jobs[run.job].name for actor in actors for run in actor.runs.running()}
+        starts = defaultdict[str, list[float]](list)  # by job: when each of its runs under way started
+        for actor in actors:
+            for run in actor.runs.running():
+                starts[actor.jobs[run.job].name].append(run.started)
         found = []
         for job in pool.jobs:
             status = self._counts(job, now)
@@ -94,7 +106,10 @@ class HostStats:
             self._add_state(
                 status, pool, [actor.job_states[job.name] for actor in pool.serving if job.name in actor.job_states]
             )
-            if job.name in running and status.state != State.CRASHING:
+            if job.name in starts:
+                status.running = len(starts[job.name])
+                status.run_age = round(max(0, now - min(starts[job.name])), 3)
+            if status.running and status.state != State.CRASHING:
                 status.state = State.PAUSING if status.state == State.PAUSED else State.RUNNING
                 status.active |= job.kind == "loop"
             if job.kind == "loop":
@@ -114,6 +129,8 @@ class HostStats:
             last=counters.last,
             duration=counters.duration,
             last_success=counters.success,
+            last_failure=job_stats.last_failure,
+            gave_up=job_stats.gave_up if now < job_stats.gave_up_until else None,
             error=job_stats.error,
             runs=_runs(counters),
             failures=counts["retried"] + counts["dead"],
@@ -124,6 +141,7 @@ class HostStats:
             dropped_slots=counts["dropped"],
             rescued=counts["succeeded"] + counts["handed on"] if job.kind == "spare line" else 0,
             restarts=job_stats.restarts,
+            retired_for_memory=job_stats.retired_for_memory,
             reseeds=job_stats.reseeds,
             rate=round(sum(count for at, count in job_stats.finished if at >= now - _RATE_WINDOW) / _RATE_WINDOW, 1),
         )
@@ -155,6 +173,7 @@ class HostStats:
         status.last_success = record.succeeded or status.last_success
         if active := self.by_job[status.name].active:
             job_state, heard_at = active
+            status.success_due = job_state.success_due
             if job_state.next_run is not None:
                 status.next_run = round(job_state.next_run - (now - heard_at), 3)
 

@@ -67,6 +67,7 @@ class ActorProcess:
         self.ready_since: float | None = None
         self.retiring = False
         self.has_run = False
+        self.has_outgrown = False  # it has been retired or killed for passing its `memory=`
         self.deadline: float | None = None  # the uptime at which a stopping actor is killed, if it has not exited
         self.killed: Kill | None = None
         self.start_error = ""

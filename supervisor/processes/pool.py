@@ -122,6 +122,7 @@ class ActorPool:
                     self._host.say(LogEntry("killed", self.name, "its grace period is over", logging.WARNING))
             if self._memory and actor.memory > self._memory and not kill:
                 kill = liveness.outgrown(actor.memory, self._memory) if running else None
+                actor.has_outgrown |= actor.has_run or bool(running)
                 if (actor.has_run or running) and not (kill or actor.retiring):
                     sizes = f"{actor.memory / 2**20:.0f} MB, past its memory= of {self._memory / 2**20:.0f} MB"
                     self._host.say(

@@ -1,6 +1,7 @@
 """The table of jobs, for the live view and for `status`. It shows more columns as the terminal gets wider."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from rich.text import Text
 from actors.durations import show
 from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import JobStatus
+from supervisor.terminal import names
+from supervisor.terminal.job_list import Standing, standing
 from supervisor.terminal.table import row
 from supervisor.text import count, safe, size
 
@@ -34,6 +37,7 @@ _RESULTS = {
     "skipped": ("skip", "cyan"),
     "interrupted": ("cut", "yellow"),
 }
+_NAME_STYLES = {Standing.UNHEALTHY: "red", Standing.TROUBLED: "yellow"}
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -46,6 +50,13 @@ def plot(recent: Recent, width: int) -> Text:
         bar = "x" if outcome in ("retried", "dead") else _BARS[round(duration / longest * (len(_BARS) - 1))]
         text.append(bar, _RESULTS.get(outcome, ("", ""))[1])
     return text
+
+
+def _state(job: JobStatus) -> Text:
+    style = _STATE_STYLES.get(job.state, "yellow")
+    if job.state == State.RUNNING and job.run_age and job.run_age >= 1:
+        return Text(f"run {show(int(job.run_age))}", style)
+    return Text(safe(job.state), style)
 
 
 def _next(job: JobStatus) -> Text:
@@ -83,7 +94,7 @@ class Column(NamedTuple):
 
 
 _COLUMNS = [
-    Column("state", -10, lambda job: Text(safe(job.state), _STATE_STYLES.get(job.state, "yellow"))),
+    Column("state", -10, _state),
     Column("next", 8, _next),
     Column("last", -10, _last),
     Column("runs", 4, _number("runs")),
@@ -99,24 +110,38 @@ _COLUMNS = [
 ]
 
 
+# The columns that make room for long names, each until the names have this many cells.
+_GIVING_WAY = (("cpu", 60), ("mem", 24))
+
+
 def _room_for_names(width: int, columns: list[Column]) -> int:
     return width - sum(abs(column.width) + 1 for column in columns)
 
 
 def table(
-    jobs: Sequence[JobStatus], width: int, selected: str = "", recent: Mapping[str, Recent] | None = None
+    jobs: Sequence[JobStatus],
+    width: int,
+    selected: str = "",
+    recent: Mapping[str, Recent] | None = None,
+    among: Sequence[JobStatus] = (),
 ) -> list[Text]:
+    """`among` is all of the app's jobs, if `jobs` is only some. Then names read the same wherever the table scrolls."""
+    all_names = tuple(safe(job.name) for job in among or jobs)
     columns = [column for column in _COLUMNS if width >= column.from_width]
     if recent is not None and width >= 110:
         columns.append(Column("recent", -10, lambda job: plot(recent[job.name], 10)))
-    longest = max((cell_len(job.name) for job in jobs), default=0)
-    if _room_for_names(width, columns) < longest:
-        columns = [column for column in columns if column.title != "cpu"]
+    longest = max(map(cell_len, all_names), default=0)
+    for title, name_width in _GIVING_WAY:
+        if _room_for_names(width, columns) < min(longest, name_width):
+            columns = [column for column in columns if column.title != title]
     name_width = max(8, min(_room_for_names(width, columns), longest + 1))
     widths = [-name_width, *(column.width for column in columns)]
+    short_names = names.shortened(all_names, name_width)
     lines = [row((Text(title, "bold") for title in ("job", *(column.title for column in columns))), widths)]
+    now = time.time()
     for job in jobs:
-        name = Text(safe(job.name), "reverse" if job.name == selected else "")
+        style = _NAME_STYLES.get(standing(job, now), "") + " reverse" * (job.name == selected)
+        name = Text(short_names[safe(job.name)], style.strip())
         lines.append(row([name, *(column.cell(job) for column in columns)], widths))
     return lines
 
@@ -127,13 +152,15 @@ def what_waits(job: JobStatus) -> list[str]:
         return []
     held_by = f"the limit {job.limit}" if job.limit else "a pause in the sends"
     counts = {f"waiting for {held_by}": waiting.limited, "for later": waiting.later, "scheduled": waiting.schedules}
+    counts["whose last slot failed"] = waiting.failing
     return [f"{number:,} {words}" for words, number in counts.items() if number]
 
 
 def details(job: JobStatus) -> str:
     """One line with the job's figures that the table has no room for."""
     figures = {"retries": job.retries, "dead": job.dead, "duplicates": job.duplicates, "rescued": job.rescued}
-    parts = [job.progress, *what_waits(job), job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
+    under_way = f"{job.running:,} running, the oldest for {show(job.run_age or 0)}" if job.running > 1 else ""
+    parts = [under_way, job.progress, *what_waits(job), job.schedule, f"{job.rate:g}/s" if job.kind != "loop" else ""]
     parts += [
         f"{number:,} {word}"
         for word, number in (

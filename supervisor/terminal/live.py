@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import termios
 import time
 import tty
@@ -17,26 +16,15 @@ from rich.live import Live
 from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
+from supervisor.admin.admin import Admin
 from supervisor.monitoring.logs import LOGGER, log
 from supervisor.monitoring.output_thread import NonBlockingOutput
 from supervisor.monitoring.snapshot import Snapshot
 from supervisor.terminal import screen
+from supervisor.terminal.controls import Controls, keys_in
+from supervisor.terminal.job_questions import JobQuestions
 
-_KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
-_MOVES = {
-    "[A": -1,
-    "k": -1,
-    "[B": 1,
-    "j": 1,
-    "[5~": -10,
-    "[6~": 10,
-    "[H": -(10**6),
-    "[1~": -(10**6),
-    "[F": 10**6,
-    "[4~": 10**6,
-}
 _BETWEEN_FRAMES = 0.35
-_ORDERS: dict[str, Order] = {"p": "pause", "r": "resume", "t": "trigger"}
 
 
 class LiveView(logging.Handler):
@@ -47,6 +35,7 @@ class LiveView(logging.Handler):
         forget: Callable[[int], None],
         order: Callable[[str, Order], None],
         stop: Callable[[], None],
+        admin: Admin,
     ) -> None:
         """`watch` has the main loop call a function whenever a descriptor can be read, and `forget` undoes that."""
         super().__init__()
@@ -60,9 +49,10 @@ class LiveView(logging.Handler):
             console=self._console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
         self._log_entries = deque[LogEntry](maxlen=200)
-        self._jobs: list[JobStatus] = []
-        self._selected = ""
-        self._shows_error = False
+        self._admin = admin
+        self._controls = Controls()
+        self._questions: JobQuestions | None = None
+        self._snapshot: Snapshot | None = None  # the one that is on the screen
         self._next_drawing = 0.0
         self._gone = False  # the terminal has been closed
         self._undo = contextlib.ExitStack()
@@ -74,6 +64,7 @@ class LiveView(logging.Handler):
             if os.tcgetpgrp(0) == os.getpgrp():  # a background job that touched the terminal would be suspended
                 self._read_keys()
         self._undo.enter_context(self._live)
+        self._undo.callback(self._ask_about, None)
         return self
 
     def _read_keys(self) -> None:
@@ -104,22 +95,34 @@ class LiveView(logging.Handler):
             typed = os.read(0, 1024)
         if not typed:
             self._lose_terminal()
-        for sequence, letter in _KEY.findall(typed.decode(errors="ignore")):
-            self._press(f"[{sequence}" if sequence else letter.lower())
+        for key in keys_in(typed):
+            self._press(key)
         self._next_drawing = 0
 
     def _press(self, key: str) -> None:
-        if not self._jobs:
+        if not self._snapshot:
             return
-        index = next(index for index, job in enumerate(self._jobs) if job.name == self._selected)
-        if key in _MOVES:
-            self._selected = self._jobs[min(max(0, index + _MOVES[key]), len(self._jobs) - 1)].name
-        elif key == "t" and self._jobs[index].kind != "loop":
-            log(LogEntry("refused", self._selected, "only a loop can be triggered", logging.WARNING))
-        elif key in _ORDERS:
-            self._order(self._selected, _ORDERS[key])
-        elif key in ("e", "\n", "\x1b"):
-            self._shows_error = key != "\x1b" and not self._shows_error
+        order = self._controls.press(key)
+        jobs = self._follow(self._snapshot)  # the next key may come before a frame, and must act on the filtered list
+        job = self._controls.selected
+        if order == "trigger" and any(each.name == job and each.kind != "loop" for each in jobs):
+            log(LogEntry("refused", job, "only a loop can be triggered", logging.WARNING))
+        elif order:
+            self._order(job, order)
+
+    def _follow(self, snapshot: Snapshot) -> list[JobStatus]:
+        """Returns the jobs in the table, and keeps the selection among them."""
+        jobs = screen.listed(snapshot, self._controls, self._console.size.height)
+        self._controls.follow([job.name for job in jobs])
+        return jobs
+
+    def _ask_about(self, job: str | None) -> None:
+        """Keeps asking about the job whose page is open, and about no other."""
+        if self._questions and self._questions.job != job:
+            self._questions.close()
+            self._questions = None
+        if job and not self._questions:
+            self._questions = JobQuestions(self._admin, job)
 
     def _lose_terminal(self) -> None:
         self._forget(0)
@@ -133,12 +136,12 @@ class LiveView(logging.Handler):
         return not (self._gone or self._output.waiting) and time.monotonic() >= self._next_drawing
 
     def draw(self, snapshot: Snapshot) -> None:
-        width, height = self._console.size
-        self._jobs = screen.ordered(snapshot.jobs, height)
-        selected = next((job for job in self._jobs if job.name == self._selected), self._jobs[0])
-        self._selected = selected.name
+        controls = self._controls
+        self._snapshot = snapshot
+        jobs = self._follow(snapshot)
+        self._ask_about(controls.selected if controls.page == "job" else None)
         self._next_drawing = time.monotonic() + _BETWEEN_FRAMES
-        lines = screen.render(snapshot, self._log_entries, selected, self._shows_error, width, height)
+        lines = screen.render(snapshot, jobs, self._log_entries, controls, self._questions, self._console.size)
         self._live.update(Group(*lines), refresh=True)
         if self._output.broken:
             self._lose_terminal()

@@ -9,22 +9,29 @@ from typing import Any
 
 from rich.text import Text
 
-from actors.protocol.actor_messages import LogEntry, State
+from actors.protocol.actor_messages import LogEntry
 from actors.protocol.fleet_messages import JobStatus
+from supervisor.fleet import health
 from supervisor.monitoring.logs import sentence
 from supervisor.monitoring.snapshot import Snapshot
-from supervisor.terminal import jobs_table
+from supervisor.terminal import job_list, job_page, jobs_table
+from supervisor.terminal.controls import Controls
+from supervisor.terminal.job_list import Standing
+from supervisor.terminal.job_questions import JobQuestions
+from supervisor.terminal.table import heading
 from supervisor.text import plural, safe, without_libraries
 
-_KEYS = "↑↓ select  p pause  r resume  t trigger  e last error  Ctrl-C stop"
+_KEYS = {
+    "jobs": "↑↓  Enter open  / filter  p pause  r resume  t trigger  e error  Ctrl-C stop",
+    "last error": "↑↓  Enter open  / filter  p pause  r resume  t trigger  e back  Ctrl-C stop",
+    "job": "↑↓ scroll  Esc back  p pause  r resume  t trigger  Ctrl-C stop",
+}
 _LEAST_LOG_LINES = 6
 
 
-def ordered(jobs: Sequence[JobStatus], height: int) -> list[JobStatus]:
-    """Orders the jobs for the table. If they do not all fit, those with problems come first, and sleeping ones last."""
-    if len(jobs) <= _room(height):
-        return list(jobs)
-    return sorted(jobs, key=lambda job: (not (job.problem or job.streak), job.state == State.ASLEEP))
+def listed(snapshot: Snapshot, controls: Controls, height: int) -> list[JobStatus]:
+    """The jobs that pass the filter, in the table's order."""
+    return job_list.ordered([job for job in snapshot.jobs if controls.matches(job)], _room(height), time.time())
 
 
 def _room(height: int) -> int:
@@ -32,44 +39,63 @@ def _room(height: int) -> int:
 
 
 def render(
-    snapshot: Snapshot, log_entries: Sequence[LogEntry], selected: JobStatus, error: bool, width: int, height: int
+    snapshot: Snapshot,
+    jobs: Sequence[JobStatus],
+    log_entries: Sequence[LogEntry],
+    controls: Controls,
+    questions: JobQuestions | None,
+    size: tuple[int, int],
 ) -> list[Text]:
-    jobs = ordered(snapshot.jobs, height)
-    room = _room(height)
-    # The table scrolls, to keep the selected job in its middle.
-    first = min(max(0, [job.name for job in jobs].index(selected.name) - room // 2), max(0, len(jobs) - room))
+    """`jobs` are those that `listed` gave. `questions` is given while a job's page is open."""
+    width, height = size
+    selected = next((job for job in jobs if job.name == controls.selected), None)
     lines = [_header(snapshot)]
     if snapshot.notice:
         lines.append(Text(safe(snapshot.notice), "bold yellow"))
     lines += [Text(safe(warning), "bold red") for warning in snapshot.warnings[:2]]
-    if not error:
-        lines += jobs_table.table(jobs[first : first + room], width, selected.name, snapshot.recent)
-        if len(jobs) > room:
-            states = ", ".join(
-                f"{number} {state}" for state, number in Counter(job.state for job in jobs).most_common()
-            )
-            lines.append(Text(f"{first + 1}-{first + room} of {len(jobs)} jobs: {states}", "dim"))
-    about = Text(safe(selected.problem), "red") if selected.problem else Text(jobs_table.details(selected))
-    lines.append(
-        Text.assemble(
-            (safe(selected.name), "bold"), " ", jobs_table.plot(snapshot.recent[selected.name], 12), " ", about
-        )
-    )
-    lines.append(Text(f"── {'last error' if error else 'events'} ".ljust(width, "─"), "dim"))
+    if controls.page == "jobs":
+        lines += _table(snapshot, jobs, controls, width, _room(height))
+    if selected:
+        lines.append(_about(selected, snapshot))
     left = max(0, height - len(lines) - 1)
-    body = (
-        _error(selected, snapshot.tracebacks[selected.name], width, left)
-        if error
-        else _log_entries(log_entries, width, left)
-    )
-    lines += [
-        *body,
-        *[Text("")] * (left - len(body)),
-        Text(_KEYS.replace("e last error", "e back") if error else _KEYS, "dim"),
-    ]
+    if questions:
+        page = job_page.lines(questions, width)
+        body = page[controls.limit_scroll(len(page) - left) :][:left]
+    elif selected and controls.page == "last error":
+        body = [heading("last error", width), *_error(selected, snapshot.tracebacks[selected.name], width, left - 1)]
+    else:
+        body = [heading("events", width), *_log_entries(log_entries, width, max(0, left - 1))]
+    lines += [*body, *[Text("")] * (left - len(body)), _footer(controls)]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
+
+
+def _table(snapshot: Snapshot, jobs: Sequence[JobStatus], controls: Controls, width: int, room: int) -> list[Text]:
+    shown = job_list.window(jobs, controls.selected, room, time.time())
+    lines = jobs_table.table(shown.jobs, width, controls.selected, snapshot.recent, snapshot.jobs)
+    states = ", ".join(f"{number} {state}" for state, number in Counter(job.state for job in jobs).most_common())
+    hidden = f"↑{shown.above} " * bool(shown.above) + f"↓{shown.below} " * bool(shown.below)
+    if controls.filter:
+        matching = f"{len(jobs)} of {plural(len(snapshot.jobs), 'job')} match /{controls.filter}"
+        lines.append(Text.assemble((hidden, "dim"), (matching, "cyan"), (f"  {states}", "dim")))
+    elif hidden:
+        lines.append(Text(f"{hidden}of {len(jobs)} jobs: {states}", "dim"))
+    return lines
+
+
+def _about(job: JobStatus, snapshot: Snapshot) -> Text:
+    is_unhealthy = job_list.standing(job, time.time()) == Standing.UNHEALTHY
+    about = Text(safe(health.problem_of(job)), "red") if is_unhealthy else Text(jobs_table.details(job))
+    return Text.assemble((safe(job.name), "bold"), " ", jobs_table.plot(snapshot.recent[job.name], 12), " ", about)
+
+
+def _footer(controls: Controls) -> Text:
+    if controls.is_typing:
+        hint = "  a name, state or kind.  Enter keep  Esc clear"
+        return Text.assemble(f"/{controls.filter}", (" ", "reverse"), (hint, "dim"))
+    keys = _KEYS[controls.page]
+    return Text(keys.replace("/ filter", "Esc all") if controls.filter else keys, "dim")
 
 
 def _header(snapshot: Snapshot) -> Text:

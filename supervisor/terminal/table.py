@@ -29,6 +29,10 @@ def row(cells: Iterable[str | Text], widths: Iterable[int]) -> Text:
     return line
 
 
+def heading(title: str, width: int) -> Text:
+    return Text(f"── {title} ".ljust(width, "─"), "dim")
+
+
 def print_table(rows: Iterable[Sequence[object]], *, widths: Sequence[int] | None = None, cut: bool = False) -> None:
     """Prints the rows in aligned columns. With `cut`, the last column is truncated to fit.
 

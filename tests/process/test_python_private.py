@@ -4,6 +4,7 @@ import atexit
 import gzip
 import io
 import logging
+import sys
 import threading
 import weakref
 
@@ -15,7 +16,13 @@ from actors.process import python_private
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(threading, "_shutdown"), (atexit, "_run_exitfuncs"), (atexit, "_clear"), (weakref.finalize, "_registry")],
+    [
+        (threading, "_shutdown"),
+        (atexit, "_run_exitfuncs"),
+        (atexit, "_clear"),
+        (weakref.finalize, "_registry"),
+        (sys, "_current_frames"),
+    ],
 )
 def test_a_python_that_lacks_a_name_is_refused(monkeypatch, owner, name):
     with monkeypatch.context() as patch, pytest.raises(UsageError, match=rf"has no [\w.]+\.{name}, which"):

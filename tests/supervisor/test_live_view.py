@@ -1,42 +1,15 @@
 """The live view, in a real terminal."""
 
-import shlex
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from actors.messages.topology import Topology
 from tests.lab import broker as faults
+from tests.lab.terminal import Terminal
 from tests.lab.waiting import until
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
-
-
-class Terminal:
-    def __init__(self, site):
-        self._site = site
-        run = f"{shlex.quote(sys.executable)} -m supervisor jobs.py"
-        script = f"trap : INT; stty -g >before; echo earlier output; {run}; echo status $?; stty -g >after; read line"
-        self._tmux("new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script)
-
-    def _tmux(self, *words):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", "tmux.socket", *words]
-        return subprocess.run(command, cwd=self._site.folder, env=self._site.env, capture_output=True, text=True).stdout
-
-    def shows(self, text):
-        screen = lambda: self._tmux("capture-pane", "-p")  # noqa: E731
-        return until(lambda: text in (now := screen()) and now, 60, lambda: f"{text!r} in\n{screen()}")
-
-    def press(self, *keys):
-        self._tmux("send-keys", *keys)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._tmux("kill-server")
 
 
 def test_it_shows_a_reseed_obeys_keys_and_leaves_the_terminal_as_it_found_it(site, broker):
@@ -79,3 +52,25 @@ def test_200_jobs_scroll_and_a_closed_terminal_stops_the_supervisor(site):
         terminal.press("End")
         assert "Ctrl-C stop" in terminal.shows("job_199")
     until(lambda: site.json("status")["problems"] == ["no supervisor is running"])
+
+
+def test_among_100_long_names_trouble_stays_in_sight_a_filter_finds_a_job_and_enter_opens_it(site):
+    site.install("supervisor/hundred_long_names")
+    with Terminal(site) as terminal:
+        terminal.shows("of 100 jobs: 100 idle")
+        site.python("""
+            app.jobs["shop.support.refunds.sync"].send(order_id=4711, code="1 / 0")
+            app.jobs["shop.support.refunds.sync"].send(order_id=4712, code="gate('never')")
+        """)
+        terminal.shows(" run 2s ")
+        terminal.press("End")
+        names = [line.split()[0] for line in terminal.shows("↑88 of 100").splitlines()[2:14]]
+        assert (names[0], len(set(names))) == ("…support.refunds.sync", 12)
+        terminal.press("/", "support.ref", "Enter")
+        terminal.shows("5 of 100 jobs match /support.ref")
+        terminal.press("Home", "/", "Space", "sync", "Enter", "Enter")
+        terminal.shows("in gate")
+        terminal.shows("1 ZeroDivisionError")
+        assert '{"order_id":4712' in terminal.shows('{"order_id":4711')
+        terminal.press("Left", "Escape")
+        terminal.shows("of 100 jobs: 99 idle, 1 running")

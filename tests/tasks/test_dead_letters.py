@@ -141,6 +141,7 @@ def test_on_dead_is_told_and_its_own_failure_neither_loses_the_letter_nor_loops(
         ("job", '{"number": 1}', "Reject: no")
     ] * 2
     assert [letter["job"] for letter in site.json("dead", "list")] == ["job"]
+    assert "alert: it has failed for good, so a dead letter went unreported" in site.run("status").stdout
 
 
 def test_replaying_a_loops_letter_triggers_the_loop(site):

@@ -72,6 +72,7 @@ def set_up_tracing(*, batched=False):
                     status=span.status.status_code.name,
                     attributes=dict(span.attributes),
                     events=[event.name for event in span.events],
+                    texts=[span.status.description, *(dict(event.attributes) for event in span.events)],
                 )
             return export.SpanExportResult.SUCCESS
 

@@ -2,6 +2,8 @@
 
 import urllib.request
 
+import pytest
+
 from supervisor.private_broker.ports import Port
 from tests.lab.waiting import until
 
@@ -34,3 +36,24 @@ def test_status_and_the_metrics_show_what_waits_and_schedules_that_are_late_fail
         sync.schedule("late", every="1h", arguments={"code": "1"})
     """)
     until(lambda: any("its schedules run" in problem for problem in site.json("status")["problems"]))
+
+
+@pytest.mark.slow_on_sqlite
+def test_one_failing_schedule_among_many_is_only_counted_and_starved_ones_are_unhealthy(keyed):
+    keyed.install("tracked/waiting_and_failing")
+    keyed.python("""
+        for number in range(5):
+            sync.schedule(number, every="1h", arguments={"code": f"1 / {number}"})
+        push.send()
+    """)
+    keyed.start()
+    until(
+        lambda: "5 scheduled, 1 whose last slot failed" in (done := keyed.run("status")).stdout and not done.returncode
+    )
+    keyed.python("""
+        push.schedule("daily", every="1d")
+        push.schedule("starved", every="1s")
+    """)
+    until(lambda: "for the limit partner, and has missed a slot" in keyed.run("status").stdout)
+    keyed.python('push.unschedule("starved")')
+    keyed.healthy()  # the daily one has waited as long, but can still make its slot

@@ -223,6 +223,8 @@ END_UNRUN = Statement(
         and runs.owner is null and runs.ended is null""",
     batch="run text, ending text, cause text, seconds float8",
 )
+# The bodies and details of runs, for history. It leaves out large ones.
+SMALL_BODIES = Statement(f"select id, body, details from $runs where {AMONG} and length(body) <= 16384")
 # Delays runs by giving them a later `place`. `due` is left alone, so that their order can be restored if a deploy makes
 # the limit ordered.
 POSTPONE = Statement(f"update $runs set place = :place where {AMONG} and owner is null and ended is null")
@@ -443,6 +445,11 @@ _NEXT_WAITING = """from $runs where app = :app and state = 'waiting'
 COUNT_WAITING = Statement(f"""
     select job, keyed_by <> '', kind = 'schedule', due <= $now, count(*), $now - min(due)
     from (select job, keyed_by, kind, due {_NEXT_WAITING} limit :most) as page group by 1, 2, 3, 4""")
+# Of the same page: for each job and rule, the oldest slot that is due and waits for a limit, and how long ago that was.
+HELD_SCHEDULES = Statement(f"""
+    select job, rule, min(due), $now - min(due)
+    from (select job, keyed_by, kind, due, rule {_NEXT_WAITING} limit :most) as page
+    where kind = 'schedule' and keyed_by <> '' and due <= $now group by job, rule order by 3 limit :rules""")
 END_OF_WAITING = Statement(f"select job, keyed_by, limit_key, place, seq {_NEXT_WAITING} limit 1 offset :most - 1")
 _NEXT_PARKED = "from $runs where app = :app and state = 'parked' and (job, seq) > (:job, :seq) order by job, seq"
 COUNT_PARKED = Statement(f"""

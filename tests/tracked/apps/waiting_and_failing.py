@@ -8,7 +8,7 @@ WITH_FORMER_TASK = False
 app = App(os.environ["APP_NAME"])
 
 
-@app.task(limit=Limit("partner", running=1))
+@app.task(limit=Limit("partner", running=1), concurrency=2)
 def push():
     current().progress(3, of=10, text="writing")
     gate("go")

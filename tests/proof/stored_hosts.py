@@ -192,8 +192,9 @@ class Supervisor(Process):
         super().__init__(host)
         self.actors = []
         app = host.app
+        no_history = SimpleNamespace(wake=math.inf, step=lambda _: None)
         self.watch = watch.StoreWatch(
-            ":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say, _Unheard()
+            ":memory:", app.topology, self, lambda _: Findings(), self.tell, self.say, no_history
         )
         Thread(self, self.watch._run)
         self.load(app)

@@ -351,6 +351,11 @@ class ManagedRun(Run):
         return 0 if self._first_failure is None else time.monotonic() - self._first_failure
 
     @property
+    def may_be_repeat(self) -> bool:
+        """Before the handler is called: whether this message or row may have been run before."""
+        return self._may_have_records
+
+    @property
     def has_seen_stopping(self) -> bool:
         """Whether the handler has read `stopping` and learnt that a stop or a reload is waiting."""
         return self._has_seen_stopping

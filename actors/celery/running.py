@@ -38,7 +38,7 @@ CURRENT: ContextVar["Attempt | None"] = ContextVar("celery attempt", default=Non
 
 def request_of(call: Call) -> dict[str, Any]:
     """The fields of `self.request`, as Celery's worker gives them."""
-    delivery = dict(call.delivery, redelivered=False)
+    delivery = {"redelivered": False, **call.delivery}
     properties = {"correlation_id": call.headers["id"], "reply_to": delivery.pop("reply_to", None)}
     return {
         **call.headers,
@@ -63,6 +63,8 @@ class Attempt:
         self._run = current_managed()
         self._call = Call.read(arguments, job.task.name, self._run.id)
         self._call.headers["retries"] += self._run.attempt - 1
+        is_first_attempt = self._run.attempt == 1 and not self._run.is_replayed  # to Celery, a retry is a new message
+        self._call.delivery["redelivered"] = is_first_attempt and self._run.may_be_repeat
         self._retry: tuple[Call, str] | None = None
 
     def is_retried_by(self, call: Call) -> bool:

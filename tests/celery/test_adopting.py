@@ -111,9 +111,9 @@ def test_a_sender_that_has_not_imported_the_task_reaches_it_by_name(celery_app, 
 def test_ignore_succeeds_and_reject_is_a_dead_letter_unless_it_requeues(celery_app, app):
     errors = [exceptions.Ignore(), exceptions.Reject("no"), exceptions.Reject("later", requeue=True)]
 
-    @celery_app.task(name="picky", acks_late=True)
-    def picky():
-        if errors:
+    @celery_app.task(name="picky", bind=True, acks_late=True)
+    def picky(self):
+        if not self.request.delivery_info["redelivered"]:
             raise errors.pop(0)
 
     adopt(celery_app, app)

@@ -1,6 +1,8 @@
 """Measures tracked tasks, the outbox, schedules and limits on one PostgreSQL, beside peers that keep jobs there."""
 
 import argparse
+import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import report, stored_peers
+from benchmarks import report, step_peers, stored_peers
 from benchmarks.stack import pss_mib
 from benchmarks.stored_stack import NOW, Servers, Stack
 from tests.lab.waiting import until
@@ -208,9 +210,47 @@ def crowded_key(servers):
         yield "ms from another key's send to its start, the longest of 10", US, max(waits)
 
 
+def steps(servers):
+    for job, runs, count in ("stepping", 1, 1000), ("stepping_together", 200, 10):
+        measure = f"steps a second, in {runs} run(s) of {count:,}"
+        with Stack(servers, job) as stack:
+            stack.start()
+            stack.python(f"{job}.wait({job}.send(0)); {job}.send_many([dict(steps={count})] * {runs})")
+            times = stack.notes(runs * count)
+            yield measure, US, (len(times) - 1) / (times[-1] - times[0])
+        for peer in step_peers.PEERS:
+            if peer != "Absurd" or "ABSURD_SQL" in os.environ:
+                words = [step_peers.__file__, peer, url := servers.database(), str(runs), str(count)]
+                yield measure, peer, float(subprocess.check_output([servers.peers_python, "-P", *words], timeout=300))
+                servers.drop(url)
+
+
+def long_work(servers):
+    with Stack(servers, "backfill") as stack:
+        stack.python("backfill.send()")
+        stack.start()
+        stack.notes(100)
+        began = time.time()
+        stack.site.hosts[0].reload()
+        notes = stack.notes(len(stack.notes()) // 3 + 100)
+        items = list(zip(notes[::3], notes[1::3], notes[2::3], strict=False))
+        before, after = next(pair for pair in itertools.pairwise(items) if pair[0][1] != pair[1][1])
+        yield "s from a reload's signal to a backfill's first item in the new code", US, after[2] - began
+        yield "s for which that backfill stood still", US, after[2] - before[2]
+        yield "items that it repeated", US, len(items) - len({item for item, _, _ in items})
+    with Stack(servers, "signalled") as stack:
+        stack.start()
+        stack.python("signalled.send()")
+        until(lambda: stack.value("select count(*) from perennial_runs where due > 1e10"))
+        yield "idle CPU in percent of a core, by runs that wait for a signal", "1", stack.idle_cpu(10)
+        stack.copy_row(MANY - 1)
+        stack.db.execute("vacuum analyze")
+        yield "idle CPU in percent of a core, by runs that wait for a signal", f"{MANY:,}", stack.idle_cpu(10)
+
+
 SECTIONS = {
     each.__name__: each
-    for each in (drain, features, peers, millions, soak, commits, schedules, together, rate, crowded_key)
+    for each in (drain, features, peers, millions, soak, commits, schedules, together, rate, crowded_key, steps, long_work)
 }
 
 

@@ -76,3 +76,40 @@ def paced():
 @app.task(limit=Limit("keyed", rate="1/h", per="key"))
 def keyed(key: int):
     _note(time.time())
+
+
+def _step(number: int) -> int:
+    _note(time.time())
+    return number
+
+
+async def _step_async(number: int) -> int:
+    return _step(number)
+
+
+@app.task(track=True)
+def stepping(steps: int):
+    for number in range(steps):
+        current().step(f"step {number}", _step, number)
+
+
+@app.task(track=True, concurrency=200)
+async def stepping_together(steps: int):
+    for number in range(steps):
+        await current().step_async(f"step {number}", _step_async, number)
+
+
+@app.task(track=True)
+def signalled():
+    current().receive("never")
+
+
+@app.task(track=True)
+def backfill():
+    """Notes each item with its pid, and then the time."""
+    item = current().cursor("item", start=0)
+    while True:
+        item += 1
+        os.write(notes, b"%d %d %f\n" % (item, os.getpid(), time.time()))
+        time.sleep(0.005)
+        current().advance("item", item)

@@ -250,7 +250,20 @@ def long_work(servers):
 
 SECTIONS = {
     each.__name__: each
-    for each in (drain, features, peers, millions, soak, commits, schedules, together, rate, crowded_key, steps, long_work)
+    for each in (
+        drain,
+        features,
+        peers,
+        millions,
+        soak,
+        commits,
+        schedules,
+        together,
+        rate,
+        crowded_key,
+        steps,
+        long_work,
+    )
 }
 
 

@@ -12,7 +12,7 @@ def test_tasks_run_and_their_results_are_read_from_another_process(site, postgre
     project.append("accounts/tasks.py", "tasks_and_signals")
     project.ok("migrate")
     project.start()
-    id = project.shell(
+    id, long = project.shell(
         """
         with pytest.raises(ZeroDivisionError), transaction.atomic():
             lost = echo.enqueue(0)
@@ -35,9 +35,19 @@ def test_tasks_run_and_their_results_are_read_from_another_process(site, postgre
         assert [error.exception_class for error in ended(faults["hang"]).errors] == [TimeoutError] * 2
         assert ended(faults["not json"]).attempts == 1 and "not JSON" in faults["not json"].errors[0].traceback
         assert ended(broken.enqueue("exit")).errors[-1].exception_class is RunFailed
-        print(once.id)
+
+        from actors.django import job_of
+        assert "inside an atomic() block" in ended(stepwise.enqueue(True)).errors[0].traceback
+        long = stepwise.enqueue(False)
+        until(lambda: job_of(stepwise).status(long.id).due is None)
+        with pytest.raises(ZeroDivisionError), transaction.atomic():
+            job_of(stepwise).signal(long.id, "answer", 41) / 0
+        job_of(stepwise).signal(long.id, "answer", 42)
+        assert ended(long).return_value == 42
+        print(once.id, long.id)
         """
-    ).strip()
+    ).split()
+    assert not site.marks("signal", result=long, said="finished FAILED")
     assert sorted(each["said"] for each in site.marks("signal", result=id)) == [
         *("enqueued READY", "finished READY", "finished SUCCESSFUL", "started RUNNING", "started RUNNING")
     ]

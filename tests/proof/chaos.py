@@ -44,7 +44,7 @@ _PAUSES = {"reload": 10, "kill_template": 20}
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
-_OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter", "bad row not named"}
+_OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter", "lost signal", "bad row not named"}
 _STORE_ROUND_TRIPS = {"a": 0.005, "b": 0.005, "c": 0}  # seconds, by host
 # As docs/deploying.md advises. Otherwise a timer that comes due as its node starts waits for three minutes.
 _BROKER_SETTINGS = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}]."

@@ -7,7 +7,7 @@ import time
 
 from tests.lab.probe import is_open, mark
 from tests.proof import chaos_app as jobs
-from tests.proof import chaos_options, chaos_outcomes, chaos_stored
+from tests.proof import chaos_options, chaos_outcomes, chaos_steps, chaos_stored
 from tests.proof.chaos_app import app, send, users_database
 from tests.proof.chaos_stored_app import ONE_USER_IN
 
@@ -76,6 +76,7 @@ LOADS = {
     "transactions": chaos_stored.produce,
     "long transactions": chaos_stored.produce_slowly,
     "options": chaos_options.produce,
+    "long work": chaos_steps.produce,
     "watching endings": chaos_outcomes.watch_endings,
 }
 

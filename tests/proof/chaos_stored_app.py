@@ -7,8 +7,9 @@ import time
 import psycopg
 
 from actors import Debounce, Event, Limit, current
-from tests.lab.probe import fail, is_open, linger, now, work
+from tests.lab.probe import fail, is_open, linger, mark, now, work
 from tests.proof.chaos_app import app, mischief, patient, take_time, thrice, users
+from tests.proof.long_handler import do_long_work
 
 SCHEDULES = {"grid": {"every": 0.7}, "gaps": {"between": 1}, "clock": {"cron": "*/3 * * * * *"}}
 HELD_SCHEDULE = {"name": "held", "every": 1}  # which long transactions change
@@ -167,6 +168,20 @@ def some_users(after, limit):
 def marathon(until: float):
     """Its run is under way when a long outage begins, and would last beyond it."""
     work(until - now())
+
+
+def _pause_in_long_work():
+    time.sleep(random.choice((0.01, 0.05, 0.3)))
+    if mischief and (luck := random.random()) < 0.03:
+        if luck < 0.005:
+            os._exit(1)
+        raise ValueError("on purpose")
+
+
+@app.task(limit=Limit("stepwise", running=6), concurrency=3, retry=patient)
+def stepwise():
+    """It has many passes for each attempt, so it writes no `start` entries, and only promise 13 is asked of it."""
+    do_long_work(mark, _pause_in_long_work, lambda: int.from_bytes(os.urandom(6)))
 
 
 TRACKED = [credit, square, gather, limited, ordered, scheduled, cancellable, debounced, perishable, audit, ledger]

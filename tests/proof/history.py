@@ -18,6 +18,7 @@ from tests.proof.history_excuses import Excuses
 from tests.proof.history_giving_way import check_giving_way
 from tests.proof.history_runs import read_messages, read_runs
 from tests.proof.history_stalls import check_stalls
+from tests.proof.history_steps import check_long_work
 from tests.proof.history_tasks import check_message
 from tests.proof.history_windows import Windows, described
 
@@ -72,6 +73,7 @@ def check(entries):
     _check_tasks(by_job, by_kind, windows, findings)
     stored_work.check(by_job, by_kind, windows, findings)
     check_giving_way(by_kind, windows, findings)
+    check_long_work(by_kind, findings)
     check_stalls(by_job, by_kind, findings)
     return findings
 

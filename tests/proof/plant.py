@@ -6,9 +6,10 @@ import json
 import sys
 from pathlib import Path
 
-from tests.proof import planting, plants_deploys, plants_loops, plants_stored, plants_tasks
+from tests.proof import planting, plants_deploys, plants_loops, plants_steps, plants_stored, plants_tasks
 
 PLANTERS = [*plants_loops.PLANTERS, *plants_tasks.PLANTERS, *plants_stored.PLANTERS, *plants_deploys.PLANTERS]
+PLANTERS += plants_steps.PLANTERS
 
 
 def scores(entries, seed=0):

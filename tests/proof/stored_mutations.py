@@ -3,15 +3,17 @@
 import math
 from unittest import mock
 
+from actors.client import signals as sending_signals
 from actors.spare_line import cursor
 from actors.store import lease, outbox, readers, rows, schedule_rules, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease, Watch
-from actors.tracked import admission, join_rules, release, terms
+from actors.tracked import admission, join_rules, recording, release, signals, terms
 from actors.tracked.admission import _Admission
 from actors.tracked.attempt import RowAttempt
 from actors.tracked.claimer import Claimer
 from actors.tracked.endings import _Transaction
+from actors.tracked.passes import Pass
 from actors.tracked.runner import RowRunner
 from tests.proof.edits import InFunction, InStatements
 from tests.proof.mutations import Mutation
@@ -329,5 +331,37 @@ FENCES = {
     ),
     "a change names the claim that it ends": _edit(
         "row taken from its holder", _Transaction._lock, "write.row.claims", "dict(held).get(write.row.id)"
+    ),
+}
+
+_RUN_AGAIN = "recorded step run again"
+STEPS = {
+    "a later pass loads what was recorded": _edit(_RUN_AGAIN, Pass.__init__, "row.claims == 1", "True"),
+    "a step is stored before the handler goes on": _edit(
+        _RUN_AGAIN,
+        Pass._play,
+        "_result_of(self._ask(need))",
+        "_result_of(self._ask(need)) if need.load or need.signal else self._ask(need)",
+        _UNSTORED,
+    ),
+    "only the run's holder stores a step": Mutation(
+        "wrong step result",
+        [
+            InStatements([tables.steps], f"where {tables.holders.HAS_LEASE}", "where true"),
+            InStatements([tables.steps], "owner = :owner and claims = batch.claim", "true"),
+        ],
+        ("kill amid a write", "delay writes"),
+    ),
+    "a cursor is stored": _edit("cursor went back", recording._serve_batch, "in requests}", "in ()}"),
+    "a signal wakes the run that waits for it": _in_sql("lost signal", [tables.runs], "and due > $now", "and false"),
+    "under a limit, its key is looked at too": _edit("lost signal", signals._deliver_to, "if keyed_by}", "if False}"),
+    "a signal counts while an actor holds the run": _edit("lost signal", signals._deliver_to, "*running, ", ""),
+    "a suspension heeds that count": _edit("lost signal", rows.reconciled, "write.awaits_signal or ", ""),
+    "the first signal of a name stays": Mutation(
+        "wrong signal",
+        [
+            InFunction(sending_signals.add, "if signal or wait", "if wait"),
+            InStatements([tables.steps], "do nothing returning 1", "do update set value = excluded.value"),
+        ],
     ),
 }

@@ -22,6 +22,7 @@ FIRST_SEEDS = json.loads(Path(__file__).with_name("first_seeds.json").read_text(
         ("keys", 40_000),
         ("stored", 40_000),
         ("limits", 40_000),
+        ("steps", 40_000),
         ("admission", 10_000),
         ("joins", 2000),
         ("fences", 2000),

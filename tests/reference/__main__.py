@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.reference.engine import Store
+from tests.reference.generate import LONG_WORK
 from tests.reference.search import report, search_in
 
 _MOST_REPORTS = 5
@@ -23,7 +24,8 @@ def main():
         type=int,
         default=0,
         metavar="S",
-        help="of the first story; the next has S + 1. Those below 0 have tenants and give_up_after= (0)",
+        help="of the first story; the next has S + 1. Those below 0 have tenants and give_up_after=, and"
+        f" those from {LONG_WORK} have long work (0)",
     )
     parser.add_argument(
         "--postgres", action="store_true", help="start a PostgreSQL server, and use it in place of SQLite"

@@ -17,7 +17,7 @@ from actors.store import once, tables
 from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
 from actors.tasks.attempt import TaskAttempt
-from actors.tracked import endings, message_rows
+from actors.tracked import endings, message_rows, recording
 from actors.tracked.attempt import Recounting, RowAttempt
 from actors.tracked.claimer import MOST_TO_KEY, Claim, Claimer
 
@@ -155,6 +155,10 @@ class _RowAttempt(RowAttempt):
 
     def draw(self):
         return 0.5
+
+    def submit(self, request):
+        if not self._actor.is_dead:
+            recording.serve(self._actor.lease, self.job.name, [request])
 
     def changed(self, write, outcome, then):
         self._actor.settle(self.run, then)

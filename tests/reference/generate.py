@@ -21,6 +21,7 @@ from tests.reference.story import (
     RetryAll,
     Schedule,
     Send,
+    Signal,
     Story,
     Vanish,
     Wait,
@@ -43,6 +44,11 @@ _GROUPS = (
     {"plain", "within", "later", "purge"},
     {"plain", "later", "reload", "move"},
 )
+
+
+LONG_WORK = 1_000_000_000  # the stories from this seed on have steps, sleeps and signals
+# Long work is refused beside some of these, and the model does not know it beside the others.
+_NOT_WITH_LONG_WORK = {"plain", "once_per", "spare_line", "schedule"}
 
 
 def story_for(seed):
@@ -84,6 +90,8 @@ class _Writer:
         self._features = {name for name, share in _FEATURES.items() if self._random.random() < share}
         if self._random.random() < 0.5:
             self._features |= self._pick(*_GROUPS)
+        if seed >= LONG_WORK:
+            self._features = (self._features - _NOT_WITH_LONG_WORK) | {"long work"}
         self._labels = itertools.count(1)
         self._sent = []
         self._schedules = []
@@ -103,7 +111,7 @@ class _Writer:
         makers = {
             "": (self._send, 8), "spare_line": (self._add_row, 4), "schedule": (self._about_schedules, 7),
             "cancel": (self._cancel, 2), "retry": (self._retry, 2), "purge": (self._purge, 1), "kill": (self._kill, 2),
-            "vanish": (self._vanish, 1), "reload": (self._reload, 2),
+            "vanish": (self._vanish, 1), "reload": (self._reload, 2), "long work": (self._signal, 6),
         }  # fmt: skip
         used = [maker for feature, maker in makers.items() if feature in self._features or not feature]
         for _ in range(self._random.randint(3, 12)):
@@ -216,7 +224,24 @@ class _Writer:
             if self._uses("hold_back", 0.3):
                 call = replace(call, hold_back=self._pick(4, 15))
             calls.append(call)
-        return tuple(calls)
+        return tuple(self._with_long_work(calls) if "long work" in self._features else calls)
+
+    def _with_long_work(self, calls):
+        """Each call may have other steps and waits, as after a deploy. Most waits are met again by the next call."""
+        for call in calls:
+            while self._random.random() < 0.45:
+                then = self._pick("sleep", "receive", "receive")
+                wait = replace(call, then=then, name=self._pick(*"xxy"), snooze=self._pick(1, 5, 30, 100))
+                for _ in range(self._pick(1, 2, 2, 3)):
+                    yield replace(wait, steps=self._steps())
+            yield replace(call, steps=self._steps())
+
+    def _steps(self):
+        return "".join(self._random.sample("abcd", self._pick(0, 1, 2)))
+
+    def _signal(self):
+        within = self._pick(None, None, "commit", "rollback")
+        return [Signal(self._pick(*self._sent[-3:]), self._pick(*"xxy"), within)] if self._sent else self._send()
 
     def _keys(self):
         return {"a": self._pick(0, 0, 1), "b": self._pick(0, 1, 2)}
@@ -273,7 +298,11 @@ class _Writer:
         return [Cancel(self._pick(*self._sent[-4:]), self._pick(False, True))] if self._sent else []
 
     def _retry(self):
-        return [self._wait(), self._pick(RetryAll(), Retry(self._pick(*self._sent)))] if self._sent else []
+        return (
+            [self._wait(), self._pick(RetryAll(), Retry(self._pick(*self._sent), self._uses("long work")))]
+            if self._sent
+            else []
+        )
 
     def _purge(self):
         return [Purge(self._pick(*self._jobs).name)]

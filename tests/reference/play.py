@@ -1,5 +1,7 @@
 """Plays a story on the real engine, and tells the model all that it does and sees."""
 
+import contextlib
+import itertools
 import math
 import random
 import traceback
@@ -14,7 +16,7 @@ import actors
 from tests.reference import story as steps
 from tests.reference.apps import SENDER, event_of, make_app, schedule_options
 from tests.reference.engine import Engine
-from tests.reference.model import aftermath, duties, endings
+from tests.reference.model import aftermath, duties, endings, long_work
 from tests.reference.model.model import Model
 from tests.reference.model.run import Disagreement
 from tests.reference.story import DAY, LINE_EVERY, LINE_LAG, Call
@@ -63,6 +65,7 @@ class _Player:
         self._tables = defaultdict(list)  # by job: the rows for its spare line
         self._log = []
         self._calls = 0
+        self._values = itertools.count(1)  # for steps and signals
         self._poll_at = 0
         self._moments = []  # at which a spare line should get the chance to read a new row
         self._raised = None  # in a handler, where the engine would take it for the handler's own failure
@@ -220,9 +223,19 @@ class _Player:
     @_take.register
     def _retry(self, step: steps.Retry):
         if (run := self._stored_run(step.label)) and self._is_tracked(run.job):
-            self._engine.command(self._app, "runs", "retry", self._ids[run.label])
-            self._model.retry([run])
+            self._engine.command(self._app, "runs", "retry", self._ids[run.label], *["--afresh"] * step.afresh)
+            self._model.retry([run], afresh=step.afresh)
             self._read_statuses(every=True)
+
+    @_take.register
+    def _signal(self, step: steps.Signal):
+        if not ((run := self._stored_run(step.label)) and self._is_tracked(run.job)):
+            return
+        task, value, answer = self._app.jobs[run.job], next(self._values), None
+        transaction = self._engine.transaction(commit=step.within == "commit")
+        with contextlib.suppress(actors.RunEnded), transaction if step.within else contextlib.nullcontext() as db:
+            answer = (task.within(db) if db else task).signal(self._ids[run.label], step.name, value)
+        long_work.signal(run, step.name, value, answer, self._workers.now, is_committed=step.within != "rollback")
 
     @_take.register
     def _retry_all(self, step: steps.RetryAll):
@@ -316,11 +329,42 @@ class _Player:
                 current.hold_back(behaviour.hold_back)
             except actors.UsageError as error:
                 raise Disagreement("hold_back refused", f"gets {error!r}", run) from None
+        for name in behaviour.steps:
+            self._step(call, name)
         if behaviour.takes:
             self._workers.sleep(behaviour.takes)
+        if behaviour.then in ("sleep", "receive"):
+            self._wait_in_handler(call, behaviour)
+            behaviour = replace(behaviour, then="return")
         self._note(f"  {label} ends its call: {behaviour.then}")
         model.finish(call, behaviour, _result(label), is_stopping=current.stopping)
         return behaviour
+
+    def _step(self, call, name):
+        made = []
+        try:
+            result = actors.current().step(name, lambda: made.append(next(self._values)) or made[0])
+        except Exception:
+            raise
+        except BaseException:  # a step is a checkpoint
+            self._model.finish(call, Call(then="fail"), None, is_stopping=True)
+            raise
+        long_work.step(call.run, name, result, made[0] if made else None)
+
+    def _wait_in_handler(self, call, behaviour):
+        current, outcome = actors.current(), "suspended"
+        try:
+            if behaviour.then == "sleep":
+                outcome = current.sleep(behaviour.name, behaviour.snooze) or "over"
+            else:
+                outcome = current.receive(behaviour.name, int, timeout=behaviour.snooze)
+        except TimeoutError:
+            outcome = "over"
+        finally:
+            self._note(f"  {call.run.label} has {outcome} from {behaviour.then} {behaviour.name}")
+            long_work.wait(call.run, behaviour, outcome, self._workers.now)
+            if outcome == "suspended":
+                self._model.finish(call, behaviour, None, is_stopping=current.stopping)
 
     # Time
 

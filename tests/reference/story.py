@@ -80,10 +80,12 @@ class Call(Part):
     """What the handler does at one call. Once a run's calls are used up, it returns at once."""
 
     takes: float = 0
-    then: str = "return"  # or "fail", "reject", "stop" or "snooze"
-    snooze: float = 5
+    then: str = "return"  # or "fail", "reject", "stop", "snooze", "sleep" or "receive"
+    snooze: float = 5  # also the length of a sleep, and the timeout of a wait
     hold_back: float = 0
     once: bool = False
+    steps: str = ""  # it begins with a step for each of these letters
+    name: str = "x"  # of its sleep or its wait. If that does not suspend the run, the handler returns
 
 
 @part
@@ -157,8 +159,16 @@ class Cancel(Part):
 
 
 @part
+class Signal(Part):
+    label: int
+    name: str = "x"
+    within: str | None = None  # as for a send
+
+
+@part
 class Retry(Part):
     label: int
+    afresh: bool = False
 
 
 @part

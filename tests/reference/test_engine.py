@@ -3,6 +3,7 @@
 import pytest
 
 from tests.reference.engine import Store
+from tests.reference.generate import LONG_WORK
 from tests.reference.named import NAMED
 from tests.reference.play import play
 from tests.reference.search import report, search
@@ -17,7 +18,8 @@ def store(request):
 
 @pytest.mark.long
 def test_random_stories_find_no_disagreement(store):
-    findings = search(store, range(25) if store.db.is_postgres else range(-30, 200))
+    long_work = range(LONG_WORK, LONG_WORK + (8 if store.db.is_postgres else 60))
+    findings = search(store, [*(range(25) if store.db.is_postgres else range(-30, 200)), *long_work])
     assert findings.calls > findings.stories
     assert not findings.failures, report(store, *findings.failures[0])
 

@@ -16,7 +16,7 @@ from actors.run import ManagedRun
 from actors.sending import Sender
 from tests.reference import apps, play
 from tests.reference.engine import Engine, Store
-from tests.reference.generate import story_for
+from tests.reference.generate import LONG_WORK, story_for
 from tests.reference.search import report, search
 
 MOST_STORIES = 1500
@@ -108,16 +108,39 @@ PLANTED = {
 }
 
 
-def _first_seed_that_breaks(rule, store):
-    return next((seed for seed in range(MOST_STORIES) if (seed, rule) in search(store, [seed]).failures), None)
+PLANTED_IN_LONG_WORK = {
+    "a step that forgets": ("step repeated", _method(ManagedRun, "step", lambda real, self, name, call: call())),
+    "steps that share a name": (
+        "step skipped",
+        _method(ManagedRun, "step", lambda real, self, name, call: real(self, "a" if self.attempt > 1 else name, call)),
+    ),
+    "a signal that is dropped": (
+        "signal lost",
+        _method(Task, "signal", lambda real, self, id, name, value: real(self, id, name * 2, value)),
+    ),
+    "a shorter sleep": (
+        "too early",
+        _method(ManagedRun, "sleep", lambda real, self, name, time: real(self, name, time / 2)),
+    ),
+    "no afresh": (
+        "step skipped",
+        _method(Engine, "command", lambda real, *given: real(*(each for each in given if each != "--afresh"))),
+    ),
+}
+
+
+def _first_seed_that_breaks(rule, store, first=0):
+    seeds = range(first, first + MOST_STORIES)
+    return next((seed for seed in seeds if (seed, rule) in search(store, [seed]).failures), None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rule", "plant"), PLANTED.values(), ids=PLANTED)
-def test_a_planted_fault_is_found_under_its_own_rule(rule, plant, monkeypatch):
+@pytest.mark.parametrize("name", PLANTED | PLANTED_IN_LONG_WORK)
+def test_a_planted_fault_is_found_under_its_own_rule(name, monkeypatch):
+    rule, plant = (PLANTED | PLANTED_IN_LONG_WORK)[name]
     plant(monkeypatch)
     with Store() as store:
-        seed = _first_seed_that_breaks(rule, store)
+        seed = _first_seed_that_breaks(rule, store, LONG_WORK if name in PLANTED_IN_LONG_WORK else 0)
         assert seed is not None
         monkeypatch.undo()
         assert not search(store, [seed]).failures

@@ -431,3 +431,14 @@ def test_nothing_is_recorded_beside_writes_that_could_roll_back(app, sandbox, ca
     assert "could still roll back" in error_of(sandbox, work)
     assert entries(app) == [("step", "after a read")]
     engine.dispose()
+
+
+def test_a_cursor_is_stored_with_the_next_step(app, sandbox):
+    @app.task(track=True)
+    def work() -> list[object]:
+        current().advance("item", current().cursor("item", start=0) + 1)
+        before = entries(app)
+        current().step("next", int)
+        return [len(before), len(entries(app))]
+
+    assert work.wait(work.send()) == [0, 2]

@@ -7,18 +7,19 @@ import contextlib
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
 from actors import App, Debounce, Limit
-from actors.client import runs, schedules
+from actors.client import runs, schedules, signals
 from actors.messages.envelope import Envelope, new_id
 from actors.protocol.queries import Findings
 from actors.store import letters, schedule_rules, tables
 from actors.store.lease import Lease
-from actors.store.rows import Write
+from actors.store.rows import NEVER, Write
 from actors.store.sql import as_json
 from actors.store.store import Store
 from actors.tracked import endings, joins, terms
@@ -289,3 +290,66 @@ def test_a_schedule_that_a_users_transaction_holds_is_not_asked_for_without_paus
         b.schedule(plain, key=1)
         claimed = a.claim(plain)
         assert claimed.next_due > claimed.now
+
+
+def record(actor, task, row, kind, name, state="done"):
+    """Returns whether the entry was stored."""
+    entry = {"run": row.id, "slot": "", "claim": row.claims, "kind": kind, "name": name, "state": state}
+    return bool(actor.db.execute(tables.steps.RECORD, job=task.name, batch=[entry], **actor.lease.values))
+
+
+def send_signal(actor, task):
+    actor.db.play(signals.add(task.name, "run", "go", "{}"))
+
+
+@pytest.mark.parametrize("is_suspension_first", [False, True])
+@pytest.mark.parametrize("task", [plain, ordered], ids=["plain", "ordered"])
+def test_a_signal_that_comes_as_its_run_is_suspended_wakes_it(pair, task, is_suspension_first):
+    for a, b in pair.rounds():
+        a.send(task, "run")
+        row = a.claim(task).runs[0].row
+        record(a, task, row, "wait", "go", "open")
+        send_signal(b, task)
+        write = Write(row, replace(row.unchanged(), due=NEVER, place=row.place if task.limit else NEVER))
+        write.awaits_signal = True
+
+        def suspend(actor, write=write, owner=a.lease.owner):
+            until(lambda: not endings.store(actor.db, task.terms, owner, [write]).put_off)
+
+        first, second = (suspend, resolve_joins) if is_suspension_first else (resolve_joins, suspend)
+        pair.interleave(partial(first, a), partial(second, b))
+        resolve_joins(b)
+        assert [claim.row.id for claim in b.claim(task).runs] == ["run"]
+
+
+def test_a_signal_wakes_a_run_whose_keys_are_being_made(pair):
+    a, b = pair.start_afresh()
+    a.send(limited, "run")
+    row = a.claim(limited).runs[0].row
+    record(a, limited, row, "wait", "go", "open")
+    a.store(limited, row, due=NEVER, place=NEVER, keyed_by="")
+    (row,) = a.claim(limited).to_key
+    send_signal(b, limited)
+    resolve_joins(b)
+    a.store_key(limited, row)
+    assert [claim.row.id for claim in b.claim(limited).runs] == ["run"]
+
+
+def test_a_dead_actors_late_step_is_either_refused_or_seen_by_the_next_holder(pair):
+    for a, b in pair.rounds():
+        b.send(plain, "run")
+        row = b.claim(plain).runs[0].row
+        stored, seen = [], []
+
+        def take_over(a=a, b=b, seen=seen):
+            until(lambda: release(a.db, Death(b.lease.owner, lambda _: Findings())).is_done)
+            assert a.claim(plain).runs
+            seen += a.db.execute(tables.steps.LOAD, job=plain.name, run="run", slot="")
+
+        def late_step(b=b, row=row, stored=stored):
+            with b.db.transaction():
+                stored.append(record(b, plain, row, "step", "late"))
+                time.sleep(0.03)  # the commit is slow, so the other goes on unless it waits for this
+
+        pair.interleave(take_over, late_step)
+        assert stored == [bool(seen)]

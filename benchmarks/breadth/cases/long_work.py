@@ -56,7 +56,9 @@ def one_run(bench):
     db, names = connect(bench), itertools.count()
     insert = _INSERT if bench.store_url.startswith("postgresql://") else _INSERT.replace("%s", "?")
     return side_by_side(
-        lambda: steps.wait(steps.send(1000)), lambda: [db.execute(insert, (str(next(names)),)) for _ in range(1000)], 1000
+        lambda: steps.wait(steps.send(1000)),
+        lambda: [db.execute(insert, (str(next(names)),)) for _ in range(1000)],
+        1000,
     )
 
 

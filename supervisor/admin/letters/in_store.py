@@ -49,7 +49,9 @@ class StoredLetters:
         if choice.where or choice.ids:  # only Python can tell for sure which letters these choose
             return count_groups(self.oldest(choice))
         groups = []
-        for job, cause, count, first, last in self._search_groups(choice) if choice.error else self._count_groups(choice):
+        for job, cause, count, first, last in (
+            self._search_groups(choice) if choice.error else self._count_groups(choice)
+        ):
             latest = next(self._candidates(choice, (job, cause), (_FAR, ""), last, backwards=True, page=1), None)
             if latest and choice.select(latest):
                 groups.append(Counted(count, sql.as_datetime(first), latest))

@@ -1,11 +1,13 @@
+import contextlib
 import os
 import time
 from datetime import datetime
 
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.tasks import signals, task
 
-from actors import RetryPolicy
+from actors import RetryPolicy, current
 from actors.django import options
 from tests.lab.probe import mark
 from tests.lab.waiting import until
@@ -31,6 +33,19 @@ async def flaky(context, fail):
 @options(retry=QUICK, timeout="200ms")
 def broken(how):
     return {"exit": lambda: os._exit(3), "hang": lambda: time.sleep(60), "not json": datetime.now}[how]()
+
+
+@task
+@options(retry=QUICK)
+def stepwise(is_atomic):
+    """It fails more often than it has attempts, but after a new step each time."""
+    for name in "abc":
+        done = []
+        with transaction.atomic() if is_atomic else contextlib.nullcontext():
+            current().step(name, done.append, name)
+        if done:
+            raise OSError
+    return current().receive("answer", int)
 
 
 for name in ("enqueued", "started", "finished"):

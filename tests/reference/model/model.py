@@ -6,6 +6,7 @@ It never predicts which run goes next. `start` and `see` judge what did happen, 
 from dataclasses import replace
 from math import inf
 
+from tests.reference.model import long_work
 from tests.reference.model.aftermath import see_pruned
 from tests.reference.model.endings import (
     allowed_endings,
@@ -76,13 +77,13 @@ class Model:
         for call in calls:
             run = call.run
             run.fail(call.attempt, run.options, self.now)
-            run.killed_in = call.attempt
+            run.killed_in = 1 if run.progress == "yes" else call.attempt
             run.slack = max(MOMENT, run.latest - self.now)  # a wait may count from when another actor finds it
             if len(calls) > 1:  # nobody may be able to tell which was to blame
                 run.may_run = True
                 run.attempts.add(call.attempt)
                 run.earliest = self.now
-            self._end_call(call, "killed")
+            self._end_call(call, "killed", may_begin_again=len(calls) > 1)
 
     def vanish(self, host):
         del self.hosts[host]
@@ -92,7 +93,7 @@ class Model:
                 run.lost_until = inf
                 if per := run.call.options.once_per:
                     self.lost_keys[run.job, run.key(per)] = inf
-                self._end_call(run.call, "lost")
+                self._end_call(run.call, "lost", may_begin_again=True)
             elif run.is_claimed and not run.call:
                 run.lost_until = inf
         self._restart_leases()
@@ -159,12 +160,14 @@ class Model:
             else:
                 run.must_end("cancelled")
 
-    def retry(self, runs):
+    def retry(self, runs, *, afresh=False):
         for run in runs:
             is_tracked = run.job in self.latest and not self.latest[run.job].plain
             if run.state in FAILURES and run.is_stored and is_tracked and not run.is_pruned:
                 run.start_afresh(self.now)
                 run.is_replay = True
+                if afresh:
+                    long_work.forget(run)
             elif run.state == "dead" and run.kind == "row" and is_tracked:  # it may have a row in the store
                 run.start_afresh(self.now)
                 run.is_replay = run.may_be_over = True
@@ -244,7 +247,7 @@ class Model:
         if run.state != "waiting" or not run.may_run:
             rule = "purged run is called" if run.state == "purged" else "ended run is called"
             raise Disagreement(rule, f"is called, though it is {' or '.join(run.endings) or run.state}", run)
-        if now < run.earliest - MOMENT:
+        if now < run.earliest - MOMENT and not long_work.may_be_woken(run):
             raise Disagreement("too early", f"is called {run.earliest - now:.2f} s before its time", run)
         if attempt not in run.attempts:
             raise Disagreement("wrong attempt", f"is called as attempt {attempt}, not {run.attempts}", run)
@@ -262,6 +265,7 @@ class Model:
             self.limits[options.limit.name].start(call, self.unended, self._queued(options.limit.name))
         run.call = call
         run.was_called = True
+        run.suspended_in = None
         run.may_be_over = False
         run.ready_by = min(run.ready_by, now)
         run.endings = set()
@@ -367,10 +371,13 @@ class Model:
         elif then == "snooze":
             run.attempts = {1}
             run.wait(self.now, behaviour.snooze, behaviour.snooze)
+        elif then in ("sleep", "receive"):
+            long_work.suspend(run, behaviour, call.attempt, self.now)
         self._end_call(call, then)
 
-    def _end_call(self, call, then):
+    def _end_call(self, call, then, *, may_begin_again=False):
         run = call.run
+        run.progress = "maybe" if may_begin_again and run.progress != "no" else "no"
         run.call = None
         run.history.add(then)
         if run.is_cancelled and then != "return":

@@ -82,6 +82,15 @@ class Run:
     free_since: float = inf  # from when nothing has kept it waiting
     history: set[str] = field(default_factory=set)  # words for what has happened to it, such as how calls ended
 
+    # Long work. Sleeps and waits are known by the method and the name, such as ("receive", "x").
+    steps: dict[str, int] = field(default_factory=dict)
+    signals: dict[str, int] = field(default_factory=dict)
+    deadlines: dict[tuple, float] = field(default_factory=dict)
+    outcomes: dict[tuple, object] = field(default_factory=dict)
+    suspended_in: tuple | None = None
+    was_suspended: bool = False
+    progress: str = "no"  # whether this attempt has recorded something new: "yes", or "maybe" if it was begun again
+
     def __repr__(self):
         return f"{'schedule' if self.kind == 'slot' else 'run'} {self.label} of {self.job}"
 
@@ -101,7 +110,8 @@ class Run:
         self.latest = self.earliest
         self.last_place = inf if self.parts else self.latest
         self.first_place = min(now, self.first_place)
-        self.result = None
+        self.result = self.suspended_in = None
+        self.progress = "no"
 
     def must_end(self, ending):
         self.may_run = False
@@ -113,7 +123,14 @@ class Run:
         self.latest = now + most
 
     def fail(self, attempt, policies, now):
-        """`policies` are the options of the hosts that may decide what follows."""
+        """`policies` are the options of the hosts that may decide what follows. Progress makes it a first failure."""
+        self._fail(attempt if self.progress == "no" else 1, policies, now)
+        if self.progress == "maybe":
+            self.attempts.add(attempt + 1)
+            self.latest = now + 11 * FIRST_RETRY
+            self.endings.add("dead")
+
+    def _fail(self, attempt, policies, now):
         wait = min(FIRST_RETRY * 2 ** (attempt - 1), 10 * FIRST_RETRY)
         self.attempts = {attempt + 1}
         if attempt == 1:
@@ -139,7 +156,7 @@ class Run:
     @property
     def lifetimes(self):
         """Those that may apply. `inf` stands for none."""
-        if self.is_replay:
+        if self.is_replay or self.was_suspended:
             return [inf]
         return [self.lifetime] if self.lifetime else [options.expires or inf for options in self.options]
 

@@ -37,7 +37,7 @@ class Call(NamedTuple):
     kwargs: Mapping[str, Any]
     headers: dict[str, Any]
     canvas: dict[str, Any]
-    delivery: dict[str, Any]  # the exchange, routing key, priority and reply queue that Celery chose
+    delivery: dict[str, Any]  # the exchange and routing key that Celery chose, and the message's AMQP properties
 
     def by_name(self, parameters: Sequence[str]) -> dict[str, Any]:
         """The call as our arguments. `parameters` are the names of the task's positional parameters."""
@@ -64,7 +64,7 @@ class Call(NamedTuple):
                 kwargs,
                 {"task": task, "id": id, **_USUAL_HEADERS, "stamps": {}, **request.get("headers", {})},
                 {**_USUAL_CANVAS, **request.get("canvas", {})},
-                {"exchange": None, "routing_key": None, "priority": None, **request.get("delivery", {})},
+                dict(request.get("delivery", {})),
             )
         except (AttributeError, KeyError, TypeError) as error:
             raise BadArguments(f"its field {REQUEST} cannot be read: {error!r:.100}") from None

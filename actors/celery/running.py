@@ -27,6 +27,7 @@ from actors.run import Concluded, Interrupt, current_managed
 
 HOSTNAME = f"perennial@{socket.gethostname()}"
 _SHORTEST_WAIT = 0.001
+_DELIVERY_INFO = ("exchange", "routing_key", "priority", "redelivered")
 # The headers in which any retry may differ from its first message. Sentry and OpenTelemetry add theirs at each send.
 _CHANGED_BY_A_RETRY = (
     *("eta", "retries", "origin", "argsrepr", "kwargsrepr", "parent_id", "root_id", "ignore_result"),
@@ -38,14 +39,14 @@ CURRENT: ContextVar["Attempt | None"] = ContextVar("celery attempt", default=Non
 
 def request_of(call: Call) -> dict[str, Any]:
     """The fields of `self.request`, as Celery's worker gives them."""
-    delivery = {"redelivered": False, **call.delivery}
-    properties = {"correlation_id": call.headers["id"], "reply_to": delivery.pop("reply_to", None)}
+    id = call.headers["id"]
     return {
         **call.headers,
         **call.canvas,
-        **properties,
-        "properties": properties,
-        "delivery_info": delivery,
+        "correlation_id": id,
+        "reply_to": call.delivery.get("reply_to"),
+        "properties": {"correlation_id": id, **call.delivery},
+        "delivery_info": {name: call.delivery.get(name) for name in _DELIVERY_INFO},
         "args": call.args,
         "kwargs": call.kwargs,
         "hostname": HOSTNAME,

@@ -19,6 +19,7 @@ from actors.jobs import Task
 from actors.sending import Send, SendOptions, When
 
 _LONGEST_ID = 200
+_KEPT = ("routing_key", "priority", "reply_to", "app_id", "user_id", "message_id", "type")  # what a task can read
 
 
 class Producer:
@@ -30,7 +31,7 @@ class Producer:
 
     def publish(self, body: Any, *, headers: dict[str, Any], serializer: str, **properties: Any) -> None:
         args, kwargs, canvas = body
-        delivery = {name: properties.get(name) for name in ("routing_key", "priority", "reply_to")}
+        delivery = {name: properties[name] for name in _KEPT if properties.get(name) is not None}
         delivery["exchange"] = getattr(properties["exchange"], "name", properties["exchange"])
         self._deliver(Call(args, kwargs, headers, canvas, delivery), serializer)
 

@@ -36,14 +36,15 @@ def test_arguments_arrive_as_celery_gives_them_whatever_the_annotations_say(cele
     @celery_app.task(bind=True, name="take")
     def take(self, number: int, /, *rest, **named):
         got.append((number, rest, named, self.request.id, self.request.headers["tenant"]))
+        assert self.request.properties["app_id"] == "web"
 
     adopt(celery_app, app)
     values = (datetime.now(UTC), Decimal("1.10"), uuid.uuid4(), b"\xff", float("inf"))
     with Sandbox(app) as sandbox:
-        id = take.apply_async(("7", *values), {"key": (1, 2)}, headers={"tenant": "acme"}).id
+        id = take.apply_async(("7", *values), {"key": (1, 2)}, headers={"tenant": "acme"}, app_id="web").id
         sandbox.drain()
     assert got == [("7", values, {"key": [1, 2]}, id, "acme")]
-    assert sandbox.sent[0].arguments["number"] == "7"
+    assert (sandbox.sent[0].arguments["number"], sandbox.dead) == ("7", [])
     assert in_celerys_queue(celery_app) == 0
 
 

@@ -1,5 +1,6 @@
 """The classes for loops, tasks, `on_dead` jobs and spare lines. Calling a job directly calls its function."""
 
+import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
@@ -54,7 +55,10 @@ class Loop(Job[P, R]):
         await to_thread(self.trigger)
 
     def spec(self) -> JobSpec:
-        return self._spec(str(self.rules.schedule), self.route)
+        spec = self._spec(str(self.rules.schedule), self.route)
+        with contextlib.suppress(UsageError):  # its time zone has no name, so only its code can tell its slots
+            return msgspec.structs.replace(spec, rule=self.rules.schedule.write())
+        return spec
 
 
 class DeadHook(Queued[P, R]):

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import psycopg
 
 from benchmarks.stack import cpu_seconds, family
-from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import LOOPBACK
+from supervisor.processes.child import Child
 from tests.lab.broker import Broker
 from tests.lab.postgres import Postgres
 from tests.lab.relay import Relay

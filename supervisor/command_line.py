@@ -17,6 +17,8 @@ _DEFAULTS = {
     "store_connections": None,
     "reload": False,
     "metrics": None,
+    "web": None,
+    "read_only": False,
     "log": None,
     "log_level": "info",
 }
@@ -88,6 +90,8 @@ def _parser(*, with_commands: bool = True) -> _Parser:
     running.add_argument(
         "--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback unless HOST is given"
     )
+    running.add_argument("--web", metavar="[HOST:]PORT", help="serve the web view, on loopback unless HOST is given")
+    running.add_argument("--read-only", action="store_true", help="the web view can change nothing")
     running.add_argument(
         "--max-actors", metavar="N", help="the most actors on this host (MAX_ACTORS; default: by its memory)"
     )
@@ -135,6 +139,9 @@ def _add_commands(parser: _Parser, common: _Parser, running: _Parser) -> None:
         "--watch", action="store_true", help="keep it up to date"
     )
     _add_running_and_history(command)
+    web = command("web", "web.web", "serve the web view")
+    web.add_argument("--listen", metavar="[HOST:]PORT", required=True, help="on loopback unless HOST is given")
+    web.add_argument("--read-only", action="store_true", default=argparse.SUPPRESS, help="it can change nothing")
     send = command("send", "send.send", "send a task or publish an event")
     send.add_argument("job", metavar="JOB", help="a task's or an event's name")
     send.add_argument("arguments", metavar="JSON", nargs="?", default="{}", help="an object; - reads JSON Lines")

@@ -20,9 +20,19 @@ class Config(Struct, frozen=True):
     only: list[str] | None
     reload: bool
     metrics: tuple[str, int] | None
+    web: tuple[str, int] | None
+    is_web_read_only: bool
     live_view: bool
     max_actors: int | None
     store_connections: int
+
+
+def address(text: str, flag: str) -> tuple[str, int]:
+    """Reads `[HOST:]PORT`. The default host is loopback."""
+    found = re.fullmatch(r"(?:\[?([\w.:-]*?)\]?:)?([0-9]{1,5})", text.strip())
+    if not found or not 0 < int(found[2]) < 65536:
+        raise UsageError(f"{flag} {text!r:.60} is not a port. Give PORT or HOST:PORT, such as 9187 or 0.0.0.0:9187.")
+    return found[1] or "127.0.0.1", int(found[2])
 
 
 def max_actors(flag: str | None) -> int | None:

@@ -32,8 +32,10 @@ if TYPE_CHECKING:
     from supervisor.monitoring.server import MonitoringServer
     from supervisor.supervisor import Supervisor
     from supervisor.terminal.live import LiveView
+    from supervisor.web.child import WebChild
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_WEB_WAITS = 15.0  # seconds after which the web view starts even without a broker, so that it can report the outage
 _ONE_SIGNAL = 0.05  # stop signals within this many seconds count as one, since `timeout` and `sudo` can send two
 
 
@@ -117,7 +119,13 @@ def run(config: Config) -> int:
             config = replace(config, only=chosen_by_only(config.only, template.loaded.app))
         supervisor = Supervisor(config, id, template, poller, signals.wakeup, actor_list)
         stack.callback(supervisor.close)
-        admin = server = view = None
+        admin = server = view = web = None
+        if config.web:
+            from supervisor.web.child import WebChild  # needed only with --web
+            from supervisor.web.options import WebOptions
+
+            web = WebChild(WebOptions(*config.web, config.is_web_read_only), template.loaded.app, poller)
+            stack.callback(web.close)
         if config.metrics or config.live_view:
             from supervisor.admin.admin import Admin  # heavy, and needed only by these two
 
@@ -135,7 +143,7 @@ def run(config: Config) -> int:
         supervisor.say(LogEntry("starting", text=f"{supervisor.parts.app}, with {jobs}, as pid {os.getpid()}"))
         if not linux.AVAILABLE:
             supervisor.say(LogEntry("starting", text=linux.LACKING, level=logging.WARNING))
-        _serve(supervisor, config, signals, admin, server, view)
+        _serve(supervisor, config, signals, admin, server, view, web)
     log(LogEntry("stopped", text=supervisor.parts.app))
     return 0
 
@@ -167,10 +175,12 @@ def _serve(
     admin: "Admin | None",
     server: "MonitoringServer | None",
     view: "LiveView | None",
+    web: "WebChild | None",
 ) -> None:
     notifier = Notifier()
     stops = 0
     shown_at = 0.0
+    began = uptime()
     while not supervisor.has_stopped:
         supervisor.step(longest_wait=0.2 if view else 1)
         logs.OUTPUT.report_dropped()
@@ -194,5 +204,9 @@ def _serve(
             notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
             if server:
                 server.show(snapshot)
+        # Start the web view only once there is a broker to ask. The private one takes a while to start.
+        if web and not stops and (supervisor.parts.broker.has_answered or uptime() > began + _WEB_WAITS):
+            web.keep_running()
         if view and view.due:
-            view.draw(supervisor.reports.snapshot())
+            snapshot = supervisor.reports.snapshot()
+            view.draw(replace(snapshot, notice=snapshot.notice or f"web view: {web.link()}") if web else snapshot)

@@ -37,6 +37,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     schedule: str  # as text, for display
     pool: str = msgspec.field(name="crew")  # jobs in one pool share actors: a group, or the job alone
     queue: str | None
+    rule: str = ""  # a loop's schedule, as `Schedule.write` gives it
     event: str = ""  # only for a subscriber
     least: int = 1  # the fewest actors; 0 if the job may sleep
     warm: bool = False  # the job stays awake while it is among the `KEPT_AWAKE` most recently used

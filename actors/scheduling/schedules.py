@@ -7,7 +7,7 @@ from collections import deque
 from datetime import tzinfo
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from actors.durations import show
 from actors.scheduling import cron
@@ -103,6 +103,19 @@ class Schedule(Struct, frozen=True):
     @property
     def follows_calendar(self) -> bool:
         return isinstance(self.slots, Cron)
+
+    def write(self) -> str:
+        """Its options as JSON. Equal schedules give equal text. Raises `UsageError` for a time zone with no name."""
+        match self.slots:
+            case Every(period):
+                rule: dict[str, object] = {"every": period}
+            case Between(gap):
+                rule = {"between": gap}
+            case Cron(line, tz):
+                rule = {"cron": line, "tz": cron.name_to_store(tz)}
+        rule |= {"missed": self.missed} if self.missed != "once" else {}
+        rule |= {} if self.immediately else {"immediately": False}
+        return json.encode(rule | ({"jitter": self.jitter} if self.jitter else {})).decode()
 
     def start(self, slot: float) -> float:
         """When a slot's run starts. The jitter is a hash of the slot, so every host computes the same time."""

@@ -18,7 +18,7 @@ from actors.protocol.orders import Orders
 from actors.retry import NextStep, Outcome, RetryPolicy
 from actors.scheduling import cron, plan
 from actors.scheduling.plan import LoopRules
-from actors.scheduling.schedules import Between, Cron, Every, Schedule
+from actors.scheduling.schedules import Schedule
 from actors.store.rows import Change, Row
 from actors.store.sql import as_json
 
@@ -30,17 +30,7 @@ _RECORDS = msgspec.json.Decoder(Record)
 
 def write_rule(options: Mapping[str, Any]) -> str:
     """Checks a schedule's options, and returns the rule as stored. Equal rules give equal text, however written."""
-    schedule = check.schedule(options, "", "A schedule")
-    match schedule.slots:
-        case Every(period):
-            rule: dict[str, object] = {"every": period}
-        case Between(gap):
-            rule = {"between": gap}
-        case Cron(line, tz):
-            rule = {"cron": line, "tz": cron.name_to_store(tz)}
-    rule |= {"missed": schedule.missed} if schedule.missed != "once" else {}
-    rule |= {} if schedule.immediately else {"immediately": False}
-    return as_json(rule | ({"jitter": schedule.jitter} if schedule.jitter else {}))
+    return check.schedule(options, "", "A schedule").write()
 
 
 @functools.lru_cache(2000)

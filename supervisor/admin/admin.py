@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
+from datetime import datetime
 from typing import Self, Unpack
 
 from actors import App
@@ -13,7 +14,7 @@ from actors.protocol.runs_under_way import MOST_RUNS
 from actors.protocol.specs import AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from actors.store.database import is_postgres
-from supervisor.admin import history, orders, purge, running, status
+from supervisor.admin import history, orders, purge, running, slots, status
 from supervisor.admin.access import Access
 from supervisor.admin.history import Bucket, HistoryEntry, HistoryFilters
 from supervisor.admin.letters.letters import Letters
@@ -124,6 +125,10 @@ class Admin:
     def activity_by_job(self, *, period: Duration = "24h", buckets: int = 48) -> dict[str, list[Bucket]]:
         """Like `activity`, for each of the app's jobs."""
         return history.activity_by_job(self.access, period, buckets)
+
+    def coming_slots(self, loop: str) -> list[datetime]:
+        """When the loop's next few slots fall. There are none while it is paused or no host runs it."""
+        return slots.coming(self.access, loop)
 
     def pause(self, job: str) -> OrderResult:
         """Stops starting the job's runs, on all hosts."""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from datetime import timedelta
 from uuid import UUID
 
+import msgspec
+
 from actors.durations import seconds
 from actors.errors import UsageError, did_you_mean
 from actors.protocol.specs import AppSpec, JobSpec
@@ -129,3 +131,12 @@ def complete_id(given: str, candidates: Collection[str], owners: str) -> str | N
             f"Several {owners}' ids begin with {given!r}, such as {fitting[0]} and {fitting[1]}. Give more of it."
         )
     return fitting[0] if fitting else None
+
+
+def signal_value(typed: str) -> object:
+    try:
+        return msgspec.json.decode(typed)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(
+            f"The signal's value is not JSON ({error}). Give one such as true, 7, '\"some text\"' or '{{\"by\": 7}}'."
+        ) from None

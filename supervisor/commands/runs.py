@@ -7,12 +7,12 @@ from typing import cast
 import msgspec
 
 from actors.durations import show
-from actors.errors import UsageError
+from supervisor.admin import filters
 from supervisor.admin.pages import Changed
 from supervisor.admin.runs.choice import RunFilters
 from supervisor.admin.runs.rows import short_id
 from supervisor.admin.runs.runs import Run
-from supervisor.admin.runs.steps import Step
+from supervisor.admin.runs.steps import Step, describe_signal
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, given, note, print_json
 from supervisor.terminal.table import print_table
@@ -83,16 +83,10 @@ def _describe(step: Step) -> str:
 
 
 def signal(arguments: Namespace) -> int:
-    try:
-        value = msgspec.json.decode(arguments.value)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UsageError(
-            f"The signal's value is not JSON ({error}). Give one such as true, 7, '\"some text\"' or '{{\"by\": 7}}'."
-        ) from None
+    value = filters.signal_value(arguments.value)
     with running_app.admin(arguments) as admin:
         is_new = admin.runs.signal(arguments.id, arguments.name, value, job=arguments.job)
-    late = f"Nothing was sent, since the run has the signal {arguments.name!r} already, or its wait has timed out."
-    answer(arguments, {"signalled": is_new}, f"Sent the signal {arguments.name!r}." if is_new else late)
+    answer(arguments, {"signalled": is_new}, describe_signal(arguments.name, is_new=is_new))
     return 0 if is_new else 1
 
 

@@ -83,9 +83,11 @@ def unit(arguments: Namespace) -> int:
         "--max-actors": arguments.max_actors and config.max_actors,
         "--store-connections": arguments.store_connections and config.store_connections,
         "--metrics": arguments.metrics,
+        "--web": arguments.web,
         "--log": arguments.log,
         "--log-level": arguments.log_level if arguments.log_level != "info" else None,
     }
+    flags = [f"{option}={value}" for option, value in options.items() if value]
     name = re.sub(r"[^a-z0-9_-]", "-", app.name.lower())
     user = arguments.user or (getpass.getuser() if os.geteuid() else re.sub(r"^(?=[0-9-]|root$)", "app", name)[:31])
     if not re.fullmatch(r"[\w.][\w.-]*", user, re.ASCII):
@@ -101,7 +103,7 @@ def unit(arguments: Namespace) -> int:
         variables=" ".join(_quoted(f"{name}={value}") for name, value in variables.items() if value),
         env_file=_plain(env_file),
         env_comment=env_file,
-        start=_command([*command, *(f"{option}={value}" for option, value in options.items() if value)]),
+        start=_command([*command, *flags, *["--read-only"] * arguments.read_only]),
         check=_command([*command, "check"]),
         stop_timeout=math.ceil(config.grace) + 15,
         private_tmp="no" if temporary else "yes",  # a private /tmp would hide an app that lies in /tmp

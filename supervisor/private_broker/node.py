@@ -11,10 +11,10 @@ from pathlib import Path
 
 from actors.errors import BrokerUnavailable
 from supervisor.private_broker import settings
-from supervisor.private_broker.child import Child
 from supervisor.private_broker.files import URL, read, write_private
 from supervisor.private_broker.ports import LOOPBACK, Port
 from supervisor.private_broker.programs import Programs
+from supervisor.processes.child import Child
 
 
 def start_epmd(program: Path, port: Port, folder: Path) -> Child:

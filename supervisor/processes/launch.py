@@ -36,12 +36,17 @@ def command(target: str, descriptors: list[int]) -> list[str]:
     return [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), target, *map(str, descriptors)]
 
 
+def environment() -> dict[str, str]:
+    """The environment for a child, which must not speak to systemd in the supervisor's place."""
+    return {name: value for name, value in os.environ.items() if name not in _FOR_THE_SUPERVISOR}
+
+
 def in_new_interpreter(folder: Path, target: str, descriptors: list[int], output: int) -> Process:
     """Starts the template in a new interpreter, which sees whatever a deploy has installed."""
     return subprocess.Popen(
         command(target, descriptors),
         cwd=folder,
-        env={name: value for name, value in os.environ.items() if name not in _FOR_THE_SUPERVISOR},
+        env=environment(),
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,

@@ -5,8 +5,8 @@ import os
 import shutil
 from urllib.parse import urlsplit
 
-from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import LOOPBACK, Port
+from supervisor.processes.child import Child
 from tests.lab.postgres import as_ordinary_user
 from tests.lab.waiting import until
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import LOOPBACK, Port
+from supervisor.processes.child import Child
 from tests.lab.waiting import until
 
 

@@ -25,6 +25,8 @@ _SETTINGS = (
     "JOURNAL_STREAM",
     "MAX_ACTORS",
     "STORE_CONNECTIONS",
+    "WEB_TOKEN",
+    "WEB_URL",
 )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from supervisor.private_broker.child import Child
+from supervisor.processes.child import Child
 from tests.lab.waiting import until
 
 PROGRAM = Path("/lib/systemd/systemd")

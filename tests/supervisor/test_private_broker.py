@@ -22,8 +22,8 @@ import supervisor
 from actors.errors import UsageError
 from supervisor.private_broker import programs
 from supervisor.private_broker.broker import PrivateBroker
-from supervisor.private_broker.child import Child
 from supervisor.private_broker.ports import Port
+from supervisor.processes.child import Child
 from tests.lab import broker as lab
 from tests.lab.broker import channel_to
 from tests.lab.waiting import until

@@ -156,6 +156,7 @@ def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
 
     (installed,) = offline.folder.glob("venv/lib/*/site-packages/supervisor")
     assert (installed.parent / "actors" / "py.typed").exists()
+    assert all((installed / "web" / file).exists() for file in ("templates/frame.html", "static/page.js"))
     (installed / "supervisord.py").touch()
     assert "Give this one a venv of its own" in offline.run("check", file="tasks.py").stderr
 

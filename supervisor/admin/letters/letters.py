@@ -99,6 +99,10 @@ class Letters:
             raise NotFound("That letter has just been replayed or dropped.")
         return masked(letter, choice.secrets_of(letter))
 
+    def group_of(self, letter: DeadLetter) -> str:
+        """The id of the letter's group."""
+        return Found.of(letter).group
+
     def replay(
         self, ids: Iterable[str] = (), *, all: bool = False, into: Changed | None = None, **given: Unpack[LetterFilters]
     ) -> Changed:

@@ -51,3 +51,10 @@ def as_json(stored: str, mask: Mask) -> str:
     """The masked JSON of a stored result, or of a step's value."""
     fields = from_json(stored.partition("\n")[0], dict[str, msgspec.Raw]) or {}
     return mask.json(bytes(fields.get("result", b"null")))
+
+
+def describe_signal(name: str, *, is_new: bool) -> str:
+    """Puts the outcome of `Runs.signal` into words."""
+    if is_new:
+        return f"Sent the signal {name!r}."
+    return f"Nothing was sent, since the run has the signal {name!r} already, or its wait has timed out."

@@ -13,9 +13,14 @@ from supervisor.processes.lifeline import Lifeline
 
 
 class Child:
-    """Runs in a process group of its own, which the kernel kills when we die. `options` go to `Popen`."""
+    """Runs in a process group of its own, which the kernel kills when we die.
 
-    def __init__(self, argv: Sequence[str | Path], log: Path, inherit: Sequence[int] = (), **options: Any) -> None:
+    Its output goes to `log`: a file, or a descriptor, which this closes. `options` go to `Popen`.
+    """
+
+    def __init__(
+        self, argv: Sequence[str | Path], log: Path | int, inherit: Sequence[int] = (), **options: Any
+    ) -> None:
         self._lifeline = Lifeline()
         with self._lifeline.theirs as theirs, open(log, "wb", opener=open_private) as output:
             self._process = subprocess.Popen(

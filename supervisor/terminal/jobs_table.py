@@ -111,7 +111,7 @@ _COLUMNS = [
 
 
 # The columns that make room for long names, each until the names have this many cells.
-_GIVING_WAY = (("cpu", 60), ("mem", 24))
+_GIVING_WAY = (("cpu", 60), ("mem", 30), ("reseeds", 30))
 
 
 def _room_for_names(width: int, columns: list[Column]) -> int:

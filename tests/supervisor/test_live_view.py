@@ -65,7 +65,7 @@ def test_among_100_long_names_trouble_stays_in_sight_a_filter_finds_a_job_and_en
         terminal.shows(" run 2s ")
         terminal.press("End")
         names = [line.split()[0] for line in terminal.shows("↑88 of 100").splitlines()[2:14]]
-        assert (names[0], len(set(names))) == ("…support.refunds.sync", 12)
+        assert (names[0], len(set(names))) == ("shop.support.refunds.sync", 12)
         terminal.press("/", "support.ref", "Enter")
         terminal.shows("5 of 100 jobs match /support.ref")
         terminal.press("Home", "/", "Space", "sync", "Enter", "Enter")

@@ -2,6 +2,8 @@
 
 import re
 
+from actors.protocol.causes import cause_of
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -36,9 +38,7 @@ _LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python3|^<")
 
 def place_of(traceback: str) -> str:
     """The file and line of the traceback's innermost frame in the user's code, or else of its innermost frame."""
-    frames = _FRAME.findall(traceback)
-    frames = [frame for frame in frames if not _LIBRARY.search(frame[0])] or frames
-    return f"{frames[-1][0].rpartition('/')[2]}:{frames[-1][1]}" if frames else ""
+    return cause_of("", traceback).place.partition(" in ")[0]
 
 
 def without_libraries(traceback: str) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from actors.errors import UsageError
 from actors.protocol.causes import cause_of
 from actors.store import letters as stored_letters
+from actors.store import migrations
 from actors.store.store import Store
 from supervisor import Admin
 from supervisor.admin.errors import NotFound
@@ -49,6 +50,25 @@ def test_a_failure_is_placed_in_the_users_code_and_keeps_its_group_over_a_deploy
         json.loads("{")
     except ValueError as error:
         assert cause_of("ValueError", "".join(traceback.format_exception(error))).place.startswith(Path(__file__).name)
+
+
+def test_an_upgrade_groups_the_letters_that_a_store_has(store_url, monkeypatch):
+    traceback = trace(("/app/shop.py", 40, "charge", "pay()"))
+    with monkeypatch.context() as earlier, contextlib.closing(Store(store_url, "app")) as store:
+        earlier.setattr(migrations, "STEPS", migrations.STEPS[:3])
+        store.execute(
+            "insert into $runs (app, job, id, state, body, sent) values (:app, 'a', 'm7', 'dead', :b, 0)", b=b"{}"
+        )
+        store.execute(
+            """with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < 1100)
+            insert into $letters
+                (app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, announced)
+            select :app, 'l' || n, 'a', 'task', 'm' || n, 'KeyError: ' || n, :traceback, 1, 0, 0, '', 1 from numbers""",
+            traceback=traceback,
+        )
+    with contextlib.closing(Store(store_url, "app")) as store:
+        groups = store.execute("select cause, count(*), count(short_body) from $letters group by cause")
+    assert groups == [(cause_of("KeyError: 1", traceback).id, 1100, 1)]
 
 
 @given(some.text(max_size=8) | some.integers() | some.booleans() | some.none(), some.booleans(), some.booleans())

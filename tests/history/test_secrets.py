@@ -9,10 +9,12 @@ import urllib.request
 
 import pytest
 
+from supervisor import Admin
 from supervisor.private_broker.ports import Port
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import until
 from tests.protocol.old_stores import query
+from tests.web.test_requests import PAGES, SCRIPT, site_for
 
 IBAN = "DE02sesame1203"
 PASSWORD = "opensesame&now"
@@ -65,6 +67,11 @@ def test_a_secret_is_in_no_command_view_log_metric_event_or_history_row_and_a_re
     seen |= {"log": host.log, "tail": (tmp_path / "tail").read_text()}
     seen |= {"history's rows": str(query(store, "select * from perennial_history"))}
     seen |= {"Sentry": json.dumps(site.marks("event")), "spans": json.dumps(site.marks("process"))}
+    paths = [*PAGES, "/jobs/plain", *(f"/failures/letters/{letter['id']}" for letter in letters)]
+    paths += [f"/runs/id/{run['id']}?job={run['job']}" for run in site.json("runs", "list")]
+    with Admin(site.name, broker=site.env["AMQP_URL"], store=store, state_dir=tmp_path) as admin:
+        web = site_for(admin).test_client()
+        seen |= {path: web.get(path, headers=SCRIPT).text for path in paths}
     with Terminal(site, "--only", "plain,waiting", columns=200, lines=60) as terminal:
         terminal.shows("waiting")
         terminal.press("Enter")
@@ -78,6 +85,7 @@ def test_a_secret_is_in_no_command_view_log_metric_event_or_history_row_and_a_re
     # Each of these had the secret to show.
     for name in "running", "history", "dead list", "log", "tail", "history's rows", "Sentry", "spans":
         assert "***" in seen[name], name
+    assert all("***" in seen[path] for path in ("/failures/letters", "/runs", "/runs/running", "/schedules", paths[-1]))
     assert "***" in seen["a job's page"]
     assert "***" in seen["a run's page"]
     (duplicate,) = [entry for entry in json.loads(seen["history --json"]) if entry["outcome"] == "duplicate"]

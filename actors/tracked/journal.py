@@ -48,17 +48,17 @@ class Unfit(Exception):
 
 
 class _Cursor:
-    def __init__(self, name: str, codec: Codec, position: object, stored: str) -> None:
+    def __init__(self, name: str, kind: Any, codec: Codec, position: object, stored: str) -> None:
         self.name = name
+        self.kind = kind
         self.codec = codec
         self.position = position
         self.text: str | None = stored  # `position` when it was given, encoded. None if that can be done later
         self.stored = stored  # what the store has, or else the start
-        self.fitting: type | None = None  # the class of the last position that was encoded
 
 
 def _can_be_encoded_later(value: object) -> bool:
-    """Whether the value cannot change, and is sure to be encoded if another of its class was."""
+    """Whether the value cannot change, and is sure to fit its own class."""
     if type(value) is int:
         return -(2**63) <= value < 2**63
     if type(value) is str:
@@ -114,7 +114,7 @@ class Journal:
         entry = yield from self._begin("cursor", name)
         position = _read(codec, entry.value, what) if entry else start
         self._note(entry or Entry("cursor", name, value=first))
-        self._cursors[name] = _Cursor(name, codec, position, (entry and entry.value) or first)
+        self._cursors[name] = _Cursor(name, _type_of(start), codec, position, (entry and entry.value) or first)
         return position
 
     def advance(self, name: str, position: object) -> None:
@@ -124,7 +124,7 @@ class Journal:
             raise UsageError(
                 f"There is no cursor {name!r:.60} to advance. Call cursor({name!r:.60}, start=...) first."
             ) from None
-        if type(position) is cursor.fitting and _can_be_encoded_later(position):
+        if (cursor.kind is type(position) or cursor.kind is Any) and _can_be_encoded_later(position):
             cursor.position = position
             cursor.text = None
             return
@@ -132,7 +132,6 @@ class Journal:
         self._note(Entry("cursor", name, value=text))
         cursor.text = text
         cursor.position = position
-        cursor.fitting = type(position)
 
     def unstored_cursors(self) -> list[Entry]:
         """The cursors that have moved since they were stored. The store's thread calls this while the handler runs."""

@@ -53,14 +53,17 @@ def _store(lease: Lease, job: str, to_store: dict[Pass, list[Entry]]) -> set[Pas
         for asker, entries in to_store.items()
         for entry in entries
     ]
+    statement, given = (
+        (tables.steps.RECORD_ONE, batch[0]) if len(batch) == 1 else (tables.steps.RECORD, {"batch": batch})
+    )
     # A retry's progress resets its attempts. Note it in the row too, in case this actor dies before the attempt ends.
     if retries := [asker.row.id for asker in to_store if asker.is_retry and not asker.is_progress_noted]:
         with db.transaction():
             db.queue(tables.runs.NOTE_PROGRESS, ids=retries, **values)
-            answer = db.queue(tables.steps.RECORD, batch=batch, **values)
+            answer = db.queue(statement, **given, **values)
         stored = answer.rows
     else:
-        stored = db.execute(tables.steps.RECORD, batch=batch, **values)
+        stored = db.execute(statement, **given, **values)
     ids = {id for (id,) in stored}
     lost = {asker for asker in to_store if asker.row.id not in ids}
     if lost:

@@ -349,6 +349,7 @@ STEPS = {
         [
             InStatements([tables.steps], f"where {tables.holders.HAS_LEASE}", "where true"),
             InStatements([tables.steps], "owner = :owner and claims = batch.claim", "true"),
+            InStatements([tables.steps], "coalesce(owner, '') = :owner and claims = :claim", "true"),
         ],
         ("kill amid a write", "delay writes"),
     ),

@@ -292,10 +292,11 @@ def test_a_schedule_that_a_users_transaction_holds_is_not_asked_for_without_paus
         assert claimed.next_due > claimed.now
 
 
-def record(actor, task, row, kind, name, state="done"):
+def record(actor, task, row, kind, name, state="done", statement=tables.steps.RECORD):
     """Returns whether the entry was stored."""
     entry = {"run": row.id, "slot": "", "claim": row.claims, "kind": kind, "name": name, "state": state}
-    return bool(actor.db.execute(tables.steps.RECORD, job=task.name, batch=[entry], **actor.lease.values))
+    values = {"job": task.name, "batch": [entry], "value": None, "until": None}
+    return bool(actor.db.execute(statement, **values, **entry, **actor.lease.values))
 
 
 def send_signal(actor, task):
@@ -335,7 +336,8 @@ def test_a_signal_wakes_a_run_whose_keys_are_being_made(pair):
     assert [claim.row.id for claim in b.claim(limited).runs] == ["run"]
 
 
-def test_a_dead_actors_late_step_is_either_refused_or_seen_by_the_next_holder(pair):
+@pytest.mark.parametrize("statement", [tables.steps.RECORD, tables.steps.RECORD_ONE], ids=["batch", "one"])
+def test_a_dead_actors_late_step_is_either_refused_or_seen_by_the_next_holder(pair, statement):
     for a, b in pair.rounds():
         b.send(plain, "run")
         row = b.claim(plain).runs[0].row
@@ -348,7 +350,7 @@ def test_a_dead_actors_late_step_is_either_refused_or_seen_by_the_next_holder(pa
 
         def late_step(b=b, row=row, stored=stored):
             with b.db.transaction():
-                stored.append(record(b, plain, row, "step", "late"))
+                stored.append(record(b, plain, row, "step", "late", statement=statement))
                 time.sleep(0.03)  # the commit is slow, so the other goes on unless it waits for this
 
         pair.interleave(take_over, late_step)

@@ -37,6 +37,7 @@ def test_an_operator_sees_a_runs_steps_signals_it_and_retries_it(keyed):
     keyed.install("tracked/long_work")
     keyed.start("--only", "pipeline,with_secrets")
     id, sleeper = keyed.python("print(pipeline.send(), with_secrets.send('pin-8675309'))").split()
+    keyed.wait_for("step")
     with admin_of(keyed) as admin:
 
         def says(id, text):

@@ -13,6 +13,9 @@ _ENTRY = "kind, name, state, value, until"
 
 # Actors
 
+_OR_UPDATE = """on conflict (run, job, app, slot, kind, name) do update set
+        state = excluded.state, value = excluded.value, at = excluded.at
+    returning run"""
 # Stores entries, but only for rows that this actor holds under the same claim. Returns the run of each that is stored.
 RECORD = Statement(
     f"""
@@ -21,11 +24,15 @@ RECORD = Statement(
     where {HAS_LEASE}
         and (select owner = :owner and claims = batch.claim from $runs
              where id = batch.run and job = :job and app = :app)
-    on conflict (run, job, app, slot, kind, name) do update set
-        state = excluded.state, value = excluded.value, at = excluded.at
-    returning run""",
+    {_OR_UPDATE}""",
     batch="run text, slot text, claim bigint, kind text, name text, state text, value text, until float8",
 )
+# The same for one entry. PostgreSQL plans it sooner, and a run on its own waits for that at every step.
+RECORD_ONE = Statement(f"""
+    insert into $steps (app, job, run, slot, {_ENTRY}, at)
+    select app, job, id, :slot, :kind, :name, :state, :value, :until, $now from $runs
+    where {HAS_LEASE} and id = :run and job = :job and app = :app and coalesce(owner, '') = :owner and claims = :claim
+    {_OR_UPDATE}""")
 LOAD = Statement(f"select {_ENTRY} from $steps where {_OF_RUN} and slot = :slot and kind <> 'signal'")
 SIGNAL = Statement(f"select {_ENTRY} from $steps where {_OF_RUN} and slot = '' and kind = 'signal' and name = :name")
 FORGET_OTHER_SLOTS = Statement(f"""

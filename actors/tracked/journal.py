@@ -175,7 +175,9 @@ class Journal:
         signals = yield from self._record(opened, signal=name)
         until = self._entries["wait", name].until or NEVER
         if signals:
-            value = _read(codec, signals[0].value, what)
+            value = _read(
+                codec, signals[0].value, what, "send the signal again with a right value, or change the type,"
+            )
             yield from self._record(Entry("wait", name, value=signals[0].value, until=until))
             return value
         if now >= until - _ROUNDING:
@@ -243,11 +245,11 @@ def _write(codec: Codec, value: object, what: str, declared_by: str) -> str:
         raise Unfit(f"the {what} cannot be stored. Make it fit {declared_by}, or change that ({error})") from None
 
 
-def _read(codec: Codec, text: str | None, what: str) -> Any:
+def _read(codec: Codec, text: str | None, what: str, fix: str = "change the type") -> Any:
     try:
         return codec.read(text or "")
     except BadArguments as error:
         raise Unfit(
-            f"the stored {what} does not fit the type that the code gives it ({error}). It is kept: change the type"
+            f"the stored {what} does not fit the type that the code gives it ({error}). It is kept: {fix}"
             " and use `runs retry`, or forget all that the run has recorded with `runs retry --afresh`"
         ) from None

@@ -78,15 +78,22 @@ def show_run(arguments: Namespace) -> int:
 
 
 def _describe(step: Step) -> str:
+    value = "" if (step.kind, step.value) == ("step", "null") else step.value
     until = f" until {step.until:%Y-%m-%d %H:%M:%S} UTC" if step.until else ""
-    return f"{step.name}: {f'open{until}' if step.state == 'open' else step.value or step.state}"
+    return f"{step.name}: {f'open{until}' if step.state == 'open' else value or step.state}"
 
 
 def signal(arguments: Namespace) -> int:
     value = filters.signal_value(arguments.value)
     with running_app.admin(arguments) as admin:
         is_new = admin.runs.signal(arguments.id, arguments.name, value, job=arguments.job)
+        run = admin.runs.get(arguments.id, job=arguments.job)
     answer(arguments, {"signalled": is_new}, describe_signal(arguments.name, is_new=is_new))
+    waits = {step.name: step.state for step in run.steps if step.kind == "wait"}
+    if run.state == "dead":
+        note(f"The run is dead. It goes on after `runs retry {short_id(run.id)}`.")
+    elif is_new and arguments.name not in waits and (names := [name for name in waits if waits[name] == "open"]):
+        note(f"It is kept for later, since the run now waits for {' and '.join(map(repr, names))}.")
     return 0 if is_new else 1
 
 

@@ -369,7 +369,10 @@ MISTAKES = {
     "the step '20' is one too many": lambda run: [run.step(str(n), int) for n in range(21)],
     "Call cursor('a', start=...) first": lambda run: run.advance("a", 1),
     "fit the type of start=": lambda run: [run.cursor("a", start=0), run.advance("a", 1), run.advance("a", "x")],
-    "the cursor 'a' cannot be stored": lambda run: [run.cursor("a", 0.0), *(run.advance("a", n) for n in (1, 2**53 + 1))],
+    "the cursor 'a' cannot be stored": lambda run: [
+        run.cursor("a", 0.0),
+        *(run.advance("a", n) for n in (1, 2**53 + 1)),
+    ],
     "sleep's duration": lambda run: run.sleep("a", "soon"),
     "its type <class 'sqlite3.Connection'> cannot be": lambda run: run.receive("a", sqlite3.Connection),
 }

@@ -51,6 +51,7 @@ def test_an_operator_sees_a_runs_steps_signals_it_and_retries_it(keyed):
 
         says(id, f"Send it with `runs signal {id} approved VALUE`")
         assert "is not JSON" in keyed.run("runs", "signal", id, "approved", "yes").stderr
+        assert "now waits for 'approved'" in keyed.run("runs", "signal", id, "aproved").stderr
         assert "Sent the signal" in keyed.ok("runs", "signal", id[:12], "approved", '"yes"')
         until(lambda: "signal 'approved' does not fit" in admin.runs.get(id).error)
         assert admin.runs.signal(id, "approved", True)

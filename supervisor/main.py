@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from supervisor.web.child import WebChild
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_WEB_WAITS = 15.0  # seconds after which the web view starts even without a broker, so that it can report the outage
 _ONE_SIGNAL = 0.05  # stop signals within this many seconds count as one, since `timeout` and `sudo` can send two
 
 
@@ -180,7 +179,6 @@ def _serve(
     notifier = Notifier()
     stops = 0
     shown_at = 0.0
-    began = uptime()
     while not supervisor.has_stopped:
         supervisor.step(longest_wait=0.2 if view else 1)
         logs.OUTPUT.report_dropped()
@@ -204,8 +202,7 @@ def _serve(
             notifier.send(WATCHDOG=1, STATUS=snapshot.summary())
             if server:
                 server.show(snapshot)
-        # Start the web view only once there is a broker to ask. The private one takes a while to start.
-        if web and not stops and (supervisor.parts.broker.has_answered or uptime() > began + _WEB_WAITS):
+        if web and not stops:
             web.keep_running()
         if view and view.due:
             snapshot = supervisor.reports.snapshot()

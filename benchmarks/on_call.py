@@ -27,10 +27,10 @@ MILLION = 1_000_000
 _TOKEN = "the token of the benchmark"
 _AT_ONCE = 100_000
 _NUMBERS = "with recursive numbers (n) as (select :first union all select n + 1 from numbers where n < :last)"
-_ARGUMENTS = """'{"order_id":' || n || ',"customer":{"id":' || n % 5000 || ',"name":"Ada Lovelace"}}'"""
+_ARGUMENTS = """'{"order_id":' || n || ',"customer":{"id":' || (n % 5000) || ',"name":"Ada Lovelace"}}'"""
 _TIME = "$now - 86400 + n * 0.08"
 # Half of the runs are dead. Their letters and as many of a plain task fall into 50 groups, one of which has 100,000.
-_CAUSE = "case when n % 5 = 1 then 'large' else 'cause ' || n % 60 end"
+_CAUSE = "case when n % 5 = 1 then 'large' else 'cause ' || (n % 60) end"
 _ERROR = "'ConnectionError: the gateway refused order ' || n"
 _LETTER = """insert into $letters
     (app, id, job, kind, message_id, error, traceback, attempts, sent, died, host, announced, cause, {body})
@@ -55,7 +55,7 @@ def _statements(is_postgres):
             $now, $now + 86400, $now + 86400 from numbers""",
         f"""insert into $history
             (app, trouble, at, key, job, outcome, id, attempt, duration, count, host, scope, arguments, error, gap)
-        select :app, case when n = 7 then 1 else 0 end, {_TIME}, n, 'job_' || n % 20,
+        select :app, case when n = 7 then 1 else 0 end, {_TIME}, n, 'job_' || (n % 20),
             case when n = 7 then 'dead' else 'succeeded' end, {id}, 1, 0.1, 1, 'host', '', {_ARGUMENTS}, '', ''
         from numbers""",
     ]
@@ -98,7 +98,7 @@ def time_commands(site):
         "schedules list --state failing",
         "history --outcome failed",
         "dead list --where order_id=4711",
-        "dead list --error order-that-is-not-there",
+        "dead list --error 471111",
         "runs list --where order_id=4711",
         "history --where order_id=4711",
     ):
@@ -107,7 +107,7 @@ def time_commands(site):
             began = time.perf_counter()
             done = site.run(*words.split(), file=site.name)
             times.append(time.perf_counter() - began)
-            assert done.stdout, done.stderr
+            assert done.stdout and not done.stdout.startswith("No "), (words, done.stdout, done.stderr)
         print(f"{statistics.median(times) * 1000:7,.0f} ms  {words}", flush=True)
 
 

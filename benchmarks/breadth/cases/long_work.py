@@ -47,18 +47,18 @@ def sent(at: float) -> None:
     note(time.time() - at)
 
 
-@case("1,000 steps of one run, SQLite", limit="sqlite3, one insert a step", store=SQLITE)
+@case("100 steps of one run, SQLite", limit="sqlite3, one insert a step", store=SQLITE, count=100)
 @case("1,000 steps of one run, PostgreSQL", limit="psycopg, one insert a step", store=POSTGRES)
-@case("1,000 steps of one run, 1 ms away", limit="psycopg, one insert a step", store=DISTANT)
-def one_run(bench):
+@case("100 steps of one run, 1 ms away", limit="psycopg, one insert a step", store=DISTANT, count=100)
+def one_run(bench, count=1000):
     bench.supervise("--only", "steps")
     steps.wait(steps.send(1))
     db, names = connect(bench), itertools.count()
     insert = _INSERT if bench.store_url.startswith("postgresql://") else _INSERT.replace("%s", "?")
     return side_by_side(
-        lambda: steps.wait(steps.send(1000)),
-        lambda: [db.execute(insert, (str(next(names)),)) for _ in range(1000)],
-        1000,
+        lambda: steps.wait(steps.send(count)),
+        lambda: [db.execute(insert, (str(next(names)),)) for _ in range(count)],
+        count,
     )
 
 

@@ -224,7 +224,7 @@ def test_a_supervisor_its_actors_and_a_producer_all_use_the_engines_schema(site,
 
 
 def doctors_findings(engine, monkeypatch):
-    monkeypatch.setattr(host, "check_same_store", lambda _: None)  # which asks the broker
+    monkeypatch.setattr("supervisor.admin.access.Access.check_same_store", lambda _: None)  # which asks the broker
     app = app_with(engine)
     return [(each.result, each.text) for each in host.check(app, app.spec()) if each.check == "engine"]
 

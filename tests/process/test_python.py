@@ -255,10 +255,10 @@ def test_the_supervisor_its_actors_and_commands_all_use_what_the_import_loads_fr
     site.wait_for("ran", timeout=20)
     assert [path.name for path in site.folder.glob("*.sqlite3")] == ["right.sqlite3"]
 
-    (site.folder / ".env").write_text(f"AMQP_URL={broker.url.replace('@', 'secret@')}\nSTORE_URL=right.sqlite3")
+    (site.folder / ".env").write_text(f"AMQP_URL={broker.url.replace('@', 'hunter2@')}\nSTORE_URL=right.sqlite3")
     host.signal(signal.SIGHUP)
     host.says("broker or store has changed, which needs a restart")
-    assert "secret" not in host.log + site.ok("check", "--json")
+    assert "hunter2" not in host.log + site.ok("check", "--json")
 
 
 def test_a_flag_beats_dotenv(site, broker):

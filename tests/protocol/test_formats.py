@@ -59,7 +59,7 @@ def test_version_1_of_tasks_timers_letters_records_and_state_files_opens_whole()
     assert records.unpack(Message(b'{"type": "timer", "due": 1.5}', "perennial.loop.1")) == records.Timer(1.5)
     record = records.unpack(Message(json.dumps(COPY).encode(), "perennial.loop.1")).record
     stored = {field.encode_name: getattr(record, field.name) for field in msgspec.structs.fields(record)}
-    assert msgspec.to_builtins(stored) == RECORD | {"first_failure": 0}
+    assert msgspec.to_builtins(stored) == RECORD | {"first_failure": 0, "never_called": False}
     state = state_file.parse(json.dumps(STATE).encode())
     assert (state.records, state.orders["job"].paused, state.queues) == ({"job": record}, True, {"q"})
 

@@ -190,7 +190,7 @@ def test_what_looks_like_the_real_store_is_disarmed_only_by_force(offline, tmp_p
 def test_a_host_reports_its_store_as_soon_as_that_has_answered_and_not_only_at_its_next_tick(tmp_path, monkeypatch):
     watch = Mock(letter_store_id="")
     monkeypatch.setattr("supervisor.store_watch.watch.StoreWatch", lambda *_: watch)
-    work = StoredWork(Mock(), Mock(), Mock(), Mock(), Mock())
+    work = StoredWork(Mock(), Mock(), Mock(), Mock(), Mock(), Mock())
     path = str(tmp_path / "store.sqlite3")
     work.follow(AppSpec(name="shop", broker=None, store=path, jobs=[], environment=from_environment()), [])
     watch.letter_store_id = "original"

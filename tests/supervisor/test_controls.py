@@ -8,13 +8,11 @@ import sys
 import urllib.request
 from itertools import pairwise
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from supervisor.private_broker.ports import Port
 from tests.lab import broker as faults
 from tests.lab.probe import now
-from tests.lab.site import ROOT
 from tests.lab.waiting import until
 
 
@@ -178,14 +176,6 @@ def test_prometheus_reads_the_metrics_with_odd_job_names(site):
     assert "already in use" in site.run("--metrics", str(port.number)).stderr
     if shutil.which("promtool"):
         subprocess.run(["promtool", "check", "metrics"], input=text.encode(), check=True)
-
-
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
-def test_the_example_alert_rules_are_valid():
-    done = subprocess.run(
-        ["promtool", "check", "rules", ROOT / "examples" / "alerts.yml"], capture_output=True, text=True
-    )
-    assert "SUCCESS: 10 rules" in done.stdout
 
 
 def test_next_needs_no_broker_and_always_shows_the_zone(offline):

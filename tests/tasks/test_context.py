@@ -21,7 +21,7 @@ def test_headers_last_through_timers_snoozes_retries_replays_and_reach_on_dead(s
     site.start()
     sent = float(site.python("import time; print(time.time()); job.later('300ms').send(7)", TENANT="acme"))
     wanted = {"tenant": "acme", "token": "a name of ours", "CC": "one of the broker's"}
-    assert site.json("dead", "show", site.letters(1)[0]["id"])["headers"] == wanted
+    assert site.json("dead", "show", site.letters(1)[0]["id"])["headers"] == wanted | {"token": "***"}
     site.open("mended")
     site.ok("dead", "replay", "--all")
     runs = site.wait_for("ran", 4)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from actors.store import tables
 from actors.store.database import Database
 from actors.store.sql import MOST_ROWS
+from actors.store.status import ENDINGS
 
 
 def deliver(db: Database) -> set[str]:
@@ -37,7 +38,10 @@ def _deliver_to(db: Database, job: str, signals: list[tuple[str, str]]) -> bool:
     db.queue(tables.checks.ADD, batch=[{"job": job, "keyed_by": keyed_by, "limit_key": key} for keyed_by, key in keys])
     told = [f"{id}\n{name}" for id, name in signals if id in locked]
     db.queue(tables.steps.MARK_TOLD, job=job, ids=ids, signals=told, newline="\n")
-    # A run may have been pruned while the sender's transaction was open.
+    # While the sender's transaction was open, a run may have been moved to a renamed task, or have been pruned.
     if gone := set(ids) - {id for id, of_job, *_ in existing.rows if of_job == job}:
+        for id, of_job, state, *_ in existing.rows:
+            if id in gone and state not in ENDINGS:
+                db.queue(tables.steps.FOLLOW_RUN, job=job, run=id, to=of_job)
         db.queue(tables.steps.DELETE, job=job, ids=sorted(gone))
     return bool(woken)

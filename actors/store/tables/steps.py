@@ -71,6 +71,11 @@ AWAITED = Statement(
         where run = batch.run and job = :job and app = :app and slot = '' and kind = 'wait' and name = batch.name)""",
     batch="run text, name text",
 )
+# Gives a run's new signals to the job `:to`, unless it has signals of those names already.
+FOLLOW_RUN = Statement(f"""
+    update $steps as steps set job = :to where {_OF_RUN} and kind = 'signal' and not exists (
+        select 1 from $steps
+        where run = :run and job = :to and app = :app and slot = '' and kind = 'signal' and name = steps.name)""")
 # Each entry of `:signals` is a run's id, a newline and a signal's name.
 MARK_TOLD = Statement(f"""
     update $steps set state = 'done'

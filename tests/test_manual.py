@@ -13,7 +13,7 @@ from actors import options
 from supervisor import command_line
 from tests.lab.site import ROOT
 
-PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
+PAGES = {str(page.relative_to(ROOT)): page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))}
 
 
 def examples(name):
@@ -21,11 +21,13 @@ def examples(name):
 
 
 # The tests in tests/django build their project from django.md.
-WITH_EXAMPLES = sorted(name for name in PAGES if examples(name) and name != "django.md")
+WITH_EXAMPLES = sorted(name for name in PAGES if examples(name) and name != "docs/reference/django.md")
 MEANT_NOT_TO_SUCCEED = {
-    "long-work.md": {"move_account": "suspended"},
-    "limits.md": {"fetch": "snoozed"},
-    "retries.md": {"calls_the_dead_hook": "dead"},
+    "docs/how-to/find-out-why-something-failed.md": {"calls_the_dead_hook": "dead"},
+    "docs/how-to/resume-a-long-job.md": {"review": "suspended"},
+    "docs/reference/long-work.md": {"move_account": "suspended"},
+    "docs/reference/limits.md": {"fetch": "snoozed"},
+    "docs/reference/retries.md": {"calls_the_dead_hook": "dead"},
 }
 
 
@@ -53,7 +55,7 @@ def test_commands_parse_and_links_lead_somewhere(name):
     for command in re.findall(r"python -m supervisor (\S+\.py[^`|<#\n]*)", text):
         assert command_line.parse(shlex.split(command)).run
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
-        target = PAGES[name].parent / (path or name)
+        target = PAGES[name].parent / path if path else PAGES[name]
         assert target.exists()
         if anchor:
             assert anchor in [
@@ -67,6 +69,6 @@ def test_the_reference_names_every_option_flag_and_public_name():
     wanted = {f"{option}=" for kind in kinds for option in kind.__annotations__}
     wanted |= {*actors.__all__, *command_line._parser().options()} - {"-h", "--help"}
     # A whole name counts, at the start of a piece of code: `--store-connections` does not name `--store`.
-    found = re.findall(r"`([\w-]+)(=?)", PAGES["reference.md"].read_text())
+    found = re.findall(r"`([\w-]+)(=?)", PAGES["docs/reference/README.md"].read_text())
     named = {name for name, _ in found} | {name + equals for name, equals in found}
     assert wanted - named == set()

@@ -1,6 +1,6 @@
 """The state machine for one loop in one actor: events in, actions out.
 
-docs/promises.md numbers the loop rules, and defines slot, record, copy, echo, lease, settling and standby.
+docs/explanation/promises.md numbers the loop rules, and defines slot, record, copy, echo, lease, settling and standby.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""A loop's record, and the two kinds of message in a loop's queue. The "loop rules" are in docs/promises.md."""
+"""A loop's record, and the two kinds of message in a loop's queue.
+
+The "loop rules" are in docs/explanation/promises.md.
+"""
 
 from enum import IntEnum
 from typing import Any

@@ -126,7 +126,7 @@ class Intake(QueueConsumer):
     def _prove_service(self, now: float) -> float:
         """If no message has come for `QUIET` seconds, tests the broker node with a request that it must answer.
 
-        A node that is cut off from its cluster looks just like an empty queue. This is task rule 9 in docs/promises.md.
+        A node that is cut off from its cluster looks just like an empty queue. This is task rule 9.
         """
         if now >= self._heard + QUIET:
             self._heard = now

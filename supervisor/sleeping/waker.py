@@ -1,4 +1,4 @@
-"""Watches the queues of sleeping jobs, and says which of them need an actor (task rule 11 in docs/promises.md).
+"""Watches the queues of sleeping jobs, and says which of them need an actor (task rule 11).
 
 The waker consumes each queue with a lower priority than any actor. It keeps the first message unacknowledged until this
 host's actor has subscribed, and then gives it back. A queue whose order matters is polled for its length instead, since

@@ -113,7 +113,7 @@ def test_tls_verifies_by_default_and_takes_a_private_ca_and_a_client_certificate
 
 
 def test_the_manuals_permissions_are_enough(site, broker):
-    pattern = re.search(r"set_permissions .* '(.*)' '\1' '\1'", (ROOT / "docs" / "deploying.md").read_text())[1]
+    pattern = re.search(r"set_permissions .* '(.*)' '\1' '\1'", (ROOT / "docs/how-to/deploy.md").read_text())[1]
     broker.ctl("add_user", site.name, "secret")
     broker.ctl("set_permissions", site.name, *[pattern.replace("shop", site.name)] * 3)
     site.env["AMQP_URL"] = f"amqp://{site.name}:secret@127.0.0.1:{broker.port}"

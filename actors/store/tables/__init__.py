@@ -1,7 +1,7 @@
 """The SQL statements on the store's tables, with one module for each table.
 
-`actors/store/sql.py` explains the words that begin with `$`, and docs/formats.md describes the tables. Three idioms
-recur:
+`actors/store/sql.py` explains the words that begin with `$`, and docs/reference/formats.md describes the tables.
+Three idioms recur:
 
 `app || '' = :app` means `app = :app`, but no index can serve it. It steers the planner away from an index that begins
 with that column, and towards the one that the statement was written for.

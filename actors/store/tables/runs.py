@@ -1,4 +1,4 @@
-"""Tracked runs, stored schedules and the rows that spare lines find. docs/formats.md describes the columns.
+"""Tracked runs, stored schedules and the rows that spare lines find. docs/reference/formats.md describes the columns.
 
 Each statement is written for one index. A statement that finds rows by their ids hides its other conditions from the
 planner, as in `coalesce(owner, '')` or `app || ''`. With stale statistics, the planner would otherwise scan a partial

@@ -112,7 +112,9 @@ def time_commands(site):
 
 
 def time_pages(site):
-    """Each page is asked of a new server that has served only others, so it shares no earlier answer."""
+    """Each is the second page that a new server serves. So the first view compiles its templates, and shares only the
+    fleet's status with the page before.
+    """
     group = largest_group(site)
     for path in (
         "/",
@@ -139,7 +141,6 @@ def time_pages(site):
             return 1000 * (time.perf_counter() - began)
 
         get("/runs/running")
-        get(f"{path}{'&' if '?' in path else '?'}job=tick&period=24h".replace("/charge", "/tick"))
         first = get(path)
         time.sleep(REFRESH)
         print(f"{first:7,.0f} ms, and {get(path):,.0f} ms at a refresh  {path}", flush=True)

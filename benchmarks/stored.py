@@ -127,36 +127,6 @@ def _steadily(turns, every, statement):
     """
 
 
-_COMMITS = """
-    import psycopg, random, sqlalchemy.orm
-    url = os.environ["STORE_URL"]
-    db = {}
-    for _ in range({}):
-        {}.within(db).send()
-        size, committing = os.fstat(notes).st_size, time.time()
-        db.commit()
-        print(committing)
-        while os.fstat(notes).st_size == size:
-            time.sleep(0.02)
-        time.sleep(random.uniform(0, {}))
-"""
-_LIBRARIES = {
-    "SQLAlchemy": ("sqlalchemy.orm.Session(sqlalchemy.create_engine(url.replace('://', '+psycopg://')))", 100, 0.02),
-    "psycopg": ("psycopg.connect(url)", 15, 0.5),  # which does not tell of its commit
-}
-
-
-def commits(servers):
-    for job, name in ("relayed", "through the outbox"), ("tracked", "of a tracked task"):
-        for library, (connect, count, pause) in _LIBRARIES.items():
-            with Stack(servers, job) as stack:
-                stack.start()
-                sent = list(map(float, stack.python(_COMMITS.format(connect, count + 1, job, pause)).split()))
-                waits = [1000 * (start - commit) for commit, start in zip(sent, stack.notes(), strict=True)][1:]
-            yield f"ms from commit to start {name}, p50", library, statistics.median(waits)
-            yield f"ms from commit to start {name}, the longest", library, max(waits)
-
-
 def _store_schedules(stack, count, spread):
     """Each is as after a run, with its next slot a few seconds from now, or within `spread` seconds after that."""
     stack.python("scheduled.schedule('first', every='1m', arguments={'number': 0})")
@@ -256,7 +226,6 @@ SECTIONS = {
         peers,
         millions,
         soak,
-        commits,
         schedules,
         together,
         rate,

@@ -53,16 +53,6 @@ def fleeting(number: int):
     pass
 
 
-@app.task
-def relayed():
-    _note(time.time())
-
-
-@app.task(track=True)
-def tracked():
-    _note(time.time())
-
-
 @app.task(track=True)
 def scheduled(number: int):
     _note(time.time() - current().due.timestamp())

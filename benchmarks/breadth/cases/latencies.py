@@ -32,7 +32,7 @@ def echo(number: int) -> int:
 
 
 @case("from a commit on psycopg to the start", limit="the aim of 20 ms", aim=1, task=tracked)
-@case("the same, through the outbox", limit="the aim of 20 ms", aim=1, task=relayed)
+@case("from a commit on psycopg to the start, through the outbox", limit="the aim of 20 ms", aim=1, task=relayed)
 def commit_to_start(bench, task, count=30):
     db = bench.enter_context(psycopg.connect(bench.store_url))
     bench.supervise("--only", task.name)

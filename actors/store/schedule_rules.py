@@ -116,6 +116,24 @@ def begin(row: Row, retry: RetryPolicy, now: float) -> tuple[Change, int]:
     return _waiting(row, record, next and next.start), dropped
 
 
+def next_start(id: str, rule: str, text: str | None, orders: Orders, set_at: float, due: float) -> float | None:
+    """When the schedule whose row fell due at `due` should run, or None if it is paused or stopped.
+
+    That can be after `due`, since a new or changed schedule's row is made due only for an actor to plan it.
+    """
+    record = read_record(text)
+    try:
+        schedule = replace(read_rule(rule), seed=id)
+    except Unreadable:
+        return due
+    if record.over == Over.NO or orders.trigger > record.triggered:
+        return due
+    if counts_from_now(schedule, record, set_at):
+        record = replace(record, slot=round(set_at, 3))
+    next = plan.plan_next(LoopRules(id, schedule, RetryPolicy(), 0), record, orders, due)
+    return next and max(due, next.start)
+
+
 def would_call(row: Row, retry: RetryPolicy, lifetime: float | None, now: float) -> bool:
     """Whether a claim would now find a slot that is due and has not expired."""
     change, _ = begin(row, retry, max(now, row.due))

@@ -9,6 +9,7 @@ from actors.arguments import Payload
 from actors.client import schedules
 from actors.store.sql import MOST_BYTES
 from actors.store.store import Store
+from actors.tracked import counting
 from tests.lab.probe import now
 from tests.lab.waiting import until
 
@@ -132,3 +133,38 @@ def test_a_schedule_that_an_actor_has_claimed_only_to_plan_it_is_not_shown_as_ru
         db.execute("update $runs set state = 'running', owner = 'actor'")
         status = schedules.find(db, "job", "", "yearly").status
     assert (status.state, f"{status.next_run:%m-%d %H:%M}") == ("waiting", "01-01 00:00")
+
+
+def test_a_schedule_that_waits_only_to_be_planned_is_not_late(store_url):
+    def lateness():
+        steps = counting.steps(db)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return {job: waiting.late // 600 * 10 for job, waiting in end.value.jobs.items()}  # in minutes
+
+    rules = {
+        "later": ['{"every":7200,"immediately":false}'] * 300 + ['{"cron":"0 0 29 2 *","tz":"UTC"}'],
+        "paused": ['{"every":60}'],
+        "triggered": ['{"every":7200,"immediately":false}'],
+        "at once": ['{"every":7200}'],
+        "since": ['{"every":1200,"immediately":false}'],
+        "varied": [f'{{"every":{7200 + number},"immediately":false}}' for number in range(300)],
+    }
+    with contextlib.closing(Store(store_url, "app")) as db:
+
+        def put(job):
+            with db.transaction():
+                for name, rule in enumerate(rules[job]):
+                    db.play(schedules.put(job, str(name), rule, Payload(b"{}", None), None))
+
+        for job in list(rules)[:-1]:
+            put(job)
+        schedules.order(db, "paused", "0", "pause")
+        schedules.order(db, "triggered", "0", "trigger")
+        db.execute("update $runs set sent = sent - 3601, due = due - 3601, place = place - 3601")
+        assert lateness() == {"later": 0, "paused": 0, "triggered": 60, "at once": 60, "since": 40}
+        put("varied")  # more rules than are read must not hide the schedules that are late
+        db.execute("update $runs set due = due - 4000 where job = 'varied'")
+        assert lateness()["at once"] == 60

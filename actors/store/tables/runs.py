@@ -450,6 +450,12 @@ HELD_SCHEDULES = Statement(f"""
     select job, rule, min(due), $now - min(due)
     from (select job, keyed_by, kind, due, rule {_NEXT_WAITING} limit :most) as page
     where kind = 'schedule' and keyed_by <> '' and due <= $now group by job, rule order by 3 limit :rules""")
+# Of the same page: the schedules that are due and wait for no limit, from the oldest. Those that are alike are one row.
+DUE_SCHEDULES = Statement(f"""
+    select job, min(id), rule, record, switch, paused, triggers, min(sent), min(due), $now
+    from (select job, id, keyed_by, kind, rule, record, switch, paused, triggers, sent, due {_NEXT_WAITING} limit :most
+    ) as page where kind = 'schedule' and keyed_by = '' and due <= $now
+    group by job, rule, record, switch, paused, triggers order by min(due) limit :rules""")
 END_OF_WAITING = Statement(f"select job, keyed_by, limit_key, place, seq {_NEXT_WAITING} limit 1 offset :most - 1")
 _NEXT_PARKED = "from $runs where app = :app and state = 'parked' and (job, seq) > (:job, :seq) order by job, seq"
 COUNT_PARKED = Statement(f"""

@@ -29,16 +29,18 @@ class Frame(NamedTuple):
 def frames_in(traceback: str) -> list[Frame]:
     """The frames of the last error in a traceback, or of a stack, from the outermost.
 
-    A traceback begins in the handler. So if the app is installed like a library, its package is the first one.
+    If all of them are in libraries, the app is installed like one. Its package is then the first, where the handler
+    is, or the first after Celery, which calls an adopted task's.
     """
     frames = _FRAME.findall(traceback.rpartition("Traceback (most recent call last):")[2])
-    own = (None, frames and _library_of(frames[0][0]))
+    libraries = [_library_of(path) for path, *_ in frames if not path.startswith(_OUR_FOLDER)]
+    own = None if None in libraries else next((each for each in libraries if not str(each).endswith("/celery")), None)
     return [
         Frame(
             f"{path.rpartition('/')[2]}:{line}",
             function,
             source,
-            is_library=_library_of(path) not in own or path.startswith(_OUR_FOLDER),
+            is_library=_library_of(path) != own or path.startswith(_OUR_FOLDER),
         )
         for path, line, function, source in frames
     ]

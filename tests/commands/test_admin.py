@@ -45,6 +45,13 @@ def test_a_failure_is_placed_in_the_users_code_and_keeps_its_group_over_a_deploy
     assert other_line.id != before.id
     installed = [(f"/venv/lib/python3.11/site-packages/shop/{name}.py", 1, name, "go()") for name in ("jobs", "pay")]
     assert cause_of("KeyError", trace(*installed, library)).place == "pay.py:1 in pay"
+    wrapper, celery = (
+        (f"/venv/lib/python3.11/site-packages/{name}/call.py", 9, "call", "raise") for name in ("tenacity", "celery")
+    )
+    own = ("/releases/2/shop.py", 44, "charge", "pay()")
+    assert cause_of("KeyError", trace(wrapper, own, wrapper)).place == "shop.py:44 in charge"
+    assert cause_of("KeyError", trace(celery, own, celery)).place == "shop.py:44 in charge"
+    assert cause_of("KeyError", trace(celery, *installed, celery)).place == "pay.py:1 in pay"
     assert cause_of("timed out after 5s", "") == cause_of("timed out after 10m", "")
     try:
         json.loads("{")

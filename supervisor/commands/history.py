@@ -7,13 +7,12 @@ from actors.durations import show
 from supervisor.admin.history import HistoryEntry, HistoryFilters
 from supervisor.admin.runs.rows import short_id
 from supervisor.commands import running_app
-from supervisor.commands.output import given, note, print_indented, print_json
+from supervisor.commands.output import arguments_beside, given, note, print_indented, print_json
 from supervisor.terminal.table import print_table
 from supervisor.text import safe
 
 _TIME = "%Y-%m-%d %H:%M:%S"
 _LATE = 5.0  # a run that starts this many seconds after its slot is shown with the slot's time
-_ARGUMENTS_BESIDE_ERROR = 60
 
 
 def history(arguments: Namespace) -> int:
@@ -46,9 +45,7 @@ def _row(entry: HistoryEntry) -> tuple[str, ...]:
 
 def _remark(entry: HistoryEntry) -> str:
     is_late = entry.slot and (entry.outcome == "missed" or (entry.started - entry.slot).total_seconds() > _LATE)
-    arguments = "" if entry.arguments == "{}" else entry.arguments
-    if entry.error and len(arguments) > _ARGUMENTS_BESIDE_ERROR:
-        arguments = f"{arguments[: _ARGUMENTS_BESIDE_ERROR - 1]}…"
+    arguments = arguments_beside(entry.arguments, entry.error)
     return " ".join(filter(None, [f"due {entry.slot:{_TIME}}" if is_late else "", arguments, entry.error]))
 
 

@@ -9,6 +9,8 @@ import msgspec
 
 from supervisor.text import safe
 
+_ARGUMENTS_BESIDE_REMARK = 60
+
 
 def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
@@ -33,6 +35,13 @@ def print_indented(text: str, indent: str = "  ") -> None:
     """Prints text of several lines, such as a traceback. It prints nothing if the text is empty."""
     for line in text.splitlines():
         print(f"{indent}{safe(line)}")
+
+
+def arguments_beside(arguments: str, remark: str) -> str:
+    """A run's arguments for a row of a list, shortened if they share their cell with a remark such as an error."""
+    if remark and len(arguments) > _ARGUMENTS_BESIDE_REMARK:
+        return f"{arguments[: _ARGUMENTS_BESIDE_REMARK - 1]}…"
+    return "" if arguments == "{}" else arguments
 
 
 def note(*texts: str) -> None:

@@ -14,7 +14,7 @@ from supervisor.admin.runs.rows import short_id
 from supervisor.admin.runs.runs import Run
 from supervisor.admin.runs.steps import Step, describe_signal
 from supervisor.commands import running_app
-from supervisor.commands.output import answer, given, note, print_json
+from supervisor.commands.output import answer, arguments_beside, given, note, print_json
 from supervisor.terminal.table import print_table
 from supervisor.text import plural
 
@@ -53,7 +53,8 @@ def _remark(run: Run, now: float) -> str:
         parts.append(f"due in {show(run.due.timestamp() - now)}")
     elif run.state == "running" and run.progress:
         parts.append(str(run.progress))
-    return ", ".join(filter(None, [*parts, run.error]))
+    news = ", ".join(filter(None, [*parts, run.error]))
+    return " ".join(filter(None, [arguments_beside(run.arguments, news), news]))
 
 
 def show_run(arguments: Namespace) -> int:

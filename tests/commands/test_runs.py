@@ -33,7 +33,7 @@ def test_runs_are_chosen_cancelled_retried_and_dropped_with_no_broker_even_if_th
     site.install("commands/tracked_code")
 
     table = site.ok("RUNS", "List")
-    assert all(text in table for text in (first[:12], "due in ", "after other runs", "gone"))
+    assert all(text in table for text in (first[:12], "due in ", "after other runs", "gone", '{"number":7}'))
     assert list(states(site, "--job", " Job", "--older-than", "0s", "--state", "Waiting,dead")).count(later) == 1
     assert states(site, "--older-than", "1h") == {}
     assert "There are more than 2" in site.run("runs", "list", "--count", "2").stderr

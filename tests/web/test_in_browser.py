@@ -58,6 +58,8 @@ def test_the_questions_of_someone_on_call(stored):
         expect(page.locator("#steps")).to_contain_text("reserve")
         expect(main).to_contain_text("Why it waits")
         expect(main.locator("code")).to_contain_text("runs signal")
+        page.get_by_role("button", name="Send the signal").click()  # with no value, nothing is sent
+        expect(page.get_by_label("Value")).to_be_focused()
         page.get_by_label("Value").fill("true")
         press(page, "Send the signal")
         says(page, "Sent the signal 'approved'.")

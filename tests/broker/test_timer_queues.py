@@ -1,10 +1,13 @@
 """The broker's side of the timers: made ahead, and watched."""
 
+import pytest
+
 from actors.messages.topology import Topology
 from tests.lab.broker import delete, depth, finished_timer_queues, half_made, suspended
 from tests.lab.waiting import until
 
 
+@pytest.mark.slow
 def test_a_timer_queue_that_gives_nothing_back_is_reported_until_it_does(site, broker):
     site.install("broker/one_task")
     host = site.start()

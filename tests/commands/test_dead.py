@@ -64,6 +64,7 @@ def fill(site, broker):
     faults.delete(broker, f"{site.name}.task.old", f"{site.name}.task.new")
 
 
+@pytest.mark.slow
 def test_neither_looks_nor_killed_looks_nor_failed_replays_use_up_a_delivery_limit(site, broker, fill):
     count = IN_HAND + 100
     queue = fill(count - 1, 1)

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.commands.test_runs import quick_on, states
 from tests.lab.waiting import until
 from tests.test_bad_input import refused
@@ -95,6 +97,7 @@ def test_a_debounce_over_schedules_is_refused_by_a_reload_and_named_after_a_cold
     site.healthy()
 
 
+@pytest.mark.slow
 def test_status_names_a_run_that_is_killed_at_each_restart(site):
     site.env["STORE_URL"] = "store.sqlite3"
     site.install("unyielding")

@@ -38,7 +38,7 @@ class Project:
 
     def follow_the_manual(self, also=""):
         """An example's first line names its file. One such as `# settings.py, with X` is used only if `also` asks."""
-        for example in examples("django.md"):
+        for example in examples("docs/reference/django.md"):
             name, _, condition = example.partition("\n")[0].removeprefix("# ").partition(", ")
             if condition in ("", also):
                 self.add(name, example.replace('"shop"', f'"{self.site.name}"'))

@@ -5,6 +5,7 @@ import pytest
 from tests.proof import broken, chaos, chaos_report, plant
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_the_chaos_runs_app_breaks_no_promise_without_faults(tmp_path):
     findings, entries, _ = chaos.run(tmp_path, seconds=8, seed=1, pace=0)

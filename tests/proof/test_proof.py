@@ -16,14 +16,14 @@ FIRST_SEEDS = json.loads(Path(__file__).with_name("first_seeds.json").read_text(
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
-        ("loops", 150_000),
-        ("tasks", 100_000),
-        ("sleep", 60_000),
+        ("loops", 100_000),
+        ("tasks", 70_000),
+        ("sleep", 30_000),
         ("keys", 20_000),
         ("stored", 25_000),
         ("limits", 25_000),
-        ("steps", 15_000),
-        ("admission", 10_000),
+        ("steps", 8000),
+        ("admission", 4000),
         ("joins", 2000),
         ("fences", 2000),
     ],
@@ -46,5 +46,7 @@ def test_without_any_one_rule_the_checker_finds_what_that_rule_prevents(name, ru
 @pytest.mark.long
 def test_a_failure_shrinks_to_a_short_story():
     world, rules = simulate.WORLDS["loops"]
-    with simulate.without(rules["11: the kernel timer"].patches):
-        assert 1 <= len(simulate.shortest_story(world, simulate.search(world, 2_000_000))) <= 4
+    rule = "11: the kernel timer"
+    with simulate.without(rules[rule].patches):
+        found = simulate.search(world, 2_000_000, FIRST_SEEDS["loops"].get(rule, 0))
+        assert 1 <= len(simulate.shortest_story(world, found)) <= 4

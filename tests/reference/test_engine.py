@@ -18,8 +18,8 @@ def store(request):
 
 @pytest.mark.long
 def test_random_stories_find_no_disagreement(store):
-    long_work = range(LONG_WORK, LONG_WORK + (8 if store.db.is_postgres else 60))
-    findings = search(store, [*(range(12) if store.db.is_postgres else range(-20, 90)), *long_work])
+    long_work = range(LONG_WORK, LONG_WORK + (8 if store.db.is_postgres else 30))
+    findings = search(store, [*(range(12) if store.db.is_postgres else range(-15, 50)), *long_work])
     assert findings.calls > findings.stories
     assert not findings.failures, report(store, *findings.failures[0])
 

@@ -101,6 +101,7 @@ def test_a_failing_row_holds_up_none_and_is_one_letter_though_both_lines_try_it(
     assert welcomed(keyed, 5) == [11, 12, 13, 14, 15]
 
 
+@pytest.mark.slow_on_sqlite
 def test_kill_9_at_each_step_loses_no_row(keyed):
     keyed.install("spare_line/welcoming", DIES_AT_EACH_STEP=True)
     register(keyed, range(101, 221), age=60)

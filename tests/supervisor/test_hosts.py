@@ -129,6 +129,7 @@ def test_a_state_folder_that_is_deleted_during_the_first_write_is_made_again(tmp
     until((tmp_path / "state" / "apps" / "shop.json").exists)
 
 
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_good_on_a_letter_that_gets_no_receipt(site):
     site.install("supervisor/failing_task")
     unanswered = (

@@ -98,6 +98,7 @@ def test_a_woken_actor_makes_its_queue_again_if_that_has_gone_since_the_waker_ha
     assert len(site.marks("woke")) == 2
 
 
+@pytest.mark.slow
 def test_a_reload_proves_on_start_even_if_every_job_sleeps(site):
     site.install("supervisor/one_sleeper")
     host = site.start()

@@ -69,6 +69,7 @@ def test_work_that_was_sent_under_a_limit_for_each_account_keeps_to_one_limit_fo
     assert most_at_once(fleet.marks) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.slow_on_sqlite
 def test_a_sleeping_jobs_backlog_drains_when_its_rate_is_raised(fleet):
     fleet.python("mail.send_many([{}] * 20)")

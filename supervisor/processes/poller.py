@@ -81,3 +81,5 @@ class Output:
         self.drain()
         self._poller.forget(self._reader)
         os.close(self._reader)
+        # The function may refer to the child's object. That cycle would keep its shared memory open until a collection.
+        self._on_line = lambda _: None

@@ -31,6 +31,7 @@ class Changed(msgspec.Struct):
     later: int = 0  # the dead letters that were left because they came after the choice was made
     stopping: int = 0  # the runs under way that a cancel has asked to stop
     notes: list[str] = []
+    job: str = ""  # for a change of schedules: the name of their task, as the app spells it
 
 
 def preview(mask: Mask, size: int) -> str:

@@ -107,7 +107,7 @@ class Schedules:
         changed = Changed()
         with self._access.store() as db:
             rows = _Rows(app, db, job, scope)
-            job = rows.job
+            job = changed.job = rows.job
             if what in ("resume", "trigger") and not any(each.name == job and each.is_tracked for each in app.jobs):
                 raise PerennialError(
                     f"{job} is no tracked task of this app, so nothing would run. Bring it back first."

@@ -80,6 +80,6 @@ def change(arguments: Namespace) -> int:
         act = getattr(admin.schedules, arguments.command)
         changed = act(arguments.job, arguments.names, all=arguments.all, scope=arguments.scope)
     verb = _DONE[arguments.command]
-    text = f"{verb.capitalize()} {plural(changed.done, 'schedule')} of {arguments.job.strip()}."
+    text = f"{verb.capitalize()} {plural(changed.done, 'schedule')} of {changed.job}."
     answer(arguments, {verb: changed.done}, text)
     return 0

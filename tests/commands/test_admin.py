@@ -199,7 +199,7 @@ def test_long_lists_come_in_pages(keyed):
     with contextlib.closing(Store(site.env["STORE_URL"], site.name)) as store:
         letter = a_letter("gone", "id")
         stored_letters.add(store, [(replace(letter, id=f"{number:016x}"), False) for number in range(1200)])
-        store.execute("""update $runs set failing = 1, record = '{"streak":2}' where id like '%Shop 3'""")
+        store.execute("update $runs set failing = 1, record = :record where id like '%Shop 3'", record='{"streak":2}')
     done = site.run("dead", "list")
     assert (len(done.stdout.splitlines()), "These are the latest 50" in done.stderr) == (51, True)
     site.start("--only", "export")

@@ -117,6 +117,7 @@ def test_jobs_go_on_while_the_store_is_down_and_history_catches_up(site, postgre
     site.install("history/on_call", WITH_LIMIT=False)
     with Relay(postgres.port) as relay, Admin(site.name, broker=broker.url, store=url) as admin:
         host = site.start("--only", "noop", STORE_URL=relay.url(url))
+        until(lambda: site.json("status", STORE_URL=url)["hosts"])  # `admin` learns of the app from a supervisor
         site.python("noop.send(1)")
         until(lambda: admin.history().items)
         relay.cut()

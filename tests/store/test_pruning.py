@@ -23,9 +23,10 @@ def test_records_go_after_a_stop_an_expiry_or_a_cancel_and_keys_after_their_job_
             task.send("stop")
             task.expires("10m").send("fail")  # it expires before its retry
             task.send("die")
-        tracked.send("run on")
         keyed.send("succeed")
     """)
+    site.wait_for("recorded", 7)
+    site.python('tracked.send("run on")')  # last, since it keeps the group's only thread until it is cancelled
     runs = site.wait_for("recorded", 8)
     site.ok("runs", "cancel", next(run["id"] for run in runs if run["then"] == "run on"))
     site.letters(2)

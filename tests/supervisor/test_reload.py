@@ -84,13 +84,11 @@ def test_reload_on_save_goes_on_past_a_broken_save(site):
     (site.folder / "version.py").write_text("VERSION = (")
     host.says("SyntaxError")
     (site.folder / "version.py").write_text("VERSION = 2")
-    host.says("reloaded")
-    assert version_now(site) == 2
+    until(lambda: version_now(site) == 2)  # not by counting reloads: a save empties the file first, which may cause one
     (site.folder / "version.py").write_text("from unwritten import VERSION")
     host.says("No module named 'unwritten'")
     (site.folder / "unwritten.py").write_text("VERSION = 3")
-    host.says("reloaded", 2)
-    assert version_now(site) == 3
+    until(lambda: version_now(site) == 3)
 
 
 def test_a_reload_that_fails_while_its_actors_are_still_being_forked_harms_nothing(site):

@@ -54,6 +54,7 @@ class Run:
     _app: AppDefinition  # set just before the handler is called
     _from_store = False  # true for a tracked run or a spare line's run, which go on while the broker is down
     _may_have_records = False  # whether this attempt or an earlier one may have called `once`
+    _steps_recorded: set[str] | None = None  # the steps for which `once` has returned True in this attempt
     _stopping = STOPPING
     _has_seen_stopping = False  # if true, a `Stop` from the handler means "not now", and the work runs again later
     _first_failure: float | None = None  # by `time.monotonic`; set only for a retry under `give_up_after`
@@ -130,15 +131,17 @@ class Run:
         It records the run's `once_per=` key, or else its id, in the open transaction on `db`. It returns False if a
         committed transaction has recorded that before. If a run has several transactions, give each its own `step`.
         """
-        return client.transactions.run(
-            db, client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id), "once_async"
-        )
+        script = client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id)
+        is_first = client.transactions.run(db, script, "once_async")
+        self._end_once(step, is_first)
+        return is_first
 
     async def once_async(self, db: object, step: str = "") -> bool:
         await to_thread(self._app.destination.store(self._app).prepare)
-        return await client.transactions.run_async(
-            db, client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id), "once"
-        )
+        script = client.writing.recording_once(self._app, self.name, self._begin_once(step), self.id)
+        is_first = await client.transactions.run_async(db, script, "once")
+        self._end_once(step, is_first)
+        return is_first
 
     def _begin_once(self, step: str) -> str:
         """Returns the text that `once` stores for this step, and notes that the run has called `once`."""
@@ -146,6 +149,24 @@ class Run:
             raise UsageError(f"step={step!r:.60} must be text of up to 200 characters.")
         self._may_have_records = True
         return f"{self.key or self.id}\n{step}".removesuffix("\n")
+
+    def _end_once(self, step: str, is_first: bool) -> None:
+        """Warns if `once` has returned False because of a record that this same attempt wrote.
+
+        Most likely the handler has two transactions with one `step`, and is about to skip the second. It is no error,
+        since a handler that repeats its transaction after losing the answer to a commit gets the same False, rightly.
+        """
+        if self._steps_recorded is None:
+            self._steps_recorded = set()
+        if is_first:
+            self._steps_recorded.add(step)
+        elif step in self._steps_recorded:
+            logging.getLogger("perennial").warning(
+                "once() returned False, since this attempt of %s has already called it with step=%r, so the work that"
+                " it guards is skipped. Give each transaction its own step=, as in once(db, step='invoice').",
+                self.name,
+                step,
+            )
 
     def progress(self, done: "float | Decimal", of: "float | Decimal | None" = None, text: str = "") -> None:
         """Reports a tracked run's progress. Call it as often as you like: only a few values a second are stored."""

@@ -109,6 +109,29 @@ def test_once_counts_only_a_committed_transaction(shop, db):
     assert answers == [(True, False), (True, False), (False, False)]
 
 
+@pytest.mark.parametrize(
+    ("transactions", "is_warned"),
+    [
+        ([("", "commit"), ("", "commit")], True),
+        ([("invoice", "commit"), ("stock", "commit")], False),
+        ([("", "rollback"), ("", "commit")], False),
+    ],
+)
+def test_once_warns_if_a_run_skips_a_transaction_for_want_of_a_step(caplog, transactions, is_warned):
+    app = App("shop")
+
+    @app.task
+    def book() -> None:
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:
+            for step, ending in transactions:
+                current().once(db, step)
+                getattr(db, ending)()
+
+    with Sandbox(app, eager=True):
+        book.send()
+    assert ("Give each transaction its own step=" in caplog.text) == is_warned
+
+
 def test_a_connection_may_be_closed_before_the_drain(shop, store_url):
     with Sandbox(shop.app) as sandbox:
         for text in "kept", "dropped":

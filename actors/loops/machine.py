@@ -1,6 +1,7 @@
 """The state machine for one loop in one actor: events in, actions out.
 
-docs/explanation/promises.md numbers the loop rules, and defines slot, record, copy, echo, lease, settling and standby.
+docs/explanation/protocol.md numbers the loop rules, and defines copy, echo, settling and standby.
+docs/explanation/promises.md defines slot, record and lease.
 """
 
 import math

@@ -40,7 +40,7 @@ class Message(msgspec.Struct):
     def as_twin(self) -> "Message":
         """Marks a task as a possible duplicate, so that the actor that gets it first asks whether it has run.
 
-        See task rule 6 in docs/explanation/promises.md.
+        See task rule 6 in docs/explanation/protocol.md.
         """
         if self.type not in (TASK, TASK_2):
             return self

@@ -21,7 +21,7 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 1800.0) 
 
 
 class State(StrEnum):
-    """The states that a job can be in. docs/reference/operating.md says what each means."""
+    """The states that a job can be in. docs/reference/live-view.md says what each means."""
 
     WAITING = "waiting"
     IDLE = "idle"

@@ -1,6 +1,6 @@
 """A loop's record, and the two kinds of message in a loop's queue.
 
-The "loop rules" are in docs/explanation/promises.md.
+The "loop rules" are in docs/explanation/protocol.md.
 """
 
 from enum import IntEnum

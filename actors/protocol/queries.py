@@ -56,7 +56,7 @@ def surer(one: Ending, other: Ending) -> Ending:
 
 
 class Query(Struct, frozen=True, tag="query"):
-    """Asks every supervisor what became of some messages (task rule 3 in docs/explanation/promises.md)."""
+    """Asks every supervisor what became of some messages (task rule 3 in docs/explanation/protocol.md)."""
 
     id: Token
     job: str

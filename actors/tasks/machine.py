@@ -1,6 +1,6 @@
 """The state machine for one task in one actor: events in, actions out.
 
-docs/explanation/promises.md numbers the task rules.
+docs/explanation/protocol.md numbers the task rules.
 
 A message's token is a digest that names one attempt at it, and is the same in every actor. A copy is the message that
 replaces another, for a retry or for a further wait. A twin is a copy that the broker may hold twice. A holder is an

@@ -1,4 +1,4 @@
-"""Decides which loops have lost their timer (loop rule 9 in docs/explanation/promises.md)."""
+"""Decides which loops have lost their timer (loop rule 9 in docs/explanation/protocol.md)."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The state file: this host's copy of an app's records and orders (loop rule 6 in docs/explanation/promises.md)."""
+"""The state file: this host's copy of an app's records and orders (loop rule 6 in docs/explanation/protocol.md)."""
 
 import logging
 import threading

@@ -1,7 +1,7 @@
 """The actor list: a file in the state folder that names a supervisor's actors.
 
 If that supervisor is killed, a later one reads the file to learn which actors are dead (loop rule 12 in
-docs/explanation/promises.md).
+docs/explanation/protocol.md).
 """
 
 import contextlib

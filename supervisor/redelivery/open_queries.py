@@ -1,4 +1,4 @@
-"""A supervisor's part in queries (task rule 3 in docs/explanation/promises.md).
+"""A supervisor's part in queries (task rule 3 in docs/explanation/protocol.md).
 
 An actor that gets a redelivered message asks what became of the earlier delivery. Its supervisor publishes that query
 in rounds, until every other supervisor has replied or is given up on, and then answers the actor.

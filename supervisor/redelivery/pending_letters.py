@@ -1,7 +1,7 @@
 """The dead letters that a supervisor's actors have handed over, until the broker has confirmed each.
 
 The supervisor publishes them, so that an actor's death cannot leave a letter in doubt (task rule 8 in
-docs/explanation/promises.md). A letter is several messages if the app has `on_dead` jobs.
+docs/explanation/protocol.md). A letter is several messages if the app has `on_dead` jobs.
 """
 
 import math

@@ -110,7 +110,7 @@ def test_the_manuals_policy_shields_our_queues_and_those_of_version_1(site, brok
     with broker.channel() as channel:
         channel.queue_declare(name, durable=True, arguments=dict(arguments))
     policy(broker, f"^{site.name}", {"message-ttl": 1, "expires": 1000, "dead-letter-routing-key": "elsewhere"})
-    manual = (ROOT / "docs/reference/operating.md").read_text().replace("\\\n", "")
+    manual = (ROOT / "docs/reference/broker.md").read_text().replace("\\\n", "")
     broker.ctl(*shlex.split(re.search(r"rabbitmqctl (set_policy .*)", manual)[1].replace("shop", site.name)))
     limit = json.dumps({"max-length": 20})
     broker.ctl("set_operator_policy", "--apply-to", "queues", site.name, f"^{site.name}.task", limit)

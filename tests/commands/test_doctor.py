@@ -90,7 +90,7 @@ def test_harmful_policies_and_a_connection_limit_are_found(site, broker, tenant)
         problems = found(json.loads(done.stdout), "problem")
         assert done.returncode == 1
         assert phrase in problems["policies"]
-        assert '"Policies" in docs/reference/operating.md' in problems["policies"]
+        assert '"Policies" in docs/reference/broker.md' in problems["policies"]
         assert problems.keys() == ({"policies", "connections"} if done is runs[-1] else {"policies"})
     assert "Only 2 could be opened" in problems["connections"]
 

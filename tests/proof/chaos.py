@@ -46,7 +46,7 @@ _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
 _OUTSTANDING = {"lost task", "missed row", "lost loop", "lost letter", "lost signal", "bad row not named"}
 _STORE_ROUND_TRIPS = {"a": 0.005, "b": 0.005, "c": 0}  # seconds, by host
-# As docs/reference/deploying.md advises. Otherwise a timer that comes due as its node starts waits for three minutes.
+# As docs/how-to/deploy.md advises. Otherwise a timer that comes due as its node starts waits for three minutes.
 _BROKER_SETTINGS = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 5000}]}]."
 ISOLATIONS = ("repeatable read", "serializable", "read committed")
 

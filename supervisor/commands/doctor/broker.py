@@ -101,7 +101,7 @@ def _timer(app: App, *, may_make_queues: bool) -> Iterator[Finding]:
         app.destination.send([(route, Message(b"", PROBE))])
         probe = arrivals.get(timeout=_PATIENCE)
     except queue.Empty:
-        causes = 'See "Policies" and "Stuck timers" in docs/reference/operating.md.'
+        causes = 'See "Policies" and "Stuck timers" in docs/reference/broker.md.'
         yield Finding("timer", "problem", f"One did not come back from {route.queue} in {show(_PATIENCE)}. {causes}")
         return
     came = time.time()

@@ -16,7 +16,7 @@ from supervisor.commands.doctor.findings import Finding
 _SECONDS = 2
 _MESSAGES = 2000
 _RETURNS = 30
-_FIX = 'Shield the app\'s queues: see "Policies" in docs/reference/operating.md.'
+_FIX = 'Shield the app\'s queues: see "Policies" in docs/reference/broker.md.'
 
 
 def check(app: App, connection: Connection, scratch: Route) -> Iterator[Finding]:
@@ -55,7 +55,7 @@ def check(app: App, connection: Connection, scratch: Route) -> Iterator[Finding]
         "policies",
         "unseen",
         "Higher limits, `expires`, and policies for single queues. Compare `rabbitmqctl list_policies` and"
-        ' `list_operator_policies` with "Policies" in docs/reference/operating.md.',
+        ' `list_operator_policies` with "Policies" in docs/reference/broker.md.',
     )
 
 

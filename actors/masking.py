@@ -19,6 +19,9 @@ from actors.formats import Unreadable, clip, decode
 MASKED = "***"
 # Lists the names in a job's `secret=`. It stays with a message, so they are masked even after the job is removed.
 SECRET_HEADER = "perennial-secret"
+# Two fields that an adopted Celery app adds to a body. No parameter can have such a name.
+CELERY_REQUEST = "celery.request"  # all that Celery sends besides the arguments
+CELERY_ENCODED = "celery.encoded"  # the arguments in a format other than JSON, in which we cannot find the secrets
 
 _WORDS = (
     "password|passwd|passphrase|passcode|secret|token|credential|authorization|cookie|cvv|cvc|card.?number"
@@ -30,7 +33,7 @@ _HARMLESS = re.compile(
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]{0,200}:([^/\s]{1,500})@")
 # A quick test for text that may hold a secret. `\u00` could hide a name's letters.
-_HINT = re.compile(rf"{_WORDS}|{_URL_PASSWORD.pattern}|\\u00[2-7]".encode())
+_HINT = re.compile(rf"{_WORDS}|{_URL_PASSWORD.pattern}|{CELERY_ENCODED}|\\u00[2-7]".encode())
 _SHORTEST = 3  # a shorter value is not looked for in text, since it would be found everywhere
 _WHOLE_WORD = 8  # a shorter value is masked only where it stands as a word of its own
 _PIECE = 12  # a value that was cut short is still recognised by this many characters from its start or its end
@@ -60,6 +63,17 @@ def with_names(headers: dict[str, str] | None, names: Collection[str]) -> dict[s
     if not names:
         return headers
     return {**(headers or {}), SECRET_HEADER: ",".join(sorted({*names, *names_in(headers)}))}
+
+
+def arguments_in(body: bytes) -> bytes:
+    """What a list shows of a body: all of it, except for the request of an adopted Celery task."""
+    if CELERY_REQUEST.encode() not in body:
+        return body
+    try:
+        fields = decode(_FIELDS, body)
+    except Unreadable:
+        return body
+    return msgspec.json.encode({name: value for name, value in fields.items() if name != CELERY_REQUEST})
 
 
 def shortened(body: bytes, most: int) -> bytes:
@@ -117,11 +131,31 @@ class Mask:
         if not (self._names or has_header or may_hold_secrets(body) or (arguments and not body)):
             return  # the usual case, which must be quick
         self._is_suspect = True
-        values = set(self._values_in([dict(self._headers), _parsed(body), dict(arguments or {})]))
-        if forms := {form for value in values for form in _forms(value) if len(form) >= _SHORTEST}:
-            self.has_secrets = True
-            self._starts = _Finder(forms)
-            self._ends = _Finder({form[::-1] for form in forms if len(form) > _PIECE})
+        self._add_secrets_in([dict(self._headers), _parsed(body), dict(arguments or {})])
+
+    def learn(self, name: str, stored: str) -> None:
+        """Adds the secrets in the stored value of the step, cursor or signal of this name."""
+        encoded = stored.partition("\n")[0].encode()
+        if self.is_secret(name):
+            self._add_secrets_in({name: _parsed(encoded)})
+        elif self._may_be_in(encoded):
+            self._add_secrets_in(_parsed(encoded))
+
+    def _may_be_in(self, encoded: bytes) -> bool:
+        """Like `may_hold_secrets`, but it also looks for the names that were declared secret."""
+        text = encoded.decode(errors="replace").lower() if self._names else ""
+        return may_hold_secrets(encoded) or any(name.partition(".")[0] in text for name in self._names)
+
+    def _add_secrets_in(self, tree: object) -> None:
+        forms = {form for value in set(self._values_in(tree)) for form in _forms(value) if len(form) >= _SHORTEST}
+        if not forms:
+            return
+        if not self.has_secrets:
+            self._starts = _Finder()
+            self._ends = _Finder()
+        self._starts.add(forms)
+        self._ends.add({form[::-1] for form in forms if len(form) > _PIECE})
+        self.has_secrets = self._is_suspect = True
 
     def is_secret(self, name: str) -> bool:
         """Whether an argument, a field or a header of this name is masked."""
@@ -141,7 +175,7 @@ class Mask:
         text = encoded.decode(errors="backslashreplace")
         if (value := _parsed(encoded)) is _NOT_JSON:
             # Its fields cannot be told apart, so show none of it if it mentions a secret.
-            if may_hold_secrets(encoded) or any(name in text.lower() for name in self._names):
+            if self._may_be_in(encoded):
                 return f"{MASKED} ({len(encoded):,} bytes that are not JSON, and may hold a secret)"
             return self.text(text)
         masked = self._masked(value)
@@ -166,7 +200,7 @@ class Mask:
     def _masked(self, value: Any, name: object = "", depth: int = 0) -> Any:
         if value is None or isinstance(value, bool):
             return value
-        if depth > _DEEPEST or self._names_secret(name):
+        if depth > _DEEPEST or name == CELERY_ENCODED or self._names_secret(name):
             return MASKED
         if isinstance(value, dict):
             return {key: self._masked(item, key, depth + 1) for key, item in value.items()}
@@ -255,11 +289,18 @@ def _stands_out(text: str, start: int, end: int) -> bool:
 class _Finder:
     """Finds values, or their beginnings, in text. Its time does not grow with the number of values."""
 
-    def __init__(self, values: set[str]) -> None:
-        self._values = sorted(values)
-        self._heads = {value[:_PIECE] for value in values}
-        self._sizes = {len(head) for head in self._heads}
-        self._longest = max(map(len, values), default=0)
+    def __init__(self) -> None:
+        self._values = list[str]()  # sorted
+        self._heads = set[str]()
+        self._sizes = frozenset[int]()
+        self._longest = 0
+
+    def add(self, values: set[str]) -> None:
+        """Another thread may be in `spans` meanwhile."""
+        self._values = sorted([*self._values, *values])
+        self._longest = max([self._longest, *map(len, values)])
+        self._heads.update(value[:_PIECE] for value in values)
+        self._sizes |= {min(len(value), _PIECE) for value in values}
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         for size in self._sizes:

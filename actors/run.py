@@ -17,7 +17,7 @@ from actors.errors import UsageError
 from actors.formats import clip
 from actors.lazy import to_thread
 from actors.lifecycle import STOPPING
-from actors.masking import Mask, shortened
+from actors.masking import Mask, arguments_in, shortened
 from actors.protocol.history import LOG_LINES, LONGEST_ARGUMENTS, LONGEST_LOG_LINE, LogLine
 from actors.retry import Outcome
 
@@ -294,7 +294,9 @@ class ManagedRun(Run):
 
     def shown_arguments(self) -> str:
         """The arguments as JSON of bounded size, with secrets masked. It calls none of the user's code."""
-        return Mask(shortened(self.body, LONGEST_ARGUMENTS), self._headers, self.secret).body if self.body else ""
+        if not self.body:
+            return ""
+        return Mask(shortened(arguments_in(self.body), LONGEST_ARGUMENTS), self._headers, self.secret).body
 
     def note_log_line(self, level: int, text: str) -> None:
         """Keeps a masked line that the run has logged, in case the run fails."""

@@ -1,7 +1,7 @@
 """Converts between Celery's task message and the body of ours.
 
 The body has the task's arguments by name, so that keys, limits, masks and searches work as for any other task. All else
-that Celery sends is in one more field, `REQUEST`.
+that Celery sends is in one more field, `CELERY_REQUEST`.
 """
 
 import base64
@@ -12,11 +12,10 @@ from kombu import serialization
 
 from actors.arguments.body import check_size, parse
 from actors.errors import BadArguments, UsageError
+from actors.masking import CELERY_ENCODED, CELERY_REQUEST
 
-REQUEST = "celery.request"  # no parameter can have this name
 TIME_LIMIT = "celery-time-limit"  # the header for a call's own `time_limit=`
 _JSON = "application/json"
-_ENCODED = "celery.encoded"  # the only field of a body that another serializer than JSON has written
 
 # Celery's headers and canvas fields are left out of the body while they have these values.
 _USUAL_HEADERS: dict[str, Any] = {
@@ -51,14 +50,14 @@ class Call(NamedTuple):
             "canvas": _unusual(self.canvas, _USUAL_CANVAS),
             "delivery": self.delivery,
         }
-        return {**dict(zip(names, self.args, strict=True)), **self.kwargs, REQUEST: request}
+        return {**dict(zip(names, self.args, strict=True)), **self.kwargs, CELERY_REQUEST: request}
 
     @staticmethod
     def read(arguments: Mapping[str, Any], task: str, id: str) -> "Call":
         """Undoes `by_name`. Plain arguments, such as the `send` command's, become a call of `task` with this `id`."""
         kwargs = dict(arguments)
         try:
-            request = kwargs.pop(REQUEST, {})
+            request = kwargs.pop(CELERY_REQUEST, {})
             return Call(
                 [kwargs.pop(name) for name in request.get("positional", ())],
                 kwargs,
@@ -67,7 +66,7 @@ class Call(NamedTuple):
                 dict(request.get("delivery", {})),
             )
         except (AttributeError, KeyError, TypeError) as error:
-            raise BadArguments(f"its field {REQUEST} cannot be read: {error!r:.100}") from None
+            raise BadArguments(f"its field {CELERY_REQUEST} cannot be read: {error!r:.100}") from None
 
 
 def _unusual(fields: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +92,9 @@ def encode(arguments: Mapping[str, Any], serializer: str) -> bytes:
     content_type, encoding, data = serialization.dumps(arguments, serializer)
     body: bytes = data.encode() if isinstance(data, str) else data
     if content_type != _JSON:
-        body = serialization.dumps({_ENCODED: [content_type, encoding, base64.b64encode(body).decode()]}, "json")[2]
+        body = serialization.dumps({CELERY_ENCODED: [content_type, encoding, base64.b64encode(body).decode()]}, "json")[
+            2
+        ]
         body = body.encode() if isinstance(body, str) else body
     check_size(body)
     return body
@@ -103,8 +104,8 @@ def decode(body: bytes, accept_content: Any) -> dict[str, Any]:
     """Undoes `encode`. `accept_content` is Celery's setting of that name."""
     check_size(body)
     try:
-        if body.startswith(b'{"celery.encoded"'):
-            content_type, encoding, data = parse(body)[_ENCODED]
+        if body.startswith(f'{{"{CELERY_ENCODED}"'.encode()):
+            content_type, encoding, data = parse(body)[CELERY_ENCODED]
             accepted = {each for each in serialization.prepare_accept_content(accept_content) if not is_pickle(each)}
             arguments = serialization.loads(base64.b64decode(data), str(content_type) or "?", encoding, accepted)
         else:

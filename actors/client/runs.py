@@ -173,6 +173,15 @@ class Cancelled(NamedTuple):
     to_wake: set[str]  # the jobs that may have been waiting behind these runs
 
 
+def named(db: Database, id: str, *, by_prefix: bool) -> list[RunStatus[str]]:
+    """The runs with this id, in any job. An event has one in each of its subscribers.
+
+    With `by_prefix`, it gives the first few thousand whose ids begin that way.
+    """
+    last = f"{id}zzzz" if by_prefix else id  # the end of the range of ids with this prefix, in any collation
+    return [status.read(row) for row in db.execute(tables.listings.NAMED, id=id, last=last, length=len(id))]
+
+
 def cancel(db: Database, job: str, ids: Sequence[str]) -> Cancelled:
     """Ends the runs that wait, and asks those that are running to stop."""
     with db.transaction():

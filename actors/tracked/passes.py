@@ -146,7 +146,7 @@ class Pass:
                 if what := self._admit(need):
                     uncommitted.refuse(self._task.app, what, given)
                 if isinstance(need, Ask):
-                    player.answer = _result_of(self._ask(need))
+                    player.answer = self._noting_secrets(_result_of(self._ask(need)))
                 elif call:
                     with self._calling(player):
                         player.answer = call()
@@ -166,7 +166,7 @@ class Pass:
                     if what := self._admit(need):
                         await uncommitted.refuse_async(self._task.app, what, given)
                     if isinstance(need, Ask):
-                        player.answer = await asyncio.wrap_future(self._ask(need))
+                        player.answer = self._noting_secrets(await asyncio.wrap_future(self._ask(need)))
                     elif call:
                         with self._calling(player):
                             player.answer = await call()
@@ -221,7 +221,17 @@ class Pass:
             if ask.load:
                 self._loaded = reply
         self._submit(Request(self, ask, reply))
+        if ask.store:
+            self._noting_secrets([ask.store])
         return reply
+
+    def _noting_secrets(self, entries: list[Entry]) -> list[Entry]:
+        """Has the run mask these entries' secrets too, since the handler gets their values. Returns the entries."""
+        with self._lock:
+            for entry in entries:
+                if entry.value:
+                    self._run.mask.learn(entry.name, entry.value)
+        return entries
 
     def _leave(self, error: GiveWay) -> NoReturn:
         self.leaving = self.leaving or error

@@ -7,7 +7,7 @@ import msgspec
 
 from actors.errors import UsageError
 from actors.formats import clip
-from actors.masking import Mask
+from actors.masking import Mask, arguments_in
 from actors.store.sql import LONGEST_LISTED
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ class Changed(msgspec.Struct):
 
 def preview(mask: Mask, size: int) -> str:
     """What a list shows of arguments whose JSON has this many bytes."""
-    return f"({size:,} bytes)" if size > LONGEST_LISTED else clip(mask.body, _PREVIEW)
+    if size > LONGEST_LISTED:
+        return f"({size:,} bytes)"
+    return clip(arguments_in(mask.body.encode()).decode(), _PREVIEW)
 
 
 def write_position(position: object) -> str:

@@ -12,13 +12,13 @@ from supervisor.admin.pages import Changed
 from supervisor.admin.runs.choice import RunFilters
 from supervisor.admin.runs.rows import short_id
 from supervisor.admin.runs.runs import Run
-from supervisor.admin.runs.steps import Step, describe_signal
+from supervisor.admin.runs.steps import Step, describe_awaited, describe_signal
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, arguments_beside, given, note, print_json
 from supervisor.terminal.table import print_table
 from supervisor.text import plural
 
-_SHOWN_APART = ("arguments", "headers", "after", "steps", "waits_for")
+_SHOWN_APART = ("arguments", "signals", "headers", "after", "steps", "waits_for")
 _MOST_STEPS_SHOWN = 50
 
 
@@ -47,8 +47,10 @@ def list_runs(arguments: Namespace) -> int:
 
 def _remark(run: Run, now: float) -> str:
     parts = [f"attempt {run.attempt}"] if run.attempt > 1 and not run.ended else []
-    if run.state == "waiting" and not run.due:
-        parts.append("until a signal" if run.started else "after other runs")
+    if run.signals:
+        parts.append(describe_awaited(run.signals))
+    elif run.state == "waiting" and not run.due:
+        parts.append("after other runs")
     elif run.state == "waiting" and run.due and run.due.timestamp() > now:
         parts.append(f"due in {show(run.due.timestamp() - now)}")
     elif run.state == "running" and run.progress:

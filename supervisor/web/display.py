@@ -12,6 +12,7 @@ from actors.durations import show
 from actors.protocol.actor_messages import State
 from supervisor import text
 from supervisor.admin.runs.rows import short_id
+from supervisor.admin.runs.steps import describe_awaited
 
 # The colour of a state or an outcome. Any other is shown as a warning.
 _TONES = {
@@ -77,6 +78,7 @@ def breakable(name: str) -> Markup:
 
 FILTERS = {
     "as_text": as_text,
+    "awaited": describe_awaited,
     "breakable": breakable,
     "duration": duration,
     "indented": indented,

@@ -24,6 +24,7 @@ def mask_of(names=(), headers=None, **arguments):
         ({"user": "ann", "password": SECRET}, {"user": "ann", "password": "***"}),
         ({"rows": [{"API-Key": 12345}]}, {"rows": [{"API-Key": "***"}]}),
         ({"iban": SECRET, "note": f"is {SECRET}"}, {"iban": "***", "note": "is ***"}),
+        ({"celery.encoded": ["application/x-yaml", "utf-8", "cGluOiAxMjM0"]}, {"celery.encoded": "***"}),
         ({"url": "amqp://ann:hunter2@host/"}, {"url": "amqp://ann:***@host/"}),
         ({"max_tokens": 500, "secretary": "bob"}, {"max_tokens": 500, "secretary": "bob"}),
     ],

@@ -1,4 +1,4 @@
-"""A secret argument appears nowhere that an operator or a monitoring service can read."""
+"""A secret of a run appears nowhere that an operator or a monitoring service can read."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.request
 
+import msgspec
 import pytest
 
 from supervisor import Admin
@@ -47,11 +48,15 @@ def test_a_secret_is_in_no_command_view_log_metric_event_or_history_row_and_a_re
                 task.send(**arguments)
             app.publish(paid, **arguments)
             returning.schedule("monthly", every="30d", arguments=arguments)
+            for id in learning.send(fails=True), learning.send(fails=False):
+                learning.signal(id, "account", {{"iban": "sesame-of-a-signal"}})
+                learning.signal(id, "passcode", "sesame-of-a-named-signal")
         """)
-        site.wait_for("told", 4)
+        site.wait_for("told", 5)
+        until(lambda: query(store, "select id from perennial_runs where job = 'learning' and state = 'succeeded'"))
         site.wait_for("waits")
-        letters = site.letters(4)
-        until(lambda: query(store, "select count(*) from perennial_history where job = 'alert'") == [(4,)])
+        letters = site.letters(5)
+        until(lambda: query(store, "select count(*) from perennial_history where job = 'alert'") == [(5,)])
         until(lambda: "dead" in (tmp_path / "tail").read_text())
     finally:
         tail.kill()
@@ -72,6 +77,8 @@ def test_a_secret_is_in_no_command_view_log_metric_event_or_history_row_and_a_re
     with Admin(site.name, broker=site.env["AMQP_URL"], store=store, state_dir=tmp_path) as admin:
         web = site_for(admin).test_client()
         seen |= {path: web.get(path, headers=SCRIPT).text for path in paths}
+        learnt = [admin.runs.get(run.id) for run in admin.runs.find(job="learning").items]
+        seen["Admin"] = msgspec.json.encode(learnt).decode()
     with Terminal(site, "--only", "plain,waiting", columns=200, lines=60) as terminal:
         terminal.shows("waiting")
         terminal.press("Enter")
@@ -88,6 +95,8 @@ def test_a_secret_is_in_no_command_view_log_metric_event_or_history_row_and_a_re
     assert all("***" in seen[path] for path in ("/failures/letters", "/runs", "/runs/running", "/schedules", paths[-1]))
     assert "***" in seen["a job's page"]
     assert "***" in seen["a run's page"]
+    quotes = [step.value for run in learnt for step in run.steps if step.name == "quote"]
+    assert quotes == ['["***","***","***","***"]'] * 2
     (duplicate,) = [entry for entry in json.loads(seen["history --json"]) if entry["outcome"] == "duplicate"]
     assert json.loads(duplicate["arguments"])["order_id"] == 4711
     assert "is a secret" in site.run("history", "--where", f"iban={IBAN}").stderr

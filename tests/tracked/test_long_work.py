@@ -50,6 +50,8 @@ def test_an_operator_sees_a_runs_steps_signals_it_and_retries_it(keyed):
         assert "hunter22" not in shown
 
         says(id, f"Send it with `runs signal {id} approved VALUE`")
+        assert "waits for the signal 'approved'" in keyed.ok("runs", "list", "--job", "pipeline")
+        assert [run.signals for run in admin.runs.find().items] == [["approved"], []]
         assert "is not JSON" in keyed.run("runs", "signal", id, "approved", "yes").stderr
         assert "now waits for 'approved'" in keyed.run("runs", "signal", id, "aproved").stderr
         assert "Sent the signal" in keyed.ok("runs", "signal", id[:12], "approved", '"yes"')

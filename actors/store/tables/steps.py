@@ -83,10 +83,17 @@ MARK_TOLD = Statement(f"""
 
 # Operators, and pruning
 
-# A run's entries, in the order in which they were last written. A value comes with its size, or only as that if long.
+# A run's entries, in the order in which they were last written, each with its value's size. Only signals have no limit
+# on their total size, so a long signal comes without its value.
 LIST = Statement(f"""
-    select kind, name, state, until, at, case when length(value) <= :longest then value end, length(value)
+    select kind, name, state, until, at, case when kind <> 'signal' or length(value) <= :longest then value end,
+        length(value)
     from $steps where {_OF_RUN} order by at, kind, name""")
+# The sleeps and waits in which these runs are suspended. After the run's id come the columns of `LIST`.
+OPEN = Statement(f"""
+    select run, kind, name, state, until, at, null, null
+    from $steps where {_OF_RUNS} and state || '' = 'open' order by at, kind, name""")
+
 DELETE = Statement(f"delete from $steps where {_OF_RUNS}")
 DELETE_SOME = Statement(f"""
     delete from $steps where $row $one_of($rows(select $row from $steps where {_OF_RUNS} limit :most)) returning 1""")

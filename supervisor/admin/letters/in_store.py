@@ -20,7 +20,7 @@ from supervisor.admin.letters.place import Counted, Position, Replays, count_gro
 from supervisor.admin.letters.spool import Spool
 from supervisor.admin.pages import Changed
 from supervisor.admin.runs.failed_parts import FailedParts
-from supervisor.admin.runs.rows import RunRows, short_id
+from supervisor.admin.runs.rows import short_id
 
 _PAGE = 500
 _FAR = 1e18  # a time that is later than any real one
@@ -162,7 +162,7 @@ class StoredLetters:
 
         Such a run has no letter of its own. For any other id, the result is empty.
         """
-        found = RunRows(self._db).named(id, by_prefix=len(id) >= SHORTEST_PREFIX) if id.isprintable() else []
+        found = runs.named(self._db, id, by_prefix=len(id) >= SHORTEST_PREFIX) if id.isprintable() else []
         if len(found) != 1 or (run := found[0]).state != "dead" or choice.job not in (None, run.job):
             return ""
         parts = FailedParts(self._db)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
+from actors.client import runs
 from actors.client.tracking import clean_id
 from actors.errors import UnknownRun, UsageError
 from actors.protocol.specs import AppSpec
@@ -76,7 +77,7 @@ class Choice:
         may_be_prefix = len(id.replace("-", "")) >= SHORTEST_PREFIX
         for by_prefix in (False, True) if may_be_prefix else (False,):
             for spelling in spellings:
-                named = self.rows.named(spelling, by_prefix=by_prefix)
+                named = runs.named(self.db, spelling, by_prefix=by_prefix)
                 found = [run for run in named if self.filter.job in (None, run.job)]
                 if whole := complete_id(spelling, {run.id for run in found}, "runs"):
                     return [run for run in found if run.id == whole]

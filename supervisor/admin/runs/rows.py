@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from actors.client import runs
 from actors.store import status, tables
 from actors.store.database import Database
-from actors.store.sql import Statement
+from actors.store.sql import Rows, Statement
 from actors.store.status import RunStatus
 from supervisor.admin.where import Where
 
@@ -56,14 +57,6 @@ class RunRows:
 
     def has_job(self, job: str) -> bool:
         return bool(self.first(Filter(job=job), 1))
-
-    def named(self, id: str, *, by_prefix: bool) -> list[RunStatus[str]]:
-        """The runs with this id. An event has one in each of its subscribers.
-
-        With `by_prefix`, it gives only enough rows to tell whether several ids begin that way.
-        """
-        last = f"{id}zzzz" if by_prefix else id  # the end of the range of ids with this prefix, in any collation
-        return [status.read(row) for row in self._db.execute(tables.listings.NAMED, id=id, last=last, length=len(id))]
 
     def first(self, chosen: Filter, most: int) -> list[Row]:
         """Returns up to `most` of the runs that match the filter.
@@ -119,6 +112,14 @@ class RunRows:
 
     def count_waiting(self, job: str) -> int:
         return int(self._db.execute(tables.listings.COUNT_WAITING, job=job)[0][0])
+
+    def open_steps(self, page: Sequence[RunStatus[str]]) -> defaultdict[tuple[str, str], Rows]:
+        """The rows of the sleeps and waits in which these runs are suspended, by job and id."""
+        found = defaultdict[tuple[str, str], Rows](list)
+        for job, ids in by_job([run for run in page if run.state == "waiting" and run.started]).items():
+            for row in self._db.execute(tables.steps.OPEN, job=job, ids=ids):
+                found[job, row[0]].append(row[1:])
+        return found
 
     def inputs(self, run: RunStatus[str]) -> tuple[Any, ...]:
         """Returns the run's body, its details, its key under a limit, and whether it has been asked to stop."""

@@ -45,6 +45,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     started: datetime | None
     ended: datetime | None
     arguments: str  # the start of their JSON, or their size if they are long
+    signals: list[str]  # the names of the signals that it is suspended for
 
 
 class WholeRun(Run, frozen=True, kw_only=True):
@@ -73,12 +74,12 @@ class Runs:
             jobs = filters.jobs_meant(choice.filter.job, choice.app)
             choice.filter = dataclasses.replace(choice.filter, where=Where.read(where, jobs))
             found = _first(choice, end + 1)
+            shown = [
+                (row.status, _mask(choice.app, row.status, row.body, row.details), row.size) for row in found[start:end]
+            ]
+            items = _listed(choice, shown)
         if not found:
             choice.filter.where.check_names(jobs)
-        items = [
-            Run(**_fields(row.status, _mask(choice.app, row.status, row.body, row.details), row.size))
-            for row in found[start:end]
-        ]
         return Page(items, write_position(end) if len(found) > end else None)
 
     def get(self, id: str, *, job: str | None = None) -> WholeRun:
@@ -91,14 +92,17 @@ class Runs:
             found = choice.db.execute(tables.steps.LIST, job=run.job, run=run.id, longest=steps.LONGEST_VALUE)
             recorded = steps.read(found, mask)
             waits_for = self._why_it_waits(choice, run, awaited, recorded)
+            awaited_signals = waiting.awaited_signals(run, recorded, choice.rows.now())
+            after = _listed(choice, [(each, Mask(), 0) for each in awaited])
         return WholeRun(
             **_fields(run, mask, len(body)),
+            signals=awaited_signals,
             key=mask.text(key) if key else None,
             stopping=bool(is_cancelled) and not run.has_ended,
             body=mask.body,
             result=_result(run, mask),
             headers=mask.headers,
-            after=[Run(**_fields(each, Mask(), 0)) for each in awaited],
+            after=after,
             steps=recorded,
             waits_for=waits_for,
         )
@@ -192,9 +196,20 @@ def _mask(app: AppSpec, run: RunStatus[str], body: bytes | None, details: str | 
     return Mask(bytes(body or b""), headers, filters.secrets_of(run.job, app))
 
 
+def _listed(choice: Choice, found: Sequence[tuple[RunStatus[str], Mask, int]]) -> list[Run]:
+    """Makes the items of a list. Each run comes with its mask, and the size of its arguments."""
+    still_open = choice.rows.open_steps([run for run, _, _ in found])
+    now = choice.rows.now()
+    listed = []
+    for run, mask, size in found:
+        names = waiting.awaited_signals(run, steps.read(still_open[run.job, run.id], mask), now)
+        listed.append(Run(**_fields(run, mask, size), signals=names))
+    return listed
+
+
 def _fields(run: RunStatus[str], mask: Mask, size: int) -> dict[str, Any]:
-    """The fields of a `Run`."""
-    fields = {name: getattr(run, name) for name in Run.__struct_fields__ if name != "arguments"}
+    """The fields of a `Run`, except for its `signals`."""
+    fields = {name: getattr(run, name) for name in Run.__struct_fields__ if name not in ("arguments", "signals")}
     if run.progress:
         fields["progress"] = msgspec.structs.replace(run.progress, text=mask.text(run.progress.text))
     return fields | {"error": mask.text(run.error), "arguments": preview(mask, size)}

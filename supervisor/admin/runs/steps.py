@@ -1,5 +1,6 @@
 """What a long run has recorded, as operators see it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -25,7 +26,10 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read(found: Rows, mask: Mask) -> list[Step]:
-    """Makes a step of each row of `tables.steps.LIST`."""
+    """Makes a step of each row of `tables.steps.LIST`. The mask learns the secrets in their values."""
+    for _, name, *_, value, _ in found:
+        if value:
+            mask.learn(name, value)
     return [
         Step(
             kind=kind,
@@ -40,7 +44,7 @@ def read(found: Rows, mask: Mask) -> list[Step]:
 
 
 def _shown(name: str, value: str | None, size: int | None, mask: Mask) -> str:
-    if value is None:
+    if value is None or len(value) > LONGEST_VALUE:
         return f"({size:,} characters)" if size else ""
     if mask.is_secret(name):
         return MASKED
@@ -58,3 +62,8 @@ def describe_signal(name: str, *, is_new: bool) -> str:
     if is_new:
         return f"Sent the signal {name!r}."
     return f"Nothing was sent, since the run has the signal {name!r} already, or its wait has timed out."
+
+
+def describe_awaited(names: Sequence[str]) -> str:
+    """Puts a run's `signals` into words."""
+    return f"waits for the signal {' and '.join(map(repr, names))}"

@@ -11,7 +11,7 @@ from actors.protocol.actor_messages import State
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.specs import JobSpec
 from actors.store.status import RunStatus
-from supervisor.admin.runs.steps import Step
+from supervisor.admin.runs.steps import Step, describe_awaited
 from supervisor.text import plural
 
 _MOST_COUNTED = 1000
@@ -67,23 +67,33 @@ def _of_job(facts: Facts) -> Wait | None:
     return None
 
 
-def _of_suspension(facts: Facts) -> Wait | None:
-    """A suspended run is due when the first of its open sleeps and waits ends."""
-    run = facts.run
-    still_open = [step for step in facts.steps if step.state == "open"]
-    first = next((step for step in still_open if step.until == run.due), None)
-    left = run.due.timestamp() - facts.now if run.due else None
-    if not (first and run.started) or (left is not None and left <= 0):
+def _ending_first(run: RunStatus[str], steps: Sequence[Step], now: float) -> Step | None:
+    """The sleep or wait at whose end a suspended run is due. None if the run is not suspended, or is due already."""
+    if run.state != "waiting" or not run.started or (run.due and run.due.timestamp() <= now):
         return None
-    duration = "" if left is None else show(max(1, round(left)))
-    names = [step.name for step in still_open if step.kind == "wait"]
+    return next((step for step in steps if step.state == "open" and step.until == run.due), None)
+
+
+def awaited_signals(run: RunStatus[str], steps: Sequence[Step], now: float) -> list[str]:
+    """The names of the signals that would wake a suspended run."""
+    if not _ending_first(run, steps, now):
+        return []
+    return [step.name for step in steps if (step.kind, step.state) == ("wait", "open")]
+
+
+def _of_suspension(facts: Facts) -> Wait | None:
+    run = facts.run
+    if not (first := _ending_first(run, facts.steps, facts.now)):
+        return None
+    duration = show(max(1, round(run.due.timestamp() - facts.now))) if run.due else ""
+    names = awaited_signals(run, facts.steps, facts.now)
     if not names:
         return Wait("time", f"it sleeps in {first.name!r} for {duration} more")
     if came := [step.name for step in facts.steps if step.kind == "signal" and step.name in names]:
         return Wait("signal", f"the signal {came[0]!r} has come, and a supervisor has yet to see that")
     limit = f", for up to {duration} more" if duration and first.kind == "wait" else ""
     command = f"runs signal {run.id} {shlex.quote(names[0])} VALUE"
-    return Wait("signal", f"it waits for the signal {' and '.join(map(repr, names))}{limit}. Send it with `{command}`")
+    return Wait("signal", f"it {describe_awaited(names)}{limit}. Send it with `{command}`")
 
 
 def _of_run(facts: Facts) -> Wait | None:

@@ -65,6 +65,24 @@ def crashing(order_id: int, iban: str, login: dict):
     os._exit(3)
 
 
+@app.task(secret="iban", track=True, retry=RetryPolicy(attempts=1))
+def learning(fails: bool, iban: str = "") -> list:
+    """Its secrets are not in its arguments. They come from its steps and signals."""
+    run = current()
+    login = run.step("log in", lambda: {"password": "sesame-of-a-step", "padding": "x" * 3000})
+    token = run.step("api token", lambda: "sesame-of-a-named-step")
+    run.sleep("a later pass reads those from the store", 0.01)
+    account = run.receive("account", dict)
+    code = run.receive("passcode", str)
+    secrets = [login["password"], token, account["iban"], code]
+    run.step("quote", lambda: secrets)
+    run.progress(1, text=str(secrets))
+    logging.warning("logging %s", secrets)
+    if fails:
+        raise RuntimeError(f"refused {secrets}")
+    return secrets
+
+
 @app.on_dead
 def alert(letter):
     logging.warning("%s is dead: %s", letter.job, letter.body)

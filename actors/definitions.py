@@ -74,6 +74,7 @@ class Job(Generic[P, R]):
     function: Callable[P, R]
     concurrency = 1
     sentry_integration = ""  # the name of one of Sentry's integrations that, if it is on, reports this job's runs
+    is_built_in = False  # see `JobSpec`
     secret: tuple[str, ...] = ()  # the names to mask, besides those that sound secret
 
     def __init__(self, app: AppDefinition, function: Callable[P, R], options: Mapping[str, Any]) -> None:
@@ -141,6 +142,7 @@ class Job(Generic[P, R]):
             scope=self.app.scope,
             secret=self.secret,
             has_history=self.has_history,
+            is_built_in=self.is_built_in,
             **more,
         )
 

@@ -15,10 +15,11 @@ from celery.schedules import crontab
 from celery.utils.imports import instantiate
 from msgspec.structs import replace
 
+from actors import client
 from actors import options as check
 from actors.app import App
 from actors.celery import beat as beat_entries
-from actors.celery import running, sending, settings
+from actors.celery import messages, running, sending, settings
 from actors.celery.jobs import AdoptedTask, job_name
 from actors.celery.messages import Call
 from actors.celery.worker import Worker
@@ -28,12 +29,16 @@ from actors.messages.envelope import DeadLetter
 from actors.options import TaskOptions
 from actors.protocol.specs import JobSpec
 from actors.run import Reject
+from actors.store.status import RunStatus
 
 BY_NAME = "celery.by_name"  # the job that passes on calls whose sender had not imported their task
 DEATHS = "celery.record_deaths"  # the job that tells Celery of runs that ended with their actor
+_MOST_REMEMBERED = 4096
 _LOOP_PREFIX = "beat:"
 _LOOP_GROUP = "celery beat"
 _OF_A_POOL = ("processes", "concurrency", "memory")  # a task that is given one of these leaves its queue's group
+
+_log = logging.getLogger(__name__)
 
 
 class Adoption:
@@ -50,6 +55,8 @@ class Adoption:
         self._declaring = threading.RLock()
         self._has_declared_all = False
         self._refusal: Exception | None = None  # why the jobs could not be declared
+        self._queue_of = functools.lru_cache(_MOST_REMEMBERED)(functools.partial(settings.queue_of, celery_app))
+        self._warned_of = set[tuple[str, str]]()  # pairs of a task's name and an ignored option of its calls
         self._worker = Worker(celery_app)
         self._producer = sending.Producer(self._deliver)
         if check.flag(send, "send"):
@@ -68,8 +75,16 @@ class Adoption:
         """Every send of Celery's comes through here: calls, retries, the canvas and beat."""
         if self._is_excluded(name):
             return self._celerys_send(producer, name, message, **options)
+        self._warn_of_ignored(name, options)
         options["retry"] = False  # our send waits for the broker by itself
         return self._celerys_send(self._producer, name, message._replace(sent_event=None), **options)
+
+    def _warn_of_ignored(self, name: str, options: Mapping[str, Any]) -> None:
+        """Logs a call's `queue=` or `priority=`, once for each task, since `check` cannot see them."""
+        for option, text in settings.ignored_options(options, self._queue_of(name)).items():
+            if (name, option) not in self._warned_of:
+                self._warned_of.add((name, option))
+                _log.warning("A call of %s has %s", name, text)
 
     def _deliver(self, call: Call, serializer: str) -> None:
         if (attempt := running.CURRENT.get()) and attempt.is_retried_by(call):
@@ -86,18 +101,34 @@ class Adoption:
     ) -> Any:
         """Cancels tracked runs. Any other id is passed on to Celery's own workers, in case some are left."""
         ids = list(task_id) if isinstance(task_id, list | tuple | set) else [task_id]
-        known, ended = set[str](), set[str]()
+        known = set[str]()
         if any(job.is_tracked for job in map(self._job_for, list(self.celery_app.tasks)) if job):
-            known, ended = sending.cancel(self._app, ids, terminate=terminate)
-        for id in ended:
-            self.celery_app.backend.mark_as_revoked(id, "revoked")
+            for id in ids:
+                for run in sending.runs_of(self._app, id):
+                    known.add(id)
+                    if terminate or run.state != "running":
+                        self._cancel(id, run)
         if not (others := [id for id in ids if id not in known]):
             return None
-        logging.getLogger(__name__).warning(
+        _log.warning(
             "%s is no tracked run, so only Celery's own workers hear of its revoke. Give its task track=True.",
             others[0],
         )
         return broadcast(others, destination=destination, terminate=terminate, **more)
+
+    def _cancel(self, task_id: str, run: RunStatus[str]) -> None:
+        """Cancels a run. If it was waiting, no actor will see it again, so Celery is told from here."""
+        body = client.tracking.body_of(self._app, run)
+        if not client.tracking.cancel_in(self._app, run.job, run.id):
+            return
+        try:
+            call = Call.read(messages.decode(body, self.celery_app.conf.accept_content), run.job, task_id)
+        except BadArguments:
+            call = Call.read({}, run.job, task_id)
+        if task := self.celery_app.tasks.get(call.headers["task"]):
+            running.announce_revoked(task, call, "revoked")
+        else:  # this process has not imported the task
+            self.celery_app.backend.mark_as_revoked(task_id, "revoked", request=Context(running.request_of(call)))
 
     # Jobs
 
@@ -122,7 +153,7 @@ class Adoption:
 
     def _make_job(self, task: Any) -> AdoptedTask:
         given = self._options_for(task.name)
-        shared = settings.group_options(self.celery_app.conf, settings.queue_of(task))
+        shared = settings.group_options(self.celery_app.conf, settings.queue_of(self.celery_app, task.name))
         if given.keys() & _OF_A_POOL:
             shared = {"memory": shared.get("memory")}
         options = self._app._with_defaults(shared | settings.task_options(task) | given, TaskOptions)
@@ -213,6 +244,9 @@ class Adoption:
             options |= beat_entries.timing_of(schedule, self.celery_app.timezone)
             options |= self._options.get(_LOOP_PREFIX + name, {})
             self._app.loop(**options)(functools.partial(beat_entries.send_entry, self.celery_app, entry))
+            if not self._is_excluded(task):
+                ignored = settings.ignored_options(entry.get("options") or {}, self._queue_of(task))
+                self.warnings += [f"The entry {name!r:.100} of beat_schedule has {text}" for text in ignored.values()]
         except UsageError as error:
             raise UsageError(
                 f"The entry {name!r:.100} of beat_schedule cannot be adopted: {str(error).rstrip('.')}"
@@ -236,6 +270,8 @@ class Adoption:
 
 class _SleepingHook(DeadHook[Any, None]):
     """An `on_dead` job that has an actor only while there are letters."""
+
+    is_built_in = True
 
     def spec(self) -> JobSpec:
         return replace(super().spec(), least=0)

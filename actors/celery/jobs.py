@@ -31,6 +31,7 @@ class AdoptedTask(Task[Any, None]):
         declared = _parameters_of(task)
         named = [each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self.task = task
+        self.is_built_in = task.name.startswith("celery.")
         self.positional = [each.name for each in named if each.kind is not each.KEYWORD_ONLY]
 
         def handler(**arguments: Any) -> None:

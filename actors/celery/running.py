@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from celery import signals, states
 from celery.app import trace
@@ -121,20 +121,13 @@ class Attempt:
         if not expires or self._run.is_replayed:
             return
         if time_of(expires, self._task.app).timestamp() < self._job.app.destination.now():
-            self._announce_revoked("expired")
+            announce_revoked(self._task, self._call, "expired")
             raise Concluded(Outcome("expired", f"it was not started, since it expired at {expires}"))
-
-    def _announce_revoked(self, reason: str) -> None:
-        task = self._task
-        request = Context(request_of(self._call))
-        task.backend.mark_as_revoked(request.id, reason, request=request, store_result=_stores_errors(task, request))
-        is_expired = reason == "expired"
-        signals.task_revoked.send(task, request=request, terminated=not is_expired, signum=None, expired=is_expired)
 
     def _tell_of_interrupt(self, error: Interrupt) -> None:
         """Tells Celery of a cancel, or of the hard time limit. Like Celery, it does not retry the task after that."""
         if self._run.cancelled:
-            self._announce_revoked("terminated")
+            announce_revoked(self._task, self._call, "terminated")
             return
         limit = self._job.timeout_for(self._run.headers)
         self._as_workers_request().on_timeout(False, limit)
@@ -199,6 +192,15 @@ def _soft_limit(limit: float) -> Iterator[None]:
 def _stores_errors(task: Any, request: Any) -> bool:
     ignores_result = vars(request).get("ignore_result")
     return not (task.ignore_result if ignores_result is None else ignores_result) or task.store_errors_even_if_ignored
+
+
+def announce_revoked(task: Any, call: Call, reason: Literal["revoked", "terminated", "expired"]) -> None:
+    """Tells the result backend, the call's chord and `task_revoked`."""
+    request = Context(request_of(call))
+    task.backend.mark_as_revoked(request.id, reason, request=request, store_result=_stores_errors(task, request))
+    signals.task_revoked.send(
+        task, request=request, terminated=reason == "terminated", signum=None, expired=reason == "expired"
+    )
 
 
 def record_failure(task: Any, call: Call, error: Exception) -> None:

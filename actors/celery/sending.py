@@ -1,8 +1,8 @@
-"""Turns what Celery would publish into our send, and its `revoke` into our `cancel`."""
+"""Turns what Celery would publish into our send, and finds the runs of Celery's ids."""
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ from actors.celery.messages import Call
 from actors.errors import BrokerUnavailable, StoreUnavailable
 from actors.jobs import Task
 from actors.sending import Send, SendOptions, When
+from actors.store.status import RunStatus
 
 _LONGEST_ID = 200
 _KEPT = ("routing_key", "priority", "reply_to", "app_id", "user_id", "message_id", "type")  # what a task can read
@@ -77,18 +78,8 @@ def _is_the_calls_own(job: Task[Any, Any], time_limit: float) -> bool:
     return hasattr(job, "task") and time_limit != job.task.time_limit
 
 
-def cancel(app: App, task_ids: Sequence[str], *, terminate: bool) -> tuple[set[str], set[str]]:
-    """Cancels these tasks' tracked runs: those that wait and, with `terminate`, those that are running.
-
-    Returns the ids that have any tracked run, and the ids whose run will now never start.
-    """
-    known = set[str]()
-    ended = set[str]()
-    for id in task_ids:
-        for job, run_id, state in client.tracking.starting_with(app, _prefix_for(id)):
-            if "." in run_id.removeprefix(_prefix_for(id)):
-                continue  # another task's id begins with this one
-            known.add(id)
-            if (terminate or state != "running") and client.tracking.cancel_in(app, job, run_id):
-                ended.add(id)
-    return known, ended
+def runs_of(app: App, task_id: str) -> list[RunStatus[str]]:
+    """The tracked runs that were sent with this id of Celery's."""
+    prefix = _prefix_for(task_id)
+    found = app.destination.store(app).use(lambda db: client.runs.named(db, prefix, by_prefix=True))
+    return [run for run in found if "." not in run.id.removeprefix(prefix)]  # another task's id may begin with this one

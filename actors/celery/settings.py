@@ -1,7 +1,7 @@
 """Reads Celery's settings as our options, and lists those that have no counterpart."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from celery import signals
@@ -17,10 +17,11 @@ from actors.retry import RetryPolicy
 
 _ATTEMPTS_WITH_ACKS_LATE = 5
 _MOST_NAMED = 3
+_NO_PRIORITIES = "there are no priorities. Route urgent tasks to another queue, which has its own actors"
 
 # What to say of each setting that is not carried over, if it is set.
 _NOT_CARRIED = {
-    "task_queue_max_priority": "there are no priorities. Route urgent tasks to another queue, which has its own actors",
+    "task_queue_max_priority": _NO_PRIORITIES,
     "task_send_sent_event": "no events are sent, so Flower sees nothing. Use `status`, `history` or the web view",
     "worker_send_task_events": "no events are sent, so Flower sees nothing. Use `status`, `history` or the web view",
     "task_compression": "messages are not compressed. Their limit is 8 MiB",
@@ -62,13 +63,28 @@ def _pool_of(conf: Any) -> str:
     return next((kind for kind in ("thread", "gevent", "eventlet", "solo") if kind in str(conf.worker_pool)), "prefork")
 
 
-def queue_of(task: Any) -> str:
-    """The queue that Celery routes the task to, if its call names none."""
+def queue_of(celery_app: Any, name: str) -> str:
+    """The queue that Celery routes the task of this name to, if its call names none."""
+    task = celery_app.tasks.get(name)
     try:
-        route = task.app.amqp.router.route({"queue": getattr(task, "queue", None)}, task.name, (), {}, task)
+        route = celery_app.amqp.router.route({"queue": getattr(task, "queue", None)}, name, (), {}, task)
         return str(route["queue"].name)
     except Exception:  # a router function may need the call's arguments, and a route need not name a queue
-        return str(task.app.conf.task_default_queue)
+        return str(celery_app.conf.task_default_queue)
+
+
+def ignored_options(given: Mapping[str, Any], own_queue: str) -> dict[str, str]:
+    """Describes each option of one call that has no effect here, by its name. `own_queue` is the task's."""
+    found = {}
+    queue = getattr(given.get("queue"), "name", given.get("queue"))
+    if queue and queue != own_queue:
+        found["queue"] = (
+            f"queue={queue!r:.60}, which is ignored: all calls of a task run in one group, here {own_queue!r:.60}."
+            " Declare a second task for the other queue."
+        )
+    if priority := given.get("priority"):
+        found["priority"] = f"priority={priority!r:.60}, which is ignored: {_NO_PRIORITIES}."
+    return found
 
 
 def task_options(task: Any) -> dict[str, Any]:

@@ -78,11 +78,10 @@ def cancel_in(app: AppDefinition, job: str, id: str) -> bool:
     return bool(cancelled.ended)
 
 
-def starting_with(app: AppDefinition, prefix: str) -> list[tuple[str, str, str]]:
-    """The job, the id and the stored state of each run whose id begins with the prefix."""
-    values = {"prefix": prefix, "last": f"{prefix}zzzz", "length": len(prefix)}
-    found = app.destination.store(app).use(lambda db: db.execute(tables.listings.STARTING_WITH, **values))
-    return [(job, id, state) for job, id, state in found]
+def body_of(app: AppDefinition, run: RunStatus[str]) -> bytes:
+    """The run's arguments, as they were sent."""
+    found = app.destination.store(app).use(lambda db: db.execute(tables.listings.INPUTS, id=run.id, job=run.job))
+    return bytes(found[0][0]) if found else b"{}"
 
 
 def awaited_by(app: AppDefinition, job: str, id: str) -> list[RunStatus[Any]]:

@@ -59,6 +59,7 @@ class JobStatus(msgspec.Struct, kw_only=True):
     name: str
     kind: str  # any text, since a later release may have more kinds
     state: State
+    is_built_in: bool = False  # see `JobSpec`
     schedule: str = ""
     problem: str = ""
     actors: int = 0  # how many are alive and subscribed

@@ -60,6 +60,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     handler: str | None = None  # the task that a spare line runs for each row
     secret: tuple[str, ...] = ()  # the names that `secret=` gives, for `Mask`
     has_history: bool = True
+    is_built_in: bool = False  # the job comes with Celery or its adoption, and is not the user's own
 
 
 class AppSpec(msgspec.Struct, frozen=True, kw_only=True):

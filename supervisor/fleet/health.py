@@ -88,7 +88,7 @@ def add_leftovers(status: Status, leftovers: list[Leftover]) -> None:
 
 def _absent(spec: JobSpec, state: State) -> FleetJob:
     """Builds the status of a job that no host reports."""
-    return FleetJob(name=spec.name, kind=spec.kind, state=state, schedule=spec.schedule)
+    return FleetJob(name=spec.name, kind=spec.kind, state=state, is_built_in=spec.is_built_in, schedule=spec.schedule)
 
 
 def _merge(entries: list[tuple[HostReport, JobStatus]]) -> FleetJob:
@@ -132,6 +132,20 @@ def problem_of(job: JobStatus) -> str:
     if job.streak >= FAILED_SLOTS and job.state not in (State.PAUSED, State.STOPPED):
         return f"its last {job.streak} slots have failed: {job.error}"
     return ""
+
+
+def is_unused(job: JobStatus) -> bool:
+    """Whether this is a built-in job with nothing to show, which the tables of jobs therefore leave out."""
+    has_work = job.runs or job.running or job.backlog or job.waiting not in (None, Waiting())
+    return job.is_built_in and not (has_work or job.problem or job.state in (State.PAUSED, State.PAUSING))
+
+
+def matches(job: JobStatus, search: str) -> bool:
+    """Whether each word of a search is in the job's name, kind or state. With no words, all but unused jobs match."""
+    if not (words := search.lower().split()):
+        return not is_unused(job)
+    text = f"{job.name} {job.kind} {job.state}".lower()
+    return all(word in text for word in words)
 
 
 def store_warnings(counts: StoreCounts, jobs: Sequence[JobSpec]) -> list[str]:

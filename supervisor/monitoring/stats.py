@@ -125,6 +125,7 @@ class HostStats:
             name=job.name,
             kind=job.kind,
             state=State.STARTING,
+            is_built_in=job.is_built_in,
             schedule=job.schedule,
             last=counters.last,
             duration=counters.duration,

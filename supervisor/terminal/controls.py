@@ -6,6 +6,7 @@ from typing import Literal
 
 from actors.protocol.fleet_messages import JobStatus
 from actors.protocol.orders import Order
+from supervisor.fleet import health
 
 _KEY = re.compile(r"\x1b[\[O]([0-9;]*[A-Za-z~])|(.)", re.DOTALL)
 _FAR = 10**6
@@ -46,11 +47,10 @@ class Controls:
         self._listed: list[str] = []
 
     def matches(self, job: JobStatus) -> bool:
-        """Whether each word of the filter is in the job's name, state or kind."""
+        """Whether the job passes the filter."""
         if self.page != "jobs" and job.name == self.selected:  # its page stays open when its state changes
             return True
-        text = f"{job.name} {job.state} {job.kind}".lower()
-        return all(word in text for word in self.filter.split())
+        return health.matches(job, self.filter)
 
     def follow(self, listed: Sequence[str]) -> None:
         """Takes the names in the table, in order. If the selected job has gone, the first one is selected."""

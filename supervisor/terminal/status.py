@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from actors.durations import show
-from supervisor.fleet.health import Status
+from supervisor.fleet.health import Status, is_unused
 from supervisor.terminal import jobs_table
 from supervisor.text import plural, safe
 
@@ -14,7 +14,11 @@ def render(status: Status, width: int) -> list[Text]:
     health = ("healthy", "bold green") if status.healthy else ("unhealthy", "bold red")
     lines = [Text.assemble((status.app, "bold"), " is ", health)]
     lines += [Text(f"  {safe(problem)}", "red") for problem in status.problems]
-    lines += [Text(""), *jobs_table.table(status.jobs, width), Text("")]
+    used = [job for job in status.jobs if not is_unused(job)]
+    lines += [Text(""), *jobs_table.table(used, width)]
+    if unused := len(status.jobs) - len(used):
+        lines.append(Text(f"and {plural(unused, 'built-in job')} for Celery with no runs, which --json lists", "dim"))
+    lines.append(Text(""))
     for host in status.hosts:
         if host.silent_for is not None:
             lines.append(Text(f"{safe(host.host)}: silent for {show(host.silent_for)}", "red"))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from actors.protocol.actor_messages import State
-from supervisor.fleet.health import FleetJob, Status
+from supervisor.fleet.health import FleetJob, Status, matches
 
 _BY_STATE = {
     State.CRASHING: "Its actor keeps dying. Mend the cause and deploy: it is restarted until then.",
@@ -43,11 +43,7 @@ def in_order(status: Status, sort: str | None, search: str) -> list[FleetJob]:
 
     If `sort` is "rate" or "backlog", they come by that figure instead, from the largest.
     """
-    jobs = [
-        job
-        for job in status.jobs
-        if all(word in f"{job.name} {job.kind} {job.state}".lower() for word in search.split())
-    ]
+    jobs = [job for job in status.jobs if matches(job, search)]
     if sort in ("rate", "backlog"):
         return sorted(jobs, key=lambda job: (-(getattr(job, sort) or 0), job.name))
     troubled = {problem.job.name for problem in problems(status) if problem.job}

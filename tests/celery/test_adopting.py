@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from celery import Celery, exceptions
+from celery import Celery, chord, exceptions, signals
 from kombu import serialization
 
 from actors import Limit, UsageError
@@ -137,6 +137,44 @@ def test_revoke_cancels_a_tracked_task_and_warns_of_any_other(celery_app, app, c
         sandbox.advance("6s")
     assert (revoked.state, kept.state) == ("REVOKED", "SUCCESS")
     assert "Give its task track=True" in caplog.text
+
+
+def test_revoking_a_waiting_member_fails_its_chord_and_sends_task_revoked_once(celery_app, app):
+    part, body = declare(celery_app, "part"), declare(celery_app, "body")
+    adopt(celery_app, app, options={"part": {"track": True}})
+    told = []
+
+    def on_revoked(request, terminated, expired, **_):
+        told.append((request.id, terminated, expired))
+
+    signals.task_revoked.connect(on_revoked, sender=part)
+    with Sandbox(app) as sandbox:
+        result = chord([part.s(), part.s().set(countdown=60, task_id="late")])(body.s())
+        sandbox.drain()
+        celery_app.control.revoke("late")
+        celery_app.control.revoke("late")
+        sandbox.advance("2m")
+    assert (result.state, outcomes(sandbox, "body")) == ("FAILURE", [])
+    assert told == [("late", False, False)]
+
+
+def test_a_calls_own_queue_or_priority_is_warned_of_once(celery_app, app, caplog):
+    celery_app.conf.task_routes = {"mail": {"queue": "post"}}
+    celery_app.conf.beat_schedule = {"nightly": {"task": "mail", "schedule": 60, "options": {"queue": "slow"}}}
+    mail = declare(celery_app, "mail")
+    adopt(celery_app, app)
+    with Sandbox(app):
+        mail.delay()
+        mail.apply_async(queue="post")
+        celery_app.send_task("elsewhere")
+        assert caplog.messages == []
+        for number in 1, 2:
+            mail.apply_async(queue=f"urgent {number}")
+            mail.apply_async(priority=number)
+    queue, priority = caplog.messages
+    assert "A call of mail has queue='urgent 1', which is ignored" in queue
+    assert "A call of mail has priority=1, which is ignored" in priority
+    assert any("'nightly' of beat_schedule has queue='slow'" in each for each in app.adoption.warnings)
 
 
 @pytest.mark.parametrize(("how", "left"), [({"exclude": "billing.*"}, 1), ({"send": False}, 2)])

@@ -44,6 +44,12 @@ native.send(100)
     failed = sorted(letter["job"] for letter in letters)
     assert failed == ["celery.by_name", "jobs.crash", "jobs.fail", "jobs.slow", "jobs.slow"]
     assert "Beautiful is better" not in host.log  # which an import of `this` would print
+    for words in ["history"], ["dead", "list"]:
+        until(lambda words=words: site.json(*words, "--job", "jobs.fail"))
+        assert site.json(*words, "--job", "jobs.fail")[0]["arguments"] == '{"password":"***"}'
+    table = site.run("status").stdout
+    assert ("celery.by_name" in table, "celery.starmap" in table) == (True, False)
+
     site.open("mended")
     site.ok("dead", "replay", "--job", "jobs.fail")
     until(lambda: any("mended" in each.read_text() for each in (site.folder / "results").iterdir()), 30, "the replay")

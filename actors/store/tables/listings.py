@@ -136,7 +136,3 @@ SCHEDULES_NAMED = Statement(f"""
 # Reads schedules by id. It also finds one that was removed while running, so that a new schedule of that name reuses
 # the row and cannot overlap the run.
 SCHEDULE_DETAILS = Statement(f"select id, details from $runs where {AMONG}")
-
-STARTING_WITH = Statement("""
-    select job, id, state from $runs
-    where id >= :prefix and id <= :last and substr(id, 1, :length) = :prefix and app || '' = :app""")

@@ -22,5 +22,5 @@ def page() -> Response:
         activity=shared.store.ask(admin.activity, period=period, buckets=forms.PERIODS[period]),
         by_job=shared.store.ask(admin.activity_by_job, period=period, buckets=_SPARK_BARS),
         period=period,
-        search=(forms.field("q") or "").lower(),
+        search=forms.field("q") or "",
     )

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import gc
 import os
+import random
 import signal
 import socket
 import stat
@@ -16,6 +17,7 @@ from pathlib import Path
 from actors import linux
 from actors.process import python_private
 from actors.protocol.pipe import wait_for
+from supervisor.processes import loading
 
 _TRIAL_LIMIT = 2.0
 
@@ -37,6 +39,8 @@ def find_problem(descriptors_before: set[int]) -> str:
 
     It may fork once, to see whether libraries restart their threads in the child.
     """
+    if generator := _random_generator():
+        return f"makes the random generator {generator}"
     if threads := _python_threads():
         # A thread is safe if its library restarts it after a fork. Sentry's are exempt from the trial fork, which would
         # miss their restart: Sentry starts each one only when it next needs it.
@@ -55,6 +59,22 @@ def find_problem(descriptors_before: set[int]) -> str:
     if open_descriptors() - descriptors_before:
         gc.collect()  # closes the files and sockets that are no longer referenced
     return "leaves a connection or file open" if open_descriptors() - descriptors_before else ""
+
+
+def _random_generator() -> str:
+    """Names a random generator that one of the user's modules keeps in a variable, or returns "".
+
+    Every forked actor would draw the same numbers from it. Libraries' generators are left to those libraries.
+    """
+    kinds: tuple[type, ...] = (random.Random,)
+    if numpy_random := sys.modules.get("numpy.random"):
+        kinds += (numpy_random.Generator, numpy_random.RandomState)
+    for module in loading.users_modules():
+        for name, value in list(vars(module).items()):
+            kind = type(value)  # `isinstance` would evaluate a lazy object, such as Django's
+            if issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom):
+                return f"{module.__name__}.{name}"
+    return ""
 
 
 def _python_threads() -> Counter[str]:

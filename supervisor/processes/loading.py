@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import actors
@@ -138,10 +139,18 @@ def _explain(error: BaseException, place: str) -> BadApp:
     return BadApp("\n".join([f"{where}: {text}", *notes]), [file for file, _ in users])
 
 
-def source_files() -> list[str]:
+def users_modules() -> list[ModuleType]:
     """The user's own modules that have been imported."""
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-    return [file for file in files if isinstance(file, str) and not file.startswith(_NOT_THE_USERS)]
+    modules = (module for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    return [module for module in modules if _is_users_file(vars(module).get("__file__"))]
+
+
+def _is_users_file(file: object) -> bool:
+    return isinstance(file, str) and not file.startswith(_NOT_THE_USERS)
+
+
+def source_files() -> list[str]:
+    return [vars(module)["__file__"] for module in users_modules()]
 
 
 def _delete_outdated_bytecode(path: str) -> None:

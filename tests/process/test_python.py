@@ -214,6 +214,14 @@ def test_numpy_is_shared_and_its_random_numbers_differ_unless_on_start_seeds_the
     assert len({draw["importer"] for draw in draws}) == 1
 
 
+def test_a_generator_that_the_import_makes_draws_other_numbers_in_each_actor(site):
+    site.install("process/own_generator")
+    host = site.start()
+    first, second = site.wait_for("drew", 2)
+    assert first["number"] != second["number"]
+    assert "makes the random generator jobs.generator" in host.log
+
+
 # What is refused at load
 
 

@@ -17,6 +17,7 @@ from actors.arguments.custom import Registry
 from actors.arguments.results import Results
 from actors.durations import seconds
 from actors.errors import BadArguments, UsageError
+from actors.key_fingerprint import key_fingerprint
 from actors.lazy import to_thread
 from actors.masking import Mask
 from actors.messages.envelope import Message, short_id
@@ -217,7 +218,7 @@ class TaskDefinition(Queued[P, R]):
         # Whether each scope (tenant) gets keys of its own. A limit needs `per=` for that, since without it the limit
         # counts all runs together. A debounce is always per scope, or one tenant's send would replace another's.
         self._has_keys_per_scope = bool(self.app.scope and (self._per or self.debounce))
-        fingerprints: tuple[object, ...] = check.key_fingerprint(per), check.key_fingerprint(options.get("once_per"))
+        fingerprints: tuple[object, ...] = key_fingerprint(per), key_fingerprint(options.get("once_per"))
         if self._has_keys_per_scope or (self.app.scope and self.once_per):
             fingerprints += (self.app.scope,)
         limit_terms = self.limit_or_debounce.terms if self.limit_or_debounce else ""

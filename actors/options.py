@@ -255,19 +255,6 @@ def schedule(options: Mapping[str, Any], seed: str, what: str = "A loop") -> Sch
     return Schedule(Every(period) if kinds == ["every"] else Between(period), missed, jitter, seed, immediately)
 
 
-def key_fingerprint(per: Any) -> object:
-    """Returns a fingerprint of a `per=` or `once_per=` option, which shows when a deploy has changed the option.
-
-    For a function it uses the names and constants, and not the bytecode, which differs between Python versions.
-    """
-    if isinstance(per, str | list | tuple):
-        return sorted(per.replace(",", " ").split() if isinstance(per, str) else per)
-    if not (code := getattr(per, "__code__", None)):
-        return type(per).__name__
-    constants = {repr(each) for each in code.co_consts if isinstance(each, str | int | float) and each != per.__doc__}
-    return code.co_varnames[: code.co_argcount], sorted(code.co_names), sorted(constants)
-
-
 def key_function(per: Any, signature: Signature, job: str, option: str) -> Callable[[Mapping[str, Any]], object]:
     """Turns a `per=` or `once_per=` option into a function from a run's arguments to its key."""
     parameters = signature.parameters

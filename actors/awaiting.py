@@ -5,10 +5,11 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 _SOON = 0.25  # seconds
 
@@ -58,6 +59,11 @@ async def until_called(register: Callable[[Callable[[], None]], object], *, brie
     if briefly:
         waits.end_soon(future)
     await future
+
+
+async def until_done(future: "Future[Any]") -> None:
+    """Waits for another thread's future. Unlike with `asyncio.wrap_future`, cancelling the wait leaves it alone."""
+    await until_called(lambda then: future.add_done_callback(lambda _: then()))
 
 
 def _complete(*futures: "asyncio.Future[None]") -> None:

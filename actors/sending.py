@@ -56,6 +56,12 @@ class ToBroker(Struct, frozen=True):
     async def send_async(self, outgoing: tuple[Route, Message]) -> None:
         await broker.publisher.publisher_for(self.settings).send_async(outgoing)
 
+    def add_run(self, task: TaskDefinition[Any, Any], run: "client.runs.NewRun") -> None:
+        client.gathering.add(task, run)
+
+    async def add_run_async(self, task: TaskDefinition[Any, Any], run: "client.runs.NewRun") -> None:
+        await client.gathering.add_async(task, run)
+
     def trigger(self, loop: Job[Any, Any]) -> None:
         connection = broker.publisher.publisher_for(self.settings).connector.connection()
         broker.notifying.trigger(connection, loop.app.topology, loop.name)
@@ -64,7 +70,7 @@ class ToBroker(Struct, frozen=True):
         """Called after each send. It does nothing here, but in `Sandbox(eager=True)` it runs what was sent."""
 
     async def after_send_async(self) -> None:
-        """Like `after_send`, for a send on the user's async connection."""
+        """Like `after_send`, for an async send."""
 
     def store(self, app: AppDefinition) -> StoreAccess:
         return _own_store(app)
@@ -156,8 +162,8 @@ class Send:
             self._to_broker(headers)
             return
         try:
-            if db is None and self._task and self._is_single and isinstance(self._app.destination, ToBroker):
-                client.gathering.add(self._task, self._one_run(self._task, headers))
+            if db is None and self._task and self._is_single:
+                self._app.destination.add_run(self._task, self._one_run(self._task, headers))
             else:
                 self._to_store(headers).perform(db, self._method)
         except InDoubt as cause:
@@ -179,28 +185,27 @@ class Send:
 
     async def perform_async(self) -> list[str]:
         """The async form of `perform`."""
-        destination = self._app.destination
-        if self._options.db is not None:
-            with self._traced_headers() as headers:
-                await self._to_store(headers).perform_async(self._options.db, self._method)
-            await destination.after_send_async()
-        elif self._app.framework or not self._is_single or not isinstance(destination, ToBroker):
-            await in_thread(self._app, self.perform)
-        else:
-            with self._traced_headers() as headers:
-                await self._write_one_async(destination, headers)
+        db = self._options.db
+        if db is None and (self._app.framework or not self._is_single):
+            return await in_thread(self._app, self.perform)
+        with self._traced_headers() as headers:
+            if db is None:
+                await self._write_one_async(headers)
+            else:
+                await self._to_store(headers).perform_async(db, self._method)
+        await self._app.destination.after_send_async()
         return self.ids
 
-    async def _write_one_async(self, destination: ToBroker, headers: dict[str, str] | None) -> None:
+    async def _write_one_async(self, headers: dict[str, str] | None) -> None:
         """Like `_write`, for one message. A thread for each send would be slow if many coroutines send at once."""
         if self._task and self._task.is_tracked:
             try:
-                await client.gathering.add_async(self._task, self._one_run(self._task, headers))
+                await self._app.destination.add_run_async(self._task, self._one_run(self._task, headers))
             except InDoubt as cause:
                 raise self._in_doubt(cause) from None
             return
         try:
-            await destination.send_async(next(self._outgoing(headers)))
+            await self._app.destination.send_async(next(self._outgoing(headers)))
         except BrokerUnavailable as error:
             if not self._may_use_outbox_after(error):
                 raise

@@ -94,6 +94,6 @@ async def add_async(task: TaskDefinition[Any, Any], run: NewRun) -> None:
         group = _open_groups[key] = _Group(key, task, run)
         # This begins only after the other coroutines that are ready now have had their turn.
         loop.call_soon(lambda: loop.run_in_executor(None, contextvars.copy_context().run, group.store))
-    await awaiting.until_called(lambda then: group.is_stored.add_done_callback(lambda _: then()))
+    await awaiting.until_done(group.is_stored)
     if not group.result():
         await writing.adding(task, [run]).perform_async(None, "send")

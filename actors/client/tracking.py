@@ -9,7 +9,7 @@ from concurrent import futures
 from typing import Any
 from uuid import UUID
 
-from actors import arguments, scopes
+from actors import arguments, awaiting, scopes
 from actors.client import runs, schedules
 from actors.client.waiting import Wait, Waits
 from actors.definitions import AppDefinition, Job, TaskDefinition
@@ -111,19 +111,11 @@ def wait(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) ->
 async def wait_async(waits: Waits, task: TaskDefinition[Any, Any], id: str, limit: float) -> RunStatus[Any]:
     import asyncio
 
-    loop = asyncio.get_running_loop()
-    is_done = asyncio.Event()
-
-    def tell(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has been closed
-            loop.call_soon_threadsafe(is_done.set)
-
     with waits.watching(task.name, id, limit) as watched:
-        watched.outcome.add_done_callback(tell)
         while not watched.outcome.done() and (left := watched.time_left):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None if left == math.inf else left):
-                    await is_done.wait()
+                    await awaiting.until_done(watched.outcome)
     return _ending(watched, task, id, limit)
 
 

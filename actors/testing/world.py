@@ -16,7 +16,8 @@ from typing import Any
 
 from actors import arguments
 from actors.app import App
-from actors.client import tracking
+from actors.client import tracking, writing
+from actors.client.runs import NewRun
 from actors.definitions import AppDefinition, Job, Queued, TaskDefinition, in_thread
 from actors.errors import PerennialError, UsageError
 from actors.jobs import Loop, SpareLine, Task
@@ -229,6 +230,15 @@ class World:
         raise PerennialError(
             f"The sandbox took {MOST_STEPS:,} steps. Advance by less, or end the job that sends itself."
         )
+
+    def add_run(self, task: TaskDefinition[Any, Any], run: NewRun) -> None:
+        writing.adding(task, [run]).perform(None, "send")
+
+    async def add_run_async(self, task: TaskDefinition[Any, Any], run: NewRun) -> None:
+        await asyncio.to_thread(self.add_run, task, run)
+
+    async def send_async(self, outgoing: tuple[Route, Message]) -> None:
+        await asyncio.to_thread(self.send, [outgoing])
 
     def send(self, messages: Iterable[tuple[Route, Message]]) -> None:
         for route, message in messages:

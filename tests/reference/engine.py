@@ -35,6 +35,7 @@ from collections import defaultdict
 from types import SimpleNamespace
 from unittest import mock
 
+from actors.client import writing
 from actors.errors import UsageError
 from actors.jobs import SpareLine, Task
 from actors.messages.envelope import LETTER, LETTER_2, Envelope
@@ -169,6 +170,9 @@ class Engine:
     def send(self, messages):
         for route, message in messages:
             self.broker.publish(route, message)
+
+    def add_run(self, task, run):
+        writing.adding(task, [run]).perform(None, "send")
 
     def after_send(self):
         pass

@@ -1,11 +1,13 @@
-"""Users' text made safe for a terminal or a log line, and numbers and tracebacks made short."""
+"""Users' text made safe for a terminal or a log line, and numbers, times and verbs as commands and views word them."""
 
 import re
+from datetime import datetime
 
-from actors.protocol.causes import cause_of
+from actors.durations import show
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_IRREGULAR = {"cancel": "cancelled", "drop": "dropped", "retry": "retried"}
 
 
 def safe(text: str) -> str:
@@ -28,21 +30,24 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def past(verb: str) -> str:
+    """The past tense of an operator's action, such as "replayed"."""
+    return _IRREGULAR.get(verb) or f"{verb.removesuffix('e')}ed"
+
+
+def took(seconds: float | None) -> str:
+    """How long a run took, rounded up to a millisecond. Empty if its handler was not called."""
+    return "" if seconds is None else show(max(0.001, seconds))
+
+
+def timestamp(moment: datetime) -> str:
+    """A time that is in UTC, for a column whose title says so."""
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def in_utc(moment: datetime | None) -> str:
+    return f"{timestamp(moment)} UTC" if moment else ""
+
+
 def without_passwords(text: str) -> str:
     return re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", text)
-
-
-_FRAME = re.compile(r'^[ |]*File "([^"\n]+)", line (\d+).*\n?(?:[ |]{4,}(?![ |]*File ").*\n?)*', re.MULTILINE)
-_LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python3|^<")
-
-
-def place_of(traceback: str) -> str:
-    """The file and line of the traceback's innermost frame in the user's code, or else of its innermost frame."""
-    return cause_of("", traceback).place.partition(" in ")[0]
-
-
-def without_libraries(traceback: str) -> str:
-    shorter = _FRAME.sub(lambda frame: "\0" if _LIBRARY.search(frame[1]) else frame[0], traceback)
-    return (
-        re.sub("\0+", "  … frames of libraries\n", shorter) if _FRAME.search(shorter.replace("\0", "")) else traceback
-    )

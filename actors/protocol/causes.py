@@ -1,4 +1,4 @@
-"""Works out what kind of failure an error and its traceback show, so that dead letters can be grouped."""
+"""Reads tracebacks: which frames are the user's, and what kind of failure they show, by which letters are grouped."""
 
 import re
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 from actors.messages.envelope import short_id
 
 _FRAME = re.compile(r'^[ |]*File "(.*)", line ([0-9]+), in (.*)(?:\n[ |]{4,}(?![ |]|File ")(.*))?', re.MULTILINE)
+# A frame with all of its lines, such as those that underline a part of the code.
+_WHOLE_FRAME = re.compile(r'^[ |]*File "([^"\n]+)", line \d+.*\n?(?:[ |]{4,}(?![ |]*File ").*\n?)*', re.MULTILINE)
 _LIBRARY = re.compile(r"^<|.*/(?:site|dist)-packages/[^/]+|.*/lib(?:64)?/python3[^/]*/")
 _OUR_FOLDER = __file__.removesuffix("protocol/causes.py")
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|[\w.-]*[0-9][\w.-]*""")
@@ -56,6 +58,19 @@ def cause_of(error: str, traceback: str) -> Cause:
     last = ([frame for frame in frames if not frame.is_library] or frames)[-1]
     file = last.place.rpartition(":")[0]
     return Cause(short_id(exception, file, last.function, last.source), exception, f"{last.place} in {last.function}")
+
+
+def place_of(traceback: str) -> str:
+    """The file and line of the traceback's innermost frame in the user's code, or else of its innermost frame."""
+    return cause_of("", traceback).place.partition(" in ")[0]
+
+
+def without_libraries(traceback: str) -> str:
+    """Puts one line in place of each series of libraries' frames, unless there are no other frames."""
+    marked = _WHOLE_FRAME.sub(lambda frame: "\0" if _library_of(frame[1]) else frame[0], traceback)
+    if not _WHOLE_FRAME.search(marked.replace("\0", "")):
+        return traceback
+    return re.sub("\0+", "  … frames of libraries\n", marked)
 
 
 def _library_of(path: str) -> str | None:

@@ -14,9 +14,10 @@ from actors.protocol.runs_under_way import MOST_RUNS
 from actors.protocol.specs import AppSpec, Flags, JobSpec
 from actors.settings import Settings
 from actors.store.database import is_postgres
-from supervisor.admin import history, orders, purge, running, slots, status
+from supervisor.admin import activity, history, orders, purge, running, slots, status
 from supervisor.admin.access import Access
-from supervisor.admin.history import Bucket, HistoryEntry, HistoryFilters
+from supervisor.admin.activity import Bucket
+from supervisor.admin.history import HistoryEntry, HistoryFilters
 from supervisor.admin.letters.letters import Letters
 from supervisor.admin.orders import OrderResult
 from supervisor.admin.pages import PAGE, Page
@@ -120,11 +121,11 @@ class Admin:
 
         A bucket is whole minutes in a period of up to 2 hours, and whole half hours in a longer one.
         """
-        return history.activity(self.access, job, period, buckets)
+        return activity.of_job(self.access, job, period, buckets)
 
     def activity_by_job(self, *, period: Duration = "24h", buckets: int = 48) -> dict[str, list[Bucket]]:
         """Like `activity`, for each of the app's jobs."""
-        return history.activity_by_job(self.access, period, buckets)
+        return activity.by_job(self.access, period, buckets)
 
     def coming_slots(self, loop: str) -> list[datetime]:
         """When the loop's next few slots fall. There are none while it is paused or no host runs it."""

@@ -1,12 +1,9 @@
-"""Reads history: each attempt and slot that has ended, and the totals over time that charts show."""
+"""Searches history, which has each attempt and slot that has ended."""
 
-import contextlib
 import heapq
 import itertools
 import logging
-import math
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
@@ -14,25 +11,23 @@ from typing import Any, NamedTuple, TypedDict
 import msgspec
 
 from actors import scopes
-from actors.durations import Duration, seconds, show
-from actors.errors import UsageError
+from actors.durations import show
 from actors.protocol.history import ROUTINE, ROUTINE_RATE, Entry
 from actors.protocol.specs import JobSpec
 from actors.retry import STEP_KINDS
 from actors.store import tables
 from actors.store.database import Database
-from actors.store.migrations import has_current_tables
-from actors.store.sql import MOST_ROWS, Statement, as_datetime
+from actors.store.sql import MOST_ROWS, as_datetime
 from supervisor.admin import filters
 from supervisor.admin.access import Access
+from supervisor.admin.history_source import open_history
 from supervisor.admin.pages import Page, read_position, write_position
 from supervisor.admin.where import Where, WhereGiven
 from supervisor.history import rows, rules
+from supervisor.text import in_utc, timestamp
 
 OUTCOMES = (*STEP_KINDS, "missed", "killed", "died")
 FAILURES = ("retried", "dead", "killed", "died")  # the outcomes that `failed` stands for
-MOST_BUCKETS = 1000
-
 _LAST_TIME = 1e12
 _LAST_CHARACTER = "\U0010ffff"
 _MOST_GAPS = 10
@@ -40,11 +35,6 @@ _CAUSES = {
     "rate": f"they came faster than an actor lists them, which is {ROUTINE_RATE} successes a second",
     "behind": "history could not be written",
 }
-_THIS_HOST_ONLY = "The app has no store, so this has every loop's slots, but only the tasks that ran on this host."
-_NO_FILE = (
-    "The app has no store, and the state folder {} has no history of it. Ask on a supervisor's host, with its"
-    " --state-dir. If the supervisors have a store, give their --store or STORE_URL."
-)
 
 
 class HistoryFilters(TypedDict, total=False):
@@ -83,43 +73,6 @@ class HistoryEntry(msgspec.Struct, frozen=True, kw_only=True):
     error: str
     traceback: str
     log: list[LogLine]  # the last lines that a failed run logged or printed
-
-
-class Bucket(msgspec.Struct, frozen=True, kw_only=True):
-    """The attempts that ended in the `seconds` from `start`, including those that history has only counted."""
-
-    start: datetime
-    seconds: int
-    succeeded: int = 0
-    failed: int = 0
-    missed: int = 0  # slots
-    other: int = 0
-    mean_duration: float | None = None
-    longest: float | None = None
-
-
-class _Source(NamedTuple):
-    db: Database | None
-    notes: list[str]
-
-    def has_job(self, job: str) -> bool:
-        return bool(self.db and self.db.execute(tables.history.HAS_JOB, job=job))
-
-
-@contextlib.contextmanager
-def _source(access: Access) -> Iterator[_Source]:
-    """Opens the store, or else this host's file."""
-    with access.store_if_any() as db:
-        if db:
-            yield _Source(db, [])
-            return
-    folder = access.app.settings.state_folder()
-    file = rows.file_of(folder, access.app.name)
-    with contextlib.closing(Database(str(file), access.app.name)) as db:
-        if file.exists() and has_current_tables(db):
-            yield _Source(db, [_THIS_HOST_ONLY])
-        else:
-            yield _Source(None, [_NO_FILE.format(folder)])
 
 
 class _Search(NamedTuple):
@@ -164,8 +117,8 @@ class _Search(NamedTuple):
         """Describes the runs from `since` on that might have been listed, but were only counted."""
         found = db.execute(tables.history.GAPS, job=self.job, since=since, until=self.before[0])
         notes = [
-            f"Gap: {count:,} more of {job} ({outcome}), from {as_datetime(first):%Y-%m-%d %H:%M:%S} to"
-            f" {as_datetime(last):%Y-%m-%d %H:%M:%S} UTC. They were only counted, since {_CAUSES.get(cause, cause)}."
+            f"Gap: {count:,} more of {job} ({outcome}), from {timestamp(as_datetime(first))} to"
+            f" {in_utc(as_datetime(last))}. They were only counted, since {_CAUSES.get(cause, cause)}."
             for job, outcome, cause, count, first, last in sorted(found, key=lambda gap: -gap[-1])
             if outcome in self.outcomes or not self.outcomes
         ]
@@ -184,7 +137,7 @@ def search(access: Access, given: HistoryFilters, count: int, after: str | None)
     older = filters.age(given.get("older_than"), "--older-than")
     before = (_LAST_TIME if older is None else now - older, 0)
     filters.count_of(count)
-    with _source(access) as source:
+    with open_history(access) as source:
         job = None if job is None else filters.job_named(job, app, source.has_job)
         jobs = filters.jobs_meant(job, app)
         chosen = _Search(
@@ -236,66 +189,3 @@ def _shown(entry: Entry) -> HistoryEntry:
         traceback=entry.traceback,
         log=[LogLine(as_datetime(at), logging.getLevelName(level).lower(), text) for at, level, text in entry.log],
     )
-
-
-# Totals
-
-
-class _Axis(NamedTuple):
-    """`size` buckets of `step` seconds from `since`, which are added up from the totals of `width` seconds."""
-
-    width: int
-    since: int
-    step: int
-    size: int
-
-    @staticmethod
-    def ending_now(period: Duration, buckets: int) -> "_Axis":
-        length = seconds(period, "period", least=1)
-        if length > rules.KEEP or not (isinstance(buckets, int) and 1 <= buckets <= MOST_BUCKETS):
-            raise UsageError(f"Give a period of up to {show(rules.KEEP)}, and from 1 to {MOST_BUCKETS:,} buckets.")
-        width = min(width for width, kept in rules.KEEP_TOTALS.items() if length <= kept)
-        step = math.ceil(length / buckets / width) * width
-        count = math.ceil(length / step)
-        return _Axis(width, (int(time.time() // step) + 1 - count) * step, step, count)
-
-    def buckets(self, sums: dict[int, Sequence[Any]]) -> list[Bucket]:
-        return [self._bucket(index, sums.get(index)) for index in range(self.size)]
-
-    def _bucket(self, index: int, sums: Sequence[Any] | None) -> Bucket:
-        succeeded, failed, missed, other, timed, total, longest = sums or [0] * 7
-        return Bucket(
-            start=as_datetime(self.since + index * self.step),
-            seconds=self.step,
-            succeeded=int(succeeded),
-            failed=int(failed),
-            missed=int(missed),
-            other=int(other),
-            mean_duration=total / int(timed) if timed else None,
-            longest=longest if timed else None,
-        )
-
-
-def _sums(source: _Source, axis: _Axis, statement: Statement, job: str | None) -> dict[str, dict[int, Sequence[Any]]]:
-    """By job and by bucket."""
-    found = defaultdict[str, dict[int, Sequence[Any]]](dict)
-    if source.db:
-        for name, index, *sums in source.db.execute(
-            statement, job=job, width=axis.width, since=axis.since, step=axis.step
-        ):
-            found[name][index] = sums
-    return found
-
-
-def activity(access: Access, job: str | None, period: Duration, buckets: int) -> list[Bucket]:
-    axis = _Axis.ending_now(period, buckets)
-    with _source(access) as source:
-        job = None if job is None else filters.job_named(job, access.spec(), source.has_job)
-        return axis.buckets(_sums(source, axis, tables.history.TOTALS, job)[""])
-
-
-def activity_by_job(access: Access, period: Duration, buckets: int) -> dict[str, list[Bucket]]:
-    axis = _Axis.ending_now(period, buckets)
-    with _source(access) as source:
-        sums = _sums(source, axis, tables.history.TOTALS_BY_JOB, None)
-    return {job.name: axis.buckets(sums[job.name]) for job in access.spec().jobs}

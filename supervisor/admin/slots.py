@@ -19,7 +19,7 @@ _MOST = 5
 def coming(access: Access, name: str) -> list[datetime]:
     spec = job_of_kind(name, access.spec(), "loop")
     reports, _, asked_at = access.fleet.recent(within=_FRESH)
-    job = next(job for job in health.combine("", [spec], reports).jobs if job.name == spec.name)
+    job = health.of_job(spec, reports)
     if job.next_run is None:
         return []
     slots = [time.time() - (time.monotonic() - asked_at) + job.next_run]

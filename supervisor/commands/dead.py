@@ -17,7 +17,7 @@ from supervisor.admin.pages import PAGE, Changed
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, given, note, print_json
 from supervisor.terminal.table import print_table
-from supervisor.text import plural, safe
+from supervisor.text import past, plural, safe, timestamp
 
 
 def _filters(arguments: Namespace) -> LetterFilters:
@@ -70,7 +70,7 @@ def _print(arguments: Namespace, letters: Iterable[Letter], jobs: list[str]) -> 
         print("\n]")
         return
     titles = ("id", "job", "died (UTC)", "attempts", "error")
-    rows = ((each.id, each.job, f"{each.died:%Y-%m-%d %H:%M:%S}", each.attempts, each.error) for each in letters)
+    rows = ((each.id, each.job, timestamp(each.died), each.attempts, each.error) for each in letters)
     job_width = max(cell_len(safe(job)) for job in ("job", first.job, *jobs))
     print_table(itertools.chain([titles], rows), widths=(16, job_width, 19, 8), cut=True)
 
@@ -92,7 +92,7 @@ def show(arguments: Namespace) -> int:
 
 
 def change(arguments: Namespace) -> int:
-    verb = {"drop": "dropped", "replay": "replayed"}[arguments.command]
+    verb = past(arguments.command)
     changed = Changed()
 
     def report() -> None:

@@ -3,15 +3,13 @@
 from argparse import Namespace
 from typing import cast
 
-from actors.durations import show
 from supervisor.admin.history import HistoryEntry, HistoryFilters
 from supervisor.admin.runs.rows import short_id
 from supervisor.commands import running_app
 from supervisor.commands.output import arguments_beside, given, note, print_indented, print_json
 from supervisor.terminal.table import print_table
-from supervisor.text import safe
+from supervisor.text import in_utc, safe, timestamp, took
 
-_TIME = "%Y-%m-%d %H:%M:%S"
 _LATE = 5.0  # a run that starts this many seconds after its slot is shown with the slot's time
 
 
@@ -39,24 +37,32 @@ def history(arguments: Namespace) -> int:
 
 def _row(entry: HistoryEntry) -> tuple[str, ...]:
     outcome = f"{entry.outcome} #{entry.attempt}" if entry.attempt > 1 else entry.outcome
-    took = "" if entry.duration is None else show(max(0.001, entry.duration))
-    return f"{entry.started:{_TIME}}", entry.job, outcome, took, entry.host, short_id(entry.id), _remark(entry)
+    return (
+        timestamp(entry.started),
+        entry.job,
+        outcome,
+        took(entry.duration),
+        entry.host,
+        short_id(entry.id),
+        _remark(entry),
+    )
 
 
 def _remark(entry: HistoryEntry) -> str:
     is_late = entry.slot and (entry.outcome == "missed" or (entry.started - entry.slot).total_seconds() > _LATE)
     arguments = arguments_beside(entry.arguments, entry.error)
-    return " ".join(filter(None, [f"due {entry.slot:{_TIME}}" if is_late else "", arguments, entry.error]))
+    return " ".join(
+        filter(None, [f"due {timestamp(entry.slot)}" if entry.slot and is_late else "", arguments, entry.error])
+    )
 
 
 def _print_whole(entries: list[HistoryEntry]) -> None:
     for index, entry in enumerate(entries):
         if index:
             print()
-        took = "" if entry.duration is None else f" after {show(max(0.001, entry.duration))}"
-        print(safe(f"{entry.job} {entry.id}, attempt {entry.attempt}: {entry.outcome}{took} on {entry.host}"))
-        slot = entry.slot and f"{entry.slot:{_TIME}} UTC"
-        fields = {"started": f"{entry.started:{_TIME}} UTC", "due": slot, "scope": entry.scope}
+        after = "" if entry.duration is None else f" after {took(entry.duration)}"
+        print(safe(f"{entry.job} {entry.id}, attempt {entry.attempt}: {entry.outcome}{after} on {entry.host}"))
+        fields = {"started": in_utc(entry.started), "due": in_utc(entry.slot), "scope": entry.scope}
         for name, value in (fields | {"arguments": entry.arguments, "error": entry.error}).items():
             if value:
                 print(safe(f"  {name:<10} {value}"))

@@ -16,7 +16,7 @@ from supervisor.admin.runs.steps import Step, describe_awaited, describe_signal
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, arguments_beside, given, note, print_json
 from supervisor.terminal.table import print_table
-from supervisor.text import plural
+from supervisor.text import in_utc, plural
 
 _SHOWN_APART = ("arguments", "signals", "headers", "after", "steps", "waits_for")
 _MOST_STEPS_SHOWN = 50
@@ -67,7 +67,7 @@ def show_run(arguments: Namespace) -> int:
         return 0
     fields = msgspec.structs.asdict(run)
     for name in ("sent", "due", "started", "ended"):
-        fields[name] = fields[name] and f"{fields[name]:%Y-%m-%d %H:%M:%S} UTC"
+        fields[name] = in_utc(fields[name])
     fields["result"] = run.result and bytes(run.result).decode()
     rows = [(name, value) for name, value in fields.items() if value and name not in _SHOWN_APART]
     rows += [(f"header {name}", text) for name, text in run.headers.items()]
@@ -82,7 +82,7 @@ def show_run(arguments: Namespace) -> int:
 
 def _describe(step: Step) -> str:
     value = "" if (step.kind, step.value) == ("step", "null") else step.value
-    until = f" until {step.until:%Y-%m-%d %H:%M:%S} UTC" if step.until else ""
+    until = f" until {in_utc(step.until)}" if step.until else ""
     return f"{step.name}: {f'open{until}' if step.state == 'open' else value or step.state}"
 
 

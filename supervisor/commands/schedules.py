@@ -14,9 +14,7 @@ from supervisor.admin.schedules import Schedule
 from supervisor.commands import running_app
 from supervisor.commands.output import answer, note, print_json
 from supervisor.terminal.table import print_table
-from supervisor.text import plural
-
-_DONE = {"pause": "paused", "resume": "resumed", "trigger": "triggered", "remove": "removed"}
+from supervisor.text import in_utc, past, plural
 
 
 def list_schedules(arguments: Namespace) -> int:
@@ -57,7 +55,7 @@ def show_schedule(arguments: Namespace) -> int:
         return 0
     fields = msgspec.structs.asdict(schedule)
     for name in ("next_run", "last_slot"):
-        fields[name] = fields[name] and f"{fields[name]:%Y-%m-%d %H:%M:%S} UTC"
+        fields[name] = in_utc(fields[name])
     fields["arguments"] = bytes(schedule.arguments).decode()
     print_table((name.replace("_", " "), value) for name, value in fields.items() if value)
     return 0
@@ -79,7 +77,7 @@ def change(arguments: Namespace) -> int:
             _refuse_name_as_task(admin, arguments)
         act = getattr(admin.schedules, arguments.command)
         changed = act(arguments.job, arguments.names, all=arguments.all, scope=arguments.scope)
-    verb = _DONE[arguments.command]
+    verb = past(arguments.command)
     text = f"{verb.capitalize()} {plural(changed.done, 'schedule')} of {changed.job}."
     answer(arguments, {verb: changed.done}, text)
     return 0

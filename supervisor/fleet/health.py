@@ -78,6 +78,12 @@ def combine(app: str, specs: Sequence[JobSpec], reports: Sequence[HostReport], t
     return Status(app=app, healthy=not problems, problems=problems, jobs=jobs, hosts=_hosts(reports), outbox=outbox)
 
 
+def of_job(spec: JobSpec, reports: Sequence[HostReport]) -> FleetJob:
+    """One job's status over all hosts."""
+    entries = [(report, job) for report in reports for job in report.jobs if job.name == spec.name]
+    return _merge(entries) if entries else _absent(spec, State.NO_ACTOR)
+
+
 def add_leftovers(status: Status, leftovers: list[Leftover]) -> None:
     status.leftovers = leftovers
     for each in leftovers:

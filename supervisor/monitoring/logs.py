@@ -13,7 +13,8 @@ import msgspec
 
 from actors.durations import show
 from actors.protocol.actor_messages import LogEntry
-from supervisor.text import place_of, plural, safe
+from actors.protocol.causes import place_of
+from supervisor.text import plural, safe
 
 LOGGER = logging.getLogger("perennial")
 _PRIORITIES = ((logging.CRITICAL, 2), (logging.ERROR, 3), (logging.WARNING, 4), (logging.INFO, 6), (-1, 7))

@@ -16,7 +16,7 @@ from supervisor.admin.pages import Page
 from supervisor.admin.running import Running
 from supervisor.terminal.job_questions import JobQuestions, Question
 from supervisor.terminal.table import heading, row
-from supervisor.text import plural, safe
+from supervisor.text import plural, safe, took
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ def _history(page: Page[HistoryEntry], width: int) -> Iterator[Text]:
     for entry in page.items:
         style = _OUTCOME_STYLES.get(entry.outcome, "yellow")
         outcome = entry.outcome + (f" #{entry.attempt}" if entry.attempt > 1 else "")
-        cells = [Text(_local_time(entry.started), "dim"), Text(safe(outcome), style), _duration(entry.duration)]
+        cells = [Text(_local_time(entry.started), "dim"), Text(safe(outcome), style), Text(took(entry.duration))]
         widths = [time_width, -13, 6]
         if width >= _WIDE:
             cells += [Text(safe(entry.host), "dim"), Text(safe(entry.id), "dim")]
@@ -122,10 +122,6 @@ def _history(page: Page[HistoryEntry], width: int) -> Iterator[Text]:
         yield Text.assemble(row(cells, widths), arguments, (f" {safe(entry.error)}", style))
     if not page.items:
         yield Text("No run has been recorded.", "dim")
-
-
-def _duration(seconds: float | None) -> Text:
-    return Text("" if seconds is None else show(max(0.001, seconds)))
 
 
 def _local_time(moment: datetime) -> str:

@@ -14,7 +14,7 @@ from actors.protocol.fleet_messages import JobStatus
 from supervisor.terminal import names
 from supervisor.terminal.job_list import Standing, standing
 from supervisor.terminal.table import row
-from supervisor.text import count, safe, size
+from supervisor.text import count, safe, size, took
 
 Recent = Sequence[tuple[str, float]]
 
@@ -77,9 +77,7 @@ def _last(job: JobStatus) -> Text:
     if job.progress:
         return Text(safe(job.progress), "green")
     word, style = _RESULTS.get(job.last, ("", ""))
-    return Text.assemble(
-        (f"{word:<4}", style), f"{show(max(0.001, job.duration)) if job.duration is not None else '':>6}"
-    )
+    return Text.assemble((f"{word:<4}", style), f"{took(job.duration):>6}")
 
 
 def _number(field: str, style: str = "") -> Callable[[JobStatus], Text]:

@@ -10,6 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from actors.protocol.actor_messages import LogEntry
+from actors.protocol.causes import without_libraries
 from actors.protocol.fleet_messages import JobStatus
 from supervisor.fleet import health
 from supervisor.monitoring.logs import sentence
@@ -19,7 +20,7 @@ from supervisor.terminal.controls import Controls
 from supervisor.terminal.job_list import Standing
 from supervisor.terminal.job_questions import JobQuestions
 from supervisor.terminal.table import heading
-from supervisor.text import plural, safe, without_libraries
+from supervisor.text import plural, safe
 
 _KEYS = {
     "jobs": "↑↓  Enter open  / filter  p pause  r resume  t trigger  e error  Ctrl-C stop",

@@ -18,7 +18,7 @@ class Visitor:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RequestFacts:
     """What the rules need to know of one request."""
 
     visitor: Visitor | None  # None if nobody is signed in
@@ -45,29 +45,29 @@ MAY_NOT_LOOK = Refusal(403, "No access", "Your account lacks the permission `per
 MAY_NOT_ACT = Refusal(403, "Read-only", "You can look, but not change anything here. Nothing was changed.")
 
 
-def refusal(attempt: Attempt) -> Refusal | None:
-    if not attempt.is_host_ours:
+def refusal(facts: RequestFacts) -> Refusal | None:
+    if not facts.is_host_ours:
         return WRONG_HOST
-    if attempt.needs_sign_in and not attempt.visitor:
+    if facts.needs_sign_in and not facts.visitor:
         return NO_TOKEN
-    if attempt.is_post and not _is_from_own_page(attempt):
+    if facts.is_post and not _is_from_own_page(facts):
         return OTHER_SITE
-    if not (attempt.needs_sign_in and attempt.visitor):
+    if not (facts.needs_sign_in and facts.visitor):
         return None
-    if not attempt.visitor.may_look:
+    if not facts.visitor.may_look:
         return MAY_NOT_LOOK
-    if attempt.is_post and not attempt.visitor.may_act:
+    if facts.is_post and not facts.visitor.may_act:
         return MAY_NOT_ACT
     return None
 
 
-def _is_from_own_page(attempt: Attempt) -> bool:
+def _is_from_own_page(facts: RequestFacts) -> bool:
     """Guards against cross-site request forgery. Browsers set these two headers, and a page cannot change them."""
-    if attempt.fetch_site is not None:
-        return attempt.fetch_site == "same-origin"
-    if attempt.origin is not None:  # browsers send no Sec-Fetch-Site over plain HTTP, except to localhost
-        return attempt.origin in attempt.own_origins
-    return bool(attempt.visitor and attempt.visitor.is_script)
+    if facts.fetch_site is not None:
+        return facts.fetch_site == "same-origin"
+    if facts.origin is not None:  # browsers send no Sec-Fetch-Site over plain HTTP, except to localhost
+        return facts.origin in facts.own_origins
+    return bool(facts.visitor and facts.visitor.is_script)
 
 
 def is_known_host(header: str, names: Collection[str], *, any_address: bool) -> bool:

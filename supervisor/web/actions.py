@@ -15,7 +15,7 @@ from actors.formats import clip
 from actors.protocol.actor_messages import LogEntry
 from supervisor.admin.pages import Changed
 from supervisor.monitoring.logs import log
-from supervisor.text import plural
+from supervisor.text import past, plural
 from supervisor.web import responses
 from supervisor.web.addresses import own_path
 from supervisor.web.context import Context, Result, context
@@ -107,10 +107,11 @@ def ask_first(question: str, button: str, details: Sequence[str], **fields: str)
 
 
 def counted(changed: Changed, verb: str, noun: str) -> Result:
-    """Puts a change's counts into words, such as "Replayed 3 dead letters." """
+    """Puts a change's counts into words, such as "Replayed 3 dead letters." `verb` is then "replay"."""
+    done = past(verb)
     if not (changed.done or changed.stopping):
-        return Result(" ".join([f"Nothing was {verb}.", *changed.notes]), False)
-    sentences = [f"{verb.capitalize()} {plural(changed.done, noun)}."] if changed.done else []
+        return Result(" ".join([f"Nothing was {done}.", *changed.notes]), False)
+    sentences = [f"{done.capitalize()} {plural(changed.done, noun)}."] if changed.done else []
     if changed.stopping:
         sentences.append(f"Asked {plural(changed.stopping, 'run')} under way to stop.")
     return Result(" ".join([*sentences, *changed.notes]), not changed.left)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from supervisor.admin.history import Bucket
+from supervisor.admin.activity import Bucket
 from supervisor.web.display import duration
 
 _LEAST_HEIGHT = 2.5  # so that one failure shows beside a million successes

@@ -11,7 +11,7 @@ from supervisor.web.access import Visitor
 from supervisor.web.questions import Questions
 
 
-class Door(Protocol):
+class Login(Protocol):
     """How visitors are recognised: by the token, or by Django's login. Its methods read the current request."""
 
     @property
@@ -36,7 +36,7 @@ class Result(NamedTuple):
 @dataclass
 class Context:
     admin: Admin
-    door: Door
+    login: Login
     broker: Questions = field(default_factory=Questions)
     store: Questions = field(default_factory=Questions)
     # By their descriptions: the actions that are under way, and those that outlasted their request and ended lately.

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _REQUEST = "perennial.django_request"
 
 
-class _StaffDoor:
+class _StaffLogin:
     def __init__(self, current: Any) -> None:
         """`current` is Flask's proxy for the current request."""
         self._current = current
@@ -67,7 +67,7 @@ def _site() -> "Flask":
     from supervisor.admin.admin import Admin
     from supervisor.web.site import make_site
 
-    return make_site(Admin(app), _StaffDoor(flask.request), is_https=settings.SESSION_COOKIE_SECURE)
+    return make_site(Admin(app), _StaffLogin(flask.request), is_https=settings.SESSION_COOKIE_SECURE)
 
 
 def pages(request: Any, rest: str = "") -> Any:

@@ -13,7 +13,7 @@ from supervisor.admin.admin import Admin
 from supervisor.monitoring.logs import log
 from supervisor.web.options import WebOptions
 from supervisor.web.site import LARGEST_BODY, make_site
-from supervisor.web.token_door import TokenDoor
+from supervisor.web.token_login import TokenLogin
 from supervisor.web.tokens import Token
 
 _THREADS = 16  # they mostly wait for answers
@@ -25,9 +25,9 @@ def serve(admin: Admin, options: WebOptions) -> None:
     """Returns at SIGTERM or SIGINT."""
     token = Token.load()
     url = urlsplit(options.url())
-    door = TokenDoor(token, options)
-    site = make_site(admin, door, is_https=url.scheme == "https")
-    site.register_blueprint(door.routes)
+    login = TokenLogin(token, options)
+    site = make_site(admin, login, is_https=url.scheme == "https")
+    site.register_blueprint(login.routes)
     server = create_server(
         site,
         sockets=[options.listen()],

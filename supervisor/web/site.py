@@ -17,7 +17,7 @@ from supervisor.admin.admin import Admin
 from supervisor.monitoring.logs import log
 from supervisor.web import access, advice, charts, display, responses
 from supervisor.web.addresses import NameConverter, here
-from supervisor.web.context import Context, Door, context
+from supervisor.web.context import Context, Login, context
 from supervisor.web.pages import failures, forms, jobs, overview, runs, schedules
 from supervisor.web.questions import REFRESH
 
@@ -40,17 +40,17 @@ _EXPLANATIONS = {
 }
 
 
-def make_site(admin: Admin, door: Door, *, is_https: bool) -> Flask:
+def make_site(admin: Admin, login: Login, *, is_https: bool) -> Flask:
     site = Flask(__name__)
-    site.extensions["perennial"] = Context(admin, door)
+    site.extensions["perennial"] = Context(admin, login)
     site.config.update(
         MAX_CONTENT_LENGTH=LARGEST_BODY,
         MAX_FORM_MEMORY_SIZE=LARGEST_BODY,
         PERMANENT_SESSION_LIFETIME=timedelta(days=7),
-        SECRET_KEY=door.cookie_key,
+        SECRET_KEY=login.cookie_key,
         SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365),
         # Browsers share a host's cookies among its ports, so two web views need two names.
-        SESSION_COOKIE_NAME=f"perennial-{_digest(door.cookie_key.encode())}",
+        SESSION_COOKIE_NAME=f"perennial-{_digest(login.cookie_key.encode())}",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=is_https,
         SESSION_REFRESH_EACH_REQUEST=False,
@@ -88,20 +88,20 @@ def _digest(data: bytes) -> str:
 
 
 def _check() -> ResponseReturnValue | None:
-    door = context().door
-    g.visitor = door.visitor()
-    attempt = access.Attempt(
+    login = context().login
+    g.visitor = login.visitor()
+    facts = access.RequestFacts(
         visitor=g.visitor,
-        is_host_ours=door.is_host_ours(),
+        is_host_ours=login.is_host_ours(),
         is_post=request.method not in ("GET", "HEAD"),
-        needs_sign_in=request.endpoint != "static" and request.blueprint != "door",
+        needs_sign_in=request.endpoint != "static" and request.blueprint != "login",
         fetch_site=request.headers.get("Sec-Fetch-Site"),
         origin=request.headers.get("Origin"),
-        own_origins=door.own_origins(),
+        own_origins=login.own_origins(),
     )
-    refusal = access.refusal(attempt)
+    refusal = access.refusal(facts)
     if refusal is access.NO_TOKEN and "text/html" in request.accept_mimetypes.values():
-        return redirect(door.sign_in_url(request.form.get("back", "") if attempt.is_post else here()), 303)
+        return redirect(login.sign_in_url(request.form.get("back", "") if facts.is_post else here()), 303)
     if refusal:
         g.visitor = None  # the page that says so shows nothing of the app
         return responses.problem(*refusal)

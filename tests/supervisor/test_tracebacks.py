@@ -3,7 +3,7 @@
 import json
 
 from actors.process.calling import describe
-from supervisor.text import place_of, without_libraries
+from actors.protocol.causes import place_of, without_libraries
 
 
 def failure(function):

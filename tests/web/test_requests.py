@@ -14,7 +14,7 @@ from supervisor.private_broker.ports import Port
 from supervisor.web import questions
 from supervisor.web.options import WebOptions
 from supervisor.web.site import make_site
-from supervisor.web.token_door import TokenDoor
+from supervisor.web.token_login import TokenLogin
 from supervisor.web.tokens import Token
 from tests.lab.relay import Relay
 from tests.lab.waiting import until
@@ -26,9 +26,9 @@ PAGES = ("/", "/failures", "/failures/letters", "/runs", "/runs/running", "/runs
 
 
 def site_for(admin, *, read_only=False):
-    door = TokenDoor(Token(TOKEN, "the test"), WebOptions("127.0.0.1", 8080, read_only))
-    web = make_site(admin, door, is_https=False)
-    web.register_blueprint(door.routes)
+    login = TokenLogin(Token(TOKEN, "the test"), WebOptions("127.0.0.1", 8080, read_only))
+    web = make_site(admin, login, is_https=False)
+    web.register_blueprint(login.routes)
     return web
 
 
@@ -49,7 +49,7 @@ def test_one_check_guards_every_route(tmp_path):
     assert browser.post("/login", data={"token": "wrong"}, headers=own_page).status_code == 401
     signed_in = browser.post("/login?next=//elsewhere.example", data={"token": TOKEN}, headers=own_page)
     assert signed_in.location == "/"
-    rules = [rule for rule in web.url_map.iter_rules() if rule.endpoint != "static" and "door." not in rule.endpoint]
+    rules = [rule for rule in web.url_map.iter_rules() if rule.endpoint != "static" and "login." not in rule.endpoint]
     assert len(rules) >= 15
     for rule in rules:
         path = re.sub("<.*?>", "x", re.sub(r"<any\((\w+).*?>", r"\1", rule.rule))

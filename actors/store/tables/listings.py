@@ -58,7 +58,7 @@ NAMED = Statement(f"""
 INPUTS = Statement("select body, details, limit_key, cancelled from $runs where id = :id and job = :job and app = :app")
 # What may hold a waiting run back under its limit: the limit's name and options, how many runs of its key are under
 # way, until when a handler has held the key back, and how many runs of the job wait before it (up to 1,000).
-HINDRANCES = Statement("""
+LIMIT_STATE = Statement("""
     select jobs.limit_name, limits.terms,
         (select count(*) from $runs where app = :app and limit_name = jobs.limit_name and limit_key = runs.limit_key),
         coalesce((

@@ -36,7 +36,7 @@ class Moved(msgspec.Struct, frozen=True):
     notes: list[str]  # what was left behind, and what to do about it
 
 
-def _forestall_letters(db: Database, job: str, ids: list[str]) -> None:
+def _mark_letters_obsolete(db: Database, job: str, ids: list[str]) -> None:
     """Marks these dead runs, so that a dead letter of theirs that is still in the broker is discarded, not stored."""
     db.lock(tables.waits.LOCK)
     db.queue(tables.letters.MARK_OBSOLETE, job=job, ids=ids, keep=KEEP_KEYS)
@@ -55,7 +55,7 @@ def retry(access: Access, choice: Choice, *, afresh: bool) -> Changed:
         choice.rows.leave_out(set(gone))
         for job, ids in by_job([run for run in page if run.job in tracked]).items():
             with choice.db.transaction():
-                _forestall_letters(choice.db, job, ids)
+                _mark_letters_obsolete(choice.db, job, ids)
                 retried[job] += len(runs.retry(choice.db, job, ids, sorted({run.state for run in page}), afresh=afresh))
             parts.add_joins_among(job, ids)
     if retried:
@@ -78,7 +78,7 @@ def drop(choice: Choice) -> Changed:
     for page in choice.pages(ENDINGS, "dropped"):
         for job, ids in by_job(page).items():
             with choice.db.transaction():
-                _forestall_letters(choice.db, job, ids)
+                _mark_letters_obsolete(choice.db, job, ids)
                 dropped += runs.drop(choice.db, job, ids)
     while dropped and pruning.prune_runs(choice.db):
         pass

@@ -24,7 +24,7 @@ from supervisor.admin.runs.changes import Moved
 from supervisor.admin.runs.choice import Choice, Request, RunFilters
 from supervisor.admin.runs.rows import STATES, Row, cancel_pages
 from supervisor.admin.runs.steps import Step
-from supervisor.admin.runs.waiting import Facts, Hindrances, Wait
+from supervisor.admin.runs.waiting import Facts, LimitState, Wait
 from supervisor.admin.where import Where, WhereGiven
 from supervisor.fleet import health
 
@@ -159,12 +159,10 @@ class Runs:
             return []
         spec = next((job for job in choice.app.jobs if run.job == (job.handler or (job.is_tracked and job.name))), None)
         reports, trouble, _ = self._access.fleet.recent(within=1)
-        job = None
-        if spec and not trouble:
-            job = next(job for job in health.combine("", [spec], reports).jobs if job.name == spec.name)
-        found = choice.db.execute(tables.listings.HINDRANCES, job=run.job, id=run.id)
-        hindrances = Hindrances(*found[0]) if found else Hindrances()
-        return waiting.causes(Facts(run, choice.rows.now(), spec, job, awaited, hindrances, recorded))
+        job = health.of_job(spec, reports) if spec and not trouble else None
+        found = choice.db.execute(tables.listings.LIMIT_STATE, job=run.job, id=run.id)
+        limit_state = LimitState(*found[0]) if found else LimitState()
+        return waiting.causes(Facts(run, choice.rows.now(), spec, job, awaited, limit_state, recorded))
 
 
 def _for_change(verb: str, ids: Iterable[str], given: RunFilters, is_all: bool) -> Request:

@@ -23,7 +23,7 @@ class Wait(msgspec.Struct, frozen=True):
     text: str
 
 
-class Hindrances(NamedTuple):
+class LimitState(NamedTuple):
     """The state of the run's key under its limit. A job with no limit has one key."""
 
     limit_name: str = ""
@@ -39,7 +39,7 @@ class Facts(NamedTuple):
     spec: JobSpec | None  # None if the app no longer has a tracked task of this name
     job: JobStatus | None  # over all hosts. None if the broker could not be asked
     awaited: Sequence[RunStatus[str]] = ()
-    hindrances: Hindrances = Hindrances()
+    limit_state: LimitState = LimitState()
     steps: Sequence[Step] = ()
 
 
@@ -111,7 +111,7 @@ def _of_run(facts: Facts) -> Wait | None:
 
 
 def _of_limit(facts: Facts) -> Wait | None:
-    key = facts.hindrances
+    key = facts.limit_state
     if not (key.terms and facts.spec):
         return None
     if facts.spec.is_debounced:
@@ -126,7 +126,7 @@ def _of_limit(facts: Facts) -> Wait | None:
 def _its_turn(facts: Facts) -> Wait:
     if not facts.job:
         return Wait("no actor", "it is due, but the broker cannot be reached, so its actors' state is not known")
-    ahead = f", and {_number(facts.hindrances.ahead)} before it" if facts.hindrances.ahead else ""
+    ahead = f", and {_number(facts.limit_state.ahead)} before it" if facts.limit_state.ahead else ""
     if facts.job.state == State.RUNNING:
         return Wait("no actor", f"no actor is free{ahead}. See `running`, or raise concurrency= or processes=")
     return Wait("turn", f"it is due, and an actor should take it in a moment{ahead}")

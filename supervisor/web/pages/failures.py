@@ -4,13 +4,12 @@ from flask import Blueprint, Response, request, url_for
 from flask.typing import ResponseReturnValue
 
 from supervisor.admin.letters.choice import LetterFilters
-from supervisor.text import plural
+from supervisor.text import past, plural
 from supervisor.web import actions, responses
 from supervisor.web.context import Result, context
 from supervisor.web.pages import forms
 
 routes = Blueprint("failures", __name__, url_prefix="/failures")
-_DONE = {"replay": "replayed", "drop": "dropped"}
 _ATTEMPTS = 20
 
 
@@ -67,7 +66,7 @@ def change(verb: str) -> ResponseReturnValue:
     given = LetterFilters() if ids else _filters()
     given["until"] = forms.moment("until")
     if not (ids or any(value for name, value in given.items() if name != "until")):
-        return actions.tell(Result(f"Nothing was {_DONE[verb]}. Choose letters, or a group.", False))
+        return actions.tell(Result(f"Nothing was {past(verb)}. Choose letters, or a group.", False))
     if verb == "drop" and not actions.is_confirmed():
         return _ask_before_dropping(ids, given)
     chosen = ", ".join(ids) or ", ".join(
@@ -77,7 +76,7 @@ def change(verb: str) -> ResponseReturnValue:
     then = url_for("failures.page") if forms.field("leave") else None
     return actions.act(
         f"{verb} the dead letters {chosen}",
-        lambda: actions.counted(act(ids, **given), _DONE[verb], "dead letter"),
+        lambda: actions.counted(act(ids, **given), verb, "dead letter"),
         then,
     )
 

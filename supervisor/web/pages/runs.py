@@ -18,13 +18,12 @@ from supervisor.admin.history import OUTCOMES, HistoryEntry
 from supervisor.admin.pages import Changed, Page
 from supervisor.admin.runs.rows import STATES
 from supervisor.admin.runs.steps import describe_signal
-from supervisor.text import plural
+from supervisor.text import past, plural
 from supervisor.web import actions, responses
 from supervisor.web.context import Result, context
 from supervisor.web.pages import forms
 
 routes = Blueprint("runs", __name__, url_prefix="/runs")
-_DONE = {"cancel": "cancelled", "retry": "retried"}
 _ATTEMPTS = 100
 _WAITING_SHOWN = 10
 
@@ -131,7 +130,7 @@ def change(verb: str) -> ResponseReturnValue:
             raise UsageError(f'run={text!r:.60} must be a job and an id, as in ["export", "3ce2679f"].') from None
         ids[job].append(id)
     if not (count := sum(map(len, ids.values()))):
-        return actions.tell(Result(f"Nothing was {_DONE[verb]}. Choose some runs.", False))
+        return actions.tell(Result(f"Nothing was {past(verb)}. Choose some runs.", False))
     if verb == "cancel" and not actions.is_confirmed():
         details = ["A run that waits will not start, and one that is under way is asked to stop."]
         button = "Cancel it" if count == 1 else "Cancel them"
@@ -151,7 +150,7 @@ def change(verb: str) -> ResponseReturnValue:
             total.left += changed.left
             total.stopping += changed.stopping
             total.notes += changed.notes
-        return actions.counted(total, _DONE[verb], "run")
+        return actions.counted(total, verb, "run")
 
     return actions.act(f"{verb} the runs {', '.join(id for some in ids.values() for id in some)}", change_all)
 

@@ -9,7 +9,6 @@ from supervisor.web.context import context
 from supervisor.web.pages import forms
 
 routes = Blueprint("schedules", __name__, url_prefix="/schedules")
-_DONE = {"pause": "paused", "resume": "resumed", "trigger": "triggered", "remove": "removed"}
 
 
 @routes.get("")
@@ -32,6 +31,4 @@ def change(verb: str) -> ResponseReturnValue:
         details = [f"It is {which}. Only your code can make it again. To stop it for a while, pause it."]
         return actions.ask_first("Remove 1 schedule?", "Remove", details)
     act = getattr(context().admin.schedules, verb)
-    return actions.act(
-        f"{verb} {which}", lambda: actions.counted(act(job, [name], scope=scope), _DONE[verb], "schedule")
-    )
+    return actions.act(f"{verb} {which}", lambda: actions.counted(act(job, [name], scope=scope), verb, "schedule"))

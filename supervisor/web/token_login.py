@@ -17,7 +17,7 @@ from supervisor.web.options import WebOptions
 from supervisor.web.tokens import Token
 
 
-class TokenDoor:
+class TokenLogin:
     def __init__(self, token: Token, options: WebOptions) -> None:
         self._token = token
         self._options = options
@@ -26,7 +26,7 @@ class TokenDoor:
         if options.is_on_every_interface:
             self._hosts.add(socket.gethostname().lower())
         self.cookie_key = token.derive("cookie")  # so a new token signs everyone out
-        self.routes = Blueprint("door", __name__)
+        self.routes = Blueprint("login", __name__)
         self.routes.add_url_rule("/login", "login", self._login, methods=["GET", "POST"])
         self.routes.add_url_rule("/logout", "logout", self._logout, methods=["POST"])
 
@@ -46,7 +46,7 @@ class TokenDoor:
         return [f"{request.scheme}://{request.host}", f"{self._url.scheme}://{self._url.netloc.lower()}"]
 
     def sign_in_url(self, then: str) -> str:
-        return url_for("door.login", next=None if then == url_for("overview.page") else then)
+        return url_for("login.login", next=None if then == url_for("overview.page") else then)
 
     def _login(self) -> ResponseReturnValue:
         then = own_path(request.args.get("next"))
@@ -63,4 +63,4 @@ class TokenDoor:
 
     def _logout(self) -> ResponseReturnValue:
         session.clear()
-        return redirect(url_for("door.login"), 303)
+        return redirect(url_for("login.login"), 303)

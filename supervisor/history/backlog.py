@@ -7,12 +7,12 @@ import msgspec
 from actors.protocol.history import ROUTINE, Entry
 
 MOST_BYTES = 8 * 2**20  # for routine entries, and as much again for the others
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 2**18  # a write makes about ten copies of its batch, and `malloc` keeps that memory afterwards
 _MOST_GAPS = 10_000  # past this, gaps are no longer kept apart by their minute
 
 
 def _size_of(entry: Entry) -> int:
-    """Roughly how much memory an entry takes."""
+    """Roughly how much memory an entry takes, if it shares no text with another."""
     size = 500 + len(entry.arguments) + len(entry.error) + len(entry.traceback)
     return size + sum(150 + len(text) for _, _, text in entry.log) if entry.log else size
 
@@ -28,6 +28,17 @@ class _Queue:
     def __init__(self) -> None:
         self.entries = deque[Entry]()
         self.size = 0
+
+    def append(self, entry: Entry) -> None:
+        # In a flood of failures, most repeat the one before. Keep one copy of their texts.
+        if self.entries:
+            last = self.entries[-1]
+            if entry.error == last.error:
+                entry.error = last.error
+            if entry.traceback == last.traceback:
+                entry.traceback = last.traceback
+        self.entries.append(entry)
+        self.size += _size_of(entry)
 
 
 class Backlog:
@@ -52,8 +63,7 @@ class Backlog:
         if queue.size >= self._most_bytes:
             self._add_gap(entry.as_gap("behind"))
         else:
-            queue.entries.append(entry)
-            queue.size += _size_of(entry)
+            queue.append(entry)
 
     def _add_gap(self, gap: Entry) -> None:
         key = gap.job, gap.outcome, gap.gap, int(gap.at // 60) if len(self._gaps) < _MOST_GAPS else None

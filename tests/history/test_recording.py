@@ -102,6 +102,15 @@ def test_a_backlog_gives_every_run_once_as_an_entry_or_in_a_gap(steps):
     assert len({entry.key for entry in out}) == len(out)
 
 
+def test_a_backlog_keeps_one_copy_of_a_failure_that_repeats():
+    backlog = Backlog()
+    for word in "same", "same", "same", "other":
+        backlog.add(entries(1, "retried", error=word * 100, traceback=word * 200)[0])
+    batch = backlog.next_batch(4)
+    assert [entry.error[:5] for entry in batch] == ["sames", "sames", "sames", "other"]
+    assert len({id(text) for entry in batch for text in (entry.error, entry.traceback)}) == 4
+
+
 def test_a_batch_that_is_written_twice_counts_once(writing):
     batch = entries(3, duration=2.0) + entries(1, "dead", error="nul \\x00 and é", log=((1.0, 20, "line"),))
     rows.add(writing.db, batch)

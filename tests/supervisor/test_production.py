@@ -1,4 +1,4 @@
-"""systemd, TLS, permissions, a cluster and a clean install."""
+"""systemd, TLS, permissions, a cluster, and systems that lack something."""
 
 import os
 import re
@@ -135,30 +135,6 @@ def test_several_urls_fail_over(site, broker, relay):
     site.start()
     site.ok("send", "job")
     site.wait_for("end", job="job")
-
-
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-@pytest.mark.slow
-def test_a_clean_install_runs_an_app_on_a_private_broker(offline, source):
-    python = offline.folder / "venv" / "bin" / "python"
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", offline.folder / "venv"], check=True)
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", offline.folder, ROOT], check=True)
-    package = next(offline.folder.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
-    subprocess.run([*pip, "--python", python, "install", "--no-compile", package], check=True)
-    shutil.copy(ROOT / "examples" / "tasks.py", offline.folder)
-    del offline.env["PYTHONPATH"]
-    offline.python_path = python
-    host = offline.start(file="tasks.py")
-    host.says("[watch_load] succeeded", timeout=90)
-    assert host.stop() == 0
-
-    (installed,) = offline.folder.glob("venv/lib/*/site-packages/supervisor")
-    assert (installed.parent / "actors" / "py.typed").exists()
-    assert all((installed / "web" / file).exists() for file in ("templates/frame.html", "static/page.js"))
-    (installed / "supervisord.py").touch()
-    assert "Give this one a venv of its own" in offline.run("check", file="tasks.py").stderr
 
 
 def test_without_the_linux_only_calls_it_still_runs_and_says_what_it_lacks(site):

@@ -1,0 +1,1 @@
+"""Installing a release, and upgrading from earlier ones."""

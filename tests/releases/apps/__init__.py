@@ -1,0 +1,1 @@
+"""Apps that the tests of this folder run. `Site.install` puts one in place."""

@@ -63,7 +63,7 @@ def test_a_clean_install_runs_the_example_and_its_web_view(offline, source):
     host = site.start(file="tasks.py")
     host.says("[watch_load] succeeded", timeout=90)
     refused = site.run("web", "--listen", str(port.number), file="tasks.py")
-    assert (refused.returncode, "[web]" in refused.stderr) == (2, True), refused.stderr
+    assert (refused.returncode, "`web` extra" in refused.stderr) == (2, True), refused.stderr
 
     subprocess.run([*install, f"perennial-mq[web] @ {package}"], check=True)
     assert host.stop() == 0

@@ -15,7 +15,7 @@ from tests.lab.waiting import until
 pytestmark = pytest.mark.slow
 
 COMMITS = {"0.2.0": "7589074", "0.3.3": "a291591"}
-WAIT = 25  # as in apps/plain_work.py
+WAIT = 40  # as in apps/plain_work.py
 HOSTS = "ab"
 
 
@@ -32,11 +32,12 @@ def unpack(release, folder):
 
 
 class Fleet:
-    """Two hosts and their producers. `old` is the environment in which a command or a producer is the old release."""
+    """Two hosts and a producer. `old` is the environment in which a process is of the old release."""
 
     def __init__(self, site, release):
         self.site = site
         self.old = {"PYTHONPATH": f"{unpack(release, site.folder / 'old')}{os.pathsep}{ROOT}"}
+        self._producer = None
         self.ids = {}
         self.expected = {}  # each case that must run exactly once, with the release that must run it
 
@@ -46,15 +47,32 @@ class Fleet:
     def stop(self, host):
         assert self.site.host(host).stop() == 0
 
-    def produce(self, source, **env):
-        """Runs a producer. In it, `send(sender, case)` sends, and notes the id in `ids`."""
-        lines = [
-            f"import json; ids = {self.ids}",
-            "def send(sender, case): ids[case] = sender.send(case)",
-            textwrap.dedent(source),
-            "print(json.dumps(ids))",
-        ]
-        self.ids = json.loads(self.site.python("\n".join(lines), **env))
+    def start_old_producer(self):
+        self.stop_old_producer()
+        self._producer = subprocess.Popen(
+            [self.site.python_path, "producer.py"],
+            cwd=self.site.folder,
+            env=self.site.env | self.old,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def stop_old_producer(self):
+        if self._producer:
+            with self._producer:
+                self._producer.kill()
+
+    def try_to_produce(self, source):
+        """Runs code in the old producer, where `send(sender, case)` notes the id in `ids`. Gives any traceback."""
+        print(json.dumps(textwrap.dedent(source)), file=self._producer.stdin, flush=True)
+        answer = json.loads(self._producer.stdout.readline())
+        self.ids |= answer["ids"]
+        return answer["error"]
+
+    def produce(self, source):
+        error = self.try_to_produce(source)
+        assert not error, error
 
     def expect(self, release, *cases):
         self.expected |= dict.fromkeys(cases, release)
@@ -106,8 +124,7 @@ class PlainWork:
                 send(mail, case)
             for number in range(20):
                 send(paused, f"queued {number}")
-            """,
-            **fleet.old,
+            """
         )
         fleet.wait_for("began", "done mail", "hang mail")
         self.site.wait_for("told", letter=fleet.ids["reject mail"])
@@ -123,16 +140,18 @@ class PlainWork:
             mark("began", case="later mail")
             send(mail.later(WAIT), "later mail")
             mail.later("1h").send("in an hour")
-            """,
-            **self.fleet.old,
+            """
         )
         self.fleet.wait_for("began", "fail mail", "snooze mail")
         self.fleet.expect("new", "fail mail", "snooze mail", "later mail")
 
     def send_meanwhile(self, when):
-        source = f"send(mail, 'mail {when}'); app.publish(registered, case='event {when}')"
-        self.fleet.produce(source, **self.fleet.old)
-        self.fleet.expect(None, f"mail {when}", f"event {when}")
+        self.fleet.produce(f"""
+            send(mail, "mail {when}")
+            send(mail.later(3), "later mail {when}")
+            app.publish(registered, case="event {when}")
+        """)
+        self.fleet.expect(None, f"mail {when}", f"later mail {when}", f"event {when}")
 
     def check(self):
         fleet, site = self.fleet, self.site
@@ -154,20 +173,20 @@ class KeyedWork(PlainWork):
 
     def begin(self):
         super().begin()
-        self.fleet.produce("send(welcome, 'done key')", **self.fleet.old)
+        self.fleet.produce("send(welcome, 'done key')")
         self.fleet.wait_for("ran", "done key", "old row")
         self.site.wait_for("read", after=1)
         self.fleet.expect("old", "done key", "old row")
         self.fleet.expect("new", "new row")
 
     def set_timers(self):
-        self.fleet.produce("send(welcome, 'fail key')", **self.fleet.old)
+        self.fleet.produce("send(welcome, 'fail key')")
         super().set_timers()
         self.fleet.wait_for("began", "fail key")
         self.fleet.expect("new", "fail key")
 
     def check(self):
-        self.fleet.produce("welcome.send('done key'); welcome.send('old row')")
+        self.site.python("welcome.send('done key'); welcome.send('old row')")
         until(lambda: self.site.job("welcome")["duplicates"] >= 2)
         super().check()
         self.fleet.assert_waited("fail key", attempt=2)
@@ -192,8 +211,7 @@ class TrackedWork(KeyedWork):
             send(call, "second call")
             report.schedule("scheduled", every=WAIT, arguments={"name": "scheduled"})
             report.schedule("scheduled hourly", every="1h", arguments={"name": "scheduled hourly"})
-            """,
-            **fleet.old,
+            """
         )
         fleet.wait_for("began", "done part", "hang part", "first call")
         until(lambda: {fleet.ids["reject part"], fleet.ids["dead join"]} <= fleet.letters(**fleet.old))
@@ -216,8 +234,7 @@ class TrackedWork(KeyedWork):
             with transaction() as db:
                 mark("began", case="later in the outbox")
                 send(mail.within(db).later(WAIT), "later in the outbox")
-            """,
-            **self.fleet.old,
+            """
         )
         super().set_timers()
         self.fleet.wait_for("began", "fail part", "fail charge", "fail post")
@@ -226,19 +243,18 @@ class TrackedWork(KeyedWork):
 
     def send_meanwhile(self, when):
         super().send_meanwhile(when)
-        source = f"""
-            send(render, "part {when}")
-            with transaction() as db:
-                send(mail.within(db), "outbox {when}")
-                app.within(db).publish(registered, case="outbox event {when}")
-            """
-        if when == "before":
-            self.fleet.produce(source, **self.fleet.old)
-            self.fleet.expect(None, f"part {when}", f"outbox {when}", f"outbox event {when}")
-            return
-        for line in source.split("\n", 2)[1:]:  # each raises, and the count of runs shows that it stored nothing
-            with pytest.raises(AssertionError, match="format"):
-                self.fleet.produce(line, **self.fleet.old)
+        sends = {
+            "part": "send(render, case)",
+            "part in a transaction": "with transaction() as db: send(render.within(db), case)",
+            "outbox": "with transaction() as db: send(mail.within(db), case)",
+            "outbox event": "with transaction() as db: app.within(db).publish(registered, case=case)",
+        }
+        for name, source in sends.items():
+            error = self.fleet.try_to_produce(f"case = '{name} {when}'\n{source}")
+            if error:  # it must have stored nothing, which the count of runs shows
+                assert when != "before", error
+            else:
+                self.fleet.expect(None, f"{name} {when}")
 
     def check(self):
         fleet, site = self.fleet, self.site
@@ -255,13 +271,12 @@ class TrackedWork(KeyedWork):
         assert [run["case"] for run in site.marks("ran", job="post")] == ["fail post", "second post", "third post"]
         fleet.assert_slots_go_on("scheduled", WAIT)
         assert len(site.marks("slot", job="scheduled hourly")) == 1
-        fleet.produce(
-            """
-            assert render.status(ids["done part"]).result == {"of": "done part"}
+        site.python(f"""
+            ids = {fleet.ids}
+            assert render.status(ids["done part"]).result == {{"of": "done part"}}
             assert render.status(ids["cancelled"]).state == "cancelled"
             assert call.status(ids["second call"]).state == "waiting"
-            """
-        )
+        """)
 
 
 @pytest.mark.parametrize(
@@ -286,13 +301,16 @@ def test_work_that_waits_at_an_upgrade_runs_once_afterwards(site, request, relea
     site.install("releases/plain_work", "plain_work.py")
     site.install("releases/tracked_work" if is_tracked else "releases/plain_work")
     work = (TrackedWork if is_tracked else KeyedWork if store else PlainWork)(fleet)
+    site.install("releases/producer", "producer.py")
+    request.addfinalizer(fleet.stop_old_producer)
 
+    fleet.start_old_producer()
     for host in HOSTS:
         fleet.start(host, "old")
     until(lambda: len(site.json("status", **fleet.old)["hosts"]) == len(HOSTS), 60)
     work.begin()
     site.ok("check")
-    print(site.ok("doctor"))
+    site.ok("doctor")
     work.set_timers()
 
     if order == "together":
@@ -306,12 +324,16 @@ def test_work_that_waits_at_an_upgrade_runs_once_afterwards(site, request, relea
         fleet.stop("a")
         work.send_meanwhile("before")
         fleet.start("a", "new")
-        site.host("a").says("[mail] started")
+        until(lambda: len(site.json("status")["hosts"]) == len(HOSTS), 60)
+        until(lambda: site.run("dead", "list").returncode == 0, what="the store's upgrade")
+        work.send_meanwhile("between the hosts")
         fleet.stop("b")
         site.open("upgraded")
         fleet.start("b", "new")
     site.healthy(hosts=2)
     work.send_meanwhile("after")
+    fleet.start_old_producer()
+    work.send_meanwhile("after a restart")
 
     if release == "0.2.0":
         assert "repair --yes" in site.ok("doctor")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from actors import App, Event, Reject, RetryPolicy, Row, Snooze
 from tests.lab.probe import gate, is_open, mark
 
-WAIT = 25  # seconds. Work that waits this long is begun by the old release, and comes due under the new one
+WAIT = 40  # seconds. Work that waits this long is begun by the old release, and comes due under the new one
 
 app = App(os.environ["APP_NAME"])
 registered = Event(f"registered_{app.name}")

@@ -14,7 +14,15 @@ from actors import broker, client
 from actors.arguments import Payload
 from actors.definitions import AppDefinition, Job, StoreAccess, TaskDefinition, in_thread
 from actors.durations import LONGEST, Duration, seconds
-from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
+from actors.errors import (
+    BadArguments,
+    BrokerRefused,
+    BrokerUnavailable,
+    EarlierFormat,
+    QueueFull,
+    StoreUnavailable,
+    UsageError,
+)
 from actors.lazy import to_thread
 from actors.masking import with_names
 from actors.messages.envelope import Envelope, Message, new_ids
@@ -347,7 +355,7 @@ class Sender(Generic[P]):
 
     def schedule(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         """Creates or updates a schedule. Repeating the call with the same values does not move its next run."""
-        self._change(self._scheduling(name, options), "schedule")
+        self._change_schedule(self._scheduling(name, options), "schedule")
 
     async def schedule_async(self, name: ScheduleName, **options: Unpack[ScheduleOptions]) -> None:
         if self._options.db is None:
@@ -356,7 +364,7 @@ class Sender(Generic[P]):
 
     def unschedule(self, name: ScheduleName) -> bool:
         """Removes a schedule, and returns whether it existed. A run that is under way finishes."""
-        return bool(self._change(self._unscheduling(name), "unschedule"))
+        return bool(self._change_schedule(self._unscheduling(name), "unschedule"))
 
     async def unschedule_async(self, name: ScheduleName) -> bool:
         if self._options.db is None:
@@ -384,6 +392,12 @@ class Sender(Generic[P]):
     def _refuse_options(self, what: str) -> None:
         if replace(self._options, db=None) != SendOptions.of(self._task):
             raise UsageError(f"{what} can go within() a transaction, but takes no other option of a send.")
+
+    def _change_schedule(self, write: "client.writing.Write[T]", method: str) -> T | None:
+        try:
+            return self._change(write, method)
+        except EarlierFormat:  # a command is importing the app. The first new supervisor's import makes the change
+            return None
 
     def _change(self, write: "client.writing.Write[T]", method: str) -> T | None:
         if self._options.db is None and (framework := self._task.app.framework):

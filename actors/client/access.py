@@ -16,7 +16,7 @@ from actors.client.commit_watch import CommitWatch
 from actors.client.waiting import Waits
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
-from actors.lifecycle import IS_IMPORTING
+from actors.lifecycle import IS_IMPORTING, MAY_UPGRADE_STORE
 from actors.messages.topology import Topology
 from actors.settings import Settings
 from actors.store import migrations, sql
@@ -76,10 +76,16 @@ class Client:
     def use(self, function: Callable[[Database], T]) -> T:
         """Calls the function with one of our own connections. It must be safe to repeat, as `Pool.use` explains."""
         if IS_IMPORTING.get():
+            self._refuse_forbidden_upgrade()
             with contextlib.closing(Store(self._location, self._app)) as db:
                 return function(db)
         self._note_use()
         return self._pool.use(function)
+
+    def _refuse_forbidden_upgrade(self) -> None:
+        if not MAY_UPGRADE_STORE.get():
+            with contextlib.closing(Database(self._location, self._app)) as db:
+                migrations.has_current_tables(db)  # raises for an earlier format
 
     def wake(self, jobs: Iterable[str], delays: Iterable[float] = (0,)) -> None:
         """Has the background thread tell the supervisors that these jobs have work, after each of the delays.
@@ -172,6 +178,7 @@ class Client:
         location = self._location
         if not (path and Path(location).exists() and Path(location).samefile(path)):
             raise self._wrong_database(transaction)
+        self._refuse_forbidden_upgrade()
         if transaction.driver.in_transaction:
             _ = yield _TAKE_WRITE_LOCK, {}
         yield from migrations.steps_left(sql.SQLITE, location)

@@ -113,6 +113,18 @@ def test_a_senders_transaction_upgrades_a_sqlite_store_and_its_rollback_undoes_t
     assert query(path, f"select state from perennial_runs where id = '{id}'") == [("waiting",)]
 
 
+def test_a_command_does_not_upgrade_the_store_through_what_the_app_does_at_import(offline, store_url):
+    """The earlier release's supervisors are still using it when an operator runs `check`."""
+    offline.env["STORE_URL"] = store_url
+    offline.install("schedule_at_import")
+    old_stores.restore("0.3.3", store_url)
+    offline.ok("check")
+    with (offline.folder / "jobs.py").open("a") as app:
+        app.write("report.send()\n")
+    assert "Start a supervisor of this release" in offline.run("check").stderr
+    assert query(store_url, "select version from perennial_store") == [(2,)]
+
+
 @contextlib.contextmanager
 def upgrade_under_way(site):
     """It has done all but commit. At the end, its process is killed."""

@@ -34,7 +34,7 @@ def package_from(source, folder):
         return next(folder.glob("*.whl")).as_uri()
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("this needs git, and a clone to install from")
-    return f"git+{ROOT.as_uri()}"
+    return f"git+{ROOT.as_uri()}".replace("://", "://localhost", 1)  # after `name @`, an older pip wants a host
 
 
 def files_in(folder):

@@ -304,6 +304,7 @@ def test_work_that_waits_at_an_upgrade_runs_once_afterwards(site, request, relea
     site.install("releases/producer", "producer.py")
     request.addfinalizer(fleet.stop_old_producer)
 
+    assert site.python("import actors; print(actors.__file__)", **fleet.old).startswith(str(site.folder))
     fleet.start_old_producer()
     for host in HOSTS:
         fleet.start(host, "old")

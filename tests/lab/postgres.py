@@ -65,11 +65,19 @@ class Postgres:
             self._server.stop(10, signal.SIGQUIT)
         self._claim.release()
 
+    @property
+    def running(self):
+        return self._server is not None and self._server.status is None
+
+    @property
+    def pid(self):
+        return self._server.pid
+
     def start(self):
         """Start it, if it is not running, and wait until it accepts logins."""
         if not (self.folder / "data").exists():
             self._create()
-        if not self._server or self._server.status is not None:
+        if not self.running:
             argv = [self._bin / "postgres", "-D", "data", "-h", LOOPBACK, "-p", str(self.port), "-k", "", "-F"]
             # Memory in files of the folder, so that a killed server leaves none in /dev/shm.
             argv += ["-c", "dynamic_shared_memory_type=mmap"]

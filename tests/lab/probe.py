@@ -111,6 +111,12 @@ class Marks:
         self.path, self._offset, self._entries = Path(path), 0, []
         self.path.touch()
 
+    def from_now(self):
+        """Another reader, which skips what has been written so far."""
+        later = Marks(self.path)
+        later._offset = self.path.stat().st_size
+        return later
+
     def __call__(self, what=None, **fields):
         with self.path.open("rb") as file:
             file.seek(self._offset)

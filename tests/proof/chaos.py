@@ -28,7 +28,7 @@ from tests.lab.probe import now
 from tests.lab.relay import Relay
 from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
-from tests.proof import chaos_outcomes, chaos_report, history, plant
+from tests.proof import chaos_outcomes, chaos_report, chaos_shares, history, plant
 from tests.proof.chaos_app import LOOP_LEASE, LOOPS, TASKS, patient, quick1, quick8, task, users_database, wide
 from tests.proof.chaos_faults import Machine
 from tests.proof.chaos_producer import LOADS
@@ -253,6 +253,7 @@ def run(
         brokers = nodes.nodes if nodes else [stack.enter_context(Broker(folder / "broker", advanced=_BROKER_SETTINGS))]
         postgres = Postgres(folder / "postgres", default_transaction_isolation=isolation, max_connections=200)
         stack.enter_context(postgres)
+        stack.enter_context(chaos_shares.for_servers([*brokers, postgres]))
         site = stack.enter_context(Site(folder, ",".join(broker.url for broker in brokers)))
         shutil.copy(Path(__file__).with_name("chaos_sitecustomize.py"), folder / "sitecustomize.py")
         site.env |= {"STORE_URL": postgres.database(), "PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}
@@ -321,16 +322,17 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"working in {folder}", file=sys.stderr)
     pace = 0 if arguments.soak else arguments.pace
-    findings, entries, version = run(
-        folder,
-        seconds=arguments.minutes * 60,
-        seed=arguments.seed,
-        pace=pace,
-        cluster=arguments.cluster,
-        wipes=arguments.wipes,
-        isolation=arguments.isolation,
-        least_faults=arguments.faults,
-    )
+    with chaos_shares.for_the_relays():
+        findings, entries, version = run(
+            folder,
+            seconds=arguments.minutes * 60,
+            seed=arguments.seed,
+            pace=pace,
+            cluster=arguments.cluster,
+            wipes=arguments.wipes,
+            isolation=arguments.isolation,
+            least_faults=arguments.faults,
+        )
     print(f"RabbitMQ {'.'.join(map(str, version))}, {1 + 2 * arguments.cluster} node(s), seed {arguments.seed}")
     chaos_report.print_table(findings, entries)
     (folder / "chaos.svg").write_text(chaos_report.picture(findings, entries))

@@ -71,10 +71,10 @@ class AllFaults(Faults):
 
     def start_a_long_run(self):
         """It would outlast a long outage. Gives the host that runs it, or None if none has begun to."""
-        began = now()
+        began, marks = now(), self._site.marks.from_now()  # reading them all would hold up the relays for seconds
         self._site.python(f"send_marathon({began + LONG + 15})", module="tests.proof.chaos_options")
         while now() < began + 5:
-            if starts := [start for start in self._site.marks("start", job="marathon") if start["t"] > began]:
+            if starts := marks("start", job="marathon"):
                 return next(machine for machine in self._machines if machine.name == starts[-1]["host"])
             time.sleep(0.2)
         return None

@@ -1,6 +1,6 @@
 """Checks the promises against what handlers, producers and the fault driver wrote down. It imports none of the product.
 
-python -m tests.proof.history FILE checks a file of JSON Lines. docs/explanation/promises.md describes the entries.
+python -m tests.proof.history FILE checks a file of JSON Lines. docs/explanation/evidence.md describes the entries.
 """
 
 import json

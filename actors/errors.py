@@ -51,7 +51,3 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.strip().casefold(), names, n=1):
         return f"Did you mean {names[close[0]]!r}?"
     return f"Choose from: {', '.join(sorted(names.values()))}." if 0 < len(names) <= 20 else ""
-
-
-class EarlierFormat(PerennialError):
-    """The store has an earlier release's format, and this process must not upgrade it."""

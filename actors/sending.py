@@ -14,16 +14,9 @@ from actors import broker, client
 from actors.arguments import Payload
 from actors.definitions import AppDefinition, Job, StoreAccess, TaskDefinition, in_thread
 from actors.durations import LONGEST, Duration, seconds
-from actors.errors import (
-    BadArguments,
-    BrokerRefused,
-    BrokerUnavailable,
-    EarlierFormat,
-    QueueFull,
-    StoreUnavailable,
-    UsageError,
-)
+from actors.errors import BadArguments, BrokerRefused, BrokerUnavailable, QueueFull, StoreUnavailable, UsageError
 from actors.lazy import to_thread
+from actors.lifecycle import IS_FOR_A_COMMAND
 from actors.masking import with_names
 from actors.messages.envelope import Envelope, Message, new_ids
 from actors.messages.headers import check_headers
@@ -394,10 +387,7 @@ class Sender(Generic[P]):
             raise UsageError(f"{what} can go within() a transaction, but takes no other option of a send.")
 
     def _change_schedule(self, write: "client.writing.Write[T]", method: str) -> T | None:
-        try:
-            return self._change(write, method)
-        except EarlierFormat:  # a command is importing the app. The first new supervisor's import makes the change
-            return None
+        return None if IS_FOR_A_COMMAND.get() else self._change(write, method)
 
     def _change(self, write: "client.writing.Write[T]", method: str) -> T | None:
         if self._options.db is None and (framework := self._task.app.framework):

@@ -16,7 +16,7 @@ from actors.client.commit_watch import CommitWatch
 from actors.client.waiting import Waits
 from actors.connections.transaction import Transaction
 from actors.errors import PerennialError, UsageError
-from actors.lifecycle import IS_IMPORTING, MAY_UPGRADE_STORE
+from actors.lifecycle import IS_FOR_A_COMMAND, IS_IMPORTING
 from actors.messages.topology import Topology
 from actors.settings import Settings
 from actors.store import migrations, sql
@@ -83,7 +83,7 @@ class Client:
         return self._pool.use(function)
 
     def _refuse_forbidden_upgrade(self) -> None:
-        if not MAY_UPGRADE_STORE.get():
+        if IS_FOR_A_COMMAND.get():
             with contextlib.closing(Database(self._location, self._app)) as db:
                 migrations.has_current_tables(db)  # raises for an earlier format
 

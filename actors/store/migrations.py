@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from actors.errors import EarlierFormat, StoreUnavailable
+from actors.errors import PerennialError, StoreUnavailable
 from actors.messages.envelope import new_id
 from actors.store import tables
 from actors.store.copies import find_home
@@ -63,7 +63,7 @@ def has_current_tables(db: Database) -> bool:
     """
     version, _ = format_and_id(db)
     if 0 < version < len(STEPS):
-        raise EarlierFormat(
+        raise PerennialError(
             f"The store at {label(db.location)} has format {version}, and this release reads {len(STEPS)}. Start a"
             " supervisor of this release, which upgrades it, or use the earlier release's command."
         )

@@ -11,7 +11,7 @@ from argparse import Namespace
 from actors import App
 from actors.definitions import AppDefinition
 from actors.errors import UsageError
-from actors.lifecycle import without_upgrading_store
+from actors.lifecycle import for_a_command
 from actors.protocol.specs import AppSpec
 from actors.settings import Settings
 from actors.store.database import is_postgres
@@ -25,7 +25,7 @@ from supervisor.processes import loading
 
 def _import_app(target: str) -> tuple[App, AppSpec]:
     # What the app prints as it loads must not spoil --json.
-    with contextlib.redirect_stdout(sys.stderr), without_upgrading_store():
+    with contextlib.redirect_stdout(sys.stderr), for_a_command():
         return loading.load(target)
 
 

@@ -125,6 +125,17 @@ def test_a_command_does_not_upgrade_the_store_through_what_the_app_does_at_impor
     assert query(store_url, "select version from perennial_store") == [(2,)]
 
 
+def test_a_command_on_code_that_is_not_deployed_changes_no_schedule(offline, store_url):
+    offline.env["STORE_URL"] = store_url
+    offline.install("schedule_at_import")
+    offline.python("pass")
+    deployed = query(store_url, "select id, rule from perennial_runs")
+    with (offline.folder / "jobs.py").open("a") as app:
+        app.write("report.schedule('new', every='1h')\nreport.unschedule(report.schedules()[0].name)\n")
+    offline.ok("check")
+    assert query(store_url, "select id, rule from perennial_runs") == deployed != []
+
+
 @contextlib.contextmanager
 def upgrade_under_way(site):
     """It has done all but commit. At the end, its process is killed."""

@@ -1,8 +1,7 @@
 """Moves one job's rows through an actor: claims them, hands them to the workers, and stores what became of them.
 
 Three threads share the work. The store's thread calls `tend`, which does all the talking to the store. The dispatcher
-calls `dispatch`, which makes an attempt for each claimed row and fills the work queue. Workers end each attempt by
-adding it to `_ended`. The database is idle while the store's thread computes, so that thread does as little as it can.
+calls `dispatch`, which fills the work queue. Workers end each attempt by adding it to `_ended`.
 """
 
 import contextlib
@@ -49,7 +48,7 @@ _AT_ONCE = 0.0  # a time that is always in the past, so it means "now"
 
 
 class HeldAttempt(RowAttempt):
-    """The attempt at a row that this actor holds, until what became of the row has been stored."""
+    """A row that this actor holds, from its claim until what became of it has been stored."""
 
     write: Write | None = None  # set when the attempt is over
     # Which half of the actor's result log keeps a copy of the result, in case the actor dies before storing it.
@@ -57,13 +56,13 @@ class HeldAttempt(RowAttempt):
     cancelled_at = math.inf  # the uptime at which we first saw a cancel, if we have
     is_lost = False  # the store has said that its row is not ours, as it may after a failover
     progress: object = None  # the progress that was last stored
+    is_ahead = False  # the row was prefetched: no worker was free when it was claimed
 
-    def __init__(self, runner: "RowRunner", claim: Claim, starts_at: float, is_ahead: bool) -> None:
+    def __init__(self, runner: "RowRunner", claim: Claim, starts_at: float) -> None:
         super().__init__(runner.task, runner.job_queue, claim)
         self._runner = runner
         self.host = runner.actor.assignment.host
         self.starts_at = starts_at  # an uptime
-        self.is_ahead = is_ahead  # the row was prefetched: no worker was free when it was claimed
 
     def __lt__(self, other: "HeldAttempt") -> bool:
         return self.starts_at < other.starts_at
@@ -121,10 +120,8 @@ class RowRunner:
         self.clock_offset = 0.0  # add this to `uptime()` to get the time by the store's clock
         self.progress = ""  # the progress of one running attempt, for `status` to show
         self.refusal = ""  # why this version of the app may not claim the job's rows, or "" if it may
-        self._held: dict[str, Row] = {}  # by id, from a row's claim until what became of it has been stored
-        self._attempts: dict[str, HeldAttempt] = {}  # by the row's id. The dispatcher adds them
-        # From the store's thread to the dispatcher: each claim, with its attempt's `starts_at` and `is_ahead`.
-        self._claimed = deque[tuple[Claim, float, bool]]()
+        self._held: dict[str, HeldAttempt] = {}  # by the row's id
+        self._claimed = deque[HeldAttempt]()  # from the store's thread to the dispatcher
         self._ended = deque[HeldAttempt]()  # from the workers to the store's thread
         self._requests = deque[Request]()  # from handlers that use long work to the store's thread
         self._booked: list[HeldAttempt] = []  # a heap of the attempts that wait for their start time under a rate limit
@@ -195,8 +192,7 @@ class RowRunner:
         now = uptime()
         due = list[HeldAttempt]()
         while self._claimed:
-            attempt = HeldAttempt(self, *self._claimed.popleft())
-            self._attempts[attempt.row.id] = attempt
+            attempt = self._claimed.popleft()
             if attempt.starts_at <= now:
                 due.append(attempt)
             else:
@@ -213,7 +209,7 @@ class RowRunner:
 
     def time_out(self, tokens: list[int]) -> None:
         """Cancels async handlers that the supervisor says must stop."""
-        for attempt in list(self._attempts.values()):
+        for attempt in list(self._held.values()):
             if attempt.token in tokens and (time_out := attempt.time_out):
                 time_out()
 
@@ -221,7 +217,7 @@ class RowRunner:
     def is_idle(self) -> bool:
         """Whether nothing runs and all endings are stored. While the store is away, unstored endings do not count."""
         if self._keeper.problem:
-            return not self._claimed and all(attempt.write for attempt in list(self._attempts.values()))
+            return all(attempt.write for attempt in list(self._held.values()))
         return not (self._held or self._is_claiming)
 
     # The store's thread
@@ -266,7 +262,7 @@ class RowRunner:
             return 0
         room = self._window.room(len(self._held) - self._held_for_keys)
         if room and len(self._held) > self.job_queue.limit:
-            return room if sum(len(row.body) for row in self._held.values()) < MOST_BYTES else 0
+            return room if sum(len(attempt.row.body) for attempt in self._held.values()) < MOST_BYTES else 0
         return room
 
     def _claim(self) -> None:
@@ -299,7 +295,7 @@ class RowRunner:
         self._wake(claimed.to_wake)
 
     def _hold(self, claimed: Claimed) -> None:
-        """Notes each claimed row as ours, and passes it to the dispatcher."""
+        """Makes an attempt for each claimed row, and passes it to the dispatcher."""
         now = uptime()
         self.clock_offset = claimed.now - now
         self._put_off += claimed.put_off
@@ -311,14 +307,15 @@ class RowRunner:
             if earlier := self._held.get(row.id):
                 # We hold this row already, so the store has lost our first claim, as it may at a failover. Let the
                 # attempt that is under way continue under the new claim.
-                earlier.claims = row.claims
+                earlier.row.claims = row.claims
                 continue
-            self._held[row.id] = row
+            attempt = self._held[row.id] = HeldAttempt(self, claim, now + claim.start - claimed.now)
             if row.state == "running":
+                attempt.is_ahead = free_workers <= 0
                 free_workers -= 1
             else:
                 self._held_for_keys += 1
-            self._claimed.append((claim, now + claim.start - claimed.now, row.state == "running" and free_workers < 0))
+            self._claimed.append(attempt)
 
     def _report(self, claimed: Claimed) -> None:
         """Reports a claim's errors, missed schedule slots and dropped runs, and why it took no work, if it may not."""
@@ -356,7 +353,7 @@ class RowRunner:
         self._put_off += self._store(writes)
         for attempt in attempts:
             self._ended.popleft()
-            del self._attempts[attempt.row.id], self._held[attempt.row.id]
+            del self._held[attempt.row.id]
         self._ended_since = uptime()
         runs = [attempt for attempt in attempts if attempt.row.state == "running"]
         self._held_for_keys -= len(attempts) - len(runs)
@@ -428,7 +425,7 @@ class RowRunner:
         lease = self._keeper.lease
         if self._put_off:
             self._put_off = self._store(self._put_off)
-        unfinished = [attempt for attempt in list(self._attempts.values()) if not attempt.write]
+        unfinished = [attempt for attempt in self._held.values() if not attempt.write]
         if len(unfinished) > self.job_queue.limit and any(
             not attempt.began and now > attempt.starts_at + SLOW_AFTER for attempt in unfinished
         ):  # prefetched runs are stuck behind slow ones, and an idle actor could start them sooner

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from actors import Stop, UsageError, current
+from tests.lab.entries import read_entries
 
 _RUN = contextvars.ContextVar("run")
 
@@ -123,7 +124,7 @@ class Marks:
             whole = file.read().rpartition(b"\n")[0]
         if whole:
             self._offset += len(whole) + 1
-            self._entries += map(json.loads, whole.splitlines())
+            self._entries += read_entries(whole)
         wanted = fields | ({"what": what} if what else {})
         return [entry for entry in self._entries if wanted.items() <= entry.items()]
 

@@ -13,7 +13,7 @@ from tests.lab import broker as queues
 from tests.lab.probe import now
 from tests.lab.relay import Relay
 from tests.lab.site import ROOT, send_all
-from tests.proof.chaos_app import LOOPS, TASKS, narrow
+from tests.proof.chaos_app import LOOPS, TASKS, narrow, quick1, quick8
 from tests.proof.chaos_stored_app import FROM_THE_STORE
 
 TOPOLOGY = Topology("chaos")
@@ -21,6 +21,7 @@ APP = str(ROOT / "tests" / "proof" / "chaos_stored_app.py")
 _POOLS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
 _POOLS += ["some_users", *(job.name for job in FROM_THE_STORE)]
 _LONGEST_BACKOFF = 30
+_LONG_QUEUE = 500
 
 
 class Machine:
@@ -268,11 +269,18 @@ class Faults:
         time.sleep(seconds)
         return {"job": job}
 
+    def _backlog(self, job, chance):
+        """Not on top of another: the run's times hold only while the hosts can keep up."""
+        with contextlib.suppress(Exception):  # the node may be down, and pika's errors share no base
+            if queues.depth(chance.choice(self._nodes), job.route.key) > _LONG_QUEUE:
+                return False
+        return self._send(job.name, f"send_backlog({job.name!r}, {chance.random()})", 8)
+
     def backlog1(self, _, chance, seconds):
-        return self._send("quick1", f"send_backlog('quick1', {chance.random()})", 8)
+        return self._backlog(quick1, chance)
 
     def backlog8(self, _, chance, seconds):
-        return self._send("quick8", f"send_backlog('quick8', {chance.random()})", 8)
+        return self._backlog(quick8, chance)
 
     def flood(self, _, chance, seconds):
         return self._send("noisy", "send_many('noisy', [{'lines': 10_000}] * 3)", seconds)

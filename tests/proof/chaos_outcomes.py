@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 
 from actors import StoreUnavailable, UnknownRun
+from tests.lab.entries import read_entry
 from tests.lab.probe import is_open, mark, now
 from tests.proof import chaos_stored_app as jobs
 from tests.proof.chaos_faults import APP
@@ -65,7 +66,8 @@ def watch_endings(_):
         rest = b""
         while not is_open("enough"):
             *lines, rest = (rest + history.read()).split(b"\n")
-            ends = [json.loads(line) for line in lines if line.startswith(b'{"what": "end"')]
+            ends = [read_entry(line) for line in lines if b'{"what": "end"' in line]
+            ends = [end for end in ends if end["what"] == "end"]  # the line may have begun with an unfinished one
             returned |= {(end["job"], end["id"]) for end in ends if end["job"] in names}
             with contextlib.suppress(StoreUnavailable):
                 for job, id in list(returned):

@@ -47,7 +47,7 @@ def _commit(user, created, chance):
 def tasks_and_users(chance):
     late = []
     for user in _turns():
-        send_many("task", [{}] * 48, later=chance.uniform(0, 3) if user % 4 == 0 else 0)
+        send_many("task", [{}] * 16, later=chance.uniform(0, 3) if user % 4 == 0 else 0)
         send_many("sender", [{"sends": user % 2 == 0}])
         # Every job always has a little work, so that a stall shows.
         send_many(("quick1", "quick8", "heavy", "noisy", "fragile")[user % 5], [{}])

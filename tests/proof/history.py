@@ -3,13 +3,13 @@
 python -m tests.proof.history FILE checks a file of JSON Lines. docs/explanation/evidence.md describes the entries.
 """
 
-import json
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.lab.entries import read_entries
 from tests.proof import history_keys, history_loops
 from tests.proof import history_stored as stored_work
 from tests.proof.history_acks import Acks
@@ -107,7 +107,7 @@ def _check_messages(by_job, by_kind, findings):
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not Path(sys.argv[1]).is_file():
         sys.exit("Give the path of one history file.")
-    result = check(map(json.loads, Path(sys.argv[1]).read_bytes().splitlines()))
+    result = check(read_entries(Path(sys.argv[1]).read_bytes()))
     for violation in result.violations:
         print(*violation, sep=": ")
     for (window, cause), count in Counter((each.window, each.cause) for each in result.excuses.granted).items():

@@ -2,10 +2,10 @@
 
 import argparse
 import gc
-import json
 import sys
 from pathlib import Path
 
+from tests.lab.entries import read_entries
 from tests.proof import planting, plants_deploys, plants_loops, plants_steps, plants_stored, plants_tasks
 
 PLANTERS = [*plants_loops.PLANTERS, *plants_tasks.PLANTERS, *plants_stored.PLANTERS, *plants_deploys.PLANTERS]
@@ -41,7 +41,7 @@ def main(words=None):
     parser.add_argument("--seed", type=int, default=0, help="for the draw of places")
     arguments = parser.parse_args(words)
     try:
-        entries = [json.loads(line) for line in arguments.history.read_bytes().splitlines()]
+        entries = read_entries(arguments.history.read_bytes())
         has_runs = "start" in {entry["what"] for entry in entries}
     except (OSError, ValueError, KeyError, TypeError):
         has_runs = False

@@ -41,6 +41,7 @@ _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the r
 _OPENING, _ROUND, _SPELL = 30, 150, 30
 # Seconds before the next of its kind on that host. Each starts some 40 actors, so more would leave no time for work.
 _PAUSES = {"reload": 10, "kill_template": 20}
+_LONGEST_CATCHING_UP = 5
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
@@ -57,6 +58,13 @@ class Aim(NamedTuple):
     violation: str
     faults: list = ()
     loads: list = ()
+
+
+def _let_the_machine_catch_up():
+    """Waits a little while no core is free. The checker's times are promised only for hosts that are not overloaded."""
+    end = now() + _LONGEST_CATCHING_UP
+    while psutil.cpu_percent(0.1) > 90 and now() < end:
+        pass
 
 
 class Chaos:
@@ -85,6 +93,7 @@ class Chaos:
                     pending.append(self._begin_a_long_outage(pool))
                     long_outage_at += _ROUND
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
+                _let_the_machine_catch_up()
                 weights, machines = self._choices(elapsed - opening)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
                     machine = self._chance.choice(machines) if kind in AllFaults.OF_A_HOST else None

@@ -41,7 +41,6 @@ _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the r
 _OPENING, _ROUND, _SPELL = 30, 150, 30
 # Seconds before the next of its kind on that host. Each starts some 40 actors, so more would leave no time for work.
 _PAUSES = {"reload": 10, "kill_template": 20}
-_LONGEST_CATCHING_UP = 5
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
@@ -58,13 +57,6 @@ class Aim(NamedTuple):
     violation: str
     faults: list = ()
     loads: list = ()
-
-
-def _let_the_machine_catch_up():
-    """Waits a little while no core is free. The checker's times are promised only for hosts that are not overloaded."""
-    end = now() + _LONGEST_CATCHING_UP
-    while psutil.cpu_percent(0.1) > 90 and now() < end:
-        pass
 
 
 class Chaos:
@@ -93,7 +85,6 @@ class Chaos:
                     pending.append(self._begin_a_long_outage(pool))
                     long_outage_at += _ROUND
                 time.sleep(self._chance.expovariate(1 / pace) if pace else 1)
-                _let_the_machine_catch_up()
                 weights, machines = self._choices(elapsed - opening)
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
                     machine = self._chance.choice(machines) if kind in AllFaults.OF_A_HOST else None
@@ -262,7 +253,7 @@ def run(
         brokers = nodes.nodes if nodes else [stack.enter_context(Broker(folder / "broker", advanced=_BROKER_SETTINGS))]
         postgres = Postgres(folder / "postgres", default_transaction_isolation=isolation, max_connections=200)
         stack.enter_context(postgres)
-        stack.enter_context(chaos_shares.for_servers([*brokers, postgres]))
+        stack.enter_context(chaos_shares.for_the_store(postgres))
         site = stack.enter_context(Site(folder, ",".join(broker.url for broker in brokers)))
         shutil.copy(Path(__file__).with_name("chaos_sitecustomize.py"), folder / "sitecustomize.py")
         site.env |= {"STORE_URL": postgres.database(), "PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}

@@ -41,7 +41,8 @@ class Machine:
 
     def start(self):
         options = ("--log-level", "warning", "--grace", "2s")
-        most = "13" if self.name == "c" else "100"  # so that on one host the tasks take turns
+        # On one host, tasks take turns at its actors, and actors at its connections to the store.
+        most, connections = ("13", "10") if self.name == "c" else ("100", "60")
         self.host = self.site.start(
             *options,
             host=self.name,
@@ -49,6 +50,7 @@ class Machine:
             AMQP_URL=self._urls,
             CHAOS_CLOCK=str(self._clock),
             MAX_ACTORS=most,
+            STORE_CONNECTIONS=connections,
             **self.env,
         )
 

@@ -1,8 +1,8 @@
-"""Gives the chaos run's servers and network a fair share of the CPU, as if they had machines of their own.
+"""Keeps the chaos run's store and network from starving, since in production they would not share the hosts' cores.
 
 Linux may share the CPU equally between sessions (see "autogroup" in `man 7 sched`), and each actor is a session. All of
 PostgreSQL would then get as much as one of a hundred actors, and so would the process that relays all the traffic. When
-actors start in a crowd, both would be away for seconds: a fault that the history would not have.
+actors connect in a crowd, the store would be away for seconds: a fault that the history would not have.
 
 Only root may raise a share. Others need more cores.
 """
@@ -12,7 +12,8 @@ import os
 import threading
 from pathlib import Path
 
-_NICE = -12  # the share of about 15 sessions
+# A session's share grows by a quarter with each step below 0. Larger shares than these starve the hosts instead.
+_STORE, _RELAYS = -8, -4
 
 
 def _set_nice(pid, nice):
@@ -21,16 +22,15 @@ def _set_nice(pid, nice):
 
 
 @contextlib.contextmanager
-def for_servers(servers):
-    """Each has a `pid`. One that is started again is a new session, so this goes on until the block ends."""
+def for_the_store(postgres):
+    """A server that is started again is a new session, so this goes on until the block ends."""
     stop = threading.Event()
 
     def keep_up():
-        seen = set()
+        raised = None
         while not stop.wait(0.1):
-            for pid in {server.pid for server in servers if server.running} - seen:
-                _set_nice(pid, _NICE)
-                seen.add(pid)
+            if postgres.pid != raised:
+                _set_nice(raised := postgres.pid, _STORE)
 
     threading.Thread(target=keep_up, daemon=True).start()
     try:
@@ -42,7 +42,7 @@ def for_servers(servers):
 @contextlib.contextmanager
 def for_the_relays():
     """They are threads of this process."""
-    _set_nice(os.getpid(), _NICE)
+    _set_nice(os.getpid(), _RELAYS)
     try:
         yield
     finally:

@@ -159,7 +159,7 @@ class _Judge:
             freezes = self._windows.spans(ACTOR_FROZEN, run.host, run.job, after=GIL_WAIT)
             if age > sent["expires"] + CLOCKS + NOTICE and not freezes.touching(run.start, run.start):
                 self._add("expired work ran", f"{work} began {age - sent['expires']:.1f} s after its expiry")
-            if run.gave_way or self._windows.was_stopped(run):
+            if run.gave_way or (self._windows.may_have_been_stopped(run) and not run.failure):
                 break  # it did start in time, and a deploy must not end it
 
     def check_cancel(self, work):

@@ -104,15 +104,18 @@ def _amid_runs(holds, runs, faults):
 
 
 def _leaves_rows_to_their_lease(fault, faults):
-    """The next supervisor frees the rows of a dead one's actors, but only if the state folder lists those."""
-    return fault["kind"] == "erase_host" or (
-        fault["kind"] in ("kill_supervisor", "restart")
-        and any(
-            other["kind"] in ("erase_state", "fill_state")
-            and other["target"] == fault["target"]
-            and other["t"] <= fault["t"] <= other["until"]
-            for other in faults
-        )
+    """The next supervisor frees the rows of a dead one's actors, but only if the state folder lists those.
+
+    A supervisor whose folder has been erased has no such list for the rest of its life.
+    """
+    if fault["kind"] not in ("kill_supervisor", "restart"):
+        return fault["kind"] == "erase_host"
+    earlier = [each for each in faults if each["target"] == fault["target"] and each["t"] < fault["t"]]
+    born = max((each["t"] for each in earlier if each["kind"] in SUPERVISOR_KILLED | {"restart"}), default=-math.inf)
+    return any(
+        (each["kind"] == "erase_state" and each["t"] >= born)
+        or (each["kind"] in ("erase_state", "fill_state") and fault["t"] <= each["until"])
+        for each in earlier
     )
 
 

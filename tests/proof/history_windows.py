@@ -184,9 +184,12 @@ class Windows:
 
     def was_stopped(self, run):
         """Whether it was killed at the end of a stop's grace period, and nothing else can have cut it short."""
-        if not run.cut_short or any(other.failure for other in self._cut_short[run.process]):
-            return False
-        return bool(self.causes({"restart"}, run.host, run.last, run.last)) and not self.hits(run)
+        has_crashed = any(other.failure for other in self._cut_short[run.process])
+        return self.may_have_been_stopped(run) and not has_crashed and not self.hits(run)
+
+    def may_have_been_stopped(self, run):
+        """Whether it was cut short while its supervisor was stopping."""
+        return run.cut_short and bool(self.causes({"restart"}, run.host, run.last, run.last))
 
     def crashed_beside_others(self, run):
         """Whether its process had another run under way, or one that had only just come to its last line."""

@@ -116,3 +116,25 @@ def test_a_loop_spends_an_attempt_only_if_its_successor_has_waited_for_word_in_v
 )
 def test_a_stop_or_a_reload_ends_no_run(first, ending, found):
     assert outcome(sent(0, expires=2), first, ending, attempts=1) == found
+
+
+@pytest.mark.parametrize(("stop", "found"), [([fault("restart", 1, 3.2)], FINE), ([], {"expired work ran"})])
+def test_a_run_that_a_stop_may_have_killed_may_go_on_after_its_expiry(stop, found):
+    """The freeze could have ended the run too, so the history does not show which did."""
+    first = attempt(1, ran(1, 3, "tick"))
+    again = [*ran(20, host="b"), final("succeeded")]
+    assert outcome(sent(0, expires=2), first, stop, fault("freeze_host", 3.5, 5), again) == found
+
+
+@pytest.mark.parametrize(
+    ("earlier", "found"),
+    [
+        ([], STALLED),
+        ([fault("erase_state", 2)], FINE),
+        ([fault("erase_state", 2, target="b")], STALLED),
+        ([fault("erase_state", 2), fault("restart", 5, 6)], STALLED),
+    ],
+)
+def test_rows_wait_for_their_lease_only_if_the_killed_supervisor_had_lost_its_list_of_actors(earlier, found):
+    story = ran(0, host="b", job="other"), sent(39), ran(39, 40, "tick"), fault("kill_supervisor", 40, 41), ran(101)
+    assert kinds(*story, earlier, patience=10) == found

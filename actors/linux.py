@@ -39,6 +39,18 @@ def read_clocks() -> Now:
     return Now(time.time(), uptime())
 
 
+def status_of_zombie(pid: int) -> int | None:
+    """The exit status of a process that has ended, but that its parent has not waited for yet. Otherwise None.
+
+    It is negative for a signal.
+    """
+    with contextlib.suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()  # from the 3rd field, the state
+        if fields[0] == b"Z":
+            return os.waitstatus_to_exitcode(int(fields[52 - 3]))
+    return None
+
+
 def kill_on_hangup(descriptor: int, group: int) -> None:
     """Has the kernel kill a process group when the other end of this socket closes.
 

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _SAMPLE_CLOSELY = 0.2
 _SAMPLE_BUSY = 2.5
 _SAMPLE_IDLE = 15.0
+_WAIT_FOR_TEMPLATE = 0.1  # seconds after an actor's pipe has closed
 
 
 class ActorProcess:
@@ -179,8 +180,19 @@ class ActorProcess:
         self._heard = self._progressed = now
         self._asked_at = self._asked_at and now
 
-    def close_template_if_frozen(self, now: float) -> None:
-        """Kills the template if it takes too long to fork this actor or report its exit, so that it is replaced."""
+    @property
+    def has_hung_up(self) -> bool:
+        """Whether its pipe has closed, which is the first sign of its exit."""
+        return self._pipe.closed
+
+    def cope_with_slow_template(self, now: float) -> None:
+        """Finds out about this actor's exit if its template is slow to report that, since its work waits meanwhile.
+
+        If the template takes far too long to fork the actor or report its exit, it is killed, and so replaced.
+        """
+        if self.pid and self._pipe.closed and not self.exited and now > self._heard + _WAIT_FOR_TEMPLATE:
+            self.status = linux.status_of_zombie(self.pid)
+            self.exited = self.status is not None
         if (not self.pid or self._pipe.closed) and now > self._heard + liveness.FROZEN:
             self._template.close()
 

@@ -113,7 +113,7 @@ class ActorPool:
         for actor in self.actors:
             running = actor.in_users_code()
             signs = actor.probe(now, running=bool(running), closely=bool(self._memory))
-            actor.close_template_if_frozen(now)
+            actor.cope_with_slow_template(now)
             self.backoff.note_alive(actor.ready_for(now))
             kill = self._enforce_timeouts(actor, running, signs, now) or liveness.frozen(signs, bool(running))
             if actor.deadline is not None and now >= actor.deadline:
@@ -202,7 +202,8 @@ class ActorPool:
         if not self.is_awake:
             return not self.actors
         steady = len(self.serving) == len(self.actors) >= self._scaler.least
-        return steady and not (self.scales or self._memory or self._times_out_soon)
+        is_one_dying = any(actor.has_hung_up for actor in self.actors)
+        return steady and not (is_one_dying or self.scales or self._memory or self._times_out_soon)
 
     @property
     def ready(self) -> bool:

@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from actors import linux
 from tests.lab.probe import now
 from tests.lab.site import is_alive, send_all
 from tests.lab.waiting import until
@@ -100,6 +101,18 @@ def test_a_frozen_template_is_replaced_when_an_actor_needs_it(site, busy):
     host.actors("job")[0].kill()
     site.open("go")
     assert site.wait_for("end")[0]["attempt"] == 2
+
+
+@pytest.mark.skipif(not linux.AVAILABLE, reason="only Linux shows how a process has ended before its parent asks")
+def test_an_actors_death_is_noticed_while_its_template_is_frozen(site, busy):
+    """Until then, no other host is told of the runs that it had finished, and its rows in the store are not freed."""
+    host = busy()
+    (template,) = host.titled("(template)")
+    template.suspend()
+    host.actors("job")[0].kill()
+    host.says("restarted: actor")
+    assert "died: the process was killed by SIGKILL" in host.log
+    assert template.status() == psutil.STATUS_STOPPED
 
 
 def test_a_crash_loop_is_shown_with_its_cause_and_never_given_up(site):

@@ -239,11 +239,12 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
             pass
 
         def interrupted(point):
-            "CPython raises an asynchronous exception as a function begins, or just after a call."
+            "CPython raises an asynchronous exception as a function begins, or just after a call, but not of `__enter__`."
             points = itertools.count()
 
-            def profile(frame, event, _):
-                if event in ("call", "c_return") and next(points) == point:
+            def profile(frame, event, called):
+                is_a_point = event == "call" or (event == "c_return" and called.__name__ != "__enter__")
+                if is_a_point and next(points) == point:
                     raise Interrupt
 
             try:

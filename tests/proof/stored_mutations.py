@@ -341,7 +341,7 @@ STEPS = {
         _RUN_AGAIN,
         Pass._play,
         "_result_of(self._ask(need))",
-        "_result_of(self._ask(need)) if need.load or need.signal else self._ask(need)",
+        "_result_of(self._ask(need)) if need.load or need.signal else (self._ask(need) and [])",
         _UNSTORED,
     ),
     "only the run's holder stores a step": Mutation(

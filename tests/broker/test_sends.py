@@ -239,7 +239,7 @@ def test_a_send_that_is_interrupted_at_any_point_spoils_no_later_one(site, broke
             pass
 
         def interrupted(point):
-            "CPython raises an asynchronous exception as a function begins, or just after a call, but not of `__enter__`."
+            "CPython raises an asynchronous exception as a function begins, or after any call but `__enter__`."
             points = itertools.count()
 
             def profile(frame, event, called):

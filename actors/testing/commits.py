@@ -121,7 +121,10 @@ def _login_of(transaction: Transaction) -> str:
     else:
         info = driver.info
         given = info.dsn_parameters if hasattr(info, "dsn_parameters") else info.get_parameters()  # psycopg2 or 3
-        parameters = {name: value for name, value in given.items() if value} | {"password": info.password}
+        # psycopg2 may have a newer libpq than psycopg, with options that this one would refuse.
+        known = {option.keyword.decode() for option in import_module("psycopg.pq").Conninfo.get_defaults()}
+        parameters = {name: value for name, value in given.items() if value and name in known}
+        parameters["password"] = info.password
     return str(import_module("psycopg.conninfo").make_conninfo(**parameters | {"client_encoding": "utf8"}))
 
 

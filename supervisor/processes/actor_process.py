@@ -215,7 +215,8 @@ class ActorProcess:
             pause = _SAMPLE_BUSY if self._has_worked else _SAMPLE_IDLE
         if self.pid and not self.exited and now - self._sampled >= pause:
             self._sample(now)
-        self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
+        if not self._pipe.closed:  # its closing ends the silence, but we want to know how the actor was before that
+            self._held_the_gil = silent_for > liveness.SILENT and not self._suspended
         return Signs(silent_for, now - self._progressed, self._suspended, self._has_spoken)
 
     def _sample(self, now: float) -> None:

@@ -63,7 +63,9 @@ def test_a_crontab_has_celerys_slots_except_where_the_clocks_change(fields, zone
     for _ in range(8):
         slot = ours.after(after, after)
         expected = celerys_next(fields, zone, after)
-        if not any(is_near_a_clock_change(each, zone) for each in (after, slot, expected)):
+        # Celery 5.3 is an hour off if the clocks change at any time before the slot.
+        offsets = {datetime.fromtimestamp(each, ZoneInfo(zone)).utcoffset() for each in (after, slot)}
+        if len(offsets) == 1 and not any(is_near_a_clock_change(each, zone) for each in (after, slot, expected)):
             assert slot == expected
         after = slot
 

@@ -49,5 +49,5 @@ def write_position(position: object) -> str:
 def read_position(after: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(f"{after}=="), type=kind)
-    except ValueError:
+    except (msgspec.DecodeError, ValueError):
         raise UsageError(f"after={after!r:.60} is no place in this list. Give the `next` of its last page.") from None

@@ -84,7 +84,7 @@ class Json(Lines):
 def _object_in(text: str) -> dict[str, Any] | None:
     """Parses the text as a JSON object. Returns None if it is not one."""
     if text.startswith("{"):
-        with contextlib.suppress(ValueError, RecursionError):
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
             found: dict[str, Any] = msgspec.json.decode(text)
             msgspec.json.encode([[[found]]])  # raises if the object is nested too deeply to go inside our own JSON line
             return found

@@ -61,7 +61,7 @@ class ActorList:
         with contextlib.suppress(OSError):
             names = os.listdir(self._folder)  # noqa: PTH208, since it is called every second and pathlib is slow
         for path in [self._folder / name for name in names if name.endswith(".json") and name != self._path.name]:
-            with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+            with contextlib.suppress(OSError, msgspec.DecodeError, ValueError, RecursionError), path.open("rb") as file:
                 if not locks.try_lock(file.fileno()):
                     continue
                 path.unlink()

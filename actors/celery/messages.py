@@ -16,6 +16,7 @@ from actors.masking import CELERY_ENCODED, CELERY_REQUEST
 
 TIME_LIMIT = "celery-time-limit"  # the header for a call's own `time_limit=`
 _JSON = "application/json"
+_START_OF_ENCODED = f'{{"{CELERY_ENCODED}"'.encode()  # how a body in another format than JSON begins
 
 # Celery's headers and canvas fields are left out of the body while they have these values.
 _USUAL_HEADERS: dict[str, Any] = {
@@ -92,9 +93,8 @@ def encode(arguments: Mapping[str, Any], serializer: str) -> bytes:
     content_type, encoding, data = serialization.dumps(arguments, serializer)
     body: bytes = data.encode() if isinstance(data, str) else data
     if content_type != _JSON:
-        body = serialization.dumps({CELERY_ENCODED: [content_type, encoding, base64.b64encode(body).decode()]}, "json")[
-            2
-        ]
+        wrapped = {CELERY_ENCODED: [content_type, encoding, base64.b64encode(body).decode()]}
+        _, _, body = serialization.dumps(wrapped, "json")
         body = body.encode() if isinstance(body, str) else body
     check_size(body)
     return body
@@ -104,7 +104,7 @@ def decode(body: bytes, accept_content: Any) -> dict[str, Any]:
     """Undoes `encode`. `accept_content` is Celery's setting of that name."""
     check_size(body)
     try:
-        if body.startswith(f'{{"{CELERY_ENCODED}"'.encode()):
+        if body.startswith(_START_OF_ENCODED):
             content_type, encoding, data = parse(body)[CELERY_ENCODED]
             accepted = {each for each in serialization.prepare_accept_content(accept_content) if not is_pickle(each)}
             arguments = serialization.loads(base64.b64decode(data), str(content_type) or "?", encoding, accepted)

@@ -109,6 +109,12 @@ class WorkQueue:
                 job_queue.waiting.clear()
             return withdrawn
 
+    @property
+    def is_reserved(self) -> bool:
+        """Whether no new work can start, since a run that must be alone is under way or is next in its job's queue."""
+        with self._lock:
+            return self._alone or any(job_queue.waiting[0].alone for job_queue in self._with_work)
+
     def take(self, finished: Work | None, *, main: bool) -> Work | None:
         """Marks `finished` as done, then waits for this thread's next work. Returns None once the queue closes."""
         with self._lock:

@@ -244,7 +244,10 @@ class RowRunner:
         if self._has_ended_awaited:
             self._pass_on_to_joins()
         if self._room() and uptime() >= self._claim_at:
-            self._claim()
+            if self.actor.work_queue.is_reserved:  # a row would wait here, while other actors may be idle
+                self._claim_at = uptime() + admission.SOON
+            else:
+                self._claim()
         wake = self._claim_at if self._room() else math.inf
         if self._ended:
             wake = min(wake, self._ended_since + _GATHERING)
@@ -426,9 +429,7 @@ class RowRunner:
         if self._put_off:
             self._put_off = self._store(self._put_off)
         unfinished = [attempt for attempt in self._held.values() if not attempt.write]
-        if len(unfinished) > self.job_queue.limit and any(
-            not attempt.began and now > attempt.starts_at + SLOW_AFTER for attempt in unfinished
-        ):  # prefetched runs are stuck behind slow ones, and an idle actor could start them sooner
+        if self._has_stuck_runs(unfinished, now):
             self._window.shrink(now)
             self._give_back_unstarted()
         if lasting := [attempt for attempt in unfinished if now > attempt.starts_at + _REVIEW_EVERY / 4]:
@@ -438,6 +439,13 @@ class RowRunner:
             self._store_progress(lasting)
             recording.serve(lease, self.task.name, [Request(each.long_work) for each in lasting if each.long_work])
         self._reviewed = uptime()
+
+    def _has_stuck_runs(self, unfinished: list[HeldAttempt], now: float) -> bool:
+        """Whether runs wait behind slow ones, or behind one that must be alone. Another actor may start them sooner."""
+        late = [attempt for attempt in unfinished if not attempt.began and now > attempt.starts_at + SLOW_AFTER]
+        if late and len(unfinished) > self.job_queue.limit:
+            return True
+        return any(not attempt.alone for attempt in late) and self.actor.work_queue.is_reserved
 
     def _stop_where_needed(self, attempts: list[HeldAttempt], is_cancelled: dict[str, bool]) -> None:
         """Stops the runs that have been cancelled, or whose rows are no longer ours and so are not in `is_cancelled`.

@@ -115,7 +115,9 @@ class Marks:
     def from_now(self):
         """Another reader, which skips what has been written so far."""
         later = Marks(self.path)
-        later._offset = self.path.stat().st_size
+        with self.path.open("rb") as file:  # a write may be half done, so go back to the start of its line
+            start = file.seek(max(0, self.path.stat().st_size - 2**16))
+            later._offset = start + file.read().rfind(b"\n") + 1
         return later
 
     def __call__(self, what=None, **fields):

@@ -95,7 +95,21 @@ class MessageWindows:
     def may_be_doubled(self):
         """Whether the broker can have held it twice at any time."""
         runs = self._message.runs
-        return self.has_twin() or any(self._timer_resent(run, math.inf) for run in runs[:_MOST_WAITS])
+        is_resent = any(self._timer_resent(run, math.inf) for run in runs[:_MOST_WAITS])
+        return self.has_twin() or is_resent or self._came_back_from_a_hop()
+
+    def _came_back_from_a_hop(self):
+        """Whether a timer was sent on to its next queue, and then came back too, since a fault had lost its ack.
+
+        If it is due by then, it runs itself. So neither of the two is marked as a twin.
+        """
+        message = self._message
+        for index, hop in enumerate(message.deliveries[:_MOST_WAITS]):
+            has_come_as_both = {each["again"] for each in message.deliveries[index + 1 :]} == {True, False}
+            troubles = self._windows.spans(ACKS_LOST, hop["host"], message.job, before=ACK)
+            if has_come_as_both and troubles.touching(hop["t"], hop["t"]):
+                return True
+        return False
 
     def brokers_copies(self, first, again):
         """Why the broker held the message twice, and nobody knew it when the second came."""

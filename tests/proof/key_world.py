@@ -6,6 +6,8 @@ import math
 from collections import deque
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from actors import App, RetryPolicy, Row
 from actors.messages.envelope import Envelope
 from actors.process.consumer import Consumer
@@ -42,6 +44,8 @@ class _Delivery(TaskAttempt):
         actor = self._consumer.actor
         self._consumer.unacked.remove(self)
         actor.post(self._consumer)
+        if then.kind == "dead":
+            actor.world.note_first_deaths()
         if outcome.kind == "postponed":
             actor.world.after(3, actor.world.publish, self.envelope)
         elif isinstance(next, Envelope):
@@ -70,6 +74,7 @@ class KeyWorld(Fleet):
     def __init__(self, seed):
         super().__init__(seed)
         self.table, self.queue, self._sent, self.letters = {}, deque(), [], []
+        self._first_deaths = {}
 
     def use(self):
         for user in range(1, _USERS + 1):
@@ -109,11 +114,15 @@ class KeyWorld(Fleet):
         ((settled,),) = self.server.read("select count(*) from perennial_keys where state = 'done' or failed > 0")
         return settled < _USERS or self.queue or super().has_work(calm_since)
 
+    def note_first_deaths(self):
+        """A message that fails again replaces its letter, and with it the time by which later failures were judged."""
+        for id, died in self.server.read("select message_id, died from perennial_letters"):
+            self._first_deaths.setdefault(id, datetime.fromtimestamp(died, UTC))
+
     def look_back(self):
         """The letters are in the order in which they were stored, since `died` is by each host's clock."""
-        self.letters = [
-            letters.read(each) for each in self.db.execute(f"{tables.letters.SELECT} order by letters.rowid")
-        ]
+        stored = map(letters.read, self.db.execute(f"{tables.letters.SELECT} order by letters.rowid"))
+        self.letters = [replace(each, died=self._first_deaths.get(each.message_id, each.died)) for each in stored]
         for letter in self.letters:
             self.mark("dead", job="welcome", id=letter.message_id, key=json.loads(letter.body)["key"])
 

@@ -104,10 +104,13 @@ class SleepWorld(TaskWorld):
             super()._send(kinds)
 
     def judge_calm_story(self):
-        """With no faults and no bad messages, only sleep can have cost a delivery."""
+        """With no faults and no bad messages, only sleep can have cost a delivery.
+
+        Each host can give a message back twice: its waker does, and so does an actor that gets it as it falls asleep.
+        """
         if set(self.kinds.values()) - {"quick"}:
             return
-        if self.broker.most_returns > (1 if self._is_trickle else 3):
+        if self.broker.most_returns > (1 if self._is_trickle else 2 * len(self.hosts)):
             self.faults_found.append(("deliveries spent", f"a message came back {self.broker.most_returns} times"))
         if self._is_trickle and awake_pools.IDLE > 2 and self.wakes > 1:
             self.faults_found.append(("needless wake", f"{self.wakes} for work that keeps one actor awake"))

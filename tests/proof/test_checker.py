@@ -366,6 +366,16 @@ def test_finished_messages_whose_acks_were_lost_count_once_until_they_come_back(
     assert judge(hundred(), fault("reset_links", 2.1), deliveries, sample).kinds == kinds
 
 
+@pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (6, {"copied message"})])
+def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, kinds):
+    timers = [
+        [sent(1, id, later=6), delivered(2, id=id, again=False), delivered(9, id=id), *ran(9, id=id)]
+        for id in map(str, range(100))
+    ]
+    copies = [delivered(9.5, id=str(id), again=False) for id in range(100)]
+    assert judge(*timers, copies, fault("reset_links", lost_at), backlog(8, 200)).kinds == kinds
+
+
 @pytest.mark.parametrize(("arrived", "kinds"), [(400, FINE), (0, {"copied message"})])
 def test_a_send_that_failed_was_in_the_queue_only_if_its_messages_then_ran(arrived, kinds):
     runs = [entry for id in range(arrived) for entry in ran(3, id=f"unsure {id}")]

@@ -32,6 +32,19 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
     assert simulate.search(simulate.WORLDS[name][0], steps).violations == []
 
 
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param("tasks", 897754433, id="timers come back from a hop"),
+        pytest.param("sleep", 897754130, id="a message in doubt comes just before its job would sleep"),
+        pytest.param("keys", 897754072, id="a message fails again on a host whose clock is ahead"),
+        pytest.param("limits", 31000018, id="a debounced run falls due while another must be alone"),
+    ],
+)
+def test_a_rare_story_breaks_no_promise(name, seed):
+    assert simulate.search(simulate.WORLDS[name][0], 1, seed).violations == []
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "rule"), [(name, rule) for name, (_, rules) in simulate.WORLDS.items() for rule in rules]

@@ -682,3 +682,18 @@ _add(
     Kill(0, "credit"),
     Purge("credit"),
 )
+NAMED["a debounced join whose part waits again does not shorten the pause of another"] = Story(
+    (
+        _load(Job("f", debounce=Debounce(5, longest=5)), hosts=(0, 1)),
+        Send("f", 1),
+        Send("f", 2, after=(1,)),
+        Send("f", 3, after=(2,)),
+        Wait(2),
+        Wait(1),
+        Send("f", 4),
+        Wait(2),
+        Retry(1),
+        Send("f", 6, after=(3,)),
+    ),
+    seed=502469,
+)

@@ -116,7 +116,8 @@ def _latest_by_debounce(model, run, debounce):
         for other in [run, *group]
         if other is run or other.parts_settled < inf or _are_parts_over(other)  # a part may have been retried since
     }
-    first = min(due for other, due in dues.items() if other is run or (other.is_stored and other.may_run))
+    surely_sent = [other for other in dues if other.is_stored and other.may_run and _are_parts_over(other)]
+    first = min(dues[other] for other in [run, *surely_sent])
     last = max(dues.values())
     return max(last, min(last + debounce.wait, first + (debounce.longest or inf)))
 

@@ -28,7 +28,9 @@ class Relay:
         self._silent = set()
         self._ends = set()
         self._server = None
+        self._errors = []  # of the relay's own code. Each has broken a connection, which no test asked for
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda _, context: self._errors.append(context))
         self._thread = threading.Thread(target=self._loop.run_forever, name="relay", daemon=True)
         self._thread.start()
         self.heal()
@@ -66,6 +68,7 @@ class Relay:
 
     def _run(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
+        assert not self._errors, f"the relay has failed: {self._errors[0]}"
 
     async def _silence(self, directions):
         self._silent = directions
@@ -97,6 +100,7 @@ class _End(asyncio.Protocol):
         self.direction = direction
         self.peer = peer
         self.lost = False
+        self._early = b""  # what came before the other socket was connected
         self._delayed = deque()
         self._busy_until = 0.0
         self.closed = relay._loop.create_future()
@@ -106,12 +110,11 @@ class _End(asyncio.Protocol):
         self.relay._ends.add(self)
         if self.peer:
             self.peer.peer = self
-            self.peer.transport.resume_reading()
+            transport.write(self.peer._early)
             if self.peer.transport.is_closing():
                 self.reset()
         elif self.relay._server:
             self.relay.accepted += 1
-            transport.pause_reading()
             self.dialling = asyncio.create_task(self._dial())
         else:
             self.reset()
@@ -143,7 +146,9 @@ class _End(asyncio.Protocol):
             loop.call_at(self._busy_until, self.transport.resume_reading)
 
     def _forward(self, data):
-        if not self.peer.transport.is_closing():
+        if not self.peer:
+            self._early += data
+        elif not self.peer.transport.is_closing():
             self.peer.transport.write(data)
 
     def _in_order(self, action):

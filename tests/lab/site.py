@@ -110,6 +110,7 @@ class Site:
     def __init__(self, folder, broker_url):
         self.folder, self.name = Path(folder), f"app{os.urandom(4).hex()}"
         self.python_path = sys.executable
+        self.starts_sessions = False  # whether each command and producer is a session of its own
         self.marks, self.hosts = Marks(self.folder / "marks.jsonl"), []
         self.env = {name: value for name, value in os.environ.items() if name not in _SETTINGS} | {
             "PYTHONPATH": str(ROOT),
@@ -160,7 +161,13 @@ class Site:
     def _run(self, words, input, env, cwd=None):
         env = {name: value for name, value in (self.env | env).items() if value is not None}
         done = subprocess.run(
-            [self.python_path, *words], cwd=cwd or self.folder, env=env, input=input, capture_output=True, timeout=120
+            [self.python_path, *words],
+            cwd=cwd or self.folder,
+            env=env,
+            input=input,
+            capture_output=True,
+            timeout=120,
+            start_new_session=self.starts_sessions,
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         return done

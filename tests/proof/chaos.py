@@ -253,10 +253,11 @@ def run(
         brokers = nodes.nodes if nodes else [stack.enter_context(Broker(folder / "broker", advanced=_BROKER_SETTINGS))]
         postgres = Postgres(folder / "postgres", default_transaction_isolation=isolation, max_connections=200)
         stack.enter_context(postgres)
-        stack.enter_context(chaos_shares.for_the_store(postgres))
+        stack.enter_context(chaos_shares.for_the_servers(postgres, brokers))
         site = stack.enter_context(Site(folder, ",".join(broker.url for broker in brokers)))
         shutil.copy(Path(__file__).with_name("chaos_sitecustomize.py"), folder / "sitecustomize.py")
         site.env |= {"STORE_URL": postgres.database(), "PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}
+        site.starts_sessions = True
         site.env["CHAOS_WELL_BEHAVED"] = "" if pace else "1"
         site.open("new-release-b")
         with users_database(site.marks.path) as db:
@@ -283,7 +284,7 @@ def run(
         producers = []
         for load in aim.loads if aim else LOADS:
             command = [sys.executable, "-m", "tests.proof.chaos_producer", load, str(seed)]
-            producers.append(producer := subprocess.Popen(command, cwd=folder, env=site.env))
+            producers.append(producer := subprocess.Popen(command, cwd=folder, env=site.env, start_new_session=True))
             stack.callback(producer.wait)
             stack.callback(producer.kill)
         for sample in chaos.sample_usage, chaos.sample_backlogs:

@@ -1,8 +1,8 @@
-"""Keeps the chaos run's store and network from starving, since in production they would not share the hosts' cores.
+"""Keeps the chaos run's servers and network from starving, since in production they would not share the hosts' cores.
 
-Linux may share the CPU equally between sessions (see "autogroup" in `man 7 sched`), and each actor is a session. All of
-PostgreSQL would then get as much as one of a hundred actors, and so would the process that relays all the traffic. When
-actors connect in a crowd, the store would be away for seconds: a fault that the history would not have.
+Linux may share the CPU equally between sessions (see "autogroup" in `man 7 sched`), and each actor is a session. The
+whole broker would then get as much as one of a hundred actors, and so would the process that relays all the traffic.
+When actors start in a crowd, a server would be away for seconds: a fault that the history would not have.
 
 Only root may raise a share. Others need more cores.
 """
@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 
 # A session's share grows by a quarter with each step below 0. Larger shares than these starve the hosts instead.
-_STORE, _RELAYS = -8, -4
+_STORE, _BROKER, _RELAYS = -8, -5, -5
 
 
 def _set_nice(pid, nice):
@@ -22,15 +22,16 @@ def _set_nice(pid, nice):
 
 
 @contextlib.contextmanager
-def for_the_store(postgres):
+def for_the_servers(postgres, brokers):
     """A server that is started again is a new session, so this goes on until the block ends."""
     stop = threading.Event()
 
     def keep_up():
-        raised = None
-        while not stop.wait(0.1):
-            if postgres.pid != raised:
-                _set_nice(raised := postgres.pid, _STORE)
+        while not stop.wait(0.2):
+            _set_nice(postgres.pid, _STORE)
+            for broker in brokers:
+                if server := broker.node.server:
+                    _set_nice(server.pid, _BROKER)
 
     threading.Thread(target=keep_up, daemon=True).start()
     try:
@@ -41,7 +42,7 @@ def for_the_store(postgres):
 
 @contextlib.contextmanager
 def for_the_relays():
-    """They are threads of this process."""
+    """They are threads of this process. So the producers and commands that it starts need sessions of their own."""
     _set_nice(os.getpid(), _RELAYS)
     try:
         yield

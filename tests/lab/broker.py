@@ -121,7 +121,7 @@ class Broker:
 
     def alarm(self, on):
         """Raise or clear the memory alarm, which blocks every connection that publishes."""
-        self.ctl("set_vm_memory_high_watermark", "0.000001" if on else "0.4")
+        self.eval(f"vm_memory_monitor:set_vm_memory_high_watermark({'0.000001' if on else '0.4'})")
         until(lambda: ("memory" in self.eval("rabbit_alarm:get_alarms()")) == on, 60, "the alarm to change")
 
     def channel(self):

@@ -69,7 +69,7 @@ class MessageWindows:
             (one["host"], one["pid"]) == (two["host"], two["pid"]) for one, two in pairwise(self._message.deliveries)
         )
         has_sign = came_as_new or came_in_pairs or any(map(self._acks.came_among_unseen_timers, deliveries))
-        if self.has_twin() or (has_sign and self._timer_resent(holder, asker.start)):
+        if self.has_twin() or self._came_back_from_a_hop() or (has_sign and self._timer_resent(holder, asker.start)):
             return True
         if self._acks.was_taken(holder, asker.start) or self._acks.was_wiped(holder.start, self._asked_at(asker)):
             return False

@@ -376,6 +376,13 @@ def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, 
     assert judge(*timers, copies, fault("reset_links", lost_at), backlog(8, 200)).kinds == kinds
 
 
+@pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (0.5, {"returned task run again"})])
+def test_a_timer_that_came_back_from_a_hop_may_run_again_once_its_copy_is_forgotten(lost_at, kinds):
+    hop = [sent(1, later=2), delivered(2, "b", again=False), fault("reset_links", lost_at, target="b")]
+    copy = [delivered(6, again=False), *ran(6)]
+    assert judge(hop, copy, fault("kill_supervisor", 20), redelivered(30, "b")).kinds == kinds
+
+
 @pytest.mark.parametrize(("arrived", "kinds"), [(400, FINE), (0, {"copied message"})])
 def test_a_send_that_failed_was_in_the_queue_only_if_its_messages_then_ran(arrived, kinds):
     runs = [entry for id in range(arrived) for entry in ran(3, id=f"unsure {id}")]

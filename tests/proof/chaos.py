@@ -39,8 +39,6 @@ _RECOVERY = 8  # for a link to be found dead and made again, and for a host's co
 _LOSSY_PART = 0.3  # of the run may lose the broker's tasks on purpose; in the rest, none may go missing
 # In seconds. After the opening come rounds. Each begins with a long outage and ends with a spell of few faults.
 _OPENING, _ROUND, _SPELL = 30, 150, 30
-# Seconds before the next of its kind on that host. Each starts some 40 actors, so more would leave no time for work.
-_PAUSES = {"reload": 10, "kill_template": 20}
 _LOOP_PATIENCE = 20  # for a lease, a takeover and the longest period
 _SAMPLED = (task, quick1, quick8, wide)
 _QUEUED = (*TASKS, relayed, fleeting, audit, ledger)
@@ -63,7 +61,7 @@ class Chaos:
     def __init__(self, site, machines, brokers, faults, seed, *, wipes):
         self._brokers, self._wipes = brokers, wipes
         self.site, self.machines, self._faults, self._chance = site, machines, faults, random.Random(seed)
-        self.done, self._locks, self._pauses = Counter(), {}, {}
+        self.done, self._locks = Counter(), {}
         self._copy_doubtful_until = dict.fromkeys(machines, 0.0)
         self._records_lost_until = self._broker_away_until = 0.0
         self._long_outages = itertools.islice(itertools.cycle(AllFaults.OUTLAST_A_LEASE), seed % 3, None)
@@ -73,7 +71,7 @@ class Chaos:
             file.write(json.dumps({"what": what, "t": now(), **fields}) + "\n")
 
     def torment(self, seconds, pace, least_faults):
-        start, shown, self._pauses = now(), now(), _PAUSES
+        start, shown, crowds = now(), now(), chaos_shares.Crowds()
         opening = min(_OPENING, 0.4 * seconds)
         lossy_until = seconds if self._wipes else opening + (seconds - opening) * _LOSSY_PART
         with ThreadPoolExecutor(32) as pool:
@@ -89,7 +87,8 @@ class Chaos:
                 for kind in self._chance.choices(list(weights), list(weights.values()), k=2):  # one, and a second best
                     machine = self._chance.choice(machines) if kind in AllFaults.OF_A_HOST else None
                     too_late = kind in AllFaults.LOSE_TASKS and elapsed > lossy_until
-                    if pace and not too_late and self._may(kind, machine):
+                    if pace and not too_late and crowds.has_room(kind) and self._may(kind, machine):
+                        crowds.add(kind)
                         pending.append(self._begin(pool, kind, machine))
                         break
                 if now() > shown + 10:
@@ -188,8 +187,6 @@ class Chaos:
                 self.mark("fault", **entry, kills=entry["kind"] in AllFaults.KILL_UNSEEN)
             if kind in AllFaults.LOSE_TASKS:
                 self.mark("loss")
-            if more is not False:
-                time.sleep(self._pauses.get(kind, 0))
         finally:
             self._note(kind, machine, now() + _RECOVERY / 2)
             self._lock(kind, machine).release()

@@ -10,10 +10,31 @@ Only root may raise a share. Others need more cores.
 import contextlib
 import os
 import threading
+import time
 from pathlib import Path
 
 # A session's share grows by a quarter with each step below 0. Larger shares than these starve the hosts instead.
 _STORE, _BROKER, _RELAYS = -8, -5, -5
+# The faults after which a crowd of actors starts or connects, with how many hosts' worth of work that is.
+_CROWDS = {"reload": 1, "kill_template": 1, "restart": 1, "kill_supervisor": 1, "erase_host": 1, "kill_broker": 2}
+_SECONDS_FOR_A_CROWD = 14  # of one core, which leaves it time for the steady work too
+
+
+class Crowds:
+    """Allows one crowd at a time for each core. With more, a host can take longer to connect than the manual allows."""
+
+    def __init__(self):
+        self._cores = os.cpu_count()
+        self._over_at = 0.0  # when the crowds so far would be over, if they took turns
+
+    def has_room(self, kind):
+        return kind not in _CROWDS or self._over_at <= time.monotonic() + self._length(self._cores - 1)
+
+    def add(self, kind):
+        self._over_at = max(self._over_at, time.monotonic()) + self._length(_CROWDS.get(kind, 0))
+
+    def _length(self, crowds):
+        return crowds * _SECONDS_FOR_A_CROWD / self._cores
 
 
 def _set_nice(pid, nice):

@@ -75,6 +75,7 @@ class StoreWatch:
         self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
         self._dead = deque[Death]()
+        self._has_new_death = False
         self._unsettled = deque[dict[str, list[str]]](maxlen=_MOST_UNSETTLED)
 
         self._relay = Relay(self._db, topology, connection, self._nudge.set, say, uptime)
@@ -135,6 +136,7 @@ class StoreWatch:
     def release(self, actor: str, recall: Recall, results: dict[int, str], *, vanished: bool) -> None:
         """Frees the rows and keys of a dead actor."""
         self._dead.append(Death(actor, recall, results, vanished))
+        self._has_new_death = True
         self._nudge.set()
 
     def settle(self, runs: dict[str, list[str]]) -> None:
@@ -184,13 +186,20 @@ class StoreWatch:
             self._write_history,
         )
 
+    def _duties_in_turn(self) -> Iterator[Callable[[], bool]]:
+        """A new death goes before the next duty. Until its runs' endings are stored, our own death would lose them."""
+        for duty in self._duties():
+            if self._has_new_death and duty != self._free_rows:
+                yield self._free_rows
+            yield duty
+
     def _step_all_duties(self) -> bool:
         """Runs one step of each duty, and returns whether there is more to do at once.
 
         If a duty fails, the others still run, unless the poll finds that the connection to the store is lost.
         """
         more = False
-        for duty in self._duties():
+        for duty in self._duties_in_turn():
             try:
                 more |= duty()
             except StoreUnavailable as error:
@@ -233,7 +242,9 @@ class StoreWatch:
 
     def _free_rows(self) -> bool:
         """Frees the rows of dead actors: first our own, and then those of any host whose lease has lapsed."""
-        if uptime() >= self._next_lapses:
+        if self._has_new_death:
+            self._has_new_death = False
+        elif uptime() >= self._next_lapses:
             self._next_lapses = uptime() + _LAPSES_EVERY
             known = {death.owner for death in self._dead.copy()}
             self._dead += [death for death in self._lapses.find() if death.owner not in known]

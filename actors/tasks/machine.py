@@ -33,6 +33,7 @@ MOST_DELIVERIES = 50  # after this many redeliveries, counted over all its moves
 # Limits on the number and total size of messages that are set aside: unacked, but outside the prefetch window (rule 7).
 MOST_ASIDE = 50_000
 MOST_BYTES_ASIDE = 64 * 2**20
+_MOST_UNANSWERED = 100  # once this many messages wait for the answer to a query, no more are set aside
 # All times are in seconds.
 _BETWEEN_SUSPECTS = 60
 _LONGEST_BACKOFF = 3600  # between queries about one message
@@ -488,9 +489,10 @@ class TaskMachine:
 
     def _make_room(self, now: Now) -> None:
         """Sets waiting messages aside, and gives back those that wait behind a slow run (rule 7)."""
-        for delivery, since in list(self._parked.items()):
-            if self._aside or now.uptime >= since + _ASIDE_AFTER:
-                self._set_aside(delivery)
+        if self._parked and self._may_take_more():
+            for delivery, since in list(self._parked.items()):
+                if self._aside or now.uptime >= since + _ASIDE_AFTER:
+                    self._set_aside(delivery)
         if self.blocked or not self.is_subscribed:
             return
         is_slow = self._review_speed(now)
@@ -498,6 +500,16 @@ class TaskMachine:
             self._actions += [*self._window.close(now.uptime), "withdraw"]
         else:
             self._actions += self._window.adjust(now.uptime)
+
+    def _may_take_more(self) -> bool:
+        """Whether to take more messages in place of those that wait.
+
+        After a crash, the head of the queue may be all redelivered messages. Taking more of them makes no answer come
+        sooner, and the next crash would have them all delivered again. But an alarm holds up our queries until the
+        queues have drained, so then we must get past them.
+        """
+        unanswered = len(self._to_ask) + sum(len(deliveries) for _, deliveries in self._asked.values())
+        return self.alarm or unanswered < _MOST_UNANSWERED
 
     def _check_service(self, now: Now) -> None:
         """Checks that a silent queue still works, since a node cut off from its cluster looks the same (rule 9)."""

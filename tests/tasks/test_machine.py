@@ -130,6 +130,20 @@ def test_an_actor_leaves_a_node_that_delivers_nothing_while_messages_wait(waitin
     assert words_after(8.1) + words_after(9) == expected
 
 
+@pytest.mark.parametrize(("alarm", "least", "most"), [(False, 100, 400), (True, 3000, 3000)])
+def test_an_actor_takes_few_redelivered_messages_ahead_of_their_answers_unless_it_must_drain(alarm, least, most):
+    machine, tag, messages = subscribed(), 0, ours(3000)
+    machine.alarm = alarm
+    for tenth in range(50):
+        now = Now(NOW.wall + tenth / 10, NOW.uptime + tenth / 10)
+        for consume in (action for action in machine.step(now) if isinstance(action, Consume)):
+            for message in messages[tag : tag + consume.prefetch]:
+                machine.delivered(
+                    replace(message, headers={"x-delivery-count": 1}), tag := tag + 1, consume.consumer, True, now
+                )
+    assert least <= tag <= most
+
+
 def test_past_the_limit_a_message_that_waits_for_its_key_makes_no_more_room(monkeypatch):
     monkeypatch.setattr(task_machine, "MOST_ASIDE", 10)
     machine, tag, messages = subscribed(), 0, ours(100)

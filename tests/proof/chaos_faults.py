@@ -273,9 +273,10 @@ class Faults:
 
     def _backlog(self, job, chance):
         """Not on top of another: the run's times hold only while the hosts can keep up."""
-        with contextlib.suppress(Exception):  # the node may be down, and pika's errors share no base
-            if queues.depth(chance.choice(self._nodes), job.route.key) > _LONG_QUEUE:
-                return False
+        for node in self._nodes:  # all of them, since one that is down or cut off does not know
+            with contextlib.suppress(Exception):  # pika's errors share no base
+                if queues.depth(node, job.route.key) > _LONG_QUEUE:
+                    return False
         return self._send(job.name, f"send_backlog({job.name!r}, {chance.random()})", 8)
 
     def backlog1(self, _, chance, seconds):

@@ -85,7 +85,7 @@ def _holds(job, faults, untroubled, end):
         if fault["target"] is None or fault["job"] not in (None, job["job"]):
             continue
         if _leaves_rows_to_their_lease(fault, faults):
-            holds.append(_Hold(fault["t"], fault["until"] + LEASE, fault["target"]))
+            holds.append(_Hold(fault["t"], _lease_watched_from(fault, faults) + LEASE, fault["target"]))
         elif fault["kind"] in FREEZES:
             holds.append(_Hold(fault["t"], fault["ended"] + RECONNECT, fault["target"]))
         elif fault["kind"] in SUPERVISOR_KILLED | OF_THE_STORE | {"restart"}:
@@ -117,6 +117,14 @@ def _leaves_rows_to_their_lease(fault, faults):
         or (each["kind"] in ("erase_state", "fill_state") and fault["t"] <= each["until"])
         for each in earlier
     )
+
+
+def _lease_watched_from(loss, faults):
+    """Supervisors time a lease from when they have seen its last renewal, which takes a store that answers."""
+    outages = [
+        (fault["t"], fault["until"]) for fault in faults if fault["kind"] in OF_THE_STORE and fault["target"] is None
+    ]
+    return max([loss["until"], *(end for start, end in outages if start <= loss["until"])])
 
 
 def _free_from(due, holds, *, since, last_host):

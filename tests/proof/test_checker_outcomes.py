@@ -205,6 +205,14 @@ def test_a_stored_schedule_may_pause_only_while_something_can_hold_its_row(troub
     assert kinds(entry("schedule", 0, name="s", every=1, patience=10), slots, other_host, trouble) == found
 
 
+@pytest.mark.parametrize(("outage_began", "found"), [(2, FINE), (10, STALLED)])
+def test_the_wait_for_a_lost_hosts_lease_begins_once_the_store_answers(outage_began, found):
+    slots = run("x", "s@1", 1, 1, job="task") + run("y", "s@90", 90, 90, job="task")
+    trouble = [fault("erase_host", 1.5, 3), fault("store_outage", outage_began, 30, target=None)]
+    other_host = ran(0, host="b", job="other")
+    assert kinds(entry("schedule", 0, name="s", every=1, patience=10), slots, other_host, trouble) == found
+
+
 @pytest.mark.parametrize(("name", "found"), [("s", FINE), ("another", STALLED)])
 def test_the_retry_of_a_slot_may_wait_for_a_transaction_that_holds_its_schedule(name, found):
     slots = raised(1, id="s@1") + ran(30, id="s@1")

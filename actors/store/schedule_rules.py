@@ -4,6 +4,7 @@ A "slot" is one scheduled time. The planning is the same as for a loop, in `acto
 """
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -134,12 +135,12 @@ def next_start(id: str, rule: str, text: str | None, orders: Orders, set_at: flo
     return next and max(due, next.start)
 
 
-def would_call(row: Row, retry: RetryPolicy, lifetime: float | None, now: float) -> bool:
-    """Whether a claim would now find a slot that is due and has not expired."""
+def may_start_until(row: Row, retry: RetryPolicy, lifetime: float | None, now: float) -> float:
+    """Until when the slot that a claim would now find may start. It is `-inf` if no slot is due."""
     change, _ = begin(row, retry, max(now, row.due))
     if change.state != "running":
-        return False
-    return bool(row.ending) or (deadline(row, read_record(change.record), lifetime) or now) >= now
+        return -math.inf
+    return math.inf if row.ending else deadline(row, read_record(change.record), lifetime) or math.inf
 
 
 def _running(row: Row, record: Record) -> Change:

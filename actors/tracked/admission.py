@@ -102,6 +102,7 @@ class Batch(Struct):
     first_without_key: float = math.inf
     once_keys: Mapping[str, OnceKey] = {}
     slots: Mapping[str, Slot] = {}  # by the run's id
+    slot_deadlines: dict[str, float] = {}  # by a schedule's id: when the slot that is due expires
 
 
 class Rules(NamedTuple):
@@ -292,7 +293,8 @@ class _Admission:
             self.decisions.postponed.append(run.id)
             return True
         at = self._now if run.has_ending else self._next_start(queue)
-        if at > self._now + AHEAD or (expires and not run.has_ending and at > expires):
+        start_by = math.inf if run.has_ending else expires or self._batch.slot_deadlines.get(run.id, math.inf)
+        if at > self._now + AHEAD or at > start_by:
             self._check_at(queue, max(self._now + _JUST_AFTER, at - AHEAD / 2))
             return False
         booking = None if run.has_ending else self._book(queue, at)

@@ -275,18 +275,21 @@ class Claimer:
         found = self._db.queue(tables.keys.FIND, job=job, keys=keys)
         batch.once_keys = {key: OnceKey(state, failed) for key, state, failed in found.rows}
         rows = {row.id: row for row in _in_order(locked.rows)}
-        batch.slots = {run.id: self._slot(run, rows.get(run.id), batch.now) for run in runs}
+        batch.slots = {run.id: self._slot(run, rows.get(run.id), batch) for run in runs}
 
-    def _slot(self, run: Candidate, row: Row | None, now: float) -> Slot:
+    def _slot(self, run: Candidate, row: Row | None, batch: Batch) -> Slot:
         """Says whether the run's row is locked by someone else, and if not, whether a claim would call the handler.
 
-        `row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked.
+        `row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked. For
+        a schedule, this also notes in the batch when its slot expires.
         """
         if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
             return "locked"
-        if row.is_schedule and not schedule_rules.would_call(row, self._task.retry, self._task.lifetime, now):
-            return "no call"
-        return "call"
+        if not row.is_schedule:
+            return "call"
+        until = schedule_rules.may_start_until(row, self._task.retry, self._task.lifetime, batch.now)
+        batch.slot_deadlines[run.id] = until
+        return "call" if until >= batch.now else "no call"
 
     def _store(self, decisions: Decisions, now: float, values: dict[str, Any]) -> Answer | None:
         """Queues the statements for the decisions. Returns the answer that will have the started rows, if any."""

@@ -205,7 +205,7 @@ ADMISSION = {
         "claimed long before its start", _Admission._start_or_postpone, "at > self._now + AHEAD", "False"
     ),
     "a start is not booked past the expiry": _edit(
-        "expired work ran", _Admission._start_or_postpone, "and at > expires", "and False"
+        "expired work ran", _Admission._start_or_postpone, "or at > start_by", ""
     ),
     "a run that has an ending spends no start": _edit(
         "start spent without a call",

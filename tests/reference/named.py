@@ -697,3 +697,76 @@ NAMED["a debounced join whose part waits again does not shorten the pause of ano
     ),
     seed=502469,
 )
+
+_POST = Limit("ledger", per="a", ordered=True)
+NAMED["a slot that will have expired by its start spends none of the rate"] = Story(
+    (
+        _load(Job("f", limit=Limit("x", interval=10, burst=3), expires=10)),
+        Schedule("f", 1, 15),
+        Wait(10.003),
+        Send("f", 3, calls=(Call(hold_back=15),)),
+        Send("f", 4),
+        Wait(5),
+        Schedule("f", 10, 15),
+        Wait(10.001),
+        Send("f", 11),
+        Wait(5),
+    ),
+    seed=693198,
+)
+_add(
+    "a schedule that a lost host holds keeps its old key",
+    _load(Job("f", limit=_POST), hosts=(1,)),
+    Schedule("f", 1, 30, calls=SLOW),
+    Wait(1),
+    Vanish(1),
+    Send("f", 2),
+    Schedule("f", 1, 30, a=1),
+)
+_add(
+    "a removed task's run that has no key holds up every key of its order",
+    _load(Job("f", limit=Limit("ledger", ordered=True)), Job("g")),
+    Send("f", 1),
+    Send("g", 2, a=1),
+    _load(Job("f", limit=_POST), Job("g", limit=_POST)),
+    _load(Job("g", limit=_POST)),
+)
+_add(
+    "a slot may be missed behind a run of its order that waits for a once key",
+    _load(Job("f", limit=_POST, once_per="b")),
+    Schedule("f", 4, 5, missed="skip", b=2, calls=(Call(takes=3),)),
+    Wait(2),
+    Send("f", 5),
+    Send("f", 8, a=1, calls=(Call(takes=3),)),
+    Wait(5),
+)
+_add(
+    "a snoozed run gives up its place while its limit has no order",
+    _load(Job("f", limit=Limit("x", ordered=True))),
+    Send("f", 1, calls=(Call(then="snooze"),)),
+    Wait(1),
+    _load(Job("f", limit=Limit("x", running=1)), hosts=(1,)),
+    Wait(1),
+    _load(Job("f", limit=Limit("x", ordered=True))),
+    Send("f", 7),
+)
+NAMED["events of two queues have no order between them, though their runs are moved to one job"] = Story(
+    (
+        _load(Job("f", subscriber=True, limit=Limit("y", ordered=True)), hosts=(0, 1)),
+        Schedule("f", 1, 15, calls=SLOW),
+        Wait(0.5),
+        Send("f", 2),
+        _load(Job("f1", subscriber=True, limit=Limit("y", ordered=True)), hosts=(1,)),
+        Send("f1", 5),
+        Wait(0.5),
+        Move("f", to="f1"),
+    ),
+    seed=661002,
+)
+_add(
+    "a join gets a letter of its own if its dead part keeps no row to retry",
+    _load(Job("f", once_per="a", spare_line=True, attempts=1)),
+    Send("f", 6, calls=(Call(then="fail"),)),
+    Send("f", 8, after=(6,)),
+    _load(Job("f", plain=True, once_per="a", spare_line=True, attempts=1), hosts=(1,)),
+)

@@ -86,10 +86,15 @@ def letters(model, counts):
         may_share_one = "dead" in failed or any(options.spare_line for options in run.options)
         if counts[run.label] > (run.state == "dead"):
             yield Disagreement("letter too many", f"is {run.state}, and has {counts[run.label]} letters", run)
-        elif counts[run.label] and failed == {"dead"} and not any(part.is_replay for part in run.parts):
+        elif counts[run.label] and failed == {"dead"} and all(map(_has_kept_its_row, run.parts)):
             yield Disagreement("letter too many", "has a letter beside that of its part", run)
         elif run.state == "dead" and not (counts[run.label] or may_share_one):
             yield Disagreement("letter missing", "is dead, and no letter stands for it", run)
+
+
+def _has_kept_its_row(part):
+    """A part's letter stands for its joins only if a replay of that letter would revive them."""
+    return not part.is_replay and (part.state != "dead" or is_kept_as_dead(part))
 
 
 def health(model, warnings):

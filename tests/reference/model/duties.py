@@ -22,14 +22,15 @@ def review(model):
     next_look, overdue = inf, []
     for run in waiting:
         _note_ready(model, run, ready[run])
-        at, slack = max(ready[run], alone[run]), _slack(model, run)
-        if run.kind == "slot" and alone[run] > max(now, model.schedules[run.label].next_slot):
-            model.schedules[run.label].was_delayed = True
+        admitted, slack = alone[run], _slack(model, run)
         if limit := _limit_of(model, run):
-            for other in limit.may_go_first(run, waiting):
+            for other in limit.may_go_first(run, waiting, model.latest):
                 if _has_a_place(model, other, limit):
-                    at = max(at, ready[other] if other.was_called else 0, alone[other])
+                    admitted = max(admitted, ready[other] if other.was_called else 0, alone[other])
                     slack += other.slack
+        if run.kind == "slot" and admitted > max(now, model.schedules[run.label].next_slot):
+            model.schedules[run.label].was_delayed = True
+        at = max(ready[run], admitted)
         if may_have_ended_unseen(model, run):
             run.may_be_over = True
             at = inf

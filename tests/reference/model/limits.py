@@ -70,7 +70,7 @@ class LimitModel:
             for other in runs
             if other is not run
             and (other.call or other.is_claimed or other.lost_until > now)
-            and (self._share_a_key(run, other) or self._may_have_no_key(other, jobs))
+            and (self._may_count_against(run, other, jobs) or self._was_lost_with_its_key(run, other, now))
             and any(map(self._covers, other.options))
         ]
         if self.terms.places and len(claimed) >= self.terms.places:
@@ -82,12 +82,22 @@ class LimitModel:
         ]
         return max([self._next_by_rate(run, spent_at=self.changed), *held])
 
-    def _may_have_no_key(self, run, jobs):
+    def _may_count_against(self, run, other, jobs):
         """Nobody can make a new key for a run whose task has left the limit, so it may count against every key."""
-        has_left = run.job not in jobs or not self._covers(jobs[run.job])
-        return has_left and any(not each.limit or each.limit.per != self.terms.per for each in run.options)
+        has_left = other.job not in jobs or not self._covers(jobs[other.job])
+        return self._share_a_key(run, other) or (has_left and self._may_lack_its_key(other))
 
-    def may_go_first(self, run, waiting):
+    def _may_lack_its_key(self, run):
+        """Only a send makes its own key. An actor makes that of other work, and of a run that is moved or retried."""
+        is_still_to_key = not run.was_called and (run.kind != "send" or run.is_replay)
+        had_other_keys = any(not each.limit or each.limit.per != self.terms.per for each in run.options)
+        return is_still_to_key or had_other_keys or run.job != run.sent_to
+
+    def _was_lost_with_its_key(self, run, other, now):
+        """A schedule can be given another key meanwhile, but its lost call may still be running under the old one."""
+        return other.lost_until > now and other.lost_call and self._share_a_key(run, other.lost_call)
+
+    def may_go_first(self, run, waiting, jobs):
         """Those of the waiting runs that the order may make this one wait for."""
         if not self.terms.ordered:
             return []
@@ -95,7 +105,7 @@ class LimitModel:
             other
             for other in waiting
             if other is not run
-            and self._share_a_key(run, other)
+            and self._may_count_against(run, other, jobs)
             and any(map(self._covers, other.options))
             and not run.is_surely_before(other)
         ]

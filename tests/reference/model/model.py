@@ -90,7 +90,7 @@ class Model:
         self.settled = {}
         for run in self.unended:
             if run.call and run.call.host == host:
-                run.lost_until = inf
+                run.lost_until, run.lost_call = inf, run.call
                 if per := run.call.options.once_per:
                     self.lost_keys[run.job, run.key(per)] = inf
                 self._end_call(run.call, "lost", may_begin_again=True)
@@ -112,7 +112,8 @@ class Model:
         keys = {"a": step.a, "b": step.b}
         if tenant := getattr(step, "tenant", 0):
             keys[TENANT] = tenant
-        run = self.runs[step.label] = Run(step.label, step.job, kind, keys, self.now, self._live_options(step.job))
+        options = self._live_options(step.job)
+        run = self.runs[step.label] = Run(step.label, step.job, kind, keys, self.now, options, step.job)
         run.due = run.earliest = run.latest = run.first_place = self.now + more.pop("later", 0)
         run.last_place = inf
         vars(run).update(more)
@@ -383,8 +384,7 @@ class Model:
         if run.is_cancelled and then != "return":
             run.endings = {"succeeded"} if then == "stop" and self.now <= call.cancelled + 1 else set()
             run.must_end("cancelled")
-        if not all(options.limit and options.limit.ordered for options in run.options):
-            run.last_place = max(run.last_place, run.latest + run.slack)  # only an order keeps a retry's place
+        run.leave_its_place()
         if run.kind == "slot":
             self.schedules[run.label].end_call(then, self.now)
         elif not run.is_stored and not run.may_run:

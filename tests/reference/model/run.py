@@ -43,6 +43,7 @@ class Run:
     keys: dict[str, int]
     sent: float
     options: set[Job]  # all that any host has had for its job since it was sent
+    sent_to: str  # its job at that time, which `runs move` does not change
     due: float = 0
     lifetime: float | None = None  # given at the send
     by_outbox: bool = False
@@ -77,6 +78,7 @@ class Run:
     parts_settled: float = inf  # when its parts first let it start, or made it a dead letter
     has_failed_part: bool = False
     lost_until: float = 0  # a host that held it has vanished
+    lost_call: "HandlerCall | None" = None  # the call that was under way then
     killed_in: int = 0  # the attempt in which its actor died, until its next call
     slack: float = 0  # more patience, for its next call only
     free_since: float = inf  # from when nothing has kept it waiting
@@ -142,9 +144,16 @@ class Run:
         elif left < MOMENT or any(attempt >= options.attempts for options in policies):
             self.endings.add("dead")
 
+    def leave_its_place(self):
+        """For a run that waits again after a call. Only an order keeps its place."""
+        if not all(options.limit and options.limit.ordered for options in self.options):
+            self.last_place = max(self.last_place, self.latest + self.slack)
+
     def add_options(self, more):
         """The actor that next finds a killed run decides what follows, and that may have these options."""
         self.options |= more
+        if self.was_called and not self.call:
+            self.leave_its_place()
         if not self.killed_in or self.state != "waiting" or self.is_cancelled:
             return
         if any(self.killed_in >= options.attempts for options in more):
@@ -162,7 +171,7 @@ class Run:
 
     def is_surely_before(self, other):
         """In the order of their sends."""
-        if self.job == other.job and self._is_straight_from_its_queue and other._is_straight_from_its_queue:
+        if self.sent_to == other.sent_to and self._is_straight_from_its_queue and other._is_straight_from_its_queue:
             return self.sent < other.sent
         return self.last_place < other.first_place
 

@@ -171,6 +171,7 @@ class StoreWatch:
         return (
             self._answer_objections,
             self._set_terms,
+            self._find_lapses,
             self._free_rows,
             self._find_work,
             self._verify,
@@ -240,14 +241,17 @@ class StoreWatch:
                 self._releases.pop()
         return False
 
-    def _free_rows(self) -> bool:
-        """Frees the rows of dead actors: first our own, and then those of any host whose lease has lapsed."""
-        if self._has_new_death:
-            self._has_new_death = False
-        elif uptime() >= self._next_lapses:
+    def _find_lapses(self) -> bool:
+        """Counts an actor of any host as dead once its lease has lapsed."""
+        if uptime() >= self._next_lapses:
             self._next_lapses = uptime() + _LAPSES_EVERY
             known = {death.owner for death in self._dead.copy()}
             self._dead += [death for death in self._lapses.find() if death.owner not in known]
+        return False
+
+    def _free_rows(self) -> bool:
+        """Frees the rows of dead actors: first our own, and then those whose leases have lapsed."""
+        self._has_new_death = False
         more = False
         deaths = sorted(self._dead.copy(), key=lambda death: death.lapsed_at is not None)[:MOST_ROWS]
         # An outage can leave hundreds of dead actors, most of which hold no rows. Those are dealt with in one batch.

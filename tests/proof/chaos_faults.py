@@ -13,6 +13,7 @@ from tests.lab import broker as queues
 from tests.lab.probe import now
 from tests.lab.relay import Relay
 from tests.lab.site import ROOT, send_all
+from tests.proof import chaos_shares
 from tests.proof.chaos_app import LOOPS, TASKS, narrow, quick1, quick8
 from tests.proof.chaos_stored_app import FROM_THE_STORE
 
@@ -53,6 +54,7 @@ class Machine:
             STORE_CONNECTIONS=connections,
             **self.env,
         )
+        chaos_shares.for_a_supervisor(self.host.pid)
 
     def set_clock(self, offset):
         with self._clock.open("r+b") as file:

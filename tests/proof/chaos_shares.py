@@ -1,4 +1,4 @@
-"""Keeps the chaos run's servers and network from starving, since in production they would not share the hosts' cores.
+"""Keeps the chaos run's servers, network and supervisors from starving, since in production they would share no cores.
 
 Linux may share the CPU equally between sessions (see "autogroup" in `man 7 sched`), and each actor is a session. The
 whole broker would then get as much as one of a hundred actors, and so would the process that relays all the traffic.
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 # A session's share grows by a quarter with each step below 0. Larger shares than these starve the hosts instead.
-_STORE, _BROKER, _RELAYS = -8, -5, -5
+_STORE, _BROKER, _RELAYS, _SUPERVISOR = -8, -5, -5, -5
 # The faults after which a crowd of actors starts or connects, with how many hosts' worth of work that is.
 _CROWDS = {"reload": 1, "kill_template": 1, "restart": 1, "kill_supervisor": 1, "erase_host": 1, "kill_broker": 2}
 _SECONDS_FOR_A_CROWD = 14  # of one core, which leaves it time for the steady work too
@@ -40,6 +40,11 @@ class Crowds:
 def _set_nice(pid, nice):
     with contextlib.suppress(OSError):
         Path(f"/proc/{pid}/autogroup").write_text(str(nice))
+
+
+def for_a_supervisor(pid):
+    """On a host of its own, it would compete with a third as many actors. So it gets three times an actor's share."""
+    _set_nice(pid, _SUPERVISOR)
 
 
 @contextlib.contextmanager

@@ -18,12 +18,12 @@ from supervisor.redelivery.open_queries import OpenQueries
 from tests.lab.probe import born, mark, now
 
 
-def delivery(message, redelivered):
+def delivery(message, redelivered, wall):
     """The fields of a `delivered` entry, or None for the first delivery of a message that was never a timer."""
     if not (redelivered or message.headers):
         return None
     envelope = Envelope.unpack(message, 0)
-    return {"id": envelope.id, "again": redelivered, "twin": envelope.twin}
+    return {"id": envelope.id, "again": redelivered, "twin": envelope.twin, "early": envelope.due > wall}
 
 
 def says_done(copy):
@@ -44,7 +44,7 @@ def install():
         subscribed(self, now)
 
     def note_delivery(self, message, tag, consumer, redelivered, now):
-        if fields := delivery(message, redelivered):
+        if fields := delivery(message, redelivered, now.wall):
             mark("delivered", job=self.job, **fields)
         delivered(self, message, tag, consumer, redelivered, now)
 

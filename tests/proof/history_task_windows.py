@@ -4,12 +4,13 @@ import math
 from itertools import pairwise
 
 from tests.proof.history_runs import began
-from tests.proof.history_stored_windows import outbox_copies
+from tests.proof.history_stored_windows import ACTOR_FROZEN, outbox_copies
 from tests.proof.history_windows import (
     ACK,
     ACKS_LOST,
     ANY,
     CONNECTION_LOST,
+    HEARTBEAT,
     NODE_LOST,
     RECONNECT,
     SUPERVISOR_KILLED,
@@ -63,18 +64,29 @@ class MessageWindows:
     def _can_have_come_again(self, holder, asker):
         """Whether the broker can have taken the message back from a run, or have had a second one."""
         deliveries = self._deliveries_since(holder)
-        came_as_new = any(not each["again"] for each in deliveries)
-        # A second copy of a timer may have had its first delivery earlier, or to an actor that did not live to see it.
-        came_in_pairs = any(
-            (one["host"], one["pid"]) == (two["host"], two["pid"]) for one, two in pairwise(self._message.deliveries)
-        )
-        has_sign = came_as_new or came_in_pairs or any(map(self._acks.came_among_unseen_timers, deliveries))
-        if self.has_twin() or self._came_back_from_a_hop() or (has_sign and self._timer_resent(holder, asker.start)):
+        if self._was_copied_by_us():
+            return True
+        if self._timer_resent(holder, asker.start) and self._may_be_a_second_timer(deliveries, holder, asker):
             return True
         if self._acks.was_taken(holder, asker.start) or self._acks.was_wiped(holder.start, self._asked_at(asker)):
             return False
         while_held = any(each["again"] and each["t"] <= holder.last + ACK for each in deliveries)
         return while_held or self._windows.ack_in_doubt_until(holder) is not None
+
+    def _may_be_a_second_timer(self, deliveries, holder, asker):
+        """Whether these deliveries can be of a timer's second copy, rather than of the first one coming back.
+
+        The copy may have had its first delivery earlier, or to an actor that was frozen or did not live to see it.
+        """
+        came_as_new = any(not each["again"] for each in deliveries)
+        came_in_pairs = any(
+            (one["host"], one["pid"]) == (two["host"], two["pid"]) for one, two in pairwise(self._message.deliveries)
+        )
+        freezes = self._windows.spans(ACTOR_FROZEN, ANY, self._message.job).longer_than(HEARTBEAT)
+        came_unseen = freezes.touching(holder.start, asker.start) or any(
+            map(self._acks.came_among_unseen_timers, deliveries)
+        )
+        return came_as_new or came_in_pairs or came_unseen
 
     def _deliveries_since(self, run):
         own = self._delivery_for(run)
@@ -94,9 +106,12 @@ class MessageWindows:
 
     def may_be_doubled(self):
         """Whether the broker can have held it twice at any time."""
-        runs = self._message.runs
-        is_resent = any(self._timer_resent(run, math.inf) for run in runs[:_MOST_WAITS])
-        return self.has_twin() or is_resent or self._came_back_from_a_hop()
+        runs = self._message.runs[:_MOST_WAITS]
+        return self._was_copied_by_us() or any(self._timer_resent(run, math.inf) for run in runs)
+
+    def _was_copied_by_us(self):
+        """Whether an actor or a producer can have published it while the broker still had it."""
+        return self.has_twin() or self._came_back_from_a_hop()
 
     def _came_back_from_a_hop(self):
         """Whether a timer was sent on to its next queue, and then came back too, since a fault had lost its ack.
@@ -107,7 +122,7 @@ class MessageWindows:
         for index, hop in enumerate(message.deliveries[:_MOST_WAITS]):
             has_come_as_both = {each["again"] for each in message.deliveries[index + 1 :]} == {True, False}
             troubles = self._windows.spans(ACKS_LOST, hop["host"], message.job, before=ACK)
-            if has_come_as_both and troubles.touching(hop["t"], hop["t"]):
+            if hop.get("early") and has_come_as_both and troubles.touching(hop["t"], hop["t"]):
                 return True
         return False
 

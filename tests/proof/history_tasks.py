@@ -1,6 +1,6 @@
 """Judges the runs and dead letters of one message: no repeat, no overlap, its own attempts and one letter."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from tests.proof.history_task_windows import BROKERS_COPY, MessageWindows
 from tests.proof.history_windows import DIED_ON_RETURN, SUPERVISOR_AWAY
@@ -31,8 +31,9 @@ def _forks(message, own_windows):
     """If an attempt that failed is repeated, then its retry and its repeat both go on: one more run for each cause."""
     forks = {SUPERVISOR_AWAY: [], BROKERS_COPY: []}
     for index, run in enumerate(message.runs[:_MOST_FORKED]):
-        for later in message.runs[index + 1 : index + 1 + _MOST_COMPARED]:
-            if (run.raised or run.failure) and later.attempt == run.attempt:
+        if run.raised or run.failure:
+            repeats = (later for later in message.runs[index + 1 :] if later.attempt == run.attempt)
+            for later in islice(repeats, _MOST_COMPARED):
                 for window, causes in _causes_of_repeat(run, later, own_windows).items():
                     forks[window] += causes
     return forks
@@ -43,7 +44,7 @@ def _check_repeats(message, forks, windows, own_windows, findings):
     longest = None
     for before, run in pairwise(message.runs):
         longest = before if not longest or before.last > longest.last else longest
-        if run.start < longest.last:
+        if run.start < longest.last and not _is_retry_of(before, run):
             kind, first, deaths = "task run twice at once", longest, []
         elif before.ended:
             kind, first, deaths = "returned task run again", before, windows.death_on_return(before)
@@ -52,6 +53,11 @@ def _check_repeats(message, forks, windows, own_windows, findings):
         options = {DIED_ON_RETURN: deaths} | _causes_of_repeat(first, run, own_windows)
         if not any(findings.excuses.grant_any(str(message), each) for each in (options, forks)):
             findings.add(kind, f"{message.job}: {run} after {first}")
+
+
+def _is_retry_of(before, run):
+    """Whether it is the next attempt after a run that was over, and had not returned."""
+    return not before.ended and before.last <= run.start and before.attempt and run.attempt == before.attempt + 1
 
 
 def _check_attempts(message, attempts, forks, windows, findings):

@@ -43,7 +43,8 @@ class Subscription:
 
     def consume(self, prefetch, deliver, priority=0):
         def noted(message, tag, redelivered, key):
-            if self.connection.place and (fields := chaos_taps.delivery(message, redelivered)):
+            fields = chaos_taps.delivery(message, redelivered, self._broker.world.wall())
+            if self.connection.place and fields:
                 self._broker.world.mark("delivered", job="task", **self.connection.place, **fields)
             deliver(message, tag, redelivered, key)
 

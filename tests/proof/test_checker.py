@@ -51,9 +51,9 @@ def ran(start, end=None, ending="end", *, id="m", fails=None, host="a", pid=1, t
     return [first, *failure, {"what": ending, "t": end or start, "run": name}]
 
 
-def delivered(time, host="a", pid=1, *, id="m", again=True, twin=False):
+def delivered(time, host="a", pid=1, *, id="m", again=True, twin=False, early=False):
     place = {"job": "task", "id": id, "host": host, "pid": pid}
-    return {"what": "delivered", "t": time, "again": again, "twin": twin, **place}
+    return {"what": "delivered", "t": time, "again": again, "twin": twin, "early": early, **place}
 
 
 def redelivered(start, host, pid=1, asked=None, **fields):
@@ -309,6 +309,26 @@ def test_a_timer_that_the_broker_holds_twice_may_run_again_once_its_first_run_is
     assert judge(sent(1, later=2), came, ran(10), redelivered(30, "b"), faults).kinds == kinds
 
 
+@pytest.mark.parametrize(("frozen_until", "kinds"), [(29, FINE), (25.5, AGAIN)])
+def test_a_timers_second_copy_may_have_gone_first_to_a_host_that_was_frozen_until_it_was_cut_off(frozen_until, kinds):
+    faults = [fault("kill_broker", 2, 3, None, only_node=True), fault("kill_supervisor", 20)]
+    freeze = fault("freeze_host", 25, frozen_until, "c")
+    assert judge(sent(1, later=2), delivered(9), ran(10), redelivered(30, "b"), faults, freeze).kinds == kinds
+
+
+def _attempt(number, entries):
+    return [entry | {"attempt": number} for entry in entries]
+
+
+@pytest.mark.parametrize(
+    ("second_ending", "attempt", "kinds"), [("tick", 2, FINE), ("tick", 1, AT_ONCE), ("end", 2, AT_ONCE)]
+)
+def test_the_retry_of_a_repeat_is_no_further_repeat_of_a_frozen_run(second_ending, attempt, kinds):
+    frozen = [*_attempt(1, ran(1, 70)), fault("freeze_host", 2, 69)]
+    repeat = _attempt(1, redelivered(10, "b", ending=second_ending))
+    assert judge(frozen, repeat, _attempt(attempt, redelivered(12, "b", pid=2))).kinds == kinds
+
+
 @pytest.mark.parametrize(("was_seen", "kinds"), [(False, FINE), (True, AGAIN)])
 def test_a_timers_second_copy_may_be_among_other_timers_whose_first_deliveries_were_lost(was_seen, kinds):
     other = [sent(1, "other", later=2), delivered(30.01, "b", id="other"), *ran(31, id="other", host="b")]
@@ -369,16 +389,16 @@ def test_finished_messages_whose_acks_were_lost_count_once_until_they_come_back(
 @pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (6, {"copied message"})])
 def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, kinds):
     timers = [
-        [sent(1, id, later=6), delivered(2, id=id, again=False), delivered(9, id=id), *ran(9, id=id)]
+        [sent(1, id, later=6), delivered(2, id=id, again=False, early=True), delivered(9, id=id), *ran(9, id=id)]
         for id in map(str, range(100))
     ]
     copies = [delivered(9.5, id=str(id), again=False) for id in range(100)]
     assert judge(*timers, copies, fault("reset_links", lost_at), backlog(8, 200)).kinds == kinds
 
 
-@pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (0.5, {"returned task run again"})])
-def test_a_timer_that_came_back_from_a_hop_may_run_again_once_its_copy_is_forgotten(lost_at, kinds):
-    hop = [sent(1, later=2), delivered(2, "b", again=False), fault("reset_links", lost_at, target="b")]
+@pytest.mark.parametrize(("lost_at", "is_hop", "kinds"), [(2.1, True, FINE), (0.5, True, AGAIN), (2.1, False, AGAIN)])
+def test_a_timer_that_came_back_from_a_hop_may_run_again_once_its_copy_is_forgotten(lost_at, is_hop, kinds):
+    hop = [sent(1, later=2), delivered(2, "b", again=False, early=is_hop), fault("reset_links", lost_at, target="b")]
     copy = [delivered(6, again=False), *ran(6)]
     assert judge(hop, copy, fault("kill_supervisor", 20), redelivered(30, "b")).kinds == kinds
 

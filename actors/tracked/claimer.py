@@ -226,8 +226,8 @@ class Claimer:
         Runs of a task that this release does not have under our limit are skipped.
         """
         for job, ids in self._without_keys.items():
-            if task := self._under_our_limit(job):
-                rows = self._db.execute(tables.runs.TO_RECOUNT, job=job, ids=ids[:MOST_TO_KEY], bytes=MOST_BYTES)
+            values = {"job": job, "ids": ids[:MOST_TO_KEY], "bytes": MOST_BYTES}
+            if (task := self._under_our_limit(job)) and (rows := self._db.execute(tables.runs.TO_RECOUNT, **values)):
                 return [Recount(task, row) for row in _in_order(rows)]
         for task in filter(None, map(self._under_our_limit, self._slow_to_key)):
             values = asdict(task.terms) | {"most": MOST_TO_KEY, "bytes": MOST_BYTES}

@@ -171,16 +171,19 @@ RUNNING_UNDER_OTHER_TERMS = Statement(f"""
                 and job not in (select job from $jobs where app = :app and limit_name = :limit_name)
             limit 10000) as of_jobs_that_left
     ) as running""")
+# The `counted_by` of a schedule that has got other arguments during a run. That run's key cannot be made from them.
+_CHANGED = "'changed'"
+_HAS_ITS_ARGUMENTS = f"coalesce(counted_by, '') <> {_CHANGED}"
 # Reads these rows, up to `:bytes` of bodies, so that their keys can be made by the terms in force.
 TO_RECOUNT = Statement(f"""
     select {_ROW} from (
         select *, sum(length(body)) over (rows unbounded preceding) - length(body) as bytes_before
-        from $runs where {AMONG}) as found
+        from $runs where {AMONG} and {_HAS_ITS_ARGUMENTS}) as found
     where bytes_before < :bytes""")
-# Stores a running row's recomputed limit key, unless the row is locked or has been claimed again.
-RECOUNT = Statement("""
+# Stores a running row's recomputed limit key, unless the row is locked, changed or claimed again.
+RECOUNT = Statement(f"""
     update $runs set counted_by = :keyed_by, counted_key = :limit_key where $row $one_of($rows(
-        select $row from $runs where id = :id and job = :job and app = :app and claims = :claims $skip_locked))""")
+        select $row from $runs where {_ONE} and claims = :claims and {_HAS_ITS_ARGUMENTS} $skip_locked))""")
 # Reads rows that need keys, without claiming them. The actor of another job under the same limit computes the keys.
 WITHOUT_KEYS = Statement(f"select {_ROW} from $runs where {_FIRST_THAT_FIT.format(_TO_KEY)} and {ARE_OURS}")
 # Stores the keys computed for a row from `WITHOUT_KEYS`, unless the row is locked or has changed since it was read.
@@ -350,6 +353,7 @@ PUT_SCHEDULE = Statement(f"""
     on conflict (id, job, app) do update set
         kind = 'schedule', body = excluded.body, details = excluded.details, rule = excluded.rule,
         switch = runs.switch + 1, {_LOOK_AGAIN},
+        counted_by = case when runs.body = excluded.body then runs.counted_by else {_CHANGED} end,
         sent = case when runs.kind = 'schedule' and runs.rule = excluded.rule then runs.sent else $now end
     where runs.kind <> 'schedule' or runs.rule <> excluded.rule or runs.body <> excluded.body""")
 # Only marks the row as removed, since an actor may be running a slot.

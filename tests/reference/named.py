@@ -770,3 +770,25 @@ _add(
     Send("f", 8, after=(6,)),
     _load(Job("f", plain=True, once_per="a", spare_line=True, attempts=1), hosts=(1,)),
 )
+_add(
+    "a running slot counts against its own key, though its schedule and then per= have changed",
+    _load(Job("f", limit=Limit("ledger", ordered=True))),
+    Schedule("f", 1, 5, calls=SLOW),
+    Wait(0.5),
+    Schedule("f", 2, 5),
+    Schedule("f", 1, 30, a=1),
+    _load(Job("f", limit=_POST)),
+    Wait(8),
+)
+NAMED["a join that is sent after a dead join may die before a retry has revived that"] = Story(
+    (
+        _load(Job("g"), Job("h")),
+        Send("g", 2, calls=(Call(then="reject"),)),
+        Send("g", 3, after=(2,)),
+        Wait(0.5),
+        Retry(2),
+        Send("h", 5, after=(3,)),
+        Send("h", 6, after=(5,), always=True),
+    ),
+    seed=721854,
+)

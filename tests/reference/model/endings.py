@@ -16,6 +16,15 @@ def is_dead_by_a_part(run):
     return run.state == "dead" and run.has_failed_part and not run.was_called
 
 
+def may_have_died_briefly(run):
+    """A retry revives a chain of joins link by link. A new link may die first, and no `status` need show that."""
+    return run.has_failed_part and _waits_for_a_replay(run)
+
+
+def _waits_for_a_replay(run):
+    return any(part.is_replay or _waits_for_a_replay(part) for part in run.parts)
+
+
 def allowed_endings(model, run, at=None):
     """How it may end without another call."""
     at = model.now if at is None else at

@@ -70,7 +70,7 @@ class LimitModel:
             for other in runs
             if other is not run
             and (other.call or other.is_claimed or other.lost_until > now)
-            and (self._may_count_against(run, other, jobs) or self._was_lost_with_its_key(run, other, now))
+            and (self._may_count_against(run, other, jobs) or self._may_count_by_old_arguments(run, other))
             and any(map(self._covers, other.options))
         ]
         if self.terms.places and len(claimed) >= self.terms.places:
@@ -90,12 +90,17 @@ class LimitModel:
     def _may_lack_its_key(self, run):
         """Only a send makes its own key. An actor makes that of other work, and of a run that is moved or retried."""
         is_still_to_key = not run.was_called and (run.kind != "send" or run.is_replay)
-        had_other_keys = any(not each.limit or each.limit.per != self.terms.per for each in run.options)
-        return is_still_to_key or had_other_keys or run.job != run.sent_to
+        return is_still_to_key or self._has_had_other_keys(run) or run.job != run.sent_to
 
-    def _was_lost_with_its_key(self, run, other, now):
-        """A schedule can be given another key meanwhile, but its lost call may still be running under the old one."""
-        return other.lost_until > now and other.lost_call and self._share_a_key(run, other.lost_call)
+    def _has_had_other_keys(self, run):
+        return any(not each.limit or each.limit.per != self.terms.per for each in run.options)
+
+    def _may_count_by_old_arguments(self, run, other):
+        """A schedule's call keeps its key when the schedule changes. Nobody can make that key anew for another `per=`."""
+        call = other.call or other.lost_call
+        if not (call and other.was_changed_while_held):
+            return False
+        return self._share_a_key(run, call) or self._has_had_other_keys(other)
 
     def may_go_first(self, run, waiting, jobs):
         """Those of the waiting runs that the order may make this one wait for."""

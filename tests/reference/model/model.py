@@ -12,6 +12,7 @@ from tests.reference.model.endings import (
     allowed_endings,
     earliest_by_debounce,
     is_dead_by_a_part,
+    may_have_died_briefly,
     may_have_ended_unseen,
 )
 from tests.reference.model.limits import LimitModel
@@ -252,7 +253,8 @@ class Model:
             raise Disagreement("too early", f"is called {run.earliest - now:.2f} s before its time", run)
         if attempt not in run.attempts:
             raise Disagreement("wrong attempt", f"is called as attempt {attempt}, not {run.attempts}", run)
-        if missing := [part for part in run.parts if part not in run.parts_passed]:
+        passed = run.parts_passed | {part for part in run.parts if run.always and may_have_died_briefly(part)}
+        if missing := [part for part in run.parts if part not in passed]:
             raise Disagreement("join too early", f"is called before {missing[0]} allows it", run, missing[0])
         if run.kind != "slot" and now > min(now, run.ready_by) + max(run.lifetimes) + 1 + MOMENT:
             raise Disagreement("expired run is called", "is called after its expiry", run)
@@ -267,7 +269,7 @@ class Model:
         run.call = call
         run.was_called = True
         run.suspended_in = None
-        run.may_be_over = False
+        run.may_be_over = run.was_changed_while_held = False
         run.ready_by = min(run.ready_by, now)
         run.endings = set()
         run.slack = run.lost_until = run.killed_in = 0

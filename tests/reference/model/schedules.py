@@ -42,6 +42,8 @@ class ScheduleModel:
             self.last_regular_end = -inf
             self.set_at = now
             self.is_rule_changed = True
+        if (step.a, step.b) != (self.step.a, self.step.b) and (self.run.call or self.run.lost_until > now):
+            self.run.was_changed_while_held = True
         self.step = step
         self.is_removed = False
         if not self.run.call:
@@ -149,8 +151,8 @@ class ScheduleModel:
         return max(last, self.set_at if self.is_rule_changed else 0) + step.period
 
     def next_poll(self, now):
-        """A slot is skipped unless a host finds it in time, and its jitter can put it anywhere in a long span."""
-        if self.step.missed != "skip" or not self.step.jitter or self.is_paused:
+        """A slot is skipped or expires unless a host finds it in time, and jitter can put it anywhere in a span."""
+        if not (self.step.missed == "skip" or self._may_expire) or not self.step.jitter or self.is_paused:
             return inf
         seconds = range(int(self.step.jitter) + 1)
         return min((self.next_slot + each for each in seconds if self.next_slot + each > now), default=inf)

@@ -96,7 +96,7 @@ class LimitModel:
         return any(not each.limit or each.limit.per != self.terms.per for each in run.options)
 
     def _may_count_by_old_arguments(self, run, other):
-        """A schedule's call keeps its key when the schedule changes. Nobody can make that key anew for another `per=`."""
+        """A call keeps its key when its schedule changes. Nobody can make that key anew for another `per=`."""
         call = other.call or other.lost_call
         if not (call and other.was_changed_while_held):
             return False

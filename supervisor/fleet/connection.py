@@ -167,11 +167,15 @@ class FleetConnection:
         self.trouble = None
 
     def _set_up(self, connection: Connection) -> None:
+        """Waits for few round trips, since other hosts may repeat our runs until we answer their queries again."""
         topology = self._topology
-        self._order_queue = OrderQueue(connection, topology, self._post)
+        for route in topology.heartbeats, topology.queries, topology.probes(self._me):
+            connection.prepare_soon(route)
         # Every supervisor declares and consumes the catch-all queue, so its consumers are the other supervisors.
         counted = connection.count(topology.unrouted.queue)
         self.is_first = counted is None
+        # This comes second, since looking for a missing queue closes the channel, and most apps have no order queue.
+        self._order_queue = OrderQueue(connection, topology, self._post)
         # `attach` subscribes to the catch-all queue. Do that before our first publish, which an alarm may block. During
         # an alarm, this subscription is the only way for other hosts to see that we exist.
         probe_route = self._checks.attach(connection)

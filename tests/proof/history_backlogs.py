@@ -73,7 +73,7 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
         else:
             latest = math.inf
         # Whatever waits in a queue is delivered in the end, unless the broker is wiped first.
-        last_seen = max(sightings, default=came)
+        last_seen = max(sightings, default=message.sent["t"] if message.sent else came)
         if (wiped := _first_after(last_seen, wipes)) < latest:
             went = wiped
         elif latest < math.inf or _first_after(came, losses) < math.inf:

@@ -386,6 +386,13 @@ def test_finished_messages_whose_acks_were_lost_count_once_until_they_come_back(
     assert judge(hundred(), fault("reset_links", 2.1), deliveries, sample).kinds == kinds
 
 
+@pytest.mark.parametrize(("confirmed", "kinds"), [(11, FINE), (4, {"copied message"})])
+def test_a_wipe_does_not_take_a_send_that_was_confirmed_after_it(confirmed, kinds):
+    sends = [sent(confirmed, str(id), began=3) for id in range(100)]
+    wipes = [fault("wipe_broker", 5, 10, None), fault("wipe_broker", 20, 25, None), {"what": "loss", "t": 25}]
+    assert judge(sends, wipes, backlog(12, 100)).kinds == kinds
+
+
 @pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (6, {"copied message"})])
 def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, kinds):
     timers = [

@@ -210,13 +210,16 @@ class PlainActor(_Actor):
             new_attempt = functools.partial(
                 _Delivery, self, Envelope.unpack(message, self.now()), ending, due == _AGAIN
             )
-            self.start(functools.partial(self._run_when_key_is_free, new_attempt), message)
+            self.start(functools.partial(self._run_when_key_is_free, new_attempt, message), message)
 
-    def _run_when_key_is_free(self, new_attempt):
+    def _run_when_key_is_free(self, new_attempt, message):
         while (outcome := self.execute(attempt := new_attempt())).kind == "postponed":
             self.set_aside += 1
             self.engine.workers.sleep(1)
             self.set_aside -= 1
+            if self.is_leaving:
+                self.engine.broker.queues[self.job.route.key].append((_AGAIN, message, None))
+                return
         attempt.finish(outcome)
 
     def die(self, report):

@@ -792,3 +792,48 @@ NAMED["a join that is sent after a dead join may die before a retry has revived 
     ),
     seed=721854,
 )
+NAMED["a chain that is sent after a dead join may die whole before a retry has revived that"] = Story(
+    (
+        _load(Job("f"), Job("g", attempts=1)),
+        Send("g", 2),
+        Send("g", 5, calls=(Call(then="fail"),), after=(2,)),
+        Send("f", 7, after=(5,)),
+        Wait(1),
+        Retry(5),
+        Send("f", 10, after=(7,)),
+        Send("f", 12, after=(10,)),
+    ),
+    seed=876971,
+)
+NAMED["a revived join may end at once, as a duplicate"] = Story(
+    (
+        _load(Job("f", once_per="a")),
+        Send("f", 1, calls=(Call(then="reject"),)),
+        Send("f", 2, after=(1,)),
+        Send("f", 3, after=(2,)),
+        Wait(1),
+        Retry(1),
+    ),
+    seed=845208,
+)
+_add(
+    "a schedule that is changed after a skipped slot is late only from that change",
+    _load(Job("g", limit=Limit("x", running=1))),
+    Wait(3),
+    Schedule("g", 2, 5, rule="cron", missed="skip", calls=SLOW),
+    Wait(10),
+    Order(2, "trigger"),
+    Schedule("g", 2, 15),
+    Wait(1),
+)
+NAMED["an actor that leaves gives back a message that waits for its key"] = Story(
+    (
+        _load(Job("f", plain=True, once_per="a"), hosts=(0, 1)),
+        Wait(1),
+        Send("f", 3, later=1),
+        Send("f", 5, calls=SLOW),
+        _load(Job("f", plain=True)),
+        Wait(1),
+    ),
+    seed=854660,
+)

@@ -18,11 +18,11 @@ def is_dead_by_a_part(run):
 
 def may_have_died_briefly(run):
     """A retry revives a chain of joins link by link. A new link may die first, and no `status` need show that."""
-    return run.has_failed_part and _waits_for_a_replay(run)
+    return run.has_failed_part and not run.was_called and waits_for_a_replay(run)
 
 
-def _waits_for_a_replay(run):
-    return any(part.is_replay or _waits_for_a_replay(part) for part in run.parts)
+def waits_for_a_replay(run):
+    return any(part.is_replay or waits_for_a_replay(part) for part in run.parts)
 
 
 def allowed_endings(model, run, at=None):

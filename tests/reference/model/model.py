@@ -14,6 +14,7 @@ from tests.reference.model.endings import (
     is_dead_by_a_part,
     may_have_died_briefly,
     may_have_ended_unseen,
+    waits_for_a_replay,
 )
 from tests.reference.model.limits import LimitModel
 from tests.reference.model.run import FAILURES, KEYING, LEASE, MOMENT, PATIENCE, STUCK, Disagreement, HandlerCall, Run
@@ -253,8 +254,7 @@ class Model:
             raise Disagreement("too early", f"is called {run.earliest - now:.2f} s before its time", run)
         if attempt not in run.attempts:
             raise Disagreement("wrong attempt", f"is called as attempt {attempt}, not {run.attempts}", run)
-        passed = run.parts_passed | {part for part in run.parts if run.always and may_have_died_briefly(part)}
-        if missing := [part for part in run.parts if part not in passed]:
+        if missing := [part for part in run.parts if part not in run.parts_passed]:
             raise Disagreement("join too early", f"is called before {missing[0]} allows it", run, missing[0])
         if run.kind != "slot" and now > min(now, run.ready_by) + max(run.lifetimes) + 1 + MOMENT:
             raise Disagreement("expired run is called", "is called after its expiry", run)
@@ -407,7 +407,7 @@ class Model:
             run.state = "waiting" if run.ended < inf else run.state
         run.is_claimed = status.state == "running"
         run.is_parked = status.due is None
-        if status.state in ("waiting", "running") and is_dead_by_a_part(run):
+        if status.state != "dead" and is_dead_by_a_part(run):
             self._revive(run)
         if run.state != "waiting":
             if status.state != run.state:
@@ -418,10 +418,9 @@ class Model:
             raise Disagreement("wrong state", "shows as waiting while its handler runs", run)
 
     def _revive(self, run):
-        if not any(part.is_replay or "revived" in part.history for part in run.parts):
+        if not waits_for_a_replay(run):
             raise Disagreement("ending changed", "was dead, and goes on though no part was retried", run)
         run.start_afresh(self.now)
-        run.history.add("revived")
         run.options |= {replace(options, expires=None) for options in run.options}  # it may count as a replay
         self._note_parts()
 
@@ -441,9 +440,10 @@ class Model:
     def _note_parts(self):
         for run in self.unended:
             for part in run.parts:
-                if part.state == "succeeded" or (run.always and part.state in FAILURES):
+                may_have_failed = part.state in FAILURES or may_have_died_briefly(part)
+                if part.state == "succeeded" or (run.always and may_have_failed):
                     run.parts_passed.add(part)
-                elif part.state in FAILURES:
+                elif may_have_failed:
                     run.has_failed_part = True
             if run.parts and (run.has_failed_part or len(run.parts_passed) == len(run.parts)):
                 run.parts_settled = min(run.parts_settled, self.now - MOMENT)

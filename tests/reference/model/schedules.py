@@ -46,6 +46,7 @@ class ScheduleModel:
             self.run.was_changed_while_held = True
         self.step = step
         self.is_removed = False
+        self.run.free_since = inf
         if not self.run.call:
             self.run.keys = {"a": step.a, "b": step.b}
         self._revive()

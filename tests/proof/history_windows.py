@@ -163,6 +163,8 @@ class Windows:
         if host not in self._silences:
             # While the broker's only node is down, nobody can ask either.
             faults = [fault for fault in self._select(SUPERVISOR_MUTE, host, None) if not fault.get("only_node")]
+            # A reset is over at once, but the supervisor is silent until it has connected again.
+            faults += [fault | {"ended": fault["t"]} for fault in self._select({"reset_links"}, host, None)]
             silences = Spans((fault["t"], fault["ended"] + RECONNECT) for fault in faults).longer_than(ANSWER)
             self._silences[host] = faults, silences
         faults, silences = self._silences[host]

@@ -316,6 +316,12 @@ def test_a_timers_second_copy_may_have_gone_first_to_a_host_that_was_frozen_unti
     assert judge(sent(1, later=2), delivered(9), ran(10), redelivered(30, "b"), faults, freeze).kinds == kinds
 
 
+@pytest.mark.parametrize(("reset_at", "kinds"), [(8.5, FINE), (6.5, AT_ONCE)])
+def test_a_silence_counts_from_a_reset_that_left_no_time_to_connect_again(reset_at, kinds):
+    faults = [fault("reset_links", reset_at), fault("freeze_host", 10, 22)]
+    assert judge(ran(6, 23), redelivered(13.6, "b", asked=9), faults).kinds == kinds
+
+
 def _attempt(number, entries):
     return [entry | {"attempt": number} for entry in entries]
 

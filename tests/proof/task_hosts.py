@@ -43,9 +43,9 @@ class Subscription:
 
     def consume(self, prefetch, deliver, priority=0):
         def noted(message, tag, redelivered, key):
-            fields = chaos_taps.delivery(message, redelivered, self._broker.world.wall())
-            if self.connection.place and fields:
-                self._broker.world.mark("delivered", job="task", **self.connection.place, **fields)
+            world, place = self._broker.world, self.connection.place
+            if place and (fields := chaos_taps.delivery(message, redelivered, world.wall())):
+                world.mark("delivered", job="task", **place, **fields)
             deliver(message, tag, redelivered, key)
 
         name = next(self._names)

@@ -6,7 +6,7 @@ be looked at again: see `actors/store/tables/checks.py`.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -79,13 +79,6 @@ class OnceKey(NamedTuple):
     failed: float = 0  # when a run with this key last became a dead letter, or 0 if none has
 
 
-# What the claimer found when it tried to lock the row of a schedule, or of a run that has a `once_per=` key:
-# - "locked": another transaction, such as a user's, has locked the row.
-# - "no call": the schedule has no slot due, or its slot has expired.
-# - "call": claiming the row would call the handler.
-Slot = Literal["locked", "no call", "call"]
-
-
 class Batch(Struct):
     """All that one claim has loaded from the store."""
 
@@ -101,8 +94,10 @@ class Batch(Struct):
     # key.
     first_without_key: float = math.inf
     once_keys: Mapping[str, OnceKey] = {}
-    slots: Mapping[str, Slot] = {}  # by the run's id
-    slot_deadlines: dict[str, float] = {}  # by a schedule's id: when the slot that is due expires
+    # The ids of the schedules, and of the runs with a `once_per=` key, whose rows another transaction has locked.
+    locked: Set[str] = frozenset()
+    # By a schedule's id: until when the slot that is due may start. It is `-inf` if no slot is due.
+    slot_deadlines: Mapping[str, float] = {}
 
 
 class Rules(NamedTuple):
@@ -209,11 +204,11 @@ class _Admission:
                 self._check_at(queue, run.place)
                 return
             expires = self._deadline(run, run.due)
-            if self._batch.slots.get(run.id) == "locked":
+            if run.id in self._batch.locked:
                 self._check_at(queue, self._now + SOON)
                 # A locked schedule blocks nothing, since a user's transaction may keep the lock for long.
                 is_stuck |= self._is_ordered and run.kind != "schedule"
-            elif self._batch.slots.get(run.id) == "no call":
+            elif self._slot_deadline(run) < self._now:
                 self._take_without_call(queue, run)
             elif drop := self._reason_to_drop(run, expires):
                 self.decisions.dropped.append(drop)
@@ -252,7 +247,7 @@ class _Admission:
         expires = self._deadline(last, start)
         if not queue.is_whole:
             self._check_at(queue, queue.ready)
-        elif self._batch.slots.get(last.id) == "locked":
+        elif last.id in self._batch.locked:
             self._check_at(queue, self._now + SOON)
         elif drop := self._reason_to_drop(last, expires):
             self.decisions.dropped.append(drop)
@@ -261,6 +256,9 @@ class _Admission:
 
     def _deadline(self, run: Candidate, may_start: float) -> float | None:
         return None if run.kind == "schedule" else deadline(run.expires, run.lifetime or self._lifetime, may_start)
+
+    def _slot_deadline(self, run: Candidate) -> float:
+        return self._batch.slot_deadlines.get(run.id, math.inf)
 
     def _reason_to_drop(self, run: Candidate, expires: float | None) -> Dropped | None:
         if run.has_ending:  # the attempt has run already, and must be claimed to get its retry or its dead letter
@@ -293,7 +291,7 @@ class _Admission:
             self.decisions.postponed.append(run.id)
             return True
         at = self._now if run.has_ending else self._next_start(queue)
-        start_by = math.inf if run.has_ending else expires or self._batch.slot_deadlines.get(run.id, math.inf)
+        start_by = math.inf if run.has_ending else expires or self._slot_deadline(run)
         if at > self._now + AHEAD or at > start_by:
             self._check_at(queue, max(self._now + _JUST_AFTER, at - AHEAD / 2))
             return False

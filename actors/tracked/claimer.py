@@ -16,7 +16,7 @@ from actors.store.lease import Lease
 from actors.store.rows import KEEP_OTHERS, NO_KEY, Booking, Row, Write, deadline
 from actors.store.sql import MOST_BYTES, MOST_ROWS, Rows
 from actors.tracked import admission, endings, terms
-from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules, Slot
+from actors.tracked.admission import Batch, Candidate, Decisions, Dropped, OnceKey, OtherJob, Queue, Rules
 
 MOST_TO_KEY = 200  # the most rows that one claim takes only to compute their keys, and not to run them
 _FEWEST_KEYS, _MOST_KEYS = 20, 1000  # bounds on how many keys one claim looks at
@@ -274,22 +274,16 @@ class Claimer:
         locked = self._db.queue(tables.runs.LOCK_FREE, job=job, ids=[run.id for run in runs])
         found = self._db.queue(tables.keys.FIND, job=job, keys=keys)
         batch.once_keys = {key: OnceKey(state, failed) for key, state, failed in found.rows}
-        rows = {row.id: row for row in _in_order(locked.rows)}
-        batch.slots = {run.id: self._slot(run, rows.get(run.id), batch) for run in runs}
-
-    def _slot(self, run: Candidate, row: Row | None, batch: Batch) -> Slot:
-        """Says whether the run's row is locked by someone else, and if not, whether a claim would call the handler.
-
-        `row` is None if we could not lock it. A row whose key has changed since we read it also counts as locked. For
-        a schedule, this also notes in the batch when its slot expires.
-        """
-        if row is None or (row.keyed_by, row.limit_key) != (self._task.terms.keyed_by, run.limit_key):
-            return "locked"
-        if not row.is_schedule:
-            return "call"
-        until = schedule_rules.may_start_until(row, self._task.retry, self._task.lifetime, batch.now)
-        batch.slot_deadlines[run.id] = until
-        return "call" if until >= batch.now else "no call"
+        # A row whose key has changed since we read it is left alone, like one that someone else has locked.
+        task = self._task
+        as_read = {(run.id, task.terms.keyed_by, run.limit_key) for run in runs}
+        ours = [row for row in _in_order(locked.rows) if (row.id, row.keyed_by, row.limit_key) in as_read]
+        batch.locked = {run.id for run in runs} - {row.id for row in ours}
+        batch.slot_deadlines = {
+            row.id: schedule_rules.may_start_until(row, task.retry, task.lifetime, batch.now)
+            for row in ours
+            if row.is_schedule
+        }
 
     def _store(self, decisions: Decisions, now: float, values: dict[str, Any]) -> Answer | None:
         """Queues the statements for the decisions. Returns the answer that will have the started rows, if any."""

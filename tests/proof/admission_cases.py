@@ -41,9 +41,11 @@ class _Case:
         self.batch = Batch(NOW, [self._queue(key) for key in "abc"[: self._pick(1, 1, 2, 3)]])
         self.batch.once_keys = {"done": OnceKey("done"), "busy": OnceKey("running"), "failed": OnceKey("free", 1)}
         schedules = [run for queue in self.batch.queues for run in queue.first if run.kind == "schedule"]
-        self.batch.slots = {run.id: self._pick("call", "no call", "locked") for run in schedules}
+        slots = self._slots = {run.id: self._pick(math.inf, -math.inf, "locked") for run in schedules}
         with_keys = [run for queue in self.batch.queues for run in queue.first if run.once_key]
-        self.batch.slots |= {run.id: "locked" for run in with_keys if self._is(0.15)}
+        slots |= {run.id: "locked" for run in with_keys if self._is(0.15)}
+        self.batch.locked = {id for id, slot in slots.items() if slot == "locked"}
+        self.batch.slot_deadlines = {id: slot for id, slot in slots.items() if slot != "locked"}
         if self.debounce and self._is(0.2):
             self.batch.first_without_key = NOW - 2
         rules = Rules(self.limit, self.debounce, self.lifetime)
@@ -124,7 +126,7 @@ class _Case:
 
     def _called(self, queue):
         started = [run for run in queue.first if run.id in self._starts]
-        return [run for run in started if not run.has_ending and self.batch.slots.get(run.id) != "no call"]
+        return [run for run in started if not run.has_ending and self.batch.slot_deadlines.get(run.id, NOW) >= NOW]
 
     def _left(self, queue):
         return [run for run in queue.first if run.id not in self._starts and run.id not in self._dropped]
@@ -138,7 +140,7 @@ class _Case:
         return self._may_start_at(queue, run) + self.lifetime if self.lifetime and run.kind != "schedule" else math.inf
 
     def _of_run(self, queue, run):
-        start, why, slot = self._starts.get(run.id), self._dropped.get(run.id), self.batch.slots.get(run.id)
+        start, why, is_locked = self._starts.get(run.id), self._dropped.get(run.id), run.id in self.batch.locked
         is_duplicate = run.once_key == "done" or (run.once_key == "failed" and run.kind == "spare")
         if run in self._called(queue):
             if start.at < self._may_start_at(queue, run):
@@ -153,14 +155,14 @@ class _Case:
             yield "start spent without a call"
         if start and start.at > NOW + AHEAD:
             yield "claimed long before its start"
-        if start and slot == "locked":
+        if start and is_locked:
             yield "waits for a user's lock"
         if (why == "expired" and self._expires(queue, run) >= NOW) or (why == "duplicate" and not is_duplicate):
             yield "wrongly dropped"
         if why in ("expired", "duplicate") and run.has_ending:
             yield "ending lost"
         is_void = (self._expires(queue, run) < NOW or is_duplicate) and run.place <= NOW and not run.has_ending
-        if is_void and not (why or self.debounce or slot == "locked"):
+        if is_void and not (why or self.debounce or is_locked):
             yield "void run kept"
         passed = [each for each in self._left(queue) if each.seq < run.seq and each.kind != "schedule"]
         if self.limit and self.limit.ordered and passed and run in self._called(queue):
@@ -184,7 +186,7 @@ class _Case:
         if (left or not queue.is_whole) and check == math.inf:
             yield "key forgotten"
         waiting = [run for run in left if run.place <= NOW and run.id not in self.decided.postponed]
-        expiries = [self._expires(queue, run) for run in waiting if not (run.has_ending or run.id in self.batch.slots)]
+        expiries = [self._expires(queue, run) for run in waiting if not (run.has_ending or run.id in self._slots)]
         if not self.debounce and check > min(expiries, default=math.inf) + 0.01:
             yield "expiry missed"
         if self._is_free(queue) and not self._starts and check > self._free_at(queue) + 1e-9:
@@ -212,7 +214,7 @@ class _Case:
         taken = self._called(queue)
         for other in self.batch.queues:
             is_passed_over = self._is_free(other) and self._free_at(other) <= NOW and self._left(other) == other.first
-            if is_passed_over and len(taken) > 1 and self.most_bytes > self.room * _SIZE and not self.batch.slots:
+            if is_passed_over and len(taken) > 1 and self.most_bytes > self.room * _SIZE and not self._slots:
                 yield "key starved"
             if is_passed_over and self.decided.checks.get(other.key, math.inf) > other.ready:
                 yield "key loses its turn"
@@ -243,7 +245,7 @@ class _Case:
 
     def _has_a_free_run_behind_a_busy_key(self, queue):
         keys = [run.once_key for run in queue.first[:2]]
-        return keys == ["busy", "free"] and self._is_unhindered(queue) and not (queue.other_jobs or self.batch.slots)
+        return keys == ["busy", "free"] and self._is_unhindered(queue) and not (queue.other_jobs or self._slots)
 
     def _of_debounce(self, queue):
         last = queue.first[-1] if queue.is_whole else queue.last

@@ -214,10 +214,10 @@ ADMISSION = {
         "self._book",
     ),
     "a schedule with no slot due spends no start": _edit(
-        "start spent without a call", _Admission._look_in_order, '== "no call"', '== ""'
+        "start spent without a call", _Admission._look_in_order, "self._slot_deadline(run) < self._now", "False"
     ),
     "a schedule that a user holds is passed over": _edit(
-        "waits for a user's lock", _Admission._look_in_order, '== "locked"', '== ""'
+        "waits for a user's lock", _Admission._look_in_order, "run.id in self._batch.locked", "False"
     ),
     "expired runs are dropped": _edit("void run kept", _Admission._reason_to_drop, "expires < self._now", "False"),
     "also behind a run that must wait": _edit(
@@ -277,7 +277,7 @@ ADMISSION = {
         "sends left behind", _Admission._look_at_debounced, "queue.last and not queue.is_whole", "queue.last"
     ),
     "a debounced run that someone has locked is left": _edit(
-        "waits for a user's lock", _Admission._look_at_debounced, '== "locked"', '== ""'
+        "waits for a user's lock", _Admission._look_at_debounced, "last.id in self._batch.locked", "False"
     ),
     "a locked run holds up an order": _edit("out of order", _Admission._look_in_order, "is_stuck |=", "_ ="),
     "a debounce waits for sends whose keys are not known": _edit(

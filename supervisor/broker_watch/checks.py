@@ -11,7 +11,7 @@ from actors.broker.connection import Connection
 from actors.errors import BrokerUnavailable
 from actors.linux import uptime
 from actors.messages.envelope import Message
-from actors.messages.topology import Route, Topology
+from actors.messages.topology import Topology
 from actors.protocol.actor_messages import LogEntry
 from supervisor.broker_watch import stalls
 from supervisor.broker_watch.catch_all import CatchAll
@@ -93,10 +93,9 @@ class BrokerChecks:
 
     # For the fleet's connection
 
-    def attach(self, connection: Connection) -> Route:
+    def attach(self, connection: Connection) -> None:
         self._timer_queues = TimerQueues(connection, self._topology, self._me)
         self._catch_all = CatchAll(connection, self._topology, self._host, lambda: self.task_queues, self._notices.add)
-        return self._timer_queues.probe_route
 
     def hear_probe(self, probe: Message) -> None:
         self._timer_queues.hear(probe)

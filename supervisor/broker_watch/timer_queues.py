@@ -17,8 +17,8 @@ class TimerQueues:
     def __init__(self, connection: Connection, topology: Topology, supervisor: str) -> None:
         self._connection = connection
         self._topology = topology
-        self.probe_route = topology.probes(supervisor)
-        self._routes = {timer_queue: topology.timer(timer_queue, self.probe_route) for timer_queue in TIMER_QUEUES}
+        self._probe_route = topology.probes(supervisor)
+        self._routes = {timer_queue: topology.timer(timer_queue, self._probe_route) for timer_queue in TIMER_QUEUES}
         self._stalls = Stalls(uptime())
         self._probed_at: list[float] = []
         self._channels: dict[str, Subscription] = {}
@@ -65,7 +65,7 @@ class TimerQueues:
 
     def hear(self, probe: Message) -> None:
         # The probe has passed through a quorum queue, which proves that our node is not cut off.
-        self._connection.served[self.probe_route.key] = time.monotonic()
+        self._connection.served[self._probe_route.key] = time.monotonic()
         self._stalls.hear(probe.body.decode(errors="replace"), uptime())
 
     @property

@@ -46,8 +46,8 @@ def has_listeners(connection: Connection, topology: Topology) -> bool:
 class Checks(Protocol):
     """The checks of the broker that share this connection. Both methods are called on other threads."""
 
-    def attach(self, connection: Connection) -> Route:
-        """Starts to use a new connection, without publishing. Returns the route on which timer probes come back."""
+    def attach(self, connection: Connection) -> None:
+        """Starts to use a new connection, without publishing."""
 
     def hear_probe(self, probe: Message) -> None: ...
 
@@ -169,7 +169,8 @@ class FleetConnection:
     def _set_up(self, connection: Connection) -> None:
         """Waits for few round trips, since other hosts may repeat our runs until we answer their queries again."""
         topology = self._topology
-        for route in topology.heartbeats, topology.queries, topology.probes(self._me):
+        routes = topology.heartbeats, topology.queries, topology.probes(self._me)
+        for route in routes:
             connection.prepare_soon(route)
         # Every supervisor declares and consumes the catch-all queue, so its consumers are the other supervisors.
         counted = connection.count(topology.unrouted.queue)
@@ -178,11 +179,11 @@ class FleetConnection:
         self._order_queue = OrderQueue(connection, topology, self._post)
         # `attach` subscribes to the catch-all queue. Do that before our first publish, which an alarm may block. During
         # an alarm, this subscription is the only way for other hosts to see that we exist.
-        probe_route = self._checks.attach(connection)
+        self._checks.attach(connection)
         if self.has_peers is None:
             self.had_orders = self._order_queue.had_orders
             self._look_for_peers(connection, catch_all_consumers=counted[1] if counted else 0)
-        connection.listen(self._hear, topology.heartbeats, topology.queries, probe_route)
+        connection.listen(self._hear, *routes)
         self._heard_at = uptime()
         connection.cast(topology.heartbeats, fleet_messages.pack(StatusRequest(self._me)))
 

@@ -63,6 +63,8 @@ class Query(Struct, frozen=True, tag="query"):
     tokens: list[Token]
     by: str = ""  # the supervisor that published the query for its actor
     replied: list[str] = []  # the supervisors that have replied already
+    # Whether the actor skips each of the messages that has finished, whatever else is known of it.
+    skips_finished: bool = False
 
 
 class Reply(Struct, frozen=True, tag="reply"):

@@ -45,6 +45,9 @@ _CONFIRM_WAIT = 5.0  # how long an actor that has stopped taking work waits for 
 # If a query has no answer after this long, its messages go back to the queue. Our supervisor is then frozen or cut off,
 # and another host may do better.
 _ANSWER_WAIT = 10.0
+# For this long after a suspect is found, the answer about its neighbours still holds. It must be less than the time for
+# which other supervisors wait for ours, so that we hear of any other query about those messages meanwhile (rule 5).
+_AFTER_A_SUSPECT = 3.0
 _OPEN_QUERIES = 2  # the most unanswered queries. Further messages wait, and then share one query
 _DELIVERY_WAIT = 0.5  # how long a delivery may take, once the broker has said that messages wait
 _TICK = 0.1  # between steps, while something is under way
@@ -150,6 +153,7 @@ class TaskMachine:
         self._to_remember: list[int] = []
         self._blamed = deque[Ending](maxlen=1000)  # the failures already charged to a message from another producer
         self._suspected_at = -math.inf
+        self._kept_answers: dict[int, Answer] = {}  # by token, for the messages that were asked about with a suspect
         self._heard = 0.0  # the uptime of the last delivery, subscription or check of the queue
         self._acked_at = 0.0
         # For `_review_speed`: when the next review is due, how many messages waited for a worker at the last one, and
@@ -208,6 +212,11 @@ class TaskMachine:
         self._heard = now.uptime
         self._is_counting = False
         self._move_at = math.inf
+        follows_a_suspect = now.uptime < self._suspected_at + _AFTER_A_SUSPECT
+        if follows_a_suspect and not self._window.has(consumer):
+            # Only a new consumer's delivery shows that the broker has the suspect's ack, which a crash could lose.
+            self._actions.append(GiveBack([tag]))
+            return
         ending = None
         if message.headers and message.is_not_for(self.app):
             self._to_ack.append(tag)
@@ -227,10 +236,12 @@ class TaskMachine:
         if envelope.due > now.wall:
             self._park(delivery, now)
             self._wait(delivery, now)
-        elif self._is_in_doubt(delivery):
-            self._ask(delivery, now)
-        else:
+        elif not self._is_in_doubt(delivery):
             self._ready.append(delivery)
+        elif follows_a_suspect and (answer := self._kept_answers.pop(delivery.token, None)):
+            self._judge(delivery, answer, now)
+        else:
+            self._ask(delivery, now)
 
     def counted(self, waiting: int, now: Now) -> None:
         """Takes the broker's count of waiting messages. If some wait but none comes soon, we change node (rule 9).
@@ -277,15 +288,19 @@ class TaskMachine:
         delivery.is_forwarded = True
 
     def answered(self, answer: Answer, now: Now) -> None:
-        for delivery in self._asked.pop(answer.query, (0, []))[1]:
-            delivery.query = answer.query
+        deliveries = self._asked.pop(answer.query, (0, []))[1]
+        for delivery in deliveries:
             self._judge(delivery, answer, now)
+        if self._suspect in deliveries:
+            # The others now go back to the queue. A second query about them could wait for the lost host again.
+            self._kept_answers = {each.token: answer for each in deliveries if each.envelope.ours}
 
     def _judge(self, delivery: Delivery, answer: Answer, now: Now) -> None:
         """Acts on what the supervisors know of a message (rule 4).
 
         Another producer's message is never skipped as finished, since that producer may have reused the id.
         """
+        delivery.query = answer.query
         found = answer.findings
         token = delivery.token
         ours = delivery.envelope.ours
@@ -485,7 +500,8 @@ class TaskMachine:
         self._to_ask = []
         query = digest(self._me, self.job, next(self._numbers))
         self._asked[query] = now.uptime, deliveries
-        self._actions.append(Query(query, self.job, list(tokens)))
+        are_all_ours = all(delivery.envelope.ours for delivery in deliveries)
+        self._actions.append(Query(query, self.job, list(tokens), skips_finished=are_all_ours))
 
     def _make_room(self, now: Now) -> None:
         """Sets waiting messages aside, and gives back those that wait behind a slow run (rule 7)."""

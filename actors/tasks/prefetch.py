@@ -97,6 +97,10 @@ class Window:
     def is_open(self) -> bool:
         return bool(self._prefetch)
 
+    def has(self, consumer: int) -> bool:
+        """Whether this consumer is one of ours, and has not been cancelled."""
+        return consumer in self._prefetch
+
     def probe(self) -> list[Consume | Cancel]:
         """Adds a consumer and cancels it. The broker's answer shows that the queue still serves us (task rule 9)."""
         consume = self._consume(1)

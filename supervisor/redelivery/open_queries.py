@@ -111,14 +111,18 @@ class OpenQueries:
         outgoing: list[Query | Reply] = [Reply(query.id, self._me, self._look_up(query)) for query in to_reply]
         answers = []
         for pending in list(self._open.values()):
-            if now >= pending.next_round:
+            if is_new_round := now >= pending.next_round:
                 pending.last_round = now
                 pending.next_round = now + pending.wait
                 pending.wait = min(_LONGEST_WAIT, 2 * pending.wait)
                 outgoing.append(replace(pending.query, replied=list(pending.replies)))
             self._give_up_on_silent_peers(pending, now)
-            if self._is_complete(pending, now):
-                answers.append((pending.actor, self._answer(self._open.pop(pending.query.id), now)))
+            is_complete = self._is_complete(pending, now)
+            if is_complete or (is_new_round and pending.query.skips_finished):
+                answer = self._answer(pending, now)
+                # If all the messages have finished, no further reply can change what becomes of them.
+                if is_complete or answer.findings.finished.issuperset(pending.query.tokens):
+                    answers.append((self._open.pop(pending.query.id).actor, answer))
         return outgoing, answers
 
     def _knows_all_peers(self, now: float) -> bool:

@@ -8,8 +8,8 @@ from actors.protocol.query_table import QueryTable
 from supervisor.redelivery.open_queries import OpenQueries
 
 
-def supervisor(name, *peers):
-    inquiries = OpenQueries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(), 0)
+def supervisor(name, *peers, finished=()):
+    inquiries = OpenQueries(name, QueryTable(bytearray(query_table.SIZE)), lambda _: Findings(set(finished)), 0)
     inquiries.connected(-10, has_peers=True, is_first=False)
     for peer in peers:
         inquiries.hear_of(peer, 0)
@@ -74,3 +74,21 @@ def test_a_supervisor_replies_only_until_its_reply_has_arrived():
         for reply in sent if now else ():  # the first is lost
             asker.hear(reply, now)
     assert replies == [[Reply(7, "b", Findings())]] * 2 + [[]]
+
+
+@pytest.mark.parametrize(
+    ("finished_there", "skips_finished", "wait"), [({2}, True, 0.5), (set(), True, 5.1), ({2}, False, 5.1)]
+)
+def test_a_silent_supervisor_is_not_waited_for_once_all_the_messages_are_known_to_have_finished(
+    finished_there, skips_finished, wait
+):
+    asker = supervisor("a", "b", "silent", finished={1})
+    asker.ask("actor", Query(7, "job", [1, 2], skips_finished=skips_finished))
+    answered = []
+    for tenth in range(100):
+        queries, answers = asker.step(tenth / 10)
+        answered += [(tenth / 10, answer.findings.finished) for _, answer in answers]
+        for query in queries:
+            asker.hear(query, tenth / 10)
+            asker.hear(Reply(7, "b", Findings(finished=finished_there)), tenth / 10)
+    assert answered == [(wait, {1, *finished_there})]

@@ -30,11 +30,11 @@ def only(kind, actions):
     return action
 
 
-def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False, first=1):
+def redeliver(machine, messages, count, findings=lambda tokens: Findings(), host_lost=False, first=1, consumer=1):
     """Gives the machine's actions once the supervisors have answered."""
     for tag, message in enumerate(messages, first):
         headers = {**(message.headers or {}), "x-delivery-count": count}
-        machine.delivered(replace(message, headers=headers), tag, 1, True, NOW)
+        machine.delivered(replace(message, headers=headers), tag, consumer, True, NOW)
     query = only(Query, machine.step(NOW))
     machine.answered(Answer(query.id, "job", findings(set(query.tokens)), host_lost), NOW)
     return machine.step(NOW)
@@ -66,7 +66,41 @@ def test_nothing_runs_while_a_suspect_is_moved_and_work_goes_on_whatever_the_bro
     machine.confirmed(move.delivery, receipt, NOW)
     *_, settled, consume = machine.step(NOW)
     assert (settled, type(consume)) == (Ack(2, []) if receipt == "confirmed" else GiveBack([2]), Consume)
-    assert only(Start, redeliver(machine, [behind], 10, host_lost=True, first=3)).deliveries[0].envelope.id == "id2"
+    actions = redeliver(machine, [behind], 10, host_lost=True, first=3, consumer=consume.consumer)
+    assert only(Start, actions).deliveries[0].envelope.id == "id2"
+
+
+def test_a_message_that_was_on_its_way_before_a_suspects_ack_goes_back():
+    """Its run could crash the actor before the broker has that ack, and the suspect would be in the queue twice."""
+    machine, (suspect, late) = subscribed(), ours(2)
+    move = only(Publish, redeliver(machine, [suspect], 10, host_lost=True))
+    machine.delivered(late, 2, 1, False, NOW)
+    machine.confirmed(move.delivery, "confirmed", NOW)
+    actions = machine.step(NOW)
+    assert (only(GiveBack, actions).tags, Start in map(type, actions)) == ([2], False)
+
+
+@pytest.mark.parametrize(("delay", "expected"), [(1, [Start, Query]), (4, [Query, Query])])
+def test_the_answer_about_messages_behind_a_suspect_is_used_once_if_they_come_back_soon(delay, expected):
+    """Each query can wait for a lost host, and the job would run nothing through two such waits."""
+    machine, (suspect, behind) = subscribed(), ours(2)
+    actions = redeliver(machine, [suspect, behind], 10, host_lost=True)
+    assert only(GiveBack, actions).tags == [2]
+    machine.confirmed(only(Publish, actions).delivery, "confirmed", NOW)
+    consumer = only(Consume, machine.step(NOW)).consumer
+    later, found = Now(NOW.wall + delay, NOW.uptime + delay), []
+    for tag in 3, 4:
+        machine.delivered(behind, tag, consumer, True, later)
+        found.append(type(only(Start | Query, machine.step(later))))
+    assert found == expected
+
+
+@pytest.mark.parametrize(("messages", "expected"), [(ours(2), True), ([*ours(1), Message(b"{}", id="7")], False)])
+def test_a_query_says_whether_its_messages_are_skipped_if_they_have_finished(messages, expected):
+    machine = subscribed()
+    for tag, message in enumerate(messages, 1):
+        machine.delivered(message, tag, 1, True, NOW)
+    assert only(Query, machine.step(NOW)).skips_finished == expected
 
 
 def test_a_message_may_be_given_back_any_number_of_times_while_no_host_is_lost():

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from tests.proof.history_runs import began
-from tests.proof.history_stored_windows import ACTOR_FROZEN
+from tests.proof.history_stored_windows import ACTOR_FROZEN, lost_ending_causes
 from tests.proof.history_windows import GIL_WAIT
 
 _CLAIMED = 1.0  # how long before its handler's first line a run may have been claimed
@@ -70,7 +70,7 @@ def check_debounce(job, runs, by_kind, windows, findings):
     sends = [send for send in by_kind["sent"] + by_kind["unsure"] if send["job"] == job["job"]]
     by_id = {send["id"]: send for send in sends if "id" in send}
     first_runs = {run.id: run for run in reversed(runs)}
-    returned = {run.id for run in runs if run.ended}
+    over = {run.id for run in runs if run.ended and not lost_ending_causes(run, math.inf, windows)}
     waiting_since = {}  # by key: the sends that were confirmed after this time still wait
     for run in sorted(first_runs.values(), key=lambda run: run.start):
         if not (sent := by_id.get(run.id)):
@@ -84,5 +84,6 @@ def check_debounce(job, runs, by_kind, windows, findings):
         claimed = min([run.start, *(start for start, _ in freezes)]) - _CLAIMED
         if newer := [send for send in of_its_key if "id" in send and sent["t"] < began(send) and send["t"] < claimed]:
             findings.add("not debounced", f"{run.job}: {run} began although {newer[-1]['id']} superseded it")
-        # A run that did not return waits again, as its key's first send, so `longest` counts from that one.
-        waiting_since[sent["limit_key"]] = sent["t"] if run.id in returned else math.nextafter(sent["t"], -math.inf)
+        # A run that did not return, or whose ending was lost, waits again as its key's first send. So `longest` counts
+        # from that one.
+        waiting_since[sent["limit_key"]] = sent["t"] if run.id in over else math.nextafter(sent["t"], -math.inf)

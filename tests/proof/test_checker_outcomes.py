@@ -158,6 +158,12 @@ def test_the_longest_wait_counts_from_a_send_whose_run_was_cut_short(ending, is_
     assert ("not debounced" in debounced(ran(2, ending=ending), later)) == is_reported
 
 
+@pytest.mark.parametrize(("kind", "is_reported"), [("kill_supervisor", False), ("kill_template", True)])
+def test_the_longest_wait_counts_from_a_send_whose_ending_was_lost_with_its_supervisor(kind, is_reported):
+    later = [sent(6, "x", limit_key=1), *ran(7, id="x", pid=2), final("succeeded", "x")]
+    assert ("not debounced" in debounced(ran(2), fault(kind, 3, 3.1), later)) == is_reported
+
+
 def test_a_debounced_send_may_not_run_once_a_later_one_waits():
     later = [sent(0.5, "x", limit_key=1), *ran(4, id="x"), final("succeeded", "x")]
     assert debounced(ran(2), final("succeeded"), later) == {"not debounced"}

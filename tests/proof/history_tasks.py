@@ -28,14 +28,19 @@ def _causes_of_repeat(first, again, own_windows):
 
 
 def _forks(message, own_windows):
-    """If an attempt that failed is repeated, then its retry and its repeat both go on: one more run for each cause."""
-    forks = {SUPERVISOR_AWAY: [], BROKERS_COPY: []}
+    """If an attempt that failed is repeated, then its retry and its repeat both go on: one more run for each cause.
+
+    The repeat's own retries can then repeat the later attempts, if the same fault took away the memory of those.
+    """
+    forks, first_repeated = {SUPERVISOR_AWAY: [], BROKERS_COPY: []}, {}
     for index, run in enumerate(message.runs[:_MOST_FORKED]):
         if run.raised or run.failure:
             repeats = (later for later in message.runs[index + 1 :] if later.attempt == run.attempt)
             for later in islice(repeats, _MOST_COMPARED):
                 for window, causes in _causes_of_repeat(run, later, own_windows).items():
-                    forks[window] += causes
+                    for cause in causes:
+                        is_first = first_repeated.setdefault(cause, run.attempt) == run.attempt
+                        forks[window].append(cause if is_first else f"{cause}, for attempt {run.attempt}")
     return forks
 
 

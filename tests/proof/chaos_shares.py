@@ -13,10 +13,12 @@ import threading
 import time
 from pathlib import Path
 
-# A session's share grows by a quarter with each step below 0. Larger shares than these starve the hosts instead.
-_STORE, _BROKER, _RELAYS, _SUPERVISOR = -8, -5, -5, -5
+# A session's share grows by a quarter with each step below 0. On average a broker needs two fifths of a core, which this
+# leaves it beside a crowd of actors. Much larger shares would starve the hosts instead.
+_SERVER, _NODE_OF_A_CLUSTER, _SUPERVISOR = -10, -5, -5
 # The faults after which a crowd of actors starts or connects, with how many hosts' worth of work that is.
-_CROWDS = {"reload": 1, "kill_template": 1, "restart": 1, "kill_supervisor": 1, "erase_host": 1, "kill_broker": 2}
+_CROWDS = {"reload": 1, "kill_template": 1, "restart": 1, "kill_supervisor": 1, "erase_host": 1}
+_CROWDS |= {"kill_broker": 2, "wipe_broker": 2}
 _SECONDS_FOR_A_CROWD = 14  # of one core, which leaves it time for the steady work too
 
 
@@ -54,10 +56,10 @@ def for_the_servers(postgres, brokers):
 
     def keep_up():
         while not stop.wait(0.2):
-            _set_nice(postgres.pid, _STORE)
+            _set_nice(postgres.pid, _SERVER)
             for broker in brokers:
                 if server := broker.node.server:
-                    _set_nice(server.pid, _BROKER)
+                    _set_nice(server.pid, _SERVER if len(brokers) == 1 else _NODE_OF_A_CLUSTER)
 
     threading.Thread(target=keep_up, daemon=True).start()
     try:
@@ -69,7 +71,7 @@ def for_the_servers(postgres, brokers):
 @contextlib.contextmanager
 def for_the_relays():
     """They are threads of this process. So the producers and commands that it starts need sessions of their own."""
-    _set_nice(os.getpid(), _RELAYS)
+    _set_nice(os.getpid(), _SERVER)
     try:
         yield
     finally:

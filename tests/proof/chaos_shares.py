@@ -13,8 +13,8 @@ import threading
 import time
 from pathlib import Path
 
-# A session's share grows by a quarter with each step below 0. On average a broker needs two fifths of a core, which this
-# leaves it beside a crowd of actors. Much larger shares would starve the hosts instead.
+# A session's share grows by a quarter with each step below 0. On average a broker needs two fifths of a core, which
+# this leaves it beside a crowd of actors. Much larger shares would starve the hosts instead.
 _SERVER, _NODE_OF_A_CLUSTER, _SUPERVISOR = -10, -5, -5
 # The faults after which a crowd of actors starts or connects, with how many hosts' worth of work that is.
 _CROWDS = {"reload": 1, "kill_template": 1, "restart": 1, "kill_supervisor": 1, "erase_host": 1}

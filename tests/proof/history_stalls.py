@@ -33,7 +33,8 @@ def check_stalls(by_job, by_kind, findings):
     hosts = {run.host: run.start for run in reversed(findings.runs)}  # each is known to be up from its first run on
     for job in jobs:
         name, patience, runs = job["job"], job.get("patience", PATIENCE), by_job[job["job"]]
-        untroubled = [Spans([(since, end)]) - _troubles(job, host, by_kind) for host, since in hosts.items()]
+        troubles = {host: _troubles(job, host, by_kind) for host in hosts}
+        untroubled = [Spans([(since, end)]) - troubles[host] for host, since in hosts.items()]
         holds = _holds(job, by_kind["fault"], untroubled, end)
         if job["what"] == "loop":
             waiting = Spans([(job["t"], end)])
@@ -45,7 +46,7 @@ def check_stalls(by_job, by_kind, findings):
         elif job["what"] == "tracked":
             waiting = _rows_waiting(job, runs, by_kind, holds, end)
         else:
-            waiting = _messages_waiting(name, runs, by_kind, end)
+            waiting = _messages_waiting(name, runs, by_kind, troubles, end)
         idle = waiting - Spans((run.start, run.last) for run in runs)
         clear = [spans.longer_than(patience) for spans in untroubled]
         watched = Spans(span for spans in clear for span in spans)
@@ -186,17 +187,34 @@ def _lease_applies(kill, sent, started):
     return sent <= kill["ended"] and kill["t"] <= started <= kill["ended"] + LEASE + 2 * PATIENCE
 
 
-def _messages_waiting(job, runs, by_kind, end):
+def _held_amid_trouble(deliveries, troubles):
+    """When a message was with a host that had a fault. A host that gets no answer about it gives it back in 10 s."""
+    ends = [*(each["t"] for each in deliveries[1:]), math.inf]
+    return Spans(
+        span
+        for each, end in zip(deliveries, ends, strict=True)
+        for span in Spans([(each["t"], min(end, each["t"] + PATIENCE))]) & troubles.get(each["host"], Spans())
+    )
+
+
+def _messages_waiting(job, runs, by_kind, troubles, end):
     """When a confirmed message had yet to start. Timers do not count, since the broker may hold them back."""
     started = {name: run.start for run in reversed(runs) for name in (run.id, run.key)}
     dead = {letter["id"] for letter in by_kind["dead"] if letter["job"] == job}
     last_loss = _last_loss(by_kind)
     spans, kills = [], [fault for fault in by_kind["fault"] if fault.get("kills")]
+    deliveries = defaultdict(list)
+    for delivery in by_kind["delivered"]:
+        if delivery["job"] == job:
+            deliveries[delivery["id"]].append(delivery)
     for sent in by_kind["sent"]:
         if sent["job"] == job and not sent.get("later"):
+            waits = []
             if (name := sent.get("key", sent["id"])) in started:
                 if not ("key" in sent and any(_lease_applies(kill, sent["t"], started[name]) for kill in kills)):
-                    spans.append((sent["t"], started[name]))
+                    waits = [(sent["t"], started[name])]
             elif sent["id"] not in dead and began(sent) > last_loss:
-                spans.append((sent["t"], min(end, sent["t"] + sent.get("expires", math.inf))))
+                waits = [(sent["t"], min(end, sent["t"] + sent.get("expires", math.inf)))]
+            again = deliveries.get(sent["id"])
+            spans += Spans(waits) - _held_amid_trouble(again, troubles) if again else waits
     return Spans(spans)

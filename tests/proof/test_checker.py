@@ -445,6 +445,11 @@ def test_a_job_with_work_stalls_only_for_its_own_trouble_or_that_of_every_host(t
     assert judge(HOSTS_UP, trouble, sent(1), ran(20)).kinds == kinds
 
 
+@pytest.mark.parametrize(("holder", "start", "kinds"), [("a", 20, FINE), ("b", 20, STALLED), ("a", 25, STALLED)])
+def test_a_message_is_no_work_for_other_hosts_for_the_10_s_that_a_host_in_trouble_may_keep_it(holder, start, kinds):
+    assert judge(HOSTS_UP, fault("silence_links", 1, 25), sent(1), delivered(2, holder), ran(start)).kinds == kinds
+
+
 def test_a_keyed_job_waits_for_its_store():
     assert judge(HOSTS_UP, fault("store_read_only", 1, 20, None), sent(1), ran(20), keyed=True).kinds == FINE
 

@@ -214,7 +214,7 @@ ADMISSION = {
         "self._book",
     ),
     "a schedule with no slot due spends no start": _edit(
-        "start spent without a call", _Admission._look_in_order, "self._slot_deadline(run) < self._now", "False"
+        "start spent without a call", _Admission._slot_deadline, "self._batch.slot_deadlines", "{}"
     ),
     "a schedule that a user holds is passed over": _edit(
         "waits for a user's lock", _Admission._look_in_order, "run.id in self._batch.locked", "False"

@@ -21,7 +21,7 @@ class Cluster:
     def __init__(self, folder, config="", advanced=""):
         self.folder = Path(folder).absolute()
         self._epmd_port = Port()
-        self._apart = None
+        self.apart = None  # the node that is cut off
         self._stack = contextlib.ExitStack()
         self._stack.callback(self._epmd_port.release)
         shared = {"password": secrets.token_hex(24), ".erlang.cookie": secrets.token_hex(24)}
@@ -55,16 +55,16 @@ class Cluster:
     def partition(self, index):
         """Cut one node off from the other two, but not from its clients. Both sides notice at once."""
         self.heal()
-        self._apart = self.nodes[index]
+        self.apart = self.nodes[index]
         # With the wrong cookie for its peers, no new connection can be made in either direction.
         self._for_each_peer("erlang:set_cookie(Peer, apart)", "erlang:disconnect_node(Peer)")
 
     def heal(self):
         """Rejoin the node. It restarts, as RabbitMQ requires of the losing side, so its clients are disconnected."""
-        if self._apart:
-            self._apart.stop()
-            self._apart.start()
-            self._apart = None
+        if self.apart:
+            self.apart.stop()
+            self.apart.start()
+            self.apart = None
             self._until_whole()
 
     def lead(self, queue, node):
@@ -74,8 +74,8 @@ class Cluster:
         return "already_leader" in node.eval(asked)
 
     def _for_each_peer(self, *steps):
-        peers = ",".join(f"'{node.name}'" for node in self.nodes if node is not self._apart)
-        self._apart.eval(", ".join(f"[{step} || Peer <- [{peers}]]" for step in steps))
+        peers = ",".join(f"'{node.name}'" for node in self.nodes if node is not self.apart)
+        self.apart.eval(", ".join(f"[{step} || Peer <- [{peers}]]" for step in steps))
 
     def _until_whole(self):
         for node in self.nodes:

@@ -200,9 +200,12 @@ class Chaos:
                 self.mark("usage", processes=len(processes), memory=memory, threads=threads, descriptors=descriptors)
 
     def sample_backlogs(self, stop):
+        """A node that is cut off is not asked, since it goes on giving the count that it had then."""
         for node in itertools.cycle(self._brokers):
             if stop.wait(1):
                 return
+            if self._faults.is_cut_off(node):
+                continue
             # The node may be down or the queue missing, and pika's errors share no base.
             with contextlib.suppress(Exception), node.channel() as channel:
                 for job in _SAMPLED:

@@ -228,6 +228,9 @@ class Faults:
         self._cluster.heal()
         return {"ended": now()} | self._repair()
 
+    def is_cut_off(self, node):
+        return bool(self._cluster) and node is self._cluster.apart
+
     def _on_a_node(self, chance, harm, **fields):
         try:
             harm(chance.choice(self._nodes))

@@ -49,8 +49,9 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
     losses = [loss["t"] for loss in by_kind["loss"]]
     for message in messages:
         sightings = [each["t"] for each in message.deliveries]
-        delivered_to = {(each["host"], each["pid"]) for each in message.deliveries}
-        sightings += [run.start for run in message.runs if (run.host, run.pid) not in delivered_to]
+        # The original's first delivery leaves no entry, so a run that precedes its actor's entries stands for that.
+        first_entry = {(each["host"], each["pid"]): each["t"] for each in reversed(message.deliveries)}
+        sightings += [run.start for run in message.runs if run.start < first_entry.get((run.host, run.pid), math.inf)]
         if message.sent:
             came = began(message.sent)
         elif sightings:

@@ -399,6 +399,15 @@ def test_a_wipe_does_not_take_a_send_that_was_confirmed_after_it(confirmed, kind
     assert judge(sends, wipes, backlog(12, 100)).kinds == kinds
 
 
+@pytest.mark.parametrize(("lost_at", "kinds"), [(1, FINE), (20, {"copied message"})])
+def test_a_send_that_lost_its_confirm_counts_twice_if_one_actor_ran_it_and_then_got_its_twin(lost_at, kinds):
+    stories = [
+        [sent(2, id, began=0.5), *ran(5, id=id), delivered(8, id=id, again=False, twin=True)]
+        for id in map(str, range(100))
+    ]
+    assert judge(*stories, fault("partition", lost_at, target=None), backlog(3, 200)).kinds == kinds
+
+
 @pytest.mark.parametrize(("lost_at", "kinds"), [(2.1, FINE), (6, {"copied message"})])
 def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, kinds):
     timers = [

@@ -44,6 +44,10 @@ class Acks:
             for other in self._unseen_timers[delivery["host"], delivery["pid"]]
         )
 
+    def subscribed_after(self, run, time):
+        """Whether its actor first subscribed after this time, and so cannot have had a message by then."""
+        return min(self._subscriptions[run.host, run.pid], default=-math.inf) > time
+
     def was_taken(self, run, came_again):
         """Whether the broker had the ack of this run, though its message came again at the given time."""
         subscriptions = self._subscriptions[run.host, run.pid]

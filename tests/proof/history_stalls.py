@@ -11,6 +11,7 @@ from tests.proof.history_stored_windows import FREEZES, LEASE, OF_THE_STORE
 from tests.proof.history_windows import ACK, RECONNECT, SUPERVISOR_KILLED
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
+_GIVES_BACK = 10.0  # how long an actor holds a message about which its own supervisor says nothing
 _CLAIM = 3.0  # how long after a row is free some actor may claim it
 _OF_THE_BROKER = {"kill_broker", "wipe_broker", "partition", "alarm", "purge_timers", "delete_timers"}
 
@@ -188,12 +189,12 @@ def _lease_applies(kill, sent, started):
 
 
 def _held_amid_trouble(deliveries, troubles):
-    """When a message was with a host that had a fault. A host that gets no answer about it gives it back in 10 s."""
+    """When a message was with a host that had a fault."""
     ends = [*(each["t"] for each in deliveries[1:]), math.inf]
     return Spans(
         span
         for each, end in zip(deliveries, ends, strict=True)
-        for span in Spans([(each["t"], min(end, each["t"] + PATIENCE))]) & troubles.get(each["host"], Spans())
+        for span in Spans([(each["t"], min(end, each["t"] + _GIVES_BACK))]) & troubles.get(each["host"], Spans())
     )
 
 

@@ -42,10 +42,14 @@ class MessageWindows:
     def overtaken(self, late, first):
         """An actor that was cut off can start a message which another has been given, and has run, meanwhile."""
         delivery = self._delivery_for(late)
-        return [] if delivery and delivery["t"] > first.start else self.supervisor_away(late, first)
+        came_too_late = delivery["t"] > first.start if delivery else self._acks.subscribed_after(late, first.start)
+        return [] if came_too_late else self.supervisor_away(late, first)
 
     def _delivery_for(self, run):
-        return next((each for each in reversed(self._message.deliveries) if run.took(each)), None)
+        """The latest one to its process, unless earlier runs there have used up all that it had by then."""
+        deliveries = list(filter(run.took, self._message.deliveries))
+        used = sum(each.start < run.start and each.took(deliveries[0]) for each in self._message.runs if deliveries)
+        return deliveries[-1] if used < len(deliveries) else None
 
     def _asked_at(self, run):
         """When its actor was delivered a message that may have run already. None if there is no such delivery."""
@@ -57,9 +61,16 @@ class MessageWindows:
         return None
 
     def _can_have_come_to(self, run):
-        """Only the original's first delivery leaves no entry, so a run that has none can follow only runs of twins."""
+        """Only the original's first delivery leaves no entry, so a run that has none can follow only runs of twins.
+
+        Its actor must also have been there before the original came again.
+        """
+        if self._delivery_for(run):
+            return True
         earlier = (self._delivery_for(each) for each in self._message.runs if each.start < run.start)
-        return self._delivery_for(run) or all(delivery and delivery["twin"] for delivery in earlier)
+        came_again = next((each["t"] for each in self._message.deliveries if not each["twin"]), math.inf)
+        follows_twins = all(delivery and delivery["twin"] for delivery in earlier)
+        return follows_twins and not self._acks.subscribed_after(run, came_again)
 
     def _can_have_come_again(self, holder, asker):
         """Whether the broker can have taken the message back from a run, or have had a second one."""
@@ -129,9 +140,9 @@ class MessageWindows:
     def brokers_copies(self, first, again):
         """Why the broker held the message twice, and nobody knew it when the second came."""
         delivery = self._delivery_for(again)
-        was_asked_about = delivery and (delivery["again"] or delivery["twin"])
+        came_as_new_timer = delivery and not (delivery["again"] or delivery["twin"])
         # Every host is told of a timer that has run. Of other messages, only the latest are remembered.
-        resent = [] if was_asked_about else self._timer_resent(first, again.start)
+        resent = self._timer_resent(first, again.start) if came_as_new_timer else []
         lost_confirms, sent = self.lost_confirms(), self._message.sent
         if lost_confirms and sent and sent.get("relayed") and not self._can_have_missed_its_twin(first, again):
             lost_confirms = []

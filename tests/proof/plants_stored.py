@@ -193,9 +193,15 @@ def _relayed(source):
 
 
 def relayed_twice(source, chance):
-    for message in draw(chance, _relayed(source)):
+    """Only where the original has come. After its twins alone, a run that is not marked is the original itself."""
+    for message in draw(chance, filter(_original_has_come, _relayed(source))):
         if copy := _repeat(source, message.runs[-1], 10):
             yield Plant(name_of(copy), add=copy)
+
+
+def _original_has_come(message):
+    came_again = any(not delivery["twin"] for delivery in message.deliveries)
+    return came_again or not any(map(message.runs[0].took, message.deliveries))
 
 
 def twin_not_dropped(source, chance):

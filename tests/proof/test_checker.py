@@ -231,7 +231,8 @@ TWIN = delivered(22, again=False, twin=True)
     ("send", "kinds"),
     [
         ([sent(12, began=9), TWIN], FINE),
-        (sent(1, later=10), FINE),
+        ([sent(1, later=10), delivered(22, again=False)], FINE),
+        pytest.param(sent(1, later=10), AGAIN, id="no second timer"),
         ([{"what": "unsure", "job": "task", "began": 9, "t": 12}, TWIN], FINE),
         pytest.param(sent(12, began=9), AGAIN, id="no second try"),
         pytest.param([sent(1), TWIN], AGAIN, id="confirmed before"),
@@ -248,8 +249,21 @@ def test_a_lost_node_excuses_one_copy_of_a_send_or_of_a_timer(send, kinds):
 
 @pytest.mark.parametrize(("trouble", "kinds"), [([], AGAIN), (fault("restart", 25, 26, "b"), FINE)])
 def test_a_timer_that_comes_twice_runs_again_only_on_a_host_that_does_not_know_of_it(trouble, kinds):
-    story = [fault("kill_broker", 10, 11, None), sent(1, later=10), ran(21), ran(30, host="b")]
-    assert judge(*story, trouble).kinds == kinds
+    story = [fault("kill_broker", 10, 11, None), sent(1, later=10), ran(21)]
+    assert judge(*story, delivered(30, "b", again=False), ran(30, host="b"), trouble).kinds == kinds
+
+
+@pytest.mark.parametrize(("second_timer", "kinds"), [([], AGAIN), (delivered(22, again=False), FINE)])
+def test_one_delivery_accounts_for_one_run(second_timer, kinds):
+    story = [fault("kill_broker", 10, 11, None), sent(1, later=10), delivered(12, again=False), ran(21), ran(22)]
+    assert judge(*story, second_timer).kinds == kinds
+
+
+@pytest.mark.parametrize(("subscribed_at", "kinds"), [(0.5, FINE), (25, AGAIN)])
+def test_an_actor_that_was_cut_off_may_start_late_only_what_it_can_have_had(subscribed_at, kinds):
+    subscribed = {"what": "subscribed", "t": subscribed_at, "job": "task", "host": "a", "pid": 1}
+    story = [sent(1), fault("silence_links", 1, 20), redelivered(12, "b", asked=6), ran(30)]
+    assert judge(*story, subscribed).kinds == kinds
 
 
 @pytest.mark.parametrize(("host", "kinds"), [("a", FINE), ("b", AGAIN), (None, AGAIN)])

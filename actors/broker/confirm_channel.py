@@ -35,6 +35,7 @@ class ConfirmChannel:
         self._channel: Any = None
         self._opened_at = 0.0
         self._ready = False
+        self._has_refused = False
         self._confirms = Confirms()
         self._unwritten: list[Outgoing] = []  # numbered, and waiting for the channel to open
 
@@ -77,7 +78,7 @@ class ConfirmChannel:
     def _open(self) -> None:
         def opened(channel: Any) -> None:
             channel.add_on_return_callback(partial(self._on_return, confirms))
-            channel.confirm_delivery(partial(_on_confirm, confirms), lambda _: self._on_ready(channel))
+            channel.confirm_delivery(partial(self._on_confirm, confirms), lambda _: self._on_ready(channel))
 
         confirms = self._confirms  # a late answer on an old channel must not count for the next one's numbers
         self._channel = self._connection.channel(on_open_callback=opened)
@@ -108,6 +109,21 @@ class ConfirmChannel:
             self._ready = True
             self._flush()
 
+    def _on_confirm(self, confirms: Confirms, frame: Any) -> None:
+        """Passes on an ack or a nack. A channel that has refused a message is closed once nothing waits on it.
+
+        If a queue's leader is down at a channel's first publish to it, RabbitMQ 3.10 goes on asking that node. So that
+        channel refuses all the queue's messages, even after another node has taken over.
+        """
+        method = frame.method
+        receipt: Receipt = "confirmed" if method.NAME == "Basic.Ack" else "refused"
+        answered = confirms.answered(method.delivery_tag, method.multiple, receipt)
+        if confirms is self._confirms:
+            self._has_refused |= receipt == "refused"
+            if self._has_refused and not confirms:
+                self._drop_channel()
+        _tell(answered)
+
     def _on_return(self, confirms: Confirms, _: object, method: Any, properties: Any, __: bytes) -> None:
         self._declarations.returned(method.exchange)
         confirms.returned(method.exchange, method.routing_key, properties.message_id)
@@ -137,6 +153,10 @@ class ConfirmChannel:
             self._give_up(ConnectionError(problem))
 
     def _give_up(self, error: Exception) -> None:
+        self.last_error = error
+        self._drop_channel()
+
+    def _drop_channel(self) -> None:
         """Closes the channel, and reports its unconfirmed publishes as lost. The next publish opens a new one."""
         channel = self._channel
         confirms = self._confirms
@@ -144,7 +164,7 @@ class ConfirmChannel:
         self._ready = False
         self._confirms = Confirms()
         self._unwritten = []
-        self.last_error = error
+        self._has_refused = False
         with contextlib.suppress(Exception):  # there is none, or it is closed already
             channel.close()
         _tell(confirms.abandon())
@@ -160,12 +180,6 @@ class ConfirmChannel:
         for key in self._inbox.copy():
             batch, confirms = self._inbox.pop(key, ((), ()))
             _tell((confirm, "lost") for _, confirm in zip(batch, confirms, strict=False))
-
-
-def _on_confirm(confirms: Confirms, frame: Any) -> None:
-    method = frame.method
-    receipt: Receipt = "confirmed" if method.NAME == "Basic.Ack" else "refused"
-    _tell(confirms.answered(method.delivery_tag, method.multiple, receipt))
 
 
 def _tell(answered: Iterable[tuple[Confirm, Receipt]]) -> None:

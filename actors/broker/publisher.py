@@ -265,8 +265,8 @@ class Batch:
     def _raise_if_full(self, refusing: set[str]) -> None:
         """Raises `QueueFull` if a queue has refused a message after we saw other messages in it.
 
-        A refusal alone proves nothing: a queue that another client is still creating refuses messages too, but is
-        empty.
+        A refusal alone proves nothing. A queue refuses messages too while another client is still creating it, or while
+        it has no leader, but then it looks empty.
         """
         if full := refusing & self._seen_with_messages:
             raise task_refused(min(full))
@@ -300,7 +300,7 @@ class Batch:
     def _why_unconfirmed(self) -> str:
         route = self._messages[0][0]
         if self._was_refused:
-            return f"{route.queue} refuses messages although it looks empty. Most likely the broker is still making it"
+            return f"{route.queue} refuses messages although it looks empty. Most likely it has no leader yet"
         cause = f": {describe(error)}" if (error := self._new_error()) else " in time"
         return f"the broker at {self._connection.address} did not confirm a message for {_name(route)}{cause}"
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from actors.messages.topology import Topology
-from tests.lab.broker import delete, depth, half_made, suspended
+from tests.lab.broker import delete, depth, half_made, led_by_a_lost_node, suspended
 from tests.lab.waiting import until
 
 
@@ -121,6 +121,26 @@ def test_a_send_waits_for_a_queue_that_another_client_is_slow_to_make(site, brok
     assert len(waiting(broker, queues[job])) == 1
     originals = [headers for _, headers in waiting(broker, queues["healthy"]) if not headers.get("twin")]
     assert len(originals) == 1 + (job == "crowded")
+
+
+def test_a_send_to_a_queue_whose_leader_is_lost_arrives_once_it_has_another(site, broker, queues):
+    site.python("target.send(1)")  # so that the queue looks as if it may be full
+    code = """
+        import threading
+        other.send()
+        mark("ready")
+        gate("lost")
+        threading.Timer(0.5, mark, ["has waited"]).start()
+        show(attempt(target.send, 2))
+    """
+    with ThreadPoolExecutor() as pool:
+        producer = pool.submit(produce, site, code)
+        site.wait_for("ready")
+        with led_by_a_lost_node(broker, queues["target"]):
+            site.open("lost")
+            site.wait_for("has waited")
+        assert producer.result() is None
+    assert [number for number, _ in waiting(broker, queues["target"])] == [1, 2]
 
 
 def test_a_full_queue_fails_its_own_sends_only_and_takes_more_once_it_has_room(site, broker, relay, queues, limit):

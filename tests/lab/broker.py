@@ -163,6 +163,25 @@ def half_made(broker, route):
         yield making
 
 
+@contextlib.contextmanager
+def led_by_a_lost_node(broker, queue):
+    """Has the broker's record of a queue name a leader that is gone, as in a cluster until the next election."""
+
+    def name_leader(node):
+        change = f"fun(Q) -> amqqueue:set_pid(Q, {{element(1, amqqueue:get_pid(Q)), {node}}}) end"
+        update = f'fun() -> rabbit_amqqueue:update(rabbit_misc:r(<<"/">>, queue, <<"{queue}">>), {change}) end'
+        in_transaction = "erlang:function_exported(rabbit_misc, execute_mnesia_transaction, 1)"  # on 3.10
+        broker.eval(
+            f"Update = {update}, case {in_transaction} of"
+            " true -> rabbit_misc:execute_mnesia_transaction(Update); false -> Update() end"
+        )
+
+    with suspended(broker, f"['%2F_{queue}']"):  # or the real leader would correct the record
+        name_leader("lost@localhost")
+        yield
+        name_leader("node()")
+
+
 def kill_while_making(broker, routes):
     """Kills the broker once it has recorded these routes' queues, and before they have a leader. Starts it again."""
     broker.eval("sys:suspend(ra_server_sup_sup)")

@@ -144,11 +144,14 @@ class _Transaction:
         return [replace(write, letter=None) if is_second(write) else write for write in writes]
 
     def _let_go_of_keys(self, writes: list[Write]) -> None:
-        """Marks the `once_per=` keys of successful runs as done, and frees the keys of the other runs."""
+        """Marks the `once_per=` keys of successful runs as done, and frees the keys of the other runs.
+
+        A row that was claimed only to act on a known `ending` has not taken its key, which another run may hold.
+        """
         keyed = [write for write in writes if write.row.once_key is not None and write.row.state == "running"]
         if done := [write.row.once_key for write in keyed if write.has_succeeded]:
             self._db.queue(tables.keys.COMPLETE, keys=done, **self._values)
-        if free := [write.row.once_key for write in keyed if not write.has_succeeded]:
+        if free := [write.row.once_key for write in keyed if not (write.has_succeeded or write.row.ending)]:
             self._db.queue(tables.keys.FREE, keys=free, **self._values)
 
     def _add_checks(self, no_longer_held: list[Write], given_back: list[Write]) -> Answer | None:

@@ -18,6 +18,7 @@ from actors.client import runs, schedules, signals
 from actors.messages.envelope import Envelope, new_id
 from actors.protocol.queries import Findings
 from actors.store import letters, schedule_rules, tables
+from actors.store.key_claims import KeyClaims
 from actors.store.lease import Lease
 from actors.store.rows import NEVER, Write
 from actors.store.sql import as_json
@@ -202,6 +203,25 @@ def test_a_run_that_is_cancelled_as_it_is_claimed_leaves_its_once_key_free(pair)
         a.ahead = 5
         pair.interleave(lambda: a.claim(debounced), lambda: runs.cancel(b.db, debounced.name, ["run"]))
         assert len(a.db.execute("select 1 from $keys where app = :app and state = 'running'")) == len(a.claimed)
+
+
+@pytest.mark.parametrize(("first_to_end", "key_state"), [("row", "running"), ("message", "free")])
+def test_a_row_that_is_claimed_only_for_its_retry_leaves_the_once_key_to_a_message(pair, first_to_end, key_state):
+    a, _ = pair.start_afresh()
+    a.send(ordered_once, "run")
+    (died,) = a.claim(ordered_once).runs
+    a.store(ordered_once, died.row, ending="how its actor died")
+    keys, key = KeyClaims(a.lease, Mock(), Mock()), died.row.once_key
+    asked = keys.claim(ordered_once.name, key)
+    keys.tend()
+    assert asked.result() is None
+    (for_its_retry,) = a.claim(ordered_once).runs
+    if first_to_end == "row":
+        a.store(ordered_once, for_its_retry.row, ending=None)
+    else:
+        keys.let_go(ordered_once.name, key, is_complete=False, then=Mock(), letter=None, letter_since=0)
+        keys.tend()
+    assert a.db.execute(tables.keys.FIND, job=ordered_once.name, keys=[key])[0][1] == key_state
 
 
 def test_a_run_that_is_cancelled_as_it_fails_is_not_retried(pair):

@@ -21,12 +21,13 @@ CLAIM = Statement(
 )
 COMPLETE = Statement(f"update $keys set state = 'done', changed = $now where {_AMONG}")
 # Frees those of these keys that the actor holds. It skips the key of a row that the actor is still running, which is
-# freed when that run ends. `|| ''` keeps the planner on the primary key.
+# freed when that run ends. A row with a known `ending` holds no key. `|| ''` keeps the planner on the primary key.
 _FREE = f"""
     update $keys set state = 'free' where {_AMONG} and owner = :owner and state || '' = 'running'
     and key not in (
         select once_key from $runs
-        where app = :app and job = :job and owner = :owner and state = 'running' and once_key is not null)"""
+        where app = :app and job = :job and owner = :owner and state = 'running' and once_key is not null
+            and ending is null)"""
 FREE = Statement(_FREE)
 FREE_UNDER_LEASE = Statement(f"{_FREE} and {HAS_LEASE}")
 # Makes sure that each key has a row for `FAIL` to update.

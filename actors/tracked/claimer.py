@@ -310,6 +310,9 @@ class Claimer:
         if checks:
             db.queue(tables.checks.ADD, batch=checks)
         ids = [start.id for start in decisions.starts]
+        if task.debounce and (expiring := [start for start in decisions.starts if start.expires]):
+            expiries = [{"run": start.id, "last_start": start.expires} for start in expiring]
+            db.queue(tables.runs.SET_EXPIRIES, batch=expiries, ids=ids, **values)
         return db.queue(tables.runs.START, ids=ids, **values) if ids else None
 
     def _ending_of(self, dropped: Dropped) -> dict[str, object]:

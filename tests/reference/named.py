@@ -837,3 +837,12 @@ NAMED["an actor that leaves gives back a message that waits for its key"] = Stor
     ),
     seed=854660,
 )
+_add(
+    "a debounced run that began at its longest keeps its expiry when its actor dies",
+    _load(Job("f", debounce=Debounce(5, longest=5), expires=3)),
+    Send("f", 1),
+    Wait(2),
+    Send("f", 2, calls=SLOW),
+    Wait(5),
+    Kill(0, "f"),
+)

@@ -97,6 +97,13 @@ START_DUE = Statement(f"""
 START = Statement(f"""
     update $runs set {_START}, limit_name = :limit_name where {AMONG} and owner is null and ended is null
     returning {_ROW}""")
+# A debounced run's expiry counts from a time that depends on the sends before it, which are superseded as it starts.
+SET_EXPIRIES = Statement(
+    f"""
+    update $runs as runs set expires = batch.last_start from $batch as batch
+    where {AMONG} and id = batch.run and owner is null and ended is null""",
+    batch="run text, last_start float8",
+)
 # Claims rows only to make their keys. They get an owner, but their state stays 'waiting'.
 HOLD_TO_KEY = Statement(f"""
     update $runs set owner = :owner, claims = claims + 1

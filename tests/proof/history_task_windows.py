@@ -20,6 +20,7 @@ from tests.proof.history_windows import (
 BROKERS_COPY = "broker's copy"
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
 _MOST_WAITS = 10  # of one message that are looked at
+_NEXT_TRY = 1.0  # how long a supervisor waits to publish a letter again, after the broker has refused it
 _TELLING = 0.1  # how long a supervisor may take to tell the others that a letter is stored
 
 
@@ -206,9 +207,10 @@ class MessageWindows:
     def lost_letter_confirms(self):
         """The connections that were lost while its dead letter was on its way."""
         confirmed = self._message.letter_stored + _TELLING
-        return [
-            cause
-            for each in self._message.postings
-            if each["t"] <= confirmed
-            for cause in self._windows.lost_connections(each["host"], each["t"], min(each["t"] + ACK, confirmed))
-        ]
+        refusals = self._windows.spans({"refuse"}, ANY, before=ACK, after=_NEXT_TRY)
+        causes = []
+        for each in self._message.postings:
+            if each["t"] <= confirmed:
+                last_try = max([each["t"], *(end for _, end in refusals.touching(each["t"], each["t"]))])
+                causes += self._windows.lost_connections(each["host"], each["t"], min(last_try + ACK, confirmed))
+        return causes

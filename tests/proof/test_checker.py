@@ -307,6 +307,8 @@ def test_only_a_blow_to_the_very_run_adds_an_attempt(trouble, kinds):
         (fault("reset_links", 1.1), 3, {"two letters"}),
         (fault("reset_links", 1.1, target="b"), 2, {"two letters"}),
         (fault("reset_links", 5), 2, {"two letters"}),
+        ([fault("refuse", 0.5, 4.9, None), fault("reset_links", 5)], 2, FINE),
+        ([fault("refuse", 0.5, 2, None), fault("reset_links", 5)], 2, {"two letters"}),
         (fault("kill_actor", 1.1), 2, {"two letters"}),
         ([fault("reset_links", 1.5), {"what": "posted", "t": 1.1, "job": "task", "id": "m"}], 2, {"two letters"}),
     ],

@@ -42,6 +42,8 @@ class Candidate(Struct):
     once_key: str | None
     size: int
     is_awaited: bool = False
+    # An actor has claimed it to make its keys, and has not given it back. It has our keys if that deploy was undone.
+    is_held: bool = False
 
 
 class OtherJob(NamedTuple):
@@ -95,6 +97,7 @@ class Batch(Struct):
     first_without_key: float = math.inf
     once_keys: Mapping[str, OnceKey] = {}
     # The ids of the schedules, and of the runs with a `once_per=` key, whose rows another transaction has locked.
+    # Also those of the runs that are held.
     locked: Set[str] = frozenset()
     # By a schedule's id: until when the slot that is due may start. It is `-inf` if no slot is due.
     slot_deadlines: Mapping[str, float] = {}
@@ -238,6 +241,9 @@ class _Admission:
         has_paused = start == last.due + debounce.wait
         must_have_keys = max(start, self._now - KEYS_OVERDUE) if has_paused else start
         if self._batch.first_without_key < must_have_keys:
+            self._check_at(queue, self._now + SOON)
+            return
+        if any(run.is_held for run in queue.first):  # it cannot be superseded, and would run after a newer send
             self._check_at(queue, self._now + SOON)
             return
         # The first send is superseded only after all the others, since `longest=` counts from it.

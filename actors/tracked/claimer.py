@@ -203,6 +203,7 @@ class Claimer:
         places = [place for row in (unkeyed.rows if unkeyed else ()) for place in row if place is not None]
         batch.first_without_key = min(places, default=math.inf)
         self._load_once_keys_and_slots(batch)
+        batch.locked |= {run.id for queue in batch.queues for run in queue.first if run.is_held}
         return batch
 
     def _count_runs_under_other_terms(self, batch: Batch, queues: dict[str, Queue], runs: Rows) -> None:

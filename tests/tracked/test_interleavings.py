@@ -197,6 +197,23 @@ def test_a_debounced_run_leaves_no_earlier_send_to_run_after_it(pair):
         assert all(started < id for started in a.claimed for id in waiting)
 
 
+def test_a_debounced_run_waits_for_a_send_that_an_actor_of_another_release_holds_to_make_its_key(pair):
+    a, b = pair.start_afresh()
+    a.send(debounced, "earlier", is_keyed=False)
+    (held,) = b.claim(debounced).to_key
+    key = debounced.limit_key_of({"key": 0}, None)  # which it has again, since the deploy was rolled back
+    a.db.execute(
+        "update $runs set keyed_by = :by, limit_key = :key where app = :app", by=debounced.terms.keyed_by, key=key
+    )
+    a.send(debounced, "later")
+    a.ahead = 5
+    assert not a.claim(debounced).runs
+    b.store_key(debounced, held)
+    a.ahead = 10
+    a.claim(debounced)
+    assert (a.claimed, a.state(debounced, "earlier")) == (["later"], "cancelled")
+
+
 def test_a_run_that_is_cancelled_as_it_is_claimed_leaves_its_once_key_free(pair):
     for a, b in pair.rounds():
         a.send(debounced, "run")

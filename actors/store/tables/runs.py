@@ -21,7 +21,8 @@ _ROW_BUT_BODY = """place, seq, id, kind, state, sent, due, expires, lifetime, at
     first_failure, claims, keyed_by, limit_key, once_key, rule, record, switch, paused, triggers, progressed"""
 _ROW = f"{_ROW_BUT_BODY}, details, body"
 _CANDIDATE = """runs.limit_key, runs.place, runs.seq, runs.id, runs.kind, runs.due, runs.expires, runs.lifetime,
-    runs.turn, runs.attempt, runs.ending is not null, runs.once_key, length(runs.body), runs.awaited"""
+    runs.turn, runs.attempt, runs.ending is not null, runs.once_key, length(runs.body), runs.awaited,
+    runs.owner is not null"""
 STATUS = "id, job, state, attempt, progress, result, error, sent, due, started, ended"
 
 # Senders

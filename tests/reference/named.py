@@ -846,3 +846,11 @@ _add(
     Wait(5),
     Kill(0, "f"),
 )
+_add(
+    "a dead run can be retried once its task is plain, if a spare line feeds that task",
+    _load(Job("g", once_per="b", spare_line=True)),
+    Send("g", 1, calls=(Call(then="reject"),)),
+    Wait(1),
+    _load(Job("g", plain=True, once_per="b", spare_line=True)),
+    RetryAll(),
+)

@@ -36,6 +36,7 @@ def handler(key: int = 0):
 app = App("interleavings")
 plain, other, join = (app.task(handler, name=name, track=True) for name in ("plain", "other", "join"))
 ordered = app.task(handler, name="ordered", limit=Limit("ordered", per="key", ordered=True))
+ordered_too = app.task(handler, name="ordered_too", limit=ordered.limit)
 ordered_once = app.task(handler, name="ordered_once", limit=Limit("ordered-once", ordered=True), once_per="key")
 limited = app.task(handler, name="limited", limit=Limit("limited", per="key", running=1))
 debounced = app.task(handler, name="debounced", debounce=Debounce("1s", longest="1s"), once_per="key")
@@ -197,14 +198,27 @@ def test_a_debounced_run_leaves_no_earlier_send_to_run_after_it(pair):
         assert all(started < id for started in a.claimed for id in waiting)
 
 
-def test_a_debounced_run_waits_for_a_send_that_an_actor_of_another_release_holds_to_make_its_key(pair):
+def hold_across_a_rollback(actor, task, id):
+    """Has the actor claim a run to make its key. The run then has the key in force, as if a deploy had been undone."""
+    actor.send(task, id, is_keyed=False)
+    (held,) = actor.claim(task).to_key
+    keys = {"by": task.terms.keyed_by, "key": task.limit_key_of({"key": 0}, None)}
+    actor.db.execute("update $runs set keyed_by = :by, limit_key = :key where app = :app", **keys)
+    return held
+
+
+def test_two_jobs_in_one_order_do_not_wake_each_other_for_a_run_that_is_held_for_its_key(pair):
     a, b = pair.start_afresh()
-    a.send(debounced, "earlier", is_keyed=False)
-    (held,) = b.claim(debounced).to_key
-    key = debounced.limit_key_of({"key": 0}, None)  # which it has again, since the deploy was rolled back
-    a.db.execute(
-        "update $runs set keyed_by = :by, limit_key = :key where app = :app", by=debounced.terms.keyed_by, key=key
-    )
+    hold_across_a_rollback(b, ordered, "first")
+    a.send(ordered_too, "second")
+    a.send(ordered, "third")
+    a.claim(ordered_too)
+    assert (a.claim(ordered).to_wake, a.claimed) == (set(), [])
+
+
+def test_a_debounced_run_waits_for_an_earlier_send_that_is_held_for_its_key(pair):
+    a, b = pair.start_afresh()
+    held = hold_across_a_rollback(b, debounced, "earlier")
     a.send(debounced, "later")
     a.ahead = 5
     assert not a.claim(debounced).runs

@@ -166,7 +166,8 @@ class Model:
     def retry(self, runs, *, afresh=False):
         for run in runs:
             is_tracked = run.job in self.latest and not self.latest[run.job].plain
-            if run.state in FAILURES and run.is_stored and is_tracked and not run.is_pruned:
+            runs_rows = is_tracked or (run.job in self.latest and self.latest[run.job].spare_line)
+            if run.state in FAILURES and run.is_stored and runs_rows and not run.is_pruned:
                 run.start_afresh(self.now)
                 run.is_replay = True
                 if afresh:

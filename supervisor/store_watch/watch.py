@@ -5,6 +5,7 @@ up the others, and returns whether it has more to do at once. To add one, write 
 """
 
 import logging
+import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -73,6 +74,7 @@ class StoreWatch:
         self._jobs: Sequence[JobSpec] = ()  # all of the app's jobs, even those that this host does not run
         # The latest loaded jobs, and when they were loaded. Kept until their limits and debounces are in the store.
         self._releases = deque[tuple[Sequence[JobSpec], float]](maxlen=1)
+        self._overtaken_at = -math.inf  # when the last write of terms ended during which another release was loaded
         self._questions = deque[tuple[Sequence[JobSpec], Future[str]]]()
         self._dead = deque[Death]()
         self._has_new_death = False
@@ -233,10 +235,18 @@ class StoreWatch:
         return False
 
     def _set_terms(self) -> bool:
+        """The store dates a release too late, by as long as the write takes to reach it.
+
+        So a release that is loaded during that write counts as loaded after it. Otherwise the older one could win.
+        """
         if self._releases:
             jobs, loaded = newest = self._releases[0]
             ours = {job.terms.job: job.terms for job in jobs if job.terms}
-            terms.set_for_release(self._db, list(ours.values()), uptime() - loaded)
+            try:
+                terms.set_for_release(self._db, list(ours.values()), uptime() - max(loaded, self._overtaken_at))
+            finally:
+                if self._releases[0] is not newest:
+                    self._overtaken_at = uptime()
             if self._releases[0] is newest:  # the main loop may have loaded another meanwhile
                 self._releases.pop()
         return False

@@ -8,7 +8,7 @@ from tests.proof.history_runs import began
 from tests.proof.history_task_windows import MessageWindows
 from tests.proof.history_windows import ACK, ACKS_LOST, ANY
 
-SLACK = 10  # messages, for twins that a death left when no fault was on
+SLACK = 10  # messages, for the twins of retries that a death left when no fault was on
 COMING_BACK = 10.0  # how long a job that is at work may take to drop a finished message that came back
 
 
@@ -84,6 +84,14 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
         yield came, went, 1
         if is_doubled:
             yield came, went if went > last_seen else min(went, sorted(sightings)[-2]), 1
+        yield from ((hop["t"], went, 1) for hop in _hops_cut_short(message, windows))
+
+
+def _hops_cut_short(message, windows):
+    """The deliveries of a timer whose actor sent it on and then crashed before the ack, so that it came back too."""
+    came_back = max((each["t"] for each in message.deliveries if each["again"]), default=-math.inf)
+    hops = (each for each in message.deliveries if each.get("early") and each["t"] < came_back)
+    return filter(windows.crashed_before_ack, hops)
 
 
 def _unsure_stays(job, messages, by_kind):

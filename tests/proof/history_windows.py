@@ -61,12 +61,15 @@ class Windows:
         self._last_in_thread = {}
         self._cut_short = defaultdict(list)
         self._by_process = defaultdict(list)
+        self._crashes = defaultdict(list)
         for run in runs:
             self._by_process[run.process].append(run)
             self._last_word[run.process] = max(run.last, self._last_word.get(run.process, run.last))
             self._last_in_thread[run.process, run.thread] = run
             if run.cut_short:
                 self._cut_short[run.process].append(run)
+            if run.failure == "crash":
+                self._crashes[run.host, run.pid].append(run.last)
 
     def _select(self, kinds, host, job):
         """The faults of these kinds on a host and a job. One with no target or no job is on them all."""
@@ -146,6 +149,10 @@ class Windows:
     def has_died_by(self, run, time):
         """Whether its process died amid some run, and wrote nothing after this time."""
         return run.process in self._cut_short and self._last_word[run.process] <= time
+
+    def crashed_before_ack(self, delivery):
+        """Whether a handler crashed the actor so soon after a delivery that the broker can have missed its ack."""
+        return any(0 <= crash - delivery["t"] <= ACK for crash in self._crashes[delivery["host"], delivery["pid"]])
 
     def supervisor_gone(self, run, until):
         """What took away its supervisor, and with it what that knew of the run, between the run's start and a time."""

@@ -434,6 +434,24 @@ def test_timers_count_twice_only_if_a_fault_lost_the_acks_of_their_hop(lost_at, 
     assert judge(*timers, copies, fault("reset_links", lost_at), backlog(8, 200)).kinds == kinds
 
 
+@pytest.mark.parametrize(
+    ("crash", "depth", "kinds"),
+    [
+        (crashed(2.1, id="poison", pid=1), 200, FINE),
+        (crashed(2.1, id="poison", pid=1), 300, {"copied message"}),
+        (crashed(2.1, id="poison", pid=2), 200, {"copied message"}),
+        (crashed(4, id="poison", pid=1), 200, {"copied message"}),
+    ],
+)
+def test_a_crash_adds_one_copy_of_each_timer_that_its_own_actor_was_sending_on(crash, depth, kinds):
+    timers = [
+        [sent(1, id, later=6), delivered(2, id=id, again=False, early=True), delivered(9, "b", id=id)]
+        for id in map(str, range(100))
+    ]
+    runs = [ran(9, id=str(id), host="b") for id in range(100)]
+    assert judge(*timers, *runs, crash, backlog(8, depth)).kinds == kinds
+
+
 @pytest.mark.parametrize(("lost_at", "is_hop", "kinds"), [(2.1, True, FINE), (0.5, True, AGAIN), (2.1, False, AGAIN)])
 def test_a_timer_that_came_back_from_a_hop_may_run_again_once_its_copy_is_forgotten(lost_at, is_hop, kinds):
     hop = [sent(1, later=2), delivered(2, "b", again=False, early=is_hop), fault("reset_links", lost_at, target="b")]

@@ -39,6 +39,7 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
         pytest.param("tasks", 777001, id="a message comes just before the ack of a suspect"),
         pytest.param("tasks", 888112, id="the only supervisor that knows of a retry is killed"),
         pytest.param("tasks", 694998472, id="a letter that was refused for seconds loses its confirm"),
+        pytest.param("tasks", 295650166, id="actors crash again and again while they send timers on"),
         pytest.param("sleep", 897754130, id="a message in doubt comes just before its job would sleep"),
         pytest.param("keys", 897754072, id="a message fails again on a host whose clock is ahead"),
         pytest.param("keys", 642346258, id="a dead actor's row gets its retry beside a message with its key"),

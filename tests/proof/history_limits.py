@@ -8,6 +8,7 @@ from tests.proof.history_stored_windows import ACTOR_FROZEN, lost_ending_causes
 from tests.proof.history_windows import GIL_WAIT
 
 _CLAIMED = 1.0  # how long before its handler's first line a run may have been claimed
+_ROUNDING = 1e-6  # the store keeps a Unix time as a float, which is exact only to a quarter of a microsecond
 
 
 def runs_by_key(limit, by_job):
@@ -78,7 +79,7 @@ def check_debounce(job, runs, by_kind, windows, findings):
         of_its_key = [send for send in sends if send["limit_key"] == sent["limit_key"]]
         since = waiting_since.get(sent["limit_key"], -math.inf)
         first = min((began(send) for send in of_its_key if send["t"] > since), default=began(sent))
-        if run.start < min(began(sent) + job["debounce"], first + job["longest"]):
+        if run.start + _ROUNDING < min(began(sent) + job["debounce"], first + job["longest"]):
             findings.add("not debounced", f"{run.job}: {run} began before its sends had paused")
         freezes = windows.spans(ACTOR_FROZEN, run.host, run.job, after=GIL_WAIT).touching(run.start, run.start)
         claimed = min([run.start, *(start for start, _ in freezes)]) - _CLAIMED

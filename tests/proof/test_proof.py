@@ -46,6 +46,7 @@ def test_the_simulation_finds_no_broken_promise(name, steps):
         pytest.param("limits", 694998257, id="a lost host holds a debounced send to make its key"),
         pytest.param("limits", 629761359, id="a supervisor is killed amid its first write after an outage"),
         pytest.param("limits", 501149130, id="a host is reloaded while it writes the terms that it started with"),
+        pytest.param("limits", 295650355, id="a debounced run starts at the very end of its pause"),
         pytest.param("limits", 31000018, id="a debounced run falls due while another must be alone"),
     ],
 )

@@ -44,7 +44,7 @@ def drain(servers):
 
 
 def peers(servers):
-    for peer in stored_peers.PEERS:
+    for peer in "pgqueuer", "DBOS", "procrastinate":  # the breadth benchmark installs and runs the others
         command = [servers.peers_python, "-P", stored_peers.__file__, peer, url := servers.database()]
         yield RATE, peer, float(subprocess.check_output(command, timeout=300))
         servers.drop(url)

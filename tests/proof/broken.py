@@ -93,8 +93,8 @@ BREAKAGES = {
     "10": Breakage(
         "keys that another release made are not made again",
         "actors/definitions.py",
-        "short_id(fingerprints, self.is_ordered, bool(self.debounce))",
-        'short_id("the same in every release")',
+        "keyed_by=keyed_by if",
+        'keyed_by=short_id("the same in every release")[:16] if',
         Aim("wrong ending", faults=["reload"], loads=["options"]),
     ),
     "11": Breakage(

@@ -197,7 +197,8 @@ def test_duplicates_of_a_running_key_wait_without_going_round_the_broker_and_hol
     site.wait_for("ran", user=3, timeout=span + 40)
     assert deliveries(broker) - before < copies / 2  # heartbeats and timers are deliveries too
     site.open("go")
-    until(lambda: site.job("welcome")["duplicates"] == copies)
+    # Each duplicate takes one request to the store, in turn, so the time grows with their number.
+    until(lambda: site.job("welcome")["duplicates"] == copies, 30 + copies / 20)
     assert sorted(run["user"] for run in site.marks("ran")) == [1, 2, 3]
 
 

@@ -40,6 +40,21 @@ def keeps_its_promises(site, faults, timeout):
     return findings()
 
 
+def has_run_all_that_was_sent(site):
+    return {sent["id"] for sent in site.marks("sent")} <= {end["id"] for end in site.marks("end")}
+
+
+def reports_stuck_timers(site):
+    return "timers are stuck" in site.run("status").stdout
+
+
+def restart_one_at_a_time(nodes):
+    """The manual's remedy for stuck timers."""
+    for node in nodes:
+        node.stop()
+        node.start()
+
+
 def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
     for name in "abc":
         site.start(host=name)
@@ -53,7 +68,16 @@ def test_killing_any_node_loses_no_confirmed_task_and_no_loop(site, cluster):
         site.wait_for("end", 3, job="beat", since=now())
         site.python("for id in job.send_many([{}] * 300): mark('sent', job='job', id=id)")
         faults.append({"what": "fault", "kind": "kill_broker", "t": began, "until": now()})
-        findings = keeps_its_promises(site, faults, BROKERS_RETRY + 60)  # with the node still down
+        try:
+            until(lambda: has_run_all_that_was_sent(site), BROKERS_RETRY + 60)  # with the node still down
+        except AssertionError:
+            # On 3.10 alone, timers can stay stuck under a new leader. They must then be reported, and not lost.
+            if node.version >= (3, 11) or not reports_stuck_timers(site):
+                raise
+            node.start()
+            restart_one_at_a_time(cluster.nodes)
+            faults.append({"what": "fault", "kind": "kill_broker", "t": began, "until": now()})
+        findings = keeps_its_promises(site, faults, BROKERS_RETRY + 60)
         print(f"{node.name}: all ran in {now() - began:.1f} s; the loop's longest gap: {findings.longest_gap}")
         node.start()
         site.healthy(hosts=3)
@@ -91,7 +115,7 @@ def test_all_goes_on_and_no_send_fails_when_a_node_is_cut_off_and_keeps_its_clie
         for producer in producers:
             producer.result()
     print({what: round(at - began + 1, 1) for what, at in resumed.items()})
-    until(lambda: {sent["id"] for sent in site.marks("sent")} <= {end["id"] for end in site.marks("end")}, 90)
+    until(lambda: has_run_all_that_was_sent(site), 90)
     assert "dead" not in host.log
 
 
@@ -107,10 +131,8 @@ def test_timers_behind_a_queue_made_with_a_node_down_either_run_or_are_reported_
     for queue in Topology(site.name).timer_queues()[:3]:
         until(lambda queue=queue: cluster.lead(queue, absent))
     site.python(SEND_LATER)
-    until(lambda: len(site.marks("end", job="job")) >= 300 or "timers are stuck" in site.run("status").stdout, 90)
+    until(lambda: len(site.marks("end", job="job")) >= 300 or reports_stuck_timers(site), 90)
     print("ran before the restarts:", len(site.marks("end", job="job")))
-    for node in cluster.nodes:
-        node.stop()
-        node.start()
+    restart_one_at_a_time(cluster.nodes)
     keeps_its_promises(site, [{"what": "fault", "kind": "kill_broker", "t": began, "until": now()}], BROKERS_RETRY + 60)
     site.healthy()

@@ -10,6 +10,7 @@ from tests.proof.history_windows import ACK, ACKS_LOST, ANY
 
 SLACK = 10  # messages, for the twins of retries that a death left when no fault was on
 COMING_BACK = 10.0  # how long a job that is at work may take to drop a finished message that came back
+_MOST_MISSED = 2  # how often in a row a message that came back may go to an actor that is cut off, and leave no entry
 
 
 def check_backlog(job, messages, by_kind, windows, acks, findings):
@@ -69,6 +70,7 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
                 drained = max([acks.drained_by(back), *sightings])
                 if not (is_doubled or windows.spans(ACKS_LOST, ANY, message.job).touching(back, drained + ACK)):
                     latest = min(latest, drained + ACK)
+                latest = min(latest, _seen_by(drained, acks) + ACK)
                 # It can wait long behind others that came back, and is no copy for that.
                 latest = max([latest, *(each["t"] for each in message.deliveries if each["again"])])
         else:
@@ -85,6 +87,16 @@ def _stays(messages, unsure, wipes, by_kind, windows, acks):
         if is_doubled:
             yield came, went if went > last_seen else min(went, sorted(sightings)[-2]), 1
         yield from ((hop["t"], went, 1) for hop in _hops_cut_short(message, windows))
+
+
+def _seen_by(drained, acks):
+    """When a message that came back must have been seen, even amid faults, if the queue was first drained at this time.
+
+    The broker soon takes it back from an actor that is cut off, and again delivers it before all later sends.
+    """
+    for _ in range(_MOST_MISSED):
+        drained = acks.drained_by(drained + COMING_BACK)
+    return drained
 
 
 def _hops_cut_short(message, windows):

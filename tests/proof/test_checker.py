@@ -408,6 +408,14 @@ def test_finished_messages_whose_acks_were_lost_count_once_until_they_come_back(
     assert judge(hundred(), fault("reset_links", 2.1), deliveries, sample).kinds == kinds
 
 
+@pytest.mark.parametrize(("later_sends", "kinds"), [([5, 20], FINE), ([5, 20, 35], {"copied message"})])
+def test_a_wipe_hides_the_return_of_finished_messages_only_until_later_sends_have_run(later_sends, kinds):
+    troubles = [fault("reset_links", 2.1), fault("cut_links", 3, 90, "c")]
+    later = [[sent(at, f"later {at}"), *ran(at + 1, id=f"later {at}", host="b")] for at in later_sends]
+    wipe = [fault("wipe_broker", 90, 95, None), {"what": "loss", "t": 95}]
+    assert judge(hundred(), troubles, *later, wipe, backlog(60, 100)).kinds == kinds
+
+
 @pytest.mark.parametrize(("confirmed", "kinds"), [(11, FINE), (4, {"copied message"})])
 def test_a_wipe_does_not_take_a_send_that_was_confirmed_after_it(confirmed, kinds):
     sends = [sent(confirmed, str(id), began=3) for id in range(100)]

@@ -67,7 +67,7 @@ BREAKAGES = {
         "actors/tasks/machine.py",
         "elif token in found.running:",
         "elif False:",
-        Aim("task run twice at once", faults=["hold_gil"]),
+        Aim("task run twice at once", faults=["send_heavy"]),
     ),
     "7": Breakage(
         "a supervisor sleeps through one job's crash loop",

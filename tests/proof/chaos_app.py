@@ -117,6 +117,8 @@ def sender(sends: bool = False):
 
 @app.task(retry=thrice)
 def heavy(seconds: float = 0):
+    if seconds:  # only the handler knows where and when this fault falls, since its message may have waited long
+        mark("fault", kind="hold_gil", target=os.environ["PROBE_HOST"], ended=now() + seconds)
     # The whole loop runs in C, so no other thread gets the GIL until it is over.
     work(0, lambda: any(map((time.monotonic() + seconds).__lt__, iter(time.monotonic, None))))
 

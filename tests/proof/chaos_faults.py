@@ -76,7 +76,7 @@ class Faults:
     }  # fmt: skip
     OF_THE_BROKER = {"kill_broker": 3, "alarm": 1, "partition": 6, "wipe_broker": 1, "purge_loop": 4, "delete_loop": 4}  # noqa: RUF012
     OTHERS = {"replay": 5, "purge_timers": 1, "delete_timers": 1}  # noqa: RUF012
-    OF_A_JOB = {"backlog1": 2, "backlog8": 2, "full_queue": 3, "crash_loop": 2, "flood": 2, "hold_gil": 1}  # noqa: RUF012
+    OF_A_JOB = {"backlog1": 2, "backlog8": 2, "full_queue": 3, "crash_loop": 2, "flood": 2, "send_heavy": 1}  # noqa: RUF012
     LOSE_RECORDS = ("wipe_broker", "purge_loop", "delete_loop")
     LOSE_TASKS = ("wipe_broker", "purge_timers", "delete_timers")
     KEEP_COPIES = (
@@ -293,8 +293,8 @@ class Faults:
     def flood(self, _, chance, seconds):
         return self._send("noisy", "send_many('noisy', [{'lines': 10_000}] * 3)", seconds)
 
-    def hold_gil(self, _, chance, seconds):
-        """Long enough for the broker to drop the silent connection, and for another host to ask about the run."""
+    def send_heavy(self, _, chance, seconds):
+        """Its run holds the GIL until the broker has dropped the silent connection, and another host asks about it."""
         return self._send("heavy", "send_many('heavy', [{'seconds': 14}])", 14)
 
     def full_queue(self, _, chance, seconds):

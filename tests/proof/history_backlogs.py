@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tests.proof.history_runs import began
 from tests.proof.history_task_windows import MessageWindows
-from tests.proof.history_windows import ACK, ACKS_LOST, ANY
+from tests.proof.history_windows import ACK, ACKS_LOST, ANY, RECONNECT, WRITTEN
 
 SLACK = 10  # messages, for the twins of retries that a death left when no fault was on
 COMING_BACK = 10.0  # how long a job that is at work may take to drop a finished message that came back
@@ -23,11 +23,21 @@ def check_backlog(job, messages, by_kind, windows, acks, findings):
     # A send that failed is known to have arrived if its message is seen. After a wipe there is no telling.
     stays += [(came, wiped, count) for came, went, count in unsure if (wiped := _first_after(came, wipes)) < went]
     comings, goings = _Tally((came, n) for came, _, n in stays), _Tally((went, n) for _, went, n in stays)
+    kills = [fault for fault in by_kind["fault"] if fault["kind"] == "kill_broker"]
     for sample in samples:
-        unfinished = comings.by(sample["t"]) - goings.by(began(sample))
+        unfinished = comings.by(sample["t"]) - goings.by(_counted_from(sample, kills))
         if sample["depth"] > unfinished + SLACK:
             detail = f"{job} held {sample['depth']:,} messages at {sample['t']:.3f}, with {unfinished:,} unfinished"
             findings.add("copied message", detail)
+
+
+def _counted_from(sample, kills):
+    """The earliest moment whose depth a sample can give.
+
+    A node that has just restarted gives the depth that it last wrote to its disk, until the queue has a leader again.
+    """
+    restarts = [kill for kill in kills if abs(sample["t"] - kill["ended"]) <= RECONNECT]
+    return min([began(sample), *(kill["t"] - WRITTEN for kill in restarts)])
 
 
 class _Tally:

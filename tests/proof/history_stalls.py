@@ -13,6 +13,7 @@ from tests.proof.history_windows import ACK, RECONNECT, SUPERVISOR_KILLED
 PATIENCE = 10.0  # twice the wait for a dead host's answer
 _GIVES_BACK = 10.0  # how long an actor holds a message about which its own supervisor says nothing
 _CLAIM = 3.0  # how long after a row is free some actor may claim it
+_TAKEOVER = 12.0  # how long the outbox waits for the supervisor that was emptying it
 _OF_THE_BROKER = {"kill_broker", "wipe_broker", "partition", "alarm", "purge_timers", "delete_timers"}
 
 
@@ -198,6 +199,12 @@ def _held_amid_trouble(deliveries, troubles):
     )
 
 
+def _outbox_takeovers(faults):
+    """When the outbox can have waited for a supervisor that could no longer reach the store."""
+    kinds = SUPERVISOR_KILLED | {"freeze_supervisor", "freeze_host", "store_outage"}
+    return Spans((fault["t"], fault["t"] + _TAKEOVER) for fault in faults if fault["kind"] in kinds and fault["target"])
+
+
 def _messages_waiting(job, runs, by_kind, troubles, end):
     """When a confirmed message had yet to start. Timers do not count, since the broker may hold them back."""
     started = {name: run.start for run in reversed(runs) for name in (run.id, run.key)}
@@ -208,6 +215,8 @@ def _messages_waiting(job, runs, by_kind, troubles, end):
     for delivery in by_kind["delivered"]:
         if delivery["job"] == job:
             deliveries[delivery["id"]].append(delivery)
+    relayed = {each["id"]: each["t"] for each in by_kind["relaying"] if each["job"] == job}
+    takeovers = _outbox_takeovers(by_kind["fault"])
     for sent in by_kind["sent"]:
         if sent["job"] == job and not sent.get("later"):
             waits = []
@@ -216,6 +225,8 @@ def _messages_waiting(job, runs, by_kind, troubles, end):
                     waits = [(sent["t"], started[name])]
             elif sent["id"] not in dead and began(sent) > last_loss:
                 waits = [(sent["t"], min(end, sent["t"] + sent.get("expires", math.inf)))]
+            if sent["id"] in relayed:
+                waits = Spans(waits) - (Spans([(-math.inf, relayed[sent["id"]])]) & takeovers)
             again = deliveries.get(sent["id"])
             spans += Spans(waits) - _held_amid_trouble(again, troubles) if again else waits
     return Spans(spans)

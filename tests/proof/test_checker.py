@@ -416,6 +416,13 @@ def test_a_wipe_hides_the_return_of_finished_messages_only_until_later_sends_hav
     assert judge(hundred(), troubles, *later, wipe, backlog(60, 100)).kinds == kinds
 
 
+@pytest.mark.parametrize(
+    ("killed", "sampled", "kinds"), [(4, 8.2, FINE), (4, 12, {"copied message"}), (7.9, 8.2, {"copied message"})]
+)
+def test_a_node_that_has_just_restarted_may_give_a_depth_from_just_before_its_death(killed, sampled, kinds):
+    assert judge(hundred(), fault("kill_broker", killed, 8, None), backlog(sampled, 100)).kinds == kinds
+
+
 @pytest.mark.parametrize(("confirmed", "kinds"), [(11, FINE), (4, {"copied message"})])
 def test_a_wipe_does_not_take_a_send_that_was_confirmed_after_it(confirmed, kinds):
     sends = [sent(confirmed, str(id), began=3) for id in range(100)]
@@ -499,6 +506,20 @@ def test_a_job_with_work_stalls_only_for_its_own_trouble_or_that_of_every_host(t
 @pytest.mark.parametrize(("holder", "start", "kinds"), [("a", 20, FINE), ("b", 20, STALLED), ("a", 25, STALLED)])
 def test_a_message_is_no_work_for_other_hosts_for_the_10_s_that_a_host_in_trouble_may_keep_it(holder, start, kinds):
     assert judge(HOSTS_UP, fault("silence_links", 1, 25), sent(1), delivered(2, holder), ran(start)).kinds == kinds
+
+
+@pytest.mark.parametrize(
+    ("trouble", "relayed_at", "start", "kinds"),
+    [
+        (fault("store_outage", 1, 30), 12, 12.5, FINE),
+        pytest.param(fault("store_outage", 1, 30), 24, 24.5, STALLED, id="nobody took over in time"),
+        pytest.param(fault("store_outage", 1, 30), 2, 12.5, STALLED, id="it had left the outbox"),
+        pytest.param(fault("kill_actor", 1, 30), 12, 12.5, STALLED, id="no supervisor was in trouble"),
+    ],
+)
+def test_a_send_may_wait_in_the_outbox_until_another_supervisor_takes_over(trouble, relayed_at, start, kinds):
+    relaying = {"what": "relaying", "t": relayed_at, "job": "task", "id": "m", "host": "b"}
+    assert judge(HOSTS_UP, trouble, sent(1, relayed=True), relaying, ran(start, host="b")).kinds == kinds
 
 
 def test_a_keyed_job_waits_for_its_store():

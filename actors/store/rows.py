@@ -185,6 +185,8 @@ class Write(Struct):
     letter_since: float = NEVER  # `letter` is skipped if the run's `once_per=` key got a dead letter after this time
     unused: Booking | None = None  # a reserved start to give back to the rate limit, if the handler was not called
     awaits_signal: bool = False  # the run is suspended in `receive`
+    # `row` was read some time after its claim, so it cannot show whether a schedule has been changed since the claim.
+    was_read_late: bool = False
 
     @staticmethod
     def giving_back(row: Row, unused: Booking | None = None) -> "Write":
@@ -217,6 +219,8 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
     if meanwhile.cancelled:
         return replace(write, change=replace(change, state="cancelled", keep=KEEP_OTHERS), letter=None)
     if meanwhile.revision == row.switch + row.triggers:
+        if row.is_schedule and write.was_read_late:
+            return replace(write, change=_in_case_it_changed(row, change, meanwhile.now))
         return write
     due = meanwhile.now
     if row.is_schedule:
@@ -224,6 +228,18 @@ def reconciled(write: Write, meanwhile: Meanwhile) -> Write:
     if write.awaits_signal or row.state == "waiting":  # a row that is held for its keys counts only an awaited signal
         return replace(write, change=replace(change, due=due, place=min(change.place, due)))
     return write
+
+
+def _in_case_it_changed(schedule: Row, change: Change, now: float) -> Change:
+    """Has a schedule's keys computed again, and its next run planned again, since both may be out of date.
+
+    A schedule that was running is due already, and keeps its place in its key's order.
+    """
+    if change.limit_key != NO_KEY:
+        change = replace(change, keyed_by="", limit_key="")
+    if schedule.state == "waiting" and change.due > now:
+        change = replace(change, due=now, place=now)
+    return change
 
 
 def after_death(row: Row, known: Findings, result: str | None, keep_runs: float, *, vanished: bool) -> Change:

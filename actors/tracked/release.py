@@ -114,10 +114,10 @@ def _mark_dead_and_read(db: Database, death: Death, statement: Statement, **valu
 def _release_rows(db: Database, death: Death, job: str, rows: list[Row]) -> endings.Stored:
     known = _known_of(rows, death.recall)
     its_terms = terms.of(db, job)
-    writes = [
-        Write(row, after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished))
-        for row in rows
-    ]
+    writes = list[Write]()
+    for row in rows:
+        change = after_death(row, known, death.results.get(row.token), its_terms.keep_runs, vanished=death.vanished)
+        writes.append(Write(row, change, was_read_late=True))
     return endings.store(db, its_terms, death.owner, writes)
 
 

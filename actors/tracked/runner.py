@@ -414,7 +414,8 @@ class RowRunner:
         rows = [
             Row(*columns) for columns in lease.db.execute(tables.runs.HELD_BY, job=self.task.name, owner=lease.owner)
         ]
-        self._put_off += self._store([Write.giving_back(row) for row in rows if row.id not in ours])
+        unknown = [Write(row, row.unchanged(), was_read_late=True) for row in rows if row.id not in ours]
+        self._put_off += self._store(unknown)
         self._next_search_for_unknown = lease.next_renewal + UNKNOWN_ROWS_EVERY
         self._is_in_doubt = False
 

@@ -189,6 +189,35 @@ def test_a_schedule_that_is_given_another_key_does_not_start_under_its_old_one(p
         assert [claim.row.body for claim in claims] in ([], [b'{"key":1}'])
 
 
+def free_rows_of(actor, *, by):
+    assert release(by.db, Death(actor.lease.owner, lambda _: Findings())).is_done
+
+
+def test_a_schedule_that_is_given_another_key_as_its_actor_dies_goes_on_under_the_new_one(pair):
+    for a, b in pair.rounds():
+        b.schedule(limited, key=1)
+        b.store_key(limited, *b.claim(limited).to_key, key=1)
+        assert b.claim(limited).runs
+        pair.interleave(lambda: free_rows_of(b, by=a), lambda: b.schedule(limited, key=2))
+        a.send(limited, "running", key=2)
+        for row in a.claim(limited).to_key:
+            a.store_key(limited, row, key=2)
+        a.claim(limited)
+        assert len(a.claimed) == 1
+
+
+def test_a_schedule_that_is_triggered_while_a_dying_actor_makes_its_keys_runs_at_once(pair):
+    a, b = pair.start_afresh()
+    a.schedule(limited, key=1)
+    in_an_hour = time.time() + 3600
+    a.store(limited, *a.claim(limited).to_key, due=in_an_hour, place=in_an_hour, keyed_by="an earlier release")
+    assert b.claim(limited).to_key
+    schedules.order(a.db, limited.name, "name", "trigger")
+    free_rows_of(b, by=a)
+    a.store_key(limited, *a.claim(limited).to_key, key=1)
+    assert a.claim(limited).runs
+
+
 def test_a_debounced_run_leaves_no_earlier_send_to_run_after_it(pair):
     for a, b in pair.rounds():
         a.send(debounced, "0", key=0)

@@ -219,6 +219,7 @@ class PlainActor(_Actor):
             self.set_aside -= 1
             if self.is_leaving:
                 self.engine.broker.queues[self.job.route.key].append((_AGAIN, message, None))
+                self.engine.wake([self.job.name])
                 return
         attempt.finish(outcome)
 

@@ -854,3 +854,50 @@ _add(
     _load(Job("g", plain=True, once_per="b", spare_line=True)),
     RetryAll(),
 )
+NAMED["a schedule that is changed while it runs has its new limit key after its actor's death"] = Story(
+    (
+        _load(Job("f", limit=Limit("x", interval=60, burst=3, per="a"))),
+        Schedule("f", 2, 15, a=1, calls=(Call(takes=6),)),
+        Wait(1),
+        Send("f", 3),
+        Send("f", 4, calls=(Call(takes=6),)),
+        Schedule("f", 2, 5),
+        Wait(1),
+        Kill(0, "f"),
+        Wait(1),
+    ),
+    seed=721760586,
+)
+NAMED["a lost slot that began before its task had a debounce holds up that key until the lease lapses"] = Story(
+    (
+        _load(Job("f", limit=Limit("x", ordered=True))),
+        Schedule("f", 2, 30, calls=(Call(takes=3),)),
+        Send("f", 3),
+        Wait(1),
+        Vanish(0),
+        _load(Job("f", debounce=Debounce(5))),
+    ),
+    seed=721795286,
+)
+NAMED["a run that died on a host where its task is plain is not among the dead runs to retry"] = Story(
+    (
+        _load(Job("f", debounce=Debounce(1), once_per="b", spare_line=True, attempts=1)),
+        Send("f", 1, calls=(Call(then="fail"),)),
+        _load(Job("f", plain=True, once_per="b", spare_line=True, attempts=1), hosts=(1,)),
+        Wait(1),
+        RetryAll(),
+    ),
+    seed=721834134,
+)
+NAMED["a message that a leaving actor gives back goes to the next release"] = Story(
+    (
+        _load(Job("f", plain=True, once_per="a")),
+        Send("f", 1, a=1, calls=(Call(then="fail"), Call(takes=1))),
+        Send("f", 4, a=1, calls=(Call(takes=3, then="snooze", snooze=1, once=True),)),
+        Wait(2),
+        Wait(1),
+        Wait(1),
+        _load(Job("f", once_per="a")),
+    ),
+    seed=721849188,
+)

@@ -112,6 +112,11 @@ def _latest_by_debounce(model, run, debounce):
     group = [other for other in model.debounced_with(run, debounce) if other.state == "waiting"]
     if any(other.call or (other.is_claimed and other.lost_until <= model.now) for other in group if other is not run):
         return inf
+    # A debounced task has no schedules, but a slot may have begun under an earlier release.
+    slots = [other for other in model.same_key(run, debounce.per) if other.kind == "slot"]
+    if any(other.call for other in slots):
+        return inf
+    slots_end = max((other.lost_until for other in slots if other.lost_call), default=0)
     dues = {
         other: max(other.latest + other.slack, other.lost_until, _seen_at(model, other))
         for other in [run, *group]
@@ -120,7 +125,7 @@ def _latest_by_debounce(model, run, debounce):
     surely_sent = [other for other in dues if other.is_stored and other.may_run and _are_parts_over(other)]
     first = min(dues[other] for other in [run, *surely_sent])
     last = max(dues.values())
-    return max(last, min(last + debounce.wait, first + (debounce.longest or inf)))
+    return max(slots_end, last, min(last + debounce.wait, first + (debounce.longest or inf)))
 
 
 def _seen_at(model, run):

@@ -168,8 +168,15 @@ class Model:
             is_tracked = run.job in self.latest and not self.latest[run.job].plain
             runs_rows = is_tracked or (run.job in self.latest and self.latest[run.job].spare_line)
             if run.state in FAILURES and run.is_stored and runs_rows and not run.is_pruned:
+                # A plain task's dead letter has the arguments, and the row is not kept for a retry.
+                has_died_plain = run.was_last_called_plain or (
+                    run.killed_in and any(each.plain for each in run.options)
+                )
+                may_stay_dead = run.state == "dead" and has_died_plain
                 run.start_afresh(self.now)
                 run.is_replay = True
+                if may_stay_dead:
+                    run.endings.add("dead")
                 if afresh:
                     long_work.forget(run)
             elif run.state == "dead" and run.kind == "row" and is_tracked:  # it may have a row in the store
@@ -269,6 +276,7 @@ class Model:
             self.limits[options.limit.name].start(call, self.unended, self._queued(options.limit.name))
         run.call = call
         run.was_called = True
+        run.was_last_called_plain = options.plain
         run.suspended_in = None
         run.may_be_over = run.was_changed_while_held = False
         run.ready_by = min(run.ready_by, now)

@@ -80,6 +80,7 @@ class Run:
     lost_until: float = 0  # a host that held it has vanished
     lost_call: "HandlerCall | None" = None  # the call that was under way then
     was_changed_while_held: bool = False  # a schedule has got other arguments than those of its latest call
+    was_last_called_plain: bool = False  # its latest call was on a host where its task is not tracked
     killed_in: int = 0  # the attempt in which its actor died, until its next call
     slack: float = 0  # more patience, for its next call only
     free_since: float = inf  # from when nothing has kept it waiting

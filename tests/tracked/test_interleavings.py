@@ -26,6 +26,7 @@ from actors.store.store import Store
 from actors.tracked import endings, joins, terms
 from actors.tracked.claimer import Claimer
 from actors.tracked.release import Death, release
+from actors.tracked.runner import RowRunner
 from tests.lab.waiting import until
 
 
@@ -216,6 +217,19 @@ def test_a_schedule_that_is_triggered_while_a_dying_actor_makes_its_keys_runs_at
     free_rows_of(b, by=a)
     a.store_key(limited, *a.claim(limited).to_key, key=1)
     assert a.claim(limited).runs
+
+
+def test_a_schedule_that_is_given_another_key_after_an_unanswered_claim_is_given_back_without_its_old_one(pair):
+    a, b = pair.start_afresh()
+    b.schedule(limited, key=1)
+    b.store_key(limited, *b.claim(limited).to_key, key=1)
+    assert b.claim(limited).runs
+    a.schedule(limited, key=2)
+    unaware = Mock(task=limited, _keeper=b, _held={}, _put_off=[])
+    unaware._store = lambda writes: endings.store(b.db, limited.terms, b.lease.owner, writes).put_off
+    RowRunner._give_back_unknown_rows(unaware)
+    claimed = a.claim(limited)
+    assert ([row.body for row in claimed.to_key], claimed.runs) == ([b'{"key":2}'], [])
 
 
 def test_a_debounced_run_leaves_no_earlier_send_to_run_after_it(pair):

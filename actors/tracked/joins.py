@@ -32,6 +32,7 @@ class Joined(Struct):
     jobs: set[str] = set()  # the jobs that now have a run to start
     dead: list[DeadLetter] = []  # the new letters
     has_more: bool = False  # set by `resolve_ended`, if it has left work for `resolve`
+    is_left_to_another: bool = False  # `resolve` has done nothing, since another process has the lock on joins
 
     def log_entries(self) -> list[LogEntry]:
         return [log_entry_for(letter) for letter in self.dead]
@@ -43,11 +44,17 @@ def log_entry_for(letter: DeadLetter) -> LogEntry:
 
 
 def resolve(db: Database) -> Joined:
-    """Takes one bounded batch of waits and signals, and starts or fails the runs that were waiting."""
+    """Takes one bounded batch of waits and signals, and starts or fails the runs that were waiting.
+
+    It does not wait for the lock, whose holder may be frozen. The supervisor's other duties would wait too, such as
+    storing the endings of a dead actor's runs.
+    """
     with db.transaction():
-        db.lock(tables.waits.LOCK)
-        retried = db.queue(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
-        touched = _reopen(db, [id for (id,) in retried.rows])
+        locking = db.try_lock(tables.waits.LOCK)
+        retried = db.execute(tables.runs.RETRIED, most=_RUNS_AT_ONCE)
+        if not locking.rows[0][0]:
+            return Joined(is_left_to_another=True)
+        touched = _reopen(db, [id for (id,) in retried])
         touched += _watch(db, list({id for (id,) in db.execute(tables.waits.NEW, most=MOST_ROWS)}))
         touched += _close(db, db.execute(tables.runs.ENDED_AND_AWAITED, most=_RUNS_AT_ONCE))
         joined = _judge_all(db, set(touched))

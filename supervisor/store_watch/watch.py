@@ -313,12 +313,13 @@ class StoreWatch:
         return self._news.has_rechecks and terms.bring_checks_forward(self._db)
 
     def _resolve_joins(self) -> bool:
-        if self._news.has_joins:
-            joined = joins.resolve(self._db)
-            self._wake(joined.jobs)
-            for entry in joined.log_entries():
-                self._say(entry)
-        return self._news.has_joins
+        if not self._news.has_joins:
+            return False
+        joined = joins.resolve(self._db)
+        self._wake(joined.jobs)
+        for entry in joined.log_entries():
+            self._say(entry)
+        return not joined.is_left_to_another
 
     def _move_letters(self) -> bool:
         if self._mover.step(self._connection.current if self.may_move_letters else None):

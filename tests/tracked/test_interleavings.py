@@ -325,6 +325,18 @@ def test_a_join_starts_once_the_last_subscriber_of_its_event_has_ended(pair, is_
         assert a.claim(join).runs
 
 
+def test_a_supervisor_does_not_wait_for_another_that_has_stopped_while_resolving_joins(pair):
+    a, b = pair.start_afresh()
+    a.send(plain, "part")
+    a.send(join, "join", after="part")
+    a.store(plain, a.claim(plain).runs[0].row)
+    with b.db.transaction():
+        joins.resolve(b.db)
+        assert joins.resolve(a.db).is_left_to_another
+    resolve_joins(a)
+    assert a.claim(join).runs
+
+
 def test_a_join_whose_dead_part_is_dropped_goes_with_it_or_has_a_letter(pair):
     for a, b in pair.rounds():
         a.send(plain, "part")

@@ -30,7 +30,7 @@ from tests.lab.site import ROOT, Site
 from tests.lab.waiting import until
 from tests.proof import chaos_outcomes, chaos_report, chaos_shares, history, plant
 from tests.proof.chaos_app import LOOP_LEASE, LOOPS, TASKS, patient, quick1, quick8, task, users_database, wide
-from tests.proof.chaos_faults import Machine
+from tests.proof.chaos_faults import AT_ITS_CEILING, Machine
 from tests.proof.chaos_producer import LOADS
 from tests.proof.chaos_stored_app import audit, fleeting, ledger, relayed
 from tests.proof.chaos_stored_faults import LONG, AllFaults
@@ -277,6 +277,7 @@ def run(
                 options = {"patience": _LOOP_PATIENCE, "attempts": patient.attempts, "lease": LOOP_LEASE}
                 chaos.mark("loop", job=name, **options, **schedule)
             until(lambda name=name: site.marks("start", job=name), 90)
+        chaos.mark("ceiling", host=AT_ITS_CEILING)
         for job in TASKS:
             chaos.mark("task", job=job.name, attempts=job.retry.attempts, keyed=bool(job.once_per))
         site.python("set_up()", module="tests.proof.chaos_stored")

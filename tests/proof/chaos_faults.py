@@ -19,6 +19,7 @@ from tests.proof.chaos_stored_app import FROM_THE_STORE
 
 TOPOLOGY = Topology("chaos")
 APP = str(ROOT / "tests" / "proof" / "chaos_stored_app.py")
+AT_ITS_CEILING = "c"  # the host that has room for fewer actors than its jobs want
 _POOLS = [*LOOPS, *(job.name for job in TASKS), "users", "task", "welcome", "quick1", "quick8"]  # the busy ones twice
 _POOLS += ["some_users", *(job.name for job in FROM_THE_STORE)]
 _LONGEST_BACKOFF = 30
@@ -43,7 +44,7 @@ class Machine:
     def start(self):
         options = ("--log-level", "warning", "--grace", "2s")
         # On one host, tasks take turns at its actors, and actors at its connections to the store.
-        most, connections = ("13", "10") if self.name == "c" else ("100", "60")
+        most, connections = ("13", "10") if self.name == AT_ITS_CEILING else ("100", "60")
         self.host = self.site.start(
             *options,
             host=self.name,

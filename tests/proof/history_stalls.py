@@ -11,6 +11,7 @@ from tests.proof.history_stored_windows import FREEZES, LEASE, OF_THE_STORE
 from tests.proof.history_windows import ACK, RECONNECT, SUPERVISOR_KILLED
 
 PATIENCE = 10.0  # twice the wait for a dead host's answer
+_ROUND_OF_TURNS = 10.0  # how much longer a job may wait on a host that is at its ceiling. A loop takes no turns
 _GIVES_BACK = 10.0  # how long an actor holds a message about which its own supervisor says nothing
 _CLAIM = 3.0  # how long after a row is free some actor may claim it
 _TAKEOVER = 12.0  # how long the outbox waits for the supervisor that was emptying it
@@ -55,8 +56,18 @@ def check_stalls(by_job, by_kind, findings):
         if job["what"] == "tracked" and _is_limited(name, by_kind):
             watched = (watched - Spans((hold.start, hold.end) for hold in holds)).longer_than(patience)
         findings.watched[name] = sum(b - a for a, b in watched)
-        for a, b in Spans(span for spans in clear for span in (spans & idle).longer_than(patience)):
+        stalls = (
+            span
+            for host, spans in zip(hosts, clear, strict=True)
+            for span in (spans & idle).longer_than(patience + _wait_for_a_turn(job, host, by_kind))
+        )
+        for a, b in Spans(stalls):
             findings.add("stalled job", f"{name} had work and no run from {a:.1f} to {b:.1f}")
+
+
+def _wait_for_a_turn(job, host, by_kind):
+    takes_turns = job["what"] != "loop" and any(each["host"] == host for each in by_kind["ceiling"])
+    return _ROUND_OF_TURNS if takes_turns else 0
 
 
 def _troubles(job, host, by_kind):

@@ -19,6 +19,7 @@ from tests.proof.history_windows import (
 
 BROKERS_COPY = "broker's copy"
 PICK_UP = 2.0  # how long a message that is free to run may wait for its turn
+_KEPT_ANSWER = 3.0  # how long an actor keeps the answer about messages that it has given back
 _MOST_WAITS = 10  # of one message that are looked at
 _NEXT_TRY = 1.0  # how long a supervisor waits to publish a letter again, after the broker has refused it
 _TELLING = 0.1  # how long a supervisor may take to tell the others that a letter is stored
@@ -37,8 +38,14 @@ class MessageWindows:
             return []
         causes = self._windows.supervisor_gone(holder, asker.start)
         if asker.host != holder.host:
-            causes += self._windows.supervisor_mute(holder.host, asked, asker.start, given_up_by=asker.start)
+            since = self._answer_from(asker, asked)
+            causes += self._windows.supervisor_mute(holder.host, since, asker.start, given_up_by=asker.start)
         return causes
+
+    def _answer_from(self, run, asked):
+        """From when its actor's answer can date. One that gave the message back may have kept it (task rule 4)."""
+        earlier = [each["t"] for each in self._message.deliveries if run.took(each) and each["t"] < asked]
+        return max(earlier[-1], asked - _KEPT_ANSWER) if earlier else asked
 
     def overtaken(self, late, first):
         """An actor that was cut off can start a message which another has been given, and has run, meanwhile."""

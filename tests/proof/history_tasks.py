@@ -85,7 +85,7 @@ def _check_attempts(message, attempts, forks, windows, findings):
         if run.failure == alone.failure == "crash"
         and run.attempt == alone.attempt
         and windows.crashed_beside_others(run)
-        for cause in windows.supervisor_gone(alone, after.start)[:1]
+        for cause in (windows.supervisor_gone(alone, after.start) + windows.death_unheard_of(run, alone, after))[:1]
     ]
     for _ in failures[allowed:]:
         if not findings.excuses.grant_any(f"the attempts of {message}", {FAILURE_NOT_NOTED: unnoted} | forks):

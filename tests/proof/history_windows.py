@@ -165,6 +165,12 @@ class Windows:
         ]
         return kills + unheard_stops
 
+    def death_unheard_of(self, first, second, following):
+        """What took away the first run's supervisor before the following run, if the second's had missed that death."""
+        if not self.causes(SUPERVISOR_MUTE, second.host, first.last, first.last + ACK, after=RECONNECT):
+            return []
+        return self.causes(SUPERVISOR_KILLED | {"restart"}, first.host, first.start, following.start)
+
     def supervisor_mute(self, host, since, until, *, given_up_by):
         """What kept its supervisor from answering at some moment of a time, for so long that others gave up on it."""
         if host not in self._silences:

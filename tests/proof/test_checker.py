@@ -147,6 +147,20 @@ def test_a_supervisor_that_is_away_excuses_a_repeat_only_of_its_own_runs_at_the_
     assert findings.excused == ({} if kinds else {"supervisor away": 1})
 
 
+@pytest.mark.parametrize(
+    ("earlier", "again", "kinds"),
+    [
+        (delivered(17, "c"), 19.5, FINE),
+        pytest.param(delivered(17, "c"), 21.5, AGAIN, id="the answer is too old"),
+        pytest.param(delivered(17, "c", pid=2), 19.5, AGAIN, id="another actor had the answer"),
+        pytest.param([], 19.5, AGAIN, id="there was no answer to keep"),
+    ],
+)
+def test_an_actor_may_act_on_the_answer_that_it_got_for_the_same_message_in_the_last_3_s(earlier, again, kinds):
+    story = [fault("freeze_host", 10.5, 16), ran(9.9, 10), earlier, redelivered(again, "c"), ran(70, id="it lived on")]
+    assert judge(*story).kinds == kinds
+
+
 def test_an_excuse_names_its_work_and_its_fault():
     findings = judge(fault("kill_supervisor", 1.5), ran(1), redelivered(7, "b"))
     assert findings.excuses.granted == [("supervisor away", "task m", "kill_supervisor on a at 1.500000")]
@@ -375,6 +389,21 @@ def test_a_supervisors_kill_can_make_two_deaths_be_forgotten_if_the_first_was_be
     assert (judge(*crashes, beside, kills, letters(1)).kinds >= ATTEMPTS) == is_reported
 
 
+@pytest.mark.parametrize(
+    ("faults", "is_reported"),
+    [
+        ([fault("freeze_host", 0.5, 3, "b"), fault("restart", 8, 10)], False),
+        pytest.param([fault("restart", 8, 10)], True, id="the second host had heard"),
+        pytest.param([fault("freeze_host", 0.5, 3, "b")], True, id="the first host could tell"),
+    ],
+)
+def test_a_death_beside_others_is_forgotten_if_its_supervisor_stops_and_the_next_host_missed_it(faults, is_reported):
+    crashes = [crashed(1), *(crashed(start, host="b") for start in (6, 20, 25))]
+    for crash, attempt in zip(crashes, (1, 1, 2, 3), strict=True):
+        crash[0]["attempt"] = attempt
+    assert (judge(*crashes, ran(1, id="other", thread=2), faults, letters(1)).kinds >= ATTEMPTS) == is_reported
+
+
 def hundred(at=2):
     """Sent together, and all run at one time."""
     return [entry for id in range(100) for entry in (sent(1, str(id)), *ran(at, id=str(id)))]
@@ -520,6 +549,12 @@ def test_a_message_is_no_work_for_other_hosts_for_the_10_s_that_a_host_in_troubl
 def test_a_send_may_wait_in_the_outbox_until_another_supervisor_takes_over(trouble, relayed_at, start, kinds):
     relaying = {"what": "relaying", "t": relayed_at, "job": "task", "id": "m", "host": "b"}
     assert judge(HOSTS_UP, trouble, sent(1, relayed=True), relaying, ran(start, host="b")).kinds == kinds
+
+
+@pytest.mark.parametrize(("ceiling", "start", "kinds"), [("b", 20, FINE), ("b", 22, STALLED), ("a", 20, STALLED)])
+def test_a_task_waits_for_its_turn_if_the_only_host_without_trouble_is_at_its_ceiling(ceiling, start, kinds):
+    at_its_ceiling = {"what": "ceiling", "t": 0, "host": ceiling}
+    assert judge(HOSTS_UP, at_its_ceiling, fault("freeze_host", 1, 25), sent(1), ran(start, host="b")).kinds == kinds
 
 
 def test_a_keyed_job_waits_for_its_store():
